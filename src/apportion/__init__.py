@@ -1,0 +1,1 @@
+"""One engine for quota, cluster, node and LLM replica decisions."""

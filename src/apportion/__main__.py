@@ -1,0 +1,3 @@
+from apportion._cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Typed, immutable values that every other package shares."""

@@ -1,0 +1,112 @@
+"""Label selectors, node selector terms, taints and tolerations."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+from apportion._model.frozen import EMPTY, Labels
+
+Operator = Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
+HOSTNAME = "kubernetes.io/hostname"
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+
+
+class Requirement(Struct, frozen=True):
+    key: str
+    operator: Operator
+    values: tuple[str, ...] = ()
+
+    def accepts(self, value: str | None) -> bool:
+        """Whether a label's value, or None for a missing label, meets the requirement."""
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+        numbers = [int(text) for text in (value or "", *self.values) if _INTEGER.fullmatch(text)]
+        if len(self.values) != 1 or len(numbers) != 2:
+            return False
+        return numbers[0] > numbers[1] if self.operator == "Gt" else numbers[0] < numbers[1]
+
+    def __str__(self) -> str:
+        if self.operator == "In" and len(self.values) == 1:
+            return f"{self.key}={self.values[0]}"
+        values = f" ({', '.join(self.values)})" if self.values else ""
+        return f"{self.key} {self.operator}{values}"
+
+
+class Selector(Struct, frozen=True, cache_hash=True):
+    """Requirements that must all hold. With none, everything matches."""
+
+    requirements: tuple[Requirement, ...] = ()
+
+    @classmethod
+    def of(cls, labels: Mapping[str, str], expressions: Iterable[Requirement] = ()) -> "Selector":
+        equal = (Requirement(key, "In", (value,)) for key, value in sorted(labels.items()))
+        return cls((*equal, *expressions))
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return all(each.accepts(labels.get(each.key)) for each in self.requirements)
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.requirements))
+
+
+class NodeTerm(Struct, frozen=True):
+    """One `nodeSelectorTerms` entry. Kubernetes lets an empty term match no node."""
+
+    labels: Selector = Selector()
+    fields: Selector = Selector()
+
+    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
+        if not (self.labels.requirements or self.fields.requirements):
+            return False
+        return self.labels.matches(labels) and self.fields.matches({"metadata.name": name})
+
+
+class Taint(Struct, frozen=True):
+    key: str
+    value: str = ""
+    effect: str = "NoSchedule"
+
+    def __str__(self) -> str:
+        return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
+
+
+class Toleration(Struct, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or self.value == taint.value)
+        )
+
+
+def untolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -> Taint | None:
+    """The first taint that keeps out work with these tolerations."""
+    for taint in taints:
+        if taint.effect != "PreferNoSchedule" and not any(t.tolerates(taint) for t in tolerations):
+            return taint
+    return None
+
+
+class NodeClaim(Struct, frozen=True, cache_hash=True):
+    """What a pod asks of a node's labels and taints."""
+
+    selector: Labels = EMPTY
+    # The pod's required affinity: one term must match. Empty means no affinity.
+    affinity: tuple[NodeTerm, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    # The node affinity of each bound volume: one term of each must match.
+    volumes: tuple[tuple[NodeTerm, ...], ...] = ()
