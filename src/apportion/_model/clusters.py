@@ -1,0 +1,77 @@
+"""Karmada's clusters, placements and bindings."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from apportion._model.frozen import EMPTY, FrozenMap, Labels
+from apportion._model.pods import Shape
+from apportion._model.quantities import Amounts
+from apportion._model.selectors import Selector, Taint, Toleration
+
+
+class Grade(Struct, frozen=True):
+    """The nodes of one resource model."""
+
+    lower_bounds: Amounts
+    nodes: int
+
+
+class Cluster(Struct, frozen=True):
+    name: str
+    labels: Labels = EMPTY
+    provider: str = ""
+    region: str = ""
+    zones: tuple[str, ...] = ()
+    taints: tuple[Taint, ...] = ()
+    deleting: bool = False
+    apis: frozenset[tuple[str, str]] = frozenset()  # (apiVersion, kind)
+    allocatable: Amounts | None = None  # None without a resource summary
+    used: Amounts = EMPTY  # allocated and allocating
+    grades: tuple[Grade, ...] = ()
+
+
+class ClusterAffinity(Struct, frozen=True, cache_hash=True):
+    name: str = ""
+    labels: Selector = Selector()
+    fields: Selector = Selector()
+    names: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    overflow: tuple["ClusterAffinity", ...] = ()
+
+
+class SpreadConstraint(Struct, frozen=True):
+    field: str = "cluster"  # "" if it spreads by a label
+    min_groups: int = 1
+    max_groups: int = 0
+
+
+class Placement(Struct, frozen=True, cache_hash=True):
+    affinities: tuple[ClusterAffinity, ...] = ()  # tried in order; `clusterAffinity` has no name
+    tolerations: tuple[Toleration, ...] = ()
+    spread: tuple[SpreadConstraint, ...] = ()
+    division: Literal["duplicated", "static", "dynamic", "aggregated"] = "duplicated"
+    weights: tuple[tuple[ClusterAffinity, int], ...] = ()
+
+
+class Binding(Struct, frozen=True):
+    key: str  # as in the plan document
+    api_version: str  # of the resource
+    kind: str
+    placement: Placement
+    replicas: int = 0
+    requirements: Shape | None = None
+    uid: str = ""  # of the resource
+    previous: FrozenMap[int] = EMPTY  # spec.clusters, in its order
+    evicted_from: tuple[str, ...] = ()
+    observed_affinity: str = ""
+    fresh: bool = False
+    # Karmada would not schedule it again, or it is not ours to: it stays on `previous`.
+    left_alone: Literal["settled", "suspended", "other-scheduler"] | None = None
+
+
+class Division(Struct, frozen=True):
+    """Where a binding's replicas go."""
+
+    clusters: FrozenMap[int]  # sorted by name
+    affinity: str = ""

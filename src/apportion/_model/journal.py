@@ -1,0 +1,82 @@
+"""The one undo log that every stage writes to.
+
+State is changed in place. While a transaction is open each change also records its inverse, so
+trying something costs what it touches. Outside a transaction nothing is recorded.
+"""
+
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Journal:
+    __slots__ = ("_depth", "_inverses", "recording")
+
+    def __init__(self) -> None:
+        self.recording = False
+        self._depth = 0
+        self._inverses: list[tuple[Callable[..., object], tuple[Any, ...]]] = []
+
+    def transaction(self) -> "Transaction":
+        """A `with` block whose changes are undone unless it commits. Blocks may nest."""
+        return Transaction(self)
+
+    def on_undo(self, inverse: Callable[..., object], *arguments: Any) -> None:
+        """Record how to undo a change. What the inverse itself changes is not recorded."""
+        if self.recording:
+            self._inverses.append((inverse, arguments))
+
+    def put(self, mapping: dict[K, V], key: K, value: V) -> None:
+        """Set an entry. An undo restores entries but not their order, so do not rely on it."""
+        if self.recording:
+            if key in mapping:
+                self._inverses.append((mapping.__setitem__, (key, mapping[key])))
+            else:
+                self._inverses.append((mapping.pop, (key,)))
+        mapping[key] = value
+
+    def pop(self, mapping: dict[K, V], key: K) -> V | None:
+        if self.recording and key in mapping:
+            self._inverses.append((mapping.__setitem__, (key, mapping[key])))
+        return mapping.pop(key, None)
+
+    def assign(self, target: object, attribute: str, value: object) -> None:
+        if self.recording:
+            self._inverses.append((setattr, (target, attribute, getattr(target, attribute))))
+        setattr(target, attribute, value)
+
+    def _begin(self) -> int:
+        self._depth += 1
+        self.recording = True
+        return len(self._inverses)
+
+    def _end(self, undo_to: int | None) -> None:
+        self.recording = False
+        while undo_to is not None and len(self._inverses) > undo_to:
+            inverse, arguments = self._inverses.pop()
+            inverse(*arguments)
+        self._depth -= 1
+        self.recording = self._depth > 0
+        if not self.recording:
+            self._inverses.clear()
+
+
+class Transaction:
+    __slots__ = ("_committed", "_journal", "_mark")
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._committed = False
+
+    def __enter__(self) -> Self:
+        self._mark = self._journal._begin()
+        return self
+
+    def commit(self) -> None:
+        """Keep the changes. An enclosing transaction can still undo them."""
+        self._committed = True
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._journal._end(None if self._committed and not error_type else self._mark)

@@ -1,0 +1,125 @@
+"""Kueue's flavors, queues and cohorts."""
+
+from fractions import Fraction
+from typing import Literal
+
+from msgspec import Struct
+
+from apportion._model.frozen import EMPTY, FrozenMap, Labels
+from apportion._model.selectors import Selector, Taint, Toleration
+
+StopPolicy = Literal["None", "Hold", "HoldAndDrain"]
+Scan = Literal["MayStopSearch", "TryNextFlavor"]
+ShareStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+
+
+class Flavor(Struct, frozen=True):
+    name: str
+    node_labels: Labels = EMPTY
+    node_taints: tuple[Taint, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    topology: str = ""
+
+
+class Topology(Struct, frozen=True):
+    name: str
+    levels: tuple[str, ...]  # node labels, widest first
+
+
+class Quota(Struct, frozen=True):
+    nominal: int
+    borrowing_limit: int | None = None
+    lending_limit: int | None = None
+
+
+class FlavorQuotas(Struct, frozen=True):
+    name: str
+    quotas: FrozenMap[Quota]  # by resource
+
+
+class ResourceGroup(Struct, frozen=True):
+    resources: tuple[str, ...]
+    flavors: tuple[FlavorQuotas, ...]
+
+
+class Preemption(Struct, frozen=True):
+    within_queue: Literal["Never", "LowerPriority", "LowerOrNewerEqualPriority"] = "Never"
+    reclaim: Literal["Never", "LowerPriority", "Any"] = "Never"
+    while_borrowing: Literal["Never", "LowerPriority"] = "Never"
+    max_priority_while_borrowing: int | None = None
+
+
+class Fungibility(Struct, frozen=True):
+    when_can_borrow: Scan = "MayStopSearch"
+    when_can_preempt: Scan = "TryNextFlavor"
+    preference: Literal["BorrowingOverPreemption", "PreemptionOverBorrowing"] | None = None
+
+
+class CheckRule(Struct, frozen=True):
+    name: str
+    on_flavors: tuple[str, ...] = ()  # empty means every flavor
+
+
+class ClusterQueue(Struct, frozen=True):
+    name: str
+    resource_groups: tuple[ResourceGroup, ...] = ()
+    cohort: str = ""
+    namespace_selector: Selector | None = None  # None matches no namespace
+    strict: bool = False  # StrictFIFO
+    backfill: bool = False
+    preemption: Preemption = Preemption()
+    fungibility: Fungibility = Fungibility()
+    weight: Fraction = Fraction(1)
+    stop_policy: StopPolicy = "None"
+    checks: tuple[CheckRule, ...] = ()
+
+
+class Cohort(Struct, frozen=True):
+    name: str
+    parent: str = ""
+    resource_groups: tuple[ResourceGroup, ...] = ()
+    weight: Fraction = Fraction(1)
+
+
+class LocalQueue(Struct, frozen=True):
+    namespace: str
+    name: str
+    cluster_queue: str
+    stop_policy: StopPolicy = "None"
+
+
+class AdmissionCheck(Struct, frozen=True):
+    name: str
+    active: bool = True  # false only if its status says so
+
+
+class AdmitSettings(Struct, frozen=True):
+    """The part of Kueue's Configuration that its scheduler reads."""
+
+    fair_sharing: bool = False
+    share_strategies: tuple[ShareStrategy, ...] = (
+        "LessThanOrEqualToFinalShare",
+        "LessThanInitialShare",
+    )
+
+
+class ResourceUsage(Struct, frozen=True):
+    flavor: str
+    resource: str
+    nominal: int  # of the ClusterQueue or Cohort
+    reserved: int
+    admitted: int  # the part of `reserved` whose admission checks are done
+
+
+class QueueUsage(Struct, frozen=True):
+    """A ClusterQueue's, LocalQueue's or Cohort's status."""
+
+    # Flavors in spec order, resources by name, zero rows included.
+    rows: tuple[ResourceUsage, ...] = ()
+    pending: int = 0
+    reserving: int = 0
+    admitted: int = 0
+    parent: str = ""  # the cohort, or a LocalQueue's ClusterQueue
+    weighted_share: int | None = None
+    # If it admits nothing: the reason of Kueue's Active condition, and a message.
+    inactive: tuple[str, str] | None = None

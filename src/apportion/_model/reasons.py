@@ -1,0 +1,28 @@
+"""Why work waits, as data. Each stage defines its own causes."""
+
+import re
+from typing import Any
+
+from msgspec import Struct, to_builtins
+
+
+def _cause(class_name: str) -> str:
+    return re.sub(r"(?<=.)(?=[A-Z])", "-", class_name).lower()
+
+
+class Reason(Struct, frozen=True, tag_field="cause", tag=_cause, rename="camel"):
+    """A cause and its facts. Fields appear in the plan document, so amounts are quantities.
+
+    A subclass `ShortOfQuota` has the cause `short-of-quota`.
+    """
+
+    def heading(self) -> str:
+        """A short phrase shared by all work with the same trouble, for grouping."""
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        """One sentence in the user's own terms, with this work's figures."""
+        return self.heading()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**to_builtins(self), "heading": self.heading(), "message": str(self)}

@@ -1,0 +1,44 @@
+"""What the pack stage is asked, and what it answers."""
+
+from msgspec import Struct
+
+from apportion._model.pods import PodTemplate
+from apportion._model.reasons import Reason
+from apportion._model.work import Strategy
+from apportion._model.workloads import Domains
+
+
+class Demand(Struct, frozen=True, cache_hash=True):
+    """The pods of one pod set that still need a node."""
+
+    pod_set: str
+    count: int
+    template: PodTemplate  # with its flavors' node labels and tolerations
+    domains: Domains | None = None  # the whole assignment, running pods included
+
+
+class Gang(Struct, frozen=True, cache_hash=True):
+    """Pods that are packed together. Equal gangs of new work fit, or fail, alike."""
+
+    demands: tuple[Demand, ...]
+    strategy: Strategy | None = None  # None lets the packer choose
+    limit: int = 0
+    partial: bool = False  # take as many as fit, not all or nothing
+
+
+class Seat(Struct, frozen=True):
+    """Pods of one pod set on one node. Pods with a GPU share or pinned cores get a seat each."""
+
+    pod_set: str
+    node: str
+    count: int
+    device: int | None = None
+    cores: tuple[tuple[str, int], ...] = ()  # (core, shares)
+    zone: str = ""  # the NUMA zone, if the cores lie in one
+
+
+class Packing(Struct, frozen=True):
+    seats: tuple[Seat, ...] = ()
+    unplaced: int = 0
+    reason: Reason | None = None  # set if any pod is unplaced
+    strategy: Strategy | None = None  # the one that was used

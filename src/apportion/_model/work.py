@@ -1,0 +1,44 @@
+"""A piece of work: one top-level object, joined with its Workloads and its binding."""
+
+from collections.abc import Mapping
+from typing import Literal, Protocol, get_args
+
+from msgspec import Struct
+
+from apportion._model.clusters import Binding
+from apportion._model.workloads import PodSet, Workload
+
+Strategy = Literal["auto", "fill", "each", "global", "drained", "best-fit", "least-fragment"]
+STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
+
+
+class Copies(Protocol):
+    """What propagated work is, or would be, inside the member clusters."""
+
+    @property
+    def existing(self) -> Mapping[str, tuple[Workload, ...]]:
+        """For each member whose input holds a copy of the work or its Pods, their Workloads."""
+
+    def workloads(self, cluster: str, replicas: int) -> tuple[Workload, ...]:
+        """The Workloads that a member's Kueue has for a copy of this size, keyed `NAME:...`.
+
+        Those in `existing` that still apply come back as they are. There are none if the work
+        names no queue or the member has no queues. Work placed whole has 0 replicas.
+        """
+
+
+class Work(Struct, frozen=True):
+    key: str  # as in the plan document
+    # Every pod that it wants, running or not. Empty for a kind that has no pods.
+    pod_sets: tuple[PodSet, ...] = ()
+    # What it queues as in its own cluster. A single Workload has the work's key.
+    workloads: tuple[Workload, ...] = ()
+    binding: Binding | None = None
+    copies: Copies | None = None
+    priority: int = 0
+    created: float = 0
+    loose: bool = False  # a Pod with no owner and no queue
+    strategy: Strategy | None = None
+    limit: int = 0
+    elastic: bool = False  # with no strategy named, it takes as many replicas as fit
+    run_time: float | None = None  # how long it runs once started, for simulation

@@ -1,0 +1,79 @@
+"""Workloads, which ask for quota, and what admission gives them. Times are Unix seconds."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from apportion._model.frozen import EMPTY, FrozenMap
+from apportion._model.pods import PodTemplate
+from apportion._model.quantities import Amounts
+
+
+class TopologyRequest(Struct, frozen=True):
+    mode: Literal["required", "preferred", "unconstrained"]
+    level: str = ""
+
+
+class PodSet(Struct, frozen=True, cache_hash=True):
+    name: str
+    count: int
+    template: PodTemplate
+    # What one pod is charged: zeros kept, excluded and transformed resources applied.
+    charge: Amounts = EMPTY
+    min_count: int | None = None
+    topology: TopologyRequest | None = None
+    reclaimable: int = 0  # pods that have finished and need neither quota nor room
+
+
+class Domains(Struct, frozen=True):
+    """A topology assignment: how many pods go to each domain."""
+
+    levels: tuple[str, ...]  # only the hostname if that is the topology's last level
+    counts: tuple[tuple[tuple[str, ...], int], ...]  # (a value for each level, pods), sorted
+
+
+class Assignment(Struct, frozen=True):
+    pod_set: str
+    count: int
+    flavors: FrozenMap[str]  # by resource
+    usage: Amounts  # of all `count` pods
+    domains: Domains | None = None
+
+
+class Admission(Struct, frozen=True):
+    cluster_queue: str
+    assignments: tuple[Assignment, ...]
+    reserved_at: float
+    # Admission checks that are not Ready. Until they are, the work holds quota but cannot start.
+    awaited_checks: tuple[str, ...] = ()
+
+
+class Workload(Struct, frozen=True):
+    key: str  # as in the plan document
+    namespace: str
+    name: str
+    queue: str
+    pod_sets: tuple[PodSet, ...]
+    priority: int = 0
+    created: float = 0
+    uid: str = ""  # ties go by uid, then by key
+    queued_at: float | None = None  # where Kueue orders it by an eviction, not by `created`
+    active: bool = True
+    admission: Admission | None = None
+    evicting: bool = False  # told to yield, but still holding its quota
+    checks: FrozenMap[str] = EMPTY  # Pending, Ready, Retry or Rejected, by admission check
+    max_run_time: float | None = None
+    # False for work that the controller cannot start and stop: it is counted, never touched.
+    managed: bool = True
+
+
+class Eviction(Struct, frozen=True):
+    victim: str
+    cluster_queue: str  # the victim's
+    # Kueue's word: InClusterQueue, InCohortReclamation, InCohortFairSharing or
+    # InCohortReclaimWhileBorrowing; with no preemptor, ClusterQueueStopped, LocalQueueStopped,
+    # Deactivated or AdmissionCheck.
+    reason: str
+    preemptor: str = ""
+    policy: str = ""  # what allowed it, such as "withinClusterQueue: LowerPriority"
+    at: float = 0
