@@ -1,0 +1,7 @@
+"""Bytes to plain values and back: files as people save them, within stated limits."""
+
+from apportion._files.documents import Document, read_documents, unpack
+from apportion._files.text import read_text
+from apportion._files.yaml_writer import write_yaml
+
+__all__ = ["Document", "read_documents", "read_text", "unpack", "write_yaml"]

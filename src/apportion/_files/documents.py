@@ -1,0 +1,211 @@
+"""The objects in a file, a folder or a value, each with the place it came from."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from apportion._files import json_reader, limits
+from apportion._files.lines import Steps, json_line, steps_to, yaml_line
+from apportion._files.text import STDIN, PathLike, blamed_on, display_name, read_utf8
+from apportion._files.yaml_reader import Mark, parse_yaml
+from apportion._model.errors import InputError
+
+_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl")
+
+
+class _Source(Struct, frozen=True):
+    """A way back to the text. Only that of a pipe, which cannot be read again, is kept."""
+
+    path: PathLike
+    kept: bytes | None
+
+    def read(self) -> bytes:
+        return read_utf8(self.path) if self.kept is None else self.kept
+
+
+class Document(Struct, gc=False):
+    """One object. Parts of `value` may be shared through YAML aliases: copy before changing."""
+
+    value: dict[str, Any]
+    file: str = ""
+    line: int = 0  # 0 if unknown, as in JSON, where `line_of("")` finds it
+    _source: _Source | None = None
+    _column: int = 0  # in YAML
+    _steps: Steps = ()  # in JSON
+
+    def line_of(self, field: str) -> int:
+        """The line nearest to a path such as `spec.taints[0].key`. Slow: meant for errors."""
+        if self._source is None:
+            return self.line
+        try:
+            data = self._source.read()
+        except InputError:
+            return self.line
+        steps = steps_to(field, self.value)
+        if self._steps:
+            return json_line(data.decode(), self._steps + steps)
+        return yaml_line(data, Mark(self.line, self._column), steps)
+
+
+def read_documents(path: PathLike) -> list[Document]:
+    """The objects in a file, in a folder's manifests at any depth, or on standard input."""
+    with blamed_on(path), _collector_paused():
+        if path == "":
+            raise InputError("a path is empty")
+        if path == STDIN or not Path(path).is_dir():
+            return _read_file(path)
+        files = _manifests_under(Path(path))
+        if not files:
+            raise InputError(f"the folder has no {', '.join(_SUFFIXES)} file")
+        return [document for file in files for document in _read_file(file)]
+
+
+def unpack(value: object, file: str = "") -> list[Document]:
+    """The objects in a caller's value: an object, a List or an array. The value is copied."""
+    try:
+        plain = msgspec.to_builtins(value, str_keys=True)
+    except RecursionError:
+        raise InputError(limits.TOO_DEEP, file=file) from None
+    except (TypeError, ValueError) as error:
+        raise InputError(f"expected JSON values: {error}", file=file) from None
+    with blamed_on(file):
+        json_reader.check_depth([plain])
+    flattener = _Flattener(file)
+    flattener.add(plain, (), Mark(0, 0))
+    return flattener.documents
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Parsing makes no cycles, and looking for them would take longer than the parsing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _manifests_under(root: Path) -> list[Path]:
+    files, pending, seen = [], [root], set()
+    while pending:
+        path = pending.pop()
+        with blamed_on(path):
+            is_folder = path.is_dir()
+            if not is_folder and not path.name.lower().removesuffix(".gz").endswith(_SUFFIXES):
+                continue
+            status = path.stat()
+            if (status.st_dev, status.st_ino) in seen:
+                continue
+            seen.add((status.st_dev, status.st_ino))
+            if is_folder:
+                visible = (entry for entry in path.iterdir() if not entry.name.startswith("."))
+                pending += sorted(visible, reverse=True)
+            elif path.is_file():
+                files.append(path)
+    return files
+
+
+def _read_file(path: PathLike) -> list[Document]:
+    with blamed_on(path):
+        data = read_utf8(path)
+        source = _Source(path, None if path != STDIN and Path(path).is_file() else data)
+        if not json_reader.may_be_json(data):
+            return _from_yaml(data, source)
+        try:
+            return _from_json(data, source)
+        except json_reader.MaybeYaml as json_error:
+            try:
+                return _from_yaml(data, source)
+            except InputError as yaml_error:
+                is_json = json_reader.meant_as_json(data) and yaml_error.line <= json_error.line
+                raise (json_error if is_json else yaml_error) from None
+
+
+def _from_json(data: bytes, source: _Source) -> list[Document]:
+    flattener = _Flattener(display_name(source.path), source)
+    for index, value in enumerate(json_reader.parse_json(data)):
+        flattener.add(value, (index,), Mark(0, 0))
+    return flattener.documents
+
+
+def _from_yaml(data: bytes, source: _Source) -> list[Document]:
+    stream = parse_yaml(data)
+    flattener = _Flattener(display_name(source.path), source, stream.marks)
+    for value, line in zip(stream.values, stream.lines, strict=True):
+        flattener.add(value, (), Mark(line, 0))
+    return flattener.documents
+
+
+class _Flattener:
+    """Takes objects out of arrays and Lists. YAML places them by marks, and JSON by steps."""
+
+    def __init__(
+        self, file: str, source: _Source | None = None, marks: dict[int, Mark] | None = None
+    ) -> None:
+        self.documents: list[Document] = []
+        self._file = file
+        self._source = source
+        self._marks = marks or {}
+
+    def add(
+        self, value: Any, steps: Steps, mark: Mark, implied: dict[str, Any] | None = None
+    ) -> None:
+        mark = self._marks.get(id(value), mark)
+        if isinstance(value, list | tuple):
+            for index, item in enumerate(value):
+                self.add(item, steps and (*steps, index), mark, implied)
+        elif isinstance(value, dict):
+            self._add_mapping(value, steps, mark, implied or {})
+        elif value is not None:
+            problem = f"expected an object with apiVersion and kind, found {str(value)[:40]!r}"
+            raise self._error(problem, self._document({}, steps, mark), "")
+
+    def _add_mapping(
+        self, value: dict[str, Any], steps: Steps, mark: Mark, implied: dict[str, Any]
+    ) -> None:
+        if missing := {key: text for key, text in implied.items() if not value.get(key)}:
+            value = value | missing
+        document = self._document(value, steps, mark)
+        if _is_list(value):
+            items = value.get("items")
+            if not isinstance(items, list | tuple | None):
+                raise self._error("expected a list of objects", document, "items")
+            self.add(items, steps and (*steps, "items"), mark, _implied_by(value))
+        elif value.keys() == {"apiVersion", "items"}:
+            # kubectl writes a List's kind after its items.
+            raise self._error("a List has items but no kind; the file is truncated", document, "")
+        else:
+            self.documents.append(document)
+
+    def _document(self, value: dict[str, Any], steps: Steps, mark: Mark) -> Document:
+        return Document(value, self._file, mark.line, self._source, mark.column, steps)
+
+    def _error(self, problem: str, document: Document, field: str) -> InputError:
+        return InputError(problem, file=self._file, line=document.line_of(field), field=field)
+
+
+def _is_list(value: dict[str, Any]) -> bool:
+    kind = value.get("kind")
+    if not isinstance(kind, str) or not kind.endswith("List"):
+        return False
+    if kind == "List":
+        return True
+    # An object whose kind merely ends in List has a name, which no list has.
+    metadata = value.get("metadata")
+    named = isinstance(metadata, dict) and (metadata.get("name") or metadata.get("generateName"))
+    return "items" in value and not named
+
+
+def _implied_by(listing: dict[str, Any]) -> dict[str, Any]:
+    """The API server leaves kind and apiVersion out of the items of a typed list."""
+    if listing["kind"] == "List":
+        return {}
+    implied = {"apiVersion": listing.get("apiVersion"), "kind": listing["kind"][: -len("List")]}
+    return {key: text for key, text in implied.items() if text}

@@ -1,0 +1,20 @@
+"""How much one file may ask of us. docs/files.md lists these for users."""
+
+MIB = 1 << 20
+
+MAX_BYTES = 1024 * MIB
+
+# Dumps shrink 10 to 100 times under gzip, and bombs about 1,000 times.
+MAX_GZIP_RATIO = 300
+GZIP_ALLOWANCE = 8 * MIB
+
+# Low enough that any code may recurse over a value. CRDs, the deepest real objects, reach 40.
+MAX_DEPTH = 200
+TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
+
+MAX_DIGITS = 1000
+
+# What aliases may add to a file. A value costs its text and VALUE_BYTES more.
+MAX_ALIAS_RATIO = 20
+ALIAS_ALLOWANCE = 32 * MIB
+VALUE_BYTES = 16

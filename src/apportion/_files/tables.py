@@ -1,0 +1,186 @@
+"""CSV as people and spreadsheets save it.
+
+    table = read_table(path, {"azure": ("TIMESTAMP", "ContextTokens"), "jobs": ("name", "cpu")})
+    for row in table:
+        row.integer("ContextTokens")
+    table.times("TIMESTAMP")
+
+Column names match whatever their case, spaces and punctuation.
+"""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from decimal import Decimal
+from itertools import islice
+from typing import TypeVar
+
+from apportion._files.cells import BadCell, DateOrder, date_order_shown, parse_number, parse_time
+from apportion._files.text import PathLike, display_name, read_text
+from apportion._model.errors import InputError
+
+T = TypeVar("T")
+Layouts = Mapping[str, Collection[str]]
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 30  # rows
+_NOT_IN_A_NAME = re.compile(r"[\W_]+")
+
+
+def read_table(path: PathLike, layouts: Layouts) -> "Table":
+    """The table under the first row that has all the columns of one of the named layouts."""
+    return parse_table(read_text(path), layouts, display_name(path))
+
+
+def parse_table(text: str, layouts: Layouts, file: str = "") -> "Table":
+    """As `read_table`, for text that has been read already."""
+    nearest, most = "", 0
+    for separator in _SEPARATORS:
+        for line, cells in _leading_records(text, separator):
+            names = set(map(_normal, cells))
+            for layout, columns in layouts.items():
+                missing = [column for column in columns if _normal(column) not in names]
+                if not missing:
+                    return Table(text, file, layout, separator, line, cells)
+                if len(columns) - len(missing) > most:
+                    most = len(columns) - len(missing)
+                    nearest = f"; line {line} lacks {', '.join(missing)}"
+    expected = " or ".join(f"({', '.join(columns)})" for columns in layouts.values())
+    raise InputError(f"expected a CSV header with the columns {expected}{nearest}", file=file)
+
+
+class Table:
+    """Rows are made as they are iterated over, which may be done more than once."""
+
+    def __init__(
+        self, text: str, file: str, layout: str, separator: str, line: int, header: list[str]
+    ) -> None:
+        self.file = file
+        self.layout = layout
+        self.separator = separator
+        self._text = text
+        self._header_line = line
+        self._header = header
+        self._names = [_normal(cell) for cell in header]
+        self._positions: dict[str, int | None] = {}
+
+    @property
+    def columns(self) -> list[str]:
+        """The header's names, as the file spells them."""
+        return [cell for cell in self._header if cell]
+
+    def has(self, column: str) -> bool:
+        return self.position(column) is not None
+
+    def position(self, column: str) -> int | None:
+        if column not in self._positions:
+            found = [at for at, name in enumerate(self._names) if name == _normal(column)]
+            if len(found) > 1:
+                raise InputError(
+                    "two columns have this name",
+                    file=self.file,
+                    line=self._header_line,
+                    field=f"column {column}",
+                )
+            self._positions[column] = found[0] if found else None
+        return self._positions[column]
+
+    def __iter__(self) -> Iterator["Row"]:
+        width = len(self._header)
+        for line, cells in _records(self._text, self.separator, self.file):
+            # Files that were joined end to end repeat their header.
+            if line <= self._header_line or cells == self._header:
+                continue
+            if any(cells[width:]):
+                problem = f"the row has {len(cells)} cells, but the header has {width}"
+                hint = f"quote a cell that holds {self.separator!r}"
+                raise InputError(f"{problem}; {hint}", file=self.file, line=line)
+            yield Row(self, line, cells)
+
+    def times(self, column: str) -> list[float]:
+        """Each row's seconds: a number as it is, a date since 1970 (in UTC if it has no zone).
+
+        This takes a whole column, since one date such as 16/11/2023 settles how to read the rest.
+        """
+        rows = list(self)
+        orders: dict[DateOrder, int] = {}
+        for row in rows:
+            if shown := date_order_shown(row.text(column)):
+                orders.setdefault(shown, row.line)
+            if len(orders) > 1:
+                first = min(orders.values())
+                raise row.error(column, f"day and month are in another order than on line {first}")
+        order = next(iter(orders), None)
+        comma = self.separator != ","
+        return [row.parsed(column, lambda text: parse_time(text, order, comma)) for row in rows]
+
+
+class Row:
+    """An empty cell or an absent column gives the default, and is an error if there is none."""
+
+    __slots__ = ("_cells", "_table", "line")
+
+    def __init__(self, table: Table, line: int, cells: list[str]) -> None:
+        self._table = table
+        self._cells = cells
+        self.line = line
+
+    def text(self, column: str) -> str:
+        """The cell without surrounding spaces; empty if it is absent."""
+        at = self._table.position(column)
+        return self._cells[at] if at is not None and at < len(self._cells) else ""
+
+    def number(self, column: str, default: Decimal | None = None) -> Decimal:
+        comma = self._table.separator != ","
+        return self.parsed(column, lambda text: parse_number(text, comma), default)
+
+    def integer(self, column: str, default: int | None = None) -> int:
+        text = self.text(column)
+        if text.isascii() and text.isdigit() and len(text) < 20:
+            return int(text)
+        number = self.number(column, None if default is None else Decimal(default))
+        if number != int(number):
+            raise self.error(column, f"expected a whole number, found {text!r}")
+        return int(number)
+
+    def parsed(self, column: str, parse: Callable[[str], T], default: T | None = None) -> T:
+        if text := self.text(column):
+            try:
+                return parse(text)
+            except BadCell as error:
+                raise self.error(column, str(error)) from None
+        if default is None:
+            raise self.error(column, "expected a value, but the cell is empty or missing")
+        return default
+
+    def error(self, column: str, problem: str) -> InputError:
+        return InputError(problem, file=self._table.file, line=self.line, field=f"column {column}")
+
+
+def _normal(name: str) -> str:
+    return _NOT_IN_A_NAME.sub("", name).casefold()
+
+
+def _records(text: str, separator: str, file: str = "") -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, with its first line."""
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    line = 1
+    try:
+        for record in reader:
+            cells = [cell.strip() for cell in record]
+            if any(cells):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        problem = f"invalid CSV ({error}); a quote is misplaced, or the file is truncated"
+        raise InputError(problem, file=file, line=line) from None
+
+
+def _leading_records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    try:
+        yield from islice(_records(text[: 1 << 20], separator), _HEADER_WITHIN)
+    except InputError:
+        return  # Quotes often look misplaced under the wrong separator.

@@ -1,0 +1,126 @@
+"""A file's text, whatever its compression and encoding."""
+
+import codecs
+import gzip
+import io
+import os
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from apportion._files.limits import GZIP_ALLOWANCE, MAX_BYTES, MAX_GZIP_RATIO, MIB
+from apportion._model.errors import InputError
+
+PathLike = str | os.PathLike[str]
+STDIN = "-"
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_TOO_LARGE = f"holds more than {MAX_BYTES // MIB:,} MiB; split it into several files"
+# UTF-32 comes first because its little-endian mark begins with UTF-16's.
+_WIDE_ENCODINGS = {
+    "UTF-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "UTF-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
+
+
+def read_text(path: PathLike) -> str:
+    """The text of a file, or of standard input for `-`. Line endings are left as they are."""
+    with blamed_on(path):
+        return read_utf8(path).decode()
+
+
+def read_utf8(path: PathLike) -> bytes:
+    """As `read_text`, but as valid UTF-8, which the parsers take without a copy."""
+    with blamed_on(path):
+        data = _read(path)
+        if data.startswith(_GZIP_MAGIC):
+            data = _gunzip(data)
+        return _as_utf8(data)
+
+
+def display_name(path: PathLike) -> str:
+    return "standard input" if path == STDIN else os.fspath(path)
+
+
+def line_at(data: bytes, offset: int) -> int:
+    return data.count(b"\n", 0, offset) + 1
+
+
+@contextmanager
+def blamed_on(path: PathLike) -> Iterator[None]:
+    """Turn each way that reading can fail into an InputError that names the file."""
+    file = display_name(path)
+    try:
+        yield
+    except InputError as error:
+        error.file = error.file or file
+        raise
+    except FileNotFoundError:
+        raise InputError("no such file or folder", file=file) from None
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror or error}", file=file) from None
+    except MemoryError:
+        raise InputError("is too large for the memory available", file=file) from None
+
+
+def _read(path: PathLike) -> bytes:
+    if path == STDIN:
+        if sys.stdin is None:
+            raise InputError("is closed")
+        return _read_at_most(sys.stdin.buffer, MAX_BYTES, _TOO_LARGE)
+    if "\0" in os.fspath(path):
+        raise FileNotFoundError
+    with Path(path).open("rb") as stream:
+        if os.fstat(stream.fileno()).st_size > MAX_BYTES:
+            raise InputError(_TOO_LARGE)
+        return _read_at_most(stream, MAX_BYTES, _TOO_LARGE)
+
+
+def _read_at_most(stream: IO[bytes] | gzip.GzipFile, limit: int, problem: str) -> bytes:
+    buffer = io.BytesIO()
+    while chunk := stream.read(MIB):
+        buffer.write(chunk)
+        if buffer.tell() > limit:
+            raise InputError(problem)
+    return buffer.getvalue()
+
+
+def _gunzip(data: bytes) -> bytes:
+    limit = max(GZIP_ALLOWANCE, MAX_GZIP_RATIO * len(data))
+    problem = (
+        f"expands to more than {MAX_GZIP_RATIO} times its size, as a gzip bomb does; "
+        "if it is real, unpack it first"
+    )
+    if limit > MAX_BYTES:
+        limit, problem = MAX_BYTES, f"once unpacked from gzip, {_TOO_LARGE}"
+    try:
+        return _read_at_most(gzip.GzipFile(fileobj=io.BytesIO(data)), limit, problem)
+    except EOFError:
+        raise InputError("the gzip data ends early; the file is truncated") from None
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"the gzip data is damaged: {error}") from None
+
+
+def _as_utf8(data: bytes) -> bytes:
+    for encoding, marks in _WIDE_ENCODINGS.items():
+        if data.startswith(marks):
+            try:
+                data = data.decode(encoding).encode()
+            except UnicodeDecodeError as error:
+                raise InputError(f"is not valid {encoding}: {error.reason}") from None
+    data = data.removeprefix(codecs.BOM_UTF8)
+    if b"\0" in data:
+        raise InputError("is a binary file, or UTF-16 with no byte order mark; expected text")
+    if not data.isascii():
+        try:
+            data.decode()
+        except UnicodeDecodeError as error:
+            raise InputError(
+                f"byte 0x{data[error.start]:02x} is not UTF-8: "
+                "the file is binary, truncated or in another encoding",
+                line=line_at(data, error.start),
+            ) from None
+    return data
