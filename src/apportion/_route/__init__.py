@@ -1,0 +1,1 @@
+"""Which replica serves a request. No I/O and no clock: the caller reports what happens."""

@@ -1,0 +1,29 @@
+"""From totals to one endpoint."""
+
+from random import Random
+
+import numpy as np
+
+from apportion._route.plugin import Chooser
+from apportion._route.pool import Column
+
+
+class MaxScore(Chooser):
+    def choose(self, totals: Column, chance: Random) -> int:
+        best = (totals == totals[totals.argmax()]).nonzero()[0]
+        return best.item(chance.randrange(len(best)) if len(best) > 1 else 0)
+
+
+class Uniform(Chooser):
+    def choose(self, totals: Column, chance: Random) -> int:
+        return chance.randrange(len(totals))
+
+
+class WeightedRandom(Chooser):
+    """In proportion to the positive totals, or uniformly if there are none."""
+
+    def choose(self, totals: Column, chance: Random) -> int:
+        running = np.maximum(totals, 0.0).cumsum()
+        if running[-1] <= 0:
+            return chance.randrange(len(totals))
+        return int((running / running[-1]).searchsorted(chance.random(), side="right"))

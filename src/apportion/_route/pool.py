@@ -1,0 +1,155 @@
+"""The endpoints, their scraped metrics and the load that we sent them, as NumPy columns."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from apportion._model.errors import InputError
+from apportion._route.prefix import PrefixIndex
+from apportion._route.settings import PrefixSettings
+from apportion._route.values import BYTES_PER_TOKEN, Endpoint
+
+Column = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+T = TypeVar("T")
+
+# Retries make up new sets of names without end, so only so many are remembered.
+_MAX_GROUPS = 256
+# No server reports more. The limit keeps arithmetic on a broken metric finite.
+_MAX_METRIC = 1e15
+
+
+def known(metric: float | None) -> float:
+    """A scraped number, or NaN if it is missing or broken."""
+    return metric if metric is not None and abs(metric) <= _MAX_METRIC else math.nan
+
+
+class Member:
+    """An endpoint for as long as it stays in the pool. A later one may reuse its slot."""
+
+    __slots__ = ("decoding", "endpoint", "others", "present", "slot")
+
+    def __init__(self, endpoint: Endpoint, slot: int) -> None:
+        self.endpoint = endpoint
+        self.slot = slot
+        self.present = True
+        self.decoding = 0  # our requests that have had their first token
+        self.others = math.nan  # requests at the last scrape that were not ours
+
+
+class Group:
+    """Some of the endpoints, in name order, as of one update."""
+
+    def __init__(self, members: list[Member]) -> None:
+        self.members = members
+        self.endpoints = [member.endpoint for member in members]
+        self.slots = np.array([member.slot for member in members], dtype=np.intp)
+        self._derived: dict[object, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def derive(self, compute: Callable[["Group"], T]) -> T:
+        """`compute(self)`, worked out once: for what changes only with a scrape."""
+        if compute not in self._derived:
+            self._derived[compute] = compute(self)
+        result: T = self._derived[compute]
+        return result
+
+    def column(self, read: Callable[[Endpoint], float | None]) -> Column:
+        """One number for each endpoint, with NaN where it is unknown."""
+        return np.array([known(read(endpoint)) for endpoint in self.endpoints], dtype=np.float64)
+
+    def where(self, keep: Mask) -> "Group":
+        rows = keep.nonzero()[0].tolist()
+        return self if len(rows) == len(self) else Group([self.members[row] for row in rows])
+
+
+class Pool:
+    """Every endpoint's state. The columns and the prefix index are addressed by slot."""
+
+    def __init__(self, prefix: PrefixSettings) -> None:
+        self._prefix = prefix
+        self.index = PrefixIndex(prefix.block_size_tokens * BYTES_PER_TOKEN, prefix.max_blocks)
+        self.members: dict[str, Member] = {}
+        self.in_flight: Column = np.zeros(0)
+        self.backlog: Column = np.zeros(0)  # uncached prompt tokens that await a first token
+        self.proven: Column = np.zeros(0)  # the most requests that it was seen to decode at once
+        self._free_slots: list[int] = []
+        self._groups: dict[frozenset[str] | None, Group] = {}
+
+    def update(self, endpoints: Iterable[Endpoint]) -> None:
+        given: dict[str, Endpoint] = {}
+        for endpoint in endpoints:
+            if endpoint.name in given:
+                raise InputError("is listed twice", subject=f"endpoint {endpoint.name}")
+            given[endpoint.name] = endpoint
+        for name in sorted(self.members.keys() - given.keys()):
+            self._remove(self.members[name])
+        self.members = {name: self._refreshed(given[name]) for name in sorted(given)}
+        self._groups.clear()
+
+    def group(self, among: frozenset[str] | None) -> Group:
+        group = self._groups.get(among)
+        if group is None:
+            if len(self._groups) >= _MAX_GROUPS:
+                self._groups.clear()
+            members = [m for name, m in self.members.items() if among is None or name in among]
+            group = self._groups[among] = Group(members)
+        return group
+
+    def forget(self, member: Member) -> None:
+        self.index.clear(member.slot)
+        self.proven[member.slot] = 0
+
+    def start(self, member: Member, tokens: int) -> None:
+        self.in_flight[member.slot] += 1
+        self.backlog[member.slot] += tokens
+
+    def first_token(self, member: Member, tokens: int) -> None:
+        self.backlog[member.slot] -= tokens
+        member.decoding += 1
+        if member.decoding > self.proven[member.slot]:
+            self.proven[member.slot] = member.decoding
+
+    def finish(self, member: Member, tokens: int, decoding: bool) -> None:
+        self.in_flight[member.slot] -= 1
+        if decoding:
+            member.decoding -= 1
+        else:
+            self.backlog[member.slot] -= tokens
+
+    def _refreshed(self, endpoint: Endpoint) -> Member:
+        member = self.members.get(endpoint.name)
+        if member is None:
+            member = Member(endpoint, self._take_slot())
+        elif member.endpoint is endpoint:
+            return member  # not scraped again, so not comparable with today's in-flight count
+        member.endpoint = endpoint
+        running, waiting = known(endpoint.running), known(endpoint.waiting)
+        counts = [count for count in (running, waiting) if count >= 0]
+        ours = self.in_flight.item(member.slot)
+        member.others = max(sum(counts) - ours, 0) if counts else math.nan
+        if running > self.proven[member.slot]:
+            self.proven[member.slot] = running
+        self.index.resize(member.slot, self._prefix.capacity(known(endpoint.cache_tokens)))
+        return member
+
+    def _take_slot(self) -> int:
+        if not self._free_slots:
+            size = len(self.in_flight)
+            more = np.zeros(max(size, 8))
+            self.in_flight = np.append(self.in_flight, more)
+            self.backlog = np.append(self.backlog, more)
+            self.proven = np.append(self.proven, more)
+            self._free_slots.extend(reversed(range(size, size + len(more))))
+        return self._free_slots.pop()
+
+    def _remove(self, member: Member) -> None:
+        member.present = False
+        self.forget(member)
+        self.in_flight[member.slot] = self.backlog[member.slot] = 0
+        self._free_slots.append(member.slot)

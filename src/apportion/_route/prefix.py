@@ -1,0 +1,173 @@
+"""Which endpoints are thought to cache which prompt prefixes.
+
+The index behaves as one LRU of blocks per endpoint, where a block is identified by the model and
+every byte up to its end, and a prompt's last blocks are evicted before its first. It is stored as
+one radix tree, so a lookup compares long runs of bytes and hashes no blocks: its cost follows the
+number of forks on the prompt's path, not the prompt's length.
+
+An endpoint's LRU lists only its *tips*, the nodes where its prompts end. A block is as recent as
+the newest tip at or below it, so eviction takes the oldest tip and climbs until it meets a node
+that a newer tip still needs.
+"""
+
+from collections import OrderedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class _Node:
+    """A run of blocks that the same endpoints hold. Only a leaf may end in a short block."""
+
+    __slots__ = ("children", "holders", "key", "parent", "slots", "text")
+
+    def __init__(self, parent: "_Node | None", key: str | bytes, text: bytes) -> None:
+        self.parent = parent or self
+        self.key = key  # its first block; just below the root, a model's name
+        self.text = text
+        self.children: dict[str | bytes, _Node] = {}
+        # For each endpoint: the children that it holds, plus one if it has a tip here.
+        self.holders: dict[int, int] = {}
+        self.slots: NDArray[np.intp] | None = None  # the keys of `holders`, made on demand
+
+
+class _Cache:
+    __slots__ = ("blocks", "capacity", "tips")
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.blocks = 0
+        self.tips: OrderedDict[_Node, None] = OrderedDict()  # oldest first
+
+
+class PrefixIndex:
+    """Endpoints are known by slot, a small number that indexes the arrays given back."""
+
+    def __init__(self, block_bytes: int, max_blocks: int | None) -> None:
+        self.block_bytes = block_bytes
+        self._max_bytes = None if max_blocks is None else max_blocks * block_bytes
+        self._root = _Node(None, "", b"")
+        self._caches: dict[int, _Cache] = {}
+
+    def indexed_part(self, prompt: bytes) -> bytes:
+        """The part of a prompt that has blocks, which is what `match` and `add` take."""
+        return prompt[: self._max_bytes] if len(prompt) >= self.block_bytes else b""
+
+    def resize(self, slot: int, capacity: int) -> None:
+        """Start an endpoint's cache, or change how many blocks it holds."""
+        cache = self._caches.get(slot)
+        if cache is None:
+            cache = self._caches[slot] = _Cache(capacity)
+        cache.capacity = capacity
+        self._evict(slot, cache, capacity)
+
+    def clear(self, slot: int) -> None:
+        self._evict(slot, self._caches[slot], 0)
+
+    def match(self, model: str, text: bytes, slot_count: int) -> NDArray[np.float64]:
+        """For each slot, how many leading bytes of the text that endpoint holds."""
+        held = np.zeros(slot_count)
+        node, offset = self._root.children.get(model), 0
+        while node is not None:
+            shared = self._shared_bytes(node.text, text, offset)
+            offset += shared
+            child = None
+            if shared == len(node.text):
+                child = node.children.get(text[offset : offset + self.block_bytes])
+            # A child's holders are among its parent's, so equal counts mean the same endpoints.
+            if offset and (child is None or len(child.holders) < len(node.holders)):
+                if node.slots is None:
+                    node.slots = np.fromiter(node.holders, np.intp, len(node.holders))
+                held[node.slots] = offset
+            node = child
+        return held
+
+    def add(self, model: str, text: bytes, slot: int) -> None:
+        """The endpoint now holds all of the text's blocks, as its most recent."""
+        if not text:
+            return
+        cache = self._caches[slot]
+        tip = self._node_ending(model, text)
+        if tip in cache.tips:
+            cache.tips.move_to_end(tip)
+            return
+        cache.tips[tip] = None
+        node = tip
+        while node is not self._root:
+            if slot in node.holders:
+                node.holders[slot] += 1
+                break
+            node.holders[slot] = 1
+            node.slots = None
+            cache.blocks += self._blocks(node)
+            node = node.parent
+        self._evict(slot, cache, cache.capacity)
+
+    def _blocks(self, node: _Node) -> int:
+        return -(-len(node.text) // self.block_bytes)
+
+    def _shared_bytes(self, run: bytes, text: bytes, offset: int) -> int:
+        """The length of the leading blocks of `run` that the text has at `offset`."""
+        size = self.block_bytes
+        if text.startswith(run, offset) and (
+            len(run) % size == 0 or offset + len(run) == len(text)
+        ):
+            return len(run)
+        low, high = 0, len(run) // size
+        while low < high:
+            middle = (low + high + 1) // 2
+            if text.startswith(run[low * size : middle * size], offset + low * size):
+                low = middle
+            else:
+                high = middle - 1
+        return low * size
+
+    def _node_ending(self, model: str, text: bytes) -> _Node:
+        """The node that ends where the text does, made if need be."""
+        node = self._root.children.get(model)
+        if node is None:
+            node = self._root.children[model] = _Node(self._root, model, b"")
+        offset = 0
+        while offset < len(text):
+            key = text[offset : offset + self.block_bytes]
+            child = node.children.get(key)
+            if child is None:
+                child = node.children[key] = _Node(node, key, text[offset:])
+                return child
+            shared = self._shared_bytes(child.text, text, offset)
+            node = child if shared == len(child.text) else self._split(child, shared)
+            offset += shared
+        return node
+
+    def _split(self, node: _Node, length: int) -> _Node:
+        """Move a node's first bytes to a new parent. The node keeps its end, so tips stay valid."""
+        head = _Node(node.parent, node.key, node.text[:length])
+        head.holders = dict.fromkeys(node.holders, 1)
+        head.parent.children[head.key] = head
+        node.parent = head
+        node.text = node.text[length:]
+        node.key = node.text[: self.block_bytes]
+        head.children[node.key] = node
+        return head
+
+    def _evict(self, slot: int, cache: _Cache, capacity: int) -> None:
+        while cache.blocks > capacity:
+            node, _ = cache.tips.popitem(last=False)
+            while node is not self._root:
+                if node.holders[slot] > 1:
+                    node.holders[slot] -= 1
+                    break
+                if cache.blocks <= capacity and node.text:
+                    # What is left of the oldest prompt is still the oldest.
+                    cache.tips[node] = None
+                    cache.tips.move_to_end(node, last=False)
+                    break
+                keep = self._blocks(node) - (cache.blocks - capacity)
+                if keep > 0:
+                    self._split(node, keep * self.block_bytes)
+                cache.blocks -= self._blocks(node)
+                del node.holders[slot]
+                node.slots = None
+                if not node.holders:
+                    del node.parent.children[node.key]
+                node = node.parent
