@@ -1,0 +1,1 @@
+"""The engine and the picker, driven in virtual time."""

@@ -1,0 +1,166 @@
+"""Routing policies for a replay: the real picker, and simple ones to compare it with."""
+
+from collections.abc import Callable, Mapping, Sequence
+from hashlib import blake2b
+from random import Random
+from typing import Any
+
+from msgspec import Struct
+
+from apportion._model.errors import InputError
+from apportion._route.picker import Pick, Picker
+from apportion._route.values import BYTES_PER_TOKEN, Endpoint, NoEndpoint, Request
+from apportion._simulation.requests.replica import Replica, ReplicaModel
+from apportion._simulation.requests.traces import BLOCK_TOKENS, TracedRequest
+
+# The name of a built-in policy, or an EndpointPickerConfig.
+PolicySpec = str | Mapping[str, Any]
+
+_BLOCK_BYTES = BLOCK_TOKENS * BYTES_PER_TOKEN
+_STAMP_BYTES = 16
+
+
+class Setting(Struct, frozen=True):
+    """What a policy is run on."""
+
+    model: ReplicaModel
+    replicas: Sequence[Replica]
+    seed: int
+
+
+class Policy:
+    """Requests are known by their number in the trace, and replicas by theirs."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.replicas = setting.replicas
+        self.seed = setting.seed
+        self._chance = Random(setting.seed)
+
+    def choose(self, number: int, request: TracedRequest) -> int:
+        raise NotImplementedError
+
+    def first_token(self, number: int) -> None:
+        pass
+
+    def finish(self, number: int) -> None:
+        pass
+
+    def least(self, cost: Callable[[Replica], float]) -> int:
+        costs = [cost(replica) for replica in self.replicas]
+        lowest = min(costs)
+        return self._chance.choice([at for at, each in enumerate(costs) if each == lowest])
+
+
+class RoundRobin(Policy):
+    def choose(self, number: int, request: TracedRequest) -> int:
+        return number % len(self.replicas)
+
+
+class LeastRequests(Policy):
+    def choose(self, number: int, request: TracedRequest) -> int:
+        return self.least(lambda replica: replica.waiting + replica.running)
+
+
+class SecondBlockHash(Policy):
+    """The first block is often a system prompt that all requests share."""
+
+    def choose(self, number: int, request: TracedRequest) -> int:
+        key = request.block_ids[1] if len(request.block_ids) > 1 else f"request {number}"
+        return int.from_bytes(_digest(f"{self.seed} {key}")) % len(self.replicas)
+
+
+class LeastBacklog(Policy):
+    """A yardstick that no real router can be: it sees each cache and each prefill's progress."""
+
+    def choose(self, number: int, request: TracedRequest) -> int:
+        def cost(replica: Replica) -> float:
+            own = replica.prefill_seconds(request, replica.hit_blocks(request))
+            return replica.backlog_seconds(request.arrival) + 4 * own
+
+        return self.least(cost)
+
+
+class Picking(Policy):
+    """The real picker. If `scraped`, it gets exact metrics before each pick; if not, none."""
+
+    def __init__(self, setting: Setting, config: Mapping[str, Any] | None, scraped: bool) -> None:
+        super().__init__(setting)
+        self._scraped = scraped
+        self._cache_tokens = setting.model.cache_blocks * BLOCK_TOKENS
+        self._picks: dict[int, Pick] = {}
+        self._picker = Picker.from_config(config, setting.seed)
+        names = map(str, range(len(self.replicas)))
+        self._picker.update(Endpoint(name, cache_tokens=self._cache_tokens) for name in names)
+
+    def choose(self, number: int, request: TracedRequest) -> int:
+        if self._scraped:
+            self._picker.update(map(self._scrape, range(len(self.replicas))))
+        try:
+            pick = self._picker.pick(Request("model", prompt_text(number, request)))
+        except NoEndpoint:
+            raise InputError("its filters keep no replica: simulated ones have no labels") from None
+        self._picks[number] = pick
+        return int(pick.endpoint)
+
+    def first_token(self, number: int) -> None:
+        self._picker.first_token(self._picks[number])
+
+    def finish(self, number: int) -> None:
+        self._picker.finish(self._picks.pop(number))
+
+    def _scrape(self, at: int) -> Endpoint:
+        replica = self.replicas[at]
+        return Endpoint(
+            str(at),
+            waiting=replica.waiting,
+            running=replica.running,
+            kv_cache_usage=replica.kv_cache_usage,
+            cache_tokens=self._cache_tokens,
+        )
+
+
+def _digest(text: str) -> bytes:
+    return blake2b(text.encode(), digest_size=_STAMP_BYTES).digest()
+
+
+def prompt_text(number: int, request: TracedRequest) -> bytes:
+    """A prompt of the request's length that shares with others just the blocks that it should."""
+    stamps = [_digest(str(block)) for block in request.block_ids]
+    stamps += [_digest(f"request {number}")] * (request.blocks - len(stamps))
+    text = b"".join(stamp * (_BLOCK_BYTES // _STAMP_BYTES) for stamp in stamps)
+    return text[: request.prompt_tokens * BYTES_PER_TOKEN]
+
+
+def _llm_d_weights() -> dict[str, Any]:
+    """llm-d's default scorers at their best: matching whole prompts, in the trace's own blocks."""
+    prefix = {"blockSizeTokens": BLOCK_TOKENS, "maxPrefixBlocksToMatch": 0}
+    weights = {"queue-scorer": 2, "kv-cache-utilization-scorer": 2, "prefix-cache-scorer": 3}
+    producer = {"type": "approx-prefix-cache-producer", "parameters": prefix}
+    return {
+        "apiVersion": "llm-d.ai/v1alpha1",
+        "kind": "EndpointPickerConfig",
+        "plugins": [producer, *({"type": name} for name in weights)],
+        "schedulingProfiles": [
+            {"plugins": [{"pluginRef": name, "weight": each} for name, each in weights.items()]}
+        ],
+    }
+
+
+_BUILT_IN: Mapping[str, Callable[[Setting], Policy]] = {
+    "default": lambda setting: Picking(setting, None, scraped=True),
+    "default-no-metrics": lambda setting: Picking(setting, None, scraped=False),
+    "llm-d-weights": lambda setting: Picking(setting, _llm_d_weights(), scraped=True),
+    "round-robin": RoundRobin,
+    "least-requests": LeastRequests,
+    "second-block-hash": SecondBlockHash,
+    "least-backlog": LeastBacklog,
+}
+BUILT_IN_POLICIES = tuple(_BUILT_IN)
+
+
+def make_policy(spec: PolicySpec, setting: Setting) -> Policy:
+    if not isinstance(spec, str):
+        return Picking(setting, spec, scraped=True)
+    if spec not in _BUILT_IN:
+        raise InputError(f"expected a config or one of {', '.join(_BUILT_IN)}")
+    return _BUILT_IN[spec](setting)

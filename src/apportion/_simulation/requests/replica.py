@@ -1,0 +1,114 @@
+"""A simple model of an LLM server. It compares policies; it does not predict real latency."""
+
+from collections import OrderedDict, deque
+
+from msgspec import Struct
+
+from apportion._model.errors import InputError
+from apportion._simulation.requests.traces import BLOCK_TOKENS, TracedRequest
+
+_LIMITS = {
+    "replicas": (1, 10_000),
+    "cache_blocks": (1, 10**9),
+    "prefill_tokens_per_second": (1, 10**9),
+    "decode_seconds_per_token": (0, 3600),
+    "max_running": (1, 10**9),
+}
+
+
+class ReplicaModel(Struct, frozen=True, rename="camel"):
+    """Each replica prefills one request at a time, in order, and decodes many at once."""
+
+    replicas: int = 8
+    cache_blocks: int = 2000  # of 512 tokens, on each replica
+    prefill_tokens_per_second: float = 10_000.0
+    decode_seconds_per_token: float = 0.03
+    max_running: int | None = None  # no prefill starts while this many requests decode
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in _LIMITS.items():
+            value = getattr(self, name)
+            if value is not None and not low <= value <= high:
+                problem = f"expected {low:,} to {high:,}, found {value}"
+                raise InputError(problem, field=name.replace("_", " "))
+
+
+class Visit(Struct):
+    """One request's stay on a replica."""
+
+    number: int  # its place in the trace
+    request: TracedRequest
+    replica: int
+    hit_blocks: int
+    wait: float = 0.0  # seconds to its first token
+
+    @property
+    def hit_tokens(self) -> int:
+        return min(self.hit_blocks * BLOCK_TOKENS, self.request.prompt_tokens)
+
+
+class Replica:
+    def __init__(self, model: ReplicaModel) -> None:
+        self._model = model
+        self._cache: OrderedDict[int, None] = OrderedDict()  # oldest first
+        self._queue: deque[Visit] = deque()
+        self._queued_tokens = 0
+        self._prefill_ends: float | None = None
+        self._running_blocks = 0
+        self.running = 0  # requests that decode
+
+    @property
+    def waiting(self) -> int:
+        """Requests that have not had their first token."""
+        return len(self._queue) + (self._prefill_ends is not None)
+
+    @property
+    def kv_cache_usage(self) -> float:
+        return min(self._running_blocks / self._model.cache_blocks, 1.0)
+
+    def hit_blocks(self, request: TracedRequest) -> int:
+        ids = request.block_ids
+        return next((at for at, block in enumerate(ids) if block not in self._cache), len(ids))
+
+    def backlog_seconds(self, now: float) -> float:
+        current = 0.0 if self._prefill_ends is None else self._prefill_ends - now
+        return current + self._queued_tokens / self._model.prefill_tokens_per_second
+
+    def prefill_seconds(self, request: TracedRequest, hit_blocks: int) -> float:
+        return _uncached(request, hit_blocks) / self._model.prefill_tokens_per_second
+
+    def accept(self, visit: Visit) -> None:
+        """Queue a request. Its blocks count as cached at once, the last as the oldest."""
+        self._queue.append(visit)
+        self._queued_tokens += _uncached(visit.request, visit.hit_blocks)
+        for block in reversed(visit.request.block_ids):
+            self._cache[block] = None
+            self._cache.move_to_end(block)
+        while len(self._cache) > self._model.cache_blocks:
+            self._cache.popitem(last=False)
+
+    def start_prefill(self, now: float) -> tuple[Visit, float] | None:
+        """The request whose prefill starts now, if one can, and when its first token comes."""
+        if not self._queue or self._prefill_ends is not None:
+            return None
+        if self.running == self._model.max_running:
+            return None
+        visit = self._queue.popleft()
+        self._queued_tokens -= _uncached(visit.request, visit.hit_blocks)
+        self._prefill_ends = now + self.prefill_seconds(visit.request, visit.hit_blocks)
+        return visit, self._prefill_ends
+
+    def start_decoding(self, visit: Visit, now: float) -> float:
+        """When the request will finish."""
+        self._prefill_ends = None
+        self.running += 1
+        self._running_blocks += visit.request.blocks
+        return now + visit.request.output_tokens * self._model.decode_seconds_per_token
+
+    def finish(self, visit: Visit) -> None:
+        self.running -= 1
+        self._running_blocks -= visit.request.blocks
+
+
+def _uncached(request: TracedRequest, hit_blocks: int) -> int:
+    return max(request.prompt_tokens - hit_blocks * BLOCK_TOKENS, 0)

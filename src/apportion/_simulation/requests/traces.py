@@ -1,0 +1,117 @@
+"""Traces of LLM requests: Mooncake's JSON Lines and Azure's CSV."""
+
+import re
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from apportion._files.json_reader import parse_json
+from apportion._files.tables import Row, parse_table
+from apportion._model.errors import InputError
+
+BLOCK_TOKENS = 512
+MAX_TOKENS = 10_000_000
+_MAX_SECONDS = 1e15
+
+_AZURE = {"azure": ("TIMESTAMP", "ContextTokens", "GeneratedTokens")}
+_MOONCAKE_START = re.compile(r'[\s\[]*\{[^{}]*"(?:input_length|hash_ids)"\s*:')
+_HEAD = 1 << 16  # characters that decide the format
+
+
+class TracedRequest(Struct, frozen=True):
+    arrival: float  # seconds
+    prompt_tokens: int
+    output_tokens: int
+    # One id for each leading block, which stands for all before it too. The rest are unshared.
+    block_ids: tuple[int, ...] = ()
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.prompt_tokens // BLOCK_TOKENS)
+
+
+class Trace(Struct, frozen=True):
+    format: str
+    requests: list[TracedRequest]  # in order of arrival, the first at 0
+
+
+class _MooncakeRecord(Struct):
+    timestamp: Annotated[float, Meta(ge=0, le=_MAX_SECONDS)]  # milliseconds
+    input_length: Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
+    output_length: Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
+    hash_ids: tuple[Annotated[int, Meta(ge=-(2**63))], ...] = ()
+
+
+def is_request_trace(text: str) -> bool:
+    """Whether the text is meant as a request trace. It may still have faults."""
+    head = text[:_HEAD]
+    if _MOONCAKE_START.match(head):
+        return True
+    try:
+        parse_table(head, {"azure": ("ContextTokens",)})
+    except InputError:
+        return False
+    return True
+
+
+def read_trace(text: str, file: str = "") -> Trace:
+    try:
+        if _MOONCAKE_START.match(text[:_HEAD]):
+            kind, requests = "mooncake", _read_mooncake(text)
+        else:
+            kind, requests = "azure", _read_azure(text)
+    except InputError as error:
+        error.file = file
+        raise
+    if not requests:
+        raise InputError("the trace has no requests", file=file)
+    requests.sort(key=lambda request: request.arrival)
+    start = requests[0].arrival
+    # Dates as floats are good to a microsecond; rounding makes every spelling read alike.
+    return Trace(kind, [replace(r, arrival=round(r.arrival - start, 6)) for r in requests])
+
+
+def _read_mooncake(text: str) -> list[TracedRequest]:
+    values = parse_json(text.encode(errors="replace"))
+    if len(values) == 1 and isinstance(values[0], list):
+        values = values[0]
+    return [_mooncake_request(value, f"request {n}") for n, value in enumerate(values, 1)]
+
+
+def _mooncake_request(value: object, subject: str) -> TracedRequest:
+    try:
+        record = msgspec.convert(value, _MooncakeRecord, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, field = str(error).partition(" - at `$.")
+        problem = problem[:1].lower() + problem[1:]
+        raise InputError(problem, subject=subject, field=field.rstrip("`")) from None
+    request = TracedRequest(
+        record.timestamp / 1000, record.input_length, record.output_length, record.hash_ids
+    )
+    if len(request.block_ids) > request.blocks:
+        problem = (
+            f"expected one id for each {BLOCK_TOKENS} tokens, "
+            f"found {len(request.block_ids)} for {request.prompt_tokens}"
+        )
+        raise InputError(problem, subject=subject, field="hash_ids")
+    return request
+
+
+def _read_azure(text: str) -> list[TracedRequest]:
+    table = parse_table(text, _AZURE)
+    requests = []
+    for row, arrival in zip(table, table.times("TIMESTAMP"), strict=True):
+        if abs(arrival) > _MAX_SECONDS:
+            raise row.error("TIMESTAMP", "is too large to be a time in seconds")
+        prompt, output = _tokens(row, "ContextTokens"), _tokens(row, "GeneratedTokens")
+        requests.append(TracedRequest(arrival, prompt, output))
+    return requests
+
+
+def _tokens(row: Row, column: str) -> int:
+    count = row.integer(column)
+    if not 0 <= count <= MAX_TOKENS:
+        raise row.error(column, f"expected 0 to {MAX_TOKENS:,} tokens, found {count}")
+    return count
