@@ -1,0 +1,183 @@
+"""One Kubernetes object: who it is, where it came from, and typed access to its fields."""
+
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from apportion._files import Document
+from apportion._manifests.schema import FieldError, Raw, Schema, convert, unknown_fields
+from apportion._model.errors import InputError, Notice
+from apportion._model.frozen import EMPTY
+from apportion._model.outcome import scoped
+
+T = TypeVar("T")
+GroupKind = tuple[str, str]
+
+KUEUE = "kueue.x-k8s.io"
+CACHED_FROM = "resource.karmada.io/cached-from-cluster"
+_KEYED_BY_NAME = {
+    (KUEUE, "Workload"),
+    ("work.karmada.io", "ResourceBinding"),
+    ("work.karmada.io", "ClusterResourceBinding"),
+}
+_CLUSTER_SCOPED = {
+    (group, kind)
+    for group, kinds in {
+        "": "Namespace Node PersistentVolume",
+        "admissionregistration.k8s.io": (
+            "MutatingWebhookConfiguration ValidatingAdmissionPolicy "
+            "ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration"
+        ),
+        "apiextensions.k8s.io": "CustomResourceDefinition",
+        "apiregistration.k8s.io": "APIService",
+        "cluster.karmada.io": "Cluster",
+        "config.kueue.x-k8s.io": "Configuration",
+        KUEUE: (
+            "AdmissionCheck ClusterQueue Cohort MultiKueueCluster MultiKueueConfig "
+            "ProvisioningRequestConfig ResourceFlavor Topology WorkloadPriorityClass"
+        ),
+        "networking.k8s.io": "IngressClass",
+        "node.k8s.io": "RuntimeClass",
+        "policy.karmada.io": "ClusterOverridePolicy ClusterPropagationPolicy",
+        "rbac.authorization.k8s.io": "ClusterRole ClusterRoleBinding",
+        "scheduling.k8s.io": "PriorityClass",
+        "storage.k8s.io": "CSIDriver CSINode StorageClass",
+        "work.karmada.io": "ClusterResourceBinding",
+    }.items()
+    for kind in kinds.split()
+}
+
+
+class OwnerReference(Schema, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Metadata(Schema, frozen=True):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    generation: int = 0
+    labels: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
+    annotations: dict[str, str] = {}  # noqa: RUF012
+    owner_references: tuple[OwnerReference, ...] = ()
+    creation_timestamp: str = ""
+    deletion_timestamp: str = ""
+
+
+class _Head(Schema, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    metadata: Metadata = Metadata(labels=EMPTY, annotations=EMPTY)
+
+
+class Object(Struct, eq=False, gc=False):
+    group: str  # "" for the core group
+    version: str
+    kind: str
+    namespace: str  # "" if the kind has none
+    name: str
+    cluster: str  # "" in the hub
+    meta: Metadata
+    raw: Raw  # shared with the input: copy before changing
+    document: Document
+
+    @classmethod
+    def of(cls, document: Document, cluster: str = "") -> "Object":
+        """Identify a document. With only a `generateName`, its name is left empty."""
+        try:
+            head = convert(document.value, _Head, "")
+        except FieldError as error:
+            raise _unidentified(document, error) from None
+        meta, kind = head.metadata, head.kind
+        group, _, version = head.api_version.rpartition("/")
+        namespace = "" if (group, kind) in _CLUSTER_SCOPED else meta.namespace or "default"
+        cluster = cluster or meta.annotations.get(CACHED_FROM, "")
+        return cls(
+            group, version, kind, namespace, meta.name, cluster, meta, document.value, document
+        )
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def group_kind(self) -> GroupKind:
+        return self.group, self.kind
+
+    @property
+    def path(self) -> str:
+        """`namespace/name`, or the name alone if the kind has no namespace."""
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def key(self) -> str:
+        """Its own key in the plan document."""
+        if (self.group, self.kind) in _KEYED_BY_NAME:
+            return scoped(self.cluster, self.path)
+        return scoped(self.cluster, resource_key(self.namespace, self.kind, self.name))
+
+    @property
+    def subject(self) -> str:
+        path = self.path if self.name else f"{self.path}{self.meta.generate_name}"
+        return f"{self.kind} {scoped(self.cluster, path)}".rstrip("/ ")
+
+    def at(self, field: str) -> Any:
+        """The raw value at a dotted path such as `spec.template`, or None."""
+        value: Any = self.raw
+        steps = field.split(".") if field else []
+        for depth, step in enumerate(steps):
+            if not isinstance(value, dict):
+                self.convert(value, Raw, ".".join(steps[:depth]))
+            if (value := value.get(step)) is None:
+                break
+        return value
+
+    def decode(self, kind: type[T], field: str = "") -> T:
+        """The mapping at a dotted path, as a Schema. A missing one gives the defaults."""
+        value = self.at(field)
+        return self.convert({} if value is None else value, kind, field)
+
+    def convert(self, value: object, kind: type[T], field: str) -> T:
+        """A raw value that was found at `field`, as `kind`."""
+        try:
+            return convert(value, kind, field)
+        except FieldError as error:
+            raise self.error(error.field, error.problem) from None
+
+    def misspelt(self, kind: type[Schema], field: str = "spec") -> list[Notice]:
+        """A warning for each field under a path that the Schema does not declare."""
+        found = unknown_fields(self.at(field), kind, field)
+        return sorted(self.notice(each.field, each.problem) for each in found)
+
+    def error(self, field: str, problem: str) -> InputError:
+        file, line = self.document.file, self.document.line_of(field)
+        return InputError(problem, file=file, line=line, subject=self.subject, field=field)
+
+    def notice(self, field: str, message: str) -> Notice:
+        return Notice(self.subject, field, message)
+
+
+def resource_key(namespace: str, kind: str, name: str) -> str:
+    return f"{namespace}/{kind.lower()}/{name}" if namespace else f"{kind.lower()}/{name}"
+
+
+def group_of(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
+
+
+def _unidentified(document: Document, error: FieldError) -> InputError:
+    metadata = document.value.get("metadata")
+    name = metadata.get("name") if isinstance(metadata, dict) else None
+    words = (document.value.get("kind"), name)
+    return InputError(
+        error.problem,
+        file=document.file,
+        line=document.line_of(error.field),
+        subject=" ".join(word for word in words if isinstance(word, str)),
+        field=error.field,
+    )

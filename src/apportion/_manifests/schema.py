@@ -1,0 +1,147 @@
+"""Typed views of raw fields, and what to tell the user when a field does not fit its type."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from functools import cache
+from types import NoneType, UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
+
+import msgspec
+from msgspec import Meta, Struct, inspect
+
+T = TypeVar("T")
+Raw = dict[str, Any]
+Quantity = str | int | float
+Int32 = Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]
+Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+
+
+class Schema(Struct, rename="camel", frozen=True, gc=False):
+    """Part of a manifest. Where spelling is checked, declare the unread fields too, as `Any`."""
+
+
+class FieldError(ValueError):
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(problem)
+        self.field = field
+        self.problem = problem
+
+
+def convert(value: object, kind: type[T], field: str) -> T:
+    """The value as `kind`, with `null` read as absent. A FieldError names the first misfit."""
+    try:
+        return msgspec.convert(value, kind)
+    except (msgspec.ValidationError, UnicodeError):
+        value = without_nulls(value)
+    try:
+        return msgspec.convert(value, kind)
+    except (msgspec.ValidationError, UnicodeError):
+        raise _misfit(value, kind, field) from None
+
+
+def without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [without_nulls(item) for item in value if item is not None]
+    return value
+
+
+def unknown_fields(value: object, kind: Any, field: str) -> Iterator[FieldError]:
+    """The fields that `kind` does not declare, each with its likely spelling."""
+    kind = _required(kind)
+    if isinstance(value, dict) and _is_struct(kind):
+        known = _fields(kind)
+        for name in value.keys() - known.keys():
+            by_case = {each.lower(): each for each in known}
+            close = get_close_matches(name.lower(), by_case, n=1)
+            hint = f"; did you mean {by_case[close[0]]}?" if close else ""
+            yield FieldError(_join(field, name), f"unknown field, ignored{hint}")
+    for path, item, item_kind in _parts(value, kind, field):
+        if isinstance(item, dict | list | tuple):
+            yield from unknown_fields(item, item_kind, path)
+
+
+def _misfit(value: object, kind: Any, field: str) -> FieldError:
+    kind = _required(kind)
+    for path, item, item_kind in _parts(value, kind, field):
+        try:
+            msgspec.convert(item, item_kind)
+        except (msgspec.ValidationError, UnicodeError):
+            return _misfit(item, item_kind, path)
+    if isinstance(value, dict) and _is_struct(kind):
+        for name, info in _fields(kind).items():
+            if info.required and name not in value:
+                return FieldError(_join(field, name), f"missing; expected {_expected(info.type)}")
+    hint = "; put it in quotes" if kind is str and isinstance(value, int | float) else ""
+    return FieldError(field, f"expected {_expected(kind)}, got {_shown(value)}{hint}")
+
+
+def _parts(value: object, kind: Any, field: str) -> Iterator[tuple[str, object, Any]]:
+    """The path, value and type of each thing directly inside a value."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if isinstance(value, dict) and _is_struct(kind):
+        for name, info in _fields(kind).items():
+            if name in value:
+                yield _join(field, name), value[name], info.type
+    elif isinstance(value, dict) and origin is dict:
+        for name, item in value.items():
+            yield _join(field, name), item, arguments[1]
+    elif isinstance(value, list | tuple) and origin in (list, tuple):
+        for index, item in enumerate(value):
+            yield f"{field}[{index}]", item, arguments[0]
+
+
+def _required(kind: Any) -> Any:
+    """`X` for `X | None`."""
+    if get_origin(kind) in (Union, UnionType):
+        members = [each for each in get_args(kind) if each is not NoneType]
+        if len(members) == 1:
+            return members[0]
+    return kind
+
+
+def _is_struct(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Struct)
+
+
+@cache
+def _fields(kind: type[Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {info.encode_name: info for info in msgspec.structs.fields(kind)}
+
+
+def _join(field: str, name: str) -> str:
+    return f"{field}.{name}" if field else name
+
+
+def _expected(kind: Any) -> str:
+    match inspect.type_info(kind):
+        case inspect.UnionType(types) if any(isinstance(t, inspect.FloatType) for t in types):
+            return "a quantity such as 500m, 2 or 16Gi"
+        case inspect.UnionType():
+            return " or ".join(_expected(each) for each in get_args(kind) if each is not NoneType)
+        case inspect.LiteralType(values):
+            return f"one of {', '.join(str(each) for each in values if each != '')}"
+        case inspect.IntType(ge=int(low), le=int(high)):
+            return f"a whole number from {low:,} to {high:,}"
+        case inspect.IntType():
+            return "a whole number"
+        case inspect.FloatType():
+            return "a number"
+        case inspect.StrType():
+            return "text"
+        case inspect.BoolType():
+            return "true or false"
+        case inspect.ListType() | inspect.VarTupleType():
+            return "a list"
+    return "a mapping"
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, dict | list | tuple):
+        return "a mapping" if isinstance(value, dict) else "a list"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int) and value.bit_length() > 128:
+        return "a far larger number"
+    return repr(value[:40] if isinstance(value, str) else value)

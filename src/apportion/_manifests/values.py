@@ -1,0 +1,151 @@
+"""Readers of the small values that many kinds share. `field` is where the value was found."""
+
+import re
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any, Literal
+
+from apportion._manifests.objects import Object
+from apportion._manifests.schema import Quantity, Schema
+from apportion._model.quantities import Amounts, parse_amount, parse_quantity
+from apportion._model.selectors import NodeTerm, Operator, Requirement, Selector, Taint, Toleration
+
+_LAST_YEAR = 9998  # leaves room for a plan's clock to advance
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,12})?"
+_DURATION_PART = re.compile(rf"({_NUMBER})({'|'.join(_SECONDS)})")
+
+
+class Expression(Schema, frozen=True):
+    key: str
+    operator: Operator
+    values: tuple[str, ...] = ()
+
+
+class LabelSelector(Schema, frozen=True):
+    match_labels: dict[str, str] | None = None
+    match_expressions: tuple[Expression, ...] = ()
+
+
+class NodeSelectorTerm(Schema, frozen=True):
+    match_expressions: tuple[Expression, ...] = ()
+    match_fields: tuple[Expression, ...] = ()
+
+
+class NodeSelector(Schema, frozen=True):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+
+class TolerationSpec(Schema, frozen=True):
+    key: str = ""
+    operator: Literal["", "Equal", "Exists", "Gt", "Lt"] = ""
+    value: str = ""
+    effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
+    toleration_seconds: int | None = None
+
+
+class TaintSpec(Schema, frozen=True):
+    key: str
+    value: str = ""
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] = "NoSchedule"
+    time_added: Any = None
+
+
+class Condition(Schema, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str = ""
+
+
+def read_amount(obj: Object, field: str, resource: str, quantity: Quantity) -> int:
+    try:
+        return parse_amount(resource, str(quantity))
+    except ValueError as error:
+        raise obj.error(field, str(error)) from None
+
+
+def read_amounts(obj: Object, field: str, quantities: Mapping[str, Quantity] | None) -> Amounts:
+    """Exact amounts by resource, zeros kept."""
+    amounts = Amounts()
+    for name, quantity in sorted(quantities.items()) if quantities else ():
+        try:
+            amounts[name] = parse_amount(name, str(quantity))
+        except ValueError as error:
+            raise obj.error(f"{field}.{name}", str(error)) from None
+    return amounts
+
+
+def read_ratio(obj: Object, field: str, quantity: Quantity) -> Fraction:
+    """A quantity of zero or more that is not rounded, such as a weight."""
+    read_amount(obj, field, "", quantity)
+    return Fraction(parse_quantity(str(quantity)))
+
+
+def read_time(obj: Object, field: str, text: str) -> float:
+    """Unix seconds, or 0 if there is no text."""
+    try:
+        return _parse_time(text) if text else 0
+    except (ValueError, OverflowError):
+        problem = f"expected a time such as 2026-01-31T12:00:00Z, got {text[:40]!r}"
+        raise obj.error(field, problem) from None
+
+
+def created_at(obj: Object) -> float:
+    return read_time(obj, "metadata.creationTimestamp", obj.meta.creation_timestamp)
+
+
+@lru_cache(maxsize=1 << 12)
+def _parse_time(text: str) -> float:
+    moment = datetime.fromisoformat(text)
+    if moment.year > _LAST_YEAR:
+        raise ValueError(text)
+    # Go writes an unset time as the year 1.
+    return max((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp(), 0)
+
+
+@lru_cache(maxsize=1 << 12)
+def format_time(seconds: float) -> str:
+    return datetime.fromtimestamp(int(seconds), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def read_duration(obj: Object, field: str, text: str) -> float:
+    """Seconds, from a plain number or a Go duration such as `1h30m`."""
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
+    if not text or _DURATION_PART.sub("", text):
+        raise obj.error(field, f"expected seconds or a duration such as 1h30m, got {text[:40]!r}")
+    return sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
+
+
+def read_requirements(expressions: Iterable[Expression]) -> tuple[Requirement, ...]:
+    return tuple(Requirement(each.key, each.operator, each.values) for each in expressions)
+
+
+def read_selector(spec: LabelSelector) -> Selector:
+    return Selector.of(spec.match_labels or {}, read_requirements(spec.match_expressions))
+
+
+def read_node_terms(spec: NodeSelector | None) -> tuple[NodeTerm, ...]:
+    return tuple(
+        NodeTerm(
+            Selector(read_requirements(term.match_expressions)),
+            Selector(read_requirements(term.match_fields)),
+        )
+        for term in (spec.node_selector_terms if spec else ())
+    )
+
+
+def read_tolerations(specs: Iterable[TolerationSpec]) -> tuple[Toleration, ...]:
+    return tuple(Toleration(s.key, s.operator or "Equal", s.value, s.effect) for s in specs)
+
+
+def read_taints(specs: Iterable[TaintSpec]) -> tuple[Taint, ...]:
+    return tuple(Taint(spec.key, spec.value, spec.effect) for spec in specs)
+
+
+def true_condition(conditions: Iterable[Condition], kind: str) -> Condition | None:
+    return next((c for c in conditions if c.type == kind and c.status == "True"), None)
