@@ -17,6 +17,10 @@ def scoped(cluster: str, key: str) -> str:
     return f"{cluster}:{key}" if cluster else key
 
 
+def node_name(cluster: str, node: str) -> str:
+    return f"{cluster}/{node}" if cluster else node
+
+
 class WorkloadOutcome(Struct):
     workload: Workload  # as it was given: its own `admission` is the one from before the plan
     cluster: str
@@ -34,11 +38,51 @@ class WorkloadOutcome(Struct):
             return "preempted" if self.eviction.preemptor else "evicted"
         return "pending"
 
+    @property
+    def is_new(self) -> bool:
+        """Whether this plan gave it quota, or let it start."""
+        before, after = self.workload.admission, self.admission
+        if after is None:
+            return False
+        return before is None or bool(before.awaited_checks and not after.awaited_checks)
+
 
 class BindingOutcome(Struct):
     binding: Binding
     division: Division | None = None
     reason: Reason | None = None  # why there is no division
+
+    @property
+    def is_new(self) -> bool:
+        return self.division is not None and self.division.clusters != self.binding.previous
+
+
+class PackingOutcome(Struct):
+    work: str
+    packings: list[tuple[str, Packing]]  # (cluster, what this plan adds there)
+    running: int = 0  # pods that ran before the plan
+
+    @property
+    def unplaced(self) -> int:
+        return sum(packing.unplaced for _, packing in self.packings)
+
+    @property
+    def adds_pods(self) -> bool:
+        return any(packing.seats for _, packing in self.packings)
+
+    @property
+    def reason(self) -> Reason | None:
+        return next((packing.reason for _, packing in self.packings if packing.unplaced), None)
+
+    @property
+    def nodes(self) -> dict[str, int]:
+        """The pods that this plan adds, by `cluster/node`."""
+        counts: dict[str, int] = {}
+        for cluster, packing in self.packings:
+            for seat in packing.seats:
+                node = node_name(cluster, seat.node)
+                counts[node] = counts.get(node, 0) + seat.count
+        return dict(sorted(counts.items()))
 
 
 class Outcome(Struct):
@@ -46,7 +90,7 @@ class Outcome(Struct):
 
     workloads: dict[str, WorkloadOutcome]
     bindings: dict[str, BindingOutcome]
-    packing: dict[str, dict[str, Packing]]  # by key, then by cluster
+    packing: dict[str, PackingOutcome]
     cluster_queues: dict[str, QueueUsage]
     local_queues: dict[str, QueueUsage]
     cohorts: dict[str, QueueUsage]

@@ -57,12 +57,28 @@ def format_amount(resource: str, amount: int) -> str:
         if amount % 1000:
             return f"{amount}m"
         amount //= 1000
-    is_bytes = resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-")
-    units = _BINARY if is_bytes and amount % 1024 == 0 else _DECIMAL
+    units = _BINARY if _is_bytes(resource) and amount % 1024 == 0 else _DECIMAL
     for unit, size in reversed(units.items()):
         if amount and amount % size == 0:
             return f"{amount // size}{unit}"
     return str(amount)
+
+
+def readable_amount(resource: str, amount: int) -> str:
+    """The canonical quantity if it is short, or else one rounded for a person, such as `~1.5Ti`."""
+    exact = format_amount(resource, amount)
+    if len(exact) <= 6:
+        return exact
+    units = {"": 1000} if resource == CPU else _BINARY if _is_bytes(resource) else _DECIMAL
+    for unit, size in reversed(units.items()):
+        if amount >= size:
+            whole, tenths = divmod((amount * 10 + size // 2) // size, 10)
+            return f"{'~' if amount * 10 % size else ''}{whole}.{tenths}{unit}"
+    return exact
+
+
+def _is_bytes(resource: str) -> bool:
+    return resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-")
 
 
 def format_amounts(amounts: Mapping[str, int]) -> dict[str, str]:

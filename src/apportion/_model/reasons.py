@@ -25,4 +25,5 @@ class Reason(Struct, frozen=True, tag_field="cause", tag=_cause, rename="camel")
         return self.heading()
 
     def to_dict(self) -> dict[str, Any]:
-        return {**to_builtins(self), "heading": self.heading(), "message": str(self)}
+        facts = to_builtins(self)
+        return {"reason": facts.pop("cause"), "message": str(self), "facts": facts}

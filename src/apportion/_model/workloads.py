@@ -77,3 +77,8 @@ class Eviction(Struct, frozen=True):
     preemptor: str = ""
     policy: str = ""  # what allowed it, such as "withinClusterQueue: LowerPriority"
     at: float = 0
+
+    def __str__(self) -> str:
+        if not self.preemptor:
+            return f"evicted from ClusterQueue {self.cluster_queue} ({self.reason})"
+        return f"preempted by {self.preemptor} under {self.policy} ({self.reason})"
