@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from apportion._cli.route import route
+from apportion._cli.snapshot import snapshot
 from apportion._model.errors import InputError
 from apportion._model.text import printable
 
@@ -13,6 +15,8 @@ BAD_INPUT = 2
 CLOSED_PIPE = 141
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(snapshot)
+app.command()(route)
 
 
 def _print_version(wanted: bool) -> None:

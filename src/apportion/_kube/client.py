@@ -1,0 +1,274 @@
+"""The API server's verbs, on plain dicts."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Collection
+from contextlib import aclosing, asynccontextmanager
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct, field
+
+from apportion._kube import errors
+from apportion._kube.connection import Connection
+from apportion._kube.gate import WriteGate
+from apportion._kube.resources import PODS, Key, Object, Resource, key_of, version_path
+from apportion._kube.transport import Request, Transport
+
+T = TypeVar("T")
+
+_WATCH_GRACE_SECONDS = 5
+
+
+class Selection(Struct, frozen=True):
+    """Which of a resource's objects to list or watch. By default, all."""
+
+    namespace: str = ""
+    labels: str = ""
+    fields: str = ""
+
+    def query(self, **more: str) -> dict[str, str]:
+        query = {"labelSelector": self.labels, "fieldSelector": self.fields, **more}
+        return {name: value for name, value in query.items() if value}
+
+
+EVERYTHING = Selection()
+
+
+class Listing(Struct):
+    objects: list[Object]
+    version: str  # to watch from
+
+
+class WatchEvent(Struct, gc=False):
+    type: str  # ADDED, MODIFIED, DELETED or BOOKMARK
+    object: Object
+
+
+class _ListMetadata(Struct, rename="camel"):
+    resource_version: str = ""
+    token: str = field(default="", name="continue")
+
+
+class _Page(Struct):
+    metadata: _ListMetadata
+    items: list[Object] | None = None
+
+
+class _Version(Struct):
+    version: str
+
+
+class _Group(Struct, rename="camel"):
+    name: str
+    versions: list[_Version]
+    preferred_version: _Version | None = None
+
+
+class _Groups(Struct):
+    groups: list[_Group]
+
+
+class _Served(Struct):
+    name: str
+    kind: str
+    namespaced: bool
+
+
+class _ServedList(Struct):
+    resources: list[_Served] | None = None
+
+
+@asynccontextmanager
+async def connect(
+    connection: Connection, *, max_writes: int = 32, timeout: float = 60, patience: float = 30
+) -> AsyncIterator["Client"]:
+    transport = Transport(connection, timeout=timeout, patience=patience)
+    try:
+        yield Client(transport, max_writes)
+    finally:
+        await transport.close()
+
+
+class Client:
+    """Every call may raise a KubeError. Objects come with their kind and without managedFields.
+
+    A write whose object has a `metadata.resourceVersion` raises Conflict if that is stale.
+    """
+
+    def __init__(self, transport: Transport, max_writes: int) -> None:
+        self.transport = transport
+        self.gate = WriteGate()
+        self._slots = asyncio.Semaphore(max_writes)
+
+    def independent(self) -> "Client":
+        """A client for one writer that neither this gate nor these writes may hold up."""
+        return Client(self.transport, max_writes=1)
+
+    async def discover(self, groups: Collection[str]) -> dict[tuple[str, str], Resource]:
+        """What these groups serve, by group and kind, each in the version the server prefers."""
+        versions = [("", "v1")] if "" in groups else []
+        for group in (await self._read("/apis", _Groups)).groups:
+            if group.name in groups:
+                ranked = sorted(group.versions, key=lambda v: v != group.preferred_version)
+                versions += [(group.name, entry.version) for entry in ranked]
+        found: dict[tuple[str, str], Resource] = {}
+        for name, version in versions:
+            for resource in await self.served(name, version):
+                found.setdefault((name, resource.kind), resource)
+        return found
+
+    async def served(self, group: str, version: str) -> list[Resource]:
+        """The resources of one version; none if it is not served."""
+        try:
+            served = await self._read(version_path(group, version), _ServedList)
+        except errors.NotFound:
+            return []
+        return [
+            Resource(group, version, entry.name, entry.kind, entry.namespaced)
+            for entry in served.resources or ()
+            if "/" not in entry.name
+        ]
+
+    async def get(self, resource: Resource, key: Key) -> Object:
+        return _tidied(await self._read(_object_path(resource, key), Object))
+
+    async def list_all(
+        self, resource: Resource, selection: Selection = EVERYTHING, *, page_size: int = 500
+    ) -> Listing:
+        """The objects as they all were at one moment, no older than this call."""
+        try:
+            return await self._list(resource, selection, str(page_size))
+        except errors.Expired:
+            # Paging took longer than the server keeps history, and would do so again.
+            return await self._list(resource, selection, limit="")
+
+    async def watch(
+        self, resource: Resource, selection: Selection, version: str, seconds: int
+    ) -> AsyncGenerator[list[WatchEvent], None]:
+        """Batches of the events after `version`, until the server hangs up after `seconds`."""
+        query = selection.query(
+            watch="true",
+            resourceVersion=version,
+            allowWatchBookmarks="true",
+            timeoutSeconds=str(seconds),
+        )
+        request = Request("GET", resource.path(selection.namespace), query)
+        silence = seconds + min(seconds, _WATCH_GRACE_SECONDS)
+        async with aclosing(self.transport.stream(request, silence)) as batches:
+            async for lines in batches:
+                events: list[WatchEvent] = []
+                for line in filter(None, lines):
+                    event = _decode(line, WatchEvent)
+                    if event.type == "ERROR":
+                        yield events
+                        raise errors.api_error(0, msgspec.json.encode(event.object))
+                    _tidied(event.object)
+                    events.append(event)
+                yield events
+
+    async def create(self, resource: Resource, obj: Object, *, manager: str = "") -> Object:
+        path = resource.path(key_of(obj).namespace)
+        return await self._write("POST", path, _typed(resource, obj), _managed_by(manager))
+
+    async def update(
+        self, resource: Resource, obj: Object, *, subresource: str = "", manager: str = ""
+    ) -> Object:
+        path = _object_path(resource, key_of(obj), subresource)
+        return await self._write("PUT", path, _typed(resource, obj), _managed_by(manager))
+
+    async def patch(
+        self,
+        resource: Resource,
+        key: Key,
+        changes: Object,
+        *,
+        subresource: str = "",
+        manager: str = "",
+    ) -> Object:
+        """A JSON merge patch: None removes a field, and a list replaces the whole list."""
+        path = _object_path(resource, key, subresource)
+        query = _managed_by(manager)
+        return await self._write("PATCH", path, changes, query, "application/merge-patch+json")
+
+    async def apply(
+        self, resource: Resource, obj: Object, *, manager: str, subresource: str = ""
+    ) -> Object:
+        """Server-side apply. It takes fields from other managers, as a controller should."""
+        path = _object_path(resource, key_of(obj), subresource)
+        query = {"fieldManager": manager, "force": "true"}
+        body = _typed(resource, obj)
+        return await self._write("PATCH", path, body, query, "application/apply-patch+yaml")
+
+    async def delete(
+        self, resource: Resource, key: Key, *, uid: str = "", grace_seconds: int | None = None
+    ) -> None:
+        """Dependents follow in the background. With `uid`, a namesake raises Conflict."""
+        options: Object = {"propagationPolicy": "Background", "gracePeriodSeconds": grace_seconds}
+        if uid:
+            options["preconditions"] = {"uid": uid}
+        await self._write("DELETE", _object_path(resource, key), options, {})
+
+    async def bind(self, pod: Key, node: str, *, uid: str = "") -> None:
+        """Raises Conflict if the Pod is bound or gated, or is a namesake of `uid`."""
+        binding = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"namespace": pod.namespace, "name": pod.name, "uid": uid},
+            "target": {"kind": "Node", "name": node},
+        }
+        await self._write("POST", _object_path(PODS, pod, "binding"), binding, {})
+
+    async def _list(self, resource: Resource, selection: Selection, limit: str) -> Listing:
+        objects: list[Object] = []
+        token = ""
+        while True:
+            query = selection.query(limit=limit, **{"continue": token})
+            request = Request("GET", resource.path(selection.namespace), query)
+            page = _decode(await self.transport.send(request), _Page)
+            objects += [_typed(resource, _tidied(item)) for item in page.items or ()]
+            token = page.metadata.token
+            if not token:
+                return Listing(objects, page.metadata.resource_version)
+
+    async def _read(self, path: str, shape: type[T]) -> T:
+        return _decode(await self.transport.send(Request("GET", path)), shape)
+
+    async def _write(
+        self,
+        method: str,
+        path: str,
+        body: Object,
+        query: dict[str, str],
+        content_type: str = "application/json",
+    ) -> Object:
+        request = Request(method, path, query, msgspec.json.encode(body), content_type, self.gate)
+        async with self._slots:
+            return _tidied(_decode(await self.transport.send(request), Object))
+
+
+def _decode(body: bytes, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(body, type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        problem = f"the answer is not an API server's: {error}"
+        raise errors.Unreachable(problem, maybe_applied=True) from None
+
+
+def _object_path(resource: Resource, key: Key, subresource: str = "") -> str:
+    if not key.name:  # The path would be the collection's, and a delete would empty it.
+        raise errors.Invalid(400, f"a {resource.kind} needs a name")
+    return resource.path(key.namespace, key.name, subresource)
+
+
+def _typed(resource: Resource, obj: Object) -> dict[str, Any]:
+    return {"apiVersion": resource.api_version, "kind": resource.kind, **obj}
+
+
+def _tidied(obj: Object) -> Object:
+    if metadata := obj.get("metadata"):
+        metadata.pop("managedFields", None)
+    return obj
+
+
+def _managed_by(manager: str) -> dict[str, str]:
+    return {"fieldManager": manager} if manager else {}

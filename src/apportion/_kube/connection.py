@@ -1,0 +1,133 @@
+"""Where the API server is, and the TLS and headers that each request to it needs."""
+
+import asyncio
+import ipaddress
+import logging
+import ssl
+import tempfile
+import time
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from apportion._kube.credentials import Credential, CredentialSource
+from apportion._kube.errors import CredentialsFailed
+
+log = logging.getLogger(__name__)
+
+_RETRY_RENEWAL_SECONDS = 5
+
+
+class Connection(Struct, frozen=True):
+    server: str
+    credentials: CredentialSource
+    namespace: str = "default"
+    authority: bytes = b""  # PEM; empty means the system's authorities
+    verify: bool = True
+    server_name: str = ""  # the name in the certificate, if not the server's own
+    proxy: str = ""
+    impersonation: tuple[tuple[str, str], ...] = ()  # headers
+
+
+class Identity(Struct, frozen=True):
+    credential: Credential
+    headers: tuple[tuple[str, str], ...]
+    tls: ssl.SSLContext
+
+
+class Authenticator:
+    """Keeps the current identity. However many requests wait, it is renewed once."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._identity: Identity | None = None
+        self._renew_at = 0.0
+        self._renewal: asyncio.Task[Identity] | None = None
+
+    async def identity(self) -> Identity:
+        if self._identity and time.time() < self._renew_at:
+            return self._identity
+        if self._renewal is None or self._renewal.done():
+            self._renewal = asyncio.create_task(self._renew())
+        # A request that gives up must not kill a slow plugin that the next one needs.
+        return await asyncio.shield(self._renewal)
+
+    def refused(self, identity: Identity) -> None:
+        if identity is self._identity:
+            self._identity = None
+
+    def close(self) -> None:
+        if self._renewal:
+            self._renewal.cancel()
+
+    async def _renew(self) -> Identity:
+        try:
+            credential = await self._connection.credentials.fetch()
+            self._identity = self._identity_for(credential)
+            self._renew_at = credential.renew_at
+        except CredentialsFailed as error:
+            if self._identity is None:
+                raise
+            log.warning("keeping the old credentials", extra={"error": str(error)})
+            self._renew_at = time.time() + _RETRY_RENEWAL_SECONDS
+        return self._identity
+
+    def _identity_for(self, credential: Credential) -> Identity:
+        headers = self._connection.impersonation
+        if credential.token:
+            headers += (("Authorization", f"Bearer {credential.token}"),)
+        if not all(f"{name}{value}".isprintable() for name, value in headers):
+            raise CredentialsFailed("the token or user name holds a control character")
+        # Connections are pooled by context: a new certificate needs a new one, a new token not.
+        old = self._identity
+        if old and old.credential.certificate == credential.certificate:
+            return Identity(credential, headers, old.tls)
+        return Identity(credential, headers, _tls_context(self._connection, credential))
+
+
+def _tls_context(connection: Connection, credential: Credential) -> ssl.SSLContext:
+    # Not the default context: from Python 3.13 that refuses many clusters' own authorities.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    try:
+        if not connection.verify:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        elif connection.authority:
+            context.load_verify_locations(cadata=connection.authority.decode("ascii", "ignore"))
+        else:
+            context.load_default_certs()
+    except (ssl.SSLError, ValueError):
+        raise CredentialsFailed("the certificate authority is not a PEM certificate") from None
+    if credential.certificate:
+        _load_certificate(context, credential)
+    return context
+
+
+def _load_certificate(context: ssl.SSLContext, credential: Credential) -> None:
+    try:
+        # The ssl module takes a key only from a file. This folder is private and short-lived.
+        with tempfile.TemporaryDirectory() as folder:
+            pem = Path(folder, "client.pem")
+            pem.write_bytes(credential.certificate + b"\n" + credential.key)
+            context.load_cert_chain(pem, password="")
+    except OSError as error:
+        raise CredentialsFailed(f"cannot use the client certificate and key: {error}") from None
+
+
+def proxy_from_environment(server: str) -> str:
+    """As kubectl has it: never for loopback, and NO_PROXY may list networks."""
+    url = urlsplit(server)
+    host = url.hostname or ""
+    proxies = urllib.request.getproxies()
+    if url.scheme not in proxies or host == "localhost" or urllib.request.proxy_bypass(url.netloc):
+        return ""
+    for network in ["127.0.0.0/8", "::1", *proxies.get("no", "").split(",")]:
+        with suppress(ValueError):
+            if ipaddress.ip_address(host) in ipaddress.ip_network(network.strip(), strict=False):
+                return ""
+    proxy = proxies[url.scheme]
+    return proxy if "://" in proxy else f"http://{proxy}"

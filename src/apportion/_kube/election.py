@@ -1,0 +1,175 @@
+"""Leader election on a Lease, by client-go's protocol.
+
+No two machines' clocks are compared. A leader may write for `renew_deadline` from the moment
+before it sent its last renewal. A standby waits the longer `lease` from the moment after it saw
+that renewal. So the old leader has stopped before the new one starts.
+"""
+
+import asyncio
+import logging
+import math
+import secrets
+import socket
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from apportion._kube.client import Client
+from apportion._kube.errors import Conflict, Forbidden, KubeError, NotFound
+from apportion._kube.resources import LEASES, Key, Object
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_NOT_LEADER = "this replica is not the leader"
+
+
+class LeadershipLost(Exception):
+    """The Lease was taken, or could not be renewed in time. The work has been cancelled."""
+
+
+class Timing(Struct, frozen=True):
+    """In seconds. A standby takes over at most `lease + period` after the leader dies."""
+
+    lease: int = 15
+    renew_deadline: float = 10
+    period: float = 2
+
+
+DEFAULT_TIMING = Timing()
+
+
+class Election:
+    """Keeps the client's write gate closed, from now on, except while this replica leads."""
+
+    def __init__(
+        self, client: Client, lease: Key, *, identity: str = "", timing: Timing = DEFAULT_TIMING
+    ) -> None:
+        self.identity = identity or f"{socket.gethostname()}_{secrets.token_hex(6)}"
+        self._gate = client.gate
+        self._client = client.independent()
+        self._key = lease
+        self._timing = timing
+        self._lease: Object | None = None  # as last seen
+        self._others_until = -math.inf
+        self._ours_until = -math.inf
+        self._gate.close(_NOT_LEADER)
+
+    @property
+    def leading(self) -> bool:
+        return time.monotonic() < self._ours_until
+
+    async def lead(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Wait to lead, then run `work`. When that ends, or we are cancelled, hand over at once.
+
+        Raises LeadershipLost, or Forbidden if we may not use the Lease at all.
+        """
+        await self._acquire()
+        log.info("leading", extra={"lease": str(self._key), "identity": self.identity})
+        working, renewing = asyncio.create_task(work()), asyncio.create_task(self._keep())
+        try:
+            await asyncio.wait((working, renewing), return_when=asyncio.FIRST_COMPLETED)
+            if renewing.done():
+                raise LeadershipLost(f"lost the Lease {self._key}: {renewing.result()}")
+            return working.result()
+        finally:
+            self._ours_until = -math.inf
+            self._gate.close(_NOT_LEADER)
+            working.cancel()
+            renewing.cancel()
+            await asyncio.gather(working, renewing, return_exceptions=True)
+            await self._release()
+
+    async def _acquire(self) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(self._timing.renew_deadline):
+                    await self._observe()
+                    if time.monotonic() >= self._others_until:
+                        await self._claim()
+                        return
+            except Conflict:
+                pass  # Another replica was quicker.
+            except Forbidden:
+                raise
+            except (KubeError, TimeoutError) as error:
+                log.warning("cannot contend for the Lease", extra={"error": repr(error)})
+            wait = self._others_until - time.monotonic()
+            await asyncio.sleep(wait if 0 < wait < self._timing.period else self._timing.period)
+
+    async def _keep(self) -> str:
+        """Renew for as long as we can, then say what stopped us."""
+        problem, pause = "no renewal was in time", self._timing.period
+        while True:
+            await asyncio.sleep(min(pause, self._ours_until - time.monotonic()))
+            left = self._ours_until - time.monotonic()
+            if left <= 0:
+                return problem
+            try:
+                # Shorter than the deadline, so that one dead connection does not use it all.
+                async with asyncio.timeout(min(left, 2 * self._timing.period)):
+                    if not await self._renew():
+                        return f"it is held by {self._holder() or 'nobody'}"
+                pause = self._timing.period
+            except (KubeError, TimeoutError) as error:
+                problem, pause = str(error) or "renewing timed out", self._timing.period / 4
+                log.warning("cannot renew the Lease", extra={"error": problem})
+
+    async def _renew(self) -> bool:
+        try:
+            await self._claim()
+        except (Conflict, NotFound):
+            # The change may be an earlier renewal of ours whose answer was lost.
+            await self._observe()
+            if self._holder() != self.identity:
+                return False
+            await self._claim()
+        return True
+
+    async def _observe(self) -> None:
+        before = self._spec()
+        try:
+            self._lease = await self._client.get(LEASES, self._key)
+        except NotFound:
+            self._lease = None  # Its holder, if we saw one, may write until its time is up.
+            return
+        if self._holder() in ("", self.identity):
+            self._others_until = -math.inf
+        elif self._spec() != before:
+            duration = self._spec().get("leaseDurationSeconds") or self._timing.lease
+            self._others_until = time.monotonic() + duration
+
+    async def _claim(self) -> None:
+        started = time.monotonic()
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        spec = dict(self._spec(), renewTime=now, leaseDurationSeconds=self._timing.lease)
+        if self._holder() != self.identity:
+            transitions = spec.get("leaseTransitions", 0) + 1 if self._lease else 0
+            spec.update(holderIdentity=self.identity, acquireTime=now, leaseTransitions=transitions)
+        if self._lease:
+            self._lease = await self._client.update(LEASES, self._lease | {"spec": spec})
+        else:
+            lease = {"metadata": self._key._asdict(), "spec": spec}
+            self._lease = await self._client.create(LEASES, lease)
+        self._ours_until = started + self._timing.renew_deadline
+        self._gate.open(_NOT_LEADER, until=self._ours_until)
+
+    async def _release(self) -> None:
+        """A courtesy: if it fails, the Lease runs out."""
+        with suppress(KubeError, TimeoutError):
+            async with asyncio.timeout(self._timing.period):
+                await self._observe()
+                if self._lease and self._holder() == self.identity:
+                    spec = self._spec() | {"holderIdentity": ""}
+                    self._lease = await self._client.update(LEASES, self._lease | {"spec": spec})
+
+    def _spec(self) -> Object:
+        return self._lease.get("spec", {}) if self._lease else {}
+
+    def _holder(self) -> str:
+        return str(self._spec().get("holderIdentity") or "")

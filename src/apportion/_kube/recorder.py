@@ -1,0 +1,134 @@
+"""Kubernetes Events. They are a courtesy, so they never block, fail or crowd out real writes."""
+
+import asyncio
+import logging
+import time
+from collections import OrderedDict
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import NamedTuple, NoReturn
+
+from msgspec import Struct
+
+from apportion._kube.client import Client
+from apportion._kube.errors import KubeError, NotFound, WritesClosed
+from apportion._kube.resources import EVENTS, Key, Object, key_of
+
+log = logging.getLogger(__name__)
+
+_LONGEST_MESSAGE = 1024
+_LONGEST_NAME_PREFIX = 230  # A name has at most 253 characters.
+
+
+class _Occurrence(NamedTuple):
+    api_version: str
+    kind: str
+    key: Key
+    uid: str
+    type: str
+    reason: str
+    message: str
+
+
+class _Series(Struct):
+    """The times that one thing has happened."""
+
+    first: str
+    last: str = ""
+    count: int = 0
+    quiet_until: float = 0
+    event: Key | None = None  # once written
+
+
+class Recorder:
+    """Writes at most `per_second` Events. A repeat only raises the count of the first, and is
+    written no sooner than `repeat_seconds` after it. When too many wait, the oldest are dropped.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        *,
+        per_second: float = 10,
+        repeat_seconds: float = 600,
+        capacity: int = 1000,
+    ) -> None:
+        self.dropped = 0
+        self._client = client
+        self._interval = 1 / per_second
+        self._repeat_seconds = repeat_seconds
+        self._capacity = capacity
+        self._known: OrderedDict[_Occurrence, _Series] = OrderedDict()
+        self._waiting: OrderedDict[_Occurrence, _Series] = OrderedDict()
+        self._wake = asyncio.Event()
+
+    def record(self, obj: Object, reason: str, message: str, *, warning: bool = False) -> None:
+        occurrence = _Occurrence(
+            obj["apiVersion"],
+            obj["kind"],
+            key_of(obj),
+            obj["metadata"].get("uid", ""),
+            "Warning" if warning else "Normal",
+            reason,
+            message[:_LONGEST_MESSAGE],
+        )
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        series = self._known.setdefault(occurrence, _Series(now))
+        self._known.move_to_end(occurrence)
+        series.count += 1
+        series.last = now
+        if len(self._known) > 10 * self._capacity:
+            self._known.popitem(last=False)
+        if time.monotonic() >= series.quiet_until:
+            self._waiting[occurrence] = series
+            self._wake.set()
+            if len(self._waiting) > self._capacity:
+                self._waiting.popitem(last=False)
+                self.dropped += 1
+
+    async def run(self) -> NoReturn:
+        while True:
+            while not self._waiting:
+                self._wake.clear()
+                await self._wake.wait()
+            occurrence, series = self._waiting.popitem(last=False)
+            series.quiet_until = time.monotonic() + self._repeat_seconds
+            try:
+                await self._write(occurrence, series)
+            except KubeError as error:
+                self.dropped += 1
+                series.quiet_until = 0
+                if not isinstance(error, WritesClosed):
+                    log.warning("cannot write an Event", extra={"error": str(error)})
+            await asyncio.sleep(self._interval)
+
+    async def _write(self, occurrence: _Occurrence, series: _Series) -> None:
+        if series.event:
+            with suppress(NotFound):  # The server deletes Events after an hour.
+                changes = {"count": series.count, "lastTimestamp": series.last}
+                await self._client.patch(EVENTS, series.event, changes)
+                return
+        series.event = key_of(await self._client.create(EVENTS, _event(occurrence, series)))
+
+
+def _event(occurrence: _Occurrence, series: _Series) -> Object:
+    namespace, name = occurrence.key
+    prefix = name[:_LONGEST_NAME_PREFIX].rstrip(".-")
+    return {
+        "metadata": {"namespace": namespace or "default", "name": f"{prefix}.{time.time_ns():x}"},
+        "involvedObject": {
+            "apiVersion": occurrence.api_version,
+            "kind": occurrence.kind,
+            "namespace": namespace,
+            "name": name,
+            "uid": occurrence.uid,
+        },
+        "type": occurrence.type,
+        "reason": occurrence.reason,
+        "message": occurrence.message,
+        "count": series.count,
+        "firstTimestamp": series.first,
+        "lastTimestamp": series.last,
+        "source": {"component": "apportion"},
+        "reportingComponent": "apportion",
+    }
