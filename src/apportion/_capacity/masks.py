@@ -1,0 +1,94 @@
+"""Which nodes a pod's selector, affinity and tolerations accept."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from apportion._capacity.arrays import Ints, Mask, remember
+from apportion._model.nodes import Node
+from apportion._model.selectors import NodeClaim, NodeTerm, Requirement, Toleration, untolerated
+
+T = TypeVar("T", bound=Hashable)
+
+
+class Coded(Generic[T]):
+    """A column with few distinct values, so that a test runs once for each and not per node."""
+
+    def __init__(self, values: Iterable[T]) -> None:
+        self.code_of: dict[T, int] = {}
+        codes = [self.code_of.setdefault(value, len(self.code_of)) for value in values]
+        self.codes: Ints = np.array(codes, dtype=np.int64)
+
+    def spread(self, verdicts: Iterable[bool]) -> Mask:
+        """One verdict for each node, from one for each distinct value."""
+        return np.fromiter(verdicts, np.bool_, len(self.code_of))[self.codes]
+
+    def among(self, values: Iterable[T]) -> Mask:
+        verdicts = np.zeros(len(self.code_of), np.bool_)
+        verdicts[[self.code_of[value] for value in values if value in self.code_of]] = True
+        return verdicts[self.codes]
+
+
+class Masks:
+    """Masks over a fixed list of nodes. Callers must not change the arrays that they get."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._nodes = nodes
+        self._names: Coded[str | None] = Coded(node.name for node in nodes)
+        self._taints = Coded(node.taints for node in nodes)
+        self._labels: dict[str, Coded[str | None]] = {}
+        self._accepted: dict[NodeClaim, Mask] = {}
+
+    def label(self, key: str) -> Coded[str | None]:
+        """Each node's value of a label, None where it is missing."""
+        if key not in self._labels:
+            column = Coded(node.labels.get(key) for node in self._nodes)
+            remember(self._labels, key, column, len(self._nodes))
+        return self._labels[key]
+
+    def accepted(self, claim: NodeClaim) -> Mask:
+        """The nodes that pass every part of the claim."""
+        if claim not in self._accepted:
+            mask = self.tolerated(claim.tolerations) & self.selected(claim) & self.reachable(claim)
+            remember(self._accepted, claim, mask, len(self._nodes))
+        return self._accepted[claim]
+
+    def tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
+        taints = self._taints
+        return taints.spread(untolerated(each, tolerations) is None for each in taints.code_of)
+
+    def selected(self, claim: NodeClaim) -> Mask:
+        """The nodes that match the claim's selector and required affinity."""
+        mask = self._any_of(claim.affinity) if claim.affinity else self._filled(True)
+        for key, value in claim.selector.items():
+            mask &= self.label(key).among([value])
+        return mask
+
+    def reachable(self, claim: NodeClaim) -> Mask:
+        """The nodes that can mount all of the claim's volumes."""
+        mask = self._filled(True)
+        for terms in claim.volumes:
+            mask &= self._any_of(terms)
+        return mask
+
+    def _any_of(self, terms: tuple[NodeTerm, ...]) -> Mask:
+        mask = self._filled(False)
+        for term in terms:
+            parts = [_meeting(each, self.label(each.key)) for each in term.labels.requirements]
+            parts += [_meeting(each, self._field(each.key)) for each in term.fields.requirements]
+            if parts:
+                mask |= np.logical_and.reduce(parts)
+        return mask
+
+    def _field(self, key: str) -> Coded[str | None]:
+        return self._names if key == "metadata.name" else Coded(None for _ in self._nodes)
+
+    def _filled(self, value: bool) -> Mask:
+        return np.full(len(self._nodes), value)
+
+
+def _meeting(requirement: Requirement, column: Coded[str | None]) -> Mask:
+    if requirement.operator == "In":
+        return column.among(requirement.values)
+    return column.spread(map(requirement.accepts, column.code_of))
