@@ -1,0 +1,242 @@
+"""A client's connection: its requests in order, its timeouts, and how it ends."""
+
+import asyncio
+import socket
+import struct
+from typing import cast
+
+from apportion._proxy.dispatch import Dispatcher
+from apportion._proxy.exchange import Exchange
+from apportion._proxy.http.answers import CONTINUE, Answer, Refusal
+from apportion._proxy.http.requests import HttpRequest, RequestReader
+from apportion._proxy.settings import Limits
+
+# Reading goes on during a reply, to see the client leave, until this much is waiting its turn.
+_MAX_PIPELINED_BYTES = 256 * 1024
+# Closing with input unread sends a reset, which can destroy the last reply (RFC 9112 section 9.6).
+_LINGER = 5.0
+# While draining, a request may already be on its way to an idle connection.
+_DRAINING_IDLE_TIMEOUT = 0.5
+_PRESENCE_INTERVAL = 0.05
+
+
+class ClientConnection(asyncio.Protocol):
+    _transport: asyncio.Transport
+
+    def __init__(
+        self, dispatcher: Dispatcher, limits: Limits, connections: set["ClientConnection"]
+    ) -> None:
+        self.stalled = False
+        self._dispatcher = dispatcher
+        self._limits = limits
+        self._connections = connections
+        self._reader = RequestReader(limits.max_header_bytes, limits.max_body_bytes)
+        self._request: HttpRequest | None = None  # the one being answered
+        self._exchange: Exchange | None = None
+        self._quiet = 0.0  # seconds spent waiting for the client
+        self._pipelined_bytes = 0
+        self._half_closed = False
+        self._closing = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._connections.add(self)
+
+    def data_received(self, data: bytes) -> None:
+        if self._closing:
+            return
+        reader = self._reader
+        # A head gets one timeout in all, however it trickles in.
+        if not self.stalled and (not reader.begun or reader.unfinished is not None):
+            self._quiet = 0.0
+        reader.feed(data)
+        if self._request is None and not self.stalled:
+            self._advance()
+        else:
+            self._pipelined_bytes += len(data)
+            if self._pipelined_bytes > _MAX_PIPELINED_BYTES:
+                self._transport.pause_reading()
+
+    def eof_received(self) -> bool:
+        """The client has left, or has only finished sending. Returns whether to stay open."""
+        self._half_closed = True
+        if self._exchange is None:
+            return self.stalled and not self._closing
+        if self._can_be_asked():
+            self._check_presence_soon(ask=True)
+            return True
+        self._abandon()
+        return False
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connections.discard(self)
+        self._abandon()
+
+    def pause_writing(self) -> None:
+        self.stalled = True
+        self._quiet = 0.0
+        if self._exchange is not None:
+            self._exchange.pause()
+
+    def resume_writing(self) -> None:
+        self.stalled = False
+        self._quiet = 0.0
+        if self._exchange is not None:
+            self._exchange.resume()
+        else:
+            # Not from within the transport's own write.
+            asyncio.get_running_loop().call_soon(self._advance)
+
+    def write(self, data: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(data)
+
+    def reply_ended(self) -> None:
+        self._end_request()
+        self._advance()
+
+    def reply_broke(self, reset: bool) -> None:
+        """Close short of the reply's end. Where a close would mark its end, `reset` instead."""
+        if reset and not self._transport.is_closing():
+            no_linger = struct.pack("ii", 1, 0)
+            self._socket().setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
+            self.abort()
+        else:
+            self._abandon()
+            self._close()
+
+    def refuse(self, refusal: Refusal) -> None:
+        self._send_refusal(refusal)
+        self._advance()
+
+    def abort(self) -> None:
+        self._abandon()
+        self._transport.abort()
+
+    def drain(self) -> None:
+        """Have a reply that has not begun announce that it is the last."""
+        if self._request is not None:
+            self._request.keep_alive = False
+
+    def tick(self, seconds: float) -> None:
+        if self._exchange is not None and not self.stalled:
+            self._exchange.tick(seconds, self._limits.reply_timeout)
+        elif self._quiet < self._patience():
+            self._quiet += seconds
+        elif self._closing or self._transport.get_write_buffer_size():
+            self.abort()
+        elif self._reader.begun:
+            self._send_refusal(Refusal(408, "request_timeout", "The request took too long."))
+        else:
+            self._closing = True
+            self._transport.close()
+
+    def _patience(self) -> float:
+        if not self._transport.get_write_buffer_size():
+            if self._closing:
+                return _LINGER
+            if self._dispatcher.draining and not self._reader.begun:
+                return _DRAINING_IDLE_TIMEOUT
+        return self._limits.idle_timeout
+
+    def _advance(self) -> None:
+        """Answer requests in order, until one needs a backend or none is left."""
+        while self._request is None and not self.stalled and not self._closing:
+            if not self._reader.ready:
+                self._await_request()
+                return
+            self._request = request = self._reader.ready.popleft()
+            if self._dispatcher.draining:
+                request.keep_alive = False
+            try:
+                outcome = self._dispatcher.dispatch(request, self)
+            except Refusal as refusal:
+                self._send_refusal(refusal)
+                continue
+            if isinstance(outcome, Exchange):
+                self._exchange = outcome
+            else:
+                self._send_answer(outcome)
+
+    def _await_request(self) -> None:
+        reader = self._reader
+        if reader.refusal is not None:
+            self._send_refusal(reader.refusal)
+        elif self._half_closed:
+            self._close()
+        else:
+            self._resume_reading()
+            if reader.expects_continue:
+                reader.expects_continue = False
+                self.write(CONTINUE)
+
+    def _resume_reading(self) -> None:
+        if self._pipelined_bytes > _MAX_PIPELINED_BYTES and not self._transport.is_closing():
+            self._transport.resume_reading()
+        self._pipelined_bytes = 0
+
+    def _send_refusal(self, refusal: Refusal) -> None:
+        self._dispatcher.metrics.refusals.labels(refusal.code).inc()
+        self._send_answer(refusal.answer)
+
+    def _send_answer(self, answer: Answer) -> None:
+        request = self._request
+        if request is None:  # it could not be read
+            self.write(answer.head(b"connection: close\r\n") + answer.body)
+        else:
+            body = b"" if request.method == b"HEAD" else answer.body
+            self.write(answer.head(request.connection_line()) + body)
+        self._end_request()
+
+    def _end_request(self) -> None:
+        request = self._request
+        self._request = self._exchange = None
+        self._quiet = 0.0
+        if request is None or not request.keep_alive:
+            self._close()
+
+    def _abandon(self) -> None:
+        self._closing = True
+        if self._exchange is not None:
+            self._exchange.cancel()
+        self._request = self._exchange = None
+        self._reader.discard()
+
+    def _close(self) -> None:
+        self._closing = True
+        self._quiet = 0.0
+        if self._half_closed:
+            self._transport.close()
+        elif not self._transport.is_closing():
+            self._resume_reading()
+            self._transport.write_eof()
+
+    def _can_be_asked(self) -> bool:
+        """Whether an interim reply may be sent now.
+
+        A client that left and one that half-closed look alike until they are written to, when the
+        first resets. An interim reply is the only thing to write that does no harm.
+        """
+        exchange, request = self._exchange, self._request
+        return (
+            exchange is not None
+            and request is not None
+            and not (exchange.relaying or request.legacy)
+        )
+
+    def _check_presence_soon(self, ask: bool) -> None:
+        asyncio.get_running_loop().call_later(_PRESENCE_INTERVAL, self._check_presence, ask)
+
+    def _check_presence(self, ask: bool) -> None:
+        if self._transport.is_closing():
+            return
+        # The transport no longer reads, so it would not notice the reset.
+        if self._socket().getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            self.abort()
+            return
+        if ask and self._can_be_asked():
+            self.write(CONTINUE)
+        self._check_presence_soon(ask=False)
+
+    def _socket(self) -> socket.socket:
+        return cast(socket.socket, self._transport.get_extra_info("socket"))

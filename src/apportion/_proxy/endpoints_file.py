@@ -1,0 +1,72 @@
+"""The file that lists endpoints: one URL a line, or YAML or JSON that can say more about each."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from apportion._files import Document, read_documents, read_text
+from apportion._model.errors import InputError
+from apportion._proxy.targets import Address, Target
+
+# A name goes into a reply header.
+_NAME = re.compile(r"[!-~]{1,253}")
+_YAML_OR_JSON = re.compile(r"""[-{\["']|.*:(\s|$)""")
+
+
+class _Entry(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    url: str
+    name: str | None = None
+    labels: dict[str, str] | None = None
+    cache_tokens: Annotated[int, msgspec.Meta(gt=0, le=10**12)] | None = None
+
+
+class _Listing(msgspec.Struct, forbid_unknown_fields=True):
+    endpoints: list[str | _Entry] | None
+
+
+def read_endpoints_file(path: Path) -> list[Target]:
+    lines = {
+        number: text
+        for number, line in enumerate(read_text(path).splitlines(), 1)
+        if (text := line.partition("#")[0].strip())
+    }
+    if not lines:
+        # More likely it is being written than meant to stop all traffic.
+        raise InputError("is empty; write `endpoints: []` to list none", file=str(path))
+    if _YAML_OR_JSON.match(lines[min(lines)]):
+        return [target for document in read_documents(path) for target in _listed(document)]
+    targets = []
+    for number, url in lines.items():
+        try:
+            targets.append(_target(_Entry(url)))
+        except InputError as error:
+            raise InputError(error.problem, file=str(path), line=number) from None
+    return targets
+
+
+def _listed(document: Document) -> list[Target]:
+    try:
+        entries = msgspec.convert(document.value, _Listing).endpoints or []
+    except msgspec.ValidationError as error:
+        problem, _, where = str(error).partition(" - at `$.")
+        raise _error(document, where.rstrip("`"), problem[:1].lower() + problem[1:]) from None
+    targets = []
+    for index, entry in enumerate(entries):
+        try:
+            targets.append(_target(_Entry(entry) if isinstance(entry, str) else entry))
+        except InputError as error:
+            raise _error(document, f"endpoints[{index}]", error.problem) from None
+    return targets
+
+
+def _target(entry: _Entry) -> Target:
+    address = Address.parse(entry.url)
+    if entry.name is not None and not _NAME.fullmatch(entry.name):
+        raise InputError("a name is 1 to 253 ASCII characters, without spaces")
+    return Target(entry.name or address.url, address, entry.labels or {}, entry.cache_tokens)
+
+
+def _error(document: Document, field: str, problem: str) -> InputError:
+    return InputError(problem, file=document.file, line=document.line_of(field), field=field)

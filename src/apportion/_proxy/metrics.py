@@ -1,0 +1,59 @@
+"""The proxy's own Prometheus metrics."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from apportion._proxy.roster import Roster
+
+_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+
+class Metrics:
+    def __init__(self, roster: Roster) -> None:
+        self.registry = registry = CollectorRegistry()
+        self.refusals = Counter(
+            "apportion_route_errors", "Errors that the proxy answered.", ["code"], registry=registry
+        )
+        self.retries = Counter(
+            "apportion_route_retries", "Requests sent to another endpoint.", registry=registry
+        )
+        self.first_token = Histogram(
+            "apportion_route_first_token_seconds",
+            "From the pick to the first event of a stream.",
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        registry.register(_PerEndpoint(roster))
+        ProcessCollector(registry=registry)
+
+
+class _PerEndpoint(Collector):
+    """Read from the backends when asked for, so that the series of one that left go with it."""
+
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
+
+    def collect(self) -> Iterator[Metric]:
+        up = GaugeMetricFamily(
+            "apportion_route_endpoint_up", "1 unless it is down or resting.", labels=["endpoint"]
+        )
+        in_flight = GaugeMetricFamily(
+            "apportion_route_in_flight", "Requests that have not ended.", labels=["endpoint"]
+        )
+        replies = CounterMetricFamily(
+            "apportion_route_replies", "Replies relayed.", labels=["endpoint", "status"]
+        )
+        failures = CounterMetricFamily(
+            "apportion_route_failures", "Attempts that failed.", labels=["endpoint", "reason"]
+        )
+        for name, backend in sorted(self._roster.backends.items()):
+            up.add_metric([name], backend.health.state == "up")
+            in_flight.add_metric([name], self._roster.picker.in_flight(name))
+            for status, count in sorted(backend.replies.items()):
+                replies.add_metric([name, str(status)], count)
+            for reason, count in sorted(backend.failures.items()):
+                failures.add_metric([name, reason], count)
+        yield from (up, in_flight, replies, failures)

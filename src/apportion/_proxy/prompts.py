@@ -1,0 +1,117 @@
+"""What the picker needs from a request's body: the model, and a stand-in for the prompt.
+
+The stand-in need not be what the server tokenizes. It must be about as long, and two requests
+must share a prefix of it when their prompts do.
+"""
+
+import hashlib
+import json
+from array import array
+from typing import Any
+
+import msgspec
+
+from apportion._proxy.http.answers import Refusal
+
+# Clients add, move or drop these between turns, and no chat template renders them.
+_UNRENDERED = frozenset({"annotations", "cache_control", "id", "role", "status", "type"})
+_MEDIA = frozenset(
+    {
+        "audio_url",
+        "document",
+        "file",
+        "image",
+        "image_url",
+        "input_audio",
+        "input_file",
+        "input_image",
+        "video_url",
+    }
+)
+# An attachment counts as 512 tokens. The length of its base64 says little about its cost.
+_DIGESTS_PER_ATTACHMENT = 64
+
+
+class Query(msgspec.Struct, gc=False):
+    model: str = ""
+    prompt: bytes = b""
+    streamed: bool = False
+
+
+class _Body(msgspec.Struct, gc=False):
+    """The fields of all five APIs. Whether they make sense is for the model server to say."""
+
+    model: str | None = None
+    stream: Any = None
+    cache_salt: Any = None
+    tools: Any = None
+    system: Any = None
+    instructions: Any = None
+    messages: Any = None
+    input: Any = None
+    prompt: Any = None
+
+
+_DECODER = msgspec.json.Decoder(_Body)
+
+
+def read_query(body: bytes | bytearray) -> Query:
+    try:
+        fields = _decode(body)
+        return Query(fields.model or "", _prompt(fields), fields.stream is True)
+    except msgspec.ValidationError as error:
+        raise Refusal(400, "invalid_body", f"The body is not a valid request: {error}.") from None
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        raise Refusal(400, "invalid_json", "The body is not valid JSON.") from None
+
+
+def _decode(body: bytes | bytearray) -> _Body:
+    try:
+        return _DECODER.decode(body)
+    except msgspec.DecodeError:
+        # Model servers take more than strict JSON: a BOM, -Infinity, half a surrogate pair.
+        value = json.loads(body, parse_constant=str, parse_float=str)
+        return _DECODER.decode(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+
+
+def _prompt(body: _Body) -> bytes:
+    pieces: list[bytes] = []
+    if body.cache_salt:
+        _render(body.cache_salt, pieces)
+    if body.tools:
+        pieces.append(msgspec.json.encode(body.tools, order="sorted"))
+    # A bare input is short for one user message, which is how the next turn will spell it.
+    turns = {"role": "user", "content": body.input} if isinstance(body.input, str) else body.input
+    for part in (body.system, body.instructions, body.messages, turns, body.prompt):
+        if part:
+            _render(part, pieces)
+    return b"".join(pieces)
+
+
+def _render(value: object, pieces: list[bytes]) -> None:
+    if isinstance(value, str):
+        pieces.append(value.encode())
+    elif isinstance(value, dict):
+        _render_object(value, pieces)
+    elif isinstance(value, list):
+        try:
+            pieces.append(array("I", value).tobytes())  # token ids, at 4 bytes a token
+        except (TypeError, OverflowError):
+            for item in value:
+                _render(item, pieces)
+    elif value is not None:
+        pieces.append(msgspec.json.encode(value))
+
+
+def _render_object(value: dict[str, object], pieces: list[bytes]) -> None:
+    """A message or a part of one."""
+    role, kind = value.get("role"), value.get("type")
+    if isinstance(role, str):
+        pieces.append(f"\n<{role}>\n".encode())
+    rendered = [value[key] for key in sorted(value) if key not in _UNRENDERED]
+    if isinstance(kind, str) and kind in _MEDIA:
+        digest = hashlib.sha256(msgspec.json.encode(rendered, order="sorted")).digest()
+        pieces.append(digest * _DIGESTS_PER_ATTACHMENT)
+    else:
+        for item in rendered:
+            _render(item, pieces)

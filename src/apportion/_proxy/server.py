@@ -1,0 +1,163 @@
+"""The proxy as a whole: its parts joined, started, drained and stopped."""
+
+import asyncio
+import logging
+import os
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
+
+from aiohttp import web
+
+from apportion._files import read_documents
+from apportion._model.errors import InputError
+from apportion._proxy.admin import admin_app
+from apportion._proxy.balancer import Balancer
+from apportion._proxy.client import ClientConnection
+from apportion._proxy.discovery import Discovery, Resolver, resolve
+from apportion._proxy.dispatch import Dispatcher
+from apportion._proxy.metrics import Metrics
+from apportion._proxy.monitor import Monitor
+from apportion._proxy.paths import AllowList
+from apportion._proxy.roster import Roster
+from apportion._proxy.settings import Listener, Settings
+from apportion._route.picker import Picker
+
+log = logging.getLogger(__name__)
+
+_BACKLOG = 4096
+_TICK = 0.25
+_DISCOVERY_EVERY = 2  # scrape intervals
+
+
+class Proxy:
+    listening: Listener  # with the real port, if port 0 was asked for
+    admin_listening: Listener | None = None
+    _server: asyncio.Server
+
+    def __init__(self, settings: Settings, resolver: Resolver = resolve) -> None:
+        """Raises InputError. Call it with the event loop running."""
+        self._settings = settings
+        self._tls = _tls_context(settings.ca_file)
+        self._discovery = Discovery(settings, resolver)
+        self._roster = Roster(_picker(settings.config))
+        self._balancer = Balancer(self._roster, asyncio.get_running_loop().time)
+        self._metrics = Metrics(self._roster)
+        allowed = AllowList(settings.allowed_paths)
+        self._dispatcher = Dispatcher(self._balancer, allowed, self._metrics)
+        self._connections: set[ClientConnection] = set()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Listens once the endpoints have been asked for their models. Leaving cuts all off."""
+        settings = self._settings
+        async with AsyncExitStack() as stack:
+            monitor = Monitor(
+                self._roster, self._tls, settings.endpoint_key, settings.scrape_interval
+            )
+            stack.push_async_callback(monitor.close)
+            await monitor.follow(await self._discovery.targets())
+            if settings.admin_listen is not None:
+                await self._listen_for_operators(settings.admin_listen, stack)
+            await self._listen_for_clients(settings.listen)
+            stack.callback(self._cut_off)
+            async with asyncio.TaskGroup() as group:
+                chores = [group.create_task(job) for job in (self._tick(), self._discover(monitor))]
+                yield
+                for chore in chores:
+                    chore.cancel()
+
+    async def drain(self) -> None:
+        """Take no new connections, and wait for the requests under way, up to the timeout."""
+        log.info("draining")
+        self._server.close()
+        self._dispatcher.draining = True
+        for connection in self._connections:
+            connection.drain()
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + self._settings.limits.drain_timeout
+        while True:
+            await asyncio.sleep(0.05)  # also lets in those that were just accepted
+            if not self._connections or clock() >= deadline:
+                return
+
+    async def _listen_for_clients(self, listener: Listener) -> None:
+        limits = self._settings.limits
+        with _binding(listener, "--listen"):
+            self._server = await asyncio.get_running_loop().create_server(
+                lambda: ClientConnection(self._dispatcher, limits, self._connections),
+                listener.host,
+                listener.port,
+                backlog=_BACKLOG,
+            )
+        self.listening = Listener(listener.host, self._server.sockets[0].getsockname()[1])
+        log.info("listening on http://%s", self.listening)
+
+    async def _listen_for_operators(self, listener: Listener, stack: AsyncExitStack) -> None:
+        app = admin_app(self._balancer, self._metrics, self._settings.limits.max_body_bytes)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        with _binding(listener, "--admin-listen"):
+            await web.TCPSite(runner, listener.host, listener.port).start()
+        self.admin_listening = Listener(listener.host, runner.addresses[0][1])
+        log.info("metrics and scores on http://%s", self.admin_listening)
+
+    async def _tick(self) -> None:
+        """One clock for every timeout, so that a request sets no timer of its own."""
+        limits = self._settings.limits
+        seconds = min(_TICK, limits.idle_timeout / 4, limits.reply_timeout / 4)
+        while True:
+            await asyncio.sleep(seconds)
+            self._roster.tick(seconds)
+            for connection in list(self._connections):
+                connection.tick(seconds)
+
+    async def _discover(self, monitor: Monitor) -> None:
+        followed = [backend.target for backend in self._roster.backends.values()]
+        while True:
+            await asyncio.sleep(_DISCOVERY_EVERY * self._settings.scrape_interval)
+            targets = await self._discovery.targets()
+            if targets != followed:
+                await monitor.follow(targets)
+                followed = targets
+
+    def _cut_off(self) -> None:
+        self._server.close()
+        for connection in list(self._connections):
+            connection.abort()
+
+
+@contextmanager
+def _binding(listener: Listener, option: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, UnicodeError) as error:
+        number = getattr(error, "errno", None) or 0
+        why = os.strerror(number) if number > 0 else "no such host"
+        raise InputError(f"cannot listen on {listener}: {why}", field=option) from None
+
+
+def _tls_context(ca_file: Path | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        why = "holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+        raise InputError(why or "cannot be read", file=str(ca_file)) from None
+
+
+def _picker(config: Path | None) -> Picker:
+    if config is None:
+        return Picker.from_config(None)
+    documents = read_documents(config)
+    if len(documents) > 1:
+        documents = [each for each in documents if each.value.get("kind") == "EndpointPickerConfig"]
+    if len(documents) != 1:
+        problem = f"expected one EndpointPickerConfig, found {len(documents)}"
+        raise InputError(problem, file=str(config))
+    try:
+        return Picker.from_config(documents[0].value)
+    except InputError as error:
+        error.file, error.line = documents[0].file, documents[0].line_of(error.field)
+        raise
