@@ -1,8 +1,5 @@
 """The objects in a file, a folder or a value, each with the place it came from."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from apportion._files import json_reader, limits
+from apportion._files.collector import collector_paused
 from apportion._files.lines import Steps, json_line, steps_to, yaml_line
 from apportion._files.text import STDIN, PathLike, blamed_on, display_name, read_utf8
 from apportion._files.yaml_reader import Mark, parse_yaml
@@ -54,7 +52,7 @@ class Document(Struct, gc=False):
 
 def read_documents(path: PathLike) -> list[Document]:
     """The objects in a file, in a folder's manifests at any depth, or on standard input."""
-    with blamed_on(path), _collector_paused():
+    with blamed_on(path), collector_paused():
         if path == "":
             raise InputError("a path is empty")
         if path == STDIN or not Path(path).is_dir():
@@ -78,18 +76,6 @@ def unpack(value: object, file: str = "") -> list[Document]:
     flattener = _Flattener(file)
     flattener.add(plain, (), Mark(0, 0))
     return flattener.documents
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Parsing makes no cycles, and looking for them would take longer than the parsing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _manifests_under(root: Path) -> list[Path]:

@@ -16,6 +16,10 @@ class Copies(Protocol):
     """What propagated work is, or would be, inside the member clusters."""
 
     @property
+    def queued(self) -> bool:
+        """Whether it is admitted in the members, after placement."""
+
+    @property
     def existing(self) -> Mapping[str, tuple[Workload, ...]]:
         """For each member whose input holds a copy of the work or its Pods, their Workloads."""
 

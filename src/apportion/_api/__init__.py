@@ -1,0 +1,1 @@
+"""The calls behind the commands and the public API: read, decide, present."""

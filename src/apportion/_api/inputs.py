@@ -1,0 +1,62 @@
+"""From what the user names to the objects that it holds."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from apportion._files import Document, read_documents, unpack
+from apportion._manifests import Inventory, collect, overlay
+from apportion._model.errors import InputError
+from apportion._model.events import HUB
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+Scoped = tuple[str, Document]  # with the member cluster that it was read under
+
+
+class Edits(Struct, frozen=True):
+    """A what-if: objects laid over the input, and nodes or clusters taken from it."""
+
+    overlays: Sequence[str] = ()  # PATH or NAME=PATH
+    without: Sequence[str] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.overlays or self.without)
+
+    def apply(self, inventory: Inventory) -> Inventory:
+        if not self:
+            return inventory
+        documents = [each for path in self.overlays for each in _read_overlay(path)]
+        return overlay(inventory, documents, self.without)
+
+
+def read(sources: Iterable[Source], cluster: str = HUB) -> list[Scoped]:
+    return [
+        (cluster, document)
+        for source in sources
+        for document in (
+            read_documents(source) if isinstance(source, str | os.PathLike) else unpack(source)
+        )
+    ]
+
+
+def read_members(clusters: Iterable[str]) -> list[Scoped]:
+    """The objects of each `NAME=PATH`."""
+    documents = []
+    for argument in clusters:
+        name, _, path = argument.partition("=")
+        if not name or not path:
+            raise InputError(f"expected NAME=PATH, got {argument!r}", field="--cluster")
+        documents += read([path], name)
+    return documents
+
+
+def read_inventory(sources: Iterable[Source], clusters: Iterable[str] = ()) -> Inventory:
+    return collect(read(sources) + read_members(clusters))
+
+
+def _read_overlay(argument: str) -> list[Scoped]:
+    if "=" in argument and not os.path.lexists(argument):
+        return read_members([argument])
+    return read([argument])

@@ -1,0 +1,81 @@
+"""Making a plan."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from apportion._api.inputs import Source, read_inventory
+from apportion._api.progress import Progress
+from apportion._engine import Engine, Options, planning
+from apportion._engine.options import parse_stages, parse_strategy
+from apportion._files.collector import collector_paused
+from apportion._manifests import Fleet, assemble
+from apportion._model.outcome import Outcome
+from apportion._report.document import Json, plan_document
+from apportion._report.summary import Summary, summarise
+
+
+class Planned(Struct):
+    """A plan, with the input and the engine that it came from."""
+
+    fleet: Fleet
+    engine: Engine
+    outcome: Outcome
+    summary: Summary
+
+    def document(self) -> Json:
+        return plan_document(self.outcome, self.summary)
+
+
+class Plan:
+    """The decisions for a fleet, as `apportion.plan` returns them."""
+
+    def __init__(self, document: bytes) -> None:
+        self._document = document
+
+    def to_dict(self) -> dict[str, Any]:
+        """The plan document, as `apportion plan -o json` prints it. Each call makes a new one."""
+        return msgspec.json.decode(self._document, type=dict[str, Any])
+
+
+def plan(
+    objects: Source | Iterable[Source],
+    *,
+    atomic: bool = False,
+    isolated: bool = False,
+    stages: str | Iterable[str] | None = None,
+    strategy: str | None = None,
+) -> Plan:
+    """Decide what is admitted, to which clusters and onto which nodes.
+
+    `objects` are manifests as dicts, or the paths of files and folders. `stages` names some of
+    `admit`, `place` and `pack`. Raises InputError if the input cannot be read.
+    """
+    options = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
+    sources = [objects] if isinstance(objects, str | os.PathLike | Mapping) else objects
+    with collector_paused():
+        planned = make_plan(assemble(read_inventory(sources)), options)
+        return Plan(msgspec.json.encode(planned.document()))
+
+
+def plan_options(
+    *, atomic: bool, isolated: bool, stages: str | Iterable[str] | None, strategy: str | None
+) -> Options:
+    return Options(
+        parse_stages(stages), atomic, isolated, parse_strategy(strategy), cycle_seconds=1
+    )
+
+
+def make_plan(fleet: Fleet, options: Options, progress: Progress | None = None) -> Planned:
+    return run_plan(fleet, Engine(options), progress)
+
+
+def run_plan(fleet: Fleet, engine: Engine, progress: Progress | None = None) -> Planned:
+    if progress:
+        progress.begin("Decisions made", lambda: engine.state.decided)
+    outcome = planning.plan(engine, fleet.events, fleet.latest, fleet.notices)
+    default_config = fleet.default_config if outcome.workloads else []
+    return Planned(fleet, engine, outcome, summarise(outcome, fleet.skipped, default_config))

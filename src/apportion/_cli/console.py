@@ -1,0 +1,79 @@
+"""The terminal: results on standard output, warnings and progress on standard error."""
+
+import gc
+import os
+import shutil
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from apportion._model.errors import InputError
+from apportion._model.text import counted, printable
+
+if TYPE_CHECKING:
+    from apportion._api.progress import Progress
+    from apportion._report.terminal import Page
+
+_PATIENCE = 0.7  # seconds before progress is shown
+_WARNINGS = 20
+
+
+def require_input(paths: Sequence[str] | None, clusters: Sequence[str] | None) -> Sequence[str]:
+    if not paths and not clusters:
+        raise InputError("name a file or folder, or - for standard input; see --help")
+    return paths or ()
+
+
+def new_page() -> "Page":
+    from apportion._report.terminal import Page
+
+    if not sys.stdout.isatty():
+        return Page()
+    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return Page(min(shutil.get_terminal_size().columns, 120), bold=not plain)
+
+
+def show(result: object) -> None:
+    """UTF-8 whatever the locale, since the output is as often a file as a screen."""
+    sys.stdout.buffer.write(str(result).encode(errors="backslashreplace"))
+    sys.stdout.buffer.flush()
+
+
+def warn(warnings: Sequence[object], *, everything: bool = False) -> None:
+    shown = warnings if everything else warnings[:_WARNINGS]
+    for warning in shown:
+        print(f"warning: {printable(str(warning))}", file=sys.stderr)
+    if rest := len(warnings) - len(shown):
+        print(f"... and {counted(rest, 'more warning')}; see --all", file=sys.stderr)
+
+
+@contextmanager
+def working() -> Iterator["Progress"]:
+    """A one-shot command's work, with a spinner on a terminal once it has taken a while."""
+    from apportion._api.progress import Progress
+
+    # The process ends soon after, and looking for cycles would take longer than the work.
+    gc.disable()
+    progress, done = Progress(), threading.Event()
+    spinner = threading.Thread(target=_spin, args=(progress, done), daemon=True)
+    if sys.stderr.isatty():
+        spinner.start()
+    try:
+        yield progress
+    finally:
+        done.set()
+        if spinner.is_alive():
+            spinner.join()
+
+
+def _spin(progress: "Progress", done: threading.Event) -> None:
+    if done.wait(_PATIENCE):
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True).status(Text(str(progress)), refresh_per_second=5) as status:
+        while not done.wait(0.2):
+            status.update(Text(str(progress)))

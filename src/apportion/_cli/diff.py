@@ -1,0 +1,63 @@
+"""`apportion diff`."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from apportion._cli import console, options
+
+if TYPE_CHECKING:
+    from apportion._report.difference import Difference
+
+
+class Output(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    MARKDOWN = "markdown"
+
+
+def diff(
+    old: Annotated[str, typer.Argument(metavar="OLD", help="Manifests, or a saved plan.")],
+    new: Annotated[
+        str | None,
+        typer.Argument(metavar="[NEW]", help="Likewise. By default OLD, with the changes given."),
+    ] = None,
+    output: Annotated[Output, typer.Option("--output", "-o", help="What to print.")] = Output.TABLE,
+    clusters: options.Clusters = None,
+    atomic: options.Atomic = False,
+    isolated: options.Isolated = False,
+    stages: options.Stages = None,
+    strategy: options.Strategy = None,
+    overlays: options.With = None,
+    without: options.Without = None,
+    everything: options.Everything = False,
+    check: Annotated[bool, typer.Option("--check", help="Exit 1 on any difference.")] = False,
+) -> None:
+    """Show what a change would start, stop, preempt or move."""
+    with console.working() as progress:
+        from apportion._api import diffs
+        from apportion._api.inputs import Edits
+        from apportion._api.plans import plan_options
+
+        how = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
+        edits = Edits(overlays or (), without or ())
+        difference, notices = diffs.diff(old, new, clusters or (), edits, how, progress)
+        result = _present(difference, output, everything=everything)
+    console.warn(notices, everything=everything)
+    console.show(result)
+    if check and difference:
+        raise typer.Exit(1)
+
+
+def _present(difference: "Difference", output: Output, *, everything: bool) -> object:
+    from apportion._report import diff_text
+    from apportion._report.document import to_json
+
+    if output is Output.JSON:
+        return to_json(difference)
+    if output is Output.MARKDOWN:
+        return diff_text.to_markdown(difference, everything=everything)
+    page = console.new_page()
+    diff_text.write_table(page, difference, everything=everything)
+    return page

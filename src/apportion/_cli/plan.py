@@ -1,0 +1,64 @@
+"""`apportion plan`."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from apportion._cli import console, options
+
+if TYPE_CHECKING:
+    from apportion._api.plans import Planned
+
+
+class Output(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    MANIFESTS = "manifests"
+
+
+def plan(
+    paths: options.Paths = None,
+    output: Annotated[Output, typer.Option("--output", "-o", help="What to print.")] = Output.TABLE,
+    clusters: options.Clusters = None,
+    atomic: options.Atomic = False,
+    isolated: options.Isolated = False,
+    stages: options.Stages = None,
+    strategy: options.Strategy = None,
+    overlays: options.With = None,
+    without: options.Without = None,
+    everything: options.Everything = False,
+    check: Annotated[bool, typer.Option("--check", help="Exit 1 if anything waits.")] = False,
+) -> None:
+    """Show what would start, where, and why the rest waits."""
+    sources = console.require_input(paths, clusters)
+    with console.working() as progress:
+        from apportion._api.inputs import Edits, read_inventory
+        from apportion._api.plans import make_plan, plan_options
+        from apportion._manifests import assemble
+
+        how = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
+        edits = Edits(overlays or (), without or ())
+        fleet = assemble(edits.apply(read_inventory(sources, clusters or ())))
+        planned = make_plan(fleet, how, progress)
+        progress.begin("Writing")
+        result = _present(planned, output, everything=everything)
+    console.warn(planned.outcome.notices, everything=everything)
+    console.show(result)
+    if check and planned.summary.waits:
+        raise typer.Exit(1)
+
+
+def _present(planned: "Planned", output: Output, *, everything: bool) -> object:
+    from apportion._files import write_yaml
+    from apportion._manifests import write_manifests
+    from apportion._report.document import to_json
+    from apportion._report.plan_table import PlanTable
+
+    if output is Output.JSON:
+        return to_json(planned.document())
+    if output is Output.MANIFESTS:
+        return write_yaml(write_manifests(planned.fleet, planned.outcome))
+    page = console.new_page()
+    PlanTable(page, planned.outcome, planned.summary, everything=everything).write()
+    return page

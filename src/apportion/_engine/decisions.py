@@ -1,0 +1,51 @@
+"""What `Engine.settle` reports. `work` is always the key of the Work concerned."""
+
+from msgspec import Struct
+
+from apportion._model.clusters import Division
+from apportion._model.reasons import Reason
+from apportion._model.seats import Packing
+from apportion._model.workloads import Admission, Eviction
+
+
+class Admitted(Struct, frozen=True):
+    work: str
+    cluster: str
+    workload: str
+    admission: Admission
+
+
+class Evicted(Struct, frozen=True):
+    work: str
+    cluster: str
+    eviction: Eviction
+
+
+class Placed(Struct, frozen=True):
+    work: str
+    division: Division
+
+
+class Unschedulable(Struct, frozen=True):
+    """No cluster takes the work. It is tried again when room grows."""
+
+    work: str
+    reason: Reason
+
+
+class Packed(Struct, frozen=True):
+    """Pods got nodes, or did not. Those left unplaced are tried again when room grows."""
+
+    work: str
+    cluster: str
+    owner: str
+    packing: Packing
+
+
+class Interrupted(Struct, frozen=True):
+    """The work lost a node or a cluster that it ran on, and is planned again."""
+
+    work: str
+
+
+Decision = Admitted | Evicted | Placed | Unschedulable | Packed | Interrupted

@@ -1,0 +1,115 @@
+"""Which pods a piece of work needs nodes for, given what admission and placement decided."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from apportion._engine.state import Part, Task
+from apportion._model.clusters import Binding, Division
+from apportion._model.frozen import Labels
+from apportion._model.pods import Shape
+from apportion._model.queues import Flavor
+from apportion._model.seats import Demand
+from apportion._model.workloads import Assignment, PodSet
+
+
+def wanted(pod_sets: Iterable[PodSet]) -> tuple[Demand, ...]:
+    return tuple(Demand(s.name, max(s.count - s.reclaimable, 0), s.template) for s in pod_sets)
+
+
+def of_part(part: Part) -> tuple[Demand, ...]:
+    """All of a part's pods, running or not, held to the flavors and domains it was given."""
+    if part.workload is None:
+        return part.share
+    granted = {assignment.pod_set: assignment for assignment in part.granted or ()}
+    return tuple(
+        _as_granted(demand, granted[demand.pod_set], part) if demand.pod_set in granted else demand
+        for demand in wanted(part.workload.pod_sets)
+    )
+
+
+def missing(demands: Iterable[Demand], running: Mapping[str, int]) -> tuple[Demand, ...]:
+    return tuple(
+        replace(demand, count=demand.count - present) if present else demand
+        for demand in demands
+        if (present := running.get(demand.pod_set, 0)) < demand.count
+    )
+
+
+def of_task(task: Task) -> tuple[Demand, ...]:
+    """The pods of propagated work that the hub lets start."""
+    if not task.parts:
+        return wanted(task.work.pod_sets)
+    merged: dict[str, Demand] = {}
+    for part in task.parts:
+        for demand in of_part(part) if part.may_start else ():
+            earlier = merged[demand.pod_set].count if demand.pod_set in merged else 0
+            merged[demand.pod_set] = Demand(demand.pod_set, earlier + demand.count, demand.template)
+    return tuple(merged.values())
+
+
+def sized_binding(task: Task, binding: Binding, demands: Sequence[Demand]) -> Binding:
+    """The binding as it is once admission has cut the job's size and added its flavor."""
+    if not task.parts or binding.left_alone or not binding.replicas:
+        return binding
+    if any(not part.may_start or _was_cut(part) for part in task.parts):
+        binding = replace(binding, replicas=min(binding.replicas, sum(d.count for d in demands)))
+    if binding.requirements and len(demands) == 1:
+        claim = demands[0].template.shape.claim
+        if claim != binding.requirements.claim:
+            binding = replace(binding, requirements=replace(binding.requirements, claim=claim))
+    return binding
+
+
+def shares(
+    demands: Sequence[Demand], binding: Binding, division: Division
+) -> Iterator[tuple[str, tuple[Demand, ...]]]:
+    """Each cluster's pods. Where replicas are divided, the pod sets are dealt out in order."""
+    first = 0
+    for cluster, replicas in division.clusters.items():
+        if not binding.replicas or replicas == binding.replicas:
+            yield cluster, tuple(demands)
+        elif len(demands) == 1:
+            yield cluster, (replace(demands[0], count=min(replicas, demands[0].count)),)
+        else:
+            yield cluster, tuple(_slice(demands, first, first + replicas))
+            first += replicas
+
+
+def beyond(demands: Sequence[Demand], replicas: int) -> tuple[Demand, ...]:
+    """The pods after the first `replicas`."""
+    return tuple(_slice(demands, replicas, sum(demand.count for demand in demands)))
+
+
+def _slice(demands: Iterable[Demand], start: int, stop: int) -> Iterator[Demand]:
+    offset = 0
+    for demand in demands:
+        count = min(stop, offset + demand.count) - max(start, offset)
+        if count > 0:
+            yield replace(demand, count=count)
+        offset += demand.count
+
+
+def _was_cut(part: Part) -> bool:
+    counts = {assignment.pod_set: assignment.count for assignment in part.granted or ()}
+    pod_sets = part.workload.pod_sets if part.workload else ()
+    return any(s.min_count is not None and counts.get(s.name, s.count) < s.count for s in pod_sets)
+
+
+def _as_granted(demand: Demand, assignment: Assignment, part: Part) -> Demand:
+    template = demand.template
+    for name in sorted(set(assignment.flavors.values())):
+        flavor = part.site.admitter.flavor(name)
+        if flavor and (flavor.node_labels or flavor.tolerations):
+            template = replace(template, shape=_on_flavor(template.shape, flavor))
+    count = min(demand.count, assignment.count)
+    return Demand(demand.pod_set, count, template, assignment.domains)
+
+
+def _on_flavor(shape: Shape, flavor: Flavor) -> Shape:
+    claim = shape.claim
+    added = tuple(each for each in flavor.tolerations if each not in claim.tolerations)
+    selector = Labels(claim.selector | flavor.node_labels)
+    return replace(
+        shape, claim=replace(claim, selector=selector, tolerations=claim.tolerations + added)
+    )

@@ -1,0 +1,42 @@
+"""How an engine decides."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from apportion._model.errors import InputError
+from apportion._model.work import STRATEGIES, Strategy
+
+STAGES = ("admit", "place", "pack")
+
+
+class Options(Struct, frozen=True):
+    stages: tuple[str, ...] = STAGES
+    atomic: bool = False
+    isolated: bool = False  # each decision will be undone before the next, so it need hold nothing
+    strategy: Strategy | None = None
+    # What an evicted Workload does: stop at once for good (a plan), stop at once and queue again
+    # (a simulation), or keep its quota and room until a Release event (a live cluster).
+    victims: Literal["vanish", "requeue", "linger"] = "vanish"
+    cycle_seconds: float = 0  # what each admission cycle adds to the time
+
+    def runs(self, stage: str) -> bool:
+        """Atomic admission needs a real fit, even from the stages that it does not report."""
+        return stage in self.stages or (self.atomic and stage != "admit")
+
+
+def parse_stages(names: str | Iterable[str] | None) -> tuple[str, ...]:
+    if names is None:
+        return STAGES
+    given = [name.strip() for name in (names.split(",") if isinstance(names, str) else names)]
+    if not given or not set(given) <= set(STAGES):
+        problem = f"expected some of {', '.join(STAGES)}, got {','.join(given)!r}"
+        raise InputError(problem, field="stages")
+    return tuple(stage for stage in STAGES if stage in given)
+
+
+def parse_strategy(name: str | None) -> Strategy | None:
+    if name is not None and name not in STRATEGIES:
+        raise InputError(f"expected one of {', '.join(STRATEGIES)}, got {name!r}", field="strategy")
+    return name

@@ -1,0 +1,232 @@
+"""Sending propagated work to its clusters, where each share is queued or packed."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from apportion._engine import demands
+from apportion._engine.backlog import Rank, Want
+from apportion._engine.decisions import Placed, Unschedulable
+from apportion._engine.roster import Roster
+from apportion._engine.seating import Seating
+from apportion._engine.state import Part, Site, State, Task
+from apportion._model.clusters import Binding, Division
+from apportion._model.frozen import EMPTY, FrozenMap
+from apportion._model.reasons import Reason
+from apportion._model.seats import Demand, Gang
+
+Demands = tuple[Demand, ...]
+
+
+class Placing:
+    def __init__(self, state: State, roster: Roster, seating: Seating) -> None:
+        self._state = state
+        self._roster = roster
+        self._seating = seating
+        # Seats held for work that its member has yet to admit, so that later estimates fall.
+        self._pencilled: dict[tuple[str, str], Site] = {}
+        self.before_deciding: Callable[[Binding], None] | None = None
+        self.now = 0.0
+
+    def place(self, task: Task, rank: Rank) -> Want | None:
+        """Place a task as its peers would. Shares that fit no node wait in their cluster."""
+        state, pods = self._state, demands.of_task(task)
+        binding = self._binding(task, pods)
+        if task.division is not None and task.asked and task.asked.replicas == binding.replicas:
+            self._send(task, task.asked, task.division, pods)
+        elif refusal := self._place_anew(task, binding, pods):
+            state.journal.assign(task, "asked", binding)
+            state.journal.assign(task, "refusal", refusal)
+            state.report(Unschedulable(task.work.key, refusal))
+            return Want((replace(binding, key="", uid=""), pods))
+        for part in task.copies:
+            if part.workload is None:
+                turn = (*rank[:4], part.key, part.site.name)
+                state.journal.assign(part, "rank", turn)
+                if self._seating.pack(part):
+                    state.backlog.park(part, turn, self._seating.want(part))
+        return None
+
+    def place_whole(self, task: Task) -> Reason | None:
+        """Place and pack all of a task, passing over clusters with no real fit, or do nothing."""
+        pods = demands.of_task(task)
+        return self._place_whole(task, self._binding(task, pods), pods)
+
+    def unplace(self, task: Task) -> None:
+        """Free all that a task has in member clusters, whether it ran before or was just placed."""
+        state, binding = self._state, task.binding
+        assert binding is not None
+        self._keep_copies(task, ())
+        for site in state.sites.values():
+            site.packer.release(task.work.key)
+        state.placer.forget(binding.key)
+        if binding.previous:
+            state.placer.vacate(binding)
+            self._reopen(task, EMPTY)
+        state.journal.assign(task, "division", None)
+        state.backlog.discard(task)
+
+    def leave(self, task: Task, cluster: str) -> None:
+        """Take a lost cluster from a task, which keeps its other clusters."""
+        assert task.binding is not None
+        assert task.division is not None
+        self._keep_copies(task, tuple(part for part in task.copies if part.site.name != cluster))
+        self._reopen(task, _without(task.binding.previous, cluster))
+        rest = replace(task.division, clusters=_without(task.division.clusters, cluster))
+        self._state.journal.assign(task, "division", rest)
+
+    def _reopen(self, task: Task, previous: FrozenMap[int]) -> None:
+        """Make a task's binding one to schedule again, from the clusters that it still has."""
+        binding = task.binding
+        assert binding is not None
+        left_alone = None if binding.left_alone == "settled" else binding.left_alone
+        journal = self._state.journal
+        journal.assign(task, "binding", replace(binding, previous=previous, left_alone=left_alone))
+        journal.assign(task, "asked", None)
+
+    def erase_pencilled(self) -> None:
+        if self._pencilled:
+            for (_, key), site in self._pencilled.items():
+                site.packer.unseat(key)
+            self._state.journal.assign(self, "_pencilled", {})
+
+    def _binding(self, task: Task, pods: Demands) -> Binding:
+        assert task.binding is not None
+        binding = demands.sized_binding(task, task.binding, pods)
+        if task.division is not None and not binding.left_alone:
+            return replace(binding, previous=task.division.clusters, fresh=False)
+        return binding
+
+    def _place_anew(self, task: Task, binding: Binding, pods: Demands) -> Reason | None:
+        if self._state.options.atomic:
+            refusal = self._place_whole(task, binding, pods)
+            # These may yet run: in part, where they are, or once their member has preempted.
+            hopeful = task.work.elastic or binding.left_alone or task.queues_in_members
+            if refusal is None or not hopeful:
+                return refusal
+        division = self._decide(binding, pods, frozenset())
+        if isinstance(division, Reason):
+            return division
+        self._commit(task, binding, division, pods)
+        return None
+
+    def _place_whole(self, task: Task, binding: Binding, pods: Demands) -> Reason | None:
+        without: frozenset[str] = frozenset()
+        first_miss = None
+        while True:
+            division = self._decide(binding, pods, without)
+            if isinstance(division, Reason):
+                return first_miss or division
+            with self._state.journal.transaction() as attempt:
+                miss = self._commit(task, binding, division, pods) or self._pack_whole(task)
+                if miss is None:
+                    attempt.commit()
+                    return None
+            cluster, reason = miss
+            first_miss = first_miss or reason
+            if binding.left_alone or cluster in without:
+                return first_miss
+            without |= {cluster}
+
+    def _pack_whole(self, task: Task) -> tuple[str, Reason] | None:
+        for part in task.copies:
+            if part.workload is None and (reason := self._seating.pack(part, whole=True)):
+                return part.site.name, reason
+        return None
+
+    def _decide(
+        self, binding: Binding, pods: Demands, without: frozenset[str]
+    ) -> Division | Reason:
+        if not self._state.options.runs("place"):
+            return self._anywhere(binding, pods)
+        if self.before_deciding and not without:
+            self.before_deciding(binding)
+        return self._state.placer.decide(binding, without)
+
+    def _anywhere(self, binding: Binding, pods: Demands) -> Division:
+        """Without the place stage: where it already is, or the member with most room for it."""
+        sites = list(self._state.sites_with_nodes())
+        if binding.previous or not sites or not pods:
+            return Division(FrozenMap(sorted(binding.previous.items())))
+        best = max(sites, key=lambda site: site.packer.room(pods[0].template.shape))
+        return Division(FrozenMap({best.name: binding.replicas}))
+
+    def _commit(
+        self, task: Task, binding: Binding, division: Division, pods: Demands
+    ) -> tuple[str, Reason] | None:
+        """Use up the room. If a share that awaits admission fits no node, its cluster and why."""
+        state, journal = self._state, self._state.journal
+        assert task.binding is not None
+        if state.options.runs("place") and not binding.left_alone:
+            if notices := state.placer.notices(binding, division):
+                journal.assign(task, "notices", tuple(notices))
+            if not state.options.isolated:
+                counted = task.binding.previous  # what the clusters' summaries already include
+                held = (
+                    binding if binding.previous is counted else replace(binding, previous=counted)
+                )
+                state.placer.hold(held, division, self.now)
+            if "place" in state.options.stages:
+                state.report(Placed(task.work.key, division))
+        journal.assign(task, "asked", binding)
+        journal.assign(task, "division", division)
+        journal.assign(task, "refusal", None)
+        return self._send(task, binding, division, pods)
+
+    def _send(
+        self, task: Task, binding: Binding, division: Division, pods: Demands
+    ) -> tuple[str, Reason] | None:
+        """Bring the task's copies into line with its division."""
+        sites, copies = self._state.sites, task.work.copies
+        if not task.copies and sites.keys().isdisjoint(division.clusters):
+            return None
+        parts: list[Part] = []
+        miss = None
+        for cluster, share in demands.shares(pods, binding, division):
+            if (site := sites.get(cluster)) is None:
+                continue
+            workloads = copies.workloads(cluster, division.clusters[cluster]) if copies else ()
+            if not workloads:
+                parts.append(self._roster.enlist(task, site, self._unseen(task, cluster, share)))
+                continue
+            is_new = False
+            for workload in workloads:
+                part = site.parts.get(workload.key)
+                if part is None or part.workload != workload:
+                    part, is_new = self._roster.enrol(task, site, workload), True
+                parts.append(part)
+            if is_new and cluster not in binding.previous:
+                miss = miss or self._pencil(task, site, share)
+        self._keep_copies(task, tuple(parts))
+        return miss
+
+    def _unseen(self, task: Task, cluster: str, share: Demands) -> Demands:
+        """A share, less the replicas that the binding says run where the input shows no trace."""
+        assert task.binding is not None
+        previous, copies = task.binding.previous, task.work.copies
+        if cluster not in previous or task.parts or (copies and cluster in copies.existing):
+            return share
+        return demands.beyond(share, previous[cluster]) if task.binding.replicas else ()
+
+    def _pencil(self, task: Task, site: Site, share: Demands) -> tuple[str, Reason] | None:
+        options = self._state.options
+        if not site.knows_nodes or not options.runs("admit") or not share:
+            return None
+        owner = f"{task.work.key} (pencilled)"
+        self._state.journal.put(self._pencilled, (site.name, owner), site)
+        reason = site.packer.pack(owner, Gang(share, partial=not options.atomic)).reason
+        return (site.name, reason) if reason else None
+
+    def _keep_copies(self, task: Task, parts: tuple[Part, ...]) -> None:
+        kept = set(parts)
+        clusters = {part.site for part in parts}
+        for part in task.copies:
+            if part not in kept:
+                self._roster.dismiss(part)
+                if part.site not in clusters:
+                    self._seating.clear(part)
+        self._state.journal.assign(task, "copies", parts)
+
+
+def _without(clusters: FrozenMap[int], name: str) -> FrozenMap[int]:
+    return FrozenMap({cluster: count for cluster, count in clusters.items() if cluster != name})

@@ -1,0 +1,82 @@
+"""What atomic admission asks of the later stages."""
+
+from apportion._engine import demands
+from apportion._engine.placing import Placing
+from apportion._engine.roster import Roster
+from apportion._engine.seating import Seating
+from apportion._engine.state import Part, Site, State
+from apportion._model.reasons import Reason
+from apportion._model.seats import Gang
+from apportion._model.workloads import Assignment, Workload
+
+
+class SiteRoom:
+    """The clusters and nodes behind one cluster's queues."""
+
+    def __init__(
+        self, site: Site, state: State, roster: Roster, seating: Seating, placing: Placing
+    ) -> None:
+        self._site = site
+        self._state = state
+        self._roster = roster
+        self._seating = seating
+        self._placing = placing
+
+    def take(self, workload: Workload, assignments: tuple[Assignment, ...]) -> Reason | None:
+        part, journal = self._site.parts[workload.key], self._state.journal
+        with journal.transaction() as attempt:
+            journal.assign(part, "granted", tuple(assignments))
+            if self._leaves(part):
+                reason = self._placing.place_whole(part.task)
+            else:
+                reason = self._seating.pack(part, whole=True)
+            if reason is None:
+                attempt.commit()
+        return reason
+
+    def vacate(self, key: str) -> None:
+        part = self._site.parts[key]
+        self._roster.revoke(part)
+        if not self._leaves(part):
+            self._seating.clear(part)
+        elif rank := next((p.rank for p in part.task.parts if p.may_start), None):
+            # Other pods of the same object stay, so it is placed again, one smaller.
+            self._state.backlog.add(part.task, rank)
+        else:
+            self._placing.unplace(part.task)
+
+    def order(
+        self, workload: Workload, assignments: tuple[Assignment, ...], candidates: list[Workload]
+    ) -> list[Workload]:
+        part, journal = self._site.parts[workload.key], self._state.journal
+        with journal.transaction():
+            journal.assign(part, "granted", tuple(assignments))
+            gang = self._seating.gang(part, demands.of_part(part), whole=True)
+        if not self._leaves(part):
+            return self._order_in(self._site, gang, candidates)
+        sites = [site for site in self._state.sites_with_nodes() if site is not self._site]
+        orders = [self._order_in(site, gang, candidates) for site in sites]
+        return min(
+            orders, key=lambda order: self._cost(workload, assignments, order), default=candidates
+        )
+
+    def _order_in(self, site: Site, gang: Gang, candidates: list[Workload]) -> list[Workload]:
+        by_key = {candidate.key: candidate for candidate in candidates}
+        owners = [(candidate.key, candidate.priority) for candidate in candidates]
+        return [by_key[key] for key in site.packer.order_victims(gang, owners)]
+
+    def _cost(
+        self, workload: Workload, assignments: tuple[Assignment, ...], order: list[Workload]
+    ) -> tuple[float, int]:
+        """The highest priority, and the number, of the victims that this order needs for a fit."""
+        highest = -float("inf")
+        with self._state.journal.transaction():
+            for count, victim in enumerate(order, 1):
+                highest = max(highest, victim.priority)
+                self.vacate(victim.key)
+                if self.take(workload, assignments) is None:
+                    return highest, count
+        return float("inf"), 0
+
+    def _leaves(self, part: Part) -> bool:
+        return part.site is part.task.home and self._state.is_propagated(part.task)

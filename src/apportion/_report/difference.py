@@ -1,0 +1,169 @@
+"""What changes between two plan documents."""
+
+from collections.abc import Iterator
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from apportion._model.quantities import format_amount, parse_amount
+from apportion._model.text import counted
+from apportion._report.saved import SavedPlan, SavedQueue
+from apportion._report.terminal import listed
+
+# Harm first.
+Kind = Literal["preempted", "stops", "shrinks", "waits", "moves", "removed", "grows", "starts"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+class Standing(Struct, rename="camel", omit_defaults=True):
+    """Where one key stands in one plan, over all the stages."""
+
+    state: Literal["runs", "waits", "evicted"]
+    why: str = ""
+    reason: str = ""
+    queue: str = ""
+    flavors: list[str] = []
+    domains: dict[str, int] = {}
+    clusters: dict[str, int] = {}
+    nodes: dict[str, int] = {}  # only what the plan adds
+    pods: int = 0
+    unplaced: int = 0
+
+    def __str__(self) -> str:
+        if self.state != "runs":
+            return self.why
+        words = [counted(self.pods, "pod")] if self.pods else []
+        if self.queue:
+            words.append(
+                f"in {self.queue}" + (f" ({', '.join(self.flavors)})" * bool(self.flavors))
+            )
+        if self.clusters:
+            words.append(f"at {_places(self.clusters)}")
+        if nodes := self.nodes or self.domains:
+            words.append(
+                f"{'adding' if sum(nodes.values()) < self.pods else 'on'} {_places(nodes)}"
+            )
+        if self.unplaced:
+            words.append(f"but {self.unplaced:,} with no node")
+        return " ".join(words) or "runs"
+
+
+class Change(Struct):
+    key: str
+    change: Kind
+    before: Standing | None
+    after: Standing | None
+
+
+class UsageChange(Struct, rename="camel"):
+    queue: str
+    flavor: str
+    resource: str
+    before: str
+    after: str
+    change: str  # signed
+    borrowed_before: str
+    borrowed_after: str
+
+
+class Difference(Struct):
+    version: int
+    work: list[Change]
+    usage: list[UsageChange]
+
+    def __bool__(self) -> bool:
+        return bool(self.work or self.usage)
+
+    def by_kind(self) -> dict[Kind, list[Change]]:
+        groups: dict[Kind, list[Change]] = {}
+        for change in self.work:
+            groups.setdefault(change.change, []).append(change)
+        return groups
+
+
+def compare(old: SavedPlan, new: SavedPlan) -> Difference:
+    changes = []
+    for key in old.keys() | new.keys():
+        before, after = _standing(old, key), _standing(new, key)
+        if kind := _kind(before, after):
+            changes.append(Change(key, kind, before, after))
+    changes.sort(key=lambda change: (KINDS.index(change.change), change.key))
+    return Difference(1, changes, list(_usage_changes(old, new)))
+
+
+def _standing(plan: SavedPlan, key: str) -> Standing | None:
+    workload, binding, packing = (
+        plan.workloads.get(key),
+        plan.bindings.get(key),
+        plan.packing.get(key),
+    )
+    if not (workload or binding or packing):
+        return None
+    if workload and workload.state != "admitted":
+        evicted = workload.state in ("preempted", "evicted")
+        return Standing("evicted" if evicted else "waits", workload.message, workload.reason)
+    if binding and binding.unschedulable:
+        return Standing("waits", binding.message, binding.reason)
+    if packing and packing.unplaced and not packing.nodes and not packing.running:
+        return Standing("waits", packing.message, packing.reason)
+    standing = Standing("runs")
+    if workload:
+        pod_sets = workload.pod_sets.values()
+        standing.queue = workload.cluster_queue
+        standing.flavors = sorted({name for each in pod_sets for name in each.flavors.values()})
+        standing.domains = {name: n for each in pod_sets for name, n in each.nodes.items()}
+        standing.pods = sum(each.count for each in pod_sets)
+    if binding:
+        standing.clusters = binding.clusters
+        standing.pods = sum(binding.clusters.values()) or standing.pods
+    if packing:
+        standing.nodes, standing.unplaced = packing.nodes, packing.unplaced
+        if not binding:
+            standing.pods = sum(packing.nodes.values()) + packing.running + packing.unplaced
+        standing.pods -= packing.unplaced
+    return standing
+
+
+def _kind(before: Standing | None, after: Standing | None) -> Kind | None:
+    ran = before is not None and before.state == "runs"
+    if after is None:
+        return "stops" if ran else "removed"
+    if after.state == "evicted":
+        return None if before and before.state == "evicted" else "preempted"
+    if after.state == "waits":
+        return "stops" if ran else None if before and before.reason == after.reason else "waits"
+    if before is None or not ran:
+        return "starts"
+    if after.pods != before.pods:
+        return "shrinks" if after.pods < before.pods else "grows"
+    if after.unplaced != before.unplaced:
+        return "waits" if after.unplaced > before.unplaced else "removed"
+    return "moves" if after != before else None
+
+
+def _usage_changes(old: SavedPlan, new: SavedPlan) -> Iterator[UsageChange]:
+    for queue in sorted(old.cluster_queues.keys() | new.cluster_queues.keys()):
+        before, after = _usage(old.cluster_queues.get(queue)), _usage(new.cluster_queues.get(queue))
+        for flavor, resource in before | after:
+            was, now = (side.get((flavor, resource), (0, 0)) for side in (before, after))
+            if was != now:
+                amounts = (was[0], now[0], abs(now[0] - was[0]), was[1], now[1])
+                first, last, step, *borrowed = (format_amount(resource, each) for each in amounts)
+                sign = "+" if now[0] > was[0] else "-" if now[0] < was[0] else ""
+                yield UsageChange(queue, flavor, resource, first, last, sign + step, *borrowed)
+
+
+def _usage(queue: SavedQueue | None) -> dict[tuple[str, str], tuple[int, int]]:
+    """The total and the borrowed amount, by flavor and resource."""
+    return {
+        (flavor.name, row.name): (
+            parse_amount(row.name, row.total),
+            parse_amount(row.name, row.borrowed),
+        )
+        for flavor in (queue.flavors_reservation if queue else ())
+        for row in flavor.resources
+    }
+
+
+def _places(counts: dict[str, int]) -> str:
+    return listed([f"{name} x{n}" if n > 1 else name for name, n in counts.items()], 4)

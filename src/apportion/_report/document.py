@@ -1,0 +1,161 @@
+"""The plan document: what `-o json` prints and `Plan.to_dict()` returns."""
+
+from typing import Any
+
+import msgspec
+
+from apportion._model.outcome import (
+    BindingOutcome,
+    Outcome,
+    PackingOutcome,
+    WorkloadOutcome,
+    node_name,
+)
+from apportion._model.quantities import format_amount
+from apportion._model.queues import QueueUsage
+from apportion._model.reasons import Reason
+from apportion._model.seats import Seat
+from apportion._model.workloads import Assignment, Eviction
+from apportion._report.summary import Summary, stranded_work
+
+Json = dict[str, Any]
+VERSION = 1
+
+
+def to_json(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value)).decode() + "\n"
+
+
+def plan_document(outcome: Outcome, summary: Summary) -> Json:
+    """Entries may share their parts, so copy the result before changing it."""
+    entries = Entries()
+    stranded = stranded_work(outcome)
+    return {
+        "version": VERSION,
+        "summary": msgspec.to_builtins(summary),
+        "workloads": {
+            key: entries.workload(each, stranded=key in stranded)
+            for key, each in outcome.workloads.items()
+        },
+        "bindings": {key: entries.binding(each) for key, each in outcome.bindings.items()},
+        "packing": {key: entries.packing(each) for key, each in outcome.packing.items()},
+        "clusterQueues": {
+            name: _queue(usage, "cohort") for name, usage in outcome.cluster_queues.items()
+        },
+        "localQueues": {
+            name: _queue(usage, "clusterQueue") for name, usage in outcome.local_queues.items()
+        },
+        "cohorts": {name: _queue(usage, "parent") for name, usage in outcome.cohorts.items()},
+        "warnings": [str(notice) for notice in outcome.notices],
+    }
+
+
+class Entries:
+    """Thousands of entries have the same reason or assignments, so each is worded once."""
+
+    def __init__(self) -> None:
+        self._reasons: dict[int, Json] = {}
+        self._pod_sets: dict[tuple[Assignment, ...], Json] = {}
+
+    def workload(self, outcome: WorkloadOutcome, *, stranded: bool = False) -> Json:
+        entry: Json = {"state": outcome.state}
+        if outcome.cluster_queue:
+            entry["clusterQueue"] = outcome.cluster_queue
+        if admission := outcome.admission:
+            entry["new"] = outcome.is_new
+            entry["podSets"] = self._assigned(admission.assignments)
+        if stranded:
+            entry["stranded"] = True
+        if outcome.eviction:
+            entry |= _eviction(outcome.eviction)
+        elif outcome.reason:
+            entry |= self._reason(outcome.reason)
+        if outcome.work != outcome.workload.key:
+            entry["work"] = outcome.work
+        return entry
+
+    def binding(self, outcome: BindingOutcome) -> Json:
+        if outcome.division is None:
+            assert outcome.reason is not None
+            return {"unschedulable": True} | self._reason(outcome.reason)
+        entry: Json = {"clusters": outcome.division.clusters}
+        if outcome.division.affinity:
+            entry["affinityName"] = outcome.division.affinity
+        if outcome.binding.left_alone:
+            entry["leftAlone"] = outcome.binding.left_alone
+        return entry
+
+    def packing(self, outcome: PackingOutcome) -> Json:
+        entry: Json = {"nodes": outcome.nodes, "unplaced": outcome.unplaced}
+        if outcome.running:
+            entry["running"] = outcome.running
+        pods = [
+            _pod(cluster, seat)
+            for cluster, packing in outcome.packings
+            for seat in packing.seats
+            if seat.device is not None or seat.cores
+        ]
+        if pods:
+            entry["pods"] = pods
+        if reason := outcome.reason:
+            entry |= self._reason(reason)
+        return entry
+
+    def _reason(self, reason: Reason) -> Json:
+        if id(reason) not in self._reasons:
+            self._reasons[id(reason)] = reason.to_dict()
+        return self._reasons[id(reason)]
+
+    def _assigned(self, assignments: tuple[Assignment, ...]) -> Json:
+        pod_sets = self._pod_sets.get(assignments)
+        if pod_sets is None:
+            pod_sets = self._pod_sets[assignments] = {a.pod_set: _pod_set(a) for a in assignments}
+        return pod_sets
+
+
+def _pod_set(assignment: Assignment) -> Json:
+    entry: Json = {"count": assignment.count, "flavors": dict(sorted(assignment.flavors.items()))}
+    if assignment.domains:
+        entry["nodes"] = {"/".join(values): count for values, count in assignment.domains.counts}
+    return entry
+
+
+def _eviction(eviction: Eviction) -> Json:
+    entry = {"reason": eviction.reason, "message": str(eviction)}
+    if eviction.preemptor:
+        entry |= {"preemptedBy": eviction.preemptor, "policy": eviction.policy}
+    return entry
+
+
+def _pod(cluster: str, seat: Seat) -> Json:
+    entry: Json = {"node": node_name(cluster, seat.node), "podSet": seat.pod_set}
+    if seat.device is not None:
+        entry["device"] = seat.device
+    if seat.cores:
+        entry["cores"] = dict(seat.cores)
+    if seat.zone:
+        entry["zone"] = seat.zone
+    return entry
+
+
+def _queue(usage: QueueUsage, parent_field: str) -> Json:
+    flavors: dict[str, list[Json]] = {}
+    for row in usage.rows:
+        amounts = {"total": row.reserved}
+        if parent_field != "clusterQueue":
+            amounts |= {"borrowed": max(row.reserved - row.nominal, 0), "quota": row.nominal}
+        quantities = {name: format_amount(row.resource, n) for name, n in amounts.items()}
+        flavors.setdefault(row.flavor, []).append({"name": row.resource, **quantities})
+    entry: Json = {
+        "flavorsReservation": [{"name": name, "resources": rows} for name, rows in flavors.items()],
+        "pendingWorkloads": usage.pending,
+        "reservingWorkloads": usage.reserving,
+        "admittedWorkloads": usage.admitted,
+    }
+    if usage.parent:
+        entry[parent_field] = usage.parent
+    if usage.weighted_share is not None:
+        entry["weightedShare"] = usage.weighted_share
+    if usage.inactive:
+        entry["inactive"] = dict(zip(("reason", "message"), usage.inactive, strict=True))
+    return entry

@@ -1,0 +1,173 @@
+"""A plan for a person: a summary, then what waits and why, then what changes."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from apportion._model.outcome import Outcome, PackingOutcome, node_name
+from apportion._model.quantities import format_amount, readable_amount
+from apportion._model.text import counted
+from apportion._report.summary import Cause, Summary, causes
+from apportion._report.terminal import Page, listed
+
+T = TypeVar("T")
+_ROWS, _CAUSES, _NAMES = 15, 10, 3
+
+
+class PlanTable:
+    def __init__(self, page: Page, outcome: Outcome, summary: Summary, *, everything: bool) -> None:
+        self._page = page
+        self._outcome = outcome
+        self._summary = summary
+        self._everything = everything
+
+    def write(self) -> None:
+        self._write_summary()
+        self._write_waiting()
+        self._write_evictions()
+        self._write_starts()
+        self._write_quota()
+
+    def _write_summary(self) -> None:
+        page, summary = self._page, self._summary
+        page.heading("Summary")
+        rows = list(self._stage_rows())
+        if rows:
+            page.table(None, rows)
+        else:
+            page.text("Nothing to plan: no work here has a queue, a policy or nodes to run on.")
+        if summary.stranded:
+            holds = "holds quota but fits" if summary.stranded == 1 else "hold quota but fit"
+            page.text(f"{counted(summary.stranded, 'admitted workload')} {holds} nowhere.")
+        if summary.default_config:
+            where = listed([name or "the hub" for name in summary.default_config], _NAMES)
+            scope = "" if summary.default_config == [""] else f" in {where}"
+            page.text(f"No Kueue Configuration was given{scope}, so its defaults apply.")
+        if summary.skipped:
+            kinds = [f"{count:,} {kind}" for kind, count in summary.skipped.items()]
+            page.text(f"Skipped as unrelated: {listed(kinds, None if self._everything else 6)}.")
+
+    def _stage_rows(self) -> Iterator[tuple[str, str]]:
+        outcome, s = self._outcome, self._summary
+        if outcome.workloads:
+            rest = {
+                "already admitted": s.admitted - s.newly_admitted,
+                "waiting": s.pending,
+                "evicted": s.evicted,
+            }
+            yield "admit", _figures(f"{counted(s.newly_admitted, 'workload')} admitted", rest)
+        if outcome.bindings:
+            rest = {"left as they are": s.settled, "with no cluster": s.unschedulable}
+            yield "place", _figures(f"{counted(s.placed, 'binding')} placed", rest)
+        if outcome.packing:
+            rest = {"already running": s.pods_running, "with no node": s.pods_unplaced}
+            yield "pack", _figures(f"{counted(s.pods_packed, 'pod')} packed", rest)
+
+    def _write_waiting(self) -> None:
+        groups = causes(self._outcome)
+        if groups:
+            self._page.heading("Waiting")
+        for cause in self._first(groups, _CAUSES):
+            self._write_cause(cause)
+        self._write_rest(groups, _CAUSES, "cause")
+
+    def _write_cause(self, cause: Cause) -> None:
+        page = self._page
+        page.text(f"{cause.heading} ({len(cause.work):,})", lead=f"{cause.stage:<7}")
+        shown = cause.work if self._everything or len(cause.work) <= _NAMES else cause.work[:1]
+        for key, reason in shown:
+            page.text(f"{key}: {reason}", 9, lead="- ")
+        if rest := [key for key, _ in cause.work[len(shown) :]]:
+            page.text(listed(rest, _NAMES - 1), 9, lead="- also ")
+
+    def _write_evictions(self) -> None:
+        rows = [(key, e.eviction) for key, e in self._outcome.workloads.items() if e.eviction]
+        if rows:
+            self._page.heading("Evicted")
+            self._page.table(("work", "why"), self._first(rows, _ROWS))
+            self._write_rest(rows, _ROWS, "eviction")
+
+    def _write_starts(self) -> None:
+        outcome = self._outcome
+        keys = {key for key, each in outcome.workloads.items() if each.is_new and not each.reason}
+        keys |= {key for key, each in outcome.bindings.items() if each.is_new}
+        # Work that gets no pod at all is listed as waiting, not here.
+        keys -= {key for key, each in outcome.bindings.items() if each.division is None}
+        keys -= {key for key, each in outcome.packing.items() if each.unplaced}
+        keys |= {key for key, each in outcome.packing.items() if each.adds_pods}
+        if not keys:
+            return
+        ordered = sorted(keys)
+        rows = [(key, self._queue(key), self._where(key)) for key in self._first(ordered, _ROWS)]
+        header = ("work", "queue (flavor)", "where")
+        used = [index for index in range(len(header)) if any(row[index] for row in rows)]
+        self._page.heading("Starting")
+        self._page.table([header[i] for i in used], [[row[i] for i in used] for row in rows])
+        self._write_rest(ordered, _ROWS, "start")
+
+    def _queue(self, key: str) -> str:
+        outcome = self._outcome.workloads.get(key)
+        if outcome is None or outcome.admission is None:
+            return ""
+        flavors = {name for each in outcome.admission.assignments for name in each.flavors.values()}
+        return outcome.cluster_queue + (f" ({', '.join(sorted(flavors))})" if flavors else "")
+
+    def _where(self, key: str) -> str:
+        packing, binding = self._outcome.packing.get(key), self._outcome.bindings.get(key)
+        places = seats_in_words(packing) if packing else []
+        if binding and binding.division:
+            packed = {cluster for cluster, _ in packing.packings} if packing else set()
+            clusters = binding.division.clusters.items()
+            places += [_times(name, count) for name, count in clusters if name not in packed]
+        return listed(places, None if self._everything else 4)
+
+    def _write_quota(self) -> None:
+        amount = format_amount if self._everything else readable_amount
+        rows = [
+            (
+                name,
+                row.flavor,
+                row.resource,
+                amount(row.resource, row.reserved),
+                amount(row.resource, row.nominal),
+                amount(row.resource, row.reserved - row.nominal)
+                if row.reserved > row.nominal
+                else "",
+            )
+            for name, usage in self._outcome.cluster_queues.items()
+            for row in usage.rows
+            if row.reserved or self._everything
+        ]
+        if rows:
+            header = ("queue", "flavor", "resource", "used", "quota", "borrowed")
+            self._page.heading("Quota in use")
+            self._page.table(header, self._first(rows, _ROWS), right=(3, 4, 5))
+            self._write_rest(rows, _ROWS, "row")
+
+    def _first(self, items: Sequence[T], most: int) -> Sequence[T]:
+        return items if self._everything else items[:most]
+
+    def _write_rest(self, items: Sequence[object], most: int, noun: str) -> None:
+        if not self._everything and len(items) > most:
+            self._page.text(f"... and {counted(len(items) - most, f'more {noun}')}; see --all")
+
+
+def seats_in_words(outcome: PackingOutcome) -> list[str]:
+    """Such as `east/n1 x2` and `east/n2 gpu 3`."""
+    counts: dict[str, int] = {}
+    for cluster, packing in outcome.packings:
+        for seat in packing.seats:
+            place = node_name(cluster, seat.node)
+            if seat.device is not None:
+                place += f" gpu {seat.device}"
+            if seat.cores:
+                place += f" cores {'+'.join(core for core, _ in seat.cores)}"
+            counts[place] = counts.get(place, 0) + seat.count
+    return [_times(place, count) for place, count in sorted(counts.items())]
+
+
+def _times(name: str, count: int) -> str:
+    return f"{name} x{count}" if count > 1 else name
+
+
+def _figures(first: str, rest: dict[str, int]) -> str:
+    return ", ".join([first, *(f"{count:,} {label}" for label, count in rest.items() if count)])

@@ -1,0 +1,102 @@
+"""A plan in a few numbers, and what waits in it, grouped by cause."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from apportion._model.outcome import Outcome
+from apportion._model.reasons import Reason
+
+
+class Summary(Struct, rename="camel"):
+    admitted: int
+    newly_admitted: int
+    pending: int  # with those that hold quota but await admission checks
+    evicted: int
+    stranded: int  # admitted, but with no cluster or too few nodes
+    placed: int
+    settled: int  # bindings that stay as they are
+    unschedulable: int
+    pods_packed: int
+    pods_running: int
+    pods_unplaced: int
+    skipped: dict[str, int]  # objects of unrelated kinds
+    default_config: list[str]  # clusters whose Kueue Configuration is not in the input
+
+    @property
+    def waits(self) -> bool:
+        return bool(self.pending or self.evicted or self.unschedulable or self.pods_unplaced)
+
+
+class Cause(Struct):
+    """All the work that waits at one stage for one kind of reason."""
+
+    stage: str
+    heading: str
+    work: list[tuple[str, Reason]]
+
+
+def summarise(
+    outcome: Outcome, skipped: Mapping[str, int], default_config: Sequence[str]
+) -> Summary:
+    workloads, bindings = outcome.workloads.values(), outcome.bindings.values()
+    states = Counter(each.state for each in workloads)
+    packings = [packing for each in outcome.packing.values() for _, packing in each.packings]
+    return Summary(
+        admitted=states["admitted"],
+        newly_admitted=sum(each.is_new and each.state == "admitted" for each in workloads),
+        pending=states["pending"] + states["reserved"],
+        evicted=states["preempted"] + states["evicted"],
+        stranded=len(stranded_work(outcome)),
+        placed=sum(each.division is not None and not each.binding.left_alone for each in bindings),
+        settled=sum(bool(each.binding.left_alone) for each in bindings),
+        unschedulable=sum(each.division is None for each in bindings),
+        pods_packed=sum(seat.count for packing in packings for seat in packing.seats),
+        pods_running=sum(each.running for each in outcome.packing.values()),
+        pods_unplaced=sum(packing.unplaced for packing in packings),
+        skipped=dict(sorted(skipped.items())),
+        default_config=sorted(default_config),
+    )
+
+
+def stranded_work(outcome: Outcome) -> set[str]:
+    """The Workloads that hold quota although their pods fit nowhere."""
+    no_cluster = {key for key, each in outcome.bindings.items() if each.division is None}
+    no_nodes = {
+        (key, cluster)
+        for key, each in outcome.packing.items()
+        for cluster, packing in each.packings
+        if packing.unplaced
+    }
+    if not no_cluster and not no_nodes:
+        return set()
+    stuck = no_cluster | {key for key, _ in no_nodes}
+    return {
+        key
+        for key, each in outcome.workloads.items()
+        if each.admission
+        and (
+            (each.work, each.cluster) in no_nodes or (key, each.cluster) in no_nodes
+            if each.cluster
+            else key in stuck or each.work in stuck
+        )
+    }
+
+
+def causes(outcome: Outcome) -> list[Cause]:
+    """The largest group first."""
+    groups: dict[tuple[str, str], Cause] = {}
+    headings: dict[int, str] = {}
+    for stage, key, reason in _waiting(outcome):
+        heading = headings.get(id(reason)) or headings.setdefault(id(reason), reason.heading())
+        if (stage, heading) not in groups:
+            groups[stage, heading] = Cause(stage, heading, [])
+        groups[stage, heading].work.append((key, reason))
+    return sorted(groups.values(), key=lambda cause: (-len(cause.work), cause.heading))
+
+
+def _waiting(outcome: Outcome) -> Iterator[tuple[str, str, Reason]]:
+    yield from (("admit", key, e.reason) for key, e in outcome.workloads.items() if e.reason)
+    yield from (("place", key, e.reason) for key, e in outcome.bindings.items() if e.reason)
+    yield from (("pack", key, why) for key, e in outcome.packing.items() if (why := e.reason))

@@ -1,0 +1,86 @@
+"""Laying text out for a terminal. Whatever passes through is made printable."""
+
+import textwrap
+from collections.abc import Collection, Iterable, Sequence
+
+from rich.cells import cell_len
+
+from apportion._model.text import printable
+
+_GAP = "  "
+_NARROWEST = 12
+
+
+class Page:
+    """Rich's own tables take a millisecond a row, which is too slow for a whole fleet."""
+
+    def __init__(self, width: int = 80, *, bold: bool = False) -> None:
+        self._width = max(width, 40)
+        self._bold = bold
+        self._lines: list[str] = []
+
+    def __str__(self) -> str:
+        return "".join(f"{line}\n" for line in self._lines)
+
+    def heading(self, text: str) -> None:
+        self.blank()
+        for line in self._wrap(text, self._width):
+            self._lines.append(f"\x1b[1m{line}\x1b[0m" if self._bold else line)
+
+    def blank(self) -> None:
+        if self._lines and self._lines[-1]:
+            self._lines.append("")
+
+    def text(self, text: str, indent: int = 2, *, lead: str = "") -> None:
+        """A paragraph. Its later lines hang under the text that follows `lead`."""
+        lead = " " * indent + printable(lead)
+        for line in self._wrap(text, self._width - len(lead)):
+            self._lines.append((lead + line).rstrip())
+            lead = " " * len(lead)
+
+    def table(
+        self,
+        header: Sequence[str] | None,
+        rows: Iterable[Sequence[object]],
+        *,
+        right: Collection[int] = (),
+        indent: int = 2,
+    ) -> None:
+        """Columns that fold, never cut, their cells. Those in `right` are aligned right."""
+        cells = [[printable(str(cell)) for cell in row] for row in rows]
+        if header:
+            cells.insert(0, [name.upper() for name in header])
+        widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+        spare = self._width - indent - len(_GAP) * (len(widths) - 1)
+        while sum(widths) > spare and max(widths) > _NARROWEST:
+            # The last column is usually prose, which folds better than a name.
+            last = len(widths) - 1
+            widest = last if widths[last] > 2 * _NARROWEST else widths.index(max(widths))
+            widths[widest] = max(min(widths[widest] - 1, spare), _NARROWEST)
+        for row in cells:
+            folded = [self._wrap(cell, width) for cell, width in zip(row, widths, strict=True)]
+            for depth in range(max(map(len, folded))):
+                padded = (
+                    _pad(lines[depth] if depth < len(lines) else "", width, right=index in right)
+                    for index, (lines, width) in enumerate(zip(folded, widths, strict=True))
+                )
+                self._lines.append((" " * indent + _GAP.join(padded)).rstrip())
+
+    @staticmethod
+    def _wrap(text: str, width: int) -> list[str]:
+        text = printable(text)
+        if len(text) <= width:
+            return [text]
+        return textwrap.wrap(text, max(width, _NARROWEST), break_on_hyphens=False)
+
+
+def _pad(text: str, width: int, *, right: bool) -> str:
+    padding = " " * (width - cell_len(text))
+    return padding + text if right else text + padding
+
+
+def listed(items: Sequence[str], most: int | None) -> str:
+    """The items, or the first few and how many are left."""
+    if most is None or len(items) <= most:
+        return ", ".join(items)
+    return f"{', '.join(items[:most])} and {len(items) - most:,} more"
