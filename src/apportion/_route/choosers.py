@@ -11,7 +11,7 @@ from apportion._route.pool import Column
 class MaxScore(Chooser):
     def choose(self, totals: Column, chance: Random) -> int:
         best = (totals == totals[totals.argmax()]).nonzero()[0]
-        return best.item(chance.randrange(len(best)) if len(best) > 1 else 0)
+        return int(best.item(chance.randrange(len(best)) if len(best) > 1 else 0))
 
 
 class Uniform(Chooser):

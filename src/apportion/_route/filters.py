@@ -38,7 +38,9 @@ class _Expression(Struct):
 
     def __post_init__(self) -> None:
         if bool(self.values) != (self.operator in ("In", "NotIn")):
-            raise ValueError(f"{self.operator} {'takes no' if self.values else 'needs'} values")
+            raise ValueError(
+                f"operator {self.operator} {'takes no' if self.values else 'needs'} values"
+            )
 
 
 class LabelSelector(_LabelFilter, dict=True):

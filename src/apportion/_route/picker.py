@@ -1,6 +1,6 @@
 """The picker: a policy, the pool that it reads, and the life of each pick."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from random import Random
 from typing import Any
 
@@ -89,13 +89,13 @@ class Picker:
         """Give all the endpoints anew. Those that stay keep their prefixes and in-flight counts."""
         self._pool.update(endpoints)
 
-    def scores(self, request: Request, among: frozenset[str] | None = None) -> dict[str, float]:
+    def scores(self, request: Request, among: Set[str] | None = None) -> dict[str, float]:
         """The total of each endpoint that passes the filters. Changes nothing."""
         candidates = Candidates(request, self._pool, self._pool.group(among))
         totals = self._profile.totals(candidates, None)
         return _by_name(candidates.group, totals)
 
-    def pick(self, request: Request, among: frozenset[str] | None = None) -> Pick:
+    def pick(self, request: Request, among: Set[str] | None = None) -> Pick:
         """Choose an endpoint, from those named in `among` if it is given, or raise NoEndpoint.
 
         The endpoint holds the prompt, and has the request in flight, from this moment.

@@ -1,7 +1,7 @@
 """The endpoints, their scraped metrics and the load that we sent them, as NumPy columns."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,13 +30,12 @@ def known(metric: float | None) -> float:
 class Member:
     """An endpoint for as long as it stays in the pool. A later one may reuse its slot."""
 
-    __slots__ = ("decoding", "endpoint", "others", "present", "slot")
+    __slots__ = ("endpoint", "others", "present", "slot")
 
     def __init__(self, endpoint: Endpoint, slot: int) -> None:
         self.endpoint = endpoint
         self.slot = slot
         self.present = True
-        self.decoding = 0  # our requests that have had their first token
         self.others = math.nan  # requests at the last scrape that were not ours
 
 
@@ -77,7 +76,9 @@ class Pool:
         self.members: dict[str, Member] = {}
         self.in_flight: Column = np.zeros(0)
         self.backlog: Column = np.zeros(0)  # uncached prompt tokens that await a first token
+        self.decoding: Column = np.zeros(0)  # those in flight that have had a first token
         self.proven: Column = np.zeros(0)  # the most requests that it was seen to decode at once
+        self.limit: Column = np.zeros(0)  # `proven` if others had to wait at that, else infinite
         self._free_slots: list[int] = []
         self._groups: dict[frozenset[str] | None, Group] = {}
 
@@ -92,7 +93,8 @@ class Pool:
         self.members = {name: self._refreshed(given[name]) for name in sorted(given)}
         self._groups.clear()
 
-    def group(self, among: frozenset[str] | None) -> Group:
+    def group(self, names: Set[str] | None) -> Group:
+        among = None if names is None else frozenset(names)
         group = self._groups.get(among)
         if group is None:
             if len(self._groups) >= _MAX_GROUPS:
@@ -104,6 +106,7 @@ class Pool:
     def forget(self, member: Member) -> None:
         self.index.clear(member.slot)
         self.proven[member.slot] = 0
+        self.limit[member.slot] = math.inf
 
     def start(self, member: Member, tokens: int) -> None:
         self.in_flight[member.slot] += 1
@@ -111,14 +114,13 @@ class Pool:
 
     def first_token(self, member: Member, tokens: int) -> None:
         self.backlog[member.slot] -= tokens
-        member.decoding += 1
-        if member.decoding > self.proven[member.slot]:
-            self.proven[member.slot] = member.decoding
+        self.decoding[member.slot] += 1
+        self._saw_running(member.slot, self.decoding.item(member.slot))
 
     def finish(self, member: Member, tokens: int, decoding: bool) -> None:
         self.in_flight[member.slot] -= 1
         if decoding:
-            member.decoding -= 1
+            self.decoding[member.slot] -= 1
         else:
             self.backlog[member.slot] -= tokens
 
@@ -133,10 +135,16 @@ class Pool:
         counts = [count for count in (running, waiting) if count >= 0]
         ours = self.in_flight.item(member.slot)
         member.others = max(sum(counts) - ours, 0) if counts else math.nan
-        if running > self.proven[member.slot]:
-            self.proven[member.slot] = running
+        self._saw_running(member.slot, running)
+        if waiting > 0 and running > 0 and running == self.proven[member.slot]:
+            self.limit[member.slot] = running
         self.index.resize(member.slot, self._prefix.capacity(known(endpoint.cache_tokens)))
         return member
+
+    def _saw_running(self, slot: int, count: float) -> None:
+        if count > self.proven[slot]:
+            self.proven[slot] = count
+            self.limit[slot] = math.inf
 
     def _take_slot(self) -> int:
         if not self._free_slots:
@@ -144,12 +152,15 @@ class Pool:
             more = np.zeros(max(size, 8))
             self.in_flight = np.append(self.in_flight, more)
             self.backlog = np.append(self.backlog, more)
+            self.decoding = np.append(self.decoding, more)
             self.proven = np.append(self.proven, more)
+            self.limit = np.append(self.limit, more + math.inf)
             self._free_slots.extend(reversed(range(size, size + len(more))))
         return self._free_slots.pop()
 
     def _remove(self, member: Member) -> None:
         member.present = False
         self.forget(member)
-        self.in_flight[member.slot] = self.backlog[member.slot] = 0
+        for column in (self.in_flight, self.backlog, self.decoding):
+            column[member.slot] = 0
         self._free_slots.append(member.slot)

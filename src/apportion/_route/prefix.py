@@ -150,24 +150,38 @@ class PrefixIndex:
         head.children[node.key] = node
         return head
 
+    def _tidy(self, node: _Node) -> None:
+        """Drop a node that nobody holds, or undo a split that no longer marks anything."""
+        if not node.holders:
+            del node.parent.children[node.key]
+        elif len(node.children) == 1 and node.text:
+            (child,) = node.children.values()
+            same_holders = len(child.holders) == len(node.holders)
+            if same_holders and sum(node.holders.values()) == len(node.holders):  # no tips
+                child.parent, child.key, child.text = node.parent, node.key, node.text + child.text
+                child.parent.children[child.key] = child
+
     def _evict(self, slot: int, cache: _Cache, capacity: int) -> None:
         while cache.blocks > capacity:
-            node, _ = cache.tips.popitem(last=False)
-            while node is not self._root:
-                if node.holders[slot] > 1:
-                    node.holders[slot] -= 1
-                    break
-                if cache.blocks <= capacity and node.text:
-                    # What is left of the oldest prompt is still the oldest.
-                    cache.tips[node] = None
-                    cache.tips.move_to_end(node, last=False)
-                    break
-                keep = self._blocks(node) - (cache.blocks - capacity)
-                if keep > 0:
-                    self._split(node, keep * self.block_bytes)
-                cache.blocks -= self._blocks(node)
-                del node.holders[slot]
-                node.slots = None
-                if not node.holders:
-                    del node.parent.children[node.key]
-                node = node.parent
+            self._drop_oldest_tip(slot, cache, capacity)
+
+    def _drop_oldest_tip(self, slot: int, cache: _Cache, capacity: int) -> None:
+        node, _ = cache.tips.popitem(last=False)
+        while node is not self._root:
+            if node.holders[slot] > 1:
+                node.holders[slot] -= 1
+                self._tidy(node)
+                return
+            if cache.blocks <= capacity and node.text:
+                # What is left of the oldest prompt is still the oldest.
+                cache.tips[node] = None
+                cache.tips.move_to_end(node, last=False)
+                return
+            keep = self._blocks(node) - (cache.blocks - capacity)
+            if keep > 0 and node.text:
+                self._split(node, keep * self.block_bytes)
+            cache.blocks -= self._blocks(node)
+            del node.holders[slot]
+            node.slots = None
+            self._tidy(node)
+            node = node.parent

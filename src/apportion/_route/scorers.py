@@ -119,7 +119,8 @@ class PrefixCache(Scorer):
             return share
         tokens = candidates.held_bytes() / BYTES_PER_TOKEN
         length = np.minimum(tokens / self.match_length_scale_tokens, 1.0) ** 2
-        return weight * length + (1 - weight) * share
+        scores: Column = weight * length + (1 - weight) * share
+        return scores
 
 
 class ActiveRequests(Scorer):

@@ -1,0 +1,157 @@
+import math
+import re
+from contextlib import suppress
+
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from apportion._model.errors import InputError
+from apportion._route.config import PLUGINS
+from apportion.route import Endpoint, NoEndpoint, Picker, Request
+from tests.route.builders import config, picker_of, plugin
+from tests.support import ROOT, shared
+
+PRODUCER = "approx-prefix-cache-producer"
+SAMPLES = {
+    "dp-epp-config": "data-parallel-profile-handler",
+    "epp-config": None,
+    "epp-estimate-prefix-cache-config": None,
+    "epp-precise-prefix-cache-config": "precise-prefix-cache-scorer",
+    "pd-epp-config": "disagg-profile-handler",
+    "probabilistic-admitter-epp-config": "probabilistic-admitter",
+    "sim-e-p-d-epp-config": "disagg-profile-handler",
+    "sim-e-pd-epp-config": "disagg-profile-handler",
+    "sim-epp-config": None,
+    "sim-epp-kvcache-config": "precise-prefix-cache-scorer",
+    "sim-epp-no-hit-lru": "precise-prefix-cache-scorer",
+    "sim-epp-tokenizer-vllm-http-config": "token-producer",
+    "sim-pd-epp-config": "prefix-based-pd-decider",
+}
+
+
+@pytest.mark.parametrize(("name", "lacking"), SAMPLES.items())
+def test_each_llm_d_sample_loads_or_names_the_plugin_that_we_lack(name, lacking):
+    sample = yaml.safe_load(shared(f"data/manifests/llm-d/{name}.yaml").read_text())
+    if lacking:
+        with pytest.raises(InputError, match=f"unsupported plugin type.* {lacking}"):
+            Picker.from_config(sample)
+    else:
+        assert picker_of("a", sample).pick(Request("m", "hi")).endpoint == "a"
+
+
+def profiles(*references):
+    return {"schedulingProfiles": [{"plugins": list(each)} for each in references]}
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        ([], "expected a mapping, got list"),
+        ({}, "missing required field `apiVersion`"),
+        (config() | {"kind": "Pod"}, "kind: unsupported value 'Pod'"),
+        (config() | {"plugin": []}, "unknown field `plugin`"),
+        (config() | {"plugins": "queue-scorer"}, "plugins: expected `array`, got `str`"),
+        (config() | {"flowControl": {"maxBytes": 1}}, "flowControl: is not supported"),
+        (config() | profiles([], []), "only one profile"),
+        (config() | profiles([{"pluginRef": "x"}]), "plugins[0].pluginRef: no plugin is named x"),
+        (config("queue-scorrer"), "did you mean queue-scorer?"),
+        (config("queue-scorer", "queue-scorer"), "two plugins are named queue-scorer"),
+        (config("random-picker", "max-score-picker"), "only one picker"),
+        (config(plugin("queue-scorer", "2")), "plugins[0].weight: expected `float`, got `str`"),
+        (config(plugin("queue-scorer", math.nan)), "plugins[0].weight"),
+        (config(plugin("queue-scorer", math.inf)), "plugins[0].weight"),
+        (config(plugin(PRODUCER, blockSizeTokens=0)), "blockSizeTokens: expected `int` >= 1"),
+        (
+            config(plugin("prefix-cache-scorer", blockSizeTokens=-4)),
+            "plugins[prefix-cache-scorer].parameters.blockSizeTokens",
+        ),
+        (config(plugin(PRODUCER, blockSize=64)), "set blockSizeTokens"),
+        (config(plugin("by-label", label="tier")), "plugins[by-label].parameters: keeps no"),
+        (
+            config(plugin("by-label-selector", matchExpressions=[{"key": "a", "operator": "In"}])),
+            "matchExpressions[0]: operator In needs values",
+        ),
+        (
+            config(plugin("prefix-cache-affinity-filter", ttftSource="latencyPredictor")),
+            "ttftSource latencyPredictor is not supported",
+        ),
+        (config(plugin("session-affinity-scorer", strategy="session_id")), "session_id is not"),
+        (
+            config(plugin("inflight-load-producer", addEstimatedOutputTokens=True)),
+            "addEstimatedOutputTokens is not supported",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_config_is_refused_by_field_or_plugin(bad, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        Picker.from_config(bad)
+
+
+def held_share(*plugins, cache_tokens=None):
+    """Of a 64-token prompt, after its first 40 tokens were recorded."""
+    picker = picker_of([Endpoint("a", cache_tokens=cache_tokens)], config(*plugins))
+    picker.record(Request("m", "x" * 160), "a")
+    return picker.scores(Request("m", "x" * 256))["a"]
+
+
+@pytest.mark.parametrize(
+    ("parameters", "share"),
+    [
+        ({}, 2 / 4),
+        ({"blockSizeTokens": 8}, 5 / 8),
+        ({"maxPrefixBlocksToMatch": 3}, 2 / 3),
+        ({"maxPrefixBlocksToMatch": 3, "maxPrefixTokensToMatch": 40}, 1),
+        ({"lruCapacityPerServer": 1}, 1 / 4),
+    ],
+)
+def test_prefix_parameters_are_honoured_on_the_scorer_and_on_the_producer(parameters, share):
+    assert held_share(plugin("prefix-cache-scorer", **parameters)) == share
+    assert held_share("prefix-cache-scorer", plugin(PRODUCER, **parameters)) == share
+
+
+def test_the_producers_parameters_win_over_the_scorers():
+    scorer = plugin("prefix-cache-scorer", blockSizeTokens=32)
+    assert held_share(plugin(PRODUCER, blockSizeTokens=8), scorer) == 5 / 8
+
+
+@pytest.mark.parametrize(("auto_tune", "share"), [(True, 1 / 4), (False, 2 / 4)])
+def test_auto_tune_takes_the_capacity_from_the_endpoint(auto_tune, share):
+    assert held_share(plugin("prefix-cache-scorer", autoTune=auto_tune), cache_tokens=16) == share
+
+
+def test_without_a_profile_every_plugin_runs_at_weight_one():
+    policy = config(plugin("queue-scorer", 9), "load-aware-scorer") | {"schedulingProfiles": None}
+    assert picker_of([Endpoint("a", waiting=0)], policy).scores(Request()) == {"a": 1.5}
+
+
+@pytest.mark.parametrize("kind", PLUGINS)
+def test_the_manual_lists_every_plugin(kind):
+    assert f"`{kind}`" in (ROOT / "docs/routing.md").read_text()
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=2), inner),
+    max_leaves=3,
+)
+
+
+@st.composite
+def wild_plugins(draw):
+    kind = draw(st.sampled_from(sorted(PLUGINS)))
+    names = [*PLUGINS[kind].__struct_encode_fields__, "blockSizeTokens", "lruCapacityPerServer"]
+    parameters = draw(st.dictionaries(st.sampled_from(names), VALUES, max_size=2))
+    return plugin(kind, draw(st.none() | st.floats()), **parameters)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@settings(max_examples=300)
+@given(st.lists(wild_plugins(), max_size=2))
+def test_any_parameters_are_refused_or_give_finite_totals(plugins):
+    with suppress(InputError, NoEndpoint):
+        picker = picker_of([Endpoint("a", waiting=3), Endpoint("b")], config(*plugins))
+        for _ in range(2):
+            assert all(map(math.isfinite, picker.pick(Request("m", "x" * 300)).scores.values()))
