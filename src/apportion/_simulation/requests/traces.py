@@ -1,6 +1,7 @@
 """Traces of LLM requests: Mooncake's JSON Lines and Azure's CSV."""
 
 import re
+from itertools import combinations
 from typing import Annotated
 
 import msgspec
@@ -16,6 +17,8 @@ MAX_TOKENS = 10_000_000
 _MAX_SECONDS = 1e15
 
 _AZURE = {"azure": ("TIMESTAMP", "ContextTokens", "GeneratedTokens")}
+# One column may be misnamed. One name alone could as well be a key in a manifest.
+_NEARLY_AZURE = {" ".join(pair): pair for pair in combinations(_AZURE["azure"], 2)}
 _MOONCAKE_START = re.compile(r'[\s\[]*\{[^{}]*"(?:input_length|hash_ids)"\s*:')
 _HEAD = 1 << 16  # characters that decide the format
 
@@ -50,7 +53,7 @@ def is_request_trace(text: str) -> bool:
     if _MOONCAKE_START.match(head):
         return True
     try:
-        parse_table(head, {"azure": ("ContextTokens",)})
+        parse_table(head, _NEARLY_AZURE)
     except InputError:
         return False
     return True

@@ -1,0 +1,119 @@
+"""Routing policies on the Mooncake and Azure traces. Every time here is simulated."""
+
+import argparse
+import os
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+from apportion._files import read_text
+from apportion._simulation.requests import BUILT_IN_POLICIES, ReplicaModel, simulate_requests
+
+MOONCAKE = "mooncake_conversation_trace.jsonl.gz"
+AZURE = ("AzureLLMInferenceTrace_conv.csv.gz", "AzureLLMInferenceTrace_code.csv.gz")
+OURS = ("default", "default-no-metrics")
+TARGET_MEAN, TARGET_HITS, TOLERANCE = 1.10, 24.0, 0.05
+
+
+class Figures(NamedTuple):
+    mean: float  # seconds to the first token
+    p99: float
+    hits: float  # percent of blocks
+    balance: float
+
+    def __str__(self):
+        return (
+            f"mean {self.mean:6.3f} s  p99 {self.p99:6.2f} s  "
+            f"hits {self.hits:5.2f}%  busiest/mean {self.balance:4.2f}"
+        )
+
+
+class Reference(NamedTuple):
+    at_2000: Figures
+    hits_at: dict[int, float]
+
+
+# Recorded from an independent implementation of the same replica model, by blocks of cache.
+REFERENCE = {
+    "round-robin": Reference(Figures(2.05, 12.2, 7.96, 1.00), {1000: 6.12, 4000: 9.81}),
+    "second-block-hash": Reference(Figures(2.06, 13.1, 26.17, 1.07), {1000: 17.39, 4000: 33.22}),
+    "llm-d-weights": Reference(Figures(1.36, 9.4, 25.50, 1.05), {1000: 17.05, 4000: 32.15}),
+    "least-backlog": Reference(Figures(1.06, 8.0, 25.33, 1.03), {1000: 17.18, 4000: 32.12}),
+}
+
+
+def figures(result):
+    waits = result.time_to_first_token
+    return Figures(waits.mean, waits.p99, 100 * result.block_hit_rate, result.busiest_over_mean)
+
+
+def measure(path, policies, seeds, **model):
+    """Each policy's figures, averaged over the seeds."""
+    text, named = read_text(path), {name: name for name in policies}
+    runs = [
+        simulate_requests(text, named, model=ReplicaModel(**model), seed=seed).policies
+        for seed in range(seeds)
+    ]
+    return {
+        name: Figures(*map(fmean, zip(*map(figures, results), strict=True)))
+        for name, *results in zip(policies, *runs, strict=True)
+    }
+
+
+def show(title, rows):
+    print(f"\n{title}")
+    for name, row in rows.items():
+        print(f"  {name:20}{row}")
+
+
+def check(claim, holds):
+    print(f"  {'met' if holds else 'MISSED':7}{claim}")
+    return holds
+
+
+def near(ours, theirs):
+    return abs(ours - theirs) <= TOLERANCE * theirs
+
+
+def mooncake_checks(path, seeds):
+    rows = measure(path, BUILT_IN_POLICIES, seeds)
+    show("Mooncake, 8 replicas of 2,000 blocks", rows)
+    for name in OURS:
+        holds = rows[name].mean <= TARGET_MEAN and rows[name].hits >= TARGET_HITS
+        yield check(f"{name}: mean at most {TARGET_MEAN} s, hits at least {TARGET_HITS}%", holds)
+    for name, (recorded, _) in REFERENCE.items():
+        yield check(f"{name} within 5% of {recorded}", all(map(near, rows[name], recorded)))
+    for blocks in (1000, 4000):
+        rows = measure(path, ("default", *REFERENCE), seeds, cache_blocks=blocks)
+        show(f"Mooncake, 8 replicas of {blocks:,} blocks", rows)
+        for name, (_, hits_at) in REFERENCE.items():
+            claim = f"{name} within 5% of {hits_at[blocks]}% hits"
+            yield check(claim, near(rows[name].hits, hits_at[blocks]))
+    rows = measure(path, (*OURS, "llm-d-weights", "least-requests"), seeds, max_running=6)
+    show("Mooncake, 8 replicas of 2,000 blocks that each decode at most 6 requests", rows)
+
+
+def azure_checks(path, seeds):
+    rows = measure(path, (*OURS, "least-requests", "round-robin"), seeds)
+    show(path.name, rows)
+    for name in OURS:
+        holds = rows[name].mean <= rows["least-requests"].mean
+        yield check(f"{name}: mean no worse than least-requests", holds)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=3)
+    seeds = parser.parse_args().seeds
+    folder = Path(os.environ.get("APPORTION_SHARED", "../shared")) / "data/traces"
+    if not folder.is_dir():
+        print(f"Skipped: {folder} is missing. Set APPORTION_SHARED to the folder with data/traces.")
+        return
+    held = list(mooncake_checks(folder / MOONCAKE, seeds))
+    for name in AZURE:
+        held += azure_checks(folder / name, seeds)
+    raise SystemExit(not all(held))
+
+
+if __name__ == "__main__":
+    main()
