@@ -6,7 +6,11 @@ from typing import Annotated
 
 import typer
 
+from apportion._cli.diff import diff
+from apportion._cli.example import example
+from apportion._cli.plan import plan
 from apportion._cli.route import route
+from apportion._cli.schema import schema
 from apportion._cli.snapshot import snapshot
 from apportion._model.errors import InputError
 from apportion._model.text import printable
@@ -15,8 +19,12 @@ BAD_INPUT = 2
 CLOSED_PIPE = 141
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(plan)
+app.command()(diff)
 app.command()(snapshot)
 app.command()(route)
+app.command()(example)
+app.command()(schema)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,0 +1,52 @@
+"""What the benchmarks share: public data, and the cost of a whole process."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+class Run(NamedTuple):
+    cpu: float  # seconds
+    peak: int  # MiB
+    output: bytes
+
+
+def shared(relative):
+    """A path under the folder of other projects' data. Without it the benchmark ends."""
+    path = Path(os.environ.get("APPORTION_SHARED", ROOT.parent / "shared")) / relative
+    if not path.exists():
+        why = f"{path} is missing; set APPORTION_SHARED to the folder that holds {relative}"
+        print(f"Skipped: {why}", file=sys.stderr)
+        sys.exit(0)
+    return path
+
+
+def write_scenario(path, module, *arguments):
+    """In a process of its own: a child's peak memory starts from its parent's."""
+    with path.open("wb") as file:
+        command = [sys.executable, "-m", f"benchmarks.scenarios.{module}", *arguments]
+        subprocess.run(command, stdout=file, check=True, cwd=ROOT)
+    return path
+
+
+def measure(*arguments, runs=1):
+    """The run of `apportion ARGUMENT...` that took the least CPU."""
+    return min(_run([sys.executable, "-m", "apportion", *arguments]) for _ in range(runs))
+
+
+def _run(command):
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        process = subprocess.Popen(command, stdout=output, stderr=errors)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        output.seek(0)
+        errors.seek(0)
+        if process.returncode:
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{errors.read().decode()}")
+        peak = usage.ru_maxrss >> (20 if sys.platform == "darwin" else 10)
+        return Run(usage.ru_utime + usage.ru_stime, peak, output.read())
