@@ -162,6 +162,8 @@ class Client:
                     if event.type == "ERROR":
                         yield events
                         raise errors.api_error(0, msgspec.json.encode(event.object))
+                    if not _has_version(event.object):
+                        raise _not_an_api_server("a watch event has no resourceVersion")
                     _tidied(event.object)
                     events.append(event)
                 yield events
@@ -250,8 +252,16 @@ def _decode(body: bytes, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(body, type=shape)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        problem = f"the answer is not an API server's: {error}"
-        raise errors.Unreachable(problem, maybe_applied=True) from None
+        raise _not_an_api_server(str(error)) from None
+
+
+def _not_an_api_server(problem: str) -> errors.Unreachable:
+    return errors.Unreachable(f"the answer is not an API server's: {problem}", maybe_applied=True)
+
+
+def _has_version(obj: Object) -> bool:
+    metadata = obj.get("metadata")
+    return isinstance(metadata, dict) and "resourceVersion" in metadata
 
 
 def _object_path(resource: Resource, key: Key, subresource: str = "") -> str:

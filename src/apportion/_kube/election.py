@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from apportion._kube.client import Client
-from apportion._kube.errors import Conflict, Forbidden, KubeError, NotFound
+from apportion._kube.errors import Conflict, Forbidden, KubeError, NotFound, WritesClosed
 from apportion._kube.resources import LEASES, Key, Object
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _NOT_LEADER = "this replica is not the leader"
+_TOO_LATE = "no renewal was in time"
 
 
 class LeadershipLost(Exception):
@@ -77,6 +78,10 @@ class Election:
             if renewing.done():
                 raise LeadershipLost(f"lost the Lease {self._key}: {renewing.result()}")
             return working.result()
+        except WritesClosed:
+            if self.leading:
+                raise
+            raise LeadershipLost(f"lost the Lease {self._key}: {_TOO_LATE}") from None
         finally:
             self._ours_until = -math.inf
             self._gate.close(_NOT_LEADER)
@@ -104,7 +109,7 @@ class Election:
 
     async def _keep(self) -> str:
         """Renew for as long as we can, then say what stopped us."""
-        problem, pause = "no renewal was in time", self._timing.period
+        problem, pause = _TOO_LATE, self._timing.period
         while True:
             await asyncio.sleep(min(pause, self._ours_until - time.monotonic()))
             left = self._ours_until - time.monotonic()
@@ -147,7 +152,7 @@ class Election:
     async def _claim(self) -> None:
         started = time.monotonic()
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        spec = dict(self._spec(), renewTime=now, leaseDurationSeconds=self._timing.lease)
+        spec: Object = self._spec() | {"renewTime": now, "leaseDurationSeconds": self._timing.lease}
         if self._holder() != self.identity:
             transitions = spec.get("leaseTransitions", 0) + 1 if self._lease else 0
             spec.update(holderIdentity=self.identity, acquireTime=now, leaseTransitions=transitions)

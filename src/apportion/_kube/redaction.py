@@ -34,6 +34,8 @@ _SCHEDULING_ANNOTATION = re.compile(
 )
 _COPYING_ANNOTATION = re.compile(r"last-applied|change-cause|overrides|snippet")
 _COPIED_FIELD = re.compile(r'\b(?:spec|env|command|args)\\*"?:')
+# Its selectors may use those words as labels, and a binding without it would be rescheduled.
+_APPLIED_PLACEMENT = "policy.karmada.io/applied-placement"
 
 
 def redacted(obj: Object) -> Object:
@@ -63,6 +65,8 @@ def _field(key: str, value: Any) -> Any:
 
 
 def _is_kept(annotation: str, text: str) -> bool:
+    if annotation == _APPLIED_PLACEMENT:
+        return True
     return bool(_SCHEDULING_ANNOTATION.fullmatch(annotation)) and not (
         _COPYING_ANNOTATION.search(annotation) or _COPIED_FIELD.search(text)
     )

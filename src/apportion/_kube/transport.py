@@ -48,6 +48,7 @@ class Transport:
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"Accept": "application/json", "User-Agent": "apportion"},
+            middlewares=(_send_once,),
         )
 
     async def close(self) -> None:
@@ -129,6 +130,18 @@ class Transport:
                 f"no answer from {self._server}: {_cause(error)}",
                 maybe_applied=not isinstance(error, _NEVER_SENT),
             ) from None
+
+
+async def _send_once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp repeats a PUT or DELETE whose connection broke, which hides that the first landed."""
+    try:
+        return await send(request)
+    except _NEVER_SENT:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise aiohttp.ClientConnectionError(str(error)) from None
 
 
 def _cause(error: Exception) -> str:
