@@ -1,0 +1,153 @@
+"""ResourceBindings and ClusterResourceBindings, and whether Karmada would schedule one again."""
+
+from functools import lru_cache
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from apportion._manifests.karmada.placements import PlacementSpec, read_placement, with_defaults
+from apportion._manifests.karmada.requirements import read_shape
+from apportion._manifests.objects import Object
+from apportion._manifests.schema import Count, FieldError, Schema, convert
+from apportion._manifests.values import Condition, read_time
+from apportion._model.clusters import Binding
+from apportion._model.frozen import EMPTY, FrozenMap
+
+GROUP = "work.karmada.io"
+BINDINGS = frozenset({(GROUP, "ResourceBinding"), (GROUP, "ClusterResourceBinding")})
+APPLIED_PLACEMENT = "policy.karmada.io/applied-placement"
+OUR_SCHEDULERS = ("", "default-scheduler", "apportion")
+
+
+class Resource(Schema, frozen=True):
+    """The object that a binding places."""
+
+    api_version: str
+    kind: str
+    name: str
+    namespace: str = ""
+    uid: str = ""
+
+
+class _Target(Schema, frozen=True):
+    name: str
+    replicas: Count = 0
+
+
+class _Eviction(Schema, frozen=True):
+    from_cluster: str
+
+
+class _Suspension(Schema, frozen=True):
+    scheduling: bool = False
+
+
+class BindingSpec(Schema, frozen=True):
+    resource: Resource
+    replicas: Count = 0
+    replica_requirements: Any = None
+    placement: Any = None
+    clusters: tuple[_Target, ...] = ()
+    graceful_eviction_tasks: tuple[_Eviction, ...] = ()
+    scheduler_name: str = ""
+    reschedule_triggered_at: str = ""
+    suspension: _Suspension = _Suspension()
+    components: Any = None
+    required_by: Any = None
+    propagate_deps: Any = None
+    failover: Any = None
+    conflict_resolution: Any = None
+    preserve_resources_on_deletion: Any = None
+    schedule_priority: Any = None
+    workload_affinity_groups: Any = None
+
+
+class BindingStatus(Schema, frozen=True):
+    scheduler_observing_affinity_name: str = ""
+    last_scheduled_time: str = ""
+    conditions: tuple[Condition, ...] = ()
+
+
+def resource_of(obj: Object) -> Resource:
+    """What a binding places. A ResourceBinding's resource is in the binding's own namespace."""
+    resource = obj.decode(Resource, "spec.resource")
+    return resource if resource.namespace else replace(resource, namespace=obj.namespace)
+
+
+def read_binding(obj: Object, key: str) -> Binding:
+    spec, status = obj.decode(BindingSpec, "spec"), obj.decode(BindingStatus, "status")
+    read = read_placement(obj, spec.placement)
+    binding = Binding(
+        key,
+        spec.resource.api_version,
+        spec.resource.kind,
+        read.placement,
+        spec.replicas,
+        read_shape(obj, spec.replica_requirements),
+        spec.resource.uid,
+        previous=FrozenMap({c.name: c.replicas for c in spec.clusters}) if spec.clusters else EMPTY,
+        evicted_from=tuple([task.from_cluster for task in spec.graceful_eviction_tasks]),
+        observed_affinity=status.scheduler_observing_affinity_name,
+        fresh=_is_fresh(obj, spec, status),
+    )
+    left_alone = _left_alone(obj, spec, binding, read.spec)
+    return replace(binding, left_alone=left_alone) if left_alone else binding
+
+
+def triggered_at(obj: Object, spec: BindingSpec) -> float:
+    return read_time(obj, "spec.rescheduleTriggeredAt", spec.reschedule_triggered_at)
+
+
+@lru_cache(maxsize=1 << 12)
+def applied_placement(text: str) -> PlacementSpec | None:
+    """The placement in the annotation, or None if it cannot be read."""
+    try:
+        return with_defaults(convert(msgspec.json.decode(text), PlacementSpec, ""))
+    except (msgspec.DecodeError, FieldError, RecursionError, UnicodeError):
+        return None
+
+
+def _is_fresh(obj: Object, spec: BindingSpec, status: BindingStatus) -> bool:
+    if not spec.reschedule_triggered_at or not status.last_scheduled_time:
+        return False
+    scheduled = read_time(obj, "status.lastScheduledTime", status.last_scheduled_time)
+    return triggered_at(obj, spec) > scheduled
+
+
+def _left_alone(
+    obj: Object, spec: BindingSpec, binding: Binding, placement: PlacementSpec
+) -> Literal["settled", "suspended", "other-scheduler"] | None:
+    if spec.scheduler_name not in OUR_SCHEDULERS:
+        return "other-scheduler"
+    if spec.suspension.scheduling or obj.meta.deletion_timestamp:
+        return "suspended"
+    if spec.placement is None:
+        # A dependency's binding has no placement: it follows the bindings that require it.
+        return "other-scheduler"
+    applied = obj.meta.annotations.get(APPLIED_PLACEMENT)
+    if not applied or binding.fresh or _has_changed(placement, applied, binding.observed_affinity):
+        return None
+    # Karmada always goes over copies again, so that they reach clusters that have joined since.
+    is_workload = binding.replicas or binding.requirements
+    if not is_workload or binding.placement.division == "duplicated":
+        return None
+    return "settled" if sum(binding.previous.values()) == binding.replicas else None
+
+
+def _has_changed(placement: PlacementSpec, annotation: str, group: str) -> bool:
+    """An edit to a group of `clusterAffinities` other than the one in use is no change."""
+    applied = applied_placement(annotation)
+    if applied is None or applied == placement:
+        return False
+    now, before = (
+        replace(
+            spec,
+            cluster_affinities=tuple(
+                g for g in spec.cluster_affinities if g.affinity_name == group
+            ),
+            workload_affinity=None,
+        )
+        for spec in (placement, applied)
+    )
+    return not now.cluster_affinities or now != before

@@ -1,0 +1,77 @@
+"""Warnings about fields of Karmada's objects that are misspelt or not modelled."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import fields
+
+from apportion._manifests.karmada.bindings import (
+    APPLIED_PLACEMENT,
+    BINDINGS,
+    BindingSpec,
+    applied_placement,
+)
+from apportion._manifests.karmada.clusters import CLUSTER, ClusterSpec, Summary
+from apportion._manifests.karmada.placements import FIELD, read_placement
+from apportion._manifests.karmada.policies import POLICIES, PolicySpec
+from apportion._manifests.karmada.requirements import misspelt_requirements
+from apportion._manifests.objects import Object
+from apportion._manifests.schema import Raw, unknown_fields
+from apportion._model.errors import Notice
+
+_BINDING_FIELDS = frozenset(each.encode_name for each in fields(BindingSpec))
+
+
+def notices_for(obj: Object) -> list[Notice]:
+    """The warnings for a Cluster, a policy or a binding. Other kinds have none."""
+    if obj.group_kind in BINDINGS:
+        return sorted([obj.notice(*doubt) for doubt in _about_binding(obj)])
+    if obj.group_kind in POLICIES:
+        doubts = [obj.notice(*doubt) for doubt in _about_policy(obj)]
+        return sorted(doubts + obj.misspelt(PolicySpec))
+    if obj.group_kind == CLUSTER:
+        return obj.misspelt(ClusterSpec) + obj.misspelt(Summary, "status.resourceSummary")
+    return []
+
+
+def _about_binding(obj: Object) -> Iterator[tuple[str, str]]:
+    spec = obj.raw.get("spec")
+    if not isinstance(spec, dict):
+        return  # reading it raises the error
+    if unknown := spec.keys() - _BINDING_FIELDS:
+        found = unknown_fields(dict.fromkeys(unknown), BindingSpec, "spec")
+        yield from ((each.field, each.problem) for each in found)
+    yield from read_placement(obj, spec.get("placement")).doubts
+    yield from misspelt_requirements(obj, spec.get("replicaRequirements"))
+    yield from _about_dispatching(spec)
+    if spec.get("placement") is None and not spec.get("requiredBy"):
+        yield FIELD, "missing, so Karmada does not schedule this binding"
+    if spec.get("components"):
+        yield "spec.components", "not modelled; it is off by default in Karmada"
+    applied = obj.meta.annotations.get(APPLIED_PLACEMENT)
+    if applied and applied_placement(applied) is None:
+        problem = "not a placement in JSON; as in Karmada, the placement counts as unchanged"
+        yield f"metadata.annotations.{APPLIED_PLACEMENT}", problem
+
+
+def _about_policy(obj: Object) -> Iterator[tuple[str, str]]:
+    spec = obj.decode(PolicySpec, "spec")
+    yield from read_placement(obj, spec.placement).doubts
+    yield from _about_dispatching(obj.raw["spec"])
+    if spec.preemption == "Always":
+        problem = "not modelled; it is off by default in Karmada, so claimed work keeps its policy"
+        yield "spec.preemption", problem
+    if spec.dependent_overrides:
+        yield "spec.dependentOverrides", "not modelled; the plan does not wait for them"
+    if spec.schedule_priority:
+        yield "spec.schedulePriority", "not modelled; work is placed in order of its own priority"
+    for index, selector in enumerate(spec.resource_selectors):
+        if obj.namespace and selector.namespace not in ("", obj.namespace):
+            problem = f"selects nothing, as this policy reaches only the namespace {obj.namespace}"
+            yield f"spec.resourceSelectors[{index}].namespace", problem
+
+
+def _about_dispatching(spec: Raw) -> Iterator[tuple[str, str]]:
+    suspension = spec.get("suspension")
+    for name in ("dispatching", "dispatchingOnClusters") if isinstance(suspension, dict) else ():
+        if spec["suspension"].get(name):
+            yield f"spec.suspension.{name}", "not modelled; the work is planned as if dispatched"

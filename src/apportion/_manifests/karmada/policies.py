@@ -1,0 +1,156 @@
+"""Propagation policies, and which one takes an object."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from apportion._manifests.karmada.bindings import OUR_SCHEDULERS
+from apportion._manifests.karmada.placements import ReadPlacement, read_placement
+from apportion._manifests.objects import Object
+from apportion._manifests.schema import Int32, Schema
+from apportion._manifests.values import LabelSelector, read_selector
+from apportion._model.clusters import Binding
+from apportion._model.pods import Shape
+from apportion._model.selectors import Selector
+
+_GROUP = "policy.karmada.io"
+POLICIES = frozenset({(_GROUP, "PropagationPolicy"), (_GROUP, "ClusterPropagationPolicy")})
+_CLAIM_NAMESPACE = "propagationpolicy.karmada.io/namespace"
+_CLAIM_NAME = "propagationpolicy.karmada.io/name"
+_CLUSTER_CLAIM = "clusterpropagationpolicy.karmada.io/name"
+_RESERVED_NAMESPACES = ("karmada-system", "karmada-cluster")
+_RESERVED_PREFIXES = ("karmada-es-", "kube-")
+_BY_NAME, _BY_LABEL, _BY_KIND = range(3)
+
+PolicyId = tuple[str, str]  # (namespace, name); a cluster-wide policy has no namespace
+
+
+class _ResourceSelector(Schema, frozen=True):
+    api_version: str
+    kind: str
+    namespace: str = ""
+    name: str = ""
+    label_selector: LabelSelector | None = None
+
+
+class PolicySpec(Schema, frozen=True):
+    resource_selectors: tuple[_ResourceSelector, ...]
+    placement: Any = None
+    priority: Int32 = 0
+    preemption: Literal["", "Always", "Never"] = ""
+    scheduler_name: str = ""
+    activation_preference: Literal["", "Lazy"] = ""
+    association: Any = None
+    propagate_deps: Any = None
+    dependent_overrides: Any = None
+    failover: Any = None
+    conflict_resolution: Any = None
+    suspension: Any = None
+    preserve_resources_on_deletion: Any = None
+    schedule_priority: Any = None
+
+
+class Policy(Struct, frozen=True, eq=False):
+    id: PolicyId
+    spec: PolicySpec
+    read: ReadPlacement
+
+    @property
+    def claim(self) -> dict[str, str]:
+        """The annotations by which Karmada marks what the policy has taken."""
+        namespace, name = self.id
+        if namespace:
+            return {_CLAIM_NAME: name, _CLAIM_NAMESPACE: namespace}
+        return {_CLUSTER_CLAIM: name}
+
+
+class _Rule(Struct, frozen=True):
+    """One resource selector. Of those that match an object, the lowest rank wins."""
+
+    rank: tuple[bool, int, int, str]
+    labels: Selector
+    policy: Policy
+
+
+def claimant(annotations: Mapping[str, str]) -> PolicyId | None:
+    if name := annotations.get(_CLAIM_NAME):
+        return annotations.get(_CLAIM_NAMESPACE, ""), name
+    return ("", name) if (name := annotations.get(_CLUSTER_CLAIM)) else None
+
+
+class Policies:
+    """Selectors are indexed by what they demand, so an object meets only those that may match."""
+
+    def __init__(self, objects: Iterable[Object]) -> None:
+        self._by_id: dict[PolicyId, Policy] = {}
+        # (apiVersion, kind, namespace or "") -> a name, a (label, value) or None -> rules
+        self._rules: dict[tuple[str, str, str], dict[object, list[_Rule]]] = {}
+        for obj in objects:
+            spec = obj.decode(PolicySpec, "spec")
+            policy = Policy((obj.namespace, obj.name), spec, read_placement(obj, spec.placement))
+            self._by_id[policy.id] = policy
+            for selector in () if obj.meta.deletion_timestamp else spec.resource_selectors:
+                self._index(policy, selector)
+
+    def __len__(self) -> int:
+        return len(self._by_id)
+
+    def named(self, policy: PolicyId) -> Policy | None:
+        return self._by_id.get(policy)
+
+    def policy_for(self, obj: Object, claimed_by: PolicyId | None = None) -> Policy | None:
+        """The policy that has claimed the object, as long as it matches, or else the best."""
+        rules = list(self._matching(obj)) if self._rules else []
+        if not rules or _is_reserved(obj.namespace):
+            return None
+        claimed_by = claimed_by or claimant(obj.meta.annotations)
+        return min(rules, key=lambda rule: (rule.policy.id != claimed_by, rule.rank)).policy
+
+    def binding_for(
+        self, obj: Object, key: str, replicas: int, shape: Shape | None
+    ) -> Binding | None:
+        """The binding that Karmada would make. A kind without replicas has 0 and no shape."""
+        policy = self.policy_for(obj)
+        if policy is None:
+            return None
+        return Binding(
+            key,
+            obj.api_version,
+            obj.kind,
+            policy.read.placement,
+            replicas,
+            shape,
+            obj.meta.uid,
+            left_alone=None if policy.spec.scheduler_name in OUR_SCHEDULERS else "other-scheduler",
+        )
+
+    def _index(self, policy: Policy, selector: _ResourceSelector) -> None:
+        namespace, name = policy.id
+        if namespace and selector.namespace not in ("", namespace):
+            return
+        scope = (selector.api_version, selector.kind, namespace or selector.namespace)
+        rules = self._rules.setdefault(scope, defaultdict(list))
+        demand: object = None
+        labels, closeness = Selector(), _BY_KIND
+        if selector.name:
+            demand, closeness = selector.name, _BY_NAME
+        elif selector.label_selector:
+            labels, closeness = read_selector(selector.label_selector), _BY_LABEL
+            pairs = (selector.label_selector.match_labels or {}).items()
+            demand = min(pairs, key=lambda pair: len(rules[pair]), default=None)
+        rank = (not namespace, -policy.spec.priority, closeness, name)
+        rules[demand].append(_Rule(rank, labels, policy))
+
+    def _matching(self, obj: Object) -> Iterator[_Rule]:
+        labels = obj.meta.labels
+        for namespace in {obj.namespace, ""}:
+            if rules := self._rules.get((obj.api_version, obj.kind, namespace)):
+                for demand in (None, obj.name, *labels.items()):
+                    yield from (r for r in rules.get(demand, ()) if r.labels.matches(labels))
+
+
+def _is_reserved(namespace: str) -> bool:
+    """Karmada propagates nothing from its own namespaces, nor by default from Kubernetes'."""
+    return namespace in _RESERVED_NAMESPACES or namespace.startswith(_RESERVED_PREFIXES)
