@@ -7,7 +7,14 @@ import numpy as np
 
 from apportion._capacity.arrays import Ints, Mask, remember
 from apportion._model.nodes import Node
-from apportion._model.selectors import NodeClaim, NodeTerm, Requirement, Toleration, untolerated
+from apportion._model.selectors import (
+    NodeClaim,
+    NodeTerm,
+    Requirement,
+    Taint,
+    Toleration,
+    untolerated,
+)
 
 T = TypeVar("T", bound=Hashable)
 
@@ -39,6 +46,7 @@ class Masks:
         self._taints = Coded(node.taints for node in nodes)
         self._labels: dict[str, Coded[str | None]] = {}
         self._accepted: dict[NodeClaim, Mask] = {}
+        self._domains: dict[tuple[str, ...], dict[tuple[str | None, ...], Ints]] = {}
 
     def label(self, key: str) -> Coded[str | None]:
         """Each node's value of a label, None where it is missing."""
@@ -46,6 +54,16 @@ class Masks:
             column = Coded(node.labels.get(key) for node in self._nodes)
             remember(self._labels, key, column, len(self._nodes))
         return self._labels[key]
+
+    def domains(self, keys: tuple[str, ...]) -> dict[tuple[str | None, ...], Ints]:
+        """The nodes that have each combination of these labels' values."""
+        if keys not in self._domains:
+            members: dict[tuple[str | None, ...], list[int]] = {}
+            for index, node in enumerate(self._nodes):
+                members.setdefault(tuple(map(node.labels.get, keys)), []).append(index)
+            domains = {values: np.array(rows, np.int64) for values, rows in members.items()}
+            remember(self._domains, keys, domains, len(self._nodes))
+        return self._domains[keys]
 
     def accepted(self, claim: NodeClaim) -> Mask:
         """The nodes that pass every part of the claim."""
@@ -57,6 +75,13 @@ class Masks:
     def tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
         taints = self._taints
         return taints.spread(untolerated(each, tolerations) is None for each in taints.code_of)
+
+    def repelled(self, tolerations: tuple[Toleration, ...]) -> list[tuple[Taint, Mask]]:
+        """Each taint that is some node's first untolerated one, and those nodes."""
+        firsts = [untolerated(each, tolerations) for each in self._taints.code_of]
+        code_of = {taint: code for code, taint in enumerate(dict.fromkeys(firsts))}
+        codes = np.array([code_of[taint] for taint in firsts], np.int64)[self._taints.codes]
+        return [(taint, codes == code) for taint, code in code_of.items() if taint]
 
     def selected(self, claim: NodeClaim) -> Mask:
         """The nodes that match the claim's selector and required affinity."""

@@ -7,11 +7,11 @@ Rows are in name order, so the first of equal scores is the first by name. Addin
 removing a Node lays the columns out again, once, at the next read.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from apportion._capacity.arrays import ALL, Ints, Mask, remember
+from apportion._capacity.arrays import ALL, MOST_PODS, Ints, Mask, remember
 from apportion._capacity.columns import Columns
 from apportion._capacity.masks import Masks
 from apportion._capacity.row import ANYWHERE, Row, Spot
@@ -120,6 +120,15 @@ class NodeTable:
         row = self._by_name.get(name)
         return row if row and row.node else None
 
+    def column(self, counts: Mapping[str, int]) -> Ints:
+        """Counts by node name as a new array. Names of unknown nodes are left out."""
+        self.sync()
+        column = np.zeros(self._size, np.int64)
+        for name, count in counts.items():
+            if (row := self._by_name.get(name)) and row.node:
+                column[row.index] = min(count, MOST_PODS)
+        return column
+
     def pod(self, key: str) -> Pod | None:
         return self._pods.get(key)
 
@@ -194,8 +203,14 @@ class NodeTable:
         self._marked.add(row)
 
     def _set_pod(self, key: str, pod: Pod | None, spot: Spot | None = None) -> None:
-        old, old_spot = self._pods.pop(key, None), None
+        old, old_spot = self._pods.get(key), None
+        if self._journal.recording:
+            # Where earlier pods lie must not depend on a change that may be undone.
+            for row in [self._row(each.node) for each in (old, pod) if each]:
+                if row.arrivals and row.node:
+                    self._count_arrivals(row)
         if old is not None:
+            del self._pods[key]
             row = self._row(old.node)
             if row.arrivals.pop(key, None) is None:
                 old_spot = self._spots.pop(key, None)

@@ -1,0 +1,19 @@
+"""The pack stage: which nodes, cores and devices."""
+
+from apportion._pack.facts import Choice, Lack, NearMiss, NodeFacts, PodSetFacts
+from apportion._pack.gauges import GpuTotals, NodeUse, Totals
+from apportion._pack.packer import Packer
+from apportion._pack.reasons import Cause
+
+__all__ = [
+    "Cause",
+    "Choice",
+    "GpuTotals",
+    "Lack",
+    "NearMiss",
+    "NodeFacts",
+    "NodeUse",
+    "Packer",
+    "PodSetFacts",
+    "Totals",
+]

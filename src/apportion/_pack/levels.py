@@ -1,0 +1,118 @@
+"""Eru's five strategies over columns of nodes, computed as levels and not one pod at a time.
+
+Columns are in name order and sorts are stable, so the last tie goes to the first name. `capacity`
+is how many more instances fit on a node, and `running` is how many it has. Callers see to it that
+the capacity holds `count`, and that its sum fits the columns' type.
+"""
+
+from bisect import bisect_right
+
+import numpy as np
+
+from apportion._capacity.arrays import Exact, Floats, Ints
+
+_FEW_INSTANCES = 256  # with so few left undecided, sorting them beats bisecting on
+
+
+def within_limit(capacity: Exact, running: Exact, limit: int) -> Exact:
+    """The capacity left if a node may have `limit` instances in all, or any number for 0."""
+    return np.minimum(capacity, np.maximum(limit - running, 0)) if limit else capacity
+
+
+def auto(capacity: Exact, running: Exact, count: int, room: Exact) -> Exact:
+    """To the nodes with the fewest instances, then the most capacity. None exceeds its `room`."""
+
+    def up_to(level: int) -> Exact:
+        added: Exact = np.minimum(np.maximum(level - running, 0), room)
+        return added
+
+    low = int(running[room > 0].min())
+    # Often the nodes with the fewest instances take them all, so the next level is tried first.
+    middle, high = low + 1, int((running + room).max()) + 1
+    while high - low > 1:
+        low, high = (middle, high) if up_to(middle).sum() <= count else (low, middle)
+        middle = (low + high) // 2
+    added = up_to(low)
+    rising = np.flatnonzero(up_to(low + 1) > added)
+    added[rising[_least(count - int(added.sum()), (added - capacity)[rising])]] += 1
+    return added
+
+
+def global_(capacity: Exact, usage: Floats, rate: Floats, count: int) -> Exact:
+    """To the nodes whose usage would then be lowest, then those with the most capacity left."""
+    room = np.minimum(capacity, count)
+    # Usage ends between two levels. Every instance up to the lower is placed, none above the upper.
+    low, high = float(usage.min()) - 1, float((usage + rate * room.astype(float)).max()) + 1
+    sure, possible = np.zeros_like(room), room
+    while (possible - sure).sum() > _FEW_INSTANCES:
+        middle = low / 2 + high / 2
+        if not low < middle < high:
+            return sure + _among_equals(capacity - sure, possible - sure, count - int(sure.sum()))
+        added = np.maximum(_reaching(middle, usage, rate, possible), sure)
+        if added.sum() <= count:
+            low, sure = middle, added
+        else:
+            high, possible = middle, added
+    spare = (possible - sure).astype(np.int64)
+    nodes = np.repeat(np.arange(len(spare)), spare)
+    nth = sure[nodes] + (np.arange(len(nodes)) - (np.cumsum(spare) - spare)[nodes]) + 1
+    after = usage[nodes] + rate[nodes] * nth.astype(float)
+    chosen = nodes[_order(after, nth - capacity[nodes])[: count - int(sure.sum())]]
+    total: Exact = sure + np.bincount(chosen, minlength=len(sure))
+    return total
+
+
+def drained(capacity: Exact, usage: Floats, count: int) -> Exact:
+    """Exhaust the nodes in turn: the least capacity first, then the highest usage."""
+    roomy = np.flatnonzero(capacity > 0)
+    order = roomy[_order(capacity[roomy], -usage[roomy])]
+    taken = np.cumsum(capacity[order])
+    full = bisect_right(taken, count)
+    added = np.zeros_like(capacity)
+    added[order[:full]] = capacity[order[:full]]
+    if full < len(order):
+        added[order[full]] = count - added.sum()
+    return added
+
+
+def each_order(capacity: Exact, count: int) -> Ints:
+    """The nodes that can take `count` more, those with the most capacity first."""
+    able = np.flatnonzero(capacity >= count)
+    return able[_order(-capacity[able])]
+
+
+def fill_order(capacity: Exact, running: Exact, level: int) -> Ints:
+    """The nodes that can reach the level: the most instances first, then the most capacity."""
+    able = np.flatnonzero(capacity + running >= level)
+    return able[_order(-running[able], -capacity[able])]
+
+
+def _reaching(level: float, usage: Floats, rate: Floats, room: Exact) -> Exact:
+    """How many instances each node takes before its usage would pass the level."""
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        steps = np.fmax((level - usage) / rate, 0)
+    if room.dtype == object:
+        whole = np.array([int(min(step, 1e300)) for step in steps], object)
+    else:
+        whole = np.minimum(steps, 2.0**62).astype(np.int64)
+    added: Exact = np.minimum(whole, room)
+    return added
+
+
+def _among_equals(capacity: Exact, room: Exact, count: int) -> Exact:
+    """Deal instances that all tie on usage to the nodes with the most capacity left."""
+    return auto(capacity, capacity.max() - capacity, count, room)
+
+
+def _least(count: int, keys: Exact) -> Ints:
+    return np.array([keys.argmin()]) if count == 1 else _order(keys)[:count]
+
+
+def _order(*keys: Exact) -> Ints:
+    """Positions sorted by the first key, then the next."""
+    order = np.arange(len(keys[0]))
+    for key in reversed(keys):
+        # NumPy sorts 16-bit integers by radix, ten times as fast.
+        small = key.dtype == np.int64 and len(key) > 500 and np.abs(key).max() < 2**15
+        order = order[np.argsort((key.astype(np.int16) if small else key)[order], kind="stable")]
+    return order

@@ -1,0 +1,122 @@
+"""How much of a node's free GPU the expected work could use. The rest is its fragment.
+
+This is the measure of Weng et al., "Beware of Fragmentation" (USENIX ATC 2023), taken over every
+resource. Sets of shapes are the bits of an integer, so finding those that fit a node costs one
+bisection for each resource, however many shapes there are.
+"""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from operator import or_
+
+import numpy as np
+from msgspec import Struct
+
+from apportion._capacity.arrays import remember
+from apportion._capacity.masks import Masks
+from apportion._model.pods import WHOLE_GPU, Shape
+from apportion._model.quantities import CPU, GPU, MEMORY, PODS, Amounts
+from apportion._model.selectors import NodeClaim
+
+_MOST_SHAPES = 256
+_ONE_GPU = Shape(Amounts({GPU: 1}))
+
+
+def wants_gpu(shape: Shape) -> bool:
+    return bool(shape.gpu_share or shape.requests.get(GPU))
+
+
+class Vacancy(Struct, frozen=True, cache_hash=True):
+    """What is free on a node. Nodes with equal vacancies score alike."""
+
+    audience: int  # the shapes that select the node
+    free: tuple[int, ...]  # of each of `Mix.resources`
+    gpus: int  # unused devices
+    leftovers: tuple[int, ...]  # thousandths free on each shared device, in order
+
+    @property
+    def thousandths(self) -> int:
+        return self.gpus * WHOLE_GPU + sum(self.leftovers)
+
+
+class _Sieve:
+    """The shapes that ask for no more than a given amount of one resource."""
+
+    def __init__(self, requests: Sequence[int]) -> None:
+        order = sorted(range(len(requests)), key=requests.__getitem__)
+        self.amounts = [requests[bit] for bit in order]
+        self.shapes = list(accumulate((1 << bit for bit in order), or_, initial=0))
+
+
+class Mix:
+    def __init__(self, pods: Mapping[Shape, int]) -> None:
+        counts = _coarsened({s: n for s, n in pods.items() if n > 0 and wants_gpu(s)})
+        self._shapes = shapes = list(counts or [_ONE_GPU])
+        self._counts = np.array(list(counts.values()) or [1], np.float64)
+        others = {name for shape in shapes for name in shape.requests} - {CPU, MEMORY, PODS, GPU}
+        self.resources = (CPU, MEMORY, PODS, *sorted(others))
+        self._sieves = [_Sieve(column) for column in zip(*map(self.needs, shapes), strict=True)]
+        self._gpus = _Sieve([shape.requests.get(GPU, 0) for shape in shapes])
+        per_device = [min(shape.gpu_share, WHOLE_GPU) or WHOLE_GPU for shape in shapes]
+        sizes = sorted(set(per_device))
+        self._size_of_shape = np.searchsorted(sizes, per_device, side="right")
+        self._size_held = [bisect_right(sizes, left) for left in range(WHOLE_GPU + 1)]
+        self._demand: dict[int, list[float]] = {}
+
+    def needs(self, shape: Shape) -> tuple[int, ...]:
+        """What one pod takes of each of `resources`."""
+        return tuple(1 if name == PODS else shape.requests.get(name, 0) for name in self.resources)
+
+    def audiences(self, masks: Masks, nodes: int) -> list[int]:
+        """For each node, the shapes that select it. A flavor may yet tolerate its taints."""
+        by_claim: dict[NodeClaim, int] = {}
+        for bit, shape in enumerate(self._shapes):
+            claim = NodeClaim(shape.claim.selector, shape.claim.affinity)
+            by_claim[claim] = by_claim.get(claim, 0) | 1 << bit
+        audiences = np.zeros(nodes, object)
+        for claim, shapes in by_claim.items():
+            audiences[masks.selected(claim)] |= np.array(shapes, object)
+        return list(audiences)
+
+    def fitting(self, audience: int, free: Sequence[int]) -> int:
+        """The shapes that fit, GPUs aside."""
+        for sieve, amount in zip(self._sieves, free, strict=True):
+            audience &= sieve.shapes[bisect_right(sieve.amounts, amount)]
+        return audience
+
+    def usable(self, fitting: int, gpus: int, leftovers: Sequence[int]) -> float:
+        """The free thousandths that a GPU pod drawn from the mix could use, on average."""
+        shapes = fitting & self._gpus.shapes[bisect_right(self._gpus.amounts, gpus)]
+        demand = self._demand.get(shapes) or self._weigh(shapes)
+        usable = gpus * WHOLE_GPU * demand[-1]
+        for left in leftovers:
+            usable += left * demand[self._size_held[left]]
+        return usable
+
+    def _weigh(self, shapes: int) -> list[float]:
+        """For each size of share, the part of the mix that is among `shapes` and no larger."""
+        packed = np.frombuffer(shapes.to_bytes(len(self._shapes) // 8 + 1, "little"), np.uint8)
+        among = np.unpackbits(packed, count=len(self._shapes), bitorder="little")
+        pods = np.bincount(self._size_of_shape, among * self._counts).cumsum()
+        demand: list[float] = (pods / self._counts.sum()).tolist()
+        return remember(self._demand, shapes, demand)
+
+
+def _coarsened(pods: Mapping[Shape, int]) -> Mapping[Shape, int]:
+    """Round requests down to fewer and fewer bits, until there are not too many shapes."""
+    for bits in (6, 5, 4, 3, 2, 1):
+        if len(pods) <= _MOST_SHAPES:
+            break
+        merged: Counter[Shape] = Counter()
+        for shape, count in pods.items():
+            requests = {name: _leading(amount, bits) for name, amount in shape.requests.items()}
+            merged[Shape(Amounts(requests), shape.claim, shape.gpu_share)] += count
+        pods = merged
+    return pods
+
+
+def _leading(amount: int, bits: int) -> int:
+    dropped = max(amount.bit_length() - bits, 0)
+    return amount >> dropped << dropped

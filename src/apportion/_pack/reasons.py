@@ -1,0 +1,147 @@
+"""Why pods get no node."""
+
+from msgspec import Struct
+
+from apportion._model.reasons import Reason
+from apportion._model.selectors import Taint
+from apportion._model.text import counted
+
+_CAUSES_NAMED = 4
+# What each cause says of some nodes, and of the work that it mostly stops.
+_WORDS = {
+    "resource": ("short of {}", "no node has enough free {}"),
+    "gpu-share": ("with no GPU that holds the share", "no GPU has enough left for the share"),
+    "cores": ("short of cores to pin", "no node has enough cores to pin"),
+    "cordon": ("cordoned", "the nodes are cordoned"),
+    "taint": ("tainted {}", "the nodes have a taint that is not tolerated"),
+    "selector": ("not matching the node selector or affinity", "no node matches the selector"),
+    "volume": ("unable to mount its volumes", "no node can mount the volumes"),
+    "domain": ("outside its topology assignment", "the assigned topology has no nodes"),
+    "host-port": ("with host port {} taken", "the host port is taken"),
+    "pod-affinity": ("barred by pod affinity on {}", "pod affinity is not met"),
+    "pod-anti-affinity": ("barred by pod anti-affinity on {}", "pod anti-affinity bars the nodes"),
+    "topology-spread": ("barred by the spread over {}", "topology spread bars the nodes"),
+    "limit": ("at the limit of {} a node", "the nodes are at the limit of pods a node"),
+}
+
+
+class Cause(Struct, frozen=True, omit_defaults=True):
+    """One thing that keeps a pod off some nodes. A node may be short of several resources."""
+
+    kind: str
+    nodes: int
+    subject: str = ""  # the resource, taint, port, topology key or limit
+    taint: Taint | None = None
+
+    @property
+    def phrase(self) -> str:
+        subject = "pod slots" if (self.kind, self.subject) == ("resource", "pods") else self.subject
+        return _WORDS[self.kind][0].format(subject)
+
+    def __str__(self) -> str:
+        return f"{self.nodes:,} {self.phrase}"
+
+
+def _ran_out(nodes: int, causes: tuple[Cause, ...]) -> str:
+    if not causes:
+        return ""
+    named = ", ".join(map(str, causes[:_CAUSES_NAMED]))
+    more = ", and more" if len(causes) > _CAUSES_NAMED else ""
+    return f"; of {counted(nodes, 'node')}: {named}{more}"
+
+
+def _pods(count: int, pod_set: str) -> str:
+    return counted(count, "pod") + ("" if pod_set == "main" else f" of {pod_set}")
+
+
+class NoNodes(Reason, frozen=True):
+    def heading(self) -> str:
+        return "the cluster has no nodes"
+
+
+class ShortOfRoom(Reason, frozen=True):
+    pod_set: str
+    wanted: int
+    fit: int
+    nodes: int
+    causes: tuple[Cause, ...]  # what stops the next pod, the most telling first
+
+    def heading(self) -> str:
+        if not self.causes:
+            return "the assigned topology has too few places"
+        cause = self.causes[0]
+        if (cause.kind, cause.subject) == ("resource", "pods"):
+            return "no node has a free pod slot"
+        return _WORDS[cause.kind][1].format(cause.subject)
+
+    def __str__(self) -> str:
+        fit = f"{self.fit:,} of {_pods(self.wanted, self.pod_set)} would fit"
+        return fit + _ran_out(self.nodes, self.causes)
+
+
+class UnevenDivision(Reason, frozen=True):
+    strategy: str
+    pod_set: str
+    replicas: int
+    nodes: int
+
+    def heading(self) -> str:
+        return "the replicas do not divide evenly over the nodes"
+
+    def __str__(self) -> str:
+        return (
+            f"{self.strategy} gives every node the same number, but the division of "
+            f"{_pods(self.replicas, self.pod_set)} over {counted(self.nodes, 'node')} is uneven"
+        )
+
+
+class TooFewNodes(Reason, frozen=True):
+    strategy: str
+    pod_set: str
+    per_node: int
+    wanted_nodes: int
+    able_nodes: int
+    fit: int  # pods, if they could go anywhere
+    nodes: int
+    causes: tuple[Cause, ...]
+
+    def heading(self) -> str:
+        return f"too few nodes have room for their share under {self.strategy}"
+
+    def __str__(self) -> str:
+        return (
+            f"{self.strategy} needs {counted(self.wanted_nodes, 'node')} with room for "
+            f"{_pods(self.per_node, self.pod_set)} and finds {self.able_nodes:,}, "
+            f"though {self.fit:,} would fit in all{_ran_out(self.nodes, self.causes)}"
+        )
+
+
+class RunningElsewhere(Reason, frozen=True):
+    pod_set: str
+    per_node: int
+    nodes: int
+    astray: int  # running pods above the level, or on nodes that are not chosen
+
+    def heading(self) -> str:
+        return "running replicas do not lie as the strategy needs"
+
+    def __str__(self) -> str:
+        return (
+            f"bringing {counted(self.nodes, 'node')} to {_pods(self.per_node, self.pod_set)} "
+            f"would mean moving {counted(self.astray, 'running pod')}"
+        )
+
+
+class TooManyPods(Reason, frozen=True):
+    pod_set: str
+    wanted: int
+    most: int
+
+    def heading(self) -> str:
+        return "too many pods to plan one by one"
+
+    def __str__(self) -> str:
+        return (
+            f"{_pods(self.wanted, self.pod_set)} must be planned one by one for their spread, "
+            f"anti-affinity, GPU shares or cores, and the most for one pod set is {self.most:,}"
+        )

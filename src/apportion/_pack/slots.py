@@ -1,0 +1,144 @@
+"""Eru's strategies for callers who have worked out each node's capacity themselves."""
+
+from array import array
+from collections.abc import Iterable, Sequence
+from operator import index
+from typing import Any
+
+import numpy as np
+
+from apportion._capacity.arrays import LARGEST, Exact, Floats
+from apportion._model.errors import InputError
+from apportion._model.text import counted
+from apportion._pack import levels
+
+_STRATEGIES = ("auto", "fill", "each", "global", "drained")
+_TOO_LARGE = 10**40
+
+
+class InsufficientCapacity(Exception):
+    """The instances do not all fit, or too few nodes can take their share."""
+
+
+class AlreadyFilled(Exception):
+    """Under `fill`, every chosen node is at the level already."""
+
+
+class Slots:
+    """Nodes, as columns of equal length.
+
+    On each node, `capacity` is how many more instances fit, `count` how many it runs, `usage` its
+    used fraction, and `rate` what one instance adds to that.
+    """
+
+    def __init__(
+        self,
+        names: Iterable[str],
+        capacity: Iterable[int],
+        count: Iterable[int],
+        usage: Iterable[float],
+        rate: Iterable[float],
+    ) -> None:
+        given = _listed(names)
+        if len(set(given)) != len(given):
+            raise InputError("expected each name once", field="names")
+        order = np.array(sorted(range(len(given)), key=given.__getitem__), np.int64)
+        self._names = np.array(given, object)[order]
+        self._capacity = _whole_column("capacity", _listed(capacity), len(given))[order]
+        self._count = _whole_column("count", _listed(count), len(given))[order]
+        self._usage = _real_column("usage", _listed(usage), len(given))[order]
+        self._rate = _real_column("rate", _listed(rate), len(given))[order]
+
+
+def deploy(strategy: str, slots: Slots, count: int, limit: int = 0) -> dict[str, int]:
+    """How many instances to add on each node that gets any. A plan is all or nothing.
+
+    `auto`, `global` and `drained` add `count` in all; under `auto` no node ends with more than
+    `limit`. `each` adds `count` on each of `limit` nodes, and `fill` brings `limit` nodes up to
+    `count`. A `limit` of 0 means no cap, or all the nodes.
+
+    Raises InsufficientCapacity or AlreadyFilled, and InputError for a wrong argument.
+    """
+    if strategy not in _STRATEGIES:
+        problem = f"expected one of {', '.join(_STRATEGIES)}, got {strategy!r}"
+        raise InputError(problem, field="strategy")
+    count, limit = whole("count", count), whole("limit", limit)
+    capacity, running = slots._capacity, slots._count
+    largest = max(int(capacity.max(initial=0)), int(running.max(initial=0)), count, limit)
+    if largest * (len(capacity) + 4) > LARGEST // 2:
+        capacity, running = capacity.astype(object), running.astype(object)
+    if strategy in ("fill", "each"):
+        added = _per_node(strategy, capacity, running, count, limit or max(len(capacity), 1))
+    else:
+        room = levels.within_limit(capacity, running, limit if strategy == "auto" else 0)
+        if (fit := int(room.sum())) < count:
+            raise InsufficientCapacity(f"{fit:,} of {counted(count, 'instance')} would fit")
+        if not count:
+            return {}
+        if strategy == "auto":
+            added = levels.auto(capacity, running, count, room)
+        elif strategy == "global":
+            added = levels.global_(capacity, slots._usage, slots._rate, count)
+        else:
+            added = levels.drained(capacity, slots._usage, count)
+    chosen = np.flatnonzero(added)
+    return dict(zip(slots._names[chosen].tolist(), added[chosen].tolist(), strict=True))
+
+
+def whole(field: str, value: Any) -> int:
+    """An argument that must be a whole number."""
+    try:
+        if 0 <= index(value) < _TOO_LARGE:
+            return index(value)
+    except TypeError:
+        pass
+    raise InputError("expected a whole number of zero or more, below 1e40", field=field)
+
+
+def _per_node(strategy: str, capacity: Exact, running: Exact, count: int, nodes: int) -> Exact:
+    if strategy == "each":
+        order, share = levels.each_order(capacity, count), np.full_like(capacity, count)
+    else:
+        order, share = levels.fill_order(capacity, running, count), np.maximum(count - running, 0)
+    if len(order) < nodes:
+        goal = f"take {count:,} more" if strategy == "each" else f"reach {count:,}"
+        raise InsufficientCapacity(f"{len(order):,} of {counted(nodes, 'node')} can {goal}")
+    added = np.zeros_like(capacity)
+    added[order[:nodes]] = share[order[:nodes]]
+    if strategy == "fill" and not added.any():
+        raise AlreadyFilled(f"{counted(nodes, 'node')} already at {count:,} or more")
+    return added
+
+
+def _listed(values: Iterable[Any]) -> list[Any]:
+    if isinstance(values, np.ndarray):
+        return list(values.tolist())
+    return values if isinstance(values, list) else list(values)
+
+
+def _whole_column(field: str, values: Sequence[int], length: int) -> Exact:
+    _check_length(field, values, length)
+    try:
+        # Unlike NumPy, `array` refuses what it would have to round or wrap.
+        column = np.array(array("q", values), np.int64)
+    except (TypeError, OverflowError):
+        return np.array([whole(field, value) for value in values], object)
+    whole(field, column.min(initial=0))
+    return column
+
+
+def _real_column(field: str, values: Sequence[float], length: int) -> Floats:
+    _check_length(field, values, length)
+    try:
+        column = np.array(array("d", values), np.float64)
+        if ((column >= 0) & (column < _TOO_LARGE)).all():
+            return column
+    except (TypeError, OverflowError):
+        pass
+    raise InputError("expected numbers of zero or more, below 1e40", field=field)
+
+
+def _check_length(field: str, values: Sequence[object], length: int) -> None:
+    if len(values) != length:
+        problem = f"expected {counted(length, 'value')}, one for each name, got {len(values):,}"
+        raise InputError(problem, field=field)

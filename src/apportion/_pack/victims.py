@@ -1,0 +1,216 @@
+"""Choosing whom to preempt so that a gang gets a real fit.
+
+The search is greedy, on copies of the rows. Each node offers the fewest victims, of the lowest
+priority, that make room there for one more pod, and the cheapest offer is taken until all fit.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from apportion._capacity.arrays import Ints
+from apportion._capacity.row import Row
+from apportion._model.pods import PodTemplate, Shape
+from apportion._model.seats import Demand, Gang
+from apportion._pack.domains import unfilled
+from apportion._pack.gangs import hardest_first
+from apportion._pack.ledger import Holding, Ledger
+from apportion._pack.neighbours import ports_clash
+from apportion._pack.rules import Rules
+
+
+class _Victim(Struct, eq=False):
+    owner: str
+    priority: int
+    position: int  # among the candidates
+    holdings: dict[int, list[Holding]]  # by row
+
+
+class _Offer(Struct):
+    victims: list[_Victim]
+    gain: int  # pods that then fit, on any of the victims' nodes
+    highest: int
+
+
+def order_victims(ledger: Ledger, gang: Gang, candidates: Sequence[tuple[str, int]]) -> list[str]:
+    search = _Search(ledger, candidates)
+    for demand in hardest_first(ledger, gang):
+        search.make_room(demand)
+    spared = sorted((v for v in search.victims if v not in search.chosen), key=_expendable)
+    return [victim.owner for victim in (*search.chosen, *spared)]
+
+
+class _Search:
+    def __init__(self, ledger: Ledger, candidates: Sequence[tuple[str, int]]) -> None:
+        self._ledger, self._table = ledger, ledger.table
+        self.victims: list[_Victim] = []
+        self.chosen: dict[_Victim, None] = {}
+        self._on: dict[int, list[_Victim]] = defaultdict(list)
+        self._rows = list(self._table.rows)  # one that changes is replaced by a copy
+        for position, (owner, priority) in enumerate(candidates):
+            victim = _Victim(owner, priority, position, {})
+            self.victims.append(victim)
+            for holding in ledger.holdings(owner):
+                if row := self._table.row(holding.node):
+                    victim.holdings.setdefault(row.index, []).append(holding)
+        for victim in sorted(self.victims, key=_expendable):
+            for index in victim.holdings:
+                self._on[index].append(victim)
+
+    def make_room(self, demand: Demand) -> None:
+        self._shape = demand.template.shape
+        most = self._most_per_node(demand)
+        self._blockers = self._find_blockers(demand.template)
+        everywhere = [(np.arange(len(most)), demand.count)]
+        for rows, count in unfilled(self._ledger, "", demand) if demand.domains else everywhere:
+            usable = rows[most[rows] > 0]
+            self._most = dict(zip(usable.tolist(), most[usable].tolist(), strict=True))
+            self._clear_for(count)
+
+    def _clear_for(self, count: int) -> None:
+        table_rows, known = self._table.rows, self._table.fits(self._shape).tolist()
+        fits = {
+            index: min(known[index], most)
+            if self._rows[index] is table_rows[index] and index not in self._blockers
+            else self._fit(index, ())
+            for index, most in self._most.items()
+        }
+        lacking = count - sum(fits.values())
+        offers: dict[int, _Offer] = {}
+        stale = (self._on.keys() | self._blockers.keys()) & fits.keys()
+        while lacking > 0:
+            for index in stale:
+                offers.pop(index, None)
+                if offer := self._offer(index, fits):
+                    offers[index] = offer
+            if not offers:
+                return
+            taken = self._cheapest(offers, lacking).victims
+            freed = {index for victim in taken for index in victim.holdings}
+            for index in freed:
+                self._rows[index] = self._without(index, taken)
+            self.chosen.update(dict.fromkeys(taken))
+            stale = (freed | self._blockers.keys()) & fits.keys()
+            for index in stale:
+                before, fits[index] = fits[index], self._fit(index, ())
+                lacking -= fits[index] - before
+        self._occupy(fits, count)
+
+    def _cheapest(self, offers: dict[int, _Offer], lacking: int) -> _Offer:
+        paid = max((victim.priority for victim in self.chosen), default=-np.inf)
+
+        def cost(index: int) -> tuple[float, float, int, int, int]:
+            offer = offers[index]
+            each = len(offer.victims) / min(offer.gain, lacking)
+            priorities = sum(victim.priority - offer.highest for victim in offer.victims)
+            first = min(victim.position for victim in offer.victims)
+            return max(offer.highest, paid), each, offer.highest, priorities, first
+
+        return offers[min(sorted(offers), key=cost)]
+
+    def _offer(self, index: int, fits: dict[int, int]) -> _Offer | None:
+        needed = [victim for victim in self._blockers.get(index, ()) if victim not in self.chosen]
+        others = [v for v in self._on.get(index, ()) if v not in self.chosen and v not in needed]
+        if not (needed or others) or fits[index] >= self._most[index]:
+            return None
+        row, taken = self._without(index, needed), 0
+        while row.fit(self._shape) <= fits[index]:
+            if taken == len(others):
+                return None
+            _move(row, others[taken], -1)
+            taken += 1
+        # All of that priority may go. The smallest are spared first, so that few large ones do.
+        highest = max(victim.priority for victim in (*needed, *others[:taken]))
+        allowed = [victim for victim in others if victim.priority <= highest]
+        for victim in allowed[taken:]:
+            _move(row, victim, -1)
+        for victim in sorted(
+            allowed, key=lambda v: (self._size(v, index), -v.priority, -v.position)
+        ):
+            _move(row, victim, 1)
+            if row.fit(self._shape) <= fits[index]:
+                _move(row, victim, -1)
+                needed.append(victim)
+        gain = min(row.fit(self._shape), self._most[index]) - fits[index]
+        elsewhere = {other for victim in needed for other in victim.holdings if other != index}
+        gain += sum(self._fit(other, needed) - fits[other] for other in elsewhere if other in fits)
+        return _Offer(sorted(needed, key=_expendable), gain, highest)
+
+    def _fit(self, index: int, gone: Sequence[_Victim]) -> int:
+        if any(v not in self.chosen and v not in gone for v in self._blockers.get(index, ())):
+            return 0
+        return min(self._without(index, gone).fit(self._shape), self._most[index])
+
+    def _without(self, index: int, victims: Iterable[_Victim]) -> Row:
+        row = self._rows[index].copy()
+        for victim in victims:
+            _move(row, victim, -1)
+        return row
+
+    def _size(self, victim: _Victim, index: int) -> float:
+        """How much of what the pod lacks on this node the victim holds."""
+        free = self._rows[index].free
+        return sum(
+            min(holding.template.shape.requests.get(name, 0) * holding.count / amount, 1)
+            for name, amount in self._shape.requests.items()
+            if amount > max(free.get(name, 0), 0)
+            for holding in victim.holdings[index]
+        )
+
+    def _occupy(self, fits: dict[int, int], count: int) -> None:
+        """Use the room, so that the gang's next pod set does not count on it too."""
+        for index in sorted((index for index in fits if fits[index]), key=fits.__getitem__):
+            if count <= 0:
+                return
+            self._rows[index] = row = self._rows[index].copy()
+            row.add(Shape(self._shape.requests), min(fits[index], count))
+            count -= fits[index]
+
+    def _most_per_node(self, demand: Demand) -> Ints:
+        """What labels, taints and the pods that are no candidates let each node take."""
+        template = demand.template
+        most = self._table.masks.accepted(template.shape.claim) * min(demand.count, 2**40)
+        if Rules.of(self._ledger, template) is None:
+            return most
+        with self._ledger.journal.transaction():
+            for victim in self.victims:
+                if self._clashes(template, victim):
+                    self._ledger.release(victim.owner)
+            rules = Rules(self._ledger, template)
+            return rules.bound(most) * (rules.allowed() if demand.count == 1 else 1)
+
+    def _find_blockers(self, template: PodTemplate) -> dict[int, list[_Victim]]:
+        """For each node, the victims whose ports or anti-affinity keep the pod off it."""
+        blockers: dict[int, list[_Victim]] = {}
+        for victim in self.victims if Rules.of(self._ledger, template) else ():
+            for index in self._clashes(template, victim):
+                blockers.setdefault(index, []).append(victim)
+        return blockers
+
+    def _clashes(self, pod: PodTemplate, victim: _Victim) -> set[int]:
+        selects, table = self._ledger.neighbours.selects, self._table
+        barred: set[int] = set()
+        for index, holdings in victim.holdings.items():
+            for other in {holding.template for holding in holdings}:
+                if any(ports_clash(a, b) for a in pod.host_ports for b in other.host_ports):
+                    barred.add(index)
+                for key in {
+                    term.topology_key
+                    for one, two in ((pod, other), (other, pod))
+                    for term in one.anti_affinity
+                    if selects(term, two.namespace, two.labels)
+                }:
+                    if (value := table.nodes[index].labels.get(key)) is not None:
+                        barred.update(table.masks.domains((key,))[value,].tolist())
+        return barred
+
+
+def _move(row: Row, victim: _Victim, sign: int) -> None:
+    for holding in victim.holdings.get(row.index, ()):
+        row.add(holding.template.shape, sign * holding.count, holding.spot)
+
+
+def _expendable(victim: _Victim) -> tuple[int, int]:
+    return victim.priority, victim.position
