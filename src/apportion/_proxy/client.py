@@ -47,7 +47,7 @@ class ClientConnection(asyncio.Protocol):
             return
         reader = self._reader
         # A head gets one timeout in all, however it trickles in.
-        if not self.stalled and (not reader.begun or reader.unfinished is not None):
+        if not (self.stalled or reader.within_head):
             self._quiet = 0.0
         reader.feed(data)
         if self._request is None and not self.stalled:
@@ -133,10 +133,10 @@ class ClientConnection(asyncio.Protocol):
 
     def _patience(self) -> float:
         if not self._transport.get_write_buffer_size():
-            if self._closing:
-                return _LINGER
             if self._dispatcher.draining and not self._reader.begun:
                 return _DRAINING_IDLE_TIMEOUT
+            if self._closing:
+                return _LINGER
         return self._limits.idle_timeout
 
     def _advance(self) -> None:

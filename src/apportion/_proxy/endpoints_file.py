@@ -12,7 +12,8 @@ from apportion._proxy.targets import Address, Target
 
 # A name goes into a reply header.
 _NAME = re.compile(r"[!-~]{1,253}")
-_YAML_OR_JSON = re.compile(r"""[-{\["']|.*:(\s|$)""")
+_BARE_LIST = re.compile(r"\[|-(\s|$)")
+_YAML_OR_JSON = re.compile(r"""[-{"']|.*:(\s|$)""")
 
 
 class _Entry(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
@@ -35,7 +36,10 @@ def read_endpoints_file(path: Path) -> list[Target]:
     if not lines:
         # More likely it is being written than meant to stop all traffic.
         raise InputError("is empty; write `endpoints: []` to list none", file=str(path))
-    if _YAML_OR_JSON.match(lines[min(lines)]):
+    first = min(lines)
+    if _BARE_LIST.match(lines[first]):
+        raise InputError("put the list under the key `endpoints`", file=str(path), line=first)
+    if _YAML_OR_JSON.match(lines[first]):
         return [target for document in read_documents(path) for target in _listed(document)]
     targets = []
     for number, url in lines.items():

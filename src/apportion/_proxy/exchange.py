@@ -145,8 +145,7 @@ class Exchange:
     def connection_ended(self, stale: bool) -> None:
         self._upstream = None
         if stale:
-            self._deliveries -= 1
-            self._connecting = asyncio.create_task(self._connect())
+            self._connecting = asyncio.create_task(self._connect(again=True))
         else:
             self._fail("closed", "it closed the connection", no_endpoint())
 
@@ -158,7 +157,7 @@ class Exchange:
         else:
             self._send(upstream)
 
-    async def _connect(self) -> None:
+    async def _connect(self, again: bool = False) -> None:
         backend = self._claim.backend
         try:
             upstream = await backend.pool.connect()
@@ -172,8 +171,10 @@ class Exchange:
         self._connecting = None
         if upstream.transport.is_closing():
             self.connection_ended(stale=False)
-        else:
-            self._send(upstream)
+            return
+        if again:
+            self._deliveries -= 1  # the backend lives, so its old connection was only stale
+        self._send(upstream)
 
     def _send(self, upstream: Upstream) -> None:
         self._upstream = upstream

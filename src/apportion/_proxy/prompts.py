@@ -7,7 +7,7 @@ must share a prefix of it when their prompts do.
 import hashlib
 import json
 from array import array
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -30,6 +30,8 @@ _MEDIA = frozenset(
 )
 # An attachment counts as 512 tokens. The length of its base64 says little about its cost.
 _DIGESTS_PER_ATTACHMENT = 64
+# Far beyond any context window. Without it, a body of tiny attachments would swell 100-fold.
+_MAX_PIECES = 32_768
 
 
 class Query(msgspec.Struct, gc=False):
@@ -41,7 +43,7 @@ class Query(msgspec.Struct, gc=False):
 class _Body(msgspec.Struct, gc=False):
     """The fields of all five APIs. Whether they make sense is for the model server to say."""
 
-    model: str | None = None
+    model: Annotated[str, msgspec.Meta(max_length=1024)] | None = None  # the prefix index keeps it
     stream: Any = None
     cache_salt: Any = None
     tools: Any = None
@@ -97,10 +99,16 @@ def _render(value: object, pieces: list[bytes]) -> None:
         try:
             pieces.append(array("I", value).tobytes())  # token ids, at 4 bytes a token
         except (TypeError, OverflowError):
-            for item in value:
-                _render(item, pieces)
+            _render_each(value, pieces)
     elif value is not None:
         pieces.append(msgspec.json.encode(value))
+
+
+def _render_each(values: list[object], pieces: list[bytes]) -> None:
+    for value in values:
+        if len(pieces) >= _MAX_PIECES:
+            return
+        _render(value, pieces)
 
 
 def _render_object(value: dict[str, object], pieces: list[bytes]) -> None:
@@ -113,5 +121,4 @@ def _render_object(value: dict[str, object], pieces: list[bytes]) -> None:
         digest = hashlib.sha256(msgspec.json.encode(rendered, order="sorted")).digest()
         pieces.append(digest * _DIGESTS_PER_ATTACHMENT)
     else:
-        for item in rendered:
-            _render(item, pieces)
+        _render_each(rendered, pieces)

@@ -57,6 +57,11 @@ class RequestReader(FieldCollector):
         self._overhead = 0  # bytes since a head ended or a body grew
         self._parser = httptools.HttpRequestParser(self)
 
+    @property
+    def within_head(self) -> bool:
+        """Unlike `begun`, this counts the blank lines that may come before a request."""
+        return self._overhead > 0 and self.unfinished is None
+
     def feed(self, data: bytes) -> None:
         self._overhead += len(data)
         while data and self.refusal is None:
