@@ -1,0 +1,149 @@
+"""Why no cluster takes a piece of work."""
+
+from typing import Literal
+
+from apportion._model.reasons import Reason
+from apportion._model.selectors import Taint
+from apportion._model.text import counted
+
+Verdict = Literal[
+    "deleting",
+    "affinity",
+    "no-region",
+    "no-zone",
+    "no-provider",
+    "evicted",
+    "taint",
+    "api",
+    "passed-over",
+]
+VERDICTS: dict[Verdict, str] = {
+    "deleting": "being deleted",
+    "affinity": "outside its cluster affinity",
+    "no-region": "with no region to spread by",
+    "no-zone": "with no zone to spread by",
+    "no-provider": "with no provider to spread by",
+    "evicted": "that it is being evicted from",
+    "taint": "with a taint that it does not tolerate",
+    "api": "without its kind in status.apiEnablements",
+    "passed-over": "where its pods fit no nodes",
+}
+# What holds a cluster's room down, where that is not simply a resource.
+NO_SUMMARY, MODELS, NODES = "no-summary", "resource-models", "nodes"
+_LIMITS = {
+    NO_SUMMARY: "reports no resource summary",
+    MODELS: "is limited by its resource models",
+    NODES: "is limited by what fits on its nodes",
+    "pods": "runs out of pod slots",
+}
+
+
+class Unplaced(Reason, frozen=True, kw_only=True):
+    # The groups of `clusterAffinities` that were tried. The facts are those of the first.
+    affinities: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        if not self.affinities:
+            return self._sentence()
+        first, *others = self.affinities
+        rest = f"; {', '.join(others)} failed too" if others else ""
+        return f"{self._sentence()} (affinity {first}{rest})"
+
+    def _sentence(self) -> str:
+        return self.heading()
+
+
+class NoClusters(Unplaced, frozen=True):
+    def heading(self) -> str:
+        return "there are no Cluster objects to place it on"
+
+
+class NoClusterFits(Unplaced, frozen=True):
+    clusters: dict[Verdict, int]  # how many each filter ruled out
+    taint: Taint | None = None  # the first that it does not tolerate
+
+    def heading(self) -> str:
+        return "every cluster is ruled out"
+
+    def _sentence(self) -> str:
+        parts = [
+            f"{count:,} {VERDICTS[verdict]}{f' ({self.taint})' if verdict == 'taint' else ''}"
+            for verdict, count in self.clusters.items()
+        ]
+        return f"every cluster is ruled out: {', '.join(parts)}"
+
+
+class TooFewGroups(Unplaced, frozen=True):
+    field: Literal["cluster", "region"]
+    needed: int
+    found: int
+
+    def heading(self) -> str:
+        return f"too few {self.field}s to spread over"
+
+    def _sentence(self) -> str:
+        needed = counted(self.needed, self.field)
+        return f"it must spread over {needed}, and may use only {self.found:,}"
+
+
+class RegionsTooSmall(Unplaced, frozen=True):
+    max_regions: int
+    min_clusters: int
+
+    def heading(self) -> str:
+        return "too few clusters to spread over"
+
+    def _sentence(self) -> str:
+        clusters, regions = (
+            counted(self.min_clusters, "cluster"),
+            counted(self.max_regions, "region"),
+        )
+        return f"it must spread over {clusters} in at most {regions}, and none hold that many"
+
+
+class NoGroupsAllowed(Unplaced, frozen=True):
+    field: Literal["cluster", "region"]
+
+    def heading(self) -> str:
+        return "a spread constraint has no maxGroups"
+
+    def _sentence(self) -> str:
+        return f"its {self.field} spread constraint has no maxGroups, which Karmada reads as none"
+
+
+class UnsupportedSpread(Unplaced, frozen=True):
+    def heading(self) -> str:
+        return "Karmada spreads only by cluster and region"
+
+    def _sentence(self) -> str:
+        return "Karmada spreads only by cluster and region, and its constraints name neither"
+
+
+class ShortOfRoom(Unplaced, frozen=True):
+    replicas: int
+    available: int  # includes the replicas that it already has there
+    clusters: int
+    roomiest: str = ""  # the cluster with most room
+    limit: str = ""  # what holds that one down: a resource, or a key of _LIMITS
+
+    def heading(self) -> str:
+        return "the clusters are short of room"
+
+    def _sentence(self) -> str:
+        have = "has" if self.clusters == 1 else "have"
+        limit = _LIMITS.get(self.limit) or f"runs out of {self.limit}"
+        which = self.roomiest if self.clusters == 1 else f"the roomiest, {self.roomiest},"
+        return (
+            f"it needs {counted(self.replicas, 'replica')}, and {self._clusters()} {have} room "
+            f"for {self.available:,}; {which} {limit}"
+        )
+
+    def _clusters(self) -> str:
+        return f"the {counted(self.clusters, 'cluster')} that it may use"
+
+
+class SpreadShortOfRoom(ShortOfRoom, frozen=True):
+    """No choice of `maxGroups` clusters has the room."""
+
+    def _clusters(self) -> str:
+        return f"the best {counted(self.clusters, 'cluster')} that maxGroups allows"

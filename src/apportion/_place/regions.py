@@ -1,0 +1,105 @@
+"""Spreading over regions: score each, choose a set, then choose clusters within it."""
+
+from collections.abc import Sequence
+from itertools import accumulate, islice
+from typing import NamedTuple
+
+from apportion._model.clusters import Binding, SpreadConstraint
+from apportion._place.ranking import HOME_SCORE, Ranking
+from apportion._place.reasons import NoGroupsAllowed, RegionsTooSmall, TooFewGroups, Unplaced
+
+_ROOM_WEIGHT = 1000  # room outweighs any mean of the clusters' scores
+_Set = tuple[int, int, tuple[int, ...]]  # (-score, -clusters, positions): the least is best
+
+
+class Region(NamedTuple):
+    name: str
+    score: int
+    size: int  # its candidate clusters
+
+
+def select_by_region(
+    binding: Binding,
+    ranking: Ranking,
+    region_of: Sequence[str],
+    regions: SpreadConstraint,
+    clusters: SpreadConstraint,
+) -> list[int] | Unplaced:
+    members: dict[str, list[int]] = {}
+    for row in ranking.room:
+        members.setdefault(region_of[row], []).append(row)
+    if len(members) < regions.min_groups:
+        return TooFewGroups("region", regions.min_groups, len(members))
+    if not regions.max_groups:
+        return NoGroupsAllowed("region")
+    if binding.placement.division == "duplicated":
+        scores = [_score_copies(ranking, rows, binding.replicas) for rows in members.values()]
+    else:
+        share = -(-binding.replicas // regions.min_groups)
+        least = max(regions.min_groups, clusters.min_groups)
+        scores = [_score_share(ranking, rows, share, least) for rows in members.values()]
+    scored = list(map(Region, members, scores, map(len, members.values())))
+    chosen = choose_regions(scored, regions.min_groups, regions.max_groups, clusters.min_groups)
+    if not chosen:
+        return RegionsTooSmall(regions.max_groups, clusters.min_groups)
+    picked = [members[name][0] for name in chosen]
+    rest = {row for name in chosen for row in members[name][1:]}
+    more = max(min(clusters.max_groups - len(picked), len(rest)), 0)
+    return picked + list(islice(filter(rest.__contains__, ranking.room), more))
+
+
+def _score_copies(ranking: Ranking, rows: list[int], replicas: int) -> int:
+    """By how many of the region's clusters can hold a full copy."""
+    room, previous = ranking.room, ranking.previous
+    able = [row for row in rows if room[row] + previous.get(row, 0) >= replicas]
+    if not able:
+        return 0
+    return _ROOM_WEIGHT * len(able) + HOME_SCORE * len(previous.keys() & able) // len(able)
+
+
+def _score_share(ranking: Ranking, rows: list[int], share: int, least: int) -> int:
+    """By how much of its share the region's best clusters can hold."""
+    available = score = walked = 0
+    for row in rows:
+        available += ranking.room[row]
+        if row in ranking.previous:
+            available += ranking.previous[row]
+            score += HOME_SCORE
+        walked += 1
+        if walked >= least and available >= share:
+            break
+    return _ROOM_WEIGHT * min(available, share) + score // walked
+
+
+def choose_regions(regions: Sequence[Region], fewest: int, most: int, clusters: int) -> list[str]:
+    """Names of `fewest` to `most` regions that hold `clusters` clusters, best first, or none."""
+    by_merit = sorted(regions, key=lambda region: (-region.score, -region.size, region.name))
+    best: Sequence[Region] = by_merit[:fewest]
+    # If any `fewest` regions are large enough, no set is ever extended and the best ones win.
+    if sum(sorted(region.size for region in regions)[:fewest]) < clusters:
+        best = _best_set(regions, fewest, most, clusters)
+    best = sorted(best, key=lambda region: (-region.score, region.name))
+    for count, size in enumerate(accumulate(region.size for region in best), 1):
+        if count >= fewest and size >= clusters:
+            return [region.name for region in best[:count]]
+    return []
+
+
+def _best_set(regions: Sequence[Region], fewest: int, most: int, clusters: int) -> list[Region]:
+    """The set with the highest total score, then the most clusters, then the earliest regions.
+
+    Sets grow from the smallest region up, and stop once they suffice. Karmada lists them all;
+    but what a set can grow into depends only on its counts, so the best for each count will do.
+    """
+    order = sorted(regions, key=lambda region: (region.size, -region.score, region.name))
+    growing: dict[tuple[int, int], _Set] = {(0, 0): (0, 0, ())}
+    complete: list[_Set] = []
+    for position, region in enumerate(order):
+        for score, size, positions in list(growing.values()):
+            grown = (score - region.score, size - region.size, (*positions, position))
+            counts = (len(positions) + 1, min(region.size - size, clusters))
+            if counts[0] >= fewest and counts[1] == clusters:
+                complete.append(grown)
+            elif counts[0] < most and (counts not in growing or grown < growing[counts]):
+                growing[counts] = grown
+    return [order[position] for position in min(complete)[2]] if complete else []
