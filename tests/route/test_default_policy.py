@@ -1,8 +1,10 @@
 import math
 from collections import Counter
+from random import Random
 
 import pytest
 
+from apportion._route import first_token
 from apportion.route import Endpoint, Request
 from tests.route.builders import picker_of, serve
 
@@ -104,3 +106,33 @@ def test_an_endpoint_with_broken_metrics_ranks_between_the_idle_and_the_busy(bro
     )
     scores = picker.scores(Request("m", SYSTEM))
     assert 0 < scores["busy"] < scores["broken"] < scores["idle"] <= 1
+
+
+def random_traffic(seed):
+    """Each pick's endpoint and scores, amid scrapes, departures and requests that end."""
+    chance, picker, picks = Random(seed), picker_of(EIGHT, seed=seed), []
+    for _ in range(300):
+        if chance.random() < 0.1:
+            picker.update(
+                Endpoint(
+                    name,
+                    waiting=chance.choice([None, 0, 0, 2]),
+                    running=chance.choice([None, math.nan, 0, 1, 5]),
+                    kv_cache_usage=chance.choice([None, chance.random()]),
+                    cache_tokens=4000,
+                )
+                for name in chance.sample(EIGHT, 7)
+            )
+        prompt = SYSTEM[: chance.randrange(7000)] + chance.choice("xyz") * chance.randrange(3000)
+        among = chance.choice([None, set(chance.sample(EIGHT, 3))])
+        picks.append(picker.pick(Request("m", prompt), among))
+        for step in (picker.first_token, picker.finish):
+            step(chance.choice(picks[-10:]))
+    return [(pick.endpoint, pick.scores) for pick in picks]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_scoring_by_columns_picks_just_as_scoring_one_by_one(monkeypatch, seed):
+    one_by_one = random_traffic(seed)
+    monkeypatch.setattr(first_token, "_FEW", 0)
+    assert random_traffic(seed) == one_by_one

@@ -57,7 +57,9 @@ def test_the_index_matches_and_evicts_as_plain_lru_caches_do(seed):
         text = index.indexed_part(stem + bytes(chance.choices(b"ab", k=chance.randint(0, 9))))
         texts.append(text)
         model, slot, roll = chance.choice("mmmn"), chance.randrange(SLOTS), chance.random()
-        assert index.match(model, text, SLOTS).tolist() == [c.match(model, text) for c in plain]
+        match, expected = index.match(model, text), [cache.match(model, text) for cache in plain]
+        assert match.held_by_all(SLOTS).tolist() == expected
+        assert [match.held_by(each) for each in range(SLOTS)] == expected
         if roll < 0.01:
             index.clear(slot)
             plain[slot].blocks.clear()

@@ -9,7 +9,7 @@ from apportion._route.values import BYTES_PER_TOKEN, Request, prompt_bytes
 class Candidates:
     """What filters and scorers see. Each column has one row for each endpoint of `group`."""
 
-    __slots__ = ("_held", "group", "indexed", "pool", "prompt_size", "request")
+    __slots__ = ("_held", "group", "indexed", "match", "pool", "prompt_size", "request")
 
     def __init__(self, request: Request, pool: Pool, group: Group) -> None:
         prompt = prompt_bytes(request)
@@ -18,15 +18,18 @@ class Candidates:
         self.group = group
         self.prompt_size = len(prompt)
         self.indexed = pool.index.indexed_part(prompt)
-        self._held = pool.index.match(request.model, self.indexed, len(pool.in_flight))
+        self.match = pool.index.match(request.model, self.indexed)
+        self._held: Column | None = None
 
     def in_flight(self) -> Column:
-        return self.pool.in_flight[self.group.slots]
+        return self.group.gather(self.pool.in_flight)
 
     def backlog(self) -> Column:
-        return self.pool.backlog[self.group.slots]
+        return self.group.gather(self.pool.backlog)
 
     def held_bytes(self) -> Column:
+        if self._held is None:
+            self._held = self.match.held_by_all(len(self.pool.in_flight))
         return self._held[self.group.slots]
 
     def held_share(self) -> Column:
@@ -39,4 +42,4 @@ class Candidates:
         return (self.prompt_size - self.held_bytes()) / BYTES_PER_TOKEN
 
     def uncached_tokens_at(self, slot: int) -> int:
-        return (self.prompt_size - int(self._held.item(slot))) // BYTES_PER_TOKEN
+        return (self.prompt_size - self.match.held_by(slot)) // BYTES_PER_TOKEN

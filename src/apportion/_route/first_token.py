@@ -3,11 +3,14 @@
 Every cost is in prompt tokens to prefill, so the policy needs no clock and no server's speed.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from apportion._route.candidates import Candidates
 from apportion._route.plugin import Scorer, clamped
-from apportion._route.pool import Column, Group
+from apportion._route.pool import Column, Group, Scores
 from apportion._route.values import BYTES_PER_TOKEN
 
 # A token prefilled again delays this request, those queued behind it, and evicts another prefix.
@@ -25,6 +28,8 @@ _OVERFLOW_PER_TOKEN = 2.0
 _KV_PRESSURE = 2000.0
 # The cost that scores one half.
 _HALF_SCORE = 10_000.0
+# Up to this many endpoints are quicker to score one by one.
+_FEW = 16
 
 
 def _or_typical(values: Column) -> Column:
@@ -33,45 +38,87 @@ def _or_typical(values: Column) -> Column:
     return np.where(unknown, 0.0 if unknown.all() else values[~unknown].mean(), values)
 
 
-def _other_requests(group: Group) -> Column:
-    return _or_typical(np.array([member.others for member in group.members], dtype=np.float64))
-
-
-def _kv_cost(group: Group) -> Column:
+def _scraped(group: Group) -> tuple[Column, Column, Column]:
+    """Other clients' requests, all that wait, and the cost of KV pressure."""
+    others = np.array([member.others for member in group.members], dtype=np.float64)
+    waiting = np.fmax(group.column(lambda endpoint: endpoint.waiting), 0.0)
     usage = clamped(_or_typical(group.column(lambda endpoint: endpoint.kv_cache_usage)))
-    return _KV_PRESSURE * usage**2 / (1.02 - usage)
+    return _or_typical(others), waiting, _KV_PRESSURE * usage * usage / (1.02 - usage)
 
 
-def _scraped_waiting(group: Group) -> Column:
-    return np.fmax(group.column(lambda endpoint: endpoint.waiting), 0.0)
+def _scraped_by_slot(group: Group) -> dict[int, list[float]]:
+    rows = np.transpose(group.derive(_scraped)).tolist()
+    return dict(zip(group.slots.tolist(), rows, strict=True))
 
 
-def _surely_other_requests(group: Group) -> Column:
-    """A scrape may still show one of ours that has just ended."""
-    return np.maximum(group.derive(_other_requests) - 1.0, 0.0)
+def _score(
+    larger: Callable[[Any, Any], Any],
+    prompt_bytes: int,
+    held_bytes: Any,
+    backlog: Any,
+    ours: Any,
+    decoding: Any,
+    concurrency: Any,
+    scraped: Any,
+) -> Any:
+    """The rule, for one endpoint's numbers or for whole columns."""
+    others, waiting, kv_cost = scraped
+    requests = ours + others
+    queued = larger(ours - decoding, waiting)
+    # A scrape may still show one of ours that has just ended, so the first other is not counted.
+    overflow = larger(ours + larger(others, 1.0) - concurrency, 0.0)
+    cost = (
+        backlog
+        + _OWN_TOKEN / BYTES_PER_TOKEN * (prompt_bytes - held_bytes)
+        + _CROWDING * requests * requests
+        + _QUEUEING * queued * queued
+        + (_OVERFLOW + _OVERFLOW_PER_TOKEN * prompt_bytes / BYTES_PER_TOKEN) * overflow
+        + kv_cost
+    )
+    return _HALF_SCORE / (_HALF_SCORE + cost)
 
 
-def _concurrency(candidates: Candidates) -> Column:
-    """An endpoint is taken to decode as many as the best of them has, unless it showed a limit."""
-    pool, slots = candidates.pool, candidates.group.slots
-    return np.minimum(pool.limit[slots], max(pool.proven[slots].max(), 1.0))
+def _larger(one: float, other: float) -> float:
+    return one if one > other else other  # twice as quick as `max`
 
 
 class FirstToken(Scorer):
-    def score(self, candidates: Candidates) -> Column:
-        group, ours = candidates.group, candidates.in_flight()
-        requests = ours + group.derive(_other_requests)
-        queued = np.maximum(
-            ours - candidates.pool.decoding[group.slots], group.derive(_scraped_waiting)
+    """An endpoint is taken to decode as many as the best of them has, unless it showed a limit."""
+
+    def score(self, candidates: Candidates) -> Scores:
+        few = len(candidates.group.members) <= _FEW
+        return _one_by_one(candidates) if few else _by_columns(candidates)
+
+
+def _by_columns(candidates: Candidates) -> Column:
+    pool, group = candidates.pool, candidates.group
+    proven = max(group.gather(pool.proven).max(), 1.0)
+    scores: Column = _score(
+        np.maximum,
+        candidates.prompt_size,
+        candidates.held_bytes(),
+        candidates.backlog(),
+        candidates.in_flight(),
+        group.gather(pool.decoding),
+        np.minimum(group.gather(pool.limit), proven),
+        group.derive(_scraped),
+    )
+    return scores
+
+
+def _one_by_one(candidates: Candidates) -> list[float]:
+    pool, by_slot = candidates.pool, candidates.group.derive(_scraped_by_slot)
+    proven = max(1.0, *map(pool.proven.__getitem__, by_slot))
+    return [
+        _score(
+            _larger,
+            candidates.prompt_size,
+            candidates.match.held_by(slot),
+            pool.backlog[slot],
+            pool.in_flight[slot],
+            pool.decoding[slot],
+            pool.limit[slot] if pool.limit[slot] < proven else proven,
+            scraped,
         )
-        overflow = ours + group.derive(_surely_other_requests) + 1.0 - _concurrency(candidates)
-        overflow_cost = _OVERFLOW + _OVERFLOW_PER_TOKEN * candidates.prompt_size / BYTES_PER_TOKEN
-        cost = (
-            candidates.backlog()
-            + _OWN_TOKEN * candidates.uncached_tokens()
-            + _CROWDING * requests * requests
-            + _QUEUEING * queued * queued
-            + overflow_cost * np.maximum(overflow, 0.0)
-            + group.derive(_kv_cost)
-        )
-        return _HALF_SCORE / (_HALF_SCORE + cost)
+        for slot, scraped in by_slot.items()
+    ]

@@ -10,13 +10,13 @@ from apportion._model.errors import InputError
 from apportion._route.candidates import Candidates
 from apportion._route.config import read_profile
 from apportion._route.custom import CustomFilter, CustomScorer, FilterFunction, ScoreFunction
-from apportion._route.pool import Column, Group, Member, Pool
+from apportion._route.pool import Group, Member, Pool, Scores
 from apportion._route.profile import MAX_WEIGHT, Profile, Weighted, default_profile
 from apportion._route.values import Endpoint, Request, prompt_bytes
 
 
-def _by_name(group: Group, totals: Column) -> dict[str, float]:
-    return dict(zip((each.name for each in group.endpoints), totals.tolist(), strict=True))
+def _by_name(group: Group, totals: Scores) -> dict[str, float]:
+    return dict(zip((each.name for each in group.endpoints), map(float, totals), strict=True))
 
 
 class Pick:
@@ -33,7 +33,7 @@ class Pick:
         "uncached_tokens",
     )
 
-    def __init__(self, member: Member, uncached_tokens: int, group: Group, totals: Column) -> None:
+    def __init__(self, member: Member, uncached_tokens: int, group: Group, totals: Scores) -> None:
         self.endpoint = member.endpoint.name
         self.uncached_tokens = uncached_tokens  # what the endpoint is thought to have to prefill
         self.reply_headers: dict[str, str] = {}  # to add to the reply, such as a session token
@@ -107,7 +107,8 @@ class Picker:
         pick = Pick(member, candidates.uncached_tokens_at(member.slot), candidates.group, totals)
         for scorer, _ in profile.scorers:
             scorer.picked(candidates, member.endpoint)
-            pick.reply_headers.update(scorer.reply_headers(member.endpoint))
+            if headers := scorer.reply_headers(member.endpoint):
+                pick.reply_headers.update(headers)
         pool.index.add(request.model, candidates.indexed, member.slot)
         pool.start(member, pick.uncached_tokens)
         return pick

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from apportion._model.frozen import EMPTY
 from apportion._route.candidates import Candidates
-from apportion._route.pool import Column, Group
+from apportion._route.pool import Column, Group, Scores
 from apportion._route.values import Endpoint
 
 
@@ -23,7 +23,7 @@ class Filter(Plugin):
 
 
 class Scorer(Plugin):
-    def score(self, candidates: Candidates) -> Column:
+    def score(self, candidates: Candidates) -> Scores:
         """A number in 0..1 for each endpoint, higher for better. It changes nothing."""
         raise NotImplementedError
 
@@ -37,7 +37,7 @@ class Scorer(Plugin):
 class Chooser(Plugin):
     """What llm-d calls a picker plugin."""
 
-    def choose(self, totals: Column, chance: Random) -> int:
+    def choose(self, totals: Scores, chance: Random) -> int:
         """The row of the endpoint that gets the request."""
         raise NotImplementedError
 

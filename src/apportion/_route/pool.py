@@ -1,6 +1,7 @@
-"""The endpoints, their scraped metrics and the load that we sent them, as NumPy columns."""
+"""The endpoints, their scraped metrics and the load that we sent them, as columns."""
 
 import math
+from array import array
 from collections.abc import Callable, Iterable, Set
 from typing import Any, TypeVar
 
@@ -13,6 +14,8 @@ from apportion._route.settings import PrefixSettings
 from apportion._route.values import BYTES_PER_TOKEN, Endpoint
 
 Column = NDArray[np.float64]
+# Among a few endpoints, calling NumPy costs more than the arithmetic, so a list may stand in.
+Scores = Column | list[float]
 Mask = NDArray[np.bool_]
 T = TypeVar("T")
 
@@ -62,23 +65,30 @@ class Group:
         """One number for each endpoint, with NaN where it is unknown."""
         return np.array([known(read(endpoint)) for endpoint in self.endpoints], dtype=np.float64)
 
+    def gather(self, by_slot: "array[float]") -> Column:
+        """The group's rows of one of the pool's counters."""
+        return np.frombuffer(by_slot)[self.slots]
+
     def where(self, keep: Mask) -> "Group":
         rows = keep.nonzero()[0].tolist()
         return self if len(rows) == len(self) else Group([self.members[row] for row in rows])
 
 
 class Pool:
-    """Every endpoint's state. The columns and the prefix index are addressed by slot."""
+    """Every endpoint's state. The counters and the prefix index are addressed by slot.
+
+    The counters are plain arrays: NumPy can read one whole, but is slow to change one number.
+    """
 
     def __init__(self, prefix: PrefixSettings) -> None:
         self._prefix = prefix
         self.index = PrefixIndex(prefix.block_size_tokens * BYTES_PER_TOKEN, prefix.max_blocks)
         self.members: dict[str, Member] = {}
-        self.in_flight: Column = np.zeros(0)
-        self.backlog: Column = np.zeros(0)  # uncached prompt tokens that await a first token
-        self.decoding: Column = np.zeros(0)  # those in flight that have had a first token
-        self.proven: Column = np.zeros(0)  # the most requests that it was seen to decode at once
-        self.limit: Column = np.zeros(0)  # `proven` if others had to wait at that, else infinite
+        self.in_flight = array("d")
+        self.backlog = array("d")  # uncached prompt tokens that await a first token
+        self.decoding = array("d")  # those in flight that have had a first token
+        self.proven = array("d")  # the most requests that it was seen to decode at once
+        self.limit = array("d")  # `proven` if others had to wait at that, else infinite
         self._free_slots: list[int] = []
         self._groups: dict[frozenset[str] | None, Group] = {}
 
@@ -115,7 +125,7 @@ class Pool:
     def first_token(self, member: Member, tokens: int) -> None:
         self.backlog[member.slot] -= tokens
         self.decoding[member.slot] += 1
-        self._saw_running(member.slot, self.decoding.item(member.slot))
+        self._saw_running(member.slot, self.decoding[member.slot])
 
     def finish(self, member: Member, tokens: int, decoding: bool) -> None:
         self.in_flight[member.slot] -= 1
@@ -133,7 +143,7 @@ class Pool:
         member.endpoint = endpoint
         running, waiting = known(endpoint.running), known(endpoint.waiting)
         counts = [count for count in (running, waiting) if count >= 0]
-        ours = self.in_flight.item(member.slot)
+        ours = self.in_flight[member.slot]
         member.others = max(sum(counts) - ours, 0) if counts else math.nan
         self._saw_running(member.slot, running)
         if waiting > 0 and running > 0 and running == self.proven[member.slot]:
@@ -147,20 +157,16 @@ class Pool:
             self.limit[slot] = math.inf
 
     def _take_slot(self) -> int:
-        if not self._free_slots:
-            size = len(self.in_flight)
-            more = np.zeros(max(size, 8))
-            self.in_flight = np.append(self.in_flight, more)
-            self.backlog = np.append(self.backlog, more)
-            self.decoding = np.append(self.decoding, more)
-            self.proven = np.append(self.proven, more)
-            self.limit = np.append(self.limit, more + math.inf)
-            self._free_slots.extend(reversed(range(size, size + len(more))))
-        return self._free_slots.pop()
+        if self._free_slots:
+            return self._free_slots.pop()
+        for counter in (self.in_flight, self.backlog, self.decoding, self.proven):
+            counter.append(0)
+        self.limit.append(math.inf)
+        return len(self.limit) - 1
 
     def _remove(self, member: Member) -> None:
         member.present = False
         self.forget(member)
-        for column in (self.in_flight, self.backlog, self.decoding):
-            column[member.slot] = 0
+        for counter in (self.in_flight, self.backlog, self.decoding):
+            counter[member.slot] = 0
         self._free_slots.append(member.slot)

@@ -31,6 +31,28 @@ class _Node:
         self.slots: NDArray[np.intp] | None = None  # the keys of `holders`, made on demand
 
 
+class Match(list[tuple[_Node, int]]):
+    """The nodes where endpoints part from a text, each with the bytes matched up to there."""
+
+    __slots__ = ()
+
+    def held_by(self, slot: int) -> int:
+        held = 0
+        for node, length in self:
+            if slot not in node.holders:
+                break
+            held = length
+        return held
+
+    def held_by_all(self, slot_count: int) -> NDArray[np.float64]:
+        held = np.zeros(slot_count)
+        for node, length in self:
+            if node.slots is None:
+                node.slots = np.fromiter(node.holders, np.intp, len(node.holders))
+            held[node.slots] = length
+        return held
+
+
 class _Cache:
     __slots__ = ("blocks", "capacity", "tips")
 
@@ -64,23 +86,21 @@ class PrefixIndex:
     def clear(self, slot: int) -> None:
         self._evict(slot, self._caches[slot], 0)
 
-    def match(self, model: str, text: bytes, slot_count: int) -> NDArray[np.float64]:
-        """For each slot, how many leading bytes of the text that endpoint holds."""
-        held = np.zeros(slot_count)
+    def match(self, model: str, text: bytes) -> Match:
+        """Who holds how much of the text. It is good until the index changes."""
+        match = Match()
         node, offset = self._root.children.get(model), 0
         while node is not None:
-            shared = self._shared_bytes(node.text, text, offset)
+            shared = self._shared_bytes(node.text, text, offset) if node.text else 0
             offset += shared
             child = None
             if shared == len(node.text):
                 child = node.children.get(text[offset : offset + self.block_bytes])
             # A child's holders are among its parent's, so equal counts mean the same endpoints.
             if offset and (child is None or len(child.holders) < len(node.holders)):
-                if node.slots is None:
-                    node.slots = np.fromiter(node.holders, np.intp, len(node.holders))
-                held[node.slots] = offset
+                match.append((node, offset))
             node = child
-        return held
+        return match
 
     def add(self, model: str, text: bytes, slot: int) -> None:
         """The endpoint now holds all of the text's blocks, as its most recent."""
@@ -177,10 +197,16 @@ class PrefixIndex:
                 cache.tips[node] = None
                 cache.tips.move_to_end(node, last=False)
                 return
-            keep = self._blocks(node) - (cache.blocks - capacity)
+            blocks = self._blocks(node)
+            keep = blocks - (cache.blocks - capacity)
             if keep > 0 and node.text:
+                blocks -= keep
+                if len(node.holders) == 1:
+                    node.text = node.text[: keep * self.block_bytes]  # nobody needs its end
+                    cache.blocks -= blocks
+                    continue
                 self._split(node, keep * self.block_bytes)
-            cache.blocks -= self._blocks(node)
+            cache.blocks -= blocks
             del node.holders[slot]
             node.slots = None
             self._tidy(node)

@@ -10,7 +10,7 @@ from apportion._route.candidates import Candidates
 from apportion._route.choosers import MaxScore
 from apportion._route.first_token import FirstToken
 from apportion._route.plugin import Chooser, Filter, Scorer
-from apportion._route.pool import Column
+from apportion._route.pool import Scores
 from apportion._route.settings import PrefixSettings
 from apportion._route.values import NoEndpoint
 
@@ -29,17 +29,19 @@ class Profile(Struct, frozen=True):
     chooser: Chooser
     prefix: PrefixSettings
 
-    def totals(self, candidates: Candidates, chance: Random | None) -> Column:
+    def totals(self, candidates: Candidates, chance: Random | None) -> Scores:
         """Narrow the candidates by the filters, and give the total of each that is left."""
-        if not candidates.group:
+        if not candidates.group.members:
             raise NoEndpoint("no endpoint is available")
         for each in self.filters:
             candidates.group = each.keep(candidates, chance)
             if not candidates.group:
                 raise NoEndpoint("no endpoint passed the filters")
+        if len(self.scorers) == 1 and self.scorers[0].weight == 1:
+            return self.scorers[0].scorer.score(candidates)
         totals = np.zeros(len(candidates.group))
         for scorer, weight in self.scorers:
-            totals += weight * scorer.score(candidates)
+            totals += np.multiply(weight, scorer.score(candidates))
         return totals
 
 
