@@ -71,7 +71,7 @@ class Gauges:
         for index in range(len(rows)) if changed is None else changed:
             if index in self._counted:
                 self._add(*self._counted[index], -1)
-            fragment = round(self._scores.fragment(self._scores.vacancy(index)))
+            fragment = round(self._scores.vacancy(index).fragment)
             self._counted[index] = NodeUse.of(rows[index]), fragment
             self._add(*self._counted[index], 1)
         self._version = version

@@ -21,11 +21,15 @@ from apportion._model.quantities import CPU, GPU, MEMORY, PODS, Amounts
 from apportion._model.selectors import NodeClaim
 
 _MOST_SHAPES = 256
+# A node whose CPU or memory is below this part of what its free GPUs usually come with is lean.
+_LEAN = 0.75
+_ROUNDING = 1e-9  # so that devices which tie go to the fuller
 _ONE_GPU = Shape(Amounts({GPU: 1}))
 
 
-def wants_gpu(shape: Shape) -> bool:
-    return bool(shape.gpu_share or shape.requests.get(GPU))
+def thousandths(shape: Shape) -> int:
+    """How much GPU one pod takes."""
+    return shape.gpu_share + shape.requests.get(GPU, 0) * WHOLE_GPU
 
 
 class Vacancy(Struct, frozen=True, cache_hash=True):
@@ -35,10 +39,15 @@ class Vacancy(Struct, frozen=True, cache_hash=True):
     free: tuple[int, ...]  # of each of `Mix.resources`
     gpus: int  # unused devices
     leftovers: tuple[int, ...]  # thousandths free on each shared device, in order
+    # The rest follows from the above.
+    thousandths: int  # of free GPU in all
+    usable: float
+    starved: float
+    emptiness: float  # from 0 to 1, against the most that any node has
 
     @property
-    def thousandths(self) -> int:
-        return self.gpus * WHOLE_GPU + sum(self.leftovers)
+    def fragment(self) -> float:
+        return self.thousandths - self.usable
 
 
 class _Sieve:
@@ -52,9 +61,10 @@ class _Sieve:
 
 class Mix:
     def __init__(self, pods: Mapping[Shape, int]) -> None:
-        counts = _coarsened({s: n for s, n in pods.items() if n > 0 and wants_gpu(s)})
-        self._shapes = shapes = list(counts or [_ONE_GPU])
-        self._counts = np.array(list(counts.values()) or [1], np.float64)
+        wanting = {shape: count for shape, count in pods.items() if count and thousandths(shape)}
+        pods = _coarsened(wanting) or {_ONE_GPU: 1}
+        self._shapes = shapes = list(pods)
+        self._counts = np.array(list(pods.values()), np.float64)
         others = {name for shape in shapes for name in shape.requests} - {CPU, MEMORY, PODS, GPU}
         self.resources = (CPU, MEMORY, PODS, *sorted(others))
         self._sieves = [_Sieve(column) for column in zip(*map(self.needs, shapes), strict=True)]
@@ -64,6 +74,9 @@ class Mix:
         self._size_of_shape = np.searchsorted(sizes, per_device, side="right")
         self._size_held = [bisect_right(sizes, left) for left in range(WHOLE_GPU + 1)]
         self._demand: dict[int, list[float]] = {}
+        gpu = sum(count * thousandths(shape) for shape, count in pods.items())
+        asked = [sum(n * s.requests.get(r, 0) for s, n in pods.items()) for r in (CPU, MEMORY)]
+        self._fed_by = [(at, gpu / amount / _LEAN) for at, amount in enumerate(asked) if amount]
 
     def needs(self, shape: Shape) -> tuple[int, ...]:
         """What one pod takes of each of `resources`."""
@@ -94,6 +107,33 @@ class Mix:
         for left in leftovers:
             usable += left * demand[self._size_held[left]]
         return usable
+
+    def usable_after(self, shape: Shape, before: Vacancy, free: Sequence[int]) -> tuple[float, int]:
+        """What is usable once a pod leaves `free`, and what was free on the best device for it."""
+        fitting = self.fitting(before.audience, free)
+        share, leftovers = shape.gpu_share, before.leftovers
+        gpus = before.gpus - shape.requests.get(GPU, 0)
+        if not share:
+            return self.usable(fitting, gpus, leftovers), 0
+        best, chosen = -1.0, WHOLE_GPU
+        for at, left in enumerate(leftovers):
+            if left >= share and left != chosen:
+                after = (*leftovers[:at], left - share, *leftovers[at + 1 :])
+                if (usable := self.usable(fitting, gpus, after)) > best + _ROUNDING:
+                    best, chosen = usable, left
+        if gpus > 0:
+            usable = self.usable(fitting, gpus - 1, (*leftovers, WHOLE_GPU - share))
+            if usable > best + _ROUNDING:
+                best, chosen = usable, WHOLE_GPU
+        return best, chosen
+
+    def starved(self, free: Sequence[int], gpu: int) -> float:
+        """The free thousandths that too little CPU or memory is left for, at the mix's ratios."""
+        starved = 0.0
+        for at, fed in self._fed_by:
+            if (unfed := gpu - free[at] * fed) > starved:
+                starved = unfed
+        return starved
 
     def _weigh(self, shapes: int) -> list[float]:
         """For each size of share, the part of the mix that is among `shapes` and no larger."""

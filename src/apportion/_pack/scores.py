@@ -14,10 +14,11 @@ from apportion._capacity.row import Row
 from apportion._model.nodes import Node
 from apportion._model.pods import WHOLE_GPU, Shape
 from apportion._model.quantities import CPU, GPU, MEMORY, PODS
-from apportion._pack.mix import Mix, Vacancy
+from apportion._pack.mix import Mix, Vacancy, thousandths
 
-# A full node is preferred to an empty one as much as sparing this many thousandths of a GPU.
-_FULLNESS = 100.0
+# Both weights were tuned on the Alibaba GPU trace, against the change in fragment in thousandths.
+_FULLNESS = 40.0  # of a full node over an empty one
+_STARVING = 0.25  # of each thousandth that the pod would leave without enough CPU or memory
 # What each resource counts for in a node's fullness. Memory and pod slots only break ties.
 _WEIGHTS = {CPU: 0.5, MEMORY: 1e-6, PODS: 1e-9, GPU: 0.5}
 
@@ -62,17 +63,14 @@ class Scores:
                 continue
             vacancy = self._vacancies[index]
             if (score := known.get(vacancy)) is None:
-                score = -_FULLNESS * self.emptiness(vacancy)
-                if fragments and (vacancy.gpus or vacancy.leftovers):
-                    score += self._least_loss(shape, ranking.needs, vacancy)[0]
-                known[vacancy] = score
+                score = known[vacancy] = self._score(shape, ranking.needs, vacancy, fragments)
             scores[index] = score
         ranking.version = version
         return scores
 
     def device(self, shape: Shape, row: Row) -> int:
         """The device where a share wastes least."""
-        left = self._least_loss(shape, self._mix.needs(shape), self.vacancy(row.index))[1]
+        left = self._best_device(shape, self.vacancy(row.index))[1]
         devices = (device for device, used in row.shared.items() if used == WHOLE_GPU - left)
         return min(devices, default=row.unused_device())
 
@@ -80,45 +78,25 @@ class Scores:
         self._follow()
         return self._vacancies[index]
 
-    def fragment(self, vacancy: Vacancy) -> float:
-        """The free thousandths of GPU that the mix could not use, on average."""
-        return vacancy.thousandths - self._usable(vacancy)
-
     def fragment_change(self, shape: Shape, index: int) -> float:
         """What one pod would add to a node's fragment."""
-        taken = shape.gpu_share + shape.requests.get(GPU, 0) * WHOLE_GPU
-        return -taken - self._least_loss(shape, self._mix.needs(shape), self.vacancy(index))[0]
+        vacancy = self.vacancy(index)
+        return vacancy.usable - self._best_device(shape, vacancy)[0] - thousandths(shape)
 
-    def emptiness(self, vacancy: Vacancy) -> float:
-        """From 0 to 1: what is free, against the most that any node has."""
-        cpu, memory, pods, gpu = self._per_unit
-        free = vacancy.free
-        return free[0] * cpu + free[1] * memory + free[2] * pods + vacancy.thousandths * gpu
+    def _score(
+        self, shape: Shape, needs: tuple[int, ...], vacancy: Vacancy, fragments: bool
+    ) -> float:
+        score = -_FULLNESS * vacancy.emptiness
+        if not (fragments and vacancy.thousandths):
+            return score
+        free = list(map(sub, vacancy.free, needs))
+        starved = self._mix.starved(free, vacancy.thousandths - thousandths(shape))
+        usable = self._mix.usable_after(shape, vacancy, free)[0]
+        return score + usable - vacancy.usable - _STARVING * (starved - vacancy.starved)
 
-    def _usable(self, vacancy: Vacancy) -> float:
-        fitting = self._mix.fitting(vacancy.audience, vacancy.free)
-        return self._mix.usable(fitting, vacancy.gpus, vacancy.leftovers)
-
-    def _least_loss(
-        self, shape: Shape, needs: tuple[int, ...], vacancy: Vacancy
-    ) -> tuple[float, int]:
-        """The change in usable GPU if the pod goes here, and what is free on the best device."""
-        mix, share, leftovers = self._mix, shape.gpu_share, vacancy.leftovers
-        fitting = mix.fitting(vacancy.audience, list(map(sub, vacancy.free, needs)))
-        gpus, before = vacancy.gpus - shape.requests.get(GPU, 0), self._usable(vacancy)
-        if not share:
-            return mix.usable(fitting, gpus, leftovers) - before, 0
-        best, chosen = -np.inf, WHOLE_GPU
-        for at, left in enumerate(leftovers):
-            if left >= share and left != chosen:
-                after = (*leftovers[:at], left - share, *leftovers[at + 1 :])
-                if (usable := mix.usable(fitting, gpus, after)) > best:
-                    best, chosen = usable, left
-        if gpus > 0:
-            usable = mix.usable(fitting, gpus - 1, (*leftovers, WHOLE_GPU - share))
-            if usable > best:
-                best, chosen = usable, WHOLE_GPU
-        return best - before, chosen
+    def _best_device(self, shape: Shape, vacancy: Vacancy) -> tuple[float, int]:
+        free = list(map(sub, vacancy.free, self._mix.needs(shape)))
+        return self._mix.usable_after(shape, vacancy, free)
 
     def _follow(self) -> int:
         table = self._table
@@ -146,6 +124,13 @@ class Scores:
             self._per_unit.append(weight / max(most * (WHOLE_GPU if resource == GPU else 1), 1))
 
     def _read(self, row: Row) -> Vacancy:
-        free = tuple([max(row.free.get(name, 0), 0) for name in self._mix.resources])
+        mix, audience, gpus = self._mix, self._audiences[row.index], max(row.free[GPU], 0)
+        free = tuple([max(row.free.get(name, 0), 0) for name in mix.resources])
         leftovers = tuple(sorted(row.leftovers())) if row.shared else ()
-        return Vacancy(self._audiences[row.index], free, max(row.free[GPU], 0), leftovers)
+        gpu = gpus * WHOLE_GPU + sum(leftovers)
+        per_cpu, per_memory, per_slot, per_gpu = self._per_unit
+        emptiness = free[0] * per_cpu + free[1] * per_memory + free[2] * per_slot + gpu * per_gpu
+        usable = mix.usable(mix.fitting(audience, free), gpus, leftovers) if gpu else 0.0
+        return Vacancy(
+            audience, free, gpus, leftovers, gpu, usable, mix.starved(free, gpu), emptiness
+        )

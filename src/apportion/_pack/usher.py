@@ -12,7 +12,7 @@ from apportion._pack import levels
 from apportion._pack.census import Census
 from apportion._pack.domains import unfilled
 from apportion._pack.ledger import Holding, Ledger
-from apportion._pack.mix import wants_gpu
+from apportion._pack.mix import thousandths
 from apportion._pack.reasons import ShortOfRoom, TooManyPods
 from apportion._pack.rules import Rules
 from apportion._pack.scores import Scores
@@ -23,7 +23,7 @@ _SCORED_SINGLY = 16  # a node that could take more is given half of them before 
 
 
 def default_strategy(demand: Demand) -> Strategy:
-    return "least-fragment" if wants_gpu(demand.template.shape) else "auto"
+    return "least-fragment" if thousandths(demand.template.shape) else "auto"
 
 
 class Usher:
