@@ -1,0 +1,133 @@
+"""Each shortcut gives what the plain method gives."""
+
+from itertools import combinations
+
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from apportion._model.clusters import Grade
+from apportion._model.frozen import FrozenMap
+from apportion._model.pods import Shape
+from apportion._place.grades import ModelNodes
+from apportion._place.regions import Region, choose_regions
+from apportion._place.webster import apportion, prefers_last_name
+from tests.place.builders import binding, cluster, place, placer_of
+
+near = [st.integers(2**power - 3, 2**power + 3) for power in (31, 53, 62, 63, 70)]
+amounts = st.one_of(st.integers(0, 40), *near)
+weights = st.one_of(st.integers(0, 15), *near[:3], st.integers(3 * 2**53 - 9, 3 * 2**53 + 9))
+
+
+def seat_by_seat(seats, weights, last_first):
+    won = dict.fromkeys(sorted(weights, reverse=last_first), 0)
+    for _ in range(seats if any(weights.values()) else 0):
+        won[min(won, key=lambda p: (-float(weights[p]) / (2 * won[p] + 1), won[p]))] += 1
+    return {party: count for party, count in won.items() if count}
+
+
+@settings(max_examples=500)
+@given(st.integers(0, 60), st.lists(weights, max_size=9), st.booleans())
+@example(1, [2**53, 2**53 + 1], False)
+def test_webster_equals_giving_one_seat_at_a_time(seats, votes, last_first):
+    votes = dict(enumerate(votes))
+    assert apportion(seats, votes, last_first) == seat_by_seat(seats, votes, last_first)
+
+
+def test_two_billion_replicas_are_divided_exactly():
+    big = [
+        cluster(name, allocatable=FrozenMap(cpu=cores * 1000, pods=2**70))
+        for name, cores in (("ash", 15 * 10**8), ("birch", 10**9))
+    ]
+    assert place(placer_of(*big), binding(2 * 10**9)) == {"ash": 12 * 10**8, "birch": 8 * 10**8}
+
+
+@given(st.text())
+def test_ties_follow_the_parity_of_the_uids_hash(uid):
+    digest = 2166136261
+    for byte in uid.encode():
+        digest = (digest ^ byte) * 16777619 % 2**32
+    assert prefers_last_name(uid) == bool(uid and digest % 2)
+
+
+def by_listing_every_set(regions, fewest, most, clusters):
+    def suffices(chosen):
+        return len(chosen) >= fewest and sum(region.size for region in chosen) >= clusters
+
+    order = sorted(regions, key=lambda region: (region.size, -region.score, region.name))
+    found = [
+        chosen
+        for count in range(1, most + 1)
+        for chosen in combinations(order, count)
+        if suffices(chosen) and not suffices(chosen[:-1])
+    ]
+    found.sort(key=lambda chosen: [order.index(region) for region in chosen])
+    found.sort(key=lambda c: (-sum(r.score for r in c), -sum(r.size for r in c)))
+    best = None
+    for chosen in found:
+        names = [region.name for region in sorted(chosen, key=lambda r: (-r.score, r.name))]
+        if best is None or names == best[: len(names)]:
+            best = names
+    return best or []
+
+
+@settings(max_examples=500)
+@given(
+    st.lists(st.tuples(st.integers(0, 3), st.integers(1, 4)), min_size=1, max_size=7),
+    st.integers(1, 3),
+    st.integers(0, 3),
+    st.integers(0, 9),
+)
+def test_the_chosen_regions_equal_the_best_of_all_sets(figures, fewest, spare, clusters):
+    regions = [Region(f"r{at}", score, size) for at, (score, size) in enumerate(figures)]
+    bounds = (fewest, fewest + spare, clusters)
+    assert choose_regions(regions, *bounds) == by_listing_every_set(regions, *bounds)
+
+
+def test_half_of_sixty_regions_are_chosen_without_listing_the_sets():
+    regions = [Region(f"r{at:02}", at, 1) for at in range(60)]
+    assert choose_regions(regions, 2, 30, 30) == [f"r{at}" for at in range(59, 29, -1)]
+
+
+@settings(max_examples=200)
+@given(st.lists(st.tuples(amounts, amounts, amounts), min_size=1, max_size=4), amounts, amounts)
+def test_summary_estimates_equal_plain_division(summaries, request, held):
+    fleet = [
+        replace(
+            cluster(f"c{at}"),
+            allocatable=FrozenMap(memory=size, pods=pods),
+            used=FrozenMap(memory=used),
+        )
+        for at, (size, used, pods) in enumerate(summaries)
+    ]
+    placer, work = placer_of(*fleet), binding(requirements=Shape(FrozenMap(memory=request)))
+    placer.decide(work)
+    place(placer, binding(1, division="duplicated", requirements=Shape(FrozenMap(memory=held))))
+    plain = {
+        f"c{at}": max(
+            0, min(2**31 - 1, pods - 1, (size - used - held) // request if request else pods)
+        )
+        for at, (size, used, pods) in enumerate(summaries)
+    }
+    assert {fact.name: fact.available for fact in placer.explain(work).clusters} == plain
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(st.tuples(amounts, st.integers(0, 40), st.integers(0, 4)), min_size=1, max_size=3),
+    st.lists(st.tuples(amounts, st.integers(1, 9), st.integers(1, 12)), min_size=1, max_size=5),
+)
+def test_model_nodes_equal_first_fit_on_single_nodes(grades, arrivals):
+    def fit(node, need):
+        return min(node[name] // amount for name, amount in need.items())
+
+    plain = [{"memory": m, "cpu": c, "pods": 110} for m, c, count in grades for _ in range(count)]
+    nodes = ModelNodes.of([Grade(FrozenMap(memory=m, cpu=c), n) for m, c, n in grades], ())
+    for memory, cpu, replicas in arrivals:
+        need = FrozenMap(memory=memory or 1, cpu=cpu, pods=1)
+        assert nodes.room(need) == sum(fit(node, need) for node in plain)
+        nodes = nodes.after(need, replicas)
+        for _ in range(replicas):
+            if node := next((node for node in plain if fit(node, need)), None):
+                node.update({name: node[name] - amount for name, amount in need.items()})
+        assert nodes.room(need) == sum(fit(node, need) for node in plain)
