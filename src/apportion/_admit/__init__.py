@@ -1,0 +1,21 @@
+"""The admit stage: may work start now, on whose quota and which flavor, and who must yield?
+
+`admitter` is the way in. `books` holds the state, `scheduler` runs cycles over it, `bidder` works
+out what one workload could get, and `diagnosis` asks the same rules why work waits.
+"""
+
+from apportion._admit.admitter import Admitter
+from apportion._admit.facts import FlavorFacts, Holder, PodSetFacts, QuotaFacts, ResourceFacts
+from apportion._admit.room import Room
+from apportion._admit.round import Cycle
+
+__all__ = [
+    "Admitter",
+    "Cycle",
+    "FlavorFacts",
+    "Holder",
+    "PodSetFacts",
+    "QuotaFacts",
+    "ResourceFacts",
+    "Room",
+]

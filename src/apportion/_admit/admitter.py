@@ -1,0 +1,144 @@
+"""One cluster's admit stage: events in, cycles out, and questions about the state between."""
+
+from collections.abc import Iterable
+
+from apportion._admit import facts, status
+from apportion._admit.books import Books
+from apportion._admit.diagnosis import Diagnosis
+from apportion._admit.room import Room
+from apportion._admit.round import Cycle
+from apportion._admit.scheduler import Scheduler
+from apportion._model.errors import Notice
+from apportion._model.events import QueueSetting
+from apportion._model.journal import Journal
+from apportion._model.nodes import Node
+from apportion._model.pods import Namespace, Pod
+from apportion._model.queues import ClusterQueue, Flavor, LocalQueue, QueueUsage, Topology
+from apportion._model.reasons import Reason
+from apportion._model.workloads import Admission, Workload
+
+Value = QueueSetting | Namespace | Node | Pod
+
+
+class Admitter:
+    """Events may come in any order. Every change goes through the journal, and so can be undone."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._books = Books(journal)
+        self._scheduler = Scheduler(self._books)
+        # Those of the last cycle, in which questions are answered.
+        self._now = 0.0
+        self._room: Room | None = None
+        self._diagnosis: Diagnosis | None = None
+
+    def put(self, value: Value) -> None:
+        self._change(value, gone=False)
+
+    def remove(self, value: Value) -> None:
+        self._change(value, gone=True)
+
+    def submit(self, workload: Workload) -> None:
+        """Add or update a workload. It holds what its `admission` says, or else it waits."""
+        self._outdate()
+        self._books.submit(workload)
+
+    def withdraw(self, key: str) -> None:
+        """Forget a workload that has finished or was deleted."""
+        self._outdate()
+        self._books.withdraw(key)
+
+    def release(self, key: str, requeue: bool) -> None:
+        """Free the quota of an evicted workload, which has stopped."""
+        self._outdate()
+        self._books.release(key, requeue)
+
+    def wake(self) -> None:
+        """The room has grown, so work that it refused is tried again."""
+        self._outdate()
+        self._books.agenda.room_freed()
+
+    def cycle(self, now: float, room: Room | None = None) -> Cycle | None:
+        """The next scheduling cycle that decides anything, or None once all is at rest.
+
+        With a room, work is admitted only if it gets clusters and nodes there too.
+        """
+        books = self._books
+        self._journal.assign(self, "_now", now)
+        self._journal.assign(self, "_room", room)
+        if not (books.agenda or books.forest.stale):
+            return None
+        self._outdate()
+        return self._scheduler.cycle(now, room)
+
+    def admission(self, key: str) -> Admission | None:
+        entry = self._books.entries.get(key)
+        return entry.holding.admission if entry and entry.holding else None
+
+    def cluster_queue(self, key: str) -> str:
+        """Where a workload holds quota or would get it; empty if its LocalQueue is missing."""
+        entry = self._books.entries.get(key)
+        if entry is None:
+            return ""
+        if entry.holding:
+            return entry.holding.queue.name
+        local = self._books.local_queues.get((entry.workload.namespace, entry.workload.queue))
+        return local.cluster_queue if local else ""
+
+    def why(self, key: str) -> Reason:
+        """Why a workload is not admitted. Ask once all is at rest."""
+        if self._diagnosis is None:
+            self._books.refresh()
+            self._diagnosis = Diagnosis(self._books, self._now, self._room)
+            self._journal.on_undo(self._outdate)
+        diagnosis = self._diagnosis
+        reason = diagnosis.why(self._books.entries[key])
+        self._diagnosis = diagnosis  # what it tried out on the room has been undone
+        return reason
+
+    def explain(self, key: str) -> facts.QuotaFacts:
+        self._books.refresh()
+        return facts.explain(self._books, self._books.entries[key], self._now, self._room)
+
+    def cluster_queues(self) -> dict[str, QueueUsage]:
+        self._books.refresh()
+        return status.cluster_queues(self._books.forest)
+
+    def local_queues(self) -> dict[str, QueueUsage]:
+        self._books.refresh()
+        return status.local_queues(self._books)
+
+    def cohorts(self) -> dict[str, QueueUsage]:
+        self._books.refresh()
+        return status.cohorts(self._books.forest)
+
+    def flavor(self, name: str) -> Flavor | None:
+        return self._books.forest.flavors.get(name)
+
+    def notices(self) -> Iterable[Notice]:
+        self._books.refresh()
+        return list(self._books.forest.notices())
+
+    def _change(self, value: Value, *, gone: bool) -> None:
+        books = self._books
+        self._outdate()
+        if isinstance(value, Pod):
+            if books.floor.set_pod(value.key, None if gone else value):
+                books.agenda.nodes_freed()
+        elif isinstance(value, Node):
+            if books.floor.set_node(value.name, None if gone else value):
+                books.agenda.nodes_freed()
+        elif isinstance(value, Namespace):
+            books.set_namespace(value, gone=gone)
+        elif isinstance(value, LocalQueue):
+            books.set_local_queue(value, gone=gone)
+        elif books.forest.change(value, gone=gone):
+            if isinstance(value, Flavor | Topology):
+                books.floor.forget_grids()
+            elif isinstance(value, ClusterQueue):
+                for holding in books.forest.queue(value.name).holdings.values():
+                    books.agenda.inspect(holding.entry)
+
+    def _outdate(self) -> None:
+        self._diagnosis = None
+        self._journal.on_undo(self._outdate)

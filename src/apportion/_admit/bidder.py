@@ -1,0 +1,324 @@
+"""What one workload could get from its queue as things stand: flavors, a count and victims."""
+
+from collections.abc import Collection
+from typing import Final
+
+from apportion._admit.accounts import Slot, Usage
+from apportion._admit.asks import Counts, Grant, Need, Option, Order
+from apportion._admit.entries import Entry, Holding, Starts
+from apportion._admit.placement import Layout, Misfit, place
+from apportion._admit.preemption import Classic, Fair, Search, Victims
+from apportion._admit.queues import Queue
+from apportion._admit.topology import Claim, Floor
+from apportion._model.queues import AdmitSettings
+from apportion._model.workloads import Assignment
+
+# How a resource, a flavor or a whole workload fares, from worst to best. A bid that lacks quota
+# or a place is PREEMPTS, whether or not it has found victims.
+CANNOT_FIT: Final = 0
+NO_VICTIMS: Final = 1
+PREEMPTS: Final = 2
+RECLAIMS: Final = 3
+FITS: Final = 4
+
+# A flavor's worst verdict and the height that goes with it, its greatest height, what it lacks.
+# Height is how far up the cohorts quota has to come from.
+Rating = tuple[int, int, int, tuple[Slot, ...]]
+_FREE: Rating = (FITS, 0, 0, ())
+_NOBODY: Victims = {}
+
+
+class Bid:
+    __slots__ = (
+        "choice",
+        "counts",
+        "entry",
+        "height",
+        "layout",
+        "misfit",
+        "order",
+        "queue",
+        "short",
+        "starts",
+        "stuck",
+        "verdict",
+        "victims",
+    )
+
+    def __init__(self, entry: Entry, queue: Queue, order: Order, counts: Counts) -> None:
+        self.entry = entry
+        self.queue = queue
+        self.order = order
+        self.counts = counts
+        self.verdict: int = FITS
+        self.height = 0
+        self.choice: tuple[Option, ...] = ()  # for each need, up to the pod set that is stuck
+        self.starts: Starts | None = None  # for the next scan, if this one stopped early
+        self.short: tuple[Slot, ...] = ()
+        self.victims = _NOBODY
+        self.layout: Layout | None = None
+        self.stuck: Need | None = None  # the first need that no flavor can meet now
+        self.misfit: Misfit | None = None
+
+    @property
+    def grant(self) -> Grant:
+        return self.order.grant(self.counts, self.choice)
+
+    @property
+    def assignments(self) -> tuple[Assignment, ...]:
+        assignments = self.grant.assignments
+        return self.layout.applied_to(assignments) if self.layout else assignments
+
+    @property
+    def claims(self) -> tuple[Claim, ...]:
+        return tuple(self.layout.claims) if self.layout else ()
+
+    @property
+    def succeeds(self) -> bool:
+        return self.verdict == FITS or bool(self.victims)
+
+
+class Bidder:
+    """It changes nothing. Set the attributes below `order` to narrow what it may use."""
+
+    __slots__ = (
+        "_searched",
+        "avoids_feuds",
+        "banned",
+        "entry",
+        "excluded",
+        "floor",
+        "order",
+        "preempts",
+        "queue",
+        "settings",
+        "spared",
+        "starts",
+    )
+
+    def __init__(self, entry: Entry, queue: Queue, settings: AdmitSettings, floor: Floor) -> None:
+        self.entry = entry
+        self.queue = queue
+        self.settings = settings
+        self.floor = floor
+        self.spared = False  # a feud has kept a candidate out
+        self._searched: dict[tuple[Slot, int], Victims] = {}
+        self.order = entry.ask.order(queue.menu)
+        self.starts: Starts | None = None
+        self.banned: Collection[Option] = ()
+        self.excluded: Collection[Holding] = ()
+        self.preempts = queue.preempts
+        self.avoids_feuds = True
+
+    def keep_to(self, choice: tuple[Option, ...]) -> None:
+        self.banned = {each for need in self.order.needs for each in need.options} - set(choice)
+
+    def bid(self) -> Bid:
+        """The full count if it fits or finds victims, or else the largest count that does."""
+        ask = self.entry.ask
+        bid = self.bid_for(ask.counts)
+        if ask.least != ask.counts and not bid.succeeds:
+            low, high = 0, cuts(ask.counts, ask.least) + 1
+            while low < high:
+                middle = (low + high) // 2
+                smaller = self.bid_for(reduced(ask.counts, ask.least, middle))
+                if smaller.succeeds:
+                    bid, high = smaller, middle
+                else:
+                    low = middle + 1
+        return bid
+
+    def bid_for(self, counts: Counts) -> Bid:
+        bid = self.assign(counts)
+        if bid.verdict == PREEMPTS and self.preempts:
+            usage = bid.grant.usage
+            if len(usage) == 1 and not bid.order.placed:
+                ((slot, amount),) = usage.items()
+                bid.victims = self._victims_for(slot, amount)
+            else:
+                bid.victims = self._run(self.search_for(bid, bid.short))
+            if bid.victims and bid.order.placed:
+                self.lay_out(bid)
+        return bid
+
+    def assign(self, counts: Counts) -> Bid:
+        """Choose a flavor for each need, counting what earlier pod sets took."""
+        order = self.order
+        bid = Bid(self.entry, self.queue, order, counts)
+        stops: list[int] = []
+        taken: Usage | None = None
+        for at, need in enumerate(order.needs):
+            if need.pod_set:
+                taken = order.grant(counts, bid.choice).usage
+            found = self._scan(
+                need, counts[need.pod_set], taken, self.starts[at] if self.starts else 0
+            )
+            if found is None:
+                earlier = sum(each.pod_set < need.pod_set for each in order.needs) if at else 0
+                bid.verdict, bid.stuck, bid.choice = CANNOT_FIT, need, bid.choice[:earlier]
+                stops[earlier:] = [0] * (len(order.needs) - earlier)
+                break
+            option, (verdict, _, height, lacking), stop = found
+            bid.choice += (option,)
+            stops.append(stop)
+            if height > bid.height:
+                bid.height = height
+            if lacking:
+                bid.short += tuple(slot for slot in lacking if slot not in bid.short)
+                bid.stuck = bid.stuck or need
+                if verdict != FITS:
+                    bid.verdict = PREEMPTS
+        if any(stops):
+            bid.starts = tuple(stops)
+        if order.placed and bid.verdict != CANNOT_FIT:
+            self._find_place(bid)
+        return bid
+
+    def rate(self, option: Option, count: int, taken: Usage | None, sole: bool) -> Rating | None:
+        """None if the flavor cannot fit. If it is the `sole` choice, only its heights matter."""
+        accounts = self.queue.member.accounts
+        height = 0
+        lacking = None
+        for slot, each in option.charges:
+            amount = each * count + taken.get(slot, 0) if taken else each * count
+            account = accounts[slot]
+            if amount > account.available() and amount:
+                if amount > account.quota and (
+                    amount > account.most or not self.may_borrow(slot, amount)
+                ):
+                    return None
+                lacking = [*lacking, (slot, amount)] if lacking else [(slot, amount)]
+            elif account.used + amount > account.quota:
+                height = max(height, account.lender(amount).member.height)
+        if lacking is None:
+            return (FITS, height, height, ()) if height else _FREE
+        worst = (FITS, height)
+        for slot, amount in lacking:
+            outlook = self.outlook(slot, amount, sole)
+            height = max(height, outlook[1])
+            if self._merit(*outlook) < self._merit(*worst):
+                worst = outlook
+        return *worst, height, tuple([slot for slot, _ in lacking])
+
+    def outlook(self, slot: Slot, amount: int, sole: bool = False) -> tuple[int, int]:
+        """What preempting for this one resource would come to: a verdict and a height."""
+        account = self.queue.member.accounts[slot]
+        height = account.lender(amount).member.height
+        if not self.preempts or (sole and not height):
+            return NO_VICTIMS, height
+        victims = self._victims_for(slot, amount)
+        if not victims:
+            return NO_VICTIMS, height
+        if height:
+            freed = [
+                (v.queue.member.accounts[slot], v.usage[slot]) for v in victims if slot in v.usage
+            ]
+            for theirs, held in freed:
+                theirs.add(-held)
+            height = account.lender(amount).member.height
+            for theirs, held in freed:
+                theirs.add(held)
+        return PREEMPTS if any(v.queue is self.queue for v in victims) else RECLAIMS, height
+
+    def search_for(self, bid: Bid, short: Collection[Slot]) -> Search:
+        search = self._search(bid.grant.usage, short)
+        if bid.order.placed:
+            search.has_place = lambda: isinstance(self.place(bid), Layout)
+        return search
+
+    def place(self, bid: Bid, *, bare: bool = False) -> Layout | Misfit:
+        return place(self.floor, bid.order, bid.counts, bid.choice, bare=bare)
+
+    def lay_out(self, bid: Bid) -> None:
+        """Give a preemptor the place that its victims will leave."""
+        claims = [claim for victim in bid.victims for claim in victim.claims]
+        self.floor.count(claims, -1)
+        layout = self.place(bid)
+        self.floor.count(claims, 1)
+        bid.layout = layout if isinstance(layout, Layout) else None
+
+    def _scan(
+        self, need: Need, count: int, taken: Usage | None, start: int
+    ) -> tuple[Option, Rating, int] | None:
+        """The first flavor that the queue's policy accepts, or the best; and where to go on."""
+        policy = self.queue.spec.fungibility
+        best: tuple[Option, Rating, int] | None = None
+        sole = len(need.flavors) == 1 and policy.preference != "PreemptionOverBorrowing"
+        for option in need.options:
+            if option.index < start or option in self.banned:
+                continue
+            rating = self.rate(option, count, taken, sole)
+            if rating is None:
+                continue
+            verdict, height, _, _ = rating
+            if (
+                verdict == FITS
+                or (verdict > NO_VICTIMS and policy.when_can_preempt == "MayStopSearch")
+            ) and (not height or policy.when_can_borrow == "MayStopSearch"):
+                return option, rating, option.resume_at
+            if best is None or self._merit(verdict, height) > self._merit(*best[1][:2]):
+                best = option, rating, 0
+        return best
+
+    def _merit(self, verdict: int, height: int) -> tuple[int, ...]:
+        if self.queue.spec.fungibility.preference == "PreemptionOverBorrowing":
+            return verdict > NO_VICTIMS, -height, verdict
+        return verdict, -height
+
+    def may_borrow(self, slot: Slot, amount: int) -> bool:
+        """Whether it may preempt for more than its queue's own quota."""
+        policy = self.queue.spec.preemption
+        return (
+            policy.while_borrowing != "Never"
+            or (self.settings.fair_sharing and policy.reclaim != "Never")
+            or self.queue.member.accounts[slot].lender(amount).parent is not None
+        )
+
+    def _find_place(self, bid: Bid) -> None:
+        if bid.verdict == FITS:
+            layout = self.place(bid)
+            if isinstance(layout, Layout):
+                bid.layout = layout
+                return
+            bid.misfit = layout
+        layout = self.place(bid, bare=True)
+        if isinstance(layout, Misfit):
+            bid.verdict, bid.misfit = CANNOT_FIT, layout
+            return
+        # Any work on these flavors may stand in its way, whatever quota is short.
+        bid.verdict, bid.layout = PREEMPTS, layout
+        options = [each for at in layout.domains for each in bid.order.chosen_for(at, bid.choice)]
+        bid.short = tuple({*bid.short, *(slot for each in options for slot, _ in each.charges)})
+
+    def _victims_for(self, slot: Slot, amount: int) -> Victims:
+        victims = self._searched.get((slot, amount))
+        if victims is None:
+            victims = self._run(self._search({slot: amount}, (slot,)))
+            self._searched[slot, amount] = victims
+        return victims
+
+    def _search(self, usage: Usage, short: Collection[Slot]) -> Search:
+        search: Search
+        if self.settings.fair_sharing:
+            search = Fair(self.entry, self.queue, usage, short, self.floor)
+            search.strategies = self.settings.share_strategies or AdmitSettings().share_strategies
+        else:
+            search = Classic(self.entry, self.queue, usage, short, self.floor)
+        search.excluded, search.avoids_feuds = self.excluded, self.avoids_feuds
+        return search
+
+    def _run(self, search: Search) -> Victims:
+        victims = search.victims()
+        self.spared |= search.spared
+        return victims
+
+
+def cuts(counts: Counts, least: Counts) -> int:
+    """How many pods partial admission may leave out."""
+    return sum(counts) - sum(least)
+
+
+def reduced(counts: Counts, least: Counts, cut: int) -> Counts:
+    """The counts with about `cut` pods left out, from each pod set in proportion."""
+    most = cuts(counts, least)
+    return tuple(full - (full - low) * cut // most for full, low in zip(counts, least, strict=True))

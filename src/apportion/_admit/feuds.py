@@ -1,0 +1,51 @@
+"""What keeps requeued victims from being preempted for ever.
+
+An episode lasts until work arrives in, or leaves, a cohort tree. Within one, nobody evicts the
+same workload twice or evicts its own displacer, and nobody is evicted more than a few times.
+That bounds its evictions. A victim that would have struck back stays barred from that rival for
+as long as the rival runs, so that later episodes do not swap the two again.
+"""
+
+from collections.abc import Iterable
+
+from apportion._admit.entries import Entry, Holding
+from apportion._admit.queues import Tree
+from apportion._model.journal import Journal
+
+MOST_EVICTIONS = 8
+
+
+def spares(tree: Tree, preemptor: Entry, holding: Holding) -> bool:
+    """Whether evicting this work would go on with a loop."""
+    victim = holding.entry
+    if holding.evicting:
+        return False
+    if victim.episode is tree.episode and (
+        preemptor.workload.key in victim.displacers or len(victim.displacers) >= MOST_EVICTIONS
+    ):
+        return True
+    if preemptor.episode is tree.episode and victim.workload.key in preemptor.displacers:
+        return True
+    rivals = preemptor.rivals
+    return rivals is not None and rivals[0] is tree and _stint(holding) in rivals[1]
+
+
+def note_eviction(journal: Journal, tree: Tree, preemptor: Entry, victim: Entry) -> None:
+    earlier = victim.displacers if victim.episode is tree.episode else ()
+    journal.assign(victim, "displacers", (*earlier, preemptor.workload.key))
+    note_release(journal, tree, victim)
+
+
+def note_release(journal: Journal, tree: Tree, victim: Entry) -> None:
+    """Stopping takes time in a live cluster, so an eviction counts from when it is over."""
+    journal.assign(victim, "episode", tree.episode)
+
+
+def note_spared(journal: Journal, tree: Tree, preemptor: Entry, spared: Iterable[Holding]) -> None:
+    rivals = {_stint(each) for each in spared if each.entry.workload.key in preemptor.displacers}
+    if rivals:
+        journal.assign(preemptor, "rivals", (tree, frozenset(rivals)))
+
+
+def _stint(holding: Holding) -> tuple[str, float]:
+    return holding.entry.workload.key, holding.admission.reserved_at

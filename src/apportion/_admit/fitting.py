@@ -1,0 +1,208 @@
+"""Atomic admission: finding flavors, a count and victims that give a real fit as well as quota."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+
+from apportion._admit.asks import Counts, Option
+from apportion._admit.bidder import CANNOT_FIT, FITS, PREEMPTS, Bid, Bidder, cuts, reduced
+from apportion._admit.entries import Holding
+from apportion._admit.placement import Layout
+from apportion._admit.preemption import Search, Victims
+from apportion._admit.room import Room
+from apportion._model.journal import Journal
+
+_MOST_CHOICES = 64  # combinations of flavors that are tried for one count
+# The room orders the cheapest candidates first, and eight times as many whenever those fail.
+_FIRST_CANDIDATES = 128
+
+
+class Fitting:
+    """The room during one cycle. What earlier preemptors count on is kept for them."""
+
+    def __init__(self, journal: Journal, room: Room) -> None:
+        self._journal = journal
+        self._room = room
+        self._promises: list[Bid] = []
+
+    def take(self, bid: Bid, *, keep: bool = True) -> bool:
+        """Take room for a bid that needs no victims, unless that would break a promise."""
+        if keep and not self._promises:
+            return self._accepts(bid)
+        with self._journal.transaction() as attempt:
+            if not self._accepts(bid):
+                return False
+            with self._journal.transaction():
+                if not self._keep_promises():
+                    return False
+            if keep:
+                attempt.commit()
+        return True
+
+    def promise(self, bid: Bid) -> None:
+        self._promises.append(bid)
+
+    def frees_enough(self, bid: Bid) -> bool:
+        with self._journal.transaction():
+            self._keep_promises()
+            self._vacate(bid.victims)
+            return self._accepts(bid)
+
+    def rebid(self, bidder: Bidder, refused: Bid) -> Bid | None:
+        """The best bid that has a real fit, now that the room has refused the queue's choice."""
+        ask = bidder.entry.ask
+        best = self._bid_for(bidder, ask.counts, refused)
+        low, high = 1, 0 if best else cuts(ask.counts, ask.least) + 1
+        while low < high:
+            middle = (low + high) // 2
+            if bid := self._bid_for(bidder, reduced(ask.counts, ask.least, middle), refused):
+                best, high = bid, middle
+            else:
+                low = middle + 1
+        return best
+
+    def _bid_for(self, bidder: Bidder, counts: Counts, refused: Bid) -> Bid | None:
+        at_once = bidder.queue.spec.fungibility.when_can_preempt == "MayStopSearch"
+        later = []
+        for bid in islice(_choices(bidder, counts), _MOST_CHOICES):
+            tried = not refused.victims and (bid.counts, bid.choice) == (
+                refused.counts,
+                refused.choice,
+            )
+            if bid.verdict == FITS and not bid.short and not tried and self.take(bid, keep=False):
+                return bid
+            if not at_once:
+                later.append(bid)
+            elif self._find_victims(bidder, bid):
+                return bid
+        return next((bid for bid in later if self._find_victims(bidder, bid)), None)
+
+    def _find_victims(self, bidder: Bidder, bid: Bid) -> bool:
+        if not bidder.preempts or bid.verdict == CANNOT_FIT:
+            return False
+        # Work on any of its flavors may stand in its way, whatever quota is short.
+        search = bidder.search_for(bid, bid.grant.slots)
+        with self._journal.transaction():
+            self._keep_promises()
+            for borrow, candidates in search.attempts():
+                for window in _windows(candidates):
+                    if victims := _Trial(
+                        self._journal, self._room, bidder, bid, search, borrow
+                    ).run(window):
+                        bid.verdict, bid.victims = PREEMPTS, victims
+                        if bid.order.placed:
+                            bidder.lay_out(bid)
+                        return True
+        return False
+
+    def _accepts(self, bid: Bid) -> bool:
+        return self._room.take(bid.entry.workload, bid.assignments) is None
+
+    def _vacate(self, victims: Iterable[Holding]) -> None:
+        for victim in victims:
+            self._room.vacate(victim.entry.workload.key)
+
+    def _keep_promises(self) -> bool:
+        kept = True
+        for bid in self._promises:
+            self._vacate(bid.victims)
+            kept &= self._accepts(bid)
+        return kept
+
+
+def _choices(bidder: Bidder, counts: Counts) -> Iterator[Bid]:
+    """The queue's choice of flavors, then its choices with one more of those ruled out."""
+    bans: list[frozenset[Option]] = [frozenset()]
+    seen = set()
+    for banned in bans:
+        bidder.banned = banned
+        bid = bidder.assign(counts)
+        if len(bid.choice) < len(bid.order.needs) or bid.choice in seen:
+            continue
+        seen.add(bid.choice)
+        yield bid
+        pairs = zip(bid.order.needs, bid.choice, strict=True)
+        bans += [banned | {option} for need, option in pairs if len(need.options) > 1]
+
+
+def _windows(candidates: Iterable[Holding]) -> Iterator[list[Holding]]:
+    rest, size = iter(candidates), _FIRST_CANDIDATES
+    window: list[Holding] = []
+    while more := list(islice(rest, size - len(window))):
+        window = window + more
+        size *= 8
+        yield window
+
+
+class _Trial:
+    """One search for victims, in the order that suits the room."""
+
+    def __init__(
+        self, journal: Journal, room: Room, bidder: Bidder, bid: Bid, search: Search, borrow: bool
+    ) -> None:
+        self._journal = journal
+        self._room = room
+        self._bidder = bidder
+        self._bid = bid
+        self._search = search
+        self._borrow = borrow
+
+    def run(self, candidates: list[Holding]) -> Victims:
+        workloads = [each.entry.workload for each in candidates]
+        first = self._room.order(self._bid.entry.workload, self._bid.grant.assignments, workloads)
+        turn = {workload.key: at for at, workload in enumerate(first)}
+        # Work that is already on its way out costs nothing more.
+        order = sorted(
+            candidates, key=lambda c: (not c.evicting, turn.get(c.entry.workload.key, len(turn)))
+        )
+        victims = self._enough(order)
+        return {each: victims[each] for each in self._needed(list(victims))} if victims else {}
+
+    def _enough(self, order: list[Holding]) -> Victims:
+        """Evict in order until the bid fits. The room is asked at ever longer steps."""
+        victims: Victims = {}
+        due = 1
+        with self._journal.transaction():
+            for holding in order:
+                if reason := self._search.permit(holding):
+                    victims[holding] = reason
+                    self._evict([holding])
+                    if len(victims) >= due and self._search.fits(self._borrow):
+                        if self._has_room():
+                            return victims
+                        due = len(victims) * 5 // 4 + 1
+            return victims if victims and self._fits() else {}
+
+    def _needed(self, victims: list[Holding]) -> list[Holding]:
+        """Those that cannot be put back, the last tried first.
+
+        An undo cannot put back one victim alone, so each half is judged with the other evicted.
+        """
+        if self._fits():
+            return []
+        if len(victims) == 1:
+            return victims
+        early, late = victims[: len(victims) // 2], victims[len(victims) // 2 :]
+        late = self._without(early, lambda: self._needed(late))
+        return self._without(late, lambda: self._needed(early)) + late
+
+    def _without(self, victims: list[Holding], judge: Callable[[], list[Holding]]) -> list[Holding]:
+        with self._journal.transaction():
+            self._evict(victims)
+            return judge()
+
+    def _evict(self, victims: list[Holding]) -> None:
+        for holding in victims:
+            self._search.count(holding, -1)
+            self._journal.on_undo(self._search.count, holding, 1)
+            self._room.vacate(holding.entry.workload.key)
+
+    def _fits(self) -> bool:
+        return self._search.fits(self._borrow) and self._has_room()
+
+    def _has_room(self) -> bool:
+        bid = self._bid
+        assignments = bid.grant.assignments
+        if bid.order.placed and isinstance(layout := self._bidder.place(bid), Layout):
+            assignments = layout.applied_to(assignments)
+        with self._journal.transaction():
+            return self._room.take(bid.entry.workload, assignments) is None

@@ -1,0 +1,290 @@
+"""Why a workload waits for quota. Amounts are quantities, and times are Unix seconds."""
+
+from apportion._model.quantities import parse_amount, readable_amount
+from apportion._model.reasons import Reason
+from apportion._model.text import counted
+
+
+def _readable(resource: str, quantity: str) -> str:
+    if len(quantity) <= 6:
+        return quantity
+    try:
+        return readable_amount(resource, parse_amount(resource, quantity))
+    except ValueError:  # a sum can have more digits than a quantity may
+        return quantity
+
+
+def _pods(pod_set: str) -> str:
+    return "it" if pod_set == "main" else f"pod set {pod_set}"
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+    return ", ".join(names[:3]) + more
+
+
+class Deactivated(Reason, frozen=True):
+    def heading(self) -> str:
+        return "deactivated"
+
+    def __str__(self) -> str:
+        return "it is deactivated (spec.active is false)"
+
+
+class NotManaged(Reason, frozen=True):
+    def heading(self) -> str:
+        return "not managed"
+
+    def __str__(self) -> str:
+        return "it is of a kind that apportion cannot start and stop"
+
+
+class Evicted(Reason, frozen=True):
+    def heading(self) -> str:
+        return "evicted"
+
+    def __str__(self) -> str:
+        return "it was evicted, and has not been queued again"
+
+
+class NoLocalQueue(Reason, frozen=True):
+    namespace: str
+    local_queue: str
+
+    def heading(self) -> str:
+        return "no such LocalQueue"
+
+    def __str__(self) -> str:
+        if not self.local_queue:
+            return "it names no LocalQueue"
+        return f"namespace {self.namespace} has no LocalQueue {self.local_queue}"
+
+
+class LocalQueueStopped(Reason, frozen=True):
+    local_queue: str
+    stop_policy: str
+
+    def heading(self) -> str:
+        return "LocalQueue is stopped"
+
+    def __str__(self) -> str:
+        return f"LocalQueue {self.local_queue} is stopped ({self.stop_policy})"
+
+
+class ClusterQueueInactive(Reason, frozen=True):
+    cluster_queue: str
+    condition: str
+    trouble: str
+
+    def heading(self) -> str:
+        return (
+            "no such ClusterQueue" if self.condition == "NotFound" else "ClusterQueue is inactive"
+        )
+
+    def __str__(self) -> str:
+        return f"ClusterQueue {self.cluster_queue} {self.trouble}"
+
+
+class NamespaceNotSelected(Reason, frozen=True):
+    cluster_queue: str
+    namespace: str
+    selector: str | None
+
+    def heading(self) -> str:
+        return "namespace is not selected"
+
+    def __str__(self) -> str:
+        queue = f"ClusterQueue {self.cluster_queue}"
+        if self.selector is None:
+            return (
+                f"{queue} has no namespaceSelector, so it selects no namespace ({{}} selects all)"
+            )
+        return f"{queue} selects namespaces with {self.selector}, which {self.namespace} is not"
+
+
+class CheckFailed(Reason, frozen=True):
+    check: str
+    state: str
+
+    def heading(self) -> str:
+        return "an admission check failed"
+
+    def __str__(self) -> str:
+        return f"admission check {self.check} is in state {self.state}"
+
+
+class AwaitingChecks(Reason, frozen=True):
+    checks: tuple[str, ...]
+
+    def heading(self) -> str:
+        return "waiting for admission checks"
+
+    def __str__(self) -> str:
+        return f"it holds quota, and starts once these checks are Ready: {', '.join(self.checks)}"
+
+
+class ResourceNotCovered(Reason, frozen=True):
+    cluster_queue: str
+    pod_set: str
+    resources: tuple[str, ...]
+
+    def heading(self) -> str:
+        return f"no quota for {', '.join(self.resources)}"
+
+    def __str__(self) -> str:
+        wanted = f"{_pods(self.pod_set)} asks for {', '.join(self.resources)}"
+        return f"{wanted}, which ClusterQueue {self.cluster_queue} does not cover"
+
+
+class NoMatchingFlavor(Reason, frozen=True):
+    cluster_queue: str
+    pod_set: str
+    obstacles: tuple[tuple[str, str], ...]  # for each flavor, what rules it out
+
+    def heading(self) -> str:
+        return "no flavor matches"
+
+    def __str__(self) -> str:
+        obstacles = _listed(tuple(f"{flavor} {why}" for flavor, why in self.obstacles))
+        return f"no flavor of {self.cluster_queue} suits {_pods(self.pod_set)}: {obstacles}"
+
+
+class _Shortage(Reason, frozen=True):
+    """The figures are those of the flavor that comes nearest, at the least count it accepts."""
+
+    cluster_queue: str
+    pod_set: str
+    flavor: str
+    resource: str
+    needed: str
+    available: str
+    other_flavors: int
+
+    def _sentence(self, limit: str) -> str:
+        resource = self.resource
+        wanted = f"{_pods(self.pod_set)} needs {_readable(resource, self.needed)} {resource}"
+        limit = limit.format(_readable(resource, self.available))
+        others = self.other_flavors
+        nearest = f", the nearest of {others + 1} flavors" if others else ""
+        return f"{wanted}, and {self.cluster_queue} {limit} on {self.flavor}{nearest}"
+
+
+class ShortOfQuota(_Shortage, frozen=True):
+    def heading(self) -> str:
+        return f"not enough {self.resource} quota is free"
+
+    def __str__(self) -> str:
+        return self._sentence("has {} free")
+
+
+class ExceedsQuota(_Shortage, frozen=True):
+    def heading(self) -> str:
+        return f"more {self.resource} than the queue can ever get"
+
+    def __str__(self) -> str:
+        return self._sentence("can never get more than {}")
+
+
+class NoTopologyFit(Reason, frozen=True):
+    pod_set: str
+    flavor: str
+    level: str  # that one domain of which must hold all the pods, if any
+    pods: int
+    most: int
+    when_empty: bool  # it would not fit even if no admitted work ran
+
+    def heading(self) -> str:
+        return "no room in the topology"
+
+    def __str__(self) -> str:
+        where = f" in one {self.level}" if self.level else ""
+        wanted = f"{_pods(self.pod_set)} needs room for {counted(self.pods, 'pod')}{where}"
+        empty = " even with no admitted work on them" if self.when_empty else ""
+        return f"{wanted}, and the nodes of flavor {self.flavor} hold {self.most:,}{empty}"
+
+
+class NoSingleTopology(Reason, frozen=True):
+    pod_set: str
+    flavors: tuple[str, ...]
+
+    def heading(self) -> str:
+        return "no single topology"
+
+    def __str__(self) -> str:
+        found = f"gets {_listed(self.flavors)}" if self.flavors else "asks for nothing from one"
+        return f"{_pods(self.pod_set)} needs exactly one flavor with a topology, but {found}"
+
+
+class BehindHead(Reason, frozen=True):
+    cluster_queue: str
+    head: str
+
+    def heading(self) -> str:
+        return "behind blocked work"
+
+    def __str__(self) -> str:
+        return f"it waits behind {self.head}, which blocks ClusterQueue {self.cluster_queue}"
+
+
+class WouldDelayHead(Reason, frozen=True):
+    cluster_queue: str
+    head: str
+
+    def heading(self) -> str:
+        return "could delay a reserved start"
+
+    def __str__(self) -> str:
+        return f"it fits now, but could delay {self.head}, which is ahead in {self.cluster_queue}"
+
+
+class QuotaHeldBack(Reason, frozen=True):
+    holder: str
+    cluster_queue: str  # the holder's
+
+    def heading(self) -> str:
+        return "quota is held back for other work"
+
+    def __str__(self) -> str:
+        holder = f"{self.holder}, which waits in ClusterQueue {self.cluster_queue}"
+        return f"what it needs is free, but is held back for {holder}"
+
+
+class AwaitingVictims(Reason, frozen=True):
+    victims: tuple[str, ...]
+
+    def heading(self) -> str:
+        return "waiting for preempted work to stop"
+
+    def __str__(self) -> str:
+        return f"it starts once this preempted work has stopped: {_listed(self.victims)}"
+
+
+class PreemptionWouldLoop(Reason, frozen=True):
+    spared: tuple[str, ...]
+
+    def heading(self) -> str:
+        return "preempting would loop"
+
+    def __str__(self) -> str:
+        return f"preempting {_listed(self.spared)} would go round in a loop, so what runs is kept"
+
+
+class FlavorScanLoops(Reason, frozen=True):
+    cluster_queue: str
+
+    def heading(self) -> str:
+        return "no flavors fit all pod sets"
+
+    def __str__(self) -> str:
+        scan = f"the scan of {self.cluster_queue}'s flavors goes round"
+        return f"{scan} without finding room for all its pod sets at once"
+
+
+class AwaitingTurn(Reason, frozen=True):
+    cluster_queue: str
+
+    def heading(self) -> str:
+        return "waiting for its turn"
+
+    def __str__(self) -> str:
+        return f"it could be admitted, and waits for its next turn in {self.cluster_queue}"
