@@ -46,3 +46,4 @@ class Work(Struct, frozen=True):
     limit: int = 0
     elastic: bool = False  # with no strategy named, it takes as many replicas as fit
     run_time: float | None = None  # how long it runs once started, for simulation
+    packs: bool = True  # false if another scheduler binds its pods
