@@ -53,14 +53,18 @@ class Journal:
         return len(self._inverses)
 
     def _end(self, undo_to: int | None) -> None:
-        self.recording = False
-        while undo_to is not None and len(self._inverses) > undo_to:
-            inverse, arguments = self._inverses.pop()
-            inverse(*arguments)
-        self._depth -= 1
-        self.recording = self._depth > 0
-        if not self.recording:
-            self._inverses.clear()
+        depth, inverses = self._depth - 1, self._inverses
+        try:
+            if undo_to is not None:
+                # Inverses run as if no transaction were open, so they may open their own.
+                self._depth, self._inverses, self.recording = 0, [], False
+                while len(inverses) > undo_to:
+                    inverse, arguments = inverses.pop()
+                    inverse(*arguments)
+        finally:
+            self._depth, self._inverses, self.recording = depth, inverses, depth > 0
+            if not depth:
+                inverses.clear()
 
 
 class Transaction:

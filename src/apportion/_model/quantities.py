@@ -15,8 +15,11 @@ _BINARY = {f"{unit}i": 1024**power for power, unit in enumerate("KMGTPE", 1)}
 _DECIMAL = {unit: 1000**power for power, unit in enumerate("kMGTPE", 1)}
 _SMALL = {unit: Fraction(1, 1000**power) for power, unit in enumerate("mun", 1)}
 _UNITS: dict[str, int | Fraction] = {"": 1, **_BINARY, **_DECIMAL, **_SMALL}
-_QUANTITY = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:[eE]([+-]?[0-9]+)|( *[A-Za-z]*))")
+_QUANTITY = re.compile(
+    r"([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))(?:[eE]([+-]?[0-9]+)|( *[A-Za-z]*))"
+)
 _MOST_DIGITS = 40
+_TOO_MUCH = 10**_MOST_DIGITS
 
 
 @lru_cache(maxsize=1 << 16)
@@ -27,7 +30,7 @@ def parse_quantity(text: str) -> int | Fraction:
         raise ValueError(f"expected a quantity such as 500m, 2 or 16Gi, got {text[:40]!r}")
     number, exponent, unit = match.groups("")
     if max(len(number), len(exponent)) > _MOST_DIGITS or abs(int(exponent or 0)) > _MOST_DIGITS:
-        raise ValueError(f"{text[:40]!r} is out of range: a quantity has at most 40 digits")
+        raise _out_of_range(text)
     if unit not in _UNITS:
         raise ValueError(f"{text[:40]!r} is not a quantity; {_suggest(number, unit)}")
     if number.isdigit() and not exponent:
@@ -35,9 +38,16 @@ def parse_quantity(text: str) -> int | Fraction:
     return Fraction(f"{number}e{exponent or 0}") * _UNITS[unit]
 
 
+def _out_of_range(text: str) -> ValueError:
+    return ValueError(f"{text[:40]!r} is out of range: a quantity has at most 40 digits")
+
+
 def _suggest(number: str, unit: str) -> str:
-    letter = unit.strip()[:1].upper()
-    if f"{letter}i" not in _BINARY:
+    unit = unit.strip()
+    letter = unit[:1].upper()
+    if unit in _UNITS:
+        return f"did you mean {number}{unit}?"
+    if f"{letter}i" not in _BINARY or unit[1:].lower() not in ("", "i", "b", "ib"):
         return f"the units are m, {', '.join(_DECIMAL)}, {', '.join(_BINARY)}"
     return f"did you mean {number}{letter.replace('K', 'k')} or {number}{letter}i?"
 
@@ -46,8 +56,11 @@ def parse_amount(resource: str, text: str) -> int:
     """A quantity in the resource's unit, rounded up as the schedulers round it."""
     value = parse_quantity(text)
     if value < 0:
-        raise ValueError(f"expected a quantity of zero or more, got {text!r}")
-    return ceil(value * 1000 if resource == CPU else value)
+        raise ValueError(f"expected a quantity of zero or more, got {text.strip()!r}")
+    amount = ceil(value * 1000 if resource == CPU else value)
+    if amount >= _TOO_MUCH:
+        raise _out_of_range(text)
+    return amount
 
 
 @lru_cache(maxsize=1 << 12)

@@ -10,7 +10,15 @@ from apportion._model.frozen import EMPTY, Labels
 
 Operator = Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
 HOSTNAME = "kubernetes.io/hostname"
-_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_INTEGER = re.compile(r"[+-]?[0-9]{1,63}")
+
+
+def _compares(left: str, operator: str, right: str) -> bool:
+    """`Gt` or `Lt`, which hold only between 64-bit integers."""
+    for text in left, right:
+        if not _INTEGER.fullmatch(text) or not -(2**63) <= int(text) < 2**63:
+            return False
+    return int(left) > int(right) if operator == "Gt" else int(left) < int(right)
 
 
 class Requirement(Struct, frozen=True):
@@ -29,10 +37,7 @@ class Requirement(Struct, frozen=True):
                 return value is not None
             case "DoesNotExist":
                 return value is None
-        numbers = [int(text) for text in (value or "", *self.values) if _INTEGER.fullmatch(text)]
-        if len(self.values) != 1 or len(numbers) != 2:
-            return False
-        return numbers[0] > numbers[1] if self.operator == "Gt" else numbers[0] < numbers[1]
+        return len(self.values) == 1 and _compares(value or "", self.operator, self.values[0])
 
     def __str__(self) -> str:
         if self.operator == "In" and len(self.values) == 1:
@@ -86,11 +91,11 @@ class Toleration(Struct, frozen=True):
     effect: str = ""
 
     def tolerates(self, taint: Taint) -> bool:
-        return (
-            self.effect in ("", taint.effect)
-            and self.key in ("", taint.key)
-            and (self.operator == "Exists" or self.value == taint.value)
-        )
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        if self.operator in ("Gt", "Lt"):
+            return _compares(taint.value, self.operator, self.value)
+        return self.operator == "Exists" or self.value == taint.value
 
 
 def untolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -> Taint | None:
