@@ -10,10 +10,11 @@ from apportion._files import json_reader, limits
 from apportion._files.collector import collector_paused
 from apportion._files.lines import Steps, json_line, steps_to, yaml_line
 from apportion._files.text import STDIN, PathLike, blamed_on, display_name, read_utf8
-from apportion._files.yaml_reader import Mark, parse_yaml
+from apportion._files.yaml_events import Mark
+from apportion._files.yaml_reader import TRUNCATED_LIST, parse_yaml
 from apportion._model.errors import InputError
 
-_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl")
+_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson")
 
 
 class _Source(Struct, frozen=True):
@@ -146,7 +147,13 @@ class _Flattener:
         mark = self._marks.get(id(value), mark)
         if isinstance(value, list | tuple):
             for index, item in enumerate(value):
-                self.add(item, steps and (*steps, index), mark, implied)
+                place = steps and (*steps, index)
+                if _is_whole_object(item):  # Nearly all are, so spare them three calls.
+                    line, column = self._marks.get(id(item), mark)
+                    document = Document(item, self._file, line, self._source, column, place)
+                    self.documents.append(document)
+                else:
+                    self.add(item, place, mark, implied)
         elif isinstance(value, dict):
             self._add_mapping(value, steps, mark, implied or {})
         elif value is not None:
@@ -165,8 +172,7 @@ class _Flattener:
                 raise self._error("expected a list of objects", document, "items")
             self.add(items, steps and (*steps, "items"), mark, _implied_by(value))
         elif value.keys() == {"apiVersion", "items"}:
-            # kubectl writes a List's kind after its items.
-            raise self._error("a List has items but no kind; the file is truncated", document, "")
+            raise self._error(TRUNCATED_LIST, document, "")
         else:
             self.documents.append(document)
 
@@ -175,6 +181,13 @@ class _Flattener:
 
     def _error(self, problem: str, document: Document, field: str) -> InputError:
         return InputError(problem, file=self._file, line=document.line_of(field), field=field)
+
+
+def _is_whole_object(value: Any) -> bool:
+    if type(value) is not dict or not value.get("apiVersion"):
+        return False
+    kind = value.get("kind")
+    return type(kind) is str and kind != "" and not kind.endswith("List")
 
 
 def _is_list(value: dict[str, Any]) -> bool:

@@ -2,6 +2,7 @@
 
 import gc
 import re
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -11,15 +12,19 @@ from apportion._files.scalars import exact_number
 from apportion._files.text import line_at
 from apportion._model.errors import InputError
 
-_DECODER = msgspec.json.Decoder(float_hook=exact_number)
 _OPENS_A_COLLECTION = re.compile(rb"\s*[{\[]")
 _OPENS_AS_JSON = re.compile(rb'[\s\[]*\{\s*"')
 _YAML_ONLY = re.compile(rb"\s*(?:#|-?--)")
 _OFFSET = re.compile(r" \(byte (\d+)\)")
+_BATCH = 256
 
 
 class MaybeYaml(InputError):
     """Broken as JSON, but possibly sound as YAML in flow style."""
+
+
+class _BadNumber(Exception):
+    """No ValueError, which msgspec would turn into its own."""
 
 
 def may_be_json(data: bytes) -> bool:
@@ -31,8 +36,17 @@ def meant_as_json(data: bytes) -> bool:
 
 
 def parse_json(data: bytes) -> list[Any]:
+    @cache
+    def number(text: str) -> int | float | str:
+        try:
+            return exact_number(text)
+        except InputError as error:
+            raise _BadNumber(error.problem, line_at(data, data.find(text.encode()))) from None
+
     try:
-        values = _DECODER.decode_lines(data)
+        values = msgspec.json.Decoder(float_hook=number).decode_lines(data)
+    except _BadNumber as error:
+        raise InputError(error.args[0], line=error.args[1]) from None
     except RecursionError:
         raise InputError(limits.TOO_DEEP) from None
     except msgspec.ValidationError as error:
@@ -43,14 +57,14 @@ def parse_json(data: bytes) -> list[Any]:
     return values
 
 
-def check_depth(values: list[Any]) -> None:
-    # The collector's view of what a list or dict holds takes a whole level in one C call.
-    level = values
-    for _ in range(limits.MAX_DEPTH + 1):
-        level = gc.get_referents(*level)
-        if not level:
-            return
-    raise InputError(limits.TOO_DEEP)
+def check_depth(values: list[Any], depth: int = 0) -> None:
+    # The collector's view of what lists and dicts hold takes a level of many in one C call.
+    # Batches keep what is walked in the processor's cache.
+    for start in range(0, len(values), _BATCH):
+        if children := gc.get_referents(*values[start : start + _BATCH]):
+            if depth == limits.MAX_DEPTH:
+                raise InputError(limits.TOO_DEEP)
+            check_depth(children, depth + 1)
 
 
 def _syntax_error(message: str, data: bytes) -> InputError:

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from yaml.cyaml import CParser  # type: ignore[attr-defined]
 
-from apportion._files.yaml_reader import Mark
+from apportion._files.yaml_events import Mark
 
 Steps = tuple[str | int, ...]
 

@@ -21,6 +21,7 @@ _WORDS: dict[str, Scalar] = {
 }
 _NOT_FINITE = {*_spellings(".inf", "+.inf", "-.inf"), ".nan", ".NaN", ".NAN"}
 _INTEGER = re.compile(r"[-+]?(?:[1-9][0-9]*|0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+)")
+_STRAY_UNDERSCORE = re.compile(r"(?<![0-9])_|_(?![0-9])")  # matters only after a leading point
 _OCTAL = re.compile(r"[-+]?0[0-7]*")
 _DECIMAL = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
 
@@ -33,6 +34,8 @@ def plain_scalar(text: str) -> Scalar:
         return text
     if text in _NOT_FINITE:
         raise InputError(f"{text} is not a finite number; quote it if it is text")
+    if text[0] == "." and _STRAY_UNDERSCORE.search(text):
+        return text
     digits = text.replace("_", "")
     base = 0 if _INTEGER.fullmatch(digits) else 8 if _OCTAL.fullmatch(digits) else None
     if base is not None:
@@ -67,10 +70,8 @@ def _check_length(number: str) -> None:
         raise InputError(f"the number {number[:12]}... has more than {MAX_DIGITS:,} digits")
 
 
-def as_key(value: object) -> str:
+def as_key(value: str | int | float) -> str:
     """JSON has only text keys, so kubectl spells the others out."""
     if isinstance(value, bool):
         return "true" if value else "false"
-    if isinstance(value, str | int | float):
-        return str(value)
-    raise InputError("a key must be text, not null, a list or a mapping")
+    return str(value)

@@ -12,6 +12,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from itertools import islice
 from typing import TypeVar
@@ -25,6 +26,7 @@ Layouts = Mapping[str, Collection[str]]
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30  # rows
+_MAYBE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 _NOT_IN_A_NAME = re.compile(r"[\W_]+")
 
 
@@ -88,9 +90,9 @@ class Table:
 
     def __iter__(self) -> Iterator["Row"]:
         width = len(self._header)
-        for line, cells in _records(self._text, self.separator, self.file):
+        for line, cells in _records(self._text, self.separator, self.file, self._header_line):
             # Files that were joined end to end repeat their header.
-            if line <= self._header_line or cells == self._header:
+            if line == self._header_line or cells == self._header:
                 continue
             if any(cells[width:]):
                 problem = f"the row has {len(cells)} cells, but the header has {width}"
@@ -139,6 +141,9 @@ class Row:
         text = self.text(column)
         if text.isascii() and text.isdigit() and len(text) < 20:
             return int(text)
+        if self._table.separator != "," and _MAYBE_THOUSANDS.fullmatch(text):
+            whole = text.replace(".", "")
+            raise self.error(column, f"{text!r} is ambiguous; if the point groups, write {whole}")
         number = self.number(column, None if default is None else Decimal(default))
         if number != int(number):
             raise self.error(column, f"expected a whole number, found {text!r}")
@@ -162,25 +167,25 @@ def _normal(name: str) -> str:
     return _NOT_IN_A_NAME.sub("", name).casefold()
 
 
-def _records(text: str, separator: str, file: str = "") -> Iterator[tuple[int, list[str]]]:
+def _records(
+    text: str, separator: str, file: str = "", first_line: int = 1, *, strict: bool = True
+) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not blank, with its first line."""
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
-    )
-    line = 1
+    lines = islice(io.StringIO(text, newline=""), first_line - 1, None)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    line = first_line
     try:
         for record in reader:
             cells = [cell.strip() for cell in record]
             if any(cells):
                 yield line, cells
-            line = reader.line_num + 1
+            line = first_line + reader.line_num
     except csv.Error as error:
         problem = f"invalid CSV ({error}); a quote is misplaced, or the file is truncated"
         raise InputError(problem, file=file, line=line) from None
 
 
 def _leading_records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    try:
-        yield from islice(_records(text[: 1 << 20], separator), _HEADER_WITHIN)
-    except InputError:
-        return  # Quotes often look misplaced under the wrong separator.
+    """A title need not be sound CSV, and under the wrong separator nothing need be."""
+    with suppress(InputError):
+        yield from islice(_records(text[: 1 << 20], separator, strict=False), _HEADER_WITHIN)

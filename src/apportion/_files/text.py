@@ -70,38 +70,48 @@ def _read(path: PathLike) -> bytes:
     if path == STDIN:
         if sys.stdin is None:
             raise InputError("is closed")
-        return _read_at_most(sys.stdin.buffer, MAX_BYTES, _TOO_LARGE)
+        return _read_stream(sys.stdin.buffer)
     if "\0" in os.fspath(path):
         raise FileNotFoundError
     with Path(path).open("rb") as stream:
-        if os.fstat(stream.fileno()).st_size > MAX_BYTES:
+        size = os.fstat(stream.fileno()).st_size  # 0 for a pipe or a device
+        if size > MAX_BYTES:
             raise InputError(_TOO_LARGE)
-        return _read_at_most(stream, MAX_BYTES, _TOO_LARGE)
+        return stream.read() if size else _read_stream(stream)
 
 
-def _read_at_most(stream: IO[bytes] | gzip.GzipFile, limit: int, problem: str) -> bytes:
+def _read_stream(stream: IO[bytes]) -> bytes:
     buffer = io.BytesIO()
     while chunk := stream.read(MIB):
         buffer.write(chunk)
-        if buffer.tell() > limit:
-            raise InputError(problem)
+        if buffer.tell() > MAX_BYTES:
+            raise InputError(_TOO_LARGE)
     return buffer.getvalue()
 
 
 def _gunzip(data: bytes) -> bytes:
-    limit = max(GZIP_ALLOWANCE, MAX_GZIP_RATIO * len(data))
-    problem = (
-        f"expands to more than {MAX_GZIP_RATIO} times its size, as a gzip bomb does; "
-        "if it is real, unpack it first"
-    )
-    if limit > MAX_BYTES:
-        limit, problem = MAX_BYTES, f"once unpacked from gzip, {_TOO_LARGE}"
+    packed, unpacked = io.BytesIO(data), io.BytesIO()
     try:
-        return _read_at_most(gzip.GzipFile(fileobj=io.BytesIO(data)), limit, problem)
+        with gzip.GzipFile(fileobj=packed) as stream:
+            while chunk := stream.read(MIB):
+                unpacked.write(chunk)
+                _check_expansion(packed.tell(), unpacked.tell())
     except EOFError:
         raise InputError("the gzip data ends early; the file is truncated") from None
     except (gzip.BadGzipFile, zlib.error) as error:
         raise InputError(f"the gzip data is damaged: {error}") from None
+    return unpacked.getvalue()
+
+
+def _check_expansion(packed: int, unpacked: int) -> None:
+    """Of the part read so far, so that a large bomb is refused as quickly as a small one."""
+    if unpacked > GZIP_ALLOWANCE + MAX_GZIP_RATIO * packed:
+        raise InputError(
+            f"expands to more than {MAX_GZIP_RATIO} times its size, as a gzip bomb does; "
+            "if it is real, unpack it first"
+        )
+    if unpacked > MAX_BYTES:
+        raise InputError(f"once unpacked from gzip, {_TOO_LARGE}")
 
 
 def _as_utf8(data: bytes) -> bytes:
@@ -123,4 +133,6 @@ def _as_utf8(data: bytes) -> bytes:
                 "the file is binary, truncated or in another encoding",
                 line=line_at(data, error.start),
             ) from None
+        # Files that were joined end to end, or converted, may have more marks.
+        data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n").removeprefix(codecs.BOM_UTF8)
     return data

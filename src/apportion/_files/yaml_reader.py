@@ -1,243 +1,88 @@
-"""YAML values, built from libyaml's events.
+"""A YAML file's values, or what is wrong with it in its author's terms."""
 
-Building them here, without recursion, gives kubectl's scalars, line numbers and firm limits.
-An alias shares its target rather than copying it, but is charged the target's expanded size,
-which is what anything that later walks the value will pay.
-"""
-
-import base64
 import re
-from typing import Any, NamedTuple
 
 import yaml
-from yaml.cyaml import CParser  # type: ignore[attr-defined]
-from yaml.events import (
-    AliasEvent,
-    DocumentEndEvent,
-    MappingEndEvent,
-    MappingStartEvent,
-    ScalarEvent,
-    SequenceEndEvent,
-    SequenceStartEvent,
-)
 
 from apportion._files import limits
-from apportion._files.scalars import as_key, plain_scalar
 from apportion._files.text import line_at
+from apportion._files.yaml_blocks import read_blocks
+from apportion._files.yaml_events import BadKey, YamlStream, read_events
 from apportion._model.errors import InputError
 
-_TAG = "tag:yaml.org,2002:"
-_TYPED_TAGS = {
-    _TAG + "int": (int,),
-    _TAG + "float": (int, float),
-    _TAG + "bool": (bool,),
-    _TAG + "null": (type(None),),
-}
-_TEMPLATE_ACTION = re.compile(rb"^[ \t]*(?:- +)?(?:[\w./-]+: +)?\{\{", re.MULTILINE)
+# kubectl writes a List's kind after its items.
+TRUNCATED_LIST = "a List has items but no kind; the file is truncated"
 
-# What the open collection does with the next value, when it is not to store it under a key.
-_AS_KEY = object()
-_AS_ITEM = object()
-_MERGE = object()  # also the value of an unquoted `<<`
-
-
-class Mark(NamedTuple):
-    line: int  # from 1
-    column: int  # from 0
-
-
-class YamlStream(NamedTuple):
-    values: list[Any]
-    lines: list[int]  # where each value starts
-    marks: dict[int, Mark]  # by id, for the mappings that may be objects
-
-
-class _Extent(NamedTuple):
-    size: int
-    depth: int
+_LIST_START = re.compile(rb"apiVersion: \S+\r?\nitems:\r?\n")
+_TOP_LEVEL_KEY = re.compile(rb"\n(?:[^-\s#]|---)")
+_TEMPLATE_ACTION = re.compile(rb"""[ \t]*(?:- +)?(?:[\w./-]+: +(?:[^\s"'#|>][^#]*?)??)?\{\{""")
+_LINES_ABOVE = 2
 
 
 def parse_yaml(data: bytes) -> YamlStream:
+    stream, taken = read_blocks(data)
+    if taken < len(data):
+        budget = limits.ALIAS_ALLOWANCE + limits.MAX_ALIAS_RATIO * len(data)
+        # Blank lines stand in for what was taken, to keep the line numbers.
+        rest = _parse_rest(b"\n" * data.count(b"\n", 0, taken) + data[taken:], budget)
+        stream.values.extend(rest.values)
+        stream.lines.extend(rest.lines)
+        stream.marks.update(rest.marks)
+    return stream
+
+
+def _parse_rest(data: bytes, alias_budget: int) -> YamlStream:
+    if _is_truncated_list(data):  # libyaml would take long to reach the cut.
+        raise InputError(TRUNCATED_LIST, line=line_at(data, -1))
     try:
-        return _Builder(data).build()
+        return read_events(data, alias_budget)
+    except BadKey as error:
+        raise _template_error(data, error.line, error.line) or error from None
     except yaml.reader.ReaderError as error:
         raise InputError(
             "holds a control character, so it is binary or damaged; expected YAML or JSON",
             line=line_at(data, error.position),
         ) from None
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 0
-        raise _template_error(data, line) or InputError(_describe(error), line=line) from None
+        raise _syntax_error(error, data) from None
     except UnicodeDecodeError:
         raise InputError("invalid YAML: a tag is not UTF-8") from None
 
 
-def _describe(error: yaml.MarkedYAMLError) -> str:
-    problem = f"invalid YAML: {error.problem}"
+def _is_truncated_list(data: bytes) -> bool:
+    start = _LIST_START.match(data)
+    return bool(start and not _TOP_LEVEL_KEY.search(data, start.end() - 1))
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> InputError:
+    line = error.problem_mark.line + 1 if error.problem_mark else 0
+    problem, first = f"invalid YAML: {error.problem}", line
     if error.context and error.context_mark:
         problem += f" {error.context} from line {error.context_mark.line + 1}"
+        if "block" not in error.context:  # A block may have begun far above the fault.
+            first = error.context_mark.line + 1
     if "end of stream" in problem:
         problem += "; a quote is not closed, or the file is truncated"
     elif "cannot start any token" in problem:
         problem += "; indent with spaces, and quote text that starts with @, % or `"
-    return problem
+    elif line >= line_at(data, len(data)):
+        problem += "; the file may be truncated"
+    last = min(line, first + _LINES_ABOVE)
+    return _template_error(data, first - _LINES_ABOVE, last) or InputError(
+        problem, line=min(line, line_at(data, -1))
+    )
 
 
-def _template_error(data: bytes, line: int) -> InputError | None:
-    """Blame a template only if an unquoted action stands at, or just above, the fault."""
-    first = max(line - 3, 0)
-    for number, text in enumerate(data.split(b"\n", line)[first:line], first + 1):
-        if _TEMPLATE_ACTION.match(text):
+def _template_error(data: bytes, first: int, last: int) -> InputError | None:
+    """Blame a template only if an unquoted action stands on one of these lines."""
+    if b"{{" not in data:
+        return None
+    first = max(first, 1)
+    for number, text in enumerate(data.split(b"\n", last)[first - 1 : last], first):
+        if _TEMPLATE_ACTION.match(text[:1000]):
             return InputError(
                 "an unquoted {{ ... }} looks like an unrendered Helm template; "
                 "render it with `helm template`, or quote it if it is text",
                 line=number,
             )
     return None
-
-
-class _Aliases:
-    """A file's anchors, and what its aliases have cost."""
-
-    def __init__(self, file_size: int) -> None:
-        self.anchors: dict[str, Any] = {}
-        self._budget = limits.ALIAS_ALLOWANCE + limits.MAX_ALIAS_RATIO * file_size
-        # The value is held so that its id is not reused.
-        self._extents: dict[int, tuple[Any, _Extent]] = {}
-
-    def follow(self, name: str, depth: int) -> Any:
-        if name not in self.anchors:
-            raise InputError(f"the alias *{name} has no finished anchor &{name} before it")
-        value = self.anchors[name]
-        extent = self._measure(value)
-        self._budget -= extent.size
-        if self._budget < 0:
-            raise InputError(f"aliases expand to far more than the file's size, at *{name}")
-        if depth + extent.depth > limits.MAX_DEPTH:
-            raise InputError(limits.TOO_DEEP)
-        return value
-
-    def _measure(self, value: Any) -> _Extent:
-        if isinstance(value, str):
-            return _Extent(limits.VALUE_BYTES + len(value), 0)
-        if not isinstance(value, dict | list):
-            return _Extent(limits.VALUE_BYTES, 0)
-        if id(value) not in self._extents:
-            size, depth = limits.VALUE_BYTES, 0
-            for child in [*value, *value.values()] if isinstance(value, dict) else value:
-                part = self._measure(child)
-                size += part.size
-                depth = max(depth, part.depth)
-            self._extents[id(value)] = value, _Extent(size, depth + 1)
-        return self._extents[id(value)][1]
-
-
-class _Builder:
-    def __init__(self, data: bytes) -> None:
-        self._data = data
-        self._aliases = _Aliases(len(data))
-        self._stream = YamlStream([], [], {})
-        # Saves resolving a scalar twice, and lets equal texts share one string.
-        self._plain: dict[str, Any] = {"<<": _MERGE}
-        self._merged: dict[int, list[Any]] = {}  # by id of an open mapping
-
-    def build(self) -> YamlStream:  # noqa: C901
-        """One flat loop, since a call for each event would take a third longer."""
-        plain, aliases, merged = self._plain, self._aliases, self._merged
-        outer: list[tuple[Any, Any, str | None]] = []
-        collection: Any = self._stream.values
-        slot: Any = _AS_ITEM
-        event: Any = None
-        try:
-            for event in iter(CParser(self._data).get_event, None):
-                kind = type(event)
-                if kind is ScalarEvent:
-                    value = event.value
-                    if event.tag:
-                        value = _tagged(event.tag, value)
-                    elif not event.style:
-                        try:
-                            value = plain[value]
-                        except KeyError:
-                            value = plain[event.value] = plain_scalar(value)
-                    anchor = event.anchor
-                elif kind is MappingStartEvent or kind is SequenceStartEvent:
-                    child: Any = {} if kind is MappingStartEvent else []
-                    if slot is _AS_ITEM and (len(outer) < 2 or outer[-1][1] == "items"):
-                        start = event.start_mark
-                        self._stream.marks[id(child)] = Mark(start.line + 1, start.column)
-                    outer.append((collection, slot, event.anchor))
-                    if len(outer) > limits.MAX_DEPTH:
-                        raise InputError(limits.TOO_DEEP)
-                    collection = child
-                    slot = _AS_KEY if kind is MappingStartEvent else _AS_ITEM
-                    continue
-                elif kind is MappingEndEvent or kind is SequenceEndEvent:
-                    value = collection
-                    if merged and id(value) in merged:
-                        _merge(value, merged.pop(id(value)))
-                    collection, slot, anchor = outer.pop()
-                elif kind is AliasEvent:
-                    value, anchor = aliases.follow(event.anchor, len(outer)), None
-                else:
-                    if kind is DocumentEndEvent:
-                        self._end_document(event.start_mark.line)
-                    continue
-
-                if anchor:
-                    aliases.anchors[anchor] = value
-                if slot is _AS_KEY:
-                    slot = value if type(value) is str or value is _MERGE else as_key(value)
-                    continue
-                if value is _MERGE:
-                    value = "<<"
-                if slot is _AS_ITEM:
-                    collection.append(value)
-                    continue
-                if slot is _MERGE:
-                    merged.setdefault(id(collection), []).extend(_merge_sources(value))
-                elif collection.setdefault(slot, value) is not value and collection[slot] != value:
-                    raise _duplicate(slot, top_level=len(outer) == 1)
-                slot = _AS_KEY
-        except InputError as error:
-            error.line = event.start_mark.line + 1
-            template = _template_error(self._data, error.line) if slot is _AS_KEY else None
-            raise template or error from None
-        return self._stream
-
-    def _end_document(self, last_line: int) -> None:
-        mark = self._stream.marks.get(id(self._stream.values[-1]))
-        self._stream.lines.append(mark.line if mark else max(last_line, 1))
-        self._aliases.anchors.clear()
-
-
-def _tagged(tag: str, text: str) -> Any:
-    if tag in _TYPED_TAGS:
-        value = plain_scalar(text)
-        if type(value) not in _TYPED_TAGS[tag]:
-            raise InputError(f"{text[:40]!r} is not a !!{tag.removeprefix(_TAG)}")
-        return value
-    if tag == _TAG + "binary":
-        try:
-            return base64.b64decode(text).decode(errors="replace")
-        except ValueError:
-            raise InputError("a !!binary value is not base64") from None
-    return _MERGE if tag == _TAG + "merge" else text
-
-
-def _merge_sources(value: Any) -> list[Any]:
-    sources = value if isinstance(value, list) else [value]
-    if not all(isinstance(source, dict) for source in sources):
-        raise InputError("the merge key << takes a mapping or a list of mappings")
-    return sources
-
-
-def _merge(mapping: dict[str, Any], sources: list[dict[str, Any]]) -> None:
-    for source in sources:
-        for key, value in source.items():
-            mapping.setdefault(key, value)
-
-
-def _duplicate(key: str, *, top_level: bool) -> InputError:
-    hint = "; is a `---` missing between two objects?" if top_level else ""
-    return InputError(f"the key {key[:80]!r} is given twice, with different values{hint}")

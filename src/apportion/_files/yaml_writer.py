@@ -13,6 +13,8 @@ from apportion._files.scalars import plain_scalar
 _PLAIN = re.compile(r"[A-Za-z/](?:[\w ./,()=+-]*[\w./)])?|[0-9]+(?:[mkMGTP]|[KMGTPE]i)", re.ASCII)
 _NOT_ASCII = re.compile(r"[^ -~]")
 _LONGEST_SIMPLE_KEY = 1000
+_COLLECTIONS = (dict, list, tuple)
+_quoted = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def write_yaml(values: Iterable[Any]) -> str:
@@ -28,7 +30,7 @@ def _document(value: Any) -> str:
 
 def _write(value: Any, lead: str, indent: str, parts: list[str]) -> None:
     """`lead` starts the value's first line, and `indent` the others."""
-    if not value or not isinstance(value, dict | list | tuple):
+    if not value or not isinstance(value, _COLLECTIONS):
         parts.append(f"{lead}{_scalar(value)}\n")
     elif isinstance(value, dict):
         _write_mapping(value, lead, indent, parts)
@@ -46,20 +48,27 @@ def _write_mapping(mapping: Mapping[str, Any], lead: str, indent: str, parts: li
             key = f"? {key}\n{indent}"
         if type(value) is str:
             parts.append(f"{lead}{key}: {_text(value)}\n")
-        elif value and isinstance(value, dict | list | tuple):
-            parts.append(f"{lead}{key}:\n")
-            inner = indent + "  " if isinstance(value, dict) else indent
-            _write(value, inner, inner, parts)
-        else:
+        elif not value or not isinstance(value, _COLLECTIONS):
             parts.append(f"{lead}{key}: {_scalar(value)}\n")
+        else:
+            parts.append(f"{lead}{key}:\n")
+            if isinstance(value, dict):
+                deeper = indent + "  "
+                _write_mapping(value, deeper, deeper, parts)
+            else:
+                _write(value, indent, indent, parts)
         lead = indent
 
 
 def _scalar(value: Any) -> str:
-    if isinstance(value, str):
-        return _text(value)
     if type(value) is int:
         return str(value)
+    if isinstance(value, str):
+        return _text(value)
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, _COLLECTIONS):
+        return "{}" if isinstance(value, dict) else "[]"
     if isinstance(value, float) and math.isfinite(value):
         # YAML 1.1 wants a point before an exponent.
         return repr(value) if "." in repr(value) else repr(value).replace("e", ".0e")
@@ -70,7 +79,7 @@ def _scalar(value: Any) -> str:
 def _text(text: str) -> str:
     if _PLAIN.fullmatch(text) and isinstance(plain_scalar(text), str):
         return text
-    return _NOT_ASCII.sub(_escape, json.dumps(text, ensure_ascii=False))
+    return _NOT_ASCII.sub(_escape, _quoted(text))
 
 
 def _escape(found: re.Match[str]) -> str:

@@ -1,0 +1,218 @@
+"""YAML values, built from libyaml's events.
+
+Building them here, without recursion, gives kubectl's scalars, line numbers and firm limits.
+An alias shares its target rather than copying it, but is charged the target's expanded size,
+which is what anything that later walks the value will pay.
+"""
+
+import base64
+from typing import Any, NamedTuple
+
+from yaml.cyaml import CParser  # type: ignore[attr-defined]
+from yaml.events import (
+    AliasEvent,
+    DocumentEndEvent,
+    MappingEndEvent,
+    MappingStartEvent,
+    ScalarEvent,
+    SequenceEndEvent,
+    SequenceStartEvent,
+)
+
+from apportion._files import limits
+from apportion._files.scalars import as_key, plain_scalar
+from apportion._model.errors import InputError
+
+_TAG = "tag:yaml.org,2002:"
+_TYPED_TAGS = {
+    _TAG + "int": (int,),
+    _TAG + "float": (int, float),
+    _TAG + "bool": (bool,),
+    _TAG + "null": (type(None),),
+}
+_BAD_KEY = "a key must be text, not null, a list or a mapping"
+
+# What the open collection does with the next value, when it is not to store it under a key.
+_AS_KEY = object()
+_AS_ITEM = object()
+_MERGE = object()  # also the value of an unquoted `<<`
+
+
+class Mark(NamedTuple):
+    line: int  # from 1
+    column: int  # from 0
+
+
+class YamlStream(NamedTuple):
+    values: list[Any]
+    lines: list[int]  # where each value starts
+    marks: dict[int, Mark]  # by id, for the mappings that may be objects
+
+
+class _Extent(NamedTuple):
+    size: int
+    depth: int
+
+
+class BadKey(InputError):
+    """Also what an unquoted `{{ .Values.name }}` amounts to."""
+
+
+def read_events(data: bytes, alias_budget: int, max_depth: int = limits.MAX_DEPTH) -> YamlStream:
+    """Raises InputError, or libyaml's own errors."""
+    return _Builder(data, alias_budget, max_depth).build()
+
+
+class _Aliases:
+    """A file's anchors, and what its aliases have cost."""
+
+    def __init__(self, budget: int) -> None:
+        self.anchors: dict[str, Any] = {}
+        self._budget = budget
+        # The value is held so that its id is not reused.
+        self._extents: dict[int, tuple[Any, _Extent]] = {}
+
+    def follow(self, name: str, depth: int) -> Any:
+        if name not in self.anchors:
+            raise InputError(f"the alias *{name} has no finished anchor &{name} before it")
+        value = self.anchors[name]
+        extent = self._measure(value)
+        self._budget -= extent.size
+        if self._budget < 0:
+            raise InputError(f"aliases expand to far more than the file's size, at *{name}")
+        if depth + extent.depth > limits.MAX_DEPTH:
+            raise InputError(limits.TOO_DEEP)
+        return value
+
+    def _measure(self, value: Any) -> _Extent:
+        if isinstance(value, str):
+            return _Extent(limits.VALUE_BYTES + len(value), 0)
+        if not isinstance(value, dict | list):
+            return _Extent(limits.VALUE_BYTES, 0)
+        if id(value) not in self._extents:
+            size, depth = limits.VALUE_BYTES, 0
+            for child in [*value, *value.values()] if isinstance(value, dict) else value:
+                part = self._measure(child)
+                size += part.size
+                depth = max(depth, part.depth)
+            self._extents[id(value)] = value, _Extent(size, depth + 1)
+        return self._extents[id(value)][1]
+
+
+class _Builder:
+    def __init__(self, data: bytes, alias_budget: int, max_depth: int) -> None:
+        self._data = data
+        self._aliases = _Aliases(alias_budget)
+        self._max_depth = max_depth
+        self._stream = YamlStream([], [], {})
+        # Saves resolving a scalar twice, and lets equal texts share one string.
+        self._plain: dict[str, Any] = {"<<": _MERGE}
+        self._merged: dict[int, list[Any]] = {}  # by id of an open mapping
+
+    def build(self) -> YamlStream:  # noqa: C901
+        """One flat loop, since a call for each event would take a third longer."""
+        plain, aliases, merged = self._plain, self._aliases, self._merged
+        outer: list[tuple[Any, Any, str | None]] = []
+        collection: Any = self._stream.values
+        slot: Any = _AS_ITEM
+        event: Any = None
+        try:
+            for event in iter(CParser(self._data).get_event, None):
+                kind = type(event)
+                if kind is ScalarEvent:
+                    value = event.value
+                    if event.tag:
+                        value = _tagged(event.tag, value)
+                    elif not event.style:
+                        try:
+                            value = plain[value]
+                        except KeyError:
+                            value = plain[event.value] = plain_scalar(value)
+                    anchor = event.anchor
+                elif kind is MappingStartEvent or kind is SequenceStartEvent:
+                    if slot is _AS_KEY:
+                        raise BadKey(_BAD_KEY)
+                    child: Any = {} if kind is MappingStartEvent else []
+                    if slot is _AS_ITEM and (len(outer) < 2 or outer[-1][1] == "items"):
+                        start = event.start_mark
+                        self._stream.marks[id(child)] = Mark(start.line + 1, start.column)
+                    outer.append((collection, slot, event.anchor))
+                    if len(outer) > self._max_depth:
+                        raise InputError(limits.TOO_DEEP)
+                    collection = child
+                    slot = _AS_KEY if kind is MappingStartEvent else _AS_ITEM
+                    continue
+                elif kind is MappingEndEvent or kind is SequenceEndEvent:
+                    value = collection
+                    if merged and id(value) in merged:
+                        _merge(value, merged.pop(id(value)))
+                    collection, slot, anchor = outer.pop()
+                elif kind is AliasEvent:
+                    value, anchor = aliases.follow(event.anchor, len(outer)), None
+                else:
+                    if kind is DocumentEndEvent:
+                        self._end_document(event.start_mark.line)
+                    continue
+
+                if anchor:
+                    aliases.anchors[anchor] = value
+                if slot is _AS_KEY:
+                    slot = value if type(value) is str or value is _MERGE else _key(value)
+                    continue
+                if value is _MERGE:
+                    value = "<<"
+                if slot is _AS_ITEM:
+                    collection.append(value)
+                    continue
+                if slot is _MERGE:
+                    merged.setdefault(id(collection), []).extend(_merge_sources(value))
+                elif collection.setdefault(slot, value) is not value and collection[slot] != value:
+                    raise _duplicate(slot, top_level=len(outer) == 1)
+                slot = _AS_KEY
+        except InputError as error:
+            error.line = event.start_mark.line + 1
+            raise
+        return self._stream
+
+    def _end_document(self, last_line: int) -> None:
+        mark = self._stream.marks.get(id(self._stream.values[-1]))
+        self._stream.lines.append(mark.line if mark else max(last_line, 1))
+        self._aliases.anchors.clear()
+
+
+def _tagged(tag: str, text: str) -> Any:
+    if tag in _TYPED_TAGS:
+        value = plain_scalar(text)
+        if type(value) not in _TYPED_TAGS[tag]:
+            raise InputError(f"{text[:40]!r} is not a !!{tag.removeprefix(_TAG)}")
+        return value
+    if tag == _TAG + "binary":
+        try:
+            return base64.b64decode(text).decode(errors="replace")
+        except ValueError:
+            raise InputError("a !!binary value is not base64") from None
+    return _MERGE if tag == _TAG + "merge" else text
+
+
+def _key(value: Any) -> str:
+    if value is None or isinstance(value, dict | list):
+        raise BadKey(_BAD_KEY)
+    return as_key(value)
+
+
+def _merge_sources(value: Any) -> list[Any]:
+    sources = value if isinstance(value, list) else [value]
+    if not all(isinstance(source, dict) for source in sources):
+        raise InputError("the merge key << takes a mapping or a list of mappings")
+    return sources
+
+
+def _merge(mapping: dict[str, Any], sources: list[dict[str, Any]]) -> None:
+    for source in sources:
+        for key, value in source.items():
+            mapping.setdefault(key, value)
+
+
+def _duplicate(key: str, *, top_level: bool) -> InputError:
+    hint = "; is a `---` missing between two objects?" if top_level else ""
+    return InputError(f"the key {key[:80]!r} is given twice, with different values{hint}")
