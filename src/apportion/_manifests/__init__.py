@@ -1,1 +1,13 @@
-"""Kubernetes objects to the model, and decisions back to their status."""
+"""Kubernetes objects to the model, and decisions back to their status.
+
+`collect` tells objects apart, `overlay` edits the collection, `assemble` joins it into events for
+the engine, and `write_manifests` turns the outcome back into objects. The readers and writers
+that they use take one object at a time, so a controller calls the same ones.
+"""
+
+from apportion._manifests.fleet import Fleet, assemble
+from apportion._manifests.inventory import Inventory, collect
+from apportion._manifests.overlays import overlay
+from apportion._manifests.writing import write_manifests
+
+__all__ = ["Fleet", "Inventory", "assemble", "collect", "overlay", "write_manifests"]

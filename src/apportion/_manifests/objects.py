@@ -1,8 +1,11 @@
 """One Kubernetes object: who it is, where it came from, and typed access to its fields."""
 
+import re
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from apportion._files import Document
 from apportion._manifests.schema import FieldError, Raw, Schema, convert, unknown_fields
@@ -12,6 +15,7 @@ from apportion._model.outcome import scoped
 
 T = TypeVar("T")
 GroupKind = tuple[str, str]
+Ref = tuple[str, str, str, str]  # group, kind, namespace and name: an object within its cluster
 
 KUEUE = "kueue.x-k8s.io"
 CACHED_FROM = "resource.karmada.io/cached-from-cluster"
@@ -42,6 +46,7 @@ _CLUSTER_SCOPED = {
         "rbac.authorization.k8s.io": "ClusterRole ClusterRoleBinding",
         "scheduling.k8s.io": "PriorityClass",
         "storage.k8s.io": "CSIDriver CSINode StorageClass",
+        "trainer.kubeflow.org": "ClusterTrainingRuntime",
         "work.karmada.io": "ClusterResourceBinding",
     }.items()
     for kind in kinds.split()
@@ -110,6 +115,10 @@ class Object(Struct, eq=False, gc=False):
         return self.group, self.kind
 
     @property
+    def ref(self) -> Ref:
+        return self.group, self.kind, self.namespace, self.name
+
+    @property
     def path(self) -> str:
         """`namespace/name`, or the name alone if the kind has no namespace."""
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
@@ -127,15 +136,24 @@ class Object(Struct, eq=False, gc=False):
         return f"{self.kind} {scoped(self.cluster, path)}".rstrip("/ ")
 
     def at(self, field: str) -> Any:
-        """The raw value at a dotted path such as `spec.template`, or None."""
+        """The raw value at a path such as `spec.jobs[0].template`, or None."""
         value: Any = self.raw
-        steps = field.split(".") if field else []
-        for depth, step in enumerate(steps):
-            if not isinstance(value, dict):
-                self.convert(value, Raw, ".".join(steps[:depth]))
-            if (value := value.get(step)) is None:
+        for step, parent in _steps(field):
+            if isinstance(step, int):
+                items = self.convert(value, list[Any], parent)
+                value = items[step] if step < len(items) else None
+            else:
+                if not isinstance(value, dict):
+                    self.convert(value, Raw, parent)
+                value = value.get(step)
+            if value is None:
                 break
         return value
+
+    def get(self, kind: Any, field: str, default: T) -> T:
+        """The plain value at a path, checked against `kind`."""
+        value = self.at(field)
+        return default if value is None else self.convert(value, kind, field)
 
     def decode(self, kind: type[T], field: str = "") -> T:
         """The mapping at a dotted path, as a Schema. A missing one gives the defaults."""
@@ -148,6 +166,12 @@ class Object(Struct, eq=False, gc=False):
             return convert(value, kind, field)
         except FieldError as error:
             raise self.error(error.field, error.problem) from None
+
+    def with_part(self, part: str, **fields: object) -> "Object":
+        """A copy with some fields of a part such as `spec` set, or removed where they are None."""
+        merged = self.decode(Raw, part) | fields
+        kept = {name: value for name, value in merged.items() if value is not None}
+        return replace(self, raw=self.raw | {part: kept})
 
     def misspelt(self, kind: type[Schema], field: str = "spec") -> list[Notice]:
         """A warning for each field under a path that the Schema does not declare."""
@@ -168,6 +192,15 @@ def resource_key(namespace: str, kind: str, name: str) -> str:
 
 def group_of(api_version: str) -> str:
     return api_version.rpartition("/")[0]
+
+
+@lru_cache(maxsize=1 << 10)
+def _steps(field: str) -> tuple[tuple[str | int, str], ...]:
+    """Each key or index of a path, with the path that leads up to it."""
+    return tuple(
+        (int(step[1]) if step[1] else step[0], field[: step.start()].rstrip("."))
+        for step in re.finditer(r"\[([0-9]{1,9})\]|[^.\[]+", field)
+    )
 
 
 def _unidentified(document: Document, error: FieldError) -> InputError:

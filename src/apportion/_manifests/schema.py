@@ -1,6 +1,6 @@
 """Typed views of raw fields, and what to tell the user when a field does not fit its type."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from functools import cache
 from types import NoneType, UnionType
@@ -14,6 +14,7 @@ Raw = dict[str, Any]
 Quantity = str | int | float
 Int32 = Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+_encode = msgspec.json.Encoder().encode
 
 
 class Schema(Struct, rename="camel", frozen=True, gc=False):
@@ -39,6 +40,21 @@ def convert(value: object, kind: type[T], field: str) -> T:
         raise _misfit(value, kind, field) from None
 
 
+def fingerprint(value: object) -> bytes:
+    """Bytes that are equal only for equal values, as the key of a cache."""
+    try:
+        return _encode(value)
+    except UnicodeError:
+        return ascii(value).encode()
+
+
+def likely(word: str, known: Iterable[str]) -> str:
+    """The end of a message that names the nearest of some words, if one is near."""
+    by_case = {each.lower(): each for each in known}
+    close = get_close_matches(word.lower()[:253], by_case, n=1)
+    return f"; did you mean {by_case[close[0]]}?" if close else ""
+
+
 def without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: without_nulls(item) for key, item in value.items() if item is not None}
@@ -53,10 +69,7 @@ def unknown_fields(value: object, kind: Any, field: str) -> Iterator[FieldError]
     if isinstance(value, dict) and _is_struct(kind):
         known = _fields(kind)
         for name in value.keys() - known.keys():
-            by_case = {each.lower(): each for each in known}
-            close = get_close_matches(name.lower(), by_case, n=1)
-            hint = f"; did you mean {by_case[close[0]]}?" if close else ""
-            yield FieldError(_join(field, name), f"unknown field, ignored{hint}")
+            yield FieldError(_join(field, name), f"unknown field, ignored{likely(name, known)}")
     for path, item, item_kind in _parts(value, kind, field):
         if isinstance(item, dict | list | tuple):
             yield from unknown_fields(item, item_kind, path)

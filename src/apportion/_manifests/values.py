@@ -94,6 +94,17 @@ def read_time(obj: Object, field: str, text: str) -> float:
         raise obj.error(field, problem) from None
 
 
+def latest_time(texts: Iterable[str]) -> float:
+    """The latest of some times. Those that cannot be read are left to their readers to report."""
+    latest = 0.0
+    for text in texts:
+        try:
+            latest = max(latest, _parse_time(text))
+        except (ValueError, OverflowError):
+            continue
+    return latest
+
+
 def created_at(obj: Object) -> float:
     return read_time(obj, "metadata.creationTimestamp", obj.meta.creation_timestamp)
 

@@ -1,0 +1,101 @@
+"""What a cluster's own objects say about how its jobs, Workloads and Pods are read."""
+
+from collections.abc import Hashable
+
+from apportion._manifests import kinds
+from apportion._manifests.catalog import Catalog
+from apportion._manifests.kueue.configuration import (
+    Configuration,
+    find_configuration,
+    read_configuration,
+)
+from apportion._manifests.nodes import namespace_labels
+from apportion._manifests.objects import Object
+from apportion._manifests.pods.spec import PodSpec
+from apportion._manifests.pods.templates import Template, Templates, remember
+from apportion._manifests.schema import Int32, Schema
+from apportion._manifests.values import created_at
+from apportion._model.errors import Notice
+from apportion._model.workloads import PodSet, TopologyRequest
+
+_BUILT_IN_PRIORITIES = {
+    "system-cluster-critical": 2_000_000_000,
+    "system-node-critical": 2_000_001_000,
+}
+
+
+class _PriorityClass(Schema, frozen=True):
+    value: Int32 = 0
+    global_default: bool = False
+
+
+class Environment:
+    """Reads `kinds.ENVIRONMENT` and Kueue's ConfigMap. Make a new one when any of them changes.
+
+    Warnings, its own and those of the readers that are given it, collect in `notices`.
+    """
+
+    def __init__(self, catalog: Catalog, notices: list[Notice], now: float = 0) -> None:
+        self.catalog = catalog
+        self.notices = notices
+        self.templates = Templates(catalog)
+        self._now = now
+        self._pod_sets: dict[Hashable, PodSet] = {}
+        self.configured_by = find_configuration(catalog)
+        self.configuration = Configuration()
+        if self.configured_by:
+            self.configuration = read_configuration(self.configured_by, notices)
+        self.has_queues = not {kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE}.isdisjoint(catalog.kinds)
+        classes = {obj.name: obj.decode(_PriorityClass) for obj in catalog.of(kinds.PRIORITY_CLASS)}
+        defaults = (each.value for each in classes.values() if each.global_default)
+        self.pod_priorities = {
+            **_BUILT_IN_PRIORITIES,
+            **{name: each.value for name, each in classes.items()},
+            "": min(defaults, default=0),
+        }
+        self.workload_priorities = {
+            obj.name: obj.decode(_PriorityClass).value
+            for obj in catalog.of(kinds.WORKLOAD_PRIORITY_CLASS)
+        }
+
+    def created(self, obj: Object) -> float:
+        """An object that has not been applied yet is newer than all that have."""
+        return created_at(obj) if obj.meta.creation_timestamp else self._now
+
+    def pod_priority(self, spec: PodSpec) -> int:
+        if spec.priority is not None:
+            return spec.priority
+        return self.pod_priorities.get(spec.priority_class_name, 0)
+
+    def has_local_queue(self, namespace: str, name: str) -> bool:
+        return self.catalog.get((*kinds.LOCAL_QUEUE, namespace, name)) is not None
+
+    def manages(self, namespace: str) -> bool:
+        """Whether Kueue takes up the namespace's jobs without being asked."""
+        obj = self.catalog.get((*kinds.NAMESPACE, "", namespace))
+        labels = namespace_labels(namespace, obj.meta.labels if obj else {})
+        return self.configuration.managed_namespaces.matches(labels)
+
+    def template(self, obj: Object, field: str, raw: object, *, pinned: bool = False) -> Template:
+        """A template of pods that are yet to be placed, with a warning for what goes unchecked."""
+        template = self.templates.read(obj, field, raw, pinned=pinned)
+        for inner, message in template.troubles:
+            self.notices.append(obj.notice(f"{field}.{inner}".lstrip("."), message))
+        return template
+
+    def pod_set(
+        self,
+        name: str,
+        count: int,
+        template: Template,
+        min_count: int | None = None,
+        topology: TopologyRequest | None = None,
+        reclaimable: int = 0,
+    ) -> PodSet:
+        """Equal pod sets are one object, so that what is cached by them is found at once."""
+        key = (name, count, template, min_count, topology, reclaimable)
+        if pod_set := self._pod_sets.get(key):
+            return pod_set
+        charge = self.configuration.charge(template.requests)
+        pod_set = PodSet(name, count, template.pod, charge, min_count, topology, reclaimable)
+        return remember(self._pod_sets, key, pod_set)

@@ -1,0 +1,1 @@
+"""Job kinds: the pods that each wants, and how Kueue queues them."""

@@ -1,0 +1,88 @@
+"""RayCluster, and the RayJob and RayService that wrap one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from apportion._manifests.environment import Environment
+from apportion._manifests.jobs.roles import Role
+from apportion._manifests.objects import Object
+from apportion._manifests.pods.spec import TemplateSpec
+from apportion._manifests.schema import Count, Raw, Schema, without_nulls
+
+# The containers that KubeRay adds, with the requests that it gives them.
+_AUTOSCALER = {"requests": {"cpu": "500m", "memory": "512Mi"}}
+_SUBMITTER = {
+    "name": "ray-job-submitter",
+    "resources": {"requests": {"cpu": "500m", "memory": "200Mi"}},
+}
+
+
+class _Head(Schema, frozen=True):
+    template: Any = None
+
+
+class _Workers(Schema, frozen=True):
+    group_name: str
+    replicas: Count = 1
+    num_of_hosts: Count = 1
+    template: Any = None
+
+
+class _Autoscaler(Schema, frozen=True):
+    resources: Raw | None = None
+
+
+class _Cluster(Schema, frozen=True):
+    head_group_spec: _Head = _Head()
+    worker_group_specs: tuple[_Workers, ...] = ()
+    enable_in_tree_autoscaling: bool = False
+    autoscaler_options: _Autoscaler = _Autoscaler()
+
+
+class _Job(Schema, frozen=True):
+    cluster_selector: Raw | None = None
+    submission_mode: str = "K8sJobMode"
+    submitter_pod_template: Any = None
+
+
+def ray_cluster(obj: Object, field: str, _: Environment) -> list[Role]:
+    spec = obj.decode(_Cluster, field)
+    head = Role("head", 1, spec.head_group_spec.template, f"{field}.headGroupSpec.template")
+    if spec.enable_in_tree_autoscaling:
+        resources = spec.autoscaler_options.resources or _AUTOSCALER
+        head = _with_container(obj, head, {"name": "autoscaler", "resources": resources})
+    return [head] + [
+        Role(
+            group.group_name.lower(),
+            group.replicas * max(group.num_of_hosts, 1),
+            group.template,
+            f"{field}.workerGroupSpecs[{index}].template",
+        )
+        for index, group in enumerate(spec.worker_group_specs)
+    ]
+
+
+def ray_job(obj: Object, field: str, env: Environment) -> Sequence[Role]:
+    spec = obj.decode(_Job, field)
+    if spec.cluster_selector:
+        return ()  # it runs on a RayCluster that is planned on its own
+    roles = ray_cluster(obj, f"{field}.rayClusterSpec", env)
+    if spec.submission_mode == "SidecarMode":
+        roles[0] = _with_container(obj, roles[0], _SUBMITTER)
+    elif spec.submission_mode == "K8sJobMode":
+        template = spec.submitter_pod_template or {"spec": {"containers": [_SUBMITTER]}}
+        roles.append(Role("submitter", 1, template, f"{field}.submitterPodTemplate"))
+    return roles
+
+
+def ray_service(obj: Object, field: str, env: Environment) -> Sequence[Role]:
+    return ray_cluster(obj, f"{field}.rayClusterConfig", env)
+
+
+def _with_container(obj: Object, role: Role, container: Raw) -> Role:
+    obj.decode(TemplateSpec, role.field)
+    template = without_nulls(role.template or {})
+    template.setdefault("spec", {}).setdefault("containers", []).append(container)
+    return replace(role, template=template)

@@ -1,0 +1,86 @@
+"""Propagated work inside the member clusters."""
+
+from collections.abc import Mapping
+
+from apportion._manifests.jobs.job import Job, read_job
+from apportion._manifests.joining.families import Family
+from apportion._manifests.joining.site import Site
+from apportion._manifests.kueue.forming import Queueing, count_workloads, form_workloads
+from apportion._model.outcome import scoped
+from apportion._model.workloads import PodSet, Workload
+
+
+class MemberCopies:
+    """The model's `Copies`, for one piece of work."""
+
+    __slots__ = (
+        "_formed",
+        "_job",
+        "_key",
+        "_members",
+        "_previous",
+        "_queues",
+        "existing",
+        "queued",
+    )
+
+    def __init__(
+        self,
+        key: str,
+        job: Job | None,
+        members: Mapping[str, Site],
+        queues: dict[str, Queueing],
+        previous: Mapping[str, int],
+        *,
+        queued: bool,
+    ) -> None:
+        """`queues` says how each member that would queue a new copy does so."""
+        self.queued = queued
+        self.existing: dict[str, tuple[Workload, ...]] = {}
+        self._key, self._job, self._members = key, job, members
+        self._queues, self._previous = queues, previous
+        self._formed: dict[tuple[str, int], tuple[Workload, ...]] = {}
+
+    def adopt(self, site: Site, family: Family, pod_sets: tuple[PodSet, ...]) -> None:
+        """Take in what a member's input holds of this work."""
+        name, workloads = site.name, None
+        queueing = None
+        if not site.has_ended(family):
+            job = site.job(family) or self._copy(name, self._previous.get(name, 0))
+            if job and name in self._queues:
+                queueing = site.queueing(job, family)
+            workloads = site.workloads(family, job, queueing, scoped(name, self._key))
+        if queueing is None or workloads is None:
+            self._queues = {each: how for each, how in self._queues.items() if each != name}
+        if workloads is None:
+            site.add_strays(family.pods)
+            return
+        self.existing[name] = workloads
+        self.queued = self.queued or bool(workloads and not self._job)
+        site.add_pods(family, self._key, pod_sets, workloads)
+
+    def workloads(self, cluster: str, replicas: int) -> tuple[Workload, ...]:
+        if cluster not in self._queues:
+            return self.existing.get(cluster, ())
+        if (cluster, replicas) not in self._formed:
+            self._formed[cluster, replicas] = self._form(cluster, replicas)
+        return self._formed[cluster, replicas]
+
+    def _form(self, cluster: str, replicas: int) -> tuple[Workload, ...]:
+        job, queueing = self._copy(cluster, replicas), self._queues[cluster]
+        assert job is not None
+        kept = self.existing.get(cluster, ())
+        if replicas != self._previous.get(cluster):
+            if queueing.unit != "job":
+                ranked = sorted(kept, key=lambda workload: workload.admission is None)
+                kept = tuple(ranked[: count_workloads(job, queueing.unit)])
+            elif sum(each.count for workload in kept for each in workload.pod_sets) != job.pods:
+                kept = ()  # Kueue replaces the Workload of a job that changes size
+        env, key = self._members[cluster].env, scoped(cluster, self._key)
+        return kept + form_workloads(job, queueing, env, key, cluster, kept)
+
+    def _copy(self, cluster: str, replicas: int) -> Job | None:
+        """The job as the member would read it, with its own defaults and priorities."""
+        if self._job is None:
+            return None
+        return read_job(self._job.obj, self._members[cluster].env).resized(replicas)

@@ -1,0 +1,72 @@
+"""What becomes of a job's Workloads and Pods once an overlay has changed the job."""
+
+from msgspec.structs import replace
+
+from apportion._manifests.environment import Environment
+from apportion._manifests.jobs.job import Job
+from apportion._manifests.joining.families import Family, sole_pod
+from apportion._manifests.kueue import names
+from apportion._manifests.kueue.forming import (
+    Queueing,
+    count_workloads,
+    priority_class_fields,
+    priority_of,
+)
+from apportion._manifests.objects import Object
+from apportion._manifests.schema import Raw
+
+_PRIORITY_FIELDS = ("priorityClassRef", "priorityClassName", "priorityClassSource")
+
+
+def changes_pods(old: Job, new: Job) -> bool:
+    """Whether the Pods that run would be replaced."""
+    before, after = (
+        {each.name: each.template.shape for each in job.pod_sets} for job in (old, new)
+    )
+    if new.adapter.ended is None:
+        return before != after
+    # Kueue adds its flavor's selector to a job that it starts, which a user's copy lacks.
+    return before.keys() != after.keys() or any(
+        replace(shape, claim=after[name].claim) != after[name] for name, shape in before.items()
+    )
+
+
+def refreshed(
+    family: Family, old: Job, new: Job, queueing: Queueing | None, env: Environment
+) -> Family:
+    """The family as it will be when Kubernetes and Kueue have caught up with the new job."""
+    restarted = Family(family.ref, family.top)
+    if changes_pods(old, new):
+        return restarted
+    if not family.workloads:
+        return family
+    workloads, pods = family.workloads, family.pods
+    if (queueing.unit if queueing else new.adapter.unit) == "job":
+        if [each.count for each in old.pod_sets] != [each.count for each in new.pod_sets]:
+            return restarted
+    elif queueing:
+        ranked = sorted(workloads, key=lambda obj: obj.at("status.admission") is None)
+        surplus = ranked[count_workloads(new, queueing.unit) :]
+        gone, gone_pods = {obj.name for obj in surplus}, set(map(sole_pod, surplus))
+        workloads = [obj for obj in workloads if obj.name not in gone]
+        pods = [
+            pod
+            for pod in pods
+            if pod.obj.name not in gone_pods and names.marked(pod.obj, names.WORKLOAD) not in gone
+        ]
+    workloads = [_updated(obj, old, new, queueing, env) for obj in workloads]
+    return Family(family.ref, family.top, workloads, pods)
+
+
+def _updated(
+    obj: Object, old: Job, new: Job, queueing: Queueing | None, env: Environment
+) -> Object:
+    spec = obj.decode(Raw, "spec")
+    # A Workload keeps its queue for as long as it holds quota there.
+    if queueing and queueing.queue and obj.at("status.admission") is None:
+        spec["queueName"] = queueing.queue
+    source = priority_class_fields(new, obj.version)
+    if source != priority_class_fields(old, obj.version):
+        spec = {name: value for name, value in spec.items() if name not in _PRIORITY_FIELDS}
+        spec |= {"priority": priority_of(new, env), **source}
+    return replace(obj, raw=obj.raw | {"spec": spec})

@@ -1,0 +1,64 @@
+"""Objects that no stage reads: counting them, and warning of those that look meant for one."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from functools import lru_cache
+
+from apportion._manifests.inventory import KNOWN_KINDS
+from apportion._manifests.kueue import names
+from apportion._manifests.objects import KUEUE, GroupKind, Object
+from apportion._manifests.schema import fingerprint
+from apportion._model.errors import Notice
+
+_LABEL_AS_KEY = f'"{names.QUEUE}":'.encode()
+_DEEPEST = 12
+
+
+def doubts_about(obj: Object) -> Iterator[Notice]:
+    if field := _queue_label(obj):
+        yield obj.notice(field, f"{obj.kind} is not a job kind that is modelled, so it is skipped")
+    if meant := _likely_kind(obj.group_kind):
+        group, kind = meant
+        field = "apiVersion" if kind == obj.kind else "kind"
+        yield obj.notice(field, f"skipped; did you mean {kind} of {group or 'the core group'}?")
+    if obj.group == KUEUE and obj.kind.startswith("MultiKueue"):
+        yield obj.notice("kind", "MultiKueue is not modelled, so it is skipped")
+
+
+def _queue_label(obj: Object) -> str | None:
+    if names.QUEUE in obj.meta.labels:
+        # Kubernetes copies a job's labels to objects that have no pods of their own.
+        return None if obj.meta.owner_references else f"metadata.labels.{names.QUEUE}"
+    is_custom = "." in obj.group and not obj.group.endswith((".k8s.io", ".karmada.io"))
+    spec = obj.raw.get("spec")
+    if (is_custom or obj.kind == "DaemonSet") and _LABEL_AS_KEY in fingerprint(spec):
+        return next(_labels_in(spec, "spec", _DEEPEST), None)
+    return None
+
+
+def _labels_in(value: object, field: str, depth: int) -> Iterator[str]:
+    if depth and isinstance(value, dict):
+        if names.QUEUE in value and field.lower().endswith(".labels"):
+            yield f"{field}.{names.QUEUE}"
+        for name in sorted(value):
+            yield from _labels_in(value[name], f"{field}.{name}", depth - 1)
+    elif depth and isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _labels_in(item, f"{field}[{index}]", depth - 1)
+
+
+@lru_cache(maxsize=1 << 10)
+def _likely_kind(given: GroupKind) -> GroupKind | None:
+    """A kind that is read, if this one is a slip of the pen away from it."""
+    group, kind = given
+    for known in sorted(KNOWN_KINDS):
+        if known[1] == kind:
+            if group in ("", "extensions") or _is_near(group, known[0]):
+                return known
+        elif known[0] == group and _is_near(kind, known[1]):
+            return known
+    return None
+
+
+def _is_near(word: str, known: str) -> bool:
+    return bool(get_close_matches(word.lower()[:253], [known.lower()], cutoff=0.9))

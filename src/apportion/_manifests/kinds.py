@@ -1,0 +1,42 @@
+"""The kinds that are read, other than job kinds."""
+
+from apportion._manifests.objects import KUEUE
+
+CONFIG_MAP = ("", "ConfigMap")
+LIMIT_RANGE = ("", "LimitRange")
+NAMESPACE = ("", "Namespace")
+NODE = ("", "Node")
+POD = ("", "Pod")
+VOLUME = ("", "PersistentVolume")
+VOLUME_CLAIM = ("", "PersistentVolumeClaim")
+PRIORITY_CLASS = ("scheduling.k8s.io", "PriorityClass")
+RUNTIME_CLASS = ("node.k8s.io", "RuntimeClass")
+TRAINING_RUNTIME = ("trainer.kubeflow.org", "TrainingRuntime")
+CLUSTER_TRAINING_RUNTIME = ("trainer.kubeflow.org", "ClusterTrainingRuntime")
+
+ADMISSION_CHECK = (KUEUE, "AdmissionCheck")
+CLUSTER_QUEUE = (KUEUE, "ClusterQueue")
+COHORT = (KUEUE, "Cohort")
+CONFIGURATION = (f"config.{KUEUE}", "Configuration")
+FLAVOR = (KUEUE, "ResourceFlavor")
+LOCAL_QUEUE = (KUEUE, "LocalQueue")
+TOPOLOGY = (KUEUE, "Topology")
+WORKLOAD = (KUEUE, "Workload")
+WORKLOAD_PRIORITY_CLASS = (KUEUE, "WorkloadPriorityClass")
+
+CLUSTER = ("cluster.karmada.io", "Cluster")
+POLICIES = (
+    ("policy.karmada.io", "PropagationPolicy"),
+    ("policy.karmada.io", "ClusterPropagationPolicy"),
+)
+BINDINGS = (("work.karmada.io", "ResourceBinding"), ("work.karmada.io", "ClusterResourceBinding"))
+
+# What changes how other objects are read. ConfigMaps are left out: only Kueue's own is one.
+ENVIRONMENT = (
+    *(CONFIGURATION, NAMESPACE, LOCAL_QUEUE, LIMIT_RANGE, RUNTIME_CLASS, VOLUME, VOLUME_CLAIM),
+    *(PRIORITY_CLASS, WORKLOAD_PRIORITY_CLASS, TRAINING_RUNTIME, CLUSTER_TRAINING_RUNTIME),
+)
+QUEUE_SETTINGS = (TOPOLOGY, FLAVOR, ADMISSION_CHECK, COHORT, CLUSTER_QUEUE, LOCAL_QUEUE)
+READ = frozenset(
+    (*ENVIRONMENT, *QUEUE_SETTINGS, NODE, POD, WORKLOAD, CLUSTER, *POLICIES, *BINDINGS)
+)

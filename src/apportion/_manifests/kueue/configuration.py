@@ -1,0 +1,237 @@
+"""Kueue's Configuration, from a file of its own or from the ConfigMap where clusters keep it."""
+
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
+from math import ceil
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from apportion._files.yaml_reader import parse_yaml
+from apportion._manifests import kinds
+from apportion._manifests.catalog import Catalog
+from apportion._manifests.objects import Object
+from apportion._manifests.schema import Count, Quantity, Schema
+from apportion._manifests.values import LabelSelector, read_duration, read_selector
+from apportion._model.errors import InputError, Notice
+from apportion._model.frozen import EMPTY
+from apportion._model.quantities import CPU, Amounts, parse_quantity
+from apportion._model.queues import AdmitSettings, ShareStrategy
+from apportion._model.selectors import Requirement, Selector
+
+CONFIG_MAP_NAME = "kueue-manager-config"
+_DATA_KEY = "controller_manager_config.yaml"
+_OWN_NAMESPACE = "kueue-system"
+
+
+class Transformation(Struct, frozen=True):
+    outputs: Mapping[str, Fraction]  # for each unit of the input
+    multiply_by: str
+    retain: bool
+
+
+class PodsReady(Struct, frozen=True):
+    """`waitForPodsReady`, in seconds."""
+
+    timeout: float
+    recovery_timeout: float
+    blocks_admission: bool
+    requeue_by_eviction: bool
+    backoff_limit: int | None
+    backoff_base: int
+    backoff_most: int
+
+
+def _outside(*namespaces: str) -> Selector:
+    return Selector((Requirement("kubernetes.io/metadata.name", "NotIn", namespaces),))
+
+
+class Configuration(Struct, frozen=True):
+    settings: AdmitSettings = AdmitSettings()
+    excluded: tuple[str, ...] = ()  # prefixes of resources
+    transformations: Mapping[str, Transformation] = EMPTY
+    manages_unlabelled: bool = False
+    managed_namespaces: Selector = _outside("kube-system", _OWN_NAMESPACE)
+    frameworks: frozenset[str] | None = None  # None if it lists none
+    pods_ready: PodsReady | None = None
+
+    def charge(self, requests: Amounts) -> Amounts:
+        """What quota is charged for a pod with these requests."""
+        if not (self.excluded or self.transformations):
+            return requests
+        given = {
+            name: Fraction(amount, _scale(name))
+            for name, amount in requests.items()
+            if not name.startswith(self.excluded)
+        }
+        kept, made = dict(given), dict[str, Fraction]()
+        for name, value in given.items():
+            if rule := self.transformations.get(name):
+                for output, factor in rule.outputs.items():
+                    more = value * given.get(rule.multiply_by, 1) * factor
+                    made[output] = made.get(output, 0) + more
+                if not rule.retain:
+                    del kept[name]
+        return Amounts(
+            (name, ceil((kept.get(name, 0) + max(made.get(name, 0), 0)) * _scale(name)))
+            for name in sorted(kept | made)
+        )
+
+
+def _scale(resource: str) -> int:
+    return 1000 if resource == CPU else 1
+
+
+class _FairSharing(Schema, frozen=True):
+    enable: bool | None = None
+    preemption_strategies: tuple[ShareStrategy, ...] = ()
+
+
+class _Transformation(Schema, frozen=True):
+    input: str
+    strategy: Literal["Retain", "Replace"] = "Retain"
+    multiply_by: str = ""
+    outputs: dict[str, Quantity] | None = None
+
+
+class _Resources(Schema, frozen=True):
+    exclude_resource_prefixes: tuple[str, ...] = ()
+    transformations: tuple[_Transformation, ...] = ()
+    device_class_mappings: Any = None
+    quota_check_strategy: str = ""
+
+
+class _Requeuing(Schema, frozen=True):
+    timestamp: Literal["Eviction", "Creation"] = "Eviction"
+    backoff_limit_count: Count | None = None
+    backoff_base_seconds: Count = 60
+    backoff_max_seconds: Count = 3600
+
+
+class _WaitForPodsReady(Schema, frozen=True):
+    enable: bool | None = None
+    timeout: str = ""
+    recovery_timeout: str = ""
+    block_admission: bool | None = None
+    requeuing_strategy: _Requeuing = _Requeuing()
+
+
+class _Integrations(Schema, frozen=True):
+    frameworks: tuple[str, ...] = ()
+    external_frameworks: Any = None
+    label_keys_to_copy: Any = None
+    pod_options: Any = None
+
+
+class _Configuration(Schema, frozen=True):
+    api_version: str = ""
+    namespace: str = _OWN_NAMESPACE
+    manage_jobs_without_queue_name: bool = False
+    managed_jobs_namespace_selector: LabelSelector | None = None
+    fair_sharing: _FairSharing | None = None
+    resources: _Resources = _Resources()
+    wait_for_pods_ready: _WaitForPodsReady | None = None
+    integrations: _Integrations = _Integrations()
+    admission_fair_sharing: Any = None
+    feature_gates: dict[str, bool] | None = None
+    kind: Any = None
+    metadata: Any = None
+    client_connection: Any = None
+    controller: Any = None
+    health: Any = None
+    internal_cert_management: Any = None
+    leader_election: Any = None
+    metrics: Any = None
+    multi_kueue: Any = None
+    object_retention_policies: Any = None
+    pprof_bind_address: Any = None
+    queue_visibility: Any = None
+    tls: Any = None
+    visibility_server: Any = None
+    webhook: Any = None
+
+
+def find_configuration(catalog: Catalog) -> Object | None:
+    """A cluster's Configuration, or else its ConfigMap."""
+    maps = [obj for obj in catalog.of(kinds.CONFIG_MAP) if obj.name == CONFIG_MAP_NAME]
+    maps.sort(key=lambda obj: obj.namespace != _OWN_NAMESPACE)
+    return next(iter(catalog.of(kinds.CONFIGURATION) + maps), None)
+
+
+def read_configuration(obj: Object, notices: list[Notice]) -> Configuration:
+    """From a Configuration, or from the ConfigMap that holds one."""
+    if obj.group_kind != kinds.CONFIG_MAP:
+        return _read(obj, notices)
+    field, data = f"data.{_DATA_KEY}", obj.get(dict[str, str], "data", dict[str, str]())
+    try:
+        text = data.get(_DATA_KEY) or next(iter(data.values()), "")
+        values = [each for each in parse_yaml(text.encode(errors="replace")).values if each]
+        if len(values) != 1 or not isinstance(values[0], dict):
+            raise InputError("expected one Kueue Configuration")
+        return _read(replace(obj, raw=values[0]), notices)
+    except InputError as error:
+        raise obj.error(field, ": ".join(filter(None, (error.field, error.problem)))) from None
+
+
+def _read(obj: Object, notices: list[Notice]) -> Configuration:
+    spec = obj.decode(_Configuration)
+    # In v1beta1 a section does nothing until it says `enable: true`.
+    is_old = spec.api_version.endswith("/v1beta1")
+    settings, fair = AdmitSettings(), spec.fair_sharing
+    if fair and (not is_old if fair.enable is None else fair.enable):
+        settings = AdmitSettings(True, fair.preemption_strategies or settings.share_strategies)
+    selector = spec.managed_jobs_namespace_selector
+    configuration = Configuration(
+        settings,
+        spec.resources.exclude_resource_prefixes,
+        dict(_transformations(obj, spec.resources)),
+        spec.manage_jobs_without_queue_name,
+        read_selector(selector) if selector else _outside("kube-system", spec.namespace),
+        frozenset(spec.integrations.frameworks) or None,
+        _pods_ready(obj, spec.wait_for_pods_ready, is_old=is_old),
+    )
+    notices += obj.misspelt(_Configuration, "")
+    notices += [obj.notice(*each) for each in _unmodelled(spec, configuration)]
+    return configuration
+
+
+def _transformations(obj: Object, resources: _Resources) -> Iterator[tuple[str, Transformation]]:
+    for index, rule in enumerate(resources.transformations):
+        outputs = {}
+        for name, quantity in (rule.outputs or {}).items():
+            try:
+                outputs[name] = Fraction(parse_quantity(str(quantity)))
+            except ValueError as error:
+                field = f"resources.transformations[{index}].outputs.{name}"
+                raise obj.error(field, str(error)) from None
+        yield rule.input, Transformation(outputs, rule.multiply_by, rule.strategy == "Retain")
+
+
+def _pods_ready(obj: Object, spec: _WaitForPodsReady | None, *, is_old: bool) -> PodsReady | None:
+    if spec is None or (is_old if spec.enable is None else not spec.enable):
+        return None
+    timeout = spec.timeout or ("5m" if is_old else "30m")
+    requeuing = spec.requeuing_strategy
+    return PodsReady(
+        read_duration(obj, "waitForPodsReady.timeout", timeout),
+        read_duration(obj, "waitForPodsReady.recoveryTimeout", spec.recovery_timeout or timeout),
+        is_old if spec.block_admission is None else spec.block_admission,
+        requeuing.timestamp == "Eviction",
+        requeuing.backoff_limit_count,
+        requeuing.backoff_base_seconds,
+        requeuing.backoff_max_seconds,
+    )
+
+
+def _unmodelled(spec: _Configuration, read: Configuration) -> Iterator[tuple[str, str]]:
+    if spec.admission_fair_sharing:
+        yield "admissionFairSharing", "admission fair sharing is not modelled"
+    if spec.resources.device_class_mappings:
+        yield "resources.deviceClassMappings", "quota for DRA devices is not modelled"
+    if spec.resources.quota_check_strategy not in ("", "BlockUndeclared"):
+        yield "resources.quotaCheckStrategy", "not modelled; uncovered resources still block"
+    if read.pods_ready and read.pods_ready.blocks_admission:
+        yield "waitForPodsReady.blockAdmission", "not modelled; admission does not wait for pods"
+    for gate in spec.feature_gates or ():
+        yield f"featureGates.{gate}", "not modelled; Kueue's default gates apply"

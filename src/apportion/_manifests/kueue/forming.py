@@ -1,0 +1,211 @@
+"""From a job to its queue and its Workloads, as Kueue's integrations form them."""
+
+from collections.abc import Sequence
+from itertools import count, islice
+from typing import Any
+from uuid import NAMESPACE_URL, uuid5
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from apportion._manifests import kinds
+from apportion._manifests.environment import Environment
+from apportion._manifests.jobs.job import Job, sized
+from apportion._manifests.jobs.pod_groups import absent_pods
+from apportion._manifests.jobs.roles import Unit
+from apportion._manifests.kueue import names
+from apportion._manifests.kueue.workloads import warn_of_annotations
+from apportion._manifests.objects import KUEUE, Object
+from apportion._manifests.schema import Raw, without_nulls
+from apportion._model.outcome import scoped
+from apportion._model.workloads import PodSet, Workload
+
+MOST_WORKLOADS = 100_000  # of one job
+_DEFAULT_QUEUE = "default"
+# Kueue handles these through their Pods, so enabling one enables plain Pods too.
+_POD_BASED = frozenset(
+    {"pod", "deployment", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset"}
+)
+
+
+class Queueing(Struct, frozen=True, gc=False):
+    """How a job is queued."""
+
+    queue: str  # empty if Kueue holds the job although it names none
+    unit: Unit
+
+
+def queueing_of(job: Job, env: Environment, *, is_new: bool = True) -> Queueing | None:
+    """None if Kueue leaves the job alone. Only a new job is given the default queue."""
+    if not job.pod_sets:
+        return None
+    unit, framework = job.adapter.unit, job.adapter.framework
+    queue = job.labels.get(names.QUEUE)
+    if not queue and len(job.pod_sets) == 1 and unit != "group":
+        queue = job.pod_sets[0].template.labels.get(names.QUEUE)
+        if queue:
+            unit, framework = "pod", "pod"
+    if not _is_enabled(framework, env.configuration.frameworks):
+        if queue:
+            message = f"ignored, since Kueue's configuration does not enable {framework}"
+            env.notices.append(job.obj.notice(f"metadata.labels.{names.QUEUE}", message))
+        return None
+    if queue:
+        return Queueing(queue, unit)
+    namespace = job.obj.namespace
+    if is_new and env.has_local_queue(namespace, _DEFAULT_QUEUE) and env.manages(namespace):
+        return Queueing(_DEFAULT_QUEUE, unit)
+    if is_new and env.configuration.manages_unlabelled and env.manages(namespace):
+        return Queueing("", unit)
+    return None
+
+
+def count_workloads(job: Job, unit: Unit) -> int:
+    if unit == "job":
+        return 0 if job.adapter.elastic and not job.pods else 1
+    wanted = job.groups if unit == "group" else job.pods - job.pod_sets[0].reclaimable
+    if wanted > MOST_WORKLOADS:
+        problem = f"would queue as {wanted:,} Workloads; expected at most {MOST_WORKLOADS:,}"
+        raise job.obj.error("spec.replicas", problem)
+    return wanted
+
+
+def form_workloads(
+    job: Job,
+    queueing: Queueing,
+    env: Environment,
+    key: str,
+    cluster: str = "",
+    existing: Sequence[Workload] = (),
+) -> tuple[Workload, ...]:
+    """The Workloads that a job lacks. If one is all that it has, that one takes `key`."""
+    missing = count_workloads(job, queueing.unit) - len(existing)
+    if missing <= 0:
+        return ()
+    obj = job.obj
+    if obj.meta.annotations:
+        warn_of_annotations(obj, env)
+    workload = Workload(
+        key,
+        obj.namespace,
+        names.marked(obj, names.POD_GROUP) if job.pod_group else names.workload_name(obj),
+        queueing.queue,
+        _pod_sets(job, queueing.unit),
+        priority_of(job, env),
+        max(map(env.created, job.pod_group)) if job.pod_group else env.created(obj),
+        obj.meta.uid,
+        active=not job.pod_group or _is_complete(job, env),
+        max_run_time=job.max_run_time(),
+    )
+    if queueing.unit == "job":
+        return (workload,)
+    taken = {each.name for each in existing}
+    free = (name for index in count() if (name := names.workload_name(obj, index)) not in taken)
+    if missing == 1 and not existing:
+        return (replace(workload, name=next(free)),)
+    return tuple(
+        replace(workload, key=scoped(cluster, f"{obj.namespace}/{name}"), name=name)
+        for name in islice(free, missing)
+    )
+
+
+def priority_of(job: Job, env: Environment) -> int:
+    """From its WorkloadPriorityClass, or else from its pods' PriorityClass."""
+    if name := _workload_class(job):
+        if name not in env.workload_priorities:
+            message = f"WorkloadPriorityClass {name} is not in the input, so the priority is 0"
+            env.notices.append(job.obj.notice(f"metadata.labels.{names.PRIORITY_CLASS}", message))
+        return env.workload_priorities.get(name, 0)
+    return job.pod_priority(env)
+
+
+def workload_manifest(job: Job, workload: Workload, version: str = "v1beta2") -> Raw:
+    """The object, without a status, for a Workload that `form_workloads` gave."""
+    obj = job.obj
+    owners = job.pod_group or (obj,)
+    metadata: Raw = {
+        "name": workload.name,
+        "namespace": workload.namespace,
+        "ownerReferences": [_owner(each, is_sole=not job.pod_group) for each in owners],
+    }
+    if obj.meta.uid and not job.pod_group:
+        metadata["labels"] = {names.JOB_UID: obj.meta.uid}
+    templates = {role.name: role for role in job.roles}
+    spec: Raw = {
+        "active": workload.active,
+        "queueName": workload.queue,
+        "priority": workload.priority,
+        **priority_class_fields(job, version),
+        "podSets": [_pod_set(s, templates[s.name].template) for s in workload.pod_sets],
+    }
+    if not workload.queue:
+        del spec["queueName"]
+    if names.MAX_RUN_TIME in job.labels:
+        spec["maximumExecutionTimeSeconds"] = int(job.labels[names.MAX_RUN_TIME])
+    api_version = f"{KUEUE}/{version}"
+    return {"apiVersion": api_version, "kind": "Workload", "metadata": metadata, "spec": spec}
+
+
+def priority_class_fields(job: Job, version: str) -> Raw:
+    """The fields of a Workload's spec that say where its priority came from."""
+    name, (group, kind) = _workload_class(job), kinds.WORKLOAD_PRIORITY_CLASS
+    if not name:
+        name, (group, kind) = job.priority_class, kinds.PRIORITY_CLASS
+    if not name:
+        return {}
+    if version == "v1beta1":
+        return {"priorityClassName": name, "priorityClassSource": f"{group}/{kind.lower()}"}
+    return {"priorityClassRef": {"group": group, "kind": kind, "name": name}}
+
+
+def _is_enabled(framework: str, frameworks: frozenset[str] | None) -> bool:
+    if frameworks is None or framework in frameworks:
+        return True
+    return framework == "pod" and not _POD_BASED.isdisjoint(frameworks)
+
+
+def _workload_class(job: Job) -> str:
+    name = job.labels.get(names.PRIORITY_CLASS, "")
+    if not name and len(job.pod_sets) == 1 and job.adapter.elastic:
+        return job.pod_sets[0].template.labels.get(names.PRIORITY_CLASS, "")
+    return name
+
+
+def _is_complete(job: Job, env: Environment) -> bool:
+    if absent := absent_pods(job):
+        message = f"its group is {absent:,} short of this count, and is not queued until whole"
+        env.notices.append(job.obj.notice(f"metadata.annotations.{names.POD_GROUP_SIZE}", message))
+    return not absent
+
+
+def _pod_sets(job: Job, unit: Unit) -> tuple[PodSet, ...]:
+    if unit == "job":
+        return job.pod_sets
+    if unit == "pod":
+        return (replace(job.pod_sets[0], count=1, min_count=None, reclaimable=0),)
+    return tuple(sized(each, each.count // job.groups) for each in job.pod_sets)
+
+
+def _owner(obj: Object, *, is_sole: bool) -> Raw:
+    # A reference must have a UID, and a job that was never applied has none.
+    uid = obj.meta.uid or str(uuid5(NAMESPACE_URL, ascii(obj.ref)))
+    reference = {"apiVersion": obj.api_version, "kind": obj.kind, "name": obj.name, "uid": uid}
+    return reference | {"controller": True, "blockOwnerDeletion": True} if is_sole else reference
+
+
+def _pod_set(pod_set: PodSet, template: Any) -> Raw:
+    written: Raw = {"name": pod_set.name, "count": pod_set.count}
+    if pod_set.min_count is not None:
+        written["minCount"] = pod_set.min_count
+    if topology := pod_set.topology:
+        written["topologyRequest"] = {topology.mode: topology.level or True}
+    return written | {"template": _template(without_nulls(template))}
+
+
+def _template(raw: Raw) -> Raw:
+    """A pod template, which may have been cut from a whole Pod."""
+    metadata, spec = raw.get("metadata", {}), {"containers": []} | raw.get("spec", {})
+    if "kind" in raw:
+        spec.pop("nodeName", None)
+    kept = {name: metadata[name] for name in ("annotations", "labels") if metadata.get(name)}
+    return {"metadata": kept, "spec": spec} if kept else {"spec": spec}

@@ -1,0 +1,37 @@
+"""Kueue's labels and annotations, and how it names a Workload."""
+
+from hashlib import sha1
+
+from apportion._manifests.objects import KUEUE, Object
+
+QUEUE = f"{KUEUE}/queue-name"
+PRIORITY_CLASS = f"{KUEUE}/priority-class"
+MAX_RUN_TIME = f"{KUEUE}/max-exec-time-seconds"
+MIN_PARALLELISM = f"{KUEUE}/job-min-parallelism"
+JOB_UID = f"{KUEUE}/job-uid"
+PREBUILT_WORKLOAD = f"{KUEUE}/prebuilt-workload-name"
+WORKLOAD = f"{KUEUE}/workload"
+POD_SET = f"{KUEUE}/podset"
+POD_GROUP = f"{KUEUE}/pod-group-name"
+POD_GROUP_SIZE = f"{KUEUE}/pod-group-total-count"
+FAST_ADMISSION = f"{KUEUE}/pod-group-fast-admission"
+ROLE_HASH = f"{KUEUE}/role-hash"
+REQUIRED_TOPOLOGY = f"{KUEUE}/podset-required-topology"
+PREFERRED_TOPOLOGY = f"{KUEUE}/podset-preferred-topology"
+UNCONSTRAINED_TOPOLOGY = f"{KUEUE}/podset-unconstrained-topology"
+
+_LONGEST_NAME, _HASH_LENGTH = 253, 5
+
+
+def workload_name(owner: Object, index: int | None = None) -> str:
+    """The name that Kueue gives the Workload of a job, or of one of its numbered groups."""
+    name = owner.name if index is None else f"{owner.name}-{index}"
+    identity = f"{owner.kind}\n{owner.group}\n{name}\n{owner.meta.uid}"
+    digest = sha1(identity.encode(errors="replace"), usedforsecurity=False).hexdigest()
+    stem = f"{owner.kind.lower()}-{name}"[: _LONGEST_NAME - _HASH_LENGTH - 1]
+    return f"{stem}-{digest[:_HASH_LENGTH]}"
+
+
+def marked(obj: Object, name: str) -> str:
+    """A value that Kueue keeps in a label or, in other versions, in an annotation."""
+    return obj.meta.labels.get(name) or obj.meta.annotations.get(name, "")

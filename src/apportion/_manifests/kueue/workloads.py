@@ -1,0 +1,254 @@
+"""Reading a Workload, in v1beta1 and v1beta2."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from msgspec import field as renamed
+from msgspec.structs import replace
+
+from apportion._manifests.environment import Environment
+from apportion._manifests.kueue.domains import TopologyAssignment, read_domains
+from apportion._manifests.objects import KUEUE, Object
+from apportion._manifests.pods.spec import Quantities
+from apportion._manifests.schema import Count, Int32, Schema
+from apportion._manifests.values import Condition, read_amounts, read_time, true_condition
+from apportion._model.frozen import FrozenMap
+from apportion._model.quantities import scaled
+from apportion._model.workloads import Admission, Assignment, PodSet, TopologyRequest, Workload
+
+# Annotations of a job or its Workload.
+UNMODELLED_ANNOTATIONS = {
+    f"{KUEUE}/elastic-job": "elastic jobs are not modelled; it is planned at its present size",
+    f"{KUEUE}/admission-gated-by": "admission gates are not modelled; it is planned as if open",
+    f"{KUEUE}/workload-allowed-resource-flavors": "not modelled; every flavor is tried",
+}
+SLICES = "topology slices are not modelled; only the pod set's own level applies"
+POD_SET_GROUPS = "pod set groups are not modelled; each pod set is placed alone"
+
+
+class _TopologyRequest(Schema, frozen=True):
+    required: str = ""
+    preferred: str = ""
+    unconstrained: bool = False
+    pod_set_group_name: str = ""
+    pod_set_slice_required_topology: str = ""
+    slice_layers: Any = renamed(default=None, name="podsetSliceRequiredTopologyConstraints")
+
+
+class _PodSet(Schema, frozen=True):
+    name: str = "main"
+    count: Count = 1
+    min_count: Count | None = None
+    template: Any = None
+    topology_request: _TopologyRequest | None = None
+
+
+class _ClassReference(Schema, frozen=True):
+    name: str = ""
+    kind: str = ""
+
+
+class _Spec(Schema, frozen=True):
+    pod_sets: tuple[_PodSet, ...] = ()
+    queue_name: str = ""
+    priority: Int32 | None = None
+    priority_class_ref: _ClassReference | None = None
+    priority_class_name: str = ""
+    priority_class_source: str = ""
+    active: bool = True
+    maximum_execution_time_seconds: Count | None = None
+    preemption_gates: Any = None
+
+
+class _Assignment(Schema, frozen=True):
+    name: str = "main"
+    count: Count | None = None
+    flavors: dict[str, str] | None = None
+    resource_usage: Quantities | None = None
+    topology_assignment: TopologyAssignment | None = None
+
+
+class _Admission(Schema, frozen=True):
+    cluster_queue: str
+    pod_set_assignments: tuple[_Assignment, ...] = ()
+
+
+class _Reclaimable(Schema, frozen=True):
+    name: str = "main"
+    count: Count = 0
+
+
+class _CheckState(Schema, frozen=True):
+    name: str
+    state: Literal["Pending", "Ready", "Retry", "Rejected"] = "Pending"
+
+
+class _RequeueState(Schema, frozen=True):
+    requeue_at: str = ""
+
+
+class _Status(Schema, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    admission: _Admission | None = None
+    reclaimable_pods: tuple[_Reclaimable, ...] = ()
+    admission_checks: tuple[_CheckState, ...] = ()
+    requeue_state: _RequeueState | None = None
+
+
+class _Workload(Schema, frozen=True):
+    spec: _Spec = _Spec()
+    status: _Status | None = None
+
+
+def read_workload(obj: Object, env: Environment, key: str = "") -> Workload | None:
+    """The Workload under `key`, or under its own. None if it has finished."""
+    read = obj.convert(obj.raw, _Workload, "")
+    spec, status = read.spec, read.status
+    if status and true_condition(status.conditions, "Finished"):
+        return None
+    if spec.preemption_gates:
+        env.notices.append(obj.notice("spec.preemptionGates", "not modelled; taken as open"))
+    if obj.meta.annotations:
+        warn_of_annotations(obj, env)
+    workload = Workload(
+        key or obj.key,
+        obj.namespace,
+        obj.name,
+        spec.queue_name,
+        _pod_sets(obj, spec, status, env),
+        _priority(spec, env) if spec.priority is None else spec.priority,
+        env.created(obj),
+        obj.meta.uid,
+        active=spec.active,
+        max_run_time=spec.maximum_execution_time_seconds,
+    )
+    return _with_status(workload, obj, status, env) if status else workload
+
+
+def ran_to_its_end(obj: Object) -> bool:
+    """Whether a Workload finished with its job, and not because another took its place."""
+    finished = true_condition(obj.decode(_Status, "status").conditions, "Finished")
+    return finished is not None and finished.reason not in ("OutOfSync", "WorkloadSliceReplaced")
+
+
+def priority_class_of(obj: Object) -> tuple[str, str]:
+    """The kind and name of the class that a Workload took its priority from."""
+    return _priority_class(obj.decode(_Spec, "spec"))
+
+
+def warn_of_annotations(obj: Object, env: Environment) -> None:
+    for name in UNMODELLED_ANNOTATIONS.keys() & obj.meta.annotations.keys():
+        env.notices.append(obj.notice(f"metadata.annotations.{name}", UNMODELLED_ANNOTATIONS[name]))
+
+
+def _pod_sets(
+    obj: Object, spec: _Spec, status: _Status | None, env: Environment
+) -> tuple[PodSet, ...]:
+    specs = spec.pod_sets
+    if len(specs) != 1 and (not specs or len({each.name for each in specs}) < len(specs)):
+        raise obj.error("spec.podSets", "expected one or more pod sets, each with its own name")
+    done = {each.name: each.count for each in status.reclaimable_pods} if status else {}
+    pod_sets = []
+    for index, each in enumerate(specs):
+        field = f"spec.podSets[{index}]"
+        if each.min_count is not None and each.min_count > each.count:
+            raise obj.error(f"{field}.minCount", f"expected no more than the count, {each.count}")
+        request = each.topology_request
+        pod_sets.append(
+            env.pod_set(
+                each.name,
+                each.count,
+                env.template(obj, f"{field}.template", each.template),
+                each.min_count,
+                _topology(obj, f"{field}.topologyRequest", request, env) if request else None,
+                min(done.get(each.name, 0), each.count) if done else 0,
+            )
+        )
+    return tuple(pod_sets)
+
+
+def _topology(
+    obj: Object, field: str, spec: _TopologyRequest, env: Environment
+) -> TopologyRequest | None:
+    if spec.pod_set_slice_required_topology or spec.slice_layers:
+        env.notices.append(obj.notice(f"{field}.podSetSliceRequiredTopology", SLICES))
+    if spec.pod_set_group_name:
+        env.notices.append(obj.notice(f"{field}.podSetGroupName", POD_SET_GROUPS))
+    if spec.required:
+        return TopologyRequest("required", spec.required)
+    if spec.preferred:
+        return TopologyRequest("preferred", spec.preferred)
+    return TopologyRequest("unconstrained") if spec.unconstrained else None
+
+
+def _priority_class(spec: _Spec) -> tuple[str, str]:
+    if spec.priority_class_ref:
+        return spec.priority_class_ref.kind, spec.priority_class_ref.name
+    is_kueues = spec.priority_class_source.startswith(KUEUE)
+    return "WorkloadPriorityClass" if is_kueues else "PriorityClass", spec.priority_class_name
+
+
+def _priority(spec: _Spec, env: Environment) -> int:
+    kind, name = _priority_class(spec)
+    classes = env.workload_priorities if kind == "WorkloadPriorityClass" else env.pod_priorities
+    return classes.get(name, 0) if name else 0
+
+
+def _with_status(workload: Workload, obj: Object, status: _Status, env: Environment) -> Workload:
+    checks = FrozenMap[str](sorted((each.name, each.state) for each in status.admission_checks))
+    evicted = true_condition(status.conditions, "Evicted")
+    queued_at = admission = None
+    if evicted and _requeues_by_eviction(evicted.reason, env):
+        queued_at = _since(obj, status, evicted)
+    reserved = next((each for each in status.conditions if each.type == "QuotaReserved"), None)
+    if status.admission and not (reserved and reserved.status == "False"):
+        awaited = tuple(name for name, state in checks.items() if state != "Ready")
+        admission = Admission(
+            status.admission.cluster_queue,
+            tuple(_assignments(obj, status.admission, workload.pod_sets)),
+            _since(obj, status, reserved) if reserved else workload.created,
+            () if true_condition(status.conditions, "Admitted") else awaited,
+        )
+    elif status.requeue_state and status.requeue_state.requeue_at:
+        message = "backing off is not modelled; it is planned as if its time had come"
+        env.notices.append(obj.notice("status.requeueState.requeueAt", message))
+    evicting = bool(evicted and admission)
+    return replace(
+        workload, queued_at=queued_at, admission=admission, evicting=evicting, checks=checks
+    )
+
+
+def _requeues_by_eviction(reason: str, env: Environment) -> bool:
+    waiting = env.configuration.pods_ready
+    if reason == "PodsReadyTimeout":
+        return waiting is None or waiting.requeue_by_eviction
+    return reason == "AdmissionCheck"
+
+
+def _since(obj: Object, status: _Status, condition: Condition) -> float:
+    field = f"status.conditions[{status.conditions.index(condition)}].lastTransitionTime"
+    return read_time(obj, field, condition.last_transition_time)
+
+
+def _assignments(
+    obj: Object, admission: _Admission, pod_sets: tuple[PodSet, ...]
+) -> Iterator[Assignment]:
+    by_name = {pod_set.name: pod_set for pod_set in pod_sets}
+    for index, each in enumerate(admission.pod_set_assignments):
+        field = f"status.admission.podSetAssignments[{index}]"
+        if (pod_set := by_name.pop(each.name, None)) is None:
+            names = ", ".join(pod_set.name for pod_set in pod_sets)
+            raise obj.error(f"{field}.name", f"expected each of its pod sets once: {names}")
+        count = pod_set.count if each.count is None else each.count
+        if each.resource_usage is None:
+            usage = scaled(pod_set.charge, count)
+        else:
+            usage = read_amounts(obj, f"{field}.resourceUsage", each.resource_usage)
+        domains = each.topology_assignment
+        yield Assignment(
+            each.name,
+            count,
+            FrozenMap(sorted((each.flavors or {}).items())),
+            usage,
+            read_domains(obj, f"{field}.topologyAssignment", domains) if domains else None,
+        )

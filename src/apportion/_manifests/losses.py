@@ -1,0 +1,129 @@
+"""Taking nodes and clusters from an input, so that what ran there is planned again."""
+
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+
+from msgspec.structs import replace
+
+from apportion._manifests import kinds
+from apportion._manifests.catalog import Catalog
+from apportion._manifests.environment import Environment
+from apportion._manifests.inventory import Inventory, catalogs
+from apportion._manifests.joining.families import Families
+from apportion._manifests.karmada.bindings import APPLIED_PLACEMENT
+from apportion._manifests.kueue.workloads import read_workload
+from apportion._manifests.objects import Object, Ref
+from apportion._manifests.schema import Raw
+from apportion._model.errors import InputError
+from apportion._model.outcome import node_name
+from apportion._model.selectors import HOSTNAME
+
+_OPTION = "--without"
+
+
+def without(inventory: Inventory, arguments: Sequence[str]) -> Inventory:
+    clusters: set[str] = set()
+    nodes: dict[str, dict[str, Object]] = {}
+    for argument in arguments:
+        kind, _, name = argument.partition("/")
+        if kind.lower() in ("cluster", "clusters") and name:
+            clusters.add(_find_cluster(inventory, name))
+        elif kind.lower() in ("node", "nodes") and name:
+            node = _find_node(inventory, name)
+            nodes.setdefault(node.cluster, {})[node.name] = node
+        else:
+            raise InputError(f"expected node/NAME or cluster/NAME, got {argument!r}", field=_OPTION)
+    objects = (
+        _off_clusters(obj, clusters) if clusters and obj.group_kind in kinds.BINDINGS else obj
+        for name, catalog in inventory.clusters.items()
+        if name not in clusters
+        for obj in (_off_nodes(catalog, nodes[name]) if name in nodes else catalog)
+        if not (obj.group_kind == kinds.CLUSTER and obj.name in clusters)
+    )
+    return replace(inventory, clusters=catalogs(objects))
+
+
+def _find_cluster(inventory: Inventory, name: str) -> str:
+    known = {obj.name for each in inventory.clusters.values() for obj in each.of(kinds.CLUSTER)}
+    known.update(filter(None, inventory.clusters))
+    if name not in known:
+        raise _unknown("cluster", name, sorted(known))
+    return name
+
+
+def _find_node(inventory: Inventory, name: str) -> Object:
+    """By `NAME`, or by `CLUSTER/NAME` as the plan has it."""
+    known = {
+        node_name(cluster, obj.name): obj
+        for cluster, catalog in inventory.clusters.items()
+        for obj in catalog.of(kinds.NODE)
+    }
+    found = [name] if name in known else [each for each, obj in known.items() if obj.name == name]
+    if not found:
+        raise _unknown("node", name, list(known))
+    if len(found) > 1:
+        choices = " or ".join(f"node/{each}" for each in found)
+        raise InputError(f"several clusters have a node {name}; say {choices}", field=_OPTION)
+    return known[found[0]]
+
+
+def _unknown(kind: str, name: str, known: list[str]) -> InputError:
+    near = get_close_matches(name[:253], known, n=3, cutoff=0.4)
+    hint = f"; did you mean {' or '.join(f'{kind}/{each}' for each in near)}?" if near else ""
+    return InputError(f"the input has no {kind} {name}{hint}", field=_OPTION)
+
+
+def _off_clusters(binding: Object, lost: set[str]) -> Object:
+    targets = binding.get(list[Raw], "spec.clusters", list[Raw]())
+    kept = [each for each in targets if str(each.get("name")) not in lost]
+    if len(kept) == len(targets):
+        return binding
+    marks = {
+        name: text for name, text in binding.meta.annotations.items() if name != APPLIED_PLACEMENT
+    }
+    moved = binding.with_part("spec", clusters=kept).with_part("metadata", annotations=marks)
+    return replace(moved, meta=replace(binding.meta, annotations=marks))
+
+
+def _off_nodes(catalog: Catalog, lost: dict[str, Object]) -> Iterator[Object]:
+    """Pods of lost nodes wait for another. Work that a topology tied to them queues again."""
+    requeued, unbound = _tied_to(catalog, lost)
+    for obj in catalog:
+        if obj.group_kind == kinds.NODE and obj.name in lost:
+            if len(lost) == len(catalog.of(kinds.NODE)) and obj.name == min(lost):
+                yield _emptied(obj)
+        elif obj.ref in requeued:
+            yield obj.with_part("status", admission=None, conditions=None)
+        elif obj.group_kind != kinds.POD:
+            yield obj
+        elif obj.ref in unbound or obj.get(str, "spec.nodeName", "") in lost:
+            yield obj.with_part("spec", nodeName=None)
+        else:
+            yield obj
+
+
+def _emptied(node: Object) -> Object:
+    """A cluster keeps one useless node: having none left is not the same as showing none."""
+    empty = node.with_part("status", allocatable={"pods": 0}, conditions=None)
+    return empty.with_part("spec", taints=None, unschedulable=None)
+
+
+def _tied_to(catalog: Catalog, lost: dict[str, Object]) -> tuple[set[Ref], set[Ref]]:
+    """The Workloads whose topology assignment names a lost node, and their Pods."""
+    hosts = {obj.meta.labels.get(HOSTNAME, obj.name) for obj in lost.values()}
+    env = Environment(catalog, [])
+    workloads: set[Ref] = set()
+    for obj in catalog.of(kinds.WORKLOAD):
+        workload = read_workload(obj, env)
+        for each in workload.admission.assignments if workload and workload.admission else ():
+            by_host = each.domains and each.domains.levels[-1:] == (HOSTNAME,)
+            rows = each.domains.counts if each.domains and by_host else ()
+            if any(values[-1] in hosts for values, _ in rows):
+                workloads.add(obj.ref)
+    families = Families(catalog, catalog, ()).by_ref.values() if workloads else ()
+    return workloads, {
+        pod.obj.ref
+        for family in families
+        if len(family.workloads) == 1 and family.workloads[0].ref in workloads
+        for pod in family.pods
+    }

@@ -1,0 +1,91 @@
+"""What-ifs: laying changed objects over a dump, and taking nodes or clusters from it."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from apportion._files import Document
+from apportion._manifests import kinds, losses
+from apportion._manifests.inventory import Inventory, catalogs, identify
+from apportion._manifests.kueue.workloads import priority_class_of
+from apportion._manifests.objects import Object, Ref
+from apportion._manifests.schema import Raw
+from apportion._model.events import HUB
+
+# What the cluster, not the author, wrote.
+_LIVE_METADATA = ("uid", "creationTimestamp", "generation", "resourceVersion")
+_LIVE_SPEC = {
+    kinds.POD: ("nodeName",),
+    kinds.VOLUME_CLAIM: ("volumeName",),
+    **dict.fromkeys(kinds.BINDINGS, ("clusters",)),
+}
+_SYSTEM_MARKS = ("karmada.io/", "kubernetes.io/")
+# For these the status is the very thing that a what-if edits.
+_SIZED_BY_STATUS = (kinds.NODE, kinds.CLUSTER)
+
+
+def overlay(
+    inventory: Inventory, documents: Iterable[tuple[str, Document]], without: Sequence[str] = ()
+) -> Inventory:
+    """A new inventory. `without` holds names such as `node/a1` or `cluster/east`."""
+    objects = {(obj.cluster, obj.ref): obj for obj in inventory}
+    replaced = dict(inventory.replaced)
+    changed, unnamed = identify(documents, inventory)
+    for obj in changed:
+        obj.cluster = obj.cluster or _home(inventory, obj)
+        live = objects.get(identity := (obj.cluster, obj.ref))
+        objects[identity] = _laid_over(live, obj) if live else obj
+        replaced.setdefault(identity, live)
+    _reprioritise(objects, changed)
+    unnamed.update(inventory.unnamed)
+    edited = Inventory(catalogs(objects.values()), unnamed, replaced)
+    return losses.without(edited, without) if without else edited
+
+
+def _home(inventory: Inventory, obj: Object) -> str:
+    """An edit that names no cluster goes to the one that has the object, if only one has."""
+    homes = [name for name, catalog in inventory.clusters.items() if catalog.get(obj.ref)]
+    if len(homes) > 1 and HUB not in homes:
+        problem = f"is in the clusters {', '.join(homes)}; say which with --with NAME=PATH"
+        raise obj.error("", problem)
+    return homes[0] if homes else HUB
+
+
+def _laid_over(live: Object, new: Object) -> Object:
+    before, metadata = live.decode(Raw, "metadata"), new.decode(Raw, "metadata")
+    metadata |= {name: before[name] for name in _LIVE_METADATA if name in before}
+    if "ownerReferences" in before:
+        metadata.setdefault("ownerReferences", before["ownerReferences"])
+    for field, old, given in (
+        ("labels", live.meta.labels, new.meta.labels),
+        ("annotations", live.meta.annotations, new.meta.annotations),
+    ):
+        if kept := {name: old[name] for name in old if any(m in name for m in _SYSTEM_MARKS)}:
+            metadata[field] = kept | given
+    raw = new.raw | {"metadata": metadata}
+    if fields := _LIVE_SPEC.get(new.group_kind):
+        spec = live.decode(Raw, "spec")
+        raw["spec"] = {name: spec[name] for name in fields if name in spec} | new.decode(
+            Raw, "spec"
+        )
+    if new.group_kind in _SIZED_BY_STATUS:
+        raw["status"] = live.decode(Raw, "status") | new.decode(Raw, "status")
+    else:
+        raw["status"] = live.raw.get("status")
+    if not raw["status"]:
+        del raw["status"]
+    return Object.of(replace(new.document, value=raw), new.cluster)
+
+
+def _reprioritise(objects: dict[tuple[str, Ref], Object], changed: Iterable[Object]) -> None:
+    """Kueue carries a WorkloadPriorityClass's new value to the Workloads that name it."""
+    values = {
+        (obj.cluster, obj.kind, obj.name): obj.get(int, "value", 0)
+        for obj in changed
+        if obj.group_kind == kinds.WORKLOAD_PRIORITY_CLASS
+    }
+    for identity, obj in objects.items() if values else ():
+        if obj.group_kind == kinds.WORKLOAD:
+            value = values.get((obj.cluster, *priority_class_of(obj)))
+            if value is not None:
+                objects[identity] = obj.with_part("spec", priority=value)

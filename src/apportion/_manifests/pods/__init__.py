@@ -1,0 +1,1 @@
+"""Pods and pod templates: what they request, and which nodes they accept."""

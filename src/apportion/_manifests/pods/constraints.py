@@ -1,0 +1,99 @@
+"""The hard constraints of a pod spec: on its node, and on the pods around it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from apportion._manifests.pods.spec import PodAffinityTerm, PodSpec
+from apportion._manifests.values import (
+    LabelSelector,
+    read_node_terms,
+    read_selector,
+    read_tolerations,
+)
+from apportion._model.frozen import Labels
+from apportion._model.pods import HostPort, PodTerm, TopologySpread
+from apportion._model.selectors import NodeClaim, NodeTerm, Operator, Requirement, Selector
+
+ANY_NODE = NodeClaim()
+
+
+def node_claim(spec: PodSpec) -> NodeClaim:
+    if not (spec.node_selector or spec.affinity or spec.tolerations or spec.node_name):
+        return ANY_NODE
+    required = spec.affinity.node_affinity.required if spec.affinity else None
+    # An affinity with no terms matches no node, as does one empty term.
+    terms = (read_node_terms(required) or (NodeTerm(),)) if required else ()
+    if spec.node_name:
+        named = Selector((Requirement("metadata.name", "In", (spec.node_name,)),))
+        terms = tuple(NodeTerm(term.labels, named) for term in terms or (NodeTerm(),))
+    selector = Labels(sorted((spec.node_selector or {}).items()))
+    return NodeClaim(selector, terms, read_tolerations(spec.tolerations))
+
+
+def host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
+    sidecars = [each for each in spec.init_containers if each.restart_policy == "Always"]
+    return tuple(
+        HostPort(number, port.protocol or "TCP", port.host_ip or "0.0.0.0")
+        for container in (*spec.containers, *sidecars)
+        for port in container.ports
+        if (number := port.host_port or (port.container_port if spec.host_network else 0))
+    )
+
+
+def pod_terms(
+    terms: Iterable[PodAffinityTerm], namespace: str, labels: Mapping[str, str]
+) -> tuple[PodTerm, ...]:
+    return tuple(
+        PodTerm(
+            term.topology_key,
+            _selector(term.label_selector, labels, term.match_label_keys, term.mismatch_label_keys),
+            term.namespaces or (() if term.namespace_selector else (namespace,)),
+            read_selector(term.namespace_selector) if term.namespace_selector else None,
+        )
+        for term in terms
+    )
+
+
+def spread(spec: PodSpec, labels: Mapping[str, str]) -> tuple[TopologySpread, ...]:
+    return tuple(
+        TopologySpread(
+            each.topology_key,
+            _selector(each.label_selector, labels, each.match_label_keys),
+            each.max_skew,
+            max(each.min_domains, 1),
+            each.node_affinity_policy == "Honor",
+            each.node_taints_policy == "Honor",
+        )
+        for each in spec.topology_spread_constraints
+        if each.when_unsatisfiable == "DoNotSchedule"
+    )
+
+
+def unmodelled(spec: PodSpec) -> Iterator[tuple[str, str]]:
+    """The field and the trouble, for each constraint other than a volume that goes unchecked."""
+    if spec.resource_claims:
+        yield "spec.resourceClaims", "devices claimed through DRA are not modelled"
+    for index, gate in enumerate(spec.scheduling_gates):
+        # Kueue's own gates are what admission lifts.
+        if not gate.name.startswith("kueue.x-k8s.io/"):
+            yield f"spec.schedulingGates[{index}]", "planned as if the gate had been lifted"
+    for index, toleration in enumerate(spec.tolerations):
+        if toleration.operator in ("Gt", "Lt"):
+            yield f"spec.tolerations[{index}].operator", "Gt and Lt are not modelled"
+
+
+def _selector(
+    spec: LabelSelector | None,
+    labels: Mapping[str, str],
+    same: Iterable[str],
+    different: Iterable[str] = (),
+) -> Selector | None:
+    if spec is None:
+        return None
+    keys: tuple[tuple[Operator, Iterable[str]], ...] = (("In", same), ("NotIn", different))
+    own = [
+        Requirement(key, operator, (labels[key],))
+        for operator, names in keys
+        for key in names
+        if key in labels
+    ]
+    return Selector((*read_selector(spec).requirements, *own))

@@ -1,0 +1,157 @@
+"""What a pod requests in all, once limits, LimitRanges and overhead have had their say."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from apportion._manifests.objects import Object
+from apportion._manifests.pods.spec import PodSpec, Quantities, Resources
+from apportion._manifests.schema import Schema
+from apportion._manifests.values import read_amounts
+from apportion._model.quantities import CPU, MEMORY, Amounts, parse_amount
+
+_Sums = dict[str, int]
+
+
+class Bounds(NamedTuple):
+    least: _Sums
+    most: _Sums
+
+    def breach(self, requests: Mapping[str, int]) -> str | None:
+        """The first resource that is out of bounds."""
+        over = (name for name, most in self.most.items() if requests.get(name, 0) > most)
+        under = (name for name, least in self.least.items() if requests.get(name, least) < least)
+        return min((*over, *under), default=None)
+
+
+class Limits(Struct, frozen=True):
+    """All the LimitRanges of a namespace."""
+
+    default_requests: _Sums
+    container: Bounds
+    pod: Bounds
+
+
+class _LimitItem(Schema, frozen=True):
+    type: str = ""
+    default: Quantities | None = None
+    default_request: Quantities | None = None
+    min: Quantities | None = None
+    max: Quantities | None = None
+
+
+class _LimitRangeSpec(Schema, frozen=True):
+    limits: tuple[_LimitItem, ...] = ()
+
+
+def read_limits(limit_ranges: Iterable[Object]) -> Limits:
+    limits = Limits({}, Bounds({}, {}), Bounds({}, {}))
+    for obj in limit_ranges:
+        for index, item in enumerate(obj.decode(_LimitRangeSpec, "spec").limits):
+            field = f"spec.limits[{index}]"
+            least = read_amounts(obj, f"{field}.min", item.min)
+            most = read_amounts(obj, f"{field}.max", item.max)
+            if item.type == "Container":
+                default = read_amounts(obj, f"{field}.default", item.default)
+                request = read_amounts(obj, f"{field}.defaultRequest", item.default_request)
+                # The API server fills a missing default request from these, the last first.
+                for name, amount in {**least, **most, **default, **request}.items():
+                    limits.default_requests.setdefault(name, amount)
+            if bounds := {"Container": limits.container, "Pod": limits.pod}.get(item.type):
+                _raise_to(bounds.least, least)
+                bounds.most.update({n: min(a, bounds.most.get(n, a)) for n, a in most.items()})
+    return limits
+
+
+class Requests:
+    """Totals the requests of one pod spec, which was found at `field`."""
+
+    __slots__ = ("_field", "_obj", "_overhead", "_spec")
+
+    def __init__(self, obj: Object, field: str, spec: PodSpec, overhead: Amounts | None) -> None:
+        self._obj, self._field, self._spec = obj, field, spec
+        if spec.overhead:
+            overhead = read_amounts(obj, f"{field}.overhead", spec.overhead)
+        self._overhead = overhead
+
+    def on_node(self, defaults: _Sums | None = None) -> Amounts:
+        """As the API server leaves them: a container's own limit comes before a default."""
+        return self._total(defaults or {}, for_quota=False)
+
+    def for_quota(self, defaults: _Sums | None = None) -> Amounts:
+        """As Kueue works them out: a default comes before a container's own limit."""
+        return self._total(defaults or {}, for_quota=True)
+
+    def breach(self, limits: Limits) -> str | None:
+        """A resource whose request the LimitRanges forbid."""
+        defaults = limits.default_requests
+        for group in ("containers", "initContainers"):
+            for requests in self._containers(group, defaults, for_quota=True):
+                if resource := limits.container.breach(requests):
+                    return resource
+        return limits.pod.breach(self.for_quota(defaults))
+
+    def _total(self, defaults: _Sums, *, for_quota: bool) -> Amounts:
+        spec, sums = self._spec, Amounts()
+        for requests in self._containers("containers", defaults, for_quota=for_quota):
+            _add(sums, requests)
+        if spec.init_containers:
+            self._allow_for_init(sums, defaults, for_quota=for_quota)
+        if spec.resources:
+            stated = spec.resources.requests or {}
+            for name, amount in self._stated(spec.resources, "resources", -1).items():
+                is_pod_level = name in (CPU, MEMORY) or name.startswith("hugepages-")
+                if is_pod_level and (for_quota or name in stated or name not in sums):
+                    sums[name] = amount
+        if self._overhead:
+            _add(sums, self._overhead)
+        return sums
+
+    def _allow_for_init(self, sums: _Sums, defaults: _Sums, *, for_quota: bool) -> None:
+        """Sidecars run to the end. Each other init container runs beside those before it."""
+        sidecars: _Sums = {}
+        peak: _Sums = {}
+        each = self._containers("initContainers", defaults, for_quota=for_quota)
+        for container, requests in zip(self._spec.init_containers, each, strict=True):
+            if container.restart_policy == "Always":
+                _add(sidecars, requests)
+            else:
+                _add(requests, sidecars)
+                _raise_to(peak, requests)
+        _add(sums, sidecars)
+        _raise_to(sums, peak)
+
+    def _containers(self, group: str, defaults: _Sums, *, for_quota: bool) -> Iterator[_Sums]:
+        spec = self._spec
+        for index, each in enumerate(
+            spec.containers if group == "containers" else spec.init_containers
+        ):
+            requests = self._stated(each.resources, group, index)
+            for name, amount in defaults.items():
+                if name not in ((each.resources.requests or ()) if for_quota else requests):
+                    requests[name] = amount
+            yield requests
+
+    def _stated(self, resources: Resources, group: str, index: int) -> _Sums:
+        """Requests, with a limit standing in for each that is missing."""
+        amounts = {}
+        for part, quantities in (("limits", resources.limits), ("requests", resources.requests)):
+            for name, quantity in quantities.items() if quantities else ():
+                try:
+                    amounts[name] = parse_amount(name, str(quantity))
+                except ValueError as error:
+                    where = f"{group}[{index}].resources" if index >= 0 else group
+                    field = f"{self._field}.{where}.{part}.{name}"
+                    raise self._obj.error(field, str(error)) from None
+        return amounts
+
+
+def _add(sums: _Sums, more: Mapping[str, int]) -> None:
+    for name, amount in more.items():
+        sums[name] = sums.get(name, 0) + amount
+
+
+def _raise_to(sums: _Sums, floor: Mapping[str, int]) -> None:
+    for name, amount in floor.items():
+        sums[name] = max(sums.get(name, 0), amount)

@@ -1,0 +1,119 @@
+"""The fields of a pod that scheduling reads. Equal values of these read alike."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, field
+
+from apportion._manifests.schema import Count, Int32, Quantity, Schema
+from apportion._manifests.values import LabelSelector, NodeSelector, TolerationSpec
+
+Quantities = dict[str, Quantity]
+_Port = Annotated[int, Meta(ge=0, le=65535)]
+_Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+class _Sparse(Schema, frozen=True, omit_defaults=True):
+    """Encodes without its defaults, which keeps the keys of caches short."""
+
+
+class Resources(_Sparse, frozen=True):
+    requests: Quantities | None = None
+    limits: Quantities | None = None
+
+
+class Port(_Sparse, frozen=True):
+    container_port: _Port = 0
+    host_port: _Port = 0
+    host_ip: str = field(default="", name="hostIP")
+    protocol: str = ""
+
+
+class Container(_Sparse, frozen=True):
+    resources: Resources = Resources()
+    ports: tuple[Port, ...] = ()
+    restart_policy: str = ""
+
+
+class PodAffinityTerm(_Sparse, frozen=True):
+    topology_key: str
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+
+class PodAffinity(_Sparse, frozen=True):
+    required: tuple[PodAffinityTerm, ...] = field(default=(), name=_REQUIRED)
+
+
+class NodeAffinity(_Sparse, frozen=True):
+    required: NodeSelector | None = field(default=None, name=_REQUIRED)
+
+
+class Affinity(_Sparse, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
+class Spread(_Sparse, frozen=True):
+    topology_key: str
+    max_skew: _Positive = 1
+    when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"] = "DoNotSchedule"
+    label_selector: LabelSelector | None = None
+    min_domains: Count = 1
+    node_affinity_policy: Literal["Honor", "Ignore"] = "Honor"
+    node_taints_policy: Literal["Honor", "Ignore"] = "Ignore"
+    match_label_keys: tuple[str, ...] = ()
+
+
+class ClaimSource(_Sparse, frozen=True):
+    claim_name: str = ""
+
+
+class Volume(_Sparse, frozen=True):
+    """Only the sources that can keep a pod from a node."""
+
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Any = None
+    aws_elastic_block_store: Any = None
+    azure_disk: Any = None
+    cinder: Any = None
+    gce_persistent_disk: Any = None
+    iscsi: Any = None
+    rbd: Any = None
+
+
+class Gate(_Sparse, frozen=True):
+    name: str = ""
+
+
+class PodSpec(_Sparse, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources | None = None
+    overhead: Quantities | None = None
+    runtime_class_name: str = ""
+    priority: Int32 | None = None
+    priority_class_name: str = ""
+    node_name: str = ""
+    node_selector: dict[str, str] | None = None
+    affinity: Affinity | None = None
+    tolerations: tuple[TolerationSpec, ...] = ()
+    topology_spread_constraints: tuple[Spread, ...] = ()
+    host_network: bool = False
+    volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[Any, ...] = ()
+    scheduling_gates: tuple[Gate, ...] = ()
+
+
+class TemplateMetadata(_Sparse, frozen=True):
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+
+
+class TemplateSpec(_Sparse, frozen=True):
+    metadata: TemplateMetadata = TemplateMetadata()
+    spec: PodSpec = PodSpec()

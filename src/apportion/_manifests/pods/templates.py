@@ -1,0 +1,191 @@
+"""Reading pod templates. Equal ones are worked out once, and share the result."""
+
+from itertools import groupby
+from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from apportion._manifests import kinds
+from apportion._manifests.annotations import GPU_FRACTION, PIN_CORES, Texts
+from apportion._manifests.catalog import Catalog
+from apportion._manifests.objects import Object
+from apportion._manifests.pods import constraints
+from apportion._manifests.pods.requests import Limits, Requests, read_limits
+from apportion._manifests.pods.spec import PodSpec, Quantities, TemplateSpec
+from apportion._manifests.pods.volumes import read_volumes
+from apportion._manifests.schema import Schema, fingerprint
+from apportion._manifests.values import TolerationSpec, read_amounts, read_tolerations
+from apportion._model.frozen import EMPTY, Labels
+from apportion._model.pods import HostPort, PodTemplate, Shape
+from apportion._model.quantities import Amounts
+from apportion._model.selectors import NodeClaim
+
+K = TypeVar("K")
+V = TypeVar("V")
+Trouble = tuple[str, str]  # a field of the template, and what to say about it
+_MOST_REMEMBERED = 1 << 16
+
+
+class Template(Struct, frozen=True, eq=False, gc=False):
+    """A pod template, with what is read from it for more than packing."""
+
+    pod: PodTemplate
+    requests: Amounts  # as Kueue totals them, zeros kept
+    spec: TemplateSpec
+    troubles: tuple[Trouble, ...]
+
+
+class _Needs(Struct, frozen=True, gc=False):
+    """The part of a template that its labels and annotations do not change."""
+
+    shape: Shape
+    requests: Amounts
+    host_ports: tuple[HostPort, ...]
+    unmodelled: tuple[str, ...]
+    troubles: tuple[Trouble, ...]
+
+
+class _Overhead(Schema, frozen=True):
+    pod_fixed: Quantities | None = None
+
+
+class _Scheduling(Schema, frozen=True):
+    node_selector: dict[str, str] | None = None
+    tolerations: tuple[TolerationSpec, ...] = ()
+
+
+class _RuntimeClass(Schema, frozen=True):
+    overhead: _Overhead = _Overhead()
+    scheduling: _Scheduling = _Scheduling()
+
+
+class Templates:
+    """Reads templates as one cluster would create their pods."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        ranges = groupby(catalog.of(kinds.LIMIT_RANGE), key=lambda obj: obj.namespace)
+        self._limits = {namespace: read_limits(objects) for namespace, objects in ranges}
+        self._templates: dict[tuple[bytes, str, bool], Template] = {}
+        self._needs: dict[tuple[bytes, str], _Needs] = {}
+        self._running: dict[tuple[bytes, str], PodTemplate] = {}
+        self._shared: dict[Any, Any] = {}
+
+    def read(self, obj: Object, field: str, raw: object, *, pinned: bool = False) -> Template:
+        """The template that was found at `field`. A Pod is its own, with an empty field."""
+        spec = obj.convert({} if raw is None else raw, TemplateSpec, field)
+        key = (fingerprint(spec), obj.namespace, pinned)
+        return self._templates.get(key) or remember(
+            self._templates, key, self._read(obj, f"{field}." if field else "", spec, pinned)
+        )
+
+    def read_bound(self, obj: Object, spec: PodSpec) -> PodTemplate:
+        """A Pod that has its node: only what it takes there, and denies to others, matters."""
+        meta = obj.meta
+        anti_affinity = spec.affinity.pod_anti_affinity.required if spec.affinity else ()
+        read = (
+            *(spec.containers, spec.init_containers, spec.resources, spec.overhead),
+            *(spec.host_network, anti_affinity, meta.labels),
+            *(meta.annotations.get(GPU_FRACTION), meta.annotations.get(PIN_CORES)),
+        )
+        key = (fingerprint(read), obj.namespace)
+        if template := self._running.get(key):
+            return template
+        shape = Shape(_without_zeros(Requests(obj, "spec", spec, None).on_node()))
+        if GPU_FRACTION in meta.annotations or PIN_CORES in meta.annotations:
+            shape = self._annotated(shape, Texts(obj, meta.annotations), pinned=False)
+        template = PodTemplate(
+            shape,
+            obj.namespace,
+            self._share(Labels(meta.labels)) if meta.labels else EMPTY,
+            constraints.host_ports(spec),
+            (),
+            constraints.pod_terms(anti_affinity, obj.namespace, meta.labels)
+            if anti_affinity
+            else (),
+        )
+        return remember(self._running, key, template)
+
+    def _read(self, obj: Object, prefix: str, template: TemplateSpec, pinned: bool) -> Template:
+        spec, namespace = template.spec, obj.namespace
+        key = (fingerprint(spec), namespace if spec.volumes or namespace in self._limits else "")
+        needs = self._needs.get(key) or remember(
+            self._needs, key, self._read_needs(obj, f"{prefix}spec", spec)
+        )
+        shape, annotations = needs.shape, template.metadata.annotations
+        if annotations or pinned:
+            texts = Texts(obj, annotations or {}, f"{prefix}metadata.annotations")
+            shape = self._annotated(shape, texts, pinned=pinned)
+        labels = self._share(Labels(given)) if (given := template.metadata.labels) else EMPTY
+        pod = PodTemplate(shape, namespace, labels, needs.host_ports, unmodelled=needs.unmodelled)
+        if affinity := spec.affinity:
+            near, apart = (
+                constraints.pod_terms(each.required, namespace, labels)
+                for each in (affinity.pod_affinity, affinity.pod_anti_affinity)
+            )
+            pod = replace(pod, affinity=near, anti_affinity=apart)
+        if spec.topology_spread_constraints:
+            pod = replace(pod, spread=constraints.spread(spec, labels))
+        return Template(pod, needs.requests, template, needs.troubles)
+
+    def _read_needs(self, obj: Object, field: str, spec: PodSpec) -> _Needs:
+        claim, overhead = self._under_runtime(spec, constraints.node_claim(spec))
+        unmodelled = list(constraints.unmodelled(spec))
+        if spec.volumes:
+            affinities, others = read_volumes(spec.volumes, obj.namespace, self._catalog)
+            claim = replace(claim, volumes=affinities)
+            unmodelled += others
+        requests, limits = Requests(obj, field, spec, overhead), self._limits.get(obj.namespace)
+        defaults = limits.default_requests if limits else None
+        on_node = requests.on_node(defaults)
+        for_quota = requests.for_quota(defaults) if defaults or spec.resources else on_node
+        return _Needs(
+            self._share(Shape(_without_zeros(on_node), self._share(claim))),
+            Amounts(sorted(for_quota.items())),
+            constraints.host_ports(spec),
+            tuple(field for field, _ in unmodelled),
+            (*unmodelled, *_forbidden(requests, limits)),
+        )
+
+    def _under_runtime(self, spec: PodSpec, claim: NodeClaim) -> tuple[NodeClaim, Amounts | None]:
+        """A RuntimeClass adds a selector, tolerations and overhead."""
+        obj = self._catalog.get((*kinds.RUNTIME_CLASS, "", spec.runtime_class_name))
+        if obj is None:
+            return claim, None
+        runtime = obj.decode(_RuntimeClass)
+        claim = replace(
+            claim,
+            selector=Labels({**claim.selector, **(runtime.scheduling.node_selector or {})}),
+            tolerations=claim.tolerations + read_tolerations(runtime.scheduling.tolerations),
+        )
+        return claim, read_amounts(obj, "overhead.podFixed", runtime.overhead.pod_fixed)
+
+    def _annotated(self, shape: Shape, texts: Texts, *, pinned: bool) -> Shape:
+        share, pinned = texts.gpu_share(), texts.flag(PIN_CORES) or pinned
+        if not (share or pinned):
+            return shape
+        return self._share(replace(shape, gpu_share=share, pinned=pinned))
+
+    def _share(self, value: V) -> V:
+        shared: V | None = self._shared.get(value)
+        return remember(self._shared, value, value) if shared is None else shared
+
+
+def remember(cache: dict[K, V], key: K, value: V) -> V:
+    """Add to a cache that starts afresh when full, since a controller reads for months."""
+    if len(cache) >= _MOST_REMEMBERED:
+        cache.clear()
+    cache[key] = value
+    return value
+
+
+def _without_zeros(amounts: Amounts) -> Amounts:
+    return Amounts(sorted([item for item in amounts.items() if item[1]]))
+
+
+def _forbidden(requests: Requests, limits: Limits | None) -> tuple[Trouble, ...]:
+    if limits and (resource := requests.breach(limits)):
+        message = f"a LimitRange forbids this request for {resource}; planned as if it did not"
+        return (("spec.containers", message),)
+    return ()

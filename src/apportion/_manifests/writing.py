@@ -1,0 +1,69 @@
+"""A plan as manifests: the objects that Kueue and Karmada would write to, with their status."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from apportion._files import Document
+from apportion._manifests import karmada, kinds
+from apportion._manifests.fleet import Fleet
+from apportion._manifests.kueue import status
+from apportion._manifests.kueue.forming import workload_manifest
+from apportion._manifests.objects import CACHED_FROM, Object
+from apportion._manifests.schema import Raw
+from apportion._manifests.values import format_time
+from apportion._model.outcome import Outcome, WorkloadOutcome, scoped
+
+
+def write_manifests(fleet: Fleet, outcome: Outcome) -> list[Raw]:
+    """Cohorts, queues, Workloads and bindings. A member's objects are annotated with its name."""
+    written = list(_queues(fleet, outcome))
+    for entry in outcome.workloads.values():
+        obj = _workload(fleet, entry)
+        written.append(_with_status(obj, status.workload_status(obj, entry, outcome.now)))
+    for key, placed in outcome.bindings.items():
+        result = placed.division or placed.reason
+        assert result is not None
+        source = fleet.sources.bindings[key]
+        raw = karmada.write_binding(source, placed.binding, result, outcome.now, fleet.policies)
+        written.append(_with_metadata(raw, name=raw["metadata"].get("name") or source.name))
+    return written
+
+
+def _queues(fleet: Fleet, outcome: Outcome) -> Iterator[Raw]:
+    for cluster, catalog in fleet.inventory.clusters.items():
+        for obj in catalog.of(kinds.COHORT):
+            if usage := outcome.cohorts.get(scoped(cluster, obj.path)):
+                yield _with_status(obj, status.cohort_status(obj, usage))
+        for obj in catalog.of(kinds.CLUSTER_QUEUE):
+            if usage := outcome.cluster_queues.get(scoped(cluster, obj.path)):
+                yield _with_status(obj, status.cluster_queue_status(obj, usage, outcome.now))
+        for obj in catalog.of(kinds.LOCAL_QUEUE):
+            if usage := outcome.local_queues.get(scoped(cluster, obj.path)):
+                yield _with_status(obj, status.local_queue_status(obj, usage, outcome.now))
+
+
+def _workload(fleet: Fleet, entry: WorkloadOutcome) -> Object:
+    workload = entry.workload
+    obj = fleet.sources.workloads.get(workload.key)
+    # A copy that changes size gets a new Workload under the old one's key.
+    if obj and (obj.name, obj.meta.uid) == (workload.name, workload.uid):
+        return obj
+    job = fleet.sources.jobs[entry.work]
+    raw = workload_manifest(job, workload)
+    if job.obj.meta.creation_timestamp:
+        raw["metadata"]["creationTimestamp"] = format_time(workload.created)
+    return replace(Object.of(Document(raw)), cluster=entry.cluster)
+
+
+def _with_status(obj: Object, written: Raw) -> Raw:
+    raw = {name: value for name, value in obj.raw.items() if name != "status"}
+    if obj.cluster:
+        raw = _with_metadata(raw, annotations=obj.meta.annotations | {CACHED_FROM: obj.cluster})
+    if not obj.meta.name:
+        raw = _with_metadata(raw, name=obj.name)
+    return raw | {"status": written} if written else raw
+
+
+def _with_metadata(raw: Raw, **fields: object) -> Raw:
+    return raw | {"metadata": raw["metadata"] | fields}
