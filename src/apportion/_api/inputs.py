@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from apportion._files import Document, read_documents, unpack
-from apportion._manifests import Inventory, collect, overlay
+from apportion._manifests import Fleet, Inventory, assemble, collect, overlay
 from apportion._model.errors import InputError
 from apportion._model.events import HUB
 
@@ -54,6 +54,10 @@ def read_members(clusters: Iterable[str]) -> list[Scoped]:
 
 def read_inventory(sources: Iterable[Source], clusters: Iterable[str] = ()) -> Inventory:
     return collect(read(sources) + read_members(clusters))
+
+
+def read_fleet(sources: Iterable[Source], clusters: Iterable[str], edits: Edits) -> Fleet:
+    return assemble(edits.apply(read_inventory(sources, clusters)))
 
 
 def _read_overlay(argument: str) -> list[Scoped]:

@@ -8,6 +8,7 @@ import typer
 
 from apportion._cli.diff import diff
 from apportion._cli.example import example
+from apportion._cli.explain import explain
 from apportion._cli.plan import plan
 from apportion._cli.route import route
 from apportion._cli.schema import schema
@@ -20,6 +21,7 @@ CLOSED_PIPE = 141
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(plan)
+app.command()(explain)
 app.command()(diff)
 app.command()(snapshot)
 app.command()(route)

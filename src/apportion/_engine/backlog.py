@@ -86,9 +86,10 @@ class Backlog(Generic[T]):
                 self._unpark(item)
             else:
                 self.park(item, rank, want)
-            if before and before[0] != want and (turn := self._recall_first(before[0])):
-                if turn[0][0] <= last:
-                    heappush(turns, turn)
+            # It left its group, so the next there may succeed too.
+            turn = self._recall_first(before[0]) if before and before[0] != want else None
+            if turn and turn[0][0] <= last:
+                heappush(turns, turn)
 
     def _recall(self) -> None:
         if self._room_grew or self._pods_arrived:

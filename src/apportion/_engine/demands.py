@@ -21,9 +21,15 @@ def of_part(part: Part) -> tuple[Demand, ...]:
     """All of a part's pods, running or not, held to the flavors and domains it was given."""
     if part.workload is None:
         return part.share
-    granted = {assignment.pod_set: assignment for assignment in part.granted or ()}
+    return as_granted(part, part.granted or ())
+
+
+def as_granted(part: Part, assignments: Iterable[Assignment]) -> tuple[Demand, ...]:
+    """A Workload's pods, were it given these flavors and domains."""
+    assert part.workload is not None
+    granted = {assignment.pod_set: assignment for assignment in assignments}
     return tuple(
-        _as_granted(demand, granted[demand.pod_set], part) if demand.pod_set in granted else demand
+        _assigned(demand, granted[demand.pod_set], part) if demand.pod_set in granted else demand
         for demand in wanted(part.workload.pod_sets)
     )
 
@@ -96,7 +102,7 @@ def _was_cut(part: Part) -> bool:
     return any(s.min_count is not None and counts.get(s.name, s.count) < s.count for s in pod_sets)
 
 
-def _as_granted(demand: Demand, assignment: Assignment, part: Part) -> Demand:
+def _assigned(demand: Demand, assignment: Assignment, part: Part) -> Demand:
     template = demand.template
     for name in sorted(set(assignment.flavors.values())):
         flavor = part.site.admitter.flavor(name)

@@ -68,19 +68,25 @@ class Engine:
         for site in state.sites_with_nodes():
             site.packer.set_mix(mix)
 
+    def trust_summaries(self, before: float) -> None:
+        """Stop counting placements made before a time against their clusters' summaries."""
+        if self.state.placer.expire(before):
+            self.state.room_grew()
+
     def is_running(self, key: str) -> bool:
         """Whether a piece of work has all the quota, clusters and nodes that it needs."""
         task = self.state.tasks[key]
-        if self.state.is_propagated(task) and (task.division is None or task.refusal):
-            return False
-        return all(self._has_room(part) for part in (*task.parts, *task.copies))
+        return not self.lacks_clusters(task) and all(map(self.has_room, task.parts + task.copies))
+
+    def lacks_clusters(self, task: Task) -> bool:
+        return self.state.is_propagated(task) and bool(task.division is None or task.refusal)
 
     def is_admitted(self, part: Part) -> bool:
         """Whether a part may start. Under `atomic`, one that awaits checks has room but may not."""
         admission = part.site.admitter.admission(part.key) if part.workload else None
         return part.may_start and not (admission and admission.awaited_checks)
 
-    def _has_room(self, part: Part) -> bool:
+    def has_room(self, part: Part) -> bool:
         if not self.is_admitted(part):
             return False
         if not self.seating.applies_to(part):

@@ -25,7 +25,7 @@ class Placing:
         self._seating = seating
         # Seats held for work that its member has yet to admit, so that later estimates fall.
         self._pencilled: dict[tuple[str, str], Site] = {}
-        self.before_deciding: Callable[[Binding], None] | None = None
+        self.before_deciding: Callable[[str, Binding], None] | None = None
         self.now = 0.0
 
     def place(self, task: Task, rank: Rank) -> Want | None:
@@ -92,7 +92,7 @@ class Placing:
 
     def _binding(self, task: Task, pods: Demands) -> Binding:
         assert task.binding is not None
-        binding = demands.sized_binding(task, task.binding, pods)
+        binding = demands.sized_binding(task, self._state.placer.reopened(task.binding), pods)
         if task.division is not None and not binding.left_alone:
             return replace(binding, previous=task.division.clusters, fresh=False)
         return binding
@@ -104,7 +104,7 @@ class Placing:
             hopeful = task.work.elastic or binding.left_alone or task.queues_in_members
             if refusal is None or not hopeful:
                 return refusal
-        division = self._decide(binding, pods, frozenset())
+        division = self._decide(task, binding, pods, frozenset())
         if isinstance(division, Reason):
             return division
         self._commit(task, binding, division, pods)
@@ -114,7 +114,7 @@ class Placing:
         without: frozenset[str] = frozenset()
         first_miss = None
         while True:
-            division = self._decide(binding, pods, without)
+            division = self._decide(task, binding, pods, without)
             if isinstance(division, Reason):
                 return first_miss or division
             with self._state.journal.transaction() as attempt:
@@ -135,12 +135,12 @@ class Placing:
         return None
 
     def _decide(
-        self, binding: Binding, pods: Demands, without: frozenset[str]
+        self, task: Task, binding: Binding, pods: Demands, without: frozenset[str]
     ) -> Division | Reason:
         if not self._state.options.runs("place"):
             return self._anywhere(binding, pods)
         if self.before_deciding and not without:
-            self.before_deciding(binding)
+            self.before_deciding(task.work.key, binding)
         return self._state.placer.decide(binding, without)
 
     def _anywhere(self, binding: Binding, pods: Demands) -> Division:

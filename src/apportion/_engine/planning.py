@@ -50,6 +50,22 @@ def plan(engine: Engine, events: Sequence[Put], start: float, notices: Iterable[
     return record.outcome(notices)
 
 
+def settle_for(key: str, engine: Engine, events: Sequence[Put], start: float) -> None:
+    """Plan, and leave the engine as it stood when one piece of work had its final decision."""
+    held_back = load(engine, events)
+    engine.settle(start)
+    for event in held_back if key in engine.state.tasks else ():
+        with engine.transaction() as attempt:
+            engine.apply(event)
+            if any(isinstance(d, Evicted) and d.work == key for d in engine.settle(engine.now)):
+                attempt.commit()
+                return
+    for event in held_back:
+        if isinstance(event.value, Work) and event.value.key == key:
+            engine.apply(event)
+            engine.settle(engine.now)
+
+
 def _decide_alone(engine: Engine, event: Put, record: Record, victims: set[str]) -> None:
     """Work that any one item would preempt is recorded as the victim of the first such item."""
     assert isinstance(event.value, Work)

@@ -48,10 +48,8 @@ class SiteRoom:
     def order(
         self, workload: Workload, assignments: tuple[Assignment, ...], candidates: list[Workload]
     ) -> list[Workload]:
-        part, journal = self._site.parts[workload.key], self._state.journal
-        with journal.transaction():
-            journal.assign(part, "granted", tuple(assignments))
-            gang = self._seating.gang(part, demands.of_part(part), whole=True)
+        part = self._site.parts[workload.key]
+        gang = self._seating.gang(part, demands.as_granted(part, assignments), whole=True)
         if not self._leaves(part):
             return self._order_in(self._site, gang, candidates)
         sites = [site for site in self._state.sites_with_nodes() if site is not self._site]

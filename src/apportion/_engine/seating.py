@@ -31,10 +31,9 @@ class Seating:
     def gang(self, part: Part, pods: tuple[Demand, ...], *, whole: bool) -> Gang:
         work = part.task.work
         strategy = work.strategy or self._state.options.strategy
-        if strategy in ("fill", "each") and part.workload and part.key != work.key:
-            if len(work.workloads) > 1:
-                # Pods that are admitted one by one cannot be dealt over a number of nodes.
-                return Gang(pods, "auto")
+        if strategy in ("fill", "each") and part.workload and len(work.workloads) > 1:
+            # Pods that are admitted one by one cannot be dealt over a number of nodes.
+            return Gang(pods, "auto")
         partial = work.elastic and strategy is None and not whole
         return Gang(pods, strategy, work.limit, partial)
 

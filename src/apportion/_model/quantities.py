@@ -70,7 +70,7 @@ def format_amount(resource: str, amount: int) -> str:
         if amount % 1000:
             return f"{amount}m"
         amount //= 1000
-    units = _BINARY if _is_bytes(resource) and amount % 1024 == 0 else _DECIMAL
+    units = _BINARY if is_bytes(resource) and amount % 1024 == 0 else _DECIMAL
     for unit, size in reversed(units.items()):
         if amount and amount % size == 0:
             return f"{amount // size}{unit}"
@@ -82,7 +82,7 @@ def readable_amount(resource: str, amount: int) -> str:
     exact = format_amount(resource, amount)
     if len(exact) <= 6:
         return exact
-    units = {"": 1000} if resource == CPU else _BINARY if _is_bytes(resource) else _DECIMAL
+    units = {"": 1000} if resource == CPU else _BINARY if is_bytes(resource) else _DECIMAL
     for unit, size in reversed(units.items()):
         if amount >= size:
             whole, tenths = divmod((amount * 10 + size // 2) // size, 10)
@@ -90,7 +90,7 @@ def readable_amount(resource: str, amount: int) -> str:
     return exact
 
 
-def _is_bytes(resource: str) -> bool:
+def is_bytes(resource: str) -> bool:
     return resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-")
 
 

@@ -1,0 +1,67 @@
+"""`apportion explain`."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from apportion._cli import console, options
+
+if TYPE_CHECKING:
+    from apportion._engine.explain import Explanation
+
+
+class Output(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+def explain(
+    key: Annotated[
+        str, typer.Argument(metavar="KEY", help="Such as lab/job/train, or just train if unique.")
+    ],
+    paths: options.Paths = None,
+    output: Annotated[Output, typer.Option("--output", "-o", help="What to print.")] = Output.TABLE,
+    clusters: options.Clusters = None,
+    atomic: options.Atomic = False,
+    isolated: options.Isolated = False,
+    stages: options.Stages = None,
+    strategy: options.Strategy = None,
+    overlays: options.With = None,
+    without: options.Without = None,
+    everything: options.Everything = False,
+    plans: Annotated[
+        int | None,
+        typer.Option(
+            min=0, metavar="N", help="Plan again at most N times to find what would help."
+        ),
+    ] = None,
+    check: Annotated[bool, typer.Option("--check", help="Exit 1 unless it runs.")] = False,
+) -> None:
+    """Show why one piece of work waits or runs, and what would help."""
+    sources = console.require_input(paths, clusters)
+    with console.working() as progress:
+        from apportion._api.explanations import make_explanation
+        from apportion._api.inputs import Edits, read_fleet
+        from apportion._api.plans import plan_options
+
+        how = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
+        fleet = read_fleet(sources, clusters or (), Edits(overlays or (), without or ()))
+        explanation = make_explanation(key, fleet, how, plans, progress)
+        result = _present(explanation, output, everything=everything)
+    console.warn(sorted(fleet.notices), everything=everything)
+    console.show(result)
+    if check and not explanation.runs:
+        raise typer.Exit(1)
+
+
+def _present(explanation: "Explanation", output: Output, *, everything: bool) -> object:
+    from apportion._report.document import to_json
+    from apportion._report.explanation import explanation_document
+    from apportion._report.explanation_table import ExplanationTable
+
+    if output is Output.JSON:
+        return to_json(explanation_document(explanation))
+    page = console.new_page()
+    ExplanationTable(page, explanation, everything=everything).write()
+    return page

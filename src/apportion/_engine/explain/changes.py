@@ -1,0 +1,270 @@
+"""The changes that a user could make so that work runs."""
+
+from typing import Any, ClassVar, Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from apportion._engine.explain.draft import Draft
+from apportion._model.clusters import Cluster, Grade
+from apportion._model.events import HUB
+from apportion._model.frozen import FrozenMap, Labels
+from apportion._model.nodes import Node
+from apportion._model.outcome import node_name, scoped
+from apportion._model.pods import Shape
+from apportion._model.quantities import Amounts, format_amount, format_amounts, scaled, total
+from apportion._model.queues import ClusterQueue, FlavorQuotas, LocalQueue
+from apportion._model.selectors import HOSTNAME, Taint, Toleration
+from apportion._model.text import counted
+from apportion._model.work import Work
+from apportion._model.workloads import PodSet
+
+
+class Change(Struct, frozen=True, kw_only=True):
+    """A change of some size. Two that differ only in size are the same change."""
+
+    name: ClassVar[str]
+    # Whether a larger one is worth trying when the work is short of the same thing again.
+    adds_room: ClassVar[bool] = False
+    is_concession: ClassVar[bool] = False  # tried blind, not because something is lacking
+    size: int = 1
+
+    def make(self, draft: Draft) -> None:
+        raise NotImplementedError
+
+    def facts(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def sized(self, size: int) -> Self:
+        return replace(self, size=size)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"change": self.name, "message": str(self), **self.facts()}
+
+
+Recipe = tuple[Change, ...]
+
+
+class MoreQuota(Change, frozen=True):
+    name = "quota"
+    adds_room = True
+    cluster: str
+    queue: str
+    flavor: str
+    resource: str
+    nominal: int
+    step: int  # the size counts these
+
+    def make(self, draft: Draft) -> None:
+        draft.edit(ClusterQueue, self.cluster, self.queue, self._raised)
+
+    def _raised(self, queue: ClusterQueue) -> ClusterQueue:
+        groups = tuple(
+            replace(group, flavors=tuple(map(self._raised_flavor, group.flavors)))
+            for group in queue.resource_groups
+        )
+        return replace(queue, resource_groups=groups)
+
+    def _raised_flavor(self, flavor: FlavorQuotas) -> FlavorQuotas:
+        if flavor.name != self.flavor or self.resource not in flavor.quotas:
+            return flavor
+        quota = replace(flavor.quotas[self.resource], nominal=self.nominal + self.size * self.step)
+        return replace(flavor, quotas=FrozenMap(flavor.quotas | {self.resource: quota}))
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "clusterQueue": scoped(self.cluster, self.queue),
+            "flavor": self.flavor,
+            "resource": self.resource,
+            "from": format_amount(self.resource, self.nominal),
+            "to": format_amount(self.resource, self.nominal + self.size * self.step),
+        }
+
+    def __str__(self) -> str:
+        return (
+            "raise the {resource} quota of ClusterQueue {clusterQueue} on flavor {flavor} "
+            "from {from} to {to}"
+        ).format_map(self.facts())
+
+
+class HigherPriority(Change, frozen=True):
+    name = "priority"
+    is_concession = True
+    priority: int
+    steps: tuple[int, ...]  # the priorities at which it passes other work; the size counts these
+
+    def make(self, draft: Draft) -> None:
+        priority = self.steps[self.size - 1]
+        draft.edit_work(lambda work: replace(work, priority=priority))
+        draft.edit_workloads(lambda workload: replace(workload, priority=priority))
+
+    def facts(self) -> dict[str, Any]:
+        return {"from": self.priority, "to": self.steps[self.size - 1]}
+
+    def __str__(self) -> str:
+        return "raise its priority from {from} to {to}".format_map(self.facts())
+
+
+class FewerReplicas(Change, frozen=True):
+    name = "replicas"
+    is_concession = True
+    pod_set: str  # "" if it has only one
+    count: int
+
+    def make(self, draft: Draft) -> None:
+        draft.edit_pod_sets(self._cut_pod_set)
+        draft.edit_work(self._cut_work)
+
+    def _cut_pod_set(self, pod_set: PodSet) -> PodSet:
+        count = self.count - self.size
+        if self.pod_set not in ("", pod_set.name) or pod_set.count <= count:
+            return pod_set
+        least = pod_set.min_count and min(pod_set.min_count, count)
+        return replace(pod_set, count=count, min_count=least)
+
+    def _cut_work(self, work: Work) -> Work:
+        if binding := work.binding:
+            replicas = max(binding.replicas - self.size, min(binding.replicas, 1))
+            left_alone = None if binding.left_alone == "settled" else binding.left_alone
+            work = replace(work, binding=replace(binding, replicas=replicas, left_alone=left_alone))
+        if len(work.workloads) == self.count:  # one for each pod: those that wait go first
+            kept = sorted(work.workloads, key=lambda workload: workload.admission is None)
+            work = replace(work, workloads=tuple(kept[: -self.size]))
+        return work
+
+    def facts(self) -> dict[str, Any]:
+        sizes = {"from": self.count, "to": self.count - self.size}
+        return {"podSet": self.pod_set, **sizes} if self.pod_set else sizes
+
+    def __str__(self) -> str:
+        of = f" of {self.pod_set}" if self.pod_set else ""
+        return f"ask for {counted(self.count - self.size, 'replica')}{of}, not {self.count:,}"
+
+
+class SmallerPods(Change, frozen=True):
+    name = "request"
+    resource: str
+    request: int
+    most: int
+
+    def make(self, draft: Draft) -> None:
+        draft.edit_shapes(lambda shape: replace(shape, requests=self._capped(shape.requests)))
+        draft.edit_pod_sets(lambda pod_set: replace(pod_set, charge=self._capped(pod_set.charge)))
+
+    def _capped(self, amounts: Amounts) -> Amounts:
+        if amounts.get(self.resource, 0) <= self.most:
+            return amounts
+        return Amounts(amounts | {self.resource: self.most})
+
+    def facts(self) -> dict[str, Any]:
+        before, after = (format_amount(self.resource, n) for n in (self.request, self.most))
+        return {"resource": self.resource, "from": before, "to": after}
+
+    def __str__(self) -> str:
+        return "ask for {to} {resource} a pod, not {from}".format_map(self.facts())
+
+
+class Tolerate(Change, frozen=True):
+    name = "toleration"
+    taint: Taint
+    in_policy: bool = False  # the taint is a cluster's
+
+    def make(self, draft: Draft) -> None:
+        if self.in_policy:
+            draft.edit_work(self._in_placement)
+        else:
+            draft.edit_shapes(self._in_shape)
+
+    def _added(self) -> tuple[Toleration]:
+        return (Toleration(self.taint.key, "Equal", self.taint.value, self.taint.effect),)
+
+    def _in_shape(self, shape: Shape) -> Shape:
+        tolerations = shape.claim.tolerations + self._added()
+        return replace(shape, claim=replace(shape.claim, tolerations=tolerations))
+
+    def _in_placement(self, work: Work) -> Work:
+        assert work.binding is not None
+        placement = work.binding.placement
+        placement = replace(placement, tolerations=placement.tolerations + self._added())
+        return replace(work, binding=replace(work.binding, placement=placement))
+
+    def facts(self) -> dict[str, Any]:
+        taint = self.taint
+        field = "clusterTolerations" if self.in_policy else "tolerations"
+        return {"field": field, "key": taint.key, "value": taint.value, "effect": taint.effect}
+
+    def __str__(self) -> str:
+        where = "its policy's clusterTolerations" if self.in_policy else "its pods"
+        return f"add a toleration of {self.taint} to {where}"
+
+
+class MoreNodes(Change, frozen=True):
+    name = "nodes"
+    adds_room = True
+    cluster: str
+    like: Node
+
+    def make(self, draft: Draft) -> None:
+        for number in range(1, self.size + 1):
+            name = f"{self.like.name}-new-{number}"
+            labels = self.like.labels
+            if HOSTNAME in labels:
+                labels = Labels(labels | {HOSTNAME: name})
+            draft.add(replace(self.like, name=name, labels=labels), self.cluster)
+        draft.edit(Cluster, HUB, self.cluster, self._grown)
+
+    def _grown(self, cluster: Cluster) -> Cluster:
+        """A cluster's summary follows its nodes."""
+        if cluster.allocatable is None:
+            return cluster
+        each = self.like.allocatable
+        grades = cluster.grades and (*cluster.grades, Grade(each, self.size))
+        allocatable = total([cluster.allocatable, scaled(each, self.size)])
+        return replace(cluster, allocatable=allocatable, grades=grades)
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "count": self.size,
+            "like": node_name(self.cluster, self.like.name),
+            "allocatable": format_amounts(self.like.allocatable),
+        }
+
+    def __str__(self) -> str:
+        return f"add {counted(self.size, 'node')} like {node_name(self.cluster, self.like.name)}"
+
+
+class Resume(Change, frozen=True):
+    name = "resume"
+    cluster: str
+    queue: str
+    local: bool
+
+    def make(self, draft: Draft) -> None:
+        if self.local:
+            draft.edit(
+                LocalQueue, self.cluster, self.queue, lambda q: replace(q, stop_policy="None")
+            )
+        else:
+            draft.edit(
+                ClusterQueue, self.cluster, self.queue, lambda q: replace(q, stop_policy="None")
+            )
+
+    def facts(self) -> dict[str, Any]:
+        return {"localQueue" if self.local else "clusterQueue": scoped(self.cluster, self.queue)}
+
+    def __str__(self) -> str:
+        kind = "LocalQueue" if self.local else "ClusterQueue"
+        return f"set the stopPolicy of {kind} {scoped(self.cluster, self.queue)} to None"
+
+
+class Activate(Change, frozen=True):
+    name = "activate"
+
+    def make(self, draft: Draft) -> None:
+        draft.edit_workloads(lambda workload: replace(workload, active=True))
+
+    def facts(self) -> dict[str, Any]:
+        return {}
+
+    def __str__(self) -> str:
+        return "set its Workload's spec.active to true"

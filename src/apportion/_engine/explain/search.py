@@ -1,0 +1,156 @@
+"""Finding the smallest changes that let work run, each confirmed by planning the input again."""
+
+from bisect import bisect_left
+from fractions import Fraction
+from math import ceil
+
+from msgspec import Struct
+
+from apportion._engine.engine import Engine
+from apportion._engine.explain.changes import Change, MoreNodes, Recipe
+from apportion._engine.explain.draft import Draft, Original
+from apportion._engine.explain.needs import Needs
+from apportion._engine.explain.trial import Reach, Trial
+from apportion._model.events import Put
+
+# The default number of plans keeps their cost, in objects planned, about level.
+_EFFORT, _FEWEST_PLANS, _MOST_PLANS = 30_000, 3, 300
+_AMPLE = 40  # with fewer plans than this, sizes are first estimated on the settled state
+_ROUNDS = 24
+_MOST_NODES = 10_000
+
+
+class Remedy(Struct):
+    changes: Recipe
+    smallest: bool  # the next smaller size of each change was tried, and failed
+
+
+class _OutOfPlans(Exception):
+    pass
+
+
+class Search:
+    def __init__(self, original: Original, first: Trial, plans: int | None) -> None:
+        self._original = original
+        self._first = first
+        self._needs = Needs(original)
+        usual = min(max(_EFFORT // len(original.events), _FEWEST_PLANS), _MOST_PLANS)
+        self._allowed = usual if plans is None else plans
+        self._known: dict[frozenset[Change], bool] = {}
+        self.plans = 0
+        self.cut_short = False
+
+    def remedies(self) -> list[Remedy]:
+        """First one of each kind that works, and then, with the plans left, smaller ones."""
+        first, found = self._first, []
+        try:
+            for start in (*self._needs.own_changes(first), *self._needs.lacking(first)):
+                if recipe := self._pursue(start):
+                    found.append(Remedy(recipe, smallest=False))
+        except _OutOfPlans:
+            self.cut_short = True
+        for remedy in found:
+            try:
+                self._shrink(remedy)
+            except _OutOfPlans:
+                self.cut_short = True
+        return _distinct(found)
+
+    def _pursue(self, recipe: Recipe) -> Recipe | None:
+        """Add to a change whatever the work then lacks, until it runs."""
+        is_supply = all(change.adds_room for change in recipe)
+        if is_supply and self._allowed < _AMPLE:
+            recipe = self._estimate(recipe)
+        for _ in range(_ROUNDS):
+            trial = self._plan(recipe)
+            if trial.reach is Reach.RUNS:
+                return recipe
+            # A change of its own that got it no further is not worth adding to.
+            if recipe[0].is_concession and trial.reach <= self._first.reach:
+                return None
+            if not (recipe := self._grown(recipe, trial, Fraction(2))):
+                return None
+        return None
+
+    def _estimate(self, recipe: Recipe) -> Recipe:
+        """Add room to the settled plan until the work's turn comes. That costs far less than a
+        plan, but earlier decisions stand, so it is only an estimate."""
+        engine, applied = self._first.engine, set[Put]()
+        with engine.transaction():
+            for _ in range(_ROUNDS):
+                for event in self._draft(recipe).differences():
+                    if event not in applied:
+                        applied.add(event)
+                        engine.apply(event)
+                engine.settle(engine.now)
+                grown = self._grown(recipe, self._first, Fraction(3, 2))
+                if not grown or not all(change.adds_room for change in grown):
+                    return grown or recipe
+                recipe = grown
+        return recipe
+
+    def _grown(self, recipe: Recipe, trial: Trial, growth: Fraction) -> Recipe:
+        """The recipe with what a trial of it lacks, or nothing if there is no more to add."""
+        sizes = {change.sized(0): change.size for change in recipe}
+        ways = self._needs.lacking(trial)
+        # Keep to the flavor or cluster that was begun with.
+        ways.sort(key=lambda way: all(change.sized(0) not in sizes for change in way))
+        for change in ways[0] if ways else ():
+            size = sizes.get(change.sized(0), 0)
+            if change.adds_room or not size:
+                sizes[change.sized(0)] = max(size + change.size, ceil(size * growth))
+        grown = tuple(change.sized(size) for change, size in sizes.items())
+        too_many = any(isinstance(each, MoreNodes) and each.size > _MOST_NODES for each in grown)
+        return () if too_many or grown == recipe else grown
+
+    def _shrink(self, remedy: Remedy) -> None:
+        """Leave out or cut down each change in turn. The remedy always holds one that works."""
+        for change in reversed(remedy.changes):
+            sizes = range(0 if len(remedy.changes) > 1 else 1, change.size)
+            # The first guess is often the smallest, and one plan shows that.
+            if sizes and self._adopt(remedy, change, sizes[-1]):
+                bisect_left(sizes[:-1], True, key=lambda n, c=change: self._adopt(remedy, c, n))  # type: ignore[misc]
+        remedy.smallest = True
+
+    def _adopt(self, remedy: Remedy, change: Change, size: int) -> bool:
+        """Resize one change of a remedy, if the work still runs then."""
+        resized = (
+            each.sized(size) if each.sized(0) == change.sized(0) else each
+            for each in remedy.changes
+        )
+        recipe = tuple(each for each in resized if each.size)
+        if frozenset(recipe) not in self._known:
+            self._plan(recipe)
+        if works := self._known[frozenset(recipe)]:
+            remedy.changes = recipe
+        return works
+
+    def _plan(self, recipe: Recipe) -> Trial:
+        if self.plans >= self._allowed:
+            raise _OutOfPlans
+        self.plans += 1
+        first = self._first
+        engine = Engine(first.engine.state.options)
+        trial = Trial(engine, first.target, self._draft(recipe).events(), first.start)
+        self._known[frozenset(recipe)] = trial.reach is Reach.RUNS
+        return trial
+
+    def _draft(self, recipe: Recipe) -> Draft:
+        draft = Draft(self._original)
+        for change in recipe:
+            change.make(draft)
+        return draft
+
+
+def _distinct(remedies: list[Remedy]) -> list[Remedy]:
+    """Those that are not another one and more, the simplest first."""
+    kept: list[Remedy] = []
+    for remedy in sorted(remedies, key=lambda each: len(each.changes)):
+        if not any(_includes(remedy.changes, other.changes) for other in kept):
+            kept.append(remedy)
+    return kept
+
+
+def _includes(recipe: Recipe, other: Recipe) -> bool:
+    sizes = {change.sized(0): change.size for change in recipe}
+    return all(sizes.get(change.sized(0), 0) >= change.size for change in other)

@@ -1,0 +1,264 @@
+"""An explanation for a person: the verdict, each stage's workings, then what would help."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+
+from apportion._admit import FlavorFacts, Holder, QuotaFacts
+from apportion._engine.explain import Explanation
+from apportion._engine.explain.story import Admitting
+from apportion._engine.explain.trial import Reach
+from apportion._model.text import counted
+from apportion._pack import NodeFacts, PodSetFacts
+from apportion._place import ClusterFact, ClusterFacts
+from apportion._report.explanation import state_of
+from apportion._report.plan_table import seats_in_words
+from apportion._report.terminal import Page, listed
+
+_ROWS, _NAMES = 8, 4
+_WANTS = {
+    Reach.ADMIT: "waits to be admitted",
+    Reach.PLACE: "waits for a cluster",
+    Reach.ADMIT_IN_MEMBER: "waits to be admitted in its cluster",
+    Reach.PACK: "waits for nodes",
+    Reach.RUNS: "runs",
+}
+_DIVISIONS = {
+    "duplicated": "a full copy in each cluster",
+    "static": "divided by fixed weights",
+    "dynamic": "divided by available replicas",
+    "aggregated": "in as few clusters as possible",
+}
+_LEFT_ALONE = {
+    "settled": "It is already scheduled and has not changed, so it stays.",
+    "suspended": "Its scheduling is suspended, so it stays.",
+    "other-scheduler": "It belongs to another scheduler, so it stays.",
+}
+_LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
+
+
+class ExplanationTable:
+    def __init__(self, page: Page, explanation: Explanation, *, everything: bool) -> None:
+        self._page = page
+        self._it = explanation
+        self._most = None if everything else _ROWS
+        self._names = None if everything else _NAMES
+
+    def write(self) -> None:
+        it, page = self._it, self._page
+        verdict = "is evicted" if state_of(it) == "evicted" else _WANTS[it.reach]
+        page.heading(f"{it.target.key} {verdict}")
+        if not (it.admitting or it.binding or it.packing):
+            page.text("No stage has anything to decide: it has no queue, policy or known nodes.")
+        at_home = [each for each in it.admitting if not (each.outcome.cluster and it.binding)]
+        for each in at_home:
+            self._write_admission(each)
+        if it.clusters:
+            self._write_clusters(it.clusters)
+        for each in it.admitting:
+            if each not in at_home:
+                self._write_admission(each)
+        if it.workloads > len(it.admitting):
+            rest = counted(it.workloads - len(it.admitting), "more Workload")
+            page.text(f"It has {rest}; `apportion plan --all` lists their keys.")
+        self._write_nodes()
+        if it.reach is not Reach.RUNS:
+            self._write_remedies()
+
+    def _write_admission(self, admitting: Admitting) -> None:
+        page, outcome, facts = self._page, admitting.outcome, admitting.facts
+        key = outcome.workload.key
+        page.heading("Quota" if key == self._it.target.key else f"Quota for {key}")
+        if outcome.eviction or outcome.reason:
+            page.text(_sentence(f"{outcome.eviction or outcome.reason}"))
+        else:
+            page.text("Admitted by this plan." if outcome.is_new else "Already admitted.")
+        page.text(_queue_line(facts))
+        for pod_set in facts.pod_sets:
+            page.blank()
+            if len(facts.pod_sets) > 1:
+                page.text(f"Pod set {pod_set.name}, {counted(pod_set.count, 'pod')}:")
+            self._write_flavors(pod_set.flavors)
+        if facts.ahead:
+            ahead = self._holders(facts.ahead, facts.ahead_count, facts.cluster_queue)
+            page.text(ahead, lead="Ahead of it: ")
+        if facts.estimated_start is not None:
+            page.text(_start(facts.estimated_start, self._it.now), lead="Estimated start: ")
+
+    def _write_flavors(self, flavors: Sequence[FlavorFacts]) -> None:
+        page = self._page
+        header = ("flavor", "resource", "needs", "quota", "used", "borrowable", "verdict")
+        rows = [
+            (
+                flavor.flavor or "none",
+                r.resource,
+                r.needed,
+                r.quota,
+                r.used,
+                r.borrowable,
+                r.verdict,
+            )
+            for flavor in flavors
+            if not flavor.obstacle
+            for r in flavor.resources
+        ]
+        if rows:
+            page.table(header, rows, right=(2, 3, 4, 5))
+        for flavor in flavors:
+            if flavor.obstacle:
+                page.text(f"Flavor {flavor.flavor} {flavor.obstacle}.")
+                continue
+            if flavor.chosen and len({each.flavor for each in flavors}) > 1:
+                page.text(f"It has flavor {flavor.flavor}.")
+            for each in flavor.resources:
+                if each.shortfall_amount and each.holders:
+                    holders = self._holders(each.holders, each.holder_count)
+                    page.text(f"{each.resource} on {flavor.flavor} is held by {holders}.")
+
+    def _holders(self, holders: Sequence[Holder], count: int, queue: str = "") -> str:
+        shown = [
+            f"{each.workload} ({f'{each.amount}, ' if each.amount else ''}"
+            f"{f'in {each.cluster_queue}, ' if each.cluster_queue != queue else ''}"
+            f"priority {each.priority})"
+            for each in holders[: self._names]
+        ]
+        return ", ".join(shown) + (
+            f" and {count - len(shown):,} more" if count > len(shown) else ""
+        )
+
+    def _write_clusters(self, facts: ClusterFacts) -> None:
+        page = self._page
+        page.heading("Clusters")
+        if facts.reason:
+            page.text(_sentence(str(facts.reason)))
+        elif facts.left_alone:
+            page.text(_LEFT_ALONE[facts.left_alone])
+        elif facts.replicas:
+            page.text(f"{counted(facts.replicas, 'replica')}, {_DIVISIONS[facts.division]}.")
+        for failed in facts.failed_affinities:
+            page.text(f"Affinity {failed.affinity} failed: {failed.reason}.")
+        if not facts.clusters:
+            return
+        page.text("Clusters rank by score, then by room, which is the lowest estimate.")
+        page.blank()
+        header = ("rank", "cluster", "score", "summary", "models", "nodes", "room", "result")
+        rows = [_cluster_row(each) for each in facts.clusters[: self._most]]
+        used = [at for at in range(len(header)) if any(row[at] is not None for row in rows)]
+        cells = [["-" if row[at] is None else row[at] for at in used] for row in rows]
+        right = [
+            column for column, at in enumerate(used) if header[at] not in ("cluster", "result")
+        ]
+        page.table([header[at] for at in used], cells, right=right)
+        if rest := len(facts.clusters) - len(rows):
+            page.text(f"... and {counted(rest, 'more cluster')}; see --all")
+
+    def _write_nodes(self) -> None:
+        it, page = self._it, self._page
+        for cluster, facts in list(it.nodes.items())[: self._most]:
+            page.heading(f"Nodes in {cluster}" if cluster else "Nodes")
+            self._write_fit(facts)
+        running = sum(each.running for each in it.packing.values())
+        pinned = [
+            words
+            for each in it.packing.values()
+            for words in seats_in_words(each)
+            if " gpu " in words or " cores " in words
+        ]
+        if it.packing and not it.nodes:
+            page.heading("Nodes")
+            page.text(f"It needs no new pod; {running:,} already run.")
+        elif running:
+            page.text(f"{running:,} of its pods already run, and stay where they are.")
+        if pinned:
+            page.text(listed(pinned, self._most), lead="Devices and cores: ")
+
+    def _write_fit(self, facts: NodeFacts) -> None:
+        for pod_set in facts.pod_sets:
+            of = f" of {pod_set.name}" if len(facts.pod_sets) > 1 else ""
+            room = f"room on {pod_set.nodes_with_room:,} of {counted(facts.nodes, 'node')}"
+            fit = min(pod_set.fit, pod_set.wanted)
+            self._page.text(f"{fit:,} of {counted(pod_set.wanted, 'pod')}{of} would fit; {room}.")
+            self._write_pod_set(pod_set)
+        if not facts.fits and all(each.fit >= each.wanted for each in facts.pod_sets):
+            self._page.text(_sentence(facts.reason))
+
+    def _write_pod_set(self, facts: PodSetFacts) -> None:
+        page = self._page
+        if facts.causes:
+            page.text(f"{', '.join(map(str, facts.causes))}.", lead="No room: ")
+        if facts.nearest_misses:
+            page.blank()
+            page.table(
+                ("nearest miss", "why"), ((each.node, each) for each in facts.nearest_misses)
+            )
+        if facts.chosen:
+            page.text(f"Strategy {facts.strategy} takes {facts.aim}.")
+            page.blank()
+            rows = [(each.node, each.pods, each.why) for each in facts.chosen[: self._most]]
+            page.table(("node", "pods", "why"), rows, right=(1,))
+            if rest := len(facts.chosen) - len(rows):
+                page.text(f"... and {counted(rest, 'more node')}; see --all")
+
+    def _write_remedies(self) -> None:
+        it, page = self._it, self._page
+        page.heading("What would let it run")
+        for number, remedy in enumerate(it.remedies, 1):
+            text = _sentence(", and ".join(map(str, remedy.changes)))
+            page.text(text + ("" if remedy.smallest else " Less may do."), lead=f"{number}. ")
+        for line in self._caveats():
+            page.text(line)
+
+    def _caveats(self) -> Iterator[str]:
+        it = self._it
+        if it.remedies:
+            yield "Each was checked by planning again with only that change made."
+        elif not it.cut_short:
+            yield "No change of quota, priority, size, tolerations or nodes was found that does."
+        if it.cut_short:
+            yield f"The search stopped after {counted(it.plans, 'plan')}; --plans allows more."
+
+
+def _sentence(text: str) -> str:
+    """Only our own first words are capitalised: a user's name must stay as it is."""
+    first = text.partition(" ")[0]
+    ours = first in (
+        "it",
+        "its",
+        "every",
+        "the",
+        "there",
+        "add",
+        "ask",
+        "raise",
+        "set",
+        "preempted",
+    )
+    return f"{text[:1].upper() if ours else text[:1]}{text[1:]}."
+
+
+def _queue_line(facts: QuotaFacts) -> str:
+    path = [f"LocalQueue {facts.local_queue}"]
+    if facts.cluster_queue:
+        order = f" ({facts.strategy})" if facts.strategy else ""
+        path.append(f"ClusterQueue {facts.cluster_queue}{order}")
+    if facts.cohort:
+        path.append(f"cohort {facts.cohort}")
+    return f"Priority {facts.priority}, in {', '.join(path)}."
+
+
+def _start(start: float, now: float) -> str:
+    if start > _LATEST:
+        return "never, in practice"
+    wait = timedelta(seconds=round(max(start - now, 0)))
+    moment = datetime.fromtimestamp(start, UTC)
+    return f"in {wait} ({moment:%Y-%m-%d %H:%M} UTC), by the declared maximum run times"
+
+
+def _cluster_row(fact: ClusterFact) -> tuple[object, ...]:
+    if fact.ruled_out:
+        result = f"ruled out: a cluster {fact.why_not}" + (f" ({fact.taint})" if fact.taint else "")
+    elif fact.replicas is None:
+        result = "not chosen"
+    else:
+        result = f"gets {counted(fact.replicas, 'replica')}" if fact.replicas else "gets a copy"
+    estimates = (fact.summary, fact.models, fact.nodes, fact.available)
+    return (fact.rank, fact.name, fact.score, *estimates, result)
