@@ -30,6 +30,11 @@ class Agenda:
         if tree.idle:
             self._journal.assign(tree, "idle", ())
 
+    def note_admission(self, tree: Tree) -> None:
+        self._journal.assign(tree, "admissions", tree.admissions + 1)
+        if tree not in self.unreviewed:
+            self._journal.put(self.unreviewed, tree, None)
+
     def stir(self, queue: Queue) -> None:
         """The queue has a new head."""
         self._journal.put(queue.tree.awake, queue, None)

@@ -12,7 +12,7 @@ from apportion._admit.fitting import Fitting
 from apportion._admit.forecast import Forecast
 from apportion._admit.line import RANK, Batch
 from apportion._admit.queues import Queue, Tree
-from apportion._admit.room import Room, likeness
+from apportion._admit.room import Room
 from apportion._model.workloads import Admission
 
 
@@ -81,9 +81,7 @@ class _Pass:
         line = self._queue.line
         unsorted: list[Batch] = [b for b in line.batches.values() if b.members[0].likeness is None]
         for entry in [entry for batch in unsorted for entry in batch.members]:
-            line.remove(entry)
-            self._books.journal.assign(entry, "likeness", likeness(room, entry.workload))
-            line.add(entry)
+            line.regroup(entry, room)
 
     def _take(self, bid: Bid) -> bool:
         return self._room is None or Fitting(self._books.journal, self._room).take(bid)

@@ -140,7 +140,7 @@ class Books:
         self._hold(holding, 1)
         journal = self.journal
         journal.assign(queue, "generation", queue.generation + 1)
-        journal.assign(queue.tree, "admissions", queue.tree.admissions + 1)
+        self.agenda.note_admission(queue.tree)
         if entry.scan or entry.preempting:
             journal.assign(entry, "scan", None)
             journal.assign(entry, "preempting", False)
@@ -216,7 +216,7 @@ class Books:
         claims = self._claims(admission, workload)
         self._hold(Holding(entry, queue, admission, grant, claims, workload.evicting), 1)
         self.agenda.inspect(entry)
-        self.journal.assign(queue.tree, "admissions", queue.tree.admissions + 1)
+        self.agenda.note_admission(queue.tree)
         self.agenda.resume(queue.tree)
 
     def _claims(self, admission: Admission, workload: Workload) -> tuple[Claim, ...]:

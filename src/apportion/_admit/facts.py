@@ -104,6 +104,7 @@ class _Ledger:
         self._entry = entry
         self._queue = queue
         self._bidder: Bidder = books.bidder(entry, queue)
+        self._bidder.avoids_feuds = False
         self._given = entry.holding.admission.assignments if entry.holding else ()
         self._queues = [each for each in books.forest.queues.values() if each.tree is queue.tree]
 

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Literal
 
 from apportion._admit.entries import Entry
+from apportion._admit.room import Room, likeness
 from apportion._model.journal import Journal
 
 Cause = Literal["quota", "room", "feud", "scan"]
@@ -81,6 +82,12 @@ class Line:
                 del self.batches[batch.key]
                 self.parked.pop(batch, None)
         self._journal.on_undo(self._insert, batch, entry, parked)
+
+    def regroup(self, entry: Entry, room: Room) -> None:
+        """Move an entry to those that are like it to the room too."""
+        self.remove(entry)
+        self._journal.assign(entry, "likeness", likeness(room, entry.workload))
+        self.add(entry)
 
     def park(self, batch: Batch) -> None:
         self._leave_ready(batch)
