@@ -102,9 +102,11 @@ class Intake:
             for decided in ("asked", "division", "refusal"):
                 state.journal.assign(task, decided, None)
             state.backlog.discard(task)
-        if [s.template for s in old.pod_sets] != [s.template for s in work.pod_sets]:
+        before, after = ([each.template for each in w.pod_sets] for w in (old, work))
+        if old.packs != work.packs or before != after:
             for part in (*task.parts, *task.copies):
                 self._seating.unseat(part)
+                state.backlog.discard(part)
 
     def _adopt_copies(self, task: Task) -> None:
         """Workloads that members already have hold quota there from the start."""
@@ -140,6 +142,9 @@ class Intake:
             return
         for part in (*task.parts, *task.copies):
             self._roster.dismiss(part)
+        # Parts point back at their task, and commands run without the cycle collector.
+        state.journal.assign(task, "parts", ())
+        state.journal.assign(task, "copies", ())
         if task.binding:
             state.placer.forget(task.binding.key)
         state.backlog.discard(task)

@@ -1,5 +1,9 @@
 """What atomic admission asks of the later stages."""
 
+from collections.abc import Hashable
+
+from msgspec.structs import replace
+
 from apportion._engine import demands
 from apportion._engine.placing import Placing
 from apportion._engine.roster import Roster
@@ -33,6 +37,16 @@ class SiteRoom:
             if reason is None:
                 attempt.commit()
         return reason
+
+    def likeness(self, workload: Workload) -> Hashable:
+        """Equal for workloads that `take` accepts or refuses alike, given equal assignments."""
+        part = self._site.parts[workload.key]
+        work, binding = part.task.work, part.task.binding if self._leaves(part) else None
+        has_a_past = binding.previous if binding else self._site.packer.running(part.key)
+        if has_a_past or (binding and (len(work.workloads) > 1 or work.copies)):
+            return workload.key
+        gang = self._seating.gang(part, demands.wanted(workload.pod_sets), whole=True)
+        return gang, binding and replace(binding, key="", uid="")
 
     def vacate(self, key: str) -> None:
         part = self._site.parts[key]

@@ -22,7 +22,7 @@ class Seating:
     def applies_to(self, part: Part) -> bool:
         """Propagated work takes nodes even without the pack stage, or estimates would not fall."""
         options = self._state.options
-        if not part.site.knows_nodes:
+        if not part.site.knows_nodes or not (part.task.work.packs or options.atomic):
             return False
         if part.site is part.task.home and self._state.is_propagated(part.task):
             return False

@@ -62,7 +62,7 @@ def _abbreviates(name: str, key: str) -> bool:
     if not key.endswith(_last(name)):
         return False
     steps = key.partition(":")[2].split("/") if ":" in key else key.split("/")
-    given = name.lower().split("/")[:-1] + [_last(name)]
+    given = [*name.lower().split("/")[:-1], _last(name)]
     return given in (steps[-len(given) :], [steps[0], steps[-1]])
 
 
