@@ -1,6 +1,8 @@
 """The objects of one cluster, by kind and name."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from operator import attrgetter
 
 from apportion._manifests.objects import GroupKind, Object, Ref
 
@@ -9,11 +11,15 @@ class Catalog:
     """Gives objects in the order of their names, whatever order they came in."""
 
     def __init__(self, objects: Iterable[Object] = ()) -> None:
-        found = {obj.ref: obj for obj in objects}
-        self._objects = found
-        self._kinds: dict[GroupKind, list[Object]] = {}
-        for ref in sorted(found):
-            self._kinds.setdefault(ref[:2], []).append(found[ref])
+        self._objects = {obj.ref: obj for obj in objects}
+        by_kind: dict[GroupKind, list[Object]] = defaultdict(list)
+        for obj in self._objects.values():
+            by_kind[obj.group, obj.kind].append(obj)
+        self._kinds = dict(sorted(by_kind.items()))
+        for alike in by_kind.values():
+            # Two sorts by text are quicker than one by pairs.
+            alike.sort(key=attrgetter("name"))
+            alike.sort(key=attrgetter("namespace"))
 
     def __iter__(self) -> Iterator[Object]:
         return (obj for objects in self._kinds.values() for obj in objects)

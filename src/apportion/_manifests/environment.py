@@ -14,7 +14,7 @@ from apportion._manifests.objects import Object
 from apportion._manifests.pods.spec import PodSpec
 from apportion._manifests.pods.templates import Template, Templates, remember
 from apportion._manifests.schema import Int32, Schema
-from apportion._manifests.values import created_at
+from apportion._manifests.values import read_time
 from apportion._model.errors import Notice
 from apportion._model.workloads import PodSet, TopologyRequest
 
@@ -60,7 +60,8 @@ class Environment:
 
     def created(self, obj: Object) -> float:
         """An object that has not been applied yet is newer than all that have."""
-        return created_at(obj) if obj.meta.creation_timestamp else self._now
+        text = obj.meta.creation_timestamp
+        return read_time(obj, "metadata.creationTimestamp", text) if text else self._now
 
     def pod_priority(self, spec: PodSpec) -> int:
         if spec.priority is not None:

@@ -61,7 +61,7 @@ def assemble(inventory: Inventory) -> Fleet:
     }
     sites = {HUB: hub, **members}
     skipped = _unread(inventory, sites, {ref for ref, _ in bindings}, notices)
-    work = list(_work(Works(hub, members, policies, sources), sites, bindings))
+    work = _work(Works(hub, members, policies, sources), sites, bindings)
     notices += _stranded(inventory, work, sources)
     events += [Put(pod, name) for name, site in sites.items() for pod in site.pods]
     return Fleet(
@@ -128,26 +128,24 @@ def _add_selected(hub: Site, policies: karmada.Policies) -> None:
             hub.families.setdefault(obj.ref, Family(obj.ref, obj))
 
 
-def _work(
-    works: Works, sites: Mapping[str, Site], bindings: list[tuple[Ref, Object]]
-) -> Iterator[Put]:
+def _work(works: Works, sites: Mapping[str, Site], bindings: list[tuple[Ref, Object]]) -> list[Put]:
     hub = sites[HUB]
     bound_by: dict[Ref, Object] = {}
-    alone = []
+    rivals = []  # further bindings of a resource that already has one
     for ref, obj in bindings:
         if bound_by.setdefault(ref, obj) is not obj:
-            alone.append((Family(ref, None), obj))
+            rivals.append((Family(ref, None), obj))
         elif ref not in hub.families:
             hub.families[ref] = Family(ref, hub.env.catalog.get(ref))
     for ref, family in hub.families.items():
-        for work in works.of(hub, family, bound_by.get(ref)):
-            yield Put(work)
-    for family, obj in alone:
-        yield from map(Put, works.of(hub, family, obj))
+        works.add(hub, family, bound_by.get(ref) if bound_by else None)
+    for family, obj in rivals:
+        works.add(hub, family, obj)
     # By now the members hold only their own work.
-    for name, site in sites.items():
+    for site in sites.values():
         for family in site.families.values() if site is not hub else ():
-            yield from (Put(work, name) for work in works.of(site, family))
+            works.add(site, family)
+    return works.events
 
 
 def _unread(

@@ -98,9 +98,9 @@ class Object(Struct, eq=False, gc=False):
             head = convert(document.value, _Head, "")
         except FieldError as error:
             raise _unidentified(document, error) from None
-        meta, kind = head.metadata, head.kind
-        group, _, version = head.api_version.rpartition("/")
-        namespace = "" if (group, kind) in _CLUSTER_SCOPED else meta.namespace or "default"
+        meta = head.metadata
+        group, version, kind, has_namespace = _type(head.api_version, head.kind)
+        namespace = (meta.namespace or "default") if has_namespace else ""
         cluster = cluster or meta.annotations.get(CACHED_FROM, "")
         return cls(
             group, version, kind, namespace, meta.name, cluster, meta, document.value, document
@@ -127,8 +127,10 @@ class Object(Struct, eq=False, gc=False):
     def key(self) -> str:
         """Its own key in the plan document."""
         if (self.group, self.kind) in _KEYED_BY_NAME:
-            return scoped(self.cluster, self.path)
-        return scoped(self.cluster, resource_key(self.namespace, self.kind, self.name))
+            key = self.path
+        else:
+            key = resource_key(self.namespace, self.kind, self.name)
+        return scoped(self.cluster, key) if self.cluster else key
 
     @property
     def subject(self) -> str:
@@ -192,6 +194,13 @@ def resource_key(namespace: str, kind: str, name: str) -> str:
 
 def group_of(api_version: str) -> str:
     return api_version.rpartition("/")[0]
+
+
+@lru_cache(maxsize=1 << 10)
+def _type(api_version: str, kind: str) -> tuple[str, str, str, bool]:
+    """Cached so that objects of one kind share their words, which then compare at once."""
+    group, _, version = api_version.rpartition("/")
+    return group, version, kind, (group, kind) not in _CLUSTER_SCOPED
 
 
 @lru_cache(maxsize=1 << 10)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from fractions import Fraction
 from functools import lru_cache
@@ -9,7 +10,7 @@ from typing import Any, Literal
 
 from apportion._manifests.objects import Object
 from apportion._manifests.schema import Quantity, Schema
-from apportion._model.quantities import Amounts, parse_amount, parse_quantity
+from apportion._model.quantities import CPU, Amounts, parse_amount, parse_quantity
 from apportion._model.selectors import NodeTerm, Operator, Requirement, Selector, Taint, Toleration
 
 _LAST_YEAR = 9998  # leaves room for a plan's clock to advance
@@ -61,9 +62,19 @@ class Condition(Schema, frozen=True):
     last_transition_time: str = ""
 
 
+def amount_of(resource: str, quantity: Quantity) -> int:
+    """`parse_amount`, with a short cut for the two forms that most of a dump's requests take."""
+    text = str(quantity)
+    unit, scale = ("m", 1) if resource == CPU else ("Mi", 1 << 20)
+    digits = text[: -len(unit)]
+    if text.endswith(unit) and digits.isascii() and digits.isdigit() and len(digits) < 20:
+        return int(digits) * scale
+    return parse_amount(resource, text)
+
+
 def read_amount(obj: Object, field: str, resource: str, quantity: Quantity) -> int:
     try:
-        return parse_amount(resource, str(quantity))
+        return amount_of(resource, quantity)
     except ValueError as error:
         raise obj.error(field, str(error)) from None
 
@@ -73,7 +84,7 @@ def read_amounts(obj: Object, field: str, quantities: Mapping[str, Quantity] | N
     amounts = Amounts()
     for name, quantity in sorted(quantities.items()) if quantities else ():
         try:
-            amounts[name] = parse_amount(name, str(quantity))
+            amounts[name] = amount_of(name, quantity)
         except ValueError as error:
             raise obj.error(f"{field}.{name}", str(error)) from None
     return amounts
@@ -96,26 +107,24 @@ def read_time(obj: Object, field: str, text: str) -> float:
 
 def latest_time(texts: Iterable[str]) -> float:
     """The latest of some times. Those that cannot be read are left to their readers to report."""
-    latest = 0.0
+    latest, past = 0.0, ""
     for text in texts:
-        try:
-            latest = max(latest, _parse_time(text))
-        except (ValueError, OverflowError):
-            continue
+        # In the form that Kubernetes writes, times sort as text, and most need no parsing.
+        is_usual = len(text) == 20 and text[10::9] == "TZ"
+        if not is_usual or text > past:
+            with suppress(ValueError, OverflowError):
+                latest = max(latest, _parse_time(text))
+                past = text if is_usual else past
     return latest
 
 
-def created_at(obj: Object) -> float:
-    return read_time(obj, "metadata.creationTimestamp", obj.meta.creation_timestamp)
-
-
-@lru_cache(maxsize=1 << 12)
 def _parse_time(text: str) -> float:
     moment = datetime.fromisoformat(text)
     if moment.year > _LAST_YEAR:
         raise ValueError(text)
     # Go writes an unset time as the year 1.
-    return max((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp(), 0)
+    seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return seconds if seconds > 0 else 0
 
 
 @lru_cache(maxsize=1 << 12)

@@ -51,7 +51,7 @@ class Families:
         self._deployments: dict[Ref, Ref | None] = {}  # by absent ReplicaSet
         self._claimed: dict[Ref, Ref] = {}  # Workloads that a job names, though it is no owner
         self._add_jobs()
-        pods = [(PodObject.of(obj), self._top(obj)) for obj in catalog.of(kinds.POD)]
+        pods = [(pod, self._top(pod.obj)) for pod in map(PodObject.of, catalog.of(kinds.POD))]
         for pod, top in pods if workloads else ():
             if top[:2] in ADAPTERS and top[:2] != kinds.POD and (named := self._named(pod.obj)):
                 self._claimed.setdefault(named.ref, top)
@@ -101,11 +101,13 @@ class Families:
         return self._catalog.get((*kinds.WORKLOAD, pod.namespace, name)) if name else None
 
     def _top_of_workload(self, obj: Object) -> Ref:
-        top = self._top(obj) if obj.meta.owner_references else obj.ref
+        top = self._top(obj)
         return self._claimed.get(top, top)
 
     def _top(self, start: Object) -> Ref:
         """The job at the head of an object's owners, or else the object or its pod group."""
+        if not (start.meta.owner_references or start.meta.labels):
+            return start.ref
         obj = start
         for _ in range(_DEEPEST):
             above = self._above(obj) if obj.meta.owner_references else None

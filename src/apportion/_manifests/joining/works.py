@@ -1,6 +1,6 @@
 """Making a Work of each family, with its binding and its copies."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -13,9 +13,12 @@ from apportion._manifests.joining import edits
 from apportion._manifests.joining.copies import MemberCopies
 from apportion._manifests.joining.families import Family
 from apportion._manifests.joining.site import Site, Sources
+from apportion._manifests.kueue import names
 from apportion._manifests.kueue.forming import Queueing
+from apportion._manifests.kueue.workloads import read_workload
 from apportion._manifests.objects import Object, Ref, resource_key
 from apportion._model.clusters import Binding
+from apportion._model.events import Put
 from apportion._model.outcome import scoped
 from apportion._model.pods import PodTemplate
 from apportion._model.work import Work
@@ -36,25 +39,46 @@ class Works:
             for ref in site.families:
                 self._abroad.setdefault(ref, []).append(site)
         self._keys: set[str] = set()
+        self.events: list[Put] = []
 
-    def of(self, site: Site, family: Family, bound_by: Object | None = None) -> Iterator[Work]:
-        """The work of a family, if it needs anything. Its running Pods go to its site."""
-        if site.has_ended(family) and not (family.ref[:2] == CRON_JOB and site is self._hub):
+    def add(self, site: Site, family: Family, bound_by: Object | None = None) -> None:
+        """Add a family's work to `events`, if it needs anything, and its Pods to its site."""
+        ended = site.has_ended(family)
+        # A CronJob that has had its first run wants no pods, but a policy still propagates it.
+        if ended and family.ref[:2] != CRON_JOB:
             site.add_strays(family.pods)
             return
-        job = None if site.has_ended(family) else site.job(family)
-        if not (job or family.top or family.workloads or bound_by):
-            yield from self._of_each_pod(site, family)
-        elif work := self._work(site, family, job, bound_by):
-            yield work
+        job = None if ended else site.job(family)
+        if job or family.top or bound_by or len(family.workloads) > 1:
+            work = self._work(site, family, job, bound_by)
+        elif family.workloads:
+            work = self._lone_workload(site, family)
+        else:
+            self._add_each_pod(site, family)
+            return
+        if work:
+            self.events.append(Put(work, site.name))
 
-    def _of_each_pod(self, site: Site, family: Family) -> Iterator[Work]:
+    def _add_each_pod(self, site: Site, family: Family) -> None:
         """Nothing in the input says how many Pods their owner wants."""
         for pod in family.pods:
-            if pod.spec.node_name or pod.leaving:
+            if pod.leaving or (pod.spec.node_name and names.QUEUE not in pod.obj.meta.labels):
                 site.add_strays([pod])
             else:
-                yield from self.of(site, Family(pod.obj.ref, pod.obj, [], [pod]))
+                self.add(site, Family(pod.obj.ref, pod.obj, [], [pod]))
+
+    def _lone_workload(self, site: Site, family: Family) -> Work | None:
+        """A Workload with no job and no binding, of which an input can hold very many."""
+        obj = family.workloads[0]
+        key = self._unique(obj.key, obj.group)
+        if (workload := read_workload(obj, site.env, key)) is None:
+            site.add_strays(family.pods)
+            return None
+        self._sources.workloads[key] = obj
+        pod_sets = workload.pod_sets
+        work = Work(key, pod_sets, (workload,), None, None, workload.priority, workload.created)
+        site.add_pods(family, key, pod_sets, work.workloads)
+        return _annotated(work, obj, site) if obj.meta.annotations else work
 
     def _work(
         self, site: Site, family: Family, job: Job | None, bound_by: Object | None
@@ -100,8 +124,11 @@ class Works:
             key = (
                 bound_by.key if bound_by else scoped(site.name, resource_key(namespace, kind, name))
             )
+        return self._unique(key, group)
+
+    def _unique(self, key: str, group: str) -> str:
+        """Kinds of different groups, or a Workload and a binding, can share a name."""
         while key in self._keys:
-            # Kinds of different groups, or a Workload and a binding, can share a name.
             key = f"{key}.{group or 'core'}"
         self._keys.add(key)
         return key
@@ -189,17 +216,21 @@ def _described(
     )
     if job and job.templates and job.templates[0].spec.metadata.annotations:
         field = f"{job.roles[0].field}.metadata.annotations".lstrip(".")
-        work = _annotated(work, Texts(obj, job.templates[0].spec.metadata.annotations, field))
-    if obj.meta.annotations:
-        work = _annotated(work, annotations_of(obj))
-        env.notices += annotations_of(obj).misspelt()
-    if work.strategy in ("fill", "each") and len(workloads) > 1:
+        work = _as_asked(work, Texts(obj, job.templates[0].spec.metadata.annotations, field))
+    return _annotated(work, obj, site) if obj.meta.annotations or work.strategy else work
+
+
+def _annotated(work: Work, obj: Object, site: Site) -> Work:
+    texts, notices = annotations_of(obj), site.env.notices
+    work = _as_asked(work, texts)
+    notices += texts.misspelt()
+    if work.strategy in ("fill", "each") and len(work.workloads) > 1:
         message = f"{work.strategy} does not apply to pods admitted one by one; auto is used"
-        env.notices.append(obj.notice(f"metadata.annotations.{annotations.STRATEGY}", message))
+        notices.append(obj.notice(f"metadata.annotations.{annotations.STRATEGY}", message))
     return work
 
 
-def _annotated(work: Work, texts: Texts) -> Work:
+def _as_asked(work: Work, texts: Texts) -> Work:
     limit, run_time = texts.number(annotations.LIMIT), texts.duration(annotations.RUN_TIME)
     return replace(
         work,

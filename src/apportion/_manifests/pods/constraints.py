@@ -30,13 +30,14 @@ def node_claim(spec: PodSpec) -> NodeClaim:
 
 
 def host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
-    sidecars = [each for each in spec.init_containers if each.restart_policy == "Always"]
-    return tuple(
-        HostPort(number, port.protocol or "TCP", port.host_ip or "0.0.0.0")
-        for container in (*spec.containers, *sidecars)
-        for port in container.ports
-        if (number := port.host_port or (port.container_port if spec.host_network else 0))
-    )
+    lasting, ports = spec.containers, []
+    if spec.init_containers:
+        lasting += tuple(each for each in spec.init_containers if each.restart_policy == "Always")
+    for container in lasting:
+        for port in container.ports:
+            if number := port.host_port or (port.container_port if spec.host_network else 0):
+                ports.append(HostPort(number, port.protocol or "TCP", port.host_ip or "0.0.0.0"))
+    return tuple(ports)
 
 
 def pod_terms(

@@ -1,6 +1,6 @@
 """What a pod requests in all, once limits, LimitRanges and overhead have had their say."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -8,8 +8,8 @@ from msgspec import Struct
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.spec import PodSpec, Quantities, Resources
 from apportion._manifests.schema import Schema
-from apportion._manifests.values import read_amounts
-from apportion._model.quantities import CPU, MEMORY, Amounts, parse_amount
+from apportion._manifests.values import amount_of, read_amounts
+from apportion._model.quantities import CPU, MEMORY, Amounts
 
 _Sums = dict[str, int]
 
@@ -75,11 +75,11 @@ class Requests:
             overhead = read_amounts(obj, f"{field}.overhead", spec.overhead)
         self._overhead = overhead
 
-    def on_node(self, defaults: _Sums | None = None) -> Amounts:
+    def on_node(self, defaults: _Sums | None = None) -> _Sums:
         """As the API server leaves them: a container's own limit comes before a default."""
         return self._total(defaults or {}, for_quota=False)
 
-    def for_quota(self, defaults: _Sums | None = None) -> Amounts:
+    def for_quota(self, defaults: _Sums | None = None) -> _Sums:
         """As Kueue works them out: a default comes before a container's own limit."""
         return self._total(defaults or {}, for_quota=True)
 
@@ -92,9 +92,10 @@ class Requests:
                     return resource
         return limits.pod.breach(self.for_quota(defaults))
 
-    def _total(self, defaults: _Sums, *, for_quota: bool) -> Amounts:
-        spec, sums = self._spec, Amounts()
-        for requests in self._containers("containers", defaults, for_quota=for_quota):
+    def _total(self, defaults: _Sums, *, for_quota: bool) -> _Sums:
+        spec = self._spec
+        sums, *others = self._containers("containers", defaults, for_quota=for_quota) or [{}]
+        for requests in others:
             _add(sums, requests)
         if spec.init_containers:
             self._allow_for_init(sums, defaults, for_quota=for_quota)
@@ -122,8 +123,8 @@ class Requests:
         _add(sums, sidecars)
         _raise_to(sums, peak)
 
-    def _containers(self, group: str, defaults: _Sums, *, for_quota: bool) -> Iterator[_Sums]:
-        spec = self._spec
+    def _containers(self, group: str, defaults: _Sums, *, for_quota: bool) -> list[_Sums]:
+        spec, found = self._spec, []
         for index, each in enumerate(
             spec.containers if group == "containers" else spec.init_containers
         ):
@@ -131,7 +132,8 @@ class Requests:
             for name, amount in defaults.items():
                 if name not in ((each.resources.requests or ()) if for_quota else requests):
                     requests[name] = amount
-            yield requests
+            found.append(requests)
+        return found
 
     def _stated(self, resources: Resources, group: str, index: int) -> _Sums:
         """Requests, with a limit standing in for each that is missing."""
@@ -139,7 +141,7 @@ class Requests:
         for part, quantities in (("limits", resources.limits), ("requests", resources.requests)):
             for name, quantity in quantities.items() if quantities else ():
                 try:
-                    amounts[name] = parse_amount(name, str(quantity))
+                    amounts[name] = amount_of(name, quantity)
                 except ValueError as error:
                     where = f"{group}[{index}].resources" if index >= 0 else group
                     field = f"{self._field}.{where}.{part}.{name}"

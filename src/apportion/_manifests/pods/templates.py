@@ -85,9 +85,9 @@ class Templates:
         meta = obj.meta
         anti_affinity = spec.affinity.pod_anti_affinity.required if spec.affinity else ()
         read = (
-            *(spec.containers, spec.init_containers, spec.resources, spec.overhead),
-            *(spec.host_network, anti_affinity, meta.labels),
-            *(meta.annotations.get(GPU_FRACTION), meta.annotations.get(PIN_CORES)),
+            (spec.containers, spec.init_containers, spec.resources, spec.overhead),
+            (spec.host_network, anti_affinity, meta.labels),
+            (meta.annotations.get(GPU_FRACTION), meta.annotations.get(PIN_CORES)),
         )
         key = (fingerprint(read), obj.namespace)
         if template := self._running.get(key):
@@ -180,8 +180,9 @@ def remember(cache: dict[K, V], key: K, value: V) -> V:
     return value
 
 
-def _without_zeros(amounts: Amounts) -> Amounts:
-    return Amounts(sorted([item for item in amounts.items() if item[1]]))
+def _without_zeros(amounts: dict[str, int]) -> Amounts:
+    items = sorted(amounts.items())
+    return Amounts([item for item in items if item[1]] if 0 in amounts.values() else items)
 
 
 def _forbidden(requests: Requests, limits: Limits | None) -> tuple[Trouble, ...]:
