@@ -12,6 +12,7 @@ from apportion._cli.explain import explain
 from apportion._cli.plan import plan
 from apportion._cli.route import route
 from apportion._cli.schema import schema
+from apportion._cli.simulate import simulate
 from apportion._cli.snapshot import snapshot
 from apportion._model.errors import InputError
 from apportion._model.text import printable
@@ -23,6 +24,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 app.command()(plan)
 app.command()(explain)
 app.command()(diff)
+app.command()(simulate)
 app.command()(snapshot)
 app.command()(route)
 app.command()(example)

@@ -1,0 +1,134 @@
+"""Running a simulation: of jobs over a fleet, or of requests over replicas."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from msgspec import Struct, field
+
+from apportion._api.inputs import Scoped, read, read_members
+from apportion._api.progress import Progress
+from apportion._api.variants import Variant
+from apportion._files import read_documents, read_text
+from apportion._files.text import STDIN, display_name
+from apportion._manifests import collect
+from apportion._manifests.schema import likely
+from apportion._model.errors import InputError, Notice
+from apportion._model.events import HUB
+from apportion._simulation import requests, traces
+from apportion._simulation.measures import measure
+from apportion._simulation.requests.policies import PolicySpec
+from apportion._simulation.results import JobResults, RunResult
+from apportion._simulation.run import Run
+from apportion._simulation.scenario import stage
+from apportion._simulation.traces import JobTrace
+
+_TABLE_SUFFIXES = (".csv", ".tsv")
+
+
+class Sources(Struct):
+    """The input, sorted by its formats."""
+
+    documents: list[Scoped] = field(default_factory=list)
+    traces: list[JobTrace] = field(default_factory=list)
+    requests: list[tuple[str, str]] = field(default_factory=list)  # (file, text)
+
+
+def read_sources(
+    paths: Iterable[str], trace_paths: Iterable[str] = (), clusters: Iterable[str] = ()
+) -> Sources:
+    sources = Sources(read_members(clusters))
+    for path in paths:
+        _add(sources, path, is_trace=False)
+    for path in trace_paths:
+        _add(sources, path, is_trace=True)
+    if sources.requests and (sources.documents or sources.traces or len(sources.requests) > 1):
+        problem = "is a trace of requests, which is simulated alone; compare configs with --compare"
+        raise InputError(problem, file=sources.requests[0][0])
+    return sources
+
+
+def simulate_jobs(
+    sources: Sources, variants: Sequence[Variant], progress: Progress | None = None
+) -> tuple[JobResults, list[Notice]]:
+    names = [variant.name for variant in variants]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"two runs are named {repeated[0]!r}", field="--compare")
+    described = [(HUB, document) for trace in sources.traces for document in trace.objects]
+    inventory = collect(sources.documents + described)
+    # A fault in the last variant's input should not take all the other runs to find.
+    inventories = [variant.edits.apply(inventory) for variant in variants]
+    notices: set[Notice] = set()
+
+    def play(variant: Variant, index: int) -> RunResult:
+        scenario = stage(inventories[index], sources.traces, variant.settings)
+        run = Run(scenario, variant.options, variant.settings)
+        if progress:
+            phase = f"Simulating {variant.name}, {len(scenario.arrivals):,} workloads; arrived"
+            progress.begin(phase, lambda: len(run.lives))
+        run.play()
+        notices.update(scenario.notices)
+        for site in run.engine.state.sites_with_queues:
+            notices.update(site.admitter.notices())
+        return measure(variant.name, run, variant.settings)
+
+    runs = tuple(play(variant, index) for index, variant in enumerate(variants))
+    return JobResults(runs), sorted(notices)
+
+
+def simulate_requests(
+    sources: Sources, variant: Variant, compared: Sequence[str], model: requests.ReplicaModel
+) -> requests.RequestResults:
+    """Each of `compared` is a built-in policy or the path of a config, and follows the default."""
+    (file, text), settings = sources.requests[0], variant.settings
+    policies = {name: _policy(name) for name in ("default", *compared)} if compared else None
+    return requests.simulate_requests(
+        text, policies, model=model, load=settings.load, seed=settings.seed, file=file
+    )
+
+
+def _add(sources: Sources, path: str, *, is_trace: bool) -> None:
+    """A pipe can be read only once, so it is taken for what the way it was named suggests."""
+    is_file = path != STDIN and _is_file(path)
+    if is_file or (is_trace and not Path(path).is_dir()):
+        file, text = display_name(path), read_text(path)
+        if requests.is_request_trace(text):
+            sources.requests.append((file, text))
+            return
+        is_table = path.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES)
+        if is_table or traces.is_job_table(text) or (is_trace and not _may_be_manifests(text)):
+            sources.traces.append(traces.read_job_table(text, file))
+            return
+        if not is_file:
+            raise InputError("is no CSV or request trace; name manifests as a PATH", file=file)
+        del text
+    for cluster, document in read([path]):
+        if traces.is_generator(document):
+            sources.traces.append(traces.read_generator(document))
+        else:
+            sources.documents.append((cluster, document))
+
+
+def _is_file(path: str) -> bool:
+    try:
+        return Path(path).is_file()
+    except OSError:
+        return False
+
+
+def _may_be_manifests(text: str) -> bool:
+    return "apiVersion" in text or "cohorts" in text
+
+
+def _policy(name: str) -> PolicySpec:
+    if name in requests.BUILT_IN_POLICIES:
+        return name
+    if not _is_file(name):
+        known = requests.BUILT_IN_POLICIES
+        problem = f"expected a config file or one of {', '.join(known)}, got {name[:60]!r}"
+        raise InputError(problem + likely(name, known), field="--compare")
+    values = [document.value for document in read_documents(name)]
+    if len(values) > 1:
+        values = [value for value in values if value.get("kind") == "EndpointPickerConfig"]
+    if len(values) != 1:
+        raise InputError(f"expected one EndpointPickerConfig, found {len(values)}", file=name)
+    return values[0]

@@ -1,0 +1,106 @@
+"""One way to run a simulation, and the others that `--compare` derives from it."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from apportion._api.inputs import Edits
+from apportion._engine import Options
+from apportion._engine.options import parse_stages, parse_strategy
+from apportion._manifests.schema import likely
+from apportion._model.errors import InputError
+from apportion._simulation.clock import parse_duration
+from apportion._simulation.settings import Settings, parse_outage, parse_queueing
+
+
+def _number(kind: Callable[[str], float], expected: str) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            return kind(text)
+        except ValueError:
+            raise ValueError(f"expected {expected}, got {text[:40]!r}") from None
+
+    return parse
+
+
+_SETTINGS: Mapping[str, Callable[[str], object]] = {
+    "load": _number(float, "a number"),
+    "copies": _number(int, "a whole number"),
+    "seed": _number(int, "a whole number"),
+    "estimates": _number(float, "a number"),
+    "queueing": parse_queueing,
+    "run-time": parse_duration,
+    "checkpoint": parse_duration,
+    "until": parse_duration,
+    "patience": parse_duration,
+}
+_FLAGS = ("atomic", "staged", "isolated")
+_NAMES = (*_FLAGS, *_SETTINGS, "name", "stages", "strategy", "with", "without", "outage")
+# A comma that is followed by a stage belongs to the list of stages.
+_BETWEEN = re.compile(r",(?! *(?:admit|place|pack) *(?:,|$))")
+
+
+class Variant(Struct, frozen=True):
+    name: str
+    options: Options
+    settings: Settings
+    edits: Edits
+
+    def changed(self, changes: Iterable[tuple[str, str]]) -> "Variant":
+        """Each change is an option's name, without its dashes, and its text."""
+        variant = self
+        for name, text in changes:
+            try:
+                variant = variant._with(name, text)
+            except InputError as error:
+                raise InputError(error.problem, field=f"--{name}") from None
+            except ValueError as error:
+                raise InputError(str(error), field=f"--{name}") from None
+        return variant
+
+    def compared(self, text: str) -> "Variant":
+        """From a list such as `atomic,strategy=best-fit`, which is also its name by default."""
+        items = (item.strip().removeprefix("--").partition("=") for item in _BETWEEN.split(text))
+        changes = [(name, value) for name, _, value in items]
+        subject = f"--compare {text[:80]}"
+        for name, value in changes:
+            if name not in _NAMES:
+                hint = likely(name, _NAMES) or f"; expected some of {', '.join(_NAMES)}"
+                raise InputError(f"{name[:40]!r} cannot be varied{hint}", subject=subject)
+            if (name in _FLAGS) == bool(value):
+                expected = f"{name} alone" if value else f"{name}=VALUE"
+                raise InputError(f"expected {expected}", subject=subject)
+        try:
+            return replace(self, name=text).changed(changes)
+        except InputError as error:
+            raise InputError(error.problem, subject=subject) from None
+
+    def _with(self, name: str, text: str) -> "Variant":
+        options, settings, edits = self.options, self.settings, self.edits
+        match name:
+            case "name":
+                return replace(self, name=text)
+            case "atomic" | "staged":
+                options = replace(options, atomic=name == "atomic")
+            case "isolated":
+                options = replace(options, isolated=True)
+            case "stages":
+                options = replace(options, stages=parse_stages(text))
+            case "strategy":
+                options = replace(options, strategy=parse_strategy(text))
+            case "with":
+                edits = replace(edits, overlays=(*edits.overlays, text))
+            case "without":
+                edits = replace(edits, without=(*edits.without, text))
+            case "outage":
+                settings = replace(settings, outages=(*settings.outages, parse_outage(text)))
+            case _:
+                settings = replace(settings, **{name.replace("-", "_"): _SETTINGS[name](text)})
+                settings.check()
+        return Variant(self.name, options, settings, edits)
+
+
+def baseline(changes: Iterable[tuple[str, str]] = ()) -> Variant:
+    return Variant("baseline", Options(victims="requeue"), Settings(), Edits()).changed(changes)

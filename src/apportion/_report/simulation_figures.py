@@ -1,0 +1,145 @@
+"""A simulation's figures in words, as both the terminal and the report show them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from apportion._model.quantities import CPU, GPU, MEMORY
+from apportion._model.text import counted
+from apportion._simulation.clock import format_duration
+from apportion._simulation.requests import RequestResults
+from apportion._simulation.results import Basis, RunResult, Use, Waits
+
+Better = Literal["lower", "higher"] | None
+WAITS_HEADER = ("started", "never", "mean", "p50", "p99", "max")
+NO_QUEUE = "(no queue)"
+_NOUNS = {GPU: "GPU", CPU: "CPU"}
+_HOURS = {GPU: "GPU-hours", CPU: "core-hours", MEMORY: "GiB-hours"}
+_MOST_RESOURCES = 2
+
+
+class Figure(NamedTuple):
+    """One measure, in each run."""
+
+    label: str
+    values: list[float | None]
+    show: Callable[[float], str]
+    better: Better = None
+
+    @property
+    def texts(self) -> list[str]:
+        return ["-" if value is None else self.show(value) for value in self.values]
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}"
+
+
+def amount(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
+
+
+def noun(resource: str) -> str:
+    return _NOUNS.get(resource, resource)
+
+
+def use_label(basis: Basis, resource: str) -> str:
+    name = noun(resource)
+    return f"{name} quota reserved" if basis == "quota" else f"{name} in use on {basis}"
+
+
+def uses(runs: Sequence[RunResult]) -> dict[tuple[Basis, str], list[Use | None]]:
+    """Each utilisation that any run has, the most telling first."""
+    found: dict[tuple[Basis, str], list[Use | None]] = {}
+    for index, run in enumerate(runs):
+        for use in run.utilisation:
+            found.setdefault((use.of, use.resource), [None] * len(runs))[index] = use
+    return found
+
+
+def waits_row(waits: Waits) -> list[str]:
+    times = (waits.mean, waits.p50, waits.p99, waits.max)
+    shown = [format_duration(each) if waits.count else "-" for each in times]
+    return [f"{waits.count:,}", f"{waits.never_started:,}", *shown]
+
+
+def job_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
+    """Counts that are zero in every run are left out, apart from the main ones."""
+    summaries = [run.summary for run in runs]
+
+    def count(label: str, field: str, better: Better = None) -> Figure:
+        return Figure(label, [getattr(each, field) for each in summaries], amount, better)
+
+    def wait(label: str, field: str) -> Figure:
+        values = [getattr(s.wait, field) if s.wait.count else None for s in summaries]
+        return Figure(label, values, format_duration, "lower")
+
+    yield count("Workloads", "workloads")
+    yield count("Finished", "finished", "higher")
+    yield from _any(
+        count("Stopped at their maximum run time", "timed_out", "lower"),
+        count("Running at the end", "running"),
+        count("Waiting at the end", "waiting", "lower"),
+    )
+    yield count("Starved", "starved", "lower")
+    yield Figure("Time simulated", [each.seconds for each in summaries], format_duration)
+    yield from (wait("Mean wait", "mean"), wait("Median wait", "p50"), wait("p99 wait", "p99"))
+    yield Figure("Most waiting at once", [r.course.most_waiting for r in runs], amount, "lower")
+    yield from _use_figures(runs)
+    yield count("Preemptions", "preemptions", "lower")
+    yield from _any(
+        count("Stopped by outages", "interruptions", "lower"),
+        count("GPU-hours lost", "lost_gpu_hours", "lower"),
+        count("Core-hours lost", "lost_cpu_hours", "lower"),
+    )
+
+
+def _use_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
+    found = uses(runs)
+    main = list(dict.fromkeys(resource for _, resource in found))[:_MOST_RESOURCES]
+    for (basis, resource), each in found.items():
+        if resource in (main[:1] if basis == "quota" else main):
+            label, better = use_label(basis, resource), _is_good(basis)
+            yield Figure(label, [use and use.mean for use in each], percent, better)
+            if resource == main[0] and basis != "quota":
+                busy = [use and use.while_waiting for use in each]
+                yield from _any(Figure(f"{label} while work waits", busy, percent, better))
+    for resource in main[:1]:
+        idle = [next((i for i in run.idle_quota if i.resource == resource), None) for run in runs]
+        if any(idle):
+            unit = _HOURS.get(resource, f"{resource}-hours")
+            hours = [each and each.hours for each in idle]
+            yield Figure(f"Quota held idle, in {unit}", hours, amount, "lower")
+    broken = [run.fragmentation and run.fragmentation.mean for run in runs]
+    if any(run.fragmentation for run in runs):
+        yield Figure("GPU fragmentation", broken, percent, "lower")
+
+
+def _is_good(basis: Basis) -> Better:
+    """Reserved quota may be held by work that cannot run."""
+    return None if basis == "quota" else "higher"
+
+
+def _any(*figures: Figure) -> Iterator[Figure]:
+    return (figure for figure in figures if any(figure.values))
+
+
+def request_figures(results: RequestResults) -> Iterator[Figure]:
+    policies = results.policies
+    for label, field in (("mean", "mean"), ("median", "p50"), ("p99", "p99")):
+        values = [getattr(each.time_to_first_token, field) for each in policies]
+        yield Figure(f"First token, {label}", values, format_duration, "lower")
+    yield Figure("Block hits", [each.block_hit_rate for each in policies], percent, "higher")
+    yield Figure("Token hits", [each.token_hit_rate for each in policies], percent, "higher")
+    balance: list[float | None] = [each.busiest_over_mean for each in policies]
+    yield Figure("Busiest over mean", balance, "{:.2f}".format, "lower")
+
+
+def request_setting(results: RequestResults) -> str:
+    model = results.model
+    limit = f", and at most {model.max_running:,} at once" if model.max_running else ""
+    return (
+        f"{counted(results.requests, 'request')} in {format_duration(results.seconds)}, over "
+        f"{counted(model.replicas, 'replica')} that each cache {model.cache_blocks:,} blocks, "
+        f"prefill {model.prefill_tokens_per_second:,.0f} tokens a second and decode a token in "
+        f"{format_duration(model.decode_seconds_per_token)}{limit}."
+    )

@@ -1,0 +1,73 @@
+"""A simulation for a terminal: the runs side by side, then who waits and who starves."""
+
+from collections.abc import Mapping, Sequence
+
+from apportion._model.text import counted
+from apportion._report import simulation_figures as figures
+from apportion._report.terminal import Page
+from apportion._simulation.clock import format_duration
+from apportion._simulation.requests import RequestResults
+from apportion._simulation.results import JobResults, RunResult, Waits
+
+_GROUPS, _STARVED = 12, 5
+_TOO_EASY = "Nothing waited. To find the fleet's limit, raise --load or --copies."
+
+
+def write_jobs(page: Page, results: JobResults, *, everything: bool) -> None:
+    runs = results.runs
+    names = [run.name for run in runs] if len(runs) > 1 else []
+    page.heading("Summary")
+    rows = [(each.label, *each.texts) for each in figures.job_figures(runs)]
+    page.table(None, [("", *names), *rows] if names else rows, right=range(1, len(runs) + 1))
+    if not any(run.course.most_waiting or run.summary.waiting for run in runs):
+        page.blank()
+        page.text(_TOO_EASY)
+        return
+    by_queue = [{name or figures.NO_QUEUE: w for name, w in r.waits_by_queue.items()} for r in runs]
+    by_priority = [{str(rank): w for rank, w in r.waits_by_priority.items()} for r in runs]
+    for noun, groups in (("queue", by_queue), ("priority", by_priority)):
+        _write_waits(page, noun, groups, names, None if everything else _GROUPS)
+    for run in runs:
+        _write_starved(page, run, run.name if names else "", None if everything else _STARVED)
+
+
+def _write_waits(
+    page: Page, noun: str, runs: Sequence[Mapping[str, Waits]], names: list[str], most: int | None
+) -> None:
+    groups = list(dict.fromkeys(group for run in runs for group in run))
+    if rest := len(groups) - len(groups[:most]):
+        groups.sort(key=lambda group: -max(run[group].mean for run in runs if group in run))
+    rows = [
+        (group, *names[index : index + 1], *figures.waits_row(run[group]))
+        for group in groups[:most]
+        for index, run in enumerate(runs)
+        if group in run
+    ]
+    header = (noun, *(["run"] if names else []), *figures.WAITS_HEADER)
+    page.heading(f"Waits by {noun}")
+    page.table(header, rows, right=range(len(header) - len(figures.WAITS_HEADER), len(header)))
+    if rest:
+        page.text(f"... and {rest:,} more with shorter waits; see --all")
+
+
+def _write_starved(page: Page, run: RunResult, name: str, most: int | None) -> None:
+    starved = run.work[: run.summary.starved]
+    if starved:
+        page.heading(f"Starved in {name}" if name else "Starved")
+    for work in starved[:most]:
+        waited = format_duration(work.waited)
+        story = f"still waits after {waited}" if work.state == "waiting" else f"waited {waited}"
+        page.text(f"{work.key} {story}" + f": {work.message}" * bool(work.message), lead="- ")
+    if rest := len(starved) - len(starved[:most]):
+        page.text(f"... and {counted(rest, 'more workload')}; see --all")
+
+
+def write_requests(page: Page, results: RequestResults) -> None:
+    page.text(figures.request_setting(results), 0)
+    page.heading("Time to first token, cache hits and balance")
+    header = ("policy", "mean", "p50", "p99", "blocks", "tokens", "busiest")
+    columns = [each.texts for each in figures.request_figures(results)]
+    names = [each.policy for each in results.policies]
+    page.table(header, zip(names, *columns, strict=True), right=range(1, len(header)))
+    page.blank()
+    page.text(results.caveat, 0)

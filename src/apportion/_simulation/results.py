@@ -1,0 +1,112 @@
+"""What a simulation of jobs measured. Times are in seconds, and shares lie in 0..1."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from apportion._simulation.settings import Settings
+
+State = Literal["finished", "timed-out", "running", "waiting"]
+Basis = Literal["nodes", "clusters", "quota"]
+
+
+class _Result(Struct, frozen=True, rename="camel"):
+    pass
+
+
+class Waits(_Result, frozen=True):
+    """All the time that work spent not running, over the work that ever started."""
+
+    count: int
+    mean: float
+    p50: float
+    p99: float
+    max: float
+    never_started: int
+
+
+class Summary(_Result, frozen=True):
+    workloads: int
+    finished: int
+    timed_out: int
+    running: int  # at the end
+    waiting: int  # at the end
+    starved: int
+    preemptions: int
+    interruptions: int
+    lost_gpu_hours: float
+    lost_cpu_hours: float
+    seconds: float
+    wait: Waits
+
+
+class Use(_Result, frozen=True):
+    """A share of the nodes, clusters or quota for one resource."""
+
+    of: Basis
+    resource: str
+    mean: float
+    while_waiting: float | None  # the mean over the time that any work waited
+    over_time: tuple[float, ...]
+
+
+class IdleQuota(_Result, frozen=True):
+    """Quota held by work that had no cluster or no nodes."""
+
+    resource: str
+    hours: float  # in cores, GiB or devices
+    share: float  # of all that was reserved
+    over_time: tuple[float, ...]  # as a share of the quota
+
+
+class Fragmentation(_Result, frozen=True):
+    """The share of all GPUs that is free, but of no use to a typical GPU pod of the run."""
+
+    mean: float
+    while_waiting: float | None
+    over_time: tuple[float, ...]
+
+
+class Course(_Result, frozen=True):
+    """Each series `over_time` has the mean for each step, from 0 to `seconds`."""
+
+    step: float
+    seconds: float
+    waiting: tuple[float, ...]
+    running: tuple[float, ...]
+    most_waiting: int
+
+
+class WorkResult(_Result, frozen=True, omit_defaults=True, gc=False):
+    key: str
+    state: State
+    queue: str
+    priority: int
+    arrived: float
+    started: float | None
+    ended: float | None
+    waited: float
+    starved: bool = False
+    preemptions: int = 0
+    interruptions: int = 0
+    lost_gpu_hours: float = 0
+    cause: str = ""  # shared by all the work that still waits for the same kind of reason
+    message: str = ""
+
+
+class RunResult(_Result, frozen=True):
+    name: str
+    settings: Settings
+    summary: Summary
+    waits_by_queue: dict[str, Waits]
+    waits_by_priority: dict[int, Waits]  # the highest first
+    wait_percentiles: tuple[float, ...]  # the 0th to the 100th
+    utilisation: tuple[Use, ...]  # the most telling first
+    idle_quota: tuple[IdleQuota, ...]
+    fragmentation: Fragmentation | None
+    course: Course
+    work: list[WorkResult]  # the starved first, then by the longest wait
+
+
+class JobResults(_Result, frozen=True):
+    runs: tuple[RunResult, ...]

@@ -1,0 +1,129 @@
+"""Joining traces to a fleet: each pattern is read once, as a manifest beside the fleet's own."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from apportion._files import Document
+from apportion._manifests import Fleet, Inventory, assemble, kinds
+from apportion._manifests.inventory import catalogs, identify
+from apportion._manifests.objects import resource_key
+from apportion._manifests.schema import likely
+from apportion._model.errors import InputError
+from apportion._model.events import HUB, Put
+from apportion._model.work import Work
+from apportion._simulation import shared_queue
+from apportion._simulation.arrivals import Arrival, Names
+from apportion._simulation.traces.jobs import KUEUE_API, JobTrace, Pattern, Raw, TracedJob
+
+Address = tuple[str, str]  # namespace and LocalQueue
+
+
+def join(inventory: Inventory, traces: Sequence[JobTrace]) -> tuple[Fleet, list[Arrival]]:
+    """The fleet with its own work alone, and the traces' jobs. Each trace starts at 0."""
+    if not any(trace.jobs for trace in traces):
+        return assemble(inventory), []
+    queues = _Queues(inventory)
+    roll = _Roll(inventory, queues)
+    rows = [row for trace in traces for row in roll.call(trace)]
+    added = roll.manifests + list(queues.missing())
+    objects, _ = identify((HUB, document) for document in added)
+    fleet = assemble(replace(inventory, clusters=catalogs([*inventory, *objects])))
+    events = shared_queue.add_to(fleet.events) if queues.are_made_up else fleet.events
+    patterns: dict[str, Work] = {}
+    rest: list[Put] = []
+    for event in events:
+        if isinstance(work := event.value, Work) and work.key in roll.priorities:
+            patterns[work.key] = _with_priority(work, roll.priorities[work.key])
+        else:
+            rest.append(event)
+    arrivals = [
+        Arrival(at, key, patterns[first], job.run_time, job.limit) for at, key, first, job in rows
+    ]
+    return replace(fleet, events=rest), arrivals
+
+
+def _with_priority(work: Work, priority: int) -> Work:
+    workloads = tuple(replace(each, priority=priority) for each in work.workloads)
+    return replace(work, priority=priority, workloads=workloads)
+
+
+class _Queues:
+    """Finds the LocalQueue that a job means. If the input has none, it makes them up."""
+
+    def __init__(self, inventory: Inventory) -> None:
+        self._known: dict[Address, str] = {
+            (obj.namespace, obj.name): obj.get(str, "spec.clusterQueue", "")
+            for catalog in inventory.clusters.values()
+            for obj in catalog.of(kinds.LOCAL_QUEUE)
+        }
+        self.are_made_up = not self._known and not any(
+            kinds.CLUSTER_QUEUE in catalog.kinds for catalog in inventory.clusters.values()
+        )
+        self._made_up: set[Address] = set()
+
+    def find(self, pattern: Pattern) -> Address:
+        """Raises ValueError if the job names a queue that is not there."""
+        namespace, name = pattern.namespace, pattern.queue
+        if self.are_made_up:
+            address = (namespace or "default", name or shared_queue.NAME)
+            self._made_up.add(address)
+            return address
+        if (namespace, name) in self._known:
+            return namespace, name
+        known = {at: cq for at, cq in self._known.items() if namespace in ("", at[0])}
+        named = [at for at in known if name in (at[1], "/".join(at))]
+        if len(named) > 1 and not pattern.queue_is_hint:
+            first, second = ("/".join(at) for at in named[:2])
+            raise ValueError(f"{name!r} may mean {first} or {second}; give the namespace too")
+        if found := named or [at for at, cq in known.items() if name and cq == name]:
+            return found[0]
+        if name and not pattern.queue_is_hint:
+            where = f" in the namespace {namespace}" if namespace else ""
+            hint = likely(name, {each for at, cq in known.items() for each in (at[1], cq)})
+            raise ValueError(f"no LocalQueue{where} is named, or leads to, {name[:60]!r}{hint}")
+        return next(iter(known)) if len(known) == 1 else (namespace or "default", "")
+
+    def missing(self) -> Iterator[Document]:
+        for namespace, name in sorted(self._made_up):
+            value: Raw = {"apiVersion": KUEUE_API, "kind": "LocalQueue"}
+            metadata = {"name": name, "namespace": namespace}
+            yield Document(
+                value | {"metadata": metadata, "spec": {"clusterQueue": shared_queue.NAME}}
+            )
+
+
+class _Roll:
+    """Names each job, and keeps a manifest of the first with each pattern."""
+
+    def __init__(self, inventory: Inventory, queues: _Queues) -> None:
+        self.manifests: list[Document] = []
+        self.priorities: dict[str, int] = {}  # by the key of each manifest
+        self._queues = queues
+        self._names = Names(obj.key for obj in inventory)
+        self._seen: dict[Pattern, tuple[str, str]] = {}  # its keys' prefix, and the first key
+
+    def call(self, trace: JobTrace) -> Iterator[tuple[float, str, str, TracedJob]]:
+        """For each job: its time, its key, and the key of the first like it."""
+        start = min((job.at for job in trace.jobs), default=0)
+        for job in trace.jobs:
+            if job.pattern in self._seen:
+                prefix, first = self._seen[job.pattern]
+                key = self._names.take(prefix + job.name)
+            else:
+                key = first = self._first(job, trace.file)
+            yield job.at - start, key, first, job
+
+    def _first(self, job: TracedJob, file: str) -> str:
+        pattern = job.pattern
+        try:
+            namespace, queue = self._queues.find(pattern)
+        except ValueError as error:
+            raise InputError(str(error), file=file, line=job.line, field="column queue") from None
+        prefix = resource_key(namespace, "Job", "") if pattern.kind == "Job" else f"{namespace}/"
+        key = self._names.take(prefix + job.name)
+        manifest = pattern.manifest(key.removeprefix(prefix), namespace, queue)
+        self.manifests.append(Document(manifest, file, job.line))
+        self.priorities[key] = pattern.priority
+        self._seen[pattern] = prefix, key
+        return key

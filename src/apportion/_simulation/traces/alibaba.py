@@ -1,0 +1,61 @@
+"""The node and pod lists of Alibaba's 2023 GPU trace."""
+
+from apportion._files.tables import Row, Table
+from apportion._model.errors import Notice
+from apportion._model.pods import WHOLE_GPU
+from apportion._model.quantities import CPU, GPU, MEMORY
+from apportion._model.selectors import HOSTNAME
+from apportion._simulation.traces.columns import count, duration, moments
+from apportion._simulation.traces.jobs import GPU_MODEL, JobTrace, Pattern, TracedJob
+
+NODE_COLUMNS = ("sn", "cpu_milli", "memory_mib", "gpu")
+POD_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu")
+_UNTIMED = "not in the file, so the pods arrive a second apart and have no run time"
+
+
+def read_nodes(table: Table) -> JobTrace:
+    trace = JobTrace(table.file)
+    for row in table:
+        name, model = row.parsed("sn", str), row.text("model")
+        labels = {HOSTNAME: name} | ({GPU_MODEL: model} if model else {})
+        trace.describe_node(name, labels, _amounts(row, count(row, "gpu", 0)), row.line)
+    return trace
+
+
+def read_pods(table: Table) -> JobTrace:
+    trace = JobTrace(table.file)
+    patterns: dict[Pattern, Pattern] = {}
+    times = moments(table, "creation_time") if table.has("creation_time") else None
+    if times is None:
+        trace.notices.append(Notice("pod list", "creation_time", _UNTIMED))
+    for number, row in enumerate(table):
+        pattern, at = _pattern(row), times[number] if times else number
+        pattern = patterns.setdefault(pattern, pattern)
+        name = row.parsed("name", str)
+        trace.jobs.append(TracedJob(name, at, _run_time(row, at), pattern, line=row.line))
+    return trace
+
+
+def _run_time(row: Row, created: float) -> float | None:
+    """The wait that the pod had in the real cluster is not part of it."""
+    ended, started = duration(row, "deletion_time"), duration(row, "scheduled_time")
+    return None if ended is None else max(ended - (created if started is None else started), 0)
+
+
+def _pattern(row: Row) -> Pattern:
+    gpus, share = count(row, "num_gpu", 0), count(row, "gpu_milli", WHOLE_GPU)
+    if share > WHOLE_GPU:
+        raise row.error("gpu_milli", f"expected at most {WHOLE_GPU}, found {share}")
+    share = share % WHOLE_GPU if gpus == 1 else 0
+    return Pattern(
+        tuple(_amounts(row, 0 if share else gpus).items()),
+        queue=row.text("qos").lower(),
+        queue_is_hint=True,
+        gpu_share=share,
+        gpu_models=tuple(sorted(set(filter(None, row.text("gpu_spec").split("|"))))),
+    )
+
+
+def _amounts(row: Row, gpus: int) -> dict[str, str]:
+    amounts = {CPU: f"{count(row, 'cpu_milli')}m", MEMORY: f"{count(row, 'memory_mib')}Mi"}
+    return amounts | {GPU: str(gpus)} if gpus else amounts

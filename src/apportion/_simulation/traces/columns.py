@@ -1,0 +1,55 @@
+"""Cells that the CSV traces have in common."""
+
+from apportion._files.cells import BadCell
+from apportion._files.tables import Row, Table
+from apportion._simulation.clock import LONGEST, parse_duration
+
+_MOST = 2**31 - 1
+
+
+def count(row: Row, column: str, default: int | None = None, *, least: int = 0) -> int:
+    number = row.integer(column, default)
+    if not least <= number <= _MOST:
+        raise row.error(column, f"expected {least:,} to {_MOST:,}, found {row.text(column)[:40]}")
+    return number
+
+
+def duration(row: Row, column: str) -> float | None:
+    """Seconds, or None for an empty cell."""
+    text = row.text(column)
+    if not text:
+        return None
+    if text[-1].isalpha() or ":" in text:
+        return row.parsed(column, _spelt_duration)
+    seconds = float(row.number(column))
+    if not 0 <= seconds <= LONGEST:
+        raise row.error(column, f"expected 0 to {LONGEST:,.0f} seconds, found {text[:40]}")
+    return seconds
+
+
+def moments(table: Table, column: str) -> list[float]:
+    """Seconds for each row, from dates, from numbers, or from durations since the start."""
+    if any(_has_unit(row.text(column)) for row in table):
+        return [row.parsed(column, _spelt_duration) for row in table]
+    times = table.times(column)
+    if times and max(map(abs, times)) > LONGEST:
+        row = next(row for row, at in zip(table, times, strict=True) if abs(at) > LONGEST)
+        raise row.error(column, "is too large to be a time in seconds; is it in milliseconds?")
+    return times
+
+
+def _has_unit(text: str) -> bool:
+    if not text or (text[-1].isdigit() and text.count(":") != 2):
+        return False
+    try:
+        parse_duration(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _spelt_duration(text: str) -> float:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise BadCell(str(error)) from None

@@ -1,0 +1,247 @@
+"""The `generator.yaml` of Kueue's scheduler performance test."""
+
+from collections.abc import Iterator
+from itertools import product
+from math import prod
+from typing import Literal
+
+from apportion._files import Document
+from apportion._manifests.schema import (
+    Count,
+    FieldError,
+    Int32,
+    Quantity,
+    Schema,
+    convert,
+    unknown_fields,
+)
+from apportion._model.errors import InputError, Notice
+from apportion._model.quantities import CPU, MEMORY, parse_amount
+from apportion._model.selectors import HOSTNAME
+from apportion._model.workloads import TopologyRequest
+from apportion._simulation.traces.jobs import (
+    KUEUE_API,
+    MOST_JOBS,
+    JobTrace,
+    Pattern,
+    Raw,
+    TracedJob,
+)
+
+_MOST_OBJECTS = 100_000
+_NODE_GROUP = ("tas-node-group", "tas")
+_BALANCED = "topology slices are not modelled; its pods may go to any domains"
+
+
+class _Class(Schema, frozen=True):
+    request: Quantity
+    class_name: str = "workload"
+    runtime_ms: Count = 0
+    priority: Int32 = 0
+    pod_count: Count = 1
+    tas_constraint: Literal["", "required", "preferred", "balanced"] = ""
+    tas_level: str = ""
+    slice_size: Count = 0
+
+
+class _Stream(Schema, frozen=True):
+    count: Count = 0
+    creation_interval_ms: Count = 0
+    workloads: tuple[_Class, ...] = ()
+
+
+class _Queues(Schema, frozen=True):
+    nominal_quota: Quantity
+    class_name: str = "cq"
+    count: Count = 0
+    borrowing_limit: Quantity = ""
+    reclaim_within_cohort: Literal["Never", "LowerPriority", "Any"] = "Never"
+    within_cluster_queue: Literal["Never", "LowerPriority", "LowerOrNewerEqualPriority"] = "Never"
+    workloads_sets: tuple[_Stream, ...] = ()
+
+
+class _Cohorts(Schema, frozen=True):
+    class_name: str = "cohort"
+    count: Count = 0
+    queues_sets: tuple[_Queues, ...] = ()
+
+
+class _Capacity(Schema, frozen=True):
+    cpu: Quantity = "96"
+    memory: Quantity = "256Gi"
+
+
+class _Level(Schema, frozen=True):
+    name: str
+    node_label: str
+    count: Count = 0
+    capacity: _Capacity = _Capacity()
+
+
+class _Topology(Schema, frozen=True):
+    name: str
+    levels: tuple[_Level, ...]
+
+
+class _Flavor(Schema, frozen=True):
+    name: str = "rf"
+    node_label: str = ""
+    topology_name: str = ""
+
+
+class _Generator(Schema, frozen=True):
+    cohorts: tuple[_Cohorts, ...]
+    topology: _Topology | None = None
+    resource_flavor: _Flavor = _Flavor()
+
+
+def is_generator(document: Document) -> bool:
+    return "cohorts" in document.value and document.value.keys().isdisjoint(("kind", "version"))
+
+
+def read_generator(document: Document) -> JobTrace:
+    """The queues, nodes and Workloads that Kueue's runner creates, under the same names."""
+    try:
+        generator = convert(document.value, _Generator, "")
+        _check_quantities(generator)
+        _check_size(generator)
+    except FieldError as error:
+        line = document.line_of(error.field)
+        raise InputError(error.problem, file=document.file, line=line, field=error.field) from None
+    unknown = unknown_fields(document.value, _Generator, "")
+    notices = [Notice("generator", each.field, each.problem) for each in unknown]
+    trace = JobTrace(document.file, notices=notices)
+    _describe_flavor(trace, generator.resource_flavor)
+    if generator.topology:
+        _describe_topology(trace, generator.topology)
+    for name, cohort, queues in _queues(generator):
+        _describe_queue(trace, name, cohort, queues, generator.resource_flavor.name)
+        for index, stream in enumerate(queues.workloads_sets):
+            trace.jobs += _jobs(name, index, stream)
+    balanced = {each.class_name for _, each in _classes(generator) if _is_balanced(each)}
+    trace.notices += [Notice(f"class {name}", "tasConstraint", _BALANCED) for name in balanced]
+    return trace
+
+
+def _queue_sets(generator: _Generator) -> Iterator[tuple[str, _Cohorts, int, _Queues]]:
+    for c, cohorts in enumerate(generator.cohorts):
+        for q, queues in enumerate(cohorts.queues_sets):
+            yield f"cohorts[{c}].queuesSets[{q}]", cohorts, q, queues
+
+
+def _classes(generator: _Generator) -> Iterator[tuple[str, _Class]]:
+    for field, _, _, queues in _queue_sets(generator):
+        for s, stream in enumerate(queues.workloads_sets):
+            for w, each in enumerate(stream.workloads):
+                yield f"{field}.workloadsSets[{s}].workloads[{w}]", each
+
+
+def _check_quantities(generator: _Generator) -> None:
+    given = {f"{field}.request": each.request for field, each in _classes(generator)}
+    for field, _, _, queues in _queue_sets(generator):
+        given[f"{field}.nominalQuota"] = queues.nominal_quota
+        given[f"{field}.borrowingLimit"] = queues.borrowing_limit or 0
+    for field, quantity in given.items():
+        try:
+            parse_amount(CPU, str(quantity))
+        except ValueError as error:
+            raise FieldError(field, str(error)) from None
+
+
+def _check_size(generator: _Generator) -> None:
+    queues = jobs = 0
+    for _, cohorts, _, each in _queue_sets(generator):
+        alike = cohorts.count * each.count
+        queues += alike
+        jobs += alike * sum(stream.count * len(stream.workloads) for stream in each.workloads_sets)
+    if not jobs:
+        raise FieldError("cohorts", "makes no workloads; each count must be 1 or more")
+    if queues > _MOST_OBJECTS or jobs > MOST_JOBS:
+        problem = f"makes {queues:,} queues and {jobs:,} workloads"
+        raise FieldError("cohorts", f"{problem}; the most is {_MOST_OBJECTS:,} and {MOST_JOBS:,}")
+    if topology := generator.topology:
+        counts = [level.count for level in topology.levels]
+        if not 0 < len(counts) <= 16 or not 0 < prod(counts) <= _MOST_OBJECTS:
+            problem = f"expected up to 16 levels that make 1 to {_MOST_OBJECTS:,} nodes"
+            raise FieldError("topology.levels", problem)
+
+
+def _queues(generator: _Generator) -> Iterator[tuple[str, str, _Queues]]:
+    for _, cohorts, index, queues in _queue_sets(generator):
+        if cohorts.count and queues.count:
+            for c, q in product(range(cohorts.count), range(queues.count)):
+                cohort = f"{cohorts.class_name}-{c}"
+                yield f"{queues.class_name}-{index}-{q}-{cohort}", cohort, queues
+
+
+def _jobs(queue: str, index: int, stream: _Stream) -> Iterator[TracedJob]:
+    """The classes take turns, and the interval passes before each Workload."""
+    patterns = [_pattern(queue, each) for each in stream.workloads]
+    for number in range(stream.count * len(patterns)):
+        lap, turn = divmod(number, len(patterns))
+        each = stream.workloads[turn]
+        at = (number + 1) * stream.creation_interval_ms / 1000
+        name = f"{each.class_name}-{index}-{lap}-{turn}"
+        yield TracedJob(name, at, each.runtime_ms / 1000, patterns[turn])
+
+
+def _pattern(queue: str, each: _Class) -> Pattern:
+    topology = None
+    if _is_balanced(each):
+        topology = TopologyRequest("unconstrained")
+    elif each.tas_level and each.tas_constraint in ("required", "preferred"):
+        topology = TopologyRequest(each.tas_constraint, each.tas_level)
+    return Pattern(
+        ((CPU, str(each.request)),),
+        pods=max(each.pod_count, 1) if each.tas_level else 1,
+        priority=each.priority,
+        namespace=queue,
+        queue=queue,
+        topology=topology,
+        kind="Workload",
+    )
+
+
+def _is_balanced(each: _Class) -> bool:
+    return bool(each.tas_level) and each.tas_constraint == "balanced"
+
+
+def _describe_flavor(trace: JobTrace, flavor: _Flavor) -> None:
+    spec: Raw = {}
+    if flavor.topology_name:
+        label, value = _NODE_GROUP
+        labels = {flavor.node_label or label: value}
+        spec = {"topologyName": flavor.topology_name, "nodeLabels": labels}
+    trace.describe(KUEUE_API, "ResourceFlavor", {"name": flavor.name}, spec=spec)
+
+
+def _describe_topology(trace: JobTrace, topology: _Topology) -> None:
+    levels = topology.levels
+    spec = {"levels": [{"nodeLabel": level.node_label} for level in levels]}
+    trace.describe(KUEUE_API, "Topology", {"name": topology.name}, spec=spec)
+    allocatable = {CPU: levels[-1].capacity.cpu, MEMORY: levels[-1].capacity.memory}
+    for numbers in product(*(range(level.count) for level in levels)):
+        place = list(zip(levels, numbers, strict=True))
+        name = "node" + "".join(f"-{level.name[:1]}{number}" for level, number in place)
+        labels = {level.node_label: f"{level.name}-{number}" for level, number in place}
+        # The runner repeats hostnames from rack to rack, and real nodes do not.
+        trace.describe_node(name, dict([_NODE_GROUP]) | labels | {HOSTNAME: name}, allocatable)
+
+
+def _describe_queue(trace: JobTrace, name: str, cohort: str, queues: _Queues, flavor: str) -> None:
+    quota = {"name": CPU, "nominalQuota": queues.nominal_quota}
+    if queues.borrowing_limit != "":
+        quota["borrowingLimit"] = queues.borrowing_limit
+    flavors = [{"name": flavor, "resources": [quota]}]
+    spec = {
+        "cohortName": cohort,
+        "namespaceSelector": {},
+        "preemption": {
+            "reclaimWithinCohort": queues.reclaim_within_cohort,
+            "withinClusterQueue": queues.within_cluster_queue,
+        },
+        "resourceGroups": [{"coveredResources": [CPU], "flavors": flavors}],
+    }
+    trace.describe(KUEUE_API, "ClusterQueue", {"name": name}, spec=spec)
+    local = {"name": name, "namespace": name}
+    trace.describe(KUEUE_API, "LocalQueue", local, spec={"clusterQueue": name})

@@ -1,0 +1,88 @@
+"""A plain CSV of jobs: one a row, with its arrival, run time and requests."""
+
+from collections.abc import Iterator
+from itertools import product
+from math import ceil
+
+from apportion._files.cells import BadCell
+from apportion._files.tables import Row, Table
+from apportion._manifests.schema import likely
+from apportion._model.errors import InputError, Notice
+from apportion._model.pods import WHOLE_GPU
+from apportion._model.quantities import CPU, GPU, MEMORY, format_amount, parse_amount
+from apportion._simulation.traces.columns import count, duration, moments
+from apportion._simulation.traces.jobs import JobTrace, Pattern, TracedJob
+
+COLUMNS = ("arrival", "run_time")
+# Each column, and the other names that it goes by.
+_SPELLINGS = {
+    "arrival": ("arrival_time", "submit", "submit_time", "submitted", "created", "creation_time"),
+    "run_time": ("duration", "elapsed"),
+    "max_run_time": ("time_limit",),
+    "name": ("job", "job_name", "job_id", "id"),
+    "namespace": (),
+    "queue": (),
+    "priority": (),
+    "pods": ("replicas", "count"),
+    "cpu": ("cpus",),
+    "memory": (),
+    "gpu": ("gpus", GPU),
+}
+LAYOUTS = {
+    " ".join(columns): columns
+    for columns in product(*((name, *_SPELLINGS[name]) for name in COLUMNS))
+}
+
+
+def read_jobs(table: Table) -> JobTrace:
+    header = {
+        name: next((each for each in (name, *others) if table.has(each)), name)
+        for name, others in _SPELLINGS.items()
+    }
+    if not any(table.has(header[name]) for name in ("cpu", "memory", "gpu")):
+        raise InputError("expected a column cpu, memory or gpu as well", file=table.file)
+    trace = JobTrace(table.file, notices=list(_unread(table, header)))
+    patterns: dict[Pattern, Pattern] = {}
+    times = moments(table, header["arrival"])
+    for number, (row, at) in enumerate(zip(table, times, strict=True), 1):
+        pattern = _pattern(row, header)
+        run_time, limit = (duration(row, header[name]) for name in ("run_time", "max_run_time"))
+        name = row.text(header["name"]) or f"job-{number}"
+        pattern = patterns.setdefault(pattern, pattern)
+        trace.jobs.append(TracedJob(name, at, run_time, pattern, limit, row.line))
+    return trace
+
+
+def _unread(table: Table, header: dict[str, str]) -> Iterator[Notice]:
+    read = {table.position(column) for column in header.values()}
+    for column in dict.fromkeys(table.columns):
+        if table.columns.count(column) > 1 or table.position(column) not in read:
+            yield Notice("job trace", f"column {column}", f"ignored{likely(column, _SPELLINGS)}")
+
+
+def _pattern(row: Row, header: dict[str, str]) -> Pattern:
+    gpus = row.number(header["gpu"]) if row.text(header["gpu"]) else 0
+    if gpus < 0 or (gpus > 1 and gpus != int(gpus)) or gpus >= 2**31:
+        problem = "expected a whole number of GPUs, or a share of one such as 0.5"
+        raise row.error(header["gpu"], f"{problem}, found {row.text(header['gpu'])[:40]}")
+    requests = {name: _amount(row, header[name], name) for name in (CPU, MEMORY)} | {GPU: int(gpus)}
+    return Pattern(
+        tuple((name, format_amount(name, amount)) for name, amount in requests.items() if amount),
+        pods=count(row, header["pods"], 1, least=1),
+        priority=count(row, header["priority"], 0, least=-(2**31)),
+        namespace=row.text(header["namespace"]),
+        queue=row.text(header["queue"]),
+        gpu_share=ceil(gpus * WHOLE_GPU) if gpus < 1 else 0,
+    )
+
+
+def _amount(row: Row, column: str, resource: str) -> int:
+    def parse(text: str) -> int:
+        # A bare number is read as the table writes numbers, such as 0,5.
+        quantity = text if text[-1].isalpha() else str(row.number(column))
+        try:
+            return parse_amount(resource, quantity)
+        except ValueError as error:
+            raise BadCell(str(error)) from None
+
+    return row.parsed(column, parse, 0)
