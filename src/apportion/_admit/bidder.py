@@ -10,6 +10,7 @@ from apportion._admit.placement import Layout, Misfit, place
 from apportion._admit.preemption import Classic, Fair, Search, Victims
 from apportion._admit.queues import Queue
 from apportion._admit.topology import Claim, Floor
+from apportion._model.quantities import PODS
 from apportion._model.queues import AdmitSettings
 from apportion._model.workloads import Assignment
 
@@ -77,6 +78,15 @@ class Bid:
     def succeeds(self) -> bool:
         return self.verdict == FITS or bool(self.victims)
 
+    def has_quota(self) -> bool:
+        """Whether all its quota is there now, or will be once its victims have gone."""
+        for victim in self.victims:
+            victim.queue.member.charge(victim.usage, -1)
+        fits = self.queue.member.has_room_for(self.grant.usage)
+        for victim in self.victims:
+            victim.queue.member.charge(victim.usage, 1)
+        return fits
+
 
 class Bidder:
     """It changes nothing. Set the attributes below `order` to narrow what it may use."""
@@ -131,12 +141,12 @@ class Bidder:
     def bid_for(self, counts: Counts) -> Bid:
         bid = self.assign(counts)
         if bid.verdict == PREEMPTS and self.preempts:
-            usage = bid.grant.usage
-            if len(usage) == 1 and not bid.order.placed:
-                ((slot, amount),) = usage.items()
-                bid.victims = self._victims_for(slot, amount)
+            # Kueue leaves the `pods` quota out of this search, though not out of its last check.
+            usage = {slot: n for slot, n in bid.grant.usage.items() if slot[1] != PODS}
+            if tuple(usage) == bid.short and len(usage) == 1 and not bid.order.placed:
+                bid.victims = self._victims_for(bid.short[0], usage[bid.short[0]])
             else:
-                bid.victims = self._run(self.search_for(bid, bid.short))
+                bid.victims = self._run(self.search_for(bid, usage, bid.short))
             if bid.victims and bid.order.placed:
                 self.lay_out(bid)
         return bid
@@ -220,8 +230,8 @@ class Bidder:
                 theirs.add(held)
         return PREEMPTS if any(v.queue is self.queue for v in victims) else RECLAIMS, height
 
-    def search_for(self, bid: Bid, short: Collection[Slot]) -> Search:
-        search = self._search(bid.grant.usage, short)
+    def search_for(self, bid: Bid, usage: Usage, short: Collection[Slot]) -> Search:
+        search = self._search(usage, short)
         if bid.order.placed:
             search.has_place = lambda: isinstance(self.place(bid), Layout)
         return search

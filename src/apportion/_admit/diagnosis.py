@@ -4,7 +4,7 @@ from apportion._admit import reasons
 from apportion._admit.accounts import Slot, Usage
 from apportion._admit.asks import Need
 from apportion._admit.backfill import reservation
-from apportion._admit.bidder import CANNOT_FIT, FITS, PREEMPTS, Bid
+from apportion._admit.bidder import CANNOT_FIT, PREEMPTS, Bid
 from apportion._admit.books import Books, failed_check
 from apportion._admit.entries import Entry
 from apportion._admit.forecast import Forecast
@@ -103,7 +103,7 @@ class Diagnosis:
             bidder = self._books.bidder(entry, queue)
             bidder.avoids_feuds = False
             bid = bidder.bid()
-            if bid.victims or (bid.verdict == FITS and not bid.short):
+            if bid.succeeds and bid.has_quota():
                 found = bid
             else:
                 least = entry.ask.least

@@ -80,7 +80,7 @@ class Fitting:
         if not bidder.preempts or bid.verdict == CANNOT_FIT:
             return False
         # Work on any of its flavors may stand in its way, whatever quota is short.
-        search = bidder.search_for(bid, bid.grant.slots)
+        search = bidder.search_for(bid, bid.grant.usage, bid.grant.slots)
         with self._journal.transaction():
             self._keep_promises()
             for borrow, candidates in search.attempts():

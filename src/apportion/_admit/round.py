@@ -129,14 +129,7 @@ class Round:
     def _has_quota(self, bid: Bid) -> bool:
         if self._leaving:
             self.count_victims(False)
-        if not bid.victims:
-            return bid.queue.member.has_room_for(bid.grant.usage)
-        for victim in bid.victims:
-            victim.queue.member.charge(victim.usage, -1)
-        fits = bid.queue.member.has_room_for(bid.grant.usage)
-        for victim in bid.victims:
-            victim.queue.member.charge(victim.usage, 1)
-        return fits
+        return bid.has_quota()
 
     def _has_place(self, bid: Bid) -> bool:
         assert bid.layout is not None

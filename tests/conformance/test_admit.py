@@ -1,0 +1,14 @@
+import pytest
+
+from tests.conformance.cases import cases
+from tests.conformance.check import failures
+
+
+@pytest.mark.parametrize("case", cases("admit"))
+def test_admission_agrees_with_kueue(case):
+    assert failures(case) == []
+
+
+@pytest.mark.parametrize("case", cases("edges", "edge-admit"))
+def test_admission_handles_edge_cases(case):
+    assert failures(case) == []
