@@ -9,6 +9,7 @@ import typer
 from apportion._cli.diff import diff
 from apportion._cli.example import example
 from apportion._cli.explain import explain
+from apportion._cli.pack import pack
 from apportion._cli.plan import plan
 from apportion._cli.route import route
 from apportion._cli.schema import schema
@@ -25,6 +26,7 @@ app.command()(plan)
 app.command()(explain)
 app.command()(diff)
 app.command()(simulate)
+app.command()(pack)
 app.command()(snapshot)
 app.command()(route)
 app.command()(example)

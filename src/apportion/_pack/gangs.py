@@ -6,11 +6,12 @@ from msgspec.structs import replace
 
 from apportion._model.reasons import Reason
 from apportion._model.seats import Demand, Gang, Packing, Seat
-from apportion._pack.evenly import seat_evenly
+from apportion._model.work import Strategy
+from apportion._pack.evenly import seat_divided, seat_per_node
 from apportion._pack.ledger import Holding, Ledger
 from apportion._pack.reasons import NoNodes
 from apportion._pack.scores import Scores
-from apportion._pack.usher import Usher, default_strategy
+from apportion._pack.usher import EVEN, Usher, default_strategy
 
 _ORDERS_TRIED = 4
 
@@ -41,6 +42,24 @@ def pack_gang(ledger: Ledger, scores: Scores, owner: str, gang: Gang) -> Packing
     return Packing((), wanted, first_reason, strategy)
 
 
+def deploy(
+    ledger: Ledger,
+    scores: Scores,
+    owner: str,
+    demand: Demand,
+    strategy: Strategy | None,
+    limit: int,
+) -> Packing:
+    if strategy not in EVEN or not len(ledger.table):
+        return pack_gang(ledger, scores, owner, Gang((demand,), strategy, limit))
+    usher, held = Usher(ledger, scores, owner, demand, strategy, limit), len(ledger.seats(owner))
+    with ledger.journal.transaction() as attempt:
+        if reason := seat_per_node(usher, limit):
+            return Packing((), usher.demand.count, reason, strategy)
+        attempt.commit()
+    return Packing(_merged(ledger.seats(owner)[held:]), 0, None, strategy)
+
+
 def hardest_first(ledger: Ledger, gang: Gang) -> list[Demand]:
     """By fewest places, but those held to a topology first, and those with affinity last."""
     demands = [demand for demand in gang.demands if demand.count > 0]
@@ -54,9 +73,9 @@ def hardest_first(ledger: Ledger, gang: Gang) -> list[Demand]:
 
 def seat_demand(usher: Usher, gang: Gang) -> Reason | None:
     # A topology assignment has divided the pods already.
-    if gang.strategy in ("fill", "each") and not usher.demand.domains:
+    if gang.strategy in EVEN and not usher.demand.domains:
         with usher.journal.transaction() as attempt:
-            if (reason := seat_evenly(usher, gang.limit)) is None:
+            if (reason := seat_divided(usher, gang.limit)) is None:
                 attempt.commit()
         return reason
     return usher.seat(partial=gang.partial)

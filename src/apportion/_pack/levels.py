@@ -44,7 +44,7 @@ def global_(capacity: Exact, usage: Floats, rate: Floats, count: int) -> Exact:
     # Usage ends between two levels. Every instance up to the lower is placed, none above the upper.
     low, high = float(usage.min()) - 1, float((usage + rate * room.astype(float)).max()) + 1
     sure, possible = np.zeros_like(room), room
-    while (possible - sure).sum() > _FEW_INSTANCES:
+    while (possible - sure).sum() > max(len(room) // 2, _FEW_INSTANCES):
         middle = low / 2 + high / 2
         if not low < middle < high:
             return sure + _among_equals(capacity - sure, possible - sure, count - int(sure.sum()))
@@ -75,14 +75,11 @@ def drained(capacity: Exact, usage: Floats, count: int) -> Exact:
     return added
 
 
-def each_order(capacity: Exact, count: int) -> Ints:
-    """The nodes that can take `count` more, those with the most capacity first."""
-    able = np.flatnonzero(capacity >= count)
-    return able[_order(-capacity[able])]
-
-
 def fill_order(capacity: Exact, running: Exact, level: int) -> Ints:
-    """The nodes that can reach the level: the most instances first, then the most capacity."""
+    """The nodes that can reach the level: the most instances first, then the most capacity.
+
+    `each` is `fill` on nodes that count as empty.
+    """
     able = np.flatnonzero(capacity + running >= level)
     return able[_order(-running[able], -capacity[able])]
 

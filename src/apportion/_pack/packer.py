@@ -6,9 +6,10 @@ from apportion._capacity.arrays import remember
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
 from apportion._model.pods import Namespace, Pod, Shape
-from apportion._model.seats import Gang, Packing
+from apportion._model.seats import Demand, Gang, Packing
+from apportion._model.work import Strategy
 from apportion._pack.facts import NodeFacts, explain
-from apportion._pack.gangs import pack_gang
+from apportion._pack.gangs import deploy, pack_gang
 from apportion._pack.gauges import Gauges, GpuTotals, NodeUse, Totals
 from apportion._pack.ledger import Ledger
 from apportion._pack.mix import Mix
@@ -75,6 +76,14 @@ class Packer:
         if is_new and not packing.seats:
             remember(self._refusals, gang, (self._table.sync(), packing))
         return packing
+
+    def deploy(self, owner: str, demand: Demand, strategy: Strategy | None, limit: int) -> Packing:
+        """As `pack`, but under `fill` and `each` the count is for each node, as Eru reads it."""
+        return deploy(self._ledger, self._scores, owner, demand, strategy, limit)
+
+    def replicas(self, owner: str, pod_set: str) -> Mapping[str, int]:
+        """What `running` counts for one pod set, by node."""
+        return dict(self._ledger.replicas(owner, pod_set))
 
     def running(self, owner: str) -> Mapping[str, int]:
         """By pod set, the bound pods that are not terminating, plus the planned seats."""

@@ -132,6 +132,18 @@ class RunningElsewhere(Reason, frozen=True):
         )
 
 
+class AlreadyAtLevel(Reason, frozen=True):
+    level: int
+    nodes: int
+
+    def heading(self) -> str:
+        return "the nodes are filled already"
+
+    def __str__(self) -> str:
+        level = counted(self.level, "pod")
+        return f"already filled: {level} or more on {counted(self.nodes, 'node')}"
+
+
 class TooManyPods(Reason, frozen=True):
     pod_set: str
     wanted: int

@@ -59,7 +59,7 @@ class Rules:
 
     def __init__(self, ledger: Ledger, template: PodTemplate) -> None:
         self._table, self._neighbours, self._template = ledger.table, ledger.neighbours, template
-        self._fixed: list[tuple[Rule, str, Mask]] = []  # bars that its own pods do not move
+        self._fixed: list[tuple[Rule, str, Mask]] = []  # its own pods bar no node but their own
         self._apart: list[_Domains] = []  # where its own pods keep each other out
         self._spreads: list[_Spread] = []
         self._together: list[_Domains] = []  # if it is the first of a group that attracts itself
@@ -131,6 +131,8 @@ class Rules:
         return np.where(elsewhere, 0, capacity)
 
     def note(self, index: int, count: int) -> None:
+        for rule, _, barred in self._fixed:
+            barred[index] |= rule == "host-port"
         for domains in self._apart:
             domains.pods[domains.codes[index]] += count * domains.labelled[index]
         for spread in self._spreads:

@@ -97,9 +97,8 @@ def whole(field: str, value: Any) -> int:
 
 def _per_node(strategy: str, capacity: Exact, running: Exact, count: int, nodes: int) -> Exact:
     if strategy == "each":
-        order, share = levels.each_order(capacity, count), np.full_like(capacity, count)
-    else:
-        order, share = levels.fill_order(capacity, running, count), np.maximum(count - running, 0)
+        running = np.zeros_like(running)
+    order, share = levels.fill_order(capacity, running, count), np.maximum(count - running, 0)
     if len(order) < nodes:
         goal = f"take {count:,} more" if strategy == "each" else f"reach {count:,}"
         raise InsufficientCapacity(f"{len(order):,} of {counted(nodes, 'node')} can {goal}")

@@ -18,6 +18,7 @@ from apportion._pack.rules import Rules
 from apportion._pack.scores import Scores
 
 MOST_ONE_BY_ONE = 100_000
+EVEN = ("fill", "each")
 _SCORED = ("best-fit", "least-fragment")
 _SCORED_SINGLY = 16  # a node that could take more is given half of them before it is scored again
 
@@ -87,12 +88,13 @@ class Usher:
         capacity = self.table.fits(self._shape)
         if self._limit:
             capacity = levels.within_limit(capacity, self.running, self._limit)
-        if self.rules:
-            inside = np.zeros_like(capacity)
-            inside[rows] = self.rules.bound(capacity)[rows]
-            left = self.demand.count - self.seated
-            capacity = self.rules.gather(inside, left, tightly=self.strategy in _SCORED)
-        return capacity[rows]
+        if not self.rules:
+            return capacity[rows]
+        inside = np.zeros_like(capacity)
+        inside[rows] = self.rules.bound(capacity)[rows]
+        if self.demand.count > 1 or self.strategy in EVEN:
+            inside = self.rules.gather(inside, self.demand.count, tightly=self.strategy in _SCORED)
+        return inside[rows]
 
     def too_many(self) -> Reason | None:
         count, shape = self.demand.count, self._shape

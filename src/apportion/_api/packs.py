@@ -1,0 +1,153 @@
+"""Answering "where would N more of these go?"."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from math import ceil
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from apportion._engine.planning import mix_of
+from apportion._model.errors import InputError
+from apportion._model.events import Put
+from apportion._model.frozen import Labels
+from apportion._model.journal import Journal
+from apportion._model.nodes import Node
+from apportion._model.outcome import node_name, scoped
+from apportion._model.pods import WHOLE_GPU, Namespace, Pod, PodTemplate
+from apportion._model.quantities import CPU, PODS, Amounts, parse_amount, parse_quantity
+from apportion._model.seats import Demand
+from apportion._model.selectors import Toleration
+from apportion._model.work import Strategy, Work
+from apportion._pack import Packer
+from apportion._report.pack_table import Deployment
+
+_OWNER = "the instances"  # no key has a space
+_GPU_FRACTION = "gpu-fraction"
+
+
+class Instance(Struct, frozen=True):
+    """What to pack, as the user gave it. The other fields change the pod that `like` names."""
+
+    request: str = ""
+    like: str = ""
+    node_selector: str = ""
+    tolerate: Sequence[str] = ()
+    pin_cores: bool = False
+
+    def template(self, base: PodTemplate) -> PodTemplate:
+        requests, share = dict(base.shape.requests), base.shape.gpu_share
+        for name, text in _pairs("--request", self.request, "cpu=2,memory=4Gi").items():
+            if name == _GPU_FRACTION:
+                share = _share(text)
+            else:
+                requests[name] = _amount(name, text)
+        if self.pin_cores and not requests.get(CPU):
+            raise InputError("needs a request for cpu", field="--pin-cores")
+        claim = base.shape.claim
+        selector = _pairs("--node-selector", self.node_selector, "disk=ssd,zone=a")
+        tolerations = claim.tolerations + tuple(map(_toleration, self.tolerate))
+        shape = replace(
+            base.shape,
+            requests=Amounts({name: amount for name, amount in requests.items() if amount}),
+            claim=replace(
+                claim, selector=Labels(claim.selector | selector), tolerations=tolerations
+            ),
+            gpu_share=share,
+            pinned=base.shape.pinned or self.pin_cores,
+        )
+        return replace(base, shape=shape)
+
+
+def deploy(
+    events: Sequence[Put], instance: Instance, strategy: Strategy | None, count: int, limit: int
+) -> Deployment:
+    """Pack onto the nodes as they are, those of all clusters together. Waiting work takes none."""
+    work = {event.value.key: event.value for event in events if isinstance(event.value, Work)}
+    model = _find(work, instance.like) if instance.like else None
+    template = instance.template(model.pod_sets[0].template if model else PodTemplate())
+    packer = _load(events, model)
+    if not (before := packer.nodes()):
+        raise InputError("the input has no Nodes; try `kubectl get nodes,pods -A -o yaml`")
+    mix = mix_of(work.values())
+    mix[template.shape] += count
+    packer.set_mix(mix)
+    running = packer.replicas(_OWNER, "main")
+    packing = packer.deploy(_OWNER, Demand("main", count, template), strategy, limit)
+    return Deployment(template.shape, packing, running, before, packer.nodes())
+
+
+def _load(events: Iterable[Put], model: Work | None) -> Packer:
+    owners = {model.key, *(each.key for each in model.workloads)} if model else set()
+    if model and model.copies:
+        owners.update(each.key for copy in model.copies.existing.values() for each in copy)
+    packer = Packer(Journal())
+    for event in events:
+        value, cluster = event.value, event.cluster
+        if isinstance(value, Node):
+            packer.put(replace(value, name=node_name(cluster, value.name)))
+        elif isinstance(value, Namespace):
+            packer.put(value)
+        elif isinstance(value, Pod):
+            is_instance = (
+                model and value.owner in owners and value.pod_set == model.pod_sets[0].name
+            )
+            key, node = scoped(cluster, value.key), node_name(cluster, value.node)
+            owner = _OWNER if is_instance else ""
+            packer.put(replace(value, key=key, node=node, owner=owner, pod_set="main"))
+    return packer
+
+
+def _find(work: dict[str, Work], name: str) -> Work:
+    keys = sorted(key for key, each in work.items() if each.pod_sets)
+    matches = [name] if name in keys else [key for key in keys if key.endswith(f"/{name}")]
+    if len(matches) != 1:
+        near = matches or get_close_matches(name[:600], keys, n=3, cutoff=0.4)
+        hint = f"; did you mean {' or '.join(near[:5])}?" if near else ""
+        problem = "names several pieces of work" if matches else "names no work with pods"
+        raise InputError(f"{name!r} {problem}{hint}", field="--like")
+    return work[matches[0]]
+
+
+def _pairs(option: str, text: str, example: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for item in text.split(",") if text else ():
+        name, equals, value = (part.strip() for part in item.partition("="))
+        if not name or not equals:
+            raise InputError(f"expected a list such as {example}, got {item!r}", field=option)
+        if name in pairs:
+            raise InputError(f"{name} is given twice", field=option)
+        pairs[name] = value
+    return pairs
+
+
+def _amount(resource: str, text: str) -> int:
+    if resource == PODS:
+        raise InputError("a pod takes one slot; say how many with --count", field="--request pods")
+    try:
+        amount = parse_amount(resource, text)
+    except ValueError as error:
+        raise InputError(str(error), field=f"--request {resource}") from None
+    if "/" in resource and amount != parse_quantity(text):
+        problem = f"expected a whole number; ask for part of a GPU with {_GPU_FRACTION}={text}"
+        raise InputError(problem, field=f"--request {resource}")
+    return amount
+
+
+def _share(text: str) -> int:
+    try:
+        if 0 <= (fraction := parse_quantity(text)) <= 1:
+            return ceil(fraction * WHOLE_GPU)
+    except ValueError:
+        pass
+    problem = f"expected a share of one GPU from 0 to 1, got {text[:40]!r}"
+    raise InputError(problem, field=f"--request {_GPU_FRACTION}")
+
+
+def _toleration(text: str) -> Toleration:
+    taint, _, effect = text.partition(":")
+    key, equals, value = taint.partition("=")
+    if not key or effect not in ("", "NoSchedule", "NoExecute", "PreferNoSchedule"):
+        problem = f"expected KEY[=VALUE][:EFFECT], such as gpu:NoSchedule, got {text!r}"
+        raise InputError(problem, field="--tolerate")
+    return Toleration(key, "Equal" if equals else "Exists", value, effect)

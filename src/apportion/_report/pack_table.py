@@ -1,0 +1,123 @@
+"""Where more instances would go, with each node before and after."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from apportion._model.outcome import PackingOutcome
+from apportion._model.pods import WHOLE_GPU, Shape
+from apportion._model.quantities import CPU, GPU, MEMORY, PODS, format_amount, readable_amount
+from apportion._model.seats import Packing, Seat
+from apportion._model.text import counted
+from apportion._pack import NodeUse
+from apportion._report.document import VERSION, Entries, Json
+from apportion._report.terminal import Page
+
+_ROWS = 30
+
+
+class Deployment(Struct, frozen=True):
+    shape: Shape
+    packing: Packing
+    running: Mapping[str, int]  # instances by node, before
+    before: list[NodeUse]
+    after: list[NodeUse]
+
+    @property
+    def added(self) -> Counter[str]:
+        return Counter(PackingOutcome("", [("", self.packing)]).nodes)
+
+    @property
+    def resources(self) -> list[str]:
+        """Those that an instance asks for."""
+        names = {*self.shape.requests, *([GPU] if self.shape.gpu_share else [])} or {PODS}
+        return sorted(names, key=lambda name: (name != CPU, name != MEMORY, name))
+
+
+def pack_document(deployment: Deployment) -> Json:
+    """An entry like those of a plan's `packing`, with the strategy and every node's room."""
+    added, resources = deployment.added, deployment.resources
+    room = {}
+    for before, after in zip(deployment.before, deployment.after, strict=True):
+        name = before.node.name
+        running = deployment.running.get(name, 0)
+        room[name] = {
+            "allocatable": {r: format_amount(r, before.allocatable.get(r, 0)) for r in resources},
+            "before": {"instances": running, "used": {r: _used(before, r) for r in resources}},
+            "after": {
+                "instances": running + added[name],
+                "used": {r: _used(after, r) for r in resources},
+            },
+        }
+    running = sum(deployment.running.values())
+    entry = Entries().packing(PackingOutcome("", [("", deployment.packing)], running))
+    return {"version": VERSION, "strategy": deployment.packing.strategy, **entry, "room": room}
+
+
+def write_pack_table(page: Page, deployment: Deployment, *, everything: bool) -> None:
+    packing, added = deployment.packing, deployment.added
+    if packing.reason:
+        page.heading("Refused" if packing.unplaced else "Nothing to add")
+        page.text(f"{packing.reason}.")
+    else:
+        page.heading(
+            f"{packing.strategy} adds {counted(added.total(), 'pod')} "
+            f"on {len(added):,} of {counted(len(deployment.before), 'node')}"
+        )
+    nodes = list(zip(deployment.before, deployment.after, strict=True))
+    shown = nodes
+    if len(nodes) > _ROWS and not everything:
+        shown = ([pair for pair in nodes if pair[0].node.name in added] or nodes)[:_ROWS]
+    page.blank()
+    rows = []
+    for before, after in shown:
+        name = before.node.name
+        running = deployment.running.get(name, 0)
+        instances = _change(f"{running:,}", f"{running + added[name]:,}")
+        rows.append([name, instances, *(_cell(before, after, r) for r in deployment.resources)])
+    page.table(("node", "instances", *deployment.resources), rows)
+    if rest := len(nodes) - len(shown):
+        page.text(f"... and {counted(rest, 'more node')}; see --all")
+    _write_spots(page, packing.seats, {before.node.name for before, _ in shown})
+
+
+def _write_spots(page: Page, seats: tuple[Seat, ...], nodes: set[str]) -> None:
+    spots: dict[str, Counter[str]] = defaultdict(Counter)
+    for seat in seats:
+        if seat.node in nodes and (spot := _spot(seat)):
+            spots[seat.node][spot] += 1
+    if spots:
+        page.heading("Devices and cores")
+        rows = [(node, n, spot) for node, on in spots.items() for spot, n in on.items()]
+        page.table(("node", "pods", "on"), rows, right={1})
+
+
+def _spot(seat: Seat) -> str:
+    parts = [] if seat.device is None else [f"GPU {seat.device}"]
+    if seat.cores:
+        parts.append("cores " + ",".join(f"{core}={shares}" for core, shares in seat.cores))
+    if seat.zone:
+        parts.append(f"NUMA zone {seat.zone}")
+    return "; ".join(parts)
+
+
+def _cell(before: NodeUse, after: NodeUse, resource: str) -> str:
+    old, new = (
+        _used(use, GPU) if resource == GPU else readable_amount(resource, use.used.get(resource, 0))
+        for use in (before, after)
+    )
+    return (
+        f"{_change(old, new)} of {readable_amount(resource, before.allocatable.get(resource, 0))}"
+    )
+
+
+def _used(use: NodeUse, resource: str) -> str:
+    if resource != GPU:
+        return format_amount(resource, use.used.get(resource, 0))
+    whole, part = divmod(use.gpu_used, WHOLE_GPU)
+    return f"{whole}.{part:03}".rstrip("0") if part else str(whole)
+
+
+def _change(before: str, after: str) -> str:
+    return before if before == after else f"{before} -> {after}"
