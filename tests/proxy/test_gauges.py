@@ -29,7 +29,9 @@ SGLANG = b"""\
 sglang:num_running_reqs{dp_rank="0",model_name="m",tp_rank="0"} 5.0
 sglang:num_running_reqs{dp_rank="0",model_name="m",tp_rank="1"} 5.0
 sglang:num_running_reqs{dp_rank="1",model_name="m",tp_rank="0"} 2.0
-sglang:num_queue_reqs{dp_rank="0",model_name="m",tp_rank="0"} 9.0
+sglang:num_queue_reqs{dp_rank="0",model_name="m",priority="",tp_rank="0"} 9.0
+sglang:num_queue_reqs{dp_rank="0",model_name="m",priority="1",tp_rank="0"} 6.0
+sglang:num_queue_reqs{dp_rank="0",model_name="m",priority="2",tp_rank="0"} 3.0
 sglang:token_usage{dp_rank="0",model_name="m",tp_rank="0"} 0.5
 sglang:max_total_num_tokens{dp_rank="0",model_name="m",tp_rank="0"} 20000.0
 """

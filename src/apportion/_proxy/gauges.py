@@ -33,8 +33,9 @@ _MAX_LINES = 4096
 _MAX_LINE_BYTES = 8192
 _MAX_VALUE = 1e12
 
-# SGLang's shards of one engine each repeat that engine's figures.
-_SHARD_LABELS = frozenset({"tp_rank", "pp_rank", "moe_ep_rank"})
+# SGLang's shards of one engine each repeat that engine's figures, and a total stands beside its
+# parts by priority. Of series that differ only in these, the largest counts.
+_SAME_ENGINE = frozenset({"tp_rank", "pp_rank", "moe_ep_rank", "priority"})
 
 
 class Gauges(Struct, frozen=True):
@@ -95,7 +96,7 @@ def _per_engine(series: defaultdict[str, list[Sample]], *names: str) -> list[flo
     samples = next((series[name] for name in names if series[name]), [])
     engines: dict[frozenset[tuple[str, str]], float] = {}
     for sample in samples:
-        engine = frozenset(pair for pair in sample.labels.items() if pair[0] not in _SHARD_LABELS)
+        engine = frozenset(pair for pair in sample.labels.items() if pair[0] not in _SAME_ENGINE)
         engines[engine] = max(sample.value, engines.get(engine, 0))
     return list(engines.values())
 
