@@ -53,7 +53,7 @@ def test_static_weights_with_no_rules_obey_spread_constraints():
     ("work", "cause", "words"),
     [
         (binding(31), "short-of-room", "room for 30; the roomiest, birch, runs out of cpu"),
-        (binding(21, on=spread(cluster=(1, 1))), "spread-short-of-room", "has room for 20"),
+        (binding(21, on=spread(cluster=(1, 1))), "spread-short-of-room", "birch, has room for 20"),
         (binding(on=spread(cluster=(3, 3))), "too-few-groups", "3 clusters, and may use only 2"),
         (binding(on=spread(region=(3, 3))), "too-few-groups", "3 regions, and may use only 2"),
         (binding(on=spread(region=(1, 1), cluster=(2, 2))), "regions-too-small", "1 region"),
@@ -75,14 +75,22 @@ def test_each_refusal_has_its_own_cause_and_figures(work, cause, words):
     ("placer", "words"),
     [
         (placer_of(), "no Cluster objects"),
-        (placer_of(cluster("ash", allocatable=None)), "ash reports no resource summary"),
-        (placer_of(cluster("ash", pods=999)), "ash runs out of pod slots"),
+        (placer_of(cluster("ash", allocatable=None)), "no room: it reports no resource summary"),
+        (placer_of(cluster("ash", pods=999)), "ash has room for 1: it runs out of pod slots"),
         (placer_of(cluster("ash", grades=(grade(1, 1),))), "its resource models"),
         (placer_of(cluster("ash"), nodes={"ash": 1}), "what fits on its nodes"),
     ],
 )
 def test_a_shortage_says_what_ran_out(placer, words):
     assert words in str(placer.decide(binding(2)))
+
+
+def test_where_none_has_room_the_nearest_cluster_is_named():
+    placer = placer_of(cluster("ash", 0), cluster("birch"), nodes={"birch": 0})
+    assert str(placer.decide(binding(on=spread(cluster=(1, 1))))) == (
+        "it needs 1 replica in one cluster, and none has room for any; "
+        "the nearest, birch, is limited by what fits on its nodes"
+    )
 
 
 def warnings(work):

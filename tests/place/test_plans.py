@@ -55,7 +55,8 @@ def test_copies_reach_a_cluster_that_has_joined():
 def test_work_that_leaves_a_deleted_cluster_uses_room_where_it_lands():
     going = cluster("ash", meta={"deletionTimestamp": "2026-01-01T00:00:00Z"})
     later = deployment("zoo", 7, creationTimestamp="2026-01-01T00:00:00Z")
-    dump = [going, cluster("birch"), binding(on={"ash": 4}), later, policy(DYNAMIC)]
+    first = binding(on={"ash": 4}, meta={"creationTimestamp": "2025-01-01T00:00:00Z"})
+    dump = [going, cluster("birch"), first, later, policy(DYNAMIC)]
     assert clusters(*dump) == {"lab/deployment/zoo": None, "lab/web-deployment": {"birch": 4}}
 
 
@@ -77,6 +78,34 @@ def test_a_cluster_resource_binding_is_placed():
 def test_a_suspended_binding_is_left_alone():
     suspended = binding(replicas=9, on={"ash": 4}, suspension={"scheduling": True})
     assert clusters(*FLEET, suspended) == {"lab/web-deployment": {"ash": 4}}
+
+
+def queues_in(member, quota):
+    meta = {"annotations": {"resource.karmada.io/cached-from-cluster": member}}
+    flavor = {"name": "plain", "resources": [{"name": "cpu", "nominalQuota": quota}]}
+    groups = [{"coveredResources": ["cpu"], "flavors": [flavor]}]
+    specs = {
+        "ResourceFlavor": {},
+        "ClusterQueue": {"namespaceSelector": {}, "resourceGroups": groups},
+        "LocalQueue": {"clusterQueue": "plain"},
+    }
+    return [
+        manifest("kueue.x-k8s.io/v1beta2", kind, "plain", meta | {"namespace": "lab"}, spec=spec)
+        for kind, spec in specs.items()
+    ]
+
+
+def test_each_member_admits_its_share_against_its_own_quota():
+    meta = {"namespace": "lab", "labels": {"kueue.x-k8s.io/queue-name": "plain"}}
+    spec = {"parallelism": 4, "suspend": True, "template": deployment()["spec"]["template"]}
+    job = manifest("batch/v1", "Job", "train", meta, spec=spec)
+    jobs = policy(EVEN, select={"apiVersion": "batch/v1", "kind": "Job"})
+    plan = planned(*FLEET, *queues_in("ash", 2), *queues_in("birch", 1), job, jobs)
+    assert plan["bindings"]["lab/job/train"]["clusters"] == {"ash": 2, "birch": 2}
+    assert {key: entry["state"] for key, entry in plan["workloads"].items()} == {
+        "ash:lab/job/train": "admitted",
+        "birch:lab/job/train": "pending",
+    }
 
 
 def test_traps_and_misspellings_reach_the_plans_warnings():

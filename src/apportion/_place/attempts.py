@@ -94,6 +94,7 @@ def _with_limit(
 ) -> Unplaced:
     if not isinstance(reason, ShortOfRoom):
         return reason
-    row = max(rows, key=ranking.available)
+    by_summary = estimates.summaries(binding.requirements)
+    row = max(rows, key=lambda row: (ranking.available(row), by_summary[row]))
     limit = estimates.limit(binding.requirements, row, ranking.room[row])
     return replace(reason, roomiest=filters.names[row], limit=limit)

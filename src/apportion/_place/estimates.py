@@ -13,7 +13,6 @@ from apportion._place.reasons import MODELS, NO_SUMMARY, NODES
 UNLIMITED = 2**31 - 1  # a binding has at most this many replicas
 NodeRoom = Callable[[str, Shape], int | None]
 _ANY_POD = Shape()
-_SLOT = need_of(None)
 
 
 class Estimates:
@@ -36,7 +35,7 @@ class Estimates:
         need = need_of(shape)
         rooms = self._by_summary(need)[rows]
         if shape and self._with_models:
-            slots = self._by_summary(_SLOT).tolist()
+            slots = self.summaries(None)
             for at, row in enumerate(rows.tolist()):
                 if row in self._with_models:
                     rooms[at] = min(slots[row], self._accounts[row].model_nodes().room(need))
@@ -44,6 +43,11 @@ class Estimates:
             for at, row in enumerate(rows.tolist()):
                 if (fit := self.by_nodes(shape, row)) is not None and fit < rooms.item(at):
                     rooms[at] = fit
+        return rooms
+
+    def summaries(self, shape: Shape | None) -> list[int]:
+        """Every cluster's summary estimate, by row."""
+        rooms: list[int] = self._by_summary(need_of(shape)).tolist()
         return rooms
 
     def by_summary(self, shape: Shape | None, row: int) -> int | None:

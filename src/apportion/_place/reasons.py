@@ -123,27 +123,40 @@ class ShortOfRoom(Unplaced, frozen=True):
     replicas: int
     available: int  # includes the replicas that it already has there
     clusters: int
-    roomiest: str = ""  # the cluster with most room
+    roomiest: str = ""  # the cluster with most room, and among equals the largest summary estimate
     limit: str = ""  # what holds that one down: a resource, or a key of _LIMITS
 
     def heading(self) -> str:
         return "the clusters are short of room"
 
     def _sentence(self) -> str:
-        have = "has" if self.clusters == 1 else "have"
-        limit = _LIMITS.get(self.limit) or f"runs out of {self.limit}"
-        which = self.roomiest if self.clusters == 1 else f"the roomiest, {self.roomiest},"
-        return (
-            f"it needs {counted(self.replicas, 'replica')}, and {self._clusters()} {have} room "
-            f"for {self.available:,}; {which} {limit}"
-        )
+        needs = f"it needs {counted(self.replicas, 'replica')}"
+        if self.clusters == 1:
+            return f"{needs}, and {self.roomiest} has {self._room()}: it {self._limit()}"
+        clusters = f"the {self.clusters:,} clusters that it may use"
+        return f"{needs}, and {clusters} have {self._room()}; {self._best()}"
 
-    def _clusters(self) -> str:
-        return f"the {counted(self.clusters, 'cluster')} that it may use"
+    def _room(self) -> str:
+        return f"room for {self.available:,}" if self.available else "no room"
+
+    def _limit(self) -> str:
+        return _LIMITS.get(self.limit) or f"runs out of {self.limit}"
+
+    def _best(self) -> str:
+        return (
+            f"the {'roomiest' if self.available else 'nearest'}, {self.roomiest}, {self._limit()}"
+        )
 
 
 class SpreadShortOfRoom(ShortOfRoom, frozen=True):
     """No choice of `maxGroups` clusters has the room."""
 
-    def _clusters(self) -> str:
-        return f"the best {counted(self.clusters, 'cluster')} that maxGroups allows"
+    def _sentence(self) -> str:
+        within = "one cluster" if self.clusters == 1 else f"at most {self.clusters:,} clusters"
+        needs = f"it needs {counted(self.replicas, 'replica')} in {within}"
+        if not self.available:
+            return f"{needs}, and none has room for any; {self._best()}"
+        if self.clusters == 1:
+            best = f"the roomiest, {self.roomiest}, has {self._room()}"
+            return f"{needs}, and {best}: it {self._limit()}"
+        return f"{needs}, and the best have {self._room()}; {self._best()}"

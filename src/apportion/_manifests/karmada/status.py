@@ -76,7 +76,7 @@ def _refused(obj: Object, why: Reason, now: float) -> Raw:
 
 def _with_clusters(obj: Object, clusters: dict[str, int]) -> Raw:
     held = obj.decode(BindingSpec, "spec")
-    spec, metadata = dict(obj.raw["spec"]), obj.raw["metadata"]
+    spec, metadata = dict(obj.raw["spec"]), obj.at("metadata") or {}
     if clusters != {target.name: target.replicas for target in held.clusters}:
         spec["clusters"] = [
             {"name": name, "replicas": replicas} if replicas else {"name": name}
