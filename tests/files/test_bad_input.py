@@ -28,20 +28,19 @@ NINE = ", ".join(["{}"] * 9)
 HELM = "unrendered Helm template"
 BAD_FILES = {
     "alias bomb": (bomb("lol", f"[{NINE}]"), "aliases expand"),
-    "merge bomb": (
-        bomb("{a: 1}", "{{" + ", ".join(f"k{n}: {{{{<<: {{}}}}}}" for n in range(9)) + "}}"),
-        "aliases expand",
-    ),
+    "merge bomb": (bomb("{a: 1}", "{{<<: [" + NINE + "]}}"), "aliases expand"),
     "wide merges": (
         f"{NODE}a: &a {json.dumps(dict.fromkeys(range(20_000)))}\nb:\n" + "- <<: *a\n" * 20_000,
         "aliases expand",
     ),
     "long text aliased": (f"{NODE}a: &a {'x' * 10**6}\nb: [{'*a,' * 10**4}]", "aliases expand"),
     "deep YAML flow": (f"{NODE}a: {'[' * DEEP}{']' * DEEP}", "nested more than"),
+    "deep YAML array": (f"# no JSON\n{'[' * DEEP}{']' * DEEP}", "nested more than"),
     "deep YAML block": (f"{NODE}a:\n{'- ' * DEEP}x", "nested more than"),
     "deep JSON arrays": ("[" * DEEP + "]" * DEEP, "nested more than"),
     "deep JSON objects": ('{"a":' * DEEP + "1" + "}" * DEEP, "nested more than"),
     "gzip bomb": (gzip.compress(b" " * (8 << 20)) * 1000, "gzip bomb"),
+    "hasty gzip bomb": (gzip.compress(bytes(8 << 20), compresslevel=1) * 500, "gzip bomb"),
     "truncated gzip": (gzip.compress(YAML.encode())[:-20], "truncated"),
     "truncated JSON": (JSON[:-50], "truncated"),
     "truncated YAML": (as_yaml(LIST)[:-50], "truncated"),
@@ -111,11 +110,19 @@ def test_braces_within_text_are_text(read, value):
         ("a: *b\n", ":1: the alias \\*b has no"),
         ("a: &a [*a]\n", ":1: the alias \\*a has no"),
         ("a: &a 1\n---\nb: *a\n", ":3: the alias \\*a has no"),
+        pytest.param(
+            f"a: {'{<<: ' * 150}{json.dumps(dict.fromkeys(range(20_000)))}{'}' * 150}",
+            "aliases expand",
+            id="nested merges",
+        ),
         ("a: 1\n<<: 2\n", ":2: the merge key"),
         ("NAME   STATUS\nn1     Ready\n", "expected an object with apiVersion and kind"),
         ("kind: List\nitems: none\n", ":2: items: expected a list"),
         ('{"kind": "List",\n"items": [\n3]}', ":3: expected an object"),
         ('{"a": 1,\n"b": [1}\n}', ":2: invalid JSON"),
+        ('{\n  // note\n  "a": 1\n}', ":2: invalid JSON: it may not have comments"),
+        ('{"a": 1}\n{"b": NaN}', ":2: invalid JSON.* at 'NaN}'"),
+        ("a:\xa01\nb: 2\n", "line 1 has a no-break space"),
         ('{"a": 1,\n"b": 1e999}', ":2: the number 1e999 is too large"),
         ("a: 1\nb: zürich".encode("cp1252"), ":2: byte 0xfc is not UTF-8"),
         ("a: 1".encode("utf-16-le"), "UTF-16 with no byte order mark"),
@@ -158,7 +165,7 @@ def test_the_depth_limit_is_exact(read, nested):
 def test_thousands_of_objects_may_share_one_template(read):
     template = json.dumps({f"label-{n}": "some-value" for n in range(50)})
     text = f"- {{kind: A, spec: &t {template}}}\n" + "- {kind: A, spec: *t}\n" * 10_000
-    assert len(read(text)) == 10_001
+    assert len(read(text)) == len(read(text.replace("*t", "{<<: *t, a: 1}"))) == 10_001
 
 
 def test_a_file_above_the_size_limit_is_refused_unread(tmp_path):

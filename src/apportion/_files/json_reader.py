@@ -15,6 +15,7 @@ from apportion._model.errors import InputError
 _OPENS_A_COLLECTION = re.compile(rb"\s*[{\[]")
 _OPENS_AS_JSON = re.compile(rb'[\s\[]*\{\s*"')
 _YAML_ONLY = re.compile(rb"\s*(?:#|-?--)")
+_COMMENT = re.compile(rb"[ \t]*/[/*]")
 _OFFSET = re.compile(r" \(byte (\d+)\)")
 _BATCH = 256
 
@@ -73,6 +74,10 @@ def _syntax_error(message: str, data: bytes) -> InputError:
         return InputError("the JSON ends early; the file is truncated", line=line_at(data, -1))
     offset = int(found[1])
     problem = "invalid JSON: " + _OFFSET.sub("", message).removeprefix("JSON is malformed: ")
+    if near := data[offset : offset + 20].partition(b"\n")[0].decode(errors="ignore").strip():
+        problem += f" at {near!r}"
     # What was JSON for a megabyte is JSON, and YAML would take long to find the same fault.
     is_json = offset > limits.MIB and not _YAML_ONLY.match(data, offset - 1)
+    if _COMMENT.match(data, data.rfind(b"\n", 0, offset) + 1):
+        is_json, problem = True, "invalid JSON: it may not have comments"
     return (InputError if is_json else MaybeYaml)(problem, line=line_at(data, offset))

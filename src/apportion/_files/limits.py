@@ -4,8 +4,8 @@ MIB = 1 << 20
 
 MAX_BYTES = 1024 * MIB
 
-# Dumps shrink 10 to 100 times under gzip, and bombs about 1,000 times.
-MAX_GZIP_RATIO = 300
+# Dumps shrink 10 to 100 times under gzip, and bombs 230 to 1,000 times.
+MAX_GZIP_RATIO = 200
 GZIP_ALLOWANCE = 8 * MIB
 
 # Low enough that any code may recurse over a value. CRDs, the deepest real objects, reach 40.

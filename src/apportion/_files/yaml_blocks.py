@@ -29,6 +29,8 @@ _OTHER_LINE_BREAKS = tuple(character.encode() for character in "\x85\u2028\u2029
 _NO_SIMPLE_KEY = b"{?&!<"
 _MAX_DEPTH = limits.MAX_DEPTH // 2  # for the blocks, and again for an entry within them
 _LONGEST_KEY = 1000
+# Where more entries than this need libyaml, one parser for the whole file is quicker.
+_FREE_ENTRIES, _BYTES_PER_ENTRY = 1000, 150
 _REMEMBERED_LINES = 1 << 17
 
 
@@ -70,6 +72,7 @@ class _Reader:
         self._known: dict[bytes, _Line] = {}
         self._scalars: dict[str, Any] = {}  # Also lets equal texts share one string.
         self._counted_to, self._line_number = 0, 1
+        self._handed_over = 0
 
     def read_document(self) -> None:  # noqa: C901
         """One flat loop, since a call for each line would double the time."""
@@ -142,6 +145,9 @@ class _Reader:
 
     def _add_entry(self, collection: Any, listing: bool, start: int, column: int) -> int:
         """Have libyaml read the entry at this column, up to its end, which is returned."""
+        self._handed_over += 1
+        if self._handed_over > _FREE_ENTRIES + start // _BYTES_PER_ENTRY:
+            raise _Unusual
         following = _next_entry(column).search(self._data, start)
         end = following.start() + 1 if following else len(self._data)
         text = b" " * column + self._data[start + column : end]

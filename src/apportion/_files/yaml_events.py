@@ -77,12 +77,26 @@ class _Aliases:
             raise InputError(f"the alias *{name} has no finished anchor &{name} before it")
         value = self.anchors[name]
         extent = self._measure(value)
-        self._budget -= extent.size
-        if self._budget < 0:
-            raise InputError(f"aliases expand to far more than the file's size, at *{name}")
+        self._charge(extent.size, f"*{name}")
         if depth + extent.depth > limits.MAX_DEPTH:
             raise InputError(limits.TOO_DEEP)
         return value
+
+    def merge(self, mapping: dict[str, Any], sources: list[dict[str, Any]]) -> None:
+        """Add the keys that the mapping lacks. Its size counts those that it has already, too."""
+        size, depth = self._measure(mapping)
+        for source in sources:
+            self._charge(limits.VALUE_BYTES * len(source), "<<")
+            part = self._measure(source)
+            size, depth = size + part.size, max(depth, part.depth)
+            for key, value in source.items():
+                mapping.setdefault(key, value)
+        self._extents[id(mapping)] = mapping, _Extent(size, depth)
+
+    def _charge(self, size: int, place: str) -> None:
+        self._budget -= size
+        if self._budget < 0:
+            raise InputError(f"aliases expand to far more than the file's size, at {place}")
 
     def _measure(self, value: Any) -> _Extent:
         if isinstance(value, str):
@@ -145,7 +159,7 @@ class _Builder:
                 elif kind is MappingEndEvent or kind is SequenceEndEvent:
                     value = collection
                     if merged and id(value) in merged:
-                        _merge(value, merged.pop(id(value)))
+                        aliases.merge(value, merged.pop(id(value)))
                     collection, slot, anchor = outer.pop()
                 elif kind is AliasEvent:
                     value, anchor = aliases.follow(event.anchor, len(outer)), None
@@ -205,12 +219,6 @@ def _merge_sources(value: Any) -> list[Any]:
     if not all(isinstance(source, dict) for source in sources):
         raise InputError("the merge key << takes a mapping or a list of mappings")
     return sources
-
-
-def _merge(mapping: dict[str, Any], sources: list[dict[str, Any]]) -> None:
-    for source in sources:
-        for key, value in source.items():
-            mapping.setdefault(key, value)
 
 
 def _duplicate(key: str, *, top_level: bool) -> InputError:

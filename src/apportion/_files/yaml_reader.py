@@ -16,10 +16,13 @@ TRUNCATED_LIST = "a List has items but no kind; the file is truncated"
 _LIST_START = re.compile(rb"apiVersion: \S+\r?\nitems:\r?\n")
 _TOP_LEVEL_KEY = re.compile(rb"\n(?:[^-\s#]|---)")
 _TEMPLATE_ACTION = re.compile(rb"""[ \t]*(?:- +)?(?:[\w./-]+: +(?:[^\s"'#|>][^#]*?)??)?\{\{""")
+_NO_BREAK_SPACE = re.compile(rb"(?:\n *-?|:)\xc2\xa0")
 _LINES_ABOVE = 2
 
 
 def parse_yaml(data: bytes) -> YamlStream:
+    if _is_truncated_list(data):  # A parser would take long to reach the cut.
+        raise InputError(TRUNCATED_LIST, line=line_at(data, -1))
     stream, taken = read_blocks(data)
     if taken < len(data):
         budget = limits.ALIAS_ALLOWANCE + limits.MAX_ALIAS_RATIO * len(data)
@@ -32,8 +35,6 @@ def parse_yaml(data: bytes) -> YamlStream:
 
 
 def _parse_rest(data: bytes, alias_budget: int) -> YamlStream:
-    if _is_truncated_list(data):  # libyaml would take long to reach the cut.
-        raise InputError(TRUNCATED_LIST, line=line_at(data, -1))
     try:
         return read_events(data, alias_budget)
     except BadKey as error:
@@ -51,11 +52,15 @@ def _parse_rest(data: bytes, alias_budget: int) -> YamlStream:
 
 def _is_truncated_list(data: bytes) -> bool:
     start = _LIST_START.match(data)
-    return bool(start and not _TOP_LEVEL_KEY.search(data, start.end() - 1))
+    if not start or data.rfind(b"\nkind:") > 0:
+        return False
+    return not _TOP_LEVEL_KEY.search(data, start.end() - 1)
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> InputError:
     line = error.problem_mark.line + 1 if error.problem_mark else 0
+    if "nesting depth" in str(error.problem):  # libyaml looks ahead, so it may notice first.
+        return InputError(limits.TOO_DEEP, line=line)
     problem, first = f"invalid YAML: {error.problem}", line
     if error.context and error.context_mark:
         problem += f" {error.context} from line {error.context_mark.line + 1}"
@@ -65,6 +70,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> InputError:
         problem += "; a quote is not closed, or the file is truncated"
     elif "cannot start any token" in problem:
         problem += "; indent with spaces, and quote text that starts with @, % or `"
+    elif found := _NO_BREAK_SPACE.search(data):
+        problem += f"; line {line_at(data, found.end())} has a no-break space in place of a space"
     elif line >= line_at(data, len(data)):
         problem += "; the file may be truncated"
     last = min(line, first + _LINES_ABOVE)
