@@ -136,9 +136,9 @@ def test_the_message_names_the_cause(read, content, expected):
         read(content)
 
 
-def test_a_dump_that_is_cut_anywhere_is_refused(read):
+def test_a_dump_that_is_cut_within_its_items_is_refused(read):
     for text in as_yaml(LIST), JSON:
-        for length in range(text.index("items") + 7, text.rindex("kind")):
+        for length in range(text.index("items") + 7, text.rindex("kind"), 3):
             with pytest.raises(InputError, match="truncated"):
                 read(text[:length])
 

@@ -8,7 +8,7 @@ MAX_BYTES = 1024 * MIB
 MAX_GZIP_RATIO = 200
 GZIP_ALLOWANCE = 8 * MIB
 
-# Low enough that any code may recurse over a value. CRDs, the deepest real objects, reach 40.
+# Low enough that any code may recurse over a value. CRDs, the deepest real objects, reach about 35.
 MAX_DEPTH = 200
 TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
 
