@@ -12,7 +12,7 @@ from apportion._manifests.kueue.forming import workload_manifest
 from apportion._manifests.objects import CACHED_FROM, Object
 from apportion._manifests.schema import Raw
 from apportion._manifests.values import format_time
-from apportion._model.outcome import Outcome, WorkloadOutcome, scoped
+from apportion._model.outcome import BindingOutcome, Outcome, WorkloadOutcome, scoped
 
 
 def write_manifests(fleet: Fleet, outcome: Outcome) -> list[Raw]:
@@ -21,13 +21,7 @@ def write_manifests(fleet: Fleet, outcome: Outcome) -> list[Raw]:
     for entry in outcome.workloads.values():
         obj = _workload(fleet, entry)
         written.append(_with_status(obj, status.workload_status(obj, entry, outcome.now)))
-    for key, placed in outcome.bindings.items():
-        result = placed.division or placed.reason
-        assert result is not None
-        source = fleet.sources.bindings[key]
-        raw = karmada.write_binding(source, placed.binding, result, outcome.now, fleet.policies)
-        written.append(_with_metadata(raw, name=raw["metadata"].get("name") or source.name))
-    return written
+    return written + [_binding(fleet, each, outcome.now) for each in outcome.bindings.values()]
 
 
 def _queues(fleet: Fleet, outcome: Outcome) -> Iterator[Raw]:
@@ -54,6 +48,18 @@ def _workload(fleet: Fleet, entry: WorkloadOutcome) -> Object:
     if job.obj.meta.creation_timestamp:
         raw["metadata"]["creationTimestamp"] = format_time(workload.created)
     return replace(Object.of(Document(raw)), cluster=entry.cluster)
+
+
+def _binding(fleet: Fleet, entry: BindingOutcome, now: float) -> Raw:
+    binding, result = entry.binding, entry.division or entry.reason
+    assert result is not None
+    source = fleet.sources.bindings[binding.key]
+    is_object = source.group_kind in kinds.BINDINGS
+    # Admission may have let only some of the replicas go on to be placed.
+    if is_object and binding.replicas and source.at("spec.replicas") != binding.replicas:
+        source = source.with_part("spec", replicas=binding.replicas)
+    raw = karmada.write_binding(source, binding, result, now, fleet.policies)
+    return raw if raw["metadata"].get("name") else _with_metadata(raw, name=source.name)
 
 
 def _with_status(obj: Object, written: Raw) -> Raw:

@@ -96,6 +96,8 @@ class Site:
         formed: tuple[Workload, ...] = ()
         if job and queueing:
             formed = form_workloads(job, queueing, self.env, key, self.name, existing)
+        if job and queueing and queueing.unit == "job" and live:
+            self._compare(job, *live[0])
         is_sole = len(existing) + len(formed) == 1
         for index, (obj, workload) in enumerate(live):
             wanted = key if is_sole else obj.key
@@ -112,6 +114,12 @@ class Site:
         if family.pods:
             membership = Membership(key, pod_sets, workloads, family.workloads, family.top)
             self.pods += membership.pods(family.pods, self.env.templates)
+
+    def _compare(self, job: Job, obj: Object, workload: Workload) -> None:
+        held = sum(pod_set.count for pod_set in workload.pod_sets)
+        if held < job.pods:
+            message = f"has {held:,} of its job's {job.pods:,} pods; only those are planned"
+            self.env.notices.append(obj.notice("spec.podSets", message))
 
     def _live(self, family: Family, key: str) -> list[tuple[Object, Workload]]:
         """A Workload of one Pod ends with that Pod."""
