@@ -83,6 +83,7 @@ def test_a_refusal_says_how_many_would_fit():
         ("rate", lambda: slots(("a", 1, 0, 0, "fast"))),
         ("cpu", lambda: pack.CpuPool({"0": 100}, 1).plans(cpu=0)),
         ("cpu", lambda: pack.CpuPool({"0": 100}, 1).plans(cpu=float("inf"))),
+        ("cpu", lambda: pack.CpuPool({"0": 10**15}, 1).plans(cpu=1)),
         ("share_base", lambda: pack.CpuPool({"0": 100}, 1, share_base=0)),
     ],
 )

@@ -57,3 +57,9 @@ def test_the_holder_of_a_port_and_an_averse_pod_in_the_zone_must_go():
     )
     order = packer.order_victims(gang(1, web), equals(["idle", "unknown", "port", "averse"]))
     assert order == ["port", "averse", "idle", "unknown"]
+
+
+def test_under_each_a_node_must_be_cleared_for_its_whole_share():
+    packer = crowded(("p", "a", 4), ("stays", "a", 4), ("q", "b", 4), ("r", "b", 4))
+    wanted = gang(2, template(4), "each", limit=1)
+    assert packer.order_victims(wanted, equals("pqr")) == list("qrp")

@@ -1,10 +1,12 @@
 """One node's room, in plain integers. The table's columns are copies of these."""
 
+from functools import lru_cache
+
 from msgspec import Struct
 
 from apportion._capacity.arrays import MOST_PODS
 from apportion._capacity.cores import CpuPlan, FreeCores
-from apportion._model.nodes import Node
+from apportion._model.nodes import CpuLayout, Node
 from apportion._model.pods import WHOLE_GPU, Pod, Shape
 from apportion._model.quantities import CPU, GPU, MEMORY, PODS
 
@@ -116,22 +118,13 @@ class Row:
         return next(device for device in range(len(self.shared) + 1) if device not in self.shared)
 
     def core_plans(self, shape: Shape, most: int) -> list[CpuPlan]:
-        layout = self.node.cpus if self.node else None
-        if layout is None:
+        """Up to `most` plans that fit together. They are shared, so do not change them."""
+        if self.node is None or self.node.cpus is None:
             return []
-        cores = {core: shares - self.pinned.get(core, 0) for core, shares in layout.cores.items()}
-        memory = shape.requests.get(MEMORY, 0)
-        # The node's own memory is a resource like any other, and a zone may state no limit.
-        zones = {
-            zone: layout.numa_memory[zone] - self.zone_memory.get(zone, 0)
-            if zone in layout.numa_memory
-            else memory * most
-            for zone in set(layout.numa.values())
-        }
-        pool = FreeCores(
-            cores, memory * most, layout.numa, zones, layout.share_base, layout.max_share
+        used = frozenset(self.pinned.items()), frozenset(self.zone_memory.items())
+        return _plans(
+            self.node.cpus, *used, shape.requests[CPU], shape.requests.get(MEMORY, 0), most
         )
-        return pool.plans(-(-shape.requests[CPU] * layout.share_base // 1000), memory, most)
 
     def locate(self, pod: Pod) -> Spot:
         """Where a bound pod lies. What it does not say is taken to be where it would be put."""
@@ -144,3 +137,21 @@ class Row:
         elif is_pinned(shape) and (plans := self.core_plans(shape, 1)):
             cores, zone = tuple(plans[0].cores.items()), plans[0].zone
         return Spot(device, cores, zone)
+
+
+@lru_cache(maxsize=256)  # planning cores is slow, and most nodes are in one of a few states
+def _plans(
+    layout: CpuLayout,
+    pinned: frozenset[tuple[str, int]],
+    zone_memory: frozenset[tuple[str, int]],
+    millicores: int,
+    memory: int,
+    most: int,
+) -> list[CpuPlan]:
+    shares_used, bytes_used = dict(pinned), dict(zone_memory)
+    cores = {core: shares - shares_used.get(core, 0) for core, shares in layout.cores.items()}
+    # The node's own memory is a resource like any other, and a zone may state no limit.
+    zones = dict.fromkeys(layout.numa.values(), memory * most)
+    zones |= {zone: size - bytes_used.get(zone, 0) for zone, size in layout.numa_memory.items()}
+    pool = FreeCores(cores, memory * most, layout.numa, zones, layout.share_base, layout.max_share)
+    return pool.plans(-(-millicores * layout.share_base // 1000), memory, most)

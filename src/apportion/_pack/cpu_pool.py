@@ -9,6 +9,8 @@ from apportion._capacity.cores import CpuPlan, FreeCores
 from apportion._model.errors import InputError
 from apportion._pack.slots import whole
 
+_MOST_PLANS = 1_000_000
+
 
 class CpuPool:
     """The free shares of each core, and the free bytes of the node and of its NUMA zones.
@@ -49,4 +51,8 @@ class CpuPool:
             exact = Fraction(0)
         if exact <= 0:
             raise InputError(f"expected a number above zero, got {cpu!r}", field="cpu")
-        return self._free.plans(ceil(exact * self._free.share_base), whole("memory", memory))
+        free, memory = self._free, whole("memory", memory)
+        shares = ceil(exact * free.share_base)
+        if sum(free.cores.values()) > shares * _MOST_PLANS and free.memory >= memory * _MOST_PLANS:
+            raise InputError(f"more than {_MOST_PLANS:,} would fit, too many to list", field="cpu")
+        return free.plans(shares, memory)

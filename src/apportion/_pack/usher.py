@@ -19,6 +19,7 @@ from apportion._pack.scores import Scores
 
 MOST_ONE_BY_ONE = 100_000
 EVEN = ("fill", "each")
+UNCAPPED = (*EVEN, "global", "drained")  # the others read a limit as the most pods on a node
 _SCORED = ("best-fit", "least-fragment")
 _SCORED_SINGLY = 16  # a node that could take more is given half of them before it is scored again
 
@@ -47,8 +48,7 @@ class Usher:
         self._ledger, self._scores, self._owner = ledger, scores, owner
         self._shape = demand.template.shape
         self.spares_gpus = strategy is None and self.strategy == "auto"
-        capped = self.strategy == "auto" or self.strategy in _SCORED
-        self._limit = min(limit, 2 * MOST_PODS) if capped else 0
+        self._limit = 0 if strategy in UNCAPPED else min(limit, 2 * MOST_PODS)
         self._running: Ints | None = None
 
     def seat(self, *, partial: bool) -> Reason | None:
