@@ -40,6 +40,7 @@ def install(*, tools):
         prepare(BIN / "python", "-m", "ensurepip", "--default-pip")
     pip = (BIN / "python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check")
     prepare(*pip, "--requirement" if tools else "--constraint", PINS, "--editable", ROOT)
+    prepare(BIN / "python", "-m", "compileall", "-q", ROOT / "src")
     stamp.write_text(f"{digest} tools" if tools else digest)
 
 

@@ -1,5 +1,6 @@
 """What the benchmarks share: public data, and the cost of a whole process."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -36,6 +37,7 @@ def write_scenario(path, module, *arguments):
 
 def measure(*arguments, runs=1):
     """The run of `apportion ARGUMENT...` that took the least CPU."""
+    compileall.compile_dir(ROOT / "src", quiet=1)  # as an install does
     return min(_run([sys.executable, "-m", "apportion", *arguments]) for _ in range(runs))
 
 

@@ -1,6 +1,5 @@
 """The `apportion` program: its commands, and how it ends."""
 
-import os
 import sys
 from typing import Annotated
 
@@ -19,7 +18,6 @@ from apportion._model.errors import InputError
 from apportion._model.text import printable
 
 BAD_INPUT = 2
-CLOSED_PIPE = 141
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(plan)
@@ -57,7 +55,6 @@ def main() -> None:
     except InputError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(BAD_INPUT)
-    except BrokenPipeError:
-        # Python flushes standard output again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(CLOSED_PIPE)
+    except MemoryError:
+        print("error: the input needs more memory than this process may have", file=sys.stderr)
+        sys.exit(BAD_INPUT)

@@ -5,7 +5,7 @@ each group is tried, so a long queue of alike work costs one attempt.
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from enum import IntEnum
 from heapq import heapify, heappop, heappush
 from typing import Generic, NamedTuple, TypeVar
@@ -71,8 +71,8 @@ class Backlog(Generic[T]):
         if self._groups and not self._pods_arrived:
             self._journal.assign(self, "_pods_arrived", True)
 
-    def drain(self, last: Tier, attempt: Callable[[T, Rank], Want | None]) -> None:
-        """Attempt what is due, up to and including a tier."""
+    def drain(self, last: Tier, attempt: Callable[[T, Rank], Want | None]) -> Iterator[T]:
+        """Attempt what is due, up to and including a tier. Yields each item after its turn."""
         self._recall()
         turns = [(rank, item) for item, rank in self._due.items() if rank[0] <= last]
         heapify(turns)
@@ -90,6 +90,7 @@ class Backlog(Generic[T]):
             turn = self._recall_first(before[0]) if before and before[0] != want else None
             if turn and turn[0][0] <= last:
                 heappush(turns, turn)
+            yield item
 
     def _recall(self) -> None:
         if self._room_grew or self._pods_arrived:

@@ -1,7 +1,8 @@
 """The stages joined: events go in through `apply`, decisions come out of `settle`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
+from apportion._admit import Cycle
 from apportion._engine.backlog import Rank, Tier, Want
 from apportion._engine.decisions import Admitted, Decision, Evicted
 from apportion._engine.intake import Intake
@@ -26,7 +27,8 @@ class Engine:
         self.placing = Placing(self.state, self._roster, self.seating)
         self.intake = Intake(self.state, self._roster, self.seating, self.placing)
         self.now = 0.0
-        self._admissions = 0
+        self._admissions = 0  # orders admitted work, so it need only grow
+        self._admission_decisions = 0
 
     def transaction(self) -> Transaction:
         """A block whose events and decisions are undone unless it commits."""
@@ -42,24 +44,32 @@ class Engine:
 
     def settle(self, now: float) -> list[Decision]:
         """Decide all that can be decided, and report what was since the last call."""
-        state = self.state
+        for _ in self.steps(now):
+            pass
+        decisions = list(self.state.decisions)
+        self.state.journal.assign(self.state, "decisions", [])
+        return decisions
+
+    def steps(self, now: float) -> Iterator[Cycle | Task | Part]:
+        """Settle, yielding each admission cycle and each item that has had its turn for room."""
+        state, backlog = self.state, self.state.backlog
         state.journal.assign(self, "now", now)
         self.placing.now = now
         while True:
+            decided = self._admission_decisions
             if state.options.atomic:
-                state.backlog.drain(Tier.ALREADY_ADMITTED, self._attempt)
-            busy = self._admit(state.hub)
-            state.backlog.drain(Tier.QUEUED_IN_MEMBERS, self._attempt)
+                for _ in backlog.drain(Tier.ALREADY_ADMITTED, self._attempt):
+                    pass
+            yield from self._admit(state.hub)
+            yield from backlog.drain(Tier.QUEUED_IN_MEMBERS, self._attempt)
             self.placing.erase_pencilled()
             for site in state.sites_with_queues:
-                busy |= site is not state.hub and self._admit(site)
-            busy |= not state.backlog.is_settled
-            state.backlog.drain(Tier.LOOSE, self._attempt)
-            if not busy:
-                break
-        decisions = list(state.decisions)
-        state.journal.assign(state, "decisions", [])
-        return decisions
+                if site is not state.hub:
+                    yield from self._admit(site)
+            at_rest = backlog.is_settled and decided == self._admission_decisions
+            yield from backlog.drain(Tier.LOOSE, self._attempt)
+            if at_rest:
+                return
 
     def expect(self, mix: Mapping[Shape, int]) -> None:
         """Say how many pods of each shape to expect, for `least-fragment`."""
@@ -93,13 +103,12 @@ class Engine:
             return True
         return part.packing is not None and not part.packing.unplaced
 
-    def _admit(self, site: Site) -> bool:
-        """Run a cluster's admission cycles until it is at rest. Whether they decided anything."""
+    def _admit(self, site: Site) -> Iterator[Cycle]:
+        """Run a cluster's admission cycles until it is at rest."""
         state, options = self.state, self.state.options
         if not options.runs("admit") or site not in state.sites_with_queues:
-            return False
+            return
         room = self._room(site) if options.atomic else None
-        decided = False
         while cycle := site.admitter.cycle(self.now + options.cycle_seconds, room):
             if options.cycle_seconds:
                 state.journal.assign(self, "now", self.now + options.cycle_seconds)
@@ -116,8 +125,8 @@ class Engine:
                 state.journal.assign(part, "eviction", eviction)
                 if options.victims != "linger":
                     self._release(site, part.key, requeue=options.victims == "requeue")
-            decided |= bool(cycle.admitted or cycle.evicted)
-        return decided
+            self._admission_decisions += len(cycle.admitted) + len(cycle.evicted)
+            yield cycle
 
     def _release(self, site: Site, key: str, *, requeue: bool) -> None:
         site.admitter.release(key, requeue)

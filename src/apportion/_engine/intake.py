@@ -22,6 +22,7 @@ class Intake:
         self._roster = roster
         self._seating = seating
         self._placing = placing
+        self._admits = state.options.runs("admit")
 
     def put(self, event: Put) -> None:
         value = event.value
@@ -161,12 +162,12 @@ class Intake:
             state.journal.assign(state, "sites_with_queues", tuple(sites))
 
     def _change_pod(self, site: Site, pod: Pod, *, gone: bool) -> None:
+        if self._admits:
+            (site.admitter.remove if gone else site.admitter.put)(pod)
         if gone:
-            site.admitter.remove(pod)
             site.packer.remove(pod)
             self._state.room_grew()
         else:
-            site.admitter.put(pod)
             site.packer.put(pod)
             self._state.backlog.pods_arrived()
         part = site.parts.get(pod.owner)

@@ -13,6 +13,7 @@ TITLES: dict[Kind, str] = {
     "shrinks": "Loses pods",
     "waits": "Waits",
     "moves": "Moves",
+    "still-waits": "Waits for another reason",
     "removed": "No longer asked for",
     "grows": "Gains pods",
     "starts": "Starts",

@@ -11,7 +11,9 @@ from apportion._report.saved import SavedPlan, SavedQueue
 from apportion._report.terminal import listed
 
 # Harm first.
-Kind = Literal["preempted", "stops", "shrinks", "waits", "moves", "removed", "grows", "starts"]
+Kind = Literal[
+    "preempted", "stops", "shrinks", "waits", "moves", "still-waits", "removed", "grows", "starts"
+]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
@@ -34,15 +36,15 @@ class Standing(Struct, rename="camel", omit_defaults=True):
             return self.why
         words = [counted(self.pods, "pod")] if self.pods else []
         if self.queue:
-            words.append(
-                f"in {self.queue}" + (f" ({', '.join(self.flavors)})" * bool(self.flavors))
-            )
-        if self.clusters:
+            words.append(f"in {self.queue}")
+        if self.flavors:
+            words.append(f"({', '.join(self.flavors)})")
+        nodes = self.nodes or self.domains
+        all_named = bool(nodes) and sum(nodes.values()) >= self.pods
+        if self.clusters and not (all_named and self.nodes):
             words.append(f"at {_places(self.clusters)}")
-        if nodes := self.nodes or self.domains:
-            words.append(
-                f"{'adding' if sum(nodes.values()) < self.pods else 'on'} {_places(nodes)}"
-            )
+        if nodes:
+            words.append(f"{'on' if all_named else 'adding'} {_places(nodes)}")
         if self.unplaced:
             words.append(f"but {self.unplaced:,} with no node")
         return " ".join(words) or "runs"
@@ -131,7 +133,9 @@ def _kind(before: Standing | None, after: Standing | None) -> Kind | None:
     if after.state == "evicted":
         return None if before and before.state == "evicted" else "preempted"
     if after.state == "waits":
-        return "stops" if ran else None if before and before.reason == after.reason else "waits"
+        if before is None or ran:
+            return "stops" if ran else "waits"
+        return None if before.reason == after.reason else "still-waits"
     if before is None or not ran:
         return "starts"
     if after.pods != before.pods:

@@ -1,6 +1,5 @@
 """Finding the smallest changes that let work run, each confirmed by planning the input again."""
 
-from bisect import bisect_left
 from fractions import Fraction
 from math import ceil
 
@@ -13,9 +12,13 @@ from apportion._engine.explain.needs import Needs
 from apportion._engine.explain.trial import Reach, Trial
 from apportion._model.events import Put
 
-# The default number of plans keeps their cost, in objects planned, about level.
-_EFFORT, _FEWEST_PLANS, _MOST_PLANS = 30_000, 3, 300
-_AMPLE = 40  # with fewer plans than this, sizes are first estimated on the settled state
+# Effort counts objects loaded and decisions made, not time, so that the answer is repeatable.
+_SLIGHT_EFFORT = 20_000  # any search may take this much
+_TIMES_THE_PLAN = 2.25
+_SET_UP = 50
+_AMPLE = 40  # with effort for fewer plans than this, sizes are estimated on the settled state
+# A fresh plan packs all work differently, and with few plans a miss costs more than a surplus.
+_NODE_MARGIN = 3
 _ROUNDS = 24
 _MOST_NODES = 10_000
 
@@ -34,8 +37,10 @@ class Search:
         self._original = original
         self._first = first
         self._needs = Needs(original)
-        usual = min(max(_EFFORT // len(original.events), _FEWEST_PLANS), _MOST_PLANS)
-        self._allowed = usual if plans is None else plans
+        self._most_plans = plans
+        self._plan_effort = self._effort(first)
+        self._effort_left = max(_SLIGHT_EFFORT, _TIMES_THE_PLAN * self._plan_effort)
+        self._estimates = self._effort_left < _AMPLE * self._plan_effort
         self._known: dict[frozenset[Change], bool] = {}
         self.plans = 0
         self.cut_short = False
@@ -59,8 +64,11 @@ class Search:
     def _pursue(self, recipe: Recipe) -> Recipe | None:
         """Add to a change whatever the work then lacks, until it runs."""
         is_supply = all(change.adds_room for change in recipe)
-        if is_supply and self._allowed < _AMPLE:
-            recipe = self._estimate(recipe)
+        if is_supply and self._estimates:
+            recipe = tuple(
+                each.sized(each.size * _NODE_MARGIN) if isinstance(each, MoreNodes) else each
+                for each in self._estimate(recipe)
+            )
         for _ in range(_ROUNDS):
             trial = self._plan(recipe)
             if trial.reach is Reach.RUNS:
@@ -106,10 +114,15 @@ class Search:
     def _shrink(self, remedy: Remedy) -> None:
         """Leave out or cut down each change in turn. The remedy always holds one that works."""
         for change in reversed(remedy.changes):
-            sizes = range(0 if len(remedy.changes) > 1 else 1, change.size)
             # The first guess is often the smallest, and one plan shows that.
-            if sizes and self._adopt(remedy, change, sizes[-1]):
-                bisect_left(sizes[:-1], True, key=lambda n, c=change: self._adopt(remedy, c, n))  # type: ignore[misc]
+            least, size = (0 if len(remedy.changes) > 1 else 1), change.size
+            attempt = size - 1
+            while least < size:
+                if self._adopt(remedy, change, attempt):
+                    size = attempt
+                else:
+                    least = attempt + 1
+                attempt = (least + size) // 2
         remedy.smallest = True
 
     def _adopt(self, remedy: Remedy, change: Change, size: int) -> bool:
@@ -126,14 +139,21 @@ class Search:
         return works
 
     def _plan(self, recipe: Recipe) -> Trial:
-        if self.plans >= self._allowed:
+        if self._most_plans is None and self._effort_left < self._plan_effort:
+            raise _OutOfPlans
+        if self.plans == self._most_plans:
             raise _OutOfPlans
         self.plans += 1
         first = self._first
         engine = Engine(first.engine.state.options)
-        trial = Trial(engine, first.target, self._draft(recipe).events(), first.start)
+        trial = Trial(engine, first.target, first.start)
+        trial.plan_until_known(self._draft(recipe).events())
+        self._effort_left -= self._effort(trial)
         self._known[frozenset(recipe)] = trial.reach is Reach.RUNS
         return trial
+
+    def _effort(self, trial: Trial) -> int:
+        return _SET_UP + len(self._original.events) // 2 + trial.engine.state.decided
 
     def _draft(self, recipe: Recipe) -> Draft:
         draft = Draft(self._original)

@@ -81,7 +81,8 @@ def explain(
 ) -> Explanation:
     """Plan the input on a new engine. `plans` bounds the search for remedies."""
     witness = _Witness(engine, target)
-    trial = Trial(engine, target, events, start)
+    trial = Trial(engine, target, start)
+    trial.plan(events)
     witness.leave()
     explanation = _tell(trial, witness)
     if not explanation.runs:

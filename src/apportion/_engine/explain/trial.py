@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from enum import IntEnum
 
+from apportion._admit import Cycle
 from apportion._engine import planning
 from apportion._engine.engine import Engine
 from apportion._engine.explain.target import Target
 from apportion._engine.state import Part, Task
 from apportion._model.events import Put
+from apportion._model.queues import ClusterQueue, Preemption
 
 
 class Reach(IntEnum):
@@ -21,11 +23,35 @@ class Reach(IntEnum):
 
 
 class Trial:
-    def __init__(self, engine: Engine, target: Target, events: Sequence[Put], start: float) -> None:
+    def __init__(self, engine: Engine, target: Target, start: float) -> None:
         self.engine = engine
         self.target = target
         self.start = start
-        planning.settle_for(target.work, engine, events, start)
+
+    def plan(self, events: Sequence[Put]) -> None:
+        planning.settle_for(self.target.work, self.engine, events, self.start)
+
+    def plan_until_known(self, events: Sequence[Put]) -> None:
+        """Plan only as far as later decisions could still change whether the work runs."""
+        engine, state = self.engine, self.engine.state
+        if state.options.isolated:
+            self.plan(events)
+            return
+        planning.load(engine, events)
+        preempts = any(
+            isinstance(each.value, ClusterQueue) and each.value.preemption != Preemption()
+            for each in events
+        )
+        in_members = any(site is not state.hub for site in state.sites_with_queues)
+        for step in engine.steps(self.start):
+            if in_members:
+                continue
+            # Staged admission is over once any work has had its turn for room.
+            is_over = not state.options.atomic and not isinstance(step, Cycle)
+            if is_over or not preempts:
+                reach = self.reach
+                if reach is Reach.RUNS or (is_over and reach is Reach.ADMIT):
+                    return
 
     @property
     def task(self) -> Task:
