@@ -1,5 +1,6 @@
 """`apportion diff`."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,6 +16,7 @@ class Output(StrEnum):
     TABLE = "table"
     JSON = "json"
     MARKDOWN = "markdown"
+    HTML = "html"
 
 
 def diff(
@@ -43,14 +45,16 @@ def diff(
         how = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
         edits = Edits(overlays or (), without or ())
         difference, notices = diffs.diff(old, new, clusters or (), edits, how, progress)
-        result = _present(difference, output, everything=everything)
+        result = _present(difference, notices, output, everything=everything)
     console.warn(notices, everything=everything)
     console.show(result)
     if check and difference:
         raise typer.Exit(1)
 
 
-def _present(difference: "Difference", output: Output, *, everything: bool) -> object:
+def _present(
+    difference: "Difference", notices: Sequence[object], output: Output, *, everything: bool
+) -> object:
     from apportion._report import diff_text
     from apportion._report.document import to_json
 
@@ -58,6 +62,10 @@ def _present(difference: "Difference", output: Output, *, everything: bool) -> o
         return to_json(difference)
     if output is Output.MARKDOWN:
         return diff_text.to_markdown(difference, everything=everything)
+    if output is Output.HTML:
+        from apportion._report.html.diff import diff_page
+
+        return diff_page(difference, notices)
     page = console.new_page()
     diff_text.write_table(page, difference, everything=everything)
     return page

@@ -15,6 +15,7 @@ class Output(StrEnum):
     TABLE = "table"
     JSON = "json"
     MANIFESTS = "manifests"
+    HTML = "html"
 
 
 def plan(
@@ -59,6 +60,10 @@ def _present(planned: "Planned", output: Output, *, everything: bool) -> object:
         return to_json(planned.document())
     if output is Output.MANIFESTS:
         return write_yaml(write_manifests(planned.fleet, planned.outcome))
+    if output is Output.HTML:
+        from apportion._report.html.plan import plan_page
+
+        return plan_page(planned.outcome, planned.summary, planned.engine, planned.fleet.events)
     page = console.new_page()
     PlanTable(page, planned.outcome, planned.summary, everything=everything).write()
     return page

@@ -164,7 +164,7 @@ def _present_jobs(
     if output is Output.HTML:
         from apportion._report.html.jobs import jobs_page
 
-        return jobs_page(results, notices)
+        return jobs_page(results, notices, everything=everything)
     page = console.new_page()
     simulation_table.write_jobs(page, results, everything=everything)
     return page

@@ -14,7 +14,6 @@ WAITS_HEADER = ("started", "never", "mean", "p50", "p99", "max")
 NO_QUEUE = "(no queue)"
 _NOUNS = {GPU: "GPU", CPU: "CPU"}
 _HOURS = {GPU: "GPU-hours", CPU: "core-hours", MEMORY: "GiB-hours"}
-_MOST_RESOURCES = 2
 
 
 class Figure(NamedTuple):
@@ -47,13 +46,18 @@ def use_label(basis: Basis, resource: str) -> str:
     return f"{name} quota reserved" if basis == "quota" else f"{name} in use on {basis}"
 
 
-def uses(runs: Sequence[RunResult]) -> dict[tuple[Basis, str], list[Use | None]]:
-    """Each utilisation that any run has, the most telling first."""
+def main_uses(runs: Sequence[RunResult]) -> dict[tuple[Basis, str], list[Use | None]]:
+    """In each run: the use of the first two resources, and the quota of the first."""
     found: dict[tuple[Basis, str], list[Use | None]] = {}
     for index, run in enumerate(runs):
         for use in run.utilisation:
             found.setdefault((use.of, use.resource), [None] * len(runs))[index] = use
-    return found
+    main = list(dict.fromkeys(resource for _, resource in found))
+    return {
+        (basis, resource): each
+        for (basis, resource), each in found.items()
+        if resource in main[: 1 if basis == "quota" else 2]
+    }
 
 
 def waits_row(waits: Waits) -> list[str]:
@@ -94,29 +98,24 @@ def job_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
 
 
 def _use_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
-    found = uses(runs)
-    main = list(dict.fromkeys(resource for _, resource in found))[:_MOST_RESOURCES]
-    for (basis, resource), each in found.items():
-        if resource in (main[:1] if basis == "quota" else main):
-            label, better = use_label(basis, resource), _is_good(basis)
-            yield Figure(label, [use and use.mean for use in each], percent, better)
-            if resource == main[0] and basis != "quota":
-                busy = [use and use.while_waiting for use in each]
-                yield from _any(Figure(f"{label} while work waits", busy, percent, better))
-    for resource in main[:1]:
+    found = main_uses(runs)
+    for index, ((basis, resource), each) in enumerate(found.items()):
+        # Reserved quota is no good in itself: it may be held by work that cannot run.
+        better: Better = None if basis == "quota" else "higher"
+        means = [use.mean if use else None for use in each]
+        yield Figure(use_label(basis, resource), means, percent, better)
+        if index == 0:
+            busy = [use.while_waiting if use else None for use in each]
+            yield from _any(Figure("The same, while work waits", busy, percent, better))
+    for _, resource in list(found)[:1]:
         idle = [next((i for i in run.idle_quota if i.resource == resource), None) for run in runs]
         if any(idle):
             unit = _HOURS.get(resource, f"{resource}-hours")
-            hours = [each and each.hours for each in idle]
+            hours = [each.hours if each else None for each in idle]
             yield Figure(f"Quota held idle, in {unit}", hours, amount, "lower")
-    broken = [run.fragmentation and run.fragmentation.mean for run in runs]
+    broken = [run.fragmentation.mean if run.fragmentation else None for run in runs]
     if any(run.fragmentation for run in runs):
         yield Figure("GPU fragmentation", broken, percent, "lower")
-
-
-def _is_good(basis: Basis) -> Better:
-    """Reserved quota may be held by work that cannot run."""
-    return None if basis == "quota" else "higher"
 
 
 def _any(*figures: Figure) -> Iterator[Figure]:

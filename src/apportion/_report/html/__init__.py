@@ -1,0 +1,1 @@
+"""Reports that are each one HTML file, with nothing to fetch."""

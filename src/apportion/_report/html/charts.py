@@ -1,0 +1,113 @@
+"""The geometry of line charts and bars. Labels stay HTML, so that they keep their size."""
+
+from collections.abc import Iterable, Sequence
+from math import ceil, floor, log10
+from typing import NamedTuple
+
+Point = tuple[float, float]
+SIZE = 1000  # of the square that lines are drawn in, which is then stretched
+_TIME_UNITS = (
+    ("d", "days", 86_400),
+    ("h", "hours", 3600),
+    ("min", "minutes", 60),
+    ("s", "seconds", 1),
+)
+_MOST_INTERVALS = 5
+
+
+class Axis(NamedTuple):
+    title: str
+    unit: str  # follows a value that is read off the chart
+    size: float  # of the unit, in the data's own terms
+    top: float  # in units
+    step: float
+
+    @property
+    def ticks(self) -> list[tuple[str, float]]:
+        """Each label, and how far along it is, in percent."""
+        values = (index * self.step for index in range(floor(self.top / self.step + 1e-9) + 1))
+        return [(f"{round(v, 9):,.10g}", round(v / self.top * 100, 2)) for v in values]
+
+    def share(self, value: float) -> float:
+        return min(value / self.size / self.top, 1)
+
+
+class Line(NamedTuple):
+    name: str
+    colour: int
+    points: str
+
+
+class Chart(NamedTuple):
+    title: str
+    note: str
+    x: Axis
+    y: Axis
+    lines: list[Line]
+    bands: list[Point]  # shaded spans of x: where each starts and its width, in percent
+
+
+class Series(NamedTuple):
+    name: str
+    colour: int
+    points: Sequence[Point]
+
+
+def plain_axis(title: str, most: float, unit: str = "", size: float = 1) -> Axis:
+    most = most / size or 1
+    power = 10.0 ** floor(log10(most / _MOST_INTERVALS))
+    step = next(n * power for n in (1, 2, 5, 10) if most <= n * power * _MOST_INTERVALS)
+    return Axis(title, unit, size, ceil(most / step - 1e-9) * step, step)
+
+
+def count_axis(title: str, most: float) -> Axis:
+    axis = plain_axis(title, most)
+    return axis if axis.step >= 1 else axis._replace(top=max(ceil(most), 1), step=1)
+
+
+def share_axis(title: str, most: float = 1) -> Axis:
+    return plain_axis(f"{title} (%)", most or 1, "%", 0.01)
+
+
+def time_axis(title: str, most: float) -> Axis:
+    fitting = (unit for unit in _TIME_UNITS if most >= unit[2] * 3)
+    short, long, size = next(fitting, _TIME_UNITS[-1])
+    return plain_axis(f"{title} ({long})", most, f" {short}", size)
+
+
+def steps(values: Iterable[float], step: float, end: float) -> list[Point]:
+    """The outline of a value for each step."""
+    points: list[Point] = []
+    for index, value in enumerate(values):
+        if points and points[-1][1] == value:
+            points.pop()
+        else:
+            points.append((index * step, value))
+        points.append((min((index + 1) * step, end), value))
+    return points
+
+
+def highest(series: Iterable[Series]) -> float:
+    return max((y for each in series for _, y in each.points), default=0)
+
+
+def chart(
+    title: str, note: str, x: Axis, y: Axis, series: Iterable[Series], bands: Iterable[Point] = ()
+) -> Chart:
+    def drawn(points: Sequence[Point]) -> str:
+        places = ((x.share(a) * SIZE, (1 - y.share(b)) * SIZE) for a, b in points)
+        return " ".join(f"{round(a, 1):g},{round(b, 3):g}" for a, b in places)
+
+    lines = [Line(each.name, each.colour, drawn(each.points)) for each in series]
+    spans = [(x.share(start) * 100, x.share(end) * 100) for start, end in bands]
+    return Chart(title, note, x, y, lines, [(round(a, 2), round(b - a, 2)) for a, b in spans])
+
+
+def percentile_chart(title: str, of: str, what: str, runs: dict[str, Sequence[float]]) -> Chart:
+    """Up to the 99th, since the single longest would flatten the rest."""
+    series = [
+        Series(name, colour, list(enumerate(values[:100])))
+        for colour, (name, values) in enumerate(runs.items())
+    ]
+    x = Axis(f"Percentile of {of} (%)", "%", 1, 100, 25)
+    return chart(title, "Up to the 99th percentile.", x, time_axis(what, highest(series)), series)

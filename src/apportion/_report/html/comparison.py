@@ -1,0 +1,28 @@
+"""Runs side by side: each figure with a bar, and the best marked."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from apportion._report.simulation_figures import Figure
+
+
+class Cell(NamedTuple):
+    text: str
+    bar: float  # percent of the row's largest
+    best: bool
+
+
+def compared(figures: Iterable[Figure]) -> list[tuple[str, list[Cell]]]:
+    return [(figure.label, _cells(figure)) for figure in figures]
+
+
+def _cells(figure: Figure) -> list[Cell]:
+    known = [value for value in figure.values if value is not None]
+    texts, largest = figure.texts, max(known, default=0)
+    best = None
+    if figure.better and len(set(map(figure.show, known))) > 1:
+        best = figure.show(min(known) if figure.better == "lower" else largest)
+    return [
+        Cell(text, round((value or 0) / largest * 100, 1) if largest else 0, text == best)
+        for value, text in zip(figure.values, texts, strict=True)
+    ]

@@ -1,0 +1,191 @@
+"""The report of a simulation of jobs."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from apportion._model.text import counted
+from apportion._report import simulation_figures as figures
+from apportion._report.html import charts
+from apportion._report.html.charts import Chart, Series
+from apportion._report.html.comparison import Cell, compared
+from apportion._report.html.listing import Column, Detail, Number, Row, listing
+from apportion._report.html.page import Tile, Tone, render
+from apportion._simulation.clock import format_duration
+from apportion._simulation.results import JobResults, RunResult, State, Waits, WorkResult
+
+_MOST_ROWS = 20_000
+_MOST_USES = 3
+_BINS = (0, 0.1, 1, 10, 60, 600, 3600, 6 * 3600, 86_400, 7 * 86_400)
+_STATES: dict[State, tuple[str, Tone]] = {
+    "finished": ("finished", "good"),
+    "timed-out": ("timed out", "warn"),
+    "running": ("still runs", ""),
+    "waiting": ("still waits", "warn"),
+}
+_STARVED: tuple[str, Tone] = ("starved", "bad")
+_COLUMNS = (
+    Column("Work", "name"),
+    Column("Run", filters=True, minor=True),
+    Column("State", "state", filters=True),
+    Column("Queue", filters=True, minor=True),
+    Column("Priority", "number", minor=True),
+    Column("Arrived", "number", minor=True),
+    Column("Waited", "number"),
+)
+
+
+def jobs_page(results: JobResults, notices: Sequence[object], *, everything: bool = False) -> str:
+    runs = results.runs
+    most = None if everything else _MOST_ROWS // len(runs)
+    rows = (_row(w, run.name if len(runs) > 1 else "") for run in runs for w in run.work[:most])
+    by_queue = [{name or figures.NO_QUEUE: w for name, w in r.waits_by_queue.items()} for r in runs]
+    by_priority = [{str(rank): w for rank, w in r.waits_by_priority.items()} for r in runs]
+    end = max(run.course.seconds for run in runs)
+    return render(
+        "jobs.html",
+        lead=_lead(runs),
+        names=[run.name for run in runs],
+        tiles=list(_tiles(runs[0])),
+        figures=compared(figures.job_figures(runs)),
+        over_time=list(_over_time(runs, end)) if end else [],
+        cut_at=format_duration(end) if any(r.summary.seconds > end for r in runs) else "",
+        percentiles=charts.percentile_chart(
+            "Wait by percentile", "work", "Wait", {run.name: run.wait_percentiles for run in runs}
+        ),
+        histogram=_histogram(runs),
+        waits_header=figures.WAITS_HEADER,
+        waits={"queue": _wait_rows(by_queue), "priority": _wait_rows(by_priority)},
+        work=listing("workload", _COLUMNS, rows),
+        most_rows=most if most and any(len(run.work) > most for run in runs) else 0,
+        warnings=[str(notice) for notice in notices],
+    )
+
+
+def _lead(runs: Sequence[RunResult]) -> str:
+    summary, settings = runs[0].summary, runs[0].settings
+    words = f"{counted(summary.workloads, 'workload')} over {format_duration(summary.seconds)}"
+    words += " of virtual time"
+    if settings.copies > 1:
+        words += f", each job {settings.copies:,} times"
+    if settings.load != 1:
+        words += f", arriving {settings.load:,g} times as fast"
+    return f"{words}, in {len(runs)} runs." if len(runs) > 1 else f"{words}."
+
+
+def _tiles(run: RunResult) -> Iterator[Tile]:
+    summary, wait = run.summary, run.summary.wait
+    yield Tile("Finished", f"{summary.finished:,}", f"of {counted(summary.workloads, 'workload')}")
+    if wait.count:
+        note = f"median {format_duration(wait.p50)}, p99 {format_duration(wait.p99)}"
+        yield Tile("Mean wait", format_duration(wait.mean), note)
+    for use in run.utilisation[:1]:
+        busy = use.while_waiting
+        note = "" if busy is None else f"{figures.percent(busy)} while work waits"
+        yield Tile(figures.use_label(use.of, use.resource), figures.percent(use.mean), note)
+    lost = f"{figures.amount(summary.lost_gpu_hours)} GPU-hours lost" * bool(summary.lost_gpu_hours)
+    yield Tile("Preemptions", f"{summary.preemptions:,}", lost, "warn" if lost else "")
+    note = f"never ran, or waited over {format_duration(run.settings.patience)}"
+    yield Tile("Starved", f"{summary.starved:,}", note, "bad" if summary.starved else "")
+
+
+def _over_time(runs: Sequence[RunResult], end: float) -> Iterator[Chart]:
+    x = charts.time_axis("Time since the first arrival", end)
+    x = x._replace(top=end / x.size)
+    outages = sorted({(o.start, o.end or end) for run in runs for o in run.settings.outages})
+
+    def drawn(title: str, note: str, y: str, values: Sequence[Sequence[float]]) -> Chart:
+        series = [
+            Series(run.name, colour, charts.steps(each, run.course.step, run.course.seconds))
+            for colour, (run, each) in enumerate(zip(runs, values, strict=True))
+        ]
+        top = charts.highest(series)
+        axis = (
+            charts.share_axis(y, 1 if top > 0.5 else top)
+            if y
+            else charts.count_axis("Workloads", top)
+        )
+        note += " Outages are shaded." * bool(outages)
+        return charts.chart(title, note.strip(), x, axis, series, outages)
+
+    uses = [
+        drawn(
+            figures.use_label(basis, resource),
+            "",
+            "Share of quota" if basis == "quota" else "Share of capacity",
+            [use.over_time if use else () for use in each],
+        )
+        for (basis, resource), each in figures.main_uses(runs).items()
+    ]
+    yield from uses[:1]
+    yield drawn("Queue length", "", "", [run.course.waiting for run in runs])
+    yield from uses[1:_MOST_USES]
+    if any(each.hours for run in runs for each in run.idle_quota[:1]):
+        resource = next(run.idle_quota[0].resource for run in runs if run.idle_quota)
+        idle = [{each.resource: each.over_time for each in run.idle_quota} for run in runs]
+        title = f"{figures.noun(resource)} quota held idle"
+        note = "Held by work that has no cluster or no nodes."
+        yield drawn(title, note, "Share of quota", [each.get(resource, ()) for each in idle])
+    if any(run.fragmentation for run in runs):
+        broken = [run.fragmentation.over_time if run.fragmentation else () for run in runs]
+        note = "Free, but of no use to a typical GPU pod."
+        yield drawn("GPU fragmentation", note, "Share of GPUs", broken)
+
+
+def _histogram(runs: Sequence[RunResult]) -> list[tuple[str, list[Cell]]]:
+    labels = ["no wait", *(f"up to {format_duration(top)}" for top in _BINS[1:]), "longer"]
+    never = len(labels)
+    counts = [
+        Counter(never if w.started is None else bisect_left(_BINS, w.waited) for w in run.work)
+        for run in runs
+    ]
+    found = {at for each in counts for at in each}
+    between = found - {0, never}
+    shown = found | set(range(min(between), max(between))) if between else found
+    widest = max(max(each.values()) / each.total() for each in counts)
+    return [
+        (
+            labels[at] if at < never else "never started",
+            [
+                Cell(f"{each[at]:,}", round(each[at] / each.total() / widest * 100, 1), False)
+                for each in counts
+            ],
+        )
+        for at in sorted(shown)
+    ]
+
+
+def _wait_rows(
+    runs: Sequence[Mapping[str, Waits]],
+) -> list[tuple[str, list[tuple[int, list[str]]]]]:
+    """For each group, its figures in each run that has it."""
+    return [
+        (name, [(at, figures.waits_row(run[name])) for at, run in enumerate(runs) if name in run])
+        for name in dict.fromkeys(name for run in runs for name in run)
+    ]
+
+
+def _row(work: WorkResult, run: str) -> Row:
+    state, tone = _STARVED if work.starved else _STATES[work.state]
+    arrived, waited = (Number(format_duration(t), t) for t in (work.arrived, work.waited))
+    priority = Number(str(work.priority), work.priority)
+    cells = (work.key, run, state, work.queue, priority, arrived, waited)
+    return Row(cells, list(_details(work)), tone)
+
+
+def _details(work: WorkResult) -> Iterator[Detail]:
+    if work.message:
+        yield "Why it waits", f"{work.cause}: {work.message}"
+    yield (
+        "First started",
+        "never" if work.started is None else f"at {format_duration(work.started)}",
+    )
+    if work.ended is not None:
+        how = ", on reaching its maximum run time" * (work.state == "timed-out")
+        yield "Ended", f"at {format_duration(work.ended)}{how}"
+    if work.preemptions:
+        yield "Preempted", counted(work.preemptions, "time")
+    if work.interruptions:
+        yield "Stopped by outages", counted(work.interruptions, "time")
+    if work.lost_gpu_hours:
+        yield "GPU-hours lost", figures.amount(work.lost_gpu_hours)

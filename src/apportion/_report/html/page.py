@@ -1,0 +1,54 @@
+"""Filling a template, with the style and the scripts inside the page."""
+
+from base64 import b64encode
+from hashlib import sha256
+from importlib.resources import files
+from typing import Literal, NamedTuple
+
+import msgspec
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from apportion._model.text import counted, printable
+
+Tone = Literal["", "good", "warn", "bad"]
+_SCRIPTS = ("theme.js", "listing.js", "heat.js", "charts.js")
+
+
+class Tile(NamedTuple):
+    """A headline figure."""
+
+    label: str
+    value: str
+    note: str = ""
+    tone: Tone = ""
+
+
+def render(template: str, **context: object) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"data": _data, "counted": counted, "number": "{:,}".format}
+    static = files(__package__) / "static"
+    script = "\n".join((static / name).read_text("utf-8") for name in _SCRIPTS)
+    return environment.get_template(template).render(
+        style=Markup((static / "report.css").read_text("utf-8")),
+        script=Markup(script),
+        # The page's policy lets this script run and no other, whatever a name may hold.
+        script_hash=b64encode(sha256(script.encode()).digest()).decode(),
+        **context,
+    )
+
+
+def _shown(value: object) -> object:
+    return printable(value) if type(value) is str else value
+
+
+def _data(value: object) -> Markup:
+    """JSON that cannot end the script element that holds it."""
+    return Markup(msgspec.json.encode(value).decode().replace("<", "\\u003c"))

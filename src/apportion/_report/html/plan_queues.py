@@ -1,0 +1,59 @@
+"""A plan's cohorts and ClusterQueues, as trees."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from apportion._model.outcome import Outcome, scoped
+from apportion._model.queues import QueueUsage
+from apportion._report.html.bars import Bar, bar, scarce_first
+
+_Name = tuple[bool, str]  # whether it is a cohort, and its key
+
+
+class Branch(NamedTuple):
+    name: str
+    is_cohort: bool
+    depth: int
+    usage: QueueUsage
+    bars: list[Bar]
+
+
+def queue_trees(outcome: Outcome, members: Collection[str]) -> list[list[Branch]]:
+    """Each tree from its root, depth first."""
+    usages = {(True, name): usage for name, usage in outcome.cohorts.items()}
+    usages |= {(False, name): usage for name, usage in outcome.cluster_queues.items()}
+    children: dict[_Name, list[_Name]] = {}
+    roots = []
+    for name, usage in usages.items():
+        member, colon, _ = name[1].partition(":")
+        parent = (True, scoped(member if colon and member in members else "", usage.parent))
+        (children.setdefault(parent, []) if parent in usages else roots).append(name)
+    # Cohorts in a loop have no root, and are still there once the others are taken.
+    trees = (list(_walk(name, children, usages)) for name in [*roots, *usages])
+    return [tree for tree in trees if tree]
+
+
+def _walk(
+    root: _Name, children: dict[_Name, list[_Name]], unseen: dict[_Name, QueueUsage]
+) -> Iterator[Branch]:
+    stack = [(root, 0)]
+    while stack:
+        name, depth = stack.pop()
+        if usage := unseen.pop(name, None):
+            yield Branch(name[1], name[0], depth, usage, _bars(usage))
+            stack += [(child, depth + 1) for child in reversed(children.get(name, ()))]
+
+
+def _bars(usage: QueueUsage) -> list[Bar]:
+    rows = [row for row in usage.rows if row.nominal or row.reserved]
+    flavors = list(dict.fromkeys(row.flavor for row in rows))
+    rows.sort(key=lambda row: (flavors.index(row.flavor), scarce_first(row.resource)))
+    return [
+        bar(
+            f"{row.resource} on {row.flavor}" if len(flavors) > 1 else row.resource,
+            row.resource,
+            row.reserved,
+            row.nominal,
+        )
+        for row in rows
+    ]

@@ -1,0 +1,58 @@
+"""The report of a simulation of requests."""
+
+from collections.abc import Iterator
+
+from apportion._report import simulation_figures as figures
+from apportion._report.html import charts
+from apportion._report.html.comparison import Cell, compared
+from apportion._report.html.listing import Column, Number, Row, listing
+from apportion._report.html.page import render
+from apportion._simulation.requests import RequestResults
+
+_MOST_BARS = 32
+_COLUMNS = (
+    Column("Replica", "name"),
+    Column("Policy", filters=True),
+    Column("Requests", "number"),
+    Column("Over the mean", "number", minor=True),
+)
+
+
+def requests_page(results: RequestResults) -> str:
+    policies = results.policies
+    waits = {each.policy: each.time_to_first_token.percentiles for each in policies}
+    return render(
+        "requests.html",
+        lead=figures.request_setting(results),
+        caveat=results.caveat,
+        names=[each.policy for each in policies],
+        figures=compared(figures.request_figures(results)),
+        percentiles=charts.percentile_chart("Time to first token", "requests", "Time", dict(waits)),
+        balance=_balance(results),
+        replicas=listing("row", _COLUMNS, _rows(results)),
+        warnings=[],
+    )
+
+
+def _balance(results: RequestResults) -> list[tuple[str, list[Cell]]]:
+    """Every replica, or with many the two that differ most."""
+    served = [each.requests_by_replica for each in results.policies]
+    rows = {f"replica {at}": each for at, each in enumerate(zip(*served, strict=True))}
+    if len(rows) > _MOST_BARS:
+        rows = {"busiest": tuple(map(max, served)), "idlest": tuple(map(min, served))}
+    most = max(map(max, served))
+    return [
+        (label, [Cell(f"{count:,}", round(count / most * 100, 1), False) for count in counts])
+        for label, counts in rows.items()
+    ]
+
+
+def _rows(results: RequestResults) -> Iterator[Row]:
+    mean = results.requests / results.model.replicas
+    measures = [(each.label, each.texts) for each in figures.request_figures(results)]
+    for index, policy in enumerate(results.policies):
+        overall = [(f"{label}, all replicas", texts[index]) for label, texts in measures]
+        for at, count in enumerate(policy.requests_by_replica):
+            numbers = (Number(f"{count:,}", count), Number(f"{count / mean:.2f}", count))
+            share = ("Share of requests", figures.percent(count / results.requests))
+            yield Row((f"replica {at}", policy.policy, *numbers), [share, *overall])
