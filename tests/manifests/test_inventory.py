@@ -82,3 +82,13 @@ def test_the_latest_time_is_found_among_times_in_other_zones():
     assert (
         fleet.latest == work_of(edited(job("d"), "metadata.creationTimestamp", time(3600))).created
     )
+
+
+def test_a_document_that_was_cut_before_its_kind_is_refused_but_a_chart_file_is_skipped():
+    with pytest.raises(InputError, match="kind: missing"):
+        read({"apiVersion": "batch/v1"})
+    assert read({"apiVersion": "v2", "name": "chart", "version": "1"}).skipped == {"(no kind)": 1}
+
+
+def test_template_braces_in_a_name_are_warned_about():
+    assert "Helm template" in warnings(job("x-{{ .Release.Name }}"))[0]

@@ -232,3 +232,9 @@ def test_a_workload_that_is_smaller_than_its_job_wins_with_a_warning():
     objects = applied(running_job("train", 1, queue="q", on="a"), [job("train", pods=3, queue="q")])
     assert "has 1 of its job's 3 pods" in warnings(*objects)[0]
     assert values(read(*objects), Work)[0].workloads[0].pod_sets[0].count == 1
+
+
+def test_formed_workloads_avoid_the_names_of_other_workloads():
+    top = deployment("d", 2, queue="q")
+    name = values(read(top), Work)[0].workloads[0].name
+    assert len(plan(top, workload(name, queue="q"))["workloads"]) == 3

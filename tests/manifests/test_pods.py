@@ -134,6 +134,7 @@ def test_a_bound_claim_keeps_a_pod_to_the_nodes_of_its_volume():
     ],
 )
 def test_a_constraint_that_is_not_modelled_is_recorded_and_warned_about(spec, field):
+    spec = spec | {"containers": [container()]}
     assert pod_set(**spec).template.unmodelled == (field,)
     assert warnings(job_with(**spec))[0].startswith(f"Job default/j: spec.template.{field}: ")
 
@@ -186,3 +187,7 @@ def test_the_short_cut_for_amounts_agrees_with_the_parser(resource, text):
             return str(error)
 
     assert outcome(amount_of) == outcome(parse_amount)
+
+
+def test_a_template_with_no_containers_is_warned_about():
+    assert "spec.template.spec.containers: missing" in warnings(job_with())[0]

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 
 from apportion._manifests import karmada, kinds
+from apportion._manifests.doubts import doubts_about, unrendered
 from apportion._manifests.environment import Environment
 from apportion._manifests.inventory import KNOWN_KINDS, Inventory
 from apportion._manifests.jobs.adapters import ADAPTERS
 from apportion._manifests.joining.families import Family
 from apportion._manifests.joining.site import Site, Sources
-from apportion._manifests.joining.unread import doubts_about
 from apportion._manifests.joining.works import Works
 from apportion._manifests.kueue.queues import read_queue_setting
 from apportion._manifests.nodes import read_namespace, read_node
@@ -62,6 +62,7 @@ def assemble(inventory: Inventory) -> Fleet:
     sites = {HUB: hub, **members}
     skipped = _unread(inventory, sites, {ref for ref, _ in bindings}, notices)
     work = _work(Works(hub, members, policies, sources), sites, bindings)
+    notices += unrendered(inventory)
     notices += _stranded(inventory, work, sources)
     events += [Put(pod, name) for name, site in sites.items() for pod in site.pods]
     return Fleet(

@@ -49,7 +49,8 @@ def identify(
     unnamed: Counter[str] = Counter()
     for cluster, document in documents:
         value = document.value
-        if not value.get("kind") and not ("apiVersion" in value and "metadata" in value):
+        # A Helm chart's own file has an apiVersion too, beside its version.
+        if not value.get("kind") and ("apiVersion" not in value or "version" in value):
             unnamed["(no kind)"] += 1
             continue
         obj = Object.of(document, cluster)

@@ -27,9 +27,9 @@ def without(inventory: Inventory, arguments: Sequence[str]) -> Inventory:
     for argument in arguments:
         kind, _, name = argument.partition("/")
         if kind.lower() in ("cluster", "clusters") and name:
-            clusters.add(_find_cluster(inventory, name))
+            clusters.add(find_cluster(inventory, name))
         elif kind.lower() in ("node", "nodes") and name:
-            node = _find_node(inventory, name)
+            node = find_node(inventory, name)
             nodes.setdefault(node.cluster, {})[node.name] = node
         else:
             raise InputError(f"expected node/NAME or cluster/NAME, got {argument!r}", field=_OPTION)
@@ -43,7 +43,7 @@ def without(inventory: Inventory, arguments: Sequence[str]) -> Inventory:
     return replace(inventory, clusters=catalogs(objects))
 
 
-def _find_cluster(inventory: Inventory, name: str) -> str:
+def find_cluster(inventory: Inventory, name: str) -> str:
     known = {obj.name for each in inventory.clusters.values() for obj in each.of(kinds.CLUSTER)}
     known.update(filter(None, inventory.clusters))
     if name not in known:
@@ -51,7 +51,7 @@ def _find_cluster(inventory: Inventory, name: str) -> str:
     return name
 
 
-def _find_node(inventory: Inventory, name: str) -> Object:
+def find_node(inventory: Inventory, name: str) -> Object:
     """By `NAME`, or by `CLUSTER/NAME` as the plan has it."""
     known = {
         node_name(cluster, obj.name): obj

@@ -105,7 +105,7 @@ def train_job(obj: Object, field: str, env: Environment) -> Sequence[Role]:
     if nodes is None:
         nodes = runtime.get(Count, "spec.mlPolicy.numNodes", 1) if runtime else 1
     resources = _checked(obj, f"{field}.trainer.resourcesPerNode", spec.trainer.resources_per_node)
-    roles = _runtime_roles(runtime, env) if runtime else [Role(_TRAINER, 1, {}, "")]
+    roles = _runtime_roles(runtime, env) if runtime else [Role(_TRAINER, 1, {}, field)]
     return [
         Role(role.name, nodes, _with_resources(role.template, resources), f"{field}.trainer")
         if role.name == _TRAINER

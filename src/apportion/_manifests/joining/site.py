@@ -92,7 +92,7 @@ class Site:
             return None
         if job and not live and job.adapter.ended and any(map(ran_to_its_end, family.workloads)):
             return None
-        existing = [_as_its_job(workload, job) if job else workload for _, workload in live]
+        existing = [as_its_job(workload, job) if job else workload for _, workload in live]
         formed: tuple[Workload, ...] = ()
         if job and queueing:
             formed = form_workloads(job, queueing, self.env, key, self.name, existing)
@@ -136,7 +136,7 @@ def _has_status(obj: Object) -> bool:
     return any(obj.decode(Raw, "status").values())
 
 
-def _as_its_job(workload: Workload, job: Job) -> Workload:
+def as_its_job(workload: Workload, job: Job) -> Workload:
     """With what the job knows better: its pods' metadata, its progress and its deadline."""
     known = {pod_set.name: pod_set for pod_set in job.pod_sets}
     pod_sets = tuple(_merged(each, known.get(each.name)) for each in workload.pod_sets)

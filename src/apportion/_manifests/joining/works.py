@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from apportion._manifests import annotations, karmada, kinds
 from apportion._manifests.annotations import Texts, annotations_of
+from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.adapters import ADAPTERS, CRON_JOB, DEPLOYMENT, JOB, STATEFUL_SET
 from apportion._manifests.jobs.job import Job, read_job
 from apportion._manifests.jobs.roles import MAIN
@@ -78,7 +79,7 @@ class Works:
         pod_sets = workload.pod_sets
         work = Work(key, pod_sets, (workload,), None, None, workload.priority, workload.created)
         site.add_pods(family, key, pod_sets, work.workloads)
-        return _annotated(work, obj, site) if obj.meta.annotations else work
+        return _annotated(work, obj, site.env) if obj.meta.annotations else work
 
     def _work(
         self, site: Site, family: Family, job: Job | None, bound_by: Object | None
@@ -110,7 +111,7 @@ class Works:
         if job:
             self._sources.jobs[key] = job
         work = Work(key, pod_sets, workloads, binding, copies)
-        return _described(work, site, family, job, bound_by)
+        return described(work, site.env, family, job, bound_by)
 
     def _key(self, site: Site, family: Family, bound_by: Object | None) -> str:
         group, kind, namespace, name = family.ref
@@ -198,11 +199,11 @@ def _pod_sets(
     return tuple(pod_set for workload in workloads for pod_set in workload.pod_sets)
 
 
-def _described(
-    work: Work, site: Site, family: Family, job: Job | None, bound_by: Object | None
+def described(
+    work: Work, env: Environment, family: Family, job: Job | None, bound_by: Object | None
 ) -> Work:
     """With its place in the order, and what its annotations ask for."""
-    env, workloads = site.env, work.workloads
+    workloads = work.workloads
     obj = job.obj if job else family.top or next(iter(family.workloads), bound_by)
     assert obj is not None
     adapter = ADAPTERS.get(family.ref[:2])
@@ -217,11 +218,11 @@ def _described(
     if job and job.templates and job.templates[0].spec.metadata.annotations:
         field = f"{job.roles[0].field}.metadata.annotations".lstrip(".")
         work = _as_asked(work, Texts(obj, job.templates[0].spec.metadata.annotations, field))
-    return _annotated(work, obj, site) if obj.meta.annotations or work.strategy else work
+    return _annotated(work, obj, env) if obj.meta.annotations or work.strategy else work
 
 
-def _annotated(work: Work, obj: Object, site: Site) -> Work:
-    texts, notices = annotations_of(obj), site.env.notices
+def _annotated(work: Work, obj: Object, env: Environment) -> Work:
+    texts, notices = annotations_of(obj), env.notices
     work = _as_asked(work, texts)
     notices += texts.misspelt()
     if work.strategy in ("fill", "each") and len(work.workloads) > 1:

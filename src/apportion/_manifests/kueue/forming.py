@@ -100,7 +100,12 @@ def form_workloads(
     if queueing.unit == "job":
         return (workload,)
     taken = {each.name for each in existing}
-    free = (name for index in count() if (name := names.workload_name(obj, index)) not in taken)
+    free = (
+        name
+        for index in count()
+        if (name := names.workload_name(obj, index)) not in taken
+        if env.catalog.get((*kinds.WORKLOAD, obj.namespace, name)) is None
+    )
     if missing == 1 and not existing:
         return (replace(workload, name=next(free)),)
     return tuple(

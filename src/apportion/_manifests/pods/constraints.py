@@ -77,9 +77,6 @@ def unmodelled(spec: PodSpec) -> Iterator[tuple[str, str]]:
         # Kueue's own gates are what admission lifts.
         if not gate.name.startswith("kueue.x-k8s.io/"):
             yield f"spec.schedulingGates[{index}]", "planned as if the gate had been lifted"
-    for index, toleration in enumerate(spec.tolerations):
-        if toleration.operator in ("Gt", "Lt"):
-            yield f"spec.tolerations[{index}].operator", "Gt and Lt are not modelled"
 
 
 def _selector(

@@ -140,12 +140,13 @@ class Templates:
         defaults = limits.default_requests if limits else None
         on_node = requests.on_node(defaults)
         for_quota = requests.for_quota(defaults) if defaults or spec.resources else on_node
+        empty = () if spec.containers else (("spec.containers", "missing, so it requests nothing"),)
         return _Needs(
             self._share(Shape(_without_zeros(on_node), self._share(claim))),
             Amounts(sorted(for_quota.items())),
             constraints.host_ports(spec),
             tuple(field for field, _ in unmodelled),
-            (*unmodelled, *_forbidden(requests, limits)),
+            (*unmodelled, *empty, *_forbidden(requests, limits)),
         )
 
     def _under_runtime(self, spec: PodSpec, claim: NodeClaim) -> tuple[NodeClaim, Amounts | None]:

@@ -1,6 +1,6 @@
-"""Objects that no stage reads: counting them, and warning of those that look meant for one."""
+"""Warnings about objects that may not be read as their author meant."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from functools import lru_cache
 
@@ -23,6 +23,14 @@ def doubts_about(obj: Object) -> Iterator[Notice]:
         yield obj.notice(field, f"skipped; did you mean {kind} of {group or 'the core group'}?")
     if obj.group == KUEUE and obj.kind.startswith("MultiKueue"):
         yield obj.notice("kind", "MultiKueue is not modelled, so it is skipped")
+
+
+def unrendered(objects: Iterable[Object]) -> Iterator[Notice]:
+    """A template's braces inside a name are valid YAML, so nothing else notices them."""
+    for obj in objects:
+        if "{{" in obj.name or "{{" in obj.namespace:
+            field = "metadata.name" if "{{" in obj.name else "metadata.namespace"
+            yield obj.notice(field, "read as text; if this is a Helm template, render it first")
 
 
 def _queue_label(obj: Object) -> str | None:
