@@ -102,15 +102,35 @@ class Admitter:
 
     def cluster_queues(self) -> dict[str, QueueUsage]:
         self._books.refresh()
-        return status.cluster_queues(self._books.forest)
+        forest = self._books.forest
+        return {name: status.cluster_queue(forest, name) for name in sorted(forest.queue_specs)}
 
     def local_queues(self) -> dict[str, QueueUsage]:
         self._books.refresh()
-        return status.local_queues(self._books)
+        queues = sorted(self._books.local_queues.items())
+        return {"/".join(key): status.local_queue(self._books, local) for key, local in queues}
 
     def cohorts(self) -> dict[str, QueueUsage]:
         self._books.refresh()
-        return status.cohorts(self._books.forest)
+        forest = self._books.forest
+        roots = [name for name, member in forest.cohorts.items() if member.parent is None]
+        return status.cohorts(forest, [*roots, *forest.looped])
+
+    def cluster_queue_usage(self, name: str) -> QueueUsage | None:
+        self._books.refresh()
+        forest = self._books.forest
+        return status.cluster_queue(forest, name) if name in forest.queue_specs else None
+
+    def local_queue_usage(self, key: str) -> QueueUsage | None:
+        """The key is `namespace/name`."""
+        self._books.refresh()
+        namespace, _, name = key.partition("/")
+        local = self._books.local_queues.get((namespace, name))
+        return status.local_queue(self._books, local) if local else None
+
+    def cohort_usage(self, name: str) -> QueueUsage | None:
+        self._books.refresh()
+        return status.cohorts(self._books.forest, [name]).get(name)
 
     def flavor(self, name: str) -> Flavor | None:
         return self._books.forest.flavors.get(name)
@@ -141,4 +161,5 @@ class Admitter:
 
     def _outdate(self) -> None:
         self._diagnosis = None
-        self._journal.on_undo(self._outdate)
+        if self._journal.recording:
+            self._journal.on_undo(self._outdate)

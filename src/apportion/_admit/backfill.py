@@ -5,7 +5,7 @@ from heapq import heapify, heappop, heappush
 from math import inf
 from typing import NamedTuple
 
-from apportion._admit.bidder import Bid
+from apportion._admit.bid import Bid
 from apportion._admit.books import Books
 from apportion._admit.entries import Entry
 from apportion._admit.fitting import Fitting

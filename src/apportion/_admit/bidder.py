@@ -1,91 +1,23 @@
 """What one workload could get from its queue as things stand: flavors, a count and victims."""
 
 from collections.abc import Collection
-from typing import Final
 
 from apportion._admit.accounts import Slot, Usage
-from apportion._admit.asks import Counts, Grant, Need, Option, Order
+from apportion._admit.asks import Counts, Need, Option
+from apportion._admit.bid import CANNOT_FIT, FITS, NO_VICTIMS, PREEMPTS, RECLAIMS, Bid
 from apportion._admit.entries import Entry, Holding, Starts
 from apportion._admit.placement import Layout, Misfit, place
 from apportion._admit.preemption import Classic, Fair, Search, Victims
 from apportion._admit.queues import Queue
-from apportion._admit.topology import Claim, Floor
+from apportion._admit.topology import Floor
 from apportion._model.quantities import PODS
 from apportion._model.queues import AdmitSettings
-from apportion._model.workloads import Assignment
 
-# How a resource, a flavor or a whole workload fares, from worst to best. A bid that lacks quota
-# or a place is PREEMPTS, whether or not it has found victims.
-CANNOT_FIT: Final = 0
-NO_VICTIMS: Final = 1
-PREEMPTS: Final = 2
-RECLAIMS: Final = 3
-FITS: Final = 4
-
-# A flavor's worst verdict and the height that goes with it, its greatest height, what it lacks.
-# Height is how far up the cohorts quota has to come from.
-Rating = tuple[int, int, int, tuple[Slot, ...]]
-_FREE: Rating = (FITS, 0, 0, ())
-_NOBODY: Victims = {}
-
-
-class Bid:
-    __slots__ = (
-        "choice",
-        "counts",
-        "entry",
-        "height",
-        "layout",
-        "misfit",
-        "order",
-        "queue",
-        "short",
-        "starts",
-        "stuck",
-        "verdict",
-        "victims",
-    )
-
-    def __init__(self, entry: Entry, queue: Queue, order: Order, counts: Counts) -> None:
-        self.entry = entry
-        self.queue = queue
-        self.order = order
-        self.counts = counts
-        self.verdict: int = FITS
-        self.height = 0
-        self.choice: tuple[Option, ...] = ()  # for each need, up to the pod set that is stuck
-        self.starts: Starts | None = None  # for the next scan, if this one stopped early
-        self.short: tuple[Slot, ...] = ()
-        self.victims = _NOBODY
-        self.layout: Layout | None = None
-        self.stuck: Need | None = None  # the first need that no flavor can meet now
-        self.misfit: Misfit | None = None
-
-    @property
-    def grant(self) -> Grant:
-        return self.order.grant(self.counts, self.choice)
-
-    @property
-    def assignments(self) -> tuple[Assignment, ...]:
-        assignments = self.grant.assignments
-        return self.layout.applied_to(assignments) if self.layout else assignments
-
-    @property
-    def claims(self) -> tuple[Claim, ...]:
-        return tuple(self.layout.claims) if self.layout else ()
-
-    @property
-    def succeeds(self) -> bool:
-        return self.verdict == FITS or bool(self.victims)
-
-    def has_quota(self) -> bool:
-        """Whether all its quota is there now, or will be once its victims have gone."""
-        for victim in self.victims:
-            victim.queue.member.charge(victim.usage, -1)
-        fits = self.queue.member.has_room_for(self.grant.usage)
-        for victim in self.victims:
-            victim.queue.member.charge(victim.usage, 1)
-        return fits
+# A flavor's merit, its worst verdict and the height that goes with it, its greatest height, and
+# what it lacks. Height is how far up the cohorts quota has to come from.
+Rating = tuple[int, int, int, int, tuple[Slot, ...]]
+_TALLEST = 1 << 32  # above any height
+_BEST_MERIT = _TALLEST << 4
 
 
 class Bidder:
@@ -168,13 +100,13 @@ class Bidder:
                 bid.verdict, bid.stuck, bid.choice = CANNOT_FIT, need, bid.choice[:earlier]
                 stops[earlier:] = [0] * (len(order.needs) - earlier)
                 break
-            option, (verdict, _, height, lacking), stop = found
+            option, (_, verdict, _, height, lacking), stop = found
             bid.choice += (option,)
             stops.append(stop)
             if height > bid.height:
                 bid.height = height
             if lacking:
-                bid.short += tuple(slot for slot in lacking if slot not in bid.short)
+                bid.short = tuple({*bid.short, *lacking}) if bid.short else lacking
                 bid.stuck = bid.stuck or need
                 if verdict != FITS:
                     bid.verdict = PREEMPTS
@@ -184,39 +116,11 @@ class Bidder:
             self._find_place(bid)
         return bid
 
-    def rate(self, option: Option, count: int, taken: Usage | None, sole: bool) -> Rating | None:
-        """None if the flavor cannot fit. If it is the `sole` choice, only its heights matter."""
-        accounts = self.queue.member.accounts
-        height = 0
-        lacking = None
-        for slot, each in option.charges:
-            amount = each * count + taken.get(slot, 0) if taken else each * count
-            account = accounts[slot]
-            if amount > account.available() and amount:
-                if amount > account.quota and (
-                    amount > account.most or not self.may_borrow(slot, amount)
-                ):
-                    return None
-                lacking = [*lacking, (slot, amount)] if lacking else [(slot, amount)]
-            elif account.used + amount > account.quota:
-                height = max(height, account.lender(amount).member.height)
-        if lacking is None:
-            return (FITS, height, height, ()) if height else _FREE
-        worst = (FITS, height)
-        for slot, amount in lacking:
-            outlook = self.outlook(slot, amount, sole)
-            height = max(height, outlook[1])
-            if self._merit(*outlook) < self._merit(*worst):
-                worst = outlook
-        return *worst, height, tuple([slot for slot, _ in lacking])
-
-    def outlook(self, slot: Slot, amount: int, sole: bool = False) -> tuple[int, int]:
+    def outlook(self, slot: Slot, amount: int) -> tuple[int, int]:
         """What preempting for this one resource would come to: a verdict and a height."""
         account = self.queue.member.accounts[slot]
         height = account.lender(amount).member.height
-        if not self.preempts or (sole and not height):
-            return NO_VICTIMS, height
-        victims = self._victims_for(slot, amount)
+        victims = self._victims_for(slot, amount) if self.preempts else None
         if not victims:
             return NO_VICTIMS, height
         if height:
@@ -252,36 +156,63 @@ class Bidder:
     ) -> tuple[Option, Rating, int] | None:
         """The first flavor that the queue's policy accepts, or the best; and where to go on."""
         policy = self.queue.spec.fungibility
+        by_height = policy.preference == "PreemptionOverBorrowing"
+        sole = len(need.flavors) == 1 and not by_height
         best: tuple[Option, Rating, int] | None = None
-        sole = len(need.flavors) == 1 and policy.preference != "PreemptionOverBorrowing"
         for option in need.options:
             if option.index < start or option in self.banned:
                 continue
-            rating = self.rate(option, count, taken, sole)
+            rating = self._rate(option, count, taken, by_height, sole)
             if rating is None:
                 continue
-            verdict, height, _, _ = rating
+            merit, verdict, height, _, _ = rating
             if (
                 verdict == FITS
                 or (verdict > NO_VICTIMS and policy.when_can_preempt == "MayStopSearch")
             ) and (not height or policy.when_can_borrow == "MayStopSearch"):
                 return option, rating, option.resume_at
-            if best is None or self._merit(verdict, height) > self._merit(*best[1][:2]):
+            if best is None or merit > best[1][0]:
                 best = option, rating, 0
         return best
 
-    def _merit(self, verdict: int, height: int) -> tuple[int, ...]:
-        if self.queue.spec.fungibility.preference == "PreemptionOverBorrowing":
-            return verdict > NO_VICTIMS, -height, verdict
-        return verdict, -height
+    def _rate(
+        self, option: Option, count: int, taken: Usage | None, by_height: bool, sole: bool
+    ) -> Rating | None:
+        """None if the flavor cannot fit. If it is the `sole` choice, only its heights matter."""
+        accounts = self.queue.member.accounts
+        worst = _BEST_MERIT, FITS, 0
+        tallest = 0
+        lacking: tuple[Slot, ...] = ()
+        for slot, each in option.charges:
+            amount = each * count + taken.get(slot, 0) if taken else each * count
+            account = accounts[slot]
+            verdict, height = FITS, 0
+            if account.used + amount > account.quota:
+                height = account.lender(amount).member.height
+            if amount > account.available() and amount:
+                if amount > account.quota and not self.may_preempt_for(slot, amount):
+                    return None
+                lacking += (slot,)
+                verdict = NO_VICTIMS
+                if self.preempts and (height or not sole):
+                    verdict, height = self.outlook(slot, amount)
+            if by_height and verdict != NO_VICTIMS:
+                merit = (_TALLEST - height) * (FITS + 1) + verdict
+            else:
+                merit = verdict * _TALLEST - height
+            if merit < worst[0]:
+                worst = merit, verdict, height
+            if height > tallest:
+                tallest = height
+        return worst[0], worst[1], worst[2], tallest, lacking
 
-    def may_borrow(self, slot: Slot, amount: int) -> bool:
-        """Whether it may preempt for more than its queue's own quota."""
-        policy = self.queue.spec.preemption
-        return (
+    def may_preempt_for(self, slot: Slot, amount: int) -> bool:
+        """Whether it may preempt for an amount that is more than its queue's own quota."""
+        account, policy = self.queue.member.accounts[slot], self.queue.spec.preemption
+        return amount <= account.most and (
             policy.while_borrowing != "Never"
             or (self.settings.fair_sharing and policy.reclaim != "Never")
-            or self.queue.member.accounts[slot].lender(amount).parent is not None
+            or account.lender(amount).parent is not None
         )
 
     def _find_place(self, bid: Bid) -> None:

@@ -1,11 +1,15 @@
 """Everything that the admit stage knows, and the changes that events and decisions make to it."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from apportion._admit import feuds
 from apportion._admit.agenda import Agenda
 from apportion._admit.asks import Asks, Grant
-from apportion._admit.bidder import Bid, Bidder
+from apportion._admit.bid import Bid
+from apportion._admit.bidder import Bidder
 from apportion._admit.entries import Entry, Holding
 from apportion._admit.forest import Forest
 from apportion._admit.queues import LocalKey, Queue
@@ -29,7 +33,7 @@ class Books:
         self.entries: dict[str, Entry] = {}
         self.local_queues: dict[LocalKey, LocalQueue] = {}
         self._namespaces: dict[str, Labels] = {}
-        self._by_local: dict[LocalKey, dict[Entry, None]] = {}
+        self._by_local: dict[LocalKey, dict[Entry, None]] = defaultdict(dict)
         self._strangers: dict[Entry, None] = {}  # in a namespace that their queue does not select
         self._asks = Asks()
 
@@ -91,16 +95,21 @@ class Books:
         if old is not None and _is_current(old, workload):
             return
         entry = Entry(workload, self._asks.of(workload.pod_sets))
-        if old is not None:
-            self._replace(old, entry)
-        self.journal.put(self.entries, workload.key, entry)
-        self.journal.put(self._by_local.setdefault(_local_key(entry), {}), entry, None)
-        if workload.admission:
-            self._adopt(entry, workload.admission)
-        else:
-            self._enqueue(entry)
-        if old is None and entry.queue:
-            self.journal.assign(entry.queue.tree, "episode", object())
+        holding = self._holding(entry, workload.admission) if workload.admission else None
+        unchanged = old is not None and self._replace(old, entry, holding)
+        journal = self.journal
+        journal.put(self.entries, workload.key, entry)
+        journal.put(self._by_local[workload.namespace, workload.queue], entry, None)
+        if holding:
+            self._hold(holding, 1)
+            self.agenda.inspect(entry)
+            if not unchanged:
+                self.agenda.note_admission(holding.queue.tree)
+                self.agenda.resume(holding.queue.tree)
+            return
+        self._enqueue(entry)
+        if old is None and entry.queue and entry.queue.tree.episode is not None:
+            journal.assign(entry.queue.tree, "episode", None)
 
     def withdraw(self, key: str) -> None:
         entry = self.journal.pop(self.entries, key)
@@ -109,7 +118,7 @@ class Books:
         self.journal.pop(self._by_local[_local_key(entry)], entry)
         if holding := entry.holding:
             self._free(holding)
-            self.journal.assign(holding.queue.tree, "episode", object())
+            self.journal.assign(holding.queue.tree, "episode", None)
         self._dequeue(entry)
 
     def release(self, key: str, requeue: bool) -> None:
@@ -162,22 +171,23 @@ class Books:
                 self._dequeue(entry)
                 self._enqueue(entry)
 
-    def _replace(self, old: Entry, entry: Entry) -> None:
-        """Take away an entry that an update replaces, and hand its history on."""
+    def _replace(self, old: Entry, entry: Entry, holding: Holding | None) -> bool:
+        """Take away an entry that is updated. Whether it goes on holding just what it held."""
         self.journal.pop(self._by_local[_local_key(old)], old)
         entry.displacers, entry.episode = old.displacers, old.episode
         if old.ask is entry.ask and old.rank == entry.rank:
-            entry.rivals = old.rivals
-            entry.preempting = old.preempting and not entry.workload.admission
-        holding, admission = old.holding, entry.workload.admission
-        if holding is None:
+            entry.rivals, entry.preempting = old.rivals, old.preempting and holding is None
+        held = old.holding
+        if held is None:
             self._dequeue(old)
-        elif admission == holding.admission and (old.ask, old.rank) == (entry.ask, entry.rank):
-            self._hold(holding, -1)  # the same quota is held again, so nobody need look
+        elif holding and _footprint(holding) == _footprint(held):
+            self._hold(held, -1)
+            return True
         else:
-            self._free(holding)
-            if holding.evicting:
-                entry.episode = holding.queue.tree.episode
+            self._free(held)
+            if held.evicting:
+                feuds.note_release(self.journal, held.queue.tree, entry)
+        return False
 
     def _enqueue(self, entry: Entry) -> None:
         workload = entry.workload
@@ -209,28 +219,12 @@ class Books:
         self.journal.assign(tally, "pending", tally.pending - 1)
         self.journal.assign(entry, "queue", None)
 
-    def _adopt(self, entry: Entry, admission: Admission) -> None:
+    def _holding(self, entry: Entry, admission: Admission) -> Holding:
         workload, queue = entry.workload, self.forest.queue(admission.cluster_queue)
         grant = Grant(_after_reclaiming(admission.assignments, workload))
         queue.member.open(grant.usage)
-        claims = self._claims(admission, workload)
-        self._hold(Holding(entry, queue, admission, grant, claims, workload.evicting), 1)
-        self.agenda.inspect(entry)
-        self.agenda.note_admission(queue.tree)
-        self.agenda.resume(queue.tree)
-
-    def _claims(self, admission: Admission, workload: Workload) -> tuple[Claim, ...]:
-        claims: list[Claim] = []
-        for assignment in admission.assignments:
-            for pod_set in workload.pod_sets if assignment.domains else ():
-                if assignment.domains and pod_set.name == assignment.pod_set:
-                    # Only one has a topology, but flavors may not have been read yet.
-                    for flavor in sorted(set(assignment.flavors.values())):
-                        new = claims_of(flavor, pod_set, assignment.domains)
-                        claims += new
-                        if new and new[0].scope != flavor:
-                            break
-        return tuple(claims)
+        claims = tuple(_claims(admission, workload))
+        return Holding(entry, queue, admission, grant, claims, workload.evicting)
 
     def _free(self, holding: Holding) -> None:
         self._hold(holding, -1)
@@ -260,6 +254,23 @@ def awaited_checks(queue: Queue, workload: Workload, grant: Grant | Holding) -> 
 
 def _local_key(entry: Entry) -> LocalKey:
     return entry.workload.namespace, entry.workload.queue
+
+
+def _footprint(holding: Holding) -> tuple[object, ...]:
+    """All that waiting work can tell of a holding."""
+    workload = holding.entry.workload
+    terms = holding.evicting, workload.managed, workload.max_run_time, holding.entry.rank
+    return holding.queue, holding.usage, holding.claims, terms
+
+
+def _claims(admission: Admission, workload: Workload) -> Iterator[Claim]:
+    for given in admission.assignments:
+        for pod_set in workload.pod_sets:
+            if given.domains and pod_set.name == given.pod_set:
+                # Only one of its flavors has a topology, but they may not have been read yet.
+                flavors = sorted(set(given.flavors.values()))
+                claims = [c for name in flavors for c in claims_of(name, pod_set, given.domains)]
+                yield from dict.fromkeys(claims)
 
 
 def _is_current(entry: Entry, workload: Workload) -> bool:

@@ -1,18 +1,19 @@
 """Why work waits, found by asking the rules again in the state that they settled in."""
 
+from collections.abc import Hashable, Iterable
+
 from apportion._admit import reasons
-from apportion._admit.accounts import Slot, Usage
-from apportion._admit.asks import Need
 from apportion._admit.backfill import reservation
-from apportion._admit.bidder import CANNOT_FIT, PREEMPTS, Bid
+from apportion._admit.bid import PREEMPTS, Bid
 from apportion._admit.books import Books, failed_check
-from apportion._admit.entries import Entry
+from apportion._admit.entries import Entry, Holding
 from apportion._admit.forecast import Forecast
 from apportion._admit.line import Batch
 from apportion._admit.queues import Queue, Tree
 from apportion._admit.room import Room
-from apportion._model.quantities import format_amount
+from apportion._admit.shortages import plain_shortage, trouble
 from apportion._model.reasons import Reason
+from apportion._model.workloads import Assignment
 
 # No work ahead is to blame for these.
 _LASTING = (reasons.ExceedsQuota, reasons.NoMatchingFlavor, reasons.ResourceNotCovered)
@@ -25,7 +26,7 @@ class Diagnosis:
         self._books = books
         self._now = now
         self._room = room
-        self._reasons: dict[tuple[Batch, bool], Reason] = {}
+        self._reasons: dict[tuple[Batch, bool, Hashable], Reason] = {}
         self._lacks: dict[object, Reason | Bid] = {}
         self._reserved: dict[Queue, Entry | None] = {}
         self._holders: dict[Tree, list[Bid]] = {}
@@ -40,12 +41,12 @@ class Diagnosis:
         ):
             return self._out_of_line(entry)
         head = queue.line.head()
-        key = (batch, entry is head)
+        likeness = self._room.likeness(entry.workload) if self._room else None
+        key = (batch, entry is head, likeness)
         reason = self._reasons.get(key)
         if reason is None:
-            first = entry if entry is head else batch.members[0]
             ahead = None if entry is head or batch in queue.line.parked else head
-            reason = self._reasons[key] = self._in_line(first, queue, batch, ahead)
+            reason = self._reasons[key] = self._in_line(entry, queue, batch, ahead)
         return reason
 
     def _out_of_line(self, entry: Entry) -> Reason:
@@ -72,13 +73,15 @@ class Diagnosis:
         return reasons.NamespaceNotSelected(queue.name, workload.namespace, text)
 
     def _in_line(self, entry: Entry, queue: Queue, batch: Batch, ahead: Entry | None) -> Reason:
-        found = self._lack(entry, queue)
+        found = self._lack(entry if entry is queue.line.front else batch.members[0], queue)
         if isinstance(found, Reason):
             if batch.cause == "scan":
                 return reasons.FlavorScanLoops(queue.name)
             blocked = ahead and queue.spec.strict and not queue.spec.backfill
             if ahead and blocked and not isinstance(found, _LASTING):
                 return reasons.BehindHead(queue.name, ahead.workload.key)
+            if self._room and isinstance(found, reasons.ShortOfQuota):
+                return self._with_room(entry, queue, found)
             return found
         if ahead and not queue.spec.backfill:
             return reasons.BehindHead(queue.name, ahead.workload.key)
@@ -87,7 +90,7 @@ class Diagnosis:
             return reasons.AwaitingVictims(victims)
         if victims and batch.cause == "feud":
             return reasons.PreemptionWouldLoop(victims)
-        if refusal := self._refusal(entry, found):
+        if refusal := self._refusal(entry, found.assignments, found.victims):
             return refusal
         if ahead:
             if victims:
@@ -100,24 +103,40 @@ class Diagnosis:
         key = entry if queue.preempts else (queue, entry.ask)
         found = self._lacks.get(key)
         if found is None:
-            bidder = self._books.bidder(entry, queue)
-            bidder.avoids_feuds = False
-            bid = bidder.bid()
-            if bid.succeeds and bid.has_quota():
-                found = bid
-            else:
-                least = entry.ask.least
-                found = _trouble(bid if bid.counts == least else bidder.assign(least)) or bid
-            self._lacks[key] = found
+            found = self._lacks[key] = plain_shortage(entry, queue) or self._bid_or_lack(
+                entry, queue
+            )
         return found
 
-    def _refusal(self, entry: Entry, bid: Bid) -> Reason | None:
+    def _bid_or_lack(self, entry: Entry, queue: Queue) -> Reason | Bid:
+        bidder = self._books.bidder(entry, queue)
+        bidder.avoids_feuds = False
+        bid, least = bidder.bid(), entry.ask.least
+        if bid.succeeds and bid.has_quota():
+            return bid
+        return trouble(bid if bid.counts == least else bidder.assign(least)) or bid
+
+    def _with_room(self, entry: Entry, queue: Queue, shortage: reasons.ShortOfQuota) -> Reason:
+        """More quota would not help work that the room refuses, so that is said too."""
+        order = entry.ask.order(queue.menu)
+        if not all(need.options for need in order.needs):
+            return shortage
+        choice = tuple(
+            next((o for o in need.options if o.flavor.name == shortage.flavor), need.options[0])
+            for need in order.needs
+        )
+        refusal = self._refusal(entry, order.grant(entry.ask.least, choice).assignments, ())
+        return reasons.NoRoomOrQuota(refusal, shortage) if refusal else shortage
+
+    def _refusal(
+        self, entry: Entry, assignments: tuple[Assignment, ...], victims: Iterable[Holding]
+    ) -> Reason | None:
         if self._room is None:
             return None
         with self._books.journal.transaction():
-            for victim in bid.victims:
+            for victim in victims:
                 self._room.vacate(victim.entry.workload.key)
-            return self._room.take(entry.workload, bid.assignments)
+            return self._room.take(entry.workload, assignments)
 
     def _reserved_for(self, queue: Queue, head: Entry) -> str:
         if queue not in self._reserved:
@@ -138,64 +157,3 @@ class Diagnosis:
         for holder in rivals or others:
             return reasons.QuotaHeldBack(holder.entry.workload.key, holder.queue.name)
         return reasons.AwaitingTurn(bid.queue.name)
-
-
-def taken_before(bid: Bid, need: Need) -> Usage:
-    """What the pod sets before this need's use."""
-    if not need.pod_set:
-        return {}
-    earlier = sum(each.pod_set < need.pod_set for each in bid.order.needs)
-    return bid.order.grant(bid.counts, bid.choice[:earlier]).usage
-
-
-def _trouble(bid: Bid) -> Reason | None:
-    pod_sets, queue, need = bid.order.pod_sets, bid.queue.name, bid.stuck
-    if misfit := bid.misfit:
-        pod_set, pods = pod_sets[misfit.pod_set], bid.counts[misfit.pod_set]
-        if len(misfit.flavors) != 1:
-            return reasons.NoSingleTopology(pod_set.name, misfit.flavors)
-        request, empty = pod_set.topology, bid.verdict == CANNOT_FIT
-        level = request.level if request and request.mode == "required" else ""
-        return reasons.NoTopologyFit(
-            pod_set.name, misfit.flavors[0], level, pods, misfit.most, empty
-        )
-    if need is None:
-        return None
-    name = pod_sets[need.pod_set].name
-    if not need.flavors:
-        return reasons.ResourceNotCovered(queue, name, need.resources)
-    if not need.options:
-        obstacles = tuple((option.flavor.name, option.obstacle) for option in need.flavors)
-        return reasons.NoMatchingFlavor(queue, name, obstacles)
-    return _nearest_miss(bid, need)
-
-
-def _nearest_miss(bid: Bid, need: Need) -> Reason | None:
-    accounts, count = bid.queue.member.accounts, bid.counts[need.pod_set]
-    taken = taken_before(bid, need)
-    misses = []
-    for option in need.options:
-        # Whether it can never fit, the part that is missing, and the figures.
-        worst: tuple[bool, float, Slot, int, int] | None = None
-        for slot, each in option.charges:
-            account, amount = accounts[slot], each * count + taken.get(slot, 0)
-            never = amount > account.most
-            available = account.most if never else max(account.available(), 0)
-            if amount > available:
-                miss = (never, 1 - available / amount, slot, amount, available)
-                if worst is None or miss[:2] > worst[:2]:
-                    worst = miss
-        if worst:
-            misses.append(worst)
-    if not misses:
-        return None
-    never, _, (flavor, resource), amount, available = min(misses, key=lambda miss: miss[:2])
-    return (reasons.ExceedsQuota if never else reasons.ShortOfQuota)(
-        bid.queue.name,
-        bid.order.pod_sets[need.pod_set].name,
-        flavor,
-        resource,
-        format_amount(resource, amount),
-        format_amount(resource, available),
-        len(need.options) - 1,
-    )

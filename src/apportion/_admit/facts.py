@@ -8,13 +8,14 @@ from msgspec import Struct
 
 from apportion._admit.accounts import Slot, Usage
 from apportion._admit.asks import Need, Option
-from apportion._admit.bidder import NO_VICTIMS, PREEMPTS, RECLAIMS, Bid, Bidder
+from apportion._admit.bid import NO_VICTIMS, PREEMPTS, RECLAIMS, Bid
+from apportion._admit.bidder import Bidder
 from apportion._admit.books import Books
-from apportion._admit.diagnosis import taken_before
 from apportion._admit.entries import Entry, Holding
 from apportion._admit.forecast import Forecast
 from apportion._admit.queues import Queue
 from apportion._admit.room import Room
+from apportion._admit.shortages import taken_before
 from apportion._model.quantities import format_amount
 
 # From best to worst.
@@ -159,7 +160,7 @@ class _Ledger:
         if needed > account.most:
             verdict = "exceeds"
         elif shortfall:
-            may_preempt = needed <= account.quota or self._bidder.may_borrow(slot, needed)
+            may_preempt = needed <= account.quota or self._bidder.may_preempt_for(slot, needed)
             verdict = _OUTLOOKS[self._bidder.outlook(slot, needed)[0]] if may_preempt else "short"
         amounts = (needed, account.quota, account.used, available - unused, available, shortfall)
         texts = [format_amount(resource, max(amount, 0)) for amount in amounts]

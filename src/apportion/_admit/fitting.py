@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 from apportion._admit.asks import Counts, Option
-from apportion._admit.bidder import CANNOT_FIT, FITS, PREEMPTS, Bid, Bidder, cuts, reduced
+from apportion._admit.bid import CANNOT_FIT, FITS, PREEMPTS, Bid
+from apportion._admit.bidder import Bidder, cuts, reduced
 from apportion._admit.entries import Holding
 from apportion._admit.placement import Layout
 from apportion._admit.preemption import Search, Victims

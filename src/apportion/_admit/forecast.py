@@ -6,7 +6,7 @@ from itertools import groupby
 from math import inf
 
 from apportion._admit.accounts import Member, Usage
-from apportion._admit.bidder import FITS, Bid
+from apportion._admit.bid import FITS, Bid
 from apportion._admit.books import Books
 from apportion._admit.entries import Entry, Holding
 from apportion._admit.fitting import Fitting

@@ -47,6 +47,11 @@ class Forest:
             self._journal.put(self.queues, name, queue)
         return queue
 
+    def queues_in(self, cohort: str) -> list[Queue]:
+        """Those directly in a cohort, active or not, by name."""
+        children = sorted(self._children.get(cohort, ()))
+        return [self.queues[name] for is_queue, name in children if is_queue]
+
     def levels(self, flavor: Flavor) -> Levels:
         topology = self.topologies.get(flavor.topology)
         return topology.levels if topology else ()
@@ -201,6 +206,7 @@ class Forest:
             if not queue.inactive:
                 tree.queues[name] = queue
                 tree.backfills |= queue.spec.backfill
+                tree.has_topology |= queue.menu.has_topology
             yield queue.tree, tree
             self._journal.assign(queue, "member", member)
             self._journal.assign(queue, "tree", tree)

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from apportion._admit import feuds
-from apportion._admit.bidder import CANNOT_FIT, Bid, Bidder
+from apportion._admit.bid import CANNOT_FIT, Bid
+from apportion._admit.bidder import Bidder
 from apportion._admit.books import Books
 from apportion._admit.entries import Entry, Scan, Starts
 from apportion._admit.line import Cause

@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Literal
 
 from apportion._admit.entries import Entry
-from apportion._admit.room import Room, likeness
+from apportion._admit.room import Room
 from apportion._model.journal import Journal
 
 Cause = Literal["quota", "room", "feud", "scan"]
@@ -86,7 +86,7 @@ class Line:
     def regroup(self, entry: Entry, room: Room) -> None:
         """Move an entry to those that are like it to the room too."""
         self.remove(entry)
-        self._journal.assign(entry, "likeness", likeness(room, entry.workload))
+        self._journal.assign(entry, "likeness", (room.likeness(entry.workload),))
         self.add(entry)
 
     def park(self, batch: Batch) -> None:

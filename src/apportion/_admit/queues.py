@@ -51,17 +51,27 @@ def add_usage(total: Usage, usage: Usage, sign: int) -> None:
 class Tree:
     """The queues under one root cohort, or one queue that has no cohort."""
 
-    __slots__ = ("admissions", "awake", "backfills", "episode", "idle", "queues", "woken")
+    __slots__ = (
+        "admissions",
+        "awake",
+        "backfills",
+        "episode",
+        "has_topology",
+        "idle",
+        "queues",
+        "woken",
+    )
 
     def __init__(self) -> None:
         self.queues: dict[str, Queue] = {}  # the active ones
         self.backfills = False
+        self.has_topology = False
         self.awake: dict[Queue, None] = {}  # those whose heads take part in its cycles
         self.woken = True  # its parked work returns before the next cycle
         self.admissions = 0
         # Its cycles since the last that changed anything: the heads, and those that failed.
         self.idle: tuple[tuple[Heads, frozenset[Entry]], ...] = ()
-        self.episode = object()  # replaced when work arrives or ends
+        self.episode: object = None  # begins with an eviction; ends when work arrives or ends
 
 
 class Queue:

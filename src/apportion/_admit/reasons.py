@@ -18,9 +18,9 @@ def _pods(pod_set: str) -> str:
     return "it" if pod_set == "main" else f"pod set {pod_set}"
 
 
-def _listed(names: tuple[str, ...]) -> str:
+def _listed(names: tuple[str, ...], between: str = ", ") -> str:
     more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-    return ", ".join(names[:3]) + more
+    return between.join(names[:3]) + more
 
 
 class Deactivated(Reason, frozen=True):
@@ -145,7 +145,7 @@ class NoMatchingFlavor(Reason, frozen=True):
         return "no flavor matches"
 
     def __str__(self) -> str:
-        obstacles = _listed(tuple(f"{flavor} {why}" for flavor, why in self.obstacles))
+        obstacles = _listed(tuple(f"{flavor} {why}" for flavor, why in self.obstacles), "; ")
         return f"no flavor of {self.cluster_queue} suits {_pods(self.pod_set)}: {obstacles}"
 
 
@@ -159,10 +159,12 @@ class _Shortage(Reason, frozen=True):
     needed: str
     available: str
     other_flavors: int
+    cumulative: bool  # `needed` includes what its earlier pod sets take
 
     def _sentence(self, limit: str) -> str:
         resource = self.resource
         wanted = f"{_pods(self.pod_set)} needs {_readable(resource, self.needed)} {resource}"
+        wanted += " with the pod sets before it" if self.cumulative else ""
         limit = limit.format(_readable(resource, self.available))
         others = self.other_flavors
         nearest = f", the nearest of {others + 1} flavors" if others else ""
@@ -183,6 +185,17 @@ class ExceedsQuota(_Shortage, frozen=True):
 
     def __str__(self) -> str:
         return self._sentence("can never get more than {}")
+
+
+class NoRoomOrQuota(Reason, frozen=True):
+    room: Reason
+    quota: ShortOfQuota
+
+    def heading(self) -> str:
+        return f"{self.room.heading()}, and quota is short too"
+
+    def __str__(self) -> str:
+        return f"{self.room}; besides, {self.quota}"
 
 
 class NoTopologyFit(Reason, frozen=True):

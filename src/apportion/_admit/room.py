@@ -21,11 +21,5 @@ class Room(Protocol):
     ) -> list[Workload]:
         """The candidates, in the order of eviction that gives the workload a fit soonest."""
 
-
-def likeness(room: Room, workload: Workload) -> Hashable:
-    """Equal for workloads that the room accepts or refuses alike, given equal assignments.
-
-    A room may say so with a method `likeness`. Without one, each workload is tried on its own.
-    """
-    method = getattr(room, "likeness", None)
-    return (method(workload),) if method else workload.key
+    def likeness(self, workload: Workload) -> Hashable:
+        """Equal for workloads that `take` accepts or refuses alike, given equal assignments."""

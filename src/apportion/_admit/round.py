@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from apportion._admit import feuds
 from apportion._admit.accounts import Member, Usage
-from apportion._admit.bidder import CANNOT_FIT, FITS, Bid
+from apportion._admit.bid import CANNOT_FIT, FITS, Bid
 from apportion._admit.books import Books
 from apportion._admit.entries import Holding
 from apportion._admit.fitting import Fitting
@@ -88,7 +88,8 @@ class Round:
         self.count_victims(True)
         for member, usage, claims in self._holds:
             member.charge(usage, -1)
-            books.floor.count(claims, -1)
+            if claims:
+                books.floor.count(claims, -1)
         for bid in self._preemptors:
             for victim, reason in bid.victims.items():
                 if not victim.evicting:
@@ -183,7 +184,8 @@ class Round:
         claims = bid.claims
         if usage or claims:
             bid.queue.member.charge(usage, 1)
-            self._books.floor.count(claims, 1)
+            if claims:
+                self._books.floor.count(claims, 1)
             self._holds.append((bid.queue.member, usage, claims))
 
     def _evict(self, bid: Bid, victim: Holding, reason: str) -> None:

@@ -7,7 +7,8 @@ them in order. A tree rests once its heads and their flavor scans repeat with no
 from collections.abc import Iterator
 
 from apportion._admit.backfill import backfill
-from apportion._admit.bidder import Bid, Bidder
+from apportion._admit.bid import Bid
+from apportion._admit.bidder import Bidder
 from apportion._admit.books import Books
 from apportion._admit.heads import Heads
 from apportion._admit.queues import Tree
@@ -63,12 +64,22 @@ class Scheduler:
                 moved.add(tree)
             else:
                 stayed.setdefault(tree, []).append((heads[bid.entry].bidder, turn))
+        self._couple(moved)
         for tree in busy:
             if tree not in moved:
                 self._heads.idle(tree, stayed.get(tree, []))
             elif tree.idle:
                 self._journal.assign(tree, "idle", ())
         return cycle
+
+    def _couple(self, moved: set[Tree]) -> None:
+        """Trees share the nodes of a topology, so a head that holds some back rests last."""
+        agenda = self._agenda
+        if agenda.short_of_nodes and any(tree.has_topology for tree in moved):
+            for queue in agenda.short_of_nodes:
+                if queue in queue.tree.awake:
+                    self._journal.put(agenda.busy, queue.tree, None)
+                    moved.add(queue.tree)
 
     def _ordered(self, bids: list[Bid], round_: Round, atomic: bool) -> Iterator[Bid]:
         """In Kueue's order, but a victim never takes its room back before its preemptor's turn."""
@@ -92,10 +103,8 @@ class Scheduler:
         for bid in sorted(bids, key=lambda bid: bid.entry.rank):
             trees.setdefault(bid.queue.tree, []).append(bid)
         for rivals in trees.values():
-            round_.count_victims(True)
-            for bid in by_share(rivals):
-                yield bid
-                round_.count_victims(True)
+            # Shares are taken with the victims still there.
+            yield from by_share(rivals, lambda: round_.count_victims(True))
 
     def _retry_room(self) -> None:
         agenda = self._agenda

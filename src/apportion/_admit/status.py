@@ -5,69 +5,61 @@ from apportion._admit.books import Books
 from apportion._admit.forest import Forest
 from apportion._admit.queues import Queue, Tally, add_usage
 from apportion._admit.shares import weighted_share
-from apportion._model.queues import Cohort, QueueUsage, ResourceGroup, ResourceUsage
+from apportion._model.queues import Cohort, LocalQueue, QueueUsage, ResourceGroup, ResourceUsage
 
 
-def cluster_queues(forest: Forest) -> dict[str, QueueUsage]:
+def cluster_queue(forest: Forest, name: str) -> QueueUsage:
+    queue = forest.queues[name]
+    nominal, share = _nominal(queue.spec.resource_groups), _share(forest, queue.member)
+    inactive = queue.inactive and (queue.inactive[0], f"ClusterQueue {name} {queue.inactive[1]}")
+    return _usage(nominal, _total(queue), queue.spec.cohort, share, inactive)
+
+
+def local_queue(books: Books, local: LocalQueue) -> QueueUsage:
+    name = local.cluster_queue
+    queue = books.forest.queues.get(name) or Queue(name, books.journal)
+    inactive = None
+    if local.stop_policy != "None":
+        inactive = ("Stopped", f"LocalQueue {local.name} is stopped ({local.stop_policy})")
+    elif queue.inactive:
+        exists = name in books.forest.queue_specs
+        reason = "ClusterQueueIsInactive" if exists else "ClusterQueueDoesNotExist"
+        inactive = (reason, f"ClusterQueue {name} {queue.inactive[1]}")
+    tally = queue.tallies.get((local.namespace, local.name)) or Tally()
+    return _usage(_nominal(queue.spec.resource_groups), tally, name, None, inactive)
+
+
+def cohorts(forest: Forest, tops: list[str]) -> dict[str, QueueUsage]:
+    """These cohorts and those under them. Each one's figures include all that lies under it."""
+    names = [name for name in tops if name in forest.cohorts or name in forest.looped]
+    for name in names:
+        names += [child.name for child in _children(forest, name)]
+    totals: dict[str, tuple[Usage, Tally]] = {}
     usages = {}
-    for name, spec in sorted(forest.queue_specs.items()):
-        queue = forest.queues[name]
-        inactive = queue.inactive and (
-            queue.inactive[0],
-            f"ClusterQueue {name} {queue.inactive[1]}",
-        )
-        share = _share(forest, queue.member)
-        usages[name] = _usage(
-            _nominal(spec.resource_groups), _total(queue), spec.cohort, share, inactive
-        )
-    return usages
-
-
-def local_queues(books: Books) -> dict[str, QueueUsage]:
-    usages = {}
-    for key, local in sorted(books.local_queues.items()):
-        name = local.cluster_queue
-        queue = books.forest.queues.get(name) or Queue(name, books.journal)
-        inactive = None
-        if local.stop_policy != "None":
-            inactive = ("Stopped", f"LocalQueue {local.name} is stopped ({local.stop_policy})")
-        elif queue.inactive:
-            exists = name in books.forest.queue_specs
-            reason = "ClusterQueueIsInactive" if exists else "ClusterQueueDoesNotExist"
-            inactive = (reason, f"ClusterQueue {name} {queue.inactive[1]}")
-        nominal, tally = _nominal(queue.spec.resource_groups), queue.tallies.get(key) or Tally()
-        usages["/".join(key)] = _usage(nominal, tally, name, None, inactive)
-    return usages
-
-
-def cohorts(forest: Forest) -> dict[str, QueueUsage]:
-    """A cohort's figures are those of all that lies under it, with its own quota."""
-    specs = {n: forest.cohort_specs.get(n) or Cohort(n) for n in (*forest.cohorts, *forest.looped)}
-    nominals = {name: _nominal(spec.resource_groups) for name, spec in specs.items()}
-    tallies = {name: Tally() for name in specs}
-    for name, spec in sorted(forest.queue_specs.items()):
-        if spec.cohort:
-            add_usage(nominals[spec.cohort], _nominal(spec.resource_groups), 1)
-            tallies[spec.cohort].include(_total(forest.queues[name]))
-    downwards = [member for member in forest.cohorts.values() if member.parent is None]
-    for member in downwards:
-        downwards += member.cohorts
-    for member in reversed(downwards):
-        if member.parent:
-            add_usage(nominals[member.parent.name], nominals[member.name], 1)
-            tallies[member.parent.name].include(tallies[member.name])
-    usages = {}
-    for name, cohort in sorted(specs.items()):
+    for name in reversed(names):
+        spec = forest.cohort_specs.get(name) or Cohort(name)
+        nominal, tally = totals[name] = _nominal(spec.resource_groups), Tally()
+        parts = [(_nominal(q.spec.resource_groups), _total(q)) for q in forest.queues_in(name)]
+        for quota, count in parts + [totals[child.name] for child in _children(forest, name)]:
+            add_usage(nominal, quota, 1)
+            tally.include(count)
         share, inactive = None, None
         if name in forest.looped:
             inactive = ("CohortCycle", f"Cohort {name} is in or under a cycle of cohorts")
         else:
             share = _share(forest, forest.cohorts[name])
-        flavors = {flavor: None for flavor, _ in nominals[name]}
-        turn = {flavor: at for at, flavor in enumerate(flavors)}
-        rows = dict(sorted(nominals[name].items(), key=lambda row: (turn[row[0][0]], row[0])))
-        usages[name] = _usage(rows, tallies[name], cohort.parent, share, inactive)
-    return usages
+        usages[name] = _usage(_by_flavor(nominal), tally, spec.parent, share, inactive)
+    return dict(sorted(usages.items()))
+
+
+def _children(forest: Forest, name: str) -> list[Member]:
+    return forest.cohorts[name].cohorts if name in forest.cohorts else []
+
+
+def _by_flavor(usage: Usage) -> Usage:
+    """Flavors in the order that they first appear, resources by name."""
+    turn = {flavor: at for at, flavor in enumerate(dict.fromkeys(slot[0] for slot in usage))}
+    return dict(sorted(usage.items(), key=lambda row: (turn[row[0][0]], row[0])))
 
 
 def _nominal(groups: tuple[ResourceGroup, ...]) -> Usage:

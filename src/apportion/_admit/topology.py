@@ -138,11 +138,13 @@ class Floor:
         old = self._pods.pop(key, None)
         if pod:
             self._pods[key] = pod
-        for grid in self._grids.values():
+        if self._journal.recording:
+            self._journal.on_undo(self.set_pod, key, old)
+        if self._grids:
             for each, sign in ((old, -1), (pod, 1)):
-                if each:
-                    grid.count_pod(each, sign)
-        self._journal.on_undo(self.set_pod, key, old)
+                for grid in self._grids.values():
+                    if each:
+                        grid.count_pod(each, sign)
         return old is not None and not old.in_topology and old != pod
 
     def forget_grids(self) -> None:

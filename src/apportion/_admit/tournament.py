@@ -1,17 +1,17 @@
 """The order in which fair sharing visits a tree's heads."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from heapq import heappop, heappush
 
 from apportion._admit.accounts import Member, Usage
-from apportion._admit.bidder import Bid
+from apportion._admit.bid import Bid
 from apportion._admit.shares import NOTHING, Share, share_of
 
 # Whether it would borrow what it asks for, the share, the rank, the bid, what it adds to the child.
 _Contender = tuple[bool, Share, tuple[int, float, str, str], Bid, Member, Usage]
 
 
-def by_share(bids: list[Bid]) -> Iterator[Bid]:
+def by_share(bids: list[Bid], before_match: Callable[[], None]) -> Iterator[Bid]:
     """Each cohort sends up its child with the lowest share, taken with that child's winner in.
 
     A visit changes usage only above the winner, so only those matches are played again.
@@ -19,6 +19,7 @@ def by_share(bids: list[Bid]) -> Iterator[Bid]:
     if len(bids) == 1:
         yield bids[0]
         return
+    before_match()
     heaps: dict[Member, list[_Contender]] = {}
     for bid in bids:
         _enter(heaps, bid, bid.queue.member, bid.grant.usage)
@@ -33,7 +34,8 @@ def by_share(bids: list[Bid]) -> Iterator[Bid]:
         path = _path(winner)
         for cohort in path:
             heappop(heaps[cohort])
-        for cohort in path:
+        for cohort in path[:-1]:
+            before_match()
             _promote(heaps, cohort)
 
 
