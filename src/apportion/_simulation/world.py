@@ -36,10 +36,10 @@ def shifts_of(outages: Iterable[Outage], inventory: Inventory) -> list[Shift]:
     for outage in outages:
         try:
             if outage.kind == "node":
-                found = losses._find_node(inventory, outage.name)
+                found = losses.find_node(inventory, outage.name)
                 cluster, node = found.cluster, found.name
             else:
-                cluster, node = losses._find_cluster(inventory, outage.name), _WHOLE
+                cluster, node = losses.find_cluster(inventory, outage.name), _WHOLE
         except InputError as error:
             raise InputError(error.problem, field="--outage") from None
         shifts.append(Shift(outage.start, False, cluster, node))

@@ -1,4 +1,4 @@
-"""Runs side by side: each figure with a bar, and the best marked."""
+"""Runs side by side: where they differ, each figure has a bar and the best is marked."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -19,10 +19,12 @@ def compared(figures: Iterable[Figure]) -> list[tuple[str, list[Cell]]]:
 def _cells(figure: Figure) -> list[Cell]:
     known = [value for value in figure.values if value is not None]
     texts, largest = figure.texts, max(known, default=0)
+    if len(set(map(figure.show, known))) < 2:
+        return [Cell(text, 0, False) for text in texts]
     best = None
-    if figure.better and len(set(map(figure.show, known))) > 1:
+    if figure.better:
         best = figure.show(min(known) if figure.better == "lower" else largest)
     return [
-        Cell(text, round((value or 0) / largest * 100, 1) if largest else 0, text == best)
+        Cell(text, round((value or 0) / largest * 100, 1), text == best)
         for value, text in zip(figure.values, texts, strict=True)
     ]

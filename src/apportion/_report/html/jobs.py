@@ -49,6 +49,7 @@ def jobs_page(results: JobResults, notices: Sequence[object], *, everything: boo
         tiles=list(_tiles(runs[0])),
         figures=compared(figures.job_figures(runs)),
         over_time=list(_over_time(runs, end)) if end else [],
+        has_outages=any(run.settings.outages for run in runs),
         cut_at=format_duration(end) if any(r.summary.seconds > end for r in runs) else "",
         percentiles=charts.percentile_chart(
             "Wait by percentile", "work", "Wait", {run.name: run.wait_percentiles for run in runs}
@@ -105,8 +106,7 @@ def _over_time(runs: Sequence[RunResult], end: float) -> Iterator[Chart]:
             if y
             else charts.count_axis("Workloads", top)
         )
-        note += " Outages are shaded." * bool(outages)
-        return charts.chart(title, note.strip(), x, axis, series, outages)
+        return charts.chart(title, note, x, axis, series, outages)
 
     uses = [
         drawn(

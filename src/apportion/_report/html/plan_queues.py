@@ -23,7 +23,7 @@ def queue_trees(outcome: Outcome, members: Collection[str]) -> list[list[Branch]
     usages = {(True, name): usage for name, usage in outcome.cohorts.items()}
     usages |= {(False, name): usage for name, usage in outcome.cluster_queues.items()}
     children: dict[_Name, list[_Name]] = {}
-    roots = []
+    roots: list[_Name] = []
     for name, usage in usages.items():
         member, colon, _ = name[1].partition(":")
         parent = (True, scoped(member if colon and member in members else "", usage.parent))

@@ -5,11 +5,12 @@ from apportion._model.errors import Notice
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import CPU, GPU, MEMORY
 from apportion._model.selectors import HOSTNAME
-from apportion._simulation.traces.columns import count, duration, moments
+from apportion._simulation.traces.columns import count, duration, moments, once_for_alike
 from apportion._simulation.traces.jobs import GPU_MODEL, JobTrace, Pattern, TracedJob
 
 NODE_COLUMNS = ("sn", "cpu_milli", "memory_mib", "gpu")
 POD_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu")
+_PATTERN_COLUMNS = (*POD_COLUMNS[1:], "gpu_milli", "gpu_spec", "qos")
 _UNTIMED = "not in the file, so the pods arrive a second apart and have no run time"
 
 
@@ -24,15 +25,13 @@ def read_nodes(table: Table) -> JobTrace:
 
 def read_pods(table: Table) -> JobTrace:
     trace = JobTrace(table.file)
-    patterns: dict[Pattern, Pattern] = {}
+    pattern_of = once_for_alike(_PATTERN_COLUMNS, _pattern)
     times = moments(table, "creation_time") if table.has("creation_time") else None
     if times is None:
         trace.notices.append(Notice("pod list", "creation_time", _UNTIMED))
     for number, row in enumerate(table):
-        pattern, at = _pattern(row), times[number] if times else number
-        pattern = patterns.setdefault(pattern, pattern)
-        name = row.parsed("name", str)
-        trace.jobs.append(TracedJob(name, at, _run_time(row, at), pattern, line=row.line))
+        name, at = row.parsed("name", str), times[number] if times else number
+        trace.jobs.append(TracedJob(name, at, _run_time(row, at), pattern_of(row), line=row.line))
     return trace
 
 

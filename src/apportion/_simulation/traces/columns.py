@@ -1,10 +1,27 @@
 """Cells that the CSV traces have in common."""
 
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
 from apportion._files.cells import BadCell
 from apportion._files.tables import Row, Table
 from apportion._simulation.clock import LONGEST, parse_duration
 
+T = TypeVar("T")
 _MOST = 2**31 - 1
+
+
+def once_for_alike(columns: Sequence[str], read: Callable[[Row], T]) -> Callable[[Row], T]:
+    """`read`, with one result for all the rows that have the same text in these columns."""
+    results: dict[tuple[str, ...], T] = {}
+
+    def shared(row: Row) -> T:
+        cells = tuple(map(row.text, columns))
+        if cells not in results:
+            results[cells] = read(row)
+        return results[cells]
+
+    return shared
 
 
 def count(row: Row, column: str, default: int | None = None, *, least: int = 0) -> int:
@@ -21,7 +38,7 @@ def duration(row: Row, column: str) -> float | None:
         return None
     if text[-1].isalpha() or ":" in text:
         return row.parsed(column, _spelt_duration)
-    seconds = float(row.number(column))
+    seconds = float(text if text.isascii() and text.isdigit() else row.number(column))
     if not 0 <= seconds <= LONGEST:
         raise row.error(column, f"expected 0 to {LONGEST:,.0f} seconds, found {text[:40]}")
     return seconds

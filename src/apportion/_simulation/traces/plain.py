@@ -10,7 +10,7 @@ from apportion._manifests.schema import likely
 from apportion._model.errors import InputError, Notice
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import CPU, GPU, MEMORY, format_amount, parse_amount
-from apportion._simulation.traces.columns import count, duration, moments
+from apportion._simulation.traces.columns import count, duration, moments, once_for_alike
 from apportion._simulation.traces.jobs import JobTrace, Pattern, TracedJob
 
 COLUMNS = ("arrival", "run_time")
@@ -28,6 +28,7 @@ _SPELLINGS = {
     "memory": (),
     "gpu": ("gpus", GPU),
 }
+_PATTERN_COLUMNS = ("namespace", "queue", "priority", "pods", "cpu", "memory", "gpu")
 LAYOUTS = {
     " ".join(columns): columns
     for columns in product(*((name, *_SPELLINGS[name]) for name in COLUMNS))
@@ -42,14 +43,13 @@ def read_jobs(table: Table) -> JobTrace:
     if not any(table.has(header[name]) for name in ("cpu", "memory", "gpu")):
         raise InputError("expected a column cpu, memory or gpu as well", file=table.file)
     trace = JobTrace(table.file, notices=list(_unread(table, header)))
-    patterns: dict[Pattern, Pattern] = {}
+    shared = [header[name] for name in _PATTERN_COLUMNS]
+    pattern_of = once_for_alike(shared, lambda row: _pattern(row, header))
     times = moments(table, header["arrival"])
     for number, (row, at) in enumerate(zip(table, times, strict=True), 1):
-        pattern = _pattern(row, header)
         run_time, limit = (duration(row, header[name]) for name in ("run_time", "max_run_time"))
         name = row.text(header["name"]) or f"job-{number}"
-        pattern = patterns.setdefault(pattern, pattern)
-        trace.jobs.append(TracedJob(name, at, run_time, pattern, limit, row.line))
+        trace.jobs.append(TracedJob(name, at, run_time, pattern_of(row), limit, row.line))
     return trace
 
 
