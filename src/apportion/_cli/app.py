@@ -1,10 +1,12 @@
 """The `apportion` program: its commands, and how it ends."""
 
+import os
 import sys
 from typing import Annotated
 
 import typer
 
+from apportion._cli.controller import controller
 from apportion._cli.diff import diff
 from apportion._cli.example import example
 from apportion._cli.explain import explain
@@ -25,6 +27,7 @@ app.command()(explain)
 app.command()(diff)
 app.command()(simulate)
 app.command()(pack)
+app.command()(controller)
 app.command()(snapshot)
 app.command()(route)
 app.command()(example)
@@ -50,6 +53,8 @@ def _root(
 
 
 def main() -> None:
+    # Our matrices are small, and NumPy's idle threads would cost more CPU than they save.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app()
     except InputError as error:

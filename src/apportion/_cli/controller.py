@@ -1,0 +1,53 @@
+"""`apportion controller`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from apportion._cli.options import Atomic
+
+
+def controller(
+    kubeconfig: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Default: KUBECONFIG, ~/.kube/config, or in-cluster."),
+    ] = None,
+    context: Annotated[
+        str, typer.Option(metavar="NAME", help="Default: the current context.", show_default=False)
+    ] = "",
+    stages: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LIST", help="Some of admit,place,pack. Default: those whose CRDs are there."
+        ),
+    ] = None,
+    atomic: Atomic = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Write nothing; judge what other schedulers decide.")
+    ] = False,
+    kueue_config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Kueue's Configuration, in place of its ConfigMap."),
+    ] = None,
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz here.")
+    ] = "127.0.0.1:8081",
+) -> None:
+    """Admit, place and pack on a live cluster."""
+    from apportion._engine.options import parse_stages
+    from apportion._kube.controller.process import run
+    from apportion._kube.controller.settings import Settings
+    from apportion._proxy.settings import Listener
+
+    listener = Listener.parse(listen, "--listen")
+    settings = Settings(
+        kubeconfig=kubeconfig,
+        context=context,
+        stages=None if stages is None else parse_stages(stages),
+        atomic=atomic,
+        dry_run=dry_run,
+        kueue_config=kueue_config,
+        listen=(listener.host, listener.port),
+    )
+    run(settings)
