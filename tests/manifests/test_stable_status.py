@@ -109,6 +109,12 @@ def test_a_victim_is_written_as_preempted_and_without_its_admission():
     assert ("admission" in low["status"], "admission" in top["status"]) == (False, True)
 
 
+def test_a_fractional_request_is_quoted_in_a_workload():
+    (found,) = written(job("a", 0.5, queue="q"))
+    (container,) = found["spec"]["podSets"][0]["template"]["spec"]["containers"]
+    assert container["resources"] == {"limits": {"nvidia.com/gpu": "0.5"}}
+
+
 def closed(schema):
     """A CRD's schema, made to refuse the fields that the API server would drop."""
     if isinstance(schema, list):

@@ -213,4 +213,13 @@ def _template(raw: Raw) -> Raw:
     if "kind" in raw:
         spec.pop("nodeName", None)
     kept = {name: metadata[name] for name in ("annotations", "labels") if metadata.get(name)}
-    return {"metadata": kept, "spec": spec} if kept else {"spec": spec}
+    return ({"metadata": kept} if kept else {}) | {"spec": _quoted(spec)}
+
+
+def _quoted(value: Any) -> Any:
+    """A Pod may ask for `cpu: 0.5`, but a custom resource must quote it."""
+    if isinstance(value, dict):
+        return {name: _quoted(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_quoted(item) for item in value]
+    return str(value) if isinstance(value, float) else value
