@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from apportion._files import write_yaml
 from benchmarks.rig import shared
 
 Json = dict[str, Any]
@@ -124,8 +125,17 @@ def gpus_packed(objects: list[Json], plan: Json) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Print the openb trace as manifests.")
     parser.add_argument("--scale", type=int, default=1, help="repeat nodes and pods this often")
-    items = manifests(parser.parse_args().scale)
-    json.dump({"apiVersion": "v1", "kind": "List", "items": items}, sys.stdout)
+    parser.add_argument("--yaml", action="store_true", help="print it as kubectl's YAML")
+    parser.add_argument(
+        "--count-gpus", action="store_true", help="print the GPUs that the plan on stdin packs"
+    )
+    given = parser.parse_args()
+    items = manifests(given.scale)
+    if given.count_gpus:
+        print(gpus_packed(items, json.load(sys.stdin)))
+        return
+    dump = {"apiVersion": "v1", "items": items, "kind": "List"}
+    sys.stdout.write(write_yaml([dump]) if given.yaml else json.dumps(dump))
 
 
 if __name__ == "__main__":

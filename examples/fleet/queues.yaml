@@ -1,9 +1,5 @@
 # Two teams share 16 GPUs, and may borrow what the other leaves idle.
 apiVersion: kueue.x-k8s.io/v1beta2
-kind: ResourceFlavor
-metadata: {name: standard}
----
-apiVersion: kueue.x-k8s.io/v1beta2
 kind: ClusterQueue
 metadata: {name: research}
 spec:
@@ -44,8 +40,3 @@ apiVersion: kueue.x-k8s.io/v1beta2
 kind: LocalQueue
 metadata: {name: main, namespace: shop}
 spec: {clusterQueue: product}
----
-apiVersion: kueue.x-k8s.io/v1beta2
-kind: WorkloadPriorityClass
-metadata: {name: high}
-value: 100
