@@ -23,15 +23,19 @@ _Sources = dict[Queue, tuple[int, Member | None]]  # each queue's tier, and that
 
 class Classic(Search):
     _sources: _Sources
+    _spares_neighbours = False
 
     def victims(self) -> Victims:
         for borrow in self._passes():
             victims: Victims = {}
+            self._spares_neighbours = False
             for holding in self._candidates(borrow):
                 victims[holding] = self._reason(holding)
                 self.count(holding, -1)
                 if self.fits(borrow):
                     return self.trimmed(victims, borrow)
+                if not borrow and self._only_own_work_helps():
+                    self._spares_neighbours = True
             self.restore(victims)
         return {}
 
@@ -41,23 +45,29 @@ class Classic(Search):
     def permit(self, holding: Holding) -> str:
         return self._reason(holding) if self._is_exposed(holding.queue) else ""
 
-    def _passes(self) -> tuple[bool, ...]:
+    def _passes(self) -> Iterator[bool]:
         """Gather the sources, and say for each pass whether the preemptor may borrow in it."""
         queue, accounts = self.queue, self.queue.member.accounts
-        sources = self._sources = {queue: (_OWN, None)} if self.lanes(queue) else {}
-        only_reclaims = self.policy.while_borrowing == "Never"
+        self._sources = {queue: (_OWN, None)} if self.lanes(queue) else {}
         if self.policy.reclaim == "Never" or not self._is_anyone_over():
-            return (True,) if sources else ()
-        under = all(accounts[slot].used < accounts[slot].quota for slot in self.short)
-        stays_within = (under or not only_reclaims) and self._could_stay_within_quota()
-        self._add_neighbours(unclaimed=stays_within or not only_reclaims)
-        tiers = set()
-        for each, (tier, _) in sources.items():
-            if stays_within and tier not in tiers and tier != _OWN and self._has_candidate(each):
-                tiers.add(tier)
-        if not tiers:
-            return (True,) if sources else ()
-        return (False, True) if only_reclaims and _CLAIMED not in tiers else (True, False)
+            yield from (True,) if self._sources else ()
+        elif self.policy.while_borrowing != "Never":
+            self._add_neighbours(unclaimed=True)
+            yield True
+            if self._offers(_UNCLAIMED) and self._could_stay_within_quota():
+                yield False
+        else:
+            under = all(accounts[slot].used < accounts[slot].quota for slot in self.short)
+            stays_within = under and self._could_stay_within_quota()
+            self._add_neighbours(unclaimed=stays_within)
+            if stays_within and self._offers(_UNCLAIMED):
+                yield from (True, False) if self._offers(_CLAIMED) else (False, True)
+            elif self._sources:
+                yield True
+
+    def _only_own_work_helps(self) -> bool:
+        """Once only borrowing is in the way, further neighbours would all be put back."""
+        return self.has_place is None and self.fits(True)
 
     def _is_anyone_over(self) -> bool:
         for slot in self.short:
@@ -112,9 +122,14 @@ class Classic(Search):
         accounts = cohort.accounts
         return set().union(*[accounts[slot].over for slot in self.short if slot in accounts])
 
-    def _has_candidate(self, queue: Queue) -> bool:
-        bound = self.bound(queue)
-        return any(next(self.allowed(lane, bound), None) for _, lane in self.lanes(queue))
+    def _offers(self, tier: int) -> bool:
+        """Whether a tier has any candidate."""
+        return any(
+            next(self.allowed(lane, self.bound(queue)), None)
+            for queue, source in self._sources.items()
+            if source[0] == tier
+            for _, lane in self.lanes(queue)
+        )
 
     def _candidates(self, borrow: bool) -> Iterator[Holding]:
         """The lanes merged. A queue drops out once the victims taken have ended its borrowing."""
@@ -139,6 +154,8 @@ class Classic(Search):
 
     def _is_exposed(self, queue: Queue) -> bool:
         common = self._sources[queue][1]
+        if common and self._spares_neighbours:
+            return False
         member = queue.member if common else None
         while member is not None and member is not common:
             if not member.borrows(self.short):

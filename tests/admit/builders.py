@@ -1,0 +1,206 @@
+"""Short ways to write queues and workloads, and a driver for the admit stage alone."""
+
+from fractions import Fraction
+from itertools import count
+
+from msgspec.structs import replace
+
+from apportion._admit import Admitter
+from apportion._model.frozen import FrozenMap
+from apportion._model.journal import Journal
+from apportion._model.nodes import Node
+from apportion._model.pods import PodTemplate, Shape
+from apportion._model.queues import (
+    ClusterQueue,
+    Cohort,
+    Flavor,
+    FlavorQuotas,
+    LocalQueue,
+    Preemption,
+    Quota,
+    ResourceGroup,
+)
+from apportion._model.reasons import Reason
+from apportion._model.selectors import HOSTNAME, NodeClaim, Selector
+from apportion._model.workloads import Admission, Assignment, PodSet, Workload
+
+GPU = "gpu"
+BY_PRIORITY = Preemption("LowerPriority")
+RECLAIM = Preemption("LowerPriority", "Any")
+MOST_CYCLES = 2000
+_clock = count(1)
+
+
+def group(resource=GPU, **flavors):
+    """A resource group of one resource. Each flavor has a Quota, or just a nominal amount."""
+    quotas = {name: q if isinstance(q, Quota) else Quota(q) for name, q in flavors.items()}
+    flavors = (FlavorQuotas(name, FrozenMap({resource: q})) for name, q in quotas.items())
+    return ResourceGroup((resource,), tuple(flavors))
+
+
+def groups(quota):
+    if isinstance(quota, tuple):
+        return quota
+    return (quota if isinstance(quota, ResourceGroup) else group(plain=quota),)
+
+
+def queue(name, quota, weight=1, **fields):
+    fields.setdefault("namespace_selector", Selector())
+    return ClusterQueue(name, groups(quota), weight=Fraction(weight), **fields)
+
+
+def cohort(name, parent="", quota=(), weight=1):
+    return Cohort(name, parent, groups(quota), Fraction(weight))
+
+
+def pods(each, count=1, name="main", claim=None, **fields):
+    charge = FrozenMap(each if isinstance(each, dict) else {GPU: each})
+    requests = FrozenMap({resource: amount for resource, amount in charge.items() if amount})
+    return PodSet(name, count, PodTemplate(Shape(requests, claim or NodeClaim())), charge, **fields)
+
+
+def job(key, queue, *pod_sets, **fields):
+    """A workload, newer than all before it. A number stands for one pod with so many GPUs."""
+    pod_sets = tuple(each if isinstance(each, PodSet) else pods(each) for each in pod_sets)
+    fields.setdefault("created", next(_clock))
+    return Workload(key, fields.pop("namespace", "lab"), key, queue, pod_sets, **fields)
+
+
+def running(workload, flavor="plain", since=0, awaited=()):
+    assignments = tuple(
+        Assignment(
+            each.name,
+            each.count,
+            FrozenMap(dict.fromkeys(each.charge, flavor)),
+            FrozenMap({name: amount * each.count for name, amount in each.charge.items()}),
+        )
+        for each in workload.pod_sets
+    )
+    return replace(workload, admission=Admission(workload.queue, assignments, since, awaited))
+
+
+def node(name, gpus, **labels):
+    return Node(name, FrozenMap({GPU: gpus, "pods": 110}), FrozenMap(labels | {HOSTNAME: name}))
+
+
+class NoNode(Reason, frozen=True):
+    def heading(self):
+        return "no node"
+
+
+class Nodes:
+    """A room of GPU nodes, filled first-fit. A node is `(flavor, gpus)`."""
+
+    def __init__(self, journal, **nodes):
+        self.journal = journal
+        self.nodes = nodes
+        self.seats = {}  # (node, gpus) for each pod, by workload
+        self.asked = 0
+
+    def seat(self, key, *seats):
+        self.journal.put(self.seats, key, seats)
+
+    def take(self, workload, assignments):
+        self.asked += 1
+        free = {name: gpus for name, (_, gpus) in self.nodes.items()}
+        for seats in self.seats.values():
+            for name, gpus in seats:
+                free[name] -= gpus
+        seats = []
+        for pod_set, given in zip(workload.pod_sets, assignments, strict=True):
+            gpus, flavor = pod_set.charge.get(GPU, 0), given.flavors.get(GPU)
+            for _ in range(given.count if gpus else 0):
+                name = next((n for n in free if self.nodes[n][0] == flavor and free[n] >= gpus), "")
+                if not name:
+                    return NoNode()
+                free[name] -= gpus
+                seats.append((name, gpus))
+        self.seat(workload.key, *seats)
+        return None
+
+    def vacate(self, key):
+        self.journal.pop(self.seats, key)
+
+    def order(self, workload, assignments, candidates):
+        """Node by node, starting where the highest priority is lowest."""
+        home = {c.key: (self.seats.get(c.key) or [("", 0)])[0][0] for c in candidates}
+        cost = {}
+        for each in candidates:
+            cost[home[each.key]] = max(cost.get(home[each.key], each.priority), each.priority)
+        return sorted(candidates, key=lambda c: (cost[home[c.key]], home[c.key], c.priority))
+
+    def likeness(self, workload):
+        return workload.pod_sets
+
+
+class Cluster:
+    """An Admitter that is driven as the engine drives it.
+
+    Each ClusterQueue gets a LocalQueue of its name in `lab`, and any flavors that it names.
+    """
+
+    def __init__(self, *values, nodes=None):
+        self.journal = Journal()
+        self.admitter = Admitter(self.journal)
+        self.room = Nodes(self.journal, **nodes) if nodes else None
+        self.workloads = {}
+        self.evictions = []
+        self.now = 0
+        self.add(*values)
+
+    def add(self, *values):
+        for value in values:
+            if isinstance(value, Workload):
+                self.journal.put(self.workloads, value.key, value)
+                self.admitter.submit(value)
+                continue
+            if isinstance(value, ClusterQueue):
+                self.admitter.put(LocalQueue("lab", value.name, value.name))
+                for name in {f.name for each in value.resource_groups for f in each.flavors}:
+                    self.admitter.put(self.admitter.flavor(name) or Flavor(name))
+            self.admitter.put(value)
+        return self
+
+    def finish(self, key):
+        self.journal.pop(self.workloads, key)
+        self.admitter.withdraw(key)
+        self._vacate(key)
+        return self
+
+    def release(self, key, requeue=True):
+        self.admitter.release(key, requeue)
+        self._vacate(key)
+        return self
+
+    def settle(self, victims="vanish", tick=1):
+        """The keys that are admitted, in order. Evictions are kept in `evictions`."""
+        admitted, self.evictions = [], []
+        for _ in range(MOST_CYCLES):
+            cycle = self.admitter.cycle(self.now + tick, self.room)
+            if cycle is None:
+                return admitted
+            self.journal.assign(self, "now", self.now + tick)
+            admitted += [key for key, _ in cycle.admitted]
+            self.evictions += cycle.evicted
+            for eviction in cycle.evicted if victims != "linger" else ():
+                self.release(eviction.victim, victims == "requeue")
+        raise AssertionError("settling does not end")
+
+    @property
+    def victims(self):
+        return sorted(eviction.victim for eviction in self.evictions)
+
+    @property
+    def holding(self):
+        return sorted(key for key in self.workloads if self.admitter.admission(key))
+
+    def given(self, key):
+        return self.admitter.admission(key).assignments[0]
+
+    def why(self, key):
+        return self.admitter.why(key)
+
+    def _vacate(self, key):
+        if self.room:
+            self.room.vacate(key)
+            self.admitter.wake()

@@ -1,0 +1,122 @@
+"""The quick ways against plain ones, and sizes at which a careless way would not end."""
+
+from random import Random
+
+import numpy as np
+
+from apportion._admit import diagnosis, scheduler
+from apportion._admit.domains import Hierarchy
+from apportion._admit.preemption import Classic
+from apportion._admit.shares import NOTHING, share_of
+from apportion._model.queues import AdmitSettings
+from apportion._model.workloads import TopologyRequest
+from tests.admit.builders import RECLAIM, Cluster, cohort, job, queue, running
+from tests.admit.fleets import any_job, any_settings
+
+
+def outcome(seed, *settings):
+    rng = Random(seed)
+    cluster = Cluster(*any_settings(rng), *settings)
+    history = []
+    for wave in range(3):
+        cluster.add(*(any_job(rng, f"w{wave}-{n}") for n in range(12)))
+        history += [cluster.settle("requeue"), cluster.evictions]
+    return history, {k: cluster.admitter.admission(k) or cluster.why(k) for k in cluster.workloads}
+
+
+def replayed_tournament(bids, before_match):
+    """Every match is played again after each visit, on accounts that really hold the bid."""
+
+    def winner(member):
+        entrants = [(b, b.queue.member) for b in bids if b.queue.member.parent is member]
+        entrants += [(bid, child) for child in member.cohorts if (bid := winner(child))]
+        return min(entrants, key=lambda each: standing(*each))[0] if entrants else None
+
+    def standing(bid, child):
+        bid.queue.member.charge(bid.grant.usage, 1)
+        key = child.borrows(bid.grant.usage), share_of(child) or NOTHING, bid.entry.rank
+        bid.queue.member.charge(bid.grant.usage, -1)
+        return key
+
+    root, bids = bids[0].queue.member, list(bids)
+    while root.parent:
+        root = root.parent
+    while bids:
+        before_match()
+        bids.remove(bid := winner(root) or bids[0])
+        yield bid
+
+
+def test_the_tournament_equals_one_played_afresh(monkeypatch):
+    fair = AdmitSettings(fair_sharing=True)
+    quick = [outcome(seed, fair) for seed in range(40)]
+    monkeypatch.setattr(scheduler, "by_share", replayed_tournament)
+    assert [outcome(seed, fair) for seed in range(40)] == quick
+
+
+def test_a_plain_shortage_equals_what_a_bid_lacks(monkeypatch):
+    quick = [outcome(seed) for seed in range(40)]
+    monkeypatch.setattr(diagnosis, "plain_shortage", lambda entry, queue: None)
+    assert [outcome(seed) for seed in range(40)] == quick
+
+
+def test_sparing_neighbours_early_equals_putting_them_back(monkeypatch):
+    def victims(seed):
+        rng = Random(seed)
+        queues = [
+            queue(f"q{n}", rng.randint(4, 9), cohort="c", preemption=RECLAIM) for n in range(3)
+        ]
+        cluster = Cluster(*queues)
+        for n in range(40):
+            work = job(f"w{n}", f"q{rng.randint(0, 2)}", rng.randint(1, 4), priority=n // 5)
+            cluster.add(work).settle()
+            yield cluster.evictions
+
+    quick = [list(victims(seed)) for seed in range(20)]
+    monkeypatch.setattr(Classic, "_only_own_work_helps", lambda search: False)
+    assert [list(victims(seed)) for seed in range(20)] == quick
+
+
+def dealt_plainly(leaves, fits, depth, count):
+    def rooms(depth, within):
+        totals = {}
+        for leaf, fit in zip(leaves, fits, strict=True):
+            if within is None or leaf[: depth - 1] in within:
+                totals[leaf[:depth]] = totals.get(leaf[:depth], 0) + fit
+        return totals
+
+    def fill(totals, left):
+        holding = [(room, name) for name, room in totals.items() if room >= left]
+        if holding:
+            return {min(holding)[1]: left}
+        name = min(totals, key=lambda name: (-totals[name], name))
+        room = totals.pop(name)
+        return {name: room} | fill(totals, left - room)
+
+    while depth > 1 and max(rooms(depth, None).values()) < count:
+        depth -= 1
+    dealt = None
+    for lower in range(depth, 4):
+        dealt = fill(rooms(lower, dealt), count)
+    return {leaves.index(leaf): pods for leaf, pods in dealt.items()}
+
+
+def test_dealing_over_columns_equals_dealing_domain_by_domain():
+    rng, levels = Random(0), ("block", "rack", "host")
+    for _ in range(300):
+        leaves = sorted({tuple(str(rng.randint(0, 2)) for _ in levels) for _ in range(14)})
+        fits = [rng.randint(0, 4) for _ in leaves]
+        depth, count = rng.randint(1, 3), rng.randint(1, sum(fits))
+        request = TopologyRequest("preferred", levels[depth - 1])
+        dealt = Hierarchy(levels, leaves).deal(np.array(fits), request, count)
+        assert dealt == dealt_plainly(leaves, fits, depth, count)
+
+
+def test_a_chain_of_5000_cohorts_needs_no_recursion():
+    chain = [cohort(f"c{n}", f"c{n - 1}" if n else "") for n in range(5000)]
+    queues = queue("top", 4, cohort="c0", preemption=RECLAIM), queue("deep", 0, cohort="c4999")
+    work = running(job("guest", "deep", 4)), job("owner", "top", 4), job("late", "deep", 1)
+    for fair in (False, True):
+        cluster = Cluster(AdmitSettings(fair), *chain, *queues, *work)
+        assert (cluster.settle(), cluster.victims) == (["owner"], ["guest"])
+        assert cluster.admitter.cohorts()["c0"].reserving == 1
