@@ -13,6 +13,7 @@ import base64
 import http.client
 import json
 import os
+import re
 import secrets
 import ssl
 import subprocess
@@ -21,8 +22,23 @@ from pathlib import Path
 
 import trustme
 
-from tests.support import free_port, program, shared
+from tests.support import ROOT, free_port, program
 
+SHARED = Path(os.environ.get("APPORTION_SHARED", ROOT.parent / "shared"))
+KUEUE_CRDS = [
+    ("kueue.x-k8s.io", "v1beta2", kind, scope)
+    for scope, kinds in {
+        "Namespaced": "LocalQueue Workload",
+        "Cluster": "AdmissionCheck ClusterQueue Cohort ResourceFlavor Topology WorkloadPriorityClass",
+    }.items()
+    for kind in kinds.split()
+]
+KARMADA_CRDS = [
+    ("policy.karmada.io", "v1alpha1", "PropagationPolicy", "Namespaced"),
+    ("policy.karmada.io", "v1alpha1", "ClusterPropagationPolicy", "Cluster"),
+    ("work.karmada.io", "v1alpha2", "ResourceBinding", "Namespaced"),
+    ("work.karmada.io", "v1alpha2", "ClusterResourceBinding", "Cluster"),
+]
 # Karmada serves Cluster from an aggregated API server, which this stands in for.
 CLUSTER_CRD = {
     "group": "cluster.karmada.io",
@@ -141,7 +157,7 @@ class ControlPlane:
             f"--kubeconfig={self.kubeconfig}",
             "--secure-port=0",
             "--leader-elect=false",
-            "--controllers=job,garbagecollector,namespace,serviceaccount",
+            "--controllers=job,replicaset,garbagecollector,namespace,serviceaccount",
             "--kube-api-qps=1000",
             "--kube-api-burst=1000",
         )
@@ -193,16 +209,28 @@ class ControlPlane:
         return name
 
     def install_kueue(self):
-        self.kubectl("create", "-f", shared("data/crds/kueue"))
-        self._wait_for_crds()
+        self._install("kueue", KUEUE_CRDS)
 
     def install_karmada(self):
-        self.kubectl("create", "-f", shared("data/crds/karmada"))
+        self._install("karmada", KARMADA_CRDS)
         self.install_stand_in(**CLUSTER_CRD)
+
+    def _install(self, project, stand_ins):
+        """A project's own CRDs if they are at hand. Stand-ins lack their defaults and checks."""
+        if (folder := SHARED / "data/crds" / project).exists():
+            self.kubectl("create", "-f", folder)
+        else:
+            for stand_in in stand_ins:
+                self._create_crd(*stand_in)
+        self._wait_for_crds()
 
     def install_stand_in(self, group, version, kind, scope="Namespaced"):
         """A CRD that takes any fields, and has a status subresource."""
-        plural = f"{kind.lower()}s"
+        self._create_crd(group, version, kind, scope)
+        self._wait_for_crds()
+
+    def _create_crd(self, group, version, kind, scope):
+        plural = re.sub("ss$", "sse", re.sub("y$", "ie", kind.lower())) + "s"
         served = {
             "name": version,
             "served": True,
@@ -218,7 +246,6 @@ class ControlPlane:
             "spec": {"group": group, "scope": scope, "names": names, "versions": [served]},
         }
         self.request("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd)
-        self._wait_for_crds()
 
     # Users
 

@@ -1,0 +1,175 @@
+# One role for reading, and one for what each stage writes. Leave out the bindings of the stages
+# that you do not run. A dry run needs only apportion-read.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: apportion
+  namespace: apportion-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: apportion-read
+rules:
+  - apiGroups: [""]
+    resources: [limitranges, namespaces, nodes, persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kueue-manager-config]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [replicasets, statefulsets]
+    verbs: [get, list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources:
+      - admissionchecks
+      - clusterqueues
+      - cohorts
+      - localqueues
+      - resourceflavors
+      - topologies
+      - workloadpriorityclasses
+      - workloads
+    verbs: [get, list, watch]
+  - apiGroups: [cluster.karmada.io]
+    resources: [clusters]
+    verbs: [list, watch]
+  - apiGroups: [work.karmada.io]
+    resources: [clusterresourcebindings, resourcebindings]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: apportion-lead
+rules:
+  # To see that Kueue and Karmada's scheduler have stopped.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [c1f6bfd2.kueue.x-k8s.io, karmada-scheduler]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, list, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: apportion-admit
+rules:
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [create, delete, patch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [clusterqueues/status, cohorts/status, localqueues/status, workloads/status]
+    verbs: [patch]
+  - apiGroups: [batch]
+    resources: [jobs, jobs/status]
+    verbs: [patch]
+  # A Workload blocks its Job's deletion, which OwnerReferencesPermissionEnforcement checks.
+  - apiGroups: [batch]
+    resources: [jobs/finalizers]
+    verbs: [update]
+  # These two only release the finalizers that Kueue left. Drop them if it never ran here.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [admissionchecks, clusterqueues, resourceflavors, topologies]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: apportion-place
+rules:
+  - apiGroups: [work.karmada.io]
+    resources:
+      - clusterresourcebindings
+      - clusterresourcebindings/status
+      - resourcebindings
+      - resourcebindings/status
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: apportion-pack
+rules:
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: apportion-lease
+  namespace: apportion-system
+rules:
+  # A right to create cannot be limited to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [apportion-controller]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: apportion-lease
+  namespace: apportion-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: apportion-lease}
+subjects: [{kind: ServiceAccount, name: apportion, namespace: apportion-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: apportion-read
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: apportion-read}
+subjects: [{kind: ServiceAccount, name: apportion, namespace: apportion-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: apportion-lead
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: apportion-lead}
+subjects: [{kind: ServiceAccount, name: apportion, namespace: apportion-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: apportion-admit
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: apportion-admit}
+subjects: [{kind: ServiceAccount, name: apportion, namespace: apportion-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: apportion-place
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: apportion-place}
+subjects: [{kind: ServiceAccount, name: apportion, namespace: apportion-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: apportion-pack
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: apportion-pack}
+subjects: [{kind: ServiceAccount, name: apportion, namespace: apportion-system}]

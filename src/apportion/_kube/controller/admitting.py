@@ -1,0 +1,217 @@
+"""What is written to a Workload, other than why it waits."""
+
+import time
+from collections.abc import Awaitable
+from functools import partial
+
+from apportion._engine.decisions import Admitted, Evicted
+from apportion._kube.controller import job_edits, lifecycle
+from apportion._kube.controller.desk import Desk
+from apportion._kube.controller.families import Family, Ticket
+from apportion._kube.controller.outbox import Act
+from apportion._kube.controller.writer import Writer
+from apportion._manifests.jobs.adapters import JOB
+from apportion._manifests.kueue.configuration import PodsReady
+from apportion._manifests.objects import Object
+from apportion._manifests.schema import Raw
+from apportion._model.workloads import Admission, Eviction, Workload
+
+# Kueue's own, so that either of us can take away what the other wrote.
+_MANAGER = "kueue-admission"
+_OUR_FIELDS = (
+    *("admission", "admissionChecks", "requeueState", "accumulatedPastExecutionTimeSeconds"),
+    *("resourceRequests", "schedulingStats", "clusterName", "nominatedClusterNames"),
+    *("unhealthyNodes", "preemptionGates"),
+)
+_OUR_CONDITIONS = frozenset(
+    {
+        *("QuotaReserved", "Admitted", "Evicted", "Preempted", "Requeued"),
+        *("DeactivationTarget", "Finished", "PodsReady"),
+    }
+)
+
+
+class Admitting:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._mirror = desk.mirror
+        self._admitter = desk.mirror.engine.state.hub.admitter
+
+    def note(self, decision: Admitted | Evicted) -> None:
+        tickets = self._mirror.families.tickets
+        if isinstance(decision, Admitted):
+            tickets[decision.workload].admission = decision.admission
+        else:
+            victim = tickets[decision.eviction.victim]
+            victim.eviction = decision.eviction
+            self._desk.touch(victim.family)  # its admission may be one that need not be written
+
+    def next_act(self, family: Family) -> Act | None:
+        for ticket in family.tickets.values():
+            if not ticket.writing and (act := self._ending(ticket) or self._next(ticket)):
+                return act
+        return None
+
+    def _ending(self, ticket: Ticket) -> Act | None:
+        obj, family = ticket.obj, ticket.family
+        job = _job_of(family)
+        is_finished = lifecycle.is_finished(obj)
+        if is_finished or obj.meta.deletion_timestamp:
+            is_free = is_finished or job is None or self._has_let_go(ticket, job)
+            if is_free and lifecycle.has_finalizer(obj):
+                return partial(self._desk.writer.drop_finalizer, obj, lifecycle.IN_USE)
+            return None
+        if family.is_orphan or lifecycle.has_lost_its_job(obj):
+            return partial(self.finish, ticket, "OwnerNotFound", "Its owner no longer exists")
+        for kind, reason in (("Complete", "Succeeded"), ("Failed", "Failed")):
+            if job and lifecycle.holds(job, kind):
+                message = lifecycle.condition(job, kind).get("message") or f"The Job is {kind}"
+                return partial(self.finish, ticket, reason, message)
+        return None
+
+    def _next(self, ticket: Ticket) -> Act | None:
+        obj, workload = ticket.obj, ticket.workload
+        if workload is None or obj.meta.deletion_timestamp:
+            return None
+        job = _job_of(ticket.family)
+        if workload.evicting and job and self._has_let_go(ticket, job):
+            return partial(self._write, ticket, lifecycle.released(obj, time.time()))
+        if ticket.foreign or self._mirror.complaints.about(obj.ref):
+            return None
+        if ticket.eviction and workload.admission:
+            return partial(self._evict, ticket, workload, ticket.eviction)
+        if ticket.admission:
+            return partial(self._admit, ticket, workload, ticket.admission)
+        if workload.active and (why := _why_deactivated(obj, workload)):
+            return partial(self._deactivate, ticket, why)
+        if not workload.admission:
+            return self._while_waiting(ticket, workload)
+        return None if workload.evicting else self._while_reserving(ticket, workload)
+
+    def _while_waiting(self, ticket: Ticket, workload: Workload) -> Act | None:
+        obj, now = ticket.obj, time.time()
+        if not workload.active:
+            return self._write_if_new(ticket, lifecycle.at_rest(obj, now))
+        if not (moment := lifecycle.requeue_time(obj)):
+            return None
+        if moment > now:
+            self._desk.wake_at(ticket.family, moment)
+            return None
+        return partial(self._write, ticket, lifecycle.backed_off(obj, now))
+
+    def _while_reserving(self, ticket: Ticket, workload: Workload) -> Act | None:
+        obj, family, now = ticket.obj, ticket.family, time.time()
+        if not lifecycle.holds(obj, "Admitted"):
+            admission = self._admitter.admission(workload.key)
+            if admission is None or lifecycle.is_same(
+                lifecycle.status_of(obj), lifecycle.admitted(obj, workload, admission, now)
+            ):
+                return None
+            return partial(self._admit, ticket, workload, admission)
+        if moment := lifecycle.must_end_by(obj):
+            if moment <= now:
+                return partial(self._deactivate, ticket, "it exceeded its maximum execution time")
+            self._desk.wake_at(family, moment)
+        rules = self._mirror.surroundings.env.configuration.pods_ready
+        if rules and family.job and ticket is family.ticket:
+            return self._await_pods(ticket, workload, rules)
+        return None
+
+    def _await_pods(self, ticket: Ticket, workload: Workload, rules: PodsReady) -> Act | None:
+        obj, job, now = ticket.obj, ticket.family.job, time.time()
+        assert job is not None
+        if status := lifecycle.with_readiness(obj, ready=job_edits.is_ready(job), now=now):
+            return partial(self._write, ticket, status)
+        if (moment := lifecycle.ready_by(obj, rules)) is None:
+            return None
+        if moment > now:
+            self._desk.wake_at(ticket.family, moment)
+            return None
+        if rules.backoff_limit is not None and lifecycle.requeues(obj) >= rules.backoff_limit:
+            return partial(self._deactivate, ticket, "its Pods were not ready, too many times")
+        return partial(self._time_out, ticket, lifecycle.timed_out(obj, workload, rules, now))
+
+    def _has_let_go(self, ticket: Ticket, job: Object) -> bool:
+        """Whether a Job no longer runs under this Workload."""
+        family = ticket.family
+        if ticket is not family.ticket or job_edits.is_run_elsewhere(job):
+            return True
+        if family.job and not (family.job.suspended and not job_edits.bears_marks(job)):
+            return False
+        if not job.meta.deletion_timestamp and lifecycle.status_of(job).get("active"):
+            return False
+        # Atomic admission would find the nodes still full, and preempt more.
+        lingering = self._mirror.engine.state.options.atomic and family.states["terminating"]
+        states = family.states
+        return not (lingering or states["waiting"] or states["unbound"] or states["bound"])
+
+    async def finish(self, ticket: Ticket, reason: str, message: str) -> None:
+        await self._write(ticket, lifecycle.finished(ticket.obj, reason, message, time.time()))
+        self._desk.announce(ticket.obj, "Finished", message)
+
+    async def _admit(self, ticket: Ticket, workload: Workload, admission: Admission) -> None:
+        await self._write(ticket, lifecycle.admitted(ticket.obj, workload, admission, time.time()))
+        reason = "QuotaReserved" if admission.awaited_checks else "Admitted"
+        self._desk.metrics.decided("reserved" if admission.awaited_checks else "admitted")
+        self._desk.announce(ticket.obj, reason, f"Given quota by {admission.cluster_queue}")
+
+    async def _evict(self, ticket: Ticket, workload: Workload, eviction: Eviction) -> None:
+        await self._write(ticket, lifecycle.evicted(ticket.obj, workload, eviction, time.time()))
+        self._desk.metrics.decided("evicted")
+        reason = "Preempted" if eviction.preemptor else "Evicted"
+        self._desk.announce(ticket.obj, reason, f"It was {eviction}")
+
+    async def _time_out(self, ticket: Ticket, status: Raw) -> None:
+        await self._write(ticket, status)
+        self._desk.metrics.decided("evicted")
+        self._desk.announce(ticket.obj, "Evicted", "Its Pods were not ready in time", warning=True)
+
+    async def _deactivate(self, ticket: Ticket, why: str) -> None:
+        """The engine then evicts it."""
+        await self._desk.writer.patch(ticket.obj, {"spec": {"active": False}})
+        self._desk.announce(ticket.obj, "Deactivated", f"Deactivated: {why}", warning=True)
+
+    def _write_if_new(self, ticket: Ticket, status: Raw) -> Act | None:
+        is_new = not lifecycle.is_same(lifecycle.status_of(ticket.obj), status)
+        return partial(self._write, ticket, status) if is_new else None
+
+    async def _write(self, ticket: Ticket, status: Raw) -> None:
+        ticket.writing = True
+        try:
+            await write_status(self._desk.writer, ticket.obj, status)
+        finally:
+            ticket.writing = False
+            self._desk.touch(ticket.family)
+
+
+def write_status(writer: Writer, obj: Object, status: Raw) -> Awaitable[Object]:
+    """Apply the part of a Workload's status that is Kueue's."""
+    old = lifecycle.status_of(obj)
+    if _paths(old) - _paths(status):
+        # An apply removes only what no other manager has written too.
+        return writer.patch_status(obj, status, _MANAGER)
+    ours = {name: status[name] for name in _OUR_FIELDS if name in status}
+    conditions = [each for each in status["conditions"] if each["type"] in _OUR_CONDITIONS]
+    return writer.apply_status(obj, ours | {"conditions": conditions}, _MANAGER)
+
+
+def _paths(status: Raw) -> set[str]:
+    """The fields, list entries and conditions that a step of ours may remove."""
+    checks = status.get("admissionChecks") or ()
+    return {
+        *status,
+        *(f"requeueState.{name}" for name in status.get("requeueState") or ()),
+        *(f"condition {each['type']}" for each in status.get("conditions") or ()),
+        *(f"check {each['name']}.{name}" for each in checks for name in each),
+    }
+
+
+def _job_of(family: Family) -> Object | None:
+    return family.top if family.head[:2] == JOB else None
+
+
+def _why_deactivated(obj: Object, workload: Workload) -> str:
+    if lifecycle.holds(obj, "DeactivationTarget"):
+        return str(lifecycle.condition(obj, "DeactivationTarget")["message"])
+    rejected = [name for name, state in workload.checks.items() if state == "Rejected"]
+    return f"admission check {rejected[0]} rejected it" if rejected else ""

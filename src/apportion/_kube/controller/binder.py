@@ -1,0 +1,139 @@
+"""Binding Pods to the seats that the engine gave them, and telling the rest why they wait."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from functools import partial
+
+from apportion._engine import demands
+from apportion._engine.decisions import Packed
+from apportion._engine.state import Part
+from apportion._kube.controller import lifecycle
+from apportion._kube.controller.desk import Desk, has_same_cause, stated
+from apportion._kube.controller.families import Family, Member
+from apportion._kube.controller.gangs import suits
+from apportion._kube.controller.outbox import Act, Reports
+from apportion._kube.controller.writer import Outdated, Refused
+from apportion._manifests.values import format_time
+from apportion._model.seats import Packing
+
+
+class Binder:
+    def __init__(self, desk: Desk) -> None:
+        self.reports: Reports[Member] = Reports(self._report, desk.outbox)
+        self._desk = desk
+        self._mirror = desk.mirror
+        self._occupancy = desk.mirror.occupancy
+        self._engine = desk.mirror.engine
+        self._hub = desk.mirror.engine.state.hub
+
+    def note(self, decision: Packed, family: Family) -> None:
+        part, seats = self._hub.parts.get(decision.owner), decision.packing.seats
+        if seats and part and part.packing and len(part.packing.seats) == len(seats):
+            family.seated_at = self._occupancy.clock  # it has none from before
+
+    def explain(self, family: Family, *, adopting: bool) -> None:
+        """While `adopting`, a Pod that says why it waits is not told again."""
+        for member in family.waiting.values():
+            is_told = adopting and _written_reason(member)
+            if not is_told and self._news(member):
+                self.reports.add(member)
+
+    def next_act(self, family: Family) -> Act | None:
+        part = self._hub.parts.get(family.owner) if family.gang else None
+        if part is None or part.packing is None or not part.may_start:
+            return None
+        if self._adopt_templates(family, part) or not self._is_fresh(family, part.packing):
+            self._engine.seating.unseat(part)
+            self._desk.touch(family)
+            return None
+        is_whole = not part.packing.unplaced or (part.workload is None and part.task.work.elastic)
+        if is_whole and any(_pairs(family, part.packing)):
+            return partial(self._bind, family, part)
+        return None
+
+    def _adopt_templates(self, family: Family, part: Part) -> bool:
+        """Have the Pods that differ from their Workload packed as they are. Whether any do."""
+        differ = False
+        for demand in demands.of_part(part) if part.workload else ():
+            if members := family.gang.get(demand.pod_set):
+                actual = members[0].template
+                assert actual is not None
+                if actual != family.actual.get(demand.pod_set) and not suits(
+                    demand.template, actual
+                ):
+                    family.actual[demand.pod_set], differ = actual, True
+        return differ
+
+    def _is_fresh(self, family: Family, packing: Packing) -> bool:
+        return not packing.seats or self._occupancy.is_fresh(packing.seats, family.seated_at)
+
+    async def _bind(self, family: Family, part: Part) -> None:
+        """The Pods take their seats' place in the engine before any request leaves."""
+        assert part.packing is not None
+        pairs = list(_pairs(family, part.packing))
+        self._engine.seating.unseat(part)
+        for member, node in pairs:
+            self._mirror.families.assume(member, node)
+        self._desk.touch(family)
+        if len(pairs) == 1:
+            await self._bind_one(*pairs[0])
+            return
+        sent = (self._bind_one(member, node) for member, node in pairs)
+        for result in await asyncio.gather(*sent, return_exceptions=True):
+            if isinstance(result, BaseException) and not isinstance(result, Outdated):
+                raise result
+
+    async def _bind_one(self, member: Member, node: str) -> None:
+        try:
+            await self._desk.writer.bind(member.obj, node)
+        except Refused:
+            self._mirror.families.assume(member, "")
+            raise
+        self._desk.metrics.decided("bound")
+        self._desk.announce(member.obj, "Scheduled", f"Bound to {node}")
+
+    def _news(self, member: Member) -> str:
+        family, message = member.family, member.holdup
+        if member.state != "waiting" or family in self._mirror.families.dirty:
+            return ""
+        if not message and family.gang and not family.refused:
+            part = self._hub.parts.get(family.owner)
+            if not self._hub.knows_nodes:
+                message = "the cluster has no nodes"
+            elif part and part.packing and part.packing.reason:
+                message = stated(part.packing.reason)
+        return "" if has_same_cause(_written_reason(member), message) else message
+
+    async def _report(self, member: Member) -> bool:
+        if member.family.busy or not (message := self._news(member)):
+            return False
+        obj, before = member.obj, lifecycle.condition(member.obj, "PodScheduled")
+        # Autoscalers add nodes for Unschedulable Pods, which would not lift a holdup.
+        reason = "SchedulerError" if member.holdup else "Unschedulable"
+        since = before.get("status") == "False" and before.get("lastTransitionTime")
+        new = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
+        others = [c for c in obj.raw["status"].get("conditions", ()) if c["type"] != "PodScheduled"]
+        conditions = [*others, new | {"lastTransitionTime": since or format_time(time.time())}]
+        await self._desk.writer.patch(
+            obj, {"status": {"conditions": conditions}}, subresource="status"
+        )
+        self._desk.recorder.record(obj.raw, "FailedScheduling", message, warning=True)
+        return True
+
+
+def _pairs(family: Family, packing: Packing) -> Iterator[tuple[Member, str]]:
+    """Pods and their nodes. Those unlike the first of their pod set wait for the next round."""
+    queues = {
+        name: iter([each for each in members if each.template == members[0].template])
+        for name, members in family.gang.items()
+    }
+    for seat in packing.seats:
+        for _, member in zip(range(seat.count), queues.get(seat.pod_set, ()), strict=False):
+            yield member, seat.node
+
+
+def _written_reason(member: Member) -> str:
+    condition = lifecycle.condition(member.obj, "PodScheduled")
+    is_ours = condition.get("status") == "False" and condition.get("reason") != "SchedulingGated"
+    return str(condition.get("message", "")) if is_ours else ""

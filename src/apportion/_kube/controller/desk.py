@@ -1,0 +1,61 @@
+"""What the writers of every stage share."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass
+
+from apportion._kube.controller.families import Family
+from apportion._kube.controller.metrics import Metrics
+from apportion._kube.controller.mirror import Mirror
+from apportion._kube.controller.outbox import Outbox
+from apportion._kube.controller.writer import Writer
+from apportion._kube.recorder import Recorder
+from apportion._manifests.objects import Object
+from apportion._model.reasons import Reason
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True, eq=False)
+class Desk:
+    mirror: Mirror
+    writer: Writer
+    recorder: Recorder
+    metrics: Metrics
+    outbox: Outbox[Family]
+    changes: asyncio.Event  # set when there is something to tell the engine
+
+    def touch(self, family: Family) -> None:
+        self.mirror.families.touch(family)
+        self.changes.set()
+
+    def wake_at(self, family: Family, moment: float) -> None:
+        """Look at a family again at a time of day, if not sooner."""
+        loop = asyncio.get_running_loop()
+        when = loop.time() + moment - time.time()
+        if family.timer and family.timer.when() <= when + 0.01:
+            return
+        if family.timer:
+            family.timer.cancel()
+        family.timer = loop.call_at(when, self._ring, family)
+
+    def announce(self, obj: Object, reason: str, message: str, *, warning: bool = False) -> None:
+        """An Event and a line in the log, for something that was just written."""
+        self.recorder.record(obj.raw, reason, message, warning=warning)
+        log.info(message, extra={"object": obj.subject, "reason": reason})
+
+    def _ring(self, family: Family) -> None:
+        family.timer = family.refused = None
+        self.touch(family)
+
+
+def stated(reason: Reason) -> str:
+    """The message of a waiting object: its cause, then the figures of the moment."""
+    heading, sentence = reason.heading(), str(reason)
+    return heading if sentence == heading else f"{heading}: {sentence}"
+
+
+def has_same_cause(written: str, message: str) -> bool:
+    """Figures change with every event, so only a new cause is worth a write."""
+    return written.partition(": ")[0] == message.partition(": ")[0]

@@ -1,0 +1,224 @@
+"""Judging other schedulers' decisions, without writing anything.
+
+Each is held against what the engine would do in the state just before it. That trial is undone,
+and the real outcome is adopted, so one difference does not cause more.
+"""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+
+from apportion._engine import Engine, Options
+from apportion._engine.decisions import Admitted, Evicted
+from apportion._kube.client import Client
+from apportion._kube.controller import lifecycle
+from apportion._kube.controller.complaints import Complaints
+from apportion._kube.controller.gangs import why_unbindable
+from apportion._kube.controller.metrics import Metrics
+from apportion._kube.controller.mirror import Mirror
+from apportion._kube.controller.sources import Sources
+from apportion._kube.controller.store import Store
+from apportion._kube.controller.undriven import warn_of_undriven
+from apportion._kube.controller.watching import Watches, list_first
+from apportion._manifests import karmada, kinds
+from apportion._manifests.kueue.workloads import read_workload
+from apportion._manifests.objects import Object
+from apportion._model.clusters import Division
+from apportion._model.errors import InputError
+from apportion._model.seats import Demand, Gang
+from apportion._model.workloads import Admission
+
+log = logging.getLogger(__name__)
+
+AGREED, DIFFERED, NOT_COMPARED = VERDICTS = ("agreed", "differed", "not_compared")
+_DECISIONS = {"admit": ("admission", "eviction"), "place": ("placement",), "pack": ("pod",)}
+_ENGINES_EVICTIONS = (
+    "Preempted",
+    "ClusterQueueStopped",
+    "LocalQueueStopped",
+    "Deactivated",
+    "AdmissionCheck",
+)
+_UNSEEN = (NOT_COMPARED, "the state just before it was not seen")
+_FLUSH_SECONDS = 1
+
+Verdict = tuple[str, str]  # and what to say about it
+
+
+class DryRun:
+    def __init__(
+        self,
+        client: Client,
+        sources: Sources,
+        metrics: Metrics,
+        configuration: Object | None,
+        *,
+        atomic: bool,
+    ) -> None:
+        self.counts: Counter[str] = Counter()
+        self._engine = Engine(Options(sources.stages, atomic, victims="linger"))
+        self._hub = self._engine.state.hub
+        self._stages = sources.stages
+        self._metrics = metrics
+        store = Store()
+        store.on_change = self._changed
+        self._watches = Watches(client, sources, store)
+        complaints = Complaints(metrics)
+        self._mirror = Mirror(
+            self._engine, store, sources.resources, complaints, configuration, as_onlooker=True
+        )
+        self._has_begun = False
+        for decision in (each for stage in self._stages for each in _DECISIONS[stage]):
+            for verdict in VERDICTS:
+                metrics.verdicts.labels(decision, verdict)
+
+    @property
+    def is_ready(self) -> bool:
+        return self._has_begun and self._watches.are_current
+
+    async def run(self) -> None:
+        await list_first(self._watches.informers)
+        self._mirror.flush()
+        if "admit" in self._stages:
+            warn_of_undriven(self._mirror)
+        self._has_begun = True
+        log.info("watching, and writing nothing", extra={"stages": ",".join(self._stages)})
+        try:
+            async with asyncio.TaskGroup() as group:
+                for informer in self._watches.informers:
+                    group.create_task(informer.run())
+                while True:
+                    await asyncio.sleep(_FLUSH_SECONDS)
+                    self._mirror.flush()
+        finally:
+            log.info("the dry run has ended", extra={each: self.counts[each] for each in VERDICTS})
+
+    def _changed(self, old: Object | None, new: Object | None) -> None:
+        try:
+            if new and self._has_begun and (decision := self._decision_in(old, new)):
+                self._count(decision, new, *self._judge(decision, old, new))
+        finally:
+            self._mirror.changed(old, new)
+
+    def _decision_in(self, old: Object | None, new: Object) -> str:
+        kind = new.group_kind
+        if kind == kinds.WORKLOAD and _is_reserving(new):
+            if not (old and _is_reserving(old)):
+                return "admission"
+            is_new = lifecycle.holds(new, "Evicted") and not lifecycle.holds(old, "Evicted")
+            return "eviction" if is_new else ""
+        if kind in kinds.BINDINGS:
+            return "placement" if _is_placed_anew(old, new) else ""
+        if kind == kinds.POD and "pack" in self._stages and old:
+            return "pod" if _node_of(new) and not _node_of(old) else ""
+        return ""
+
+    def _judge(self, decision: str, old: Object | None, new: Object) -> Verdict:
+        if old is None or not self._watches.are_current:
+            return _UNSEEN
+        self._mirror.flush()
+        try:
+            with self._engine.transaction():
+                if decision == "placement":
+                    return self._judge_placement(old, new)
+                if decision == "pod":
+                    return self._judge_pod(new)
+                return (
+                    self._judge_admission(new)
+                    if decision == "admission"
+                    else self._judge_eviction(new)
+                )
+        except InputError as error:
+            return NOT_COMPARED, str(error)
+
+    def _judge_admission(self, new: Object) -> Verdict:
+        env = self._mirror.surroundings.env
+        workload = read_workload(new, env)
+        if workload is None or workload.admission is None or new.key not in self._hub.parts:
+            return _UNSEEN
+        decisions = self._engine.settle(int(time.time()))
+        ours = (d.admission for d in decisions if isinstance(d, Admitted) and d.workload == new.key)
+        theirs = _outline(workload.admission)
+        if (admission := next(ours, None)) is None:
+            verdict = f"it got {theirs}; we would have it wait: {self._hub.admitter.why(new.key)}"
+        elif _outline(admission) != theirs:
+            verdict = f"it got {theirs}; we would give it {_outline(admission)}"
+        else:
+            return AGREED, ""
+        if env.notices:
+            return NOT_COMPARED, str(env.notices[0])
+        return DIFFERED, verdict
+
+    def _judge_eviction(self, new: Object) -> Verdict:
+        reason = lifecycle.condition(new, "Evicted").get("reason", "")
+        if reason not in _ENGINES_EVICTIONS:
+            return NOT_COMPARED, f"{reason} is no scheduling decision"
+        decisions = self._engine.settle(int(time.time()))
+        victims = sorted(each.eviction.victim for each in decisions if isinstance(each, Evicted))
+        if new.key in victims:
+            return AGREED, ""
+        return (
+            DIFFERED,
+            f"it was evicted ({reason}); we would evict {', '.join(victims) or 'nothing'}",
+        )
+
+    def _judge_placement(self, old: Object, new: Object) -> Verdict:
+        binding, theirs = karmada.read_binding(old, old.key), karmada.read_binding(new, new.key)
+        is_same_question = (binding.replicas, binding.placement) == (
+            theirs.replicas,
+            theirs.placement,
+        )
+        if self._engine.state.placer.reopened(binding).left_alone or not is_same_question:
+            return NOT_COMPARED, "its clusters were not changed by scheduling"
+        ours = self._engine.state.placer.decide(binding)
+        clusters = ours.clusters if isinstance(ours, Division) else {}
+        if clusters == theirs.previous:
+            return AGREED, ""
+        if notices := karmada.notices_for(old):
+            return NOT_COMPARED, str(notices[0])
+        instead = f"choose {dict(clusters)}" if isinstance(ours, Division) else f"refuse: {ours}"
+        return DIFFERED, f"it went to {dict(theirs.previous)}; we would {instead}"
+
+    def _judge_pod(self, new: Object) -> Verdict:
+        """A Pod that names its node accepts no other, so packing it tests that very node."""
+        template = self._mirror.surroundings.env.templates.read(new, "", new.raw).pod
+        if why := why_unbindable(template):
+            return NOT_COMPARED, why
+        if self._mirror.store.get((*kinds.NODE, "", _node_of(new))) is None:
+            return _UNSEEN
+        packing = self._hub.packer.pack(f"{new.key} on trial", Gang((Demand("main", 1, template),)))
+        if packing.unplaced:
+            return DIFFERED, f"it went to {_node_of(new)}, where it does not fit: {packing.reason}"
+        return AGREED, ""
+
+    def _count(self, decision: str, obj: Object, verdict: str, message: str) -> None:
+        self.counts[verdict] += 1
+        self._metrics.verdicts.labels(decision, verdict).inc()
+        level = logging.WARNING if verdict == DIFFERED else logging.INFO
+        details = {"decision": decision, "verdict": verdict, "object": obj.subject}
+        log.log(level, message or "we would do the same", extra=details)
+
+
+def _is_reserving(workload: Object) -> bool:
+    return "admission" in lifecycle.status_of(workload)
+
+
+def _is_placed_anew(old: Object | None, new: Object) -> bool:
+    before, after = (
+        {each["name"]: each.get("replicas", 0) for each in obj.raw["spec"].get("clusters") or ()}
+        if obj
+        else {}
+        for obj in (old, new)
+    )
+    return before != after
+
+
+def _node_of(pod: Object) -> str:
+    return str(pod.raw["spec"].get("nodeName", ""))
+
+
+def _outline(admission: Admission) -> str:
+    sets = sorted((s.pod_set, s.count, sorted(s.flavors.items())) for s in admission.assignments)
+    words = (f"{name}: {count} on {dict(flavors)}" for name, count, flavors in sets)
+    return f"{admission.cluster_queue} ({'; '.join(words)})"

@@ -1,0 +1,159 @@
+"""Giving a queued batch Job its Workload, and starting and stopping it as that says."""
+
+from functools import partial
+
+from apportion._files import Document
+from apportion._kube.controller import job_edits, lifecycle
+from apportion._kube.controller.admitting import Admitting
+from apportion._kube.controller.desk import Desk
+from apportion._kube.controller.families import Family, Ticket
+from apportion._kube.controller.outbox import Act
+from apportion._kube.controller.writer import merge_patch
+from apportion._manifests import kinds
+from apportion._manifests.jobs.adapters import JOB
+from apportion._manifests.jobs.job import Job
+from apportion._manifests.kueue import names
+from apportion._manifests.kueue.forming import Queueing, form_workloads, workload_manifest
+from apportion._manifests.kueue.workloads import ran_to_its_end
+from apportion._manifests.objects import Object
+from apportion._manifests.schema import Raw
+
+
+class Jobs:
+    def __init__(self, desk: Desk, admitting: Admitting, version: str) -> None:
+        self._desk = desk
+        self._mirror = desk.mirror
+        self._writer = desk.writer
+        self._admitting = admitting
+        self._version = version  # of Kueue's API
+
+    def next_act(self, family: Family) -> Act | None:
+        job, ticket = family.job, family.ticket
+        if job is None or family.head[:2] != JOB or job_edits.is_run_elsewhere(job.obj):
+            return None
+        if ticket is None:
+            queueing = self._mirror.queueing(family)
+            return self._without_workload(family, job, queueing) if queueing else None
+        workload, obj = ticket.workload, ticket.obj
+        assert workload is not None
+        if self._mirror.complaints.about(obj.ref):
+            return None
+        agrees = job_edits.agrees(job, ticket) or bool(ticket.foreign and workload.admission)
+        may_run = lifecycle.holds(obj, "Admitted") and workload.admission and not workload.evicting
+        if obj.meta.deletion_timestamp or not (may_run and agrees):
+            return self._stop(job, ticket) or (None if agrees else self._mend(job, ticket))
+        if job_edits.STOPPING in job.obj.meta.annotations:
+            return self._stop(job, ticket)
+        if job.suspended and not (ticket.foreign or ticket.eviction):
+            return self._start(job, ticket)
+        return self._reclaim(job, ticket) or self._drop_extra(ticket)
+
+    def _without_workload(self, family: Family, job: Job, queueing: Queueing) -> Act | None:
+        spent = [ticket.obj for ticket in family.tickets.values()]
+        if not all(map(lifecycle.is_finished, spent)) or any(map(ran_to_its_end, spent)):
+            return None
+        if name := names.marked(job.obj, names.PREBUILT_WORKLOAD):
+            return self._claim(job, name)
+        if act := self._stop(job, None):
+            return act
+        obj = self._workload_for(job, queueing)
+        if (namesake := self._mirror.store.get(obj.ref)) is None:
+            return partial(self._create, job, obj)
+        is_spent = lifecycle.is_finished(namesake) and not namesake.meta.deletion_timestamp
+        return partial(self._writer.delete, namesake) if is_spent else None
+
+    def _workload_for(self, job: Job, queueing: Queueing) -> Object:
+        (workload,) = form_workloads(job, queueing, self._mirror.surroundings.env, job.obj.key)
+        raw = workload_manifest(job, workload, self._version)
+        # So that deleting the Workload stops the Job before it frees the quota.
+        raw["metadata"]["finalizers"] = [lifecycle.IN_USE]
+        return Object.of(Document(raw))
+
+    def _claim(self, job: Job, name: str) -> Act | None:
+        """Make a Job the owner of the Workload that someone built for it."""
+        obj = job.obj
+        workload = self._mirror.store.get((*kinds.WORKLOAD, obj.namespace, name))
+        if workload is None or workload.meta.owner_references:
+            return self._stop(job, None)
+        owner = {"apiVersion": obj.api_version, "kind": obj.kind, "name": obj.name}
+        owner |= {"uid": obj.meta.uid}
+        changes = {"metadata": {"ownerReferences": [{**owner, "controller": True}]}}
+        return partial(self._writer.patch, workload, changes)
+
+    def _mend(self, job: Job, ticket: Ticket) -> Act | None:
+        """A stopped Job has been edited, so its Workload asks for the wrong thing."""
+        obj, queueing = ticket.obj, self._mirror.queueing(ticket.family)
+        assert ticket.workload is not None
+        if obj.meta.deletion_timestamp:
+            return None
+        if ticket.workload.admission or queueing is None:
+            return partial(self._writer.delete, obj)  # its finalizer waits for the Pods to go
+        spec = self._workload_for(job, queueing).raw["spec"]
+        del spec["active"]
+        if names.PRIORITY_CLASS not in job.labels:
+            spec = {name: value for name, value in spec.items() if not name.startswith("priority")}
+        return partial(self._writer.patch, obj, {"spec": spec})
+
+    def _start(self, job: Job, ticket: Ticket) -> Act | None:
+        assert ticket.workload is not None
+        assert ticket.workload.admission is not None
+        given = ticket.workload.admission.assignments
+        flavors = sorted({name for each in given for name in each.flavors.values()})
+        found = [self._mirror.store.get((*kinds.FLAVOR, "", name)) for name in flavors]
+        if not all(found):
+            return None
+        try:
+            spec = job_edits.started(job.obj, ticket.obj, filter(None, found))
+        except job_edits.Clash as clash:
+            return partial(self._admitting.finish, ticket, "FailedToStart", str(clash))
+        message = f"Admitted by ClusterQueue {ticket.workload.admission.cluster_queue}"
+        return self._edit(job.obj, spec, ("Started", message))
+
+    def _stop(self, job: Job, ticket: Ticket | None) -> Act | None:
+        """The next step: suspend the Job, and then take out what starting it put in."""
+        obj, workload = job.obj, ticket.obj if ticket else None
+        if not job.suspended:
+            changes: Raw = {"spec": {"suspend": True}}
+            if ticket and ticket.workload and ticket.workload.admission:
+                changes["metadata"] = {"annotations": {job_edits.STOPPING: "true"}}
+            why = lifecycle.condition(workload, "Evicted") if workload else {}
+            message = why["message"] if why.get("status") == "True" else "it is not admitted"
+            return partial(self._patch, obj, changes, ("Stopped", f"Suspended: {message}"))
+        if not job_edits.bears_marks(obj):
+            return None
+        return self._edit(obj, job_edits.restored(obj, workload), None)
+
+    def _edit(self, obj: Object, spec: Raw, event: tuple[str, str] | None) -> Act:
+        changes = {"spec": merge_patch(obj.raw["spec"], spec)}
+        if "template" in changes["spec"] and lifecycle.status_of(obj).get("startTime"):
+            # The template of a Job that has ever started is immutable.
+            changes = {"status": {"startTime": None}}
+            return partial(self._writer.patch, obj, changes, subresource="status")
+        if job_edits.STOPPING in obj.meta.annotations:
+            changes["metadata"] = {"annotations": {job_edits.STOPPING: None}}
+        return partial(self._patch, obj, changes, event)
+
+    def _reclaim(self, job: Job, ticket: Ticket) -> Act | None:
+        """Record the Pods that will not be needed again, whose quota is already free."""
+        assert ticket.workload is not None
+        asked, done = ticket.workload.pod_sets[0], job.pod_sets[0].reclaimable
+        if asked.count != job.pods or not asked.reclaimable < done < asked.count:
+            return None
+        changes = {"status": {"reclaimablePods": [{"name": asked.name, "count": done}]}}
+        return partial(self._writer.patch, ticket.obj, changes, subresource="status")
+
+    def _drop_extra(self, ticket: Ticket) -> Act | None:
+        for other in ticket.family.tickets.values():
+            is_extra = other is not ticket and other.workload and not other.foreign
+            if is_extra and not other.obj.meta.deletion_timestamp:
+                return partial(self._writer.delete, other.obj)
+        return None
+
+    async def _create(self, job: Job, workload: Object) -> None:
+        await self._writer.create(workload)
+        self._desk.announce(job.obj, "CreatedWorkload", f"Created Workload {workload.path}")
+
+    async def _patch(self, obj: Object, changes: Raw, event: tuple[str, str] | None) -> None:
+        await self._writer.patch(obj, changes)
+        if event:
+            self._desk.announce(obj, *event)

@@ -1,0 +1,197 @@
+"""The steps of a Workload's life that only a live cluster has. Each gives a whole new status."""
+
+from msgspec.structs import replace
+
+from apportion._manifests.kueue import names
+from apportion._manifests.kueue.configuration import PodsReady
+from apportion._manifests.kueue.status import Conditions, workload_status
+from apportion._manifests.objects import KUEUE, Object
+from apportion._manifests.schema import Raw
+from apportion._manifests.values import format_time, latest_time
+from apportion._model.events import HUB
+from apportion._model.outcome import WorkloadOutcome
+from apportion._model.reasons import Reason
+from apportion._model.workloads import Admission, Eviction, Workload
+
+IN_USE = f"{KUEUE}/resource-in-use"
+_RUN_TIME = "accumulatedPastExecutionTimeSeconds"
+_NOT_READY = "Not all pods are ready or succeeded"
+
+
+class _Stated(Reason, frozen=True):
+    text: str
+
+    def heading(self) -> str:
+        return self.text
+
+
+def status_of(obj: Object) -> Raw:
+    return obj.raw.get("status") or {}
+
+
+def condition(obj: Object, kind: str) -> Raw:
+    """A condition, or nothing."""
+    for each in status_of(obj).get("conditions") or ():
+        if each.get("type") == kind:
+            return each  # type: ignore[no-any-return]
+    return {}
+
+
+def holds(obj: Object, kind: str) -> bool:
+    return condition(obj, kind).get("status") == "True"
+
+
+def is_finished(obj: Object) -> bool:
+    return holds(obj, "Finished")
+
+
+def has_finalizer(obj: Object, finalizer: str = IN_USE) -> bool:
+    return finalizer in obj.raw["metadata"].get("finalizers", ())
+
+
+def has_lost_its_job(obj: Object) -> bool:
+    """Whether its Job was deleted in a way that leaves dependents behind."""
+    meta = obj.meta
+    return not meta.owner_references and names.JOB_UID in meta.labels and has_finalizer(obj)
+
+
+def requeue_time(obj: Object) -> float:
+    state = status_of(obj).get("requeueState") or {}
+    return latest_time([state["requeueAt"]]) if state.get("requeueAt") else 0
+
+
+def is_same(old: Raw, new: Raw) -> bool:
+    """Whether two statuses differ only in the order of their conditions."""
+    before, after = (
+        each | {"conditions": {c.get("type"): c for c in each.get("conditions") or ()}}
+        for each in (old, new)
+    )
+    return before == after
+
+
+def admitted(obj: Object, workload: Workload, admission: Admission, now: float) -> Raw:
+    status = workload_status(obj, WorkloadOutcome(workload, HUB, "", admission=admission), now)
+    return _requeued(obj, status, now, "Reactivated", "It has been given quota again")
+
+
+def waiting(obj: Object, message: str, now: float) -> Raw:
+    unread = Workload(obj.key, obj.namespace, obj.name, "", ())  # it may be malformed
+    outcome = WorkloadOutcome(unread, HUB, "", reason=_Stated(message))
+    return workload_status(obj, outcome, now)
+
+
+def evicted(obj: Object, workload: Workload, eviction: Eviction, now: float) -> Raw:
+    """It keeps its quota. Its admission checks must pass again for the next reservation."""
+    outcome = WorkloadOutcome(workload, HUB, "", eviction=eviction)
+    status = workload_status(obj, outcome, now, released=False)
+    checks = status.get("admissionChecks", ())
+    pauses = [each.get("requeueAfterSeconds") or 0 for each in checks if each["state"] == "Retry"]
+    if any(pauses):
+        requeue_at = {"requeueAt": format_time(now + max(pauses))}
+        status["requeueState"] = status.get("requeueState", {}) | requeue_at
+    return _with_checks_reset(status, ("Ready", "Retry"), now)
+
+
+def timed_out(obj: Object, workload: Workload, rules: PodsReady, now: float) -> Raw:
+    """Evicted because its Pods were not ready in time, with a pause that doubles each time."""
+    assert workload.admission is not None
+    eviction = Eviction(workload.key, workload.admission.cluster_queue, "PodsReadyTimeout", at=now)
+    times = requeues(obj)
+    pause = min(rules.backoff_base * 2 ** min(times, 32), rules.backoff_most)
+    state = {"count": times + 1, "requeueAt": format_time(now + pause)}
+    return evicted(obj, workload, eviction, now) | {"requeueState": state}
+
+
+def released(obj: Object, now: float) -> Raw:
+    """An evicted Workload whose Job has stopped."""
+    why = condition(obj, "Evicted")
+    status = waiting(obj, why["message"], now)
+    if holds(obj, "Admitted"):
+        status[_RUN_TIME] = status.get(_RUN_TIME, 0) + max(int(now - _since(obj, "Admitted")), 0)
+    if condition(obj, "PodsReady"):
+        status = _with(obj, status, now, "PodsReady", False, "WaitForStart", _NOT_READY)
+    at_once = why["reason"] == "Preempted"
+    return _with(obj, status, now, "Requeued", at_once, why["reason"], why["message"])
+
+
+def backed_off(obj: Object, now: float) -> Raw:
+    status = dict(status_of(obj))
+    if count := status.pop("requeueState").get("count"):
+        status["requeueState"] = {"count": count}
+    return _requeued(obj, status, now, "BackoffFinished", "The workload backoff was finished")
+
+
+def at_rest(obj: Object, now: float) -> Raw:
+    """A deactivated Workload, cleared of all that would deactivate it again when it is revived."""
+    status = {name: value for name, value in status_of(obj).items() if name != "requeueState"}
+    if status.get(_RUN_TIME, 0) >= obj.raw["spec"].get("maximumExecutionTimeSeconds", 2**31):
+        del status[_RUN_TIME]
+    conditions = [c for c in status.get("conditions", ()) if c["type"] != "DeactivationTarget"]
+    return _with_checks_reset(status | {"conditions": conditions}, ("Retry", "Rejected"), now)
+
+
+def finished(obj: Object, reason: str, message: str, now: float) -> Raw:
+    return _with(obj, status_of(obj), now, "Finished", True, reason, message)
+
+
+def with_readiness(obj: Object, *, ready: bool, now: float) -> Raw | None:
+    """None if the PodsReady condition already says so."""
+    before = condition(obj, "PodsReady")
+    if before.get("status") == str(ready):
+        return None
+    if ready:
+        reason = "Recovered" if before.get("reason") == "WaitForRecovery" else "Started"
+        message = "All pods are ready or succeeded"
+    else:
+        reason, message = "WaitForRecovery" if before else "WaitForStart", _NOT_READY
+    return _with(obj, status_of(obj), now, "PodsReady", ready, reason, message)
+
+
+def ready_by(obj: Object, rules: PodsReady) -> float | None:
+    """When an admitted Workload is evicted, if its Pods are still not ready."""
+    readiness = condition(obj, "PodsReady")
+    if readiness.get("status") == "True":
+        return None
+    if readiness.get("reason") != "WaitForRecovery":
+        return _since(obj, "Admitted") + rules.timeout
+    return _since(obj, "PodsReady") + rules.recovery_timeout if rules.recovery_timeout else None
+
+
+def must_end_by(obj: Object) -> float | None:
+    """When an admitted Workload has used up its `maximumExecutionTimeSeconds`."""
+    limit = obj.raw["spec"].get("maximumExecutionTimeSeconds")
+    used = status_of(obj).get(_RUN_TIME, 0)
+    return None if limit is None else float(_since(obj, "Admitted") + limit - used)
+
+
+def requeues(obj: Object) -> int:
+    return int((status_of(obj).get("requeueState") or {}).get("count", 0))
+
+
+def _since(obj: Object, kind: str) -> float:
+    return latest_time([condition(obj, kind).get("lastTransitionTime", "")])
+
+
+def _requeued(obj: Object, status: Raw, now: float, reason: str, message: str) -> Raw:
+    if condition(obj, "Requeued").get("status") != "False":
+        return status
+    return _with(obj, status, now, "Requeued", True, reason, message)
+
+
+def _with(
+    obj: Object, status: Raw, now: float, kind: str, truth: bool, reason: str, message: str
+) -> Raw:
+    conditions = Conditions(replace(obj, raw={"status": status}), now)
+    conditions.set(kind, truth, reason, message)
+    return status | {"conditions": conditions.written()}
+
+
+def _with_checks_reset(status: Raw, states: tuple[str, ...], now: float) -> Raw:
+    def reset(check: Raw) -> Raw:
+        message = f"Reset to Pending. Previously: {check['state']}"
+        since = format_time(now)
+        new = {"name": check["name"], "state": "Pending", "message": message}
+        return new | {"lastTransitionTime": since} if check["state"] in states else check
+
+    checks = status.get("admissionChecks")
+    return status | {"admissionChecks": [reset(each) for each in checks]} if checks else status

@@ -1,0 +1,100 @@
+"""The status of queues and cohorts, and the finalizers that Kueue left on its settings."""
+
+import time
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from apportion._kube.controller import lifecycle
+from apportion._kube.controller.desk import Desk
+from apportion._kube.controller.outbox import Reports
+from apportion._manifests import kinds
+from apportion._manifests.kueue.status import (
+    cluster_queue_status,
+    cohort_status,
+    local_queue_status,
+)
+from apportion._manifests.objects import Object, Ref
+from apportion._manifests.schema import Raw
+from apportion._model.queues import ClusterQueue, Cohort, Flavor, QueueUsage
+
+_GUARDED = (kinds.CLUSTER_QUEUE, kinds.FLAVOR, kinds.ADMISSION_CHECK, kinds.TOPOLOGY)
+
+
+class Queues:
+    def __init__(self, desk: Desk) -> None:
+        self.reports: Reports[Ref] = Reports(self._report, desk.outbox)
+        self._desk = desk
+        self._mirror = desk.mirror
+        self._admitter = desk.mirror.engine.state.hub.admitter
+        self._seen: dict[Ref, tuple[QueueUsage, Object]] = {}
+
+    def sweep(self) -> None:
+        store, before, self._seen = self._mirror.store, self._seen, {}
+        pending = self._desk.metrics.pending
+        for ref, usage in self._usages():
+            if obj := store.get(ref):
+                self._seen[ref] = (usage, obj)
+                if before.pop(ref, None) != (usage, obj):
+                    self.reports.add(ref)
+                    if ref[:2] == kinds.CLUSTER_QUEUE:
+                        pending.labels(obj.name).set(usage.pending)
+        for ref in before:
+            if ref[:2] == kinds.CLUSTER_QUEUE:
+                pending.remove(ref[3])
+        for obj in store.of(*_GUARDED[1:]):
+            if self._may_go(obj):
+                self.reports.add(obj.ref)
+
+    def _usages(self) -> Iterator[tuple[Ref, QueueUsage]]:
+        for name, usage in self._admitter.cluster_queues().items():
+            yield (*kinds.CLUSTER_QUEUE, "", name), usage
+        for path, usage in self._admitter.local_queues().items():
+            namespace, _, name = path.partition("/")
+            yield (*kinds.LOCAL_QUEUE, namespace, name), usage
+        for name, usage in self._admitter.cohorts().items():
+            yield (*kinds.COHORT, "", name), usage
+
+    async def _report(self, ref: Ref) -> bool:
+        if (obj := self._mirror.store.get(ref)) is None:
+            return False
+        if self._may_go(obj):
+            await self._desk.writer.drop_finalizer(obj, lifecycle.IN_USE)
+            return True
+        status = self._status(obj, self._seen[ref][0]) if ref in self._seen else None
+        if status is None or lifecycle.is_same(lifecycle.status_of(obj), status):
+            return False
+        await self._desk.writer.patch_status(obj, status)
+        return True
+
+    def _status(self, obj: Object, usage: QueueUsage) -> Raw:
+        if obj.group_kind == kinds.COHORT:
+            return cohort_status(obj, usage)
+        if problem := self._mirror.complaints.about(obj.ref):
+            usage = replace(usage, inactive=("Malformed", problem))
+        if obj.group_kind == kinds.LOCAL_QUEUE:
+            return local_queue_status(obj, usage, time.time())
+        if obj.meta.deletion_timestamp:
+            usage = replace(usage, inactive=("Terminating", "It is being deleted"))
+        return cluster_queue_status(obj, usage, time.time())
+
+    def _may_go(self, obj: Object) -> bool:
+        """Whether only Kueue's finalizer keeps a setting that nothing uses any more."""
+        if not (obj.meta.deletion_timestamp and lifecycle.has_finalizer(obj)):
+            return False
+        if obj.group_kind == kinds.CLUSTER_QUEUE:
+            # Counted afresh: work may have been admitted since the sweep.
+            usage = self._admitter.cluster_queues().get(obj.name)
+            return usage is None or not usage.reserving
+        values = self._mirror.surroundings.values.values()
+        return not any((obj.group_kind, obj.name) in _uses(value) for value in values)
+
+
+def _uses(value: object) -> Iterator[tuple[tuple[str, str], str]]:
+    if isinstance(value, ClusterQueue | Cohort):
+        groups = value.resource_groups
+        yield from ((kinds.FLAVOR, flavor.name) for group in groups for flavor in group.flavors)
+    if isinstance(value, ClusterQueue):
+        yield from ((kinds.ADMISSION_CHECK, rule.name) for rule in value.checks)
+    if isinstance(value, Flavor):
+        yield kinds.TOPOLOGY, value.topology

@@ -1,0 +1,15 @@
+"""What a controller is told when it starts."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    kubeconfig: Path | None = None
+    context: str = ""
+    stages: tuple[str, ...] | None = None  # None runs those whose CRDs the cluster has
+    atomic: bool = False
+    dry_run: bool = False
+    kueue_config: Path | None = None
+    listen: tuple[str, int] = ("127.0.0.1", 8081)

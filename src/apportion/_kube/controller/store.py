@@ -1,0 +1,109 @@
+"""The cluster's objects as last seen, by a watch or in the answer to a write."""
+
+from collections.abc import Callable, Collection, Iterator
+
+from apportion._files import Document
+from apportion._manifests import kinds
+from apportion._manifests.catalog import Catalog
+from apportion._manifests.objects import GroupKind, Object, Ref
+from apportion._manifests.schema import Raw
+
+OnChange = Callable[[Object | None, Object | None], None]
+
+_ENDS_REMEMBERED = 4096
+_UNREAD_IN_CONTAINERS = ("env", "envFrom", "command", "args", "volumeMounts")
+
+
+def version_of(obj: Object) -> str:
+    return str(obj.raw["metadata"].get("resourceVersion", ""))
+
+
+class Store(Catalog):
+    """Calls `on_change(old, new)` after each change. An object never goes back in time."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.on_change: OnChange = lambda old, new: None
+        self._by_kind: dict[GroupKind, dict[Ref, Object]] = {}
+        # Objects known from an answer that their watch has yet to reach, and whether that watch
+        # has shown them at all.
+        self._ahead: dict[Ref, bool] = {}
+        self._ended: dict[str, None] = {}  # uids
+
+    def __iter__(self) -> Iterator[Object]:
+        return iter(self._objects.values())
+
+    @property
+    def kinds(self) -> Collection[GroupKind]:
+        return [kind for kind, objects in self._by_kind.items() if objects]
+
+    def of(self, *kinds: GroupKind) -> list[Object]:
+        return [obj for kind in kinds for _, obj in sorted(self._by_kind.get(kind, {}).items())]
+
+    def watched(self, ref: Ref, raw: Raw | None) -> None:
+        """Take a watch's word on an object, which has gone if there is no `raw`."""
+        if raw is None:
+            self._remove(ref)
+            return
+        if ref in self._ahead:
+            lead = _lead(self._objects[ref], raw)
+            self._ahead[ref] = True
+            if lead <= 0:
+                del self._ahead[ref]
+            if lead >= 0:
+                return
+        self._put(_read(raw))
+
+    def answered(self, raw: Raw) -> Object:
+        """Take the server's answer about an object, unless its watch has said more since."""
+        obj = _read(raw)
+        known = self._objects.get(obj.ref)
+        if known is None and obj.meta.uid not in self._ended:
+            self._ahead[obj.ref] = False
+            self._put(obj)
+        elif known and known.meta.uid == obj.meta.uid and _lead(known, raw) < 0:
+            self._ahead.setdefault(obj.ref, True)
+            self._put(obj)
+        return obj
+
+    def missed(self, obj: Object) -> None:
+        """The server lacks an object. If its watch never saw it, that will not see it go."""
+        if self._ahead.get(obj.ref) is False:
+            self._remove(obj.ref)
+
+    def _put(self, obj: Object) -> None:
+        ref = obj.ref
+        old = self._objects.get(ref)
+        if old and old.meta.uid != obj.meta.uid:
+            self._remove(ref)
+            old = None
+        self._objects[ref] = self._by_kind.setdefault(ref[:2], {})[ref] = obj
+        self.on_change(old, obj)
+
+    def _remove(self, ref: Ref) -> None:
+        if old := self._objects.pop(ref, None):
+            del self._by_kind[ref[:2]][ref]
+            self._ahead.pop(ref, None)
+            self._ended[old.meta.uid] = None
+            if len(self._ended) > _ENDS_REMEMBERED:
+                del self._ended[next(iter(self._ended))]
+            self.on_change(old, None)
+
+
+def _lead(known: Object, raw: Raw) -> int:
+    """How far what we know is ahead of another version. Those of one resource only grow."""
+    return int(version_of(known)) - int(raw["metadata"]["resourceVersion"])
+
+
+def _read(raw: Raw) -> Object:
+    obj = Object.of(Document(raw))
+    obj.cluster = ""  # whatever its annotations say, it is here
+    # The bulk of a large cluster, which no decision reads and no write sends back.
+    if obj.group_kind == kinds.POD:
+        raw["status"].pop("containerStatuses", None)
+        for container in raw["spec"]["containers"]:
+            for field in _UNREAD_IN_CONTAINERS:
+                container.pop(field, None)
+    elif obj.group_kind == kinds.NODE:
+        raw.get("status", {}).pop("images", None)
+    return obj

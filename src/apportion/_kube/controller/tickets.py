@@ -1,0 +1,125 @@
+"""A Workload as the engine should have it: what the cluster shows, and what we have decided."""
+
+import logging
+import time
+
+from msgspec.structs import replace
+
+from apportion._engine import Engine
+from apportion._kube.controller import job_edits, lifecycle
+from apportion._kube.controller.complaints import Complaints
+from apportion._kube.controller.families import Ticket
+from apportion._kube.controller.surroundings import Surroundings
+from apportion._manifests import kinds
+from apportion._manifests.jobs.adapters import JOB
+from apportion._manifests.joining.site import as_its_job
+from apportion._manifests.kueue.workloads import read_workload
+from apportion._manifests.objects import KUEUE, Object
+from apportion._model.errors import InputError
+from apportion._model.workloads import Workload
+
+log = logging.getLogger(__name__)
+
+_UNDRIVEN_ANNOTATIONS = {
+    f"{KUEUE}/elastic-job": "it is an elastic job, whose Pods need gates",
+    f"{KUEUE}/admission-gated-by": "its admission is gated",
+}
+
+
+class Tickets:
+    def __init__(self, engine: Engine, surroundings: Surroundings, complaints: Complaints) -> None:
+        self._admitter = engine.state.hub.admitter
+        self._surroundings = surroundings
+        self._complaints = complaints
+
+    def read(self, ticket: Ticket) -> Workload | None:
+        """Bring `ticket.workload` up to date, and drop the decisions that no longer stand."""
+        obj, env = ticket.obj, self._surroundings.env
+        if ticket.read_from == (obj, env):
+            return ticket.workload
+        old = ticket.workload
+        is_edited = bool(ticket.read_from) and ticket.generation != obj.meta.generation
+        if is_edited and ticket.writing and old:
+            return old  # until we know whether the write came before the edit
+        new = self._complaints.reading(obj, lambda each: read_workload(each, env))
+        if self._complaints.about(obj.ref):
+            new = None if lifecycle.is_finished(obj) else self._salvaged(obj) or old
+        ticket.workload, ticket.read_from, ticket.generation = new, (obj, env), obj.meta.generation
+        if is_edited or new is None:
+            ticket.admission = ticket.eviction = None
+        elif old and old.evicting and not new.admission:
+            self._admitter.release(old.key, True)  # so that it sees preemption going in circles
+        return new
+
+    def offer(self, ticket: Ticket) -> Workload:
+        """The value for the engine, of a ticket that has been read and has not finished."""
+        workload, family = ticket.workload, ticket.family
+        assert workload is not None
+        foreign = self._why_foreign(ticket, workload)
+        if foreign != ticket.foreign and foreign and not family.unseen_owner:
+            details = {"object": ticket.obj.subject, "why": foreign}
+            log.warning("this Workload is counted, but never admitted or evicted", extra=details)
+        ticket.foreign, ticket.held = foreign, self._is_held(ticket, workload)
+        if not ticket.writing:
+            _prune(ticket, workload)
+        workload = as_its_job(workload, family.job) if family.job else workload
+        return replace(
+            workload,
+            admission=ticket.admission or workload.admission,
+            evicting=workload.evicting or bool(ticket.eviction),
+            managed=not (foreign or ticket.held),
+        )
+
+    def _why_foreign(self, ticket: Ticket, workload: Workload) -> str:
+        obj, family = ticket.obj, ticket.family
+        job = family.top if family.head[:2] == JOB else None
+        for name, why in _UNDRIVEN_ANNOTATIONS.items():
+            if name in obj.meta.annotations or (job and name in job.meta.annotations):
+                return why
+        if job is None:
+            owners = obj.meta.owner_references
+            return f"it is owned by a {owners[0].kind}, which we cannot start" if owners else ""
+        if job_edits.is_run_elsewhere(job):
+            return "its Job is run by another controller"
+        if admission := workload.admission:
+            needs_gates = any(each.domains for each in admission.assignments)
+        else:
+            needs_gates = any(each.topology for each in workload.pod_sets)
+            needs_gates |= self._surroundings.lays_out_topology(obj.namespace, workload.queue)
+        return "its Pods need topology gates, which we do not lift" if needs_gates else ""
+
+    def _is_held(self, ticket: Ticket, workload: Workload) -> bool:
+        """Whether something else must happen before the engine may admit or evict it."""
+        obj, family = ticket.obj, ticket.family
+        if obj.meta.deletion_timestamp or family.refused == kinds.WORKLOAD:
+            return True
+        if self._complaints.about(obj.ref) or lifecycle.has_lost_its_job(obj):
+            return True
+        if family.head[:2] == JOB:
+            job = family.job
+            if job is None or ticket is not family.ticket:
+                return not workload.admission
+            if not workload.admission and not job_edits.awaits(job, ticket):
+                return True
+        return not workload.admission and lifecycle.requeue_time(obj) > time.time()
+
+    def _salvaged(self, obj: Object) -> Workload | None:
+        """Its admission says what quota it holds, whatever is wrong with its Pods' templates."""
+        spec = obj.raw.get("spec", {})
+        bare = [each | {"template": {}, "minCount": None} for each in spec.get("podSets", ())]
+        try:
+            salvage = replace(obj, raw=obj.raw | {"spec": spec | {"podSets": bare}})
+            return read_workload(salvage, self._surroundings.env)
+        except InputError:
+            return None
+
+
+def _prune(ticket: Ticket, workload: Workload) -> None:
+    """Drop the decisions that the cluster now shows, or that there is no more point in writing."""
+    shown, decided = workload.admission, ticket.admission
+    if ticket.foreign or ticket.held:
+        ticket.admission = ticket.eviction = None
+    elif decided and shown and (decided.awaited_checks or not shown.awaited_checks):
+        ticket.admission = None
+    if ticket.eviction and (workload.evicting or not shown):
+        ticket.admission = ticket.eviction = None

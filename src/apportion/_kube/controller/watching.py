@@ -1,0 +1,55 @@
+"""Filling a store from the cluster, and keeping it filled."""
+
+import asyncio
+from functools import partial
+
+from apportion._kube.client import EVERYTHING, Client, Selection
+from apportion._kube.controller.sources import Sources
+from apportion._kube.controller.store import Store
+from apportion._kube.errors import Forbidden
+from apportion._kube.informer import Informer
+from apportion._kube.resources import Key
+from apportion._manifests import kinds
+from apportion._manifests.kueue.configuration import CONFIG_MAP_NAME
+from apportion._manifests.objects import GroupKind
+from apportion._manifests.schema import Raw
+from apportion._model.errors import InputError
+
+_SELECTIONS = {kinds.CONFIG_MAP: Selection(fields=f"metadata.name={CONFIG_MAP_NAME}")}
+_POLL_SECONDS = 0.1
+
+
+class Watches:
+    def __init__(self, client: Client, sources: Sources, store: Store) -> None:
+        self.informers = [
+            Informer(
+                client, resource, partial(_tell, store, kind), _SELECTIONS.get(kind, EVERYTHING)
+            )
+            for kind, resource in sources.resources.items()
+        ]
+
+    @property
+    def are_current(self) -> bool:
+        return all(each.current for each in self.informers)
+
+    async def until_current(self) -> None:
+        while not self.are_current:
+            await asyncio.sleep(_POLL_SECONDS)
+
+
+async def list_first(informers: list[Informer]) -> None:
+    """Waiting would not cure a lack of rights, so that ends the program."""
+    results = await asyncio.gather(*(each.sync() for each in informers), return_exceptions=True)
+    by_resource = zip((str(each.resource) for each in informers), results, strict=True)
+    if denied := {name for name, result in by_resource if isinstance(result, Forbidden)}:
+        problem = (
+            f"you may not list {', '.join(sorted(denied))}; see deploy/rbac.yaml for the rights"
+        )
+        raise InputError(problem)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+
+
+def _tell(store: Store, kind: GroupKind, key: Key, raw: Raw | None) -> None:
+    store.watched((*kind, *key), raw)

@@ -1,0 +1,49 @@
+import itertools
+
+import pytest
+
+from tests.controller.cluster import Cluster
+from tests.controller.faults import Gateway
+from tests.controller.program import Controller
+from tests.kube.testbed import ControlPlane
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(tmp_path_factory):
+    with ControlPlane(tmp_path_factory.mktemp("plane"), service_accounts=True) as plane:
+        plane.install_kueue()
+        plane.install_karmada()
+        cluster = Cluster(plane)
+        plane.start_controller_manager()  # last, so that its garbage collector knows the CRDs
+        yield cluster
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    yield shared_cluster
+    shared_cluster.wipe()
+
+
+@pytest.fixture
+def gateway(cluster):
+    with Gateway(cluster) as running:
+        yield running
+
+
+@pytest.fixture
+def start(cluster, tmp_path):
+    """Starts controllers under the shipped RBAC. None may log a fault or be denied a right."""
+    started, numbers = [], itertools.count()
+
+    def start(*options, kubeconfig=None):
+        log = tmp_path / f"controller-{next(numbers)}.log"
+        started.append(Controller(log, kubeconfig or cluster.kubeconfig, *options))
+        return started[-1]
+
+    yield start
+    for controller in started:
+        controller.kill()
+        print(controller.output[-8000:])
+    for controller in started:
+        assert "Traceback" not in controller.output
+        assert not controller.logged("is forbidden")
