@@ -62,6 +62,7 @@ class Condition(Schema, frozen=True):
     last_transition_time: str = ""
 
 
+@lru_cache(maxsize=1 << 16, typed=True)
 def amount_of(resource: str, quantity: Quantity) -> int:
     """`parse_amount`, with a short cut for the two forms that most of a dump's requests take."""
     text = str(quantity)

@@ -1,6 +1,8 @@
 """Which objects of one cluster are the same piece of work."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -47,7 +49,6 @@ class Families:
         self._catalog, self._hub, self._elsewhere = catalog, hub, elsewhere
         workloads = catalog.of(kinds.WORKLOAD)
         self._queued = {ref for obj in workloads if (ref := _owner_ref(obj))}
-        self._selectors: dict[str, list[tuple[Selector, Ref]]] | None = None
         self._deployments: dict[Ref, Ref | None] = {}  # by absent ReplicaSet
         self._claimed: dict[Ref, Ref] = {}  # Workloads that a job names, though it is no owner
         self._add_jobs()
@@ -171,14 +172,27 @@ class Families:
         name = replica_set[3].removesuffix(f"-{pod.meta.labels.get(_TEMPLATE_HASH)}")
         if name != replica_set[3] and self._is_known(named := (*DEPLOYMENT, pod.namespace, name)):
             return named
-        if self._selectors is None:
-            self._selectors = {}
-            for obj in (*self._catalog.of(DEPLOYMENT), *self._hub.of(DEPLOYMENT)):
-                selector = read_selector(obj.decode(LabelSelector, "spec.selector"))
-                if selector.requirements and self._is_known(obj.ref):
-                    self._selectors.setdefault(obj.namespace, []).append((selector, obj.ref))
-        selectors = self._selectors.get(pod.namespace, ())
-        return next((ref for each, ref in selectors if each.matches(pod.meta.labels)), None)
+        labels = pod.meta.labels
+        selecting = (
+            ref
+            for label in (None, *labels.items())
+            for selector, ref in self._selectors.get((pod.namespace, label), ())
+            if selector.matches(labels)
+        )
+        return min(selecting, default=None)
+
+    @cached_property
+    def _selectors(self) -> dict[tuple[str, object], list[tuple[Selector, Ref]]]:
+        """Each Deployment under its namespace and a label that it demands, or None."""
+        index: dict[tuple[str, object], list[tuple[Selector, Ref]]] = defaultdict(list)
+        for obj in (*self._catalog.of(DEPLOYMENT), *self._hub.of(DEPLOYMENT)):
+            spec = obj.decode(LabelSelector, "spec.selector")
+            selector = read_selector(spec)
+            if selector.requirements and self._is_known(obj.ref):
+                places = [(obj.namespace, label) for label in (spec.match_labels or {}).items()]
+                rarest = min(places, key=lambda at: len(index[at]), default=(obj.namespace, None))
+                index[rarest].append((selector, obj.ref))
+        return index
 
 
 def sole_pod(workload: Object) -> str | None:
