@@ -32,8 +32,9 @@ class Placing:
         """Place a task as its peers would. Shares that fit no node wait in their cluster."""
         state, pods = self._state, demands.of_task(task)
         binding = self._binding(task, pods)
-        if task.division is not None and task.asked and task.asked.replicas == binding.replicas:
-            self._send(task, task.asked, task.division, pods)
+        asked = None if task.refusal else task.asked
+        if task.division is not None and asked and asked.replicas == binding.replicas:
+            self._send(task, asked, task.division, pods)
         elif refusal := self._place_anew(task, binding, pods):
             state.journal.assign(task, "asked", binding)
             state.journal.assign(task, "refusal", refusal)
