@@ -5,12 +5,12 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
-from apportion._api.inputs import Scoped, read, read_members
+from apportion._api.inputs import Edits, Scoped, read, read_members
 from apportion._api.progress import Progress
 from apportion._api.variants import Variant
 from apportion._files import read_documents, read_text
 from apportion._files.text import STDIN, display_name
-from apportion._manifests import collect
+from apportion._manifests import Inventory, collect, overlay
 from apportion._manifests.schema import likely
 from apportion._model.errors import InputError, Notice
 from apportion._model.events import HUB
@@ -56,7 +56,7 @@ def simulate_jobs(
     described = [(HUB, document) for trace in sources.traces for document in trace.objects]
     inventory = collect(sources.documents + described)
     # A fault in the last variant's input should not take all the other runs to find.
-    inventories = [variant.edits.apply(inventory) for variant in variants]
+    inventories = [_edited(inventory, variant.edits) for variant in variants]
     notices: set[Notice] = set()
 
     def play(variant: Variant, index: int) -> RunResult:
@@ -86,6 +86,18 @@ def simulate_requests(
     )
 
 
+def _edited(inventory: Inventory, edits: Edits) -> Inventory:
+    """As for a plan, but `--with` may also name a list of nodes."""
+    tables = [path for path in edits.overlays if _is_table(path)]
+    for path in tables:
+        trace = traces.read_job_table(read_text(path), path)
+        if trace.jobs:
+            raise InputError("holds jobs, and --with takes only nodes or manifests", file=path)
+        inventory = overlay(inventory, [(HUB, node) for node in trace.objects], ())
+    rest = [path for path in edits.overlays if path not in tables]
+    return Edits(rest, edits.without).apply(inventory)
+
+
 def _add(sources: Sources, path: str, *, is_trace: bool) -> None:
     """A pipe can be read only once, so it is taken for what the way it was named suggests."""
     is_file = path != STDIN and _is_file(path)
@@ -94,8 +106,11 @@ def _add(sources: Sources, path: str, *, is_trace: bool) -> None:
         if requests.is_request_trace(text):
             sources.requests.append((file, text))
             return
-        is_table = path.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES)
-        if is_table or traces.is_job_table(text) or (is_trace and not _may_be_manifests(text)):
+        if (
+            _is_table(path)
+            or traces.is_job_table(text)
+            or (is_trace and not _may_be_manifests(text))
+        ):
             sources.traces.append(traces.read_job_table(text, file))
             return
         if not is_file:
@@ -106,6 +121,10 @@ def _add(sources: Sources, path: str, *, is_trace: bool) -> None:
             sources.traces.append(traces.read_generator(document))
         else:
             sources.documents.append((cluster, document))
+
+
+def _is_table(path: str) -> bool:
+    return path.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES)
 
 
 def _is_file(path: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from heapq import heappop, heappush
 
 from apportion._engine import Engine, Options
-from apportion._engine.decisions import Decision, Evicted, Interrupted
+from apportion._engine.decisions import Decision, Evicted, Interrupted, Packed
 from apportion._engine.state import Task
 from apportion._model.events import Put
 from apportion._model.pods import Shape
@@ -166,6 +166,8 @@ class Run:
                 self._stop(decision.work, preempted=True)
             elif isinstance(decision, Interrupted):
                 self._stop(decision.work, preempted=False)
+            elif isinstance(decision, Packed) and not decision.packing.seats:
+                continue  # most are of this kind once the nodes are full, and change nothing
             self._touched.add(decision.work)
         touched, self._touched = self._touched, set()
         reports_packing = "pack" in self.engine.state.options.stages

@@ -6,7 +6,7 @@ from random import Random
 from msgspec import Struct
 from msgspec.structs import replace
 
-from apportion._manifests import Inventory
+from apportion._manifests import Fleet, Inventory
 from apportion._manifests.annotations import RUN_TIME
 from apportion._model.errors import InputError, Notice
 from apportion._model.events import Put
@@ -40,7 +40,7 @@ def stage(inventory: Inventory, traces: Sequence[JobTrace], settings: Settings) 
         for event in fleet.events
         if not isinstance(event.value, Work)
     ]
-    origin, under_way, listed = _own_work(fleet.events, fleet.latest)
+    origin, under_way, listed = _own_work(fleet)
     under_way = [_timed(each, settings) for each in under_way]
     arrivals = _loaded([_timed(each, settings) for each in listed + traced], under_way, settings)
     if not arrivals and not under_way:
@@ -69,22 +69,31 @@ def _fixture(event: Put, settings: Settings, notices: set[Notice]) -> Put:
     return Put(replace(queue, checks=()), event.cluster)
 
 
-def _own_work(events: Sequence[Put], latest: float) -> tuple[float, list[Arrival], list[Arrival]]:
+def _own_work(fleet: Fleet) -> tuple[float, list[Arrival], list[Arrival]]:
     """The time of the first arrival, the work under way by then, and the work that arrives."""
-    owners = {event.value.owner for event in events if isinstance(event.value, Pod)}
+    owners = {event.value.owner for event in fleet.events if isinstance(event.value, Pod)}
     running: list[tuple[float, Work, str]] = []
     pending: list[tuple[float, Work, str]] = []
-    for event in events:
+    for event in fleet.events:
         if isinstance(work := event.value, Work):
             since = _running_since(work, owners)
             when = work.created if since is None else since
             (pending if since is None else running).append((when, _checked(work), event.cluster))
-    origin = min((when for when, _, _ in pending), default=latest)
+    origin = min((when for when, _, _ in pending), default=fleet.latest)
     under_way, arrivals = (
-        [Arrival(when - origin, w.key, w, w.run_time, cluster=name) for when, w, name in group]
+        [
+            Arrival(when - origin, w.key, w, w.run_time, _limit_abroad(w, fleet), name)
+            for when, w, name in group
+        ]
         for group in (running, pending)
     )
     return origin, under_way, arrivals
+
+
+def _limit_abroad(work: Work, fleet: Fleet) -> float | None:
+    """Work that queues in a member has no Workload to declare its limit until it is placed."""
+    job = fleet.sources.jobs.get(work.key)
+    return job.max_run_time() if job and work.copies and work.copies.queued else None
 
 
 def _running_since(work: Work, owners: set[str]) -> float | None:

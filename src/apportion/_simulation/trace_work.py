@@ -26,26 +26,21 @@ def join(inventory: Inventory, traces: Sequence[JobTrace]) -> tuple[Fleet, list[
     queues = _Queues(inventory)
     roll = _Roll(inventory, queues)
     rows = [row for trace in traces for row in roll.call(trace)]
-    added = roll.manifests + list(queues.missing())
+    added = [*roll.manifests.values(), *queues.missing()]
     objects, _ = identify((HUB, document) for document in added)
     fleet = assemble(replace(inventory, clusters=catalogs([*inventory, *objects])))
     events = shared_queue.add_to(fleet.events) if queues.are_made_up else fleet.events
     patterns: dict[str, Work] = {}
     rest: list[Put] = []
     for event in events:
-        if isinstance(work := event.value, Work) and work.key in roll.priorities:
-            patterns[work.key] = _with_priority(work, roll.priorities[work.key])
+        if isinstance(work := event.value, Work) and work.key in roll.manifests:
+            patterns[work.key] = work
         else:
             rest.append(event)
     arrivals = [
         Arrival(at, key, patterns[first], job.run_time, job.limit) for at, key, first, job in rows
     ]
     return replace(fleet, events=rest), arrivals
-
-
-def _with_priority(work: Work, priority: int) -> Work:
-    workloads = tuple(replace(each, priority=priority) for each in work.workloads)
-    return replace(work, priority=priority, workloads=workloads)
 
 
 class _Queues:
@@ -97,8 +92,7 @@ class _Roll:
     """Names each job, and keeps a manifest of the first with each pattern."""
 
     def __init__(self, inventory: Inventory, queues: _Queues) -> None:
-        self.manifests: list[Document] = []
-        self.priorities: dict[str, int] = {}  # by the key of each manifest
+        self.manifests: dict[str, Document] = {}  # by key
         self._queues = queues
         self._names = Names(obj.key for obj in inventory)
         self._seen: dict[Pattern, tuple[str, str]] = {}  # its keys' prefix, and the first key
@@ -123,7 +117,6 @@ class _Roll:
         prefix = resource_key(namespace, "Job", "") if pattern.kind == "Job" else f"{namespace}/"
         key = self._names.take(prefix + job.name)
         manifest = pattern.manifest(key.removeprefix(prefix), namespace, queue)
-        self.manifests.append(Document(manifest, file, job.line))
-        self.priorities[key] = pattern.priority
+        self.manifests[key] = Document(manifest, file, job.line)
         self._seen[pattern] = prefix, key
         return key

@@ -37,7 +37,7 @@ class Pattern(Struct, frozen=True, cache_hash=True, gc=False):
             pod_set = {"name": "main", "count": self.pods, "template": self._template()}
             if self.topology:
                 pod_set["topologyRequest"] = {self.topology.mode: self.topology.level or True}
-            spec = {"queueName": queue, "podSets": [pod_set]}
+            spec = {"queueName": queue, "priority": self.priority, "podSets": [pod_set]}
             return {"apiVersion": KUEUE_API, "kind": "Workload", "metadata": metadata, "spec": spec}
         if queue:
             metadata["labels"] = {f"{KUEUE}/queue-name": queue}
@@ -46,7 +46,7 @@ class Pattern(Struct, frozen=True, cache_hash=True, gc=False):
 
     def _template(self) -> Raw:
         container = {"name": "main", "resources": {"requests": dict(self.requests)}}
-        template: Raw = {"spec": {"containers": [container], "restartPolicy": "Never"}}
+        template: Raw = {"spec": {"containers": [container], "priority": self.priority}}
         if self.gpu_share:
             template["metadata"] = {"annotations": {GPU_FRACTION: str(self.gpu_share / WHOLE_GPU)}}
         if self.gpu_models:
