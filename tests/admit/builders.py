@@ -118,6 +118,11 @@ class Nodes:
         self.seat(workload.key, *seats)
         return None
 
+    def may_fit(self, workload, assignments):
+        used = sum(gpus for seats in self.seats.values() for _, gpus in seats)
+        wanted = sum(each.usage.get(GPU, 0) for each in assignments)
+        return used + wanted <= sum(gpus for _, gpus in self.nodes.values())
+
     def vacate(self, key):
         self.journal.pop(self.seats, key)
 

@@ -136,6 +136,9 @@ class Roomy:
     def vacate(self, key):
         pass
 
+    def order(self, workload, assignments, candidates):
+        return candidates
+
     def likeness(self, workload):
         return None
 

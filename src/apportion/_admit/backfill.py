@@ -1,34 +1,20 @@
 """Letting work pass a blocked head, where that cannot delay the head's reserved start."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush
+from itertools import islice
 from math import inf
-from typing import NamedTuple
 
 from apportion._admit.bid import Bid
 from apportion._admit.books import Books
 from apportion._admit.entries import Entry
-from apportion._admit.fitting import Fitting
+from apportion._admit.fitting import Fitting, could_fit
 from apportion._admit.forecast import Forecast
 from apportion._admit.line import RANK, Batch
-from apportion._admit.queues import Queue, Tree
+from apportion._admit.queues import Queue, Reservation, Tree
 from apportion._admit.room import Room
 from apportion._model.workloads import Admission
-
-
-class Reservation(NamedTuple):
-    head: Entry
-    queue: Queue
-    start: float | None  # None if work without a maximum run time stands in its way
-
-
-def reservation(forecast: Forecast, queue: Queue) -> Reservation | None:
-    """The first work in line that can ever start. Work that cannot has no start to delay."""
-    for batch in sorted(queue.line.batches.values(), key=RANK):
-        start = forecast.start(batch.members[0], queue)
-        if start != inf:
-            return Reservation(batch.members[0], queue, start)
-    return None
 
 
 def backfill(
@@ -53,28 +39,31 @@ class _Pass:
         self._reservations: dict[Queue, Reservation | None] = {}
 
     def run(self) -> Iterator[tuple[str, Admission]]:
-        queue, head = self._queue, self._queue.line.head()
-        if self._room:
-            self._sort_for(self._room)
-        heap = [(batch.rank, batch.members[0], batch) for batch in queue.line.batches.values()]
+        queue, room = self._queue, self._room
+        if room:
+            self._sort_for(room)
+        batches = queue.line.batches.values()
+        heap = [
+            (b.rank, b.members[0], b)
+            for b in batches
+            if not room or could_fit(room, b.members[0], queue)
+        ]
         heapify(heap)
+        head = queue.line.head()
         while heap:
             _, entry, batch = heappop(heap)
-            bid = self._forecast.fit(entry, queue)
-            if bid is None:
+            if (bid := self._forecast.fit(entry, queue)) is None:
                 continue
             deadline = self._deadline(bid)
-            first = next(
-                (each for each in batch.members if self._passes(each, deadline, head)), None
-            )
-            if first is entry and self._take(bid):
+            selected = self._books.selects(queue, entry.workload.namespace)
+            if self._end(entry) <= deadline and selected and entry is not head and self._take(bid):
                 yield entry.workload.key, self._books.admit(bid, self._now).admission
-                self._forget_if_head(entry)
-                first = batch.members[0] if batch.members else None
-            elif first is entry:
-                continue
-            if first:
-                heappush(heap, (first.rank, first, batch))
+                self._note_admission(entry)
+            behind = islice(batch.members, bisect_right(batch.members, entry.rank, key=RANK), None)
+            for each in behind if deadline >= self._now else ():
+                if self._end(each) <= deadline:
+                    heappush(heap, (each.rank, each, batch))
+                    break
 
     def _sort_for(self, room: Room) -> None:
         """Split the batches by what the room tells apart, as the scheduler does for heads."""
@@ -86,41 +75,55 @@ class _Pass:
     def _take(self, bid: Bid) -> bool:
         return self._room is None or Fitting(self._books.journal, self._room).take(bid)
 
-    def _passes(self, entry: Entry, deadline: float, head: Entry | None) -> bool:
+    def _end(self, entry: Entry) -> float:
         limit = entry.workload.max_run_time
-        if entry is head or (deadline != inf and (limit is None or self._now + limit > deadline)):
-            return False
-        return self._books.selects(self._queue, entry.workload.namespace)
+        return inf if limit is None else self._now + limit
 
     def _deadline(self, bid: Bid) -> float:
-        """When work on this bid must end so as to delay nobody.
-
-        A borrower must also keep clear of the blocked heads of the queues that it borrows from.
-        """
-        queues = self._queue.tree.queues.values() if bid.height else (self._queue,)
-        deadline = inf
-        for queue in queues:
-            held = self._reservation(queue) if queue.keeps_order else None
+        """The first reserved start that the bid would delay by running as long as it may."""
+        deadline = end = self._end(bid.entry)
+        for queue, shares_quota in self._protected(bid):
+            held = self._reservation(queue)
             if held is None or held.head is bid.entry:
                 continue
             if held.start is None:
-                if _competes(bid, held):
+                if shares_quota and _competes(bid, held):
                     return -inf
-            elif held.start < deadline and not self._forecast.fits_at(
-                held.start, held.head, queue, bid
-            ):
+            elif held.start < deadline and not self._forecast.stands(held, bid):
                 deadline = held.start
-        return deadline
+        return inf if deadline == end else deadline
+
+    def _protected(self, bid: Bid) -> Iterator[tuple[Queue, bool]]:
+        """The queues whose heads it must keep clear of: for their quota, or for their nodes."""
+        own = self._queue
+        shares_nodes = self._room is not None or bid.layout is not None
+        queues = self._books.forest.queues if shares_nodes else own.tree.queues
+        for queue in (
+            map(queues.__getitem__, sorted(queues)) if shares_nodes or bid.height else (own,)
+        ):
+            if queue.inactive or not queue.line.batches:
+                continue
+            if queue is own or (bid.height and queue.tree is own.tree and queue.keeps_order):
+                yield queue, True
+            elif shares_nodes and queue.spec.backfill:
+                yield queue, False
 
     def _reservation(self, queue: Queue) -> Reservation | None:
         if queue not in self._reservations:
-            self._reservations[queue] = reservation(self._forecast, queue)
+            self._keep(queue, self._forecast.reservation(queue))
         return self._reservations[queue]
 
-    def _forget_if_head(self, entry: Entry) -> None:
-        held = self._reservations.get(self._queue)
-        if held and held.head is entry:
-            del self._reservations[self._queue]
+    def _note_admission(self, entry: Entry) -> None:
+        for queue, held in list(self._reservations.items()):
+            if held and held.head is entry:
+                del self._reservations[queue]
+            elif held and self._room and held.start is not None and self._end(entry) <= held.start:
+                running = (key for key in held.blockers if key in self._books.entries)
+                self._keep(queue, held._replace(blockers=(*running, entry.workload.key)))
+
+    def _keep(self, queue: Queue, held: Reservation | None) -> None:
+        self._reservations[queue] = held
+        self._books.journal.assign(queue, "reservation", held if held and held.blockers else None)
 
 
 def _competes(bid: Bid, held: Reservation) -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterable
 
 from apportion._admit import reasons
-from apportion._admit.backfill import reservation
 from apportion._admit.bid import PREEMPTS, Bid
 from apportion._admit.books import Books, failed_check
 from apportion._admit.entries import Entry, Holding
@@ -140,7 +139,7 @@ class Diagnosis:
 
     def _reserved_for(self, queue: Queue, head: Entry) -> str:
         if queue not in self._reserved:
-            held = reservation(Forecast(self._books, self._now, self._room), queue)
+            held = Forecast(self._books, self._now, self._room).reservation(queue)
             self._reserved[queue] = held.head if held else None
         return (self._reserved[queue] or head).workload.key
 

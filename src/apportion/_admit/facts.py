@@ -107,7 +107,6 @@ class _Ledger:
         self._bidder: Bidder = books.bidder(entry, queue)
         self._bidder.avoids_feuds = False
         self._given = entry.holding.admission.assignments if entry.holding else ()
-        self._queues = [each for each in books.forest.queues.values() if each.tree is queue.tree]
 
     def pod_sets(self) -> tuple[PodSetFacts, ...]:
         entry, holding = self._entry, self._entry.holding
@@ -194,7 +193,7 @@ class _Ledger:
     def _holdings(self, slot: Slot) -> list[Holding]:
         return [
             holding
-            for queue in self._queues
+            for queue in self._queue.tree.all_queues
             if queue is self._queue or queue.member.borrows([slot])
             for holding in queue.holdings.values()
             if slot in holding.usage and holding.entry is not self._entry

@@ -6,11 +6,13 @@ from itertools import islice
 from apportion._admit.asks import Counts, Option
 from apportion._admit.bid import CANNOT_FIT, FITS, PREEMPTS, Bid
 from apportion._admit.bidder import Bidder, cuts, reduced
-from apportion._admit.entries import Holding
+from apportion._admit.entries import Entry, Holding
 from apportion._admit.placement import Layout
 from apportion._admit.preemption import Search, Victims
-from apportion._admit.room import Room
+from apportion._admit.queues import Queue
+from apportion._admit.room import Room, may_fit
 from apportion._model.journal import Journal
+from apportion._model.workloads import Assignment, Workload
 
 _MOST_CHOICES = 64  # combinations of flavors that are tried for one count
 # The room orders the cheapest candidates first, and eight times as many whenever those fail.
@@ -96,7 +98,7 @@ class Fitting:
         return False
 
     def _accepts(self, bid: Bid) -> bool:
-        return self._room.take(bid.entry.workload, bid.assignments) is None
+        return _takes(self._room, bid.entry.workload, bid.assignments)
 
     def _vacate(self, victims: Iterable[Holding]) -> None:
         for victim in victims:
@@ -108,6 +110,19 @@ class Fitting:
             self._vacate(bid.victims)
             kept &= self._accepts(bid)
         return kept
+
+
+def could_fit(room: Room, entry: Entry, queue: Queue) -> bool:
+    """False only if the room is sure to refuse work that has no choice of flavors or victims."""
+    order = entry.ask.order(queue.menu)
+    if queue.preempts or any(len(need.options) != 1 for need in order.needs):
+        return True
+    grant = order.grant(entry.ask.least, tuple([need.options[0] for need in order.needs]))
+    return may_fit(room, entry.workload, grant.assignments)
+
+
+def _takes(room: Room, workload: Workload, assignments: tuple[Assignment, ...]) -> bool:
+    return may_fit(room, workload, assignments) and room.take(workload, assignments) is None
 
 
 def _choices(bidder: Bidder, counts: Counts) -> Iterator[Bid]:
@@ -206,4 +221,4 @@ class _Trial:
         if bid.order.placed and isinstance(layout := self._bidder.place(bid), Layout):
             assignments = layout.applied_to(assignments)
         with self._journal.transaction():
-            return self._room.take(bid.entry.workload, assignments) is None
+            return _takes(self._room, bid.entry.workload, assignments)

@@ -1,5 +1,6 @@
 """When waiting work will have room, if running work ends at its declared maximum run time."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from heapq import heappop, heappush, merge
 from itertools import groupby
@@ -10,7 +11,8 @@ from apportion._admit.bid import FITS, Bid
 from apportion._admit.books import Books
 from apportion._admit.entries import Entry, Holding
 from apportion._admit.fitting import Fitting
-from apportion._admit.queues import END, Queue
+from apportion._admit.line import RANK
+from apportion._admit.queues import END, Queue, Reservation, add_usage
 from apportion._admit.room import Room
 from apportion._admit.topology import Claim
 
@@ -37,34 +39,33 @@ class Forecast:
             return bid
         return self._fitting.rebid(bidder, bid)
 
-    def start(self, entry: Entry, queue: Queue) -> float | None:
-        """When it fits if nothing else is admitted: None if unknown, and infinity if never."""
-        if self.fit(entry, queue):
-            return self._now
-        if self._exceeds_quota(entry, queue):
-            return inf
-        with self._books.journal.transaction():
-            for end, holdings in self._endings(queue):
-                self._end(holdings)
-                if self.fit(entry, queue):
-                    return end
-        known = all(len(each.endings) == len(each.holdings) for each in self._neighbours(queue))
-        return inf if known else None
+    def reservation(self, queue: Queue) -> Reservation | None:
+        """For the first work in line that can ever start. The rest has no start to delay."""
+        for batch in sorted(queue.line.batches.values(), key=RANK):
+            head = batch.members[0]
+            held = self._kept(head, queue) or self._reserve(head, queue)
+            if held.start != inf:
+                return held
+        return None
 
-    def fits_at(self, time: float, entry: Entry, queue: Queue, beside: Bid) -> bool:
-        """Whether it fits at that time although other work, admitted now, is still running."""
+    def stands(self, held: Reservation, beside: Bid | None = None) -> bool:
+        """Whether the head fits at its start, even if other work that is admitted now runs on."""
+        assert held.start is not None
         with self._books.journal.transaction():
-            self._occupy(beside)
-            for end, holdings in self._endings(queue):
-                if end > time:
-                    break
-                self._end(holdings)
-            return self.fit(entry, queue) is not None
+            if beside:
+                self._occupy(beside)
+            self._free_quota(held.queue, held.start)
+            for key in held.blockers:
+                if self._room and self._ends_by(key, held.start):
+                    self._room.vacate(key)
+            return self.fit(held.head, held.queue) is not None
 
     def estimate(self, entry: Entry, queue: Queue, ahead: list[Entry]) -> float | None:
         """When it starts if its queue is served in order and no other queue admits anything."""
         if len(ahead) > _MOST_AHEAD:
             return None
+        if kept := self._kept(entry, queue):
+            return kept.start
         ends: list[tuple[float, str, Member, Usage, tuple[Claim, ...]]] = [
             (end, each.entry.workload.key, each.queue.member, each.usage, each.claims)
             for end, holdings in self._endings(queue)
@@ -89,6 +90,67 @@ class Forecast:
                     heappush(ends, (time + limit, key, queue.member, bid.grant.usage, bid.claims))
         return time
 
+    def _kept(self, head: Entry, queue: Queue) -> Reservation | None:
+        """An earlier reservation, unless it has lapsed or the work that set its time has gone."""
+        held = queue.reservation
+        if held is None or held.head is not head or held.start is None or held.start < self._now:
+            return None
+        return held if self._ends_by(held.blockers[0], held.start) and self.stands(held) else None
+
+    def _reserve(self, head: Entry, queue: Queue) -> Reservation:
+        """When it fits if nothing else is admitted. The start is infinity if it never will."""
+        if self.fit(head, queue):
+            return Reservation(head, queue, self._now)
+        if self._exceeds_quota(head, queue):
+            return Reservation(head, queue, inf)
+        gone: list[Holding] = []
+        with self._books.journal.transaction():
+            for start, holdings in self._endings(queue):  # noqa: B007 - read after the loop
+                for each in holdings:
+                    self._vacate(
+                        each.entry.workload.key, each.queue.member, each.usage, each.claims
+                    )
+                    gone.append(each)
+                if bid := self.fit(head, queue):
+                    break
+            else:
+                known = all(len(q.endings) == len(q.holdings) for q in self._neighbours(queue))
+                return Reservation(head, queue, inf if known else None)
+        return Reservation(head, queue, start, self._blockers(bid, gone, start))
+
+    def _blockers(self, bid: Bid, gone: list[Holding], start: float) -> tuple[str, ...]:
+        """The last of the work that ends by the start, and as little else as gives a fit."""
+        if self._room is None:
+            return ()
+        workloads = [each.entry.workload for each in gone]
+        others = self._room.order(bid.entry.workload, bid.assignments, workloads)
+        keys = list(dict.fromkeys(each.key for each in (workloads[-1], *others)))
+        with self._books.journal.transaction():
+            self._free_quota(bid.queue, start)
+            for count, key in enumerate(keys, 1):
+                self._room.vacate(key)
+                if self.fit(bid.entry, bid.queue):
+                    return tuple(keys[:count])
+        return tuple(keys)
+
+    def _ends_by(self, key: str, time: float) -> bool:
+        entry = self._books.entries.get(key)
+        end = entry.holding.end if entry and entry.holding else None
+        return end is not None and end[0] <= time
+
+    def _free_quota(self, queue: Queue, time: float) -> None:
+        """Of all the work that ends by then."""
+        for each in self._neighbours(queue):
+            usage: Usage = {}
+            claims: list[Claim] = []
+            for holding in each.endings[
+                : bisect_right(each.endings, time, key=lambda h: END(h)[0])
+            ]:
+                add_usage(usage, holding.usage, 1)
+                claims += holding.claims
+            if usage or claims:
+                self._shift(each.member, usage, tuple(claims), -1)
+
     def _exceeds_quota(self, entry: Entry, queue: Queue) -> bool:
         """Whether it could not fit even if nothing ran."""
         accounts, counts = queue.member.accounts, entry.ask.least
@@ -105,21 +167,14 @@ class Forecast:
 
     def _neighbours(self, queue: Queue) -> list[Queue]:
         """The queues whose running work can be in the way."""
-        queues = self._books.forest.queues.values()
         if self._room or queue.menu.has_topology:
-            return list(queues)
-        return (
-            [each for each in queues if each.tree is queue.tree] if queue.member.parent else [queue]
-        )
+            return list(self._books.forest.queues.values())
+        return queue.tree.all_queues
 
     def _endings(self, queue: Queue) -> Iterator[tuple[float, Iterable[Holding]]]:
         """Running work by the time it ends. What has overrun is taken to end now."""
         holdings = merge(*(each.endings for each in self._neighbours(queue)), key=END)
         return groupby(holdings, key=lambda each: max(END(each)[0], self._now))
-
-    def _end(self, holdings: Iterable[Holding]) -> None:
-        for each in holdings:
-            self._vacate(each.entry.workload.key, each.queue.member, each.usage, each.claims)
 
     def _vacate(self, key: str, member: Member, usage: Usage, claims: tuple[Claim, ...]) -> None:
         self._shift(member, usage, claims, -1)

@@ -203,6 +203,7 @@ class Forest:
             usage = {slot: each.used for slot, each in queue.member.accounts.items() if each.used}
             member.open(usage)
             member.charge(usage, 1)
+            tree.all_queues.append(queue)
             if not queue.inactive:
                 tree.queues[name] = queue
                 tree.backfills |= queue.spec.backfill

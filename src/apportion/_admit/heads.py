@@ -8,6 +8,7 @@ from apportion._admit.bid import CANNOT_FIT, Bid
 from apportion._admit.bidder import Bidder
 from apportion._admit.books import Books
 from apportion._admit.entries import Entry, Scan, Starts
+from apportion._admit.fitting import could_fit
 from apportion._admit.line import Cause
 from apportion._admit.queues import Queue, Tree
 from apportion._admit.room import Room
@@ -38,7 +39,10 @@ class Heads:
             awake = {queue: None for queue in tree.queues.values() if queue.line.batches}
             self._journal.assign(tree, "awake", awake)
             for queue in awake:
-                queue.line.wake()
+                if room:
+                    self.wake(queue, room, only_refused=False)
+                else:
+                    queue.line.wake()
         for queue in list(tree.awake):
             entry = self._first(queue, room)
             if entry is None:
@@ -51,6 +55,17 @@ class Heads:
                 if entry.scan:
                     bidder.starts = self._starts(entry.scan, queue)
                 yield Head(bidder, tree.admissions)
+
+    def wake(self, queue: Queue, room: Room | None, *, only_refused: bool) -> None:
+        """Bring back parked work, except what the room is sure to refuse again."""
+        for batch in list(queue.line.parked):
+            if batch.cause != "room":
+                if not only_refused:
+                    queue.line.unpark(batch)
+            elif room is None or could_fit(room, batch.members[0], queue):
+                queue.line.unpark(batch)
+            elif queue not in self._agenda.short_of_room:
+                self._journal.put(self._agenda.short_of_room, queue, None)
 
     def put_back(self, head: Head, bid: Bid, turn: Turn) -> bool:
         """Whether the tree's next cycle will differ from this one in more than flavor scans."""
@@ -101,7 +116,7 @@ class Heads:
         line = queue.line
         while (entry := line.head()) is not None:
             assert entry.batch is not None
-            if room and entry.likeness is None and entry is not line.front:
+            if room and entry.likeness is None:
                 line.regroup(entry, room)
             elif (
                 entry.batch.cause

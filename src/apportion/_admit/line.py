@@ -58,7 +58,7 @@ class Line:
         if batch is None:
             batch = Batch(key, entry)
         elif entry.rank < batch.rank and batch in self.parked:
-            self._unpark(batch)
+            self.unpark(batch)
         self._insert(batch, entry, False)
 
     def remove(self, entry: Entry) -> None:
@@ -85,23 +85,27 @@ class Line:
 
     def regroup(self, entry: Entry, room: Room) -> None:
         """Move an entry to those that are like it to the room too."""
+        front = self.front
         self.remove(entry)
         self._journal.assign(entry, "likeness", (room.likeness(entry.workload),))
         self.add(entry)
+        if front is entry:
+            self._journal.assign(self, "front", entry)
 
     def park(self, batch: Batch) -> None:
         self._leave_ready(batch)
         self.parked[batch] = None
-        self._journal.on_undo(self._unpark, batch)
+        self._journal.on_undo(self.unpark, batch)
 
-    def wake(self, cause: Cause | None = None) -> None:
-        """Bring back all that is parked, or only what was parked for this cause."""
-        if cause:
-            for batch in [batch for batch in self.parked if batch.cause == cause]:
-                self._unpark(batch)
-        elif self.parked:
+    def wake(self) -> None:
+        if self.parked:
             self._journal.assign(self, "ready", sorted(self.batches.values(), key=RANK))
             self._journal.assign(self, "parked", {})
+
+    def unpark(self, batch: Batch) -> None:
+        del self.parked[batch]
+        insort(self.ready, batch, key=RANK)
+        self._journal.on_undo(self.park, batch)
 
     def _insert(self, batch: Batch, entry: Entry, parked: bool) -> None:
         members = batch.members
@@ -125,11 +129,6 @@ class Line:
                 batch.rank = entry.rank
                 insort(self.ready, batch, key=RANK)
         self._journal.on_undo(self.remove, entry)
-
-    def _unpark(self, batch: Batch) -> None:
-        del self.parked[batch]
-        insort(self.ready, batch, key=RANK)
-        self._journal.on_undo(self.park, batch)
 
     def _leave_ready(self, batch: Batch) -> None:
         ready = self.ready

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, insort
 from operator import attrgetter
+from typing import NamedTuple
 
 from apportion._admit.accounts import Member, Slot, Usage
 from apportion._admit.asks import Menu
@@ -48,11 +49,22 @@ def add_usage(total: Usage, usage: Usage, sign: int) -> None:
         total[slot] = total.get(slot, 0) + sign * amount
 
 
+class Reservation(NamedTuple):
+    """A blocked head's start."""
+
+    head: Entry
+    queue: "Queue"
+    start: float | None  # None if work without a maximum run time stands in its way
+    # Under a room: work that ends by then, and whose going is enough to give the head a fit.
+    blockers: tuple[str, ...] = ()
+
+
 class Tree:
     """The queues under one root cohort, or one queue that has no cohort."""
 
     __slots__ = (
         "admissions",
+        "all_queues",
         "awake",
         "backfills",
         "episode",
@@ -64,6 +76,7 @@ class Tree:
 
     def __init__(self) -> None:
         self.queues: dict[str, Queue] = {}  # the active ones
+        self.all_queues: list[Queue] = []
         self.backfills = False
         self.has_topology = False
         self.awake: dict[Queue, None] = {}  # those whose heads take part in its cycles
@@ -88,6 +101,7 @@ class Queue:
         "menu",
         "name",
         "preempts",
+        "reservation",
         "spec",
         "tallies",
         "tree",
@@ -107,6 +121,7 @@ class Queue:
         # Possible victims in order, by whether they are being evicted and by what they use.
         self.lanes: dict[tuple[bool, frozenset[Slot]], list[Holding]] = {}
         self.endings: list[Holding] = []  # those with a maximum run time, soonest first
+        self.reservation: Reservation | None = None  # kept only under a room, where it is dear
         self.tallies: dict[LocalKey, Tally] = {}
 
     @property

@@ -23,3 +23,9 @@ class Room(Protocol):
 
     def likeness(self, workload: Workload) -> Hashable:
         """Equal for workloads that `take` accepts or refuses alike, given equal assignments."""
+
+
+def may_fit(room: Room, workload: Workload, assignments: tuple[Assignment, ...]) -> bool:
+    """False only if `take` would refuse. A room may offer this as a method, if it is quicker."""
+    method = getattr(room, "may_fit", None)
+    return method is None or bool(method(workload, assignments))

@@ -31,7 +31,7 @@ class Scheduler:
         self._books.refresh()
         while agenda:
             if agenda.room_grew:
-                self._retry_room()
+                self._retry_room(room)
             if agenda.holders:
                 cycle = inspect_holders(self._books, now)
             elif agenda.busy:
@@ -106,14 +106,15 @@ class Scheduler:
             # Shares are taken with the victims still there.
             yield from by_share(rivals, lambda: round_.count_victims(True))
 
-    def _retry_room(self) -> None:
+    def _retry_room(self, room: Room | None) -> None:
         agenda = self._agenda
         queues = agenda.short_of_room
         self._journal.assign(agenda, "short_of_room", {})
         self._journal.assign(agenda, "room_grew", False)
         for queue in queues:
             if not queue.inactive:
-                queue.line.wake("room")
+                if not queue.tree.woken:
+                    self._heads.wake(queue, room, only_refused=True)
                 agenda.stir(queue)
 
     def _review(self, now: float, room: Room | None) -> Cycle:
