@@ -76,7 +76,7 @@ class Cluster:
     def all(self, kind, labels=""):
         return self.plane.request("GET", f"{COLLECTIONS[kind]}?labelSelector={labels}")["items"]
 
-    def patch(self, kind, name, **changes):
+    def patch(self, kind, name, /, **changes):
         return self.plane.request("PATCH", f"{COLLECTIONS[kind]}/{name}", changes)
 
     def set_status(self, kind, name, **status):

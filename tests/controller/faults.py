@@ -46,12 +46,9 @@ class Gateway:
         self._thread.join()
         self._loop.close()
 
-    def once(self, words, fault):
-        async def first_time(send):
-            del self.faults[words]
-            return await fault(send)
-
-        self.faults[words] = first_time
+    def later(self, coroutine):
+        """From inside a fault, go on with something after the answer has been given."""
+        self._background = asyncio.create_task(coroutine)
 
     def expire_watches(self):
         """End every watch with 410 Gone. How many there were."""
@@ -72,6 +69,8 @@ class Gateway:
     async def _stop(self):
         await self._runner.cleanup()
         await self._session.close()
+        for task in asyncio.all_tasks() - {asyncio.current_task()}:
+            task.cancel()
 
     async def _expire(self):
         for upstream in self._watches:

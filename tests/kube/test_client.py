@@ -13,6 +13,8 @@ from apportion._kube.resources import CONFIG_MAPS, LEASES, PODS, Key, key_of
 from tests.kube.faults import config_map, eventually, refusal, scripted, silence
 from tests.support import free_port
 
+pytestmark = pytest.mark.server
+
 KEY = Key("default", "a")
 
 

@@ -19,6 +19,8 @@ REVIEWS = Resource("authentication.k8s.io", "v1", "selfsubjectreviews", "SelfSub
 EXEC_VERSION = "client.authentication.k8s.io/v1"
 PLUGIN = """
 import json, os, pathlib, sys
+
+pytestmark = pytest.mark.server
 with open(sys.argv[1] + ".calls", "a") as calls:
     print(os.environ["KUBERNETES_EXEC_INFO"], file=calls)
 status = json.loads(pathlib.Path(sys.argv[1]).read_text())

@@ -21,6 +21,8 @@ from apportion._kube.election import Election
 from apportion._kube.kubeconfig import find_connection
 from apportion._kube.resources import Key
 
+pytestmark = pytest.mark.server
+
 async def work():
     print("leading", flush=True)
     await asyncio.sleep(120)

@@ -11,6 +11,8 @@ from apportion._kube.kubeconfig import find_connection
 from apportion._kube.resources import CONFIG_MAPS, Key
 from tests.kube.faults import Relay, config_map, eventually, refusal, running, scripted, watch_body
 
+pytestmark = pytest.mark.server
+
 
 def following(client, namespace="", **options):
     """An informer, and the list to which it adds (name, data or None)."""

@@ -16,6 +16,8 @@ from apportion._kube.resources import CONFIG_MAPS, Key
 from apportion._model.errors import InputError
 from tests.kube.faults import config_map, eventually, refusal, running, scripted
 
+pytestmark = pytest.mark.server
+
 SUBJECT = {"apiVersion": "v1", "kind": "ConfigMap", **config_map("a")}
 
 

@@ -5,11 +5,15 @@ import sys
 
 import pytest
 
+import apportion
 from apportion._files import read_documents, read_text
 from apportion._kube.redaction import redacted
 from apportion._kube.snapshot import save
 from apportion._model.errors import InputError
 from tests.kube.testbed import ControlPlane, wait_until
+from tests.support import ROOT, shared
+
+pytestmark = pytest.mark.server
 
 SECRET = "hunter2"
 RUN = {"exec": {"command": [SECRET]}}
@@ -136,6 +140,27 @@ def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="cannot be written: No space"):
         save([], str(tmp_path / "fleet.json"))
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def plan_of(objects):
+    try:
+        return apportion.plan(objects).to_dict()
+    except InputError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("sample", ["ours", "public"])
+def test_redaction_takes_nothing_that_a_plan_reads(sample):
+    folder = ROOT / "examples/fleet" if sample == "ours" else shared("data/manifests")
+    paths = [folder] if sample == "ours" else sorted(folder.rglob("*.yaml"))
+    decided = 0
+    for path in paths:
+        objects = [each.value for each in read_documents(path)]
+        objects = [each for each in objects if "apiVersion" in each and "kind" in each]
+        plan = plan_of(objects)
+        assert plan_of(list(map(redacted, objects))) == plan, path
+        decided += isinstance(plan, dict) and bool(plan["workloads"])
+    assert decided
 
 
 def test_only_the_schedulers_annotations_are_kept():

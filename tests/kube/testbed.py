@@ -29,7 +29,8 @@ KUEUE_CRDS = [
     ("kueue.x-k8s.io", "v1beta2", kind, scope)
     for scope, kinds in {
         "Namespaced": "LocalQueue Workload",
-        "Cluster": "AdmissionCheck ClusterQueue Cohort ResourceFlavor Topology WorkloadPriorityClass",
+        "Cluster": "AdmissionCheck ClusterQueue Cohort ResourceFlavor Topology "
+        "WorkloadPriorityClass",
     }.items()
     for kind in kinds.split()
 ]

@@ -14,30 +14,15 @@ from apportion._kube.client import Client, Selection
 from apportion._kube.errors import Forbidden, NotFound
 from apportion._kube.redaction import redacted
 from apportion._kube.resources import CONFIG_MAPS, Key, Object, key_of
+from apportion._manifests import kinds
+from apportion._manifests.inventory import KNOWN_KINDS
+from apportion._manifests.kueue.configuration import CONFIG_MAP_NAME
+from apportion._manifests.objects import KUEUE
 from apportion._model.errors import InputError
 
-_KUEUE = "kueue.x-k8s.io"
-_KUEUE_CONFIG = Key("kueue-system", "kueue-manager-config")
-
+_KUEUE_CONFIG = Key("kueue-system", CONFIG_MAP_NAME)
 # Work is listed before its Pods, so a Pod made meanwhile is seen and its room is counted.
-_KINDS = {
-    "scheduling.k8s.io": "PriorityClass",
-    "node.k8s.io": "RuntimeClass",
-    "cluster.karmada.io": "Cluster",
-    "policy.karmada.io": "PropagationPolicy ClusterPropagationPolicy",
-    "workload.codeflare.dev": "AppWrapper",
-    "trainer.kubeflow.org": "TrainJob",
-    "kubeflow.org": "MPIJob PyTorchJob TFJob XGBoostJob PaddleJob JAXJob",
-    "ray.io": "RayService RayJob RayCluster",
-    "jobset.x-k8s.io": "JobSet",
-    "leaderworkerset.x-k8s.io": "LeaderWorkerSet",
-    "apps": "Deployment ReplicaSet StatefulSet DaemonSet",
-    "batch": "CronJob Job",
-    "work.karmada.io": "ResourceBinding ClusterResourceBinding",
-    _KUEUE: "ResourceFlavor Topology AdmissionCheck WorkloadPriorityClass Cohort ClusterQueue "
-    "LocalQueue Workload",
-    "": "Namespace LimitRange Node PersistentVolume PersistentVolumeClaim Pod",
-}
+_KINDS = sorted(KNOWN_KINDS, key=lambda kind: (kind == kinds.POD, kind))
 
 
 class Snapshot(Struct):
@@ -47,19 +32,18 @@ class Snapshot(Struct):
 
 async def take_snapshot(client: Client) -> Snapshot:
     """The redacted objects of every kind that `plan` reads and the cluster serves."""
-    served = await client.discover(_KINDS)
+    served = await client.discover({group for group, _ in _KINDS})
     snapshot = Snapshot()
-    for group, kinds in _KINDS.items():
-        for resource in filter(None, (served.get((group, kind)) for kind in kinds.split())):
-            try:
-                listing = await client.list_all(resource)
-                snapshot.objects += map(redacted, sorted(listing.objects, key=key_of))
-            except Forbidden:
-                snapshot.forbidden.append(str(resource))
+    for resource in filter(None, map(served.get, _KINDS)):
+        try:
+            listing = await client.list_all(resource)
+            snapshot.objects += map(redacted, sorted(listing.objects, key=key_of))
+        except Forbidden:
+            snapshot.forbidden.append(str(resource))
     try:
         snapshot.objects += map(redacted, await _kueue_config(client))
     except Forbidden:
-        if any(group == _KUEUE for group, _ in served):
+        if any(group == KUEUE for group, _ in served):
             snapshot.forbidden.append(f"the ConfigMap {_KUEUE_CONFIG.name}")
     return snapshot
 

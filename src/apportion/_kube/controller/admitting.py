@@ -37,14 +37,13 @@ class Admitting:
         self._mirror = desk.mirror
         self._admitter = desk.mirror.engine.state.hub.admitter
 
-    def note(self, decision: Admitted | Evicted) -> None:
+    def note(self, decision: Admitted | Evicted, family: Family) -> None:
         tickets = self._mirror.families.tickets
         if isinstance(decision, Admitted):
-            tickets[decision.workload].admission = decision.admission
+            (family.draft or tickets[decision.workload]).admission = decision.admission
         else:
-            victim = tickets[decision.eviction.victim]
-            victim.eviction = decision.eviction
-            self._desk.touch(victim.family)  # its admission may be one that need not be written
+            (family.draft or tickets[decision.eviction.victim]).eviction = decision.eviction
+            self._desk.touch(family)  # its admission may be one that need not be written
 
     def next_act(self, family: Family) -> Act | None:
         for ticket in family.tickets.values():

@@ -82,6 +82,7 @@ class Family:
     top: Object | None = None
     job: Job | None = None
     ticket: Ticket | None = None  # the Workload that its Pods run under
+    draft: Ticket | None = None  # the Workload that a queued Job is about to get
     work: Work | None = None  # as the engine has it
     gang: dict[str, list[Member]] = field(default_factory=dict)  # ready to bind, by pod set
     actual: dict[str, PodTemplate] = field(default_factory=dict)  # where Pods defy the Workload

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from apportion._files import Document
 from apportion._kube.controller import job_edits, lifecycle
 from apportion._kube.controller.admitting import Admitting
 from apportion._kube.controller.desk import Desk
@@ -13,19 +12,18 @@ from apportion._manifests import kinds
 from apportion._manifests.jobs.adapters import JOB
 from apportion._manifests.jobs.job import Job
 from apportion._manifests.kueue import names
-from apportion._manifests.kueue.forming import Queueing, form_workloads, workload_manifest
+from apportion._manifests.kueue.forming import Queueing
 from apportion._manifests.kueue.workloads import ran_to_its_end
 from apportion._manifests.objects import Object
 from apportion._manifests.schema import Raw
 
 
 class Jobs:
-    def __init__(self, desk: Desk, admitting: Admitting, version: str) -> None:
+    def __init__(self, desk: Desk, admitting: Admitting) -> None:
         self._desk = desk
         self._mirror = desk.mirror
         self._writer = desk.writer
         self._admitting = admitting
-        self._version = version  # of Kueue's API
 
     def next_act(self, family: Family) -> Act | None:
         job, ticket = family.job, family.ticket
@@ -56,18 +54,11 @@ class Jobs:
             return self._claim(job, name)
         if act := self._stop(job, None):
             return act
-        obj = self._workload_for(job, queueing)
+        obj = self._mirror.tickets.draft(job, queueing, family).obj
         if (namesake := self._mirror.store.get(obj.ref)) is None:
             return partial(self._create, job, obj)
         is_spent = lifecycle.is_finished(namesake) and not namesake.meta.deletion_timestamp
         return partial(self._writer.delete, namesake) if is_spent else None
-
-    def _workload_for(self, job: Job, queueing: Queueing) -> Object:
-        (workload,) = form_workloads(job, queueing, self._mirror.surroundings.env, job.obj.key)
-        raw = workload_manifest(job, workload, self._version)
-        # So that deleting the Workload stops the Job before it frees the quota.
-        raw["metadata"]["finalizers"] = [lifecycle.IN_USE]
-        return Object.of(Document(raw))
 
     def _claim(self, job: Job, name: str) -> Act | None:
         """Make a Job the owner of the Workload that someone built for it."""
@@ -88,7 +79,7 @@ class Jobs:
             return None
         if ticket.workload.admission or queueing is None:
             return partial(self._writer.delete, obj)  # its finalizer waits for the Pods to go
-        spec = self._workload_for(job, queueing).raw["spec"]
+        spec = dict(self._mirror.tickets.draft(job, queueing, ticket.family).obj.raw["spec"])
         del spec["active"]
         if names.PRIORITY_CLASS not in job.labels:
             spec = {name: value for name, value in spec.items() if not name.startswith("priority")}

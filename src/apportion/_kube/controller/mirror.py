@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -25,11 +25,13 @@ from apportion._kube.controller.sources import OWNERS
 from apportion._kube.controller.store import Store
 from apportion._kube.controller.surroundings import Reach, Surroundings
 from apportion._kube.controller.tickets import Tickets
+from apportion._kube.resources import Resource
 from apportion._manifests import karmada, kinds
 from apportion._manifests.jobs.adapters import JOB
 from apportion._manifests.jobs.job import Job, has_ended, read_job
 from apportion._manifests.joining.families import Family as Relatives
 from apportion._manifests.joining.works import described
+from apportion._manifests.kueue import names
 from apportion._manifests.kueue.forming import Queueing, queueing_of
 from apportion._manifests.objects import GroupKind, Object
 from apportion._model.clusters import Binding
@@ -50,7 +52,7 @@ class Mirror:
         self,
         engine: Engine,
         store: Store,
-        followed: Collection[GroupKind],
+        followed: Mapping[GroupKind, Resource],
         complaints: Complaints,
         configuration: Object | None,
         *,
@@ -64,7 +66,8 @@ class Mirror:
         self.occupancy = Occupancy(engine, self.surroundings, complaints)
         self._stages = engine.state.options.stages
         self._as_onlooker = as_onlooker
-        self._tickets = Tickets(engine, self.surroundings, complaints)
+        version = followed[kinds.WORKLOAD].version if kinds.WORKLOAD in followed else ""
+        self.tickets = Tickets(engine, self.surroundings, complaints, version)
         ticket_of = self._named_ticket if "admit" in self._stages else None
         self._gangs = Gangs(self.surroundings, self.occupancy, complaints, ticket_of)
         self._with_volumes: set[Family] = set()
@@ -143,7 +146,7 @@ class Mirror:
     def _feed(self, family: Family, members: Iterable[Member]) -> None:
         owner = family.owner
         self._read_top(family)
-        live = [ticket for ticket in family.tickets.values() if self._tickets.read(ticket)]
+        live = [ticket for ticket in family.tickets.values() if self.tickets.read(ticket)]
         live.sort(key=_seniority)
         family.ticket, family.gang = live[0] if live else None, {}
         for member in members if family.owner == owner else family.members.values():
@@ -175,26 +178,34 @@ class Mirror:
 
     def _work(self, family: Family, live: list[Ticket]) -> Work | None:
         binding = self._binding(family, family.errand) if family.errand else None
-        if family.ticket:
-            return self._queued_work(family, live, binding)
+        queueing = None if family.tickets else self.queueing(family)
+        self._redraft(family, queueing)
+        if live or family.draft:
+            return self._queued_work(family, [family.draft] if family.draft else live, binding)
+        if queueing:
+            return None
         if family.errand:
-            if binding is None or (self.queueing(family) and not family.tickets):
+            if binding is None:
                 return None
             obj = family.errand.obj
             return self._described(Work(family.key, binding=binding), family.job, obj)
         if not family.waiting or "pack" not in self._stages:
             return None
-        is_unsure = family.unseen_owner and not family.is_orphan
-        if (
-            is_unsure
-            or family.refused == kinds.POD
-            or (self.queueing(family) and not family.tickets)
-        ):
+        if (family.unseen_owner and not family.is_orphan) or family.refused == kinds.POD:
             return None
         return self._gangs.without_workload(family)
 
+    def _redraft(self, family: Family, queueing: Queueing | None) -> None:
+        draft, job, made = family.draft, family.job, family.ticket
+        if draft and made and made.obj.name == draft.obj.name:
+            made.admission, made.eviction = draft.admission, draft.eviction
+        if queueing and job and not names.marked(job.obj, names.PREBUILT_WORKLOAD):
+            family.draft = self.tickets.draft(job, queueing, family)
+        else:
+            family.draft = None
+
     def _queued_work(self, family: Family, live: list[Ticket], binding: Binding | None) -> Work:
-        workloads = [self._tickets.offer(ticket) for ticket in live]
+        workloads = [self.tickets.offer(ticket) for ticket in live]
         ticket = live[0]
         assert ticket.workload is not None
         packs = "pack" in self._stages and len(live) == 1 and _is_ours_to_pack(family, ticket)
@@ -244,7 +255,7 @@ class Mirror:
         ref = named_workload(member.obj) if self.families.tickets else None
         ticket = self.families.tickets.get(f"{ref[2]}/{ref[3]}") if ref else None
         if ticket:
-            self._tickets.read(ticket)
+            self.tickets.read(ticket)
         return ticket
 
     def _put(self, family: Family, work: Work | None) -> None:

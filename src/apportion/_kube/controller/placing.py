@@ -60,7 +60,8 @@ class Placing:
         result = task.refusal or task.division if task else None
         if task is None or task.asked is None or result is None:
             return None
-        if family.ticket and not (family.ticket.workload and family.ticket.workload.admission):
+        ticket = family.ticket or family.draft
+        if ticket and not (ticket.workload and ticket.workload.admission):
             return None  # it goes no further until its admission has been written
         wanted = _written(errand.obj, task.asked, result, adopting=adopting)
         if wanted == errand.obj.raw:

@@ -84,7 +84,7 @@ class Queues:
             return False
         if obj.group_kind == kinds.CLUSTER_QUEUE:
             # Counted afresh: work may have been admitted since the sweep.
-            usage = self._admitter.cluster_queues().get(obj.name)
+            usage = self._admitter.cluster_queue_usage(obj.name)
             return usage is None or not usage.reserving
         values = self._mirror.surroundings.values.values()
         return not any((obj.group_kind, obj.name) in _uses(value) for value in values)

@@ -105,7 +105,7 @@ class Surroundings:
         obj = self._store.get(ref)
         if obj is None:
             self._sound.pop(ref, None)
-        elif ref[:2] in _READ_AT_ONCE and self._complaints.reading(obj, _environment_of):
+        elif ref[:2] in _READ_AT_ONCE and self._complaints.reading(obj, _reads_alone):
             self._sound[ref] = obj
         return Reach.WITH_VOLUMES if ref[:2] in _VOLUMES else Reach.ALL
 
@@ -146,8 +146,8 @@ class Surroundings:
         return value or self.values.get(obj.ref)
 
 
-def _environment_of(obj: Object) -> Environment:
-    return Environment(Catalog([obj]), [])
+def _reads_alone(obj: Object) -> bool:
+    return bool(Environment(Catalog([obj]), []))
 
 
 def _on_hold(value: Value) -> Value:

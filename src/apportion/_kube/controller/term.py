@@ -33,7 +33,6 @@ from apportion._kube.controller.waiting import Waiting
 from apportion._kube.controller.watching import Watches, list_first
 from apportion._kube.controller.writer import MOST_IN_FLIGHT, Outdated, Refused, Writer
 from apportion._kube.recorder import Recorder
-from apportion._manifests import kinds
 from apportion._manifests.objects import Object
 
 log = logging.getLogger(__name__)
@@ -70,9 +69,8 @@ class Term:
         desk = self._desk = Desk(
             self._mirror, writer, recorder, metrics, self._outbox, asyncio.Event()
         )
-        workloads = sources.resources.get(kinds.WORKLOAD)
         self._admitting = Admitting(desk)
-        self._jobs = Jobs(desk, self._admitting, workloads.version if workloads else "")
+        self._jobs = Jobs(desk, self._admitting)
         self._waiting = Waiting(desk)
         self._queues = Queues(desk)
         self._placing = Placing(desk)
@@ -150,7 +148,7 @@ class Term:
             family = by_key[decision.work]
             families[family] = None
             if isinstance(decision, Admitted | Evicted):
-                self._admitting.note(decision)
+                self._admitting.note(decision, family)
             elif isinstance(decision, Packed):
                 self._binder.note(decision, family)
         for family in families:

@@ -6,13 +6,16 @@ import time
 from msgspec.structs import replace
 
 from apportion._engine import Engine
+from apportion._files import Document
 from apportion._kube.controller import job_edits, lifecycle
 from apportion._kube.controller.complaints import Complaints
-from apportion._kube.controller.families import Ticket
+from apportion._kube.controller.families import Family, Ticket
 from apportion._kube.controller.surroundings import Surroundings
 from apportion._manifests import kinds
 from apportion._manifests.jobs.adapters import JOB
+from apportion._manifests.jobs.job import Job
 from apportion._manifests.joining.site import as_its_job
+from apportion._manifests.kueue.forming import Queueing, form_workloads, workload_manifest
 from apportion._manifests.kueue.workloads import read_workload
 from apportion._manifests.objects import KUEUE, Object
 from apportion._model.errors import InputError
@@ -27,7 +30,10 @@ _UNDRIVEN_ANNOTATIONS = {
 
 
 class Tickets:
-    def __init__(self, engine: Engine, surroundings: Surroundings, complaints: Complaints) -> None:
+    def __init__(
+        self, engine: Engine, surroundings: Surroundings, complaints: Complaints, version: str
+    ) -> None:
+        self._version = version  # of Kueue's API
         self._admitter = engine.state.hub.admitter
         self._surroundings = surroundings
         self._complaints = complaints
@@ -50,6 +56,18 @@ class Tickets:
         elif old and old.evicting and not new.admission:
             self._admitter.release(old.key, True)  # so that it sees preemption going in circles
         return new
+
+    def draft(self, job: Job, queueing: Queueing, family: Family) -> Ticket:
+        """The Workload for a Job. It queues even before it is created, or Jobs that came together
+        would be admitted in the order that the server answered."""
+        (workload,) = form_workloads(job, queueing, self._surroundings.env, "")
+        raw = workload_manifest(job, workload, self._version)
+        # So that deleting the Workload stops the Job before it frees the quota.
+        raw["metadata"]["finalizers"] = [lifecycle.IN_USE]
+        if family.draft and family.draft.obj.raw == raw:
+            return family.draft
+        obj = Object.of(Document(raw))
+        return Ticket(obj, family, replace(workload, key=obj.key))
 
     def offer(self, ticket: Ticket) -> Workload:
         """The value for the engine, of a ticket that has been read and has not finished."""
@@ -97,7 +115,7 @@ class Tickets:
             return True
         if family.head[:2] == JOB:
             job = family.job
-            if job is None or ticket is not family.ticket:
+            if job is None or ticket is not (family.ticket or family.draft):
                 return not workload.admission
             if not workload.admission and not job_edits.awaits(job, ticket):
                 return True

@@ -171,19 +171,18 @@ class Writer:
                 in_doubt_until = time.monotonic() + _SERVERS_TIMEOUT
                 self._metrics.wrote(obj.kind, "unanswered")
                 details = {"object": obj.subject, "error": str(error)}
-                log.warning("a write was not answered; sending it again", extra=details)
-            else:
-                await self._conclude(obj, error, in_doubt=time.monotonic() < in_doubt_until)
+                log.warning("a write was not answered", extra=details)
+            await self._conclude(obj, error, in_doubt=time.monotonic() < in_doubt_until)
             await asyncio.sleep(backoff.next())
 
     async def _conclude(self, obj: Object, error: errors.KubeError, *, in_doubt: bool) -> None:
-        """Raise what an error means, unless an earlier attempt could still take effect."""
+        """Raise what an error means, unless an attempt could still take effect."""
         is_stale = isinstance(error, errors.Conflict | errors.NotFound)
         if (is_stale or in_doubt or error.maybe_applied) and await self.refresh(obj):
             self._metrics.wrote(obj.kind, "outdated")
             raise Outdated
-        self._metrics.wrote(obj.kind, "refused")
         if is_stale or not in_doubt:
+            self._metrics.wrote(obj.kind, "refused")
             raise Refused(obj.group_kind, obj.subject, error)
 
 

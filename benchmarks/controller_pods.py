@@ -1,0 +1,103 @@
+"""Binding 5,000 Pods to 1,000 nodes through a real API server, beside kube-scheduler.
+
+Each scheduler gets a fresh control plane that already holds the nodes and Pods. The clock runs
+from the start of its process until a watch has shown the last binding.
+"""
+
+import argparse
+import asyncio
+import sys
+import time
+from collections import Counter
+from typing import NamedTuple
+
+from apportion._kube.client import Selection
+from apportion._kube.resources import PODS, Resource
+from benchmarks.controller_rig import (
+    CONTROLLER,
+    control_plane,
+    peak_mib,
+    start_controller,
+    while_alive,
+)
+
+NODES = Resource("", "v1", "nodes", "Node", namespaced=False)
+NODE_CPUS = 16
+PEER = "kube-scheduler"
+
+
+class Run(NamedTuple):
+    seconds: float
+    cpu: float
+    server_cpu: float
+    mib: int
+
+
+def node(number):
+    name = f"node-{number:04}"
+    room = {"cpu": str(NODE_CPUS), "memory": "64Gi", "pods": "110"}
+    labels = {"kubernetes.io/hostname": name, "topology.kubernetes.io/zone": f"z{number % 3}"}
+    conditions = [{"type": "Ready", "status": "True"}]
+    status = {"capacity": room, "allocatable": room, "conditions": conditions}
+    return {"metadata": {"name": name, "labels": labels}, "status": status}
+
+
+def pod(number, scheduler):
+    requests = {"cpu": str(1 + number % 4), "memory": f"{1 + number % 7}Gi"}
+    container = {"name": "main", "image": "task", "resources": {"requests": requests}}
+    spec = {"schedulerName": scheduler, "containers": [container]}
+    return {"metadata": {"namespace": "default", "name": f"pod-{number:05}"}, "spec": spec}
+
+
+async def until_bound(client, version, count):
+    """The CPUs asked of each node, once so many Pods are bound."""
+    bound, used = set(), Counter()
+    async for events in client.watch(PODS, Selection(fields="spec.nodeName!="), version, 900):
+        for each in (event.object for event in events if event.type == "ADDED"):
+            bound.add(each["metadata"]["name"])
+            requests = each["spec"]["containers"][0]["resources"]["requests"]
+            used[each["spec"]["nodeName"]] += int(requests["cpu"])
+        if len(bound) == count:
+            return used
+    sys.exit(f"only {len(bound):,} of {count:,} Pods were bound")
+
+
+async def run(name, nodes, pods):
+    async with control_plane() as (plane, client):
+        plane.namespace("default")
+        scheduler = "default-scheduler" if name == PEER else "apportion"
+        await asyncio.gather(*(client.create(NODES, node(n)) for n in range(nodes)))
+        await asyncio.gather(*(client.create(PODS, pod(n, scheduler)) for n in range(pods)))
+        version = (await client.list_all(PODS, Selection(fields="spec.nodeName!="))).version
+        kubeconfig = plane.kubeconfig_for("apportion-system", "apportion")
+        started, server_cpu = time.monotonic(), plane.cpu_seconds("kube-apiserver")
+        if name == PEER:
+            plane.start_scheduler()
+        else:
+            start_controller(plane, kubeconfig, "--stages=pack")
+        used = await while_alive(plane, name, until_bound(client, version, pods))
+        seconds = time.monotonic() - started
+        if max(used.values()) > NODE_CPUS:
+            sys.exit(f"{name} overcommitted a node")
+        server_cpu = plane.cpu_seconds("kube-apiserver") - server_cpu
+        return Run(seconds, plane.cpu_seconds(name), server_cpu, peak_mib(plane, name))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=1000)
+    parser.add_argument("--pods", type=int, default=5000)
+    given = parser.parse_args()
+    peer, ours = (asyncio.run(run(name, given.nodes, given.pods)) for name in (PEER, CONTROLLER))
+    print(f"{'':16}{'seconds':>8}{'Pods/s':>8}{'CPU s':>7}{'MiB':>6}{'API server CPU s':>18}")
+    for name, each in ((PEER, peer), ("apportion", ours)):
+        rate = given.pods / each.seconds
+        print(f"{name:16}{each.seconds:8.1f}{rate:8.0f}{each.cpu:7.1f}{each.mib:6}", end="")
+        print(f"{each.server_cpu:18.1f}")
+    speed, cpu = peer.seconds / ours.seconds, ours.cpu / peer.cpu
+    print(f"{speed:.1f} times as fast (target: 2), with {cpu:.0%} of the CPU (target: under 100%)")
+    sys.exit(speed < 2 or cpu >= 1)
+
+
+if __name__ == "__main__":
+    main()
