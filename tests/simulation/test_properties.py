@@ -96,6 +96,13 @@ def test_charts_leave_out_a_long_end_in_which_nothing_arrives_or_waits(simulate)
     assert (run["course"]["seconds"], run["summary"]["seconds"]) == (50, 604_800)
 
 
+def test_a_straggler_does_not_decide_the_use_while_work_waits(simulate):
+    rush = [(f"j{n}", 0, 1, 4) for n in range(200)]
+    run = simulate(quota(4), table(*rush, ("long", 1, "1w", 1), ("straggler", 2, 1, 4)))
+    assert run["work"]["straggler"]["started"] > 604_800
+    assert use(run, "quota")["whileWaiting"] == 1
+
+
 def test_the_seed_fixes_when_copies_arrive_and_load_brings_all_closer(simulate):
     chance = random.Random(0)
     trace = table(*((f"j{n}", n * 100, chance.randint(1, 500), 1) for n in range(20)))

@@ -69,13 +69,15 @@ def waits_row(waits: Waits) -> list[str]:
 def job_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
     """Counts that are zero in every run are left out, apart from the main ones."""
     summaries = [run.summary for run in runs]
+    never: list[float | None] = [each.wait.never_started for each in summaries]
 
     def count(label: str, field: str, better: Better = None) -> Figure:
         return Figure(label, [getattr(each, field) for each in summaries], amount, better)
 
     def wait(label: str, field: str) -> Figure:
         values = [getattr(s.wait, field) if s.wait.count else None for s in summaries]
-        return Figure(label, values, format_duration, "lower")
+        # A run that never starts its hardest work would seem to have the shortest waits.
+        return Figure(label, values, format_duration, "lower" if len(set(never)) == 1 else None)
 
     yield count("Workloads", "workloads")
     yield count("Finished", "finished", "higher")
@@ -83,6 +85,7 @@ def job_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
         count("Stopped at their maximum run time", "timed_out", "lower"),
         count("Running at the end", "running"),
         count("Waiting at the end", "waiting", "lower"),
+        Figure("Never started", never, amount, "lower"),
     )
     yield count("Starved", "starved", "lower")
     yield Figure("Time simulated", [each.seconds for each in summaries], format_duration)

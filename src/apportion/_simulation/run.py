@@ -18,6 +18,8 @@ from apportion._simulation.scenario import Scenario, declared_limit
 from apportion._simulation.settings import Settings
 from apportion._simulation.world import World
 
+_STRAGGLERS = 0.01  # of the longest queue: so few may wait for weeks in an empty fleet
+
 
 class Run:
     """Within an instant, work ends first, then machines fail or return, then work arrives."""
@@ -89,8 +91,10 @@ class Run:
             self._refresh_mix()
         self._observe(self._settle())
         self.meters.read_nodes()
-        if not (self._arrivals or self._shifts or self.meters.timeline.value(WAITING)):
-            self.meters.timeline.note_calm()
+        timeline = self.meters.timeline
+        is_drained = timeline.value(WAITING) <= timeline.peak(WAITING) * _STRAGGLERS
+        if is_drained and not (self._arrivals or self._shifts):
+            timeline.note_calm()
 
     def _settle(self) -> list[Decision]:
         return self.engine.settle(self._scenario.origin + self.now / SECOND)

@@ -18,7 +18,7 @@ class Level:
     def __init__(self, marks: int) -> None:
         self.value = self.peak = self.since = 0
         self.area = 0  # value x ticks, up to `since`
-        self.busy_area = 0  # the part of it while work waited
+        self.busy_area = 0  # the part of it while work waited, up to the calm
         self.marks = [0] * marks  # the area at each step
 
     def area_at(self, now: int) -> int:
@@ -69,14 +69,19 @@ class Timeline:
     def value(self, name: Name) -> int:
         return self.levels[name].value if name in self.levels else 0
 
+    def peak(self, name: Name) -> int:
+        return self.levels[name].peak if name in self.levels else 0
+
     def set_busy(self, busy: bool) -> None:
+        busy = busy and self._close_up is None
         if busy != self._is_busy:
             self._bring_up(self.levels.values())
             self._is_busy = busy
 
     def note_calm(self) -> None:
-        """From now on work only ends, which may take far longer than all that came before."""
+        """The rush is over. What is left may take far longer than all that came before."""
         self._close_up = self._close_up or self._chart()
+        self.set_busy(False)
 
     def finish(self) -> Chart:
         self._bring_up(self.levels.values())

@@ -12,11 +12,22 @@ class Bar(NamedTuple):
     beyond: float  # what is used past the limit, likewise
 
 
-def bar(label: str, resource: str, used: int, limit: int, text: str = "") -> Bar:
-    track = max(used, limit, 1)
-    text = text or f"{readable_amount(resource, used)} / {readable_amount(resource, limit)}"
-    within, beyond = min(used, limit), max(used - limit, 0)
+def bar(label: str, resource: str, used: int, limit: int, *, thousandths: bool = False) -> Bar:
+    track, within, beyond = max(used, limit, 1), min(used, limit), max(used - limit, 0)
+    text = out_of(resource, used, limit, thousandths=thousandths)
     return Bar(label, text, round(within * 100 / track, 1), round(beyond * 100 / track, 1))
+
+
+def out_of(resource: str, used: int, limit: int, *, thousandths: bool = False) -> str:
+    """Such as `2,848 / 10,041` or `1.5Ti / 4Ti`, rounded for the eye."""
+    unit = 1000 if thousandths or resource == CPU else 1
+
+    def shown(amount: int) -> str:
+        if amount >= unit * 10**6:
+            return readable_amount(resource, amount // unit if thousandths else amount).lstrip("~")
+        return f"{amount / unit:,.0f}" if amount >= unit * 100 else f"{amount / unit:.4g}"
+
+    return f"{shown(used)} / {shown(limit)}"
 
 
 def scarce_first(resource: str) -> tuple[bool, bool, str]:

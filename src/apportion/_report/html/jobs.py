@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
 from apportion._model.text import counted
 from apportion._report import simulation_figures as figures
@@ -86,7 +87,7 @@ def _tiles(run: RunResult) -> Iterator[Tile]:
         yield Tile(figures.use_label(use.of, use.resource), figures.percent(use.mean), note)
     lost = f"{figures.amount(summary.lost_gpu_hours)} GPU-hours lost" * bool(summary.lost_gpu_hours)
     yield Tile("Preemptions", f"{summary.preemptions:,}", lost, "warn" if lost else "")
-    note = f"never ran, or waited over {format_duration(run.settings.patience)}"
+    note = f"stuck, or waited over {format_duration(run.settings.patience)}"
     yield Tile("Starved", f"{summary.starved:,}", note, "bad" if summary.starved else "")
 
 
@@ -133,7 +134,12 @@ def _over_time(runs: Sequence[RunResult], end: float) -> Iterator[Chart]:
 
 
 def _histogram(runs: Sequence[RunResult]) -> list[tuple[str, list[Cell]]]:
-    labels = ["no wait", *(f"up to {format_duration(top)}" for top in _BINS[1:]), "longer"]
+    edges = list(map(format_duration, _BINS))
+    labels = [
+        "no wait",
+        *(f"{low} to {high}" for low, high in pairwise(edges)),
+        f"over {edges[-1]}",
+    ]
     never = len(labels)
     counts = [
         Counter(never if w.started is None else bisect_left(_BINS, w.waited) for w in run.work)

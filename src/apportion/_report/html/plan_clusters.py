@@ -11,10 +11,10 @@ from apportion._model.clusters import Cluster
 from apportion._model.events import Put
 from apportion._model.outcome import Outcome, node_name
 from apportion._model.pods import WHOLE_GPU
-from apportion._model.quantities import GPU, PODS, readable_amount
+from apportion._model.quantities import GPU, PODS
 from apportion._model.text import counted, printable
 from apportion._pack import NodeUse
-from apportion._report.html.bars import Bar, bar, scarce_first
+from apportion._report.html.bars import Bar, bar, out_of, scarce_first
 
 _MOST_RESOURCES = 6
 
@@ -65,19 +65,14 @@ class Sites:
             used.update(taken)
             has.update(there)
             uses = [
-                (round(taken.get(r, 0) * 100 / there[r], 1), _text(r, taken.get(r, 0), there[r]))
-                if r in there
-                else None
-                for r in self._resources
+                _heat(r, taken.get(r, 0), there[r]) if r in there else None for r in self._resources
             ]
             node = use.node
             note = "cordoned" if node.unschedulable else ", ".join(map(str, node.taints))
             key = printable(node_name(name, node.name))
             cells.append(HeatNode(printable(node.name), key, printable(note), uses))
         self.heat.clusters.append(cells)
-        bars = [
-            bar(r, r, used[r], has[r], _text(r, used[r], has[r])) for r in self._resources if has[r]
-        ]
+        bars = [bar(r, r, used[r], has[r], thousandths=r == GPU) for r in self._resources if has[r]]
         about = _about(cluster, counted(len(nodes), "node"))
         return Card(name or "This cluster", about, bars, len(self.heat.clusters) - 1)
 
@@ -89,11 +84,11 @@ def _amounts(use: NodeUse) -> tuple[dict[str, int], dict[str, int]]:
     return {r: n for r, n in used.items() if n}, {r: n for r, n in has.items() if n}
 
 
-def _text(resource: str, used: int, has: int) -> str:
-    if resource == GPU:
-        whole, part = divmod(used, WHOLE_GPU)
-        return f"{whole:,}{f'.{part:03}'.rstrip('0') if part else ''} / {has // WHOLE_GPU:,}"
-    return f"{readable_amount(resource, used)} / {readable_amount(resource, has)}"
+def _heat(resource: str, used: int, has: int) -> tuple[float, str]:
+    percent = used * 100 / has
+    # Only an empty or a full node may get the colour of one.
+    percent = min(max(round(percent, 1), 0.1), 99.9) if 0 < used < has else percent
+    return percent, out_of(resource, used, has, thousandths=resource == GPU)
 
 
 def _placed(outcome: Outcome) -> dict[str, Counter[str]]:

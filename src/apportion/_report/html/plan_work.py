@@ -77,7 +77,7 @@ class _Wording:
     """Thousands of rows share a reason, so each is worded once."""
 
     def __init__(self) -> None:
-        self._reasons: dict[int, list[Detail]] = {}
+        self._reasons: dict[int, str] = {}
 
     def details(
         self,
@@ -102,20 +102,11 @@ class _Wording:
                 yield "With no node", counted(packing.unplaced, "pod")
             yield from self._reason("Pack", packing.reason)
 
-    def _reason(self, stage: str, reason: Reason | None) -> list[Detail]:
-        if reason is None:
-            return []
-        if id(reason) not in self._reasons:
-            facts = reason.to_dict()["facts"].items()
-            plain = [
-                f"{name}: {fact}"
-                for name, fact in facts
-                if isinstance(fact, str | int) and fact != ""
-            ]
-            self._reasons[id(reason)] = [(stage, str(reason))]
-            if plain:
-                self._reasons[id(reason)].append(("Facts", ", ".join(plain)))
-        return self._reasons[id(reason)]
+    def _reason(self, stage: str, reason: Reason | None) -> Iterator[Detail]:
+        if reason is not None:
+            if id(reason) not in self._reasons:
+                self._reasons[id(reason)] = str(reason)
+            yield stage, self._reasons[id(reason)]
 
 
 def _admission(outcome: WorkloadOutcome) -> Iterator[Detail]:
