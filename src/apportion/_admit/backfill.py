@@ -118,8 +118,7 @@ class _Pass:
             if held and held.head is entry:
                 del self._reservations[queue]
             elif held and self._room and held.start is not None and self._end(entry) <= held.start:
-                running = (key for key in held.blockers if key in self._books.entries)
-                self._keep(queue, held._replace(blockers=(*running, entry.workload.key)))
+                self._keep(queue, held._replace(passers=(*held.passers, entry.workload.key)))
 
     def _keep(self, queue: Queue, held: Reservation | None) -> None:
         self._reservations[queue] = held

@@ -158,7 +158,7 @@ class Books:
     def amend(self, holding: Holding, admission: Admission, *, evicting: bool) -> None:
         self._hold(holding, -1)
         entry, queue = holding.entry, holding.queue
-        self._hold(Holding(entry, queue, admission, holding, holding.claims, evicting), 1)
+        self._hold(Holding(entry, queue, admission, holding.grant, holding.claims, evicting), 1)
 
     def set_aside(self, entry: Entry, queue: Queue) -> None:
         """Take work that the queue's namespace selector refuses out of its line."""
@@ -246,7 +246,7 @@ def failed_check(workload: Workload) -> tuple[str, str] | None:
     return min((each for each in workload.checks.items() if each[1] in FAILED_STATES), default=None)
 
 
-def awaited_checks(queue: Queue, workload: Workload, grant: Grant | Holding) -> tuple[str, ...]:
+def awaited_checks(queue: Queue, workload: Workload, grant: Grant) -> tuple[str, ...]:
     flavors = {flavor for flavor, _ in grant.slots}
     rules = (r for r in queue.spec.checks if not r.on_flavors or flavors.intersection(r.on_flavors))
     return tuple(sorted({r.name for r in rules if workload.checks.get(r.name) != "Ready"}))

@@ -67,10 +67,10 @@ class Holding:
         "end",
         "entry",
         "evicting",
+        "grant",
         "priority",
         "queue",
         "rank",
-        "slots",
         "usage",
     )
 
@@ -79,7 +79,7 @@ class Holding:
         entry: Entry,
         queue: "Queue",
         admission: Admission,
-        grant: "Grant | Holding",
+        grant: Grant,
         claims: tuple[Claim, ...],
         evicting: bool = False,
     ) -> None:
@@ -87,8 +87,8 @@ class Holding:
         self.entry = entry
         self.queue = queue
         self.admission = admission
-        self.usage: dict[tuple[str, str], int] = grant.usage
-        self.slots: frozenset[tuple[str, str]] = grant.slots
+        self.grant = grant  # shared by work that is alike
+        self.usage = grant.usage
         self.claims = claims
         self.evicting = evicting
         self.priority = workload.priority

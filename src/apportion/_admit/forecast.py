@@ -1,10 +1,12 @@
 """When waiting work will have room, if running work ends at its declared maximum run time."""
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from heapq import heappop, heappush, merge
-from itertools import groupby
+from itertools import chain, groupby
 from math import inf
+from operator import attrgetter
 
 from apportion._admit.accounts import Member, Usage
 from apportion._admit.bid import FITS, Bid
@@ -16,7 +18,9 @@ from apportion._admit.queues import END, Queue, Reservation, add_usage
 from apportion._admit.room import Room
 from apportion._admit.topology import Claim
 
+_GRANT, _CLAIMS = attrgetter("grant"), attrgetter("claims")
 _MOST_AHEAD = 2000  # further back in the line than this, no estimate is made
+_MOST_PASSERS = 8  # with this many noted, those that are not in the head's way are dropped
 
 
 class Forecast:
@@ -48,17 +52,17 @@ class Forecast:
                 return held
         return None
 
-    def stands(self, held: Reservation, beside: Bid | None = None) -> bool:
-        """Whether the head fits at its start, even if other work that is admitted now runs on."""
+    def stands(self, held: Reservation, beside: Bid | None = None) -> Bid | None:
+        """What the head gets at its start, even if other work that is admitted now runs on."""
         assert held.start is not None
         with self._books.journal.transaction():
             if beside:
                 self._occupy(beside)
             self._free_quota(held.queue, held.start)
-            for key in held.blockers:
+            for key in (*held.blockers, *held.passers):
                 if self._room and self._ends_by(key, held.start):
                     self._room.vacate(key)
-            return self.fit(held.head, held.queue) is not None
+            return self.fit(held.head, held.queue)
 
     def estimate(self, entry: Entry, queue: Queue, ahead: list[Entry]) -> float | None:
         """When it starts if its queue is served in order and no other queue admits anything."""
@@ -95,7 +99,11 @@ class Forecast:
         held = queue.reservation
         if held is None or held.head is not head or held.start is None or held.start < self._now:
             return None
-        return held if self._ends_by(held.blockers[0], held.start) and self.stands(held) else None
+        bid = self.stands(held) if self._ends_by(held.blockers[0], held.start) else None
+        if bid is None or len(held.passers) < _MOST_PASSERS:
+            return held if bid else None
+        keys = [key for key in (*held.blockers, *held.passers) if self._ends_by(key, held.start)]
+        return Reservation(head, queue, held.start, self._blockers(bid, keys, held.start))
 
     def _reserve(self, head: Entry, queue: Queue) -> Reservation:
         """When it fits if nothing else is admitted. The start is infinity if it never will."""
@@ -103,28 +111,28 @@ class Forecast:
             return Reservation(head, queue, self._now)
         if self._exceeds_quota(head, queue):
             return Reservation(head, queue, inf)
-        gone: list[Holding] = []
+        gone: list[str] = []
         with self._books.journal.transaction():
             for start, holdings in self._endings(queue):  # noqa: B007 - read after the loop
                 for each in holdings:
                     self._vacate(
                         each.entry.workload.key, each.queue.member, each.usage, each.claims
                     )
-                    gone.append(each)
+                    gone.append(each.entry.workload.key)
                 if bid := self.fit(head, queue):
                     break
             else:
                 known = all(len(q.endings) == len(q.holdings) for q in self._neighbours(queue))
                 return Reservation(head, queue, inf if known else None)
-        return Reservation(head, queue, start, self._blockers(bid, gone, start))
+        return Reservation(head, queue, start, self._blockers(bid, gone[::-1], start))
 
-    def _blockers(self, bid: Bid, gone: list[Holding], start: float) -> tuple[str, ...]:
-        """The last of the work that ends by the start, and as little else as gives a fit."""
+    def _blockers(self, bid: Bid, gone: list[str], start: float) -> tuple[str, ...]:
+        """The first of this work, whose end set the start, and as little else as gives a fit."""
         if self._room is None:
             return ()
-        workloads = [each.entry.workload for each in gone]
+        workloads = [self._books.entries[key].workload for key in gone]
         others = self._room.order(bid.entry.workload, bid.assignments, workloads)
-        keys = list(dict.fromkeys(each.key for each in (workloads[-1], *others)))
+        keys = list(dict.fromkeys(each.key for each in (workloads[0], *others)))
         with self._books.journal.transaction():
             self._free_quota(bid.queue, start)
             for count, key in enumerate(keys, 1):
@@ -141,15 +149,13 @@ class Forecast:
     def _free_quota(self, queue: Queue, time: float) -> None:
         """Of all the work that ends by then."""
         for each in self._neighbours(queue):
+            ending = each.endings[: bisect_right(each.endings, time, key=lambda h: END(h)[0])]
             usage: Usage = {}
-            claims: list[Claim] = []
-            for holding in each.endings[
-                : bisect_right(each.endings, time, key=lambda h: END(h)[0])
-            ]:
-                add_usage(usage, holding.usage, 1)
-                claims += holding.claims
+            for grant, holders in Counter(map(_GRANT, ending)).items():
+                add_usage(usage, grant.usage, holders)
+            claims = tuple(chain.from_iterable(filter(None, map(_CLAIMS, ending))))
             if usage or claims:
-                self._shift(each.member, usage, tuple(claims), -1)
+                self._shift(each.member, usage, claims, -1)
 
     def _exceeds_quota(self, entry: Entry, queue: Queue) -> bool:
         """Whether it could not fit even if nothing ran."""

@@ -44,9 +44,9 @@ class Tally:
         add_usage(self.unready_usage, other.unready_usage, 1)
 
 
-def add_usage(total: Usage, usage: Usage, sign: int) -> None:
+def add_usage(total: Usage, usage: Usage, times: int) -> None:
     for slot, amount in usage.items():
-        total[slot] = total.get(slot, 0) + sign * amount
+        total[slot] = total.get(slot, 0) + times * amount
 
 
 class Reservation(NamedTuple):
@@ -57,6 +57,7 @@ class Reservation(NamedTuple):
     start: float | None  # None if work without a maximum run time stands in its way
     # Under a room: work that ends by then, and whose going is enough to give the head a fit.
     blockers: tuple[str, ...] = ()
+    passers: tuple[str, ...] = ()  # admitted since, and ending by then too
 
 
 class Tree:
@@ -141,7 +142,7 @@ class Queue:
         entry = holding.entry
         self.member.charge(holding.usage, sign)
         self.tally(entry).count(holding, sign)
-        lane = (holding.evicting, holding.slots)
+        lane = (holding.evicting, holding.grant.slots)
         if sign > 0:
             self.holdings[entry.workload.key] = holding
             if entry.workload.managed:

@@ -55,6 +55,6 @@ def _awaited(holding: Holding) -> tuple[str, ...]:
     )
     if not awaited or (queue.inactive and queue.inactive[0] == "NotFound"):
         return awaited
-    required = awaited_checks(queue, workload, holding)
+    required = awaited_checks(queue, workload, holding.grant)
     pending = (name for name in awaited if workload.checks.get(name, "Ready") != "Ready")
     return tuple(sorted({*required, *pending}))
