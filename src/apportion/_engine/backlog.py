@@ -11,6 +11,7 @@ from heapq import heapify, heappop, heappush
 from typing import Generic, NamedTuple, TypeVar
 
 from apportion._model.journal import Journal
+from apportion._model.pods import Shape
 
 T = TypeVar("T", bound=Hashable)
 
@@ -32,11 +33,15 @@ class Want(NamedTuple):
 
     room: Hashable
     neighbours: bool = False  # other pods arriving could help, not only leaving
+    # It cannot succeed until this cluster's nodes have room for so many pods of each shape.
+    cluster: str = ""
+    least: tuple[tuple[Shape, int], ...] = ()
 
 
 class Backlog(Generic[T]):
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, may_fit: Callable[[Want], bool] = lambda _: True) -> None:
         self._journal = journal
+        self._may_fit = may_fit
         self._due: dict[T, Rank] = {}
         self._parked: dict[T, tuple[Want, Rank]] = {}
         self._groups: dict[Want, list[tuple[Rank, T]]] = {}
@@ -95,7 +100,7 @@ class Backlog(Generic[T]):
     def _recall(self) -> None:
         if self._room_grew or self._pods_arrived:
             for want in self._groups:
-                if self._room_grew or want.neighbours:
+                if (self._room_grew or want.neighbours) and self._may_fit(want):
                     self._recall_first(want)
             self._journal.assign(self, "_room_grew", False)
             self._journal.assign(self, "_pods_arrived", False)

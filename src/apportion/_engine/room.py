@@ -38,6 +38,14 @@ class SiteRoom:
                 attempt.commit()
         return reason
 
+    def may_fit(self, workload: Workload, assignments: tuple[Assignment, ...]) -> bool:
+        """False only if `take` would refuse. It is quick, and changes nothing."""
+        part, packer = self._site.parts[workload.key], self._site.packer
+        if self._leaves(part) or not self._seating.applies_to(part) or packer.running(part.key):
+            return True
+        pods = demands.as_granted(part, assignments)
+        return all(packer.room(each.template.shape) >= each.count for each in pods)
+
     def likeness(self, workload: Workload) -> Hashable:
         """Equal for workloads that `take` accepts or refuses alike, given equal assignments."""
         part = self._site.parts[workload.key]

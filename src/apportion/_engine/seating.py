@@ -72,8 +72,11 @@ class Seating:
         pods = demands.missing(demands.of_part(part), running)
         neighbours = any(each.template.affinity or each.template.spread for each in pods)
         # Strategies count the pods that already run, so work that has some is like no other.
-        room = (part.site.name, self.gang(part, pods, whole=False), part.key if running else "")
-        return Want(room, neighbours)
+        gang = self.gang(part, pods, whole=False)
+        least = tuple((each.template.shape, 1 if gang.partial else each.count) for each in pods)
+        if gang.partial and len(pods) > 1:
+            least = ()  # room for any one of them will do
+        return Want((gang, part.key if running else ""), neighbours, part.site.name, least)
 
     def unseat(self, part: Part) -> None:
         """Take back the seats that were planned. Bound pods stay."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from apportion._admit import Admitter
-from apportion._engine.backlog import Backlog, Rank
+from apportion._engine.backlog import Backlog, Rank, Want
 from apportion._engine.decisions import Decision
 from apportion._engine.options import Options
 from apportion._model.clusters import Binding, Division
@@ -78,7 +78,7 @@ class State:
         self.options = options
         self.journal = Journal()
         self.placer = Placer(self.journal, self._node_room)
-        self.backlog: Backlog[Task | Part] = Backlog(self.journal)
+        self.backlog: Backlog[Task | Part] = Backlog(self.journal, self._may_fit)
         self.sites: dict[str, Site] = {}
         self.sites_with_queues: tuple[Site, ...] = ()  # by name, so the hub is first
         self.tasks: dict[str, Task] = {}
@@ -111,6 +111,10 @@ class State:
     def is_propagated(self, task: Task) -> bool:
         """Without the place stage, nodes in the hub take work that would have left it."""
         return task.binding is not None and (self.options.runs("place") or not self.hub.knows_nodes)
+
+    def _may_fit(self, want: Want) -> bool:
+        packer = self.sites[want.cluster].packer
+        return all(packer.room(shape) >= pods for shape, pods in want.least)
 
     def _node_room(self, cluster: str, shape: Shape) -> int | None:
         site = self.sites.get(cluster)
