@@ -6,6 +6,7 @@ from typing import Literal, Protocol, get_args
 from msgspec import Struct
 
 from apportion._model.clusters import Binding
+from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.workloads import PodSet, Workload
 
 Strategy = Literal["auto", "fill", "each", "global", "drained", "best-fit", "least-fragment"]
@@ -47,3 +48,5 @@ class Work(Struct, frozen=True):
     elastic: bool = False  # with no strategy named, it takes as many replicas as fit
     run_time: float | None = None  # how long it runs once started, for simulation
     packs: bool = True  # false if another scheduler binds its pods
+    # By member: how many pods its copy still needs, where some have finished there.
+    remaining: FrozenMap[int] = EMPTY

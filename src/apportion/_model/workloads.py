@@ -65,6 +65,7 @@ class Workload(Struct, frozen=True):
     max_run_time: float | None = None
     # False for work that the controller cannot start and stop: it is counted, never touched.
     managed: bool = True
+    absent_pods: int = 0  # Pods that its group still lacks, for which it is not `active`
 
 
 class Eviction(Struct, frozen=True):
