@@ -133,6 +133,9 @@ class Roomy:
     def take(self, workload, assignments):
         return None
 
+    def may_fit(self, workload, assignments):
+        return True
+
     def vacate(self, key):
         pass
 

@@ -10,7 +10,7 @@ from apportion._admit.entries import Entry, Holding
 from apportion._admit.placement import Layout
 from apportion._admit.preemption import Search, Victims
 from apportion._admit.queues import Queue
-from apportion._admit.room import Room, may_fit
+from apportion._admit.room import Room
 from apportion._model.journal import Journal
 from apportion._model.workloads import Assignment, Workload
 
@@ -118,11 +118,11 @@ def could_fit(room: Room, entry: Entry, queue: Queue) -> bool:
     if queue.preempts or any(len(need.options) != 1 for need in order.needs):
         return True
     grant = order.grant(entry.ask.least, tuple([need.options[0] for need in order.needs]))
-    return may_fit(room, entry.workload, grant.assignments)
+    return room.may_fit(entry.workload, grant.assignments)
 
 
 def _takes(room: Room, workload: Workload, assignments: tuple[Assignment, ...]) -> bool:
-    return may_fit(room, workload, assignments) and room.take(workload, assignments) is None
+    return room.may_fit(workload, assignments) and room.take(workload, assignments) is None
 
 
 def _choices(bidder: Bidder, counts: Counts) -> Iterator[Bid]:

@@ -13,6 +13,9 @@ class Room(Protocol):
     def take(self, workload: Workload, assignments: tuple[Assignment, ...]) -> Reason | None:
         """Take clusters and nodes for all the pods, or take nothing and say why."""
 
+    def may_fit(self, workload: Workload, assignments: tuple[Assignment, ...]) -> bool:
+        """A quick test that changes nothing. False only if `take` would refuse."""
+
     def vacate(self, key: str) -> None:
         """Free the room of a workload."""
 
@@ -23,9 +26,3 @@ class Room(Protocol):
 
     def likeness(self, workload: Workload) -> Hashable:
         """Equal for workloads that `take` accepts or refuses alike, given equal assignments."""
-
-
-def may_fit(room: Room, workload: Workload, assignments: tuple[Assignment, ...]) -> bool:
-    """False only if `take` would refuse. A room may offer this as a method, if it is quicker."""
-    method = getattr(room, "may_fit", None)
-    return method is None or bool(method(workload, assignments))
