@@ -67,19 +67,38 @@ def sized_binding(task: Task, binding: Binding, demands: Sequence[Demand]) -> Bi
     return binding
 
 
+def condensed(binding: Binding, demands: Sequence[Demand]) -> Binding | None:
+    """The fewest replicas that cover all the pods' requests, if that is fewer than the pods.
+
+    Each replica asks for the most that any role does, so a launcher would count as a worker.
+    """
+    if len(demands) < 2 or binding.previous or binding.left_alone or not binding.requirements:
+        return None
+    needed = (
+        -(-sum(each.count * each.template.shape.requests.get(name, 0) for each in demands) // most)
+        for name, most in binding.requirements.requests.items()
+    )
+    replicas = max(needed, default=0)
+    return replace(binding, replicas=replicas) if 0 < replicas < binding.replicas else None
+
+
 def shares(
     demands: Sequence[Demand], binding: Binding, division: Division
 ) -> Iterator[tuple[str, tuple[Demand, ...]]]:
     """Each cluster's pods. Where replicas are divided, the pod sets are dealt out in order."""
-    first = 0
+    dealt = 0
     for cluster, replicas in division.clusters.items():
         if not binding.replicas or replicas == binding.replicas:
             yield cluster, tuple(demands)
         elif len(demands) == 1:
             yield cluster, (replace(demands[0], count=min(replicas, demands[0].count)),)
         else:
-            yield cluster, tuple(_slice(demands, first, first + replicas))
-            first += replicas
+            yield cluster, tuple(_slice(demands, dealt, dealt + replicas))
+            dealt += replicas
+
+
+def first(demands: Sequence[Demand], replicas: int) -> tuple[Demand, ...]:
+    return tuple(_slice(demands, 0, replicas))
 
 
 def beyond(demands: Sequence[Demand], replicas: int) -> tuple[Demand, ...]:

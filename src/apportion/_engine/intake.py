@@ -1,5 +1,7 @@
 """Events changing the fleet's state. Nothing is decided here: work is only lined up."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from apportion._engine import demands
@@ -14,6 +16,7 @@ from apportion._model.events import Put, QueueSetting, Remove
 from apportion._model.nodes import Node
 from apportion._model.pods import Namespace, Pod
 from apportion._model.work import Work
+from apportion._model.workloads import Workload
 
 
 class Intake:
@@ -57,9 +60,9 @@ class Intake:
     def adopt(self, work: Work, cluster: str) -> None:
         """Count only what a piece of work was already admitted to. A later Put adds the rest."""
         state = self._state
-        at_home = [(cluster, each) for each in work.workloads if each.admission]
+        at_home = self._holding(cluster, work.workloads)
         existing = sorted(work.copies.existing.items()) if work.copies else []
-        abroad = [(name, each) for name, copy in existing for each in copy if each.admission]
+        abroad = [each for name, copy in existing for each in self._holding(name, copy)]
         if not at_home and not abroad:
             return
         task = Task(work, state.site(cluster), work.binding)
@@ -70,6 +73,16 @@ class Intake:
         )
         if task.binding and not task.binding.left_alone:
             state.backlog.discard(task)
+
+    def _holding(self, cluster: str, workloads: Iterable[Workload]) -> list[tuple[str, Workload]]:
+        """Those that keep their quota. One that was told to yield frees its room, and waits."""
+        holding = []
+        for each in workloads:
+            if each.evicting and self._admits:
+                self._state.site(cluster).packer.release(each.key)
+            elif each.admission:
+                holding.append((cluster, each))
+        return holding
 
     def _put_work(self, site: Site, work: Work) -> None:
         state, journal = self._state, self._state.journal

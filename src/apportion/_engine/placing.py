@@ -11,11 +11,16 @@ from apportion._engine.roster import Roster
 from apportion._engine.seating import Seating
 from apportion._engine.state import Part, Site, State, Task
 from apportion._model.clusters import Binding, Division
+from apportion._model.errors import Notice
 from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.reasons import Reason
 from apportion._model.seats import Demand, Gang
 
 Demands = tuple[Demand, ...]
+_SPLIT = (
+    "its pod sets are divided over clusters, which Karmada does only with a custom interpreter; "
+    "a cluster spread constraint with maxGroups 1 keeps them together"
+)
 
 
 class Placing:
@@ -140,9 +145,17 @@ class Placing:
     ) -> Division | Reason:
         if not self._state.options.runs("place"):
             return self._anywhere(binding, pods)
+        placer, judged = self._state.placer, binding
+        lean = demands.condensed(binding, pods)
+        if lean and _is_whole(division := placer.decide(lean, without), lean):
+            assert isinstance(division, Division)
+            clusters = FrozenMap(dict.fromkeys(division.clusters, binding.replicas))
+            judged, division = lean, replace(division, clusters=clusters)
+        else:
+            division = placer.decide(binding, without)
         if self.before_deciding and not without:
-            self.before_deciding(task.work.key, binding)
-        return self._state.placer.decide(binding, without)
+            self.before_deciding(task.work.key, judged)
+        return division
 
     def _anywhere(self, binding: Binding, pods: Demands) -> Division:
         """Without the place stage: where it already is, or the member with most room for it."""
@@ -157,22 +170,29 @@ class Placing:
     ) -> tuple[str, Reason] | None:
         """Use up the room. If a share that awaits admission fits no node, its cluster and why."""
         state, journal = self._state, self._state.journal
-        assert task.binding is not None
         if state.options.runs("place") and not binding.left_alone:
-            if notices := state.placer.notices(binding, division):
-                journal.assign(task, "notices", tuple(notices))
-            if not state.options.isolated:
-                counted = task.binding.previous  # what the clusters' summaries already include
-                held = (
-                    binding if binding.previous is counted else replace(binding, previous=counted)
-                )
-                state.placer.hold(held, division, self.now)
+            self._hold(task, binding, division, pods)
             if "place" in state.options.stages:
                 state.report(Placed(task.work.key, division))
         journal.assign(task, "asked", binding)
         journal.assign(task, "division", division)
         journal.assign(task, "refusal", None)
         return self._send(task, binding, division, pods)
+
+    def _hold(self, task: Task, binding: Binding, division: Division, pods: Demands) -> None:
+        state, notices = self._state, []
+        assert task.binding is not None
+        if len(pods) > 1 and not _is_whole(division, binding):
+            notices.append(Notice(task.work.key, "spec.placement.replicaScheduling", _SPLIT))
+        elif lean := demands.condensed(binding, pods):
+            clusters = FrozenMap(dict.fromkeys(division.clusters, lean.replicas))
+            binding, division = lean, replace(division, clusters=clusters)
+        if notices := notices + state.placer.notices(binding, division):
+            state.journal.assign(task, "notices", tuple(notices))
+        if not state.options.isolated:
+            counted = task.binding.previous  # what the clusters' summaries already include
+            held = binding if binding.previous is counted else replace(binding, previous=counted)
+            state.placer.hold(held, division, self.now)
 
     def _send(
         self, task: Task, binding: Binding, division: Division, pods: Demands
@@ -202,9 +222,13 @@ class Placing:
         return miss
 
     def _unseen(self, task: Task, cluster: str, share: Demands) -> Demands:
-        """A share, less the replicas that the binding says run where the input shows no trace."""
+        """A share, less its replicas that have finished, or that run with no trace in the input."""
         assert task.binding is not None
+        assert task.division is not None
         previous, copies = task.binding.previous, task.work.copies
+        remaining = task.work.remaining.get(cluster)
+        if remaining is not None and task.division.clusters[cluster] == previous.get(cluster):
+            return demands.first(share, remaining)
         if cluster not in previous or task.parts or (copies and cluster in copies.existing):
             return share
         return demands.beyond(share, previous[cluster]) if task.binding.replicas else ()
@@ -227,6 +251,11 @@ class Placing:
                 if part.site not in clusters:
                     self._seating.clear(part)
         self._state.journal.assign(task, "copies", parts)
+
+
+def _is_whole(result: Division | Reason, binding: Binding) -> bool:
+    """Whether each cluster gets all of the replicas."""
+    return isinstance(result, Division) and set(result.clusters.values()) <= {binding.replicas}
 
 
 def _without(clusters: FrozenMap[int], name: str) -> FrozenMap[int]:

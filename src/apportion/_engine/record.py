@@ -42,8 +42,14 @@ class Record:
                     awaits_checks |= part.site is task.home and outcome.state == "reserved"
         if task.binding and "place" in self._stages:
             self._add_binding(task, decided=not awaits_checks)
-        if "pack" in self._stages and not awaits_checks:
+        if "pack" in self._stages and not awaits_checks and task.work.pod_sets:
             self._add_packing(task, parts)
+
+    def drop(self, parts: Iterable[Part]) -> None:
+        """Forget Workloads that their task no longer has."""
+        for part in parts:
+            if part.site.parts.get(part.key) is not part:
+                self.workloads.pop(part.key, None)
 
     def outcome(self, notices: Iterable[Notice]) -> Outcome:
         self._notices.update(notices)
@@ -81,7 +87,17 @@ class Record:
             entry.packings.append((part.site.name, part.packing))
             seated = sum(seat.count for seat in part.packing.seats)
             entry.running += sum(part.site.packer.running(part.key).values()) - seated
+            if part.packing.strategy and self._engine.seating.waives_strategy(part):
+                self._warn_of_strategy(task)
         self.packing.update(entries)
+
+    def _warn_of_strategy(self, task: Task) -> None:
+        work = task.work
+        if work.strategy and len(work.workloads) > 1:
+            return  # its annotation had a warning when it was read
+        name = work.strategy or self._engine.state.options.strategy
+        message = f"{name} does not apply to pods admitted one by one; auto is used"
+        self._notices.add(Notice(work.key, "strategy", message))
 
     def _usage(self, read: Callable[[Admitter], dict[str, QueueUsage]]) -> dict[str, QueueUsage]:
         sites = self._engine.state.sites_with_queues if "admit" in self._stages else ()

@@ -8,6 +8,7 @@ from apportion._engine import demands
 from apportion._engine.backlog import Want
 from apportion._engine.decisions import Packed
 from apportion._engine.state import Part, State
+from apportion._model.outcome import scoped
 from apportion._model.reasons import Reason
 from apportion._model.seats import Demand, Gang, Packing
 
@@ -28,11 +29,19 @@ class Seating:
             return False
         return options.runs("pack") or (part.site is not part.task.home and not options.isolated)
 
+    def waives_strategy(self, part: Part) -> bool:
+        """Pods that are admitted one by one cannot be dealt over a number of nodes."""
+        work = part.task.work
+        if (work.strategy or self._state.options.strategy) not in ("fill", "each"):
+            return False
+        if part.site is part.task.home:
+            return len(work.workloads) > 1
+        return part.workload is not None and part.key != scoped(part.site.name, work.key)
+
     def gang(self, part: Part, pods: tuple[Demand, ...], *, whole: bool) -> Gang:
         work = part.task.work
         strategy = work.strategy or self._state.options.strategy
-        if strategy in ("fill", "each") and part.workload and len(work.workloads) > 1:
-            # Pods that are admitted one by one cannot be dealt over a number of nodes.
+        if self.waives_strategy(part):
             return Gang(pods, "auto")
         partial = work.elastic and strategy is None and not whole
         return Gang(pods, strategy, work.limit, partial)

@@ -12,6 +12,13 @@ from apportion._model.errors import Notice
 
 _LABEL_AS_KEY = f'"{names.QUEUE}":'.encode()
 _DEEPEST = 12
+_OVERRIDES = "overrides are not applied; each cluster is planned with the hub's own manifest"
+# Kinds that are skipped, although they can change what runs where.
+_UNMODELLED = {
+    ("policy.karmada.io", "OverridePolicy"): _OVERRIDES,
+    ("policy.karmada.io", "ClusterOverridePolicy"): _OVERRIDES,
+    ("policy.karmada.io", "FederatedResourceQuota"): "not modelled; it limits nothing in the plan",
+}
 
 
 def doubts_about(obj: Object) -> Iterator[Notice]:
@@ -23,6 +30,10 @@ def doubts_about(obj: Object) -> Iterator[Notice]:
         yield obj.notice(field, f"skipped; did you mean {kind} of {group or 'the core group'}?")
     if obj.group == KUEUE and obj.kind.startswith("MultiKueue"):
         yield obj.notice("kind", "MultiKueue is not modelled, so it is skipped")
+    if message := _UNMODELLED.get(obj.group_kind):
+        yield obj.notice("spec", message)
+    if obj.group_kind == ("", "ResourceQuota") and _limits_pods(obj):
+        yield obj.notice("spec.hard", "not modelled; pods are planned as if it allowed them")
 
 
 def unrendered(objects: Iterable[Object]) -> Iterator[Notice]:
@@ -31,6 +42,17 @@ def unrendered(objects: Iterable[Object]) -> Iterator[Notice]:
         if "{{" in obj.name or "{{" in obj.namespace:
             field = "metadata.name" if "{{" in obj.name else "metadata.namespace"
             yield obj.notice(field, "read as text; if this is a Helm template, render it first")
+
+
+def _limits_pods(quota: Object) -> bool:
+    """Whether it bounds what pods ask for. Clusters make quotas of their own that only count."""
+    spec = quota.raw.get("spec")
+    hard = spec.get("hard") if isinstance(spec, dict) else None
+    return isinstance(hard, dict) and any(
+        name in ("cpu", "memory") or name.startswith(("requests.", "limits."))
+        for name in hard
+        if name != "requests.storage"
+    )
 
 
 def _queue_label(obj: Object) -> str | None:

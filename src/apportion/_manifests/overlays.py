@@ -10,6 +10,7 @@ from apportion._manifests.inventory import Inventory, catalogs, identify
 from apportion._manifests.kueue.workloads import priority_class_of
 from apportion._manifests.objects import Object, Ref
 from apportion._manifests.schema import Raw
+from apportion._manifests.summaries import following_nodes
 from apportion._model.events import HUB
 
 # What the cluster, not the author, wrote.
@@ -39,7 +40,13 @@ def overlay(
     _reprioritise(objects, changed)
     unnamed.update(inventory.unnamed)
     edited = Inventory(catalogs(objects.values()), unnamed, replaced)
-    return losses.without(edited, without) if without else edited
+    stated = {
+        obj.name
+        for obj in changed
+        if obj.group_kind == kinds.CLUSTER and obj.at("status.resourceSummary")
+    }
+    edited = following_nodes(inventory, edited, stated)
+    return following_nodes(edited, losses.without(edited, without), ()) if without else edited
 
 
 def _home(inventory: Inventory, obj: Object) -> str:

@@ -19,6 +19,8 @@ def write_manifests(fleet: Fleet, outcome: Outcome) -> list[Raw]:
     """Cohorts, queues, Workloads and bindings. A member's objects are annotated with its name."""
     written = list(_queues(fleet, outcome))
     for entry in outcome.workloads.values():
+        if entry.workload.absent_pods:
+            continue  # Kueue makes no Workload until the group is whole
         obj = _workload(fleet, entry)
         written.append(_with_status(obj, status.workload_status(obj, entry, outcome.now)))
     return written + [_binding(fleet, each, outcome.now) for each in outcome.bindings.values()]
@@ -44,7 +46,9 @@ def _workload(fleet: Fleet, entry: WorkloadOutcome) -> Object:
     if obj and (obj.name, obj.meta.uid) == (workload.name, workload.uid):
         return obj
     job = fleet.sources.jobs[entry.work]
-    raw = workload_manifest(job, workload)
+    # A member's copy has a UID of its own, which the reference to it must carry.
+    own = fleet.inventory.get(entry.cluster, job.obj.ref) or job.obj
+    raw = workload_manifest(replace(job, obj=own), workload)
     if job.obj.meta.creation_timestamp:
         raw["metadata"]["creationTimestamp"] = format_time(workload.created)
     return replace(Object.of(Document(raw)), cluster=entry.cluster)

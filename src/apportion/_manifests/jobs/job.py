@@ -18,6 +18,7 @@ from apportion._model.pods import Shape
 from apportion._model.quantities import Amounts
 from apportion._model.workloads import PodSet, TopologyRequest
 
+_MULTIKUEUE = f"{KUEUE}/multikueue"
 _UNMODELLED = {
     f"{KUEUE}/podset-slice-required-topology": SLICES,
     f"{KUEUE}/podset-slice-required-topology-constraints": SLICES,
@@ -123,6 +124,9 @@ def read_job(obj: Object, env: Environment) -> Job:
     elif kind == STATEFUL_SET and obj.get(list[Raw], "spec.volumeClaimTemplates", None):
         message = "not modelled; a new replica's own claims keep it to no node"
         env.notices.append(obj.notice("spec.volumeClaimTemplates", message))
+    if obj.at("spec.managedBy") == _MULTIKUEUE:
+        message = "MultiKueue is not modelled; it is planned as if it ran in this cluster"
+        env.notices.append(obj.notice("spec.managedBy", message))
     groups = obj.get(int, adapter.groups, 1) if adapter.groups else 1
     return Job(obj, adapter, labels, roles, templates, pod_sets, groups)
 

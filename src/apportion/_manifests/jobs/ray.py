@@ -10,6 +10,7 @@ from apportion._manifests.jobs.roles import Role
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.spec import TemplateSpec
 from apportion._manifests.schema import Count, Raw, Schema, without_nulls
+from apportion._manifests.values import amount_of, read_amounts
 
 # The containers that KubeRay adds, with the requests that it gives them.
 _AUTOSCALER = {"requests": {"cpu": "500m", "memory": "512Mi"}}
@@ -17,6 +18,8 @@ _SUBMITTER = {
     "name": "ray-job-submitter",
     "resources": {"requests": {"cpu": "500m", "memory": "200Mi"}},
 }
+_REDIS_CLEANUP = {"cpu": "200m", "memory": "256Mi"}
+_FAULT_TOLERANT = "ray.io/ft-enabled"
 
 
 class _Head(Schema, frozen=True):
@@ -39,6 +42,7 @@ class _Cluster(Schema, frozen=True):
     worker_group_specs: tuple[_Workers, ...] = ()
     enable_in_tree_autoscaling: bool = False
     autoscaler_options: _Autoscaler = _Autoscaler()
+    gcs_fault_tolerance_options: Raw | None = None
 
 
 class _Job(Schema, frozen=True):
@@ -50,6 +54,9 @@ class _Job(Schema, frozen=True):
 def ray_cluster(obj: Object, field: str, _: Environment) -> list[Role]:
     spec = obj.decode(_Cluster, field)
     head = Role("head", 1, spec.head_group_spec.template, f"{field}.headGroupSpec.template")
+    is_marked = obj.meta.annotations.get(_FAULT_TOLERANT, "").lower() == "true"
+    if is_marked or spec.gcs_fault_tolerance_options is not None:
+        head = _with_room_for_cleanup(obj, head)
     if spec.enable_in_tree_autoscaling:
         resources = spec.autoscaler_options.resources or _AUTOSCALER
         head = _with_container(obj, head, {"name": "autoscaler", "resources": resources})
@@ -79,6 +86,23 @@ def ray_job(obj: Object, field: str, env: Environment) -> Sequence[Role]:
 
 def ray_service(obj: Object, field: str, env: Environment) -> Sequence[Role]:
     return ray_cluster(obj, f"{field}.rayClusterConfig", env)
+
+
+def _with_room_for_cleanup(obj: Object, head: Role) -> Role:
+    """The job that clears Redis runs on the head's quota, so the head asks for at least as much."""
+    containers = obj.decode(TemplateSpec, head.field).spec.containers
+    if not containers:
+        return head
+    field, given = f"{head.field}.spec.containers[0].resources", containers[0].resources
+    asked = read_amounts(obj, f"{field}.limits", given.limits) | read_amounts(
+        obj, f"{field}.requests", given.requests
+    )
+    template = without_nulls(head.template)
+    resources = template["spec"]["containers"][0].setdefault("resources", {})
+    for name, least in _REDIS_CLEANUP.items():
+        if asked.get(name, 0) < amount_of(name, least):
+            resources.setdefault("requests", {})[name] = least
+    return replace(head, template=template)
 
 
 def _with_container(obj: Object, role: Role, container: Raw) -> Role:

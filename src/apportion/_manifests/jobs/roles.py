@@ -105,8 +105,13 @@ class BatchSpec(Schema, frozen=True):
         return min(self.parallelism, self.completions)
 
 
+class _Uncounted(Schema, frozen=True):
+    succeeded: tuple[str, ...] = ()
+
+
 class _BatchStatus(Schema, frozen=True):
     succeeded: Count = 0
+    uncounted_terminated_pods: _Uncounted = _Uncounted()
     failed_indexes: str = ""
 
 
@@ -118,7 +123,8 @@ def batch_job(obj: Object, field: str, _: Environment) -> Sequence[Role]:
     if field == "spec" and obj.raw.get("status"):
         status = obj.decode(_BatchStatus, "status")
         completions = count if spec.completions is None else spec.completions
-        left = completions - status.succeeded - sum(_run_lengths(status.failed_indexes))
+        succeeded = status.succeeded + len(status.uncounted_terminated_pods.succeeded)
+        left = completions - succeeded - sum(_run_lengths(status.failed_indexes))
         done = count - min(max(left, 0), count)
     return (Role(MAIN, count, spec.template, f"{field}.template", least, done),)
 

@@ -22,6 +22,7 @@ class MemberCopies:
         "_queues",
         "existing",
         "queued",
+        "remaining",
     )
 
     def __init__(
@@ -37,6 +38,7 @@ class MemberCopies:
         """`queues` says how each member that would queue a new copy does so."""
         self.queued = queued
         self.existing: dict[str, tuple[Workload, ...]] = {}
+        self.remaining: dict[str, int] = {}
         self._key, self._job, self._members = key, job, members
         self._queues, self._previous = queues, previous
         self._formed: dict[tuple[str, int], tuple[Workload, ...]] = {}
@@ -50,9 +52,12 @@ class MemberCopies:
             if job and name in self._queues:
                 queueing = site.queueing(job, family)
             workloads = site.workloads(family, job, queueing, scoped(name, self._key))
+            if job and len(job.pod_sets) == 1 and (done := _done(job, family)):
+                self.remaining[name] = job.pods - done
         if queueing is None or workloads is None:
             self._queues = {each: how for each, how in self._queues.items() if each != name}
         if workloads is None:
+            self.remaining[name] = 0
             site.add_strays(family.pods)
             return
         self.existing[name] = workloads
@@ -84,3 +89,9 @@ class MemberCopies:
         if self._job is None:
             return None
         return read_job(self._job.obj, self._members[cluster].env).resized(replicas)
+
+
+def _done(job: Job, family: Family) -> int:
+    """Without its own job, a copy has the hub's count, which adds up all the members."""
+    done = job.pod_sets[0].reclaimable
+    return done if family.top else min(done, sum(pod.phase == "Succeeded" for pod in family.pods))

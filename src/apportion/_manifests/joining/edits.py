@@ -1,8 +1,13 @@
 """What becomes of a job's Workloads and Pods once an overlay has changed the job."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import count
+
 from msgspec.structs import replace
 
 from apportion._manifests.environment import Environment
+from apportion._manifests.jobs.adapters import STATEFUL_SET
 from apportion._manifests.jobs.job import Job
 from apportion._manifests.joining.families import Family, sole_pod
 from apportion._manifests.kueue import names
@@ -13,6 +18,7 @@ from apportion._manifests.kueue.forming import (
     priority_of,
 )
 from apportion._manifests.objects import Object
+from apportion._manifests.pods.bound import PodObject
 from apportion._manifests.schema import Raw
 
 _PRIORITY_FIELDS = ("priorityClassRef", "priorityClassName", "priorityClassSource")
@@ -39,6 +45,10 @@ def refreshed(
     if changes_pods(old, new):
         return restarted
     if not family.workloads:
+        if new.suspended and not old.suspended:
+            return restarted
+        if len(new.pod_sets) == 1 and new.pods < old.pods:
+            return replace(family, pods=_kept(family.pods, new))
         return family
     workloads, pods = family.workloads, family.pods
     if (queueing.unit if queueing else new.adapter.unit) == "job":
@@ -56,6 +66,20 @@ def refreshed(
         ]
     workloads = [_updated(obj, old, new, queueing, env) for obj in workloads]
     return Family(family.ref, family.top, workloads, pods)
+
+
+def _kept(pods: list[PodObject], job: Job) -> list[PodObject]:
+    """A StatefulSet sheds its highest ordinals, and other kinds thin out their fullest nodes."""
+    running = [pod for pod in pods if pod.uses_room and not pod.leaving]
+    if job.obj.group_kind == STATEFUL_SET:
+        running.sort(key=lambda pod: (len(pod.obj.name), pod.obj.name))
+    else:
+        running.sort(key=lambda pod: (pod.obj.meta.creation_timestamp, pod.obj.name))
+        turns: defaultdict[str, Iterator[int]] = defaultdict(count)
+        nth = {pod: next(turns[pod.spec.node_name]) for pod in running}
+        running.sort(key=nth.__getitem__)
+    shed = set(running[job.pods :])
+    return [pod for pod in pods if pod not in shed]
 
 
 def _updated(

@@ -21,6 +21,8 @@ from apportion._manifests.schema import Raw
 from apportion._model.pods import Pod
 from apportion._model.workloads import PodSet, Workload
 
+_NO_WORKLOAD = "it runs, but the input lacks its Workload, so it queues as if it were new"
+
 
 class Sources(Struct):
     """The objects behind a plan's keys."""
@@ -84,6 +86,8 @@ class Site:
     ) -> tuple[Workload, ...] | None:
         """Those that exist, then those that the job lacks. None if they have all finished."""
         if not family.workloads:
+            if job and queueing and any(pod.uses_room and not pod.leaving for pod in family.pods):
+                self.env.notices.append(job.obj.notice("", _NO_WORKLOAD))
             return (
                 form_workloads(job, queueing, self.env, key, self.name) if job and queueing else ()
             )

@@ -20,6 +20,7 @@ from apportion._manifests.kueue.workloads import read_workload
 from apportion._manifests.objects import Object, Ref, resource_key
 from apportion._model.clusters import Binding
 from apportion._model.events import Put
+from apportion._model.frozen import FrozenMap
 from apportion._model.outcome import scoped
 from apportion._model.pods import PodTemplate
 from apportion._model.work import Work
@@ -111,6 +112,8 @@ class Works:
         if job:
             self._sources.jobs[key] = job
         work = Work(key, pod_sets, workloads, binding, copies)
+        if copies and copies.remaining:
+            work = replace(work, remaining=FrozenMap(copies.remaining))
         return described(work, site.env, family, job, bound_by)
 
     def _key(self, site: Site, family: Family, bound_by: Object | None) -> str:

@@ -60,6 +60,8 @@ def _about_policy(obj: Object) -> Iterator[tuple[str, str]]:
     if spec.preemption == "Always":
         problem = "not modelled; it is off by default in Karmada, so claimed work keeps its policy"
         yield "spec.preemption", problem
+    if spec.failover:
+        yield "spec.failover", "not modelled; work stays on its clusters whatever its health"
     if spec.dependent_overrides:
         yield "spec.dependentOverrides", "not modelled; the plan does not wait for them"
     if spec.schedule_priority:

@@ -85,6 +85,7 @@ def form_workloads(
     obj = job.obj
     if obj.meta.annotations:
         warn_of_annotations(obj, env)
+    absent = _absent(job, env) if job.pod_group else 0
     workload = Workload(
         key,
         obj.namespace,
@@ -94,8 +95,9 @@ def form_workloads(
         priority_of(job, env),
         max(map(env.created, job.pod_group)) if job.pod_group else env.created(obj),
         obj.meta.uid,
-        active=not job.pod_group or _is_complete(job, env),
+        active=not absent,
         max_run_time=job.max_run_time(),
+        absent_pods=absent,
     )
     if queueing.unit == "job":
         return (workload,)
@@ -176,11 +178,11 @@ def _workload_class(job: Job) -> str:
     return name
 
 
-def _is_complete(job: Job, env: Environment) -> bool:
+def _absent(job: Job, env: Environment) -> int:
     if absent := absent_pods(job):
         message = f"its group is {absent:,} short of this count, and is not queued until whole"
         env.notices.append(job.obj.notice(f"metadata.annotations.{names.POD_GROUP_SIZE}", message))
-    return not absent
+    return absent
 
 
 def _pod_sets(job: Job, unit: Unit) -> tuple[PodSet, ...]:
