@@ -1,7 +1,7 @@
 """Binding 5,000 Pods to 1,000 nodes through a real API server, beside kube-scheduler.
 
 Each scheduler gets a fresh control plane that already holds the nodes and Pods. The clock runs
-from the start of its process until a watch has shown the last binding.
+from the start of its process until no Pod is unbound.
 """
 
 import argparse
@@ -11,8 +11,7 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
-from apportion._kube.client import Selection
-from apportion._kube.resources import PODS, Resource
+from apportion._kube.resources import PODS, Resource, key_of
 from benchmarks.controller_rig import (
     CONTROLLER,
     control_plane,
@@ -49,17 +48,23 @@ def pod(number, scheduler):
     return {"metadata": {"namespace": "default", "name": f"pod-{number:05}"}, "spec": spec}
 
 
-async def until_bound(client, version, count):
-    """The CPUs asked of each node, once so many Pods are bound."""
-    bound, used = set(), Counter()
-    async for events in client.watch(PODS, Selection(fields="spec.nodeName!="), version, 900):
-        for each in (event.object for event in events if event.type == "ADDED"):
-            bound.add(each["metadata"]["name"])
-            requests = each["spec"]["containers"][0]["resources"]["requests"]
-            used[each["spec"]["nodeName"]] += int(requests["cpu"])
-        if len(bound) == count:
-            return used
-    sys.exit(f"only {len(bound):,} of {count:,} Pods were bound")
+async def until_bound(plane, client, count):
+    """Wait for a few Pods, and only then for all: a watch would take CPU from what it measures."""
+    for number in range(count - 1, -1, -max(count // 20, 1)):
+        key = key_of(pod(number, ""))
+        while "nodeName" not in (await client.get(PODS, key))["spec"]:
+            await asyncio.sleep(0.1)
+    unbound = "/api/v1/pods?fieldSelector=spec.nodeName%3D&resourceVersion=0"
+    while plane.request("GET", unbound)["items"]:
+        await asyncio.sleep(0.1)
+
+
+async def fullest_node(client):
+    used = Counter()
+    for each in (await client.list_all(PODS)).objects:
+        requests = each["spec"]["containers"][0]["resources"]["requests"]
+        used[each["spec"]["nodeName"]] += int(requests["cpu"])
+    return max(used.values())
 
 
 async def run(name, nodes, pods):
@@ -68,19 +73,19 @@ async def run(name, nodes, pods):
         scheduler = "default-scheduler" if name == PEER else "apportion"
         await asyncio.gather(*(client.create(NODES, node(n)) for n in range(nodes)))
         await asyncio.gather(*(client.create(PODS, pod(n, scheduler)) for n in range(pods)))
-        version = (await client.list_all(PODS, Selection(fields="spec.nodeName!="))).version
         kubeconfig = plane.kubeconfig_for("apportion-system", "apportion")
         started, server_cpu = time.monotonic(), plane.cpu_seconds("kube-apiserver")
         if name == PEER:
             plane.start_scheduler()
         else:
             start_controller(plane, kubeconfig, "--stages=pack")
-        used = await while_alive(plane, name, until_bound(client, version, pods))
+        await while_alive(plane, name, until_bound(plane, client, pods))
         seconds = time.monotonic() - started
-        if max(used.values()) > NODE_CPUS:
-            sys.exit(f"{name} overcommitted a node")
         server_cpu = plane.cpu_seconds("kube-apiserver") - server_cpu
-        return Run(seconds, plane.cpu_seconds(name), server_cpu, peak_mib(plane, name))
+        result = Run(seconds, plane.cpu_seconds(name), server_cpu, peak_mib(plane, name))
+        if await fullest_node(client) > NODE_CPUS:
+            sys.exit(f"{name} overcommitted a node")
+        return result
 
 
 def main():

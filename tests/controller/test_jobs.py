@@ -148,6 +148,7 @@ def test_a_job_may_start_smaller_and_gives_back_the_quota_of_pods_that_are_done(
     cluster.create(*queue(3), node("a", 8))
     start().deciding()
     flexible = job("flexible", pods=5)
+    flexible["spec"]["completionMode"] = "Indexed"
     flexible["metadata"]["annotations"] = {
         "kueue.x-k8s.io/job-min-parallelism": "2",
         "kueue.x-k8s.io/job-completions-equal-parallelism": "true",
