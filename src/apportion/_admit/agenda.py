@@ -11,6 +11,7 @@ class Agenda:
         self.busy: dict[Tree, None] = {}  # those that take part in the next cycle
         self.unreviewed: dict[Tree, None] = {}  # those to look over once no tree is busy
         self.holders: dict[Entry, None] = {}  # work that may have to stop, or may start at last
+        self.preemptors: dict[Entry, None] = {}  # waiting work that has chosen victims
         self.short_of_room: dict[Queue, None] = {}
         self.room_grew = False
         self.short_of_nodes: dict[Queue, None] = {}  # in a topology

@@ -215,6 +215,8 @@ class Books:
     def _leave_queue(self, entry: Entry, queue: Queue) -> None:
         if entry.batch:
             queue.line.remove(entry)
+        if self.agenda.preemptors:
+            self.journal.pop(self.agenda.preemptors, entry)
         tally = queue.tally(entry)
         self.journal.assign(tally, "pending", tally.pending - 1)
         self.journal.assign(entry, "queue", None)

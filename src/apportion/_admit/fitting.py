@@ -113,9 +113,9 @@ class Fitting:
 
 
 def could_fit(room: Room, entry: Entry, queue: Queue) -> bool:
-    """False only if the room is sure to refuse work that has no choice of flavors or victims."""
+    """False only if the room is sure to refuse the work unless it preempts."""
     order = entry.ask.order(queue.menu)
-    if queue.preempts or any(len(need.options) != 1 for need in order.needs):
+    if any(len(need.options) != 1 for need in order.needs):
         return True
     grant = order.grant(entry.ask.least, tuple([need.options[0] for need in order.needs]))
     return room.may_fit(entry.workload, grant.assignments)

@@ -30,6 +30,9 @@ class Heads:
         self._agenda = books.agenda
         self._journal = books.journal
         self.cycle = 0
+        # From an eviction under a room until all is at rest. A search for victims that has failed
+        # on the nodes is dear, so it is repeated once at the end and not after every eviction.
+        self.patient = False
 
     def of(self, tree: Tree, room: Room | None, moved: set[Tree]) -> Iterator[Head]:
         """A tree's heads. It is added to `moved` if one of them is turned away unheard."""
@@ -45,7 +48,7 @@ class Heads:
                     queue.line.wake()
         for queue in list(tree.awake):
             entry = self._first(queue, room)
-            if entry is None:
+            if entry is None or (room and self.patient and self._stays_refused(entry, queue, room)):
                 self._journal.pop(tree.awake, queue)
             elif not books.selects(queue, entry.workload.namespace):
                 books.set_aside(entry, queue)  # and that was its queue's turn
@@ -62,10 +65,8 @@ class Heads:
             if batch.cause != "room":
                 if not only_refused:
                     queue.line.unpark(batch)
-            elif room is None or could_fit(room, batch.members[0], queue):
+            elif room is None or not self._stays_refused(batch.members[0], queue, room):
                 queue.line.unpark(batch)
-            elif queue not in self._agenda.short_of_room:
-                self._journal.put(self._agenda.short_of_room, queue, None)
 
     def put_back(self, head: Head, bid: Bid, turn: Turn) -> bool:
         """Whether the tree's next cycle will differ from this one in more than flavor scans."""
@@ -77,6 +78,9 @@ class Heads:
         if turn is Turn.PREEMPTED:
             was_preempting = entry.preempting
             journal.assign(entry, "preempting", True)
+            journal.put(self._agenda.preemptors, entry, None)
+            if entry.batch and entry.batch.cause == "room":
+                journal.assign(entry.batch, "cause", None)
             if not queue.keeps_order:
                 journal.assign(queue.line, "front", entry)
             return not was_preempting or any(not victim.evicting for victim in bid.victims)
@@ -111,6 +115,15 @@ class Heads:
                 at_rest = False
         if at_rest:
             journal.pop(self._agenda.busy, tree)
+
+    def _stays_refused(self, entry: Entry, queue: Queue, room: Room) -> bool:
+        if entry.batch is None or entry.batch.cause != "room" or entry.preempting:
+            return False
+        if (queue.preempts and not self.patient) or could_fit(room, entry, queue):
+            return False
+        if queue not in self._agenda.short_of_room:
+            self._journal.put(self._agenda.short_of_room, queue, None)
+        return True
 
     def _first(self, queue: Queue, room: Room | None) -> Entry | None:
         line = queue.line
@@ -148,7 +161,7 @@ class Heads:
             queue.line.park(batch)
             return True
         unseen = bid.verdict == CANNOT_FIT and not self._books.forest.settings.fair_sharing
-        if certain and (cause == "room" or (unseen and not bid.order.placed)):
+        if cause == "room" or (certain and unseen and not bid.order.placed):
             journal.pop(queue.tree.awake, queue)  # it holds nothing, so its turns change nothing
         return False
 

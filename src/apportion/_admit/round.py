@@ -112,8 +112,7 @@ class Round:
         bidder.excluded = self._untouchable
         other = fitting.rebid(bidder, bid)
         if other is None:
-            # What this round holds for others may be all that stands in its way.
-            return bid, Turn.SKIPPED if self._evicts else Turn.REFUSED
+            return bid, Turn.REFUSED
         if other.victims:
             return other, self._preempt(other)
         return other, self._admit(other) if fitting.take(other) else Turn.REFUSED

@@ -29,7 +29,7 @@ class Scheduler:
         """Run cycles until one decides something, or all is at rest."""
         agenda = self._agenda
         self._books.refresh()
-        while agenda:
+        while agenda or self._heads.patient:
             if agenda.room_grew:
                 self._retry_room(room)
             if agenda.holders:
@@ -44,6 +44,10 @@ class Scheduler:
 
     def _run(self, now: float, room: Room | None) -> Cycle:
         self._journal.assign(self._heads, "cycle", self._heads.cycle + 1)
+        for entry in self._agenda.preemptors if room else ():
+            if entry.preempting and entry.queue and not entry.queue.inactive:
+                # Its turn is what keeps the room that it counts on from other trees.
+                self._journal.put(self._agenda.busy, entry.queue.tree, None)
         busy = list(self._agenda.busy)
         moved: set[Tree] = set()  # those in which this cycle changes something
         heads = {h.bidder.entry: h for tree in busy for h in self._heads.of(tree, room, moved)}
@@ -57,6 +61,7 @@ class Scheduler:
         cycle = round_.close()
         if room and cycle.evicted:
             moved.update(busy)  # all trees share the room
+            self._journal.assign(self._heads, "patient", True)
         stayed: dict[Tree, list[tuple[Bidder, Turn]]] = {}
         for bid, turn in turns:
             tree = bid.queue.tree
@@ -121,6 +126,10 @@ class Scheduler:
         """With every tree at rest: backfill, or wake work that later decisions made way for."""
         agenda, journal = self._agenda, self._journal
         cycle = Cycle([], [])
+        if self._heads.patient:
+            journal.assign(self._heads, "patient", False)
+            agenda.room_freed()
+            return cycle
         if agenda.nodes_grew:
             queues = agenda.short_of_nodes
             journal.assign(agenda, "short_of_nodes", {})
@@ -142,7 +151,9 @@ class Scheduler:
 
     def _has_second_chance(self, tree: Tree) -> bool:
         for queue in tree.queues.values():
-            for batch in queue.line.parked:
+            # A head that the room refused takes no more turns, so it is as good as parked.
+            head = queue.line.ready[:1] if queue not in tree.awake else ()
+            for batch in (*queue.line.parked, *head):
                 if batch.judged is not None and batch.judged != tree.admissions:
                     bid = self._books.bidder(batch.members[0], queue).bid()
                     if bid.succeeds or bid.starts:
