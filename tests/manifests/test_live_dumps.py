@@ -18,6 +18,7 @@ from tests.builders import (
     node,
     pod_spec,
     policy,
+    priority_class,
     queue,
     running,
     workload,
@@ -83,9 +84,12 @@ def test_a_pod_that_its_job_has_yet_to_count_has_succeeded():
 
 
 def torch(name, workers):
+    launcher, worker = (
+        {"spec": edited(pod_spec(gpus), "containers.0.resources.limits.cpu", 1)} for gpus in (0, 2)
+    )
     roles = {
-        "Master": {"template": {"spec": pod_spec(0)}},
-        "Worker": {"replicas": workers, "template": {"spec": pod_spec(2)}},
+        "Master": {"template": launcher},
+        "Worker": {"replicas": workers, "template": worker},
     }
     return manifest("kubeflow.org/v1", "PyTorchJob", name, spec={"pytorchReplicaSpecs": roles})
 
@@ -244,3 +248,39 @@ def test_a_fault_tolerant_ray_head_asks_for_as_much_as_its_cleanup(annotations, 
     ray = manifest("ray.io/v1", "RayCluster", "r", metadata={"annotations": annotations}, spec=spec)
     work = work_of(ray)
     assert work.pod_sets[0].charge == {"cpu": cpu, "memory": 2**30}
+
+
+def full_of_one_job():
+    """East's four GPUs run a Job that the hub admitted."""
+    top, held, pod = running_job("j", 4, queue="q", on="n")
+    head, *nodes = cluster("east", node("n"))
+    head["status"]["resourceSummary"]["allocated"] = {GPU: 4, "pods": 1}
+    bound = edited(binding(top, east=1), "spec.replicaRequirements.resourceRequest", {GPU: 4})
+    fleet = [flavor(), *queue("q", 4), head, *nodes, policy(BY_ROOM)]
+    return held, [*fleet, top, bound, *inside("east", pod)]
+
+
+@pytest.mark.parametrize("options", [{}, {"atomic": True}, {"isolated": True}])
+def test_propagated_work_that_was_told_to_yield_frees_its_cluster(options):
+    held, fleet = full_of_one_job()
+    held["status"]["conditions"].append({"type": "Evicted", "status": "True"})
+    urgent = job("urgent", 4, queue="q", priority=9)
+    result = plan(*fleet, held, urgent, priority_class(9), **options)
+    assert result["packing"]["default/job/urgent"]["nodes"] == {"east/n": 1}
+
+
+@pytest.mark.parametrize(("gpus", "pods"), [(1, 4), (2, 2)])
+def test_a_propagated_job_that_a_what_if_reshapes_can_take_its_own_old_room(gpus, pods):
+    held, fleet = full_of_one_job()
+    result = what_if([*fleet, held], [job("j", gpus, pods=pods, queue="q")])
+    assert result["packing"][JOB] == {"nodes": {"east/n": pods}, "unplaced": 0}
+
+
+def test_a_flavors_labels_choose_the_cluster_for_a_job_of_several_roles():
+    clusters = [*cluster("east", node("n", 8)), *cluster("west", node("n", labels={"pool": "a"}))]
+    cpu = {"coveredResources": ["cpu", GPU], "flavors": [{"name": "plain", "resources": []}]}
+    cpu["flavors"][0]["resources"] = [{"name": name, "nominalQuota": 9} for name in ("cpu", GPU)]
+    kueue = [flavor(nodeLabels={"pool": "a"}), *queue("q", 0, resourceGroups=[cpu])]
+    queued = edited(torch("t", 2), "metadata.labels", {QUEUE_LABEL: "q"})
+    result = plan(*for_torch(clusters, ONE_CLUSTER), *kueue, queued)
+    assert result["packing"][TORCH]["nodes"] == {"west/n": 3}

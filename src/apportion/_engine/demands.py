@@ -8,6 +8,7 @@ from apportion._engine.state import Part, Task
 from apportion._model.clusters import Binding, Division
 from apportion._model.frozen import Labels
 from apportion._model.pods import Shape
+from apportion._model.quantities import Amounts
 from apportion._model.queues import Flavor
 from apportion._model.seats import Demand
 from apportion._model.workloads import Assignment, PodSet
@@ -60,26 +61,33 @@ def sized_binding(task: Task, binding: Binding, demands: Sequence[Demand]) -> Bi
         return binding
     if any(not part.may_start or _was_cut(part) for part in task.parts):
         binding = replace(binding, replicas=min(binding.replicas, sum(d.count for d in demands)))
-    if binding.requirements and len(demands) == 1:
-        claim = demands[0].template.shape.claim
+    if binding.requirements and demands:
+        claim = max(demands, key=lambda each: each.count).template.shape.claim
         if claim != binding.requirements.claim:
             binding = replace(binding, requirements=replace(binding.requirements, claim=claim))
     return binding
 
 
 def condensed(binding: Binding, demands: Sequence[Demand]) -> Binding | None:
-    """The fewest replicas that cover all the pods' requests, if that is fewer than the pods.
+    """Several roles as equal replicas that add up to their requests, or None for just one role.
 
-    Each replica asks for the most that any role does, so a launcher would count as a worker.
+    A binding's replicas each ask for the most that any role does, so a launcher would count as a
+    worker. These are as many as the pods with devices, which cannot be shared out.
     """
     if len(demands) < 2 or binding.previous or binding.left_alone or not binding.requirements:
         return None
-    needed = (
-        -(-sum(each.count * each.template.shape.requests.get(name, 0) for each in demands) // most)
-        for name, most in binding.requirements.requests.items()
-    )
-    replicas = max(needed, default=0)
-    return replace(binding, replicas=replicas) if 0 < replicas < binding.replicas else None
+    most = binding.requirements.requests
+    totals = {
+        name: sum(each.count * each.template.shape.requests.get(name, 0) for each in demands)
+        for name in most
+    }
+    devices = [name for name in most if "/" in name]
+    replicas = max((-(-totals[name] // most[name]) for name in devices or most), default=0)
+    if not 0 < replicas <= binding.replicas:
+        return None
+    requests = Amounts({name: -(-total // replicas) for name, total in totals.items() if total})
+    shape = replace(binding.requirements, requests=requests)
+    return replace(binding, replicas=replicas, requirements=shape)
 
 
 def shares(

@@ -60,6 +60,8 @@ class Intake:
     def adopt(self, work: Work, cluster: str) -> None:
         """Count only what a piece of work was already admitted to. A later Put adds the rest."""
         state = self._state
+        if work.binding:
+            self._free_stopped(Task(work, state.site(cluster), work.binding))
         at_home = self._holding(cluster, work.workloads)
         existing = sorted(work.copies.existing.items()) if work.copies else []
         abroad = [each for name, copy in existing for each in self._holding(name, copy)]
@@ -103,8 +105,19 @@ class Intake:
         journal.assign(task, "parts", parts)
         if work.copies and not task.copies:
             self._adopt_copies(task)
+        if work.binding:
+            self._free_stopped(task)
         if not work.workloads:
             self._line_up_unqueued(task)
+
+    def _free_stopped(self, task: Task) -> None:
+        """Members' summaries and nodes still show replicas that have been told to stop."""
+        work, state = task.work, self._state
+        if work.replaces:
+            state.placer.vacate(work.replaces)
+        stops_at_once = self._admits and state.options.victims != "linger"
+        if stops_at_once and work.workloads and all(each.evicting for each in work.workloads):
+            self._placing.unplace(task)
 
     def _update(self, task: Task, work: Work) -> None:
         """Drop what was decided from the parts of the work that have changed."""

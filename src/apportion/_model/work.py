@@ -50,3 +50,4 @@ class Work(Struct, frozen=True):
     packs: bool = True  # false if another scheduler binds its pods
     # By member: how many pods its copy still needs, where some have finished there.
     remaining: FrozenMap[int] = EMPTY
+    replaces: Binding | None = None  # that of an earlier run, whose replicas have been stopped

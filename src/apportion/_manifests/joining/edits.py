@@ -20,6 +20,8 @@ from apportion._manifests.kueue.forming import (
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.bound import PodObject
 from apportion._manifests.schema import Raw
+from apportion._model.clusters import Binding
+from apportion._model.frozen import EMPTY
 
 _PRIORITY_FIELDS = ("priorityClassRef", "priorityClassName", "priorityClassSource")
 
@@ -66,6 +68,12 @@ def refreshed(
         ]
     workloads = [_updated(obj, old, new, queueing, env) for obj in workloads]
     return Family(family.ref, family.top, workloads, pods)
+
+
+def unscheduled(binding: Binding) -> Binding:
+    """A job that runs to an end cannot be changed, only submitted again and placed anew."""
+    left_alone = None if binding.left_alone == "settled" else binding.left_alone
+    return replace(binding, previous=EMPTY, left_alone=left_alone)
 
 
 def _kept(pods: list[PodObject], job: Job) -> list[PodObject]:

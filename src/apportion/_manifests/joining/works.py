@@ -88,11 +88,14 @@ class Works:
         key = self._key(site, family, bound_by)
         binding = self._binding(family, job, bound_by, key) if site is self._hub else None
         queueing = site.queueing(job, family) if job else None
-        restarted = False
+        restarted, earlier = False, None
         if job and (old := site.replaced(job.obj)) and not job.pod_group:
             before = read_job(old, site.env)
+            was_queued = bool(family.workloads)
             family = edits.refreshed(family, before, job, queueing, site.env)
-            restarted = edits.changes_pods(before, job)
+            restarted = edits.changes_pods(before, job) or (was_queued and not family.workloads)
+            if restarted and job.adapter.ended and binding and bound_by:
+                earlier, binding = karmada.read_binding(bound_by, key), edits.unscheduled(binding)
         if binding and queueing and self._is_left_to_members(family, queueing):
             queueing = None
         workloads = site.workloads(family, job, queueing, key)
@@ -111,7 +114,7 @@ class Works:
         site.add_pods(family, key, pod_sets, workloads)
         if job:
             self._sources.jobs[key] = job
-        work = Work(key, pod_sets, workloads, binding, copies)
+        work = Work(key, pod_sets, workloads, binding, copies, replaces=earlier)
         if copies and copies.remaining:
             work = replace(work, remaining=FrozenMap(copies.remaining))
         return described(work, site.env, family, job, bound_by)
