@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from apportion._model.clusters import Grade
 from apportion._model.frozen import FrozenMap
 from apportion._model.pods import Shape
-from apportion._place.grades import ModelNodes
+from apportion._place.grades import ModelNodes, ModelTable
 from apportion._place.regions import Region, choose_regions
 from apportion._place.webster import apportion, prefers_last_name
 from tests.place.builders import binding, cluster, place, placer_of
@@ -131,3 +131,24 @@ def test_model_nodes_equal_first_fit_on_single_nodes(grades, arrivals):
             if node := next((node for node in plain if fit(node, need)), None):
                 node.update({name: node[name] - amount for name, amount in need.items()})
         assert nodes.room(need) == sum(fit(node, need) for node in plain)
+
+
+@settings(max_examples=100)
+@given(
+    st.lists(st.tuples(amounts, st.integers(0, 4), st.booleans()), min_size=1, max_size=3),
+    st.lists(st.tuples(st.integers(0, 2), amounts, st.integers(1, 12)), min_size=1, max_size=14),
+)
+def test_the_table_of_models_equals_each_cluster_alone(grades, arrivals):
+    fleet = [
+        ModelNodes.of([Grade(FrozenMap({"cpu": 40} | ({"memory": m} if known else {})), n)], ())
+        for m, n, known in grades
+    ]
+    table = ModelTable(len(fleet))
+    for row, nodes in enumerate(fleet):
+        table.put(row, nodes)
+    for index, memory, replicas in arrivals:
+        need = FrozenMap({"cpu": replicas, "pods": 1} | ({"memory": memory} if memory else {}))
+        row = index % len(fleet)
+        fleet[row] = fleet[row].after(need, replicas)
+        table.put(row, fleet[row])
+        assert table.rooms(need).tolist() == [nodes.room(need) for nodes in fleet]

@@ -7,6 +7,7 @@ import numpy as np
 from apportion._capacity.arrays import LARGEST, Exact, Ints, exact, remember
 from apportion._model.pods import Shape
 from apportion._model.quantities import PODS, Amounts
+from apportion._place.grades import ModelTable
 from apportion._place.ledger import Account, Ledger, need_of
 from apportion._place.reasons import MODELS, NO_SUMMARY, NODES
 
@@ -27,7 +28,10 @@ class Estimates:
         self._node_room = node_room
         self._with_nodes = {row for row, name in enumerate(names) if name in with_nodes}
         self._with_models = {row for row, a in enumerate(self._accounts) if a.cluster.grades}
+        self._models = ModelTable(len(names))
+        self._stale_models = set(self._with_models)
         self._free: dict[str, Exact] = {}
+        self._by_models: dict[Amounts, Ints] = {}
         self._by_need: dict[Amounts, Ints] = {}
 
     def rooms(self, shape: Shape | None, rows: Ints) -> Ints:
@@ -35,10 +39,7 @@ class Estimates:
         need = need_of(shape)
         rooms = self._by_summary(need)[rows]
         if shape and self._with_models:
-            slots = self.summaries(None)
-            for at, row in enumerate(rows.tolist()):
-                if row in self._with_models:
-                    rooms[at] = min(slots[row], self._accounts[row].model_nodes().room(need))
+            rooms = self._by_models_or_summary(need)[rows]
         if self._with_nodes:
             for at, row in enumerate(rows.tolist()):
                 if (fit := self.by_nodes(shape, row)) is not None and fit < rooms.item(at):
@@ -90,6 +91,19 @@ class Estimates:
             rooms = remember(self._by_need, need, least.astype(np.int64, copy=False), len(least))
         return rooms
 
+    def _by_models_or_summary(self, need: Amounts) -> Ints:
+        """Models take the place of a summary, but for its pod slots. Call `_by_summary` first."""
+        rooms = self._by_models.get(need)
+        if rooms is None:
+            for row in self._stale_models & self._with_models:
+                self._models.put(row, self._accounts[row].model_nodes())
+            self._stale_models.clear()
+            modelled = np.minimum(self._models.rooms(need), self._by_summary(need_of(None)))
+            rooms, rows = self._by_summary(need).copy(), list(self._with_models)
+            rooms[rows] = modelled[rows]
+            remember(self._by_models, need, rooms, len(rooms))
+        return rooms
+
     def _column(self, resource: str) -> Exact:
         if resource not in self._free:
             column = exact([account.free(resource) for account in self._accounts])
@@ -102,6 +116,7 @@ class Estimates:
                 self._copy(account, row)
         self._ledger.changed.clear()
         self._by_need.clear()
+        self._by_models.clear()
 
     def _copy(self, account: Account, row: int) -> None:
         for resource, column in self._free.items():
@@ -109,4 +124,5 @@ class Estimates:
             if amount > LARGEST:
                 column = self._free[resource] = column.astype(object)
             column[row] = amount
+        self._stale_models.add(row)
         (self._with_models.add if account.cluster.grades else self._with_models.discard)(row)

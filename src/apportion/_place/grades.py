@@ -9,6 +9,7 @@ from apportion._model.clusters import Grade
 from apportion._model.quantities import PODS, Amounts
 
 _POD_SLOTS = 110
+_SPARE_RUNS = 8
 
 
 class ModelNodes:
@@ -21,6 +22,10 @@ class ModelNodes:
         self._free = free  # resources x runs
         self._counts = counts
         self._rooms: dict[Amounts, int] = {}
+
+    def columns(self) -> tuple[dict[str, Exact], Ints]:
+        """For each run, one node's free amounts by resource, and the number of nodes."""
+        return {name: self._free[row] for name, row in self._resources.items()}, self._counts
 
     @classmethod
     def of(cls, grades: Sequence[Grade], freed: Iterable[tuple[Amounts, int]]) -> "ModelNodes":
@@ -71,3 +76,45 @@ class ModelNodes:
             fits = np.minimum(fits, (free.astype(object) if amount > LARGEST else free) // amount)
         counts: Ints = fits.astype(np.int64, copy=False)
         return counts
+
+
+class ModelTable:
+    """The model nodes of many clusters side by side, so that one pass counts the room in all."""
+
+    def __init__(self, clusters: int) -> None:
+        self._counts: Ints = np.zeros((clusters, 1), np.int64)  # clusters x runs, padded with 0
+        self._free: dict[str, Exact] = {}
+
+    def put(self, row: int, nodes: ModelNodes) -> None:
+        columns, counts = nodes.columns()
+        if (short := len(counts) - self._counts.shape[1]) > 0:
+            padding = ((0, 0), (0, short + _SPARE_RUNS))
+            self._counts = np.pad(self._counts, padding)
+            self._free = {name: _widened(free, self._counts) for name, free in self._free.items()}
+        self._counts[row] = 0
+        self._counts[row, : len(counts)] = counts
+        for name in self._free.keys() - columns.keys():
+            self._free[name][row] = 0
+        for name, column in columns.items():
+            if name not in self._free:
+                self._free[name] = np.zeros_like(self._counts)
+            if column.dtype == object:
+                self._free[name] = self._free[name].astype(object, copy=False)
+            self._free[name][row, : len(counts)] = column
+
+    def rooms(self, need: Amounts) -> Ints:
+        """What `ModelNodes.room` gives for each row."""
+        if not need.keys() <= self._free.keys():
+            return np.zeros(len(self._counts), np.int64)
+        fits = self._free[PODS]
+        for resource, amount in need.items():
+            free = self._free[resource]
+            fits = np.minimum(fits, (free.astype(object) if amount > LARGEST else free) // amount)
+        rooms: Ints = (fits.astype(np.int64, copy=False) * self._counts).sum(axis=1)
+        return rooms
+
+
+def _widened(free: Exact, like: Ints) -> Exact:
+    wide = np.zeros(like.shape, free.dtype)
+    wide[:, : free.shape[1]] = free
+    return wide
