@@ -151,6 +151,19 @@ def test_a_deployment_that_is_admitted_pod_by_pod_is_explained_as_a_whole():
     ]
 
 
+def test_a_workload_that_a_member_forms_for_one_pod_answers_to_its_key():
+    east = [*cluster("east", node("n")), *inside("east", flavor(), *queue("q", 1))]
+    objects = [policy(), *east, deployment("web", 2, queue="q")]
+    for key, entry in apportion.plan(objects).to_dict()["workloads"].items():
+        assert explain(key, *objects)["workloads"][key]["state"] == entry["state"]
+
+
+def test_an_uneven_division_is_offered_a_count_that_divides():
+    uneven = job("a", pods=5)
+    uneven["metadata"]["annotations"] = {"apportion.dev/strategy": "fill"}
+    assert remedies(explain("a", node("m"), node("n"), uneven)) == [["ask for 4 replicas, not 5"]]
+
+
 def test_nothing_is_offered_that_was_not_planned():
     result = explain("a", node("n", 2), job("a", pods=3), plans=0)
     assert (result["remedies"], result["search"]) == ([], {"plans": 0, "cutShort": True})

@@ -1,9 +1,11 @@
 """Explaining one piece of work."""
 
+from apportion._api.plans import make_plan
 from apportion._api.progress import Progress
 from apportion._engine import Engine, Options
-from apportion._engine.explain import Explanation, explain, find_target
+from apportion._engine.explain import Explanation, Target, explain, find_target
 from apportion._manifests import Fleet
+from apportion._model.errors import InputError
 
 
 def make_explanation(
@@ -13,7 +15,14 @@ def make_explanation(
     plans: int | None = None,
     progress: Progress | None = None,
 ) -> Explanation:
-    target = find_target(key, fleet.events, fleet.aliases)
+    try:
+        target = find_target(key, fleet.events, fleet.aliases)
+    except InputError:
+        # A member's Workloads for single pods get their keys only once the work is placed.
+        formed = make_plan(fleet, options).outcome.workloads if ":" in key else {}
+        if key not in formed:
+            raise
+        target = Target(formed[key].work, key)
     if progress:
         progress.begin("Planning, and trying changes")
     return explain(Engine(options), target, fleet.events, fleet.latest, plans)

@@ -44,7 +44,9 @@ class WorkloadOutcome(Struct):
         before, after = self.workload.admission, self.admission
         if after is None:
             return False
-        return before is None or bool(before.awaited_checks and not after.awaited_checks)
+        if before is None or (self.workload.evicting and after != before):
+            return True
+        return bool(before.awaited_checks and not after.awaited_checks)
 
 
 class BindingOutcome(Struct):

@@ -43,7 +43,8 @@ def usage_row(usage: UsageChange) -> tuple[str, ...]:
 
 
 def sides(change: Change) -> tuple[str, str]:
-    return str(change.before or "not in the plan"), str(change.after or "not in the plan")
+    absent = "not asked for (absent, finished or suspended)"
+    return str(change.before or absent), str(change.after or absent)
 
 
 def write_table(page: Page, difference: Difference, *, everything: bool) -> None:

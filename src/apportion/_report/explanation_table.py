@@ -50,19 +50,21 @@ class ExplanationTable:
         if not (it.admitting or it.binding or it.packing):
             page.text("No stage has anything to decide: it has no queue, policy or known nodes.")
         at_home = [each for each in it.admitting if not (each.outcome.cluster and it.binding)]
-        for each in at_home:
-            self._write_admission(each)
+        self._write_admissions(at_home)
         if it.clusters:
             self._write_clusters(it.clusters)
-        for each in it.admitting:
-            if each not in at_home:
-                self._write_admission(each)
-        if it.workloads > len(it.admitting):
-            rest = counted(it.workloads - len(it.admitting), "more Workload")
-            page.text(f"It has {rest}; `apportion plan --all` lists their keys.")
+        self._write_admissions([each for each in it.admitting if each not in at_home])
         self._write_nodes()
         if it.reach is not Reach.RUNS:
             self._write_remedies()
+
+    def _write_admissions(self, admissions: Sequence[Admitting]) -> None:
+        it = self._it
+        for each in admissions:
+            self._write_admission(each)
+        if it.workloads > len(it.admitting) and it.admitting[-1] in admissions:
+            rest = counted(it.workloads - len(it.admitting), "more Workload")
+            self._page.text(f"It has {rest}; `apportion plan --all` lists their keys.")
 
     def _write_admission(self, admitting: Admitting) -> None:
         page, outcome, facts = self._page, admitting.outcome, admitting.facts
@@ -211,6 +213,8 @@ class ExplanationTable:
         it = self._it
         if it.remedies:
             yield "Each was checked by planning again with only that change made."
+        elif any(each.outcome.state == "reserved" for each in it.admitting):
+            yield "Only its admission checks becoming Ready, which is up to their controllers."
         elif not it.cut_short:
             yield "No change of quota, priority, size, tolerations or nodes was found that does."
         if it.cut_short:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from apportion._model.outcome import Outcome, PackingOutcome, node_name
+from apportion._model.outcome import Outcome, PackingOutcome, WorkloadOutcome, node_name, scoped
 from apportion._model.quantities import format_amount, readable_amount
 from apportion._model.text import counted
 from apportion._report.summary import Cause, Summary, causes
@@ -88,7 +88,13 @@ class PlanTable:
 
     def _write_starts(self) -> None:
         outcome = self._outcome
-        keys = {key for key, each in outcome.workloads.items() if each.is_new and not each.reason}
+        # What a member admits of propagated work is listed with that work.
+        admitted = {
+            each.work if each.cluster and each.work in outcome.bindings else key: each
+            for key, each in outcome.workloads.items()
+            if each.is_new and not each.reason
+        }
+        keys = set(admitted)
         keys |= {key for key, each in outcome.bindings.items() if each.is_new}
         # Work that gets no pod at all is listed as waiting, not here.
         keys -= {key for key, each in outcome.bindings.items() if each.division is None}
@@ -97,19 +103,15 @@ class PlanTable:
         if not keys:
             return
         ordered = sorted(keys)
-        rows = [(key, self._queue(key), self._where(key)) for key in self._first(ordered, _ROWS)]
+        rows = [
+            (key, _queue(outcome.workloads.get(key) or admitted.get(key)), self._where(key))
+            for key in self._first(ordered, _ROWS)
+        ]
         header = ("work", "queue (flavor)", "where")
         used = [index for index in range(len(header)) if any(row[index] for row in rows)]
         self._page.heading("Starting")
         self._page.table([header[i] for i in used], [[row[i] for i in used] for row in rows])
         self._write_rest(ordered, _ROWS, "start")
-
-    def _queue(self, key: str) -> str:
-        outcome = self._outcome.workloads.get(key)
-        if outcome is None or outcome.admission is None:
-            return ""
-        flavors = {name for each in outcome.admission.assignments for name in each.flavors.values()}
-        return outcome.cluster_queue + (f" ({', '.join(sorted(flavors))})" if flavors else "")
 
     def _where(self, key: str) -> str:
         packing, binding = self._outcome.packing.get(key), self._outcome.bindings.get(key)
@@ -163,6 +165,14 @@ def seats_in_words(outcome: PackingOutcome) -> list[str]:
                 place += f" cores {'+'.join(core for core, _ in seat.cores)}"
             counts[place] = counts.get(place, 0) + seat.count
     return [_times(place, count) for place, count in sorted(counts.items())]
+
+
+def _queue(outcome: WorkloadOutcome | None) -> str:
+    if outcome is None or outcome.admission is None:
+        return ""
+    flavors = {name for each in outcome.admission.assignments for name in each.flavors.values()}
+    name = scoped(outcome.cluster, outcome.cluster_queue)
+    return f"{name} ({', '.join(sorted(flavors))})" if flavors else name
 
 
 def _times(name: str, count: int) -> str:

@@ -5,6 +5,6 @@ keeps only the guesses that a fresh plan confirms.
 """
 
 from apportion._engine.explain.story import Explanation, explain
-from apportion._engine.explain.target import find_target
+from apportion._engine.explain.target import Target, find_target
 
-__all__ = ["Explanation", "explain", "find_target"]
+__all__ = ["Explanation", "Target", "explain", "find_target"]

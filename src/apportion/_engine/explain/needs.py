@@ -1,7 +1,7 @@
 """Guesses at what would help work that waits. A guess may be wrong: each is tried."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from math import gcd
 
 from apportion._admit import FlavorFacts, QuotaFacts
@@ -27,6 +27,7 @@ from apportion._model.seats import Demand
 from apportion._model.selectors import untolerated
 from apportion._model.work import Work
 from apportion._model.workloads import Assignment
+from apportion._pack.reasons import UnevenDivision
 
 _ALTERNATIVES = 4
 _SHORT = ("short", "exceeds", "reclaims", "preempts")
@@ -46,7 +47,7 @@ class Needs:
             ways = self._for_clusters(trial, demands.of_task(trial.task))
         elif reach is Reach.PACK:
             pods = demands.missing(demands.of_part(part), part.site.packer.running(part.key))
-            ways = self._nodes.ways([part.site], pods)
+            ways = chain(_evened(part), self._nodes.ways([part.site], pods))
         else:
             ways = self._for_admission(trial, part)
         return list(islice(dict.fromkeys(ways), _ALTERNATIVES))
@@ -95,7 +96,7 @@ class Needs:
                 yield from self._nodes.ways([site], pods)
 
     def _switches(self, part: Part, facts: QuotaFacts) -> Iterator[Activate | Resume]:
-        if part.workload and not part.workload.active:
+        if part.workload and not (part.workload.active or part.workload.absent_pods):
             yield Activate()
         cluster = part.site.name
         local = self._original.get(LocalQueue, cluster, facts.local_queue)
@@ -163,6 +164,16 @@ def likely_assignments(facts: QuotaFacts) -> tuple[Assignment, ...]:
                 flavors[flavor.resources[0].resource] = flavor.flavor
         assignments.append(Assignment(pod_set.name, pod_set.count, FrozenMap(flavors), EMPTY))
     return tuple(assignments)
+
+
+def _evened(part: Part) -> Iterator[Recipe]:
+    """Fewer replicas, where `fill` or `each` cannot divide them."""
+    reason, pod_sets = part.packing and part.packing.reason, part.task.work.pod_sets
+    if isinstance(reason, UnevenDivision) and reason.replicas > reason.nodes > 0:
+        for each in pod_sets:
+            if each.name == reason.pod_set:
+                name = each.name if len(pod_sets) > 1 else ""
+                yield (FewerReplicas(name, each.count, size=reason.replicas % reason.nodes),)
 
 
 def _is_open(part: Part, facts: QuotaFacts, *, local: bool) -> bool:
