@@ -31,8 +31,12 @@ def controller(
         typer.Option(metavar="FILE", help="Kueue's Configuration, in place of its ConfigMap."),
     ] = None,
     listen: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz here.")
-    ] = "127.0.0.1:8081",
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT",
+            help="For /metrics, /healthz and /readyz. Default: 127.0.0.1:8081, or a free port.",
+        ),
+    ] = None,
 ) -> None:
     """Admit, place and pack on a live cluster."""
     from apportion._engine.options import parse_stages
@@ -40,7 +44,7 @@ def controller(
     from apportion._kube.controller.settings import Settings
     from apportion._proxy.settings import Listener
 
-    listener = Listener.parse(listen, "--listen")
+    listener = Listener.parse(listen, "--listen") if listen else None
     settings = Settings(
         kubeconfig=kubeconfig,
         context=context,
@@ -48,6 +52,6 @@ def controller(
         atomic=atomic,
         dry_run=dry_run,
         kueue_config=kueue_config,
-        listen=(listener.host, listener.port),
+        listen=(listener.host, listener.port) if listener else None,
     )
     run(settings)

@@ -91,7 +91,7 @@ class Binder:
             self._mirror.families.assume(member, "")
             raise
         self._desk.metrics.decided("bound")
-        self._desk.announce(member.obj, "Scheduled", f"Bound to {node}")
+        self._desk.recorder.record(member.obj.raw, "Scheduled", f"Bound to {node}")
 
     def _news(self, member: Member) -> str:
         family, message = member.family, member.holdup

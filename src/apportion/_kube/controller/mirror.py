@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -85,6 +85,10 @@ class Mirror:
 
     def flush(self) -> list[Family]:
         """Tell the engine all that has changed. The families concerned."""
+        return list(self.steps())
+
+    def steps(self) -> Iterator[Family]:
+        """Flush, yielding each family. Nothing may change until the last."""
         families, surroundings = self.families, self.surroundings
         if reach := surroundings.flush():
             self._spread(reach)
@@ -102,11 +106,11 @@ class Mirror:
                 self._feed(family, members)
             except Exception:  # One family must not stop the others.
                 log.exception("cannot follow a piece of work", extra={"work": family.key})
+            yield family
         self.complaints.warn(surroundings.notices)
         surroundings.notices.clear()
         if self._until_next_mix <= 0:
             self._expect()
-        return list(dirty)
 
     def queueing(self, family: Family) -> Queueing | None:
         """How a Job that is ours to start and stop is queued."""

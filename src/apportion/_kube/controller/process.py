@@ -6,7 +6,8 @@ import logging
 import signal
 import sys
 from collections.abc import Coroutine
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -38,6 +39,7 @@ log = logging.getLogger(__name__)
 LEASE = "apportion-controller"
 # Shorter than Kubernetes' usual, to leave a standby time to list the cluster within 20 s.
 _TIMING = Timing(lease=12, renew_deadline=8, period=2)
+_USUAL_ADDRESS = ("127.0.0.1", 8081)
 _FIRST_CONTACT_SECONDS = 10
 _WIND_DOWN_SECONDS = 10
 _ALLOCATIONS_PER_COLLECTION = 50_000
@@ -63,8 +65,18 @@ async def _run(settings: Settings) -> None:
         controller = _Controller(client, settings, configuration)
         registry = controller.metrics.registry
         registry.register(RequestMetrics(client))
-        async with serve_monitoring(*settings.listen, registry, controller.why_not_ready) as port:
-            log.info("serving metrics and health", extra={"host": settings.listen[0], "port": port})
+        async with AsyncExitStack() as stack:
+            host, port = settings.listen or _USUAL_ADDRESS
+            serve = partial(
+                serve_monitoring, registry=registry, why_not_ready=controller.why_not_ready
+            )
+            try:
+                port = await stack.enter_async_context(serve(host, port))
+            except InputError:
+                if settings.listen:
+                    raise
+                port = await stack.enter_async_context(serve(host, 0))  # a second replica is here
+            log.info("serving metrics and health", extra={"host": host, "port": port})
             await _first_of(controller.run(), controller.until_stopped())
 
 

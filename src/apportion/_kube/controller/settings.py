@@ -12,4 +12,4 @@ class Settings(Struct, frozen=True, kw_only=True):
     atomic: bool = False
     dry_run: bool = False
     kueue_config: Path | None = None
-    listen: tuple[str, int] = ("127.0.0.1", 8081)
+    listen: tuple[str, int] | None = None

@@ -6,9 +6,9 @@ Nothing outlives a term. A list made after the Lease was won shows all that the 
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from apportion._engine import Engine, Options
 from apportion._engine.decisions import Admitted, Evicted, Packed
@@ -37,6 +37,9 @@ from apportion._manifests.objects import Object
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
+_STEPS_PER_TURN = 200
 _SWEEP_SECONDS = 0.2
 _SWEEP_SHARE = 0.02  # of the time, at most
 _EXPIRY_SECONDS = 10
@@ -85,7 +88,7 @@ class Term:
 
     async def run(self) -> None:
         await list_first(self._watches.informers)
-        self._begin()
+        await self._begin()
         reporters = (self._waiting, self._queues, self._binder, self._housekeeping)
         jobs: list[Coroutine[Any, Any, Any]] = [
             *(each.run() for each in self._watches.informers),
@@ -120,11 +123,12 @@ class Term:
             self._housekeeping.note(new)
         self._desk.changes.set()
 
-    def _begin(self) -> None:
-        families = self._mirror.flush()
+    async def _begin(self) -> None:
+        families = await _unhurried(self._mirror.steps())
         if "admit" in self._stages:
             warn_of_undriven(self._mirror)
         self._placing.recall_holds()
+        await _unhurried(self._engine.steps(int(time.time())))
         self._settle(families, adopting=True)
         self._has_begun = True
         self._metrics.deciding.set(1)
@@ -221,3 +225,13 @@ class Term:
             self._engine.trust_summaries(time.time() - HOLD_SECONDS)
             if not self._engine.state.backlog.is_settled:
                 self._desk.changes.set()
+
+
+async def _unhurried(steps: Iterable[T]) -> list[T]:
+    """Take steps with pauses between, so that a large cluster does not cost us the Lease."""
+    taken = []
+    for step in steps:
+        taken.append(step)
+        if len(taken) % _STEPS_PER_TURN == 0:
+            await asyncio.sleep(0)
+    return taken

@@ -116,7 +116,7 @@ class Tickets:
         if family.head[:2] == JOB:
             job = family.job
             if job is None or ticket is not (family.ticket or family.draft):
-                return not workload.admission
+                return True  # nothing would stop its Pods
             if not workload.admission and not job_edits.awaits(job, ticket):
                 return True
         return not workload.admission and lifecycle.requeue_time(obj) > time.time()
