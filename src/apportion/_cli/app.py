@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from apportion._cli import console
 from apportion._cli.controller import controller
 from apportion._cli.diff import diff
 from apportion._cli.example import example
@@ -57,6 +58,10 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app()
+    except SystemExit as end:
+        if isinstance(end.code, int):
+            console.leave(end.code)
+        raise
     except InputError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(BAD_INPUT)

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from apportion._model.errors import InputError
 from apportion._model.text import counted, printable
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _PATIENCE = 0.7  # seconds before progress is shown
 _WARNINGS = 20
 _CLOSED_PIPE = 141  # as if by SIGPIPE
+_kept: list[object] = []
 
 
 def require_input(paths: Sequence[str] | None, clusters: Sequence[str] | None) -> Sequence[str]:
@@ -77,6 +78,19 @@ def working() -> Iterator["Progress"]:
         done.set()
         if spinner.is_alive():
             spinner.join()
+
+
+def keep_until_exit(*values: object) -> None:
+    """Freeing a large fleet object by object takes a tenth as long as planning it."""
+    _kept.extend(values)
+
+
+def leave(code: int) -> NoReturn:
+    if _kept:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
+    sys.exit(code)
 
 
 def _spin(progress: "Progress", done: threading.Event) -> None:

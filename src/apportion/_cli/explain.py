@@ -47,6 +47,7 @@ def explain(
 
         how = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
         fleet = read_fleet(sources, clusters or (), Edits(overlays or (), without or ()))
+        console.keep_until_exit(fleet)
         explanation = make_explanation(key, fleet, how, plans, progress)
         result = _present(explanation, output, everything=everything)
     console.warn(sorted(fleet.notices), everything=everything)

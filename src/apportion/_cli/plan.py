@@ -34,14 +34,13 @@ def plan(
     """Show what would start, where, and why the rest waits."""
     sources = console.require_input(paths, clusters)
     with console.working() as progress:
-        from apportion._api.inputs import Edits, read_inventory
+        from apportion._api.inputs import Edits, read_fleet
         from apportion._api.plans import make_plan, plan_options
-        from apportion._manifests import assemble
 
         how = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
-        edits = Edits(overlays or (), without or ())
-        fleet = assemble(edits.apply(read_inventory(sources, clusters or ())))
+        fleet = read_fleet(sources, clusters or (), Edits(overlays or (), without or ()))
         planned = make_plan(fleet, how, progress)
+        console.keep_until_exit(planned)
         progress.begin("Writing")
         result = _present(planned, output, everything=everything)
     console.warn(planned.outcome.notices, everything=everything)
