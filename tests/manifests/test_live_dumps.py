@@ -24,6 +24,7 @@ from tests.builders import (
     workload,
 )
 from tests.manifests.fleets import (
+    applied,
     edited,
     plan,
     replica,
@@ -284,3 +285,40 @@ def test_a_flavors_labels_choose_the_cluster_for_a_job_of_several_roles():
     queued = edited(torch("t", 2), "metadata.labels", {QUEUE_LABEL: "q"})
     result = plan(*for_torch(clusters, ONE_CLUSTER), *kueue, queued)
     assert result["packing"][TORCH]["nodes"] == {"west/n": 3}
+
+
+def apart_by(**labels):
+    term = {"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"}
+    return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+
+@pytest.mark.parametrize("label", ["job-name", "batch.kubernetes.io/job-name"])
+def test_a_job_that_is_not_yet_applied_keeps_its_pods_apart_by_its_name(label):
+    top = job("j", pods=2, affinity=apart_by(**{label: "j"}))
+    assert plan(node("a"), node("b"), top)["packing"][JOB]["nodes"] == {"a": 1, "b": 1}
+
+
+def test_workers_keep_apart_by_the_role_that_their_controller_labels_them_with():
+    rule = apart_by(**{"training.kubeflow.org/replica-type": "worker"})
+    top = edited(torch("t", 2), "spec.pytorchReplicaSpecs.Worker.template.spec.affinity", rule)
+    assert plan(node("a"), top)["packing"][TORCH]["unplaced"] == 3
+    assert plan(node("a"), node("b"), top)["packing"][TORCH]["unplaced"] == 0
+
+
+@pytest.mark.parametrize("isolated", [False, True])
+def test_a_victim_in_the_hub_has_no_workload_left_in_its_member(isolated):
+    held, fleet = full_of_one_job()
+    evicts = queue("q", 4, preemption={"withinClusterQueue": "LowerPriority"})
+    member = inside("east", flavor(), *queue("q", 4), *running_job("j", 4, queue="q", on="n")[:2])
+    urgent = [job("urgent", 4, queue="q", priority=9), priority_class(9)]
+    result = plan(*applied(fleet, evicts), held, *member, *urgent, isolated=isolated)
+    assert {key: entry["state"] for key, entry in result["workloads"].items()} == {
+        JOB: "preempted",
+        "default/job/urgent": "admitted",
+        "east:default/job/urgent": "admitted",
+    }
+
+
+def test_a_share_that_fits_no_node_names_its_cluster():
+    result = plan(*two_clusters(), policy({}), job("j", pods=9))
+    assert "of 1 node in east: " in result["packing"][JOB]["message"]

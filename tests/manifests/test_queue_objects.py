@@ -3,6 +3,9 @@ from fractions import Fraction
 import pytest
 import yaml
 
+from apportion._files import Document
+from apportion._manifests.kueue.configuration import read_configuration
+from apportion._manifests.objects import Object
 from apportion._model.queues import AdmitSettings, CheckRule, ClusterQueue
 from apportion._model.work import Work
 from tests.builders import GPU, KUEUE, deployment, flavor, job, manifest, queue, running, workload
@@ -149,3 +152,12 @@ def test_both_forms_of_a_topology_assignment_read_alike():
         found = work_of(edited(held, path, {"levels": ["zone", "rack"], **form}))
         domains = found.workloads[0].admission.assignments[0].domains
         assert domains.counts == ((("z", "r1"), 3), (("z", "r2"), 3))
+
+
+def test_a_configuration_says_what_else_kueue_is_set_to_do():
+    given = configuration(
+        integrations={"externalFrameworks": ["Spark.v1.example.com"]},
+        objectRetentionPolicies={"workloads": {"afterFinished": "1h"}},
+    )
+    found = read_configuration(Object.of(Document(given)), [])
+    assert (found.external_frameworks, found.has_retention) == (("Spark.v1.example.com",), True)

@@ -72,11 +72,9 @@ def _decide_alone(engine: Engine, event: Put, record: Record, victims: set[str])
     key, tasks = event.value.key, engine.state.tasks
     if key in victims or (key in tasks and any(part.eviction for part in tasks[key].parts)):
         return
-    before = tasks[key].copies if key in tasks else ()
     engine.apply(event)
     for decision in engine.settle(engine.now):
         if isinstance(decision, Evicted) and decision.work not in victims:
             victims.add(decision.work)
             record.add(tasks[decision.work])
-    record.drop(before)
     record.add(tasks[key])

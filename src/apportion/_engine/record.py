@@ -30,10 +30,15 @@ class Record:
         self.bindings: dict[str, BindingOutcome] = {}
         self.packing: dict[str, PackingOutcome] = {}
         self._notices: set[Notice] = set()
+        self._copies: dict[str, tuple[Part, ...]] = {}  # as last recorded, by work
 
     def add(self, task: Task) -> None:
         """Record a task as it stands, in place of any earlier record of it."""
         parts = task.parts + task.copies
+        for part in self._copies.pop(task.work.key, ()):
+            self.workloads.pop(part.key, None)
+        if task.copies:
+            self._copies[task.work.key] = task.copies
         awaits_checks = False
         if "admit" in self._stages:
             for part in parts:
@@ -44,12 +49,6 @@ class Record:
             self._add_binding(task, decided=not awaits_checks)
         if "pack" in self._stages and not awaits_checks and task.work.pod_sets:
             self._add_packing(task, parts)
-
-    def drop(self, parts: Iterable[Part]) -> None:
-        """Forget Workloads that their task no longer has."""
-        for part in parts:
-            if part.site.parts.get(part.key) is not part:
-                self.workloads.pop(part.key, None)
 
     def outcome(self, notices: Iterable[Notice]) -> Outcome:
         self._notices.update(notices)

@@ -11,6 +11,7 @@ from apportion._engine.state import Part, State
 from apportion._model.outcome import scoped
 from apportion._model.reasons import Reason
 from apportion._model.seats import Demand, Gang, Packing
+from apportion._pack import in_cluster
 
 _NOTHING = Packing()
 
@@ -23,7 +24,11 @@ class Seating:
     def applies_to(self, part: Part) -> bool:
         """Propagated work takes nodes even without the pack stage, or estimates would not fall."""
         options = self._state.options
-        if not part.site.knows_nodes or not (part.task.work.packs or options.atomic):
+        if not part.site.knows_nodes:
+            return False
+        is_ours = part.workload is not None and part.workload.managed
+        # Atomic admission holds room for another scheduler, but only for work that it starts.
+        if not (part.task.work.packs or (options.atomic and is_ours)):
             return False
         if part.site is part.task.home and self._state.is_propagated(part.task):
             return False
@@ -66,6 +71,8 @@ class Seating:
         if self.before_packing:
             self.before_packing(part, gang)
         packing = packer.pack(part.key, gang)
+        if packing.reason and part.site is not part.task.home:
+            packing = replace(packing, reason=in_cluster(packing.reason, part.site.name))
         if packing.seats:
             state.backlog.pods_arrived()
         if "pack" in state.options.stages:

@@ -3,7 +3,7 @@
 from apportion._pack.facts import Choice, Lack, NearMiss, NodeFacts, PodSetFacts
 from apportion._pack.gauges import GpuTotals, NodeUse, Totals
 from apportion._pack.packer import Packer
-from apportion._pack.reasons import Cause
+from apportion._pack.reasons import Cause, in_cluster
 
 __all__ = [
     "Cause",
@@ -16,4 +16,5 @@ __all__ = [
     "Packer",
     "PodSetFacts",
     "Totals",
+    "in_cluster",
 ]

@@ -1,6 +1,7 @@
 """Why pods get no node."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from apportion._model.reasons import Reason
 from apportion._model.selectors import Taint
@@ -42,12 +43,13 @@ class Cause(Struct, frozen=True, omit_defaults=True):
         return f"{self.nodes:,} {self.phrase}"
 
 
-def _ran_out(nodes: int, causes: tuple[Cause, ...]) -> str:
+def _ran_out(nodes: int, causes: tuple[Cause, ...], cluster: str = "") -> str:
     if not causes:
         return ""
     named = ", ".join(map(str, causes[:_CAUSES_NAMED]))
     more = ", and more" if len(causes) > _CAUSES_NAMED else ""
-    return f"; of {counted(nodes, 'node')}: {named}{more}"
+    where = f" in {cluster}" if cluster else ""
+    return f"; of {counted(nodes, 'node')}{where}: {named}{more}"
 
 
 def _pods(count: int, pod_set: str) -> str:
@@ -59,12 +61,13 @@ class NoNodes(Reason, frozen=True):
         return "the cluster has no nodes"
 
 
-class ShortOfRoom(Reason, frozen=True):
+class ShortOfRoom(Reason, frozen=True, omit_defaults=True):
     pod_set: str
     wanted: int
     fit: int
     nodes: int
     causes: tuple[Cause, ...]  # what stops the next pod, the most telling first
+    cluster: str = ""
 
     def heading(self) -> str:
         if not self.causes:
@@ -76,7 +79,12 @@ class ShortOfRoom(Reason, frozen=True):
 
     def __str__(self) -> str:
         fit = f"{self.fit:,} of {_pods(self.wanted, self.pod_set)} would fit"
-        return fit + _ran_out(self.nodes, self.causes)
+        return fit + _ran_out(self.nodes, self.causes, self.cluster)
+
+
+def in_cluster(reason: Reason, cluster: str) -> Reason:
+    """The reason, saying whose nodes it counts, for work that could be in several clusters."""
+    return replace(reason, cluster=cluster) if isinstance(reason, ShortOfRoom) else reason
 
 
 class UnevenDivision(Reason, frozen=True):

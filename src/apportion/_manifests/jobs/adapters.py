@@ -74,6 +74,7 @@ def _kubeflow(kind: str, specs: str, *order: str) -> tuple[GroupKind, Adapter]:
         deadline="spec.runPolicy.activeDeadlineSeconds",
         priority_class="spec.runPolicy.schedulingPolicy.priorityClass",
         name_label="training.kubeflow.org/job-name",
+        role_label="training.kubeflow.org/replica-type",
     )
 
 
@@ -108,6 +109,7 @@ ADAPTERS: dict[GroupKind, Adapter] = {
         ended=has_condition("Completed", "Failed"),
         suspend=_SUSPEND,
         name_label="jobset.sigs.k8s.io/jobset-name",
+        role_label="jobset.sigs.k8s.io/replicatedjob-name",
     ),
     ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): Adapter(
         "leaderworkerset.x-k8s.io/leaderworkerset",
@@ -133,6 +135,7 @@ ADAPTERS: dict[GroupKind, Adapter] = {
         ended=has_condition("Complete", "Failed"),
         suspend=_SUSPEND,
         name_label="jobset.sigs.k8s.io/jobset-name",
+        role_label="jobset.sigs.k8s.io/replicatedjob-name",
     ),
     APP_WRAPPER: Adapter(
         "workload.codeflare.dev/appwrapper",

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from apportion._manifests.annotations import PIN_CORES, Texts, annotations_of, labels_of
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.adapters import ADAPTERS, CRON_JOB, STATEFUL_SET
+from apportion._manifests.jobs.adapters import ADAPTERS, CRON_JOB, JOB, STATEFUL_SET
 from apportion._manifests.jobs.roles import Adapter, Role
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.workloads import POD_SET_GROUPS, SLICES
@@ -18,6 +18,7 @@ from apportion._model.pods import Shape
 from apportion._model.quantities import Amounts
 from apportion._model.workloads import PodSet, TopologyRequest
 
+_JOB_NAME_LABELS = ("batch.kubernetes.io/job-name", "job-name")
 _MULTIKUEUE = f"{KUEUE}/multikueue"
 _UNMODELLED = {
     f"{KUEUE}/podset-slice-required-topology": SLICES,
@@ -136,6 +137,8 @@ def read_role(obj: Object, role: Role, env: Environment) -> tuple[Template, PodS
         raise obj.error(role.field, "missing; expected a pod template")
     pinned = PIN_CORES in obj.meta.annotations and annotations_of(obj).flag(PIN_CORES)
     template = env.template(obj, role.field, role.template, pinned=pinned)
+    if template.pod.anti_affinity or template.pod.affinity or template.pod.spread:
+        template = env.template(obj, role.field, _as_created(obj, role), pinned=pinned)
     topology = None
     if annotations := template.spec.metadata.annotations:
         texts = Texts(obj, annotations, f"{role.field}.metadata.annotations".lstrip("."))
@@ -145,6 +148,20 @@ def read_role(obj: Object, role: Role, env: Environment) -> tuple[Template, PodS
             env.notices.append(obj.notice(f"{texts.field}.{name}", _UNMODELLED[name]))
     pod_set = env.pod_set(role.name, role.count, template, role.min_count, topology, role.done)
     return template, pod_set
+
+
+def _as_created(obj: Object, role: Role) -> Raw:
+    """A template with the labels that its controller adds, by which its pods select each other.
+
+    Only templates that look at labels get them, so that all others can be shared between jobs.
+    """
+    adapter = ADAPTERS[obj.group_kind]
+    names_job = _JOB_NAME_LABELS if obj.group_kind == JOB else (adapter.name_label,)
+    added = dict.fromkeys(names_job, obj.name) | {adapter.role_label: role.name}
+    added.pop("", None)
+    metadata = role.template.get("metadata") or {}
+    labelled = metadata | {"labels": added | (metadata.get("labels") or {})}
+    return {**role.template, "metadata": labelled}
 
 
 def _topology(texts: Texts) -> TopologyRequest | None:

@@ -44,6 +44,7 @@ class Adapter(Struct, frozen=True):
     groups: str = ""  # the number of groups, if that is the unit
     elastic: bool = False
     name_label: str = ""  # holds the job's name on its pods
+    role_label: str = ""  # holds the name of each pod's role
 
 
 class _Status(Schema, frozen=True):

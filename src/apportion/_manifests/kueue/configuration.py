@@ -55,6 +55,8 @@ class Configuration(Struct, frozen=True):
     managed_namespaces: Selector = _outside("kube-system", _OWN_NAMESPACE)
     frameworks: frozenset[str] | None = None  # None if it lists none
     pods_ready: PodsReady | None = None
+    external_frameworks: tuple[str, ...] = ()
+    has_retention: bool = False  # whether Kueue deletes Workloads some time after they end
 
     def charge(self, requests: Amounts) -> Amounts:
         """What quota is charged for a pod with these requests."""
@@ -119,7 +121,7 @@ class _WaitForPodsReady(Schema, frozen=True):
 
 class _Integrations(Schema, frozen=True):
     frameworks: tuple[str, ...] = ()
-    external_frameworks: Any = None
+    external_frameworks: tuple[str, ...] = ()
     label_keys_to_copy: Any = None
     pod_options: Any = None
 
@@ -190,6 +192,8 @@ def _read(obj: Object, notices: list[Notice]) -> Configuration:
         read_selector(selector) if selector else _outside("kube-system", spec.namespace),
         frozenset(spec.integrations.frameworks) or None,
         _pods_ready(obj, spec.wait_for_pods_ready, is_old=is_old),
+        spec.integrations.external_frameworks,
+        bool(spec.object_retention_policies),
     )
     notices += obj.misspelt(_Configuration, "")
     notices += [obj.notice(*each) for each in _unmodelled(spec, configuration)]
