@@ -1,15 +1,23 @@
 """What holds for every fleet."""
 
+from unittest.mock import patch
+
+import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 import apportion
 from apportion._api.inputs import read_inventory
 from apportion._engine import Engine, Options, planning
+from apportion._engine.decisions import Packed
 from apportion._engine.record import Record
+from apportion._engine.room import SiteRoom
+from apportion._engine.state import State
 from apportion._manifests import assemble
-from apportion._model.events import Remove
+from apportion._model.events import Put, Remove
 from apportion._model.nodes import Node
+from apportion._model.pods import Pod
 from apportion._model.work import Work
 from tests import builders as make
 from tests.engine.fleets import fleets, free_gpus, free_quota, gpus_of, of_kind, runs
@@ -97,3 +105,37 @@ def test_a_settled_engine_decides_nothing_more(objects, atomic):
     planning.load(engine, assemble(read_inventory(objects)).events)
     assume(engine.settle(0))
     assert engine.settle(1) == []
+
+
+@given(fleets(members=False), st.booleans(), st.randoms())
+def test_passing_over_work_that_cannot_fit_changes_no_decision(objects, atomic, chance):
+    events = assemble(read_inventory(objects)).events
+    endings = [each for each in events if isinstance(each.value, Work | Pod)]
+    chance.shuffle(endings)
+
+    def starts():
+        engine = Engine(Options(atomic=atomic, victims="requeue"))
+        planning.load(engine, events)
+        decisions = engine.settle(0)
+        for now, event in enumerate(endings, 1):
+            engine.apply(Remove(event.value, event.cluster))
+            decisions += engine.settle(now)
+        return [d for d in decisions if not isinstance(d, Packed) or d.packing.seats]
+
+    quick = starts()
+    with (
+        patch.object(State, "_may_fit", return_value=True),
+        patch.object(SiteRoom, "may_fit", return_value=True),
+    ):
+        assert starts() == quick
+
+
+@pytest.mark.parametrize("managed", [True, False])
+def test_atomic_holds_nodes_for_another_scheduler_only_if_it_starts_the_work(managed):
+    held, _ = make.running("w", 4, queue="q", on="n")
+    objects = [make.flavor(), *make.queue("q", 4), make.node("n"), held]
+    *setting, last = assemble(read_inventory(objects)).events
+    workloads = (replace(last.value.workloads[0], managed=managed),)
+    engine = Engine(Options(atomic=True))
+    planning.load(engine, [*setting, Put(replace(last.value, workloads=workloads, packs=False))])
+    assert any(isinstance(each, Packed) for each in engine.settle(0)) == managed
