@@ -10,13 +10,12 @@ from apportion._simulation.clock import format_duration
 from benchmarks.rig import measure, shared
 
 LOAD = ("--load", "1000", "--copies", "4", "--estimates", "1")
+MODES = {"staged": (), "atomic": ("--atomic",), "quota alone": ("--stages", "admit")}
+POLICIES = {"BestEffortFIFO": "best-effort", "StrictFIFO": "strict", "backfill": "backfill"}
 VARIANTS = {
-    "BestEffortFIFO": (),
-    "BestEffortFIFO, atomic": ("--atomic",),
-    "StrictFIFO": ("--queueing", "strict"),
-    "backfill": ("--queueing", "backfill"),
-    "StrictFIFO, atomic": ("--queueing", "strict", "--atomic"),
-    "backfill, atomic": ("--queueing", "backfill", "--atomic"),
+    f"{mode}, {policy}": (*options, "--queueing", queueing)
+    for mode, options in MODES.items()
+    for policy, queueing in POLICIES.items()
 }
 HEADER = ("Run", "Mean wait", "p50", "p99", "Longest", "GPUs in use", "Idle quota", "CPU")
 

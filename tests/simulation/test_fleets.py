@@ -33,7 +33,7 @@ def test_priorities_and_maximum_run_times_reach_a_members_queue(simulate):
     limited["metadata"]["labels"]["kueue.x-k8s.io/max-exec-time-seconds"] = "30"
     rows = [("first", 0, 1, 0, 0), ("high", 5, 10, 2, 7)]
     run = simulate([*fleet, limited], table(*rows, header="name,arrival,run_time,gpu,priority"))
-    assert spans(run) == {"first": (0, 1), "high": (5, 15), "low": (0, 45)}
+    assert spans(run) == {"first": (0, 1), "high": (5, 15), "low": (0, 40)}
     assert run["work"]["low"]["state"] == "timed-out"
 
 

@@ -97,6 +97,16 @@ def test_work_is_stopped_at_its_maximum_run_time(simulate):
     assert (run["summary"]["finished"], run["summary"]["timedOut"]) == (2, 1)
 
 
+def test_a_maximum_run_time_counts_from_admission_but_an_estimate_stops_nothing(simulate):
+    fleet, header = [*quota(8), node("a")], "name,arrival,run_time,gpu,max_run_time"
+    rows = [("first", 0, 100, 4, ""), ("never", 1, 10, 2, 20), ("cut", 2, 50, 2, 120)]
+    run = simulate(fleet, table(*rows, header=header))
+    assert spans(run) == {"first": (0, 100), "never": (None, 21), "cut": (100, 122)}
+    assert (run["summary"]["timedOut"], run["work"]["never"]["waited"]) == (2, 20)
+    estimated = simulate(fleet, table(*(row[:4] for row in rows)), estimates=1)
+    assert spans(estimated) == {"first": (0, 100), "never": (100, 110), "cut": (100, 150)}
+
+
 def test_work_with_no_run_time_never_ends_unless_it_is_given_one(simulate):
     fleet = [*quota(4), builders.job("a", 4, queue="main"), job("b", 4, 1, 5)]
     run = simulate(fleet)

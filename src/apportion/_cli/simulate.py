@@ -61,7 +61,11 @@ def simulate(
     ] = None,
     estimates: Annotated[
         str | None,
-        _option("estimates", "X", "Jobs with no maximum run time declare X times their run time."),
+        _option(
+            "estimates",
+            "X",
+            "For backfill: jobs that declare no limit estimate X times their run time.",
+        ),
     ] = None,
     checkpoint: Annotated[
         str | None, _option("checkpoint", "TIME", "How often running jobs save their progress.")

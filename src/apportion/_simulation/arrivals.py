@@ -19,6 +19,7 @@ class Arrival(Struct, frozen=True, gc=False):
     run_time: float | None  # None for work that never ends
     limit: float | None = None  # a maximum run time that its pattern does not declare
     cluster: str = HUB
+    is_estimate: bool = False  # queues plan by `limit`, but the work is not stopped at it
 
     def work(self, created: float) -> Work:
         """The pattern under this arrival's key, created at a time."""

@@ -15,12 +15,14 @@ class Life(Struct, gc=False):
     key: str
     arrived: int
     left: int | None  # of its run time; None if it never ends
-    times_out: bool  # its maximum run time is shorter than its run time
+    allowance: int | None  # what is left of its maximum run time
     changed: int  # when it last arrived, started or stopped
     was_under_way: bool = False  # so its wait is not known
     queue: str = ""
     priority: int = 0
     running: bool = False
+    charged_since: int | None = None  # set while its allowance runs down
+    timed_out: bool = False
     started: int | None = None  # for the first time
     ended: int | None = None
     waited: int = 0
@@ -33,7 +35,22 @@ class Life(Struct, gc=False):
     @property
     def due(self) -> int | None:
         """When it will end, if nothing stops it."""
+        finish = self._finish
+        if self.allowance is None or self.charged_since is None:
+            return finish
+        cut_off = self.charged_since + self.allowance
+        return cut_off if finish is None else min(finish, cut_off)
+
+    @property
+    def _finish(self) -> int | None:
         return self.changed + self.left if self.running and self.left is not None else None
+
+    def charge(self, now: int, *, admitted: bool) -> None:
+        """As in Kueue, all the time that work is admitted counts, whether or not it has nodes."""
+        if self.allowance is not None:
+            if self.charged_since is not None:
+                self.allowance -= now - self.charged_since
+            self.charged_since = now if admitted else None
 
     def start(self, now: int, size: tuple[int, int]) -> None:
         self.waited += now - self.changed
@@ -51,8 +68,12 @@ class Life(Struct, gc=False):
             self.lost_cpu += lost * self.size[1]
         self.running, self.changed = False, now
 
+    def end(self, now: int) -> None:
+        self.close(now)
+        self.ended, self.timed_out, self.running = now, self._finish != now, False
+
     def close(self, now: int) -> None:
-        """The run is over, and the work is not."""
+        """Count its last wait, if it is in one."""
         if not self.running:
             self.waited += now - self.changed
 

@@ -73,7 +73,7 @@ def _work(
 ) -> results.WorkResult:
     state: results.State = "running" if life.running else "waiting"
     if life.ended is not None:
-        state = "timed-out" if life.times_out else "finished"
+        state = "timed-out" if life.timed_out else "finished"
     reason = reasons.get(life.key)
     return results.WorkResult(
         life.key,

@@ -115,14 +115,15 @@ class Run:
             self._world.discount(self._tasks[life.key])
 
     def _born(self, arrival: Arrival, *, under_way: bool) -> Life:
-        length, limit = arrival.run_time, declared_limit(arrival)
-        times_out = length is not None and limit is not None and limit < length
-        if times_out:
-            length = limit
-        if length is not None and under_way:
-            length = max(arrival.at + length, 0)
-        left = None if length is None else ticks(length)
-        life = Life(arrival.key, self.now, left, times_out, self.now, under_way)
+        spent = -arrival.at if under_way else 0
+        left, allowance = (
+            None if seconds is None else ticks(max(seconds - spent, 0))
+            for seconds in (
+                arrival.run_time,
+                None if arrival.is_estimate else declared_limit(arrival),
+            )
+        )
+        life = Life(arrival.key, self.now, left, allowance, self.now, under_way)
         self.lives.append(life)
         self._alive[life.key] = life
         return life
@@ -134,16 +135,12 @@ class Run:
             self.engine.apply(event)
             self._settle()
             task = self._tasks[life.key]
-            life.queue, life.priority = queue_of(task)
-            if self.engine.is_running(life.key):
-                self._start(life, task)
-            elif why := self._why(task):
+            self._follow(life, task)
+            if not life.running and (why := self._why(task)):
                 self.reasons[life.key] = why
-            self.meters.read_work(task, running=life.running)
 
     def _end(self, key: str) -> None:
-        life = self._alive.pop(key)
-        life.ended, life.running = self.now, False
+        self._alive.pop(key).end(self.now)
         self.meters.forget_work(key)
         if task := self._tasks.get(key):
             self._world.end(task)
@@ -179,19 +176,23 @@ class Run:
             life, task = self._alive.get(key), self._tasks.get(key)
             if life is None or task is None:
                 continue
-            if not life.queue:
-                life.queue, life.priority = queue_of(task)
-            if not life.running and self.engine.is_running(key):
-                self._start(life, task)
-            self.meters.read_work(task, running=life.running)
+            self._follow(life, task)
             # Placed work takes nodes even without the pack stage, but then no decision says when.
             if not (reports_packing or life.running) and task.copies:
                 self._touched.add(key)
 
-    def _start(self, life: Life, task: Task) -> None:
-        life.start(self.now, size_of(task))
+    def _follow(self, life: Life, task: Task) -> None:
+        """Bring a life, and the meters, into line with what the engine has decided."""
+        if not life.queue:
+            life.queue, life.priority = queue_of(task)
+        if not life.running and self.engine.is_running(life.key):
+            life.start(self.now, size_of(task))
+        if life.allowance is not None:
+            holds = any(part.workload and part.may_start for part in task.parts + task.copies)
+            life.charge(self.now, admitted=holds or life.running)
         if (due := life.due) is not None:
             heappush(self._ends, (due, life.key))
+        self.meters.read_work(task, running=life.running)
 
     def _stop(self, key: str, *, preempted: bool) -> None:
         self._touched.add(key)

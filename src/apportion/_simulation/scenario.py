@@ -123,7 +123,7 @@ def _timed(arrival: Arrival, settings: Settings) -> Arrival:
         known = settings.run_time if settings.run_time is not None else declared_limit(arrival)
         arrival = replace(arrival, run_time=known)
     if settings.estimates and arrival.run_time is not None and declared_limit(arrival) is None:
-        return replace(arrival, limit=arrival.run_time * settings.estimates)
+        return replace(arrival, limit=arrival.run_time * settings.estimates, is_estimate=True)
     return arrival
 
 

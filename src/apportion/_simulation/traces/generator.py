@@ -96,7 +96,11 @@ class _Generator(Schema, frozen=True):
 
 
 def is_generator(document: Document) -> bool:
-    return "cohorts" in document.value and document.value.keys().isdisjoint(("kind", "version"))
+    """A Helm chart's values may list cohorts too."""
+    cohorts = None if "kind" in document.value else document.value.get("cohorts")
+    return isinstance(cohorts, list) and any(
+        isinstance(each, dict) and each.keys() & {"className", "queuesSets"} for each in cohorts
+    )
 
 
 def read_generator(document: Document) -> JobTrace:
