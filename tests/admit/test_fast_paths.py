@@ -120,3 +120,16 @@ def test_a_chain_of_5000_cohorts_needs_no_recursion():
         cluster = Cluster(AdmitSettings(fair), *chain, *queues, *work)
         assert (cluster.settle(), cluster.victims) == (["owner"], ["guest"])
         assert cluster.admitter.cohorts()["c0"].reserving == 1
+
+
+def test_a_very_deep_tree_with_many_queues_is_stopped_until_it_is_cut_down():
+    chain = [cohort(f"c{n}", f"c{n - 1}" if n else "") for n in range(200)]
+    queues = [queue(f"q{n}", 1, cohort=f"c{n}") for n in range(200)]
+    work = job("deep", "q199", 2), job("free", "apart", 1)
+    cluster = Cluster(AdmitSettings(True), *chain, *queues, queue("apart", 1), *work)
+    assert cluster.settle() == ["free"]
+    assert cluster.why("deep").condition == "CohortTooDeep"
+    (notice,) = cluster.admitter.notices()
+    assert "200 levels, which may have 125 ClusterQueues and has 200" in notice.message
+    assert cluster.add(cohort("c100")).settle() == ["deep"]
+    assert cluster.admitter.notices() == []

@@ -180,3 +180,10 @@ def test_a_cohort_reports_all_that_lies_under_it():
 def test_sums_past_64_bits_are_exact():
     cluster = Cluster(queue("a", 2**70), job("most", "a", pods(2**60, 1024)), job("more", "a", 1))
     assert cluster.settle() == ["most"]
+
+
+def test_an_incomplete_pod_group_waits_for_its_pods():
+    cluster = Cluster(queue("q", 4), job("group", "q", 1, active=False, absent_pods=2))
+    assert cluster.settle() == []
+    assert cluster.why("group") == reasons.IncompletePodGroup(2)
+    assert "lacks 2 Pods" in str(cluster.why("group"))

@@ -114,7 +114,7 @@ class Admitter:
         self._books.refresh()
         forest = self._books.forest
         roots = [name for name, member in forest.cohorts.items() if member.parent is None]
-        return status.cohorts(forest, [*roots, *forest.looped])
+        return status.cohorts(forest, [*roots, *forest.faults])
 
     def cluster_queue_usage(self, name: str) -> QueueUsage | None:
         self._books.refresh()

@@ -52,6 +52,8 @@ class Diagnosis:
         workload, queue = entry.workload, entry.queue
         if entry.holding and not entry.holding.evicting:
             return reasons.AwaitingChecks(entry.holding.admission.awaited_checks)
+        if workload.absent_pods:
+            return reasons.IncompletePodGroup(workload.absent_pods)
         if not workload.active:
             return reasons.Deactivated()
         if failed := failed_check(workload):

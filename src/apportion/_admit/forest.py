@@ -1,7 +1,7 @@
 """The settings, and the trees built from them. A change rebuilds only the trees that it touches."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from apportion._admit.accounts import Member, Slot, fund, quotas_of
@@ -18,10 +18,23 @@ from apportion._model.queues import (
     Quota,
     Topology,
 )
+from apportion._model.text import counted
 
 Setting = AdmissionCheck | AdmitSettings | ClusterQueue | Cohort | Flavor | Topology
 _Name = tuple[bool, str]  # whether it is a queue, and its name
 _Funding = list[tuple[Member, dict[Slot, Quota]]]
+# Every bid walks up its tree, so a tree that is deeper than any real one may have few queues.
+_FREE_LEVELS = 64
+_MOST_LEVELS_TIMES_QUEUES = 25_000
+
+
+class Fault(NamedTuple):
+    """Why the queues under a cohort admit nothing."""
+
+    cohort: str  # the root, or the first on the cycle
+    condition: str
+    name: str  # what a cohort or queue is "under", in a sentence
+    message: str
 
 
 class Forest:
@@ -35,7 +48,7 @@ class Forest:
         self.cohort_specs: dict[str, Cohort] = {}
         self.queues: dict[str, Queue] = {}
         self.cohorts: dict[str, Member] = {}  # those in a sound tree, named or declared
-        self.looped: dict[str, str] = {}  # for a cohort in or under a cycle, the cycle's first
+        self.faults: dict[str, Fault] = {}  # for all other cohorts
         self.stale: dict[_Name, None] = {}
         self._children: dict[str, dict[_Name, None]] = {}
         self._menus: WeakValueDictionary[tuple[Group, ...], Menu] = WeakValueDictionary()
@@ -92,17 +105,12 @@ class Forest:
             else:
                 self._find_root(spec.cohort if spec else name, roots)
         for root, is_looped in sorted(set(roots.values())):
-            yield from self._cut_off(root) if is_looped else self._grow(root)
+            yield from self._cut_off(self._cycle_at(root)) if is_looped else self._grow(root)
 
     def notices(self) -> Iterator[Notice]:
-        for first in sorted(set(self.looped.values())):
-            names = [first]
-            while (parent := self.cohort_specs[names[-1]].parent) != first:
-                names.append(parent)
-            shown = names if len(names) <= 6 else [*names[:5], "..."]
-            path = " -> ".join([*shown, first])
-            message = f"the cohorts form a cycle ({path}), so their queues admit nothing"
-            yield Notice(f"Cohort {first}", "spec.parentName", message)
+        for fault in sorted(set(self.faults.values())):
+            message = f"{fault.message}, so their queues admit nothing"
+            yield Notice(f"Cohort {fault.cohort}", "spec.parentName", message)
 
     def _shelf(self, value: Setting) -> dict[str, Any]:
         shelves: dict[type, dict[str, Any]] = {
@@ -143,10 +151,38 @@ class Forest:
         root = roots.get(name) or (min(names[names.index(name) :]), True)
         roots.update(dict.fromkeys(names, root))
 
+    def _cycle_at(self, first: str) -> Fault:
+        names = [first]
+        while (parent := self.cohort_specs[names[-1]].parent) != first:
+            names.append(parent)
+        shown = names if len(names) <= 6 else [*names[:5], "..."]
+        message = f"the cohorts form a cycle ({' -> '.join([*shown, first])})"
+        return Fault(first, "CohortCycle", f"the cohort cycle at {first}", message)
+
+    def _excess_depth(self, root: str) -> Fault | None:
+        level, levels, queues = [root], 0, 0
+        while level:
+            children = [child for name in level for child in self._children.get(name, ())]
+            level = [name for is_queue, name in children if not is_queue]
+            levels, queues = levels + 1, queues + len(children) - len(level)
+        most = _MOST_LEVELS_TIMES_QUEUES // levels
+        if levels <= _FREE_LEVELS or queues <= most:
+            return None
+        message = (
+            f"the cohorts form a tree of {levels:,} levels, which may have"
+            f" {counted(most, 'ClusterQueue')} and has {queues:,}"
+        )
+        return Fault(
+            root, "CohortTooDeep", f"the cohort tree at {root}, which is too deep", message
+        )
+
     def _grow(self, root: str) -> Iterator[tuple[Tree, Tree]]:
         if root not in self.cohort_specs and not self._children.get(root):
             self._journal.pop(self.cohorts, root)
-            self._journal.pop(self.looped, root)
+            self._journal.pop(self.faults, root)
+            return
+        if fault := self._excess_depth(root):
+            yield from self._cut_off(fault)
             return
         cohorts, queues = [self._branch(root, None)], []
         for cohort, _ in cohorts:  # the list grows as it is read, so depth needs no recursion
@@ -160,15 +196,15 @@ class Forest:
             cohort.height = max(below, default=int(bool(cohort.queues)))
         yield from self._plant(cohorts + queues, [member.name for member, _ in queues])
 
-    def _cut_off(self, first: str) -> Iterator[tuple[Tree, Tree]]:
-        names = [first]
+    def _cut_off(self, fault: Fault) -> Iterator[tuple[Tree, Tree]]:
+        names = [fault.cohort]
         for cohort in names:
             self._journal.pop(self.cohorts, cohort)
-            self._journal.put(self.looped, cohort, first)
+            self._journal.put(self.faults, cohort, fault)
             for is_queue, name in self._children.get(cohort, ()):
                 if is_queue:
                     yield from self._plant([self._sprout(name, None)], [name])
-                elif name != first:
+                elif name != fault.cohort:
                     names.append(name)
 
     def _branch(self, name: str, parent: Member | None) -> tuple[Member, dict[Slot, Quota]]:
@@ -177,7 +213,7 @@ class Forest:
         if parent:
             parent.cohorts.append(member)
         self._journal.put(self.cohorts, name, member)
-        self._journal.pop(self.looped, name)
+        self._journal.pop(self.faults, name)
         return member, quotas_of(spec.resource_groups)
 
     def _sprout(self, name: str, parent: Member | None) -> tuple[Member, dict[Slot, Quota]]:
@@ -240,10 +276,8 @@ class Forest:
         ]
         if spec.stop_policy != "None":
             troubles.insert(0, ("Stopped", f"is stopped ({spec.stop_policy})"))
-        if spec.cohort in self.looped:
-            troubles.append(
-                ("CohortCycle", f"is under the cohort cycle at {self.looped[spec.cohort]}")
-            )
+        if fault := self.faults.get(spec.cohort):
+            troubles.append((fault.condition, f"is under {fault.name}"))
         if not troubles:
             return None
         return troubles[0][0], " and ".join(text for _, text in troubles)

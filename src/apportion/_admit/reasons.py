@@ -31,6 +31,17 @@ class Deactivated(Reason, frozen=True):
         return "it is deactivated (spec.active is false)"
 
 
+class IncompletePodGroup(Reason, frozen=True):
+    absent_pods: int
+
+    def heading(self) -> str:
+        return "pod group is incomplete"
+
+    def __str__(self) -> str:
+        lacks = counted(self.absent_pods, "Pod")
+        return f"its pod group lacks {lacks}, and is not queued until it is complete"
+
+
 class NotManaged(Reason, frozen=True):
     def heading(self) -> str:
         return "not managed"

@@ -31,7 +31,7 @@ def local_queue(books: Books, local: LocalQueue) -> QueueUsage:
 
 def cohorts(forest: Forest, tops: list[str]) -> dict[str, QueueUsage]:
     """These cohorts and those under them. Each one's figures include all that lies under it."""
-    names = [name for name in tops if name in forest.cohorts or name in forest.looped]
+    names = [name for name in tops if name in forest.cohorts or name in forest.faults]
     for name in names:
         names += [child.name for child in _children(forest, name)]
     totals: dict[str, tuple[Usage, Tally]] = {}
@@ -44,8 +44,8 @@ def cohorts(forest: Forest, tops: list[str]) -> dict[str, QueueUsage]:
             add_usage(nominal, quota, 1)
             tally.include(count)
         share, inactive = None, None
-        if name in forest.looped:
-            inactive = ("CohortCycle", f"Cohort {name} is in or under a cycle of cohorts")
+        if fault := forest.faults.get(name):
+            inactive = (fault.condition, f"Cohort {name} is in or under {fault.name}")
         else:
             share = _share(forest, forest.cohorts[name])
         usages[name] = _usage(_by_flavor(nominal), tally, spec.parent, share, inactive)

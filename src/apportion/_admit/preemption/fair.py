@@ -25,6 +25,8 @@ class Fair(Search):
     strategies: tuple[ShareStrategy, ...]
     _extras: dict[Member, Usage]  # the preemptor's queue and cohorts, and what it adds to each
     _shares: dict[Member, Share | None]
+    _ours: dict[Member | None, Member]  # for each of those cohorts, its child on that path
+    _evictions = 0
 
     def victims(self) -> Victims:
         streams = {queue.member: self._candidates(queue) for queue in self._sources()}
@@ -118,6 +120,7 @@ class Fair(Search):
 
     def _evict(self, holding: Holding, reason: str, victims: Victims) -> bool:
         victims[holding] = reason
+        self._evictions += 1
         self.count(holding, -1)
         member: Member | None = holding.queue.member
         while member is not None:
@@ -139,11 +142,13 @@ class Fair(Search):
             if cohort and not (queue and self._level(queue) > self._level(cohort)):
                 path.append(cohort)
                 continue
-            if queue:
-                yield queue
-            else:
+            if not queue:
                 spent.add(path.pop())
-            del path[1 if queue else len(path) :]
+                continue
+            evictions = self._evictions
+            yield queue
+            if self._evictions != evictions:  # or else the shares on the way down still stand
+                del path[1:]
 
     def _highest(
         self, parent: Member, heads: _Heads, spent: set[Member]
@@ -172,7 +177,7 @@ class Fair(Search):
         """The preemptor's and another queue's ancestors just below their common cohort."""
         while theirs.parent is not None and theirs.parent not in self._extras:
             theirs = theirs.parent
-        return next(each for each in self._extras if each.parent is theirs.parent), theirs
+        return self._ours[theirs.parent], theirs
 
     def _reclaims(self) -> bool:
         accounts = self.queue.member.accounts
@@ -181,6 +186,7 @@ class Fair(Search):
     def _measure(self) -> None:
         self._shares = {}
         self._trace_preemptor()
+        self._ours = {member.parent: member for member in self._extras}
 
     def _trace_preemptor(self) -> None:
         member: Member | None = self.queue.member
