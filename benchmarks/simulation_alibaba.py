@@ -17,14 +17,14 @@ VARIANTS = {
     for mode, options in MODES.items()
     for policy, queueing in POLICIES.items()
 }
-HEADER = ("Run", "Mean wait", "p50", "p99", "Longest", "GPUs in use", "Idle quota", "CPU")
+HEADER = ("Run", "Mean wait", "p99", "Longest", "GPUs in use", "Idle quota", "CPU")
 
 
 def cells(run):
     (result,) = json.loads(run.output)["runs"]
     summary = result["summary"]
     assert summary["finished"] == summary["workloads"]
-    waits = [format_duration(summary["wait"][name]) for name in ("mean", "p50", "p99", "max")]
+    waits = [format_duration(summary["wait"][name]) for name in ("mean", "p99", "max")]
     gpus, idle = result["utilisation"][0]["whileWaiting"], result["idleQuota"][0]["hours"]
     return [*waits, f"{gpus:.1%}", f"{idle:,.0f} GPU-hours", f"{run.cpu:.0f} s"]
 
