@@ -164,6 +164,11 @@ def test_an_uneven_division_is_offered_a_count_that_divides():
     assert remedies(explain("a", node("m"), node("n"), uneven)) == [["ask for 4 replicas, not 5"]]
 
 
+def test_two_billion_replicas_are_not_offered_a_node_each():
+    result = explain("a", node("n", 4), job("a", pods=2_000_000_000))
+    assert remedies(result) == [["ask for 4 replicas, not 2,000,000,000"]]
+
+
 def test_nothing_is_offered_that_was_not_planned():
     result = explain("a", node("n", 2), job("a", pods=3), plans=0)
     assert (result["remedies"], result["search"]) == ([], {"plans": 0, "cutShort": True})

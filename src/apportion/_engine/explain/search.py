@@ -1,5 +1,6 @@
 """Finding the smallest changes that let work run, each confirmed by planning the input again."""
 
+from collections.abc import Sequence
 from fractions import Fraction
 from math import ceil
 
@@ -38,7 +39,7 @@ class Search:
         self._first = first
         self._needs = Needs(original)
         self._most_plans = plans
-        self._plan_effort = self._effort(first)
+        self._plan_effort = _effort(first, original.events)
         self._effort_left = max(_SLIGHT_EFFORT, _TIMES_THE_PLAN * self._plan_effort)
         self._estimates = self._effort_left < _AMPLE * self._plan_effort
         self._known: dict[frozenset[Change], bool] = {}
@@ -63,6 +64,8 @@ class Search:
 
     def _pursue(self, recipe: Recipe) -> Recipe | None:
         """Add to a change whatever the work then lacks, until it runs."""
+        if _is_outsized(recipe):
+            return None
         is_supply = all(change.adds_room for change in recipe)
         if is_supply and self._estimates:
             recipe = tuple(
@@ -108,8 +111,7 @@ class Search:
             if change.adds_room or not size:
                 sizes[change.sized(0)] = max(size + change.size, ceil(size * growth))
         grown = tuple(change.sized(size) for change, size in sizes.items())
-        too_many = any(isinstance(each, MoreNodes) and each.size > _MOST_NODES for each in grown)
-        return () if too_many or grown == recipe else grown
+        return () if _is_outsized(grown) or grown == recipe else grown
 
     def _shrink(self, remedy: Remedy) -> None:
         """Leave out or cut down each change in turn. The remedy always holds one that works."""
@@ -147,19 +149,25 @@ class Search:
         first = self._first
         engine = Engine(first.engine.state.options)
         trial = Trial(engine, first.target, first.start)
-        trial.plan_until_known(self._draft(recipe).events())
-        self._effort_left -= self._effort(trial)
+        events = self._draft(recipe).events()
+        trial.plan_until_known(events)
+        self._effort_left -= _effort(trial, events)
         self._known[frozenset(recipe)] = trial.reach is Reach.RUNS
         return trial
-
-    def _effort(self, trial: Trial) -> int:
-        return _SET_UP + len(self._original.events) // 2 + trial.engine.state.decided
 
     def _draft(self, recipe: Recipe) -> Draft:
         draft = Draft(self._original)
         for change in recipe:
             change.make(draft)
         return draft
+
+
+def _effort(trial: Trial, events: Sequence[Put]) -> int:
+    return _SET_UP + len(events) // 2 + trial.engine.state.decided
+
+
+def _is_outsized(recipe: Recipe) -> bool:
+    return any(isinstance(each, MoreNodes) and each.size > _MOST_NODES for each in recipe)
 
 
 def _distinct(remedies: list[Remedy]) -> list[Remedy]:
