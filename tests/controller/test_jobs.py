@@ -159,8 +159,9 @@ def test_a_job_may_start_smaller_and_gives_back_the_quota_of_pods_that_are_done(
     assert (spec["parallelism"], spec["completions"]) == (3, 3)
     cluster.run_to_end("flexible")
 
-    cluster.create(job("whole", pods=3), job("next"))
+    cluster.create(job("whole", pods=3))
     done, *_ = cluster.until_bound(3, "job-name=whole")
+    cluster.create(job("next"))
     cluster.set_status("Pod", done, phase="Succeeded")
     cluster.until_bound(1, "job-name=next")
     whole = cluster.until_told("Workload", cluster.workload_of("whole"), "reclaimablePods")

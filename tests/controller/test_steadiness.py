@@ -149,6 +149,7 @@ def test_a_malformed_object_is_reported_on_itself_and_stops_nothing_else(cluster
     cluster.create(
         *(*queue(3), node("a", 3), member("east", 4), running, asking),
         annotated(odd_queue, "apportion.dev/backfill", "perhaps"),
+        annotated(workload("odd", priority=9), "apportion.dev/strategy", "fastest"),
         annotated(job("odd"), "apportion.dev/strategy", "fastest"),
         annotated(pod("odd"), "apportion.dev/limit", "few"),
         annotated(builders.pod("theirs", "a", 2), "gpu-fraction", "most"),

@@ -74,8 +74,11 @@ def test_work_that_it_cannot_start_and_stop_is_counted_listed_and_left_alone(clu
     config = "manageJobsWithoutQueueName: true\nintegrations: {frameworks: [batch/job, pod]}"
     cluster.create(*queue(3, **PREEMPTING), kueue_config(config), placed)
     cluster.create(admitted("runs", 2, **theirs), waits, workload("high", 2, priority=9))
+    its_own = {"kueue.x-k8s.io/workload": "runs"}
+    cluster.create(node("a", 4), builders.pod("ray", "a", 2, annotations=its_own), pod("beside", 2))
     before = [cluster.get("Workload", name) for name in ("runs", "waits")]
-    controller = start().deciding()
+    controller = start("--atomic").deciding()
+    assert cluster.until_bound(2)["beside"] == "a"  # so its room is counted only once
     listed = {each["object"] for each in controller.logged("never admitted or evicted")}
     assert listed >= {"Workload default/runs", "Workload default/waits"}
     features = {each["feature"] for each in controller.logged("not driven")}

@@ -142,6 +142,14 @@ class Client:
             # Paging took longer than the server keeps history, and would do so again.
             return await self._list(resource, selection, limit="")
 
+    async def may_list(self, resource: Resource, selection: Selection = EVERYTHING) -> bool:
+        request = Request("GET", resource.path(selection.namespace), selection.query(limit="1"))
+        try:
+            await self.transport.send(request)
+        except errors.Forbidden:
+            return False
+        return True
+
     async def watch(
         self, resource: Resource, selection: Selection, version: str, seconds: int
     ) -> AsyncGenerator[list[WatchEvent], None]:

@@ -7,8 +7,8 @@ from functools import partial
 from apportion._engine.decisions import Admitted, Evicted
 from apportion._kube.controller import job_edits, lifecycle
 from apportion._kube.controller.desk import Desk
-from apportion._kube.controller.families import Family, Ticket
 from apportion._kube.controller.outbox import Act
+from apportion._kube.controller.records import Family, Ticket
 from apportion._kube.controller.writer import Writer
 from apportion._manifests.jobs.adapters import JOB
 from apportion._manifests.kueue.configuration import PodsReady

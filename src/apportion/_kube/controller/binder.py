@@ -10,9 +10,9 @@ from apportion._engine.decisions import Packed
 from apportion._engine.state import Part
 from apportion._kube.controller import lifecycle
 from apportion._kube.controller.desk import Desk, has_same_cause, stated
-from apportion._kube.controller.families import Family, Member
 from apportion._kube.controller.gangs import suits
 from apportion._kube.controller.outbox import Act, Reports
+from apportion._kube.controller.records import Family, Member
 from apportion._kube.controller.writer import Outdated, Refused
 from apportion._manifests.values import format_time
 from apportion._model.seats import Packing

@@ -7,9 +7,13 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from apportion._kube.controller.metrics import Metrics
+from apportion._manifests.environment import Environment
+from apportion._manifests.joining.families import Family
+from apportion._manifests.joining.works import described
 from apportion._manifests.objects import Object, Ref
 from apportion._manifests.pods.templates import remember
 from apportion._model.errors import InputError, Notice
+from apportion._model.work import Work
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +60,12 @@ class Complaints:
             if notice not in self._logged:
                 remember(self._logged, notice, None)
                 log.warning(notice.message, extra={"object": notice.subject, "field": notice.field})
+
+
+def check_annotations(obj: Object, env: Environment) -> None:
+    """Raise now what describing the object's work would raise later."""
+    if obj.meta.annotations:
+        described(Work(""), env, Family(obj.ref, obj), None, None)
 
 
 def salvaged(obj: Object, read: Callable[[Object], T]) -> T | None:

@@ -5,10 +5,10 @@ import logging
 import time
 from dataclasses import dataclass
 
-from apportion._kube.controller.families import Family
 from apportion._kube.controller.metrics import Metrics
 from apportion._kube.controller.mirror import Mirror
 from apportion._kube.controller.outbox import Outbox
+from apportion._kube.controller.records import Family
 from apportion._kube.controller.writer import Writer
 from apportion._kube.recorder import Recorder
 from apportion._manifests.objects import Object

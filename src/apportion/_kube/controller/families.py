@@ -1,102 +1,19 @@
 """Which live objects are the same piece of work, kept up to date one change at a time."""
 
-import asyncio
-from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, field
-from typing import Literal
 
-from apportion._kube.backoff import Backoff
+from apportion._kube.controller.records import Errand, Family, Member, PodState, Ticket
 from apportion._kube.controller.sources import OWNERS
 from apportion._kube.controller.store import Store
 from apportion._manifests import karmada, kinds
 from apportion._manifests.jobs.adapters import JOB
-from apportion._manifests.jobs.job import Job
 from apportion._manifests.kueue import names
 from apportion._manifests.objects import GroupKind, Object, OwnerReference, Ref, group_of
-from apportion._model.clusters import Binding
 from apportion._model.errors import InputError
-from apportion._model.pods import Pod, PodTemplate
-from apportion._model.work import Work
-from apportion._model.workloads import Admission, Eviction, Workload
+from apportion._model.pods import Pod
 
 SCHEDULER_NAME = "apportion"
 POD_GROUP = ("", "PodGroup")
-
-# `waiting` is ours to bind. `unbound` is another scheduler's, or gated.
-PodState = Literal["waiting", "unbound", "bound", "terminating", "succeeded", "ended"]
-
-
-@dataclass(slots=True, eq=False)
-class Ticket:
-    """A Workload, and what was decided about it that the cluster does not show yet."""
-
-    obj: Object
-    family: "Family"
-    workload: Workload | None = None  # as the cluster shows it; None once it has finished
-    read_from: tuple[object, ...] = ()
-    generation: int = 0  # that it was last read at
-    admission: Admission | None = None
-    eviction: Eviction | None = None
-    writing: bool = False
-    foreign: str = ""  # why it is never admitted or evicted
-    held: bool = False  # kept out of its queue for now
-
-
-@dataclass(slots=True, eq=False)
-class Member:
-    """A Pod."""
-
-    obj: Object
-    family: "Family"
-    state: PodState = "ended"
-    assumed: str = ""  # the node that we are binding it to
-    pod: Pod | None = None  # as the engine has it
-    template: PodTemplate | None = None  # read while it waits
-    holdup: str = ""  # why it is not offered for packing
-
-
-@dataclass(slots=True, eq=False)
-class Errand:
-    """A ResourceBinding."""
-
-    obj: Object
-    family: "Family"
-    binding: Binding | None = None  # as the engine has it
-    writing: bool = False
-
-
-@dataclass(slots=True, eq=False)
-class Family:
-    head: Ref
-    key: str
-    tickets: dict[str, Ticket] = field(default_factory=dict)
-    errand: Errand | None = None
-    members: dict[str, Member] = field(default_factory=dict)
-    waiting: dict[str, Member] = field(default_factory=dict)
-    states: Counter[PodState] = field(default_factory=Counter)
-    # An owner that the store lacks. Its watch may only be behind, so we ask before we act.
-    unseen_owner: tuple[Ref, str] | None = None
-    is_orphan: bool = False
-    # Read from the objects.
-    top: Object | None = None
-    job: Job | None = None
-    ticket: Ticket | None = None  # the Workload that its Pods run under
-    draft: Ticket | None = None  # the Workload that a queued Job is about to get
-    work: Work | None = None  # as the engine has it
-    gang: dict[str, list[Member]] = field(default_factory=dict)  # ready to bind, by pod set
-    actual: dict[str, PodTemplate] = field(default_factory=dict)  # where Pods defy the Workload
-    seated_at: int = 0  # by the occupancy's clock
-    # The state of its writes.
-    busy: bool = False
-    refused: GroupKind | None = None  # it rests after a write of this kind was refused
-    backoff: Backoff | None = None
-    timer: asyncio.TimerHandle | None = None
-
-    @property
-    def owner(self) -> str:
-        """The key that its Pods and seats are held under."""
-        return self.ticket.obj.key if self.ticket else self.key
 
 
 class Families:

@@ -8,9 +8,10 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from apportion._kube.controller.complaints import Complaints
-from apportion._kube.controller.families import POD_GROUP, Family, Member, Ticket
+from apportion._kube.controller.complaints import Complaints, check_annotations
+from apportion._kube.controller.families import POD_GROUP
 from apportion._kube.controller.occupancy import Occupancy
+from apportion._kube.controller.records import Family, Member, Ticket
 from apportion._kube.controller.surroundings import Surroundings
 from apportion._manifests.annotations import annotations_of
 from apportion._manifests.jobs.adapters import JOB, STATEFUL_SET
@@ -170,8 +171,7 @@ class Gangs:
 
     def _template(self, obj: Object) -> PodTemplate:
         env = self._surroundings.env
-        if obj.meta.annotations:
-            described(Work(""), env, Relatives(obj.ref, obj), None, None)  # checks them
+        check_annotations(obj, env)
         template = env.templates.read(obj, "", obj.raw).pod
         if _PER_POD_LABELS.isdisjoint(template.labels):
             return template

@@ -5,8 +5,8 @@ from functools import partial
 from apportion._kube.client import Client, Selection
 from apportion._kube.controller import lifecycle
 from apportion._kube.controller.desk import Desk
-from apportion._kube.controller.families import Family
 from apportion._kube.controller.outbox import Act, Reports
+from apportion._kube.controller.records import Family
 from apportion._kube.controller.writer import Refused
 from apportion._kube.errors import KubeError
 from apportion._kube.resources import EVENTS, Key

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from apportion._kube.controller.families import Ticket, controller_of
+from apportion._kube.controller.families import controller_of
+from apportion._kube.controller.records import Ticket
 from apportion._manifests.jobs.adapters import ADAPTERS, CRON_JOB
 from apportion._manifests.jobs.job import Job
 from apportion._manifests.kueue import names

@@ -5,8 +5,8 @@ from functools import partial
 from apportion._kube.controller import job_edits, lifecycle
 from apportion._kube.controller.admitting import Admitting
 from apportion._kube.controller.desk import Desk
-from apportion._kube.controller.families import Family, Ticket
 from apportion._kube.controller.outbox import Act
+from apportion._kube.controller.records import Family, Ticket
 from apportion._kube.controller.writer import merge_patch
 from apportion._manifests import kinds
 from apportion._manifests.jobs.adapters import JOB
@@ -30,7 +30,7 @@ class Jobs:
         if job is None or family.head[:2] != JOB or job_edits.is_run_elsewhere(job.obj):
             return None
         if ticket is None:
-            queueing = self._mirror.queueing(family)
+            queueing = self._mirror.works.queueing(family)
             return self._without_workload(family, job, queueing) if queueing else None
         workload, obj = ticket.workload, ticket.obj
         assert workload is not None
@@ -73,7 +73,7 @@ class Jobs:
 
     def _mend(self, job: Job, ticket: Ticket) -> Act | None:
         """A stopped Job has been edited, so its Workload asks for the wrong thing."""
-        obj, queueing = ticket.obj, self._mirror.queueing(ticket.family)
+        obj, queueing = ticket.obj, self._mirror.works.queueing(ticket.family)
         assert ticket.workload is not None
         if obj.meta.deletion_timestamp:
             return None
@@ -125,7 +125,7 @@ class Jobs:
         return partial(self._patch, obj, changes, event)
 
     def _reclaim(self, job: Job, ticket: Ticket) -> Act | None:
-        """Record the Pods that will not be needed again, whose quota is already free."""
+        """Give back the quota of the Pods that will not be needed again."""
         assert ticket.workload is not None
         asked, done = ticket.workload.pod_sets[0], job.pod_sets[0].reclaimable
         if asked.count != job.pods or not asked.reclaimable < done < asked.count:

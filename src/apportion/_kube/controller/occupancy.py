@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from apportion._engine import Engine
 from apportion._kube.controller.complaints import Complaints, salvaged
-from apportion._kube.controller.families import Member
+from apportion._kube.controller.records import Member
 from apportion._kube.controller.surroundings import Surroundings
 from apportion._manifests.jobs.roles import MAIN
 from apportion._manifests.joining.membership import Membership

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from apportion._kube.controller import lifecycle
 from apportion._kube.controller.desk import Desk, has_same_cause, stated
-from apportion._kube.controller.families import Errand, Family
 from apportion._kube.controller.outbox import Act
+from apportion._kube.controller.records import Errand, Family
 from apportion._kube.controller.writer import Outdated, merge_patch
 from apportion._manifests import karmada
 from apportion._manifests.karmada.bindings import OUR_SCHEDULERS

@@ -22,13 +22,13 @@ from apportion._kube.controller.rivals import Rivals
 from apportion._kube.controller.settings import Settings
 from apportion._kube.controller.sources import Sources, find_sources
 from apportion._kube.controller.term import Term
-from apportion._kube.controller.watching import list_first
+from apportion._kube.controller.watching import check_rights, list_first
 from apportion._kube.election import Election, LeadershipLost, Timing
-from apportion._kube.errors import Forbidden, KubeError
+from apportion._kube.errors import Forbidden, KubeError, NotFound
 from apportion._kube.kubeconfig import find_connection
 from apportion._kube.logs import log_as_json
 from apportion._kube.monitoring import RequestMetrics, serve_monitoring
-from apportion._kube.resources import Key
+from apportion._kube.resources import LEASES, Key
 from apportion._manifests import kinds
 from apportion._manifests.kueue.configuration import CONFIG_MAP_NAME, read_configuration
 from apportion._manifests.objects import Object
@@ -84,6 +84,7 @@ class _Controller:
     def __init__(self, client: Client, settings: Settings, configuration: Object | None) -> None:
         self.metrics = Metrics()
         self._client = client
+        self._lease = Key(client.transport.connection.namespace, LEASE)
         self._settings = settings
         self._configuration = configuration
         self._rivals: Rivals | None = None
@@ -104,6 +105,7 @@ class _Controller:
             if self._configuration:
                 followed = {k: r for k, r in sources.resources.items() if k != kinds.CONFIG_MAP}
                 sources = replace(sources, resources=followed)
+            await check_rights(self._client, sources)
             if self._settings.dry_run:
                 await self._look_on(sources)
             else:
@@ -132,22 +134,21 @@ class _Controller:
         await self._work.run()
 
     async def _contend(self, sources: Sources) -> None:
+        with suppress(NotFound):
+            await self._client.get(LEASES, self._lease)  # fails now if we have no right to it
         rivals = self._rivals = Rivals(self._client, sources.stages)
         await list_first(rivals.informers)
         await _first_of(self._lead(sources, rivals), *(each.run() for each in rivals.informers))
 
     async def _lead(self, sources: Sources, rivals: Rivals) -> NoReturn:
-        lease = Key(self._client.transport.connection.namespace, LEASE)
-        election, backoff = Election(self._client, lease, timing=_TIMING), Backoff(1, 10)
+        election, backoff = Election(self._client, self._lease, timing=_TIMING), Backoff(1, 10)
         while True:
             await rivals.until_gone()
-            log.info("contending for the Lease", extra={"lease": str(lease)})
+            log.info("contending for the Lease", extra={"lease": str(self._lease)})
             self._has_started = True
             try:
                 await _first_of(election.lead(lambda: self._term(sources)), rivals.until_seen())
                 continue
-            except (InputError, Forbidden):
-                raise
             except (LeadershipLost, KubeError) as error:
                 log.warning("no longer leading", extra={"error": str(error)})
             except Exception:

@@ -62,8 +62,8 @@ class Surroundings:
         self.notices: list[Notice] = []
         self.changed_nodes: list[str] = []
         self._engine = engine
-        self._store = store
-        self._complaints = complaints
+        self.store = store
+        self.complaints = complaints
         self._sound = {configuration.ref: configuration} if configuration else {}
         self._dirty: set[Ref] = set()
         self.env = self._new_environment()
@@ -96,22 +96,22 @@ class Surroundings:
         return bool(flavors) and all(isinstance(f, Flavor) and f.topology for f in flavors)
 
     def _new_environment(self) -> Environment:
-        env = Environment(_Backed(self._sound.values(), self._store), self.notices)
+        env = Environment(_Backed(self._sound.values(), self.store), self.notices)
         if "admit" in self._engine.state.options.stages:
             self._engine.apply(Put(env.configuration.settings))
         return env
 
     def _update_environment(self, ref: Ref) -> Reach:
-        obj = self._store.get(ref)
+        obj = self.store.get(ref)
         if obj is None:
             self._sound.pop(ref, None)
-        elif ref[:2] in _READ_AT_ONCE and self._complaints.reading(obj, _reads_alone):
+        elif ref[:2] in _READ_AT_ONCE and self.complaints.reading(obj, _reads_alone):
             self._sound[ref] = obj
         return Reach.WITH_VOLUMES if ref[:2] in _VOLUMES else Reach.ALL
 
     def _update_value(self, ref: Ref) -> Reach:
-        old, obj = self.values.get(ref), self._store.get(ref)
-        new = self._complaints.reading(obj, self._read) or self._in_place_of(obj) if obj else None
+        old, obj = self.values.get(ref), self.store.get(ref)
+        new = self.complaints.reading(obj, self._read) or self._in_place_of(obj) if obj else None
         if new == old:
             return Reach.NONE
         if new:

@@ -18,7 +18,6 @@ from apportion._kube.controller.admitting import Admitting
 from apportion._kube.controller.binder import Binder
 from apportion._kube.controller.complaints import Complaints
 from apportion._kube.controller.desk import Desk
-from apportion._kube.controller.families import Family
 from apportion._kube.controller.housekeeping import Housekeeping
 from apportion._kube.controller.jobs import Jobs
 from apportion._kube.controller.metrics import Metrics
@@ -26,6 +25,7 @@ from apportion._kube.controller.mirror import Mirror
 from apportion._kube.controller.outbox import Act, Outbox
 from apportion._kube.controller.placing import HOLD_SECONDS, Placing
 from apportion._kube.controller.queues import Queues
+from apportion._kube.controller.records import Family
 from apportion._kube.controller.sources import Sources
 from apportion._kube.controller.store import Store
 from apportion._kube.controller.undriven import warn_of_undriven

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from apportion._engine import Engine
 from apportion._files import Document
 from apportion._kube.controller import job_edits, lifecycle
-from apportion._kube.controller.complaints import Complaints
-from apportion._kube.controller.families import Family, Ticket
+from apportion._kube.controller.complaints import Complaints, check_annotations
+from apportion._kube.controller.records import Family, Ticket
 from apportion._kube.controller.surroundings import Surroundings
 from apportion._manifests import kinds
 from apportion._manifests.jobs.adapters import JOB
@@ -47,7 +47,7 @@ class Tickets:
         is_edited = bool(ticket.read_from) and ticket.generation != obj.meta.generation
         if is_edited and ticket.writing and old:
             return old  # until we know whether the write came before the edit
-        new = self._complaints.reading(obj, lambda each: read_workload(each, env))
+        new = self._complaints.reading(obj, self._read)
         if self._complaints.about(obj.ref):
             new = None if lifecycle.is_finished(obj) else self._salvaged(obj) or old
         ticket.workload, ticket.read_from, ticket.generation = new, (obj, env), obj.meta.generation
@@ -80,13 +80,22 @@ class Tickets:
         ticket.foreign, ticket.held = foreign, self._is_held(ticket, workload)
         if not ticket.writing:
             _prune(ticket, workload)
-        workload = as_its_job(workload, family.job) if family.job else workload
+        if family.job:
+            # Quota is reclaimed once the Workload says so, or the two would add up to too much.
+            joined = as_its_job(workload, family.job)
+            pairs = zip(joined.pod_sets, workload.pod_sets, strict=True)
+            pod_sets = tuple(replace(new, reclaimable=old.reclaimable) for new, old in pairs)
+            workload = replace(joined, pod_sets=pod_sets)
         return replace(
             workload,
             admission=ticket.admission or workload.admission,
             evicting=workload.evicting or bool(ticket.eviction),
             managed=not (foreign or ticket.held),
         )
+
+    def _read(self, obj: Object) -> Workload | None:
+        check_annotations(obj, self._surroundings.env)
+        return read_workload(obj, self._surroundings.env)
 
     def _why_foreign(self, ticket: Ticket, workload: Workload) -> str:
         obj, family = ticket.obj, ticket.family

@@ -24,18 +24,15 @@ def warn_of_undriven(mirror: Mirror) -> None:
 
 
 def _undriven(mirror: Mirror) -> Iterator[tuple[str, str]]:
-    env = mirror.surroundings.env
-    configuration = env.configuration
+    configuration = mirror.surroundings.env.configuration
     if others := sorted((configuration.frameworks or set()) - {"batch/job"}):
         yield "integrations.frameworks", f"nothing of these kinds is admitted: {', '.join(others)}"
     if configuration.manages_unlabelled:
         yield "manageJobsWithoutQueueName", "a Job that names no queue is left alone"
-    for section, consequence in (
-        ("objectRetentionPolicies", "finished Workloads stay until their Jobs are deleted"),
-        ("externalFrameworks", "jobs of external frameworks are never admitted"),
-    ):
-        if env.configured_by and section in str(env.configured_by.raw).replace(f"#{section}", ""):
-            yield section, consequence
+    if external := ", ".join(configuration.external_frameworks):
+        yield "integrations.externalFrameworks", f"nothing of these kinds is admitted: {external}"
+    if configuration.has_retention:
+        yield "objectRetentionPolicies", "finished Workloads stay until their Jobs are deleted"
     for obj in mirror.store.of(kinds.LOCAL_QUEUE):
         if obj.name == "default":
             yield obj.subject, "a Job that names no queue is not given this one"

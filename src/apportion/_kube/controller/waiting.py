@@ -5,8 +5,8 @@ import time
 from apportion._kube.controller import lifecycle
 from apportion._kube.controller.admitting import write_status
 from apportion._kube.controller.desk import Desk, has_same_cause, stated
-from apportion._kube.controller.families import Family, Ticket
 from apportion._kube.controller.outbox import Reports
+from apportion._kube.controller.records import Family, Ticket
 from apportion._manifests.jobs.adapters import JOB
 
 

@@ -6,7 +6,6 @@ from functools import partial
 from apportion._kube.client import EVERYTHING, Client, Selection
 from apportion._kube.controller.sources import Sources
 from apportion._kube.controller.store import Store
-from apportion._kube.errors import Forbidden
 from apportion._kube.informer import Informer
 from apportion._kube.resources import Key
 from apportion._manifests import kinds
@@ -37,15 +36,21 @@ class Watches:
             await asyncio.sleep(_POLL_SECONDS)
 
 
+async def check_rights(client: Client, sources: Sources) -> None:
+    """Asked only at the start: later on, a restarting API server denies everything for a moment."""
+    resources = sources.resources.items()
+    answers = await asyncio.gather(
+        *(client.may_list(each, _SELECTIONS.get(kind, EVERYTHING)) for kind, each in resources)
+    )
+    denied = [str(each) for (_, each), may in zip(resources, answers, strict=True) if not may]
+    if denied:
+        problem = f"you may not list {', '.join(sorted(denied))}"
+        raise InputError(f"{problem}; see deploy/rbac.yaml for the rights")
+
+
 async def list_first(informers: list[Informer]) -> None:
-    """Waiting would not cure a lack of rights, so that ends the program."""
+    """Raises the first failure, once no list is under way any more."""
     results = await asyncio.gather(*(each.sync() for each in informers), return_exceptions=True)
-    by_resource = zip((str(each.resource) for each in informers), results, strict=True)
-    if denied := {name for name, result in by_resource if isinstance(result, Forbidden)}:
-        problem = (
-            f"you may not list {', '.join(sorted(denied))}; see deploy/rbac.yaml for the rights"
-        )
-        raise InputError(problem)
     for result in results:
         if isinstance(result, BaseException):
             raise result
