@@ -146,3 +146,9 @@ def test_usage_counts_only_what_was_admitted():
     result = plan(flavor(), *queue("q", 3), job("a", 2, queue="q"), job("b", 2, queue="q"))
     (plain,) = result["clusterQueues"]["q"]["flavorsReservation"]
     assert plain["resources"] == [{"name": GPU, "total": "2", "borrowed": "0", "quota": "3"}]
+
+
+def test_a_queue_with_no_cohort_borrows_nothing_even_over_its_quota():
+    result = plan(flavor(), *queue("q", 1), *running("old", 3, queue="q", on="n"))
+    (row,) = result["clusterQueues"]["q"]["flavorsReservation"][0]["resources"]
+    assert (row["total"], row["borrowed"]) == ("3", "0")

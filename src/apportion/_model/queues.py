@@ -123,3 +123,7 @@ class QueueUsage(Struct, frozen=True):
     weighted_share: int | None = None
     # If it admits nothing: the reason of Kueue's Active condition, and a message.
     inactive: tuple[str, str] | None = None
+
+    def borrowed(self, used: int, row: ResourceUsage) -> int:
+        """With no cohort there is nobody to borrow from, even when over quota."""
+        return max(used - row.nominal, 0) if self.parent else 0

@@ -143,7 +143,7 @@ def _queue(usage: QueueUsage, parent_field: str) -> Json:
     for row in usage.rows:
         amounts = {"total": row.reserved}
         if parent_field != "clusterQueue":
-            amounts |= {"borrowed": max(row.reserved - row.nominal, 0), "quota": row.nominal}
+            amounts |= {"borrowed": usage.borrowed(row.reserved, row), "quota": row.nominal}
         quantities = {name: format_amount(row.resource, n) for name, n in amounts.items()}
         flavors.setdefault(row.flavor, []).append({"name": row.resource, **quantities})
     entry: Json = {

@@ -131,8 +131,8 @@ class PlanTable:
                 row.resource,
                 amount(row.resource, row.reserved),
                 amount(row.resource, row.nominal),
-                amount(row.resource, row.reserved - row.nominal)
-                if row.reserved > row.nominal
+                amount(row.resource, borrowed)
+                if (borrowed := usage.borrowed(row.reserved, row))
                 else "",
             )
             for name, usage in self._outcome.cluster_queues.items()

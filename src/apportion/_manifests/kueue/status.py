@@ -173,7 +173,7 @@ def _by_flavor(usage: QueueUsage, measure: str, *, borrowed: bool) -> list[Raw]:
             written: dict[str, Any] = {"name": row.resource}
             written["total"] = format_amount(row.resource, used)
             if borrowed:
-                written["borrowed"] = format_amount(row.resource, max(used - row.nominal, 0))
+                written["borrowed"] = format_amount(row.resource, usage.borrowed(used, row))
             resources.append(written)
         flavors.append({"name": flavor, "resources": resources})
     return flavors
