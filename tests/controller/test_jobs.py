@@ -42,9 +42,9 @@ def test_a_job_goes_from_suspended_to_bound_to_finished(cluster, start):
     cluster.create(job("second", 1))
     cluster.until_told("Workload", cluster.workload_of("second"), f"not enough {GPU} quota is free")
     for kind in ("ClusterQueue", "LocalQueue"):
-        status = cluster.until(kind, "team", lambda q: q["status"]["pendingWorkloads"] == 1)[
-            "status"
-        ]
+        status = cluster.until(
+            kind, "team", lambda q: q.get("status", {}).get("pendingWorkloads") == 1
+        )["status"]
         assert status["admittedWorkloads"] == 1
         assert status["flavorsUsage"][0]["resources"][0]["total"] == "4"
     assert cluster.get("Job", "second")["spec"]["suspend"]

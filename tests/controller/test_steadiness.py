@@ -1,6 +1,8 @@
 """The controller decides as `plan` does, and then writes nothing more."""
 
 import random
+import threading
+import time
 from collections import Counter
 
 import pytest
@@ -9,7 +11,8 @@ import apportion
 from tests import builders
 from tests.builders import GPU, KUEUE, manifest, node
 from tests.controller.cluster import COLLECTIONS, condition, holds, name_of
-from tests.controller.objects import binding, clusters_of, job, member, pod, queue, workload
+from tests.controller.faults import after
+from tests.controller.objects import binding, clusters_of, job, member, pod, queue, urgent, workload
 from tests.kube.testbed import wait_until
 
 pytestmark = pytest.mark.server
@@ -103,13 +106,18 @@ def test_an_unchanged_cluster_gets_no_writes_idle_after_a_relist_or_after_a_rest
     broken = node("broken")
     broken["metadata"]["annotations"] = {"apportion.dev/cores": "many"}
     cluster.create(
-        *mixed_fleet(), broken, job("runs", queue="heron"), job("waits", 99, queue="otter")
+        *mixed_fleet(),
+        broken,
+        urgent(),
+        job("runs", queue="heron", priority_class="urgent"),
+        job("waits", 99, queue="otter"),
     )
     cluster.create(
         binding("copies", 1, {}), binding("lost", 1, {"clusterAffinity": {"clusterNames": ["x"]}})
     )
     controller = start(kubeconfig=gateway.kubeconfig).deciding()
     cluster.until_told("Workload", cluster.workload_of("waits"), "never")
+    cluster.until_bound(1, "job-name=runs")
     wait_until(lambda: cluster.events("Malformed"), "an Event")
     controller.at_rest()
     written, lists = list(gateway.writes), gateway.lists
@@ -125,13 +133,16 @@ def test_an_unchanged_cluster_gets_no_writes_idle_after_a_relist_or_after_a_rest
     assert gateway.writes == written
 
 
-def test_a_busy_queues_status_is_written_far_less_often_than_it_changes(cluster, gateway, start):
-    cluster.create(*queue(60))
+def test_a_busy_queues_status_is_written_at_most_once_a_second(cluster, gateway, start):
+    cluster.create(*queue(61), workload("slow"))
+    gateway.faults["/slow"] = after(threading.Event())  # so that there is never a lull
     start("--stages=admit", kubeconfig=gateway.kubeconfig).deciding()
+    began = time.monotonic()
     cluster.create(*(workload(f"w{n}") for n in range(60)))
-    cluster.until("ClusterQueue", "team", lambda q: q["status"]["admittedWorkloads"] == 60)
-    assert sum("/workloads/" in each for each in gateway.writes) == 60
-    assert sum("/clusterqueues/" in each for each in gateway.writes) < 20
+    cluster.until_told("ClusterQueue", "team", '"admittedWorkloads": 61')
+    assert sum("/clusterqueues/" in each for each in gateway.writes) <= time.monotonic() - began + 2
+    cluster.until_admitted(60)
+    assert sum("/workloads/w" in each for each in gateway.writes) == 60
 
 
 def test_a_malformed_object_is_reported_on_itself_and_stops_nothing_else(cluster, start):

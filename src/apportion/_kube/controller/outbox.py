@@ -41,6 +41,12 @@ class Outbox(Generic[T]):
     def is_quiet(self) -> bool:
         return not len(self) and time.monotonic() - self._last_served >= _LULL_SECONDS
 
+    async def until_lull(self, since: float | None = None) -> None:
+        """Wait for a pause in the decisions, but not for long after `since`, or after now."""
+        deadline = (since or time.monotonic()) + _GATHER_SECONDS
+        while not self.is_quiet and time.monotonic() < deadline:
+            await asyncio.sleep(_TRICKLE_SECONDS)
+
     def add(self, item: T) -> None:
         if item not in self._waiting:
             self._waiting.add(item)
@@ -91,10 +97,8 @@ class Reports(Generic[T]):
                 await self._in_turn(item)
 
     async def _in_turn(self, item: T) -> None:
-        while item in self._since and not self._outbox.is_quiet:
-            if time.monotonic() - self._since[item] >= _GATHER_SECONDS:
-                break
-            await asyncio.sleep(_TRICKLE_SECONDS)
+        if since := self._since.get(item):
+            await self._outbox.until_lull(since)
         if self._since.pop(item, None) is not None:
             wrote = await self._attempt(item)
             await asyncio.sleep(_TRICKLE_SECONDS if wrote and not self._outbox.is_quiet else 0)

@@ -40,6 +40,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _STEPS_PER_TURN = 200
+# The first change after a pause is acted on at once. Those that follow it cost less together.
+_ROUND_SECONDS = 0.04
 _SWEEP_SECONDS = 0.2
 _SWEEP_SHARE = 0.02  # of the time, at most
 _EXPIRY_SECONDS = 10
@@ -67,7 +69,7 @@ class Term:
         )
         self._outbox: Outbox[Family] = Outbox(self._serve)
         # Few Events may wait, so that none is still being written long after a burst.
-        recorder = Recorder(client, per_second=20, capacity=50)
+        recorder = Recorder(client, per_second=10, capacity=50)
         writer = Writer(client, sources.resources, store, metrics)
         desk = self._desk = Desk(
             self._mirror, writer, recorder, metrics, self._outbox, asyncio.Event()
@@ -96,9 +98,12 @@ class Term:
             *(each.reports.work() for each in reporters),
             *(self._decide(), self._sweep(), self._expire(), self._desk.recorder.run()),
         ]
-        self._metrics.backlog.set_function(
-            lambda: len(self._outbox) + sum(len(each.reports) for each in reporters)
-        )
+
+        def backlog() -> int:
+            is_sweep_due = "admit" in self._stages and self._settled.is_set()
+            return len(self._outbox) + sum(len(each.reports) for each in reporters) + is_sweep_due
+
+        self._metrics.backlog.set_function(backlog)
         try:
             async with asyncio.TaskGroup() as group:
                 for job in jobs:
@@ -143,7 +148,7 @@ class Term:
             started = time.perf_counter()
             self._settle(self._mirror.flush(), adopting=False)
             self._metrics.rounds.observe(time.perf_counter() - started)
-            await asyncio.sleep(0)
+            await asyncio.sleep(_ROUND_SECONDS)
 
     def _settle(self, changed: list[Family], *, adopting: bool) -> None:
         by_key, families = self._mirror.families.by_key, dict.fromkeys(changed)
@@ -213,6 +218,7 @@ class Term:
         """Reports that depend on many objects are brought up to date together."""
         while "admit" in self._stages:
             await self._settled.wait()
+            await self._outbox.until_lull()
             self._settled.clear()
             started = time.process_time()
             self._queues.sweep()
