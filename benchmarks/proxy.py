@@ -5,7 +5,7 @@
 Needs Linux, nginx and wrk. wrk posts 8 kB completions (one of 64 shared 6 kB prefixes, and a
 unique tail) over 32 connections, through a router pinned to one core, to four nginx backends.
 The routers take turns, and each one's lowest CPU time counts. Install the peer apart from the
-project: `uv venv /tmp/peer && uv pip install -p /tmp/peer sglang-router==0.3.2`.
+project: `uv venv ../peer && uv pip install -p ../peer sglang-router==0.3.2`.
 """
 
 import argparse

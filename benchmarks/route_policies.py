@@ -1,13 +1,12 @@
 """Routing policies on the Mooncake and Azure traces. Every time here is simulated."""
 
 import argparse
-import os
-from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
 from apportion._files import read_text
 from apportion._simulation.requests import BUILT_IN_POLICIES, ReplicaModel, simulate_requests
+from benchmarks.rig import shared
 
 MOONCAKE = "mooncake_conversation_trace.jsonl.gz"
 AZURE = ("AzureLLMInferenceTrace_conv.csv.gz", "AzureLLMInferenceTrace_code.csv.gz")
@@ -105,10 +104,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
     seeds = parser.parse_args().seeds
-    folder = Path(os.environ.get("APPORTION_SHARED", "../shared")) / "data/traces"
-    if not folder.is_dir():
-        print(f"Skipped: {folder} is missing. Set APPORTION_SHARED to the folder with data/traces.")
-        return
+    folder = shared("data/traces")
     held = list(mooncake_checks(folder / MOONCAKE, seeds))
     for name in AZURE:
         held += azure_checks(folder / name, seeds)

@@ -11,6 +11,7 @@ from tests.proxy.small_model import model_file
 from tests.proxy.wire import ask, get, until
 from tests.support import free_port, program
 
+pytestmark = pytest.mark.server
 SETTINGS = "--host 127.0.0.1 --metrics -c 1024 -np 1 -t 1 --alias smol --offline --no-warmup"
 
 
