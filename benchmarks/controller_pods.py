@@ -1,7 +1,7 @@
 """Binding 5,000 Pods to 1,000 nodes through a real API server, beside kube-scheduler.
 
-Each scheduler gets a fresh control plane that already holds the nodes and Pods. The clock runs
-from the start of its process until no Pod is unbound.
+Each scheduler gets a fresh control plane that already holds the nodes and Pods, and runs as its own
+user under RBAC. The clock runs from the start of its process until no Pod is unbound.
 """
 
 import argparse

@@ -15,12 +15,12 @@ from apportion._kube.kubeconfig import find_connection
 from apportion._kube.resources import Resource
 from apportion._model.errors import InputError
 
+pytestmark = pytest.mark.server
+
 REVIEWS = Resource("authentication.k8s.io", "v1", "selfsubjectreviews", "SelfSubjectReview", False)
 EXEC_VERSION = "client.authentication.k8s.io/v1"
 PLUGIN = """
 import json, os, pathlib, sys
-
-pytestmark = pytest.mark.server
 with open(sys.argv[1] + ".calls", "a") as calls:
     print(os.environ["KUBERNETES_EXEC_INFO"], file=calls)
 status = json.loads(pathlib.Path(sys.argv[1]).read_text())

@@ -13,6 +13,8 @@ from apportion._kube.kubeconfig import find_connection
 from apportion._kube.resources import CONFIG_MAPS, LEASES, Key
 from tests.kube.faults import Relay, config_map, eventually, running
 
+pytestmark = pytest.mark.server
+
 QUICK = Timing(lease=3, renew_deadline=2, period=0.3)
 LEADER = """
 import asyncio, pathlib, sys
@@ -20,8 +22,6 @@ from apportion._kube.client import connect
 from apportion._kube.election import Election
 from apportion._kube.kubeconfig import find_connection
 from apportion._kube.resources import Key
-
-pytestmark = pytest.mark.server
 
 async def work():
     print("leading", flush=True)

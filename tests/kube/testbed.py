@@ -86,6 +86,7 @@ class ControlPlane:
         self._service_accounts = service_accounts
         self._controllers = controllers
         self._scheduler = scheduler
+        self._scheduler_token = secrets.token_hex(16)
         self._tls = ssl.create_default_context()
         self.authority.configure_trust(self._tls)
         self._write_keys()
@@ -164,11 +165,12 @@ class ControlPlane:
         )
 
     def start_scheduler(self):
-        """kube-scheduler, with its client's rate limit out of the way."""
+        """kube-scheduler as its usual user, with its client's rate limit out of the way."""
+        kubeconfig = self.write_kubeconfig("scheduler", {"token": self._scheduler_token})
         config = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": str(self.kubeconfig), "qps": 5000, "burst": 5000},
+            "clientConnection": {"kubeconfig": str(kubeconfig), "qps": 5000, "burst": 5000},
             "leaderElection": {"leaderElect": False},
         }
         (self.folder / "scheduler.json").write_text(json.dumps(config))
@@ -290,7 +292,10 @@ class ControlPlane:
         serving.cert_chain_pems[0].write_to_path(self.folder / "tls.crt")
         serving.private_key_pem.write_to_path(self.folder / "tls.key")
         trustme.CA().private_key_pem.write_to_path(self.folder / "sa.key")
-        (self.folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
+        (self.folder / "tokens.csv").write_text(
+            f"{self.token},admin,admin,system:masters\n"
+            f"{self._scheduler_token},system:kube-scheduler,scheduler\n"
+        )
 
     def _start_etcd(self):
         peer = f"http://127.0.0.1:{free_port()}"

@@ -62,6 +62,11 @@ class Recorder:
         self._waiting: OrderedDict[_Occurrence, _Series] = OrderedDict()
         self._wake = asyncio.Event()
 
+    @property
+    def is_full(self) -> bool:
+        """Whether another Event would push out one that waits."""
+        return len(self._waiting) >= self._capacity
+
     def record(self, obj: Object, reason: str, message: str, *, warning: bool = False) -> None:
         occurrence = _Occurrence(
             obj["apiVersion"],

@@ -91,7 +91,8 @@ class Binder:
             self._mirror.families.assume(member, "")
             raise
         self._desk.metrics.decided("bound")
-        self._desk.recorder.record(member.obj.raw, "Scheduled", f"Bound to {node}")
+        if not self._desk.recorder.is_full:
+            self._desk.recorder.record(member.obj.raw, "Scheduled", f"Bound to {node}")
 
     def _news(self, member: Member) -> str:
         family, message = member.family, member.holdup

@@ -23,6 +23,7 @@ from apportion._kube.controller.settings import Settings
 from apportion._kube.controller.sources import Sources, find_sources
 from apportion._kube.controller.term import Term
 from apportion._kube.controller.watching import check_rights, list_first
+from apportion._kube.controller.writer import MOST_IN_FLIGHT
 from apportion._kube.election import Election, LeadershipLost, Timing
 from apportion._kube.errors import Forbidden, KubeError, NotFound
 from apportion._kube.kubeconfig import find_connection
@@ -61,7 +62,9 @@ def run(settings: Settings) -> None:
 async def _run(settings: Settings) -> None:
     configuration = _read_configuration(settings.kueue_config) if settings.kueue_config else None
     connection = find_connection(settings.kubeconfig, settings.context)
-    async with connect(connection, patience=_FIRST_CONTACT_SECONDS) as client:
+    async with connect(
+        connection, max_writes=MOST_IN_FLIGHT, patience=_FIRST_CONTACT_SECONDS
+    ) as client:
         controller = _Controller(client, settings, configuration)
         registry = controller.metrics.registry
         registry.register(RequestMetrics(client))

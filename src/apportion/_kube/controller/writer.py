@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-MOST_IN_FLIGHT = 32
+MOST_IN_FLIGHT = 64
 _MANAGER = "apportion"
 _FIRST_TIMEOUT = 10
 _SERVERS_TIMEOUT = 60  # after which the API server has dropped a request
