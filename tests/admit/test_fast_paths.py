@@ -4,13 +4,13 @@ from random import Random
 
 import numpy as np
 
-from apportion._admit import diagnosis, scheduler
+from apportion._admit import diagnosis, heads, scheduler
 from apportion._admit.domains import Hierarchy
 from apportion._admit.preemption import Classic
 from apportion._admit.shares import NOTHING, share_of
 from apportion._model.queues import AdmitSettings
 from apportion._model.workloads import TopologyRequest
-from tests.admit.builders import RECLAIM, Cluster, cohort, job, queue, running
+from tests.admit.builders import RECLAIM, Cluster, cohort, group, job, pods, queue, running
 from tests.admit.fleets import any_job, any_settings
 
 
@@ -133,3 +133,24 @@ def test_a_very_deep_tree_with_many_queues_is_stopped_until_it_is_cut_down():
     assert "200 levels, which may have 125 ClusterQueues and has 200" in notice.message
     assert cluster.add(cohort("c100")).settle() == ["deep"]
     assert cluster.admitter.notices() == []
+
+
+def served(seed):
+    """The order of admission in one queue of two flavors, as work ends bit by bit."""
+    rng = Random(seed)
+    cluster = Cluster(queue("q", group(a=rng.randint(2, 9), b=rng.randint(0, 9))))
+    for n in range(40):
+        wanted = pods(rng.randint(0, 5), rng.randint(1, 4), min_count=rng.choice((None, 1)))
+        cluster.add(job(f"w{n}", "q", wanted, priority=rng.randint(0, 2)))
+    history = []
+    while True:
+        history += [(key, cluster.admitter.admission(key)) for key in cluster.settle()]
+        if not cluster.holding:
+            return history, {key: cluster.why(key) for key in cluster.workloads}
+        cluster.finish(rng.choice(cluster.holding))
+
+
+def test_parking_without_a_turn_equals_giving_every_head_its_turn(monkeypatch):
+    quick = [served(seed) for seed in range(20)]
+    monkeypatch.setattr(heads, "_fails_unnoticed", lambda entry, queue: False)
+    assert [served(seed) for seed in range(20)] == quick

@@ -6,7 +6,14 @@ from msgspec.structs import replace
 from apportion._admit import reasons
 from apportion._model.frozen import FrozenMap
 from apportion._model.pods import Namespace
-from apportion._model.queues import AdmissionCheck, CheckRule, Flavor, LocalQueue, Quota
+from apportion._model.queues import (
+    AdmissionCheck,
+    AdmitSettings,
+    CheckRule,
+    Flavor,
+    LocalQueue,
+    Quota,
+)
 from apportion._model.selectors import Selector
 from tests.admit.builders import BY_PRIORITY, Cluster, cohort, group, job, pods, queue, running
 
@@ -187,3 +194,10 @@ def test_an_incomplete_pod_group_waits_for_its_pods():
     assert cluster.settle() == []
     assert cluster.why("group") == reasons.IncompletePodGroup(2)
     assert "lacks 2 Pods" in str(cluster.why("group"))
+
+
+def test_a_stopped_queue_that_is_alone_in_its_cohort_still_has_a_share():
+    stopped = queue("stopped", 2, cohort="lab", stop_policy="Hold")
+    tree = cohort("lab", "org"), stopped, queue("lender", 8, cohort="org")
+    cluster = Cluster(AdmitSettings(fair_sharing=True), *tree, running(job("old", "stopped", 5)))
+    assert cluster.admitter.cluster_queue_usage("stopped").weighted_share == 300

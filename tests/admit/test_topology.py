@@ -6,7 +6,7 @@ from apportion._model.pods import Pod
 from apportion._model.queues import Flavor, Topology
 from apportion._model.selectors import HOSTNAME
 from apportion._model.workloads import TopologyRequest
-from tests.admit.builders import Cluster, job, node, pods, queue
+from tests.admit.builders import Cluster, group, job, node, pods, queue
 
 ONE_RACK = TopologyRequest("required", "rack")
 
@@ -50,3 +50,11 @@ def test_an_adopted_assignment_uses_its_domain():
     cluster = racks(first, job("second", "a", pods(1, 3, topology=ONE_RACK)), levels=("rack",))
     assert cluster.settle() == []
     assert cluster.why("second").most == 2
+
+
+def test_flavors_that_share_a_host_do_not_both_take_it_in_one_cycle():
+    cluster = Cluster(Topology("hosts", (HOSTNAME,)), node("only", 4))
+    for name in "ab":
+        cluster.add(Flavor(name, topology="hosts"), queue(name, group(**{name: 4})))
+        cluster.add(job(name, name, 4))
+    assert cluster.settle() == ["a"]

@@ -142,11 +142,12 @@ def fund(members: list[tuple[Member, dict[Slot, Quota]]]) -> None:
     for member, quotas in reversed(members):
         _lend_up(member, quotas)
     reach: dict[Member | None, Usage] = {None: {}}
+    parents = {member.parent for member, _ in members}  # of inactive queues too, which have shares
     for member, _ in members:
         for account in member.accounts.values():
             most = account.private + account.parent.most if account.parent else account.quota
             account.most = most if account.ceiling is None else min(most, account.ceiling)
-        if member.cohorts or member.queues:
+        if member in parents:
             own = {slot: account.most for slot, account in member.declared}
             reach[member] = reach[member.parent] | own
             for (_, resource), most in reach[member].items():

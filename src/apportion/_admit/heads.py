@@ -137,6 +137,8 @@ class Heads:
                 and not self._books.selects(queue, entry.workload.namespace)
             ):
                 self._books.set_aside(entry, queue)  # Kueue never wakes it, so it takes no turn
+            elif entry.batch.cause == "quota" and _fails_unnoticed(entry, queue):
+                line.park(entry.batch)
             else:
                 break
         return entry
@@ -171,3 +173,24 @@ class Heads:
         spared = [v for v in bidder.bid().victims if feuds.spares(queue.tree, entry, v)]
         feuds.note_spared(self._journal, queue.tree, entry, spared)
         return bool(spared)
+
+
+def _fails_unnoticed(entry: Entry, queue: Queue) -> bool:
+    """Whether a head is sure to be parked again, in a turn that no other queue could tell of."""
+    tree = queue.tree
+    if len(tree.queues) > 1 or tree.has_topology or queue.preempts or queue.keeps_order:
+        return False
+    if entry.scan or entry.batch is None or entry.batch.judged is not None:
+        return False
+    accounts, least = queue.member.accounts, entry.ask.least
+    for need in entry.ask.order(queue.menu).needs:
+        count = least[need.pod_set]
+        for option in need.options:
+            for slot, each in option.charges:
+                if each * count > max(accounts[slot].available(), 0):
+                    break
+            else:
+                break  # this flavor has the quota
+        else:
+            return True
+    return False
