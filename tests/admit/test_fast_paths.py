@@ -34,7 +34,8 @@ def replayed_tournament(bids, before_match):
 
     def standing(bid, child):
         bid.queue.member.charge(bid.grant.usage, 1)
-        key = child.borrows(bid.grant.usage), share_of(child) or NOTHING, bid.entry.rank
+        turn = bid.entry.rank[:2], child is bid.queue.member, bid.entry.rank
+        key = child.borrows(bid.grant.usage), share_of(child) or NOTHING, turn
         bid.queue.member.charge(bid.grant.usage, -1)
         return key
 

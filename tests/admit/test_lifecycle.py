@@ -201,3 +201,10 @@ def test_a_stopped_queue_that_is_alone_in_its_cohort_still_has_a_share():
     tree = cohort("lab", "org"), stopped, queue("lender", 8, cohort="org")
     cluster = Cluster(AdmitSettings(fair_sharing=True), *tree, running(job("old", "stopped", 5)))
     assert cluster.admitter.cluster_queue_usage("stopped").weighted_share == 300
+
+
+def test_under_fair_sharing_a_cohort_wins_an_exact_tie_with_a_queue():
+    tree = cohort("org", quota=4), cohort("lab", "org")
+    queues = queue("near", 0, cohort="org"), queue("far", 0, cohort="lab")
+    work = job("a", "near", 4, created=1), job("b", "far", 4, created=1)
+    assert Cluster(AdmitSettings(fair_sharing=True), *tree, *queues, *work).settle() == ["b"]

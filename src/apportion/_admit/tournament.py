@@ -7,8 +7,8 @@ from apportion._admit.accounts import Member, Usage
 from apportion._admit.bid import Bid
 from apportion._admit.shares import NOTHING, Share, share_of
 
-# Whether it would borrow what it asks for, the share, the rank, the bid, what it adds to the child.
-_Contender = tuple[bool, Share, tuple[int, float, str, str], Bid, Member, Usage]
+# Whether it would borrow what it asks for, the share, the turn, the bid, what it adds to the child.
+_Contender = tuple[bool, Share, tuple[int, float, bool, str, str], Bid, Member, Usage]
 
 
 def by_share(bids: list[Bid], before_match: Callable[[], None]) -> Iterator[Bid]:
@@ -58,5 +58,7 @@ def _enter(heaps: dict[Member, list[_Contender]], bid: Bid, child: Member, extra
     assert child.parent is not None
     accounts = child.accounts
     borrows = any(accounts[slot].used + n > accounts[slot].quota for slot, n in extra.items())
-    contender = (borrows, share_of(child, extra) or NOTHING, bid.entry.rank, bid, child, extra)
+    urgency, since, uid, key = bid.entry.rank
+    turn = (urgency, since, child is bid.queue.member, uid, key)  # a cohort wins a tie with a queue
+    contender = (borrows, share_of(child, extra) or NOTHING, turn, bid, child, extra)
     heappush(heaps.setdefault(child.parent, []), contender)
