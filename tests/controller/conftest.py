@@ -1,4 +1,5 @@
 import itertools
+from datetime import datetime
 
 import pytest
 
@@ -6,6 +7,8 @@ from tests.controller.cluster import Cluster
 from tests.controller.faults import Gateway
 from tests.controller.program import Controller
 from tests.kube.testbed import ControlPlane
+
+LOG_DELAY = 3  # seconds from a denial to its line in the log, on a busy machine
 
 
 @pytest.fixture(scope="session")
@@ -46,6 +49,7 @@ def start(cluster, tmp_path):
         print(controller.output[-8000:])
     for controller in started:
         assert "Traceback" not in controller.output
-        # Not reads or the Lease: a restarting API server denies those for a moment.
-        denied = {each["message"] for each in controller.logged("is forbidden")}
-        assert denied <= {"cannot follow a resource", "cannot renew the Lease", "no longer leading"}
+        # A restarting API server denies everything until it has read its roles.
+        for denial in controller.logged("is forbidden"):
+            when = datetime.fromisoformat(denial["time"]).timestamp()
+            assert when < cluster.plane.restarted_at + LOG_DELAY, denial

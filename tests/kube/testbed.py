@@ -89,6 +89,7 @@ class ControlPlane:
         self._scheduler_token = secrets.token_hex(16)
         self._tls = ssl.create_default_context()
         self.authority.configure_trust(self._tls)
+        self.restarted_at = 0
         self._write_keys()
         self.kubeconfig = self.write_kubeconfig("admin", {"token": self.token})
 
@@ -120,6 +121,7 @@ class ControlPlane:
     def restart_api_server(self):
         self.stop("kube-apiserver")
         self.start_api_server()
+        self.restarted_at = time.time()
 
     def start_api_server(self):
         disabled = "TaintNodesByCondition" + ("" if self._service_accounts else ",ServiceAccount")
