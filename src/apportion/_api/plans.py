@@ -7,12 +7,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from apportion._api.inputs import Source, read_inventory
+from apportion._api.inputs import Edits, Source, read_fleet
 from apportion._api.progress import Progress
 from apportion._engine import Engine, Options, planning
 from apportion._engine.options import parse_stages, parse_strategy
 from apportion._files.collector import collector_paused
-from apportion._manifests import Fleet, assemble
+from apportion._manifests import Fleet
 from apportion._model.outcome import Outcome
 from apportion._report.document import Json, plan_document
 from apportion._report.summary import Summary, summarise
@@ -57,7 +57,7 @@ def plan(
     options = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
     sources = [objects] if isinstance(objects, str | os.PathLike | Mapping) else objects
     with collector_paused():
-        planned = make_plan(assemble(read_inventory(sources)), options)
+        planned = make_plan(read_fleet(sources, (), Edits()), options)
         return Plan(msgspec.json.encode(planned.document()))
 
 
@@ -70,10 +70,7 @@ def plan_options(
 
 
 def make_plan(fleet: Fleet, options: Options, progress: Progress | None = None) -> Planned:
-    return run_plan(fleet, Engine(options), progress)
-
-
-def run_plan(fleet: Fleet, engine: Engine, progress: Progress | None = None) -> Planned:
+    engine = Engine(options)
     if progress:
         progress.begin("Decisions made", lambda: engine.state.decided)
     outcome = planning.plan(engine, fleet.events, fleet.latest, fleet.notices)

@@ -5,17 +5,12 @@ from typing import Annotated
 
 import typer
 
-from apportion._cli.options import Atomic
+from apportion._cli.options import Atomic, Context, Kubeconfig
 
 
 def controller(
-    kubeconfig: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Default: KUBECONFIG, ~/.kube/config, or in-cluster."),
-    ] = None,
-    context: Annotated[
-        str, typer.Option(metavar="NAME", help="Default: the current context.", show_default=False)
-    ] = "",
+    kubeconfig: Kubeconfig = None,
+    context: Context = "",
     stages: Annotated[
         str | None,
         typer.Option(

@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -47,3 +48,10 @@ Without = Annotated[
     typer.Option("--without", metavar="KIND/NAME", help="A node or cluster to lose. Repeatable."),
 ]
 Everything = Annotated[bool, typer.Option("--all", help="List every row of a table.")]
+Kubeconfig = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Default: KUBECONFIG, ~/.kube/config, or in-cluster."),
+]
+Context = Annotated[
+    str, typer.Option(metavar="NAME", help="Default: the current context.", show_default=False)
+]

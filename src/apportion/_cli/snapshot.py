@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from apportion._cli.options import Context, Kubeconfig
 from apportion._model.errors import InputError
 from apportion._model.text import counted, printable
 
@@ -22,13 +23,8 @@ def snapshot(
             metavar="FILE", help="A .json or .yaml file, with .gz if you like; - prints JSON."
         ),
     ] = "-",
-    kubeconfig: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Default: KUBECONFIG, ~/.kube/config, or in-cluster."),
-    ] = None,
-    context: Annotated[
-        str, typer.Option(metavar="NAME", help="Default: the current context.", show_default=False)
-    ] = "",
+    kubeconfig: Kubeconfig = None,
+    context: Context = "",
     skip_forbidden: Annotated[
         bool, typer.Option("--skip-forbidden", help="Leave out the kinds that you may not list.")
     ] = False,

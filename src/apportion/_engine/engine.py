@@ -27,8 +27,7 @@ class Engine:
         self.placing = Placing(self.state, self._roster, self.seating)
         self.intake = Intake(self.state, self._roster, self.seating, self.placing)
         self.now = 0.0
-        self._admissions = 0  # orders admitted work, so it need only grow
-        self._admission_decisions = 0
+        self._verdicts = 0  # admissions and evictions; it only orders them, so is never undone
 
     def transaction(self) -> Transaction:
         """A block whose events and decisions are undone unless it commits."""
@@ -56,7 +55,7 @@ class Engine:
         state.journal.assign(self, "now", now)
         self.placing.now = now
         while True:
-            decided = self._admission_decisions
+            decided = self._verdicts
             if state.options.atomic:
                 for _ in backlog.drain(Tier.ALREADY_ADMITTED, self._attempt):
                     pass
@@ -66,7 +65,7 @@ class Engine:
             for site in state.sites_with_queues:
                 if site is not state.hub:
                     yield from self._admit(site)
-            at_rest = backlog.is_settled and decided == self._admission_decisions
+            at_rest = backlog.is_settled and decided == self._verdicts
             yield from backlog.drain(Tier.LOOSE, self._attempt)
             if at_rest:
                 return
@@ -114,10 +113,10 @@ class Engine:
                 state.journal.assign(self, "now", self.now + options.cycle_seconds)
             for key, admission in cycle.admitted:
                 part = site.parts[key]
+                self._verdicts += 1
                 state.report(Admitted(part.task.work.key, site.name, key, admission))
                 if options.atomic or not admission.awaited_checks:
-                    self._admissions += 1
-                    rank = (Tier.ADMITTED, self._admissions, 0, "", key, site.name)
+                    rank = (Tier.ADMITTED, self._verdicts, 0, "", key, site.name)
                     self._roster.grant(part, admission.assignments, rank)
             for eviction in cycle.evicted:
                 part = site.parts[eviction.victim]
@@ -125,7 +124,7 @@ class Engine:
                 state.journal.assign(part, "eviction", eviction)
                 if options.victims != "linger":
                     self._release(site, part.key, requeue=options.victims == "requeue")
-            self._admission_decisions += len(cycle.admitted) + len(cycle.evicted)
+            self._verdicts += len(cycle.evicted)
             yield cycle
 
     def _release(self, site: Site, key: str, *, requeue: bool) -> None:

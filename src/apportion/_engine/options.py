@@ -17,7 +17,7 @@ class Options(Struct, frozen=True):
     isolated: bool = False  # each decision will be undone before the next, so it need hold nothing
     strategy: Strategy | None = None
     # What an evicted Workload does: stop at once for good (a plan), stop at once and queue again
-    # (a simulation), or keep its quota and room until a Release event (a live cluster).
+    # (a simulation), or keep its quota and room until it is put again (a live cluster).
     victims: Literal["vanish", "requeue", "linger"] = "vanish"
     cycle_seconds: float = 0  # what each admission cycle adds to the time
 

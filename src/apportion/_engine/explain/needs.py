@@ -22,7 +22,7 @@ from apportion._engine.explain.trial import Reach, Trial
 from apportion._engine.state import Part, Site
 from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.quantities import CPU, is_bytes
-from apportion._model.queues import ClusterQueue, LocalQueue
+from apportion._model.queues import ClusterQueue, LocalQueue, QueueUsage
 from apportion._model.seats import Demand
 from apportion._model.selectors import untolerated
 from apportion._model.work import Work
@@ -98,12 +98,20 @@ class Needs:
     def _switches(self, part: Part, facts: QuotaFacts) -> Iterator[Activate | Resume]:
         if part.workload and not (part.workload.active or part.workload.absent_pods):
             yield Activate()
-        cluster = part.site.name
+        cluster, admitter = part.site.name, part.site.admitter
         local = self._original.get(LocalQueue, cluster, facts.local_queue)
-        if local and local.stop_policy != "None" and not _is_open(part, facts, local=True):
+        if (
+            local
+            and local.stop_policy != "None"
+            and not _is_open(admitter.local_queue_usage(facts.local_queue))
+        ):
             yield Resume(cluster, facts.local_queue, local=True)
         queue = self._original.get(ClusterQueue, cluster, facts.cluster_queue)
-        if queue and queue.stop_policy != "None" and not _is_open(part, facts, local=False):
+        if (
+            queue
+            and queue.stop_policy != "None"
+            and not _is_open(admitter.cluster_queue_usage(facts.cluster_queue))
+        ):
             yield Resume(cluster, facts.cluster_queue, local=False)
 
     def _for_quota(self, part: Part, facts: QuotaFacts) -> Iterator[Recipe]:
@@ -176,12 +184,9 @@ def _evened(part: Part) -> Iterator[Recipe]:
                 yield (FewerReplicas(name, each.count, size=reason.replicas % reason.nodes),)
 
 
-def _is_open(part: Part, facts: QuotaFacts, *, local: bool) -> bool:
+def _is_open(usage: QueueUsage | None) -> bool:
     """Whether a queue that the input has stopped was resumed for this trial."""
-    admitter = part.site.admitter
-    if local:
-        return admitter.local_queues()[facts.local_queue].inactive is None
-    return admitter.cluster_queues()[facts.cluster_queue].inactive is None
+    return usage is not None and usage.inactive is None
 
 
 def _groups(flavors: Sequence[FlavorFacts]) -> list[list[FlavorFacts]]:
