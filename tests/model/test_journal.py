@@ -16,7 +16,7 @@ def change(rng, journal, state):
         case 1:
             assert state.table.get(key) == journal.pop(state.table, key)
         case 2:
-            journal.assign(state, "count", value)
+            journal.edit(state).count += value or 0
         case 3:
             state.stack.append(value)
             journal.on_undo(state.stack.pop)

@@ -23,7 +23,7 @@ def _listed(names: tuple[str, ...], between: str = ", ") -> str:
     return between.join(names[:3]) + more
 
 
-class Deactivated(Reason, frozen=True):
+class Deactivated(Reason, frozen=True, tag="deactivated"):
     def heading(self) -> str:
         return "deactivated"
 
@@ -31,7 +31,7 @@ class Deactivated(Reason, frozen=True):
         return "it is deactivated (spec.active is false)"
 
 
-class IncompletePodGroup(Reason, frozen=True):
+class IncompletePodGroup(Reason, frozen=True, tag="incomplete-pod-group"):
     absent_pods: int
 
     def heading(self) -> str:
@@ -42,7 +42,7 @@ class IncompletePodGroup(Reason, frozen=True):
         return f"its pod group lacks {lacks}, and is not queued until it is complete"
 
 
-class NotManaged(Reason, frozen=True):
+class NotManaged(Reason, frozen=True, tag="not-managed"):
     def heading(self) -> str:
         return "not managed"
 
@@ -50,7 +50,7 @@ class NotManaged(Reason, frozen=True):
         return "it is of a kind that apportion cannot start and stop"
 
 
-class Evicted(Reason, frozen=True):
+class Evicted(Reason, frozen=True, tag="evicted"):
     def heading(self) -> str:
         return "evicted"
 
@@ -58,7 +58,7 @@ class Evicted(Reason, frozen=True):
         return "it was evicted, and has not been queued again"
 
 
-class NoLocalQueue(Reason, frozen=True):
+class NoLocalQueue(Reason, frozen=True, tag="no-local-queue"):
     namespace: str
     local_queue: str
 
@@ -71,7 +71,7 @@ class NoLocalQueue(Reason, frozen=True):
         return f"namespace {self.namespace} has no LocalQueue {self.local_queue}"
 
 
-class LocalQueueStopped(Reason, frozen=True):
+class LocalQueueStopped(Reason, frozen=True, tag="local-queue-stopped"):
     local_queue: str
     stop_policy: str
 
@@ -82,7 +82,7 @@ class LocalQueueStopped(Reason, frozen=True):
         return f"LocalQueue {self.local_queue} is stopped ({self.stop_policy})"
 
 
-class ClusterQueueInactive(Reason, frozen=True):
+class ClusterQueueInactive(Reason, frozen=True, tag="cluster-queue-inactive"):
     cluster_queue: str
     condition: str
     trouble: str
@@ -96,7 +96,7 @@ class ClusterQueueInactive(Reason, frozen=True):
         return f"ClusterQueue {self.cluster_queue} {self.trouble}"
 
 
-class NamespaceNotSelected(Reason, frozen=True):
+class NamespaceNotSelected(Reason, frozen=True, tag="namespace-not-selected"):
     cluster_queue: str
     namespace: str
     selector: str | None
@@ -113,7 +113,7 @@ class NamespaceNotSelected(Reason, frozen=True):
         return f"{queue} selects namespaces with {self.selector}, which {self.namespace} is not"
 
 
-class CheckFailed(Reason, frozen=True):
+class CheckFailed(Reason, frozen=True, tag="check-failed"):
     check: str
     state: str
 
@@ -124,7 +124,7 @@ class CheckFailed(Reason, frozen=True):
         return f"admission check {self.check} is in state {self.state}"
 
 
-class AwaitingChecks(Reason, frozen=True):
+class AwaitingChecks(Reason, frozen=True, tag="awaiting-checks"):
     checks: tuple[str, ...]
 
     def heading(self) -> str:
@@ -134,7 +134,7 @@ class AwaitingChecks(Reason, frozen=True):
         return f"it holds quota, and starts once these checks are Ready: {', '.join(self.checks)}"
 
 
-class ResourceNotCovered(Reason, frozen=True):
+class ResourceNotCovered(Reason, frozen=True, tag="resource-not-covered"):
     cluster_queue: str
     pod_set: str
     resources: tuple[str, ...]
@@ -147,7 +147,7 @@ class ResourceNotCovered(Reason, frozen=True):
         return f"{wanted}, which ClusterQueue {self.cluster_queue} does not cover"
 
 
-class NoMatchingFlavor(Reason, frozen=True):
+class NoMatchingFlavor(Reason, frozen=True, tag="no-matching-flavor"):
     cluster_queue: str
     pod_set: str
     obstacles: tuple[tuple[str, str], ...]  # for each flavor, what rules it out
@@ -182,7 +182,7 @@ class _Shortage(Reason, frozen=True):
         return f"{wanted}, and {self.cluster_queue} {limit} on {self.flavor}{nearest}"
 
 
-class ShortOfQuota(_Shortage, frozen=True):
+class ShortOfQuota(_Shortage, frozen=True, tag="short-of-quota"):
     def heading(self) -> str:
         return f"not enough {self.resource} quota is free"
 
@@ -190,7 +190,7 @@ class ShortOfQuota(_Shortage, frozen=True):
         return self._sentence("has {} free")
 
 
-class ExceedsQuota(_Shortage, frozen=True):
+class ExceedsQuota(_Shortage, frozen=True, tag="exceeds-quota"):
     def heading(self) -> str:
         return f"more {self.resource} than the queue can ever get"
 
@@ -198,7 +198,7 @@ class ExceedsQuota(_Shortage, frozen=True):
         return self._sentence("can never get more than {}")
 
 
-class NoRoomOrQuota(Reason, frozen=True):
+class NoRoomOrQuota(Reason, frozen=True, tag="no-room-or-quota"):
     room: Reason
     quota: ShortOfQuota
 
@@ -209,7 +209,7 @@ class NoRoomOrQuota(Reason, frozen=True):
         return f"{self.room}; besides, {self.quota}"
 
 
-class NoTopologyFit(Reason, frozen=True):
+class NoTopologyFit(Reason, frozen=True, tag="no-topology-fit"):
     pod_set: str
     flavor: str
     level: str  # that one domain of which must hold all the pods, if any
@@ -227,7 +227,7 @@ class NoTopologyFit(Reason, frozen=True):
         return f"{wanted}, and the nodes of flavor {self.flavor} hold {self.most:,}{empty}"
 
 
-class NoSingleTopology(Reason, frozen=True):
+class NoSingleTopology(Reason, frozen=True, tag="no-single-topology"):
     pod_set: str
     flavors: tuple[str, ...]
 
@@ -239,7 +239,7 @@ class NoSingleTopology(Reason, frozen=True):
         return f"{_pods(self.pod_set)} needs exactly one flavor with a topology, but {found}"
 
 
-class BehindHead(Reason, frozen=True):
+class BehindHead(Reason, frozen=True, tag="behind-head"):
     cluster_queue: str
     head: str
 
@@ -250,7 +250,7 @@ class BehindHead(Reason, frozen=True):
         return f"it waits behind {self.head}, which blocks ClusterQueue {self.cluster_queue}"
 
 
-class WouldDelayHead(Reason, frozen=True):
+class WouldDelayHead(Reason, frozen=True, tag="would-delay-head"):
     cluster_queue: str
     head: str
 
@@ -261,7 +261,7 @@ class WouldDelayHead(Reason, frozen=True):
         return f"it fits now, but could delay {self.head}, which is ahead in {self.cluster_queue}"
 
 
-class QuotaHeldBack(Reason, frozen=True):
+class QuotaHeldBack(Reason, frozen=True, tag="quota-held-back"):
     holder: str
     cluster_queue: str  # the holder's
 
@@ -273,7 +273,7 @@ class QuotaHeldBack(Reason, frozen=True):
         return f"what it needs is free, but is held back for {holder}"
 
 
-class AwaitingVictims(Reason, frozen=True):
+class AwaitingVictims(Reason, frozen=True, tag="awaiting-victims"):
     victims: tuple[str, ...]
 
     def heading(self) -> str:
@@ -283,7 +283,7 @@ class AwaitingVictims(Reason, frozen=True):
         return f"it starts once this preempted work has stopped: {_listed(self.victims)}"
 
 
-class PreemptionWouldLoop(Reason, frozen=True):
+class PreemptionWouldLoop(Reason, frozen=True, tag="preemption-would-loop"):
     spared: tuple[str, ...]
 
     def heading(self) -> str:
@@ -293,7 +293,7 @@ class PreemptionWouldLoop(Reason, frozen=True):
         return f"preempting {_listed(self.spared)} would go round in a loop, so what runs is kept"
 
 
-class FlavorScanLoops(Reason, frozen=True):
+class FlavorScanLoops(Reason, frozen=True, tag="flavor-scan-loops"):
     cluster_queue: str
 
     def heading(self) -> str:
@@ -304,7 +304,7 @@ class FlavorScanLoops(Reason, frozen=True):
         return f"{scan} without finding room for all its pod sets at once"
 
 
-class AwaitingTurn(Reason, frozen=True):
+class AwaitingTurn(Reason, frozen=True, tag="awaiting-turn"):
     cluster_queue: str
 
     def heading(self) -> str:

@@ -5,9 +5,10 @@ trying something costs what it touches. Outside a transaction nothing is recorde
 """
 
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 K = TypeVar("K")
+T = TypeVar("T")
 V = TypeVar("V")
 
 
@@ -42,6 +43,10 @@ class Journal:
             self._inverses.append((mapping.__setitem__, (key, mapping[key])))
         return mapping.pop(key, None)
 
+    def edit(self, target: T) -> T:
+        """The target, to set a field on: `journal.edit(node).ready = True`. Do not keep it."""
+        return cast(T, _RecordingSetter(self, target)) if self.recording else target
+
     def assign(self, target: object, attribute: str, value: object) -> None:
         if self.recording:
             self._inverses.append((setattr, (target, attribute, getattr(target, attribute))))
@@ -65,6 +70,26 @@ class Journal:
             self._depth, self._inverses, self.recording = depth, inverses, depth > 0
             if not depth:
                 inverses.clear()
+
+
+class _RecordingSetter:
+    """Sets a target's fields, and records their old values. Reads go through, for `+=`."""
+
+    __slots__ = ("_journal", "_target")
+    _journal: Journal
+    _target: object
+
+    def __init__(self, journal: Journal, target: object) -> None:
+        object.__setattr__(self, "_journal", journal)
+        object.__setattr__(self, "_target", target)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._target, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        target = self._target
+        self._journal.on_undo(setattr, target, name, getattr(target, name))
+        setattr(target, name, value)
 
 
 class Transaction:

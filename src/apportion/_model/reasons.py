@@ -1,19 +1,14 @@
 """Why work waits, as data. Each stage defines its own causes."""
 
-import re
 from typing import Any
 
 from msgspec import Struct, to_builtins
 
 
-def _cause(class_name: str) -> str:
-    return re.sub(r"(?<=.)(?=[A-Z])", "-", class_name).lower()
-
-
-class Reason(Struct, frozen=True, tag_field="cause", tag=_cause, rename="camel"):
+class Reason(Struct, frozen=True, tag_field="cause", rename="camel"):
     """A cause and its facts. Fields appear in the plan document, so amounts are quantities.
 
-    A subclass `ShortOfQuota` has the cause `short-of-quota`.
+    Each subclass gives its `tag=`, which is the document's `reason` and so never changes.
     """
 
     def heading(self) -> str:

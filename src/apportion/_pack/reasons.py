@@ -56,12 +56,12 @@ def _pods(count: int, pod_set: str) -> str:
     return counted(count, "pod") + ("" if pod_set == "main" else f" of {pod_set}")
 
 
-class NoNodes(Reason, frozen=True):
+class NoNodes(Reason, frozen=True, tag="no-nodes"):
     def heading(self) -> str:
         return "the cluster has no nodes"
 
 
-class ShortOfRoom(Reason, frozen=True, omit_defaults=True):
+class ShortOfRoom(Reason, frozen=True, omit_defaults=True, tag="short-of-room"):
     pod_set: str
     wanted: int
     fit: int
@@ -87,7 +87,7 @@ def in_cluster(reason: Reason, cluster: str) -> Reason:
     return replace(reason, cluster=cluster) if isinstance(reason, ShortOfRoom) else reason
 
 
-class UnevenDivision(Reason, frozen=True):
+class UnevenDivision(Reason, frozen=True, tag="uneven-division"):
     strategy: str
     pod_set: str
     replicas: int
@@ -103,7 +103,7 @@ class UnevenDivision(Reason, frozen=True):
         )
 
 
-class TooFewNodes(Reason, frozen=True):
+class TooFewNodes(Reason, frozen=True, tag="too-few-nodes"):
     strategy: str
     pod_set: str
     per_node: int
@@ -124,7 +124,7 @@ class TooFewNodes(Reason, frozen=True):
         )
 
 
-class RunningElsewhere(Reason, frozen=True):
+class RunningElsewhere(Reason, frozen=True, tag="running-elsewhere"):
     pod_set: str
     per_node: int
     nodes: int
@@ -140,7 +140,7 @@ class RunningElsewhere(Reason, frozen=True):
         )
 
 
-class AlreadyAtLevel(Reason, frozen=True):
+class AlreadyAtLevel(Reason, frozen=True, tag="already-at-level"):
     level: int
     nodes: int
 
@@ -152,7 +152,7 @@ class AlreadyAtLevel(Reason, frozen=True):
         return f"already filled: {level} or more on {counted(self.nodes, 'node')}"
 
 
-class TooManyPods(Reason, frozen=True):
+class TooManyPods(Reason, frozen=True, tag="too-many-pods"):
     pod_set: str
     wanted: int
     most: int

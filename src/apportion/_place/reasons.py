@@ -38,7 +38,7 @@ _LIMITS = {
 }
 
 
-class Unplaced(Reason, frozen=True, kw_only=True):
+class Unplaced(Reason, frozen=True, kw_only=True, tag="unplaced"):
     # The groups of `clusterAffinities` that were tried. The facts are those of the first.
     affinities: tuple[str, ...] = ()
 
@@ -53,12 +53,12 @@ class Unplaced(Reason, frozen=True, kw_only=True):
         return self.heading()
 
 
-class NoClusters(Unplaced, frozen=True):
+class NoClusters(Unplaced, frozen=True, tag="no-clusters"):
     def heading(self) -> str:
         return "there are no Cluster objects to place it on"
 
 
-class NoClusterFits(Unplaced, frozen=True):
+class NoClusterFits(Unplaced, frozen=True, tag="no-cluster-fits"):
     clusters: dict[Verdict, int]  # how many each filter ruled out
     taint: Taint | None = None  # the first that it does not tolerate
 
@@ -73,7 +73,7 @@ class NoClusterFits(Unplaced, frozen=True):
         return f"every cluster is ruled out: {', '.join(parts)}"
 
 
-class TooFewGroups(Unplaced, frozen=True):
+class TooFewGroups(Unplaced, frozen=True, tag="too-few-groups"):
     field: Literal["cluster", "region"]
     needed: int
     found: int
@@ -86,7 +86,7 @@ class TooFewGroups(Unplaced, frozen=True):
         return f"it must spread over {needed}, and may use only {self.found:,}"
 
 
-class RegionsTooSmall(Unplaced, frozen=True):
+class RegionsTooSmall(Unplaced, frozen=True, tag="regions-too-small"):
     max_regions: int
     min_clusters: int
 
@@ -101,7 +101,7 @@ class RegionsTooSmall(Unplaced, frozen=True):
         return f"it must spread over {clusters} in at most {regions}, and none hold that many"
 
 
-class NoGroupsAllowed(Unplaced, frozen=True):
+class NoGroupsAllowed(Unplaced, frozen=True, tag="no-groups-allowed"):
     field: Literal["cluster", "region"]
 
     def heading(self) -> str:
@@ -111,7 +111,7 @@ class NoGroupsAllowed(Unplaced, frozen=True):
         return f"its {self.field} spread constraint has no maxGroups, which Karmada reads as none"
 
 
-class UnsupportedSpread(Unplaced, frozen=True):
+class UnsupportedSpread(Unplaced, frozen=True, tag="unsupported-spread"):
     def heading(self) -> str:
         return "Karmada spreads only by cluster and region"
 
@@ -119,7 +119,7 @@ class UnsupportedSpread(Unplaced, frozen=True):
         return "Karmada spreads only by cluster and region, and its constraints name neither"
 
 
-class ShortOfRoom(Unplaced, frozen=True):
+class ShortOfRoom(Unplaced, frozen=True, tag="short-of-room"):
     replicas: int
     available: int  # includes the replicas that it already has there
     clusters: int
@@ -148,7 +148,7 @@ class ShortOfRoom(Unplaced, frozen=True):
         )
 
 
-class SpreadShortOfRoom(ShortOfRoom, frozen=True):
+class SpreadShortOfRoom(ShortOfRoom, frozen=True, tag="spread-short-of-room"):
     """No choice of `maxGroups` clusters has the room."""
 
     def _sentence(self) -> str:

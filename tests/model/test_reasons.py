@@ -1,0 +1,25 @@
+"""The `reason` tags are part of the plan document, so no rename may change one."""
+
+import apportion._engine  # noqa: F401 (it imports every stage's reasons)
+from apportion._model.reasons import Reason
+
+TAGS = """
+    already-at-level awaiting-checks awaiting-turn awaiting-victims behind-head check-failed
+    cluster-queue-inactive deactivated evicted exceeds-quota flavor-scan-loops incomplete-pod-group
+    local-queue-stopped namespace-not-selected no-cluster-fits no-clusters no-groups-allowed
+    no-local-queue no-matching-flavor no-nodes no-room-or-quota no-single-topology no-topology-fit
+    not-managed preemption-would-loop quota-held-back regions-too-small resource-not-covered
+    running-elsewhere short-of-quota short-of-room spread-short-of-room too-few-groups
+    too-few-nodes too-many-pods uneven-division unplaced unsupported-spread would-delay-head
+"""
+
+
+def subclasses(base):
+    for each in base.__subclasses__():
+        yield each
+        yield from subclasses(each)
+
+
+def test_the_tags_are_the_released_ones():
+    public = [each for each in subclasses(Reason) if not each.__name__.startswith("_")]
+    assert {each.__struct_config__.tag for each in public} == set(TAGS.split())
