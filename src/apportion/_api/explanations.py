@@ -1,9 +1,9 @@
 """Explaining one piece of work."""
 
+from apportion._analysis import Explanation, Target, explain, find_target
 from apportion._api.plans import make_plan
 from apportion._api.progress import Progress
 from apportion._engine import Engine, Options
-from apportion._engine.explain import Explanation, Target, explain, find_target
 from apportion._manifests import Fleet
 from apportion._model.errors import InputError
 

@@ -15,11 +15,11 @@ from apportion._manifests.schema import likely
 from apportion._model.errors import InputError, Notice
 from apportion._model.events import HUB
 from apportion._simulation import requests, traces
-from apportion._simulation.measures import measure
 from apportion._simulation.requests.policies import PolicySpec
 from apportion._simulation.results import JobResults, RunResult
-from apportion._simulation.run import Run
 from apportion._simulation.scenario import stage
+from apportion._simulation.simulator import Run
+from apportion._simulation.statistics import measure
 from apportion._simulation.traces import JobTrace
 
 _TABLE_SUFFIXES = (".csv", ".tsv")

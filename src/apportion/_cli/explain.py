@@ -8,7 +8,7 @@ import typer
 from apportion._cli import console, options
 
 if TYPE_CHECKING:
-    from apportion._engine.explain import Explanation
+    from apportion._analysis import Explanation
 
 
 class Output(StrEnum):

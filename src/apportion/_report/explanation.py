@@ -2,8 +2,8 @@
 
 from msgspec import to_builtins
 
-from apportion._engine.explain import Explanation
-from apportion._engine.explain.trial import Reach
+from apportion._analysis import Explanation
+from apportion._analysis.trial import Reach
 from apportion._report.document import VERSION, Entries, Json
 
 STAGE_NAMES = {

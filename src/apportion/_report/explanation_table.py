@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
 from apportion._admit import FlavorFacts, Holder, QuotaFacts
-from apportion._engine.explain import Explanation
-from apportion._engine.explain.story import Admitting
-from apportion._engine.explain.trial import Reach
+from apportion._analysis import Explanation
+from apportion._analysis.explanation import Admitting
+from apportion._analysis.trial import Reach
 from apportion._model.text import counted
 from apportion._pack import NodeFacts, PodSetFacts
 from apportion._place import ClusterFact, ClusterFacts

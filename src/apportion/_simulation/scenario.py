@@ -18,9 +18,9 @@ from apportion._model.work import Work
 from apportion._model.workloads import Workload
 from apportion._simulation import trace_work
 from apportion._simulation.arrivals import Arrival, Names
+from apportion._simulation.fleet import Shift, shifts_of
 from apportion._simulation.settings import Settings
 from apportion._simulation.traces.jobs import MOST_JOBS, JobTrace
-from apportion._simulation.world import Shift, shifts_of
 
 
 class Scenario(Struct, frozen=True):

@@ -10,10 +10,10 @@ from apportion._model.quantities import CPU, GPU, MEMORY, PODS
 from apportion._model.reasons import Reason
 from apportion._simulation import results
 from apportion._simulation.clock import HOUR, SECOND, ticks
-from apportion._simulation.lives import Life
-from apportion._simulation.meters import RUNNING, WAITING, Meter
-from apportion._simulation.run import Run
+from apportion._simulation.history import Life
+from apportion._simulation.metrics import RUNNING, WAITING, Meter
 from apportion._simulation.settings import Settings
+from apportion._simulation.simulator import Run
 from apportion._simulation.timeline import Level, Name, Timeline
 
 K = TypeVar("K", str, int)

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec.structs import replace
 
+from apportion._analysis.changes import MoreNodes, Recipe, SmallerPods, Tolerate
+from apportion._analysis.edited_input import Original
 from apportion._capacity import NodeTable
-from apportion._engine.explain.changes import MoreNodes, Recipe, SmallerPods, Tolerate
-from apportion._engine.explain.draft import Original
 from apportion._engine.state import Site
 from apportion._model.frozen import EMPTY
 from apportion._model.journal import Journal

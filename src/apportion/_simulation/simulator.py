@@ -12,11 +12,11 @@ from apportion._model.pods import Shape
 from apportion._model.reasons import Reason
 from apportion._simulation.arrivals import Arrival
 from apportion._simulation.clock import SECOND, ticks
-from apportion._simulation.lives import Life, queue_of, size_of
-from apportion._simulation.meters import WAITING, Meters
+from apportion._simulation.fleet import World
+from apportion._simulation.history import Life, queue_of, size_of
+from apportion._simulation.metrics import WAITING, Meters
 from apportion._simulation.scenario import Scenario, declared_limit
 from apportion._simulation.settings import Settings
-from apportion._simulation.world import World
 
 _STRAGGLERS = 0.01  # of the longest queue: so few may wait for weeks in an empty fleet
 

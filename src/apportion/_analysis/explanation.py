@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from apportion._admit import QuotaFacts
+from apportion._analysis.candidates import likely_assignments
+from apportion._analysis.edited_input import Original
+from apportion._analysis.search import Remedy, Search
+from apportion._analysis.target import Target
+from apportion._analysis.trial import Reach, Trial
 from apportion._engine import demands
 from apportion._engine.engine import Engine
-from apportion._engine.explain.draft import Original
-from apportion._engine.explain.needs import likely_assignments
-from apportion._engine.explain.search import Remedy, Search
-from apportion._engine.explain.target import Target
-from apportion._engine.explain.trial import Reach, Trial
 from apportion._engine.record import Record, workload_outcome
 from apportion._engine.state import Part, Site
 from apportion._model.clusters import Binding

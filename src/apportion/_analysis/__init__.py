@@ -4,7 +4,7 @@
 keeps only the guesses that a fresh plan confirms.
 """
 
-from apportion._engine.explain.story import Explanation, explain
-from apportion._engine.explain.target import Target, find_target
+from apportion._analysis.explanation import Explanation, explain
+from apportion._analysis.target import Target, find_target
 
 __all__ = ["Explanation", "Target", "explain", "find_target"]

@@ -6,11 +6,11 @@ from math import ceil
 
 from msgspec import Struct
 
+from apportion._analysis.candidates import Needs
+from apportion._analysis.changes import Change, MoreNodes, Recipe
+from apportion._analysis.edited_input import Draft, Original
+from apportion._analysis.trial import Reach, Trial
 from apportion._engine.engine import Engine
-from apportion._engine.explain.changes import Change, MoreNodes, Recipe
-from apportion._engine.explain.draft import Draft, Original
-from apportion._engine.explain.needs import Needs
-from apportion._engine.explain.trial import Reach, Trial
 from apportion._model.events import Put
 
 # Effort counts objects loaded and decisions made, not time, so that the answer is repeatable.

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from apportion._engine.explain.draft import Draft
+from apportion._analysis.edited_input import Draft
 from apportion._model.clusters import Cluster, Grade
 from apportion._model.events import HUB
 from apportion._model.frozen import FrozenMap, Labels

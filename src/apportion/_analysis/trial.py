@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 from apportion._admit import Cycle
+from apportion._analysis.target import Target
 from apportion._engine import planning
 from apportion._engine.engine import Engine
-from apportion._engine.explain.target import Target
 from apportion._engine.state import Part, Task
 from apportion._model.events import Put
 from apportion._model.queues import ClusterQueue, Preemption

@@ -6,8 +6,7 @@ from math import gcd
 
 from apportion._admit import FlavorFacts, QuotaFacts
 from apportion._admit.reasons import BehindHead, QuotaHeldBack, WouldDelayHead
-from apportion._engine import demands
-from apportion._engine.explain.changes import (
+from apportion._analysis.changes import (
     Activate,
     FewerReplicas,
     HigherPriority,
@@ -16,9 +15,10 @@ from apportion._engine.explain.changes import (
     Resume,
     Tolerate,
 )
-from apportion._engine.explain.draft import Original
-from apportion._engine.explain.node_needs import NodeNeeds
-from apportion._engine.explain.trial import Reach, Trial
+from apportion._analysis.edited_input import Original
+from apportion._analysis.node_candidates import NodeNeeds
+from apportion._analysis.trial import Reach, Trial
+from apportion._engine import demands
 from apportion._engine.state import Part, Site
 from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.quantities import CPU, is_bytes
