@@ -9,7 +9,7 @@ from apportion._admit import Admitter
 from apportion._model.frozen import FrozenMap
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
-from apportion._model.pods import PodTemplate, Shape
+from apportion._model.pods import PodRequirements, PodTemplate
 from apportion._model.queues import (
     ClusterQueue,
     Cohort,
@@ -56,7 +56,9 @@ def cohort(name, parent="", quota=(), weight=1):
 def pods(each, count=1, name="main", claim=None, **fields):
     charge = FrozenMap(each if isinstance(each, dict) else {GPU: each})
     requests = FrozenMap({resource: amount for resource, amount in charge.items() if amount})
-    return PodSet(name, count, PodTemplate(Shape(requests, claim or NodeClaim())), charge, **fields)
+    return PodSet(
+        name, count, PodTemplate(PodRequirements(requests, claim or NodeClaim())), charge, **fields
+    )
 
 
 def job(key, queue, *pod_sets, **fields):

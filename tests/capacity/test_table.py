@@ -16,8 +16,8 @@ def plain_fit(each, table, template):
         for bound in table.pods()
     ]
     fit = 0
-    while plain.is_accepted(each, template.shape.claim):
-        devices = range(5) if template.shape.gpu_share else [None]
+    while plain.is_accepted(each, template.requirements.claim):
+        devices = range(5) if template.requirements.gpu_share else [None]
         used = {other.device for other in residents if other.node == each.name}
         for device in sorted(devices, key=lambda device: device not in used):
             trial = [*residents, plain.Resident(each.name, template, device)]
@@ -41,38 +41,41 @@ def test_cached_fits_equal_trying_one_pod_after_another(seed, unit):
         for _ in range(chance.choice([1, 3, 40])):
             key, each = f"p{chance.randrange(30)}", chance.choice(templates)
             table.remove_pod(key)
-            if (row := chance.choice(table.rows)).fit(each.shape):
+            if (row := chance.choice(table.rows)).fit(each.requirements):
                 table.put_pod(pod(key, row.name, each))
         asked = chance.choice(templates)
         expected = [plain_fit(each, table, asked) for each in table.nodes]
-        assert table.fits(asked.shape).tolist() == expected
-        assert table.room(asked.shape) == sum(expected)
+        assert table.fits(asked.requirements).tolist() == expected
+        assert table.fit_count(asked.requirements) == sum(expected)
 
 
 def test_amounts_on_either_side_of_2_to_the_63_are_told_apart():
     table = NodeTable(Journal())
     for name, memory in (("a", 2**63 - 1), ("b", 2**63), ("c", 2**64)):
         table.put_node(node(name, memory=memory))
-    assert table.fits(template(memory=2**63).shape).tolist() == [0, 1, 2]
-    assert table.fits(template(memory=2**63 - 1).shape).tolist() == [1, 1, 2]
+    assert table.fits(template(memory=2**63).requirements).tolist() == [0, 1, 2]
+    assert table.fits(template(memory=2**63 - 1).requirements).tolist() == [1, 1, 2]
 
 
 def test_pods_may_come_before_their_node_and_count_again_when_it_returns():
-    table, shape = NodeTable(Journal()), template().shape
+    table, shape = NodeTable(Journal()), template().requirements
     table.put_pod(pod("p", "a", template(3)))
-    assert table.room(shape) == 0
+    assert table.fit_count(shape) == 0
     for _ in range(2):
         table.put_node(node("a", 8))
-        assert table.room(shape) == 5
+        assert table.fit_count(shape) == 5
         table.remove_node("a")
-        assert (table.room(shape), len(table)) == (0, 0)
+        assert (table.fit_count(shape), len(table)) == (0, 0)
 
 
 def test_an_overcommitted_resource_stops_only_the_pods_that_ask_for_it():
     table = NodeTable(Journal())
     table.put_node(node("a", 2, memory=4))
     table.put_pod(pod("p", "a", template(5)))
-    assert (table.room(template(1).shape), table.room(template(0, 1).shape)) == (0, 4)
+    assert (
+        table.fit_count(template(1).requirements),
+        table.fit_count(template(0, 1).requirements),
+    ) == (0, 4)
 
 
 def test_shares_of_unknown_device_leave_the_named_ones_alone_in_any_order():
@@ -86,13 +89,17 @@ def test_shares_of_unknown_device_leave_the_named_ones_alone_in_any_order():
 
 
 def test_a_reader_that_fell_far_behind_is_brought_up_to_date():
-    table, rare, common = NodeTable(Journal()), template(2).shape, template(0.001).shape
+    table, rare, common = (
+        NodeTable(Journal()),
+        template(2).requirements,
+        template(0.001).requirements,
+    )
     table.put_node(node("a", 8, pods=10_000))
-    assert table.room(rare) == 4
+    assert table.fit_count(rare) == 4
     for _ in range(3000):
-        table.take("a", common, 1)
-        table.room(common)
-    assert table.room(rare) == 2
+        table.reserve("a", common, 1)
+        table.fit_count(common)
+    assert table.fit_count(rare) == 2
 
 
 @pytest.mark.parametrize(

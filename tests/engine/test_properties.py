@@ -120,7 +120,7 @@ def test_passing_over_work_that_cannot_fit_changes_no_decision(objects, atomic, 
         for now, event in enumerate(endings, 1):
             engine.apply(Remove(event.value, event.cluster))
             decisions += engine.settle(now)
-        return [d for d in decisions if not isinstance(d, Packed) or d.packing.seats]
+        return [d for d in decisions if not isinstance(d, Packed) or d.packing.reservations]
 
     quick = starts()
     with (

@@ -35,7 +35,7 @@ def limit_range(**item):
 def test_a_limit_stands_in_for_a_missing_request_and_zeros_are_only_charged():
     found = pod_set(containers=[container({"cpu": 1, "x": 0}, {"cpu": 4, "memory": "1Ki"})])
     assert found.charge == {"cpu": 1000, "memory": 1024, "x": 0}
-    assert found.template.shape.requests == {"cpu": 1000, "memory": 1024}
+    assert found.template.requirements.requests == {"cpu": 1000, "memory": 1024}
 
 
 @pytest.mark.parametrize(("order", "cpu"), [((0, 1), 7250), ((1, 0), 5250)])
@@ -51,18 +51,18 @@ def test_an_init_container_runs_beside_the_sidecars_before_it(order, cpu):
 
 def test_pod_level_requests_replace_the_containers_sum():
     found = pod_set(containers=[container({"cpu": 1, "x": 2})], resources={"requests": {"cpu": 3}})
-    assert found.template.shape.requests == {"cpu": 3000, "x": 2}
+    assert found.template.requirements.requests == {"cpu": 3000, "x": 2}
 
 
 def test_a_limit_range_fills_in_missing_requests():
     defaults = limit_range(defaultRequest={"cpu": 1}, max={"memory": "2Ki"})
     found = pod_set(defaults, containers=[container(), container({"cpu": 3})])
-    assert found.charge == found.template.shape.requests == {"cpu": 4000, "memory": 4096}
+    assert found.charge == found.template.requirements.requests == {"cpu": 4000, "memory": 4096}
 
 
 def test_quota_takes_the_default_request_where_the_node_takes_the_limit():
     found = pod_set(limit_range(default={"cpu": 1}), containers=[container(limits={"cpu": 2})])
-    assert (found.charge["cpu"], found.template.shape.requests["cpu"]) == (1000, 2000)
+    assert (found.charge["cpu"], found.template.requirements.requests["cpu"]) == (1000, 2000)
 
 
 def test_a_limit_range_applies_only_in_its_namespace():
@@ -86,7 +86,10 @@ def test_a_runtime_class_adds_overhead_and_a_selector():
         scheduling={"nodeSelector": {"vm": "yes"}},
     )
     found = pod_set(runtime, containers=[container({"cpu": 1})], runtimeClassName="kata")
-    assert (found.charge, found.template.shape.claim.selector) == ({"cpu": 1250}, {"vm": "yes"})
+    assert (found.charge, found.template.requirements.claim.selector) == (
+        {"cpu": 1250},
+        {"vm": "yes"},
+    )
 
 
 def test_under_host_networking_every_port_is_a_host_port():
@@ -141,7 +144,7 @@ def test_a_constraint_that_is_not_modelled_is_recorded_and_warned_about(spec, fi
 
 def test_a_gpu_share_is_read_exactly():
     given = edited(job("j", 0), "spec.template.metadata.annotations.gpu-fraction", "0.29")
-    assert work_of(given).pod_sets[0].template.shape.gpu_share == 290
+    assert work_of(given).pod_sets[0].template.requirements.gpu_share == 290
 
 
 def test_a_running_pod_says_where_its_share_and_cores_lie():

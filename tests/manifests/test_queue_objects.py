@@ -75,7 +75,7 @@ def test_the_configuration_excludes_and_transforms_resources(wrap):
     fleet = read(wrap(configuration(resources=resources)), job_with(containers=[container(asked)]))
     (pods,) = values(fleet, Work)[0].pod_sets
     assert pods.charge == {"credits": 22, "total": 20, "vmem": 10, GPU: 2}
-    assert pods.template.shape.requests == asked
+    assert pods.template.requirements.requests == asked
     assert (fleet.skipped, fleet.notices) == ({}, [])
 
 

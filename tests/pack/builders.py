@@ -5,9 +5,9 @@ from collections import Counter
 from apportion._model.frozen import FrozenMap
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
-from apportion._model.pods import Pod, PodTemplate, PodTerm, Shape, TopologySpread
+from apportion._model.packing import Gang, PendingPods
+from apportion._model.pods import Pod, PodRequirements, PodTemplate, PodTerm, TopologySpread
 from apportion._model.quantities import CPU, GPU, MEMORY, PODS
-from apportion._model.seats import Demand, Gang
 from apportion._model.selectors import HOSTNAME, NodeClaim, Selector
 from apportion._pack import Packer
 
@@ -25,7 +25,7 @@ def node(name, cpu=8, memory=0, gpu=0, pods=110, zone=None, labels=(), **fields)
 
 
 def template(cpu=1, memory=0, gpu=0, share=0, pinned=False, claim=None, app=None, **fields):
-    shape = Shape(amounts(cpu, memory, gpu), claim or NodeClaim(), share, pinned)
+    shape = PodRequirements(amounts(cpu, memory, gpu), claim or NodeClaim(), share, pinned)
     return PodTemplate(shape, labels=FrozenMap({"app": app} if app else {}), **fields)
 
 
@@ -34,7 +34,7 @@ def pod(key, on, of=None, **fields):
 
 
 def gang(count, of=None, strategy=None, domains=None, **fields):
-    return Gang((Demand("main", count, of or template(), domains),), strategy, **fields)
+    return Gang((PendingPods("main", count, of or template(), domains),), strategy, **fields)
 
 
 def term(app, key=HOSTNAME, namespaces=("default",), **fields):
@@ -54,6 +54,6 @@ def packer_of(*values, journal=None):
 
 def where(packing):
     nodes = Counter()
-    for seat in packing.seats:
+    for seat in packing.reservations:
         nodes[seat.node] += seat.count
     return dict(nodes)

@@ -2,8 +2,8 @@
 
 from apportion._model.frozen import FrozenMap
 from apportion._model.nodes import CORDON, CpuLayout
+from apportion._model.packing import Gang, PendingPods
 from apportion._model.pods import HostPort
-from apportion._model.seats import Demand, Gang
 from apportion._model.selectors import (
     HOSTNAME,
     NodeClaim,
@@ -85,7 +85,7 @@ def some_template(chance, unit=1, *, pins=True, related=True):
 
 def some_gang(chance, unit=1, most_sets=3, **options):
     demands = tuple(
-        Demand(f"set{number}", chance.randint(1, 4), some_template(chance, unit, **options))
+        PendingPods(f"set{number}", chance.randint(1, 4), some_template(chance, unit, **options))
         for number in range(min(chance.choice([1, 1, 1, 2, 3]), most_sets))
     )
     strategy = chance.choice([None, *STRATEGIES])

@@ -43,10 +43,10 @@ def is_overcommitted(node, residents):
     here = [each for each in residents if each.node == node.name]
     used, devices, cores = Counter({PODS: len(here)}), Counter(), Counter()
     for each in here:
-        used.update(each.template.shape.requests)
+        used.update(each.template.requirements.requests)
         cores.update(dict(each.cores))
-        if each.template.shape.gpu_share:
-            devices[each.device] += each.template.shape.gpu_share
+        if each.template.requirements.gpu_share:
+            devices[each.device] += each.template.requirements.gpu_share
     used[GPU] += len(devices)
     return (
         any(amount > node.allocatable.get(name, 0) for name, amount in used.items())
@@ -56,7 +56,7 @@ def is_overcommitted(node, residents):
 
 
 def has_room(node, residents, template):
-    devices = range(node.allocatable.get(GPU, 0) + 1) if template.shape.gpu_share else [None]
+    devices = range(node.allocatable.get(GPU, 0) + 1) if template.requirements.gpu_share else [None]
     trials = ([*residents, Resident(node.name, template, device)] for device in devices)
     return any(not is_overcommitted(node, trial) for trial in trials)
 
@@ -78,7 +78,7 @@ def is_accepted(node, claim):
 def admits(node, nodes, residents, template):
     """kube-scheduler's filters for one pod."""
     return (
-        is_accepted(node, template.shape.claim)
+        is_accepted(node, template.requirements.claim)
         and has_room(node, residents, template)
         and ports_are_free(node, residents, template)
         and affinity_holds(node, nodes, residents, template)
@@ -122,7 +122,7 @@ def affinity_holds(node, nodes, residents, template):
 
 
 def spread_holds(node, nodes, residents, template, constraint):
-    key, claim = constraint.topology_key, template.shape.claim
+    key, claim = constraint.topology_key, template.requirements.claim
     if key not in node.labels:
         return False
     pods = {}

@@ -58,7 +58,7 @@ def test_seats_name_the_cores_that_bound_pods_leave():
         node("unpinnable", 64),
         pod("old", "a", pinned, cores=(("0", 100), ("1", 100))),
     )
-    (seat,) = packer.pack("new", gang(1, pinned)).seats
+    (seat,) = packer.pack("new", gang(1, pinned)).reservations
     assert (seat.node, seat.cores, seat.zone) == ("a", (("2", 100), ("3", 100)), "b")
     refusal = packer.pack("more", gang(1, pinned)).reason
     assert str(refusal) == "0 of 1 pod would fit; of 2 nodes: 2 short of cores to pin"

@@ -58,7 +58,7 @@ def test_a_plan_is_all_or_nothing(strategy, per_node, limit):
         pack.deploy(strategy, slots(), per_node, limit)
     packer, replicas = cluster(), per_node * (limit or 3)
     packing = packer.pack("web", gang(replicas, strategy=strategy, limit=limit, partial=True))
-    assert (packing.seats, packing.unplaced, packer.running("web")) == ((), replicas, {})
+    assert (packing.reservations, packing.unplaced, packer.running("web")) == ((), replicas, {})
 
 
 def test_a_refusal_says_how_many_nodes_could_take_their_share():

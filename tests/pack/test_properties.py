@@ -20,10 +20,10 @@ def unit_for(seed):
 
 
 def residents_of(packing, wanted):
-    templates = {demand.pod_set: demand.template for demand in wanted.demands}
+    templates = {demand.pod_set: demand.template for demand in wanted.pod_sets}
     return [
         plain.Resident(seat.node, templates[seat.pod_set], seat.device, seat.cores)
-        for seat in packing.seats
+        for seat in packing.reservations
         for _ in range(seat.count)
     ]
 
@@ -49,11 +49,14 @@ def stir(packer, chance, steps):
                 *[(packer.pack, owner, some_gang(chance))] * 4,
                 *[(packer.put, bound)] * 3,
                 (packer.remove, bound),
-                (packer.unseat, owner),
+                (packer.unreserve, owner),
                 (packer.release, owner),
                 (chance.choice([packer.put, packer.remove]), some_node(chance, name)),
                 (chance.choice([packer.put, packer.remove]), space),
-                (packer.set_mix, {some_template(chance).shape: 3, bound.template.shape: 1}),
+                (
+                    packer.set_expected_pods,
+                    {some_template(chance).requirements: 3, bound.template.requirements: 1},
+                ),
             ]
         )
         call(*arguments)
@@ -68,14 +71,14 @@ def test_no_node_core_or_device_is_overcommitted(seed):
         wanted = some_gang(chance, unit, related=seed % 2)
         packing = packer.pack(f"w{step}", wanted)
         held[f"w{step}"] = residents_of(packing, wanted)
-        assert len(held[f"w{step}"]) + packing.unplaced == sum(d.count for d in wanted.demands)
+        assert len(held[f"w{step}"]) + packing.unplaced == sum(d.count for d in wanted.pod_sets)
         assert bool(packing.unplaced) == bool(packing.reason)
-        assert wanted.partial or not (packing.seats and packing.unplaced)
+        assert wanted.partial or not (packing.reservations and packing.unplaced)
         residents = [each for some in held.values() for each in some]
         assert not any(plain.is_overcommitted(each, residents) for each in nodes)
         if chance.random() < 0.3:
             leaving = chance.choice(list(held))
-            packer.unseat(leaving)
+            packer.unreserve(leaving)
             del held[leaving]
 
 
@@ -92,10 +95,10 @@ def test_a_pod_gets_a_node_exactly_when_the_plain_filters_pass_one(seed):
         assert packer.explain("probe", wanted).pod_sets[0].nodes_with_room == len(able)
         packing = packer.pack(f"w{step}", wanted)
         assert set(where(packing)) <= able
-        assert bool(packing.seats) == bool(able)
+        assert bool(packing.reservations) == bool(able)
         for each in residents_of(packing, wanted):
             leaving = chance.random() < 0.3
-            packer.unseat(f"w{step}")
+            packer.unreserve(f"w{step}")
             packer.put(
                 pod(f"p{step}", each.node, template, device=each.device, terminating=leaving)
             )
@@ -133,7 +136,7 @@ def test_a_refusal_and_an_explanation_change_nothing(seed):
         facts = packer.explain("w0", wanted)
         packing = packer.pack("w0", wanted)
         assert (facts.fits, facts.reason) == (not packing.unplaced, str(packing.reason or ""))
-        assert (view(packer, probes) == before) == (not packing.seats)
+        assert (view(packer, probes) == before) == (not packing.reservations)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -160,20 +163,20 @@ def test_cached_scores_choose_as_a_fresh_packer_does(seed):
     chance, unit = random.Random(seed), unit_for(seed)
     nodes = some_nodes(chance, unit, most=30)
     templates = [some_template(chance, unit, pins=False, related=False) for _ in range(5)]
-    mix = Counter(each.shape for each in templates)
+    mix = Counter(each.requirements for each in templates)
     packer, pods = packer_of(*nodes), {}
-    packer.set_mix(mix)
+    packer.set_expected_pods(mix)
     for step in range(25):
         values = [*nodes, *pods.values()]
         chance.shuffle(values)
         fresh = packer_of(*values)
-        fresh.set_mix(dict(reversed(mix.items())))
+        fresh.set_expected_pods(dict(reversed(mix.items())))
         assert (packer.totals(), packer.gpu_totals()) == (fresh.totals(), fresh.gpu_totals())
         strategy = chance.choice(["best-fit", "least-fragment"])
         wanted = gang(chance.randint(1, 5), chance.choice(templates), strategy)
         packing = packer.pack("new", wanted)
         assert packing == fresh.pack("new", wanted)
-        packer.unseat("new")
+        packer.unreserve("new")
         for nth, each in enumerate(residents_of(packing, wanted)):
             pods[step, nth] = pod(f"p{step}-{nth}", each.node, each.template, device=each.device)
             packer.put(pods[step, nth])
@@ -185,7 +188,7 @@ def test_cached_scores_choose_as_a_fresh_packer_does(seed):
 def test_if_all_victims_would_make_room_the_first_few_do(seed):
     chance, journal = random.Random(seed), Journal()
     packer = packer_of(*some_nodes(chance), journal=journal)
-    owners = [f"w{n}" for n in range(25) if packer.pack(f"w{n}", some_gang(chance)).seats]
+    owners = [f"w{n}" for n in range(25) if packer.pack(f"w{n}", some_gang(chance)).reservations]
     priority = {owner: chance.randrange(3) for owner in owners}
 
     def fits_without(victims, wanted):

@@ -1,7 +1,7 @@
 import pytest
 
 from apportion._model.frozen import FrozenMap
-from apportion._model.seats import Demand, Gang
+from apportion._model.packing import Gang, PendingPods
 from apportion._model.selectors import NodeClaim
 from apportion._model.work import STRATEGIES
 from apportion._model.workloads import Domains
@@ -57,35 +57,43 @@ def test_least_fragment_keeps_cpu_beside_free_gpus_where_best_fit_strands_them()
     job = template(6, gpu=1)
     for strategy, expected in ((None, "rich"), ("best-fit", "lean")):
         packer = packer_of(node("lean", 8, gpu=4), node("rich", 64, gpu=4))
-        packer.set_mix({job.shape: 1, template(2, gpu=4).shape: 0, template(3, gpu=1).shape: 9})
+        packer.set_expected_pods(
+            {
+                job.requirements: 1,
+                template(2, gpu=4).requirements: 0,
+                template(3, gpu=1).requirements: 9,
+            }
+        )
         assert where(packer.pack("job", gang(1, job, strategy))) == {expected: 1}
 
 
 def test_least_fragment_spares_the_model_that_other_work_needs():
     packer = packer_of(node("a", gpu=2, labels={"model": "rare"}), node("b", gpu=2))
     picky = template(gpu=1, claim=NodeClaim(FrozenMap({"model": "rare"})))
-    packer.set_mix({picky.shape: 1, template(gpu=1).shape: 1})
+    packer.set_expected_pods({picky.requirements: 1, template(gpu=1).requirements: 1})
     assert where(packer.pack("job", gang(1, template(gpu=1)))) == {"b": 1}
 
 
 def test_a_mix_of_thousands_of_shapes_still_steers():
     packer = packer_of(node("lean", 8, gpu=4), node("rich", 64, gpu=4))
-    packer.set_mix({template(3 + n / 1000, gpu=1).shape: 1 for n in range(3000)})
+    packer.set_expected_pods({template(3 + n / 1000, gpu=1).requirements: 1 for n in range(3000)})
     assert where(packer.pack("job", gang(1, template(6, gpu=1)))) == {"rich": 1}
 
 
 def test_a_share_fits_within_one_device_and_whole_gpus_need_unused_ones():
     packer = packer_of(node("a", gpu=2))
-    assert [s.device for s in packer.pack("x", gang(2, template(share=600))).seats] == [0, 1]
+    assert [s.device for s in packer.pack("x", gang(2, template(share=600))).reservations] == [0, 1]
     assert packer.pack("y", gang(1, template(share=600))).reason.causes[0].kind == "gpu-share"
-    packer.unseat("x")
-    assert [s.device for s in packer.pack("x", gang(2, template(share=500))).seats] == [0, 0]
-    assert packer.room(template(gpu=1).shape) == 1
+    packer.unreserve("x")
+    assert [s.device for s in packer.pack("x", gang(2, template(share=500))).reservations] == [0, 0]
+    assert packer.fit_count(template(gpu=1).requirements) == 1
 
 
 def test_gpu_totals_count_leftovers_that_the_mix_cannot_use():
     packer = packer_of(node("a", gpu=2), pod("p", "a", template(share=700)))
-    packer.set_mix({template(share=200).shape: 1, template(share=700).shape: 3})
+    packer.set_expected_pods(
+        {template(share=200).requirements: 1, template(share=700).requirements: 3}
+    )
     totals = packer.gpu_totals()
     assert (totals.capacity, totals.allocated, totals.fragmented) == (2000, 700, 225)
     assert packer.totals().used == {"cpu": 1000, "nvidia.com/gpu": 1, "pods": 1}
@@ -94,7 +102,7 @@ def test_gpu_totals_count_leftovers_that_the_mix_cannot_use():
 def test_a_gang_is_all_or_nothing_unless_it_is_partial():
     packer = packer_of(*SIZES)
     refused = packer.pack("job", gang(16))
-    assert (refused.seats, refused.unplaced) == ((), 16)
+    assert (refused.reservations, refused.unplaced) == ((), 16)
     assert str(refused.reason) == "15 of 16 pods would fit; of 3 nodes: 3 short of cpu"
     assert refused.reason.heading() == "no node has enough free cpu"
     assert packer.pack("other", gang(16)) is refused
@@ -103,15 +111,15 @@ def test_a_gang_is_all_or_nothing_unless_it_is_partial():
 
 
 def test_a_small_leader_does_not_take_the_only_node_that_its_worker_fits():
-    both = Gang((Demand("leader", 1, template(2)), Demand("worker", 1, template(8))))
-    seats = packer_of(*SIZES).pack("job", both).seats
+    both = Gang((PendingPods("leader", 1, template(2)), PendingPods("worker", 1, template(8))))
+    seats = packer_of(*SIZES).pack("job", both).reservations
     assert [(seat.pod_set, seat.node) for seat in seats] == [("leader", "c"), ("worker", "b")]
 
 
 def test_a_leader_goes_where_the_workers_that_must_join_it_fit():
     leader = template(app="leader")
     workers = template(3, affinity=(term("leader"),))
-    both = Gang((Demand("worker", 2, workers), Demand("leader", 1, leader)))
+    both = Gang((PendingPods("worker", 2, workers), PendingPods("leader", 1, leader)))
     assert where(packer_of(*SIZES).pack("job", both)) == {"b": 3}
 
 
@@ -137,11 +145,11 @@ def test_losing_a_node_takes_only_the_seats_on_it():
 def test_unseating_keeps_bound_pods_and_releasing_frees_them():
     packer = packer_of(node("a", 4), pod("up", "a", owner="job"))
     packer.pack("job", gang(2))
-    packer.unseat("job")
-    assert packer.room(template().shape) == 3
+    packer.unreserve("job")
+    assert packer.fit_count(template().requirements) == 3
     packer.release("job")
     packer.remove(pod("up", "a"))
-    assert (packer.room(template().shape), packer.running("job")) == (4, {})
+    assert (packer.fit_count(template().requirements), packer.running("job")) == (4, {})
 
 
 @pytest.mark.parametrize("strategy", [None, *STRATEGIES])

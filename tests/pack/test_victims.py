@@ -1,5 +1,5 @@
+from apportion._model.packing import Gang, PendingPods
 from apportion._model.pods import HostPort
-from apportion._model.seats import Demand, Gang
 from tests.pack.builders import ZONE, gang, node, packer_of, pod, template, term
 
 
@@ -42,7 +42,7 @@ def test_a_node_that_cannot_be_cleared_is_passed_over():
 
 def test_pod_sets_do_not_count_on_the_same_room():
     packer = crowded(("p", "a", 8), ("q", "b", 4), ("stays", "b", 4), ("r", "c", 8))
-    both = Gang((Demand("one", 1, template(8)), Demand("two", 1, template(8))))
+    both = Gang((PendingPods("one", 1, template(8)), PendingPods("two", 1, template(8))))
     assert packer.order_victims(both, equals("pqr")) == list("prq")
 
 

@@ -1,9 +1,9 @@
 """Clusters and bindings in the model's terms. CPU is in cores."""
 
-from apportion._model.clusters import Binding, Cluster, Division, Grade, Placement
+from apportion._model.clusters import Binding, Cluster, Grade, Placement, ScheduleResult
 from apportion._model.frozen import FrozenMap
 from apportion._model.journal import Journal
-from apportion._model.pods import Shape
+from apportion._model.pods import PodRequirements
 from apportion._place import Placer
 
 DEPLOYMENT = ("apps/v1", "Deployment")
@@ -24,7 +24,10 @@ def grade(cpu, nodes):
 
 def binding(replicas=1, cpu=1, division="dynamic", *, key="web", previous=(), on=None, **fields):
     """`on` holds further fields of the placement."""
-    defaults = {"requirements": Shape(FrozenMap(cpu=cpu * 1000)), "previous": FrozenMap(previous)}
+    defaults = {
+        "requirements": PodRequirements(FrozenMap(cpu=cpu * 1000)),
+        "previous": FrozenMap(previous),
+    }
     placement = Placement(division=division, **on or {})
     return Binding(key, *DEPLOYMENT, placement, replicas, **defaults | fields)
 
@@ -35,14 +38,14 @@ def placer_of(*clusters, nodes=None, journal=None):
     for each in clusters:
         placer.put(each)
     for name in nodes or ():
-        placer.has_nodes(name, True)
+        placer.set_nodes_known(name, True)
     return placer
 
 
 def place(placer, work, now=0):
-    division = placer.decide(work)
-    assert isinstance(division, Division), division
-    placer.hold(work, division, now)
+    division = placer.schedule(work)
+    assert isinstance(division, ScheduleResult), division
+    placer.assume(work, division, now)
     return division.clusters
 
 

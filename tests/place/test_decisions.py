@@ -21,8 +21,8 @@ def groups(*names):
 
 @pytest.mark.parametrize("why", ["settled", "suspended", "other-scheduler"])
 def test_a_binding_that_is_left_alone_stays_where_it_is(why):
-    work = binding(50, previous={"gone": 1, "ash": 49}, left_alone=why)
-    assert list(placer_of(cluster("ash")).decide(work).clusters.items()) == [
+    work = binding(50, previous={"gone": 1, "ash": 49}, skip_reason=why)
+    assert list(placer_of(cluster("ash")).schedule(work).clusters.items()) == [
         ("ash", 49),
         ("gone", 1),
     ]
@@ -30,23 +30,23 @@ def test_a_binding_that_is_left_alone_stays_where_it_is(why):
 
 def test_a_settled_binding_leaves_a_cluster_that_is_being_deleted():
     placer = placer_of(cluster("ash", deleting=True), cluster("birch"))
-    work = binding(2, previous={"ash": 2}, left_alone="settled")
-    assert placer.reopened(work).left_alone is None
-    assert placer.decide(work).clusters == {"birch": 2}
+    work = binding(2, previous={"ash": 2}, skip_reason="settled")
+    assert placer.reopened(work).skip_reason is None
+    assert placer.schedule(work).clusters == {"birch": 2}
 
 
 def test_clusters_can_be_passed_over():
     placer = placer_of(cluster("ash", 50), cluster("birch"))
-    assert placer.decide(binding(1), frozenset({"ash"})).clusters == {"birch": 1}
-    assert placer.decide(binding(1), frozenset({"ash", "birch"})).clusters == {"passed-over": 2}
+    assert placer.schedule(binding(1), frozenset({"ash"})).clusters == {"birch": 1}
+    assert placer.schedule(binding(1), frozenset({"ash", "birch"})).clusters == {"passed-over": 2}
 
 
 def test_static_weights_with_no_rules_obey_spread_constraints():
     placer = placer_of(cluster("ash"), cluster("birch"))
     one = spread(cluster=(1, 1))
-    assert placer.decide(binding(2, division="static", on=one)).clusters == {"ash": 2}
+    assert placer.schedule(binding(2, division="static", on=one)).clusters == {"ash": 2}
     with_rule = binding(2, division="static", on=one | {"weights": EVERY_CLUSTER})
-    assert placer.decide(with_rule).clusters == {"ash": 1, "birch": 1}
+    assert placer.schedule(with_rule).clusters == {"ash": 1, "birch": 1}
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_static_weights_with_no_rules_obey_spread_constraints():
 )
 def test_each_refusal_has_its_own_cause_and_figures(work, cause, words):
     fleet = [cluster("ash", region="east"), cluster("birch", 20, region="west")]
-    reason = placer_of(*fleet, cluster("cedar", taints=(DOWN,))).decide(work)
+    reason = placer_of(*fleet, cluster("cedar", taints=(DOWN,))).schedule(work)
     assert reason.to_dict()["reason"] == cause
     assert words in str(reason)
     assert not any(map(str.isdigit, reason.heading()))
@@ -82,12 +82,12 @@ def test_each_refusal_has_its_own_cause_and_figures(work, cause, words):
     ],
 )
 def test_a_shortage_says_what_ran_out(placer, words):
-    assert words in str(placer.decide(binding(2)))
+    assert words in str(placer.schedule(binding(2)))
 
 
 def test_where_none_has_room_the_nearest_cluster_is_named():
     placer = placer_of(cluster("ash", 0), cluster("birch"), nodes={"birch": 0})
-    assert str(placer.decide(binding(on=spread(cluster=(1, 1))))) == (
+    assert str(placer.schedule(binding(on=spread(cluster=(1, 1))))) == (
         "it needs 1 replica in one cluster, and none has room for any; "
         "the nearest, birch, is limited by what fits on its nodes"
     )
@@ -95,7 +95,7 @@ def test_where_none_has_room_the_nearest_cluster_is_named():
 
 def warnings(work):
     placer = placer_of(cluster("ash", 3, zones=("a",)), cluster("birch", zones=("b",)))
-    return [notice.message for notice in placer.notices(work, placer.decide(work))]
+    return [notice.message for notice in placer.warnings(work, placer.schedule(work))]
 
 
 def test_copies_and_static_weights_beyond_a_clusters_room_warn():

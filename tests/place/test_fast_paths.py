@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from apportion._model.clusters import Grade
 from apportion._model.frozen import FrozenMap
-from apportion._model.pods import Shape
+from apportion._model.pods import PodRequirements
 from apportion._place.grades import ModelNodes, ModelTable
 from apportion._place.regions import Region, choose_regions
 from apportion._place.webster import apportion, prefers_last_name
@@ -100,9 +100,15 @@ def test_summary_estimates_equal_plain_division(summaries, request, held):
         )
         for at, (size, used, pods) in enumerate(summaries)
     ]
-    placer, work = placer_of(*fleet), binding(requirements=Shape(FrozenMap(memory=request)))
-    placer.decide(work)
-    place(placer, binding(1, division="duplicated", requirements=Shape(FrozenMap(memory=held))))
+    placer, work = (
+        placer_of(*fleet),
+        binding(requirements=PodRequirements(FrozenMap(memory=request))),
+    )
+    placer.schedule(work)
+    place(
+        placer,
+        binding(1, division="duplicated", requirements=PodRequirements(FrozenMap(memory=held))),
+    )
     plain = {
         f"c{at}": max(
             0, min(2**31 - 1, pods - 1, (size - used - held) // request if request else pods)

@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from apportion._model.clusters import Division
+from apportion._model.clusters import ScheduleResult
 from apportion._model.journal import Journal
 from apportion._model.selectors import Taint
 from tests.place.builders import binding, cluster, grade, place, placer_of, room
@@ -11,7 +11,7 @@ from tests.place.builders import binding, cluster, grade, place, placer_of, room
 
 def test_deciding_alone_uses_no_room():
     placer = placer_of(cluster("ash"))
-    placer.decide(binding(4))
+    placer.schedule(binding(4))
     assert room(placer) == {"ash": 10}
 
 
@@ -24,7 +24,7 @@ def test_only_added_replicas_are_held():
 def test_a_new_hold_replaces_the_old_and_forgetting_frees_it():
     placer = placer_of(cluster("ash"), cluster("birch"))
     place(placer, binding(4, division="duplicated"))
-    placer.hold(binding(2), Division({"birch": 2}), 0)
+    placer.assume(binding(2), ScheduleResult({"birch": 2}), 0)
     assert room(placer) == {"ash": 10, "birch": 8}
     placer.forget("web")
     assert room(placer) == {"ash": 10, "birch": 10}
@@ -68,7 +68,7 @@ def test_holds_that_never_show_expire():
 
 def test_vacated_room_is_free_at_once_and_counted_once():
     placer, victim = placer_of(cluster("ash", used=8, pods=8)), binding(5, previous={"ash": 5})
-    placer.vacate(victim)
+    placer.release(victim)
     placer.forget(victim.key)
     assert room(placer) == {"ash": 7}
     placer.put(cluster("ash", used=3, pods=3))
@@ -77,7 +77,7 @@ def test_vacated_room_is_free_at_once_and_counted_once():
 
 def test_vacating_frees_no_more_than_the_summary_counts():
     placer = placer_of(cluster("ash", used=2))
-    placer.vacate(binding(5, previous={"ash": 5}))
+    placer.release(binding(5, previous={"ash": 5}))
     assert room(placer) == {"ash": 10}
 
 
@@ -91,7 +91,7 @@ def test_holds_use_up_the_nodes_of_resource_models():
 
 def test_vacated_room_counts_in_resource_models():
     placer = placer_of(cluster("ash", used=8, pods=2, grades=(grade(0, 2),)))
-    placer.vacate(binding(2, cpu=4, previous={"ash": 2}))
+    placer.release(binding(2, cpu=4, previous={"ash": 2}))
     assert room(placer, cpu=4) == {"ash": 2}
 
 
@@ -108,11 +108,13 @@ clusters = st.builds(
 bindings = st.builds(binding, small, small, key=keys, previous=st.dictionaries(names, small))
 changes = st.one_of(
     st.tuples(st.sampled_from(["put", "put", "remove"]), clusters),
-    st.tuples(st.just("hold"), bindings, st.builds(Division, st.dictionaries(names, small)), small),
-    st.tuples(st.just("vacate"), bindings),
+    st.tuples(
+        st.just("assume"), bindings, st.builds(ScheduleResult, st.dictionaries(names, small)), small
+    ),
+    st.tuples(st.just("release"), bindings),
     st.tuples(st.just("forget"), keys),
     st.tuples(st.just("expire"), small),
-    st.tuples(st.just("has_nodes"), names, st.booleans()),
+    st.tuples(st.just("set_nodes_known"), names, st.booleans()),
 )
 
 
@@ -143,7 +145,7 @@ def test_a_burst_never_overcommits(burst):
     for number, (replicas, cpu, division) in enumerate(burst):
         work = binding(replicas, cpu, division, key=str(number))
         fits = sum(cores // cpu for cores in free.values()) >= replicas
-        assert isinstance(placer.decide(work), Division) == fits
+        assert isinstance(placer.schedule(work), ScheduleResult) == fits
         for name, count in place(placer, work).items() if fits else ():
             free[name] -= count * cpu
     assert min(free.values()) >= 0

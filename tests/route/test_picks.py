@@ -81,11 +81,11 @@ def test_asking_for_scores_changes_no_later_pick():
         "no-hit-lru-scorer",
         "weighted-random-picker",
     )
-    asked, left_alone = picker_of("abcd", policy), picker_of("abcd", policy)
+    asked, skip_reason = picker_of("abcd", policy), picker_of("abcd", policy)
     for number in range(50):
         request = Request("m", f"{number % 7}" * 256)
         asked.scores(request)
-        assert serve(asked, request).endpoint == serve(left_alone, request).endpoint
+        assert serve(asked, request).endpoint == serve(skip_reason, request).endpoint
 
 
 def test_text_and_its_bytes_are_one_prompt_but_models_share_nothing():

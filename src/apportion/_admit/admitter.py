@@ -8,7 +8,7 @@ from apportion._admit.diagnosis import Diagnosis
 from apportion._admit.room import Room
 from apportion._admit.round import Cycle
 from apportion._admit.scheduler import Scheduler
-from apportion._model.errors import Notice
+from apportion._model.errors import InputWarning
 from apportion._model.events import QueueSetting
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
@@ -135,7 +135,7 @@ class Admitter:
     def flavor(self, name: str) -> Flavor | None:
         return self._books.forest.flavors.get(name)
 
-    def notices(self) -> Iterable[Notice]:
+    def notices(self) -> Iterable[InputWarning]:
         self._books.refresh()
         return list(self._books.forest.notices())
 

@@ -137,7 +137,7 @@ class Asks:
                     s.min_count,
                     s.topology,
                     s.charge,
-                    s.template.shape,
+                    s.template.requirements,
                 )
                 for s in pod_sets
             ]
@@ -167,7 +167,7 @@ def _needs(at: int, pod_set: PodSet, menu: Menu) -> list[Need]:
 def _obstacle(
     pod_set: PodSet, flavor: Flavor, levels: Levels, menu: Menu, resources: tuple[str, ...]
 ) -> str:
-    request, claim = pod_set.topology, pod_set.template.shape.claim
+    request, claim = pod_set.topology, pod_set.template.requirements.claim
     if request is None:
         if levels and not menu.topology_only:
             return "takes only pods that ask for a topology"

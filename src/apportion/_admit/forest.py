@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 from apportion._admit.accounts import Member, Slot, fund, quotas_of
 from apportion._admit.asks import Group, Levels, Menu
 from apportion._admit.queues import Queue, Tree, may_preempt
-from apportion._model.errors import Notice
+from apportion._model.errors import InputWarning
 from apportion._model.journal import Journal
 from apportion._model.queues import (
     AdmissionCheck,
@@ -107,10 +107,10 @@ class Forest:
         for root, is_looped in sorted(set(roots.values())):
             yield from self._cut_off(self._cycle_at(root)) if is_looped else self._grow(root)
 
-    def notices(self) -> Iterator[Notice]:
+    def notices(self) -> Iterator[InputWarning]:
         for fault in sorted(set(self.faults.values())):
             message = f"{fault.message}, so their queues admit nothing"
-            yield Notice(f"Cohort {fault.cohort}", "spec.parentName", message)
+            yield InputWarning(f"Cohort {fault.cohort}", "spec.parentName", message)
 
     def _shelf(self, value: Setting) -> dict[str, Any]:
         shelves: dict[type, dict[str, Any]] = {

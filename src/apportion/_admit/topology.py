@@ -15,7 +15,7 @@ from apportion._capacity import NodeTable
 from apportion._capacity.arrays import Ints
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
-from apportion._model.pods import Pod, Shape
+from apportion._model.pods import Pod, PodRequirements
 from apportion._model.quantities import PODS, total
 from apportion._model.queues import Flavor
 from apportion._model.selectors import HOSTNAME
@@ -29,12 +29,12 @@ class Claim(NamedTuple):
 
     scope: str  # the flavor, or _HOSTS
     leaf: Values
-    shape: Shape
+    shape: PodRequirements
     pods: int
 
 
 def claims_of(flavor: str, pod_set: PodSet, domains: Domains) -> list[Claim]:
-    shape = Shape(pod_set.template.shape.requests)
+    shape = PodRequirements(pod_set.template.requirements.requests)
     if domains.levels[-1:] == (HOSTNAME,):
         return [Claim(_HOSTS, leaf[-1:], shape, pods) for leaf, pods in domains.counts]
     return [Claim(flavor, leaf, shape, pods) for leaf, pods in domains.counts]
@@ -68,12 +68,12 @@ class Grid:
 
     def count_pod(self, pod: Pod, sign: int) -> None:
         if not pod.in_topology and (row := self._row_of_node.get(pod.node)):
-            self._live.take(row, pod.template.shape, sign)
-            self._bare.take(row, pod.template.shape, sign)
+            self._live.reserve(row, pod.template.requirements, sign)
+            self._bare.reserve(row, pod.template.requirements, sign)
 
     def count_claim(self, claim: Claim, sign: int, *, bare: bool = False) -> None:
         if claim.scope == self.scope and (row := self._row_of_leaf.get(claim.leaf)):
-            (self._bare if bare else self._live).take(row, claim.shape, sign * claim.pods)
+            (self._bare if bare else self._live).reserve(row, claim.shape, sign * claim.pods)
 
     def still_holds(self, claim: Claim) -> bool:
         """Kueue's check at the end of a cycle, which leaves out the pods' own slots."""
@@ -95,9 +95,9 @@ class Grid:
         )
 
     def _fits(self, pod_set: PodSet, table: NodeTable) -> Ints:
-        shape = Shape(pod_set.template.shape.requests)
+        shape = PodRequirements(pod_set.template.requirements.requests)
         if self._by_host:
-            claim = pod_set.template.shape.claim
+            claim = pod_set.template.requirements.claim
             tolerations = claim.tolerations + self._flavor.tolerations
             shape = replace(shape, claim=replace(claim, tolerations=tolerations, volumes=()))
         return table.fits(shape)[self._rows]
@@ -119,7 +119,7 @@ class Floor:
         self._journal = journal
         self._nodes: dict[str, Node] = {}
         self._pods: dict[str, Pod] = {}
-        self._claimed: dict[tuple[str, Values, Shape], int] = {}
+        self._claimed: dict[tuple[str, Values, PodRequirements], int] = {}
         self._grids: dict[tuple[Flavor, tuple[str, ...]], Grid] = {}
 
     def set_node(self, name: str, node: Node | None) -> bool:

@@ -21,9 +21,9 @@ from apportion._analysis.trial import Reach, Trial
 from apportion._engine import demands
 from apportion._engine.state import Part, Site
 from apportion._model.frozen import EMPTY, FrozenMap
+from apportion._model.packing import PendingPods
 from apportion._model.quantities import CPU, is_bytes
 from apportion._model.queues import ClusterQueue, LocalQueue, QueueUsage
-from apportion._model.seats import Demand
 from apportion._model.selectors import untolerated
 from apportion._model.work import Work
 from apportion._model.workloads import Assignment
@@ -123,7 +123,7 @@ class Needs:
                     continue
                 for flavor in sorted(flavors, key=_shortfall):
                     spec = part.site.admitter.flavor(flavor.flavor)
-                    tolerations = given.template.shape.claim.tolerations
+                    tolerations = given.template.requirements.claim.tolerations
                     if flavor.verdict in _SHORT:
                         yield tuple(self._more_quota(part.site, facts.cluster_queue, flavor))
                     elif spec and (
@@ -151,7 +151,7 @@ class Needs:
                 nominal = quotas[name].nominal
                 yield MoreQuota(site.name, queue, flavor.flavor, name, nominal, step, size=size)
 
-    def _for_clusters(self, trial: Trial, pods: Sequence[Demand]) -> Iterator[Recipe]:
+    def _for_clusters(self, trial: Trial, pods: Sequence[PendingPods]) -> Iterator[Recipe]:
         state, task = trial.engine.state, trial.task
         binding = task.asked or task.binding
         assert binding is not None

@@ -11,7 +11,7 @@ from apportion._model.events import HUB
 from apportion._model.frozen import FrozenMap, Labels
 from apportion._model.nodes import Node
 from apportion._model.outcome import node_name, scoped
-from apportion._model.pods import Shape
+from apportion._model.pods import PodRequirements
 from apportion._model.quantities import Amounts, format_amount, format_amounts, scaled, total
 from apportion._model.queues import ClusterQueue, FlavorQuotas, LocalQueue
 from apportion._model.selectors import HOSTNAME, Taint, Toleration
@@ -125,8 +125,10 @@ class FewerReplicas(Change, frozen=True):
     def _cut_work(self, work: Work) -> Work:
         if binding := work.binding:
             replicas = max(binding.replicas - self.size, min(binding.replicas, 1))
-            left_alone = None if binding.left_alone == "settled" else binding.left_alone
-            work = replace(work, binding=replace(binding, replicas=replicas, left_alone=left_alone))
+            skip_reason = None if binding.skip_reason == "settled" else binding.skip_reason
+            work = replace(
+                work, binding=replace(binding, replicas=replicas, skip_reason=skip_reason)
+            )
         if len(work.workloads) == self.count:  # one for each pod: those that wait go first
             kept = sorted(work.workloads, key=lambda workload: workload.admission is None)
             work = replace(work, workloads=tuple(kept[: -self.size]))
@@ -178,7 +180,7 @@ class Tolerate(Change, frozen=True):
     def _added(self) -> tuple[Toleration]:
         return (Toleration(self.taint.key, "Equal", self.taint.value, self.taint.effect),)
 
-    def _in_shape(self, shape: Shape) -> Shape:
+    def _in_shape(self, shape: PodRequirements) -> PodRequirements:
         tolerations = shape.claim.tolerations + self._added()
         return replace(shape, claim=replace(shape.claim, tolerations=tolerations))
 

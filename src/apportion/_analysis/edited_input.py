@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from apportion._model.clusters import Cluster
 from apportion._model.events import Put
 from apportion._model.nodes import Node
-from apportion._model.pods import Shape
+from apportion._model.pods import PodRequirements
 from apportion._model.queues import ClusterQueue, LocalQueue
 from apportion._model.work import Copies, Work
 from apportion._model.workloads import PodSet, Workload
@@ -90,12 +90,14 @@ class Draft:
         self.edit_work(lambda work: replace(work, pod_sets=tuple(map(change, work.pod_sets))))
         self.edit_workloads(lambda each: replace(each, pod_sets=tuple(map(change, each.pod_sets))))
 
-    def edit_shapes(self, change: Callable[[Shape], Shape]) -> None:
+    def edit_shapes(self, change: Callable[[PodRequirements], PodRequirements]) -> None:
         """Change what the work's pods ask of nodes, and the copy of it that its binding holds."""
 
         def in_pod_set(pod_set: PodSet) -> PodSet:
             template = pod_set.template
-            return replace(pod_set, template=replace(template, shape=change(template.shape)))
+            return replace(
+                pod_set, template=replace(template, requirements=change(template.requirements))
+            )
 
         def in_binding(work: Work) -> Work:
             if work.binding is None or work.binding.requirements is None:

@@ -17,7 +17,7 @@ from apportion._engine.state import Part, Site
 from apportion._model.clusters import Binding
 from apportion._model.events import Put
 from apportion._model.outcome import BindingOutcome, PackingOutcome, WorkloadOutcome
-from apportion._model.seats import Demand, Gang
+from apportion._model.packing import Gang, PendingPods
 from apportion._pack import NodeFacts
 from apportion._place import ClusterFacts
 
@@ -106,7 +106,7 @@ def _tell(trial: Trial, witness: _Witness) -> Explanation:
     nodes = dict(sorted(witness.nodes.items())) if packing else {}
 
     reach, part = trial.obstacle()
-    pods: Sequence[Demand] = ()
+    pods: Sequence[PendingPods] = ()
     if reach is Reach.PLACE:
         pods = demands.of_task(task)
     elif part and admitting and state.options.atomic and not (part.may_start or part.eviction):
@@ -125,7 +125,7 @@ def _tell(trial: Trial, witness: _Witness) -> Explanation:
 
 
 def _on_nodes(
-    trial: Trial, sites: Sequence[Site], pods: Sequence[Demand]
+    trial: Trial, sites: Sequence[Site], pods: Sequence[PendingPods]
 ) -> Iterator[tuple[str, NodeFacts]]:
     work = trial.task.work
     gang = Gang(tuple(pods), work.strategy or trial.engine.state.options.strategy, work.limit)

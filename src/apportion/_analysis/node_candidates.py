@@ -12,9 +12,9 @@ from apportion._engine.state import Site
 from apportion._model.frozen import EMPTY
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
-from apportion._model.pods import Shape
+from apportion._model.packing import PendingPods
+from apportion._model.pods import PodRequirements
 from apportion._model.quantities import CPU, GPU
-from apportion._model.seats import Demand
 from apportion._model.selectors import Toleration, untolerated
 
 _EVERY_TAINT = (Toleration(operator="Exists"),)
@@ -31,12 +31,12 @@ class NodeNeeds:
                     self._empty[event.cluster] = NodeTable(Journal())
                 self._empty[event.cluster].put_node(event.value)
 
-    def ways(self, sites: Sequence[Site], pods: Sequence[Demand]) -> Iterator[Recipe]:
+    def ways(self, sites: Sequence[Site], pods: Sequence[PendingPods]) -> Iterator[Recipe]:
         sites = [site for site in sites if site.name in self._empty]
         if not sites or not pods:
             return
         demand = min(pods, key=lambda d: max(_room(site, d) for site in sites) / (d.count or 1))
-        shape = demand.template.shape
+        shape = demand.template.requirements
         additions = [more for site in sites if (more := self._more_nodes(site, demand))]
         if additions:
             yield (min(additions, key=lambda more: (more.size, *_bulk(more.like))),)
@@ -48,10 +48,10 @@ class NodeNeeds:
         if not additions and (smaller := self._smaller_pods(sites, shape)):
             yield smaller
 
-    def _more_nodes(self, site: Site, demand: Demand) -> MoreNodes | None:
+    def _more_nodes(self, site: Site, demand: PendingPods) -> MoreNodes | None:
         """The fewest new nodes that hold the pods that lack room, and the smallest that do."""
         table = self._empty[site.name]
-        fits = table.fits(demand.template.shape)
+        fits = table.fits(demand.template.requirements)
         if not fits.any():
             return None
         lacking = max(demand.count - _room(site, demand), 1)
@@ -60,14 +60,14 @@ class NodeNeeds:
         like = min((table.nodes[index] for index in enough), key=_bulk)
         return MoreNodes(site.name, like, size=count)
 
-    def _smaller_pods(self, sites: Sequence[Site], shape: Shape) -> Recipe:
+    def _smaller_pods(self, sites: Sequence[Site], shape: PodRequirements) -> Recipe:
         """Requests cut to the node that comes nearest to holding one pod."""
 
         def part_held(node: Node) -> float:
             has = node.allocatable
             return min((has.get(name, 0) / n for name, n in shape.requests.items()), default=0)
 
-        accepted = self._holding(sites, Shape(EMPTY, shape.claim))
+        accepted = self._holding(sites, PodRequirements(EMPTY, shape.claim))
         node = max(accepted, key=part_held, default=None)
         if node is None or not part_held(node):
             return ()
@@ -77,7 +77,7 @@ class NodeNeeds:
             if amount > node.allocatable[name]
         )
 
-    def _holding(self, sites: Sequence[Site], shape: Shape) -> Iterator[Node]:
+    def _holding(self, sites: Sequence[Site], shape: PodRequirements) -> Iterator[Node]:
         """The nodes that would hold such a pod if they were empty."""
         for site in sites:
             table = self._empty[site.name]
@@ -85,8 +85,8 @@ class NodeNeeds:
             yield from (nodes[index] for index in np.flatnonzero(table.fits(shape)).tolist())
 
 
-def _room(site: Site, demand: Demand) -> int:
-    return site.packer.room(demand.template.shape)
+def _room(site: Site, demand: PendingPods) -> int:
+    return site.packer.fit_count(demand.template.requirements)
 
 
 def _bulk(node: Node) -> tuple[int, int]:

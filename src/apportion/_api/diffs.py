@@ -7,7 +7,7 @@ from apportion._api.plans import make_plan
 from apportion._api.progress import Progress
 from apportion._engine import Options
 from apportion._manifests import assemble, collect
-from apportion._model.errors import InputError, Notice
+from apportion._model.errors import InputError, InputWarning
 from apportion._report.difference import Difference, compare
 from apportion._report.saved import SavedPlan, is_plan, read_plan
 
@@ -19,12 +19,12 @@ def diff(
     edits: Edits,
     options: Options,
     progress: Progress,
-) -> tuple[Difference, list[Notice]]:
+) -> tuple[Difference, list[InputWarning]]:
     """The members belong to both sides, and the edits to the new one, which defaults to the old."""
     if new is None and not edits:
         raise InputError("name a second input, or a change with --with or --without")
     members = read_members(clusters)
-    notices: set[Notice] = set()
+    notices: set[InputWarning] = set()
 
     def side(documents: list[Scoped], edits: Edits) -> SavedPlan:
         saved = [document for _, document in documents if is_plan(document.value)]

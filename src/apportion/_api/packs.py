@@ -14,9 +14,9 @@ from apportion._model.frozen import Labels
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
 from apportion._model.outcome import node_name, scoped
+from apportion._model.packing import PendingPods
 from apportion._model.pods import WHOLE_GPU, Namespace, Pod, PodTemplate
 from apportion._model.quantities import CPU, PODS, Amounts, parse_amount, parse_quantity
-from apportion._model.seats import Demand
 from apportion._model.selectors import Toleration
 from apportion._model.work import Strategy, Work
 from apportion._pack import Packer
@@ -36,7 +36,7 @@ class Instance(Struct, frozen=True):
     pin_cores: bool = False
 
     def template(self, base: PodTemplate) -> PodTemplate:
-        requests, share = dict(base.shape.requests), base.shape.gpu_share
+        requests, share = dict(base.requirements.requests), base.requirements.gpu_share
         for name, text in _pairs("--request", self.request, "cpu=2,memory=4Gi").items():
             if name == _GPU_FRACTION:
                 share = _share(text)
@@ -44,19 +44,19 @@ class Instance(Struct, frozen=True):
                 requests[name] = _amount(name, text)
         if self.pin_cores and not requests.get(CPU):
             raise InputError("needs a request for cpu", field="--pin-cores")
-        claim = base.shape.claim
+        claim = base.requirements.claim
         selector = _pairs("--node-selector", self.node_selector, "disk=ssd,zone=a")
         tolerations = claim.tolerations + tuple(map(_toleration, self.tolerate))
         shape = replace(
-            base.shape,
+            base.requirements,
             requests=Amounts({name: amount for name, amount in requests.items() if amount}),
             claim=replace(
                 claim, selector=Labels(claim.selector | selector), tolerations=tolerations
             ),
             gpu_share=share,
-            pinned=base.shape.pinned or self.pin_cores,
+            pinned=base.requirements.pinned or self.pin_cores,
         )
-        return replace(base, shape=shape)
+        return replace(base, requirements=shape)
 
 
 def deploy(
@@ -70,11 +70,11 @@ def deploy(
     if not (before := packer.nodes()):
         raise InputError("the input has no Nodes; try `kubectl get nodes,pods -A -o yaml`")
     mix = mix_of(work.values())
-    mix[template.shape] += count
-    packer.set_mix(mix)
+    mix[template.requirements] += count
+    packer.set_expected_pods(mix)
     running = packer.replicas(_OWNER, "main")
-    packing = packer.deploy(_OWNER, Demand("main", count, template), strategy, limit)
-    return Deployment(template.shape, packing, running, before, packer.nodes())
+    packing = packer.deploy(_OWNER, PendingPods("main", count, template), strategy, limit)
+    return Deployment(template.requirements, packing, running, before, packer.nodes())
 
 
 def _load(events: Iterable[Put], model: Work | None) -> Packer:

@@ -12,7 +12,7 @@ from apportion._files import read_documents, read_text
 from apportion._files.text import STDIN, display_name
 from apportion._manifests import Inventory, collect, overlay
 from apportion._manifests.schema import likely
-from apportion._model.errors import InputError, Notice
+from apportion._model.errors import InputError, InputWarning
 from apportion._model.events import HUB
 from apportion._simulation import requests, traces
 from apportion._simulation.requests.policies import PolicySpec
@@ -49,7 +49,7 @@ def read_sources(
 
 def simulate_jobs(
     sources: Sources, variants: Sequence[Variant], progress: Progress | None = None
-) -> tuple[JobResults, list[Notice]]:
+) -> tuple[JobResults, list[InputWarning]]:
     names = [variant.name for variant in variants]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"two runs are named {repeated[0]!r}", field="--compare")
@@ -57,7 +57,7 @@ def simulate_jobs(
     inventory = collect(sources.documents + described)
     # A fault in the last variant's input should not take all the other runs to find.
     inventories = [_edited(inventory, variant.edits) for variant in variants]
-    notices: set[Notice] = set()
+    notices: set[InputWarning] = set()
 
     def play(variant: Variant, index: int) -> RunResult:
         scenario = stage(inventories[index], sources.traces, variant.settings)

@@ -18,7 +18,7 @@ from apportion._capacity.arrays import (
     remember,
 )
 from apportion._capacity.row import Row, is_pinned
-from apportion._model.pods import WHOLE_GPU, Shape
+from apportion._model.pods import WHOLE_GPU, PodRequirements
 from apportion._model.quantities import GPU, PODS
 
 _MOST_COLUMNS = 64
@@ -58,7 +58,7 @@ class Columns:
     def has_gpus(self) -> Mask:
         return self._allocatable(GPU) > 0
 
-    def fits(self, shape: Shape, rows: Rows) -> Ints:
+    def fits(self, shape: PodRequirements, rows: Rows) -> Ints:
         """What `Row.fit` gives for each of these rows."""
         most = np.minimum(self.free(PODS)[rows], MOST_PODS)
         for resource, amount in shape.requests.items():
@@ -73,7 +73,7 @@ class Columns:
         counts: Ints = most.astype(np.int64, copy=False)
         return counts
 
-    def bounds(self, shape: Shape) -> Iterator[tuple[str, str, Exact]]:
+    def bounds(self, shape: PodRequirements) -> Iterator[tuple[str, str, Exact]]:
         """The parts of `fits`: a kind of room, its resource, and how many pods it alone holds."""
         requests = {name: amount for name, amount in sorted(shape.requests.items()) if amount}
         for resource, amount in (requests | {PODS: 1}).items():
@@ -87,7 +87,7 @@ class Columns:
             rows = zip(self._rows, self.fits(shape, ALL).tolist(), strict=True)
             yield "cores", "", exact([len(row.core_plans(shape, fit + 1)) for row, fit in rows])
 
-    def load(self, shape: Shape, rows: Rows) -> tuple[Floats, Floats]:
+    def load(self, shape: PodRequirements, rows: Rows) -> tuple[Floats, Floats]:
         """Each node's used fraction and what a pod adds, averaged over what the pod asks for."""
         asked = {name: float(n) for name, n in sorted(shape.requests.items()) if n and name != PODS}
         if shape.gpu_share:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from apportion._capacity.arrays import MOST_PODS
 from apportion._capacity.cores import CpuPlan, FreeCores
 from apportion._model.nodes import CpuLayout, Node
-from apportion._model.pods import WHOLE_GPU, Pod, Shape
+from apportion._model.pods import WHOLE_GPU, Pod, PodRequirements
 from apportion._model.quantities import CPU, GPU, MEMORY, PODS
 
 
@@ -22,7 +22,7 @@ class Spot(Struct, frozen=True):
 ANYWHERE = Spot()
 
 
-def is_pinned(shape: Shape) -> bool:
+def is_pinned(shape: PodRequirements) -> bool:
     return shape.pinned and shape.requests.get(CPU, 0) > 0
 
 
@@ -63,7 +63,7 @@ class Row:
                 self.free[resource] = self.free.get(resource, 0) + sign * amount
         self.node = node
 
-    def add(self, shape: Shape, count: int, spot: Spot = ANYWHERE) -> None:
+    def add(self, shape: PodRequirements, count: int, spot: Spot = ANYWHERE) -> None:
         """Use the room of `count` pods, or free it if that is negative."""
         free = self.free
         free[PODS] -= count
@@ -84,7 +84,7 @@ class Row:
             memory = shape.requests.get(MEMORY, 0) * count
             self.zone_memory[spot.zone] = self.zone_memory.get(spot.zone, 0) + memory
 
-    def fit(self, shape: Shape) -> int:
+    def fit(self, shape: PodRequirements) -> int:
         """How many more pods there is room for, whatever the node's labels and taints."""
         free = self.free
         most = min(free[PODS], MOST_PODS)
@@ -103,7 +103,7 @@ class Row:
             return []  # more devices are claimed than exist, so none can be trusted
         return [WHOLE_GPU - used for used in self.shared.values() if used < WHOLE_GPU]
 
-    def share_fit(self, shape: Shape) -> int:
+    def share_fit(self, shape: PodRequirements) -> int:
         each = WHOLE_GPU // shape.gpu_share
         shares = max(self.free[GPU], 0) * each
         shares += sum(left // shape.gpu_share for left in self.leftovers())
@@ -117,7 +117,7 @@ class Row:
     def unused_device(self) -> int:
         return next(device for device in range(len(self.shared) + 1) if device not in self.shared)
 
-    def core_plans(self, shape: Shape, most: int) -> list[CpuPlan]:
+    def core_plans(self, shape: PodRequirements, most: int) -> list[CpuPlan]:
         """Up to `most` plans that fit together. They are shared, so do not change them."""
         if self.node is None or self.node.cpus is None:
             return []
@@ -128,7 +128,7 @@ class Row:
 
     def locate(self, pod: Pod) -> Spot:
         """Where a bound pod lies. What it does not say is taken to be where it would be put."""
-        shape, device, cores, zone = pod.template.shape, pod.device, pod.cores, ""
+        shape, device, cores, zone = pod.template.requirements, pod.device, pod.cores, ""
         if shape.gpu_share and device is None:
             device = self.fullest_device(shape.gpu_share)
         if cores and self.node and self.node.cpus:

@@ -17,7 +17,7 @@ from apportion._capacity.masks import Masks
 from apportion._capacity.row import ANYWHERE, Row, Spot
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
-from apportion._model.pods import Pod, Shape
+from apportion._model.pods import Pod, PodRequirements
 
 _FEW_ROWS = 8  # up to here, plain integers are quicker than NumPy's overhead
 
@@ -68,15 +68,15 @@ class NodeTable:
         if old is None:
             self._set_pod(pod.key, pod)
         elif old != pod:
-            same = (old.node, old.template.shape, old.device, old.cores)
-            stays = same == (pod.node, pod.template.shape, pod.device, pod.cores)
+            same = (old.node, old.template.requirements, old.device, old.cores)
+            stays = same == (pod.node, pod.template.requirements, pod.device, pod.cores)
             self._set_pod(pod.key, pod, self._spots.get(pod.key) if stays else None)
 
     def remove_pod(self, key: str) -> None:
         if key in self._pods:
             self._set_pod(key, None)
 
-    def take(self, node: str, shape: Shape, count: int, spot: Spot = ANYWHERE) -> None:
+    def reserve(self, node: str, shape: PodRequirements, count: int, spot: Spot = ANYWHERE) -> None:
         """Use the room of pods that are not bound, whether or not they fit.
 
         A GPU share and pinned cores are taken only if `spot` says where.
@@ -86,10 +86,12 @@ class NodeTable:
             self._count_arrivals(row)
         row.add(shape, count, spot)
         self._marked.add(row)
-        self._journal.on_undo(self.take, node, shape, -count, spot)
+        self._journal.on_undo(self.reserve, node, shape, -count, spot)
 
-    def give_back(self, node: str, shape: Shape, count: int, spot: Spot = ANYWHERE) -> None:
-        self.take(node, shape, -count, spot)
+    def unreserve(
+        self, node: str, shape: PodRequirements, count: int, spot: Spot = ANYWHERE
+    ) -> None:
+        self.reserve(node, shape, -count, spot)
 
     # Reading
 
@@ -140,11 +142,11 @@ class NodeTable:
         self.sync()
         return self._spots.get(key, ANYWHERE)
 
-    def fits(self, shape: Shape) -> Ints:
+    def fits(self, shape: PodRequirements) -> Ints:
         """How many more pods each node has room for; 0 where the shape's claim bars the node."""
         return self._current(shape).counts
 
-    def room(self, shape: Shape) -> int:
+    def fit_count(self, shape: PodRequirements) -> int:
         """The sum of `fits`."""
         return self._current(shape).total
 
@@ -161,7 +163,7 @@ class NodeTable:
             return None
         return set(self._log[start:])
 
-    def _current(self, shape: Shape) -> _Fits:
+    def _current(self, shape: PodRequirements) -> _Fits:
         version = self.sync()
         fits = self._fits.get(shape)
         if fits is not None and fits.version == version:
@@ -214,7 +216,7 @@ class NodeTable:
             row = self._row(old.node)
             if row.arrivals.pop(key, None) is None:
                 old_spot = self._spots.pop(key, None)
-                row.add(old.template.shape, -1, old_spot or ANYWHERE)
+                row.add(old.template.requirements, -1, old_spot or ANYWHERE)
             self._marked.add(row)
         if pod is not None:
             self._pods[key] = pod
@@ -223,7 +225,7 @@ class NodeTable:
                 row.arrivals[key] = pod
             else:
                 self._spots[key] = spot
-                row.add(pod.template.shape, 1, spot)
+                row.add(pod.template.requirements, 1, spot)
             self._marked.add(row)
         if self._journal.recording:
             self._journal.on_undo(self._set_pod, key, old, old_spot)
@@ -231,7 +233,7 @@ class NodeTable:
     def _count_arrivals(self, row: Row) -> None:
         particular = []
         for pod in row.arrivals.values():
-            shape = pod.template.shape
+            shape = pod.template.requirements
             if shape.gpu_share or shape.pinned or pod.cores:
                 particular.append(pod)
             else:
@@ -239,7 +241,7 @@ class NodeTable:
         row.arrivals = {}
         for pod in sorted(particular, key=_known_then_largest):
             spot = self._spots[pod.key] = row.locate(pod)
-            row.add(pod.template.shape, 1, spot)
+            row.add(pod.template.requirements, 1, spot)
 
     def _copy_marked(self) -> None:
         for row in self._marked:
@@ -267,11 +269,11 @@ class NodeTable:
             row.index = index
         self._masks = Masks(self._nodes)
         self._columns = Columns(self._rows)
-        self._fits: dict[Shape, _Fits] = {}
+        self._fits: dict[PodRequirements, _Fits] = {}
         self._log_start += len(self._log) + 1
         self._log = []
         self._is_laid_out = True
 
 
 def _known_then_largest(pod: Pod) -> tuple[bool, bool, int, str]:
-    return pod.device is None, not pod.cores, -pod.template.shape.gpu_share, pod.key
+    return pod.device is None, not pod.cores, -pod.template.requirements.gpu_share, pod.key

@@ -11,7 +11,7 @@ from heapq import heapify, heappop, heappush
 from typing import Generic, NamedTuple, TypeVar
 
 from apportion._model.journal import Journal
-from apportion._model.pods import Shape
+from apportion._model.pods import PodRequirements
 
 T = TypeVar("T", bound=Hashable)
 
@@ -35,7 +35,7 @@ class Want(NamedTuple):
     neighbours: bool = False  # other pods arriving could help, not only leaving
     # It cannot succeed until this cluster's nodes have room for so many pods of each shape.
     cluster: str = ""
-    least: tuple[tuple[Shape, int], ...] = ()
+    least: tuple[tuple[PodRequirements, int], ...] = ()
 
 
 class Backlog(Generic[T]):

@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from apportion._model.clusters import Division
+from apportion._model.clusters import ScheduleResult
+from apportion._model.packing import Packing
 from apportion._model.reasons import Reason
-from apportion._model.seats import Packing
 from apportion._model.workloads import Admission, Eviction
 
 
@@ -23,7 +23,7 @@ class Evicted(Struct, frozen=True):
 
 class Placed(Struct, frozen=True):
     work: str
-    division: Division
+    division: ScheduleResult
 
 
 class Unschedulable(Struct, frozen=True):

@@ -5,27 +5,27 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from apportion._engine.state import Part, Task
-from apportion._model.clusters import Binding, Division
+from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.frozen import Labels
-from apportion._model.pods import Shape
+from apportion._model.packing import PendingPods
+from apportion._model.pods import PodRequirements
 from apportion._model.quantities import Amounts
 from apportion._model.queues import Flavor
-from apportion._model.seats import Demand
 from apportion._model.workloads import Assignment, PodSet
 
 
-def wanted(pod_sets: Iterable[PodSet]) -> tuple[Demand, ...]:
-    return tuple(Demand(s.name, max(s.count - s.reclaimable, 0), s.template) for s in pod_sets)
+def wanted(pod_sets: Iterable[PodSet]) -> tuple[PendingPods, ...]:
+    return tuple(PendingPods(s.name, max(s.count - s.reclaimable, 0), s.template) for s in pod_sets)
 
 
-def of_part(part: Part) -> tuple[Demand, ...]:
+def of_part(part: Part) -> tuple[PendingPods, ...]:
     """All of a part's pods, running or not, held to the flavors and domains it was given."""
     if part.workload is None:
         return part.share
     return as_granted(part, part.granted or ())
 
 
-def as_granted(part: Part, assignments: Iterable[Assignment]) -> tuple[Demand, ...]:
+def as_granted(part: Part, assignments: Iterable[Assignment]) -> tuple[PendingPods, ...]:
     """A Workload's pods, were it given these flavors and domains."""
     assert part.workload is not None
     granted = {assignment.pod_set: assignment for assignment in assignments}
@@ -35,7 +35,7 @@ def as_granted(part: Part, assignments: Iterable[Assignment]) -> tuple[Demand, .
     )
 
 
-def missing(demands: Iterable[Demand], running: Mapping[str, int]) -> tuple[Demand, ...]:
+def missing(demands: Iterable[PendingPods], running: Mapping[str, int]) -> tuple[PendingPods, ...]:
     return tuple(
         replace(demand, count=demand.count - present) if present else demand
         for demand in demands
@@ -43,42 +43,44 @@ def missing(demands: Iterable[Demand], running: Mapping[str, int]) -> tuple[Dema
     )
 
 
-def of_task(task: Task) -> tuple[Demand, ...]:
+def of_task(task: Task) -> tuple[PendingPods, ...]:
     """The pods of propagated work that the hub lets start."""
     if not task.parts:
         return wanted(task.work.pod_sets)
-    merged: dict[str, Demand] = {}
+    merged: dict[str, PendingPods] = {}
     for part in task.parts:
         for demand in of_part(part) if part.may_start else ():
             earlier = merged[demand.pod_set].count if demand.pod_set in merged else 0
-            merged[demand.pod_set] = Demand(demand.pod_set, earlier + demand.count, demand.template)
+            merged[demand.pod_set] = PendingPods(
+                demand.pod_set, earlier + demand.count, demand.template
+            )
     return tuple(merged.values())
 
 
-def sized_binding(task: Task, binding: Binding, demands: Sequence[Demand]) -> Binding:
+def sized_binding(task: Task, binding: Binding, demands: Sequence[PendingPods]) -> Binding:
     """The binding as it is once admission has cut the job's size and added its flavor."""
-    if not task.parts or binding.left_alone or not binding.replicas:
+    if not task.parts or binding.skip_reason or not binding.replicas:
         return binding
     if any(not part.may_start or _was_cut(part) for part in task.parts):
         binding = replace(binding, replicas=min(binding.replicas, sum(d.count for d in demands)))
     if binding.requirements and demands:
-        claim = max(demands, key=lambda each: each.count).template.shape.claim
+        claim = max(demands, key=lambda each: each.count).template.requirements.claim
         if claim != binding.requirements.claim:
             binding = replace(binding, requirements=replace(binding.requirements, claim=claim))
     return binding
 
 
-def condensed(binding: Binding, demands: Sequence[Demand]) -> Binding | None:
+def condensed(binding: Binding, demands: Sequence[PendingPods]) -> Binding | None:
     """Several roles as equal replicas that add up to their requests, or None for just one role.
 
     A binding's replicas each ask for the most that any role does, so a launcher would count as a
     worker. These are as many as the pods with devices, which cannot be shared out.
     """
-    if len(demands) < 2 or binding.previous or binding.left_alone or not binding.requirements:
+    if len(demands) < 2 or binding.previous or binding.skip_reason or not binding.requirements:
         return None
     most = binding.requirements.requests
     totals = {
-        name: sum(each.count * each.template.shape.requests.get(name, 0) for each in demands)
+        name: sum(each.count * each.template.requirements.requests.get(name, 0) for each in demands)
         for name in most
     }
     devices = [name for name in most if "/" in name]
@@ -91,8 +93,8 @@ def condensed(binding: Binding, demands: Sequence[Demand]) -> Binding | None:
 
 
 def shares(
-    demands: Sequence[Demand], binding: Binding, division: Division
-) -> Iterator[tuple[str, tuple[Demand, ...]]]:
+    demands: Sequence[PendingPods], binding: Binding, division: ScheduleResult
+) -> Iterator[tuple[str, tuple[PendingPods, ...]]]:
     """Each cluster's pods. Where replicas are divided, the pod sets are dealt out in order."""
     dealt = 0
     for cluster, replicas in division.clusters.items():
@@ -105,16 +107,16 @@ def shares(
             dealt += replicas
 
 
-def first(demands: Sequence[Demand], replicas: int) -> tuple[Demand, ...]:
+def first(demands: Sequence[PendingPods], replicas: int) -> tuple[PendingPods, ...]:
     return tuple(_slice(demands, 0, replicas))
 
 
-def beyond(demands: Sequence[Demand], replicas: int) -> tuple[Demand, ...]:
+def beyond(demands: Sequence[PendingPods], replicas: int) -> tuple[PendingPods, ...]:
     """The pods after the first `replicas`."""
     return tuple(_slice(demands, replicas, sum(demand.count for demand in demands)))
 
 
-def _slice(demands: Iterable[Demand], start: int, stop: int) -> Iterator[Demand]:
+def _slice(demands: Iterable[PendingPods], start: int, stop: int) -> Iterator[PendingPods]:
     offset = 0
     for demand in demands:
         count = min(stop, offset + demand.count) - max(start, offset)
@@ -129,17 +131,17 @@ def _was_cut(part: Part) -> bool:
     return any(s.min_count is not None and counts.get(s.name, s.count) < s.count for s in pod_sets)
 
 
-def _assigned(demand: Demand, assignment: Assignment, part: Part) -> Demand:
+def _assigned(demand: PendingPods, assignment: Assignment, part: Part) -> PendingPods:
     template = demand.template
     for name in sorted(set(assignment.flavors.values())):
         flavor = part.site.admitter.flavor(name)
         if flavor and (flavor.node_labels or flavor.tolerations):
-            template = replace(template, shape=_on_flavor(template.shape, flavor))
+            template = replace(template, requirements=_on_flavor(template.requirements, flavor))
     count = min(demand.count, assignment.count)
-    return Demand(demand.pod_set, count, template, assignment.domains)
+    return PendingPods(demand.pod_set, count, template, assignment.domains)
 
 
-def _on_flavor(shape: Shape, flavor: Flavor) -> Shape:
+def _on_flavor(shape: PodRequirements, flavor: Flavor) -> PodRequirements:
     claim = shape.claim
     added = tuple(each for each in flavor.tolerations if each not in claim.tolerations)
     selector = Labels(claim.selector | flavor.node_labels)

@@ -14,7 +14,7 @@ from apportion._engine.seating import Seating
 from apportion._engine.state import Part, Site, State, Task
 from apportion._model.events import Event, Put, Remove
 from apportion._model.journal import Transaction
-from apportion._model.pods import Shape
+from apportion._model.pods import PodRequirements
 
 
 class Engine:
@@ -70,12 +70,12 @@ class Engine:
             if at_rest:
                 return
 
-    def expect(self, mix: Mapping[Shape, int]) -> None:
+    def expect(self, mix: Mapping[PodRequirements, int]) -> None:
         """Say how many pods of each shape to expect, for `least-fragment`."""
         state = self.state
         state.journal.assign(state, "mix", mix)
         for site in state.sites_with_nodes():
-            site.packer.set_mix(mix)
+            site.packer.set_expected_pods(mix)
 
     def trust_summaries(self, before: float) -> None:
         """Stop counting placements made before a time against their clusters' summaries."""

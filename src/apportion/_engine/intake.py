@@ -73,7 +73,7 @@ class Intake:
             tuple(self._roster.enrol(task, state.site(name), each) for name, each in admitted)
             for admitted in (at_home, abroad)
         )
-        if task.binding and not task.binding.left_alone:
+        if task.binding and not task.binding.skip_reason:
             state.backlog.discard(task)
 
     def _holding(self, cluster: str, workloads: Iterable[Workload]) -> list[tuple[str, Workload]]:
@@ -114,7 +114,7 @@ class Intake:
         """Members' summaries and nodes still show replicas that have been told to stop."""
         work, state = task.work, self._state
         if work.replaces:
-            state.placer.vacate(work.replaces)
+            state.placer.release(work.replaces)
         stops_at_once = self._admits and state.options.victims != "linger"
         if stops_at_once and work.workloads and all(each.evicting for each in work.workloads):
             self._placing.unplace(task)
@@ -207,8 +207,8 @@ class Intake:
         state.room_grew()
         if not site.knows_nodes:
             state.journal.assign(site, "knows_nodes", True)
-            state.placer.has_nodes(site.name, True)
-            site.packer.set_mix(state.mix)
+            state.placer.set_nodes_known(site.name, True)
+            site.packer.set_expected_pods(state.mix)
             for task in state.tasks.values():
                 self._line_up_again(task)
 
@@ -217,8 +217,10 @@ class Intake:
         for owner in sorted(site.packer.remove(node) or ()):
             part = site.parts[owner]
             if part.task.work.elastic and part.packing:
-                kept = tuple(seat for seat in part.packing.seats if seat.node != node.name)
-                self._state.journal.assign(part, "packing", replace(part.packing, seats=kept))
+                kept = tuple(seat for seat in part.packing.reservations if seat.node != node.name)
+                self._state.journal.assign(
+                    part, "packing", replace(part.packing, reservations=kept)
+                )
             else:
                 self._seating.unseat(part)
             self._interrupt(part.task)

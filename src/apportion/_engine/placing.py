@@ -10,13 +10,13 @@ from apportion._engine.decisions import Placed, Unschedulable
 from apportion._engine.roster import Roster
 from apportion._engine.seating import Seating
 from apportion._engine.state import Part, Site, State, Task
-from apportion._model.clusters import Binding, Division
-from apportion._model.errors import Notice
+from apportion._model.clusters import Binding, ScheduleResult
+from apportion._model.errors import InputWarning
 from apportion._model.frozen import EMPTY, FrozenMap
+from apportion._model.packing import Gang, PendingPods
 from apportion._model.reasons import Reason
-from apportion._model.seats import Demand, Gang
 
-Demands = tuple[Demand, ...]
+Demands = tuple[PendingPods, ...]
 _SPLIT = (
     "its pod sets are divided over clusters, which Karmada does only with a custom interpreter; "
     "a cluster spread constraint with maxGroups 1 keeps them together"
@@ -67,7 +67,7 @@ class Placing:
             site.packer.release(task.work.key)
         state.placer.forget(binding.key)
         if binding.previous:
-            state.placer.vacate(binding)
+            state.placer.release(binding)
             self._reopen(task, EMPTY)
         state.journal.assign(task, "division", None)
         state.backlog.discard(task)
@@ -85,21 +85,23 @@ class Placing:
         """Make a task's binding one to schedule again, from the clusters that it still has."""
         binding = task.binding
         assert binding is not None
-        left_alone = None if binding.left_alone == "settled" else binding.left_alone
+        skip_reason = None if binding.skip_reason == "settled" else binding.skip_reason
         journal = self._state.journal
-        journal.assign(task, "binding", replace(binding, previous=previous, left_alone=left_alone))
+        journal.assign(
+            task, "binding", replace(binding, previous=previous, skip_reason=skip_reason)
+        )
         journal.assign(task, "asked", None)
 
     def erase_pencilled(self) -> None:
         if self._pencilled:
             for (_, key), site in self._pencilled.items():
-                site.packer.unseat(key)
+                site.packer.unreserve(key)
             self._state.journal.assign(self, "_pencilled", {})
 
     def _binding(self, task: Task, pods: Demands) -> Binding:
         assert task.binding is not None
         binding = demands.sized_binding(task, self._state.placer.reopened(task.binding), pods)
-        if task.division is not None and not binding.left_alone:
+        if task.division is not None and not binding.skip_reason:
             return replace(binding, previous=task.division.clusters, fresh=False)
         return binding
 
@@ -107,7 +109,7 @@ class Placing:
         if self._state.options.atomic:
             refusal = self._place_whole(task, binding, pods)
             # These may yet run: in part, where they are, or once their member has preempted.
-            hopeful = task.work.elastic or binding.left_alone or task.queues_in_members
+            hopeful = task.work.elastic or binding.skip_reason or task.queues_in_members
             if refusal is None or not hopeful:
                 return refusal
         division = self._decide(task, binding, pods, frozenset())
@@ -130,7 +132,7 @@ class Placing:
                     return None
             cluster, reason = miss
             first_miss = first_miss or reason
-            if binding.left_alone or cluster in without:
+            if binding.skip_reason or cluster in without:
                 return first_miss
             without |= {cluster}
 
@@ -142,35 +144,35 @@ class Placing:
 
     def _decide(
         self, task: Task, binding: Binding, pods: Demands, without: frozenset[str]
-    ) -> Division | Reason:
+    ) -> ScheduleResult | Reason:
         if not self._state.options.runs("place"):
             return self._anywhere(binding, pods)
         placer, judged = self._state.placer, binding
         lean = demands.condensed(binding, pods)
-        if lean and _is_whole(division := placer.decide(lean, without), lean):
-            assert isinstance(division, Division)
+        if lean and _is_whole(division := placer.schedule(lean, without), lean):
+            assert isinstance(division, ScheduleResult)
             clusters = FrozenMap(dict.fromkeys(division.clusters, binding.replicas))
             judged, division = lean, replace(division, clusters=clusters)
         else:
-            division = placer.decide(binding, without)
+            division = placer.schedule(binding, without)
         if self.before_deciding and not without:
             self.before_deciding(task.work.key, judged)
         return division
 
-    def _anywhere(self, binding: Binding, pods: Demands) -> Division:
+    def _anywhere(self, binding: Binding, pods: Demands) -> ScheduleResult:
         """Without the place stage: where it already is, or the member with most room for it."""
         sites = list(self._state.sites_with_nodes())
         if binding.previous or not sites or not pods:
-            return Division(FrozenMap(sorted(binding.previous.items())))
-        best = max(sites, key=lambda site: site.packer.room(pods[0].template.shape))
-        return Division(FrozenMap({best.name: binding.replicas}))
+            return ScheduleResult(FrozenMap(sorted(binding.previous.items())))
+        best = max(sites, key=lambda site: site.packer.fit_count(pods[0].template.requirements))
+        return ScheduleResult(FrozenMap({best.name: binding.replicas}))
 
     def _commit(
-        self, task: Task, binding: Binding, division: Division, pods: Demands
+        self, task: Task, binding: Binding, division: ScheduleResult, pods: Demands
     ) -> tuple[str, Reason] | None:
         """Use up the room. If a share that awaits admission fits no node, its cluster and why."""
         state, journal = self._state, self._state.journal
-        if state.options.runs("place") and not binding.left_alone:
+        if state.options.runs("place") and not binding.skip_reason:
             self._hold(task, binding, division, pods)
             if "place" in state.options.stages:
                 state.report(Placed(task.work.key, division))
@@ -179,23 +181,23 @@ class Placing:
         journal.assign(task, "refusal", None)
         return self._send(task, binding, division, pods)
 
-    def _hold(self, task: Task, binding: Binding, division: Division, pods: Demands) -> None:
+    def _hold(self, task: Task, binding: Binding, division: ScheduleResult, pods: Demands) -> None:
         state, notices = self._state, []
         assert task.binding is not None
         if len(pods) > 1 and not _is_whole(division, binding):
-            notices.append(Notice(task.work.key, "spec.placement.replicaScheduling", _SPLIT))
+            notices.append(InputWarning(task.work.key, "spec.placement.replicaScheduling", _SPLIT))
         elif lean := demands.condensed(binding, pods):
             clusters = FrozenMap(dict.fromkeys(division.clusters, lean.replicas))
             binding, division = lean, replace(division, clusters=clusters)
-        if notices := notices + state.placer.notices(binding, division):
+        if notices := notices + state.placer.warnings(binding, division):
             state.journal.assign(task, "notices", tuple(notices))
         if not state.options.isolated:
             counted = task.binding.previous  # what the clusters' summaries already include
             held = binding if binding.previous is counted else replace(binding, previous=counted)
-            state.placer.hold(held, division, self.now)
+            state.placer.assume(held, division, self.now)
 
     def _send(
-        self, task: Task, binding: Binding, division: Division, pods: Demands
+        self, task: Task, binding: Binding, division: ScheduleResult, pods: Demands
     ) -> tuple[str, Reason] | None:
         """Bring the task's copies into line with its division."""
         sites, copies = self._state.sites, task.work.copies
@@ -253,9 +255,11 @@ class Placing:
         self._state.journal.assign(task, "copies", parts)
 
 
-def _is_whole(result: Division | Reason, binding: Binding) -> bool:
+def _is_whole(result: ScheduleResult | Reason, binding: Binding) -> bool:
     """Whether each cluster gets all of the replicas."""
-    return isinstance(result, Division) and set(result.clusters.values()) <= {binding.replicas}
+    return isinstance(result, ScheduleResult) and set(result.clusters.values()) <= {
+        binding.replicas
+    }
 
 
 def _without(clusters: FrozenMap[int], name: str) -> FrozenMap[int]:

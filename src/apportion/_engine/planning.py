@@ -6,19 +6,19 @@ from collections.abc import Iterable, Sequence
 from apportion._engine.decisions import Evicted
 from apportion._engine.engine import Engine
 from apportion._engine.record import Record
-from apportion._model.errors import Notice
+from apportion._model.errors import InputWarning
 from apportion._model.events import Put
 from apportion._model.outcome import Outcome
-from apportion._model.pods import Shape
+from apportion._model.pods import PodRequirements
 from apportion._model.work import Work
 
 
-def mix_of(work: Iterable[Work]) -> Counter[Shape]:
+def mix_of(work: Iterable[Work]) -> Counter[PodRequirements]:
     """How many pods of each shape the work has."""
-    mix: Counter[Shape] = Counter()
+    mix: Counter[PodRequirements] = Counter()
     for each in work:
         for pod_set in each.pod_sets:
-            mix[pod_set.template.shape] += pod_set.count
+            mix[pod_set.template.requirements] += pod_set.count
     return mix
 
 
@@ -37,7 +37,9 @@ def load(engine: Engine, events: Sequence[Put]) -> list[Put]:
     return held_back
 
 
-def plan(engine: Engine, events: Sequence[Put], start: float, notices: Iterable[Notice]) -> Outcome:
+def plan(
+    engine: Engine, events: Sequence[Put], start: float, notices: Iterable[InputWarning]
+) -> Outcome:
     held_back = load(engine, events)
     engine.settle(start)
     record = Record(engine)

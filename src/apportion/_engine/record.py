@@ -7,7 +7,7 @@ from typing import TypeVar
 from apportion._admit import Admitter
 from apportion._engine.engine import Engine
 from apportion._engine.state import Part, Task
-from apportion._model.errors import Notice
+from apportion._model.errors import InputWarning
 from apportion._model.outcome import (
     BindingOutcome,
     Outcome,
@@ -29,7 +29,7 @@ class Record:
         self.workloads: dict[str, WorkloadOutcome] = {}
         self.bindings: dict[str, BindingOutcome] = {}
         self.packing: dict[str, PackingOutcome] = {}
-        self._notices: set[Notice] = set()
+        self._notices: set[InputWarning] = set()
         self._copies: dict[str, tuple[Part, ...]] = {}  # as last recorded, by work
 
     def add(self, task: Task) -> None:
@@ -50,7 +50,7 @@ class Record:
         if "pack" in self._stages and not awaits_checks and task.work.pod_sets:
             self._add_packing(task, parts)
 
-    def outcome(self, notices: Iterable[Notice]) -> Outcome:
+    def outcome(self, notices: Iterable[InputWarning]) -> Outcome:
         self._notices.update(notices)
         for site in self._engine.state.sites_with_queues:
             self._notices.update(site.admitter.notices())
@@ -84,7 +84,7 @@ class Record:
                 continue
             entry = entries.setdefault(key, PackingOutcome(task.work.key, []))
             entry.packings.append((part.site.name, part.packing))
-            seated = sum(seat.count for seat in part.packing.seats)
+            seated = sum(seat.count for seat in part.packing.reservations)
             entry.running += sum(part.site.packer.running(part.key).values()) - seated
             if part.packing.strategy and self._engine.seating.waives_strategy(part):
                 self._warn_of_strategy(task)
@@ -96,7 +96,7 @@ class Record:
             return  # its annotation had a warning when it was read
         name = work.strategy or self._engine.state.options.strategy
         message = f"{name} does not apply to pods admitted one by one; auto is used"
-        self._notices.add(Notice(work.key, "strategy", message))
+        self._notices.add(InputWarning(work.key, "strategy", message))
 
     def _usage(self, read: Callable[[Admitter], dict[str, QueueUsage]]) -> dict[str, QueueUsage]:
         sites = self._engine.state.sites_with_queues if "admit" in self._stages else ()

@@ -9,8 +9,8 @@ from apportion._engine.placing import Placing
 from apportion._engine.roster import Roster
 from apportion._engine.seating import Seating
 from apportion._engine.state import Part, Site, State
+from apportion._model.packing import Gang
 from apportion._model.reasons import Reason
-from apportion._model.seats import Gang
 from apportion._model.workloads import Assignment, Workload
 
 
@@ -44,7 +44,7 @@ class SiteRoom:
         if self._leaves(part) or not self._seating.applies_to(part) or packer.running(part.key):
             return True
         pods = demands.as_granted(part, assignments)
-        return all(packer.room(each.template.shape) >= each.count for each in pods)
+        return all(packer.fit_count(each.template.requirements) >= each.count for each in pods)
 
     def likeness(self, workload: Workload) -> Hashable:
         """Equal for workloads that `take` accepts or refuses alike, given equal assignments."""

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from apportion._engine.backlog import Rank, Tier
 from apportion._engine.seating import Seating
 from apportion._engine.state import Part, Site, State, Task
-from apportion._model.seats import Demand
+from apportion._model.packing import PendingPods
 from apportion._model.workloads import Assignment, Workload
 
 
@@ -46,7 +46,7 @@ class Roster:
             state.room_grew()
         return part
 
-    def enlist(self, task: Task, site: Site, share: tuple[Demand, ...]) -> Part:
+    def enlist(self, task: Task, site: Site, share: tuple[PendingPods, ...]) -> Part:
         """Add or update a part that needs no admission."""
         part = self._part(task.work.key, task, site, None)
         self._state.journal.assign(part, "share", share)

@@ -9,8 +9,8 @@ from apportion._engine.backlog import Want
 from apportion._engine.decisions import Packed
 from apportion._engine.state import Part, State
 from apportion._model.outcome import scoped
+from apportion._model.packing import Gang, Packing, PendingPods
 from apportion._model.reasons import Reason
-from apportion._model.seats import Demand, Gang, Packing
 from apportion._pack import in_cluster
 
 _NOTHING = Packing()
@@ -43,7 +43,7 @@ class Seating:
             return len(work.workloads) > 1
         return part.workload is not None and part.key != scoped(part.site.name, work.key)
 
-    def gang(self, part: Part, pods: tuple[Demand, ...], *, whole: bool) -> Gang:
+    def gang(self, part: Part, pods: tuple[PendingPods, ...], *, whole: bool) -> Gang:
         work = part.task.work
         strategy = work.strategy or self._state.options.strategy
         if self.waives_strategy(part):
@@ -73,12 +73,12 @@ class Seating:
         packing = packer.pack(part.key, gang)
         if packing.reason and part.site is not part.task.home:
             packing = replace(packing, reason=in_cluster(packing.reason, part.site.name))
-        if packing.seats:
+        if packing.reservations:
             state.backlog.pods_arrived()
         if "pack" in state.options.stages:
             state.report(Packed(part.task.work.key, part.site.name, part.key, packing))
-        if earlier.seats:
-            packing = replace(packing, seats=earlier.seats + packing.seats)
+        if earlier.reservations:
+            packing = replace(packing, reservations=earlier.reservations + packing.reservations)
         state.journal.assign(part, "packing", packing)
         return packing.reason
 
@@ -89,15 +89,17 @@ class Seating:
         neighbours = any(each.template.affinity or each.template.spread for each in pods)
         # Strategies count the pods that already run, so work that has some is like no other.
         gang = self.gang(part, pods, whole=False)
-        least = tuple((each.template.shape, 1 if gang.partial else each.count) for each in pods)
+        least = tuple(
+            (each.template.requirements, 1 if gang.partial else each.count) for each in pods
+        )
         if gang.partial and len(pods) > 1:
             least = ()  # room for any one of them will do
         return Want((gang, part.key if running else ""), neighbours, part.site.name, least)
 
     def unseat(self, part: Part) -> None:
         """Take back the seats that were planned. Bound pods stay."""
-        if part.packing and part.packing.seats:
-            part.site.packer.unseat(part.key)
+        if part.packing and part.packing.reservations:
+            part.site.packer.unreserve(part.key)
             self._state.backlog.wake()
         self._state.journal.assign(part, "packing", None)
 

@@ -10,13 +10,13 @@ from apportion._admit import Admitter
 from apportion._engine.backlog import Backlog, Rank, Want
 from apportion._engine.decisions import Decision
 from apportion._engine.options import Options
-from apportion._model.clusters import Binding, Division
-from apportion._model.errors import Notice
+from apportion._model.clusters import Binding, ScheduleResult
+from apportion._model.errors import InputWarning
 from apportion._model.events import HUB
 from apportion._model.journal import Journal
-from apportion._model.pods import Shape
+from apportion._model.packing import Packing, PendingPods
+from apportion._model.pods import PodRequirements
 from apportion._model.reasons import Reason
-from apportion._model.seats import Demand, Packing
 from apportion._model.work import Work
 from apportion._model.workloads import Assignment, Eviction, Workload
 from apportion._pack import Packer
@@ -45,9 +45,9 @@ class Task:
     parts: tuple["Part", ...] = ()  # in its own cluster
     copies: tuple["Part", ...] = ()  # in the clusters that it is propagated to
     asked: Binding | None = None  # the binding as last decided, sized to what was admitted
-    division: Division | None = None
+    division: ScheduleResult | None = None
     refusal: Reason | None = None
-    notices: tuple[Notice, ...] = ()
+    notices: tuple[InputWarning, ...] = ()
 
     @property
     def queues_in_members(self) -> bool:
@@ -62,7 +62,7 @@ class Part:
     task: Task
     site: Site
     workload: Workload | None = None
-    share: tuple[Demand, ...] = ()  # its pods, if there is no Workload to list them
+    share: tuple[PendingPods, ...] = ()  # its pods, if there is no Workload to list them
     granted: tuple[Assignment, ...] | None = None
     rank: Rank | None = None  # its turn for room, once it is admitted
     eviction: Eviction | None = None
@@ -82,7 +82,7 @@ class State:
         self.sites: dict[str, Site] = {}
         self.sites_with_queues: tuple[Site, ...] = ()  # by name, so the hub is first
         self.tasks: dict[str, Task] = {}
-        self.mix: Mapping[Shape, int] = {}
+        self.mix: Mapping[PodRequirements, int] = {}
         self.decisions: list[Decision] = []
         self.decided = 0  # a measure of effort, so it counts what was undone too
         self.hub = self.site(HUB)
@@ -114,8 +114,8 @@ class State:
 
     def _may_fit(self, want: Want) -> bool:
         packer = self.sites[want.cluster].packer
-        return all(packer.room(shape) >= pods for shape, pods in want.least)
+        return all(packer.fit_count(shape) >= pods for shape, pods in want.least)
 
-    def _node_room(self, cluster: str, shape: Shape) -> int | None:
+    def _node_room(self, cluster: str, shape: PodRequirements) -> int | None:
         site = self.sites.get(cluster)
-        return site.packer.room(shape) if site and site.knows_nodes else None
+        return site.packer.fit_count(shape) if site and site.knows_nodes else None

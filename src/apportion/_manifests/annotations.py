@@ -11,7 +11,7 @@ from msgspec import Struct
 from apportion._manifests.objects import Object
 from apportion._manifests.schema import likely
 from apportion._manifests.values import read_amount, read_duration
-from apportion._model.errors import Notice
+from apportion._model.errors import InputWarning
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import MEMORY
 from apportion._model.work import STRATEGIES, Strategy
@@ -94,7 +94,7 @@ class Texts(Struct, frozen=True, gc=False):
             raise self._error(NUMA_MEMORY, "zones and their memory, such as 0=64Gi,1=64Gi")
         return {zone: read_amount(self.obj, field, MEMORY, amount) for zone, amount in pairs}
 
-    def misspelt(self) -> Iterator[Notice]:
+    def misspelt(self) -> Iterator[InputWarning]:
         for name in self.values:
             short = name.removeprefix(PREFIX)
             if name.startswith(PREFIX) and short not in _NAMES:

@@ -8,7 +8,7 @@ from apportion._manifests.inventory import KNOWN_KINDS
 from apportion._manifests.kueue import names
 from apportion._manifests.objects import KUEUE, GroupKind, Object
 from apportion._manifests.schema import fingerprint
-from apportion._model.errors import Notice
+from apportion._model.errors import InputWarning
 
 _LABEL_AS_KEY = f'"{names.QUEUE}":'.encode()
 _DEEPEST = 12
@@ -21,7 +21,7 @@ _UNMODELLED = {
 }
 
 
-def doubts_about(obj: Object) -> Iterator[Notice]:
+def doubts_about(obj: Object) -> Iterator[InputWarning]:
     if field := _queue_label(obj):
         yield obj.notice(field, f"{obj.kind} is not a job kind that is modelled, so it is skipped")
     if meant := _likely_kind(obj.group_kind):
@@ -36,7 +36,7 @@ def doubts_about(obj: Object) -> Iterator[Notice]:
         yield obj.notice("spec.hard", "not modelled; pods are planned as if it allowed them")
 
 
-def unrendered(objects: Iterable[Object]) -> Iterator[Notice]:
+def unrendered(objects: Iterable[Object]) -> Iterator[InputWarning]:
     """A template's braces inside a name are valid YAML, so nothing else notices them."""
     for obj in objects:
         if "{{" in obj.name or "{{" in obj.namespace:

@@ -15,7 +15,7 @@ from apportion._manifests.pods.spec import PodSpec
 from apportion._manifests.pods.templates import Template, Templates, remember
 from apportion._manifests.schema import Int32, Schema
 from apportion._manifests.values import read_time
-from apportion._model.errors import Notice
+from apportion._model.errors import InputWarning
 from apportion._model.workloads import PodSet, TopologyRequest
 
 _BUILT_IN_PRIORITIES = {
@@ -35,7 +35,7 @@ class Environment:
     Warnings, its own and those of the readers that are given it, collect in `notices`.
     """
 
-    def __init__(self, catalog: Catalog, notices: list[Notice], now: float = 0) -> None:
+    def __init__(self, catalog: Catalog, notices: list[InputWarning], now: float = 0) -> None:
         self.catalog = catalog
         self.notices = notices
         self.templates = Templates(catalog)

@@ -17,7 +17,7 @@ from apportion._manifests.kueue.queues import read_queue_setting
 from apportion._manifests.nodes import read_namespace, read_node
 from apportion._manifests.objects import Object, Ref, group_of
 from apportion._manifests.values import latest_time
-from apportion._model.errors import Notice
+from apportion._model.errors import InputWarning
 from apportion._model.events import HUB, Put
 from apportion._model.work import Work
 
@@ -27,7 +27,7 @@ _NEVER_PROPAGATED = {kinds.NODE, kinds.NAMESPACE, kinds.WORKLOAD, kinds.CLUSTER,
 
 class Fleet(Struct):
     events: list[Put]  # queue settings, namespaces, clusters, nodes, pods, then work
-    notices: list[Notice]
+    notices: list[InputWarning]
     skipped: dict[str, int]  # objects that no stage reads, by kind
     latest: float  # the input's latest timestamp
     aliases: dict[str, str]  # a Workload's or binding's own key, to the job's that it takes
@@ -39,7 +39,7 @@ class Fleet(Struct):
 
 def assemble(inventory: Inventory) -> Fleet:
     """Read and join everything. The result does not depend on the order of the input."""
-    notices: list[Notice] = []
+    notices: list[InputWarning] = []
     latest, sources = latest_time(_timestamps(inventory)), Sources()
     now = latest + 1 if latest else 0
     envs = {name: Environment(each, notices, now) for name, each in inventory.clusters.items()}
@@ -93,7 +93,7 @@ def _timestamps(inventory: Inventory) -> set[str]:
     return found
 
 
-def _settings(envs: Mapping[str, Environment], notices: list[Notice]) -> Iterator[Put]:
+def _settings(envs: Mapping[str, Environment], notices: list[InputWarning]) -> Iterator[Put]:
     for name, env in envs.items():
         if env.configured_by:
             yield Put(env.configuration.settings, name)
@@ -103,7 +103,7 @@ def _settings(envs: Mapping[str, Environment], notices: list[Notice]) -> Iterato
         yield from (Put(read_namespace(obj), name) for obj in env.catalog.of(kinds.NAMESPACE))
 
 
-def _clusters_and_nodes(inventory: Inventory, notices: list[Notice]) -> Iterator[Put]:
+def _clusters_and_nodes(inventory: Inventory, notices: list[InputWarning]) -> Iterator[Put]:
     clusters: dict[str, Object] = {}
     for catalog in inventory.clusters.values():
         for obj in catalog.of(kinds.CLUSTER):
@@ -150,7 +150,7 @@ def _work(works: Works, sites: Mapping[str, Site], bindings: list[tuple[Ref, Obj
 
 
 def _unread(
-    inventory: Inventory, sites: Mapping[str, Site], bound: set[Ref], notices: list[Notice]
+    inventory: Inventory, sites: Mapping[str, Site], bound: set[Ref], notices: list[InputWarning]
 ) -> Counter[str]:
     skipped = Counter(inventory.unnamed)
     for name, site in sites.items():
@@ -167,7 +167,7 @@ def _unread(
     return skipped
 
 
-def _stranded(inventory: Inventory, events: list[Put], sources: Sources) -> Iterator[Notice]:
+def _stranded(inventory: Inventory, events: list[Put], sources: Sources) -> Iterator[InputWarning]:
     """Work in a hub that has no nodes can run only if a policy sends it to a member."""
     with_nodes = [name for name, each in inventory.clusters.items() if kinds.NODE in each.kinds]
     if not with_nodes or HUB in with_nodes:

@@ -5,7 +5,7 @@ from apportion._manifests.annotations import Texts, annotations_of
 from apportion._manifests.objects import Object
 from apportion._manifests.schema import Quantity, Schema
 from apportion._manifests.values import Condition, TaintSpec, read_amounts, read_taints
-from apportion._model.errors import Notice
+from apportion._model.errors import InputWarning
 from apportion._model.frozen import FrozenMap, Labels
 from apportion._model.nodes import CORDON, CpuLayout, Node
 from apportion._model.pods import Namespace
@@ -31,7 +31,7 @@ class _Node(Schema, frozen=True):
     status: _Status = _Status()
 
 
-def read_node(obj: Object, notices: list[Notice]) -> Node:
+def read_node(obj: Object, notices: list[InputWarning]) -> Node:
     node = obj.convert(obj.raw, _Node, "")
     spec, status = node.spec, node.status
     if status.allocatable is None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from apportion._files import Document
 from apportion._manifests.schema import FieldError, Raw, Schema, convert, unknown_fields
-from apportion._model.errors import InputError, Notice
+from apportion._model.errors import InputError, InputWarning
 from apportion._model.frozen import EMPTY
 from apportion._model.outcome import scoped
 
@@ -175,7 +175,7 @@ class Object(Struct, eq=False, gc=False):
         kept = {name: value for name, value in merged.items() if value is not None}
         return replace(self, raw=self.raw | {part: kept})
 
-    def misspelt(self, kind: type[Schema], field: str = "spec") -> list[Notice]:
+    def misspelt(self, kind: type[Schema], field: str = "spec") -> list[InputWarning]:
         """A warning for each field under a path that the Schema does not declare."""
         found = unknown_fields(self.at(field), kind, field)
         return sorted(self.notice(each.field, each.problem) for each in found)
@@ -184,8 +184,8 @@ class Object(Struct, eq=False, gc=False):
         file, line = self.document.file, self.document.line_of(field)
         return InputError(problem, file=file, line=line, subject=self.subject, field=field)
 
-    def notice(self, field: str, message: str) -> Notice:
-        return Notice(self.subject, field, message)
+    def notice(self, field: str, message: str) -> InputWarning:
+        return InputWarning(self.subject, field, message)
 
 
 def resource_key(namespace: str, kind: str, name: str) -> str:

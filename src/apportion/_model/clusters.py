@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from apportion._model.frozen import EMPTY, FrozenMap, Labels
-from apportion._model.pods import Shape
+from apportion._model.pods import PodRequirements
 from apportion._model.quantities import Amounts
 from apportion._model.selectors import Selector, Taint, Toleration
 
@@ -60,17 +60,17 @@ class Binding(Struct, frozen=True):
     kind: str
     placement: Placement
     replicas: int = 0
-    requirements: Shape | None = None
+    requirements: PodRequirements | None = None
     uid: str = ""  # of the resource
     previous: FrozenMap[int] = EMPTY  # spec.clusters, in its order
     evicted_from: tuple[str, ...] = ()
     observed_affinity: str = ""
     fresh: bool = False
     # Karmada would not schedule it again, or it is not ours to: it stays on `previous`.
-    left_alone: Literal["settled", "suspended", "other-scheduler"] | None = None
+    skip_reason: Literal["settled", "suspended", "other-scheduler"] | None = None
 
 
-class Division(Struct, frozen=True):
+class ScheduleResult(Struct, frozen=True):
     """Where a binding's replicas go."""
 
     clusters: FrozenMap[int]  # sorted by name

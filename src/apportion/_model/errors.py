@@ -21,7 +21,7 @@ class InputError(ValueError):
         return ": ".join(part for part in (place, self.subject, self.field, self.problem) if part)
 
 
-class Notice(Struct, frozen=True, order=True):
+class InputWarning(Struct, frozen=True, order=True):
     """A warning. It names no file, so that a plan does not depend on where its input lay."""
 
     subject: str  # such as "Job lab/train"

@@ -4,11 +4,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from apportion._model.clusters import Binding, Division
-from apportion._model.errors import Notice
+from apportion._model.clusters import Binding, ScheduleResult
+from apportion._model.errors import InputWarning
+from apportion._model.packing import Packing
 from apportion._model.queues import QueueUsage
 from apportion._model.reasons import Reason
-from apportion._model.seats import Packing
 from apportion._model.workloads import Admission, Eviction, Workload
 
 
@@ -51,7 +51,7 @@ class WorkloadOutcome(Struct):
 
 class BindingOutcome(Struct):
     binding: Binding
-    division: Division | None = None
+    division: ScheduleResult | None = None
     reason: Reason | None = None  # why there is no division
 
     @property
@@ -70,7 +70,7 @@ class PackingOutcome(Struct):
 
     @property
     def adds_pods(self) -> bool:
-        return any(packing.seats for _, packing in self.packings)
+        return any(packing.reservations for _, packing in self.packings)
 
     @property
     def reason(self) -> Reason | None:
@@ -81,7 +81,7 @@ class PackingOutcome(Struct):
         """The pods that this plan adds, by `cluster/node`."""
         counts: dict[str, int] = {}
         for cluster, packing in self.packings:
-            for seat in packing.seats:
+            for seat in packing.reservations:
                 node = node_name(cluster, seat.node)
                 counts[node] = counts.get(node, 0) + seat.count
         return dict(sorted(counts.items()))
@@ -96,5 +96,5 @@ class Outcome(Struct):
     cluster_queues: dict[str, QueueUsage]
     local_queues: dict[str, QueueUsage]
     cohorts: dict[str, QueueUsage]
-    notices: list[Notice]
+    notices: list[InputWarning]
     now: float

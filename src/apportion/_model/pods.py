@@ -9,7 +9,7 @@ from apportion._model.selectors import NodeClaim, Selector
 WHOLE_GPU = 1000  # in the thousandths that shares are counted in
 
 
-class Shape(Struct, frozen=True, cache_hash=True):
+class PodRequirements(Struct, frozen=True, cache_hash=True):
     """What one pod takes from a node, and which nodes it accepts. Fit is cached by shape."""
 
     # As kube-scheduler totals them, without zeros and without the pod's own slot.
@@ -46,7 +46,7 @@ class TopologySpread(Struct, frozen=True, cache_hash=True):
 
 
 class PodTemplate(Struct, frozen=True, cache_hash=True):
-    shape: Shape = Shape()
+    requirements: PodRequirements = PodRequirements()
     namespace: str = "default"
     labels: Labels = EMPTY
     host_ports: tuple[HostPort, ...] = ()

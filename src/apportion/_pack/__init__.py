@@ -1,6 +1,6 @@
 """The pack stage: which nodes, cores and devices."""
 
-from apportion._pack.facts import Choice, Lack, NearMiss, NodeFacts, PodSetFacts
+from apportion._pack.facts import Choice, Lack, NearMiss, NodeFacts, PodSetNodeFacts
 from apportion._pack.gauges import GpuTotals, NodeUse, Totals
 from apportion._pack.packer import Packer
 from apportion._pack.reasons import Cause, in_cluster
@@ -14,7 +14,7 @@ __all__ = [
     "NodeFacts",
     "NodeUse",
     "Packer",
-    "PodSetFacts",
+    "PodSetNodeFacts",
     "Totals",
     "in_cluster",
 ]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from apportion._capacity import NodeTable
 from apportion._capacity.arrays import Ints, Mask
 from apportion._model.nodes import CORDON
-from apportion._model.pods import Shape
+from apportion._model.pods import PodRequirements
 from apportion._model.selectors import NodeClaim
 from apportion._pack.reasons import Cause
 from apportion._pack.rules import Rules
@@ -20,7 +20,7 @@ class Census:
     def __init__(
         self,
         table: NodeTable,
-        shape: Shape,
+        shape: PodRequirements,
         rules: Rules | None,
         taken: Ints,
         *,

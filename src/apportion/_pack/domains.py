@@ -3,13 +3,13 @@
 import numpy as np
 
 from apportion._capacity.arrays import Ints
-from apportion._model.seats import Demand
+from apportion._model.packing import PendingPods
 from apportion._pack.ledger import Ledger
 
 _NO_ROWS = np.zeros(0, np.int64)
 
 
-def unfilled(ledger: Ledger, owner: str, demand: Demand) -> list[tuple[Ints, int]]:
+def unfilled(ledger: Ledger, owner: str, demand: PendingPods) -> list[tuple[Ints, int]]:
     """The rows of each assigned domain that lacks pods, and how many it lacks."""
     assert demand.domains is not None
     rows_of = ledger.table.masks.domains(demand.domains.levels)

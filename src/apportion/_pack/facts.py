@@ -5,9 +5,9 @@ from msgspec import Struct
 
 from apportion._capacity import NodeTable
 from apportion._capacity.row import Row
-from apportion._model.pods import WHOLE_GPU, Shape
+from apportion._model.packing import Gang, Packing
+from apportion._model.pods import WHOLE_GPU, PodRequirements
 from apportion._model.quantities import GPU, PODS, format_amount
-from apportion._model.seats import Gang, Packing
 from apportion._model.text import counted
 from apportion._model.work import Strategy
 from apportion._pack.census import Census
@@ -57,7 +57,7 @@ class Choice(Struct, frozen=True, rename="camel"):
     why: str
 
 
-class PodSetFacts(Struct, frozen=True, rename="camel"):
+class PodSetNodeFacts(Struct, frozen=True, rename="camel"):
     name: str
     wanted: int
     fit: int  # how many pods there is room for, beside the gang's harder pod sets
@@ -73,7 +73,7 @@ class NodeFacts(Struct, frozen=True, rename="camel"):
     nodes: int
     fits: bool
     reason: str  # empty if it fits
-    pod_sets: list[PodSetFacts]
+    pod_sets: list[PodSetNodeFacts]
 
 
 def explain(ledger: Ledger, scores: Scores, owner: str, gang: Gang) -> NodeFacts:
@@ -84,11 +84,11 @@ def explain(ledger: Ledger, scores: Scores, owner: str, gang: Gang) -> NodeFacts
         for demand in hardest_first(ledger, gang):
             usher = Usher(ledger, scores, owner, demand, gang.strategy, gang.limit)
             facts[demand.pod_set] = _pod_set_facts(usher, scores, gang, packing)
-    pod_sets = [facts[demand.pod_set] for demand in gang.demands if demand.pod_set in facts]
+    pod_sets = [facts[demand.pod_set] for demand in gang.pod_sets if demand.pod_set in facts]
     return NodeFacts(len(ledger.table), not packing.unplaced, str(packing.reason or ""), pod_sets)
 
 
-def _pod_set_facts(usher: Usher, scores: Scores, gang: Gang, packing: Packing) -> PodSetFacts:
+def _pod_set_facts(usher: Usher, scores: Scores, gang: Gang, packing: Packing) -> PodSetNodeFacts:
     demand, table = usher.demand, usher.table
     capacity = usher.capacity().copy()
     census = usher.census(capacity * 0)
@@ -100,8 +100,8 @@ def _pod_set_facts(usher: Usher, scores: Scores, gang: Gang, packing: Packing) -
         if not usher.seated:
             usher.seat(partial=True)
         census = usher.census(capacity * 0)
-        misses = _nearest(table, demand.template.shape, census)
-    return PodSetFacts(
+        misses = _nearest(table, demand.template.requirements, census)
+    return PodSetNodeFacts(
         demand.pod_set,
         demand.count,
         fit if reason else max(fit, demand.count),
@@ -115,8 +115,8 @@ def _pod_set_facts(usher: Usher, scores: Scores, gang: Gang, packing: Packing) -
 
 
 def _choices(usher: Usher, scores: Scores, packing: Packing) -> list[Choice]:
-    table, shape = usher.table, usher.demand.template.shape
-    seats = [seat for seat in packing.seats if seat.pod_set == usher.demand.pod_set]
+    table, shape = usher.table, usher.demand.template.requirements
+    seats = [seat for seat in packing.reservations if seat.pod_set == usher.demand.pod_set]
     pods: dict[str, int] = {}
     for seat in seats:
         pods[seat.node] = pods.get(seat.node, 0) + seat.count
@@ -133,7 +133,7 @@ def _choices(usher: Usher, scores: Scores, packing: Packing) -> list[Choice]:
     return choices
 
 
-def _scored(scores: Scores, shape: Shape, row: Row, *, fragments: bool) -> str:
+def _scored(scores: Scores, shape: PodRequirements, row: Row, *, fragments: bool) -> str:
     ranking = scores.of(shape, fragments=fragments)
     rank = int(np.count_nonzero(ranking > ranking[row.index])) + 1
     why = f"it ranked {rank:,} of {counted(int(np.isfinite(ranking).sum()), 'node')} with room"
@@ -143,7 +143,7 @@ def _scored(scores: Scores, shape: Shape, row: Row, *, fragments: bool) -> str:
     return why
 
 
-def _nearest(table: NodeTable, shape: Shape, census: Census) -> list[NearMiss]:
+def _nearest(table: NodeTable, shape: PodRequirements, census: Census) -> list[NearMiss]:
     """The nodes with the fewest things wrong, then the smallest part of the request missing."""
     rules, resources = census.broken()
     missing = np.zeros(len(table))
@@ -159,7 +159,7 @@ def _nearest(table: NodeTable, shape: Shape, census: Census) -> list[NearMiss]:
     return misses
 
 
-def _lack(cause: Cause, row: Row, shape: Shape) -> Lack | None:
+def _lack(cause: Cause, row: Row, shape: PodRequirements) -> Lack | None:
     if cause.kind == "gpu-share":
         most = WHOLE_GPU if row.free[GPU] > 0 else max(row.leftovers(), default=0)
         return Lack("gpu-fraction", f"{shape.gpu_share / WHOLE_GPU:g}", f"{most / WHOLE_GPU:g}")

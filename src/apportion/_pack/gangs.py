@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
 from apportion._model.reasons import Reason
-from apportion._model.seats import Demand, Gang, Packing, Seat
 from apportion._model.work import Strategy
 from apportion._pack.evenly import seat_divided, seat_per_node
 from apportion._pack.ledger import Holding, Ledger
@@ -46,7 +46,7 @@ def deploy(
     ledger: Ledger,
     scores: Scores,
     owner: str,
-    demand: Demand,
+    demand: PendingPods,
     strategy: Strategy | None,
     limit: int,
 ) -> Packing:
@@ -60,13 +60,13 @@ def deploy(
     return Packing(_merged(ledger.seats(owner)[held:]), 0, None, strategy)
 
 
-def hardest_first(ledger: Ledger, gang: Gang) -> list[Demand]:
+def hardest_first(ledger: Ledger, gang: Gang) -> list[PendingPods]:
     """By fewest places, but those held to a topology first, and those with affinity last."""
-    demands = [demand for demand in gang.demands if demand.count > 0]
+    demands = [demand for demand in gang.pod_sets if demand.count > 0]
     if len(demands) > 1:
-        room = ledger.table.room
+        room = ledger.table.fit_count
         demands.sort(
-            key=lambda d: (not d.domains, bool(d.template.affinity), room(d.template.shape))
+            key=lambda d: (not d.domains, bool(d.template.affinity), room(d.template.requirements))
         )
     return demands
 
@@ -82,7 +82,7 @@ def seat_demand(usher: Usher, gang: Gang) -> Reason | None:
 
 
 def _seat_in_turn(
-    ledger: Ledger, scores: Scores, owner: str, gang: Gang, demands: Sequence[Demand]
+    ledger: Ledger, scores: Scores, owner: str, gang: Gang, demands: Sequence[PendingPods]
 ) -> list[tuple[int, Reason]]:
     misses = []
     for at, demand in enumerate(demands):
@@ -94,9 +94,9 @@ def _seat_in_turn(
     return misses
 
 
-def _merged(holdings: Iterable[Holding]) -> tuple[Seat, ...]:
+def _merged(holdings: Iterable[Holding]) -> tuple[NodeReservation, ...]:
     """One seat for a pod set's plain pods on a node, and one for each pod with a share or cores."""
-    seats: dict[tuple[str, str, int], Seat] = {}
+    seats: dict[tuple[str, str, int], NodeReservation] = {}
     for nth, holding in enumerate(holdings):
         seat = holding.seat
         key = seat.pod_set, seat.node, nth if seat.device is not None or seat.cores else -1

@@ -7,8 +7,8 @@ from msgspec import Struct
 from apportion._capacity import NodeTable
 from apportion._capacity.row import ANYWHERE, Spot
 from apportion._model.journal import Journal
+from apportion._model.packing import NodeReservation
 from apportion._model.pods import Pod, PodTemplate
-from apportion._model.seats import Seat
 from apportion._pack.neighbours import Neighbours
 from apportion._pack.tally import bump
 
@@ -23,9 +23,11 @@ class Holding(Struct, frozen=True):
     spot: Spot = ANYWHERE
 
     @property
-    def seat(self) -> Seat:
+    def seat(self) -> NodeReservation:
         spot = self.spot
-        return Seat(self.pod_set, self.node, self.count, spot.device, spot.cores, spot.zone)
+        return NodeReservation(
+            self.pod_set, self.node, self.count, spot.device, spot.cores, spot.zone
+        )
 
 
 class Ledger:
@@ -77,7 +79,7 @@ class Ledger:
         else:
             self.journal.put(self._seats, owner, [holding])
         self._count_seat(owner, holding, holding.count)
-        self.table.take(holding.node, holding.template.shape, holding.count, holding.spot)
+        self.table.reserve(holding.node, holding.template.requirements, holding.count, holding.spot)
 
     def unseat(self, owner: str, node: str | None = None) -> None:
         """Take back an owner's seats: all of them, or those on one node."""
@@ -85,8 +87,8 @@ class Ledger:
         for holding in self.journal.pop(self._seats, owner) or ():
             if node is None or holding.node == node:
                 self._count_seat(owner, holding, -holding.count)
-                shape = holding.template.shape
-                self.table.give_back(holding.node, shape, holding.count, holding.spot)
+                shape = holding.template.requirements
+                self.table.unreserve(holding.node, shape, holding.count, holding.spot)
             else:
                 kept.append(holding)
         if kept:

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from apportion._capacity.arrays import remember
 from apportion._capacity.masks import Masks
-from apportion._model.pods import WHOLE_GPU, Shape
+from apportion._model.pods import WHOLE_GPU, PodRequirements
 from apportion._model.quantities import CPU, GPU, MEMORY, PODS, Amounts
 from apportion._model.selectors import NodeClaim
 
@@ -24,10 +24,10 @@ _MOST_SHAPES = 256
 # A node whose CPU or memory is below this part of what its free GPUs usually come with is lean.
 _LEAN = 0.75
 _ROUNDING = 1e-9  # so that devices which tie go to the fuller
-_ONE_GPU = Shape(Amounts({GPU: 1}))
+_ONE_GPU = PodRequirements(Amounts({GPU: 1}))
 
 
-def thousandths(shape: Shape) -> int:
+def thousandths(shape: PodRequirements) -> int:
     """How much GPU one pod takes."""
     return shape.gpu_share + shape.requests.get(GPU, 0) * WHOLE_GPU
 
@@ -60,7 +60,7 @@ class _Sieve:
 
 
 class Mix:
-    def __init__(self, pods: Mapping[Shape, int]) -> None:
+    def __init__(self, pods: Mapping[PodRequirements, int]) -> None:
         wanting = {shape: count for shape, count in pods.items() if count and thousandths(shape)}
         pods = _coarsened(wanting) or {_ONE_GPU: 1}
         self._shapes = shapes = list(pods)
@@ -78,7 +78,7 @@ class Mix:
         asked = [sum(n * s.requests.get(r, 0) for s, n in pods.items()) for r in (CPU, MEMORY)]
         self._fed_by = [(at, gpu / amount / _LEAN) for at, amount in enumerate(asked) if amount]
 
-    def needs(self, shape: Shape) -> tuple[int, ...]:
+    def needs(self, shape: PodRequirements) -> tuple[int, ...]:
         """What one pod takes of each of `resources`."""
         return tuple(1 if name == PODS else shape.requests.get(name, 0) for name in self.resources)
 
@@ -108,7 +108,9 @@ class Mix:
             usable += left * demand[self._size_held[left]]
         return usable
 
-    def usable_after(self, shape: Shape, before: Vacancy, free: Sequence[int]) -> tuple[float, int]:
+    def usable_after(
+        self, shape: PodRequirements, before: Vacancy, free: Sequence[int]
+    ) -> tuple[float, int]:
         """What is usable once a pod leaves `free`, and what was free on the best device for it."""
         fitting = self.fitting(before.audience, free)
         share, leftovers = shape.gpu_share, before.leftovers
@@ -144,15 +146,15 @@ class Mix:
         return remember(self._demand, shapes, demand)
 
 
-def _coarsened(pods: Mapping[Shape, int]) -> Mapping[Shape, int]:
+def _coarsened(pods: Mapping[PodRequirements, int]) -> Mapping[PodRequirements, int]:
     """Round requests down to fewer and fewer bits, until there are not too many shapes."""
     for bits in (6, 5, 4, 3, 2, 1):
         if len(pods) <= _MOST_SHAPES:
             break
-        merged: Counter[Shape] = Counter()
+        merged: Counter[PodRequirements] = Counter()
         for shape, count in pods.items():
             requests = {name: _leading(amount, bits) for name, amount in shape.requests.items()}
-            merged[Shape(Amounts(requests), shape.claim, shape.gpu_share)] += count
+            merged[PodRequirements(Amounts(requests), shape.claim, shape.gpu_share)] += count
         pods = merged
     return pods
 

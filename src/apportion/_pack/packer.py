@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from apportion._capacity.arrays import remember
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
-from apportion._model.pods import Namespace, Pod, Shape
-from apportion._model.seats import Demand, Gang, Packing
+from apportion._model.packing import Gang, Packing, PendingPods
+from apportion._model.pods import Namespace, Pod, PodRequirements
 from apportion._model.work import Strategy
 from apportion._pack.facts import NodeFacts, explain
 from apportion._pack.gangs import deploy, pack_gang
@@ -56,15 +56,15 @@ class Packer:
             self._journal.assign(self, "_refusals", {})
         return []
 
-    def set_mix(self, mix: Mapping[Shape, int]) -> None:
+    def set_expected_pods(self, mix: Mapping[PodRequirements, int]) -> None:
         """How many pods of each shape `least-fragment` should expect."""
         self._journal.assign(self, "_scores", Scores(self._table, Mix(mix)))
         self._journal.assign(self, "_gauges", Gauges(self._table, self._scores))
         self._journal.assign(self, "_refusals", {})
 
-    def room(self, shape: Shape) -> int:
+    def fit_count(self, shape: PodRequirements) -> int:
         """How many pods fit over all nodes, by their room, labels and taints."""
-        return self._table.room(shape)
+        return self._table.fit_count(shape)
 
     def pack(self, owner: str, gang: Gang) -> Packing:
         """Take seats, in addition to those that the owner has. A refusal changes nothing."""
@@ -73,11 +73,13 @@ class Packer:
         if refusal and refusal[0] == self._table.sync():
             return refusal[1]
         packing = pack_gang(self._ledger, self._scores, owner, gang)
-        if is_new and not packing.seats:
+        if is_new and not packing.reservations:
             remember(self._refusals, gang, (self._table.sync(), packing))
         return packing
 
-    def deploy(self, owner: str, demand: Demand, strategy: Strategy | None, limit: int) -> Packing:
+    def deploy(
+        self, owner: str, demand: PendingPods, strategy: Strategy | None, limit: int
+    ) -> Packing:
         """As `pack`, but under `fill` and `each` the count is for each node, as Eru reads it."""
         return deploy(self._ledger, self._scores, owner, demand, strategy, limit)
 
@@ -89,7 +91,7 @@ class Packer:
         """By pod set, the bound pods that are not terminating, plus the planned seats."""
         return dict(self._ledger.running(owner))
 
-    def unseat(self, owner: str) -> None:
+    def unreserve(self, owner: str) -> None:
         """Give back the planned seats. Bound pods stay."""
         self._ledger.unseat(owner)
 

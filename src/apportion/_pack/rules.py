@@ -170,7 +170,7 @@ class Rules:
             self._fixed.append(("pod-anti-affinity", term.topology_key, occupied))
 
     def _add_spread(self) -> None:
-        table, template, claim = self._table, self._template, self._template.shape.claim
+        table, template, claim = self._table, self._template, self._template.requirements.claim
         levels = [_Domains(table, each.topology_key) for each in template.spread]
         for constraint, domains in zip(template.spread, levels, strict=True):
             counted = np.logical_and.reduce([each.labelled for each in levels])

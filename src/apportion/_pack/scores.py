@@ -12,7 +12,7 @@ from apportion._capacity import NodeTable
 from apportion._capacity.arrays import Floats, remember
 from apportion._capacity.row import Row
 from apportion._model.nodes import Node
-from apportion._model.pods import WHOLE_GPU, Shape
+from apportion._model.pods import WHOLE_GPU, PodRequirements
 from apportion._model.quantities import CPU, GPU, MEMORY, PODS
 from apportion._pack.mix import Mix, Vacancy, thousandths
 
@@ -42,7 +42,7 @@ class Scores:
         self._nodes: list[Node] | None = None
         self._version = -1
 
-    def of(self, shape: Shape, *, fragments: bool) -> Floats:
+    def of(self, shape: PodRequirements, *, fragments: bool) -> Floats:
         """Higher is better, and -inf where the pod does not fit. Do not change the array."""
         fits, version = self._table.fits(shape), self._follow()
         ranking = self._rankings.get((shape, fragments))
@@ -68,7 +68,7 @@ class Scores:
         ranking.version = version
         return scores
 
-    def device(self, shape: Shape, row: Row) -> int:
+    def device(self, shape: PodRequirements, row: Row) -> int:
         """The device where a share wastes least."""
         left = self._best_device(shape, self.vacancy(row.index))[1]
         devices = (device for device, used in row.shared.items() if used == WHOLE_GPU - left)
@@ -78,13 +78,13 @@ class Scores:
         self._follow()
         return self._vacancies[index]
 
-    def fragment_change(self, shape: Shape, index: int) -> float:
+    def fragment_change(self, shape: PodRequirements, index: int) -> float:
         """What one pod would add to a node's fragment."""
         vacancy = self.vacancy(index)
         return vacancy.usable - self._best_device(shape, vacancy)[0] - thousandths(shape)
 
     def _score(
-        self, shape: Shape, needs: tuple[int, ...], vacancy: Vacancy, fragments: bool
+        self, shape: PodRequirements, needs: tuple[int, ...], vacancy: Vacancy, fragments: bool
     ) -> float:
         score = -_FULLNESS * vacancy.emptiness
         if not (fragments and vacancy.thousandths):
@@ -94,7 +94,7 @@ class Scores:
         usable = self._mix.usable_after(shape, vacancy, free)[0]
         return score + usable - vacancy.usable - _STARVING * (starved - vacancy.starved)
 
-    def _best_device(self, shape: Shape, vacancy: Vacancy) -> tuple[float, int]:
+    def _best_device(self, shape: PodRequirements, vacancy: Vacancy) -> tuple[float, int]:
         free = list(map(sub, vacancy.free, self._mix.needs(shape)))
         return self._mix.usable_after(shape, vacancy, free)
 
@@ -116,7 +116,7 @@ class Scores:
 
     def _start_over(self) -> None:
         nodes = self._nodes = self._table.nodes
-        self._rankings: dict[tuple[Shape, bool], _Ranking] = {}
+        self._rankings: dict[tuple[PodRequirements, bool], _Ranking] = {}
         self._audiences = self._mix.audiences(self._table.masks, len(nodes))
         self._per_unit = []
         for resource, weight in _WEIGHTS.items():

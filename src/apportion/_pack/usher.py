@@ -4,9 +4,9 @@ import numpy as np
 
 from apportion._capacity.arrays import ALL, MOST_PODS, Ints, Mask, Rows
 from apportion._capacity.row import Row, Spot, is_pinned
+from apportion._model.packing import PendingPods
 from apportion._model.quantities import GPU
 from apportion._model.reasons import Reason
-from apportion._model.seats import Demand
 from apportion._model.work import Strategy
 from apportion._pack import levels
 from apportion._pack.census import Census
@@ -24,8 +24,8 @@ _SCORED = ("best-fit", "least-fragment")
 _SCORED_SINGLY = 16  # a node that could take more is given half of them before it is scored again
 
 
-def default_strategy(demand: Demand) -> Strategy:
-    return "least-fragment" if thousandths(demand.template.shape) else "auto"
+def default_strategy(demand: PendingPods) -> Strategy:
+    return "least-fragment" if thousandths(demand.template.requirements) else "auto"
 
 
 class Usher:
@@ -36,7 +36,7 @@ class Usher:
         ledger: Ledger,
         scores: Scores,
         owner: str,
-        demand: Demand,
+        demand: PendingPods,
         strategy: Strategy | None,
         limit: int,
     ) -> None:
@@ -46,7 +46,7 @@ class Usher:
         self.rules = Rules.of(ledger, demand.template)
         self.seated = 0
         self._ledger, self._scores, self._owner = ledger, scores, owner
-        self._shape = demand.template.shape
+        self._shape = demand.template.requirements
         self.spares_gpus = strategy is None and self.strategy == "auto"
         self._limit = 0 if strategy in UNCAPPED else min(limit, 2 * MOST_PODS)
         self._running: Ints | None = None
@@ -81,7 +81,7 @@ class Usher:
     def room(self) -> int:
         if self.rules or self._limit:
             return int(self.capacity().sum())
-        return self.table.room(self._shape)
+        return self.table.fit_count(self._shape)
 
     def capacity(self, rows: Rows = ALL) -> Ints:
         """How many more each node could take. Under stepwise rules, that is a bound."""

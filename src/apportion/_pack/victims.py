@@ -13,8 +13,8 @@ from msgspec import Struct
 
 from apportion._capacity.arrays import MOST_PODS, Ints
 from apportion._capacity.row import Row
-from apportion._model.pods import PodTemplate, Shape
-from apportion._model.seats import Demand, Gang
+from apportion._model.packing import Gang, PendingPods
+from apportion._model.pods import PodRequirements, PodTemplate
 from apportion._pack.domains import unfilled
 from apportion._pack.gangs import hardest_first
 from apportion._pack.ledger import Holding, Ledger
@@ -97,8 +97,8 @@ class _Search:
             for index in sorted(victim.holdings):
                 self._on[index].append(victim)
 
-    def make_room(self, demand: Demand, gang: Gang) -> None:
-        self._shape, self._batch = demand.template.shape, 1
+    def make_room(self, demand: PendingPods, gang: Gang) -> None:
+        self._shape, self._batch = demand.template.requirements, 1
         self._find_blockers(demand.template)
         most, count = self._most_per_node(demand), demand.count
         if gang.limit and gang.strategy in EVEN and not demand.domains:
@@ -197,7 +197,10 @@ class _Search:
         """How much of what the pod lacks on this node the victim holds."""
         free = self._rows[index].free
         return sum(
-            min(holding.template.shape.requests.get(name, 0) * holding.count / amount, self._batch)
+            min(
+                holding.template.requirements.requests.get(name, 0) * holding.count / amount,
+                self._batch,
+            )
             for name, amount in self._shape.requests.items()
             if amount * self._batch > max(free.get(name, 0), 0)
             for holding in victim.holdings[index]
@@ -209,13 +212,15 @@ class _Search:
             if count <= 0:
                 return
             self._rows[index] = row = self._rows[index].copy()
-            row.add(Shape(self._shape.requests), min(fits[index], count) * self._batch)
+            row.add(PodRequirements(self._shape.requests), min(fits[index], count) * self._batch)
             count -= fits[index]
 
-    def _most_per_node(self, demand: Demand) -> Ints:
+    def _most_per_node(self, demand: PendingPods) -> Ints:
         """What labels, taints and the pods that are no candidates let each node take."""
         template = demand.template
-        most = self._table.masks.accepted(template.shape.claim) * min(demand.count, MOST_PODS)
+        most = self._table.masks.accepted(template.requirements.claim) * min(
+            demand.count, MOST_PODS
+        )
         if Rules.of(self._ledger, template) is None:
             return most
         with self._ledger.journal.transaction():
@@ -254,7 +259,7 @@ class _Search:
 
 def _move(row: Row, victim: _Victim, sign: int) -> None:
     for holding in victim.holdings.get(row.index, ()):
-        row.add(holding.template.shape, sign * holding.count, holding.spot)
+        row.add(holding.template.requirements, sign * holding.count, holding.spot)
 
 
 def _expendable(victim: _Victim) -> tuple[int, int]:

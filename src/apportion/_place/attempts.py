@@ -6,7 +6,7 @@ from collections.abc import Collection
 from msgspec import Struct
 from msgspec.structs import replace
 
-from apportion._model.clusters import Binding, ClusterAffinity, Division
+from apportion._model.clusters import Binding, ClusterAffinity, ScheduleResult
 from apportion._model.frozen import FrozenMap
 from apportion._model.selectors import untolerated
 from apportion._place.division import divide
@@ -26,7 +26,7 @@ class Attempt(Struct, gc=False):
     screen: Screen
     ranking: Ranking
     selected: list[int]
-    result: Division | Unplaced
+    result: ScheduleResult | Unplaced
 
 
 def attempt_groups(
@@ -42,15 +42,15 @@ def attempt_groups(
     for group in groups:
         screen = filters.screen(binding, group)
         attempts.append(_attempt(binding, without, group.name, screen, estimates))
-        if isinstance(attempts[-1].result, Division):
+        if isinstance(attempts[-1].result, ScheduleResult):
             break
     return attempts
 
 
-def outcome(attempts: list[Attempt]) -> Division | Unplaced:
+def outcome(attempts: list[Attempt]) -> ScheduleResult | Unplaced:
     """The division, or else the first group's trouble, which is the one that Karmada reports."""
     first, last = attempts[0].result, attempts[-1].result
-    if isinstance(last, Division) or not attempts[0].affinity:
+    if isinstance(last, ScheduleResult) or not attempts[0].affinity:
         return last
     return replace(first, affinities=tuple(attempt.affinity for attempt in attempts))
 
@@ -72,7 +72,7 @@ def _attempt(
         return Attempt(affinity, screen, ranking, selected, reason)
     names = filters.names
     clusters = FrozenMap({names[row]: shares[row] for row in sorted(shares)})
-    return Attempt(affinity, screen, ranking, selected, Division(clusters, affinity))
+    return Attempt(affinity, screen, ranking, selected, ScheduleResult(clusters, affinity))
 
 
 def _ruled_out(binding: Binding, without: Collection[str], screen: Screen) -> Unplaced:

@@ -5,15 +5,15 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from apportion._capacity.arrays import LARGEST, Exact, Ints, exact, remember
-from apportion._model.pods import Shape
+from apportion._model.pods import PodRequirements
 from apportion._model.quantities import PODS, Amounts
 from apportion._place.grades import ModelTable
-from apportion._place.ledger import Account, Ledger, need_of
+from apportion._place.ledger import Account, Ledger, replica_requests
 from apportion._place.reasons import MODELS, NO_SUMMARY, NODES
 
 UNLIMITED = 2**31 - 1  # a binding has at most this many replicas
-NodeRoom = Callable[[str, Shape], int | None]
-_ANY_POD = Shape()
+NodeRoom = Callable[[str, PodRequirements], int | None]
+_ANY_POD = PodRequirements()
 
 
 class Estimates:
@@ -34,9 +34,9 @@ class Estimates:
         self._by_models: dict[Amounts, Ints] = {}
         self._by_need: dict[Amounts, Ints] = {}
 
-    def rooms(self, shape: Shape | None, rows: Ints) -> Ints:
+    def rooms(self, shape: PodRequirements | None, rows: Ints) -> Ints:
         """The lowest estimate for each of these clusters."""
-        need = need_of(shape)
+        need = replica_requests(shape)
         rooms = self._by_summary(need)[rows]
         if shape and self._with_models:
             rooms = self._by_models_or_summary(need)[rows]
@@ -46,29 +46,31 @@ class Estimates:
                     rooms[at] = fit
         return rooms
 
-    def summaries(self, shape: Shape | None) -> list[int]:
+    def summaries(self, shape: PodRequirements | None) -> list[int]:
         """Every cluster's summary estimate, by row."""
-        rooms: list[int] = self._by_summary(need_of(shape)).tolist()
+        rooms: list[int] = self._by_summary(replica_requests(shape)).tolist()
         return rooms
 
-    def by_summary(self, shape: Shape | None, row: int) -> int | None:
+    def by_summary(self, shape: PodRequirements | None, row: int) -> int | None:
         known = self._accounts[row].cluster.allocatable is not None
-        return self._by_summary(need_of(shape)).item(row) if known else None
+        return self._by_summary(replica_requests(shape)).item(row) if known else None
 
-    def by_models(self, shape: Shape | None, row: int) -> int | None:
+    def by_models(self, shape: PodRequirements | None, row: int) -> int | None:
         account = self._accounts[row]
         return (
-            account.model_nodes().room(need_of(shape)) if shape and account.cluster.grades else None
+            account.model_nodes().room(replica_requests(shape))
+            if shape and account.cluster.grades
+            else None
         )
 
-    def by_nodes(self, shape: Shape | None, row: int) -> int | None:
+    def by_nodes(self, shape: PodRequirements | None, row: int) -> int | None:
         if row not in self._with_nodes:
             return None
         return self._node_room(self._accounts[row].cluster.name, shape or _ANY_POD)
 
-    def limit(self, shape: Shape | None, row: int, room: int) -> str:
+    def limit(self, shape: PodRequirements | None, row: int, room: int) -> str:
         """What holds a cluster's room down to this figure."""
-        account, need = self._accounts[row], need_of(shape)
+        account, need = self._accounts[row], replica_requests(shape)
         if account.cluster.allocatable is None:
             return NO_SUMMARY
         models = self.by_models(shape, row)
@@ -98,7 +100,9 @@ class Estimates:
             for row in self._stale_models & self._with_models:
                 self._models.put(row, self._accounts[row].model_nodes())
             self._stale_models.clear()
-            modelled = np.minimum(self._models.rooms(need), self._by_summary(need_of(None)))
+            modelled = np.minimum(
+                self._models.rooms(need), self._by_summary(replica_requests(None))
+            )
             rooms, rows = self._by_summary(need).copy(), list(self._with_models)
             rooms[rows] = modelled[rows]
             remember(self._by_models, need, rooms, len(rooms))

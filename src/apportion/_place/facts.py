@@ -1,8 +1,8 @@
 """The workings of a decision, for `explain`."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from apportion._model.clusters import Binding, Division
+from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.reasons import Reason
 from apportion._model.selectors import Taint, untolerated
 from apportion._place.attempts import Attempt
@@ -43,7 +43,7 @@ class FailedAffinity(Struct, rename="camel"):
 class ClusterFacts(Struct, kw_only=True, rename="camel"):
     replicas: int
     division: str
-    left_alone: str | None
+    skip_reason: str | None = field(name="leftAlone")
     affinity: str  # the group that `clusters` is about: the one that succeeded, or the first tried
     failed_affinities: list[FailedAffinity]
     reason: Reason | None
@@ -51,11 +51,11 @@ class ClusterFacts(Struct, kw_only=True, rename="camel"):
 
 
 def gather(
-    binding: Binding, attempts: list[Attempt], result: Division | Reason, estimates: Estimates
+    binding: Binding, attempts: list[Attempt], result: ScheduleResult | Reason, estimates: Estimates
 ) -> ClusterFacts:
-    decided = isinstance(result, Division) and not binding.left_alone
+    decided = isinstance(result, ScheduleResult) and not binding.skip_reason
     attempt = attempts[-1] if decided else attempts[0]
-    given = result.clusters if isinstance(result, Division) else {}
+    given = result.clusters if isinstance(result, ScheduleResult) else {}
     verdicts = attempt.screen.verdicts(binding, ())
     clusters = []
     for rank, row in enumerate([*attempt.ranking.room, *sorted(verdicts)], 1):
@@ -76,7 +76,9 @@ def gather(
         elif verdict is None:
             ranking = attempt.ranking
             fact.tier, fact.score, fact.rank = ranking.tier(row), ranking.score(row), rank
-            fact.selected = cluster.name in given if binding.left_alone else row in attempt.selected
+            fact.selected = (
+                cluster.name in given if binding.skip_reason else row in attempt.selected
+            )
             if binding.replicas:
                 fact.available = ranking.available(row)
                 fact.limit = estimates.limit(binding.requirements, row, ranking.room[row])
@@ -84,12 +86,12 @@ def gather(
     return ClusterFacts(
         replicas=binding.replicas,
         division=binding.placement.division,
-        left_alone=binding.left_alone,
+        skip_reason=binding.skip_reason,
         affinity=attempt.affinity,
         failed_affinities=[
             FailedAffinity(each.affinity, each.result)
             for each in attempts
-            if each.affinity and isinstance(each.result, Reason) and not binding.left_alone
+            if each.affinity and isinstance(each.result, Reason) and not binding.skip_reason
         ],
         reason=result if isinstance(result, Reason) else None,
         clusters=clusters,

@@ -15,13 +15,13 @@ from msgspec.structs import replace
 from apportion._model.clusters import Binding, Cluster
 from apportion._model.frozen import EMPTY
 from apportion._model.journal import Journal
-from apportion._model.pods import Shape
+from apportion._model.pods import PodRequirements
 from apportion._model.quantities import PODS, Amounts
 from apportion._place.grades import ModelNodes
 
 
 @lru_cache(maxsize=1 << 12)
-def need_of(shape: Shape | None) -> Amounts:
+def replica_requests(shape: PodRequirements | None) -> Amounts:
     """What one replica takes from a summary, with its pod slot."""
     requests = shape.requests if shape else EMPTY
     return Amounts({PODS: 1} | {name: amount for name, amount in requests.items() if amount})
@@ -114,7 +114,7 @@ class Ledger:
         self._journal.pop(self.accounts, name)
 
     def hold(self, binding: Binding, clusters: Mapping[str, int], now: float) -> None:
-        key, need = binding.key, need_of(binding.requirements)
+        key, need = binding.key, replica_requests(binding.requirements)
         holders = []
         for name, replicas in clusters.items():
             if (account := self.accounts.get(name)) is None:
@@ -134,7 +134,7 @@ class Ledger:
         self._set_holders(key, ())
 
     def vacate(self, binding: Binding) -> None:
-        need = need_of(binding.requirements)
+        need = replica_requests(binding.requirements)
         for name, replicas in binding.previous.items():
             if replicas and (account := self.accounts.get(name)):
                 entry = Entry(need, replicas, self._latest)

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from apportion._model.clusters import Binding, Cluster, Division
-from apportion._model.errors import Notice
+from apportion._model.clusters import Binding, Cluster, ScheduleResult
+from apportion._model.errors import InputWarning
 from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.journal import Journal
 from apportion._model.reasons import Reason
@@ -42,7 +42,7 @@ class Placer:
         self._drop_layout()
         self._ledger.remove(cluster.name)
 
-    def has_nodes(self, name: str, known: bool) -> None:
+    def set_nodes_known(self, name: str, known: bool) -> None:
         """Say whether to ask `node_room` about a cluster."""
         self._drop_layout()
         if known:
@@ -52,37 +52,41 @@ class Placer:
 
     def reopened(self, binding: Binding) -> Binding:
         """The binding, no longer settled if one of its clusters is being deleted."""
-        if binding.left_alone == "settled":
+        if binding.skip_reason == "settled":
             accounts = self._ledger.accounts
             if any(
                 accounts[name].cluster.deleting for name in binding.previous if name in accounts
             ):
-                return replace(binding, left_alone=None)
+                return replace(binding, skip_reason=None)
         return binding
 
-    def decide(self, binding: Binding, without: Collection[str] = frozenset()) -> Division | Reason:
+    def schedule(
+        self, binding: Binding, without: Collection[str] = frozenset()
+    ) -> ScheduleResult | Reason:
         """Where the replicas go, passing over the clusters in `without`."""
-        if binding.left_alone and self.reopened(binding).left_alone:
-            return Division(FrozenMap(sorted(binding.previous.items())), binding.observed_affinity)
+        if binding.skip_reason and self.reopened(binding).skip_reason:
+            return ScheduleResult(
+                FrozenMap(sorted(binding.previous.items())), binding.observed_affinity
+            )
         return outcome(attempt_groups(binding, without, *self._laid_out()))
 
-    def notices(self, binding: Binding, division: Division) -> list[Notice]:
+    def warnings(self, binding: Binding, division: ScheduleResult) -> list[InputWarning]:
         """The traps in a division. Ask before holding it."""
-        return [] if binding.left_alone else traps(binding, division, *self._laid_out())
+        return [] if binding.skip_reason else traps(binding, division, *self._laid_out())
 
     def explain(self, binding: Binding) -> ClusterFacts:
         binding, (filters, estimates) = self.reopened(binding), self._laid_out()
         attempts = attempt_groups(binding, (), filters, estimates)
-        return gather(binding, attempts, self.decide(binding), estimates)
+        return gather(binding, attempts, self.schedule(binding), estimates)
 
-    def hold(self, binding: Binding, division: Division, now: float) -> None:
+    def assume(self, binding: Binding, division: ScheduleResult, now: float) -> None:
         """Use up the room of the replicas that a division adds, in place of any earlier hold."""
         self._ledger.hold(binding, division.clusters, now)
 
     def forget(self, key: str) -> None:
         self._ledger.forget(key)
 
-    def vacate(self, binding: Binding) -> None:
+    def release(self, binding: Binding) -> None:
         """Give back what the binding's previous replicas use, until the summaries show it."""
         self._ledger.vacate(binding)
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from apportion._model.clusters import Binding, Division, Placement
-from apportion._model.errors import Notice
+from apportion._model.clusters import Binding, Placement, ScheduleResult
+from apportion._model.errors import InputWarning
 from apportion._model.text import counted
 from apportion._place.estimates import Estimates
 from apportion._place.filters import Filters
@@ -18,17 +18,17 @@ _NAMED = 3
 
 
 def traps(
-    binding: Binding, division: Division, filters: Filters, estimates: Estimates
-) -> list[Notice]:
+    binding: Binding, division: ScheduleResult, filters: Filters, estimates: Estimates
+) -> list[InputWarning]:
     placement = binding.placement
     found = []
     if placement.spread:
-        found = [Notice(binding.key, _SPREAD, each) for each in _ignored_counts(placement)]
+        found = [InputWarning(binding.key, _SPREAD, each) for each in _ignored_counts(placement)]
     if placement.division in _BLIND and (
         over := _overfilled(binding, division, filters, estimates)
     ):
         message = f"{_BLIND[placement.division]} not check room: {over}"
-        found.append(Notice(binding.key, _SCHEDULING, message))
+        found.append(InputWarning(binding.key, _SCHEDULING, message))
     return found
 
 
@@ -47,7 +47,7 @@ def _ignored_counts(placement: Placement) -> Iterator[str]:
 
 
 def _overfilled(
-    binding: Binding, division: Division, filters: Filters, estimates: Estimates
+    binding: Binding, division: ScheduleResult, filters: Filters, estimates: Estimates
 ) -> str:
     """Words for the clusters that get more new replicas than they have room for, if any."""
     if not binding.replicas:

@@ -11,10 +11,10 @@ from apportion._model.outcome import (
     WorkloadOutcome,
     node_name,
 )
+from apportion._model.packing import NodeReservation
 from apportion._model.quantities import format_amount
 from apportion._model.queues import QueueUsage
 from apportion._model.reasons import Reason
-from apportion._model.seats import Seat
 from apportion._model.workloads import Assignment, Eviction
 from apportion._report.summary import Summary, stranded_work
 
@@ -81,8 +81,8 @@ class Entries:
         entry: Json = {"clusters": outcome.division.clusters}
         if outcome.division.affinity:
             entry["affinityName"] = outcome.division.affinity
-        if outcome.binding.left_alone:
-            entry["leftAlone"] = outcome.binding.left_alone
+        if outcome.binding.skip_reason:
+            entry["leftAlone"] = outcome.binding.skip_reason
         return entry
 
     def packing(self, outcome: PackingOutcome) -> Json:
@@ -92,7 +92,7 @@ class Entries:
         pods = [
             _pod(cluster, seat)
             for cluster, packing in outcome.packings
-            for seat in packing.seats
+            for seat in packing.reservations
             if seat.device is not None or seat.cores
         ]
         if pods:
@@ -127,7 +127,7 @@ def _eviction(eviction: Eviction) -> Json:
     return entry
 
 
-def _pod(cluster: str, seat: Seat) -> Json:
+def _pod(cluster: str, seat: NodeReservation) -> Json:
     entry: Json = {"node": node_name(cluster, seat.node), "podSet": seat.pod_set}
     if seat.device is not None:
         entry["device"] = seat.device

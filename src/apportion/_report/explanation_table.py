@@ -8,7 +8,7 @@ from apportion._analysis import Explanation
 from apportion._analysis.explanation import Admitting
 from apportion._analysis.trial import Reach
 from apportion._model.text import counted
-from apportion._pack import NodeFacts, PodSetFacts
+from apportion._pack import NodeFacts, PodSetNodeFacts
 from apportion._place import ClusterFact, ClusterFacts
 from apportion._report.explanation import state_of
 from apportion._report.plan_table import seats_in_words
@@ -132,8 +132,8 @@ class ExplanationTable:
         page.heading("Clusters")
         if facts.reason:
             page.text(_sentence(str(facts.reason)))
-        elif facts.left_alone:
-            page.text(_LEFT_ALONE[facts.left_alone])
+        elif facts.skip_reason:
+            page.text(_LEFT_ALONE[facts.skip_reason])
         elif facts.replicas:
             page.text(f"{counted(facts.replicas, 'replica')}, {_DIVISIONS[facts.division]}.")
         for failed in facts.failed_affinities:
@@ -183,7 +183,7 @@ class ExplanationTable:
         if not facts.fits and all(each.fit >= each.wanted for each in facts.pod_sets):
             self._page.text(_sentence(facts.reason))
 
-    def _write_pod_set(self, facts: PodSetFacts) -> None:
+    def _write_pod_set(self, facts: PodSetNodeFacts) -> None:
         page = self._page
         if facts.causes:
             page.text(f"{', '.join(map(str, facts.causes))}.", lead="No room: ")

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from apportion._model.outcome import PackingOutcome
-from apportion._model.pods import WHOLE_GPU, Shape
+from apportion._model.packing import NodeReservation, Packing
+from apportion._model.pods import WHOLE_GPU, PodRequirements
 from apportion._model.quantities import CPU, GPU, MEMORY, PODS, format_amount, readable_amount
-from apportion._model.seats import Packing, Seat
 from apportion._model.text import counted
 from apportion._pack import NodeUse
 from apportion._report.document import VERSION, Entries, Json
@@ -18,7 +18,7 @@ _ROWS = 30
 
 
 class Deployment(Struct, frozen=True):
-    shape: Shape
+    shape: PodRequirements
     packing: Packing
     running: Mapping[str, int]  # instances by node, before
     before: list[NodeUse]
@@ -79,10 +79,10 @@ def write_pack_table(page: Page, deployment: Deployment, *, everything: bool) ->
     page.table(("node", "instances", *deployment.resources), rows)
     if rest := len(nodes) - len(shown):
         page.text(f"... and {counted(rest, 'more node')}; see --all")
-    _write_spots(page, packing.seats, {before.node.name for before, _ in shown})
+    _write_spots(page, packing.reservations, {before.node.name for before, _ in shown})
 
 
-def _write_spots(page: Page, seats: tuple[Seat, ...], nodes: set[str]) -> None:
+def _write_spots(page: Page, seats: tuple[NodeReservation, ...], nodes: set[str]) -> None:
     spots: dict[str, Counter[str]] = defaultdict(Counter)
     for seat in seats:
         if seat.node in nodes and (spot := _spot(seat)):
@@ -93,7 +93,7 @@ def _write_spots(page: Page, seats: tuple[Seat, ...], nodes: set[str]) -> None:
         page.table(("node", "pods", "on"), rows, right={1})
 
 
-def _spot(seat: Seat) -> str:
+def _spot(seat: NodeReservation) -> str:
     parts = [] if seat.device is None else [f"GPU {seat.device}"]
     if seat.cores:
         parts.append("cores " + ",".join(f"{core}={shares}" for core, shares in seat.cores))

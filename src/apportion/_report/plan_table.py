@@ -157,7 +157,7 @@ def seats_in_words(outcome: PackingOutcome) -> list[str]:
     """Such as `east/n1 x2` and `east/n2 gpu 3`."""
     counts: dict[str, int] = {}
     for cluster, packing in outcome.packings:
-        for seat in packing.seats:
+        for seat in packing.reservations:
             place = node_name(cluster, seat.node)
             if seat.device is not None:
                 place += f" gpu {seat.device}"

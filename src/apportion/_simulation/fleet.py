@@ -16,7 +16,7 @@ from apportion._model.nodes import Node
 from apportion._model.pods import Pod
 from apportion._model.quantities import Amounts
 from apportion._model.selectors import HOSTNAME
-from apportion._place.ledger import need_of
+from apportion._place import replica_requests
 from apportion._simulation.settings import Outage
 
 _WHOLE = ""  # in place of a node's name: the cluster itself
@@ -116,7 +116,7 @@ class World:
         binding = task.work.binding
         for name, replicas in binding.previous.items() if binding else ():
             if binding and (cluster := self.clusters.get(name)):
-                need = need_of(binding.requirements)
+                need = replica_requests(binding.requirements)
                 used = {r: max(n - need.get(r, 0) * replicas, 0) for r, n in cluster.used.items()}
                 self.clusters[name] = replace(cluster, used=Amounts(used))
 

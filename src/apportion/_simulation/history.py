@@ -82,7 +82,7 @@ def size_of(task: Task) -> tuple[int, int]:
     """The thousandths of GPUs, of any maker, and of cores that running work uses."""
     gpus = cores = 0
     for demand in demands.of_task(task):
-        shape = demand.template.shape
+        shape = demand.template.requirements
         whole = sum(amount for name, amount in shape.requests.items() if name.endswith("/gpu"))
         gpus += demand.count * (whole * WHOLE_GPU + shape.gpu_share)
         cores += demand.count * shape.requests.get(CPU, 0)

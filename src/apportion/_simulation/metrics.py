@@ -11,7 +11,7 @@ from apportion._engine import Engine
 from apportion._engine.state import Site, Task
 from apportion._model.clusters import Cluster
 from apportion._model.events import Put
-from apportion._model.pods import WHOLE_GPU, Shape
+from apportion._model.pods import WHOLE_GPU, PodRequirements
 from apportion._model.quantities import GPU, PODS
 from apportion._model.queues import ClusterQueue, Cohort
 from apportion._simulation.shared_queue import GPU_THOUSANDTHS
@@ -124,7 +124,7 @@ class Meters:
                 add(name, amount)
 
 
-def requests_of(shape: Shape) -> Mapping[str, int]:
+def requests_of(shape: PodRequirements) -> Mapping[str, int]:
     """With a share of a GPU among them."""
     if shape.gpu_share:
         return {**shape.requests, GPU_THOUSANDTHS: shape.gpu_share}

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from apportion._manifests import Fleet, Inventory
 from apportion._manifests.annotations import RUN_TIME
-from apportion._model.errors import InputError, Notice
+from apportion._model.errors import InputError, InputWarning
 from apportion._model.events import Put
 from apportion._model.frozen import EMPTY
 from apportion._model.pods import Pod
@@ -29,7 +29,7 @@ class Scenario(Struct, frozen=True):
     under_way: list[Arrival]  # work that the input shows as running, and when it started
     arrivals: list[Arrival]  # in order
     shifts: list[Shift]  # in order
-    notices: list[Notice]
+    notices: list[InputWarning]
 
 
 def stage(inventory: Inventory, traces: Sequence[JobTrace], settings: Settings) -> Scenario:
@@ -57,13 +57,15 @@ def declared_limit(arrival: Arrival) -> float | None:
     return min((limit for limit in limits if limit is not None), default=None)
 
 
-def _fixture(event: Put, settings: Settings, notices: set[Notice]) -> Put:
+def _fixture(event: Put, settings: Settings, notices: set[InputWarning]) -> Put:
     queue = event.value
     if not isinstance(queue, ClusterQueue):
         return event
     if queue.checks:
         message = "admission checks are not simulated; each passes at once"
-        notices.add(Notice(f"ClusterQueue {queue.name}", "spec.admissionChecksStrategy", message))
+        notices.add(
+            InputWarning(f"ClusterQueue {queue.name}", "spec.admissionChecksStrategy", message)
+        )
     if policy := settings.queueing:
         queue = replace(queue, strict=policy != "best-effort", backfill=policy == "backfill")
     return Put(replace(queue, checks=()), event.cluster)
@@ -152,11 +154,11 @@ def _copies(arrivals: list[Arrival], others: list[Arrival], settings: Settings) 
     ]
 
 
-def _untimed(arrivals: Sequence[Arrival], fixtures: Iterable[Put]) -> Iterator[Notice]:
+def _untimed(arrivals: Sequence[Arrival], fixtures: Iterable[Put]) -> Iterator[InputWarning]:
     if endless := [a.key for a in arrivals if a.run_time is None and _is_job(a.pattern)]:
         subject = min(endless) + (f" and {counted(len(endless) - 1, 'other')}" * (len(endless) > 1))
         message = f"no run time, so it never ends; set the annotation {RUN_TIME}, or --run-time"
-        yield Notice(subject, "", message)
+        yield InputWarning(subject, "", message)
     backfills = any(isinstance(e.value, ClusterQueue) and e.value.backfill for e in fixtures)
     if backfills and all(declared_limit(each) is None for each in arrivals):
-        yield Notice("backfill", "", "no work declares a maximum run time; see --estimates")
+        yield InputWarning("backfill", "", "no work declares a maximum run time; see --estimates")

@@ -33,7 +33,7 @@ def add_to(events: Sequence[Put]) -> list[Put]:
         raise InputError("the jobs have nothing to run on; name a list of nodes, or manifests, too")
     quotas = {name: room.get(name, 0) for name in (CPU, MEMORY, GPU)}
     pod_sets = (s for each in values if isinstance(each, Work) for s in each.pod_sets)
-    if any(pod_set.template.shape.gpu_share for pod_set in pod_sets):
+    if any(pod_set.template.requirements.gpu_share for pod_set in pod_sets):
         quotas[GPU_THOUSANDTHS] = quotas.pop(GPU) * WHOLE_GPU
         events = [
             replace(each, value=_recharged(each.value)) if isinstance(each.value, Work) else each
@@ -55,6 +55,6 @@ def _recharged(work: Work) -> Work:
 
 def _in_thousandths(pod_set: PodSet) -> PodSet:
     charge = dict(pod_set.charge)
-    if wanted := charge.pop(GPU, 0) * WHOLE_GPU + pod_set.template.shape.gpu_share:
+    if wanted := charge.pop(GPU, 0) * WHOLE_GPU + pod_set.template.requirements.gpu_share:
         charge[GPU_THOUSANDTHS] = wanted
     return replace(pod_set, charge=Amounts(sorted(charge.items())))

@@ -8,7 +8,7 @@ from apportion._engine import Engine, Options
 from apportion._engine.decisions import Decision, Evicted, Interrupted, Packed
 from apportion._engine.state import Task
 from apportion._model.events import Put
-from apportion._model.pods import Shape
+from apportion._model.pods import PodRequirements
 from apportion._model.reasons import Reason
 from apportion._simulation.arrivals import Arrival
 from apportion._simulation.clock import SECOND, ticks
@@ -41,7 +41,7 @@ class Run:
         self._shifts = deque(scenario.shifts)
         self._ends: list[tuple[int, str]] = []  # an entry stands only if its work is still due then
         self._touched: set[str] = set()
-        self._mix: Counter[Shape] = Counter()
+        self._mix: Counter[PodRequirements] = Counter()
         self._next_mix = 1
 
     def play(self) -> None:
@@ -104,7 +104,7 @@ class Run:
         created = self._scenario.origin + self.now / SECOND
         work = arrival.work(arrival.pattern.created if under_way else created)
         for pod_set in work.pod_sets:
-            self._mix[pod_set.template.shape] += pod_set.count
+            self._mix[pod_set.template.requirements] += pod_set.count
         event = Put(work, arrival.cluster)
         if self.engine.state.options.isolated and not under_way:
             self._try_alone(event, life)
@@ -167,7 +167,7 @@ class Run:
                 self._stop(decision.work, preempted=True)
             elif isinstance(decision, Interrupted):
                 self._stop(decision.work, preempted=False)
-            elif isinstance(decision, Packed) and not decision.packing.seats:
+            elif isinstance(decision, Packed) and not decision.packing.reservations:
                 continue  # most are of this kind once the nodes are full, and change nothing
             self._touched.add(decision.work)
         touched, self._touched = self._touched, set()

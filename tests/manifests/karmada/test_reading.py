@@ -46,7 +46,7 @@ def regrouped(**clusters):
     ],
 )
 def test_a_binding_that_karmada_would_not_schedule_again_is_settled(raw):
-    assert read(raw).left_alone == "settled"
+    assert read(raw).skip_reason == "settled"
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_a_binding_that_karmada_would_not_schedule_again_is_settled(raw):
     ],
 )
 def test_changed_and_duplicated_bindings_are_scheduled_again(raw):
-    assert read(raw).left_alone is None
+    assert read(raw).skip_reason is None
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_changed_and_duplicated_bindings_are_scheduled_again(raw):
     ],
 )
 def test_bindings_that_are_not_ours_to_schedule_are_left_alone(raw, why):
-    assert read(raw).left_alone == why
+    assert read(raw).skip_reason == why
 
 
 def test_a_cluster_resource_binding_has_no_namespace():

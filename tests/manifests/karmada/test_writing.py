@@ -3,9 +3,9 @@ from copy import deepcopy
 import pytest
 
 from apportion._manifests.karmada import notices_for, read_binding, refresh_binding, write_binding
-from apportion._model.clusters import Division
+from apportion._model.clusters import ScheduleResult
 from apportion._model.frozen import FrozenMap
-from apportion._model.pods import Shape
+from apportion._model.pods import PodRequirements
 from apportion._model.selectors import NodeClaim, NodeTerm, Selector, Toleration
 from apportion._place import reasons
 from tests.manifests.karmada.reading import parsed, policies, read
@@ -22,7 +22,7 @@ from tests.place.manifests import (
 
 DAY = 86400
 FIRST, SECOND = "1970-01-02T00:00:00Z", "1970-01-03T00:00:00Z"
-ONE_CPU = Shape(FrozenMap(cpu=1000))
+ONE_CPU = PodRequirements(FrozenMap(cpu=1000))
 CLAIMED = {"annotations": {"clusterpropagationpolicy.karmada.io/name": "all"}}
 
 
@@ -34,7 +34,7 @@ def written(raw, result, now=DAY):
 
 
 def test_a_scheduled_binding_has_all_that_karmada_writes_and_is_settled():
-    after = written(binding(meta={"generation": 3}), Division({"ash": 4}, "main"))
+    after = written(binding(meta={"generation": 3}), ScheduleResult({"ash": 4}, "main"))
     assert after["spec"]["clusters"] == [{"name": "ash", "replicas": 4}]
     assert after["status"] == {
         "schedulerObservedGeneration": 3,
@@ -50,11 +50,11 @@ def test_a_scheduled_binding_has_all_that_karmada_writes_and_is_settled():
             }
         ],
     }
-    assert read(after).left_alone == "settled"
+    assert read(after).skip_reason == "settled"
 
 
 @pytest.mark.parametrize("placement", [EVEN, ONE_CLUSTER])
-@pytest.mark.parametrize("result", [Division({"ash": 4}), reasons.NoClusters()])
+@pytest.mark.parametrize("result", [ScheduleResult({"ash": 4}), reasons.NoClusters()])
 def test_the_same_result_later_writes_nothing(placement, result):
     once = written(binding(placement), result)
     assert written(once, result, 2 * DAY) == once
@@ -62,9 +62,9 @@ def test_the_same_result_later_writes_nothing(placement, result):
 
 def test_a_condition_keeps_its_time_until_its_status_changes():
     applied = {"type": "FullyApplied", "status": "True"}
-    raw = written(binding(status={"conditions": [applied]}), Division({"ash": 4}))
+    raw = written(binding(status={"conditions": [applied]}), ScheduleResult({"ash": 4}))
     raw["spec"]["replicas"] = 6
-    grown = written(raw, Division({"ash": 6}), 2 * DAY)["status"]
+    grown = written(raw, ScheduleResult({"ash": 6}), 2 * DAY)["status"]
     assert (grown["conditions"][1]["lastTransitionTime"], grown["lastScheduledTime"]) == (
         FIRST,
         SECOND,
@@ -78,7 +78,7 @@ def test_a_condition_keeps_its_time_until_its_status_changes():
 def test_a_reschedule_trigger_is_answered_even_from_a_clock_that_is_behind():
     raw = binding(on={"ash": 4}, rescheduleTriggeredAt=SECOND, status={"lastScheduledTime": FIRST})
     assert read(raw).fresh
-    assert read(written(raw, Division({"ash": 4}))).left_alone == "settled"
+    assert read(written(raw, ScheduleResult({"ash": 4}))).skip_reason == "settled"
 
 
 @pytest.mark.parametrize(
@@ -103,22 +103,22 @@ def test_a_refusal_has_karmadas_reason_and_clears_clusters_only_if_none_fits(why
 
 def test_another_schedulers_binding_is_not_touched():
     raw = binding(schedulerName="other", meta={"generation": 2})
-    assert written(raw, Division({})) == raw
+    assert written(raw, ScheduleResult({})) == raw
 
 
 def test_work_that_a_policy_takes_gets_a_whole_binding_that_reads_back():
     term = NodeTerm(Selector.of({"zone": "a"}))
     claim = NodeClaim(FrozenMap(pool="gpu"), (term,), (Toleration("spot", "Exists"),))
-    shape = Shape(FrozenMap(cpu=500, memory=2**30), claim)
+    shape = PodRequirements(FrozenMap(cpu=500, memory=2**30), claim)
     selector = {"clusterAffinity": {"labelSelector": {"matchLabels": {"edge": ""}}}}
     job, chosen = parsed(deployment(uid="u-1")), policies(policy(DYNAMIC | ONE_CLUSTER | selector))
     made = chosen.binding_for(job, "web", 2, shape)
-    raw = write_binding(job, made, Division({"ash": 2}), DAY, chosen)
+    raw = write_binding(job, made, ScheduleResult({"ash": 2}), DAY, chosen)
     assert (raw["kind"], parsed(raw).path) == ("ResourceBinding", "lab/web-deployment")
     assert '"replicaDivisionPreference":"Weighted"' in raw["metadata"]["annotations"][APPLIED]
     back = read(raw)
     assert (back.placement, back.requirements, back.uid) == (made.placement, shape, "u-1")
-    assert (back.left_alone, notices_for(parsed(raw))) == ("settled", [])
+    assert (back.skip_reason, notices_for(parsed(raw))) == ("settled", [])
 
 
 def refreshed(raw, replicas, *raws, shape=ONE_CPU):
@@ -127,30 +127,30 @@ def refreshed(raw, replicas, *raws, shape=ONE_CPU):
 
 
 def test_an_unchanged_job_and_policy_leave_a_binding_settled():
-    assert refreshed(binding(on={"ash": 4}), 4, policy(EVEN)).left_alone == "settled"
+    assert refreshed(binding(on={"ash": 4}), 4, policy(EVEN)).skip_reason == "settled"
 
 
 def test_a_scaled_job_or_changed_policy_reopens_its_binding():
     scaled = refreshed(binding(on={"ash": 4}), 6)
-    assert (scaled.replicas, scaled.previous, scaled.left_alone) == (6, {"ash": 4}, None)
+    assert (scaled.replicas, scaled.previous, scaled.skip_reason) == (6, {"ash": 4}, None)
     moved = refreshed(binding(on={"ash": 4}), 4, policy(AGGREGATED))
-    assert (moved.placement.division, moved.left_alone) == ("aggregated", None)
+    assert (moved.placement.division, moved.skip_reason) == ("aggregated", None)
 
 
 def test_new_requests_alone_do_not_reschedule():
-    larger = refreshed(binding(on={"ash": 4}), 4, shape=Shape(FrozenMap(cpu=2000)))
-    assert (larger.requirements.requests, larger.left_alone) == ({"cpu": 2000}, "settled")
+    larger = refreshed(binding(on={"ash": 4}), 4, shape=PodRequirements(FrozenMap(cpu=2000)))
+    assert (larger.requirements.requests, larger.skip_reason) == ({"cpu": 2000}, "settled")
 
 
 def test_a_lazy_policy_waits_for_a_change_to_the_job():
     lazy = policy(AGGREGATED, activationPreference="Lazy")
-    assert refreshed(binding(on={"ash": 4}), 4, lazy).left_alone == "settled"
+    assert refreshed(binding(on={"ash": 4}), 4, lazy).skip_reason == "settled"
     assert refreshed(binding(on={"ash": 4}), 5, lazy).placement.division == "aggregated"
 
 
 def test_a_binding_whose_policy_is_not_in_the_input_keeps_its_placement():
     raw = binding(on={"ash": 4}, meta=CLAIMED)
-    assert refreshed(raw, 4, policy(AGGREGATED, name="other")).left_alone == "settled"
+    assert refreshed(raw, 4, policy(AGGREGATED, name="other")).skip_reason == "settled"
 
 
 def test_a_binding_follows_its_own_policy_without_its_job():

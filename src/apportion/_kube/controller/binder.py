@@ -15,7 +15,7 @@ from apportion._kube.controller.outbox import Act, Reports
 from apportion._kube.controller.records import Family, Member
 from apportion._kube.controller.writer import Outdated, Refused
 from apportion._manifests.values import format_time
-from apportion._model.seats import Packing
+from apportion._model.packing import Packing
 
 
 class Binder:
@@ -28,8 +28,8 @@ class Binder:
         self._hub = desk.mirror.engine.state.hub
 
     def note(self, decision: Packed, family: Family) -> None:
-        part, seats = self._hub.parts.get(decision.owner), decision.packing.seats
-        if seats and part and part.packing and len(part.packing.seats) == len(seats):
+        part, seats = self._hub.parts.get(decision.owner), decision.packing.reservations
+        if seats and part and part.packing and len(part.packing.reservations) == len(seats):
             family.seated_at = self._occupancy.clock  # it has none from before
 
     def explain(self, family: Family, *, adopting: bool) -> None:
@@ -66,7 +66,9 @@ class Binder:
         return differ
 
     def _is_fresh(self, family: Family, packing: Packing) -> bool:
-        return not packing.seats or self._occupancy.is_fresh(packing.seats, family.seated_at)
+        return not packing.reservations or self._occupancy.is_fresh(
+            packing.reservations, family.seated_at
+        )
 
     async def _bind(self, family: Family, part: Part) -> None:
         """The Pods take their seats' place in the engine before any request leaves."""
@@ -129,7 +131,7 @@ def _pairs(family: Family, packing: Packing) -> Iterator[tuple[Member, str]]:
         name: iter([each for each in members if each.template == members[0].template])
         for name, members in family.gang.items()
     }
-    for seat in packing.seats:
+    for seat in packing.reservations:
         for _, member in zip(range(seat.count), queues.get(seat.pod_set, ()), strict=False):
             yield member, seat.node
 

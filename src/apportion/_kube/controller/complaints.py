@@ -12,7 +12,7 @@ from apportion._manifests.joining.families import Family
 from apportion._manifests.joining.works import described
 from apportion._manifests.objects import Object, Ref
 from apportion._manifests.pods.templates import remember
-from apportion._model.errors import InputError, Notice
+from apportion._model.errors import InputError, InputWarning
 from apportion._model.work import Work
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ class Complaints:
     def __init__(self, metrics: Metrics) -> None:
         self.on_new: Callable[[Ref], None] = lambda ref: None
         self._problems: dict[Ref, str] = {}
-        self._logged: dict[Notice, None] = {}
+        self._logged: dict[InputWarning, None] = {}
         metrics.malformed.set_function(self._problems.__len__)
 
     def about(self, ref: Ref) -> str:
@@ -54,7 +54,7 @@ class Complaints:
     def forget(self, ref: Ref) -> None:
         self._problems.pop(ref, None)
 
-    def warn(self, notices: Iterable[Notice]) -> None:
+    def warn(self, notices: Iterable[InputWarning]) -> None:
         """Log each notice once."""
         for notice in notices:
             if notice not in self._logged:

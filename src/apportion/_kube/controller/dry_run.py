@@ -24,9 +24,9 @@ from apportion._kube.controller.watching import Watches, list_first
 from apportion._manifests import karmada, kinds
 from apportion._manifests.kueue.workloads import read_workload
 from apportion._manifests.objects import Object
-from apportion._model.clusters import Division
+from apportion._model.clusters import ScheduleResult
 from apportion._model.errors import InputError
-from apportion._model.seats import Demand, Gang
+from apportion._model.packing import Gang, PendingPods
 from apportion._model.workloads import Admission
 
 log = logging.getLogger(__name__)
@@ -169,15 +169,17 @@ class DryRun:
             theirs.replicas,
             theirs.placement,
         )
-        if self._engine.state.placer.reopened(binding).left_alone or not is_same_question:
+        if self._engine.state.placer.reopened(binding).skip_reason or not is_same_question:
             return NOT_COMPARED, "its clusters were not changed by scheduling"
-        ours = self._engine.state.placer.decide(binding)
-        clusters = ours.clusters if isinstance(ours, Division) else {}
+        ours = self._engine.state.placer.schedule(binding)
+        clusters = ours.clusters if isinstance(ours, ScheduleResult) else {}
         if clusters == theirs.previous:
             return AGREED, ""
         if notices := karmada.notices_for(old):
             return NOT_COMPARED, str(notices[0])
-        instead = f"choose {dict(clusters)}" if isinstance(ours, Division) else f"refuse: {ours}"
+        instead = (
+            f"choose {dict(clusters)}" if isinstance(ours, ScheduleResult) else f"refuse: {ours}"
+        )
         return DIFFERED, f"it went to {dict(theirs.previous)}; we would {instead}"
 
     def _judge_pod(self, new: Object) -> Verdict:
@@ -187,7 +189,9 @@ class DryRun:
             return NOT_COMPARED, why
         if self._mirror.store.get((*kinds.NODE, "", _node_of(new))) is None:
             return _UNSEEN
-        packing = self._hub.packer.pack(f"{new.key} on trial", Gang((Demand("main", 1, template),)))
+        packing = self._hub.packer.pack(
+            f"{new.key} on trial", Gang((PendingPods("main", 1, template),))
+        )
         if packing.unplaced:
             return DIFFERED, f"it went to {_node_of(new)}, where it does not fit: {packing.reason}"
         return AGREED, ""

@@ -182,20 +182,24 @@ class Gangs:
 def why_unbindable(template: PodTemplate) -> str:
     if template.unmodelled:
         return f"it has a constraint that is not modelled: {', '.join(template.unmodelled)}"
-    if template.shape.gpu_share:
+    if template.requirements.gpu_share:
         return "it asks for a GPU share: a binding cannot assign one"
-    return "it asks for pinned cores: a binding cannot assign them" if template.shape.pinned else ""
+    return (
+        "it asks for pinned cores: a binding cannot assign them"
+        if template.requirements.pinned
+        else ""
+    )
 
 
 def suits(planned: PodTemplate, actual: PodTemplate) -> bool:
     """Whether a seat that was planned for one template is sure to do for another."""
-    ours, theirs = planned.shape.claim, actual.shape.claim
+    ours, theirs = planned.requirements.claim, actual.requirements.claim
     if not theirs.selector.items() <= ours.selector.items():
         return False
     if not set(ours.tolerations) <= set(theirs.tolerations):
         return False
     claim = replace(theirs, selector=ours.selector, tolerations=ours.tolerations)
-    return planned == replace(actual, shape=replace(actual.shape, claim=claim))
+    return planned == replace(actual, requirements=replace(actual.requirements, claim=claim))
 
 
 def _hold(members: list[Member], why: str) -> Work | None:

@@ -69,7 +69,7 @@ def agrees(job: Job, ticket: Ticket) -> bool:
         granted = [each.count for each in admission.assignments] if admission else []
         return wanted.count == asked.count or (bool(asked.min_count) and [wanted.count] == granted)
     before, after = (
-        (each.count, each.min_count, each.charge, each.template.shape.claim, each.topology)
+        (each.count, each.min_count, each.charge, each.template.requirements.claim, each.topology)
         for each in (asked, wanted)
     )
     return before == after and (bool(admission) or _is_queued_alike(job, ticket.obj))

@@ -115,8 +115,8 @@ class Mirror:
 
     def _reopen(self, family: Family, errand: Errand) -> None:
         """A binding that never settles, such as a duplicated one, follows the set of clusters."""
-        if family.work and errand.binding and not errand.binding.left_alone:
-            paused = replace(errand.binding, left_alone="suspended")
+        if family.work and errand.binding and not errand.binding.skip_reason:
+            paused = replace(errand.binding, skip_reason="suspended")
             self.engine.apply(Put(replace(family.work, binding=paused)))
             self.families.touch(family)
 
@@ -150,7 +150,7 @@ class Mirror:
         families = self.families.by_key.values()
         mix = mix_of(family.work for family in families if family.work)
         idle = (family.members.values() for family in families if not family.work)
-        mix += Counter(m.pod.template.shape for members in idle for m in members if m.pod)
+        mix += Counter(m.pod.template.requirements for members in idle for m in members if m.pod)
         self.engine.expect(mix)
         self._until_next_mix = max(len(families), _FEWEST_BETWEEN_MIXES)
 

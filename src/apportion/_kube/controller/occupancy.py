@@ -13,8 +13,8 @@ from apportion._manifests.joining.membership import Membership
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.bound import PodObject
 from apportion._model.events import Put, Remove
+from apportion._model.packing import NodeReservation
 from apportion._model.pods import Pod
-from apportion._model.seats import Seat
 from apportion._model.workloads import Workload
 
 
@@ -66,7 +66,7 @@ class Occupancy:
             self._disturbed.clear()
         self._disturbed[node] = self.clock
 
-    def is_fresh(self, seats: Iterable[Seat], since: int) -> bool:
+    def is_fresh(self, seats: Iterable[NodeReservation], since: int) -> bool:
         """Whether nothing that the engine did not plan has happened on these seats' nodes."""
         if since == self.clock:
             return True

@@ -16,7 +16,7 @@ from apportion._manifests.kueue.status import Conditions
 from apportion._manifests.objects import Object
 from apportion._manifests.schema import Raw
 from apportion._manifests.values import latest_time
-from apportion._model.clusters import Binding, Division
+from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.errors import InputError
 from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.reasons import Reason
@@ -40,7 +40,7 @@ class Placing:
             status = lifecycle.status_of(errand.obj)
             # With no time, its status was never written, so it has only just been placed.
             at = latest_time([status.get("lastScheduledTime") or ""])
-            if not at and not errand.binding.left_alone:
+            if not at and not errand.binding.skip_reason:
                 at = time.time()
             if at > time.time() - HOLD_SECONDS:
                 reports = status.get("aggregatedStatus") or ()
@@ -48,7 +48,7 @@ class Placing:
                 clusters = errand.binding.previous
                 counted = FrozenMap({name: n for name, n in clusters.items() if name in seen})
                 binding = replace(errand.binding, previous=counted)
-                self._state.placer.hold(binding, Division(clusters), at)
+                self._state.placer.assume(binding, ScheduleResult(clusters), at)
 
     def next_act(self, family: Family, *, adopting: bool = False) -> Act | None:
         """While `adopting`, a binding that says why it is not placed is not told again."""
@@ -78,7 +78,7 @@ class Placing:
         status = lifecycle.status_of(obj) | {"conditions": conditions.written()}
         return partial(self._desk.writer.patch_status, obj, status)
 
-    async def _write(self, errand: Errand, asked: Binding, result: Division | Reason) -> None:
+    async def _write(self, errand: Errand, asked: Binding, result: ScheduleResult | Reason) -> None:
         """The spec, and then the status, which names the generation that the first write made."""
         writer, question = self._desk.writer, _question(errand.obj)
         errand.writing = True
@@ -105,10 +105,10 @@ class Placing:
             errand.writing = False
             self._desk.touch(errand.family)
 
-    def _announce(self, obj: Object, asked: Binding, result: Division | Reason) -> None:
+    def _announce(self, obj: Object, asked: Binding, result: ScheduleResult | Reason) -> None:
         if isinstance(result, Reason):
             self._desk.announce(obj, "ScheduleBindingFailed", stated(result), warning=True)
-        elif not asked.left_alone:
+        elif not asked.skip_reason:
             self._desk.metrics.decided("placed")
             shares = ", ".join(f"{name}: {count}" for name, count in result.clusters.items())
             self._desk.announce(obj, "ScheduleBindingSucceed", f"Placed on {shares or 'nothing'}")
@@ -120,12 +120,12 @@ def _question(obj: Object) -> object:
         binding = karmada.read_binding(obj, "")
     except InputError:
         return None
-    is_ours = binding.left_alone in (None, "settled")
-    return replace(binding, previous=EMPTY, left_alone=None), is_ours
+    is_ours = binding.skip_reason in (None, "settled")
+    return replace(binding, previous=EMPTY, skip_reason=None), is_ours
 
 
 def _written(
-    obj: Object, asked: Binding, result: Division | Reason, *, adopting: bool = False
+    obj: Object, asked: Binding, result: ScheduleResult | Reason, *, adopting: bool = False
 ) -> Raw:
     raw = karmada.write_binding(obj, asked, result, time.time())
     if not isinstance(result, Reason) or raw is obj.raw:

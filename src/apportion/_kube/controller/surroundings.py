@@ -16,7 +16,7 @@ from apportion._manifests.kueue.queues import read_queue_setting
 from apportion._manifests.nodes import read_namespace, read_node
 from apportion._manifests.objects import Object, Ref
 from apportion._model.clusters import Cluster
-from apportion._model.errors import Notice
+from apportion._model.errors import InputWarning
 from apportion._model.events import Put, Remove, Value
 from apportion._model.frozen import EMPTY
 from apportion._model.nodes import Node
@@ -59,7 +59,7 @@ class Surroundings:
         self, engine: Engine, store: Store, complaints: Complaints, configuration: Object | None
     ) -> None:
         self.values: dict[Ref, Value] = {}
-        self.notices: list[Notice] = []
+        self.notices: list[InputWarning] = []
         self.changed_nodes: list[str] = []
         self._engine = engine
         self.store = store

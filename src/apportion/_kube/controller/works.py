@@ -125,7 +125,7 @@ class Works:
             return errand.binding
         binding = self._complaints.reading(errand.obj, self._read_binding)
         if binding and family.refused in kinds.BINDINGS:
-            binding = replace(binding, left_alone="suspended")
+            binding = replace(binding, skip_reason="suspended")
         task = self._engine.state.tasks.get(family.key)
         dropped = task.division if task and binding != errand.binding else None
         if dropped and not (binding and binding.previous == dropped.clusters):
@@ -138,8 +138,8 @@ class Works:
         binding = karmada.read_binding(obj, obj.key)
         check_annotations(obj, self._surroundings.env)
         self._surroundings.notices += karmada.notices_for(obj)
-        if binding.left_alone == "settled" and not lifecycle.holds(obj, "Scheduled"):
-            return replace(binding, left_alone=None)  # its clusters were written, but no more
+        if binding.skip_reason == "settled" and not lifecycle.holds(obj, "Scheduled"):
+            return replace(binding, skip_reason=None)  # its clusters were written, but no more
         return binding
 
     def named_ticket(self, member: Member) -> Ticket | None:

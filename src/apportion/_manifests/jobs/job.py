@@ -14,7 +14,7 @@ from apportion._manifests.kueue.workloads import POD_SET_GROUPS, SLICES
 from apportion._manifests.objects import KUEUE, Metadata, Object
 from apportion._manifests.pods.templates import Template
 from apportion._manifests.schema import Raw
-from apportion._model.pods import Shape
+from apportion._model.pods import PodRequirements
 from apportion._model.quantities import Amounts
 from apportion._model.workloads import PodSet, TopologyRequest
 
@@ -73,15 +73,15 @@ class Job(Struct, frozen=True, eq=False, gc=False):
         limit = replace(labels_of(self.obj), values=self.labels).number(names.MAX_RUN_TIME, least=1)
         return limit if deadline is None or limit is None else min(limit, deadline)
 
-    def replica_shape(self) -> Shape | None:
+    def replica_shape(self) -> PodRequirements | None:
         """What Karmada takes each replica to need: with several roles, the most that any does."""
         if len(self.pod_sets) <= 1:
-            return self.pod_sets[0].template.shape if self.pod_sets else None
-        shapes = [pod_set.template.shape for pod_set in self.pod_sets]
+            return self.pod_sets[0].template.requirements if self.pod_sets else None
+        shapes = [pod_set.template.requirements for pod_set in self.pod_sets]
         resources = sorted({name for shape in shapes for name in shape.requests})
         most = Amounts({r: max(shape.requests.get(r, 0) for shape in shapes) for r in resources})
         commonest = max(self.pod_sets, key=lambda pod_set: pod_set.count)
-        return replace(commonest.template.shape, requests=most)
+        return replace(commonest.template.requirements, requests=most)
 
     def resized(self, replicas: int) -> "Job":
         """A copy with this many of its pods: whole groups, or else the roles in order."""

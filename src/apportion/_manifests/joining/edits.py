@@ -29,7 +29,7 @@ _PRIORITY_FIELDS = ("priorityClassRef", "priorityClassName", "priorityClassSourc
 def changes_pods(old: Job, new: Job) -> bool:
     """Whether the Pods that run would be replaced."""
     before, after = (
-        {each.name: each.template.shape for each in job.pod_sets} for job in (old, new)
+        {each.name: each.template.requirements for each in job.pod_sets} for job in (old, new)
     )
     if new.adapter.ended is None:
         return before != after
@@ -72,8 +72,8 @@ def refreshed(
 
 def unscheduled(binding: Binding) -> Binding:
     """A job that runs to an end cannot be changed, only submitted again and placed anew."""
-    left_alone = None if binding.left_alone == "settled" else binding.left_alone
-    return replace(binding, previous=EMPTY, left_alone=left_alone)
+    skip_reason = None if binding.skip_reason == "settled" else binding.skip_reason
+    return replace(binding, previous=EMPTY, skip_reason=skip_reason)
 
 
 def _kept(pods: list[PodObject], job: Job) -> list[PodObject]:

@@ -87,12 +87,12 @@ class Membership:
         known = {pod_set.name for pod_set in pod_sets}
         if named := next((name for name in _named_roles(pod) if name in known), None):
             return named
-        requests = templates.read_bound(pod.obj, pod.spec).shape.requests
+        requests = templates.read_bound(pod.obj, pod.spec).requirements.requests
         return min(
             pod_sets,
             key=lambda each: (
                 not _contains(pod.obj.meta.labels, each.template.labels),
-                each.template.shape.requests != requests,
+                each.template.requirements.requests != requests,
                 self._counted[owner, each.name] >= each.count,
             ),
         ).name

@@ -153,9 +153,9 @@ def _merged(held: PodSet, given: PodSet | None) -> PodSet:
         return held
     ours, theirs = held.template, given.template
     if ours != theirs:
-        marks = theirs.shape
-        shape = replace(ours.shape, gpu_share=marks.gpu_share, pinned=marks.pinned)
-        held = replace(held, template=replace(theirs, shape=shape))
+        marks = theirs.requirements
+        shape = replace(ours.requirements, gpu_share=marks.gpu_share, pinned=marks.pinned)
+        held = replace(held, template=replace(theirs, requirements=shape))
     if held.count == given.count and held.reclaimable < given.reclaimable:
         held = replace(held, reclaimable=given.reclaimable)
     return held

@@ -91,8 +91,8 @@ def read_binding(obj: Object, key: str) -> Binding:
         observed_affinity=status.scheduler_observing_affinity_name,
         fresh=_is_fresh(obj, spec, status),
     )
-    left_alone = _left_alone(obj, spec, binding, read.spec)
-    return replace(binding, left_alone=left_alone) if left_alone else binding
+    skip_reason = _left_alone(obj, spec, binding, read.spec)
+    return replace(binding, skip_reason=skip_reason) if skip_reason else binding
 
 
 def triggered_at(obj: Object, spec: BindingSpec) -> float:

@@ -16,12 +16,12 @@ from apportion._manifests.karmada.policies import POLICIES, PolicySpec
 from apportion._manifests.karmada.requirements import misspelt_requirements
 from apportion._manifests.objects import Object
 from apportion._manifests.schema import Raw, unknown_fields
-from apportion._model.errors import Notice
+from apportion._model.errors import InputWarning
 
 _BINDING_FIELDS = frozenset(each.encode_name for each in fields(BindingSpec))
 
 
-def notices_for(obj: Object) -> list[Notice]:
+def notices_for(obj: Object) -> list[InputWarning]:
     """The warnings for a Cluster, a policy or a binding. Other kinds have none."""
     if obj.group_kind in BINDINGS:
         return sorted([obj.notice(*doubt) for doubt in _about_binding(obj)])

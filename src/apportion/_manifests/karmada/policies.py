@@ -12,7 +12,7 @@ from apportion._manifests.objects import Object
 from apportion._manifests.schema import Int32, Schema
 from apportion._manifests.values import LabelSelector, read_selector
 from apportion._model.clusters import Binding
-from apportion._model.pods import Shape
+from apportion._model.pods import PodRequirements
 from apportion._model.selectors import Selector
 
 _GROUP = "policy.karmada.io"
@@ -109,7 +109,7 @@ class Policies:
         return min(rules, key=lambda rule: (rule.policy.id != claimed_by, rule.rank)).policy
 
     def binding_for(
-        self, obj: Object, key: str, replicas: int, shape: Shape | None
+        self, obj: Object, key: str, replicas: int, shape: PodRequirements | None
     ) -> Binding | None:
         """The binding that Karmada would make. A kind without replicas has 0 and no shape."""
         policy = self.policy_for(obj)
@@ -123,7 +123,7 @@ class Policies:
             replicas,
             shape,
             obj.meta.uid,
-            left_alone=None if policy.spec.scheduler_name in OUR_SCHEDULERS else "other-scheduler",
+            skip_reason=None if policy.spec.scheduler_name in OUR_SCHEDULERS else "other-scheduler",
         )
 
     def _index(self, policy: Policy, selector: _ResourceSelector) -> None:

@@ -9,7 +9,7 @@ from apportion._manifests.karmada.requirements import as_bound, read_shape, writ
 from apportion._manifests.objects import Object
 from apportion._manifests.schema import Raw
 from apportion._model.clusters import Binding
-from apportion._model.pods import Shape
+from apportion._model.pods import PodRequirements
 
 
 def new_binding(job: Object, binding: Binding, policy: Policy) -> Object:
@@ -34,7 +34,11 @@ def new_binding(job: Object, binding: Binding, policy: Policy) -> Object:
 
 
 def refresh_binding(
-    obj: Object, job: Object | None, replicas: int, shape: Shape | None, policies: Policies
+    obj: Object,
+    job: Object | None,
+    replicas: int,
+    shape: PodRequirements | None,
+    policies: Policies,
 ) -> Object:
     """A binding object as it will be once Karmada has seen the job's size and the policy.
 
@@ -57,7 +61,7 @@ def _scheduler(name: str) -> str:
     return name or "default-scheduler"
 
 
-def _resized(obj: Object, spec: BindingSpec, replicas: int, shape: Shape) -> Raw:
+def _resized(obj: Object, spec: BindingSpec, replicas: int, shape: PodRequirements) -> Raw:
     held = read_shape(obj, spec.replica_requirements)
     if held is None and not spec.replicas:
         return {}  # Karmada cannot count this kind's replicas, and places it whole

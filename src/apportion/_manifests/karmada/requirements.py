@@ -13,7 +13,7 @@ from apportion._manifests.values import (
     read_tolerations,
 )
 from apportion._model.frozen import Labels
-from apportion._model.pods import Shape
+from apportion._model.pods import PodRequirements
 from apportion._model.quantities import Amounts, format_amounts
 from apportion._model.selectors import NodeClaim, NodeTerm, Selector
 
@@ -34,13 +34,13 @@ class _Requirements(Schema, frozen=True):
 
 
 @by_content
-def read_shape(obj: Object, raw: object) -> Shape | None:
+def read_shape(obj: Object, raw: object) -> PodRequirements | None:
     if raw is None:
         return None
     spec = obj.convert(raw, _Requirements, _FIELD)
     requests = read_amounts(obj, f"{_FIELD}.resourceRequest", spec.resource_request)
     claim = spec.node_claim
-    return Shape(
+    return PodRequirements(
         Amounts({name: amount for name, amount in requests.items() if amount}),
         NodeClaim(
             Labels(claim.node_selector or {}),
@@ -55,13 +55,15 @@ def misspelt_requirements(_: Object, raw: object) -> tuple[tuple[str, str], ...]
     return tuple((each.field, each.problem) for each in unknown_fields(raw, _Requirements, _FIELD))
 
 
-def as_bound(shape: Shape) -> Shape:
+def as_bound(shape: PodRequirements) -> PodRequirements:
     """The part of a shape that a binding can hold."""
     claim = shape.claim
-    return Shape(shape.requests, NodeClaim(claim.selector, claim.affinity, claim.tolerations))
+    return PodRequirements(
+        shape.requests, NodeClaim(claim.selector, claim.affinity, claim.tolerations)
+    )
 
 
-def write_shape(shape: Shape) -> Raw:
+def write_shape(shape: PodRequirements) -> Raw:
     claim, terms = shape.claim, [_term(term) for term in shape.claim.affinity]
     written = _set_fields(
         hardNodeAffinity=_set_fields(nodeSelectorTerms=terms),

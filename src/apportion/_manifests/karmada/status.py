@@ -15,7 +15,7 @@ from apportion._manifests.karmada.propagation import new_binding
 from apportion._manifests.objects import Object
 from apportion._manifests.schema import Raw, without_nulls
 from apportion._manifests.values import format_time
-from apportion._model.clusters import Binding, Division
+from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.reasons import Reason
 
 _SUCCESS = "Binding has been scheduled successfully."  # tools match on Karmada's wording
@@ -35,7 +35,7 @@ _REASONS = {
 def write_binding(
     source: Object,
     binding: Binding,
-    result: Division | Reason,
+    result: ScheduleResult | Reason,
     now: float,
     policies: Policies | None = None,
 ) -> Raw:
@@ -44,11 +44,11 @@ def write_binding(
     `source` is the binding's object, or else the job that one of `policies` has taken.
     """
     obj = source if source.group_kind in BINDINGS else _made_for(source, binding, policies)
-    if binding.left_alone in ("suspended", "other-scheduler"):
+    if binding.skip_reason in ("suspended", "other-scheduler"):
         return obj.raw
     if isinstance(result, Reason):
         return _refused(obj, result, now)
-    if binding.left_alone and result.clusters == binding.previous:
+    if binding.skip_reason and result.clusters == binding.previous:
         return _with_status(obj.raw, _observed(obj))
     status = _observed(obj) | _scheduled(obj, "True", "Success", _SUCCESS, now)
     if result.affinity:

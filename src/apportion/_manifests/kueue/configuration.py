@@ -14,7 +14,7 @@ from apportion._manifests.catalog import Catalog
 from apportion._manifests.objects import Object
 from apportion._manifests.schema import Count, Quantity, Schema
 from apportion._manifests.values import LabelSelector, read_duration, read_selector
-from apportion._model.errors import InputError, Notice
+from apportion._model.errors import InputError, InputWarning
 from apportion._model.frozen import EMPTY
 from apportion._model.quantities import CPU, Amounts, parse_quantity
 from apportion._model.queues import AdmitSettings, ShareStrategy
@@ -161,7 +161,7 @@ def find_configuration(catalog: Catalog) -> Object | None:
     return next(iter(catalog.of(kinds.CONFIGURATION) + maps), None)
 
 
-def read_configuration(obj: Object, notices: list[Notice]) -> Configuration:
+def read_configuration(obj: Object, notices: list[InputWarning]) -> Configuration:
     """From a Configuration, or from the ConfigMap that holds one."""
     if obj.group_kind != kinds.CONFIG_MAP:
         return _read(obj, notices)
@@ -176,7 +176,7 @@ def read_configuration(obj: Object, notices: list[Notice]) -> Configuration:
         raise obj.error(field, ": ".join(filter(None, (error.field, error.problem)))) from None
 
 
-def _read(obj: Object, notices: list[Notice]) -> Configuration:
+def _read(obj: Object, notices: list[InputWarning]) -> Configuration:
     spec = obj.decode(_Configuration)
     # In v1beta1 a section does nothing until it says `enable: true`.
     is_old = spec.api_version.endswith("/v1beta1")

@@ -19,7 +19,7 @@ from apportion._manifests.values import (
     read_taints,
     read_tolerations,
 )
-from apportion._model.errors import Notice
+from apportion._model.errors import InputWarning
 from apportion._model.events import QueueSetting
 from apportion._model.frozen import FrozenMap, Labels
 from apportion._model.queues import (
@@ -141,14 +141,14 @@ class _Check(Schema, frozen=True):
     retry_delay_minutes: Any = None
 
 
-def read_queue_setting(obj: Object, notices: list[Notice]) -> QueueSetting:
+def read_queue_setting(obj: Object, notices: list[InputWarning]) -> QueueSetting:
     """Any of `kinds.QUEUE_SETTINGS`."""
     schema, read = _READERS[obj.group_kind]
     notices += obj.misspelt(schema)
     return read(obj, obj.decode(schema, "spec"), notices)
 
 
-def _cluster_queue(obj: Object, spec: _ClusterQueue, notices: list[Notice]) -> ClusterQueue:
+def _cluster_queue(obj: Object, spec: _ClusterQueue, notices: list[InputWarning]) -> ClusterQueue:
     if spec.admission_scope.admission_mode == "UsageBasedAdmissionFairSharing":
         message = "admission fair sharing is not modelled; work is ordered by priority and age"
         notices.append(obj.notice("spec.admissionScope", message))
@@ -186,19 +186,19 @@ def _cluster_queue(obj: Object, spec: _ClusterQueue, notices: list[Notice]) -> C
     )
 
 
-def _cohort(obj: Object, spec: _Cohort, notices: list[Notice]) -> Cohort:
+def _cohort(obj: Object, spec: _Cohort, notices: list[InputWarning]) -> Cohort:
     groups = _resource_groups(obj, spec.resource_groups, notices)
     parent = spec.parent_name or spec.parent
     return Cohort(obj.name, parent, groups, _weight(obj, spec.fair_sharing))
 
 
-def _local_queue(obj: Object, spec: _LocalQueue, notices: list[Notice]) -> LocalQueue:
+def _local_queue(obj: Object, spec: _LocalQueue, notices: list[InputWarning]) -> LocalQueue:
     if spec.fair_sharing and read_ratio(obj, _WEIGHT, spec.fair_sharing.weight) != 1:
         notices.append(obj.notice("spec.fairSharing", "admission fair sharing is not modelled"))
     return LocalQueue(obj.namespace, obj.name, spec.cluster_queue, spec.stop_policy)
 
 
-def _flavor(obj: Object, spec: _Flavor, _: list[Notice]) -> Flavor:
+def _flavor(obj: Object, spec: _Flavor, _: list[InputWarning]) -> Flavor:
     return Flavor(
         obj.name,
         Labels(sorted((spec.node_labels or {}).items())),
@@ -208,7 +208,7 @@ def _flavor(obj: Object, spec: _Flavor, _: list[Notice]) -> Flavor:
     )
 
 
-def _topology(obj: Object, spec: _Topology, _: list[Notice]) -> Topology:
+def _topology(obj: Object, spec: _Topology, _: list[InputWarning]) -> Topology:
     levels = tuple(level.node_label for level in spec.levels)
     if not levels:
         raise obj.error("spec.levels", "missing; expected at least one level with a nodeLabel")
@@ -216,7 +216,7 @@ def _topology(obj: Object, spec: _Topology, _: list[Notice]) -> Topology:
     return Topology(obj.name, levels)
 
 
-def _check(obj: Object, spec: _Check, notices: list[Notice]) -> AdmissionCheck:
+def _check(obj: Object, spec: _Check, notices: list[InputWarning]) -> AdmissionCheck:
     if spec.controller_name == f"{KUEUE}/multikueue":
         message = "MultiKueue is not modelled; work waits for this check as for any other"
         notices.append(obj.notice("spec.controllerName", message))
@@ -230,7 +230,7 @@ def _weight(obj: Object, spec: _FairSharing) -> Fraction:
 
 
 def _resource_groups(
-    obj: Object, specs: tuple[_ResourceGroup, ...], notices: list[Notice]
+    obj: Object, specs: tuple[_ResourceGroup, ...], notices: list[InputWarning]
 ) -> tuple[ResourceGroup, ...]:
     groups = []
     for index, spec in enumerate(specs):
@@ -248,7 +248,11 @@ def _resource_groups(
 
 
 def _flavor_quotas(
-    obj: Object, field: str, spec: _FlavorQuotas, covered: tuple[str, ...], notices: list[Notice]
+    obj: Object,
+    field: str,
+    spec: _FlavorQuotas,
+    covered: tuple[str, ...],
+    notices: list[InputWarning],
 ) -> FlavorQuotas:
     _check_distinct(obj, field, (quota.name for quota in spec.resources))
     given = {
@@ -262,7 +266,7 @@ def _flavor_quotas(
     return FlavorQuotas(spec.name, FrozenMap({name: given.get(name, Quota(0)) for name in covered}))
 
 
-def _quota(obj: Object, field: str, spec: _Quota, notices: list[Notice]) -> Quota:
+def _quota(obj: Object, field: str, spec: _Quota, notices: list[InputWarning]) -> Quota:
     nominal, borrowing, lending = (
         None if quantity is None else read_amount(obj, f"{field}.{name}", spec.name, quantity)
         for name, quantity in (
@@ -285,7 +289,7 @@ def _check_distinct(obj: Object, field: str, names: Iterable[str]) -> None:
 
 
 _WEIGHT = "spec.fairSharing.weight"
-_Reader = Callable[[Object, Any, list[Notice]], QueueSetting]
+_Reader = Callable[[Object, Any, list[InputWarning]], QueueSetting]
 _READERS: dict[GroupKind, tuple[type[Schema], _Reader]] = {
     kinds.ADMISSION_CHECK: (_Check, _check),
     kinds.CLUSTER_QUEUE: (_ClusterQueue, _cluster_queue),

@@ -17,7 +17,7 @@ from apportion._manifests.pods.volumes import read_volumes
 from apportion._manifests.schema import Schema, fingerprint
 from apportion._manifests.values import TolerationSpec, read_amounts, read_tolerations
 from apportion._model.frozen import EMPTY, Labels
-from apportion._model.pods import HostPort, PodTemplate, Shape
+from apportion._model.pods import HostPort, PodRequirements, PodTemplate
 from apportion._model.quantities import Amounts
 from apportion._model.selectors import NodeClaim
 
@@ -39,7 +39,7 @@ class Template(Struct, frozen=True, eq=False, gc=False):
 class _Needs(Struct, frozen=True, gc=False):
     """The part of a template that its labels and annotations do not change."""
 
-    shape: Shape
+    shape: PodRequirements
     requests: Amounts
     host_ports: tuple[HostPort, ...]
     unmodelled: tuple[str, ...]
@@ -92,7 +92,7 @@ class Templates:
         key = (fingerprint(read), obj.namespace)
         if template := self._running.get(key):
             return template
-        shape = Shape(_without_zeros(Requests(obj, "spec", spec, None).on_node()))
+        shape = PodRequirements(_without_zeros(Requests(obj, "spec", spec, None).on_node()))
         if GPU_FRACTION in meta.annotations or PIN_CORES in meta.annotations:
             shape = self._annotated(shape, Texts(obj, meta.annotations), pinned=False)
         template = PodTemplate(
@@ -142,7 +142,7 @@ class Templates:
         for_quota = requests.for_quota(defaults) if defaults or spec.resources else on_node
         empty = () if spec.containers else (("spec.containers", "missing, so it requests nothing"),)
         return _Needs(
-            self._share(Shape(_without_zeros(on_node), self._share(claim))),
+            self._share(PodRequirements(_without_zeros(on_node), self._share(claim))),
             Amounts(sorted(for_quota.items())),
             constraints.host_ports(spec),
             tuple(field for field, _ in unmodelled),
@@ -162,7 +162,7 @@ class Templates:
         )
         return claim, read_amounts(obj, "overhead.podFixed", runtime.overhead.pod_fixed)
 
-    def _annotated(self, shape: Shape, texts: Texts, *, pinned: bool) -> Shape:
+    def _annotated(self, shape: PodRequirements, texts: Texts, *, pinned: bool) -> PodRequirements:
         share, pinned = texts.gpu_share(), texts.flag(PIN_CORES) or pinned
         if not (share or pinned):
             return shape

@@ -90,7 +90,7 @@ class _Wording:
             yield from self._reason("Admit", workload.reason)
         if binding:
             if binding.division is not None:
-                verb = "stays on" if binding.binding.left_alone else "goes to"
+                verb = "stays on" if binding.binding.skip_reason else "goes to"
                 yield "Place", f"{verb} {', '.join(_clusters(binding)) or 'no cluster'}"
             yield from self._reason("Place", binding.reason)
         if packing:

@@ -1,7 +1,7 @@
 """The node and pod lists of Alibaba's 2023 GPU trace."""
 
 from apportion._files.tables import Row, Table
-from apportion._model.errors import Notice
+from apportion._model.errors import InputWarning
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import CPU, GPU, MEMORY
 from apportion._model.selectors import HOSTNAME
@@ -28,7 +28,7 @@ def read_pods(table: Table) -> JobTrace:
     pattern_of = once_for_alike(_PATTERN_COLUMNS, _pattern)
     times = moments(table, "creation_time") if table.has("creation_time") else None
     if times is None:
-        trace.notices.append(Notice("pod list", "creation_time", _UNTIMED))
+        trace.notices.append(InputWarning("pod list", "creation_time", _UNTIMED))
     for number, row in enumerate(table):
         name, at = row.parsed("name", str), times[number] if times else number
         trace.jobs.append(TracedJob(name, at, _run_time(row, at), pattern_of(row), line=row.line))

@@ -15,7 +15,7 @@ from apportion._manifests.schema import (
     convert,
     unknown_fields,
 )
-from apportion._model.errors import InputError, Notice
+from apportion._model.errors import InputError, InputWarning
 from apportion._model.quantities import CPU, MEMORY, parse_amount
 from apportion._model.selectors import HOSTNAME
 from apportion._model.workloads import TopologyRequest
@@ -113,7 +113,7 @@ def read_generator(document: Document) -> JobTrace:
         line = document.line_of(error.field)
         raise InputError(error.problem, file=document.file, line=line, field=error.field) from None
     unknown = unknown_fields(document.value, _Generator, "")
-    notices = [Notice("generator", each.field, each.problem) for each in unknown]
+    notices = [InputWarning("generator", each.field, each.problem) for each in unknown]
     trace = JobTrace(document.file, notices=notices)
     _describe_flavor(trace, generator.resource_flavor)
     if generator.topology:
@@ -123,7 +123,9 @@ def read_generator(document: Document) -> JobTrace:
         for index, stream in enumerate(queues.workloads_sets):
             trace.jobs += _jobs(name, index, stream)
     balanced = {each.class_name for _, each in _classes(generator) if _is_balanced(each)}
-    trace.notices += [Notice(f"class {name}", "tasConstraint", _BALANCED) for name in balanced]
+    trace.notices += [
+        InputWarning(f"class {name}", "tasConstraint", _BALANCED) for name in balanced
+    ]
     return trace
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from apportion._files import Document
 from apportion._manifests.annotations import GPU_FRACTION
 from apportion._manifests.objects import KUEUE
-from apportion._model.errors import Notice
+from apportion._model.errors import InputWarning
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.workloads import TopologyRequest
 
@@ -72,7 +72,7 @@ class JobTrace(Struct):
     file: str
     jobs: list[TracedJob] = field(default_factory=list)
     objects: list[Document] = field(default_factory=list)  # the nodes and queues that it describes
-    notices: list[Notice] = field(default_factory=list)
+    notices: list[InputWarning] = field(default_factory=list)
 
     def describe(self, api: str, kind: str, metadata: Raw, line: int = 0, **body: Raw) -> None:
         value = {"apiVersion": api, "kind": kind, "metadata": metadata, **body}

@@ -7,7 +7,7 @@ from math import ceil
 from apportion._files.cells import BadCell
 from apportion._files.tables import Row, Table
 from apportion._manifests.schema import likely
-from apportion._model.errors import InputError, Notice
+from apportion._model.errors import InputError, InputWarning
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import CPU, GPU, MEMORY, format_amount, parse_amount
 from apportion._simulation.traces.columns import count, duration, moments, once_for_alike
@@ -53,11 +53,13 @@ def read_jobs(table: Table) -> JobTrace:
     return trace
 
 
-def _unread(table: Table, header: dict[str, str]) -> Iterator[Notice]:
+def _unread(table: Table, header: dict[str, str]) -> Iterator[InputWarning]:
     read = {table.position(column) for column in header.values()}
     for column in dict.fromkeys(table.columns):
         if table.columns.count(column) > 1 or table.position(column) not in read:
-            yield Notice("job trace", f"column {column}", f"ignored{likely(column, _SPELLINGS)}")
+            yield InputWarning(
+                "job trace", f"column {column}", f"ignored{likely(column, _SPELLINGS)}"
+            )
 
 
 def _pattern(row: Row, header: dict[str, str]) -> Pattern:

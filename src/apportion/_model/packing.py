@@ -8,7 +8,7 @@ from apportion._model.work import Strategy
 from apportion._model.workloads import Domains
 
 
-class Demand(Struct, frozen=True, cache_hash=True):
+class PendingPods(Struct, frozen=True, cache_hash=True):
     """The pods of one pod set that still need a node."""
 
     pod_set: str
@@ -20,13 +20,13 @@ class Demand(Struct, frozen=True, cache_hash=True):
 class Gang(Struct, frozen=True, cache_hash=True):
     """Pods that are packed together. Equal gangs of new work fit, or fail, alike."""
 
-    demands: tuple[Demand, ...]
+    pod_sets: tuple[PendingPods, ...]
     strategy: Strategy | None = None  # None lets the packer choose
     limit: int = 0
     partial: bool = False  # take as many as fit, not all or nothing
 
 
-class Seat(Struct, frozen=True):
+class NodeReservation(Struct, frozen=True):
     """Pods of one pod set on one node. Pods with a GPU share or pinned cores get a seat each."""
 
     pod_set: str
@@ -38,7 +38,7 @@ class Seat(Struct, frozen=True):
 
 
 class Packing(Struct, frozen=True):
-    seats: tuple[Seat, ...] = ()
+    reservations: tuple[NodeReservation, ...] = ()
     unplaced: int = 0
     reason: Reason | None = None  # set if any pod is unplaced
     strategy: Strategy | None = None  # the one that was used
