@@ -7,7 +7,7 @@ that they use take one object at a time, so a controller calls the same ones.
 
 from apportion._manifests.fleet import Fleet, assemble
 from apportion._manifests.inventory import Inventory, collect
-from apportion._manifests.overlays import overlay
+from apportion._manifests.whatif.overlays import overlay
 from apportion._manifests.writing import write_manifests
 
 __all__ = ["Fleet", "Inventory", "assemble", "collect", "overlay", "write_manifests"]

@@ -10,9 +10,9 @@ from apportion._manifests.doubts import doubts_about, unrendered
 from apportion._manifests.environment import Environment
 from apportion._manifests.inventory import KNOWN_KINDS, Inventory
 from apportion._manifests.jobs.adapters import ADAPTERS
-from apportion._manifests.joining.families import Family
-from apportion._manifests.joining.site import Site, Sources
-from apportion._manifests.joining.works import Works
+from apportion._manifests.join.cluster import Site, Sources
+from apportion._manifests.join.owners import Family
+from apportion._manifests.join.work import Works
 from apportion._manifests.kueue.queues import read_queue_setting
 from apportion._manifests.nodes import read_namespace, read_node
 from apportion._manifests.objects import Object, Ref, group_of

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from apportion._kube.controller.metrics import Metrics
 from apportion._manifests.environment import Environment
-from apportion._manifests.joining.families import Family
-from apportion._manifests.joining.works import described
+from apportion._manifests.join.owners import Family
+from apportion._manifests.join.work import described
 from apportion._manifests.objects import Object, Ref
 from apportion._manifests.pods.templates import remember
 from apportion._model.errors import InputError, InputWarning

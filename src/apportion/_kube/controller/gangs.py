@@ -17,8 +17,8 @@ from apportion._manifests.annotations import annotations_of
 from apportion._manifests.jobs.adapters import JOB, STATEFUL_SET
 from apportion._manifests.jobs.job import read_job
 from apportion._manifests.jobs.roles import MAIN
-from apportion._manifests.joining.families import Family as Relatives
-from apportion._manifests.joining.works import described
+from apportion._manifests.join.owners import Family as Relatives
+from apportion._manifests.join.work import described
 from apportion._manifests.kueue import names
 from apportion._manifests.objects import Object
 from apportion._model.errors import InputError

@@ -9,7 +9,7 @@ from apportion._kube.controller.complaints import Complaints, salvaged
 from apportion._kube.controller.records import Member
 from apportion._kube.controller.surroundings import Surroundings
 from apportion._manifests.jobs.roles import MAIN
-from apportion._manifests.joining.membership import Membership
+from apportion._manifests.join.pods import Membership
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.bound import PodObject
 from apportion._model.events import Put, Remove

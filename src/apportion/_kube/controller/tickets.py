@@ -14,7 +14,7 @@ from apportion._kube.controller.surroundings import Surroundings
 from apportion._manifests import kinds
 from apportion._manifests.jobs.adapters import JOB
 from apportion._manifests.jobs.job import Job
-from apportion._manifests.joining.site import as_its_job
+from apportion._manifests.join.cluster import as_its_job
 from apportion._manifests.kueue.forming import Queueing, form_workloads, workload_manifest
 from apportion._manifests.kueue.workloads import read_workload
 from apportion._manifests.objects import KUEUE, Object

@@ -15,8 +15,8 @@ from apportion._kube.controller.tickets import Tickets
 from apportion._manifests import karmada, kinds
 from apportion._manifests.jobs.adapters import JOB
 from apportion._manifests.jobs.job import Job, has_ended, read_job
-from apportion._manifests.joining.families import Family as Relatives
-from apportion._manifests.joining.works import described
+from apportion._manifests.join.owners import Family as Relatives
+from apportion._manifests.join.work import described
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.forming import Queueing, queueing_of
 from apportion._manifests.objects import Object

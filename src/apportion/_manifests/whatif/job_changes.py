@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.adapters import STATEFUL_SET
 from apportion._manifests.jobs.job import Job
-from apportion._manifests.joining.families import Family, sole_pod
+from apportion._manifests.join.owners import Family, sole_pod
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.forming import (
     Queueing,

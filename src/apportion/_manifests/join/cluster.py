@@ -11,8 +11,8 @@ from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.adapters import ADAPTERS, CRON_JOB
 from apportion._manifests.jobs.job import Job, has_ended, read_job
 from apportion._manifests.jobs.pod_groups import read_pod_group
-from apportion._manifests.joining.families import Families, Family, sole_pod
-from apportion._manifests.joining.membership import Membership
+from apportion._manifests.join.owners import Families, Family, sole_pod
+from apportion._manifests.join.pods import Membership
 from apportion._manifests.kueue.forming import Queueing, form_workloads, queueing_of
 from apportion._manifests.kueue.workloads import ran_to_its_end, read_workload
 from apportion._manifests.objects import Object, Ref

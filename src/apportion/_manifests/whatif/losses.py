@@ -9,7 +9,7 @@ from apportion._manifests import kinds
 from apportion._manifests.catalog import Catalog
 from apportion._manifests.environment import Environment
 from apportion._manifests.inventory import Inventory, catalogs
-from apportion._manifests.joining.families import Families
+from apportion._manifests.join.owners import Families
 from apportion._manifests.karmada.bindings import APPLIED_PLACEMENT
 from apportion._manifests.kueue.workloads import read_workload
 from apportion._manifests.objects import Object, Ref

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from apportion._manifests.jobs.job import Job, read_job
-from apportion._manifests.joining.families import Family
-from apportion._manifests.joining.site import Site
+from apportion._manifests.join.cluster import Site
+from apportion._manifests.join.owners import Family
 from apportion._manifests.kueue.forming import Queueing, count_workloads, form_workloads
 from apportion._model.outcome import scoped
 from apportion._model.workloads import PodSet, Workload

@@ -10,14 +10,14 @@ from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.adapters import ADAPTERS, CRON_JOB, DEPLOYMENT, JOB, STATEFUL_SET
 from apportion._manifests.jobs.job import Job, read_job
 from apportion._manifests.jobs.roles import MAIN
-from apportion._manifests.joining import edits
-from apportion._manifests.joining.copies import MemberCopies
-from apportion._manifests.joining.families import Family
-from apportion._manifests.joining.site import Site, Sources
+from apportion._manifests.join.cluster import Site, Sources
+from apportion._manifests.join.members import MemberCopies
+from apportion._manifests.join.owners import Family
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.forming import Queueing
 from apportion._manifests.kueue.workloads import read_workload
 from apportion._manifests.objects import Object, Ref, resource_key
+from apportion._manifests.whatif import job_changes
 from apportion._model.clusters import Binding
 from apportion._model.events import Put
 from apportion._model.frozen import FrozenMap
@@ -92,10 +92,15 @@ class Works:
         if job and (old := site.replaced(job.obj)) and not job.pod_group:
             before = read_job(old, site.env)
             was_queued = bool(family.workloads)
-            family = edits.refreshed(family, before, job, queueing, site.env)
-            restarted = edits.changes_pods(before, job) or (was_queued and not family.workloads)
+            family = job_changes.refreshed(family, before, job, queueing, site.env)
+            restarted = job_changes.changes_pods(before, job) or (
+                was_queued and not family.workloads
+            )
             if restarted and job.adapter.ended and binding and bound_by:
-                earlier, binding = karmada.read_binding(bound_by, key), edits.unscheduled(binding)
+                earlier, binding = (
+                    karmada.read_binding(bound_by, key),
+                    job_changes.unscheduled(binding),
+                )
         if binding and queueing and self._is_left_to_members(family, queueing):
             queueing = None
         workloads = site.workloads(family, job, queueing, key)
