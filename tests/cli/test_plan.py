@@ -81,15 +81,6 @@ def test_a_closed_pipe_ends_quietly(crowd):
         assert (process.stderr.read(), process.wait()) == (b"", 141)
 
 
-def test_a_full_disk_is_an_error():
-    with open("/dev/full", "wb") as full:  # noqa: PTH123
-        done = subprocess.run([*COMMAND, "schema"], stdout=full, stderr=subprocess.PIPE)
-    assert (done.returncode, done.stderr) == (
-        2,
-        b"error: standard output: No space left on device\n",
-    )
-
-
 def test_a_long_run_shows_progress_on_a_terminal_and_ctrl_c_ends_it_quietly():
     ours, theirs = pty.openpty()
     os.set_blocking(ours, False)

@@ -17,10 +17,14 @@ from apportion._cli.route import route
 from apportion._cli.schema import schema
 from apportion._cli.simulate import simulate
 from apportion._cli.snapshot import snapshot
+from apportion._cli.streams import replace_stream
 from apportion._model.errors import InputError
 from apportion._model.text import printable
 
-BAD_INPUT = 2
+_CHECK_FAILED = 1
+_ERROR = 2
+_INTERRUPTED = 130  # as if by SIGINT
+_CLOSED_PIPE = 141  # as if by SIGPIPE
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(plan)
@@ -56,15 +60,42 @@ def _root(
 def main() -> None:
     # Our matrices are small, and NumPy's idle threads would cost more CPU than they save.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    output, errors = replace_stream("stdout", 1), replace_stream("stderr", 2)
+    code = _run()
+    if output.failure and not isinstance(output.failure, BrokenPipeError):
+        _report(f"standard output: {output.failure.strerror}")
+    sys.stderr.flush()
+    if failure := output.failure or errors.failure:
+        code = _CLOSED_PIPE if isinstance(failure, BrokenPipeError) else _ERROR
+    console.leave(code)
+
+
+def _run() -> int:
+    """Run the command, and return its exit code."""
     try:
-        app()
+        try:
+            app()
+        finally:
+            sys.stdout.flush()
+    except console.CheckFailed:
+        return _CHECK_FAILED
     except SystemExit as end:
-        if isinstance(end.code, int):
-            console.leave(end.code)
-        raise
+        # Typer has failures of its own that it ends with 1.
+        if isinstance(end.code, int) and end.code != _CHECK_FAILED:
+            return end.code
+    except KeyboardInterrupt:
+        return _INTERRUPTED
     except InputError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(BAD_INPUT)
+        _report(str(error))
     except MemoryError:
-        print("error: the input needs more memory than this process may have", file=sys.stderr)
-        sys.exit(BAD_INPUT)
+        _report("the input needs more memory than this process may have")
+    except BaseException:
+        import traceback
+
+        traceback.print_exc()
+        _report("this is a bug in apportion; please report it with the lines above")
+    return _ERROR
+
+
+def _report(problem: str) -> None:
+    print(f"error: {printable(problem)}", file=sys.stderr)

@@ -18,8 +18,11 @@ if TYPE_CHECKING:
 
 _PATIENCE = 0.7  # seconds before progress is shown
 _WARNINGS = 20
-_CLOSED_PIPE = 141  # as if by SIGPIPE
 _kept: list[object] = []
+
+
+class CheckFailed(Exception):
+    """Under `--check`, something waits or differs. Nothing else gives exit code 1."""
 
 
 def require_input(paths: Sequence[str] | None, clusters: Sequence[str] | None) -> Sequence[str]:
@@ -39,18 +42,7 @@ def new_page() -> "Page":
 
 def show(result: object) -> None:
     """UTF-8 whatever the locale, since the output is as often a file as a screen."""
-    unwritten = memoryview(str(result).encode(errors="backslashreplace"))
-    try:
-        # Unbuffered output, as under PYTHONUNBUFFERED, may take only a part at a time.
-        while unwritten:
-            unwritten = unwritten[sys.stdout.buffer.write(unwritten) :]
-        sys.stdout.buffer.flush()
-    except OSError as error:
-        # Python would flush what is left as it exits, and fail again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(error, BrokenPipeError):
-            sys.exit(_CLOSED_PIPE)
-        raise InputError(error.strerror or str(error), file="standard output") from None
+    sys.stdout.buffer.write(str(result).encode(errors="backslashreplace"))
 
 
 def warn(warnings: Sequence[object], *, everything: bool = False) -> None:
@@ -86,9 +78,8 @@ def keep_until_exit(*values: object) -> None:
 
 
 def leave(code: int) -> NoReturn:
+    """End the process, whose output has been flushed."""
     if _kept:
-        sys.stdout.flush()
-        sys.stderr.flush()
         os._exit(code)
     sys.exit(code)
 

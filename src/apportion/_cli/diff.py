@@ -49,7 +49,7 @@ def diff(
     console.warn(notices, everything=everything)
     console.show(result)
     if check and difference:
-        raise typer.Exit(1)
+        raise console.CheckFailed
 
 
 def _present(

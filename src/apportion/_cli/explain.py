@@ -53,7 +53,7 @@ def explain(
     console.warn(sorted(fleet.notices), everything=everything)
     console.show(result)
     if check and not explanation.runs:
-        raise typer.Exit(1)
+        raise console.CheckFailed
 
 
 def _present(explanation: "Explanation", output: Output, *, everything: bool) -> object:

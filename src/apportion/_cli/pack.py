@@ -107,4 +107,4 @@ def pack(
         write_pack_table(page, deployment, everything=everything)
         console.show(page)
     if check and deployment.packing.unplaced:
-        raise typer.Exit(1)
+        raise console.CheckFailed

@@ -46,7 +46,7 @@ def plan(
     console.warn(planned.outcome.notices, everything=everything)
     console.show(result)
     if check and planned.summary.waits:
-        raise typer.Exit(1)
+        raise console.CheckFailed
 
 
 def _present(planned: "Planned", output: Output, *, everything: bool) -> object:

@@ -144,7 +144,7 @@ def simulate(
     console.warn(notices, everything=everything)
     console.show(result)
     if check and starved:
-        raise typer.Exit(1)
+        raise console.CheckFailed
 
 
 def _changes(given: Mapping[str, object]) -> list[tuple[str, str]]:
