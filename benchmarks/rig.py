@@ -18,10 +18,12 @@ class Run(NamedTuple):
 
 
 def shared(relative):
-    """A path under the folder of other projects' data. Without it the benchmark ends."""
+    """A path under the folder of other projects' data. Without it, skip, or fail under CI."""
     path = Path(os.environ.get("APPORTION_SHARED", ROOT.parent / "shared")) / relative
     if not path.exists():
         why = f"{path} is missing; set APPORTION_SHARED to the folder that holds {relative}"
+        if os.environ.get("CI"):
+            sys.exit(f"error: {why}")
         print(f"Skipped: {why}", file=sys.stderr)
         sys.exit(0)
     return path

@@ -26,7 +26,7 @@ def shared(relative):
     """A path under the folder of other projects' data, which is not part of this project."""
     path = Path(os.environ.get("APPORTION_SHARED", ROOT.parent / "shared")) / relative
     if not path.exists():
-        pytest.skip(f"{path} is missing; set APPORTION_SHARED to the folder that holds {relative}")
+        unavailable(f"{path} is missing; set APPORTION_SHARED to the folder that holds {relative}")
     return path
 
 

@@ -10,7 +10,7 @@ import zipfile
 
 import pytest
 
-from tests.support import ROOT, unavailable
+from tests.support import ROOT, unavailable, unavailable
 
 
 def pip(*arguments):
@@ -49,7 +49,7 @@ def from_wheel(folder):
 
 def from_git(_):
     if not (ROOT / ".git").exists():
-        pytest.skip("this is not a git checkout")
+        unavailable("this is not a git checkout")
     return f"git+{ROOT.as_uri()}"
 
 

@@ -22,7 +22,7 @@ from pathlib import Path
 
 import trustme
 
-from tests.support import ROOT, free_port, program
+from tests.support import ROOT, free_port, program, shared
 
 SHARED = Path(os.environ.get("APPORTION_SHARED", ROOT.parent / "shared"))
 KUEUE_CRDS = [
@@ -221,9 +221,9 @@ class ControlPlane:
         self.install_stand_in(**CLUSTER_CRD)
 
     def _install(self, project, stand_ins):
-        """A project's own CRDs if they are at hand. Stand-ins lack their defaults and checks."""
-        if (folder := SHARED / "data/crds" / project).exists():
-            self.kubectl("create", "-f", folder)
+        """A project's own CRDs, which CI must have. Stand-ins lack their defaults and checks."""
+        if (SHARED / "data/crds" / project).exists() or os.environ.get("CI"):
+            self.kubectl("create", "-f", shared(f"data/crds/{project}"))
         else:
             for stand_in in stand_ins:
                 self._create_crd(*stand_in)

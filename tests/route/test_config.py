@@ -148,10 +148,17 @@ def wild_plugins(draw):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@settings(max_examples=300)
-@given(st.lists(wild_plugins(), max_size=2))
-def test_any_parameters_are_refused_or_give_finite_totals(plugins):
-    with suppress(InputError, NoEndpoint):
-        picker = picker_of([Endpoint("a", waiting=3), Endpoint("b")], config(*plugins))
-        for _ in range(2):
-            assert all(map(math.isfinite, picker.pick(Request("m", "x" * 300)).scores.values()))
+def test_any_parameters_are_refused_or_give_finite_totals():
+    scored = []
+
+    @settings(max_examples=300)
+    @given(st.lists(wild_plugins(), min_size=1, max_size=2))
+    def check(plugins):
+        with suppress(InputError, NoEndpoint):
+            picker = picker_of([Endpoint("a", waiting=3), Endpoint("b")], config(*plugins))
+            for _ in range(2):
+                assert all(map(math.isfinite, picker.pick(Request("m", "x" * 300)).scores.values()))
+            scored.append(plugins)
+
+    check()
+    assert 15 < len(scored) < 300

@@ -2,10 +2,9 @@
 
 import gzip
 import json
+from random import Random
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 from apportion import InputError
 from tests import builders
@@ -184,26 +183,31 @@ FULL = table(
     ("b", 1, 5, 9, "ns", "q", 0, 1, "1", "1Gi", 0.5),
     header="name,arrival,run_time,max_run_time,namespace,queue,priority,pods,cpu,memory,gpu",
 )
-fuzzing = settings(max_examples=150, suppress_health_check=list(HealthCheck))
 
 
-def played_or_refused(simulate, *inputs):
+def is_played(simulate, *inputs):
+    """Whether the inputs were played, and not refused. Any other outcome fails the test."""
     try:
         summary = simulate(*inputs)["summary"]
     except InputError:
-        return
+        return False
     states = ("finished", "timedOut", "running", "waiting")
     assert sum(summary[state] for state in states) == summary["workloads"]
+    return True
 
 
-@fuzzing
-@given(st.sampled_from([(FULL, NODES), (PODS, NODES), (NODES, PODS)]), st.data())
-def test_a_damaged_table_is_played_or_refused(simulate, inputs, data):
-    rows = [line.split(",") for line in inputs[0].splitlines()]
-    for _ in range(data.draw(st.integers(1, 3))):
-        row = rows[data.draw(st.integers(0, len(rows) - 1))]
-        row[data.draw(st.integers(0, len(row) - 1))] = data.draw(st.sampled_from(CELLS))
-    played_or_refused(simulate, "\n".join(map(",".join, rows)), inputs[1])
+@pytest.mark.parametrize(
+    ("clean", "other"), [(FULL, NODES), (PODS, NODES), (NODES, PODS)], ids=["jobs", "pods", "nodes"]
+)
+def test_a_damaged_table_is_played_or_refused(simulate, clean, other, rounds=60):
+    assert is_played(simulate, clean, other)
+    chance, played = Random(0), 0
+    for _ in range(rounds):
+        rows = [line.split(",") for line in clean.splitlines()]
+        for row in chance.choices(rows, k=chance.randint(1, 3)):
+            row[chance.randrange(len(row))] = chance.choice(CELLS)
+        played += is_played(simulate, "\n".join(map(",".join, rows)), other)
+    assert rounds / 20 < played < rounds
 
 
 TOPOLOGY = """\
@@ -216,12 +220,14 @@ topology:
 """
 
 
-@fuzzing
-@given(st.data())
-def test_a_damaged_generator_is_played_or_refused(simulate, data):
-    words = (GENERATOR + TOPOLOGY).replace(",", " ,").replace("}", " }").replace("\n", " \n")
-    words = words.split(" ")
-    values = [at + 1 for at, word in enumerate(words) if word.endswith(":")]
-    other = st.sampled_from([*CELLS, None, [], {}, 0, 3, 2**31 - 1, 1.5, True]).map(json.dumps)
-    words[data.draw(st.sampled_from(values))] = data.draw(other)
-    played_or_refused(simulate, " ".join(words))
+def test_a_damaged_generator_is_played_or_refused(simulate, rounds=150):
+    clean = (GENERATOR + TOPOLOGY).replace(",", " ,").replace("}", " }").replace("\n", " \n")
+    assert is_played(simulate, clean)
+    others = [*CELLS, None, [], {}, 0, 3, 2**31 - 1, 1.5, True]
+    chance, played = Random(0), 0
+    for _ in range(rounds):
+        words = clean.split(" ")
+        values = [at + 1 for at, word in enumerate(words) if word.endswith(":")]
+        words[chance.choice(values)] = json.dumps(chance.choice(others))
+        played += is_played(simulate, " ".join(words))
+    assert rounds / 20 < played < rounds
