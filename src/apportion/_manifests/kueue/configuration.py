@@ -23,6 +23,7 @@ from apportion._model.selectors import Requirement, Selector
 CONFIG_MAP_NAME = "kueue-manager-config"
 _DATA_KEY = "controller_manager_config.yaml"
 _OWN_NAMESPACE = "kueue-system"
+_NO_PODS_READY_GATE = "DisableWaitForPodsReady"
 
 
 class Transformation(Struct, frozen=True):
@@ -34,13 +35,13 @@ class Transformation(Struct, frozen=True):
 class PodsReady(Struct, frozen=True):
     """`waitForPodsReady`, in seconds."""
 
-    timeout: float
-    recovery_timeout: float
-    blocks_admission: bool
-    requeue_by_eviction: bool
-    backoff_limit: int | None
-    backoff_base: int
-    backoff_most: int
+    timeout: float = 1800
+    recovery_timeout: float = 1800  # 0 for no limit
+    blocks_admission: bool = False
+    requeue_by_eviction: bool = True
+    backoff_limit: int | None = None
+    backoff_base: int = 60
+    backoff_most: int = 3600
 
 
 def _outside(*namespaces: str) -> Selector:
@@ -54,7 +55,7 @@ class Configuration(Struct, frozen=True):
     manages_unlabelled: bool = False
     managed_namespaces: Selector = _outside("kube-system", _OWN_NAMESPACE)
     frameworks: frozenset[str] | None = None  # None if it lists none
-    pods_ready: PodsReady | None = None
+    pods_ready: PodsReady | None = PodsReady()
     external_frameworks: tuple[str, ...] = ()
     has_retention: bool = False  # whether Kueue deletes Workloads some time after they end
 
@@ -107,8 +108,8 @@ class _Resources(Schema, frozen=True):
 class _Requeuing(Schema, frozen=True):
     timestamp: Literal["Eviction", "Creation"] = "Eviction"
     backoff_limit_count: Count | None = None
-    backoff_base_seconds: Count = 60
-    backoff_max_seconds: Count = 3600
+    backoff_base_seconds: Count = PodsReady().backoff_base
+    backoff_max_seconds: Count = PodsReady().backoff_most
 
 
 class _WaitForPodsReady(Schema, frozen=True):
@@ -191,7 +192,7 @@ def _read(obj: Object, notices: list[Notice]) -> Configuration:
         spec.manage_jobs_without_queue_name,
         read_selector(selector) if selector else _outside("kube-system", spec.namespace),
         frozenset(spec.integrations.frameworks) or None,
-        _pods_ready(obj, spec.wait_for_pods_ready, is_old=is_old),
+        _pods_ready(obj, spec, is_old=is_old),
         spec.integrations.external_frameworks,
         bool(spec.object_retention_policies),
     )
@@ -212,14 +213,18 @@ def _transformations(obj: Object, resources: _Resources) -> Iterator[tuple[str, 
         yield rule.input, Transformation(outputs, rule.multiply_by, rule.strategy == "Retain")
 
 
-def _pods_ready(obj: Object, spec: _WaitForPodsReady | None, *, is_old: bool) -> PodsReady | None:
-    if spec is None or (is_old if spec.enable is None else not spec.enable):
+def _pods_ready(obj: Object, whole: _Configuration, *, is_old: bool) -> PodsReady | None:
+    """In v1beta2 it is on even if the section is absent, and only a feature gate turns it off."""
+    spec = whole.wait_for_pods_ready or _WaitForPodsReady()
+    is_gated_off = (whole.feature_gates or {}).get(_NO_PODS_READY_GATE)
+    if is_gated_off or (is_old if spec.enable is None else not spec.enable):
         return None
-    timeout = spec.timeout or ("5m" if is_old else "30m")
-    requeuing = spec.requeuing_strategy
+    timeout = read_duration(obj, "waitForPodsReady.timeout", spec.timeout or "0s")
+    timeout = timeout or (300 if is_old else PodsReady().timeout)
+    recovery, requeuing = spec.recovery_timeout, spec.requeuing_strategy
     return PodsReady(
-        read_duration(obj, "waitForPodsReady.timeout", timeout),
-        read_duration(obj, "waitForPodsReady.recoveryTimeout", spec.recovery_timeout or timeout),
+        timeout,
+        read_duration(obj, "waitForPodsReady.recoveryTimeout", recovery) if recovery else timeout,
         is_old if spec.block_admission is None else spec.block_admission,
         requeuing.timestamp == "Eviction",
         requeuing.backoff_limit_count,
@@ -238,4 +243,5 @@ def _unmodelled(spec: _Configuration, read: Configuration) -> Iterator[tuple[str
     if read.pods_ready and read.pods_ready.blocks_admission:
         yield "waitForPodsReady.blockAdmission", "not modelled; admission does not wait for pods"
     for gate in spec.feature_gates or ():
-        yield f"featureGates.{gate}", "not modelled; Kueue's default gates apply"
+        if gate != _NO_PODS_READY_GATE:
+            yield f"featureGates.{gate}", "not modelled; Kueue's default gates apply"
