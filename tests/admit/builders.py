@@ -9,6 +9,7 @@ from apportion._admit import Admitter
 from apportion._model.frozen import FrozenMap
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
+from apportion._model.pauses import run_to_end
 from apportion._model.pods import PodTemplate, Shape
 from apportion._model.queues import (
     ClusterQueue,
@@ -128,6 +129,7 @@ class Nodes:
 
     def order(self, workload, assignments, candidates):
         """Node by node, starting where the highest priority is lowest."""
+        yield
         home = {c.key: (self.seats.get(c.key) or [("", 0)])[0][0] for c in candidates}
         cost = {}
         for each in candidates:
@@ -181,7 +183,7 @@ class Cluster:
         """The keys that are admitted, in order. Evictions are kept in `evictions`."""
         admitted, self.evictions = [], []
         for _ in range(MOST_CYCLES):
-            cycle = self.admitter.cycle(self.now + tick, self.room)
+            cycle = run_to_end(self.admitter.cycle(self.now + tick, self.room))
             if cycle is None:
                 return admitted
             self.journal.assign(self, "now", self.now + tick)

@@ -140,6 +140,7 @@ class Roomy:
         pass
 
     def order(self, workload, assignments, candidates):
+        yield
         return candidates
 
     def likeness(self, workload):

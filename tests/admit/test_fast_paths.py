@@ -4,19 +4,19 @@ from random import Random
 
 import numpy as np
 
-from apportion._admit import diagnosis, heads, scheduler
+from apportion._admit import diagnosis, fitting, heads, scheduler
 from apportion._admit.domains import Hierarchy
 from apportion._admit.preemption import Classic
 from apportion._admit.shares import NOTHING, share_of
 from apportion._model.queues import AdmitSettings
 from apportion._model.workloads import TopologyRequest
 from tests.admit.builders import RECLAIM, Cluster, cohort, group, job, pods, queue, running
-from tests.admit.fleets import any_job, any_settings
+from tests.admit.fleets import any_job, any_nodes, any_settings
 
 
-def outcome(seed, *settings):
+def outcome(seed, *settings, atomic=False):
     rng = Random(seed)
-    cluster = Cluster(*any_settings(rng), *settings)
+    cluster = Cluster(*any_settings(rng), *settings, nodes=any_nodes(rng) if atomic else None)
     history = []
     for wave in range(3):
         cluster.add(*(any_job(rng, f"w{wave}-{n}") for n in range(12)))
@@ -59,6 +59,12 @@ def test_a_plain_shortage_equals_what_a_bid_lacks(monkeypatch):
     quick = [outcome(seed) for seed in range(40)]
     monkeypatch.setattr(diagnosis, "plain_shortage", lambda entry, queue: None)
     assert [outcome(seed) for seed in range(40)] == quick
+
+
+def test_skipping_searches_that_must_fail_equals_making_them(monkeypatch):
+    quick = [outcome(seed, atomic=True) for seed in range(60)]
+    monkeypatch.setattr(fitting, "_may_fit_on_any_flavor", lambda room, entry, queue: True)
+    assert [outcome(seed, atomic=True) for seed in range(60)] == quick
 
 
 def test_sparing_neighbours_early_equals_putting_them_back(monkeypatch):

@@ -12,6 +12,7 @@ from apportion._model.errors import Notice
 from apportion._model.events import QueueSetting
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
+from apportion._model.pauses import Pausing
 from apportion._model.pods import Namespace, Pod
 from apportion._model.queues import ClusterQueue, Flavor, LocalQueue, QueueUsage, Topology
 from apportion._model.reasons import Reason
@@ -58,10 +59,11 @@ class Admitter:
         self._outdate()
         self._books.agenda.room_freed()
 
-    def cycle(self, now: float, room: Room | None = None) -> Cycle | None:
+    def cycle(self, now: float, room: Room | None = None) -> Pausing[Cycle | None]:
         """The next scheduling cycle that decides anything, or None once all is at rest.
 
-        With a room, work is admitted only if it gets clusters and nodes there too.
+        With a room, work is admitted only if it gets clusters and nodes there too. At a pause the
+        state holds trial changes, so nothing may read or change it.
         """
         books = self._books
         self._journal.assign(self, "_now", now)
@@ -69,7 +71,7 @@ class Admitter:
         if not (books.agenda or books.forest.stale):
             return None
         self._outdate()
-        return self._scheduler.cycle(now, room)
+        return (yield from self._scheduler.cycle(now, room))
 
     def admission(self, key: str) -> Admission | None:
         entry = self._books.entries.get(key)

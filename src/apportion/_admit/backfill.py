@@ -14,18 +14,19 @@ from apportion._admit.forecast import Forecast
 from apportion._admit.line import RANK, Batch
 from apportion._admit.queues import Queue, Reservation, Tree
 from apportion._admit.room import Room
+from apportion._model.pauses import Pausing, run_to_end
 from apportion._model.workloads import Admission
 
 
 def backfill(
     books: Books, tree: Tree, now: float, room: Room | None
-) -> list[tuple[str, Admission]]:
+) -> Pausing[list[tuple[str, Admission]]]:
     """Admit what may pass in a tree that is at rest."""
     admitted: list[tuple[str, Admission]] = []
     for _, queue in sorted(tree.queues.items()):
         head = queue.line.head()
         if queue.spec.backfill and head and not head.preempting:
-            admitted += _Pass(books, queue, now, room).run()
+            admitted += yield from _Pass(books, queue, now, room).run()
     return admitted
 
 
@@ -38,52 +39,58 @@ class _Pass:
         self._forecast = Forecast(books, now, room)
         self._reservations: dict[Queue, Reservation | None] = {}
 
-    def run(self) -> Iterator[tuple[str, Admission]]:
+    def run(self) -> Pausing[list[tuple[str, Admission]]]:
         queue, room = self._queue, self._room
         if room:
-            self._sort_for(room)
-        batches = queue.line.batches.values()
-        heap = [
-            (b.rank, b.members[0], b)
-            for b in batches
-            if not room or could_fit(room, b.members[0], queue)
-        ]
+            yield from self._sort_for(room)
+        admitted, heap = [], []
+        for batch in queue.line.batches.values():
+            if room:
+                yield
+            if not room or could_fit(room, batch.members[0], queue):
+                heap.append((batch.rank, batch.members[0], batch))
         heapify(heap)
         head = queue.line.head()
         while heap:
+            yield
             _, entry, batch = heappop(heap)
             if (bid := self._forecast.fit(entry, queue)) is None:
                 continue
-            deadline = self._deadline(bid)
+            deadline = yield from self._deadline(bid)
             selected = self._books.selects(queue, entry.workload.namespace)
             if self._end(entry) <= deadline and selected and entry is not head and self._take(bid):
-                yield entry.workload.key, self._books.admit(bid, self._now).admission
+                admitted.append((entry.workload.key, self._books.admit(bid, self._now).admission))
                 self._note_admission(entry)
             behind = islice(batch.members, bisect_right(batch.members, entry.rank, key=RANK), None)
             for each in behind if deadline >= self._now else ():
                 if self._end(each) <= deadline:
                     heappush(heap, (each.rank, each, batch))
                     break
+        return admitted
 
-    def _sort_for(self, room: Room) -> None:
+    def _sort_for(self, room: Room) -> Pausing[None]:
         """Split the batches by what the room tells apart, as the scheduler does for heads."""
         line = self._queue.line
         unsorted: list[Batch] = [b for b in line.batches.values() if b.members[0].likeness is None]
         for entry in [entry for batch in unsorted for entry in batch.members]:
             line.regroup(entry, room)
+            yield
 
     def _take(self, bid: Bid) -> bool:
-        return self._room is None or Fitting(self._books.journal, self._room).take(bid)
+        return self._room is None or run_to_end(Fitting(self._books.journal, self._room).take(bid))
 
     def _end(self, entry: Entry) -> float:
         limit = entry.workload.max_run_time
         return inf if limit is None else self._now + limit
 
-    def _deadline(self, bid: Bid) -> float:
+    def _deadline(self, bid: Bid) -> Pausing[float]:
         """The first reserved start that the bid would delay by running as long as it may."""
         deadline = end = self._end(bid.entry)
         for queue, shares_quota in self._protected(bid):
-            held = self._reservation(queue)
+            yield
+            if queue not in self._reservations:
+                self._keep(queue, (yield from self._forecast.reservation(queue)))
+            held = self._reservations[queue]
             if held is None or held.head is bid.entry:
                 continue
             if held.start is None:
@@ -107,11 +114,6 @@ class _Pass:
                 yield queue, True
             elif shares_nodes and queue.spec.backfill:
                 yield queue, False
-
-    def _reservation(self, queue: Queue) -> Reservation | None:
-        if queue not in self._reservations:
-            self._keep(queue, self._forecast.reservation(queue))
-        return self._reservations[queue]
 
     def _note_admission(self, entry: Entry) -> None:
         for queue, held in list(self._reservations.items()):

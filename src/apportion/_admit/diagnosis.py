@@ -11,6 +11,7 @@ from apportion._admit.line import Batch
 from apportion._admit.queues import Queue, Tree
 from apportion._admit.room import Room
 from apportion._admit.shortages import plain_shortage, trouble
+from apportion._model.pauses import run_to_end
 from apportion._model.reasons import Reason
 from apportion._model.workloads import Assignment
 
@@ -141,7 +142,7 @@ class Diagnosis:
 
     def _reserved_for(self, queue: Queue, head: Entry) -> str:
         if queue not in self._reserved:
-            held = Forecast(self._books, self._now, self._room).reservation(queue)
+            held = run_to_end(Forecast(self._books, self._now, self._room).reservation(queue))
             self._reserved[queue] = held.head if held else None
         return (self._reserved[queue] or head).workload.key
 

@@ -17,6 +17,7 @@ from apportion._admit.line import RANK
 from apportion._admit.queues import END, Queue, Reservation, add_usage
 from apportion._admit.room import Room
 from apportion._admit.topology import Claim
+from apportion._model.pauses import Pausing, run_to_end
 
 _GRANT, _CLAIMS = attrgetter("grant"), attrgetter("claims")
 _MOST_AHEAD = 2000  # further back in the line than this, no estimate is made
@@ -39,15 +40,16 @@ class Forecast:
         bid = bidder.bid()
         if bid.verdict != FITS:
             return None
-        if self._fitting is None or self._fitting.take(bid, keep=False):
+        if self._fitting is None or run_to_end(self._fitting.take(bid, keep=False)):
             return bid
-        return self._fitting.rebid(bidder, bid)
+        return run_to_end(self._fitting.rebid(bidder, bid))
 
-    def reservation(self, queue: Queue) -> Reservation | None:
+    def reservation(self, queue: Queue) -> Pausing[Reservation | None]:
         """For the first work in line that can ever start. The rest has no start to delay."""
         for batch in sorted(queue.line.batches.values(), key=RANK):
             head = batch.members[0]
-            held = self._kept(head, queue) or self._reserve(head, queue)
+            yield
+            held = (yield from self._kept(head, queue)) or (yield from self._reserve(head, queue))
             if held.start != inf:
                 return held
         return None
@@ -68,7 +70,7 @@ class Forecast:
         """When it starts if its queue is served in order and no other queue admits anything."""
         if len(ahead) > _MOST_AHEAD:
             return None
-        if kept := self._kept(entry, queue):
+        if kept := run_to_end(self._kept(entry, queue)):
             return kept.start
         ends: list[tuple[float, str, Member, Usage, tuple[Claim, ...]]] = [
             (end, each.entry.workload.key, each.queue.member, each.usage, each.claims)
@@ -94,7 +96,7 @@ class Forecast:
                     heappush(ends, (time + limit, key, queue.member, bid.grant.usage, bid.claims))
         return time
 
-    def _kept(self, head: Entry, queue: Queue) -> Reservation | None:
+    def _kept(self, head: Entry, queue: Queue) -> Pausing[Reservation | None]:
         """An earlier reservation, unless it has lapsed or the work that set its time has gone."""
         held = queue.reservation
         if held is None or held.head is not head or held.start is None or held.start < self._now:
@@ -103,9 +105,10 @@ class Forecast:
         if bid is None or len(held.passers) < _MOST_PASSERS:
             return held if bid else None
         keys = [key for key in (*held.blockers, *held.passers) if self._ends_by(key, held.start)]
-        return Reservation(head, queue, held.start, self._blockers(bid, keys, held.start))
+        blockers = yield from self._blockers(bid, keys, held.start)
+        return Reservation(head, queue, held.start, blockers)
 
-    def _reserve(self, head: Entry, queue: Queue) -> Reservation:
+    def _reserve(self, head: Entry, queue: Queue) -> Pausing[Reservation]:
         """When it fits if nothing else is admitted. The start is infinity if it never will."""
         if self.fit(head, queue):
             return Reservation(head, queue, self._now)
@@ -119,23 +122,25 @@ class Forecast:
                         each.entry.workload.key, each.queue.member, each.usage, each.claims
                     )
                     gone.append(each.entry.workload.key)
+                    yield
                 if bid := self.fit(head, queue):
                     break
             else:
                 known = all(len(q.endings) == len(q.holdings) for q in self._neighbours(queue))
                 return Reservation(head, queue, inf if known else None)
-        return Reservation(head, queue, start, self._blockers(bid, gone[::-1], start))
+        return Reservation(head, queue, start, (yield from self._blockers(bid, gone[::-1], start)))
 
-    def _blockers(self, bid: Bid, gone: list[str], start: float) -> tuple[str, ...]:
+    def _blockers(self, bid: Bid, gone: list[str], start: float) -> Pausing[tuple[str, ...]]:
         """The first of this work, whose end set the start, and as little else as gives a fit."""
         if self._room is None:
             return ()
         workloads = [self._books.entries[key].workload for key in gone]
-        others = self._room.order(bid.entry.workload, bid.assignments, workloads)
+        others = yield from self._room.order(bid.entry.workload, bid.assignments, workloads)
         keys = list(dict.fromkeys(each.key for each in (workloads[0], *others)))
         with self._books.journal.transaction():
             self._free_quota(bid.queue, start)
             for count, key in enumerate(keys, 1):
+                yield
                 self._room.vacate(key)
                 if self.fit(bid.entry, bid.queue):
                     return tuple(keys[:count])
@@ -190,7 +195,7 @@ class Forecast:
     def _occupy(self, bid: Bid) -> None:
         self._shift(bid.queue.member, bid.grant.usage, bid.claims, 1)
         if self._fitting:
-            self._fitting.take(bid)
+            run_to_end(self._fitting.take(bid))
 
     def _shift(self, member: Member, usage: Usage, claims: tuple[Claim, ...], sign: int) -> None:
         member.charge(usage, sign)

@@ -13,6 +13,7 @@ from apportion._admit.line import Cause
 from apportion._admit.queues import Queue, Tree
 from apportion._admit.room import Room
 from apportion._admit.round import Turn
+from apportion._model.pauses import Pausing
 
 # Scans of different lengths can take very long to line up again.
 _MOST_IDLE_CYCLES = 256
@@ -34,8 +35,8 @@ class Heads:
         # on the nodes is dear, so it is repeated once at the end and not after every eviction.
         self.patient = False
 
-    def of(self, tree: Tree, room: Room | None, moved: set[Tree]) -> Iterator[Head]:
-        """A tree's heads. It is added to `moved` if one of them is turned away unheard."""
+    def of(self, tree: Tree, room: Room | None, moved: set[Tree]) -> Iterator[Head | None]:
+        """A tree's heads, and None for a pause. A namespace mismatch adds it to `moved`."""
         books = self._books
         if tree.woken:
             self._journal.assign(tree, "woken", False)
@@ -43,11 +44,12 @@ class Heads:
             self._journal.assign(tree, "awake", awake)
             for queue in awake:
                 if room:
-                    self.wake(queue, room, only_refused=False)
+                    yield from self.wake(queue, room, only_refused=False)
                 else:
                     queue.line.wake()
         for queue in list(tree.awake):
-            entry = self._first(queue, room)
+            while (entry := queue.line.head()) and self._passes_over(entry, queue, room):
+                yield None
             if entry is None or (room and self.patient and self._stays_refused(entry, queue, room)):
                 self._journal.pop(tree.awake, queue)
             elif not books.selects(queue, entry.workload.namespace):
@@ -59,14 +61,16 @@ class Heads:
                     bidder.starts = self._starts(entry.scan, queue)
                 yield Head(bidder, tree.admissions)
 
-    def wake(self, queue: Queue, room: Room | None, *, only_refused: bool) -> None:
+    def wake(self, queue: Queue, room: Room | None, *, only_refused: bool) -> Pausing[None]:
         """Bring back parked work, except what the room is sure to refuse again."""
         for batch in list(queue.line.parked):
             if batch.cause != "room":
                 if not only_refused:
                     queue.line.unpark(batch)
-            elif room is None or not self._stays_refused(batch.members[0], queue, room):
+                continue
+            if room is None or not self._stays_refused(batch.members[0], queue, room):
                 queue.line.unpark(batch)
+            yield
 
     def put_back(self, head: Head, bid: Bid, turn: Turn) -> bool:
         """Whether the tree's next cycle will differ from this one in more than flavor scans."""
@@ -125,23 +129,22 @@ class Heads:
             self._journal.put(self._agenda.short_of_room, queue, None)
         return True
 
-    def _first(self, queue: Queue, room: Room | None) -> Entry | None:
-        line = queue.line
-        while (entry := line.head()) is not None:
-            assert entry.batch is not None
-            if room and entry.likeness is None:
-                line.regroup(entry, room)
-            elif (
-                entry.batch.cause
-                and not queue.keeps_order
-                and not self._books.selects(queue, entry.workload.namespace)
-            ):
-                self._books.set_aside(entry, queue)  # Kueue never wakes it, so it takes no turn
-            elif entry.batch.cause == "quota" and _fails_unnoticed(entry, queue):
-                line.park(entry.batch)
-            else:
-                break
-        return entry
+    def _passes_over(self, entry: Entry, queue: Queue, room: Room | None) -> bool:
+        """Regroup, set aside or park a head that takes no turn as it is. Whether it was one."""
+        assert entry.batch is not None
+        if room and entry.likeness is None:
+            queue.line.regroup(entry, room)
+        elif (
+            entry.batch.cause
+            and not queue.keeps_order
+            and not self._books.selects(queue, entry.workload.namespace)
+        ):
+            self._books.set_aside(entry, queue)  # Kueue never wakes it, so it takes no turn
+        elif entry.batch.cause == "quota" and _fails_unnoticed(entry, queue):
+            queue.line.park(entry.batch)
+        else:
+            return False
+        return True
 
     def _starts(self, scan: Scan, queue: Queue) -> Starts | None:
         outdated = self.cycle - scan.cycle > 1 and scan.generation != queue.generation

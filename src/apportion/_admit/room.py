@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from typing import Protocol
 
+from apportion._model.pauses import Pausing
 from apportion._model.reasons import Reason
 from apportion._model.workloads import Assignment, Workload
 
@@ -21,7 +22,7 @@ class Room(Protocol):
 
     def order(
         self, workload: Workload, assignments: tuple[Assignment, ...], candidates: list[Workload]
-    ) -> list[Workload]:
+    ) -> Pausing[list[Workload]]:
         """The candidates, in the order of eviction that gives the workload a fit soonest."""
 
     def likeness(self, workload: Workload) -> Hashable:

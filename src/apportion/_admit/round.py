@@ -9,11 +9,12 @@ from apportion._admit.accounts import Member, Usage
 from apportion._admit.bid import CANNOT_FIT, FITS, Bid
 from apportion._admit.books import Books
 from apportion._admit.entries import Holding
-from apportion._admit.fitting import Fitting
+from apportion._admit.fitting import Fitting, Probes
 from apportion._admit.preemption import policy_text
 from apportion._admit.queues import add_usage
 from apportion._admit.room import Room
 from apportion._admit.topology import Claim
+from apportion._model.pauses import Pausing
 from apportion._model.workloads import Admission, Eviction
 
 # Each preemption under a room makes every later visit dearer, so the cycle ends after this many.
@@ -40,10 +41,10 @@ class Turn(Enum):
 class Round:
     """Quota that is only held, and victims that have only been chosen, last until `close`."""
 
-    def __init__(self, books: Books, now: float, room: Room | None) -> None:
+    def __init__(self, books: Books, now: float, room: Room | None, probes: Probes) -> None:
         self._books = books
         self._now = now
-        self._fitting = Fitting(books.journal, room) if room else None
+        self._fitting = Fitting(books.journal, room, probes) if room else None
         self.cycle = Cycle([], [])
         self.is_full = False
         self._preemptors: list[Bid] = []
@@ -55,7 +56,7 @@ class Round:
         self._leaving_claims: list[Claim] = []
         self._victims_count = True
 
-    def visit(self, bid: Bid) -> tuple[Bid, Turn]:
+    def visit(self, bid: Bid) -> Pausing[tuple[Bid, Turn]]:
         """The bid as it finally stood, and what came of it."""
         if bid.verdict == CANNOT_FIT:
             return bid, Turn.FAILED
@@ -73,7 +74,7 @@ class Round:
             return bid, Turn.SKIPPED
         if self._fitting is None:
             return bid, self._preempt(bid) if bid.victims else self._admit(bid)
-        return self._fit(bid, self._fitting)
+        return (yield from self._fit(bid, self._fitting))
 
     def count_victims(self, counted: bool) -> None:
         """Put the usage of this round's victims back into the accounts, or take it out."""
@@ -103,19 +104,19 @@ class Round:
         bidder.excluded = excluded
         return bidder.bid()
 
-    def _fit(self, bid: Bid, fitting: Fitting) -> tuple[Bid, Turn]:
-        if bid.victims and fitting.frees_enough(bid):
+    def _fit(self, bid: Bid, fitting: Fitting) -> Pausing[tuple[Bid, Turn]]:
+        if bid.victims and (yield from fitting.frees_enough(bid)):
             return bid, self._preempt(bid)
-        if not bid.victims and fitting.take(bid):
+        if not bid.victims and (yield from fitting.take(bid)):
             return bid, self._admit(bid)
         bidder = self._books.bidder(bid.entry, bid.queue)
         bidder.excluded = self._untouchable
-        other = fitting.rebid(bidder, bid)
+        other = yield from fitting.rebid(bidder, bid)
         if other is None:
             return bid, Turn.REFUSED
         if other.victims:
             return other, self._preempt(other)
-        return other, self._admit(other) if fitting.take(other) else Turn.REFUSED
+        return other, self._admit(other) if (yield from fitting.take(other)) else Turn.REFUSED
 
     @property
     def _evicts(self) -> int:

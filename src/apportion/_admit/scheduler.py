@@ -10,12 +10,15 @@ from apportion._admit.backfill import backfill
 from apportion._admit.bid import Bid
 from apportion._admit.bidder import Bidder
 from apportion._admit.books import Books
-from apportion._admit.heads import Heads
+from apportion._admit.entries import Entry
+from apportion._admit.fitting import Probes
+from apportion._admit.heads import Head, Heads
 from apportion._admit.queues import Tree
 from apportion._admit.room import Room
 from apportion._admit.round import Cycle, Round, Turn
 from apportion._admit.tournament import by_share
 from apportion._admit.upkeep import inspect_holders
+from apportion._model.pauses import Pausing
 
 
 class Scheduler:
@@ -25,24 +28,25 @@ class Scheduler:
         self._journal = books.journal
         self._heads = Heads(books)
 
-    def cycle(self, now: float, room: Room | None) -> Cycle | None:
+    def cycle(self, now: float, room: Room | None) -> Pausing[Cycle | None]:
         """Run cycles until one decides something, or all is at rest."""
         agenda = self._agenda
         self._books.refresh()
+        probes: Probes = {}
         while agenda or self._heads.patient:
             if agenda.room_grew:
-                self._retry_room(room)
+                yield from self._retry_room(room)
             if agenda.holders:
-                cycle = inspect_holders(self._books, now)
+                cycle = yield from inspect_holders(self._books, now)
             elif agenda.busy:
-                cycle = self._run(now, room)
+                cycle = yield from self._run(now, room, probes)
             else:
-                cycle = self._review(now, room)
+                cycle = yield from self._review(now, room)
             if cycle.admitted or cycle.evicted:
                 return cycle
         return None
 
-    def _run(self, now: float, room: Room | None) -> Cycle:
+    def _run(self, now: float, room: Room | None, probes: Probes) -> Pausing[Cycle]:
         self._journal.assign(self._heads, "cycle", self._heads.cycle + 1)
         for entry in self._agenda.preemptors if room else ():
             if entry.preempting and entry.queue and not entry.queue.inactive:
@@ -50,18 +54,34 @@ class Scheduler:
                 self._journal.put(self._agenda.busy, entry.queue.tree, None)
         busy = list(self._agenda.busy)
         moved: set[Tree] = set()  # those in which this cycle changes something
-        heads = {h.bidder.entry: h for tree in busy for h in self._heads.of(tree, room, moved)}
-        bids = [head.bidder.bid() for head in heads.values()]
-        round_ = Round(self._books, now, room)
+        heads, bids = {}, []
+        for tree in busy:
+            for head in self._heads.of(tree, room, moved):
+                if head:
+                    heads[head.bidder.entry] = head
+                    bids.append(head.bidder.bid())
+                yield
+        round_ = Round(self._books, now, room, probes)
         turns = []
         for bid in self._ordered(bids, round_, room is not None):
-            turns.append(round_.visit(bid))
+            turns.append((yield from round_.visit(bid)))
+            yield
             if round_.is_full:
                 break
         cycle = round_.close()
         if room and cycle.evicted:
             moved.update(busy)  # all trees share the room
             self._journal.assign(self._heads, "patient", True)
+        yield from self._requeue(turns, heads, busy, moved)
+        return cycle
+
+    def _requeue(
+        self,
+        turns: list[tuple[Bid, Turn]],
+        heads: dict[Entry, Head],
+        busy: list[Tree],
+        moved: set[Tree],
+    ) -> Pausing[None]:
         stayed: dict[Tree, list[tuple[Bidder, Turn]]] = {}
         for bid, turn in turns:
             tree = bid.queue.tree
@@ -69,13 +89,14 @@ class Scheduler:
                 moved.add(tree)
             else:
                 stayed.setdefault(tree, []).append((heads[bid.entry].bidder, turn))
+            if turn is not Turn.ADMITTED:
+                yield
         self._couple(moved)
         for tree in busy:
             if tree not in moved:
                 self._heads.idle(tree, stayed.get(tree, []))
             elif tree.idle:
                 self._journal.assign(tree, "idle", ())
-        return cycle
 
     def _couple(self, moved: set[Tree]) -> None:
         """Trees share the nodes of a topology, so a head that holds some back rests last."""
@@ -111,7 +132,7 @@ class Scheduler:
             # Shares are taken with the victims still there.
             yield from by_share(rivals, lambda: round_.count_victims(True))
 
-    def _retry_room(self, room: Room | None) -> None:
+    def _retry_room(self, room: Room | None) -> Pausing[None]:
         agenda = self._agenda
         queues = agenda.short_of_room
         self._journal.assign(agenda, "short_of_room", {})
@@ -119,10 +140,10 @@ class Scheduler:
         for queue in queues:
             if not queue.inactive:
                 if not queue.tree.woken:
-                    self._heads.wake(queue, room, only_refused=True)
+                    yield from self._heads.wake(queue, room, only_refused=True)
                 agenda.stir(queue)
 
-    def _review(self, now: float, room: Room | None) -> Cycle:
+    def _review(self, now: float, room: Room | None) -> Pausing[Cycle]:
         """With every tree at rest: backfill, or wake work that later decisions made way for."""
         agenda, journal = self._agenda, self._journal
         cycle = Cycle([], [])
@@ -140,16 +161,16 @@ class Scheduler:
         trees = agenda.unreviewed
         journal.assign(agenda, "unreviewed", {})
         for tree in sorted(trees, key=lambda tree: min(tree.queues, default="")):
-            if tree.backfills and (passed := backfill(self._books, tree, now, room)):
+            if tree.backfills and (passed := (yield from backfill(self._books, tree, now, room))):
                 cycle.admitted += passed
                 agenda.resume(tree)
-            elif self._has_second_chance(tree):
+            elif (yield from self._has_second_chance(tree)):
                 # It is not reviewed again unless this admits something.
                 journal.assign(tree, "woken", True)
                 journal.put(agenda.busy, tree, None)
         return cycle
 
-    def _has_second_chance(self, tree: Tree) -> bool:
+    def _has_second_chance(self, tree: Tree) -> Pausing[bool]:
         for queue in tree.queues.values():
             # A head that the room refused takes no more turns, so it is as good as parked.
             head = queue.line.ready[:1] if queue not in tree.awake else ()
@@ -159,4 +180,5 @@ class Scheduler:
                     if bid.succeeds or bid.starts:
                         return True
                     self._journal.assign(batch, "judged", tree.admissions)
+                    yield
         return False

@@ -5,14 +5,16 @@ from msgspec.structs import replace
 from apportion._admit.books import Books, awaited_checks, failed_check
 from apportion._admit.entries import Holding
 from apportion._admit.round import Cycle
+from apportion._model.pauses import Pausing
 from apportion._model.workloads import Eviction
 
 
-def inspect_holders(books: Books, now: float) -> Cycle:
+def inspect_holders(books: Books, now: float) -> Pausing[Cycle]:
     entries = books.agenda.holders
     books.journal.assign(books.agenda, "holders", {})
     cycle = Cycle([], [])
     for entry in entries:
+        yield
         holding, key = entry.holding, entry.workload.key
         if holding is None or holding.evicting or not entry.workload.managed:
             continue

@@ -49,8 +49,16 @@ class Engine:
         self.state.journal.assign(self.state, "decisions", [])
         return decisions
 
-    def steps(self, now: float) -> Iterator[Cycle | Task | Part]:
-        """Settle, yielding each admission cycle and each item that has had its turn for room."""
+    def steps(self, now: float) -> Iterator[Cycle | Task | Part | None]:
+        """Settle in steps: each admission cycle, each item that was placed or packed, and pauses.
+
+        Between two steps lies a fixed amount of work, however much is pending: one workload's
+        flavor assignment, one ordering of victims, or a few tries at placing and packing it.
+
+        At a pause (None) a decision is half made, with trial changes in open transactions. The
+        caller may do other work there, but must neither read nor change the engine, and must
+        discard it if it stops there. At any other step it may read the engine, or stop.
+        """
         state, backlog = self.state, self.state.backlog
         state.journal.assign(self, "now", now)
         self.placing.now = now
@@ -58,7 +66,7 @@ class Engine:
             decided = self._verdicts
             if state.options.atomic:
                 for _ in backlog.drain(Tier.ALREADY_ADMITTED, self._attempt):
-                    pass
+                    yield None
             yield from self._admit(state.hub)
             yield from backlog.drain(Tier.QUEUED_IN_MEMBERS, self._attempt)
             self.placing.erase_pencilled()
@@ -102,13 +110,13 @@ class Engine:
             return True
         return part.packing is not None and not part.packing.unplaced
 
-    def _admit(self, site: Site) -> Iterator[Cycle]:
+    def _admit(self, site: Site) -> Iterator[Cycle | None]:
         """Run a cluster's admission cycles until it is at rest."""
         state, options = self.state, self.state.options
         if not options.runs("admit") or site not in state.sites_with_queues:
             return
         room = self._room(site) if options.atomic else None
-        while cycle := site.admitter.cycle(self.now + options.cycle_seconds, room):
+        while cycle := (yield from site.admitter.cycle(self.now + options.cycle_seconds, room)):
             if options.cycle_seconds:
                 state.journal.assign(self, "now", self.now + options.cycle_seconds)
             for key, admission in cycle.admitted:
@@ -124,6 +132,7 @@ class Engine:
                 state.journal.assign(part, "eviction", eviction)
                 if options.victims != "linger":
                     self._release(site, part.key, requeue=options.victims == "requeue")
+                yield None
             self._verdicts += len(cycle.evicted)
             yield cycle
 

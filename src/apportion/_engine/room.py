@@ -9,6 +9,7 @@ from apportion._engine.placing import Placing
 from apportion._engine.roster import Roster
 from apportion._engine.seating import Seating
 from apportion._engine.state import Part, Site, State
+from apportion._model.pauses import Pausing
 from apportion._model.reasons import Reason
 from apportion._model.seats import Gang
 from apportion._model.workloads import Assignment, Workload
@@ -69,16 +70,17 @@ class SiteRoom:
 
     def order(
         self, workload: Workload, assignments: tuple[Assignment, ...], candidates: list[Workload]
-    ) -> list[Workload]:
+    ) -> Pausing[list[Workload]]:
         part = self._site.parts[workload.key]
         gang = self._seating.gang(part, demands.as_granted(part, assignments), whole=True)
         if not self._leaves(part):
             return self._order_in(self._site, gang, candidates)
-        sites = [site for site in self._state.sites_with_nodes() if site is not self._site]
-        orders = [self._order_in(site, gang, candidates) for site in sites]
-        return min(
-            orders, key=lambda order: self._cost(workload, assignments, order), default=candidates
-        )
+        orders = []
+        for site in self._state.sites_with_nodes():
+            if site is not self._site:
+                order = self._order_in(site, gang, candidates)
+                orders.append(((yield from self._cost(workload, assignments, order)), order))
+        return min(orders, key=lambda each: each[0])[1] if orders else candidates
 
     def _order_in(self, site: Site, gang: Gang, candidates: list[Workload]) -> list[Workload]:
         by_key = {candidate.key: candidate for candidate in candidates}
@@ -87,11 +89,12 @@ class SiteRoom:
 
     def _cost(
         self, workload: Workload, assignments: tuple[Assignment, ...], order: list[Workload]
-    ) -> tuple[float, int]:
+    ) -> Pausing[tuple[float, int]]:
         """The highest priority, and the number, of the victims that this order needs for a fit."""
         highest = -float("inf")
         with self._state.journal.transaction():
             for count, victim in enumerate(order, 1):
+                yield
                 highest = max(highest, victim.priority)
                 self.vacate(victim.key)
                 if self.take(workload, assignments) is None:

@@ -44,7 +44,7 @@ class Trial:
         )
         in_members = any(site is not state.hub for site in state.sites_with_queues)
         for step in engine.steps(self.start):
-            if in_members:
+            if in_members or step is None:
                 continue
             # Staged admission is over once any work has had its turn for room.
             is_over = not state.options.atomic and not isinstance(step, Cycle)
