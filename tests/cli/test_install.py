@@ -49,7 +49,7 @@ def from_wheel(folder):
 
 def from_git(_):
     if not (ROOT / ".git").exists():
-        pytest.skip("this is not a git checkout")
+        unavailable("this is not a git checkout")
     return f"git+{ROOT.as_uri()}"
 
 
