@@ -103,7 +103,7 @@ class Nodes:
     def seat(self, key, *seats):
         self.journal.put(self.seats, key, seats)
 
-    def take(self, workload, assignments):
+    def reserve(self, workload, assignments):
         self.asked += 1
         free = {name: gpus for name, (_, gpus) in self.nodes.items()}
         for seats in self.seats.values():
@@ -126,10 +126,10 @@ class Nodes:
         wanted = sum(each.usage.get(GPU, 0) for each in assignments)
         return used + wanted <= sum(gpus for _, gpus in self.nodes.values())
 
-    def vacate(self, key):
+    def release(self, key):
         self.journal.pop(self.seats, key)
 
-    def order(self, workload, assignments, candidates):
+    def order_victims(self, workload, assignments, candidates):
         """Node by node, starting where the highest priority is lowest."""
         yield
         home = {c.key: (self.seats.get(c.key) or [("", 0)])[0][0] for c in candidates}
@@ -138,7 +138,7 @@ class Nodes:
             cost[home[each.key]] = max(cost.get(home[each.key], each.priority), each.priority)
         return sorted(candidates, key=lambda c: (cost[home[c.key]], home[c.key], c.priority))
 
-    def likeness(self, workload):
+    def equivalence_key(self, workload):
         return workload.pod_sets
 
 
@@ -161,7 +161,7 @@ class Cluster:
         for value in values:
             if isinstance(value, Workload):
                 self.journal.put(self.workloads, value.key, value)
-                self.admitter.submit(value)
+                self.admitter.put_workload(value)
                 continue
             if isinstance(value, ClusterQueue):
                 self.admitter.put(LocalQueue("lab", value.name, value.name))
@@ -172,7 +172,7 @@ class Cluster:
 
     def finish(self, key):
         self.journal.pop(self.workloads, key)
-        self.admitter.withdraw(key)
+        self.admitter.remove_workload(key)
         self._vacate(key)
         return self
 
@@ -211,5 +211,5 @@ class Cluster:
 
     def _vacate(self, key):
         if self.room:
-            self.room.vacate(key)
-            self.admitter.wake()
+            self.room.release(key)
+            self.admitter.capacity_freed()

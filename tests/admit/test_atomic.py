@@ -52,14 +52,14 @@ def test_a_strict_head_without_a_node_blocks_its_queue_until_room_grows():
     assert cluster.settle() == []
     assert cluster.why("narrow") == reasons.BehindHead("a", "wide")
     cluster.room.nodes = TWO_NODES | {"n2": ("plain", 8)}
-    cluster.admitter.wake()
+    cluster.admitter.capacity_freed()
     assert cluster.settle() == ["wide", "narrow"]
 
 
 def test_alike_work_is_refused_and_retried_as_one():
     cluster = Cluster(queue("a", 999), *(job(f"w{n}", "a", 5) for n in range(100)), nodes=TWO_NODES)
     cluster.settle()
-    cluster.admitter.wake()
+    cluster.admitter.capacity_freed()
     cluster.settle()
     assert cluster.room.asked == 2
 
@@ -130,20 +130,20 @@ def test_no_victim_could_be_put_back():
 
 
 class Roomy:
-    def take(self, workload, assignments):
+    def reserve(self, workload, assignments):
         return None
 
     def may_fit(self, workload, assignments):
         return True
 
-    def vacate(self, key):
+    def release(self, key):
         pass
 
-    def order(self, workload, assignments, candidates):
+    def order_victims(self, workload, assignments, candidates):
         yield
         return candidates
 
-    def likeness(self, workload):
+    def equivalence_key(self, workload):
         return None
 
 

@@ -164,12 +164,12 @@ def test_a_cohort_cycle_stops_only_its_tree_until_it_is_mended():
     queues = queue("a", 1, cohort="under"), queue("b", 1, cohort="sound")
     cluster = Cluster(*cohorts, *queues, job("stuck", "a", 1), job("fine", "b", 1))
     assert cluster.settle() == ["fine"]
-    assert list(map(str, cluster.admitter.notices())) == [
+    assert list(map(str, cluster.admitter.warnings())) == [
         "Cohort x: spec.parentName: the cohorts form a cycle (x -> y -> x), "
         "so their queues admit nothing"
     ]
     assert cluster.add(cohort("x")).settle() == ["stuck"]
-    assert cluster.admitter.notices() == []
+    assert cluster.admitter.warnings() == []
 
 
 def test_a_cohort_reports_all_that_lies_under_it():

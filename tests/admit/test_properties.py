@@ -79,7 +79,7 @@ def usage(cluster):
         admitter.cluster_queues(),
         admitter.local_queues(),
         admitter.cohorts(),
-        admitter.notices(),
+        admitter.warnings(),
     )
 
 

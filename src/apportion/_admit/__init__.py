@@ -5,17 +5,23 @@ out what one workload could get, and `diagnosis` asks the same rules why work wa
 """
 
 from apportion._admit.admitter import Admitter
-from apportion._admit.facts import FlavorFacts, Holder, PodSetFacts, QuotaFacts, ResourceFacts
-from apportion._admit.room import Room
-from apportion._admit.round import Cycle
+from apportion._admit.facts import (
+    FlavorFacts,
+    PodSetQuotaFacts,
+    QuotaFacts,
+    ResourceFacts,
+    WorkloadFacts,
+)
+from apportion._admit.room import FitChecker
+from apportion._admit.round import CycleResult
 
 __all__ = [
     "Admitter",
-    "Cycle",
+    "CycleResult",
+    "FitChecker",
     "FlavorFacts",
-    "Holder",
-    "PodSetFacts",
+    "PodSetQuotaFacts",
     "QuotaFacts",
     "ResourceFacts",
-    "Room",
+    "WorkloadFacts",
 ]

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from apportion._admit import facts, status
 from apportion._admit.books import Books
 from apportion._admit.diagnosis import Diagnosis
-from apportion._admit.room import Room
-from apportion._admit.round import Cycle
+from apportion._admit.room import FitChecker
+from apportion._admit.round import CycleResult
 from apportion._admit.scheduler import Scheduler
 from apportion._model.errors import InputWarning
 from apportion._model.events import QueueSetting
@@ -30,7 +30,7 @@ class Admitter:
         self._scheduler = Scheduler(self._books)
         # Those of the last cycle, in which questions are answered.
         self._now = 0.0
-        self._room: Room | None = None
+        self._room: FitChecker | None = None
         self._diagnosis: Diagnosis | None = None
 
     def put(self, value: Value) -> None:
@@ -39,12 +39,12 @@ class Admitter:
     def remove(self, value: Value) -> None:
         self._change(value, gone=True)
 
-    def submit(self, workload: Workload) -> None:
+    def put_workload(self, workload: Workload) -> None:
         """Add or update a workload. It holds what its `admission` says, or else it waits."""
         self._outdate()
         self._books.submit(workload)
 
-    def withdraw(self, key: str) -> None:
+    def remove_workload(self, key: str) -> None:
         """Forget a workload that has finished or was deleted."""
         self._outdate()
         self._books.withdraw(key)
@@ -54,12 +54,12 @@ class Admitter:
         self._outdate()
         self._books.release(key, requeue)
 
-    def wake(self) -> None:
+    def capacity_freed(self) -> None:
         """The room has grown, so work that it refused is tried again."""
         self._outdate()
         self._books.agenda.room_freed()
 
-    def cycle(self, now: float, room: Room | None = None) -> Pausing[Cycle | None]:
+    def cycle(self, now: float, room: FitChecker | None = None) -> Pausing[CycleResult | None]:
         """The next scheduling cycle that decides anything, or None once all is at rest.
 
         With a room, work is admitted only if it gets clusters and nodes there too. At a pause the
@@ -137,7 +137,7 @@ class Admitter:
     def flavor(self, name: str) -> Flavor | None:
         return self._books.forest.flavors.get(name)
 
-    def notices(self) -> Iterable[InputWarning]:
+    def warnings(self) -> Iterable[InputWarning]:
         self._books.refresh()
         return list(self._books.forest.notices())
 

@@ -13,13 +13,13 @@ from apportion._admit.fitting import Fitting, could_fit
 from apportion._admit.forecast import Forecast
 from apportion._admit.line import RANK, Batch
 from apportion._admit.queues import Queue, Reservation, Tree
-from apportion._admit.room import Room
+from apportion._admit.room import FitChecker
 from apportion._model.pauses import Pausing, run_to_end
 from apportion._model.workloads import Admission
 
 
 def backfill(
-    books: Books, tree: Tree, now: float, room: Room | None
+    books: Books, tree: Tree, now: float, room: FitChecker | None
 ) -> Pausing[list[tuple[str, Admission]]]:
     """Admit what may pass in a tree that is at rest."""
     admitted: list[tuple[str, Admission]] = []
@@ -31,7 +31,7 @@ def backfill(
 
 
 class _Pass:
-    def __init__(self, books: Books, queue: Queue, now: float, room: Room | None) -> None:
+    def __init__(self, books: Books, queue: Queue, now: float, room: FitChecker | None) -> None:
         self._books = books
         self._queue = queue
         self._now = now
@@ -68,7 +68,7 @@ class _Pass:
                     break
         return admitted
 
-    def _sort_for(self, room: Room) -> Pausing[None]:
+    def _sort_for(self, room: FitChecker) -> Pausing[None]:
         """Split the batches by what the room tells apart, as the scheduler does for heads."""
         line = self._queue.line
         unsorted: list[Batch] = [b for b in line.batches.values() if b.members[0].likeness is None]

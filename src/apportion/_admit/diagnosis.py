@@ -9,7 +9,7 @@ from apportion._admit.entries import Entry, Holding
 from apportion._admit.forecast import Forecast
 from apportion._admit.line import Batch
 from apportion._admit.queues import Queue, Tree
-from apportion._admit.room import Room
+from apportion._admit.room import FitChecker
 from apportion._admit.shortages import plain_shortage, trouble
 from apportion._model.pauses import run_to_end
 from apportion._model.reasons import Reason
@@ -22,7 +22,7 @@ _LASTING = (reasons.ExceedsQuota, reasons.NoMatchingFlavor, reasons.ResourceNotC
 class Diagnosis:
     """It holds for one state, and remembers its answers."""
 
-    def __init__(self, books: Books, now: float, room: Room | None) -> None:
+    def __init__(self, books: Books, now: float, room: FitChecker | None) -> None:
         self._books = books
         self._now = now
         self._room = room
@@ -41,7 +41,7 @@ class Diagnosis:
         ):
             return self._out_of_line(entry)
         head = queue.line.head()
-        likeness = self._room.likeness(entry.workload) if self._room else None
+        likeness = self._room.equivalence_key(entry.workload) if self._room else None
         key = (batch, entry is head, likeness)
         reason = self._reasons.get(key)
         if reason is None:
@@ -65,7 +65,7 @@ class Diagnosis:
         if local.stop_policy != "None":
             return reasons.LocalQueueStopped(f"{local.namespace}/{local.name}", local.stop_policy)
         if queue is None:
-            return reasons.Evicted()
+            return reasons.NotRequeued()
         if queue.inactive:
             return reasons.ClusterQueueInactive(queue.name, *queue.inactive)
         if not workload.managed:
@@ -128,7 +128,7 @@ class Diagnosis:
             for need in order.needs
         )
         refusal = self._refusal(entry, order.grant(entry.ask.least, choice).assignments, ())
-        return reasons.NoRoomOrQuota(refusal, shortage) if refusal else shortage
+        return reasons.NoCapacityOrQuota(refusal, shortage) if refusal else shortage
 
     def _refusal(
         self, entry: Entry, assignments: tuple[Assignment, ...], victims: Iterable[Holding]
@@ -137,8 +137,8 @@ class Diagnosis:
             return None
         with self._books.journal.transaction():
             for victim in victims:
-                self._room.vacate(victim.entry.workload.key)
-            return self._room.take(entry.workload, assignments)
+                self._room.release(victim.entry.workload.key)
+            return self._room.reserve(entry.workload, assignments)
 
     def _reserved_for(self, queue: Queue, head: Entry) -> str:
         if queue not in self._reserved:
@@ -157,5 +157,5 @@ class Diagnosis:
         others = [each for each in self._holders[tree] if each.queue is not bid.queue]
         rivals = [each for each in others if not each.grant.slots.isdisjoint(bid.grant.slots)]
         for holder in rivals or others:
-            return reasons.QuotaHeldBack(holder.entry.workload.key, holder.queue.name)
+            return reasons.QuotaSetAside(holder.entry.workload.key, holder.queue.name)
         return reasons.AwaitingTurn(bid.queue.name)

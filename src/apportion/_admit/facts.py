@@ -14,7 +14,7 @@ from apportion._admit.books import Books
 from apportion._admit.entries import Entry, Holding
 from apportion._admit.forecast import Forecast
 from apportion._admit.queues import Queue
-from apportion._admit.room import Room
+from apportion._admit.room import FitChecker
 from apportion._admit.shortages import taken_before
 from apportion._model.quantities import format_amount
 
@@ -27,7 +27,7 @@ _OUTLOOKS: dict[int, Verdict] = {NO_VICTIMS: "short", PREEMPTS: "preempts", RECL
 _MOST_NAMED = 10
 
 
-class Holder(Struct, frozen=True, rename="camel"):
+class WorkloadFacts(Struct, frozen=True, rename="camel"):
     workload: str
     cluster_queue: str
     priority: int
@@ -48,7 +48,7 @@ class ResourceFacts(Struct, frozen=True, rename="camel"):
     needed_amount: int
     quota_amount: int
     shortfall_amount: int  # with this much more nominal quota, it would fit
-    holders: tuple[Holder, ...] = ()  # of the queue, then borrowers; lowest priority first
+    holders: tuple[WorkloadFacts, ...] = ()  # of the queue, then borrowers; lowest priority first
     holder_count: int = 0
 
 
@@ -60,7 +60,7 @@ class FlavorFacts(Struct, frozen=True, rename="camel"):
     obstacle: str = ""  # for a mismatch, what follows the flavor's name in a sentence
 
 
-class PodSetFacts(Struct, frozen=True, rename="camel"):
+class PodSetQuotaFacts(Struct, frozen=True, rename="camel"):
     name: str
     count: int
     min_count: int | None
@@ -73,13 +73,13 @@ class QuotaFacts(Struct, frozen=True, rename="camel"):
     priority: int
     cohort: str = ""
     strategy: str = ""  # StrictFIFO, BestEffortFIFO or Backfill
-    pod_sets: tuple[PodSetFacts, ...] = ()  # none if the queue is missing or inactive
-    ahead: tuple[Holder, ...] = ()
+    pod_sets: tuple[PodSetQuotaFacts, ...] = ()  # none if the queue is missing or inactive
+    ahead: tuple[WorkloadFacts, ...] = ()
     ahead_count: int = 0
     estimated_start: float | None = None
 
 
-def explain(books: Books, entry: Entry, now: float, room: Room | None) -> QuotaFacts:
+def explain(books: Books, entry: Entry, now: float, room: FitChecker | None) -> QuotaFacts:
     workload, holding = entry.workload, entry.holding
     local = books.local_queues.get((workload.namespace, workload.queue))
     name = holding.queue.name if holding else local.cluster_queue if local else ""
@@ -93,7 +93,9 @@ def explain(books: Books, entry: Entry, now: float, room: Room | None) -> QuotaF
     if entry.batch is None:
         return QuotaFacts(*names, spec.cohort, strategy, pod_sets)
     ahead = list(takewhile(lambda each: each is not entry, queue.line))
-    named = (Holder(e.workload.key, name, e.workload.priority) for e in islice(ahead, _MOST_NAMED))
+    named = (
+        WorkloadFacts(e.workload.key, name, e.workload.priority) for e in islice(ahead, _MOST_NAMED)
+    )
     start = Forecast(books, now, room).estimate(entry, queue, ahead)
     return QuotaFacts(*names, spec.cohort, strategy, pod_sets, tuple(named), len(ahead), start)
 
@@ -108,7 +110,7 @@ class _Ledger:
         self._bidder.avoids_feuds = False
         self._given = entry.holding.admission.assignments if entry.holding else ()
 
-    def pod_sets(self) -> tuple[PodSetFacts, ...]:
+    def pod_sets(self) -> tuple[PodSetQuotaFacts, ...]:
         entry, holding = self._entry, self._entry.holding
         given = {each.pod_set: each.count for each in self._given}
         pod_sets = entry.workload.pod_sets
@@ -120,7 +122,7 @@ class _Ledger:
             self._bidder.preempts = False
         bid = self._bidder.assign(counts)
         facts = tuple(
-            PodSetFacts(each.name, counts[at], each.min_count, self._flavors(bid, at))
+            PodSetQuotaFacts(each.name, counts[at], each.min_count, self._flavors(bid, at))
             for at, each in enumerate(pod_sets)
         )
         if holding:
@@ -166,7 +168,7 @@ class _Ledger:
         holdings = self._holdings(slot)
         first = nsmallest(_MOST_NAMED, holdings, key=lambda h: (h.queue is not self._queue, h.rank))
         holders = tuple(
-            Holder(
+            WorkloadFacts(
                 h.entry.workload.key,
                 h.queue.name,
                 h.priority,

@@ -10,7 +10,7 @@ from apportion._admit.entries import Entry, Holding
 from apportion._admit.placement import Layout
 from apportion._admit.preemption import Search, Victims
 from apportion._admit.queues import Queue
-from apportion._admit.room import Room
+from apportion._admit.room import FitChecker
 from apportion._model.journal import Journal
 from apportion._model.pauses import Pausing
 from apportion._model.workloads import Assignment, Workload
@@ -26,7 +26,7 @@ Probes = dict[Entry, tuple[frozenset[Holding], bool]]
 class Fitting:
     """The room during one cycle. What earlier preemptors count on is kept for them."""
 
-    def __init__(self, journal: Journal, room: Room, probes: Probes | None = None) -> None:
+    def __init__(self, journal: Journal, room: FitChecker, probes: Probes | None = None) -> None:
         self._journal = journal
         self._room = room
         self._probes = {} if probes is None else probes
@@ -134,7 +134,7 @@ class Fitting:
     def _vacate(self, victims: Iterable[Holding]) -> Pausing[None]:
         for victim in victims:
             yield
-            self._room.vacate(victim.entry.workload.key)
+            self._room.release(victim.entry.workload.key)
 
     def _keep_promises(self) -> Pausing[bool]:
         kept = True
@@ -144,7 +144,7 @@ class Fitting:
         return kept
 
 
-def could_fit(room: Room, entry: Entry, queue: Queue) -> bool:
+def could_fit(room: FitChecker, entry: Entry, queue: Queue) -> bool:
     """False only if the room is sure to refuse the work unless it preempts."""
     order = entry.ask.order(queue.menu)
     if any(len(need.options) != 1 for need in order.needs):
@@ -153,7 +153,7 @@ def could_fit(room: Room, entry: Entry, queue: Queue) -> bool:
     return room.may_fit(entry.workload, grant.assignments)
 
 
-def _may_fit_on_any_flavor(room: Room, entry: Entry, queue: Queue) -> bool:
+def _may_fit_on_any_flavor(room: FitChecker, entry: Entry, queue: Queue) -> bool:
     order = entry.ask.order(queue.menu)
     return any(
         tried == _MOST_CHOICES
@@ -162,8 +162,8 @@ def _may_fit_on_any_flavor(room: Room, entry: Entry, queue: Queue) -> bool:
     )
 
 
-def _takes(room: Room, workload: Workload, assignments: tuple[Assignment, ...]) -> bool:
-    return room.may_fit(workload, assignments) and room.take(workload, assignments) is None
+def _takes(room: FitChecker, workload: Workload, assignments: tuple[Assignment, ...]) -> bool:
+    return room.may_fit(workload, assignments) and room.reserve(workload, assignments) is None
 
 
 def _choices(bidder: Bidder, counts: Counts) -> Iterator[Bid]:
@@ -194,7 +194,13 @@ class _Trial:
     """One search for victims, in the order that suits the room."""
 
     def __init__(
-        self, journal: Journal, room: Room, bidder: Bidder, bid: Bid, search: Search, borrow: bool
+        self,
+        journal: Journal,
+        room: FitChecker,
+        bidder: Bidder,
+        bid: Bid,
+        search: Search,
+        borrow: bool,
     ) -> None:
         self._journal = journal
         self._room = room
@@ -205,7 +211,7 @@ class _Trial:
 
     def run(self, candidates: list[Holding]) -> Pausing[Victims]:
         workloads = [each.entry.workload for each in candidates]
-        first = yield from self._room.order(
+        first = yield from self._room.order_victims(
             self._bid.entry.workload, self._bid.grant.assignments, workloads
         )
         turn = {workload.key: at for at, workload in enumerate(first)}
@@ -255,7 +261,7 @@ class _Trial:
             yield
             self._search.count(holding, -1)
             self._journal.on_undo(self._search.count, holding, 1)
-            self._room.vacate(holding.entry.workload.key)
+            self._room.release(holding.entry.workload.key)
 
     def _fits(self) -> bool:
         return self._search.fits(self._borrow) and self._has_room()

@@ -15,7 +15,7 @@ from apportion._admit.entries import Entry, Holding
 from apportion._admit.fitting import Fitting
 from apportion._admit.line import RANK
 from apportion._admit.queues import END, Queue, Reservation, add_usage
-from apportion._admit.room import Room
+from apportion._admit.room import FitChecker
 from apportion._admit.topology import Claim
 from apportion._model.pauses import Pausing, run_to_end
 
@@ -27,7 +27,7 @@ _MOST_PASSERS = 8  # with this many noted, those that are not in the head's way 
 class Forecast:
     """It tries the future out in transactions, and leaves everything as it was."""
 
-    def __init__(self, books: Books, now: float, room: Room | None) -> None:
+    def __init__(self, books: Books, now: float, room: FitChecker | None) -> None:
         self._books = books
         self._now = now
         self._room = room
@@ -63,7 +63,7 @@ class Forecast:
             self._free_quota(held.queue, held.start)
             for key in (*held.blockers, *held.passers):
                 if self._room and self._ends_by(key, held.start):
-                    self._room.vacate(key)
+                    self._room.release(key)
             return self.fit(held.head, held.queue)
 
     def estimate(self, entry: Entry, queue: Queue, ahead: list[Entry]) -> float | None:
@@ -135,13 +135,13 @@ class Forecast:
         if self._room is None:
             return ()
         workloads = [self._books.entries[key].workload for key in gone]
-        others = yield from self._room.order(bid.entry.workload, bid.assignments, workloads)
+        others = yield from self._room.order_victims(bid.entry.workload, bid.assignments, workloads)
         keys = list(dict.fromkeys(each.key for each in (workloads[0], *others)))
         with self._books.journal.transaction():
             self._free_quota(bid.queue, start)
             for count, key in enumerate(keys, 1):
                 yield
-                self._room.vacate(key)
+                self._room.release(key)
                 if self.fit(bid.entry, bid.queue):
                     return tuple(keys[:count])
         return tuple(keys)
@@ -190,7 +190,7 @@ class Forecast:
     def _vacate(self, key: str, member: Member, usage: Usage, claims: tuple[Claim, ...]) -> None:
         self._shift(member, usage, claims, -1)
         if self._room:
-            self._room.vacate(key)
+            self._room.release(key)
 
     def _occupy(self, bid: Bid) -> None:
         self._shift(bid.queue.member, bid.grant.usage, bid.claims, 1)

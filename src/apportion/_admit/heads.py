@@ -11,7 +11,7 @@ from apportion._admit.entries import Entry, Scan, Starts
 from apportion._admit.fitting import could_fit
 from apportion._admit.line import Cause
 from apportion._admit.queues import Queue, Tree
-from apportion._admit.room import Room
+from apportion._admit.room import FitChecker
 from apportion._admit.round import Turn
 from apportion._model.pauses import Pausing
 
@@ -35,7 +35,7 @@ class Heads:
         # on the nodes is dear, so it is repeated once at the end and not after every eviction.
         self.patient = False
 
-    def of(self, tree: Tree, room: Room | None, moved: set[Tree]) -> Iterator[Head | None]:
+    def of(self, tree: Tree, room: FitChecker | None, moved: set[Tree]) -> Iterator[Head | None]:
         """A tree's heads, and None for a pause. A namespace mismatch adds it to `moved`."""
         books = self._books
         if tree.woken:
@@ -61,7 +61,7 @@ class Heads:
                     bidder.starts = self._starts(entry.scan, queue)
                 yield Head(bidder, tree.admissions)
 
-    def wake(self, queue: Queue, room: Room | None, *, only_refused: bool) -> Pausing[None]:
+    def wake(self, queue: Queue, room: FitChecker | None, *, only_refused: bool) -> Pausing[None]:
         """Bring back parked work, except what the room is sure to refuse again."""
         for batch in list(queue.line.parked):
             if batch.cause != "room":
@@ -120,7 +120,7 @@ class Heads:
         if at_rest:
             journal.pop(self._agenda.busy, tree)
 
-    def _stays_refused(self, entry: Entry, queue: Queue, room: Room) -> bool:
+    def _stays_refused(self, entry: Entry, queue: Queue, room: FitChecker) -> bool:
         if entry.batch is None or entry.batch.cause != "room" or entry.preempting:
             return False
         if (queue.preempts and not self.patient) or could_fit(room, entry, queue):
@@ -129,7 +129,7 @@ class Heads:
             self._journal.put(self._agenda.short_of_room, queue, None)
         return True
 
-    def _passes_over(self, entry: Entry, queue: Queue, room: Room | None) -> bool:
+    def _passes_over(self, entry: Entry, queue: Queue, room: FitChecker | None) -> bool:
         """Regroup, set aside or park a head that takes no turn as it is. Whether it was one."""
         assert entry.batch is not None
         if room and entry.likeness is None:

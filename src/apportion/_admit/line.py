@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Literal
 
 from apportion._admit.entries import Entry
-from apportion._admit.room import Room
+from apportion._admit.room import FitChecker
 from apportion._model.journal import Journal
 
 Cause = Literal["quota", "room", "feud", "scan"]
@@ -83,11 +83,11 @@ class Line:
                 self.parked.pop(batch, None)
         self._journal.on_undo(self._insert, batch, entry, parked)
 
-    def regroup(self, entry: Entry, room: Room) -> None:
+    def regroup(self, entry: Entry, room: FitChecker) -> None:
         """Move an entry to those that are like it to the room too."""
         front = self.front
         self.remove(entry)
-        self._journal.assign(entry, "likeness", (room.likeness(entry.workload),))
+        self._journal.assign(entry, "likeness", (room.equivalence_key(entry.workload),))
         self.add(entry)
         if front is entry:
             self._journal.assign(self, "front", entry)

@@ -50,7 +50,7 @@ class NotManaged(Reason, frozen=True, tag="not-managed"):
         return "it is of a kind that apportion cannot start and stop"
 
 
-class Evicted(Reason, frozen=True, tag="evicted"):
+class NotRequeued(Reason, frozen=True, tag="evicted"):
     def heading(self) -> str:
         return "evicted"
 
@@ -198,7 +198,7 @@ class ExceedsQuota(_Shortage, frozen=True, tag="exceeds-quota"):
         return self._sentence("can never get more than {}")
 
 
-class NoRoomOrQuota(Reason, frozen=True, tag="no-room-or-quota"):
+class NoCapacityOrQuota(Reason, frozen=True, tag="no-room-or-quota"):
     room: Reason
     quota: ShortOfQuota
 
@@ -261,7 +261,7 @@ class WouldDelayHead(Reason, frozen=True, tag="would-delay-head"):
         return f"it fits now, but could delay {self.head}, which is ahead in {self.cluster_queue}"
 
 
-class QuotaHeldBack(Reason, frozen=True, tag="quota-held-back"):
+class QuotaSetAside(Reason, frozen=True, tag="quota-held-back"):
     holder: str
     cluster_queue: str  # the holder's
 

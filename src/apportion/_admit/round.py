@@ -12,7 +12,7 @@ from apportion._admit.entries import Holding
 from apportion._admit.fitting import Fitting, Probes
 from apportion._admit.preemption import policy_text
 from apportion._admit.queues import add_usage
-from apportion._admit.room import Room
+from apportion._admit.room import FitChecker
 from apportion._admit.topology import Claim
 from apportion._model.pauses import Pausing
 from apportion._model.workloads import Admission, Eviction
@@ -21,7 +21,7 @@ from apportion._model.workloads import Admission, Eviction
 _MOST_PROMISES = 8
 
 
-class Cycle(Struct):
+class CycleResult(Struct):
     """What one scheduling cycle decided."""
 
     admitted: list[tuple[str, Admission]]
@@ -41,11 +41,11 @@ class Turn(Enum):
 class Round:
     """Quota that is only held, and victims that have only been chosen, last until `close`."""
 
-    def __init__(self, books: Books, now: float, room: Room | None, probes: Probes) -> None:
+    def __init__(self, books: Books, now: float, room: FitChecker | None, probes: Probes) -> None:
         self._books = books
         self._now = now
         self._fitting = Fitting(books.journal, room, probes) if room else None
-        self.cycle = Cycle([], [])
+        self.cycle = CycleResult([], [])
         self.is_full = False
         self._preemptors: list[Bid] = []
         self._holds: list[tuple[Member, Usage, tuple[Claim, ...]]] = []
@@ -84,7 +84,7 @@ class Round:
                 member.charge(usage, 1 if counted else -1)
             self._books.floor.count(self._leaving_claims, 1 if counted else -1)
 
-    def close(self) -> Cycle:
+    def close(self) -> CycleResult:
         books = self._books
         self.count_victims(True)
         for member, usage, claims in self._holds:

@@ -14,8 +14,8 @@ from apportion._admit.entries import Entry
 from apportion._admit.fitting import Probes
 from apportion._admit.heads import Head, Heads
 from apportion._admit.queues import Tree
-from apportion._admit.room import Room
-from apportion._admit.round import Cycle, Round, Turn
+from apportion._admit.room import FitChecker
+from apportion._admit.round import CycleResult, Round, Turn
 from apportion._admit.tournament import by_share
 from apportion._admit.upkeep import inspect_holders
 from apportion._model.pauses import Pausing
@@ -28,7 +28,7 @@ class Scheduler:
         self._journal = books.journal
         self._heads = Heads(books)
 
-    def cycle(self, now: float, room: Room | None) -> Pausing[Cycle | None]:
+    def cycle(self, now: float, room: FitChecker | None) -> Pausing[CycleResult | None]:
         """Run cycles until one decides something, or all is at rest."""
         agenda = self._agenda
         self._books.refresh()
@@ -46,7 +46,7 @@ class Scheduler:
                 return cycle
         return None
 
-    def _run(self, now: float, room: Room | None, probes: Probes) -> Pausing[Cycle]:
+    def _run(self, now: float, room: FitChecker | None, probes: Probes) -> Pausing[CycleResult]:
         self._journal.assign(self._heads, "cycle", self._heads.cycle + 1)
         for entry in self._agenda.preemptors if room else ():
             if entry.preempting and entry.queue and not entry.queue.inactive:
@@ -132,7 +132,7 @@ class Scheduler:
             # Shares are taken with the victims still there.
             yield from by_share(rivals, lambda: round_.count_victims(True))
 
-    def _retry_room(self, room: Room | None) -> Pausing[None]:
+    def _retry_room(self, room: FitChecker | None) -> Pausing[None]:
         agenda = self._agenda
         queues = agenda.short_of_room
         self._journal.assign(agenda, "short_of_room", {})
@@ -143,10 +143,10 @@ class Scheduler:
                     yield from self._heads.wake(queue, room, only_refused=True)
                 agenda.stir(queue)
 
-    def _review(self, now: float, room: Room | None) -> Pausing[Cycle]:
+    def _review(self, now: float, room: FitChecker | None) -> Pausing[CycleResult]:
         """With every tree at rest: backfill, or wake work that later decisions made way for."""
         agenda, journal = self._agenda, self._journal
-        cycle = Cycle([], [])
+        cycle = CycleResult([], [])
         if self._heads.patient:
             journal.assign(self._heads, "patient", False)
             agenda.room_freed()

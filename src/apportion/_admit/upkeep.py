@@ -4,15 +4,15 @@ from msgspec.structs import replace
 
 from apportion._admit.books import Books, awaited_checks, failed_check
 from apportion._admit.entries import Holding
-from apportion._admit.round import Cycle
+from apportion._admit.round import CycleResult
 from apportion._model.pauses import Pausing
 from apportion._model.workloads import Eviction
 
 
-def inspect_holders(books: Books, now: float) -> Pausing[Cycle]:
+def inspect_holders(books: Books, now: float) -> Pausing[CycleResult]:
     entries = books.agenda.holders
     books.journal.assign(books.agenda, "holders", {})
-    cycle = Cycle([], [])
+    cycle = CycleResult([], [])
     for entry in entries:
         yield
         holding, key = entry.holding, entry.workload.key

@@ -5,7 +5,7 @@ from itertools import chain, islice
 from math import gcd
 
 from apportion._admit import FlavorFacts, QuotaFacts
-from apportion._admit.reasons import BehindHead, QuotaHeldBack, WouldDelayHead
+from apportion._admit.reasons import BehindHead, QuotaSetAside, WouldDelayHead
 from apportion._analysis.changes import (
     Activate,
     FewerReplicas,
@@ -82,8 +82,8 @@ class Needs:
             yield from ways
             return
         reason = admitter.why(part.key)
-        if isinstance(reason, BehindHead | WouldDelayHead | QuotaHeldBack):
-            ahead = site.parts[reason.holder if isinstance(reason, QuotaHeldBack) else reason.head]
+        if isinstance(reason, BehindHead | WouldDelayHead | QuotaSetAside):
+            ahead = site.parts[reason.holder if isinstance(reason, QuotaSetAside) else reason.head]
             for way in self._for_quota(ahead, admitter.explain(ahead.key)):
                 if isinstance(way[0], MoreQuota):
                     yield way

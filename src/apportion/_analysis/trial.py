@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from enum import IntEnum
 
-from apportion._admit import Cycle
+from apportion._admit import CycleResult
 from apportion._analysis.target import Target
 from apportion._engine import planning
 from apportion._engine.engine import Engine
@@ -47,7 +47,7 @@ class Trial:
             if in_members or step is None:
                 continue
             # Staged admission is over once any work has had its turn for room.
-            is_over = not state.options.atomic and not isinstance(step, Cycle)
+            is_over = not state.options.atomic and not isinstance(step, CycleResult)
             if is_over or not preempts:
                 reach = self.reach
                 if reach is Reach.RUNS or (is_over and reach is Reach.ADMIT):

@@ -68,7 +68,7 @@ def simulate_jobs(
         run.play()
         notices.update(scenario.notices)
         for site in run.engine.state.sites_with_queues:
-            notices.update(site.admitter.notices())
+            notices.update(site.admitter.warnings())
         return measure(variant.name, run, variant.settings)
 
     runs = tuple(play(variant, index) for index, variant in enumerate(variants))

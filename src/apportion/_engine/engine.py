@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from apportion._admit import Cycle
+from apportion._admit import CycleResult
 from apportion._engine.backlog import Rank, Tier, Want
 from apportion._engine.decisions import Admitted, Decision, Evicted
 from apportion._engine.intake import Intake
@@ -49,7 +49,7 @@ class Engine:
         self.state.journal.assign(self.state, "decisions", [])
         return decisions
 
-    def steps(self, now: float) -> Iterator[Cycle | Task | Part | None]:
+    def steps(self, now: float) -> Iterator[CycleResult | Task | Part | None]:
         """Settle in steps: each admission cycle, each item that was placed or packed, and pauses.
 
         Between two steps lies a fixed amount of work, however much is pending: one workload's
@@ -110,7 +110,7 @@ class Engine:
             return True
         return part.packing is not None and not part.packing.unplaced
 
-    def _admit(self, site: Site) -> Iterator[Cycle | None]:
+    def _admit(self, site: Site) -> Iterator[CycleResult | None]:
         """Run a cluster's admission cycles until it is at rest."""
         state, options = self.state, self.state.options
         if not options.runs("admit") or site not in state.sites_with_queues:
@@ -138,7 +138,7 @@ class Engine:
 
     def _release(self, site: Site, key: str, *, requeue: bool) -> None:
         site.admitter.release(key, requeue)
-        self._room(site).vacate(key)
+        self._room(site).release(key)
         self.state.room_grew()
 
     def _room(self, site: Site) -> SiteRoom:

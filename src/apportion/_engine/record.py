@@ -53,7 +53,7 @@ class Record:
     def outcome(self, notices: Iterable[InputWarning]) -> Outcome:
         self._notices.update(notices)
         for site in self._engine.state.sites_with_queues:
-            self._notices.update(site.admitter.notices())
+            self._notices.update(site.admitter.warnings())
         return Outcome(
             workloads=_sorted(self.workloads),
             bindings=_sorted(self.bindings),

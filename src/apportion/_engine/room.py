@@ -27,7 +27,7 @@ class SiteRoom:
         self._seating = seating
         self._placing = placing
 
-    def take(self, workload: Workload, assignments: tuple[Assignment, ...]) -> Reason | None:
+    def reserve(self, workload: Workload, assignments: tuple[Assignment, ...]) -> Reason | None:
         part, journal = self._site.parts[workload.key], self._state.journal
         with journal.transaction() as attempt:
             journal.assign(part, "granted", tuple(assignments))
@@ -40,15 +40,15 @@ class SiteRoom:
         return reason
 
     def may_fit(self, workload: Workload, assignments: tuple[Assignment, ...]) -> bool:
-        """False only if `take` would refuse. It is quick, and changes nothing."""
+        """False only if `reserve` would refuse. It is quick, and changes nothing."""
         part, packer = self._site.parts[workload.key], self._site.packer
         if self._leaves(part) or not self._seating.applies_to(part) or packer.running(part.key):
             return True
         pods = demands.as_granted(part, assignments)
         return all(packer.fit_count(each.template.requirements) >= each.count for each in pods)
 
-    def likeness(self, workload: Workload) -> Hashable:
-        """Equal for workloads that `take` accepts or refuses alike, given equal assignments."""
+    def equivalence_key(self, workload: Workload) -> Hashable:
+        """Equal for workloads that `reserve` accepts or refuses alike, given equal assignments."""
         part = self._site.parts[workload.key]
         work, binding = part.task.work, part.task.binding if self._leaves(part) else None
         has_a_past = binding.previous if binding else self._site.packer.running(part.key)
@@ -57,7 +57,7 @@ class SiteRoom:
         gang = self._seating.gang(part, demands.wanted(workload.pod_sets), whole=True)
         return gang, binding and replace(binding, key="", uid="")
 
-    def vacate(self, key: str) -> None:
+    def release(self, key: str) -> None:
         part = self._site.parts[key]
         self._roster.revoke(part)
         if not self._leaves(part):
@@ -68,7 +68,7 @@ class SiteRoom:
         else:
             self._placing.unplace(part.task)
 
-    def order(
+    def order_victims(
         self, workload: Workload, assignments: tuple[Assignment, ...], candidates: list[Workload]
     ) -> Pausing[list[Workload]]:
         part = self._site.parts[workload.key]
@@ -96,8 +96,8 @@ class SiteRoom:
             for count, victim in enumerate(order, 1):
                 yield
                 highest = max(highest, victim.priority)
-                self.vacate(victim.key)
-                if self.take(workload, assignments) is None:
+                self.release(victim.key)
+                if self.reserve(workload, assignments) is None:
                     return highest, count
         return float("inf"), 0
 

@@ -32,7 +32,7 @@ class Roster:
         if workload.evicting and state.options.victims != "linger":
             workload = replace(workload, admission=None, evicting=False)
             self._seating.clear(part)
-        site.admitter.submit(workload)
+        site.admitter.put_workload(workload)
         admission = workload.admission
         # Atomic admission holds room from the moment that it reserves quota.
         if admission and (state.options.atomic or not admission.awaited_checks):
@@ -75,7 +75,7 @@ class Roster:
     def dismiss(self, part: Part) -> None:
         """Forget a part, and free its quota and seats. Its Pods go by their own events."""
         if part.workload and self._admits:
-            part.site.admitter.withdraw(part.key)
+            part.site.admitter.remove_workload(part.key)
         self._seating.unseat(part)
         self._state.backlog.discard(part)
         self._state.journal.pop(part.site.parts, part.key)
@@ -88,6 +88,6 @@ class Roster:
             journal.put(site.parts, key, part)
             return part
         if part.workload and not workload and self._admits:
-            site.admitter.withdraw(key)
+            site.admitter.remove_workload(key)
         journal.assign(part, "workload", workload)
         return part

@@ -106,7 +106,7 @@ class State:
         self.backlog.wake()
         if self.options.atomic:
             for site in self.sites_with_queues:
-                site.admitter.wake()
+                site.admitter.capacity_freed()
 
     def is_propagated(self, task: Task) -> bool:
         """Without the place stage, nodes in the hub take work that would have left it."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
-from apportion._admit import FlavorFacts, Holder, QuotaFacts
+from apportion._admit import FlavorFacts, QuotaFacts, WorkloadFacts
 from apportion._analysis import Explanation
 from apportion._analysis.explanation import Admitting
 from apportion._analysis.trial import Reach
@@ -116,7 +116,7 @@ class ExplanationTable:
                     holders = self._holders(each.holders, each.holder_count)
                     page.text(f"{each.resource} on {flavor.flavor} is held by {holders}.")
 
-    def _holders(self, holders: Sequence[Holder], count: int, queue: str = "") -> str:
+    def _holders(self, holders: Sequence[WorkloadFacts], count: int, queue: str = "") -> str:
         shown = [
             f"{each.workload} ({f'{each.amount}, ' if each.amount else ''}"
             f"{f'in {each.cluster_queue}, ' if each.cluster_queue != queue else ''}"
