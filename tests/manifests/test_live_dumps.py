@@ -108,19 +108,19 @@ def for_torch(objects, placement):
 
 
 @pytest.mark.parametrize("atomic", [False, True])
-def test_a_launcher_takes_none_of_a_clusters_gpus(atomic):
+def test_only_atomic_checks_that_a_kind_without_replicas_fits_its_cluster(atomic):
     fleet = for_torch(cluster("east", node("n", 8)), ONE_CLUSTER)
     result = plan(*fleet, torch("t", 2), torch("u", 2), torch("v", 1), atomic=atomic)
     placed = [entry.get("clusters") for entry in result["bindings"].values()]
-    assert placed == [{"east": 3}, {"east": 3}, None]
+    assert placed == [{"east": 0}, {"east": 0}, None if atomic else {"east": 0}]
     assert result["packing"][TORCH]["nodes"] == {"east/n": 3}
-    assert not result["warnings"]
 
 
-def test_dividing_a_jobs_roles_over_clusters_is_warned_about():
-    result = plan(*for_torch(two_clusters(), BY_ROOM), torch("t", 3))
-    assert result["bindings"][TORCH]["clusters"] == {"east": 2, "west": 2}
-    assert [text for text in result["warnings"] if "divided over clusters" in text]
+def test_a_divided_kind_without_replicas_runs_whole_in_each_cluster_and_is_warned_about():
+    result = plan(*for_torch(two_clusters(), BY_ROOM), torch("t", 1))
+    assert result["bindings"][TORCH]["clusters"] == {"east": 0, "west": 0}
+    assert sum(result["packing"][TORCH]["nodes"].values()) == 4
+    assert [text for text in result["warnings"] if "counts no replicas" in text]
 
 
 def test_an_object_without_pods_is_placed_but_not_packed():
@@ -277,13 +277,13 @@ def test_a_propagated_job_that_a_what_if_reshapes_can_take_its_own_old_room(gpus
     assert result["packing"][JOB] == {"nodes": {"east/n": pods}, "unplaced": 0}
 
 
-def test_a_flavors_labels_choose_the_cluster_for_a_job_of_several_roles():
+def test_under_atomic_a_flavors_labels_choose_the_cluster_for_a_kind_without_replicas():
     clusters = [*cluster("east", node("n", 8)), *cluster("west", node("n", labels={"pool": "a"}))]
     cpu = {"coveredResources": ["cpu", GPU], "flavors": [{"name": "plain", "resources": []}]}
     cpu["flavors"][0]["resources"] = [{"name": name, "nominalQuota": 9} for name in ("cpu", GPU)]
     kueue = [flavor(nodeLabels={"pool": "a"}), *queue("q", 0, resourceGroups=[cpu])]
     queued = edited(torch("t", 2), "metadata.labels", {QUEUE_LABEL: "q"})
-    result = plan(*for_torch(clusters, ONE_CLUSTER), *kueue, queued)
+    result = plan(*for_torch(clusters, ONE_CLUSTER), *kueue, queued, atomic=True)
     assert result["packing"][TORCH]["nodes"] == {"west/n": 3}
 
 

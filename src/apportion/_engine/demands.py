@@ -69,25 +69,26 @@ def sized_binding(task: Task, binding: Binding, demands: Sequence[Demand]) -> Bi
 
 
 def condensed(binding: Binding, demands: Sequence[Demand]) -> Binding | None:
-    """Several roles as equal replicas that add up to their requests, or None for just one role.
+    """Pods that a binding does not count, as equal replicas that add up to their requests.
 
-    A binding's replicas each ask for the most that any role does, so a launcher would count as a
-    worker. These are as many as the pods with devices, which cannot be shared out.
+    These are as many as the pods with devices, which cannot be shared out.
     """
-    if len(demands) < 2 or binding.previous or binding.left_alone or not binding.requirements:
+    if binding.replicas or not demands:
         return None
-    most = binding.requirements.requests
+    most: dict[str, int] = {}
+    for each in demands:
+        for name, amount in each.template.shape.requests.items() if each.count else ():
+            most[name] = max(most.get(name, 0), amount)
     totals = {
         name: sum(each.count * each.template.shape.requests.get(name, 0) for each in demands)
         for name in most
     }
     devices = [name for name in most if "/" in name]
     replicas = max((-(-totals[name] // most[name]) for name in devices or most), default=0)
-    if not 0 < replicas <= binding.replicas:
+    if not replicas:
         return None
     requests = Amounts({name: -(-total // replicas) for name, total in totals.items() if total})
-    shape = replace(binding.requirements, requests=requests)
-    return replace(binding, replicas=replicas, requirements=shape)
+    return replace(binding, replicas=replicas, requirements=Shape(requests))
 
 
 def shares(
@@ -96,10 +97,12 @@ def shares(
     """Each cluster's pods. Where replicas are divided, the pod sets are dealt out in order."""
     dealt = 0
     for cluster, replicas in division.clusters.items():
-        if not binding.replicas or replicas == binding.replicas:
+        if not binding.replicas or replicas == binding.replicas or binding.revision == "none":
             yield cluster, tuple(demands)
         elif len(demands) == 1:
             yield cluster, (replace(demands[0], count=min(replicas, demands[0].count)),)
+        elif binding.revision == "workers" and demands and binding.replicas > 1:
+            yield cluster, (demands[0], *_scaled(demands[1:], replicas - 1, binding.replicas - 1))
         else:
             yield cluster, tuple(_slice(demands, dealt, dealt + replicas))
             dealt += replicas
@@ -121,6 +124,16 @@ def _slice(demands: Iterable[Demand], start: int, stop: int) -> Iterator[Demand]
         if count > 0:
             yield replace(demand, count=count)
         offset += demand.count
+
+
+def _scaled(demands: Iterable[Demand], part: int, whole: int) -> Iterator[Demand]:
+    """That part of each, rounded so that the errors do not add up."""
+    total = given = 0
+    for demand in demands:
+        total += demand.count
+        count = (2 * total * part + whole) // (2 * whole) - given
+        given += count
+        yield replace(demand, count=count)
 
 
 def _was_cut(part: Part) -> bool:

@@ -17,10 +17,11 @@ from apportion._model.reasons import Reason
 from apportion._model.seats import Demand, Gang
 
 Demands = tuple[Demand, ...]
-_SPLIT = (
-    "its pod sets are divided over clusters, which Karmada does only with a custom interpreter; "
-    "a cluster spread constraint with maxGroups 1 keeps them together"
-)
+_KEEP_TOGETHER = "a cluster spread constraint with maxGroups 1 keeps it in one"
+_SPLIT = {
+    "replicas": f"its pod sets are dealt out over the clusters in order; {_KEEP_TOGETHER}",
+    "none": f"Karmada cannot resize it, so each of its clusters runs all of it; {_KEEP_TOGETHER}",
+}
 
 
 class Placing:
@@ -145,16 +146,9 @@ class Placing:
     ) -> Division | Reason:
         if not self._state.options.runs("place"):
             return self._anywhere(binding, pods)
-        placer, judged = self._state.placer, binding
-        lean = demands.condensed(binding, pods)
-        if lean and _is_whole(division := placer.decide(lean, without), lean):
-            assert isinstance(division, Division)
-            clusters = FrozenMap(dict.fromkeys(division.clusters, binding.replicas))
-            judged, division = lean, replace(division, clusters=clusters)
-        else:
-            division = placer.decide(binding, without)
+        division = self._state.placer.decide(binding, without)
         if self.before_deciding and not without:
-            self.before_deciding(task.work.key, judged)
+            self.before_deciding(task.work.key, binding)
         return division
 
     def _anywhere(self, binding: Binding, pods: Demands) -> Division:
@@ -182,13 +176,14 @@ class Placing:
     def _hold(self, task: Task, binding: Binding, division: Division, pods: Demands) -> None:
         state, notices = self._state, []
         assert task.binding is not None
-        if len(pods) > 1 and not _is_whole(division, binding):
-            notices.append(Notice(task.work.key, "spec.placement.replicaScheduling", _SPLIT))
-        elif lean := demands.condensed(binding, pods):
-            clusters = FrozenMap(dict.fromkeys(division.clusters, lean.replicas))
-            binding, division = lean, replace(division, clusters=clusters)
+        if len(pods) > 1 and binding.revision in _SPLIT and not _is_whole(division, binding):
+            message = _SPLIT[binding.revision]
+            notices.append(Notice(task.work.key, "spec.placement.replicaScheduling", message))
         if notices := notices + state.placer.notices(binding, division):
             state.journal.assign(task, "notices", tuple(notices))
+        if lean := demands.condensed(binding, pods):
+            added = (name for name in division.clusters if name not in task.binding.previous)
+            binding, division = lean, Division(FrozenMap(dict.fromkeys(added, lean.replicas)))
         if not state.options.isolated:
             counted = task.binding.previous  # what the clusters' summaries already include
             held = binding if binding.previous is counted else replace(binding, previous=counted)
@@ -231,7 +226,8 @@ class Placing:
             return demands.first(share, remaining)
         if cluster not in previous or task.parts or (copies and cluster in copies.existing):
             return share
-        return demands.beyond(share, previous[cluster]) if task.binding.replicas else ()
+        grows = task.division.clusters[cluster] > previous[cluster]
+        return demands.beyond(share, previous[cluster]) if grows else ()
 
     def _pencil(self, task: Task, site: Site, share: Demands) -> tuple[str, Reason] | None:
         options = self._state.options
@@ -253,9 +249,9 @@ class Placing:
         self._state.journal.assign(task, "copies", parts)
 
 
-def _is_whole(result: Division | Reason, binding: Binding) -> bool:
+def _is_whole(division: Division, binding: Binding) -> bool:
     """Whether each cluster gets all of the replicas."""
-    return isinstance(result, Division) and set(result.clusters.values()) <= {binding.replicas}
+    return set(division.clusters.values()) <= {binding.replicas}
 
 
 def _without(clusters: FrozenMap[int], name: str) -> FrozenMap[int]:

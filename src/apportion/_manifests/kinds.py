@@ -30,6 +30,8 @@ POLICIES = (
     ("policy.karmada.io", "ClusterPropagationPolicy"),
 )
 BINDINGS = (("work.karmada.io", "ResourceBinding"), ("work.karmada.io", "ClusterResourceBinding"))
+INTERPRETER_WEBHOOKS = ("config.karmada.io", "ResourceInterpreterWebhookConfiguration")
+INTERPRETERS = (("config.karmada.io", "ResourceInterpreterCustomization"), INTERPRETER_WEBHOOKS)
 
 # What changes how other objects are read. ConfigMaps are left out: only Kueue's own is one.
 ENVIRONMENT = (
@@ -39,4 +41,4 @@ ENVIRONMENT = (
 QUEUE_SETTINGS = (TOPOLOGY, FLAVOR, ADMISSION_CHECK, COHORT, CLUSTER_QUEUE, LOCAL_QUEUE)
 READ = frozenset(
     (*ENVIRONMENT, *QUEUE_SETTINGS, NODE, POD, WORKLOAD, CLUSTER, *POLICIES, *BINDINGS)
-)
+).union(INTERPRETERS)

@@ -34,7 +34,11 @@ _CLUSTER_SCOPED = {
         ),
         "apiextensions.k8s.io": "CustomResourceDefinition",
         "apiregistration.k8s.io": "APIService",
+        "apps.kruise.io": "SidecarSet",
         "cluster.karmada.io": "Cluster",
+        "config.karmada.io": (
+            "ResourceInterpreterCustomization ResourceInterpreterWebhookConfiguration"
+        ),
         "config.kueue.x-k8s.io": "Configuration",
         KUEUE: (
             "AdmissionCheck ClusterQueue Cohort MultiKueueCluster MultiKueueConfig "

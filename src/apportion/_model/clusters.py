@@ -54,6 +54,11 @@ class Placement(Struct, frozen=True, cache_hash=True):
     weights: tuple[tuple[ClusterAffinity, int], ...] = ()
 
 
+# How Karmada cuts a member's copy down to its share: in its replicas, in the workers that follow
+# its first pod set, or not at all.
+Revision = Literal["replicas", "workers", "none"]
+
+
 class Binding(Struct, frozen=True):
     key: str  # as in the plan document
     api_version: str  # of the resource
@@ -68,6 +73,7 @@ class Binding(Struct, frozen=True):
     fresh: bool = False
     # Karmada would not schedule it again, or it is not ours to: it stays on `previous`.
     left_alone: Literal["settled", "suspended", "other-scheduler"] | None = None
+    revision: Revision = "replicas"
 
 
 class Division(Struct, frozen=True):

@@ -85,8 +85,14 @@ def test_only_cluster_wide_policies_reach_cluster_scoped_objects():
 
 
 def test_the_binding_has_the_policys_placement_and_the_jobs_identity():
-    made = policies(policy(AGGREGATED)).binding_for(parsed(WEB), "key", 3, None)
+    made = (
+        policies(policy(AGGREGATED)).named(("lab", "all")).binding_for(parsed(WEB), "key", 3, None)
+    )
     assert (made.key, made.kind, made.uid, made.replicas) == ("key", "Deployment", "u-1", 3)
     assert (made.placement.division, made.left_alone) == ("aggregated", None)
-    foreign = policies(policy(schedulerName="other")).binding_for(parsed(WEB), "key", 3, None)
+    foreign = (
+        policies(policy(schedulerName="other"))
+        .named(("lab", "all"))
+        .binding_for(parsed(WEB), "key", 3, None)
+    )
     assert foreign.left_alone == "other-scheduler"

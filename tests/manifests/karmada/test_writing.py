@@ -112,7 +112,7 @@ def test_work_that_a_policy_takes_gets_a_whole_binding_that_reads_back():
     shape = Shape(FrozenMap(cpu=500, memory=2**30), claim)
     selector = {"clusterAffinity": {"labelSelector": {"matchLabels": {"edge": ""}}}}
     job, chosen = parsed(deployment(uid="u-1")), policies(policy(DYNAMIC | ONE_CLUSTER | selector))
-    made = chosen.binding_for(job, "web", 2, shape)
+    made = chosen.policy_for(job).binding_for(job, "web", 2, shape)
     raw = write_binding(job, made, Division({"ash": 2}), DAY, chosen)
     assert (raw["kind"], parsed(raw).path) == ("ResourceBinding", "lab/web-deployment")
     assert '"replicaDivisionPreference":"Weighted"' in raw["metadata"]["annotations"][APPLIED]
@@ -122,7 +122,7 @@ def test_work_that_a_policy_takes_gets_a_whole_binding_that_reads_back():
 
 
 def refreshed(raw, replicas, *raws, shape=ONE_CPU):
-    obj = refresh_binding(parsed(raw), parsed(deployment()), replicas, shape, policies(*raws))
+    obj = refresh_binding(parsed(raw), parsed(deployment()), (replicas, shape), policies(*raws))
     return read_binding(obj, "web")
 
 
@@ -155,6 +155,6 @@ def test_a_binding_whose_policy_is_not_in_the_input_keeps_its_placement():
 
 def test_a_binding_follows_its_own_policy_without_its_job():
     edited = policies(policy(AGGREGATED, namespace=""))
-    obj = refresh_binding(parsed(binding(on={"ash": 4}, meta=CLAIMED)), None, 0, None, edited)
+    obj = refresh_binding(parsed(binding(on={"ash": 4}, meta=CLAIMED)), None, None, edited)
     after = read_binding(obj, "web")
     assert (after.placement.division, after.replicas) == ("aggregated", 4)

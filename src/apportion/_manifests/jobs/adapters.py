@@ -9,6 +9,7 @@ from apportion._manifests import kinds
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs import ray, roles, sets
 from apportion._manifests.jobs.roles import Adapter, Role, has_condition, has_state
+from apportion._manifests.jobs.third_party import THIRD_PARTY
 from apportion._manifests.objects import GroupKind, Object, group_of
 from apportion._manifests.schema import Count, Schema
 
@@ -155,3 +156,4 @@ ADAPTERS: dict[GroupKind, Adapter] = {
         )
     ),
 }
+ALL_ADAPTERS = ADAPTERS | THIRD_PARTY

@@ -7,15 +7,13 @@ from msgspec.structs import replace
 
 from apportion._manifests.annotations import PIN_CORES, Texts, annotations_of, labels_of
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.adapters import ADAPTERS, CRON_JOB, JOB, STATEFUL_SET
+from apportion._manifests.jobs.adapters import ALL_ADAPTERS, CRON_JOB, JOB, STATEFUL_SET
 from apportion._manifests.jobs.roles import Adapter, Role
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.workloads import POD_SET_GROUPS, SLICES
 from apportion._manifests.objects import KUEUE, Metadata, Object
 from apportion._manifests.pods.templates import Template
 from apportion._manifests.schema import Raw
-from apportion._model.pods import Shape
-from apportion._model.quantities import Amounts
 from apportion._model.workloads import PodSet, TopologyRequest
 
 _JOB_NAME_LABELS = ("batch.kubernetes.io/job-name", "job-name")
@@ -73,16 +71,6 @@ class Job(Struct, frozen=True, eq=False, gc=False):
         limit = replace(labels_of(self.obj), values=self.labels).number(names.MAX_RUN_TIME, least=1)
         return limit if deadline is None or limit is None else min(limit, deadline)
 
-    def replica_shape(self) -> Shape | None:
-        """What Karmada takes each replica to need: with several roles, the most that any does."""
-        if len(self.pod_sets) <= 1:
-            return self.pod_sets[0].template.shape if self.pod_sets else None
-        shapes = [pod_set.template.shape for pod_set in self.pod_sets]
-        resources = sorted({name for shape in shapes for name in shape.requests})
-        most = Amounts({r: max(shape.requests.get(r, 0) for shape in shapes) for r in resources})
-        commonest = max(self.pod_sets, key=lambda pod_set: pod_set.count)
-        return replace(commonest.template.shape, requests=most)
-
     def resized(self, replicas: int) -> "Job":
         """A copy with this many of its pods: whole groups, or else the roles in order."""
         if not replicas or replicas == self.pods or not self.pods:
@@ -106,14 +94,14 @@ def sized(pod_set: PodSet, count: int) -> PodSet:
 
 def has_ended(obj: Object) -> bool:
     """Whether a job has finished, or is being deleted."""
-    ended = ADAPTERS[obj.group_kind].ended
+    ended = ALL_ADAPTERS[obj.group_kind].ended
     return bool(obj.meta.deletion_timestamp or (ended and obj.raw.get("status") and ended(obj)))
 
 
 def read_job(obj: Object, env: Environment) -> Job:
-    """An object whose kind is in ADAPTERS."""
+    """An object whose kind is in ALL_ADAPTERS."""
     kind = obj.group_kind
-    adapter, labels = ADAPTERS[kind], obj.meta.labels
+    adapter, labels = ALL_ADAPTERS[kind], obj.meta.labels
     roles = adapter.roles(obj, "spec", env)
     if len(roles) > 1 and len({role.name for role in roles}) < len(roles):
         raise obj.error("spec", "expected each group of pods to have its own name")
@@ -155,7 +143,7 @@ def _as_created(obj: Object, role: Role) -> Raw:
 
     Only templates that look at labels get them, so that all others can be shared between jobs.
     """
-    adapter = ADAPTERS[obj.group_kind]
+    adapter = ALL_ADAPTERS[obj.group_kind]
     names_job = _JOB_NAME_LABELS if obj.group_kind == JOB else (adapter.name_label,)
     added = dict.fromkeys(names_job, obj.name) | {adapter.role_label: role.name}
     added.pop("", None)

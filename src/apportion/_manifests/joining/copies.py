@@ -6,6 +6,7 @@ from apportion._manifests.jobs.job import Job, read_job
 from apportion._manifests.joining.families import Family
 from apportion._manifests.joining.site import Site
 from apportion._manifests.kueue.forming import Queueing, count_workloads, form_workloads
+from apportion._model.clusters import Binding
 from apportion._model.outcome import scoped
 from apportion._model.workloads import PodSet, Workload
 
@@ -20,6 +21,7 @@ class MemberCopies:
         "_members",
         "_previous",
         "_queues",
+        "_replicas",
         "existing",
         "queued",
         "remaining",
@@ -31,7 +33,7 @@ class MemberCopies:
         job: Job | None,
         members: Mapping[str, Site],
         queues: dict[str, Queueing],
-        previous: Mapping[str, int],
+        binding: Binding,
         *,
         queued: bool,
     ) -> None:
@@ -40,7 +42,7 @@ class MemberCopies:
         self.existing: dict[str, tuple[Workload, ...]] = {}
         self.remaining: dict[str, int] = {}
         self._key, self._job, self._members = key, job, members
-        self._queues, self._previous = queues, previous
+        self._queues, self._previous, self._replicas = queues, binding.previous, binding.replicas
         self._formed: dict[tuple[str, int], tuple[Workload, ...]] = {}
 
     def adopt(self, site: Site, family: Family, pod_sets: tuple[PodSet, ...]) -> None:
@@ -88,7 +90,8 @@ class MemberCopies:
         """The job as the member would read it, with its own defaults and priorities."""
         if self._job is None:
             return None
-        return read_job(self._job.obj, self._members[cluster].env).resized(replicas)
+        job = read_job(self._job.obj, self._members[cluster].env)
+        return job if replicas == self._replicas else job.resized(replicas)
 
 
 def _done(job: Job, family: Family) -> int:

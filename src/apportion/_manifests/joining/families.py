@@ -10,11 +10,13 @@ from apportion._manifests import kinds
 from apportion._manifests.catalog import Catalog
 from apportion._manifests.jobs.adapters import (
     ADAPTERS,
+    ALL_ADAPTERS,
     CRON_JOB,
     DEPLOYMENT,
     REPLICA_SET,
     STATEFUL_SET,
 )
+from apportion._manifests.jobs.third_party import THIRD_PARTY, WORKFLOW
 from apportion._manifests.kueue import names
 from apportion._manifests.objects import Object, OwnerReference, Ref, group_of
 from apportion._manifests.pods.bound import PodObject
@@ -25,6 +27,7 @@ _DEEPEST = 8  # owners of owners; more can only be a cycle
 _TEMPLATE_HASH = "pod-template-hash"
 _GROUPS = {kind: group for group, kind in ADAPTERS}
 _NAME_LABELS = [(kind, each.name_label) for kind, each in ADAPTERS.items() if each.name_label]
+_POD_OWNERS = {kind: each for kind, each in THIRD_PARTY.items() if kind != WORKFLOW}
 
 
 class Family(Struct, eq=False):
@@ -74,6 +77,9 @@ class Families:
             self.by_ref[ref] = Family(ref, obj)
             if name := names.marked(obj, names.PREBUILT_WORKLOAD):
                 self._claimed.setdefault((*kinds.WORKLOAD, obj.namespace, name), ref)
+        for obj in catalog.of(*_POD_OWNERS):
+            if obj.ref in self._elsewhere:
+                self._family(obj.ref)
         for owner in owners:
             # Its Jobs stand for it.
             if owner and owner[:2] == CRON_JOB:
@@ -115,7 +121,7 @@ class Families:
             if above is None:
                 return self._group_of(obj) if obj.meta.labels else obj.ref
             parent = self._catalog.get(above)
-            if parent is None or above[:2] not in ADAPTERS:
+            if parent is None or above[:2] not in ALL_ADAPTERS:
                 return above
             obj = parent
         return start.ref
@@ -141,7 +147,13 @@ class Families:
         uid = _controller(obj).uid
         if uid and parent.meta.uid and uid != parent.meta.uid:
             return None  # it belonged to an earlier object of that name
-        return ref if kind in ADAPTERS or ref in self._queued else None
+        is_job = kind in ADAPTERS or (kind in _POD_OWNERS and self._is_propagated(parent))
+        return ref if is_job or ref in self._queued else None
+
+    def _is_propagated(self, obj: Object) -> bool:
+        """Itself, or through its owner, as a UnitedDeployment's CloneSet is."""
+        refs = filter(None, (obj.ref, _owner_ref(obj)))
+        return any(ref[:2] in _POD_OWNERS and ref in self._elsewhere for ref in refs)
 
     def _past_absent(self, obj: Object, owner: Ref) -> Ref | None:
         if self._is_known(owner) and owner[:2] != kinds.POD:
@@ -164,6 +176,9 @@ class Families:
         for kind, label in _NAME_LABELS:
             if label in labels:
                 yield (*kind, namespace, labels[label])
+        for kind, adapter in _POD_OWNERS.items() if self._elsewhere else ():
+            if (ref := (*kind, namespace, labels.get(adapter.name_label, ""))) in self._elsewhere:
+                yield ref
 
     def _is_known(self, ref: Ref) -> bool:
         return ref in self._queued or ref in self._elsewhere or bool(self._catalog.get(ref))

@@ -8,11 +8,13 @@ from msgspec.structs import replace
 from apportion._manifests import kinds
 from apportion._manifests.catalog import Catalog
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.adapters import ADAPTERS, CRON_JOB
+from apportion._manifests.jobs.adapters import ALL_ADAPTERS, CRON_JOB
 from apportion._manifests.jobs.job import Job, has_ended, read_job
 from apportion._manifests.jobs.pod_groups import read_pod_group
+from apportion._manifests.jobs.third_party import THIRD_PARTY
 from apportion._manifests.joining.families import Families, Family, sole_pod
 from apportion._manifests.joining.membership import Membership
+from apportion._manifests.kueue import names
 from apportion._manifests.kueue.forming import Queueing, form_workloads, queueing_of
 from apportion._manifests.kueue.workloads import ran_to_its_end, read_workload
 from apportion._manifests.objects import Object, Ref
@@ -55,14 +57,14 @@ class Site:
 
     def has_ended(self, family: Family) -> bool:
         top = family.top
-        if top is None or top.group_kind not in ADAPTERS or not has_ended(top):
+        if top is None or top.group_kind not in ALL_ADAPTERS or not has_ended(top):
             return False
         # A job that is being deleted holds its quota until its Pods have gone.
         return not (top.meta.deletion_timestamp and family.workloads and top.kind != "Pod")
 
     def job(self, family: Family) -> Job | None:
         if family.top:
-            return read_job(family.top, self.env) if family.ref[:2] in ADAPTERS else None
+            return read_job(family.top, self.env) if family.ref[:2] in ALL_ADAPTERS else None
         if family.pods and not family.workloads and family.ref[:2] == kinds.WORKLOAD:
             return read_pod_group(family.pods, self.env)
         return None
@@ -74,6 +76,8 @@ class Site:
             or (family.top and family.top.kind != "Pod" and _has_status(family.top))
         )
         if job.obj.group_kind == CRON_JOB and job.suspended:
+            return None
+        if job.obj.group_kind in THIRD_PARTY and not _has_queued_pods(job):
             return None
         return queueing_of(job, self.env, is_new=is_new)
 
@@ -134,6 +138,10 @@ class Site:
             if not (leaving and sole_pod(obj) in leaving)
             and (workload := read_workload(obj, self.env, key))
         ]
+
+
+def _has_queued_pods(job: Job) -> bool:
+    return len(job.pod_sets) == 1 and names.QUEUE in job.pod_sets[0].template.labels
 
 
 def _has_status(obj: Object) -> bool:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from apportion._manifests import annotations, karmada, kinds
 from apportion._manifests.annotations import Texts, annotations_of
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.adapters import ADAPTERS, CRON_JOB, DEPLOYMENT, JOB, STATEFUL_SET
+from apportion._manifests.jobs.adapters import ALL_ADAPTERS, CRON_JOB
 from apportion._manifests.jobs.job import Job, read_job
 from apportion._manifests.jobs.roles import MAIN
 from apportion._manifests.joining import edits
@@ -26,8 +26,7 @@ from apportion._model.pods import PodTemplate
 from apportion._model.work import Work
 from apportion._model.workloads import PodSet, Workload
 
-# Karmada counts these itself. For other kinds, an existing binding's own count stands.
-_COUNTED_BY_KARMADA = (DEPLOYMENT, STATEFUL_SET, JOB, kinds.POD)
+_NOT_COUNTED = "Karmada counts no replicas, so it goes whole to each chosen cluster, fit or not"
 
 
 class Works:
@@ -35,6 +34,7 @@ class Works:
         self, hub: Site, members: Mapping[str, Site], policies: karmada.Policies, sources: Sources
     ) -> None:
         self._hub, self._members, self._policies, self._sources = hub, members, policies, sources
+        self._interpreters = karmada.Interpreters(hub.env)
         self._with_queues = [site for site in members.values() if site.env.has_queues]
         self._abroad: dict[Ref, list[Site]] = {}
         for site in members.values():
@@ -146,22 +146,29 @@ class Works:
         top, policies = family.top, self._policies
         if bound_by is None and not (top and policies):
             return None
-        shape = job.replica_shape() if job and family.ref[:2] != CRON_JOB else None
-        replicas = job.pods if job and shape else 0
         if bound_by is None:
             assert top is not None
-            if binding := policies.binding_for(top, key, replicas, shape):
-                self._sources.bindings[key] = top
-            return binding
-        if top and family.ref[:2] not in _COUNTED_BY_KARMADA and not self._hub.replaced(top):
-            shape = None
+            if (policy := policies.policy_for(top)) is None:
+                return None
+            self._sources.bindings[key] = top
+            binding = policy.binding_for(top, key, *self._interpreters.count(top, job))
+            is_divided = binding.placement.division != "duplicated"
+            if is_divided and not binding.replicas and job and job.pods:
+                self._hub.env.notices.append(top.notice("kind", _NOT_COUNTED))
+            return self._revised(binding)
         if top or policies:
-            bound_by = karmada.refresh_binding(bound_by, top, replicas, shape, policies)
+            version = karmada.resource_of(bound_by).api_version if top else ""
+            count = self._interpreters.recount(top, job, version) if top else None
+            bound_by = karmada.refresh_binding(bound_by, top, count, policies)
         if top:
             self._sources.aliases[bound_by.key] = key
         binding = karmada.read_binding(bound_by, key if top else bound_by.key)
         self._sources.bindings[binding.key] = bound_by
-        return binding
+        return self._revised(binding)
+
+    def _revised(self, binding: Binding) -> Binding:
+        revision = self._interpreters.revision(binding.api_version, binding.kind)
+        return binding if revision == binding.revision else replace(binding, revision=revision)
 
     def _is_left_to_members(self, family: Family, queueing: Queueing) -> bool:
         if family.workloads or not self._with_queues:
@@ -179,7 +186,7 @@ class Works:
             if not queued_in_hub or site.env.has_local_queue(family.ref[2], queueing.queue)
         }
         queued = bool(queues) and not queued_in_hub
-        return MemberCopies(key, job, self._members, queues, binding.previous, queued=queued)
+        return MemberCopies(key, job, self._members, queues, binding, queued=queued)
 
     def _adopt(
         self, copies: MemberCopies, ref: Ref, pod_sets: tuple[PodSet, ...], *, restarted: bool
@@ -212,7 +219,7 @@ def described(
     workloads = work.workloads
     obj = job.obj if job else family.top or next(iter(family.workloads), bound_by)
     assert obj is not None
-    adapter = ADAPTERS.get(family.ref[:2])
+    adapter = ALL_ADAPTERS.get(family.ref[:2])
     priority = job.pod_priority(env) if job and not workloads else 0
     work = replace(
         work,

@@ -2,6 +2,7 @@
 
 from apportion._manifests.karmada.bindings import BINDINGS, read_binding, resource_of
 from apportion._manifests.karmada.clusters import CLUSTER, read_cluster
+from apportion._manifests.karmada.interpreters import Interpreters
 from apportion._manifests.karmada.notices import notices_for
 from apportion._manifests.karmada.policies import POLICIES, Policies
 from apportion._manifests.karmada.propagation import refresh_binding
@@ -11,6 +12,7 @@ __all__ = [
     "BINDINGS",
     "CLUSTER",
     "POLICIES",
+    "Interpreters",
     "Policies",
     "notices_for",
     "read_binding",

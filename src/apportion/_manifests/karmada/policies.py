@@ -65,6 +65,19 @@ class Policy(Struct, frozen=True, eq=False):
             return {_CLAIM_NAME: name, _CLAIM_NAMESPACE: namespace}
         return {_CLUSTER_CLAIM: name}
 
+    def binding_for(self, obj: Object, key: str, replicas: int, shape: Shape | None) -> Binding:
+        """The binding that Karmada would make. A kind without replicas has 0 and no shape."""
+        return Binding(
+            key,
+            obj.api_version,
+            obj.kind,
+            self.read.placement,
+            replicas,
+            shape,
+            obj.meta.uid,
+            left_alone=None if self.spec.scheduler_name in OUR_SCHEDULERS else "other-scheduler",
+        )
+
 
 class _Rule(Struct, frozen=True):
     """One resource selector. Of those that match an object, the lowest rank wins."""
@@ -107,24 +120,6 @@ class Policies:
             return None
         claimed_by = claimed_by or claimant(obj.meta.annotations)
         return min(rules, key=lambda rule: (rule.policy.id != claimed_by, rule.rank)).policy
-
-    def binding_for(
-        self, obj: Object, key: str, replicas: int, shape: Shape | None
-    ) -> Binding | None:
-        """The binding that Karmada would make. A kind without replicas has 0 and no shape."""
-        policy = self.policy_for(obj)
-        if policy is None:
-            return None
-        return Binding(
-            key,
-            obj.api_version,
-            obj.kind,
-            policy.read.placement,
-            replicas,
-            shape,
-            obj.meta.uid,
-            left_alone=None if policy.spec.scheduler_name in OUR_SCHEDULERS else "other-scheduler",
-        )
 
     def _index(self, policy: Policy, selector: _ResourceSelector) -> None:
         namespace, name = policy.id

@@ -3,13 +3,13 @@
 from msgspec.structs import replace
 
 from apportion._manifests.karmada.bindings import GROUP, BindingSpec
+from apportion._manifests.karmada.interpreters import ReplicaCount
 from apportion._manifests.karmada.placements import read_placement, write_placement
 from apportion._manifests.karmada.policies import Policies, Policy, claimant
 from apportion._manifests.karmada.requirements import as_bound, read_shape, write_shape
 from apportion._manifests.objects import Object
 from apportion._manifests.schema import Raw
 from apportion._model.clusters import Binding
-from apportion._model.pods import Shape
 
 
 def new_binding(job: Object, binding: Binding, policy: Policy) -> Object:
@@ -34,15 +34,15 @@ def new_binding(job: Object, binding: Binding, policy: Policy) -> Object:
 
 
 def refresh_binding(
-    obj: Object, job: Object | None, replicas: int, shape: Shape | None, policies: Policies
+    obj: Object, job: Object | None, count: ReplicaCount | None, policies: Policies
 ) -> Object:
     """A binding object as it will be once Karmada has seen the job's size and the policy.
 
-    Without a shape, the job's size is unknown and the binding's stands. An object that is up to
-    date comes back as it is.
+    Without a count, the binding's own figures stand. An object that is up to date comes back as
+    it is.
     """
     spec = obj.decode(BindingSpec, "spec")
-    changes = _resized(obj, spec, replicas, shape) if shape else {}
+    changes = _resized(obj, spec, count) if count else {}
     policy = _policy(obj, job, policies)
     # A lazy policy's edits wait for the next change to the job.
     if policy and (changes or policy.spec.activation_preference != "Lazy"):
@@ -50,20 +50,18 @@ def refresh_binding(
             changes["placement"] = write_placement(policy.read.spec)
         if _scheduler(policy.spec.scheduler_name) != _scheduler(spec.scheduler_name):
             changes["schedulerName"] = _scheduler(policy.spec.scheduler_name)
-    return replace(obj, raw=obj.raw | {"spec": obj.raw["spec"] | changes}) if changes else obj
+    return obj.with_part("spec", **changes) if changes else obj
 
 
 def _scheduler(name: str) -> str:
     return name or "default-scheduler"
 
 
-def _resized(obj: Object, spec: BindingSpec, replicas: int, shape: Shape) -> Raw:
-    held = read_shape(obj, spec.replica_requirements)
-    if held is None and not spec.replicas:
-        return {}  # Karmada cannot count this kind's replicas, and places it whole
-    changes: Raw = {} if replicas == spec.replicas else {"replicas": replicas}
-    if held != as_bound(shape):
-        changes["replicaRequirements"] = write_shape(shape)
+def _resized(obj: Object, spec: BindingSpec, count: ReplicaCount) -> Raw:
+    replicas, shape = count
+    changes: Raw = {} if replicas == spec.replicas else {"replicas": replicas or None}
+    if read_shape(obj, spec.replica_requirements) != (shape and as_bound(shape)):
+        changes["replicaRequirements"] = shape and write_shape(shape)
     return changes
 
 

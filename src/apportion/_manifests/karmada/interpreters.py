@@ -1,0 +1,244 @@
+"""The replicas and requirements that Karmada's built-in resource interpreters give a binding.
+
+Its default feature gates leave `MultiplePodTemplatesScheduling` off. So the kinds that it knows
+only by their components, such as RayJob and PyTorchJob, have no replicas and no entry here.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from apportion._manifests import kinds
+from apportion._manifests.environment import Environment
+from apportion._manifests.jobs.flink import FlinkSpec, count_managers
+from apportion._manifests.jobs.job import Job
+from apportion._manifests.objects import Object
+from apportion._manifests.pods.constraints import node_claim
+from apportion._manifests.pods.requests import Requests
+from apportion._manifests.pods.spec import Affinity, PodSpec, TemplateSpec
+from apportion._manifests.schema import Count, Raw, Schema
+from apportion._manifests.values import TolerationSpec, read_amount
+from apportion._model.clusters import Revision
+from apportion._model.errors import InputError
+from apportion._model.pods import Shape
+from apportion._model.quantities import CPU, MEMORY, Amounts
+
+_COUNT, _REVISE = "InterpretReplica", "ReviseReplica"
+_SCRIPTS = {"replicaResource": _COUNT, "replicaRevision": _REVISE}
+_NO_REQUIREMENTS = Shape()
+_MILLIBYTES = "to Karmada, m is a thousandth of a byte, so this memory barely counts in placing it"
+
+
+class ReplicaCount(NamedTuple):
+    """A binding's `replicas` and `replicaRequirements`."""
+
+    replicas: int = 0
+    requirements: Shape | None = None
+
+
+class _Interpreter(NamedTuple):
+    read: Callable[[Object, Job | None, Environment], ReplicaCount]
+    revision: Revision = "replicas"
+
+
+class _Workflow(Schema, frozen=True):
+    parallelism: Count = 1
+    affinity: Affinity | None = None
+    node_selector: dict[str, str] | None = None
+    tolerations: tuple[TolerationSpec, ...] = ()
+
+
+class _RayGroup(Schema, frozen=True):
+    replicas: Count = 0
+
+
+class _RayCluster(Schema, frozen=True):
+    worker_group_specs: tuple[_RayGroup, ...] = ()
+
+
+class _Replicated(Schema, frozen=True):
+    replicas: Count  # Karmada has no default for it
+
+
+def _pods(obj: Object, job: Job | None, env: Environment) -> ReplicaCount:
+    """A kind with one pod template, whose replicas are its pods."""
+    assert job is not None
+    template = job.templates[0]
+    shape = template.pod.shape
+    pod = template.spec.spec
+    # Without these, what its pods need is just what Karmada reads, and is already worked out.
+    differs = pod.init_containers or pod.resources or pod.runtime_class_name or pod.node_name
+    if differs or shape.claim.volumes or kinds.LIMIT_RANGE in env.catalog.kinds:
+        written = _requirements(obj, job.roles[0].field, pod)
+        shape = replace(shape, requests=written.requests, claim=written.claim)
+    return _counted(job.pod_sets[0].count, shape)
+
+
+def _replicated(obj: Object, *_: object) -> ReplicaCount:
+    return _counted(obj.decode(_Replicated, "spec").replicas, _template(obj, "spec.template"))
+
+
+def _notebook(obj: Object, *_: object) -> ReplicaCount:
+    return _counted(1, _template(obj, "spec.template"))
+
+
+def _workflow(obj: Object, *_: object) -> ReplicaCount:
+    spec = obj.decode(_Workflow, "spec")
+    pod = PodSpec(
+        affinity=spec.affinity, node_selector=spec.node_selector, tolerations=spec.tolerations
+    )
+    return _counted(spec.parallelism, Shape(claim=node_claim(pod)))
+
+
+def _ray_service(obj: Object, *_: object) -> ReplicaCount:
+    """The head's requirements, with as much CPU and memory as any worker asks for."""
+    field = "spec.rayClusterConfig"
+    groups = obj.decode(_RayCluster, field).worker_group_specs
+    head = _template(obj, f"{field}.headGroupSpec.template")
+    workers = [
+        _template(obj, f"{field}.workerGroupSpecs[{i}].template") for i in range(len(groups))
+    ]
+    if head != _NO_REQUIREMENTS:  # without any of the head's, Karmada drops the workers' too
+        most = _most([each.requests for each in (head, *workers)])
+        head = replace(head, requests=Amounts(sorted({**head.requests, **most}.items())))
+    return _counted(1 + sum(group.replicas for group in groups), head)
+
+
+def _flink_deployment(obj: Object, _: Job | None, env: Environment) -> ReplicaCount:
+    """Each manager is a replica, with as much CPU and memory as either kind asks for."""
+    spec = obj.decode(FlinkSpec, "spec")
+    requests: list[dict[str, int]] = []
+    for name, manager in spec.managers.items():
+        field, memory = f"spec.{name}.resource", manager.resource.memory
+        given = {CPU: manager.resource.cpu, MEMORY: memory}
+        requests.append({r: read_amount(obj, f"{field}.{r}", r, q) for r, q in given.items() if q})
+        if str(memory).endswith("m"):
+            message = f"{_MILLIBYTES}; write {str(memory)[:-1]}Mi"
+            env.notices.append(obj.notice(f"{field}.memory", message))
+    pod = obj.decode(TemplateSpec, "spec.podTemplate").spec
+    claim = node_claim(PodSpec(node_selector=pod.node_selector, tolerations=pod.tolerations))
+    return ReplicaCount(sum(count_managers(obj, spec, None)), Shape(_most(requests), claim))
+
+
+_BUILT_IN: dict[tuple[str, str], _Interpreter] = {
+    ("v1", "Pod"): _Interpreter(_pods),
+    ("apps/v1", "Deployment"): _Interpreter(_pods),
+    ("apps/v1", "ReplicaSet"): _Interpreter(_pods),
+    ("apps/v1", "StatefulSet"): _Interpreter(_pods),
+    ("batch/v1", "Job"): _Interpreter(_pods),
+    ("apps.kruise.io/v1alpha1", "BroadcastJob"): _Interpreter(_pods),
+    ("apps.kruise.io/v1alpha1", "CloneSet"): _Interpreter(_replicated),
+    ("apps.kruise.io/v1alpha1", "SidecarSet"): _Interpreter(lambda *_: ReplicaCount()),
+    ("apps.kruise.io/v1alpha1", "UnitedDeployment"): _Interpreter(_replicated),
+    ("apps.kruise.io/v1beta1", "StatefulSet"): _Interpreter(_replicated),
+    ("argoproj.io/v1alpha1", "Workflow"): _Interpreter(_workflow),
+    ("flink.apache.org/v1beta1", "FlinkDeployment"): _Interpreter(_flink_deployment, "none"),
+    ("kubeflow.org/v1", "Notebook"): _Interpreter(_notebook),
+    ("ray.io/v1", "RayService"): _Interpreter(_ray_service, "workers"),
+}
+
+
+class _Target(Schema, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+
+
+class _Customization(Schema, frozen=True):
+    target: _Target = _Target()
+    customizations: Raw | None = None
+
+
+class _Rule(Schema, frozen=True):
+    operations: tuple[str, ...] = ()
+    api_groups: tuple[str, ...] = ()
+    api_versions: tuple[str, ...] = ()
+    kinds: tuple[str, ...] = ()
+
+    def matches(self, operation: str, api_version: str, kind: str) -> bool:
+        group, _, version = api_version.rpartition("/")
+        listed = (self.operations, self.api_groups, self.api_versions, self.kinds)
+        wanted = (operation, group, version, kind)
+        return all(
+            word in words or "*" in words for word, words in zip(wanted, listed, strict=True)
+        )
+
+
+class _Webhook(Schema, frozen=True):
+    rules: tuple[_Rule, ...] = ()
+
+
+class _Webhooks(Schema, frozen=True):
+    webhooks: tuple[_Webhook, ...] = ()
+
+
+class Interpreters:
+    """The built-in interpreters, and the hub's own scripts and webhooks that take their place."""
+
+    def __init__(self, env: Environment) -> None:
+        self._env = env
+        self._custom = [
+            (rule, obj) for obj in env.catalog.of(*kinds.INTERPRETERS) for rule in _rules(obj)
+        ]
+
+    def count(self, obj: Object, job: Job | None) -> ReplicaCount:
+        """The figures of a new binding. Karmada gives a kind that it does not know no replicas."""
+        if self._custom and (custom := self._custom_for(_COUNT, obj.api_version, obj.kind)):
+            message = f"it has no binding, and {custom.subject}, which counts it, is not run"
+            self._env.notices.append(obj.notice("kind", message))
+        known = _BUILT_IN.get((obj.api_version, obj.kind))
+        return known.read(obj, job, self._env) if known else ReplicaCount()
+
+    def recount(self, obj: Object, job: Job | None, api_version: str) -> ReplicaCount | None:
+        """The figures for a binding of this version of the object, or None if its own stand."""
+        known = _BUILT_IN.get((api_version, obj.kind)) if api_version == obj.api_version else None
+        if known is None or self._custom_for(_COUNT, api_version, obj.kind):
+            return None
+        try:
+            return known.read(obj, job, self._env)
+        except InputError as error:
+            # Karmada fails on it too, and leaves the binding as it is.
+            message = f"Karmada cannot count it, so its binding's figures stand: {error.problem}"
+            self._env.notices.append(obj.notice(error.field, message))
+            return None
+
+    def revision(self, api_version: str, kind: str) -> Revision:
+        known = _BUILT_IN.get((api_version, kind))
+        if known is None or (self._custom and self._custom_for(_REVISE, api_version, kind)):
+            return "replicas"
+        return known.revision
+
+    def _custom_for(self, operation: str, api_version: str, kind: str) -> Object | None:
+        matching = (obj for rule, obj in self._custom if rule.matches(operation, api_version, kind))
+        return next(matching, None)
+
+
+def _rules(obj: Object) -> list[_Rule]:
+    if obj.group_kind == kinds.INTERPRETER_WEBHOOKS:
+        return [rule for webhook in obj.decode(_Webhooks).webhooks for rule in webhook.rules]
+    spec = obj.decode(_Customization, "spec")
+    group, _, version = spec.target.api_version.rpartition("/")
+    scripts = spec.customizations or {}
+    operations = tuple(each for name, each in _SCRIPTS.items() if scripts.get(name) is not None)
+    return [_Rule(operations, (group,), (version,), (spec.target.kind,))]
+
+
+def _counted(replicas: int, shape: Shape) -> ReplicaCount:
+    return ReplicaCount(replicas, shape if shape.requests or shape != _NO_REQUIREMENTS else None)
+
+
+def _template(obj: Object, field: str) -> Shape:
+    return _requirements(obj, field, obj.decode(TemplateSpec, field).spec)
+
+
+def _requirements(obj: Object, field: str, spec: PodSpec) -> Shape:
+    """Karmada takes a sidecar for an init container, and reads no pod-level requests."""
+    inits = tuple(replace(each, restart_policy="") for each in spec.init_containers)
+    spec = replace(spec, init_containers=inits, resources=None, node_name="")
+    requests = Requests(obj, f"{field}.spec".lstrip("."), spec, None).on_node()
+    return Shape(Amounts(sorted(each for each in requests.items() if each[1])), node_claim(spec))
+
+
+def _most(requests: Sequence[Mapping[str, int]]) -> Amounts:
+    most = {name: max(each.get(name, 0) for each in requests) for name in (CPU, MEMORY)}
+    return Amounts({name: amount for name, amount in most.items() if amount})
