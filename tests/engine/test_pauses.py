@@ -113,3 +113,22 @@ def test_preemptors_that_fit_nowhere_share_one_search():
         )
 
     assert calls(21) - calls(1) < 20 * calls(1) / 5
+
+
+def test_a_caller_that_starts_again_after_every_step_gets_the_same_decisions():
+    objects = [*full_nodes(3, 2), node("spare", 1), *queue("q", 99, **EVICTS)]
+    for n in range(6):
+        # There is room for the pods, but only one on a node gets the port.
+        wide = job(f"wide{n}", pods=5, queue="q", priority=1, at=n)
+        wide["spec"]["template"]["spec"]["containers"][0]["ports"] = [
+            {"containerPort": 80, "hostPort": 80 + n}
+        ]
+        objects.append(wide)
+    objects.append(job("last", 2, queue="q", priority=1, at=9))
+    engine, restarts = engine_with(objects, atomic=True), 0
+    while any(step is not None for step in engine.steps(0)):
+        restarts += 1
+        assert restarts < 100
+    assert restarts > 6
+    assert engine.settle(0) == engine_with(objects, atomic=True).settle(0)
+    assert engine.is_running("default/job/last")

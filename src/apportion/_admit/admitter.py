@@ -1,6 +1,6 @@
 """One cluster's admit stage: events in, cycles out, and questions about the state between."""
 
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 
 from apportion._admit import facts, status
 from apportion._admit.books import Books
@@ -12,7 +12,6 @@ from apportion._model.errors import Notice
 from apportion._model.events import QueueSetting
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
-from apportion._model.pauses import Pausing
 from apportion._model.pods import Namespace, Pod
 from apportion._model.queues import ClusterQueue, Flavor, LocalQueue, QueueUsage, Topology
 from apportion._model.reasons import Reason
@@ -59,16 +58,18 @@ class Admitter:
         self._outdate()
         self._books.agenda.room_freed()
 
-    def cycle(self, now: float, room: Room | None = None) -> Pausing[Cycle | None]:
+    def cycle(
+        self, now: float, room: Room | None = None
+    ) -> Generator[Cycle | None, None, Cycle | None]:
         """The next scheduling cycle that decides anything, or None once all is at rest.
 
-        With a room, work is admitted only if it gets clusters and nodes there too. At a pause the
-        state holds trial changes, so nothing may read or change it.
+        With a room, work is admitted only if it gets clusters and nodes there too. It yields None
+        at a pause, where nothing may read or change the state, and an empty Cycle where a caller
+        may also stop, and call again later.
         """
-        books = self._books
         self._journal.assign(self, "_now", now)
         self._journal.assign(self, "_room", room)
-        if not (books.agenda or books.forest.stale):
+        if not self._scheduler.has_work:
             return None
         self._outdate()
         return (yield from self._scheduler.cycle(now, room))

@@ -4,7 +4,7 @@ A cycle takes the head of each queue, works out all their bids against the same 
 them in order. A tree rests once its heads and their flavor scans repeat with nothing decided.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from apportion._admit.backfill import backfill
 from apportion._admit.bid import Bid
@@ -28,7 +28,7 @@ class Scheduler:
         self._journal = books.journal
         self._heads = Heads(books)
 
-    def cycle(self, now: float, room: Room | None) -> Pausing[Cycle | None]:
+    def cycle(self, now: float, room: Room | None) -> Generator[Cycle | None, None, Cycle | None]:
         """Run cycles until one decides something, or all is at rest."""
         agenda = self._agenda
         self._books.refresh()
@@ -44,7 +44,18 @@ class Scheduler:
                 cycle = yield from self._review(now, room)
             if cycle.admitted or cycle.evicted:
                 return cycle
+            if room and not self._can_skip_a_search(probes):
+                yield cycle
         return None
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._agenda or self._books.forest.stale or self._heads.patient)
+
+    def _can_skip_a_search(self, probes: Probes) -> bool:
+        """Whether the next cycle has a use for the probes, which a caller that stops would lose."""
+        heads = (queue.line.head() for tree in self._agenda.busy for queue in tree.awake)
+        return bool(probes) and any(head in probes and not probes[head][1] for head in heads)
 
     def _run(self, now: float, room: Room | None, probes: Probes) -> Pausing[Cycle]:
         self._journal.assign(self._heads, "cycle", self._heads.cycle + 1)
