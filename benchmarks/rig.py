@@ -37,15 +37,17 @@ def write_scenario(path, module, *arguments):
     return path
 
 
-def measure(*arguments, runs=1):
-    """The run of `apportion ARGUMENT...` that took the least CPU."""
-    compileall.compile_dir(ROOT / "src", quiet=1)  # as an install does
-    return min(_run([sys.executable, "-m", "apportion", *arguments]) for _ in range(runs))
+def measure(*arguments, runs=1, checkout=ROOT):
+    """The run of `apportion ARGUMENT...`, from this checkout's source, that took the least CPU."""
+    source = checkout / "src"
+    compileall.compile_dir(source, quiet=1)  # as an install does
+    command = [sys.executable, "-m", "apportion", *arguments]
+    return min(_run(command, os.environ | {"PYTHONPATH": str(source)}) for _ in range(runs))
 
 
-def _run(command):
+def _run(command, env):
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        process = subprocess.Popen(command, stdout=output, stderr=errors)
+        process = subprocess.Popen(command, stdout=output, stderr=errors, env=env)
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
         output.seek(0)

@@ -45,11 +45,31 @@ def misses(runs):
         yield f"explain: at most {MOST_FOR_EXPLAIN} times the CPU of plan"
 
 
+def compare(other, runs):
+    """At scale 1. The two take turns, so that a change in the machine's load falls on both."""
+    print(f"{'':16}{'CPU s':>7}{'MiB':>6}{'other CPU s':>13}{'MiB':>6}{'ratio':>7}")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, command in commands(Path(folder), 1).items():
+            turns = [
+                [measure(*command, "-o", "json", checkout=each) for each in (ROOT, other)]
+                for _ in range(runs)
+            ]
+            ours, theirs = map(min, zip(*turns, strict=True))
+            figures = f"{ours.cpu:7.2f}{ours.peak:6}{theirs.cpu:13.2f}{theirs.peak:6}"
+            print(f"{name:16}{figures}{ours.cpu / theirs.cpu:7.2f}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=3, help="at scale 1; scale 10 runs once")
+    parser.add_argument("--beside", type=Path, metavar="CHECKOUT", help="compare with it instead")
     given = parser.parse_args()
+    if given.beside and not (given.beside / "src/apportion").is_dir():
+        parser.error(f"--beside: {given.beside} has no src/apportion")
     shared("data/traces")
+    if given.beside:
+        compare(given.beside.resolve(), given.runs)
+        return
     runs = {}
     with tempfile.TemporaryDirectory() as folder:
         small, large = (commands(Path(folder), scale) for scale in SCALES)
