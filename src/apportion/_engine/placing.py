@@ -17,10 +17,11 @@ from apportion._model.packing import Gang, PendingPods
 from apportion._model.reasons import Reason
 
 Demands = tuple[PendingPods, ...]
-_SPLIT = (
-    "its pod sets are divided over clusters, which Karmada does only with a custom interpreter; "
-    "a cluster spread constraint with maxGroups 1 keeps them together"
-)
+_KEEP_TOGETHER = "a cluster spread constraint with maxGroups 1 keeps it in one"
+_SPLIT = {
+    "replicas": f"its pod sets are dealt out over the clusters in order; {_KEEP_TOGETHER}",
+    "none": f"Karmada cannot resize it, so each of its clusters runs all of it; {_KEEP_TOGETHER}",
+}
 
 
 class Placing:
@@ -147,16 +148,9 @@ class Placing:
     ) -> ScheduleResult | Reason:
         if not self._state.options.runs("place"):
             return self._anywhere(binding, pods)
-        placer, judged = self._state.placer, binding
-        lean = demands.condensed(binding, pods)
-        if lean and _is_whole(division := placer.schedule(lean, without), lean):
-            assert isinstance(division, ScheduleResult)
-            clusters = FrozenMap(dict.fromkeys(division.clusters, binding.replicas))
-            judged, division = lean, replace(division, clusters=clusters)
-        else:
-            division = placer.schedule(binding, without)
+        division = self._state.placer.schedule(binding, without)
         if self.before_deciding and not without:
-            self.before_deciding(task.work.key, judged)
+            self.before_deciding(task.work.key, binding)
         return division
 
     def _anywhere(self, binding: Binding, pods: Demands) -> ScheduleResult:
@@ -184,13 +178,14 @@ class Placing:
     def _hold(self, task: Task, binding: Binding, division: ScheduleResult, pods: Demands) -> None:
         state, notices = self._state, []
         assert task.binding is not None
-        if len(pods) > 1 and not _is_whole(division, binding):
-            notices.append(InputWarning(task.work.key, "spec.placement.replicaScheduling", _SPLIT))
-        elif lean := demands.condensed(binding, pods):
-            clusters = FrozenMap(dict.fromkeys(division.clusters, lean.replicas))
-            binding, division = lean, replace(division, clusters=clusters)
+        if len(pods) > 1 and binding.revision in _SPLIT and not _is_whole(division, binding):
+            message = _SPLIT[binding.revision]
+            notices.append(InputWarning(task.work.key, "spec.placement.replicaScheduling", message))
         if notices := notices + state.placer.warnings(binding, division):
             state.journal.assign(task, "notices", tuple(notices))
+        if lean := demands.condensed(binding, pods):
+            added = (name for name in division.clusters if name not in task.binding.previous)
+            binding, division = lean, ScheduleResult(FrozenMap(dict.fromkeys(added, lean.replicas)))
         if not state.options.isolated:
             counted = task.binding.previous  # what the clusters' summaries already include
             held = binding if binding.previous is counted else replace(binding, previous=counted)
@@ -233,7 +228,8 @@ class Placing:
             return demands.first(share, remaining)
         if cluster not in previous or task.parts or (copies and cluster in copies.existing):
             return share
-        return demands.beyond(share, previous[cluster]) if task.binding.replicas else ()
+        grows = task.division.clusters[cluster] > previous[cluster]
+        return demands.beyond(share, previous[cluster]) if grows else ()
 
     def _pencil(self, task: Task, site: Site, share: Demands) -> tuple[str, Reason] | None:
         options = self._state.options
@@ -255,11 +251,9 @@ class Placing:
         self._state.journal.assign(task, "copies", parts)
 
 
-def _is_whole(result: ScheduleResult | Reason, binding: Binding) -> bool:
+def _is_whole(division: ScheduleResult, binding: Binding) -> bool:
     """Whether each cluster gets all of the replicas."""
-    return isinstance(result, ScheduleResult) and set(result.clusters.values()) <= {
-        binding.replicas
-    }
+    return set(division.clusters.values()) <= {binding.replicas}
 
 
 def _without(clusters: FrozenMap[int], name: str) -> FrozenMap[int]:
