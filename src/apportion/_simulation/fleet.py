@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from apportion._engine import Engine
 from apportion._engine.state import Task
-from apportion._manifests import Inventory, losses
+from apportion._manifests import Inventory
+from apportion._manifests.whatif import losses
 from apportion._model.clusters import Cluster
 from apportion._model.errors import InputError
 from apportion._model.events import Put, Release, Remove
