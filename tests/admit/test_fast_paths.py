@@ -4,10 +4,12 @@ from random import Random
 
 import numpy as np
 
-from apportion._admit import diagnosis, fitting, heads, scheduler
-from apportion._admit.domains import Hierarchy
+from apportion._admit.cache.fair_sharing import NOTHING, share_of
+from apportion._admit.explain import diagnosis
 from apportion._admit.preemption import Classic
-from apportion._admit.shares import NOTHING, share_of
+from apportion._admit.scheduler import atomic as fitting
+from apportion._admit.scheduler import heads, scheduler
+from apportion._admit.topology.domains import Hierarchy
 from apportion._model.queues import AdmitSettings
 from apportion._model.workloads import TopologyRequest
 from tests.admit.builders import RECLAIM, Cluster, cohort, group, job, pods, queue, running

@@ -5,15 +5,15 @@ out what one workload could get, and `diagnosis` asks the same rules why work wa
 """
 
 from apportion._admit.admitter import Admitter
-from apportion._admit.facts import (
+from apportion._admit.explain.facts import (
     FlavorFacts,
     PodSetQuotaFacts,
     QuotaFacts,
     ResourceFacts,
     WorkloadFacts,
 )
-from apportion._admit.room import FitChecker
-from apportion._admit.round import CycleResult
+from apportion._admit.fit_checker import FitChecker
+from apportion._admit.scheduler.cycle import CycleResult
 
 __all__ = [
     "Admitter",

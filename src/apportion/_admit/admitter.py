@@ -2,12 +2,13 @@
 
 from collections.abc import Generator, Iterable
 
-from apportion._admit import facts, status
-from apportion._admit.books import Books
-from apportion._admit.diagnosis import Diagnosis
-from apportion._admit.room import FitChecker
-from apportion._admit.round import CycleResult
-from apportion._admit.scheduler import Scheduler
+from apportion._admit.cache import usage as status
+from apportion._admit.cache.cache import Books
+from apportion._admit.explain import facts
+from apportion._admit.explain.diagnosis import Diagnosis
+from apportion._admit.fit_checker import FitChecker
+from apportion._admit.scheduler.cycle import CycleResult
+from apportion._admit.scheduler.scheduler import Scheduler
 from apportion._model.errors import InputWarning
 from apportion._model.events import QueueSetting
 from apportion._model.journal import Journal

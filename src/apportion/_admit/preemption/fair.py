@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Iterator
 from heapq import merge
 
-from apportion._admit.accounts import Member, Usage
-from apportion._admit.entries import Holding
-from apportion._admit.preemption.search import (
+from apportion._admit.cache.cluster_queue import Queue
+from apportion._admit.cache.fair_sharing import NOTHING, Share, share_of
+from apportion._admit.cache.quota import Member, Usage
+from apportion._admit.cache.workload import Holding
+from apportion._admit.preemption.preemptor import (
     FAIR_SHARING,
     RECLAMATION,
     WITHIN_QUEUE,
     Search,
     Victims,
 )
-from apportion._admit.queues import Queue
-from apportion._admit.shares import NOTHING, Share, share_of
 from apportion._model.queues import ShareStrategy
 
 _Heads = dict[Member, Holding]  # each queue's next candidate

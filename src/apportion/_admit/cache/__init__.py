@@ -1,0 +1,1 @@
+"""The state of the admit stage: queues, cohorts, quota usage and workloads."""

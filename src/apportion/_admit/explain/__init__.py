@@ -1,0 +1,1 @@
+"""Why a workload is pending, and the quota figures behind that."""

@@ -1,0 +1,1 @@
+"""Flavor assignment: what one workload could get from its ClusterQueue now."""

@@ -1,0 +1,1 @@
+"""The scheduling cycle, with atomic admission and backfill."""

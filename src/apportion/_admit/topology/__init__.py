@@ -1,0 +1,1 @@
+"""Topology-aware scheduling: assigning pods to racks, blocks and hosts."""
