@@ -17,7 +17,7 @@ from apportion._capacity.arrays import (
     exact,
     remember,
 )
-from apportion._capacity.row import Row, is_pinned
+from apportion._capacity.node_info import Row, is_pinned
 from apportion._model.pods import WHOLE_GPU, PodRequirements
 from apportion._model.quantities import GPU, PODS
 

@@ -14,7 +14,7 @@ import numpy as np
 from apportion._capacity.arrays import ALL, MOST_PODS, Ints, Mask, remember
 from apportion._capacity.columns import Columns
 from apportion._capacity.masks import Masks
-from apportion._capacity.row import ANYWHERE, Row, Spot
+from apportion._capacity.node_info import ANYWHERE, Row, Spot
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
 from apportion._model.pods import Pod, PodRequirements

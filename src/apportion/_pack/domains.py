@@ -4,7 +4,7 @@ import numpy as np
 
 from apportion._capacity.arrays import Ints
 from apportion._model.packing import PendingPods
-from apportion._pack.ledger import Ledger
+from apportion._pack.cache import Ledger
 
 _NO_ROWS = np.zeros(0, np.int64)
 

@@ -4,18 +4,18 @@ import numpy as np
 from msgspec import Struct
 
 from apportion._capacity import NodeTable
-from apportion._capacity.row import Row
+from apportion._capacity.node_info import Row
 from apportion._model.packing import Gang, Packing
 from apportion._model.pods import WHOLE_GPU, PodRequirements
 from apportion._model.quantities import GPU, PODS, format_amount
 from apportion._model.text import counted
 from apportion._model.work import Strategy
-from apportion._pack.census import Census
+from apportion._pack.cache import Ledger
+from apportion._pack.diagnosis import Census
 from apportion._pack.gangs import hardest_first, pack_gang, seat_demand
-from apportion._pack.ledger import Ledger
+from apportion._pack.pod_set import Usher
 from apportion._pack.reasons import Cause
-from apportion._pack.scores import Scores
-from apportion._pack.usher import Usher
+from apportion._pack.strategies.scorer import Scores
 
 _NODES_NAMED = 5
 _AIMS: dict[Strategy, str] = {

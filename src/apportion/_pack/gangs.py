@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
 from apportion._model.reasons import Reason
 from apportion._model.work import Strategy
-from apportion._pack.evenly import seat_divided, seat_per_node
-from apportion._pack.ledger import Holding, Ledger
+from apportion._pack.cache import Holding, Ledger
+from apportion._pack.fill_each import seat_divided, seat_per_node
+from apportion._pack.pod_set import EVEN, Usher, default_strategy
 from apportion._pack.reasons import NoNodes
-from apportion._pack.scores import Scores
-from apportion._pack.usher import EVEN, Usher, default_strategy
+from apportion._pack.strategies.scorer import Scores
 
 _ORDERS_TRIED = 4
 

@@ -8,13 +8,13 @@ from apportion._model.nodes import Node
 from apportion._model.packing import Gang, Packing, PendingPods
 from apportion._model.pods import Namespace, Pod, PodRequirements
 from apportion._model.work import Strategy
+from apportion._pack.cache import Ledger
 from apportion._pack.facts import NodeFacts, explain
 from apportion._pack.gangs import deploy, pack_gang
-from apportion._pack.gauges import Gauges, GpuTotals, NodeUse, Totals
-from apportion._pack.ledger import Ledger
-from apportion._pack.mix import Mix
-from apportion._pack.scores import Scores
-from apportion._pack.victims import order_victims
+from apportion._pack.preemption import order_victims
+from apportion._pack.strategies.fragmentation import Mix
+from apportion._pack.strategies.scorer import Scores
+from apportion._pack.usage import Gauges, GpuTotals, NodeUse, Totals
 
 
 class Packer:

@@ -10,7 +10,7 @@ import numpy as np
 from apportion._capacity.arrays import LARGEST, Exact, Floats
 from apportion._model.errors import InputError
 from apportion._model.text import counted
-from apportion._pack import levels
+from apportion._pack.strategies import eru
 
 _STRATEGIES = ("auto", "fill", "each", "global", "drained")
 _TOO_LARGE = 10**40
@@ -70,17 +70,17 @@ def deploy(strategy: str, slots: Slots, count: int, limit: int = 0) -> dict[str,
     if strategy in ("fill", "each"):
         added = _per_node(strategy, capacity, running, count, limit or max(len(capacity), 1))
     else:
-        room = levels.within_limit(capacity, running, limit if strategy == "auto" else 0)
+        room = eru.within_limit(capacity, running, limit if strategy == "auto" else 0)
         if (fit := int(room.sum())) < count:
             raise InsufficientCapacity(f"{fit:,} of {counted(count, 'instance')} would fit")
         if not count:
             return {}
         if strategy == "auto":
-            added = levels.auto(capacity, running, count, room)
+            added = eru.auto(capacity, running, count, room)
         elif strategy == "global":
-            added = levels.global_(capacity, slots._usage, slots._rate, count)
+            added = eru.global_(capacity, slots._usage, slots._rate, count)
         else:
-            added = levels.drained(capacity, slots._usage, count)
+            added = eru.drained(capacity, slots._usage, count)
     chosen = np.flatnonzero(added)
     return dict(zip(slots._names[chosen].tolist(), added[chosen].tolist(), strict=True))
 
@@ -98,7 +98,7 @@ def whole(field: str, value: Any) -> int:
 def _per_node(strategy: str, capacity: Exact, running: Exact, count: int, nodes: int) -> Exact:
     if strategy == "each":
         running = np.zeros_like(running)
-    order, share = levels.fill_order(capacity, running, count), np.maximum(count - running, 0)
+    order, share = eru.fill_order(capacity, running, count), np.maximum(count - running, 0)
     if len(order) < nodes:
         goal = f"take {count:,} more" if strategy == "each" else f"reach {count:,}"
         raise InsufficientCapacity(f"{len(order):,} of {counted(nodes, 'node')} can {goal}")

@@ -5,8 +5,8 @@ from msgspec import Struct, field
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.reasons import Reason
 from apportion._model.selectors import Taint, untolerated
-from apportion._place.attempts import Attempt
-from apportion._place.estimates import Estimates
+from apportion._place.algorithm import Attempt
+from apportion._place.estimator import Estimates
 from apportion._place.reasons import VERDICTS, Verdict
 
 

@@ -9,12 +9,12 @@ from apportion._model.errors import InputWarning
 from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.journal import Journal
 from apportion._model.reasons import Reason
-from apportion._place.attempts import attempt_groups, outcome
-from apportion._place.estimates import Estimates, NodeRoom
+from apportion._place.algorithm import attempt_groups, outcome
+from apportion._place.assumed import Ledger
+from apportion._place.estimator import Estimates, NodeRoom
 from apportion._place.facts import ClusterFacts, gather
 from apportion._place.filters import Filters
-from apportion._place.ledger import Ledger
-from apportion._place.traps import traps
+from apportion._place.warnings import traps
 
 
 class Placer:

@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from apportion._capacity.arrays import Ints
 from apportion._model.clusters import Binding
-from apportion._place.estimates import UNLIMITED, Estimates
+from apportion._place.estimator import UNLIMITED, Estimates
 from apportion._place.filters import Screen
 
 HOME_SCORE = 100  # of a cluster that already has the work; any other scores 0

@@ -7,7 +7,7 @@ import numpy as np
 from apportion._model.clusters import Binding, Placement, ScheduleResult
 from apportion._model.errors import InputWarning
 from apportion._model.text import counted
-from apportion._place.estimates import Estimates
+from apportion._place.estimator import Estimates
 from apportion._place.filters import Filters
 from apportion._place.selection import ignores_spread
 

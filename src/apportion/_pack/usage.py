@@ -5,11 +5,11 @@ from collections import Counter
 from msgspec import Struct
 
 from apportion._capacity import NodeTable
-from apportion._capacity.row import Row
+from apportion._capacity.node_info import Row
 from apportion._model.nodes import Node
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import GPU, Amounts
-from apportion._pack.scores import Scores
+from apportion._pack.strategies.scorer import Scores
 
 
 class NodeUse(Struct, frozen=True):

@@ -5,9 +5,9 @@ from msgspec.structs import replace
 
 from apportion._capacity.arrays import MOST_PODS
 from apportion._model.reasons import Reason
-from apportion._pack import levels
+from apportion._pack.pod_set import Usher
 from apportion._pack.reasons import AlreadyAtLevel, RunningElsewhere, TooFewNodes, UnevenDivision
-from apportion._pack.usher import Usher
+from apportion._pack.strategies import eru
 
 
 def seat_divided(usher: Usher, limit: int) -> Reason | None:
@@ -48,7 +48,7 @@ class _Deal:
         self._usher, self._per_node, self._nodes = usher, per_node, nodes
         capacity, level = usher.capacity(), min(per_node, 4 * MOST_PODS)
         self._counted = usher.running * tops_up
-        self._order = levels.fill_order(capacity, self._counted, level)
+        self._order = eru.fill_order(capacity, self._counted, level)
         self._shares = np.maximum(level - self._counted, 0)
         self.is_possible = len(self._order) >= nodes
         likeliest = self._order if self.is_possible else np.argsort(-self._counted, kind="stable")

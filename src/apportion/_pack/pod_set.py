@@ -3,19 +3,19 @@
 import numpy as np
 
 from apportion._capacity.arrays import ALL, MOST_PODS, Ints, Mask, Rows
-from apportion._capacity.row import Row, Spot, is_pinned
+from apportion._capacity.node_info import Row, Spot, is_pinned
 from apportion._model.packing import PendingPods
 from apportion._model.quantities import GPU
 from apportion._model.reasons import Reason
 from apportion._model.work import Strategy
-from apportion._pack import levels
-from apportion._pack.census import Census
+from apportion._pack.cache import Holding, Ledger
+from apportion._pack.diagnosis import Census
 from apportion._pack.domains import unfilled
-from apportion._pack.ledger import Holding, Ledger
-from apportion._pack.mix import thousandths
+from apportion._pack.filters.inter_pod import Rules
 from apportion._pack.reasons import ShortOfRoom, TooManyPods
-from apportion._pack.rules import Rules
-from apportion._pack.scores import Scores
+from apportion._pack.strategies import eru
+from apportion._pack.strategies.fragmentation import thousandths
+from apportion._pack.strategies.scorer import Scores
 
 MOST_ONE_BY_ONE = 100_000
 EVEN = ("fill", "each")
@@ -87,7 +87,7 @@ class Usher:
         """How many more each node could take. Under stepwise rules, that is a bound."""
         capacity = self.table.fits(self._shape)
         if self._limit:
-            capacity = levels.within_limit(capacity, self.running, self._limit)
+            capacity = eru.within_limit(capacity, self.running, self._limit)
         if not self.rules:
             return capacity[rows]
         inside = np.zeros_like(capacity)
@@ -191,13 +191,13 @@ class Usher:
         if self.strategy in ("global", "drained"):
             usage, rate = self.table.columns.load(self._shape, rows)
             if self.strategy == "global":
-                added = levels.global_(room, usage, rate, count)
+                added = eru.global_(room, usage, rate, count)
             else:
-                added = levels.drained(room, usage, count)
+                added = eru.drained(room, usage, count)
         else:
             fits = self.table.fits(self._shape)[rows]
             if count == 1 and not self._ledger.replicas(self._owner, self.demand.pod_set):
                 return [(int((fits * (room > 0)).argmax()), 1)]
-            added = levels.auto(fits, self.running[rows], count, room)
+            added = eru.auto(fits, self.running[rows], count, room)
         chosen = np.flatnonzero(added)
         return list(zip(chosen.tolist(), added[chosen].tolist(), strict=True))

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 
 from apportion._capacity import NodeTable
-from apportion._capacity.row import ANYWHERE, Spot
+from apportion._capacity.node_info import ANYWHERE, Spot
 from apportion._model.journal import Journal
 from apportion._model.packing import NodeReservation
 from apportion._model.pods import Pod, PodTemplate
-from apportion._pack.neighbours import Neighbours
-from apportion._pack.tally import bump
+from apportion._pack.counts import bump
+from apportion._pack.filters.pod_index import Neighbours
 
 
 class Holding(Struct, frozen=True):

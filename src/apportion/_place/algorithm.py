@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from apportion._model.clusters import Binding, ClusterAffinity, ScheduleResult
 from apportion._model.frozen import FrozenMap
 from apportion._model.selectors import untolerated
-from apportion._place.division import divide
-from apportion._place.estimates import Estimates
+from apportion._place.assignment import divide
+from apportion._place.estimator import Estimates
 from apportion._place.filters import Filters, Screen
 from apportion._place.ranking import Ranking, rank
 from apportion._place.reasons import NoClusterFits, NoClusters, ShortOfRoom, Unplaced

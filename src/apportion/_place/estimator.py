@@ -7,9 +7,9 @@ import numpy as np
 from apportion._capacity.arrays import LARGEST, Exact, Ints, exact, remember
 from apportion._model.pods import PodRequirements
 from apportion._model.quantities import PODS, Amounts
-from apportion._place.grades import ModelTable
-from apportion._place.ledger import Account, Ledger, replica_requests
+from apportion._place.assumed import Account, Ledger, replica_requests
 from apportion._place.reasons import MODELS, NO_SUMMARY, NODES
+from apportion._place.resource_models import ModelTable
 
 UNLIMITED = 2**31 - 1  # a binding has at most this many replicas
 NodeRoom = Callable[[str, PodRequirements], int | None]

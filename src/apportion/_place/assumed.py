@@ -17,7 +17,7 @@ from apportion._model.frozen import EMPTY
 from apportion._model.journal import Journal
 from apportion._model.pods import PodRequirements
 from apportion._model.quantities import PODS, Amounts
-from apportion._place.grades import ModelNodes
+from apportion._place.resource_models import ModelNodes
 
 
 @lru_cache(maxsize=1 << 12)

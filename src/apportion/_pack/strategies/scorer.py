@@ -10,11 +10,11 @@ import numpy as np
 
 from apportion._capacity import NodeTable
 from apportion._capacity.arrays import Floats, remember
-from apportion._capacity.row import Row
+from apportion._capacity.node_info import Row
 from apportion._model.nodes import Node
 from apportion._model.pods import WHOLE_GPU, PodRequirements
 from apportion._model.quantities import CPU, GPU, MEMORY, PODS
-from apportion._pack.mix import Mix, Vacancy, thousandths
+from apportion._pack.strategies.fragmentation import Mix, Vacancy, thousandths
 
 # Both weights were tuned on the Alibaba GPU trace, against the change in fragment in thousandths.
 _FULLNESS = 40.0  # of a full node over an empty one

@@ -10,8 +10,8 @@ from apportion._capacity.arrays import Ints, Mask
 from apportion._model.nodes import CORDON
 from apportion._model.pods import PodRequirements
 from apportion._model.selectors import NodeClaim
+from apportion._pack.filters.inter_pod import Rules
 from apportion._pack.reasons import Cause
-from apportion._pack.rules import Rules
 
 
 class Census:

@@ -12,15 +12,15 @@ import numpy as np
 from msgspec import Struct
 
 from apportion._capacity.arrays import MOST_PODS, Ints
-from apportion._capacity.row import Row
+from apportion._capacity.node_info import Row
 from apportion._model.packing import Gang, PendingPods
 from apportion._model.pods import PodRequirements, PodTemplate
+from apportion._pack.cache import Holding, Ledger
 from apportion._pack.domains import unfilled
+from apportion._pack.filters.inter_pod import Rules
+from apportion._pack.filters.pod_index import ports_clash
 from apportion._pack.gangs import hardest_first
-from apportion._pack.ledger import Holding, Ledger
-from apportion._pack.neighbours import ports_clash
-from apportion._pack.rules import Rules
-from apportion._pack.usher import EVEN, UNCAPPED
+from apportion._pack.pod_set import EVEN, UNCAPPED
 
 
 class _Victim(Struct, eq=False):

@@ -11,7 +11,7 @@ import numpy as np
 from apportion._capacity import NodeTable
 from apportion._capacity.arrays import MOST_PODS, Ints, Mask
 from apportion._model.pods import PodTemplate, PodTerm, TopologySpread
-from apportion._pack.ledger import Ledger
+from apportion._pack.cache import Ledger
 
 Rule = Literal["host-port", "pod-affinity", "pod-anti-affinity", "topology-spread"]
 

@@ -8,7 +8,7 @@ from apportion._model.frozen import Labels
 from apportion._model.journal import Journal
 from apportion._model.pods import HostPort, Namespace, PodTemplate, PodTerm
 from apportion._model.selectors import Selector
-from apportion._pack.tally import bump
+from apportion._pack.counts import bump
 
 _Label = tuple[str, str]
 _UNINDEXED: _Label = ("", "")  # stands for a selector that names no label value

@@ -1,0 +1,1 @@
+"""How each strategy chooses among the nodes that a pod fits on."""
