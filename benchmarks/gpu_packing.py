@@ -91,14 +91,14 @@ def pod_manifest(name, pod):
     return manifest("v1", "Pod", metadata, spec=spec)
 
 
-class Room:
+class FreeCapacity:
     """One node, kept apart from the planner's own accounting."""
 
     def __init__(self, node):
         self.cpu, self.memory = int(node["cpu_milli"]), int(node["memory_mib"])
         self.model, self.unused, self.shared = node["model"], int(node["gpu"]), {}
 
-    def holds(self, pod):
+    def fits(self, pod):
         if self.cpu < int(pod["cpu_milli"]) or self.memory < int(pod["memory_mib"]):
             return False
         if models(pod) and self.model not in models(pod):
@@ -107,8 +107,8 @@ class Room:
             return True
         return self.unused >= int(pod["num_gpu"])
 
-    def take(self, pod, device):
-        fits = self.holds(pod)
+    def reserve(self, pod, device):
+        did_fit = self.fits(pod)
         self.cpu -= int(pod["cpu_milli"])
         self.memory -= int(pod["memory_mib"])
         if is_share(pod):
@@ -116,27 +116,27 @@ class Room:
             self.shared[device] = self.shared.get(device, 1000) - demand(pod)
         else:
             self.unused -= int(pod["num_gpu"])
-        return fits and min([self.unused, *self.shared.values()]) >= 0
+        return did_fit and min([self.unused, *self.shared.values()]) >= 0
 
 
 def replay(nodes, pods, packing):
     """The allocation at 100% and at 130% of demand."""
-    rooms = {name: Room(node) for name, node in nodes.items()}
-    capacity = 1000 * sum(room.unused for room in rooms.values())
+    free = {name: FreeCapacity(node) for name, node in nodes.items()}
+    capacity = 1000 * sum(node.unused for node in free.values())
     allocations, fit_nowhere = defaultdict(list), set()
     arrived = allocated = 0
     for name, pod in pods.items():
         entry = packing[f"default/pod/{name}"]
-        shape = pod["cpu_milli"], pod["memory_mib"], demand(pod), *models(pod)
+        requirements = pod["cpu_milli"], pod["memory_mib"], demand(pod), *models(pod)
         if entry["nodes"]:
             (node,) = entry["nodes"]
-            if not rooms[node].take(pod, entry["pods"][0]["device"] if is_share(pod) else None):
+            if not free[node].reserve(pod, entry["pods"][0]["device"] if is_share(pod) else None):
                 raise SystemExit(f"{name} overcommits {node}")
             allocated += demand(pod)
-        elif shape not in fit_nowhere:
-            if any(room.holds(pod) for room in rooms.values()):
+        elif requirements not in fit_nowhere:
+            if any(node.fits(pod) for node in free.values()):
                 raise SystemExit(f"{name} was declined, but it fits")
-            fit_nowhere.add(shape)
+            fit_nowhere.add(requirements)
         arrived += demand(pod)
         allocations[round(100 * arrived / capacity)].append(100 * allocated / capacity)
     return mean(allocations[100]), mean(allocations[130])

@@ -10,10 +10,10 @@ from tests.pack.builders import node, pod, template
 from tests.pack.fleets import some_node, some_template
 
 
-def plain_fit(each, table, template):
+def plain_fit(each, table, pods, template):
     residents = [
-        plain.Resident(bound.node, bound.template, table.spot(bound.key).device)
-        for bound in table.pods()
+        plain.Resident(bound.node, bound.template, table.devices(bound.key).device)
+        for bound in pods
     ]
     fit = 0
     while plain.is_accepted(each, template.requirements.claim):
@@ -44,7 +44,8 @@ def test_cached_fits_equal_trying_one_pod_after_another(seed, unit):
             if (row := chance.choice(table.rows)).fit(each.requirements):
                 table.put_pod(pod(key, row.name, each))
         asked = chance.choice(templates)
-        expected = [plain_fit(each, table, asked) for each in table.nodes]
+        pods = [bound for number in range(30) if (bound := table.pod(f"p{number}"))]
+        expected = [plain_fit(each, table, pods, asked) for each in table.nodes]
         assert table.fits(asked.requirements).tolist() == expected
         assert table.fit_count(asked.requirements) == sum(expected)
 
@@ -58,14 +59,14 @@ def test_amounts_on_either_side_of_2_to_the_63_are_told_apart():
 
 
 def test_pods_may_come_before_their_node_and_count_again_when_it_returns():
-    table, shape = NodeTable(Journal()), template().requirements
+    table, requirements = NodeTable(Journal()), template().requirements
     table.put_pod(pod("p", "a", template(3)))
-    assert table.fit_count(shape) == 0
+    assert table.fit_count(requirements) == 0
     for _ in range(2):
         table.put_node(node("a", 8))
-        assert table.fit_count(shape) == 5
+        assert table.fit_count(requirements) == 5
         table.remove_node("a")
-        assert (table.fit_count(shape), len(table)) == (0, 0)
+        assert (table.fit_count(requirements), len(table)) == (0, 0)
 
 
 def test_an_overcommitted_resource_stops_only_the_pods_that_ask_for_it():
@@ -85,7 +86,7 @@ def test_shares_of_unknown_device_leave_the_named_ones_alone_in_any_order():
         table.put_node(node("a", gpu=2))
         for each in order:
             table.put_pod(each)
-        assert (table.spot("x").device, table.spot("y").device) == (1, 0)
+        assert (table.devices("x").device, table.devices("y").device) == (1, 0)
 
 
 def test_a_reader_that_fell_far_behind_is_brought_up_to_date():

@@ -25,8 +25,8 @@ def node(name, cpu=8, memory=0, gpu=0, pods=110, zone=None, labels=(), **fields)
 
 
 def template(cpu=1, memory=0, gpu=0, share=0, pinned=False, claim=None, app=None, **fields):
-    shape = PodRequirements(amounts(cpu, memory, gpu), claim or NodeClaim(), share, pinned)
-    return PodTemplate(shape, labels=FrozenMap({"app": app} if app else {}), **fields)
+    requirements = PodRequirements(amounts(cpu, memory, gpu), claim or NodeClaim(), share, pinned)
+    return PodTemplate(requirements, labels=FrozenMap({"app": app} if app else {}), **fields)
 
 
 def pod(key, on, of=None, **fields):
@@ -54,6 +54,6 @@ def packer_of(*values, journal=None):
 
 def where(packing):
     nodes = Counter()
-    for seat in packing.reservations:
-        nodes[seat.node] += seat.count
+    for each in packing.reservations:
+        nodes[each.node] += each.count
     return dict(nodes)

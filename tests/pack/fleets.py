@@ -1,4 +1,4 @@
-"""Small random fleets, crowded enough that every rule bites."""
+"""Small random fleets, crowded enough that every filter rejects some nodes."""
 
 from apportion._model.frozen import FrozenMap
 from apportion._model.nodes import CORDON, CpuLayout
@@ -84,9 +84,9 @@ def some_template(chance, unit=1, *, pins=True, related=True):
 
 
 def some_gang(chance, unit=1, most_sets=3, **options):
-    demands = tuple(
+    pod_sets = tuple(
         PendingPods(f"set{number}", chance.randint(1, 4), some_template(chance, unit, **options))
         for number in range(min(chance.choice([1, 1, 1, 2, 3]), most_sets))
     )
     strategy = chance.choice([None, *STRATEGIES])
-    return Gang(demands, strategy, chance.choice([0, 0, 1, 2]), chance.random() < 0.3)
+    return Gang(pod_sets, strategy, chance.choice([0, 0, 1, 2]), chance.random() < 0.3)

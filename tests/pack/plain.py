@@ -32,10 +32,10 @@ def deploy(strategy, nodes, count, limit):
 
     cap = limit if strategy == "auto" and limit else float("inf")
     for _ in range(count):
-        roomy = [n for n in nodes if added[n[0]] < n[1] and n[2] + added[n[0]] < cap]
-        if not roomy:
+        able = [n for n in nodes if added[n[0]] < n[1] and n[2] + added[n[0]] < cap]
+        if not able:
             return None
-        added[min(roomy, key=key)[0]] += 1
+        added[min(able, key=key)[0]] += 1
     return dict(added)
 
 
@@ -55,7 +55,7 @@ def is_overcommitted(node, residents):
     )
 
 
-def has_room(node, residents, template):
+def resources_fit(node, residents, template):
     devices = range(node.allocatable.get(GPU, 0) + 1) if template.requirements.gpu_share else [None]
     trials = ([*residents, Resident(node.name, template, device)] for device in devices)
     return any(not is_overcommitted(node, trial) for trial in trials)
@@ -79,7 +79,7 @@ def admits(node, nodes, residents, template):
     """kube-scheduler's filters for one pod."""
     return (
         is_accepted(node, template.requirements.claim)
-        and has_room(node, residents, template)
+        and resources_fit(node, residents, template)
         and ports_are_free(node, residents, template)
         and affinity_holds(node, nodes, residents, template)
         and all(spread_holds(node, nodes, residents, template, each) for each in template.spread)

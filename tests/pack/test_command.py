@@ -75,7 +75,7 @@ def test_a_refusal_says_how_many_would_fit_and_what_ran_out(run):
     assert run("--request cpu=2 --count 8 --check").exit_code == 1
 
 
-def test_json_has_devices_and_the_room_of_every_node(run):
+def test_json_has_devices_and_the_usage_of_every_node(run):
     plan = document(run("--request gpu-fraction=0.6 --count 2 -o json"))
     assert [each["device"] for each in plan["pods"]] == [0, 1]
     assert plan["room"]["bench"]["after"] == {"instances": 2, "used": {"nvidia.com/gpu": "1.2"}}

@@ -51,14 +51,14 @@ def test_plans_overcommit_no_core_zone_or_memory(seed):
     assert pool.plans(cpu=shares / 100, memory=each) == plans
 
 
-def test_seats_name_the_cores_that_bound_pods_leave():
+def test_reservations_name_the_cores_that_bound_pods_leave():
     pinned = template(2, pinned=True)
     packer = packer_of(
         node("a", 8, cpus=CpuLayout(FOUR, ZONES)),
         node("unpinnable", 64),
         pod("old", "a", pinned, cores=(("0", 100), ("1", 100))),
     )
-    (seat,) = packer.pack("new", gang(1, pinned)).reservations
-    assert (seat.node, seat.cores, seat.zone) == ("a", (("2", 100), ("3", 100)), "b")
+    (reserved,) = packer.pack("new", gang(1, pinned)).reservations
+    assert (reserved.node, reserved.cores, reserved.zone) == ("a", (("2", 100), ("3", 100)), "b")
     refusal = packer.pack("more", gang(1, pinned)).reason
     assert str(refusal) == "0 of 1 pod would fit; of 2 nodes: 2 short of cores to pin"

@@ -8,7 +8,7 @@ from tests.pack.builders import ZONE, gang, node, packer_of, template
 GPU_ONLY = Taint("gpu", "only")
 
 
-def test_waiting_work_has_nodes_by_cause_and_the_nearest_misses():
+def test_waiting_work_has_nodes_by_cause_and_the_closest_nodes():
     packer = packer_of(
         node("far", 1, 1, zone="x"),
         node("near", 3, 9, zone="x"),
@@ -27,23 +27,23 @@ def test_waiting_work_has_nodes_by_cause_and_the_nearest_misses():
         "1 tainted gpu=only:NoSchedule",
     ]
     assert pods.causes[-1].taint == GPU_ONLY
-    assert [(miss.node, str(miss)) for miss in pods.nearest_misses[:2]] == [
+    assert [(each.node, str(each)) for each in pods.closest[:2]] == [
         ("near", "cpu: needs 4, has 3 free"),
         ("tainted", "tainted gpu=only:NoSchedule"),
     ]
     assert "nearestMisses" in msgspec.to_builtins(facts)["podSets"][0]
 
 
-def test_when_some_would_fit_the_misses_are_those_of_the_next_pod():
+def test_when_some_would_fit_the_closest_nodes_are_those_of_the_next_pod():
     (pods,) = packer_of(node("a", 5)).explain("job", gang(3, template(2))).pod_sets
-    assert (pods.fit, str(pods.nearest_misses[0])) == (2, "cpu: needs 2, has 1 free")
+    assert (pods.fit, str(pods.closest[0])) == (2, "cpu: needs 2, has 1 free")
 
 
 def test_work_that_fits_is_told_why_there():
     packer = packer_of(node("a", gpu=1), node("b", gpu=4), node("c"))
     facts = packer.explain("job", gang(1, template(share=400)))
     (pods,) = facts.pod_sets
-    assert (facts.fits, pods.strategy, pods.fit, pods.nodes_with_room) == (
+    assert (facts.fits, pods.strategy, pods.fit, pods.feasible_nodes) == (
         True,
         "least-fragment",
         10,

@@ -74,7 +74,7 @@ def test_least_fragment_spares_the_model_that_other_work_needs():
     assert where(packer.pack("job", gang(1, template(gpu=1)))) == {"b": 1}
 
 
-def test_a_mix_of_thousands_of_shapes_still_steers():
+def test_thousands_of_kinds_of_expected_pods_still_decide_the_node():
     packer = packer_of(node("lean", 8, gpu=4), node("rich", 64, gpu=4))
     packer.set_expected_pods({template(3 + n / 1000, gpu=1).requirements: 1 for n in range(3000)})
     assert where(packer.pack("job", gang(1, template(6, gpu=1)))) == {"rich": 1}
@@ -89,7 +89,7 @@ def test_a_share_fits_within_one_device_and_whole_gpus_need_unused_ones():
     assert packer.fit_count(template(gpu=1).requirements) == 1
 
 
-def test_gpu_totals_count_leftovers_that_the_mix_cannot_use():
+def test_gpu_totals_count_free_shares_that_expected_pods_cannot_use():
     packer = packer_of(node("a", gpu=2), pod("p", "a", template(share=700)))
     packer.set_expected_pods(
         {template(share=200).requirements: 1, template(share=700).requirements: 3}
@@ -112,8 +112,8 @@ def test_a_gang_is_all_or_nothing_unless_it_is_partial():
 
 def test_a_small_leader_does_not_take_the_only_node_that_its_worker_fits():
     both = Gang((PendingPods("leader", 1, template(2)), PendingPods("worker", 1, template(8))))
-    seats = packer_of(*SIZES).pack("job", both).reservations
-    assert [(seat.pod_set, seat.node) for seat in seats] == [("leader", "c"), ("worker", "b")]
+    reserved = packer_of(*SIZES).pack("job", both).reservations
+    assert [(each.pod_set, each.node) for each in reserved] == [("leader", "c"), ("worker", "b")]
 
 
 def test_a_leader_goes_where_the_workers_that_must_join_it_fit():
@@ -134,7 +134,7 @@ def test_pods_keep_to_their_topology_assignment(strategy):
     assert str(reason) == "0 of 1 pod would fit; of 3 nodes: 3 outside its topology assignment"
 
 
-def test_losing_a_node_takes_only_the_seats_on_it():
+def test_losing_a_node_takes_only_the_reservations_on_it():
     packer = packer_of(*SIZES)
     packer.pack("web", gang(3))
     packer.pack("big", gang(1, template(7)))
@@ -142,7 +142,7 @@ def test_losing_a_node_takes_only_the_seats_on_it():
     assert (packer.running("web"), packer.running("big")) == ({"main": 2}, {"main": 1})
 
 
-def test_unseating_keeps_bound_pods_and_releasing_frees_them():
+def test_unreserving_keeps_bound_pods_and_releasing_frees_them():
     packer = packer_of(node("a", 4), pod("up", "a", owner="job"))
     packer.pack("job", gang(2))
     packer.unreserve("job")

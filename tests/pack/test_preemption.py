@@ -40,23 +40,23 @@ def test_a_node_that_cannot_be_cleared_is_passed_over():
     assert packer.order_victims(gang(1, template(8)), [("p", 0), ("q", 3)]) == ["q", "p"]
 
 
-def test_pod_sets_do_not_count_on_the_same_room():
+def test_pod_sets_do_not_count_on_the_same_capacity():
     packer = crowded(("p", "a", 8), ("q", "b", 4), ("stays", "b", 4), ("r", "c", 8))
     both = Gang((PendingPods("one", 1, template(8)), PendingPods("two", 1, template(8))))
     assert packer.order_victims(both, equals("pqr")) == list("prq")
 
 
-def test_the_holder_of_a_port_and_an_averse_pod_in_the_zone_must_go():
+def test_the_user_of_a_port_and_a_pod_with_anti_affinity_in_the_zone_must_go():
     web = template(app="web", host_ports=(HostPort(80),))
     packer = packer_of(
         node("a", zone="x"),
         node("b", 0, zone="x"),
         pod("idle", "a", owner="idle"),
         pod("port", "a", web, owner="port"),
-        pod("averse", "b", template(0, anti_affinity=(term("web", ZONE),)), owner="averse"),
+        pod("apart", "b", template(0, anti_affinity=(term("web", ZONE),)), owner="apart"),
     )
-    order = packer.order_victims(gang(1, web), equals(["idle", "unknown", "port", "averse"]))
-    assert order == ["port", "averse", "idle", "unknown"]
+    order = packer.order_victims(gang(1, web), equals(["idle", "unknown", "port", "apart"]))
+    assert order == ["port", "apart", "idle", "unknown"]
 
 
 def test_under_each_a_node_must_be_cleared_for_its_whole_share():

@@ -20,11 +20,11 @@ def unit_for(seed):
 
 
 def residents_of(packing, wanted):
-    templates = {demand.pod_set: demand.template for demand in wanted.pod_sets}
+    templates = {pods.pod_set: pods.template for pods in wanted.pod_sets}
     return [
-        plain.Resident(seat.node, templates[seat.pod_set], seat.device, seat.cores)
-        for seat in packing.reservations
-        for _ in range(seat.count)
+        plain.Resident(each.node, templates[each.pod_set], each.device, each.cores)
+        for each in packing.reservations
+        for _ in range(each.count)
     ]
 
 
@@ -39,7 +39,7 @@ def view(packer, probes):
     )
 
 
-def stir(packer, chance, steps):
+def change_at_random(packer, chance, steps):
     for _ in range(steps):
         owner, name = f"w{chance.randrange(6)}", f"n{chance.randrange(7)}"
         bound = pod(f"p{chance.randrange(8)}", name, some_template(chance), owner=owner)
@@ -66,20 +66,20 @@ def stir(packer, chance, steps):
 def test_no_node_core_or_device_is_overcommitted(seed):
     chance, unit = random.Random(seed), unit_for(seed)
     nodes = some_nodes(chance, unit)
-    packer, held = packer_of(*nodes), {}
+    packer, reserved = packer_of(*nodes), {}
     for step in range(30):
         wanted = some_gang(chance, unit, related=seed % 2)
         packing = packer.pack(f"w{step}", wanted)
-        held[f"w{step}"] = residents_of(packing, wanted)
-        assert len(held[f"w{step}"]) + packing.unplaced == sum(d.count for d in wanted.pod_sets)
+        reserved[f"w{step}"] = residents_of(packing, wanted)
+        assert len(reserved[f"w{step}"]) + packing.unplaced == sum(d.count for d in wanted.pod_sets)
         assert bool(packing.unplaced) == bool(packing.reason)
         assert wanted.partial or not (packing.reservations and packing.unplaced)
-        residents = [each for some in held.values() for each in some]
+        residents = [each for some in reserved.values() for each in some]
         assert not any(plain.is_overcommitted(each, residents) for each in nodes)
         if chance.random() < 0.3:
-            leaving = chance.choice(list(held))
+            leaving = chance.choice(list(reserved))
             packer.unreserve(leaving)
-            del held[leaving]
+            del reserved[leaving]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -92,7 +92,7 @@ def test_a_pod_gets_a_node_exactly_when_the_plain_filters_pass_one(seed):
         strategy = chance.choice([None, "auto", "global", "drained", "best-fit", "least-fragment"])
         able = {each.name for each in nodes if plain.admits(each, nodes, residents, template)}
         wanted = gang(1, template, strategy)
-        assert packer.explain("probe", wanted).pod_sets[0].nodes_with_room == len(able)
+        assert packer.explain("probe", wanted).pod_sets[0].feasible_nodes == len(able)
         packing = packer.pack(f"w{step}", wanted)
         assert set(where(packing)) <= able
         assert bool(packing.reservations) == bool(able)
@@ -129,7 +129,7 @@ def test_the_pods_of_a_set_could_be_bound_one_after_another(seed):
 def test_a_refusal_and_an_explanation_change_nothing(seed):
     chance = random.Random(seed)
     packer = packer_of(*some_nodes(chance))
-    stir(packer, chance, 10)
+    change_at_random(packer, chance, 10)
     probes = [some_gang(chance) for _ in range(2)]
     for _ in range(6):
         before, wanted = view(packer, probes), some_gang(chance)
@@ -144,14 +144,14 @@ def test_an_undo_restores_everything(seed):
     def built():
         chance, journal = random.Random(seed), Journal()
         packer = packer_of(*some_nodes(chance), journal=journal)
-        stir(packer, chance, 20)
+        change_at_random(packer, chance, 20)
         return packer, journal, chance
 
     (packer, journal, chance), untouched = built(), built()[0]
     with journal.transaction():
-        stir(packer, chance, 10)
+        change_at_random(packer, chance, 10)
         with journal.transaction() as inner:
-            stir(packer, chance, 10)
+            change_at_random(packer, chance, 10)
             inner.commit()
         packer.gpu_totals()
     probes = [some_gang(chance) for _ in range(4)]
@@ -163,14 +163,14 @@ def test_cached_scores_choose_as_a_fresh_packer_does(seed):
     chance, unit = random.Random(seed), unit_for(seed)
     nodes = some_nodes(chance, unit, most=30)
     templates = [some_template(chance, unit, pins=False, related=False) for _ in range(5)]
-    mix = Counter(each.requirements for each in templates)
+    expected = Counter(each.requirements for each in templates)
     packer, pods = packer_of(*nodes), {}
-    packer.set_expected_pods(mix)
+    packer.set_expected_pods(expected)
     for step in range(25):
         values = [*nodes, *pods.values()]
         chance.shuffle(values)
         fresh = packer_of(*values)
-        fresh.set_expected_pods(dict(reversed(mix.items())))
+        fresh.set_expected_pods(dict(reversed(expected.items())))
         assert (packer.totals(), packer.gpu_totals()) == (fresh.totals(), fresh.gpu_totals())
         strategy = chance.choice(["best-fit", "least-fragment"])
         wanted = gang(chance.randint(1, 5), chance.choice(templates), strategy)
@@ -185,7 +185,7 @@ def test_cached_scores_choose_as_a_fresh_packer_does(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_if_all_victims_would_make_room_the_first_few_do(seed):
+def test_if_all_victims_would_make_it_fit_the_first_few_do(seed):
     chance, journal = random.Random(seed), Journal()
     packer = packer_of(*some_nodes(chance), journal=journal)
     owners = [f"w{n}" for n in range(25) if packer.pack(f"w{n}", some_gang(chance)).reservations]

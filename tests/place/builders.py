@@ -43,11 +43,11 @@ def placer_of(*clusters, nodes=None, journal=None):
 
 
 def place(placer, work, now=0):
-    division = placer.schedule(work)
-    assert isinstance(division, ScheduleResult), division
-    placer.assume(work, division, now)
-    return division.clusters
+    result = placer.schedule(work)
+    assert isinstance(result, ScheduleResult), result
+    placer.assume(work, result, now)
+    return result.clusters
 
 
-def room(placer, cpu=1):
+def available(placer, cpu=1):
     return {fact.name: fact.available for fact in placer.explain(binding(cpu=cpu)).clusters}

@@ -1,4 +1,4 @@
-"""A decision uses up room until the cluster's summary shows it."""
+"""A decision uses up capacity until the cluster's summary shows it."""
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -6,93 +6,93 @@ from hypothesis import strategies as st
 from apportion._model.clusters import ScheduleResult
 from apportion._model.journal import Journal
 from apportion._model.selectors import Taint
-from tests.place.builders import binding, cluster, grade, place, placer_of, room
+from tests.place.builders import available, binding, cluster, grade, place, placer_of
 
 
-def test_deciding_alone_uses_no_room():
+def test_scheduling_alone_uses_no_capacity():
     placer = placer_of(cluster("ash"))
     placer.schedule(binding(4))
-    assert room(placer) == {"ash": 10}
+    assert available(placer) == {"ash": 10}
 
 
-def test_only_added_replicas_are_held():
+def test_only_added_replicas_are_assumed():
     placer = placer_of(cluster("ash", used=3))
     place(placer, binding(5, previous={"ash": 3}))
-    assert room(placer) == {"ash": 5}
+    assert available(placer) == {"ash": 5}
 
 
-def test_a_new_hold_replaces_the_old_and_forgetting_frees_it():
+def test_a_new_result_replaces_the_assumed_one_and_forgetting_frees_it():
     placer = placer_of(cluster("ash"), cluster("birch"))
     place(placer, binding(4, division="duplicated"))
     placer.assume(binding(2), ScheduleResult({"birch": 2}), 0)
-    assert room(placer) == {"ash": 10, "birch": 8}
+    assert available(placer) == {"ash": 10, "birch": 8}
     placer.forget("web")
-    assert room(placer) == {"ash": 10, "birch": 10}
+    assert available(placer) == {"ash": 10, "birch": 10}
 
 
-def test_a_binding_that_comes_back_scheduled_keeps_its_hold():
+def test_a_binding_that_comes_back_scheduled_stays_assumed():
     placer = placer_of(cluster("ash"))
     place(placer, binding(4, division="duplicated"))
     place(placer, binding(4, division="duplicated", previous={"ash": 4}))
-    assert room(placer) == {"ash": 6}
+    assert available(placer) == {"ash": 6}
     place(placer, binding(7, division="duplicated", previous={"ash": 4}))
-    assert room(placer) == {"ash": 3}
+    assert available(placer) == {"ash": 3}
 
 
-def test_holds_retire_as_the_summary_catches_up():
+def test_assumed_replicas_are_dropped_as_the_summary_catches_up():
     placer = placer_of(cluster("ash"))
     place(placer, binding(4, key="first"), now=1)
     place(placer, binding(1, cpu=2, key="second"), now=2)
     for used, pods in [(0, 0), (3, 3), (4, 4), (6, 5)]:
         placer.put(cluster("ash", used=used, pods=pods))
-        assert room(placer) == {"ash": 4}
+        assert available(placer) == {"ash": 4}
     placer.put(cluster("ash"))
-    assert room(placer) == {"ash": 10}
+    assert available(placer) == {"ash": 10}
 
 
-def test_growth_that_cannot_be_the_held_replicas_retires_nothing():
+def test_growth_that_cannot_be_the_assumed_replicas_drops_nothing():
     placer = placer_of(cluster("ash"))
     place(placer, binding(1, cpu=4))
     placer.put(cluster("ash", used=1, pods=1))
-    assert room(placer) == {"ash": 5}
+    assert available(placer) == {"ash": 5}
 
 
-def test_holds_that_never_show_expire():
+def test_assumed_replicas_that_never_show_expire():
     placer = placer_of(cluster("ash"))
     place(placer, binding(4, key="old"), now=1)
     place(placer, binding(2, key="new"), now=9)
     assert not placer.expire(1)
     assert placer.expire(5)
-    assert room(placer) == {"ash": 8}
+    assert available(placer) == {"ash": 8}
 
 
-def test_vacated_room_is_free_at_once_and_counted_once():
+def test_released_capacity_is_free_at_once_and_counted_once():
     placer, victim = placer_of(cluster("ash", used=8, pods=8)), binding(5, previous={"ash": 5})
     placer.release(victim)
     placer.forget(victim.key)
-    assert room(placer) == {"ash": 7}
+    assert available(placer) == {"ash": 7}
     placer.put(cluster("ash", used=3, pods=3))
-    assert room(placer) == {"ash": 7}
+    assert available(placer) == {"ash": 7}
 
 
-def test_vacating_frees_no_more_than_the_summary_counts():
+def test_releasing_frees_no_more_than_the_summary_counts():
     placer = placer_of(cluster("ash", used=2))
     placer.release(binding(5, previous={"ash": 5}))
-    assert room(placer) == {"ash": 10}
+    assert available(placer) == {"ash": 10}
 
 
-def test_holds_use_up_the_nodes_of_resource_models():
+def test_assumed_replicas_use_up_the_nodes_of_resource_models():
     placer = placer_of(cluster("ash", cpu=100, grades=(grade(4, 3),)))
     place(placer, binding(2, cpu=3))
-    assert (room(placer, cpu=3), room(placer, cpu=1)) == ({"ash": 1}, {"ash": 6})
+    assert (available(placer, cpu=3), available(placer, cpu=1)) == ({"ash": 1}, {"ash": 6})
     placer.forget("web")
-    assert room(placer, cpu=3) == {"ash": 3}
+    assert available(placer, cpu=3) == {"ash": 3}
 
 
-def test_vacated_room_counts_in_resource_models():
+def test_released_capacity_counts_in_resource_models():
     placer = placer_of(cluster("ash", used=8, pods=2, grades=(grade(0, 2),)))
     placer.release(binding(2, cpu=4, previous={"ash": 2}))
-    assert room(placer, cpu=4) == {"ash": 2}
+    assert available(placer, cpu=4) == {"ash": 2}
 
 
 names, keys, small = st.sampled_from("abc"), st.sampled_from("xyz"), st.integers(1, 6)
@@ -132,8 +132,8 @@ def test_undone_changes_and_cached_answers_leave_no_trace(steps):
         with journal.transaction():
             for change in undone:
                 run(busy, change)
-                room(busy)
-        room(busy, cpu=2)
+                available(busy)
+        available(busy, cpu=2)
     for cpu in (1, 2, 5):
         assert busy.explain(binding(3, cpu)) == quiet.explain(binding(3, cpu))
 

@@ -31,7 +31,7 @@ def test_equal_clusters_rank_by_name():
     assert placed(*fleet, policy(PICK_ONE), deployment()) == [{"member10": 1}]
 
 
-def test_score_comes_before_room():
+def test_score_comes_before_available_replicas():
     scaled_up = binding(PICK_ONE, replicas=5, on={"ash": 2})
     assert placed(cluster("ash", 4), cluster("birch", 64), scaled_up) == [{"ash": 5}]
 
@@ -59,7 +59,7 @@ def test_equal_applications_spread_over_equal_clusters():
     assert homes == {"ash": 3, "birch": 3, "cedar": 3}
 
 
-def test_isolated_applications_all_see_the_same_room():
+def test_isolated_applications_all_see_the_same_capacity():
     fleet = [cluster("ash"), cluster("birch"), policy(PICK_ONE)]
     apps = [deployment(f"app{number}", replicas=8) for number in range(3)]
     assert placed(*fleet, *apps, isolated=True) == [{"ash": 8}] * 3

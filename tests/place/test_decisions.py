@@ -20,7 +20,7 @@ def groups(*names):
 
 
 @pytest.mark.parametrize("why", ["settled", "suspended", "other-scheduler"])
-def test_a_binding_that_is_left_alone_stays_where_it_is(why):
+def test_a_binding_that_is_skipped_stays_where_it_is(why):
     work = binding(50, previous={"gone": 1, "ash": 49}, skip_reason=why)
     assert list(placer_of(cluster("ash")).schedule(work).clusters.items()) == [
         ("ash", 49),
@@ -85,7 +85,7 @@ def test_a_shortage_says_what_ran_out(placer, words):
     assert words in str(placer.schedule(binding(2)))
 
 
-def test_where_none_has_room_the_nearest_cluster_is_named():
+def test_where_none_fits_a_replica_the_closest_cluster_is_named():
     placer = placer_of(cluster("ash", 0), cluster("birch"), nodes={"birch": 0})
     assert str(placer.schedule(binding(on=spread(cluster=(1, 1))))) == (
         "it needs 1 replica in one cluster, and none has room for any; "
@@ -95,10 +95,10 @@ def test_where_none_has_room_the_nearest_cluster_is_named():
 
 def warnings(work):
     placer = placer_of(cluster("ash", 3, zones=("a",)), cluster("birch", zones=("b",)))
-    return [notice.message for notice in placer.warnings(work, placer.schedule(work))]
+    return [warning.message for warning in placer.warnings(work, placer.schedule(work))]
 
 
-def test_copies_and_static_weights_beyond_a_clusters_room_warn():
+def test_copies_and_static_weights_beyond_a_clusters_capacity_warn():
     assert warnings(binding(4, division="duplicated")) == [
         "Duplicated does not check room: ash gets 4 with room for 3"
     ]

@@ -91,7 +91,7 @@ def test_half_of_sixty_regions_are_chosen_without_listing_the_sets():
 
 @settings(max_examples=200)
 @given(st.lists(st.tuples(amounts, amounts, amounts), min_size=1, max_size=4), amounts, amounts)
-def test_summary_estimates_equal_plain_division(summaries, request, held):
+def test_summary_estimates_equal_plain_division(summaries, request, assumed):
     fleet = [
         replace(
             cluster(f"c{at}"),
@@ -107,11 +107,11 @@ def test_summary_estimates_equal_plain_division(summaries, request, held):
     placer.schedule(work)
     place(
         placer,
-        binding(1, division="duplicated", requirements=PodRequirements(FrozenMap(memory=held))),
+        binding(1, division="duplicated", requirements=PodRequirements(FrozenMap(memory=assumed))),
     )
     plain = {
         f"c{at}": max(
-            0, min(2**31 - 1, pods - 1, (size - used - held) // request if request else pods)
+            0, min(2**31 - 1, pods - 1, (size - used - assumed) // request if request else pods)
         )
         for at, (size, used, pods) in enumerate(summaries)
     }
@@ -124,19 +124,19 @@ def test_summary_estimates_equal_plain_division(summaries, request, held):
     st.lists(st.tuples(amounts, st.integers(1, 9), st.integers(1, 12)), min_size=1, max_size=5),
 )
 def test_model_nodes_equal_first_fit_on_single_nodes(grades, arrivals):
-    def fit(node, need):
-        return min(node[name] // amount for name, amount in need.items())
+    def fit(node, requests):
+        return min(node[name] // amount for name, amount in requests.items())
 
     plain = [{"memory": m, "cpu": c, "pods": 110} for m, c, count in grades for _ in range(count)]
     nodes = ModelNodes.of([Grade(FrozenMap(memory=m, cpu=c), n) for m, c, n in grades], ())
     for memory, cpu, replicas in arrivals:
-        need = FrozenMap(memory=memory or 1, cpu=cpu, pods=1)
-        assert nodes.room(need) == sum(fit(node, need) for node in plain)
-        nodes = nodes.after(need, replicas)
+        requests = FrozenMap(memory=memory or 1, cpu=cpu, pods=1)
+        assert nodes.fit_count(requests) == sum(fit(node, requests) for node in plain)
+        nodes = nodes.after(requests, replicas)
         for _ in range(replicas):
-            if node := next((node for node in plain if fit(node, need)), None):
-                node.update({name: node[name] - amount for name, amount in need.items()})
-        assert nodes.room(need) == sum(fit(node, need) for node in plain)
+            if node := next((node for node in plain if fit(node, requests)), None):
+                node.update({name: node[name] - amount for name, amount in requests.items()})
+        assert nodes.fit_count(requests) == sum(fit(node, requests) for node in plain)
 
 
 @settings(max_examples=100)
@@ -153,8 +153,8 @@ def test_the_table_of_models_equals_each_cluster_alone(grades, arrivals):
     for row, nodes in enumerate(fleet):
         table.put(row, nodes)
     for index, memory, replicas in arrivals:
-        need = FrozenMap({"cpu": replicas, "pods": 1} | ({"memory": memory} if memory else {}))
+        requests = FrozenMap({"cpu": replicas, "pods": 1} | ({"memory": memory} if memory else {}))
         row = index % len(fleet)
-        fleet[row] = fleet[row].after(need, replicas)
+        fleet[row] = fleet[row].after(requests, replicas)
         table.put(row, fleet[row])
-        assert table.rooms(need).tolist() == [nodes.room(need) for nodes in fleet]
+        assert table.fit_counts(requests).tolist() == [nodes.fit_count(requests) for nodes in fleet]

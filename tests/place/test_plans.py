@@ -33,7 +33,7 @@ def test_the_manuals_example_gives_what_it_says(tmp_path):
     assert clusters(path) == {key: entry["clusters"] for key, entry in shown.items()}
 
 
-def test_a_settled_binding_stays_and_uses_no_further_room():
+def test_a_settled_binding_stays_and_uses_no_further_capacity():
     dump = [binding(replicas=8, on={"ash": 8}), deployment("db", 20), policy(DYNAMIC)]
     assert clusters(*FLEET, *dump) == {
         "lab/deployment/db": {"ash": 10, "birch": 10},
@@ -52,7 +52,7 @@ def test_copies_reach_a_cluster_that_has_joined():
     }
 
 
-def test_work_that_leaves_a_deleted_cluster_uses_room_where_it_lands():
+def test_work_that_leaves_a_deleted_cluster_uses_capacity_where_it_lands():
     going = cluster("ash", meta={"deletionTimestamp": "2026-01-01T00:00:00Z"})
     later = deployment("zoo", 7, creationTimestamp="2026-01-01T00:00:00Z")
     first = binding(on={"ash": 4}, meta={"creationTimestamp": "2025-01-01T00:00:00Z"})
@@ -75,7 +75,7 @@ def test_a_cluster_resource_binding_is_placed():
     assert clusters(*FLEET, wide) == {"view": {"birch": 0}}
 
 
-def test_a_suspended_binding_is_left_alone():
+def test_a_suspended_binding_is_skipped():
     suspended = binding(replicas=9, on={"ash": 4}, suspension={"scheduling": True})
     assert clusters(*FLEET, suspended) == {"lab/web-deployment": {"ash": 4}}
 
@@ -108,7 +108,7 @@ def test_each_member_admits_its_share_against_its_own_quota():
     }
 
 
-def test_traps_and_misspellings_reach_the_plans_warnings():
+def test_surprising_results_and_misspellings_reach_the_plans_warnings():
     plan = planned(*FLEET, deployment(replicas=11), policy({"clusterAfinity": {}}))
     assert plan["bindings"]["lab/deployment/web"]["clusters"] == {"ash": 11, "birch": 11}
     warnings = json.dumps(plan["warnings"])

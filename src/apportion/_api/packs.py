@@ -14,7 +14,7 @@ from apportion._model.frozen import Labels
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
 from apportion._model.outcome import node_name, scoped
-from apportion._model.packing import PendingPods
+from apportion._model.packing import Gang, PendingPods
 from apportion._model.pods import WHOLE_GPU, Namespace, Pod, PodTemplate
 from apportion._model.quantities import CPU, PODS, Amounts, parse_amount, parse_quantity
 from apportion._model.selectors import Toleration
@@ -47,7 +47,7 @@ class Instance(Struct, frozen=True):
         claim = base.requirements.claim
         selector = _pairs("--node-selector", self.node_selector, "disk=ssd,zone=a")
         tolerations = claim.tolerations + tuple(map(_toleration, self.tolerate))
-        shape = replace(
+        requirements = replace(
             base.requirements,
             requests=Amounts({name: amount for name, amount in requests.items() if amount}),
             claim=replace(
@@ -56,7 +56,7 @@ class Instance(Struct, frozen=True):
             gpu_share=share,
             pinned=base.requirements.pinned or self.pin_cores,
         )
-        return replace(base, requirements=shape)
+        return replace(base, requirements=requirements)
 
 
 def deploy(
@@ -73,7 +73,7 @@ def deploy(
     mix[template.requirements] += count
     packer.set_expected_pods(mix)
     running = packer.replicas(_OWNER, "main")
-    packing = packer.deploy(_OWNER, PendingPods("main", count, template), strategy, limit)
+    packing = packer.deploy(_OWNER, Gang((PendingPods("main", count, template),), strategy, limit))
     return Deployment(template.requirements, packing, running, before, packer.nodes())
 
 

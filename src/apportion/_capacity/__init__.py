@@ -1,4 +1,4 @@
-"""The one node table: free room, masks and fit counts."""
+"""The node table: each node's free capacity, and how many pods of a kind fit on it."""
 
 from apportion._capacity.table import NodeTable
 

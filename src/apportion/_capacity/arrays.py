@@ -1,4 +1,4 @@
-"""The array types that columns use, and the bound on caches of them."""
+"""The array types that columns use, exact arithmetic on them, and a bounded cache of them."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -24,6 +24,12 @@ _CACHED_CELLS = 2_000_000
 def exact(amounts: Sequence[int]) -> Exact:
     """A column of non-negative amounts that neither wraps nor rounds."""
     return np.array(amounts, dtype=object if max(amounts, default=0) > LARGEST else np.int64)
+
+
+def divided(free: Exact, amount: int) -> Exact:
+    """How many times `amount` fits in each entry."""
+    times: Exact = (free.astype(object) if amount > LARGEST else free) // amount
+    return times
 
 
 def remember(cache: dict[K, V], key: K, value: V, cells: int = 1) -> V:

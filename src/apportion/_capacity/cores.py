@@ -20,7 +20,7 @@ class CpuPlan(Struct, frozen=True):
 
 
 class FreeCores(Struct, frozen=True):
-    """What is free on one node."""
+    """What is free on one node. Names are ordered by length first, so 2 comes before 10."""
 
     cores: Mapping[str, int]  # shares by core
     memory: int
@@ -35,21 +35,22 @@ class FreeCores(Struct, frozen=True):
             most = min(most, max(self.memory, 0) // memory)
         left = dict(self.cores)
         plans: list[CpuPlan] = []
-        for zone in sorted(set(self.numa.values()), key=natural):
-            room = most - len(plans)
+        for zone in sorted(set(self.numa.values()), key=lambda name: (len(name), name)):
+            fit = most - len(plans)
             if memory:
-                room = min(room, max(self.numa_memory.get(zone, 0), 0) // memory)
+                fit = min(fit, max(self.numa_memory.get(zone, 0), 0) // memory)
             cores = {core: free for core, free in left.items() if self.numa.get(core) == zone}
-            for taken in self._in_pool(cores, shares, room):
+            for taken in self._in_pool(cores, shares, fit):
                 plans.append(CpuPlan(taken, zone))
                 for core, amount in taken.items():
                     left[core] -= amount
         return plans + [CpuPlan(taken) for taken in self._in_pool(left, shares, most - len(plans))]
 
     def _in_pool(self, free: Mapping[str, int], shares: int, most: int) -> list[dict[str, int]]:
+        """Up to `most` instances, each of `full` whole cores and a `piece` of one split core."""
         base = self.share_base
         full, piece = divmod(shares, base)
-        usable = sorted((c for c in free if free[c] > 0), key=lambda c: (free[c], natural(c)))
+        usable = sorted((c for c in free if free[c] > 0), key=lambda c: (free[c], len(c), c))
         whole = {core: free[core] // base for core in usable if free[core] % base == 0}
         split = [core for core in usable if core not in whole]
         if piece:
@@ -74,19 +75,14 @@ class FreeCores(Struct, frozen=True):
         full, piece = divmod(shares, self.share_base)
         uses = list(whole.values())
         best, most = 0, min(pieces, _count_sets(uses, full))
-        for turned in range(1, spare + 1):
-            pieces += uses[turned - 1] * self.share_base // piece
-            sets = _count_sets(uses[turned:], full)
+        for count in range(1, spare + 1):
+            pieces += uses[count - 1] * self.share_base // piece
+            sets = _count_sets(uses[count:], full)
             if sets <= most:
                 break
             if pieces > most:
-                best, most = turned, min(pieces, sets)
+                best, most = count, min(pieces, sets)
         return best
-
-
-def natural(name: str) -> tuple[int, str]:
-    """Sorts core 2 before core 10."""
-    return len(name), name
 
 
 def _count_sets(uses: list[int], size: int) -> int:
@@ -106,7 +102,7 @@ def _ranked_sets(uses: dict[str, int], size: int, most: int) -> list[list[str]]:
 
 
 def _sets(uses: list[int], size: int) -> Iterator[list[int]]:
-    # Drawing on the cores with most left keeps enough distinct cores for the last sets.
+    # Using the cores with most left first keeps enough distinct cores for the last sets.
     heap = sorted((-left, core) for core, left in enumerate(uses))
     while len(heap) >= size:
         drawn = [heapq.heappop(heap) for _ in range(size)]

@@ -1,6 +1,6 @@
 """Which nodes a pod's selector, affinity and tolerations accept."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -19,7 +19,7 @@ from apportion._model.selectors import (
 T = TypeVar("T", bound=Hashable)
 
 
-class Coded(Generic[T]):
+class Categorical(Generic[T]):
     """A column with few distinct values, so that a test runs once for each and not per node."""
 
     def __init__(self, values: Iterable[T]) -> None:
@@ -27,93 +27,87 @@ class Coded(Generic[T]):
         codes = [self.code_of.setdefault(value, len(self.code_of)) for value in values]
         self.codes: Ints = np.array(codes, dtype=np.int64)
 
-    def spread(self, verdicts: Iterable[bool]) -> Mask:
-        """One verdict for each node, from one for each distinct value."""
-        return np.fromiter(verdicts, np.bool_, len(self.code_of))[self.codes]
+    def where(self, test: Callable[[T], bool]) -> Mask:
+        return np.fromiter(map(test, self.code_of), np.bool_, len(self.code_of))[self.codes]
 
     def among(self, values: Iterable[T]) -> Mask:
-        verdicts = np.zeros(len(self.code_of), np.bool_)
-        verdicts[[self.code_of[value] for value in values if value in self.code_of]] = True
-        return verdicts[self.codes]
+        by_code = np.zeros(len(self.code_of), np.bool_)
+        by_code[[self.code_of[value] for value in values if value in self.code_of]] = True
+        return by_code[self.codes]
 
 
-class Masks:
+class NodeMasks:
     """Masks over a fixed list of nodes. Callers must not change the arrays that they get."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._nodes = nodes
-        self._names: Coded[str | None] = Coded(node.name for node in nodes)
-        self._taints = Coded(node.taints for node in nodes)
-        self._labels: dict[str, Coded[str | None]] = {}
+        self._names: Categorical[str | None] = Categorical(node.name for node in nodes)
+        self._taints = Categorical(node.taints for node in nodes)
+        self._labels: dict[str, Categorical[str | None]] = {}
         self._accepted: dict[NodeClaim, Mask] = {}
         self._domains: dict[tuple[str, ...], dict[tuple[str | None, ...], Ints]] = {}
 
-    def label(self, key: str) -> Coded[str | None]:
+    def label(self, key: str) -> Categorical[str | None]:
         """Each node's value of a label, None where it is missing."""
         if key not in self._labels:
-            column = Coded(node.labels.get(key) for node in self._nodes)
+            column = Categorical(node.labels.get(key) for node in self._nodes)
             remember(self._labels, key, column, len(self._nodes))
         return self._labels[key]
 
     def domains(self, keys: tuple[str, ...]) -> dict[tuple[str | None, ...], Ints]:
         """The nodes that have each combination of these labels' values."""
         if keys not in self._domains:
-            members: dict[tuple[str | None, ...], list[int]] = {}
+            by_values: dict[tuple[str | None, ...], list[int]] = {}
             for index, node in enumerate(self._nodes):
-                members.setdefault(tuple(map(node.labels.get, keys)), []).append(index)
-            domains = {values: np.array(rows, np.int64) for values, rows in members.items()}
+                by_values.setdefault(tuple(map(node.labels.get, keys)), []).append(index)
+            domains = {values: np.array(rows, np.int64) for values, rows in by_values.items()}
             remember(self._domains, keys, domains, len(self._nodes))
         return self._domains[keys]
 
     def accepted(self, claim: NodeClaim) -> Mask:
         """The nodes that pass every part of the claim."""
         if claim not in self._accepted:
-            mask = self.tolerated(claim.tolerations) & self.selected(claim) & self.reachable(claim)
+            mask = self.tolerated(claim.tolerations) & self.selected(claim) & self.mountable(claim)
             remember(self._accepted, claim, mask, len(self._nodes))
         return self._accepted[claim]
 
     def tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
-        taints = self._taints
-        return taints.spread(untolerated(each, tolerations) is None for each in taints.code_of)
+        return self._taints.where(lambda taints: untolerated(taints, tolerations) is None)
 
-    def repelled(self, tolerations: tuple[Toleration, ...]) -> list[tuple[Taint, Mask]]:
+    def tainted(self, tolerations: tuple[Toleration, ...]) -> list[tuple[Taint, Mask]]:
         """Each taint that is some node's first untolerated one, and those nodes."""
-        firsts = [untolerated(each, tolerations) for each in self._taints.code_of]
-        code_of = {taint: code for code, taint in enumerate(dict.fromkeys(firsts))}
-        codes = np.array([code_of[taint] for taint in firsts], np.int64)[self._taints.codes]
-        return [(taint, codes == code) for taint, code in code_of.items() if taint]
+        first = Categorical(untolerated(each, tolerations) for each in self._taints.code_of)
+        codes = first.codes[self._taints.codes]
+        return [(taint, codes == code) for taint, code in first.code_of.items() if taint]
 
     def selected(self, claim: NodeClaim) -> Mask:
         """The nodes that match the claim's selector and required affinity."""
-        mask = self._any_of(claim.affinity) if claim.affinity else self._filled(True)
+        mask = self._any_of(claim.affinity) if claim.affinity else np.full(len(self._nodes), True)
         for key, value in claim.selector.items():
             mask &= self.label(key).among([value])
         return mask
 
-    def reachable(self, claim: NodeClaim) -> Mask:
+    def mountable(self, claim: NodeClaim) -> Mask:
         """The nodes that can mount all of the claim's volumes."""
-        mask = self._filled(True)
+        mask = np.full(len(self._nodes), True)
         for terms in claim.volumes:
             mask &= self._any_of(terms)
         return mask
 
     def _any_of(self, terms: tuple[NodeTerm, ...]) -> Mask:
-        mask = self._filled(False)
+        mask = np.full(len(self._nodes), False)
         for term in terms:
-            parts = [_meeting(each, self.label(each.key)) for each in term.labels.requirements]
-            parts += [_meeting(each, self._field(each.key)) for each in term.fields.requirements]
+            parts = [_matching(each, self.label(each.key)) for each in term.labels.requirements]
+            parts += [_matching(each, self._field(each.key)) for each in term.fields.requirements]
             if parts:
                 mask |= np.logical_and.reduce(parts)
         return mask
 
-    def _field(self, key: str) -> Coded[str | None]:
-        return self._names if key == "metadata.name" else Coded(None for _ in self._nodes)
-
-    def _filled(self, value: bool) -> Mask:
-        return np.full(len(self._nodes), value)
+    def _field(self, key: str) -> Categorical[str | None]:
+        return self._names if key == "metadata.name" else Categorical(None for _ in self._nodes)
 
 
-def _meeting(requirement: Requirement, column: Coded[str | None]) -> Mask:
+def _matching(requirement: Requirement, column: Categorical[str | None]) -> Mask:
     if requirement.operator == "In":
         return column.among(requirement.values)
-    return column.spread(map(requirement.accepts, column.code_of))
+    return column.where(requirement.accepts)

@@ -1,20 +1,21 @@
-"""The room on one cluster's nodes.
+"""The free capacity of one cluster's nodes.
 
-Each node's room lives in a `Row`. Writes change a row and mark it; reads first copy the marked
-rows into the columns and log them. An answer over all nodes, such as a shape's fit counts, is
-cached with the length of that log, and the next ask recomputes only the rows logged since.
+Each node is a row, a `NodeInfo`. A write changes a row and marks it dirty; a read first copies the
+dirty rows into the columns and logs them. An answer over all nodes, such as a pod's fit counts, is
+cached with the length of that log, so the next call recomputes only the rows logged since.
 Rows are in name order, so the first of equal scores is the first by name. Adding, changing or
-removing a Node lays the columns out again, once, at the next read.
+removing a Node rebuilds the columns, once, at the next read.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
+from msgspec import Struct
 
 from apportion._capacity.arrays import ALL, MOST_PODS, Ints, Mask, remember
-from apportion._capacity.columns import Columns
-from apportion._capacity.masks import Masks
-from apportion._capacity.node_info import ANYWHERE, Row, Spot
+from apportion._capacity.columns import NodeColumns
+from apportion._capacity.masks import NodeMasks
+from apportion._capacity.node_info import NO_DEVICES, DeviceAllocation, NodeInfo
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
 from apportion._model.pods import Pod, PodRequirements
@@ -22,18 +23,15 @@ from apportion._model.pods import Pod, PodRequirements
 _FEW_ROWS = 8  # up to here, plain integers are quicker than NumPy's overhead
 
 
-class _Fits:
-    __slots__ = ("accepted", "counts", "total", "version")
-
-    def __init__(self, accepted: Mask, counts: Ints, version: int) -> None:
-        self.accepted = accepted
-        self.counts = counts * accepted
-        self.total = int(self.counts.sum())
-        self.version = version
+class _CachedFits(Struct):
+    accepted: Mask
+    counts: Ints
+    total: int
+    version: int
 
 
 class NodeTable:
-    """Nodes, bound pods and taken room may come and go in any order. Every write can be undone.
+    """Nodes, bound pods and reservations may come and go in any order. Every write can be undone.
 
     Arrays that it returns have one entry for each of `nodes`. They are the table's own: do not
     change them, and ask again after a write.
@@ -41,14 +39,14 @@ class NodeTable:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._by_name: dict[str, Row] = {}
+        self._by_name: dict[str, NodeInfo] = {}
         self._pods: dict[str, Pod] = {}
-        self._spots: dict[str, Spot] = {}  # of the counted pods that have a share or cores
+        self._devices: dict[str, DeviceAllocation] = {}  # of counted pods with a share or cores
         self._size = 0
-        self._marked: set[Row] = set()
+        self._dirty: set[NodeInfo] = set()
         self._log: list[int] = []
         self._log_start = 0
-        self._lay_out()
+        self._rebuild()
 
     def __len__(self) -> int:
         return self._size
@@ -59,7 +57,7 @@ class NodeTable:
         self._set_node(node.name, node)
 
     def remove_node(self, name: str) -> None:
-        """Forget a node. Its pods and taken room count again if it returns."""
+        """Forget a node. Its pods and reservations count again if it returns."""
         self._set_node(name, None)
 
     def put_pod(self, pod: Pod) -> None:
@@ -70,28 +68,25 @@ class NodeTable:
         elif old != pod:
             same = (old.node, old.template.requirements, old.device, old.cores)
             stays = same == (pod.node, pod.template.requirements, pod.device, pod.cores)
-            self._set_pod(pod.key, pod, self._spots.get(pod.key) if stays else None)
+            self._set_pod(pod.key, pod, self._devices.get(pod.key) if stays else None)
 
     def remove_pod(self, key: str) -> None:
         if key in self._pods:
             self._set_pod(key, None)
 
-    def reserve(self, node: str, shape: PodRequirements, count: int, spot: Spot = ANYWHERE) -> None:
-        """Use the room of pods that are not bound, whether or not they fit.
+    def reserve(
+        self, node: str, pod: PodRequirements, count: int, devices: DeviceAllocation = NO_DEVICES
+    ) -> None:
+        """Use capacity for unbound pods, whether or not they fit. A negative count frees it.
 
-        A GPU share and pinned cores are taken only if `spot` says where.
+        A GPU share and pinned cores are reserved only if `devices` names them.
         """
         row = self._row(node)
-        if row.arrivals and row.node:
-            self._count_arrivals(row)
-        row.add(shape, count, spot)
-        self._marked.add(row)
-        self._journal.on_undo(self.reserve, node, shape, -count, spot)
-
-    def unreserve(
-        self, node: str, shape: PodRequirements, count: int, spot: Spot = ANYWHERE
-    ) -> None:
-        self.reserve(node, shape, -count, spot)
+        if row.uncounted and row.node:
+            self._count_pods(row)
+        row.add(pod, count, devices)
+        self._dirty.add(row)
+        self._journal.on_undo(self.reserve, node, pod, -count, devices)
 
     # Reading
 
@@ -102,22 +97,22 @@ class NodeTable:
         return self._nodes
 
     @property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[NodeInfo]:
         self.sync()
         return self._rows
 
     @property
-    def masks(self) -> Masks:
+    def masks(self) -> NodeMasks:
         self.sync()
         return self._masks
 
     @property
-    def columns(self) -> Columns:
+    def columns(self) -> NodeColumns:
         self.sync()
         return self._columns
 
-    def row(self, name: str) -> Row | None:
-        """A known node's room. Its `index` is its place in `nodes`."""
+    def row(self, name: str) -> NodeInfo | None:
+        """A known node's row. Its `index` is its place in `nodes`."""
         self.sync()
         row = self._by_name.get(name)
         return row if row and row.node else None
@@ -134,26 +129,23 @@ class NodeTable:
     def pod(self, key: str) -> Pod | None:
         return self._pods.get(key)
 
-    def pods(self) -> Iterator[Pod]:
-        return iter(self._pods.values())
-
-    def spot(self, key: str) -> Spot:
-        """Where a bound pod's share and cores lie."""
+    def devices(self, key: str) -> DeviceAllocation:
+        """A bound pod's GPU and cores."""
         self.sync()
-        return self._spots.get(key, ANYWHERE)
+        return self._devices.get(key, NO_DEVICES)
 
-    def fits(self, shape: PodRequirements) -> Ints:
-        """How many more pods each node has room for; 0 where the shape's claim bars the node."""
-        return self._current(shape).counts
+    def fits(self, pod: PodRequirements) -> Ints:
+        """How many more such pods fit on each node; 0 where its labels or taints rule them out."""
+        return self._current_fits(pod).counts
 
-    def fit_count(self, shape: PodRequirements) -> int:
+    def fit_count(self, pod: PodRequirements) -> int:
         """The sum of `fits`."""
-        return self._current(shape).total
+        return self._current_fits(pod).total
 
     def sync(self) -> int:
         """Bring the columns up to date, and return a version for `changed_since`."""
-        if self._marked:
-            self._copy_marked()
+        if self._dirty:
+            self._copy_dirty()
         return self._log_start + len(self._log)
 
     def changed_since(self, version: int) -> set[int] | None:
@@ -163,37 +155,35 @@ class NodeTable:
             return None
         return set(self._log[start:])
 
-    def _current(self, shape: PodRequirements) -> _Fits:
+    def _current_fits(self, pod: PodRequirements) -> _CachedFits:
         version = self.sync()
-        fits = self._fits.get(shape)
+        fits = self._fits.get(pod)
         if fits is not None and fits.version == version:
             return fits
-        changed = self.changed_since(fits.version) if fits else None
-        if fits is None or changed is None:
-            fits = _Fits(self._masks.accepted(shape.claim), self._columns.fits(shape, ALL), version)
-            return remember(self._fits, shape, fits, self._size)
+        if fits is None or (changed := self.changed_since(fits.version)) is None:
+            accepted = self._masks.accepted(pod.claim)
+            counts = self._columns.fits(pod, ALL) * accepted
+            fits = _CachedFits(accepted, counts, int(counts.sum()), version)
+            return remember(self._fits, pod, fits, self._size)
         counts = fits.counts
         if len(changed) <= _FEW_ROWS:
             for index in changed:
                 if fits.accepted[index]:
-                    count = self._rows[index].fit(shape)
+                    count = self._rows[index].fit(pod)
                     fits.total += count - counts.item(index)
                     counts[index] = count
         else:
             rows = np.fromiter(changed, np.int64, len(changed))
-            fresh = self._columns.fits(shape, rows) * fits.accepted[rows]
+            fresh = self._columns.fits(pod, rows) * fits.accepted[rows]
             fits.total += sum((fresh - counts[rows]).tolist())
             counts[rows] = fresh
         fits.version = version
         return fits
 
-    # Bookkeeping
+    # Keeping the rows and columns in step
 
-    def _row(self, name: str) -> Row:
-        row = self._by_name.get(name)
-        if row is None:
-            row = self._by_name[name] = Row(name)
-        return row
+    def _row(self, name: str) -> NodeInfo:
+        return self._by_name.get(name) or self._by_name.setdefault(name, NodeInfo(name))
 
     def _set_node(self, name: str, node: Node | None) -> None:
         row = self._row(name)
@@ -201,78 +191,79 @@ class NodeTable:
             self._journal.on_undo(self._set_node, name, row.node)
             self._size += (node is not None) - (row.node is not None)
             row.set_node(node)
-            self._is_laid_out = False
-        self._marked.add(row)
+            self._needs_rebuild = True
+        self._dirty.add(row)
 
-    def _set_pod(self, key: str, pod: Pod | None, spot: Spot | None = None) -> None:
-        old, old_spot = self._pods.get(key), None
+    def _set_pod(self, key: str, pod: Pod | None, devices: DeviceAllocation | None = None) -> None:
+        old, old_devices = self._pods.get(key), None
         if self._journal.recording:
-            # Where earlier pods lie must not depend on a change that may be undone.
+            # The devices of earlier pods must not depend on a change that may be undone.
             for row in [self._row(each.node) for each in (old, pod) if each]:
-                if row.arrivals and row.node:
-                    self._count_arrivals(row)
+                if row.uncounted and row.node:
+                    self._count_pods(row)
         if old is not None:
             del self._pods[key]
             row = self._row(old.node)
-            if row.arrivals.pop(key, None) is None:
-                old_spot = self._spots.pop(key, None)
-                row.add(old.template.requirements, -1, old_spot or ANYWHERE)
-            self._marked.add(row)
+            if row.uncounted.pop(key, None) is None:
+                old_devices = self._devices.pop(key, None)
+                row.add(old.template.requirements, -1, old_devices or NO_DEVICES)
+            self._dirty.add(row)
         if pod is not None:
             self._pods[key] = pod
             row = self._row(pod.node)
-            if spot is None:
-                row.arrivals[key] = pod
+            if devices is None:
+                row.uncounted[key] = pod
             else:
-                self._spots[key] = spot
-                row.add(pod.template.requirements, 1, spot)
-            self._marked.add(row)
+                self._devices[key] = devices
+                row.add(pod.template.requirements, 1, devices)
+            self._dirty.add(row)
         if self._journal.recording:
-            self._journal.on_undo(self._set_pod, key, old, old_spot)
+            self._journal.on_undo(self._set_pod, key, old, old_devices)
 
-    def _count_arrivals(self, row: Row) -> None:
-        particular = []
-        for pod in row.arrivals.values():
-            shape = pod.template.requirements
-            if shape.gpu_share or shape.pinned or pod.cores:
-                particular.append(pod)
+    def _count_pods(self, row: NodeInfo) -> None:
+        """Count a node's new pods together, so that their order does not decide their devices."""
+        with_devices = []
+        for pod in row.uncounted.values():
+            requirements = pod.template.requirements
+            if requirements.gpu_share or requirements.pinned or pod.cores:
+                with_devices.append(pod)
             else:
-                row.add(shape, 1)
-        row.arrivals = {}
-        for pod in sorted(particular, key=_known_then_largest):
-            spot = self._spots[pod.key] = row.locate(pod)
-            row.add(pod.template.requirements, 1, spot)
+                row.add(requirements, 1)
+        row.uncounted = {}
+        for pod in sorted(with_devices, key=_known_then_largest):
+            devices = self._devices[pod.key] = row.devices_of(pod)
+            row.add(pod.template.requirements, 1, devices)
 
-    def _copy_marked(self) -> None:
-        for row in self._marked:
+    def _copy_dirty(self) -> None:
+        for row in self._dirty:
             if row.node is None:
-                if row.is_vacant:
+                if not row.uncounted and not any(row.free.values()):
                     del self._by_name[row.name]
                 continue
-            if row.arrivals:
-                self._count_arrivals(row)
-            if self._is_laid_out:
+            if row.uncounted:
+                self._count_pods(row)
+            if not self._needs_rebuild:
                 self._columns.update(row)
                 self._log.append(row.index)
-        self._marked.clear()
-        if not self._is_laid_out:
-            self._lay_out()
+        self._dirty.clear()
+        if self._needs_rebuild:
+            self._rebuild()
         elif len(self._log) > 4 * self._size + 1024:
             dropped = len(self._log) // 2
             del self._log[:dropped]
             self._log_start += dropped
 
-    def _lay_out(self) -> None:
+    def _rebuild(self) -> None:
         self._rows = [row for _, row in sorted(self._by_name.items()) if row.node]
         self._nodes = [row.node for row in self._rows if row.node]
         for index, row in enumerate(self._rows):
             row.index = index
-        self._masks = Masks(self._nodes)
-        self._columns = Columns(self._rows)
-        self._fits: dict[PodRequirements, _Fits] = {}
+        self._masks = NodeMasks(self._nodes)
+        self._columns = NodeColumns(self._rows)
+        self._fits: dict[PodRequirements, _CachedFits] = {}
         self._log_start += len(self._log) + 1
         self._log = []
-        self._is_laid_out = True
+        self._needs_rebuild = False
 
 
 def _known_then_largest(pod: Pod) -> tuple[bool, bool, int, str]:

@@ -11,7 +11,7 @@ from apportion._model.selectors import Selector, Taint, Toleration
 
 
 class Grade(Struct, frozen=True):
-    """The nodes of one resource model."""
+    """One grade of a cluster's resource models, and how many nodes are in it."""
 
     lower_bounds: Amounts
     nodes: int

@@ -18,7 +18,7 @@ class PendingPods(Struct, frozen=True, cache_hash=True):
 
 
 class Gang(Struct, frozen=True, cache_hash=True):
-    """Pods that are packed together. Equal gangs of new work fit, or fail, alike."""
+    """Pods that are packed together. Equal gangs of new work all fit, or all fail."""
 
     pod_sets: tuple[PendingPods, ...]
     strategy: Strategy | None = None  # None lets the packer choose
@@ -27,7 +27,7 @@ class Gang(Struct, frozen=True, cache_hash=True):
 
 
 class NodeReservation(Struct, frozen=True):
-    """Pods of one pod set on one node. Pods with a GPU share or pinned cores get a seat each."""
+    """Pods of one pod set on one node. A pod with a GPU share or pinned cores has its own."""
 
     pod_set: str
     node: str
@@ -38,6 +38,8 @@ class NodeReservation(Struct, frozen=True):
 
 
 class Packing(Struct, frozen=True):
+    """The result for one gang."""
+
     reservations: tuple[NodeReservation, ...] = ()
     unplaced: int = 0
     reason: Reason | None = None  # set if any pod is unplaced

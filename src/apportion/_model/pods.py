@@ -10,7 +10,7 @@ WHOLE_GPU = 1000  # in the thousandths that shares are counted in
 
 
 class PodRequirements(Struct, frozen=True, cache_hash=True):
-    """What one pod takes from a node, and which nodes it accepts. Fit is cached by shape."""
+    """What one pod takes from a node, and which nodes it accepts. Fit counts are cached by it."""
 
     # As kube-scheduler totals them, without zeros and without the pod's own slot.
     requests: Amounts = EMPTY
@@ -66,9 +66,9 @@ class Pod(Struct, frozen=True):
     # The key of its Workload in this cluster if it has one, or else of its Work, or else "".
     owner: str = ""
     pod_set: str = "main"
-    terminating: bool = False  # uses room, but no longer counts as one of its owner's replicas
+    terminating: bool = False  # uses capacity, but no longer counts as one of its owner's replicas
     in_topology: bool = False  # its Workload's topology assignment already accounts for it
-    device: int | None = None  # the GPU that holds its share, where that is known
+    device: int | None = None  # the GPU that its share is on, where that is known
     cores: tuple[tuple[str, int], ...] = ()  # pinned (core, shares), where they are known
 
 

@@ -1,20 +1,12 @@
-"""The pack stage: which nodes, cores and devices."""
+"""The pack stage: which nodes, cores and devices.
 
-from apportion._pack.facts import Choice, Lack, NearMiss, NodeFacts, PodSetNodeFacts
+`Packer` takes a gang apart (`gangs`) and packs each pod set (`pod_set`, `fill_each`): the node
+table and `filters` say where a pod may go, one of the `strategies` chooses, and `cache` reserves.
+"""
+
+from apportion._pack.facts import NodeFacts, PodSetNodeFacts
 from apportion._pack.packer import Packer
-from apportion._pack.reasons import Cause, in_cluster
-from apportion._pack.usage import GpuTotals, NodeUse, Totals
+from apportion._pack.reasons import in_cluster
+from apportion._pack.usage import NodeUsage
 
-__all__ = [
-    "Cause",
-    "Choice",
-    "GpuTotals",
-    "Lack",
-    "NearMiss",
-    "NodeFacts",
-    "NodeUse",
-    "Packer",
-    "PodSetNodeFacts",
-    "Totals",
-    "in_cluster",
-]
+__all__ = ["NodeFacts", "NodeUsage", "Packer", "PodSetNodeFacts", "in_cluster"]

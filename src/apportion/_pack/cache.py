@@ -1,44 +1,43 @@
-"""Who holds what on the nodes: bound pods, and the seats that were planned."""
+"""What is on the nodes, by owner: bound pods, and reservations for pods that are not bound yet."""
 
 from collections.abc import Iterator, Mapping
 
+import numpy as np
 from msgspec import Struct
 
 from apportion._capacity import NodeTable
-from apportion._capacity.node_info import ANYWHERE, Spot
+from apportion._capacity.arrays import Ints
+from apportion._capacity.node_info import NO_DEVICES, DeviceAllocation
 from apportion._model.journal import Journal
-from apportion._model.packing import NodeReservation
+from apportion._model.packing import PendingPods
 from apportion._model.pods import Pod, PodTemplate
-from apportion._pack.counts import bump
-from apportion._pack.filters.pod_index import Neighbours
+from apportion._pack.counts import add_count
+from apportion._pack.filters.pod_index import PodIndex
+from apportion._pack.strategies.scorer import NodeScorer
+
+_NO_ROWS = np.zeros(0, np.int64)
 
 
-class Holding(Struct, frozen=True):
-    """Room that pods of one template have on one node."""
+class NodeAllocation(Struct, frozen=True):
+    """Pods of one template on one node, bound or only reserved for."""
 
     pod_set: str
     template: PodTemplate
     node: str
     count: int
-    spot: Spot = ANYWHERE
-
-    @property
-    def seat(self) -> NodeReservation:
-        spot = self.spot
-        return NodeReservation(
-            self.pod_set, self.node, self.count, spot.device, spot.cores, spot.zone
-        )
+    devices: DeviceAllocation = NO_DEVICES
 
 
-class Ledger:
-    """The only writer of pods to the table and the neighbours, so that the three agree."""
+class NodeCache:
+    """The only writer of pods to the node table and the pod index, so that the three agree."""
 
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self.table = NodeTable(journal)
-        self.neighbours = Neighbours(journal)
-        self._seats: dict[str, list[Holding]] = {}  # by owner
-        self._seated_on: dict[str, dict[str, int]] = {}  # by node, then owner
+        self.pod_index = PodIndex(journal)
+        self.scorer = NodeScorer(self.table, {})
+        self._reserved: dict[str, list[NodeAllocation]] = {}  # by owner
+        self._reserved_on: dict[str, dict[str, int]] = {}  # by node, then owner
         self._pods_of: dict[str, dict[str, int]] = {}  # by owner, then key
         self._running: dict[str, dict[str, int]] = {}  # by owner, then pod set
         self._replicas: dict[tuple[str, str], dict[str, int]] = {}  # by (owner, pod set), then node
@@ -47,18 +46,28 @@ class Ledger:
         return self._running.get(owner, {})
 
     def replicas(self, owner: str, pod_set: str) -> Mapping[str, int]:
-        """The running and planned pods of a pod set, by node."""
+        """The running and reserved pods of a pod set, by node."""
         return self._replicas.get((owner, pod_set), {})
 
-    def seats(self, owner: str) -> list[Holding]:
-        return self._seats.get(owner, [])
+    def reserved(self, owner: str) -> list[NodeAllocation]:
+        return self._reserved.get(owner, [])
 
-    def holdings(self, owner: str) -> Iterator[Holding]:
-        """An owner's seats and bound pods."""
-        yield from self.seats(owner)
+    def allocations(self, owner: str) -> Iterator[NodeAllocation]:
+        """An owner's reservations and bound pods."""
+        yield from self.reserved(owner)
         for key in self._pods_of.get(owner, ()):
             if pod := self.table.pod(key):
-                yield Holding(pod.pod_set, pod.template, pod.node, 1, self.table.spot(key))
+                devices = self.table.devices(key)
+                yield NodeAllocation(pod.pod_set, pod.template, pod.node, 1, devices)
+
+    def unfilled_domains(self, owner: str, pods: PendingPods) -> list[tuple[Ints, int]]:
+        """The rows of each assigned topology domain that lacks pods, and how many it lacks."""
+        assert pods.domains is not None
+        rows_of = self.table.masks.domains(pods.domains.levels)
+        running = self.table.column(self.replicas(owner, pods.pod_set))
+        assigned = [(rows_of.get(values, _NO_ROWS), count) for values, count in pods.domains.counts]
+        lacking = [(rows, count - int(running[rows].sum())) for rows, count in assigned]
+        return [(rows, count) for rows, count in lacking if count > 0]
 
     def put_pod(self, pod: Pod) -> None:
         if (old := self.table.pod(pod.key)) != pod:
@@ -72,50 +81,54 @@ class Ledger:
             self._count_pod(pod, -1)
             self.table.remove_pod(key)
 
-    def seat(self, owner: str, holding: Holding) -> None:
-        if owner in self._seats:
-            self._seats[owner].append(holding)
-            self.journal.on_undo(self._seats[owner].pop)
-        else:
-            self.journal.put(self._seats, owner, [holding])
-        self._count_seat(owner, holding, holding.count)
-        self.table.reserve(holding.node, holding.template.requirements, holding.count, holding.spot)
+    def remove_node(self, name: str) -> list[str]:
+        """Return the owners that lose reservations."""
+        owners = sorted(self._reserved_on.get(name, ()))
+        for owner in owners:
+            self.unreserve(owner, name)
+        self.table.remove_node(name)
+        return owners
 
-    def unseat(self, owner: str, node: str | None = None) -> None:
-        """Take back an owner's seats: all of them, or those on one node."""
+    def reserve(self, owner: str, pods: NodeAllocation) -> None:
+        if owner in self._reserved:
+            self._reserved[owner].append(pods)
+            self.journal.on_undo(self._reserved[owner].pop)
+        else:
+            self.journal.put(self._reserved, owner, [pods])
+        self._count_reserved(owner, pods, pods.count)
+        self.table.reserve(pods.node, pods.template.requirements, pods.count, pods.devices)
+
+    def unreserve(self, owner: str, node: str | None = None) -> None:
+        """Drop an owner's reservations: all of them, or those on one node."""
         kept = []
-        for holding in self.journal.pop(self._seats, owner) or ():
-            if node is None or holding.node == node:
-                self._count_seat(owner, holding, -holding.count)
-                shape = holding.template.requirements
-                self.table.unreserve(holding.node, shape, holding.count, holding.spot)
+        for pods in self.journal.pop(self._reserved, owner) or ():
+            if node is None or pods.node == node:
+                self._count_reserved(owner, pods, -pods.count)
+                self.table.reserve(pods.node, pods.template.requirements, -pods.count, pods.devices)
             else:
-                kept.append(holding)
+                kept.append(pods)
         if kept:
-            self.journal.put(self._seats, owner, kept)
+            self.journal.put(self._reserved, owner, kept)
 
     def release(self, owner: str) -> None:
-        self.unseat(owner)
+        self.unreserve(owner)
         for key in list(self._pods_of.get(owner, ())):
             self.remove_pod(key)
 
-    def seated_on(self, node: str) -> list[str]:
-        return sorted(self._seated_on.get(node, ()))
-
     def _count_pod(self, pod: Pod, change: int) -> None:
-        self.neighbours.add(pod.template, pod.node, change, pod.terminating)
+        self.pod_index.add(pod.template, pod.node, change, pod.terminating)
         if pod.owner:
-            bump(self._pods_of, pod.owner, pod.key, change)
+            add_count(self._pods_of, pod.owner, pod.key, change)
             if not pod.terminating:
                 self._count_replicas(pod.owner, pod.pod_set, pod.node, change)
         self.journal.on_undo(self._count_pod, pod, -change)
 
-    def _count_seat(self, owner: str, holding: Holding, change: int) -> None:
-        self.neighbours.add(holding.template, holding.node, change, False)
-        bump(self._seated_on, holding.node, owner, change)
-        self._count_replicas(owner, holding.pod_set, holding.node, change)
-        self.journal.on_undo(self._count_seat, owner, holding, -change)
+    def _count_reserved(self, owner: str, pods: NodeAllocation, change: int) -> None:
+        self.pod_index.add(pods.template, pods.node, change, False)
+        add_count(self._reserved_on, pods.node, owner, change)
+        self._count_replicas(owner, pods.pod_set, pods.node, change)
+        self.journal.on_undo(self._count_reserved, owner, pods, -change)
 
     def _count_replicas(self, owner: str, pod_set: str, node: str, change: int) -> None:
-        bump(self._running, owner, pod_set, change)
-        bump(self._replicas, (owner, pod_set), node, change)
+        add_count(self._running, owner, pod_set, change)
+        add_count(self._replicas, (owner, pod_set), node, change)

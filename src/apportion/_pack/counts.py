@@ -6,8 +6,8 @@ K = TypeVar("K")
 L = TypeVar("L")
 
 
-def bump(counts: dict[K, dict[L, int]], key: K, inner_key: L, change: int) -> bool:
-    """Change a count, keeping no zeros. Whether `key` came or went."""
+def add_count(counts: dict[K, dict[L, int]], key: K, inner_key: L, change: int) -> bool:
+    """Change a count, keeping no zeros. Return whether `key` was added or removed."""
     inner = counts.get(key)
     if inner is None:
         counts[key] = {inner_key: change}

@@ -1,4 +1,4 @@
-"""Counting nodes by what keeps a pod off them."""
+"""Counting nodes by the filter that keeps a pod off them."""
 
 from collections.abc import Iterator
 
@@ -10,75 +10,71 @@ from apportion._capacity.arrays import Ints, Mask
 from apportion._model.nodes import CORDON
 from apportion._model.pods import PodRequirements
 from apportion._model.selectors import NodeClaim
-from apportion._pack.filters.inter_pod import Rules
-from apportion._pack.reasons import Cause
+from apportion._pack.filters.inter_pod import InterPodFilters
+from apportion._pack.reasons import FilterFailure
 
 
-class Census:
-    """What would stop one more pod on each node, once the node had taken `taken` of them."""
+class NodeDiagnosis:
+    """What would keep one more pod off each node, once the node had `added` more of them."""
 
     def __init__(
         self,
         table: NodeTable,
-        shape: PodRequirements,
-        rules: Rules | None,
-        taken: Ints,
-        *,
-        inside: Mask | None = None,  # the topology assignment
-        capped: tuple[int, Mask] | None = None,  # a limit for each node, and the nodes at it
+        pod: PodRequirements,
+        filters: InterPodFilters | None,
+        added: Ints | int,
+        assigned: Mask | None,  # the nodes of the topology assignment
+        capped: tuple[int, Mask] | None,  # a limit for each node, and the nodes at it
     ) -> None:
-        self._barred = list(_unwelcoming(table, shape.claim))
-        if inside is not None:
-            self._barred.append((Cause("domain", 0), ~inside))
-        self._short = [
-            (Cause(kind, 0, subject), most <= taken)
-            for kind, subject, most in table.columns.bounds(shape)
+        self._by_node = list(_claim_failures(table, pod.claim))
+        if assigned is not None:
+            self._by_node.append((FilterFailure("domain", 0), ~assigned))
+        self._by_resources = [
+            (FilterFailure(kind, 0, resource), fits <= added)
+            for kind, resource, fits in table.columns.fits_by_resource(pod)
         ]
-        self._crowded = []
-        if rules:
-            single = [(rule, key, nodes & (taken > 0)) for rule, key, nodes in rules.single()]
-            self._crowded = [(Cause(r, 0, key), bar) for r, key, bar in (*rules.bars(), *single)]
+        rejections = filters.rejections_after(added) if filters else ()
+        self._by_pods = [(FilterFailure(name, 0, key), nodes) for name, key, nodes in rejections]
         if capped:
-            self._crowded.append((Cause("limit", 0, str(capped[0])), capped[1]))
+            self._by_pods.append((FilterFailure("limit", 0, str(capped[0])), capped[1]))
         self._size = len(table)
 
-    def causes(self) -> tuple[Cause, ...]:
-        """A node counts under the first rule that it breaks, or under each resource it lacks.
+    def summary(self) -> tuple[FilterFailure, ...]:
+        """A node counts under the first filter that it fails, or under each resource it lacks.
 
-        The causes that stop the nodes which got furthest come first.
+        The failures of the nodes that passed the most filters come first.
         """
         left = np.ones(self._size, np.bool_)
-        counts: dict[Cause, tuple[int, int]] = {}
-        for stage, checks in enumerate((self._barred, self._short, self._crowded)):
+        counts: dict[FilterFailure, tuple[int, int]] = {}
+        for stage, checks in enumerate((self._by_node, self._by_resources, self._by_pods)):
             reached = left.copy()
-            for cause, stopped in checks:
-                among = reached if checks is self._short else left
-                if nodes := int(np.count_nonzero(stopped & among)):
-                    counts[cause] = stage, nodes + counts.get(cause, (0, 0))[1]
-                    left &= ~stopped
+            for failure, failed in checks:
+                among = reached if checks is self._by_resources else left
+                if nodes := int(np.count_nonzero(failed & among)):
+                    counts[failure] = stage, nodes + counts.get(failure, (0, 0))[1]
+                    left &= ~failed
         ranked = sorted(counts, key=counts.__getitem__, reverse=True)
-        return tuple(replace(cause, nodes=counts[cause][1]) for cause in ranked)
+        return tuple(replace(failure, nodes=counts[failure][1]) for failure in ranked)
 
-    def at(self, index: int) -> list[Cause]:
-        """Everything that stops one node."""
-        checks = (*self._barred, *self._short, *self._crowded)
-        return list(dict.fromkeys(replace(c, nodes=1) for c, stopped in checks if stopped[index]))
+    def failures_at(self, index: int) -> list[FilterFailure]:
+        """Every filter that one node fails."""
+        checks = (*self._by_node, *self._by_resources, *self._by_pods)
+        return list(dict.fromkeys(replace(f, nodes=1) for f, failed in checks if failed[index]))
 
-    def broken(self) -> tuple[Ints, Ints]:
-        """For each node, how many rules it breaks and how many resources it lacks."""
-        rules, resources = np.zeros((2, self._size), np.int64)
-        for _, stopped in (*self._barred, *self._crowded):
-            rules += stopped
-        for _, stopped in self._short:
-            resources += stopped
-        return rules, resources
+    def failure_counts(self) -> tuple[Ints, Ints]:
+        """For each node, how many filters it fails apart from resources, and how many in all."""
+        filters = np.zeros(self._size, np.int64)
+        for _, failed in (*self._by_node, *self._by_pods):
+            filters += failed
+        return filters, filters + np.sum([failed for _, failed in self._by_resources], axis=0)
 
 
-def _unwelcoming(table: NodeTable, claim: NodeClaim) -> Iterator[tuple[Cause, Mask]]:
+def _claim_failures(table: NodeTable, claim: NodeClaim) -> Iterator[tuple[FilterFailure, Mask]]:
     masks = table.masks
     if masks.accepted(claim).all():
         return
-    yield Cause("selector", 0), ~masks.selected(claim)
-    yield Cause("volume", 0), ~masks.reachable(claim)
-    for taint, nodes in masks.repelled(claim.tolerations):
-        yield Cause("cordon" if taint.key == CORDON.key else "taint", 0, str(taint), taint), nodes
+    yield FilterFailure("selector", 0), ~masks.selected(claim)
+    yield FilterFailure("volume", 0), ~masks.mountable(claim)
+    for taint, nodes in masks.tainted(claim.tolerations):
+        kind = "cordon" if taint.key == CORDON.key else "taint"
+        yield FilterFailure(kind, 0, str(taint), taint), nodes

@@ -1,24 +1,23 @@
 """The facts behind a packing, worked out on demand by packing again and undoing it."""
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from apportion._capacity import NodeTable
-from apportion._capacity.node_info import Row
+from apportion._capacity.node_info import NodeInfo
 from apportion._model.packing import Gang, Packing
 from apportion._model.pods import WHOLE_GPU, PodRequirements
-from apportion._model.quantities import GPU, PODS, format_amount
+from apportion._model.quantities import GPU, PODS, format_amount, total
 from apportion._model.text import counted
 from apportion._model.work import Strategy
-from apportion._pack.cache import Ledger
-from apportion._pack.diagnosis import Census
-from apportion._pack.gangs import hardest_first, pack_gang, seat_demand
-from apportion._pack.pod_set import Usher
-from apportion._pack.reasons import Cause
-from apportion._pack.strategies.scorer import Scores
+from apportion._pack import gangs
+from apportion._pack.cache import NodeCache
+from apportion._pack.diagnosis import NodeDiagnosis
+from apportion._pack.pod_set import SCORED, PodSetPacker
+from apportion._pack.reasons import FilterFailure
 
 _NODES_NAMED = 5
-_AIMS: dict[Strategy, str] = {
+_GOALS: dict[Strategy, str] = {
     "auto": "the nodes with the fewest of its pods, then the most room",
     "fill": "the nodes that run the most of its pods, then have the most room, up to one level",
     "each": "the nodes with the most room, the same number on each",
@@ -29,44 +28,44 @@ _AIMS: dict[Strategy, str] = {
 }
 
 
-class Lack(Struct, frozen=True, rename="camel"):
-    """Amounts are quantities."""
-
+class InsufficientResource(Struct, frozen=True):
     resource: str
-    needed: str
+    needed: str  # a quantity, as is `free`
     free: str
 
     def __str__(self) -> str:
         return f"{self.resource}: needs {self.needed}, has {self.free} free"
 
 
-class NearMiss(Struct, frozen=True, rename="camel"):
+class ClosestNode(Struct, frozen=True):
+    """One of the nodes that come closest to fitting a pod."""
+
     node: str
-    lacks: list[Lack]
-    barred_by: list[Cause]  # everything but amounts
+    lacks: list[InsufficientResource]
+    failures: list[FilterFailure] = field(name="barredBy")  # all but those in `lacks`
 
     def __str__(self) -> str:
-        return "; ".join([*(cause.phrase for cause in self.barred_by), *map(str, self.lacks)])
+        return "; ".join([*(each.phrase for each in self.failures), *map(str, self.lacks)])
 
 
-class Choice(Struct, frozen=True, rename="camel"):
+class ChosenNode(Struct, frozen=True):
     node: str
     pods: int
     running: int  # pods of the set that were there before
-    room: int  # how many would have fitted
+    fit_count: int = field(name="room")  # how many would have fitted
     why: str
 
 
-class PodSetNodeFacts(Struct, frozen=True, rename="camel"):
+class PodSetNodeFacts(Struct, frozen=True):
     name: str
     wanted: int
-    fit: int  # how many pods there is room for, beside the gang's harder pod sets
-    nodes_with_room: int
+    fit: int  # how many pods fit, beside the gang's harder pod sets
+    feasible_nodes: int = field(name="nodesWithRoom")
     strategy: Strategy
-    aim: str  # what the strategy looks for
-    causes: list[Cause]  # of the nodes without room; if not all fit, once those that do are seated
-    nearest_misses: list[NearMiss]  # if not all fit
-    chosen: list[Choice]  # if the gang is packed
+    goal: str = field(name="aim")  # what the strategy looks for
+    causes: list[FilterFailure]  # if not all pods fit, what keeps out the first that does not
+    closest: list[ClosestNode] = field(name="nearestMisses")  # if not all fit
+    chosen: list[ChosenNode]  # if the gang is packed
 
 
 class NodeFacts(Struct, frozen=True, rename="camel"):
@@ -76,95 +75,96 @@ class NodeFacts(Struct, frozen=True, rename="camel"):
     pod_sets: list[PodSetNodeFacts]
 
 
-def explain(ledger: Ledger, scores: Scores, owner: str, gang: Gang) -> NodeFacts:
-    with ledger.journal.transaction():
-        packing = pack_gang(ledger, scores, owner, gang)
-    facts = {}
-    with ledger.journal.transaction():
-        for demand in hardest_first(ledger, gang):
-            usher = Usher(ledger, scores, owner, demand, gang.strategy, gang.limit)
-            facts[demand.pod_set] = _pod_set_facts(usher, scores, gang, packing)
-    pod_sets = [facts[demand.pod_set] for demand in gang.pod_sets if demand.pod_set in facts]
-    return NodeFacts(len(ledger.table), not packing.unplaced, str(packing.reason or ""), pod_sets)
+def explain(cache: NodeCache, owner: str, gang: Gang) -> NodeFacts:
+    with cache.journal.transaction():
+        packing = gangs.pack(cache, owner, gang)
+    with cache.journal.transaction():
+        facts = {
+            pods.pod_set: _pod_set_facts(PodSetPacker(cache, owner, pods, gang), gang, packing)
+            for pods in gangs.hardest_first(cache, gang)
+        }
+    pod_sets = [facts[pods.pod_set] for pods in gang.pod_sets if pods.pod_set in facts]
+    return NodeFacts(len(cache.table), not packing.unplaced, str(packing.reason or ""), pod_sets)
 
 
-def _pod_set_facts(usher: Usher, scores: Scores, gang: Gang, packing: Packing) -> PodSetNodeFacts:
-    demand, table = usher.demand, usher.table
-    capacity = usher.capacity().copy()
-    census = usher.census(capacity * 0)
-    open_now = sum(census.broken()) == 0
-    fit, misses = int(capacity[open_now].sum()), []
-    chosen = _choices(usher, scores, packing)
-    if reason := seat_demand(usher, gang):
+def _pod_set_facts(packer: PodSetPacker, gang: Gang, packing: Packing) -> PodSetNodeFacts:
+    pods, capacity, diagnosis = packer.pods, packer.capacity(), packer.diagnose()
+    feasible = diagnosis.failure_counts()[1] == 0
+    fit, closest = int(capacity[feasible].sum()), []
+    chosen = _chosen_nodes(packer, packing)
+    if reason := gangs.reserve_pod_set(packer, gang):
         fit = getattr(reason, "fit", fit)
-        if not usher.seated:
-            usher.seat(partial=True)
-        census = usher.census(capacity * 0)
-        misses = _nearest(table, demand.template.requirements, census)
+        if not packer.reserved:
+            packer.reserve(partial=True)
+        diagnosis = packer.diagnose()
+        closest = _closest_nodes(packer.table, packer.requirements, diagnosis)
     return PodSetNodeFacts(
-        demand.pod_set,
-        demand.count,
-        fit if reason else max(fit, demand.count),
-        int(np.count_nonzero(open_now)),
-        usher.strategy,
-        _AIMS[usher.strategy] + (", without GPUs if possible" if usher.spares_gpus else ""),
-        list(census.causes()),
-        misses,
+        pods.pod_set,
+        pods.count,
+        fit if reason else max(fit, pods.count),
+        int(np.count_nonzero(feasible)),
+        packer.strategy,
+        _GOALS[packer.strategy] + (", without GPUs if possible" if packer.avoids_gpus else ""),
+        list(diagnosis.summary()),
+        closest,
         chosen,
     )
 
 
-def _choices(usher: Usher, scores: Scores, packing: Packing) -> list[Choice]:
-    table, shape = usher.table, usher.demand.template.requirements
-    seats = [seat for seat in packing.reservations if seat.pod_set == usher.demand.pod_set]
-    pods: dict[str, int] = {}
-    for seat in seats:
-        pods[seat.node] = pods.get(seat.node, 0) + seat.count
-    choices, added = [], table.column(pods)
+def _chosen_nodes(packer: PodSetPacker, packing: Packing) -> list[ChosenNode]:
+    table, pod, pod_set = packer.table, packer.requirements, packer.pods.pod_set
+    by_node = total({r.node: r.count} for r in packing.reservations if r.pod_set == pod_set)
+    chosen, added = [], table.column(by_node)
     for index in np.flatnonzero(added).tolist():
         row = table.rows[index]
-        running, room = usher.running.item(index), row.fit(shape)
-        why = f"it ran {running:,} of these and had room for {counted(room, 'more pod')}"
-        if usher.strategy in ("global", "drained"):
-            why += f", at {table.columns.load(shape, np.array([index]))[0][0]:.0%} usage"
-        elif usher.strategy in ("best-fit", "least-fragment"):
-            why = _scored(scores, shape, row, fragments=usher.strategy == "least-fragment")
-        choices.append(Choice(row.name, added.item(index), running, room, why))
-    return choices
+        running, fit = packer.running.item(index), row.fit(pod)
+        why = f"it ran {running:,} of these and had room for {counted(fit, 'more pod')}"
+        if packer.strategy in ("global", "drained"):
+            why += f", at {table.columns.usage(pod, np.array([index]))[0][0]:.0%} usage"
+        elif packer.strategy in SCORED:
+            why = _rank_in_words(packer, index)
+        chosen.append(ChosenNode(row.name, added.item(index), running, fit, why))
+    return chosen
 
 
-def _scored(scores: Scores, shape: PodRequirements, row: Row, *, fragments: bool) -> str:
-    ranking = scores.of(shape, fragments=fragments)
-    rank = int(np.count_nonzero(ranking > ranking[row.index])) + 1
-    why = f"it ranked {rank:,} of {counted(int(np.isfinite(ranking).sum()), 'node')} with room"
-    if fragments and scores.vacancy(row.index).thousandths:
-        change = scores.fragment_change(shape, row.index) / WHOLE_GPU
+def _rank_in_words(packer: PodSetPacker, index: int) -> str:
+    scorer, fragments = packer.cache.scorer, packer.strategy == "least-fragment"
+    scores = scorer.scores(packer.requirements, fragments=fragments)
+    rank = int(np.count_nonzero(scores > scores[index])) + 1
+    why = f"it ranked {rank:,} of {counted(int(np.isfinite(scores).sum()), 'node')} with room"
+    if fragments and scorer.free_resources(index).milli_gpus:
+        change = scorer.fragment_change(packer.requirements, index) / WHOLE_GPU
         why += f"; a pod there changes the stranded GPU by {round(change, 2) + 0.0:+.2f}"
     return why
 
 
-def _nearest(table: NodeTable, shape: PodRequirements, census: Census) -> list[NearMiss]:
-    """The nodes with the fewest things wrong, then the smallest part of the request missing."""
-    rules, resources = census.broken()
+def _closest_nodes(
+    table: NodeTable, pod: PodRequirements, diagnosis: NodeDiagnosis
+) -> list[ClosestNode]:
+    """The nodes with the fewest failures, then the smallest part of the request missing."""
+    filters, failed = diagnosis.failure_counts()
     missing = np.zeros(len(table))
-    for name, amount in shape.requests.items():
+    for name, amount in pod.requests.items():
         missing += np.maximum(1 - table.columns.free(name).astype(float) / max(amount, 1), 0)
-    order = np.lexsort((missing, rules, rules + resources))
-    misses = []
-    for index in order[(rules + resources)[order] > 0][:_NODES_NAMED].tolist():
-        row, causes = table.rows[index], census.at(index)
-        lacks = [lack for cause in causes if (lack := _lack(cause, row, shape))]
-        barred_by = [cause for cause in causes if not _lack(cause, row, shape)]
-        misses.append(NearMiss(row.name, lacks, barred_by))
-    return misses
+    order = np.lexsort((missing, filters, failed))
+    closest = []
+    for index in order[failed[order] > 0][:_NODES_NAMED].tolist():
+        row, failures = table.rows[index], diagnosis.failures_at(index)
+        lacks = [lack for each in failures if (lack := _insufficient(each, row, pod))]
+        others = [each for each in failures if not _insufficient(each, row, pod)]
+        closest.append(ClosestNode(row.name, lacks, others))
+    return closest
 
 
-def _lack(cause: Cause, row: Row, shape: PodRequirements) -> Lack | None:
-    if cause.kind == "gpu-share":
-        most = WHOLE_GPU if row.free[GPU] > 0 else max(row.leftovers(), default=0)
-        return Lack("gpu-fraction", f"{shape.gpu_share / WHOLE_GPU:g}", f"{most / WHOLE_GPU:g}")
-    if cause.kind != "resource":
+def _insufficient(
+    failure: FilterFailure, row: NodeInfo, pod: PodRequirements
+) -> InsufficientResource | None:
+    if failure.kind == "gpu-share":
+        most = WHOLE_GPU if row.free[GPU] > 0 else max(row.free_shares(), default=0)
+        shares = (f"{share / WHOLE_GPU:g}" for share in (pod.gpu_share, most))
+        return InsufficientResource("gpu-fraction", *shares)
+    if failure.kind != "resource":
         return None
-    name = cause.subject
-    needed, free = 1 if name == PODS else shape.requests[name], max(row.free.get(name, 0), 0)
-    return Lack(name, format_amount(name, needed), format_amount(name, free))
+    name = failure.subject
+    needed, free = 1 if name == PODS else pod.requests[name], max(row.free.get(name, 0), 0)
+    return InsufficientResource(name, format_amount(name, needed), format_amount(name, free))

@@ -2,103 +2,92 @@
 
 from collections.abc import Iterable, Sequence
 
-from msgspec.structs import replace
-
 from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
 from apportion._model.reasons import Reason
-from apportion._model.work import Strategy
-from apportion._pack.cache import Holding, Ledger
-from apportion._pack.fill_each import seat_divided, seat_per_node
-from apportion._pack.pod_set import EVEN, Usher, default_strategy
+from apportion._pack import fill_each
+from apportion._pack.cache import NodeAllocation, NodeCache
+from apportion._pack.pod_set import EVEN, PodSetPacker, strategy_for
 from apportion._pack.reasons import NoNodes
-from apportion._pack.strategies.scorer import Scores
 
 _ORDERS_TRIED = 4
 
 
-def pack_gang(ledger: Ledger, scores: Scores, owner: str, gang: Gang) -> Packing:
-    """Pod sets are seated in turn. One that finds no room is tried first in the next attempt."""
-    demands = hardest_first(ledger, gang)
-    if not demands:
+def pack(cache: NodeCache, owner: str, gang: Gang) -> Packing:
+    """Pod sets are packed in turn. One that does not fit goes first in the next attempt."""
+    if not (pod_sets := hardest_first(cache, gang)):
         return Packing()
-    strategy = gang.strategy or default_strategy(demands[0])
-    wanted, held = sum(demand.count for demand in demands), len(ledger.seats(owner))
-    if not len(ledger.table):
+    strategy = strategy_for(gang, pod_sets[0])
+    wanted, before = sum(pods.count for pods in pod_sets), len(cache.reserved(owner))
+    if not len(cache.table):
         return Packing((), wanted, NoNodes(), strategy)
     first_reason = None
-    for _ in range(min(len(demands), _ORDERS_TRIED)):
-        with ledger.journal.transaction() as attempt:
-            misses = _seat_in_turn(ledger, scores, owner, gang, demands)
-            if not misses or (gang.partial and len(ledger.seats(owner)) > held):
+    for _ in range(min(len(pod_sets), _ORDERS_TRIED)):
+        with cache.journal.transaction() as attempt:
+            failed, reason = _reserve_in_turn(cache, owner, gang, pod_sets)
+            if not reason or (gang.partial and len(cache.reserved(owner)) > before):
                 attempt.commit()
-                seats = _merged(ledger.seats(owner)[held:])
-                unplaced = wanted - sum(seat.count for seat in seats)
-                return Packing(seats, unplaced, misses[0][1] if misses else None, strategy)
-        at, reason = misses[0]
-        first_reason = first_reason or reason
-        if at == 0 and not (demands[0].template.affinity or demands[0].template.spread):
-            break  # only a pod set that needs neighbours can gain by going later
-        demands.insert(0 if at else len(demands), demands.pop(at))
+                reservations = _reservations(cache.reserved(owner)[before:])
+                unplaced = wanted - sum(each.count for each in reservations)
+                return Packing(reservations, unplaced, reason, strategy)
+        first_reason, first = first_reason or reason, pod_sets[0].template
+        if failed == 0 and not (first.affinity or first.spread):
+            break  # only a pod set that needs other pods nearby can gain by going later
+        pod_sets.insert(0 if failed else len(pod_sets), pod_sets.pop(failed))
     return Packing((), wanted, first_reason, strategy)
 
 
-def deploy(
-    ledger: Ledger,
-    scores: Scores,
-    owner: str,
-    demand: PendingPods,
-    strategy: Strategy | None,
-    limit: int,
-) -> Packing:
-    if strategy not in EVEN or not len(ledger.table):
-        return pack_gang(ledger, scores, owner, Gang((demand,), strategy, limit))
-    usher, held = Usher(ledger, scores, owner, demand, strategy, limit), len(ledger.seats(owner))
-    with ledger.journal.transaction() as attempt:
-        if reason := seat_per_node(usher, limit):
-            return Packing((), usher.demand.count, reason, strategy)
+def deploy(cache: NodeCache, owner: str, gang: Gang) -> Packing:
+    if gang.strategy not in EVEN or not len(cache.table):
+        return pack(cache, owner, gang)
+    packer, before = PodSetPacker(cache, owner, gang.pod_sets[0], gang), len(cache.reserved(owner))
+    with cache.journal.transaction() as attempt:
+        if reason := fill_each.reserve_per_node(packer, gang.limit):
+            return Packing((), packer.pods.count, reason, gang.strategy)
         attempt.commit()
-    return Packing(_merged(ledger.seats(owner)[held:]), 0, None, strategy)
+    return Packing(_reservations(cache.reserved(owner)[before:]), 0, None, gang.strategy)
 
 
-def hardest_first(ledger: Ledger, gang: Gang) -> list[PendingPods]:
-    """By fewest places, but those held to a topology first, and those with affinity last."""
-    demands = [demand for demand in gang.pod_sets if demand.count > 0]
-    if len(demands) > 1:
-        room = ledger.table.fit_count
-        demands.sort(
-            key=lambda d: (not d.domains, bool(d.template.affinity), room(d.template.requirements))
+def hardest_first(cache: NodeCache, gang: Gang) -> list[PendingPods]:
+    """By how few pods fit, but with a topology assignment first and with pod affinity last."""
+    pod_sets = [pods for pods in gang.pod_sets if pods.count > 0]
+    if len(pod_sets) > 1:
+        fit = cache.table.fit_count
+        pod_sets.sort(
+            key=lambda p: (not p.domains, bool(p.template.affinity), fit(p.template.requirements))
         )
-    return demands
+    return pod_sets
 
 
-def seat_demand(usher: Usher, gang: Gang) -> Reason | None:
+def reserve_pod_set(packer: PodSetPacker, gang: Gang) -> Reason | None:
     # A topology assignment has divided the pods already.
-    if gang.strategy in EVEN and not usher.demand.domains:
-        with usher.journal.transaction() as attempt:
-            if (reason := seat_divided(usher, gang.limit)) is None:
+    if gang.strategy in EVEN and not packer.pods.domains:
+        with packer.cache.journal.transaction() as attempt:
+            if (reason := fill_each.reserve_divided(packer, gang.limit)) is None:
                 attempt.commit()
         return reason
-    return usher.seat(partial=gang.partial)
+    return packer.reserve(partial=gang.partial)
 
 
-def _seat_in_turn(
-    ledger: Ledger, scores: Scores, owner: str, gang: Gang, demands: Sequence[PendingPods]
-) -> list[tuple[int, Reason]]:
-    misses = []
-    for at, demand in enumerate(demands):
-        usher = Usher(ledger, scores, owner, demand, gang.strategy, gang.limit)
-        if reason := seat_demand(usher, gang):
-            misses.append((at, reason))
+def _reserve_in_turn(
+    cache: NodeCache, owner: str, gang: Gang, pod_sets: Sequence[PendingPods]
+) -> tuple[int, Reason | None]:
+    """Return the position of the first pod set that does not fit, and why."""
+    failed, first_reason = 0, None
+    for position, pods in enumerate(pod_sets):
+        reason = reserve_pod_set(PodSetPacker(cache, owner, pods, gang), gang)
+        if reason and not first_reason:
+            failed, first_reason = position, reason
             if not gang.partial:
                 break
-    return misses
+    return failed, first_reason
 
 
-def _merged(holdings: Iterable[Holding]) -> tuple[NodeReservation, ...]:
-    """One seat for a pod set's plain pods on a node, and one for each pod with a share or cores."""
-    seats: dict[tuple[str, str, int], NodeReservation] = {}
-    for nth, holding in enumerate(holdings):
-        seat = holding.seat
-        key = seat.pod_set, seat.node, nth if seat.device is not None or seat.cores else -1
-        seats[key] = replace(seat, count=seat.count + seats[key].count) if key in seats else seat
-    return tuple([seats[key] for key in sorted(seats)])
+def _reservations(allocations: Iterable[NodeAllocation]) -> tuple[NodeReservation, ...]:
+    """One for a pod set's plain pods on a node, and one for each pod with a GPU share or cores."""
+    merged: dict[tuple[str, str, int], NodeReservation] = {}
+    for nth, pods in enumerate(allocations):
+        on = pods.devices
+        key = pods.pod_set, pods.node, nth if on.device is not None or on.cores else -1
+        count = pods.count + (merged[key].count if key in merged else 0)
+        merged[key] = NodeReservation(pods.pod_set, pods.node, count, on.device, on.cores, on.zone)
+    return tuple([merged[key] for key in sorted(merged)])

@@ -1,203 +1,186 @@
-"""Seating the pods of one pod set."""
+"""Choosing nodes for the pods of one pod set."""
 
 import numpy as np
 
 from apportion._capacity.arrays import ALL, MOST_PODS, Ints, Mask, Rows
-from apportion._capacity.node_info import Row, Spot, is_pinned
-from apportion._model.packing import PendingPods
+from apportion._capacity.node_info import DeviceAllocation, NodeInfo, is_pinned
+from apportion._model.packing import Gang, PendingPods
 from apportion._model.quantities import GPU
 from apportion._model.reasons import Reason
 from apportion._model.work import Strategy
-from apportion._pack.cache import Holding, Ledger
-from apportion._pack.diagnosis import Census
-from apportion._pack.domains import unfilled
-from apportion._pack.filters.inter_pod import Rules
-from apportion._pack.reasons import ShortOfRoom, TooManyPods
+from apportion._pack.cache import NodeAllocation, NodeCache
+from apportion._pack.diagnosis import NodeDiagnosis
+from apportion._pack.filters.inter_pod import InterPodFilters
+from apportion._pack.reasons import InsufficientNodeCapacity, TooManyPods
 from apportion._pack.strategies import eru
-from apportion._pack.strategies.fragmentation import thousandths
-from apportion._pack.strategies.scorer import Scores
+from apportion._pack.strategies.fragmentation import milli_gpus
 
-MOST_ONE_BY_ONE = 100_000
 EVEN = ("fill", "each")
 UNCAPPED = (*EVEN, "global", "drained")  # the others read a limit as the most pods on a node
-_SCORED = ("best-fit", "least-fragment")
+SCORED = ("best-fit", "least-fragment")
+_MOST_ONE_BY_ONE = 100_000
 _SCORED_SINGLY = 16  # a node that could take more is given half of them before it is scored again
 
 
-def default_strategy(demand: PendingPods) -> Strategy:
-    return "least-fragment" if thousandths(demand.template.requirements) else "auto"
+def strategy_for(gang: Gang, pods: PendingPods) -> Strategy:
+    return gang.strategy or ("least-fragment" if milli_gpus(pods.template.requirements) else "auto")
 
 
-class Usher:
-    """Serves one demand, once. It may seat some pods and then fail, so the caller undoes."""
+class PodSetPacker:
+    """Reserves nodes for one pod set. Use it in a transaction: a failure leaves reservations."""
 
-    def __init__(
-        self,
-        ledger: Ledger,
-        scores: Scores,
-        owner: str,
-        demand: PendingPods,
-        strategy: Strategy | None,
-        limit: int,
-    ) -> None:
-        self.table, self.journal = ledger.table, ledger.journal
-        self.demand = demand
-        self.strategy = strategy or default_strategy(demand)
-        self.rules = Rules.of(ledger, demand.template)
-        self.seated = 0
-        self._ledger, self._scores, self._owner = ledger, scores, owner
-        self._shape = demand.template.requirements
-        self.spares_gpus = strategy is None and self.strategy == "auto"
-        self._limit = 0 if strategy in UNCAPPED else min(limit, 2 * MOST_PODS)
+    def __init__(self, cache: NodeCache, owner: str, pods: PendingPods, gang: Gang) -> None:
+        self.cache, self.table, self.pods = cache, cache.table, pods
+        self.requirements = pods.template.requirements
+        self.strategy = strategy_for(gang, pods)
+        self.avoids_gpus = gang.strategy is None and self.strategy == "auto"
+        self.filters = InterPodFilters.of(cache.table, cache.pod_index, pods.template)
+        self.is_one_by_one = self.filters is not None and self.filters.change_with_each_pod
+        self.reserved = 0
+        self._owner = owner
+        self._limit = 0 if gang.strategy in UNCAPPED else min(gang.limit, 2 * MOST_PODS)
         self._running: Ints | None = None
 
-    def seat(self, *, partial: bool) -> Reason | None:
-        """Seat all of the pods, or as many as fit if `partial`. The reason if any are left."""
-        count = self.demand.count
+    def reserve(self, *, partial: bool) -> Reason | None:
+        """Reserve for all of the pods, or as many as fit if `partial`. Return why any are left."""
+        count = self.pods.count
         # Counting is enough to refuse, unless pods must go to some nodes before others.
-        is_countable = self.demand.domains is None and not self.is_stepwise
-        if is_countable and (fit := self.room()) < (1 if partial else count):
-            return self._short(fit, self.capacity())
+        is_countable = self.pods.domains is None and not self.is_one_by_one
+        if is_countable and (fit := self.fit_count()) < (1 if partial else count):
+            return self._insufficient(fit, self.capacity())
         if too_many := self.too_many():
             return too_many
-        if self.demand.domains:
-            self._seat_in_domains()
+        if self.pods.domains:
+            self._reserve_in_domains()
         else:
-            self._seat(ALL, count)
-        return None if self.seated == count else self._short(self.seated, self.capacity() * 0)
-
-    @property
-    def is_stepwise(self) -> bool:
-        return self.rules is not None and self.rules.are_stepwise
+            self._reserve_among(ALL, count)
+        fit = self.reserved
+        return None if fit == count else self._insufficient(fit, self.capacity() * 0)
 
     @property
     def running(self) -> Ints:
-        """The pod set's pods on each node, those just seated included."""
+        """The pod set's pods on each node, those just reserved for included."""
         if self._running is None:
-            replicas = self._ledger.replicas(self._owner, self.demand.pod_set)
-            self._running = self.table.column(replicas)
+            self._running = self.table.column(self.cache.replicas(self._owner, self.pods.pod_set))
         return self._running
 
-    def room(self) -> int:
-        if self.rules or self._limit:
+    def fit_count(self) -> int:
+        if self.filters or self._limit:
             return int(self.capacity().sum())
-        return self.table.fit_count(self._shape)
+        return self.table.fit_count(self.requirements)
 
     def capacity(self, rows: Rows = ALL) -> Ints:
-        """How many more each node could take. Under stepwise rules, that is a bound."""
-        capacity = self.table.fits(self._shape)
+        """How many more each node could take. If `is_one_by_one`, that is only an upper bound."""
+        capacity = self.table.fits(self.requirements)
         if self._limit:
             capacity = eru.within_limit(capacity, self.running, self._limit)
-        if not self.rules:
+        if not self.filters:
             return capacity[rows]
-        inside = np.zeros_like(capacity)
-        inside[rows] = self.rules.bound(capacity)[rows]
-        if self.demand.count > 1 or self.strategy in EVEN:
-            inside = self.rules.gather(inside, self.demand.count, tightly=self.strategy in _SCORED)
+        inside, count = np.zeros_like(capacity), self.pods.count
+        inside[rows] = self.filters.upper_bound(capacity)[rows]
+        if count > 1 or self.strategy in EVEN:
+            inside = self.filters.keep_together(inside, count, tightly=self.strategy in SCORED)
         return inside[rows]
 
     def too_many(self) -> Reason | None:
-        count, shape = self.demand.count, self._shape
-        one_by_one = shape.gpu_share or shape.pinned or self.is_stepwise
-        if one_by_one and count > MOST_ONE_BY_ONE and self.room() > MOST_ONE_BY_ONE:
-            return TooManyPods(self.demand.pod_set, count, MOST_ONE_BY_ONE)
+        one_by_one = self.requirements.gpu_share or self.requirements.pinned or self.is_one_by_one
+        if (
+            one_by_one
+            and self.pods.count > _MOST_ONE_BY_ONE
+            and self.fit_count() > _MOST_ONE_BY_ONE
+        ):
+            return TooManyPods(self.pods.pod_set, self.pods.count, _MOST_ONE_BY_ONE)
         return None
 
-    def census(self, taken: Ints) -> Census:
-        inside: Mask | None = None
-        if self.demand.domains:
-            inside = np.zeros(len(self.table), np.bool_)
-            for rows, _ in unfilled(self._ledger, self._owner, self.demand):
-                inside[rows] = True
-        capped = (self._limit, self.running + taken >= self._limit) if self._limit else None
-        return Census(self.table, self._shape, self.rules, taken, inside=inside, capped=capped)
+    def diagnose(self, added: Ints | int = 0) -> NodeDiagnosis:
+        """What would keep one more pod off each node, once it had `added` more."""
+        assigned: Mask | None = None
+        if self.pods.domains:
+            assigned = np.zeros(len(self.table), np.bool_)
+            for rows, _ in self.cache.unfilled_domains(self._owner, self.pods):
+                assigned[rows] = True
+        capped = (self._limit, self.running + added >= self._limit) if self._limit else None
+        return NodeDiagnosis(self.table, self.requirements, self.filters, added, assigned, capped)
 
-    def take(self, index: int, count: int) -> None:
-        """Seat pods on a node that has room for them."""
-        row, shape = self.table.rows[index], self._shape
-        pod_set, template = self.demand.pod_set, self.demand.template
-        if shape.gpu_share or is_pinned(shape):
-            plans = row.core_plans(shape, count) if is_pinned(shape) else []
+    def reserve_on(self, index: int, count: int) -> None:
+        """Reserve for pods on a node where they fit."""
+        row, requirements = self.table.rows[index], self.requirements
+        place = self.pods.pod_set, self.pods.template, row.name
+        if requirements.gpu_share or is_pinned(requirements):
+            plans = row.core_plans(requirements, count) if is_pinned(requirements) else []
             for nth in range(count):
-                spot = Spot(self._device(row))
-                if plans:
-                    spot = Spot(spot.device, tuple(plans[nth].cores.items()), plans[nth].zone)
-                self._ledger.seat(self._owner, Holding(pod_set, template, row.name, 1, spot))
+                cores = (tuple(plans[nth].cores.items()), plans[nth].zone) if plans else ()
+                devices = DeviceAllocation(self._choose_gpu(row), *cores)
+                self.cache.reserve(self._owner, NodeAllocation(*place, 1, devices))
         else:
-            self._ledger.seat(self._owner, Holding(pod_set, template, row.name, count))
-        self.seated += count
+            self.cache.reserve(self._owner, NodeAllocation(*place, count))
+        self.reserved += count
         if self._running is not None:
             self._running[index] += count
-        if self.rules:
-            self.rules.note(index, count)
+        if self.filters:
+            self.filters.add_pods(index, count)
 
-    def _short(self, fit: int, taken: Ints) -> Reason:
-        causes = self.census(taken).causes()
-        return ShortOfRoom(self.demand.pod_set, self.demand.count, fit, len(self.table), causes)
+    def _insufficient(self, fit: int, added: Ints) -> Reason:
+        pods, causes = self.pods, self.diagnose(added).summary()
+        return InsufficientNodeCapacity(pods.pod_set, pods.count, fit, len(self.table), causes)
 
-    def _device(self, row: Row) -> int | None:
-        shape = self._shape
-        if not shape.gpu_share:
+    def _choose_gpu(self, row: NodeInfo) -> int | None:
+        if not self.requirements.gpu_share:
             return None
-        if self.strategy == "least-fragment" and not shape.requests.get(GPU):
-            return self._scores.device(shape, row)
-        return row.fullest_device(shape.gpu_share)
+        if self.strategy == "least-fragment" and not self.requirements.requests.get(GPU):
+            return self.cache.scorer.best_device(self.requirements, row)
+        return row.fullest_device(self.requirements.gpu_share)
 
-    def _seat_in_domains(self) -> None:
+    def _reserve_in_domains(self) -> None:
         before = -1
         # Under a spread constraint, pods in one domain may be what lets another take more.
-        while before < self.seated < self.demand.count:
-            before = self.seated
-            for rows, count in unfilled(self._ledger, self._owner, self.demand):
-                self._seat(rows, min(count, self.demand.count - self.seated))
+        while before < self.reserved < self.pods.count:
+            before = self.reserved
+            for rows, count in self.cache.unfilled_domains(self._owner, self.pods):
+                self._reserve_among(rows, min(count, self.pods.count - self.reserved))
 
-    def _seat(self, rows: Rows, count: int) -> None:
-        """Seat up to `count` pods on these rows."""
-        goal, stepwise = self.seated + count, self.is_stepwise
-        while self.seated < goal:
-            capacity = self.capacity(rows)
-            if self.rules and stepwise:
-                capacity = capacity * self.rules.allowed()[rows]
-            left = 1 if stepwise else goal - self.seated
-            if self.strategy in _SCORED:
-                shares = self._best_scored(rows, capacity, left)
-            else:
-                shares = self._levelled(rows, capacity, left)
-            if not shares:
+    def _reserve_among(self, rows: Rows, count: int) -> None:
+        """Reserve for up to `count` pods on these rows."""
+        goal = self.reserved + count
+        choose = self._choose_by_score if self.strategy in SCORED else self._choose_as_eru
+        while self.reserved < goal:
+            capacity, left = self.capacity(rows), goal - self.reserved
+            if self.filters and self.is_one_by_one:
+                capacity, left = capacity * self.filters.allowed()[rows], 1
+            if not (chosen := choose(rows, capacity, left)):
                 return
-            for at, pods in shares:
-                self.take(at if isinstance(rows, slice) else rows.item(at), pods)
+            for at, pods in chosen:
+                self.reserve_on(at if isinstance(rows, slice) else rows.item(at), pods)
 
-    def _best_scored(self, rows: Rows, capacity: Ints, count: int) -> list[tuple[int, int]]:
+    def _choose_by_score(self, rows: Rows, capacity: Ints, count: int) -> list[tuple[int, int]]:
         if not len(capacity):
             return []
         fragments = self.strategy == "least-fragment"
-        scores = self._scores.of(self._shape, fragments=fragments)[rows]
-        if self.rules or self._limit:
+        scores = self.cache.scorer.scores(self.requirements, fragments=fragments)[rows]
+        if self.filters or self._limit:
             scores = np.where(capacity > 0, scores, -np.inf)
         best = int(scores.argmax())
         pods = min(capacity.item(best), count)
         # Under best-fit a node only gets better as it fills, and cores are best planned together.
-        if fragments and pods and not self._shape.pinned:
+        if fragments and pods and not self.requirements.pinned:
             pods = pods // 2 if pods > _SCORED_SINGLY else 1
         return [(best, pods)] if pods else []
 
-    def _levelled(self, rows: Rows, room: Ints, count: int) -> list[tuple[int, int]]:
-        if self.spares_gpus:
-            without_gpus = room * ~self.table.columns.has_gpus[rows]
-            room = without_gpus if without_gpus.any() else room
-        if not (count := min(count, int(room.sum()))):
+    def _choose_as_eru(self, rows: Rows, capacity: Ints, count: int) -> list[tuple[int, int]]:
+        if self.avoids_gpus:
+            without_gpus = capacity * ~self.table.columns.has_gpus[rows]
+            capacity = without_gpus if without_gpus.any() else capacity
+        if not (count := min(count, int(capacity.sum()))):
             return []
-        if self.strategy in ("global", "drained"):
-            usage, rate = self.table.columns.load(self._shape, rows)
-            if self.strategy == "global":
-                added = eru.global_(room, usage, rate, count)
-            else:
-                added = eru.drained(room, usage, count)
+        if self.strategy == "global":
+            added = eru.global_(capacity, *self.table.columns.usage(self.requirements, rows), count)
+        elif self.strategy == "drained":
+            usage, _ = self.table.columns.usage(self.requirements, rows)
+            added = eru.drained(capacity, usage, count)
         else:
-            fits = self.table.fits(self._shape)[rows]
-            if count == 1 and not self._ledger.replicas(self._owner, self.demand.pod_set):
-                return [(int((fits * (room > 0)).argmax()), 1)]
-            added = eru.auto(fits, self.running[rows], count, room)
+            fits = self.table.fits(self.requirements)[rows]
+            if count == 1 and not self.cache.replicas(self._owner, self.pods.pod_set):
+                return [(int((fits * (capacity > 0)).argmax()), 1)]
+            added = eru.auto(fits, self.running[rows], count, capacity)
         chosen = np.flatnonzero(added)
         return list(zip(chosen.tolist(), added[chosen].tolist(), strict=True))

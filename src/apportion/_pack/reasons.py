@@ -1,6 +1,6 @@
 """Why pods get no node."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from apportion._model.reasons import Reason
@@ -8,7 +8,7 @@ from apportion._model.selectors import Taint
 from apportion._model.text import counted
 
 _CAUSES_NAMED = 4
-# What each cause says of some nodes, and of the work that it mostly stops.
+# For each kind of failure: a phrase for the nodes, and a heading for work that it mostly stops.
 _WORDS = {
     "resource": ("short of {}", "no node has enough free {}"),
     "gpu-share": ("with no GPU that holds the share", "no GPU has enough left for the share"),
@@ -26,8 +26,8 @@ _WORDS = {
 }
 
 
-class Cause(Struct, frozen=True, omit_defaults=True):
-    """One thing that keeps a pod off some nodes. A node may be short of several resources."""
+class FilterFailure(Struct, frozen=True, omit_defaults=True):
+    """A filter that some nodes fail. A node may be short of several resources."""
 
     kind: str
     nodes: int
@@ -43,7 +43,7 @@ class Cause(Struct, frozen=True, omit_defaults=True):
         return f"{self.nodes:,} {self.phrase}"
 
 
-def _ran_out(nodes: int, causes: tuple[Cause, ...], cluster: str = "") -> str:
+def _by_cause(nodes: int, causes: tuple[FilterFailure, ...], cluster: str = "") -> str:
     if not causes:
         return ""
     named = ", ".join(map(str, causes[:_CAUSES_NAMED]))
@@ -61,12 +61,12 @@ class NoNodes(Reason, frozen=True, tag="no-nodes"):
         return "the cluster has no nodes"
 
 
-class ShortOfRoom(Reason, frozen=True, omit_defaults=True, tag="short-of-room"):
+class InsufficientNodeCapacity(Reason, frozen=True, omit_defaults=True, tag="short-of-room"):
     pod_set: str
     wanted: int
     fit: int
     nodes: int
-    causes: tuple[Cause, ...]  # what stops the next pod, the most telling first
+    causes: tuple[FilterFailure, ...]  # what keeps out the next pod, in `NodeDiagnosis` order
     cluster: str = ""
 
     def heading(self) -> str:
@@ -79,12 +79,14 @@ class ShortOfRoom(Reason, frozen=True, omit_defaults=True, tag="short-of-room"):
 
     def __str__(self) -> str:
         fit = f"{self.fit:,} of {_pods(self.wanted, self.pod_set)} would fit"
-        return fit + _ran_out(self.nodes, self.causes, self.cluster)
+        return fit + _by_cause(self.nodes, self.causes, self.cluster)
 
 
 def in_cluster(reason: Reason, cluster: str) -> Reason:
     """The reason, saying whose nodes it counts, for work that could be in several clusters."""
-    return replace(reason, cluster=cluster) if isinstance(reason, ShortOfRoom) else reason
+    return (
+        replace(reason, cluster=cluster) if isinstance(reason, InsufficientNodeCapacity) else reason
+    )
 
 
 class UnevenDivision(Reason, frozen=True, tag="uneven-division"):
@@ -111,7 +113,7 @@ class TooFewNodes(Reason, frozen=True, tag="too-few-nodes"):
     able_nodes: int
     fit: int  # pods, if they could go anywhere
     nodes: int
-    causes: tuple[Cause, ...]
+    causes: tuple[FilterFailure, ...]
 
     def heading(self) -> str:
         return f"too few nodes have room for their share under {self.strategy}"
@@ -120,7 +122,7 @@ class TooFewNodes(Reason, frozen=True, tag="too-few-nodes"):
         return (
             f"{self.strategy} needs {counted(self.wanted_nodes, 'node')} with room for "
             f"{_pods(self.per_node, self.pod_set)} and finds {self.able_nodes:,}, "
-            f"though {self.fit:,} would fit in all{_ran_out(self.nodes, self.causes)}"
+            f"though {self.fit:,} would fit in all{_by_cause(self.nodes, self.causes)}"
         )
 
 
@@ -128,7 +130,7 @@ class RunningElsewhere(Reason, frozen=True, tag="running-elsewhere"):
     pod_set: str
     per_node: int
     nodes: int
-    astray: int  # running pods above the level, or on nodes that are not chosen
+    misplaced: int = field(name="astray")  # pods above the level, or on nodes that are not chosen
 
     def heading(self) -> str:
         return "running replicas do not lie as the strategy needs"
@@ -136,7 +138,7 @@ class RunningElsewhere(Reason, frozen=True, tag="running-elsewhere"):
     def __str__(self) -> str:
         return (
             f"bringing {counted(self.nodes, 'node')} to {_pods(self.per_node, self.pod_set)} "
-            f"would mean moving {counted(self.astray, 'running pod')}"
+            f"would mean moving {counted(self.misplaced, 'running pod')}"
         )
 
 

@@ -70,13 +70,13 @@ def deploy(strategy: str, slots: Slots, count: int, limit: int = 0) -> dict[str,
     if strategy in ("fill", "each"):
         added = _per_node(strategy, capacity, running, count, limit or max(len(capacity), 1))
     else:
-        room = eru.within_limit(capacity, running, limit if strategy == "auto" else 0)
-        if (fit := int(room.sum())) < count:
+        allowed = eru.within_limit(capacity, running, limit if strategy == "auto" else 0)
+        if (fit := int(allowed.sum())) < count:
             raise InsufficientCapacity(f"{fit:,} of {counted(count, 'instance')} would fit")
         if not count:
             return {}
         if strategy == "auto":
-            added = eru.auto(capacity, running, count, room)
+            added = eru.auto(capacity, running, count, allowed)
         elif strategy == "global":
             added = eru.global_(capacity, slots._usage, slots._rate, count)
         else:

@@ -4,22 +4,21 @@ from collections import Counter
 
 from msgspec import Struct
 
-from apportion._capacity import NodeTable
-from apportion._capacity.node_info import Row
+from apportion._capacity.node_info import NodeInfo
 from apportion._model.nodes import Node
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import GPU, Amounts
-from apportion._pack.strategies.scorer import Scores
+from apportion._pack.cache import NodeCache
 
 
-class NodeUse(Struct, frozen=True):
+class NodeUsage(Struct, frozen=True):
     node: Node
     allocatable: Amounts
     used: Amounts  # a shared GPU counts as one
     gpu_used: int  # in thousandths
 
     @classmethod
-    def of(cls, row: Row) -> "NodeUse":
+    def of(cls, row: NodeInfo) -> "NodeUsage":
         assert row.node is not None
         has = row.node.allocatable
         used = {name: has.get(name, 0) - free for name, free in sorted(row.free.items())}
@@ -28,7 +27,7 @@ class NodeUse(Struct, frozen=True):
         return cls(row.node, has, shown, thousandths)
 
 
-class Totals(Struct, frozen=True):
+class ResourceTotals(Struct, frozen=True):
     allocatable: Amounts
     used: Amounts
 
@@ -38,46 +37,46 @@ class GpuTotals(Struct, frozen=True):
 
     capacity: int
     allocated: int
-    fragmented: int  # free, but of no use to a GPU pod drawn from the mix, on average
+    fragmented: int  # free, but of no use to an expected GPU pod, on average
 
 
-class Gauges:
-    """Sums over the nodes. A reading costs what changed since the last."""
+class UsageCounter:
+    """Sums over the nodes. Each call counts again only the nodes that changed."""
 
-    def __init__(self, table: NodeTable, scores: Scores) -> None:
-        self._table, self._scores = table, scores
-        self._version = -1
+    def __init__(self, cache: NodeCache) -> None:
+        self._cache, self._scorer, self._version = cache, cache.scorer, -1
 
-    def totals(self) -> Totals:
-        self._follow()
-        names = sorted(name for name in self._used if self._used[name] or self._has[name])
-        has, used = ({name: sums[name] for name in names} for sums in (self._has, self._used))
-        return Totals(Amounts(has), Amounts(used))
+    def totals(self) -> ResourceTotals:
+        self._update()
+        names = sorted(name for name in self._used if self._used[name] or self._allocatable[name])
+        sums = self._allocatable, self._used
+        return ResourceTotals(*(Amounts({name: each[name] for name in names}) for each in sums))
 
     def gpu_totals(self) -> GpuTotals:
-        self._follow()
-        return GpuTotals(self._has[GPU] * WHOLE_GPU, self._allocated, self._fragmented)
+        self._update()
+        return GpuTotals(self._allocatable[GPU] * WHOLE_GPU, self._gpu_used, self._fragmented)
 
-    def _follow(self) -> None:
-        version, rows = self._table.sync(), self._table.rows
-        changed = self._table.changed_since(self._version)
+    def _update(self) -> None:
+        table, scorer = self._cache.table, self._cache.scorer
+        version, rows = table.sync(), table.rows
+        changed = table.changed_since(self._version) if scorer is self._scorer else None
         if changed is None:
-            self._counted: dict[int, tuple[NodeUse, int]] = {}
-            self._has: Counter[str] = Counter()
+            self._counted: dict[int, tuple[NodeUsage, int]] = {}
+            self._allocatable: Counter[str] = Counter()
             self._used: Counter[str] = Counter()
-            self._allocated = self._fragmented = 0
-            for node in self._table.nodes:
-                self._has.update(node.allocatable)
+            self._gpu_used = self._fragmented = 0
+            for node in table.nodes:
+                self._allocatable.update(node.allocatable)
         for index in range(len(rows)) if changed is None else changed:
             if index in self._counted:
                 self._add(*self._counted[index], -1)
-            fragment = round(self._scores.vacancy(index).fragment)
-            self._counted[index] = NodeUse.of(rows[index]), fragment
+            free = scorer.free_resources(index)
+            self._counted[index] = NodeUsage.of(rows[index]), round(free.milli_gpus - free.usable)
             self._add(*self._counted[index], 1)
-        self._version = version
+        self._scorer, self._version = scorer, version
 
-    def _add(self, use: NodeUse, fragment: int, sign: int) -> None:
-        for name, amount in use.used.items():
+    def _add(self, usage: NodeUsage, fragment: int, sign: int) -> None:
+        for name, amount in usage.used.items():
             self._used[name] += sign * amount
-        self._allocated += sign * use.gpu_used
+        self._gpu_used += sign * usage.gpu_used
         self._fragmented += sign * fragment

@@ -1,4 +1,4 @@
-"""One binding through the four steps: filter, rank, select, divide."""
+"""Scheduling one binding in four steps: filter, rank, select, assign."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -9,28 +9,33 @@ from msgspec.structs import replace
 from apportion._model.clusters import Binding, ClusterAffinity, ScheduleResult
 from apportion._model.frozen import FrozenMap
 from apportion._model.selectors import untolerated
-from apportion._place.assignment import divide
-from apportion._place.estimator import Estimates
-from apportion._place.filters import Filters, Screen
+from apportion._place.assignment import assign_replicas
+from apportion._place.estimator import Estimator
+from apportion._place.filters import ClusterFilters, FeasibleClusters
 from apportion._place.ranking import Ranking, rank
-from apportion._place.reasons import NoClusterFits, NoClusters, ShortOfRoom, Unplaced
-from apportion._place.selection import select
+from apportion._place.reasons import (
+    FitError,
+    InsufficientClusterCapacity,
+    NoClusterFits,
+    NoClusters,
+)
+from apportion._place.selection import select_clusters
 
 _ANYWHERE = (ClusterAffinity(),)
 
 
 class Attempt(Struct, gc=False):
-    """The result for one affinity group, with the workings that `explain` shows."""
+    """The result for one affinity group, with the steps that `explain` shows."""
 
     affinity: str
-    screen: Screen
+    feasible: FeasibleClusters
     ranking: Ranking
-    selected: list[int]
-    result: ScheduleResult | Unplaced
+    selected: list[int] = []
+    result: ScheduleResult | FitError = NoClusters()
 
 
-def attempt_groups(
-    binding: Binding, without: Collection[str], filters: Filters, estimates: Estimates
+def try_affinities(
+    binding: Binding, without: Collection[str], filters: ClusterFilters, estimator: Estimator
 ) -> list[Attempt]:
     """Try the affinity groups in order, from the one in use, until one succeeds."""
     groups = binding.placement.affinities or _ANYWHERE
@@ -40,61 +45,52 @@ def attempt_groups(
             groups = groups[names.index(binding.observed_affinity) :]
     attempts = []
     for group in groups:
-        screen = filters.screen(binding, group)
-        attempts.append(_attempt(binding, without, group.name, screen, estimates))
-        if isinstance(attempts[-1].result, ScheduleResult):
+        feasible = filters.feasible(binding, group)
+        ranking = rank(binding, feasible.rows(binding, without), feasible, estimator)
+        attempts.append(attempt := Attempt(group.name, feasible, ranking))
+        if ranking.estimates:
+            attempt.result = _select_and_assign(binding, attempt, estimator)
+        elif filters.names:
+            attempt.result = _none_feasible(binding, without, feasible)
+        if isinstance(attempt.result, ScheduleResult):
             break
     return attempts
 
 
-def outcome(attempts: list[Attempt]) -> ScheduleResult | Unplaced:
-    """The division, or else the first group's trouble, which is the one that Karmada reports."""
+def final_result(attempts: list[Attempt]) -> ScheduleResult | FitError:
+    """The success, or else the first group's error, which is the one that Karmada reports."""
     first, last = attempts[0].result, attempts[-1].result
     if isinstance(last, ScheduleResult) or not attempts[0].affinity:
         return last
     return replace(first, affinities=tuple(attempt.affinity for attempt in attempts))
 
 
-def _attempt(
-    binding: Binding, without: Collection[str], affinity: str, screen: Screen, estimates: Estimates
-) -> Attempt:
-    filters = screen.filters
-    ranking = rank(binding, screen.candidates(binding, without), screen, estimates)
-    if not ranking.room:
-        return Attempt(affinity, screen, ranking, [], _ruled_out(binding, without, screen))
-    selected = select(binding, ranking, filters.regions)
-    if isinstance(selected, Unplaced):
-        reason = _with_limit(selected, binding, ranking, ranking.room, filters, estimates)
-        return Attempt(affinity, screen, ranking, [], reason)
-    shares = divide(binding, ranking, selected, screen)
-    if isinstance(shares, Unplaced):
-        reason = _with_limit(shares, binding, ranking, selected, filters, estimates)
-        return Attempt(affinity, screen, ranking, selected, reason)
-    names = filters.names
-    clusters = FrozenMap({names[row]: shares[row] for row in sorted(shares)})
-    return Attempt(affinity, screen, ranking, selected, ScheduleResult(clusters, affinity))
+def _select_and_assign(
+    binding: Binding, attempt: Attempt, estimator: Estimator
+) -> ScheduleResult | FitError:
+    ranking, filters = attempt.ranking, attempt.feasible.filters
+    selected = select_clusters(binding, ranking, filters.regions)
+    if isinstance(selected, FitError):
+        error, rows = selected, list(ranking.estimates)
+    else:
+        attempt.selected = rows = selected
+        replicas = assign_replicas(binding, ranking, rows, attempt.feasible)
+        if not isinstance(replicas, FitError):
+            clusters = FrozenMap({filters.names[row]: replicas[row] for row in sorted(replicas)})
+            return ScheduleResult(clusters, attempt.affinity)
+        error = replicas
+    if not isinstance(error, InsufficientClusterCapacity):
+        return error
+    by_summary = estimator.by_summaries(binding.requirements)
+    best = max(rows, key=lambda row: (ranking.available(row), by_summary.item(row)))
+    limit = estimator.limit(binding.requirements, best, ranking.estimates[best])
+    return replace(error, best=filters.names[best], limit=limit)
 
 
-def _ruled_out(binding: Binding, without: Collection[str], screen: Screen) -> Unplaced:
-    verdicts = screen.verdicts(binding, without)
-    if not verdicts:
-        return NoClusters()
-    tainted = (screen.filters.clusters[row] for row, why in verdicts.items() if why == "taint")
+def _none_feasible(
+    binding: Binding, without: Collection[str], feasible: FeasibleClusters
+) -> FitError:
+    failures = feasible.failures(binding, without)
+    tainted = (feasible.filters.clusters[row] for row, why in failures.items() if why == "taint")
     taints = (untolerated(cluster.taints, binding.placement.tolerations) for cluster in tainted)
-    return NoClusterFits(dict(Counter(verdicts.values())), next(taints, None))
-
-
-def _with_limit(
-    reason: Unplaced,
-    binding: Binding,
-    ranking: Ranking,
-    rows: Collection[int],
-    filters: Filters,
-    estimates: Estimates,
-) -> Unplaced:
-    if not isinstance(reason, ShortOfRoom):
-        return reason
-    by_summary = estimates.summaries(binding.requirements)
-    row = max(rows, key=lambda row: (ranking.available(row), by_summary[row]))
-    limit = estimates.limit(binding.requirements, row, ranking.room[row])
-    return replace(reason, roomiest=filters.names[row], limit=limit)
+    return NoClusterFits(dict(Counter(failures.values())), next(taints, None))

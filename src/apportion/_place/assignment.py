@@ -1,52 +1,54 @@
 """How many replicas each chosen cluster gets."""
 
 from apportion._model.clusters import Binding
-from apportion._place.filters import Screen, is_workload
+from apportion._place.filters import FeasibleClusters, is_workload
 from apportion._place.ranking import Ranking
-from apportion._place.reasons import ShortOfRoom
+from apportion._place.reasons import InsufficientClusterCapacity
 from apportion._place.webster import apportion, prefers_last_name
 
-Shares = dict[int, int]  # replicas by row
+Replicas = dict[int, int]  # by row
 
 
-def divide(
-    binding: Binding, ranking: Ranking, rows: list[int], screen: Screen
-) -> Shares | ShortOfRoom:
+def assign_replicas(
+    binding: Binding, ranking: Ranking, rows: list[int], clusters: FeasibleClusters
+) -> Replicas | InsufficientClusterCapacity:
     if not is_workload(binding):
         return dict.fromkeys(rows, 0)
     if ranking.tiers is None:
-        shares = _divide(binding, binding.replicas, ranking, rows, screen)
+        assigned = _divide(binding, binding.replicas, ranking, rows, clusters)
     else:
-        shares = _overflow(binding, ranking, rows, screen)
-    if shares is None:
-        return ShortOfRoom(binding.replicas, sum(map(ranking.available, rows)), len(rows))
-    return shares
+        assigned = _overflow(binding, ranking, rows, clusters)
+    if assigned is None:
+        return InsufficientClusterCapacity(binding.replicas, ranking.total(rows), len(rows))
+    return assigned
 
 
-def _overflow(binding: Binding, ranking: Ranking, rows: list[int], screen: Screen) -> Shares | None:
+def _overflow(
+    binding: Binding, ranking: Ranking, rows: list[int], clusters: FeasibleClusters
+) -> Replicas | None:
     """Each tier takes all that it can before the next gets any."""
     tiers: dict[int, list[int]] = {}
     for row in rows:
         tiers.setdefault(ranking.tier(row), []).append(row)
-    shares: Shares = {}
+    assigned: Replicas = {}
     remaining = binding.replicas
-    for _, members in sorted(tiers.items()):
-        replicas = min(remaining, sum(map(ranking.available, members)))
-        shares |= _divide(binding, replicas, ranking, members, screen) or {}
+    for _, in_tier in sorted(tiers.items()):
+        replicas = min(remaining, ranking.total(in_tier))
+        assigned |= _divide(binding, replicas, ranking, in_tier, clusters) or {}
         remaining -= replicas
-    return None if remaining else shares
+    return None if remaining else assigned
 
 
 def _divide(
-    binding: Binding, replicas: int, ranking: Ranking, rows: list[int], screen: Screen
-) -> Shares | None:
+    binding: Binding, replicas: int, ranking: Ranking, rows: list[int], clusters: FeasibleClusters
+) -> Replicas | None:
     division = binding.placement.division
     if not replicas:
         return {}
     if division == "duplicated":
         return dict.fromkeys(rows, replicas)
     if division == "static":
-        by_row = screen.weights
+        by_row = clusters.weights
         weights = {row: by_row[row] for row in rows if by_row[row]} or dict.fromkeys(rows, 1)
         return apportion(replicas, weights, prefers_last_name(binding.uid))
     if binding.fresh:
@@ -55,27 +57,29 @@ def _divide(
     missing = replicas - sum(kept.values())
     if missing <= 0:
         return _by_weight(binding, replicas, kept, {}) if missing else kept
-    return _by_weight(binding, missing, {row: ranking.room[row] for row in rows}, kept)
+    return _by_weight(binding, missing, {row: ranking.estimates[row] for row in rows}, kept)
 
 
-def _by_weight(binding: Binding, replicas: int, weights: Shares, kept: Shares) -> Shares | None:
+def _by_weight(
+    binding: Binding, replicas: int, weights: Replicas, kept: Replicas
+) -> Replicas | None:
     """Add replicas to those that are kept. No cluster can take more than its weight."""
     if sum(weights.values()) < replicas:
         return None
     if binding.placement.division == "aggregated":
         weights = _fewest(replicas, weights, kept)
-    shares = apportion(replicas, weights, prefers_last_name(binding.uid))
+    assigned = apportion(replicas, weights, prefers_last_name(binding.uid))
     for row, count in kept.items():
-        shares[row] = shares.get(row, 0) + count
-    return shares
+        assigned[row] = assigned.get(row, 0) + count
+    return assigned
 
 
-def _fewest(replicas: int, weights: Shares, kept: Shares) -> Shares:
+def _fewest(replicas: int, weights: Replicas, kept: Replicas) -> Replicas:
     """The heaviest clusters that suffice, those that keep replicas first."""
     rows = sorted(weights, key=weights.__getitem__, reverse=True)
     if kept:
         rows.sort(key=kept.__contains__, reverse=True)
-    chosen: Shares = {}
+    chosen: Replicas = {}
     for row in rows:
         chosen[row] = weights[row]
         if (replicas := replicas - weights[row]) <= 0:

@@ -1,15 +1,16 @@
 """Each cluster's summary, corrected for the decisions that it does not show yet.
 
-A summary does not say whose pods it counts. So when its usage grows, the oldest holds that the
-growth can account for are retired, replica by replica; when it falls, vacated room is, likewise.
-What other churn hides is left to `expire`.
+Replicas that were placed there are *assumed*, and those that were evicted are *released*. A summary
+does not say whose pods it counts. So when its usage grows, the oldest assumed replicas that could
+explain the growth are dropped, one by one; when it falls, released ones are, likewise. Those that
+other changes hide are left to `expire`.
 """
 
 from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from apportion._model.clusters import Binding, Cluster
@@ -21,173 +22,159 @@ from apportion._place.resource_models import ModelNodes
 
 
 @lru_cache(maxsize=1 << 12)
-def replica_requests(shape: PodRequirements | None) -> Amounts:
+def replica_requests(pod: PodRequirements | None) -> Amounts:
     """What one replica takes from a summary, with its pod slot."""
-    requests = shape.requests if shape else EMPTY
+    requests = pod.requests if pod else EMPTY
     return Amounts({PODS: 1} | {name: amount for name, amount in requests.items() if amount})
 
 
-class Entry(Struct, frozen=True, gc=False):
+class AssumedReplicas(Struct, frozen=True, gc=False):
     """Replicas of one binding that came to a cluster, or left it, unseen by its summary."""
 
-    need: Amounts
+    requests: Amounts
     replicas: int
     at: float
-    seen: int = 0  # of a hold: the binding's other replicas there, which the summary does count
+    seen: int = 0  # if they came: the binding's other replicas there, which the summary counts
 
 
-class Book:
-    """Entries by binding key, and their totals."""
+class AssumedTotals(Struct):
+    """A cluster's assumed or released replicas, and the sum of their requests."""
 
-    __slots__ = ("entries", "totals")
+    by_binding: dict[str, AssumedReplicas] = {}
+    amounts: dict[str, int] = {}
 
-    def __init__(self) -> None:
-        self.entries: dict[str, Entry] = {}
-        self.totals: dict[str, int] = {}
-
-    def swap(self, key: str, entry: Entry | None) -> Entry | None:
-        old, totals = self.entries.pop(key, None), self.totals
+    def swap(self, key: str, new: AssumedReplicas | None) -> AssumedReplicas | None:
+        old, amounts = self.by_binding.pop(key, None), self.amounts
         if old:
-            for resource, amount in old.need.items():
-                totals[resource] -= amount * old.replicas
-        if entry:
-            self.entries[key] = entry
-            for resource, amount in entry.need.items():
-                totals[resource] = totals.get(resource, 0) + amount * entry.replicas
+            for resource, amount in old.requests.items():
+                amounts[resource] -= amount * old.replicas
+        if new:
+            self.by_binding[key] = new
+            for resource, amount in new.requests.items():
+                amounts[resource] = amounts.get(resource, 0) + amount * new.replicas
         return old
 
-    def by_need(self) -> list[tuple[Amounts, int]]:
-        """Replicas by what each needs, the largest first."""
+    def by_requests(self) -> list[tuple[Amounts, int]]:
+        """Replicas by what each requests, the largest first."""
         replicas: Counter[Amounts] = Counter()
-        for entry in self.entries.values():
-            replicas[entry.need] += entry.replicas
+        for each in self.by_binding.values():
+            replicas[each.requests] += each.replicas
         return sorted(replicas.items(), key=lambda each: sorted(each[0].items()), reverse=True)
 
 
-class Account:
-    __slots__ = ("cluster", "held", "modelled", "vacated")
-
-    def __init__(self, cluster: Cluster) -> None:
-        self.cluster = cluster
-        self.held = Book()
-        self.vacated = Book()
-        self.modelled: ModelNodes | None = None  # None until it is worked out again
+class ClusterUsage(Struct, eq=False):
+    cluster: Cluster
+    assumed: AssumedTotals = field(default_factory=AssumedTotals)
+    released: AssumedTotals = field(default_factory=AssumedTotals)
+    cached_nodes: ModelNodes | None = None  # None until it is worked out again
 
     def free(self, resource: str) -> int:
         cluster = self.cluster
         if cluster.allocatable is None:
             return 0
-        used = cluster.used.get(resource, 0) - self.vacated.totals.get(resource, 0)
-        free = cluster.allocatable.get(resource, 0) - self.held.totals.get(resource, 0)
+        used = cluster.used.get(resource, 0) - self.released.amounts.get(resource, 0)
+        free = cluster.allocatable.get(resource, 0) - self.assumed.amounts.get(resource, 0)
         return max(free - used if used > 0 else free, 0)
 
     def model_nodes(self) -> ModelNodes:
-        if self.modelled is None:
-            nodes = ModelNodes.of(self.cluster.grades, self.vacated.by_need())
-            for need, replicas in self.held.by_need():
-                nodes = nodes.after(need, replicas)
-            self.modelled = nodes
-        return self.modelled
+        if self.cached_nodes is None:
+            nodes = ModelNodes.of(self.cluster.grades, self.released.by_requests())
+            for requests, replicas in self.assumed.by_requests():
+                nodes = nodes.after(requests, replicas)
+            self.cached_nodes = nodes
+        return self.cached_nodes
 
 
-class Ledger:
+class AssumedCache:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self.accounts: dict[str, Account] = {}
-        self.changed: set[Account] = set()  # since the estimates last looked
-        self._holders: dict[str, tuple[Account, ...]] = {}  # where each binding may hold room
-        self._latest = 0.0
+        self.clusters: dict[str, ClusterUsage] = {}
+        self.changed: set[ClusterUsage] = set()  # since the estimator last looked
+        self.latest = 0.0  # the time of the last decision
+        self._assumed_on: dict[str, tuple[ClusterUsage, ...]] = {}  # by binding
 
     def put(self, cluster: Cluster) -> None:
-        account = self.accounts.get(cluster.name)
-        if account is None:
-            self._journal.put(self.accounts, cluster.name, Account(cluster))
+        if (usage := self.clusters.get(cluster.name)) is None:
+            self._journal.put(self.clusters, cluster.name, ClusterUsage(cluster))
             return
-        before, after = account.cluster.used, cluster.used
-        self._journal.assign(account, "modelled", None)
-        self._set_cluster(account, cluster)
+        before, after = usage.cluster.used, cluster.used
+        self._journal.edit(usage).cached_nodes = None
+        self._journal.edit(usage).cluster = cluster
+        self._mark_changed(usage)
         growth = {name: after.get(name, 0) - before.get(name, 0) for name in before | after}
-        self._retire(account, account.held, growth)
-        self._retire(account, account.vacated, {name: -more for name, more in growth.items()})
+        self._drop_seen(usage, usage.assumed, growth)
+        self._drop_seen(usage, usage.released, {name: -more for name, more in growth.items()})
 
-    def remove(self, name: str) -> None:
-        self._journal.pop(self.accounts, name)
-
-    def hold(self, binding: Binding, clusters: Mapping[str, int], now: float) -> None:
-        key, need = binding.key, replica_requests(binding.requirements)
-        holders = []
+    def assume(self, binding: Binding, clusters: Mapping[str, int], now: float) -> None:
+        key, requests = binding.key, replica_requests(binding.requirements)
+        assumed_on = []
         for name, replicas in clusters.items():
-            if (account := self.accounts.get(name)) is None:
+            if (usage := self.clusters.get(name)) is None:
                 continue
-            # `previous` may by now include replicas of the earlier hold, still unseen.
-            old = account.held.entries.get(key)
+            # `previous` may by now include replicas that were assumed earlier, still unseen.
+            old = usage.assumed.by_binding.get(key)
             seen = old.seen if old else binding.previous.get(name, 0)
             if replicas > seen:
                 at = old.at if old and replicas - seen <= old.replicas else now
-                self._write(account, account.held, key, Entry(need, replicas - seen, at, seen))
-                holders.append(account)
-        self._set_holders(key, tuple(holders))
-        if now > self._latest:
-            self._journal.assign(self, "_latest", now)
+                new = AssumedReplicas(requests, replicas - seen, at, seen)
+                self._set(usage, usage.assumed, key, new)
+                assumed_on.append(usage)
+        self.forget(key, but_on=tuple(assumed_on))
+        if now > self.latest:
+            self._journal.edit(self).latest = now
 
-    def forget(self, key: str) -> None:
-        self._set_holders(key, ())
+    def forget(self, key: str, but_on: tuple[ClusterUsage, ...] = ()) -> None:
+        for usage in self._journal.pop(self._assumed_on, key) or ():
+            if usage not in but_on:
+                self._set(usage, usage.assumed, key, None)
+        if but_on:
+            self._journal.put(self._assumed_on, key, but_on)
 
-    def vacate(self, binding: Binding) -> None:
-        need = replica_requests(binding.requirements)
+    def release(self, binding: Binding) -> None:
+        requests = replica_requests(binding.requirements)
         for name, replicas in binding.previous.items():
-            if replicas and (account := self.accounts.get(name)):
-                entry = Entry(need, replicas, self._latest)
-                self._write(account, account.vacated, binding.key, entry)
+            if replicas and (usage := self.clusters.get(name)):
+                gone = AssumedReplicas(requests, replicas, self.latest)
+                self._set(usage, usage.released, binding.key, gone)
 
     def expire(self, before: float) -> bool:
         expired = [
-            (account, book, key)
-            for account in self.accounts.values()
-            for book in (account.held, account.vacated)
-            for key, entry in book.entries.items()
-            if entry.at < before
+            (usage, totals, key)
+            for usage in self.clusters.values()
+            for totals in (usage.assumed, usage.released)
+            for key, each in totals.by_binding.items()
+            if each.at < before
         ]
-        for account, book, key in expired:
-            self._write(account, book, key, None)
+        for usage, totals, key in expired:
+            self._set(usage, totals, key, None)
         return bool(expired)
 
-    def _set_holders(self, key: str, holders: tuple[Account, ...]) -> None:
-        for account in self._holders.get(key, ()):
-            if account not in holders:
-                self._write(account, account.held, key, None)
-        if holders:
-            self._journal.put(self._holders, key, holders)
-        else:
-            self._journal.pop(self._holders, key)
-
-    def _retire(self, account: Account, book: Book, change: dict[str, int]) -> None:
-        for key, entry in sorted(book.entries.items(), key=lambda each: (each[1].at, each[0])):
-            reported = {name: amount for name, amount in entry.need.items() if name in change}
+    def _drop_seen(
+        self, usage: ClusterUsage, totals: AssumedTotals, change: dict[str, int]
+    ) -> None:
+        for key, old in sorted(totals.by_binding.items(), key=lambda each: (each[1].at, each[0])):
+            reported = {name: amount for name, amount in old.requests.items() if name in change}
             shown = min((change[name] // amount for name, amount in reported.items()), default=0)
-            if (shown := min(shown, entry.replicas)) > 0:
+            if (shown := min(shown, old.replicas)) > 0:
                 for name, amount in reported.items():
                     change[name] -= amount * shown
-                rest = replace(entry, replicas=entry.replicas - shown, seen=entry.seen + shown)
-                self._write(account, book, key, rest if rest.replicas else None)
+                rest = replace(old, replicas=old.replicas - shown, seen=old.seen + shown)
+                self._set(usage, totals, key, rest if rest.replicas else None)
 
-    def _write(self, account: Account, book: Book, key: str, entry: Entry | None) -> None:
-        old = book.entries.get(key)
-        if entry == old:
+    def _set(
+        self, usage: ClusterUsage, totals: AssumedTotals, key: str, new: AssumedReplicas | None
+    ) -> None:
+        if new == (old := totals.by_binding.get(key)):
             return
-        if account.cluster.grades:
-            # A new hold adds to the picture. Anything else means drawing it again.
+        if usage.cluster.grades:
+            # Newly assumed replicas are added to the model nodes. Any other change rebuilds them.
             nodes = None
-            if entry and not old and book is account.held:
-                nodes = account.model_nodes().after(entry.need, entry.replicas)
-            self._journal.assign(account, "modelled", nodes)
-        self._swap(account, book, key, entry)
+            if new and not old and totals is usage.assumed:
+                nodes = usage.model_nodes().after(new.requests, new.replicas)
+            self._journal.edit(usage).cached_nodes = nodes
+        self._journal.on_undo(totals.swap, key, totals.swap(key, new))
+        self._mark_changed(usage)
 
-    def _swap(self, account: Account, book: Book, key: str, entry: Entry | None) -> None:
-        self._journal.on_undo(self._swap, account, book, key, book.swap(key, entry))
-        self.changed.add(account)
-
-    def _set_cluster(self, account: Account, cluster: Cluster) -> None:
-        self._journal.on_undo(self._set_cluster, account, account.cluster)
-        account.cluster = cluster
-        self.changed.add(account)
+    def _mark_changed(self, usage: ClusterUsage) -> None:
+        self.changed.add(usage)
+        self._journal.on_undo(self.changed.add, usage)

@@ -1,132 +1,116 @@
-"""How many more replicas each cluster has room for: by its summary, models and nodes."""
+"""How many more replicas fit in each cluster: by its summary, its resource models and its nodes."""
 
 from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
-from apportion._capacity.arrays import LARGEST, Exact, Ints, exact, remember
+from apportion._capacity.arrays import LARGEST, Exact, Ints, divided, exact, remember
 from apportion._model.pods import PodRequirements
 from apportion._model.quantities import PODS, Amounts
-from apportion._place.assumed import Account, Ledger, replica_requests
+from apportion._place.assumed import AssumedCache, replica_requests
 from apportion._place.reasons import MODELS, NO_SUMMARY, NODES
 from apportion._place.resource_models import ModelTable
 
 UNLIMITED = 2**31 - 1  # a binding has at most this many replicas
-NodeRoom = Callable[[str, PodRequirements], int | None]
+NodeEstimator = Callable[[str, PodRequirements], int | None]
 _ANY_POD = PodRequirements()
 
 
-class Estimates:
-    """Columns of free room over a fixed list of clusters, kept in step with the ledger."""
+class Estimator:
+    """Columns of free capacity over a fixed list of clusters, kept in step with the cache."""
 
     def __init__(
-        self, ledger: Ledger, names: Sequence[str], with_nodes: Collection[str], node_room: NodeRoom
+        self,
+        cache: AssumedCache,
+        names: Sequence[str],
+        with_nodes: Collection[str],
+        node_estimator: NodeEstimator,
     ) -> None:
-        self._ledger = ledger
-        self._accounts = [ledger.accounts[name] for name in names]
-        self._row_of = {account: row for row, account in enumerate(self._accounts)}
-        self._node_room = node_room
+        self._cache, self._node_estimator = cache, node_estimator
+        self._usages = [cache.clusters[name] for name in names]
+        self._row_of = {usage: row for row, usage in enumerate(self._usages)}
         self._with_nodes = {row for row, name in enumerate(names) if name in with_nodes}
-        self._with_models = {row for row, a in enumerate(self._accounts) if a.cluster.grades}
+        self._with_models = {row for row, each in enumerate(self._usages) if each.cluster.grades}
         self._models = ModelTable(len(names))
         self._stale_models = set(self._with_models)
         self._free: dict[str, Exact] = {}
         self._by_models: dict[Amounts, Ints] = {}
-        self._by_need: dict[Amounts, Ints] = {}
+        self._by_summaries: dict[Amounts, Ints] = {}
 
-    def rooms(self, shape: PodRequirements | None, rows: Ints) -> Ints:
+    def estimates(self, pod: PodRequirements | None, rows: Ints) -> Ints:
         """The lowest estimate for each of these clusters."""
-        need = replica_requests(shape)
-        rooms = self._by_summary(need)[rows]
-        if shape and self._with_models:
-            rooms = self._by_models_or_summary(need)[rows]
+        counts = self.by_summaries(pod)[rows]
+        if pod and self._with_models:
+            counts = self._by_models_or_summaries(pod)[rows]
         if self._with_nodes:
             for at, row in enumerate(rows.tolist()):
-                if (fit := self.by_nodes(shape, row)) is not None and fit < rooms.item(at):
-                    rooms[at] = fit
-        return rooms
+                if (fit := self.by_nodes(pod, row)) is not None and fit < counts.item(at):
+                    counts[at] = fit
+        return counts
 
-    def summaries(self, shape: PodRequirements | None) -> list[int]:
-        """Every cluster's summary estimate, by row."""
-        rooms: list[int] = self._by_summary(replica_requests(shape)).tolist()
-        return rooms
+    def by_summaries(self, pod: PodRequirements | None) -> Ints:
+        """Every cluster's estimate by its summary, or 0 without one. Do not change the array."""
+        if self._cache.changed:
+            self._copy_changes()
+        requests = replica_requests(pod)
+        if (counts := self._by_summaries.get(requests)) is None:
+            least: Exact = np.full(len(self._usages), UNLIMITED)
+            for resource, amount in requests.items():
+                least = np.minimum(least, divided(self._column(resource), amount))
+            counts = least.astype(np.int64, copy=False)
+            remember(self._by_summaries, requests, counts, len(counts))
+        return counts
 
-    def by_summary(self, shape: PodRequirements | None, row: int) -> int | None:
-        known = self._accounts[row].cluster.allocatable is not None
-        return self._by_summary(replica_requests(shape)).item(row) if known else None
+    def by_models(self, pod: PodRequirements | None, row: int) -> int | None:
+        if not (pod and self._usages[row].cluster.grades):
+            return None
+        return self._usages[row].model_nodes().fit_count(replica_requests(pod))
 
-    def by_models(self, shape: PodRequirements | None, row: int) -> int | None:
-        account = self._accounts[row]
-        return (
-            account.model_nodes().room(replica_requests(shape))
-            if shape and account.cluster.grades
-            else None
-        )
-
-    def by_nodes(self, shape: PodRequirements | None, row: int) -> int | None:
+    def by_nodes(self, pod: PodRequirements | None, row: int) -> int | None:
         if row not in self._with_nodes:
             return None
-        return self._node_room(self._accounts[row].cluster.name, shape or _ANY_POD)
+        return self._node_estimator(self._usages[row].cluster.name, pod or _ANY_POD)
 
-    def limit(self, shape: PodRequirements | None, row: int, room: int) -> str:
-        """What holds a cluster's room down to this figure."""
-        account, need = self._accounts[row], replica_requests(shape)
-        if account.cluster.allocatable is None:
+    def limit(self, pod: PodRequirements | None, row: int, estimate: int) -> str:
+        """What keeps a cluster's estimate this low: a resource, or one of `reasons`' constants."""
+        usage, requests = self._usages[row], replica_requests(pod)
+        if usage.cluster.allocatable is None:
             return NO_SUMMARY
-        models = self.by_models(shape, row)
-        for resource in sorted(need) if models is None else (PODS,):
-            if min(account.free(resource) // need[resource], UNLIMITED) == room:
+        by_models = self.by_models(pod, row)
+        for resource in sorted(requests) if by_models is None else (PODS,):
+            if min(usage.free(resource) // requests[resource], UNLIMITED) == estimate:
                 return resource
-        return MODELS if models == room else NODES
+        return MODELS if by_models == estimate else NODES
 
-    def _by_summary(self, need: Amounts) -> Ints:
-        if self._ledger.changed:
-            self._catch_up()
-        rooms = self._by_need.get(need)
-        if rooms is None:
-            least: Exact = np.full(len(self._accounts), UNLIMITED)
-            for resource, amount in need.items():
-                free = self._column(resource)
-                least = np.minimum(
-                    least, (free.astype(object) if amount > LARGEST else free) // amount
-                )
-            rooms = remember(self._by_need, need, least.astype(np.int64, copy=False), len(least))
-        return rooms
-
-    def _by_models_or_summary(self, need: Amounts) -> Ints:
-        """Models take the place of a summary, but for its pod slots. Call `_by_summary` first."""
-        rooms = self._by_models.get(need)
-        if rooms is None:
+    def _by_models_or_summaries(self, pod: PodRequirements) -> Ints:
+        """Models take the place of a summary, but for its pod slots. Call `by_summaries` first."""
+        requests = replica_requests(pod)
+        if (counts := self._by_models.get(requests)) is None:
             for row in self._stale_models & self._with_models:
-                self._models.put(row, self._accounts[row].model_nodes())
+                self._models.put(row, self._usages[row].model_nodes())
             self._stale_models.clear()
-            modelled = np.minimum(
-                self._models.rooms(need), self._by_summary(replica_requests(None))
-            )
-            rooms, rows = self._by_summary(need).copy(), list(self._with_models)
-            rooms[rows] = modelled[rows]
-            remember(self._by_models, need, rooms, len(rooms))
-        return rooms
+            modelled = np.minimum(self._models.fit_counts(requests), self.by_summaries(None))
+            counts, rows = self.by_summaries(pod).copy(), list(self._with_models)
+            counts[rows] = modelled[rows]
+            remember(self._by_models, requests, counts, len(counts))
+        return counts
 
     def _column(self, resource: str) -> Exact:
         if resource not in self._free:
-            column = exact([account.free(resource) for account in self._accounts])
+            column = exact([usage.free(resource) for usage in self._usages])
             remember(self._free, resource, column, len(column))
         return self._free[resource]
 
-    def _catch_up(self) -> None:
-        for account in self._ledger.changed:
-            if (row := self._row_of.get(account)) is not None:
-                self._copy(account, row)
-        self._ledger.changed.clear()
-        self._by_need.clear()
+    def _copy_changes(self) -> None:
+        for usage in self._cache.changed:
+            if (row := self._row_of.get(usage)) is None:
+                continue
+            for resource, column in self._free.items():
+                if (amount := usage.free(resource)) > LARGEST:
+                    column = self._free[resource] = column.astype(object)
+                column[row] = amount
+            self._stale_models.add(row)
+            (self._with_models.add if usage.cluster.grades else self._with_models.discard)(row)
+        self._cache.changed.clear()
+        self._by_summaries.clear()
         self._by_models.clear()
-
-    def _copy(self, account: Account, row: int) -> None:
-        for resource, column in self._free.items():
-            amount = account.free(resource)
-            if amount > LARGEST:
-                column = self._free[resource] = column.astype(object)
-            column[row] = amount
-        self._stale_models.add(row)
-        (self._with_models.add if account.cluster.grades else self._with_models.discard)(row)

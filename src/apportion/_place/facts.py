@@ -1,4 +1,4 @@
-"""The workings of a decision, for `explain`."""
+"""The facts behind a placement, for `explain`."""
 
 from msgspec import Struct, field
 
@@ -6,23 +6,23 @@ from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.reasons import Reason
 from apportion._model.selectors import Taint, untolerated
 from apportion._place.algorithm import Attempt
-from apportion._place.estimator import Estimates
-from apportion._place.reasons import VERDICTS, Verdict
+from apportion._place.estimator import Estimator
+from apportion._place.reasons import FILTER_PHRASES, FilterName
 
 
 class ClusterFact(Struct, kw_only=True, rename="camel"):
     name: str
     region: str
-    ruled_out: Verdict | None  # None if it passes the filters
+    ruled_out: FilterName | None  # the first filter that it fails, if any
     taint: Taint | None = None  # the first that is not tolerated, if that rules it out
-    # Room for more replicas by each estimate that the cluster has. Models replace the summary.
+    # How many more replicas fit, by each estimate that the cluster has. Models replace the summary.
     summary: int | None = None
     models: int | None = None
     nodes: int | None = None
     previous: int
     # The rest is known only for clusters that pass.
     available: int | None = None  # the lowest estimate plus `previous`; None without replicas
-    limit: str = ""  # what holds the estimate down: a resource, "resource-models" or "nodes"
+    limit: str = ""  # what limits the estimate: a resource, "resource-models" or "nodes"
     tier: int = 0
     score: int | None = None
     rank: int | None = None  # from 1
@@ -32,7 +32,7 @@ class ClusterFact(Struct, kw_only=True, rename="camel"):
     @property
     def why_not(self) -> str:
         """Words to follow "a cluster", if it is ruled out."""
-        return VERDICTS[self.ruled_out] if self.ruled_out else ""
+        return FILTER_PHRASES[self.ruled_out] if self.ruled_out else ""
 
 
 class FailedAffinity(Struct, rename="camel"):
@@ -50,48 +50,46 @@ class ClusterFacts(Struct, kw_only=True, rename="camel"):
     clusters: list[ClusterFact]  # by rank, then those ruled out by name
 
 
-def gather(
-    binding: Binding, attempts: list[Attempt], result: ScheduleResult | Reason, estimates: Estimates
+def explain(
+    binding: Binding, attempts: list[Attempt], result: ScheduleResult | Reason, estimator: Estimator
 ) -> ClusterFacts:
-    decided = isinstance(result, ScheduleResult) and not binding.skip_reason
-    attempt = attempts[-1] if decided else attempts[0]
+    skipped = binding.skip_reason
+    attempt = attempts[-1] if isinstance(result, ScheduleResult) and not skipped else attempts[0]
     given = result.clusters if isinstance(result, ScheduleResult) else {}
-    verdicts = attempt.screen.verdicts(binding, ())
-    clusters = []
-    for rank, row in enumerate([*attempt.ranking.room, *sorted(verdicts)], 1):
-        cluster, verdict = attempt.screen.filters.clusters[row], verdicts.get(row)
+    failures = attempt.feasible.failures(binding, ())
+    pod, ranking, clusters = binding.requirements, attempt.ranking, []
+    for rank, row in enumerate([*ranking.estimates, *sorted(failures)], 1):
+        cluster, failure = attempt.feasible.filters.clusters[row], failures.get(row)
         fact = ClusterFact(
             name=cluster.name,
             region=cluster.region,
-            ruled_out=verdict,
+            ruled_out=failure,
             previous=binding.previous.get(cluster.name, 0),
             replicas=given.get(cluster.name),
         )
         if binding.replicas:
-            fact.summary = estimates.by_summary(binding.requirements, row)
-            fact.models = estimates.by_models(binding.requirements, row)
-            fact.nodes = estimates.by_nodes(binding.requirements, row)
-        if verdict == "taint":
+            if cluster.allocatable is not None:
+                fact.summary = estimator.by_summaries(pod).item(row)
+            fact.models = estimator.by_models(pod, row)
+            fact.nodes = estimator.by_nodes(pod, row)
+        if failure == "taint":
             fact.taint = untolerated(cluster.taints, binding.placement.tolerations)
-        elif verdict is None:
-            ranking = attempt.ranking
+        elif failure is None:
             fact.tier, fact.score, fact.rank = ranking.tier(row), ranking.score(row), rank
-            fact.selected = (
-                cluster.name in given if binding.skip_reason else row in attempt.selected
-            )
+            fact.selected = cluster.name in given if skipped else row in attempt.selected
             if binding.replicas:
                 fact.available = ranking.available(row)
-                fact.limit = estimates.limit(binding.requirements, row, ranking.room[row])
+                fact.limit = estimator.limit(pod, row, ranking.estimates[row])
         clusters.append(fact)
     return ClusterFacts(
         replicas=binding.replicas,
         division=binding.placement.division,
-        skip_reason=binding.skip_reason,
+        skip_reason=skipped,
         affinity=attempt.affinity,
         failed_affinities=[
             FailedAffinity(each.affinity, each.result)
             for each in attempts
-            if each.affinity and isinstance(each.result, Reason) and not binding.skip_reason
+            if each.affinity and isinstance(each.result, Reason) and not skipped
         ],
         reason=result if isinstance(result, Reason) else None,
         clusters=clusters,

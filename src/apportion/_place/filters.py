@@ -1,4 +1,4 @@
-"""Which clusters a binding may use. Each test is a mask over the clusters, in name order."""
+"""Which clusters a binding may use. Each filter is a mask over the clusters, in name order."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import cached_property
@@ -8,14 +8,14 @@ import numpy as np
 from apportion._capacity.arrays import Ints, Mask, remember
 from apportion._model.clusters import Binding, Cluster, ClusterAffinity, Placement
 from apportion._model.selectors import Requirement, untolerated
-from apportion._place.reasons import Verdict
+from apportion._place.reasons import FilterName
 
-_SPREAD_NEEDS: dict[str, tuple[Verdict, Callable[[Cluster], object]]] = {
+_SPREAD_NEEDS: dict[str, tuple[FilterName, Callable[[Cluster], object]]] = {
     "region": ("no-region", lambda cluster: cluster.region),
     "zone": ("no-zone", lambda cluster: cluster.zones),
     "provider": ("no-provider", lambda cluster: cluster.provider),
 }
-Test = tuple[Verdict, Mask]
+_Filter = tuple[FilterName, Mask]  # with the clusters that pass
 
 
 def is_workload(binding: Binding) -> bool:
@@ -23,8 +23,8 @@ def is_workload(binding: Binding) -> bool:
     return binding.replicas > 0 or binding.requirements is not None
 
 
-class Filters:
-    """Holds while no cluster comes, goes or changes other than in its summary."""
+class ClusterFilters:
+    """Valid until a cluster is added or removed, or changes in more than its summary."""
 
     def __init__(self, clusters: Sequence[Cluster]) -> None:
         self.clusters = clusters
@@ -32,19 +32,19 @@ class Filters:
         self.regions = [cluster.region for cluster in clusters]
         self.row_of = {name: row for row, name in enumerate(self.names)}
         self._masks: dict[Hashable, Mask] = {}
-        self._screens: dict[Hashable, Screen] = {}
+        self._feasible: dict[Hashable, FeasibleClusters] = {}
 
-    def screen(self, binding: Binding, group: ClusterAffinity) -> "Screen":
+    def feasible(self, binding: Binding, group: ClusterAffinity) -> "FeasibleClusters":
         api, overflows = (binding.api_version, binding.kind), is_workload(binding)
         key = (binding.placement, group, api, overflows)
-        screen = self._screens.get(key)
-        if screen is None:
+        feasible = self._feasible.get(key)
+        if feasible is None:
             tiers = (group, *group.overflow) if overflows else (group,)
-            screen = Screen(self, binding.placement, tiers, api)
-            remember(self._screens, key, screen, len(self.names))
-        return screen
+            feasible = FeasibleClusters(self, binding.placement, tiers, api)
+            remember(self._feasible, key, feasible, len(self.names))
+        return feasible
 
-    def rows(self, names: Iterable[str]) -> list[int]:
+    def rows_of(self, names: Iterable[str]) -> list[int]:
         return [self.row_of[name] for name in names if name in self.row_of]
 
     def mask(self, key: Hashable, test: Callable[[Cluster], object]) -> Mask:
@@ -56,24 +56,24 @@ class Filters:
     def matching(self, affinity: ClusterAffinity) -> Mask:
         labels, fields = affinity.labels, affinity.fields.requirements
         mask = self.mask(("labels", labels), lambda cluster: labels.matches(cluster.labels))
-        mask = mask & self.mask(("fields", fields), lambda c: all(_meets(c, f) for f in fields))
+        mask = mask & self.mask(("fields", fields), lambda c: all(_matches(c, f) for f in fields))
         if affinity.names:
             mask &= self.named(affinity.names)
-        mask[self.rows(affinity.exclude)] = False
+        mask[self.rows_of(affinity.exclude)] = False
         return mask
 
     def named(self, names: Iterable[str]) -> Mask:
         mask = np.zeros(len(self.names), np.bool_)
-        mask[self.rows(names)] = True
+        mask[self.rows_of(names)] = True
         return mask
 
 
-class Screen:
-    """What one affinity group of one placement lets through."""
+class FeasibleClusters:
+    """The clusters that pass the filters, for one affinity group of one placement."""
 
     def __init__(
         self,
-        filters: Filters,
+        filters: ClusterFilters,
         placement: Placement,
         tiers: Sequence[ClusterAffinity],
         api: tuple[str, str],
@@ -82,49 +82,49 @@ class Screen:
         self._placement = placement
         matches = np.array([filters.matching(tier) for tier in tiers])
         self.tiers: Ints | None = matches.argmax(axis=0) if len(tiers) > 1 else None
-        self._for_all: list[Test] = [
+        self._for_all: list[_Filter] = [
             ("deleting", filters.mask("deleting", lambda cluster: not cluster.deleting)),
             ("affinity", np.logical_or.reduce(matches)),
         ]
         for constraint in placement.spread:
             if constraint.field in _SPREAD_NEEDS:
-                verdict, test = _SPREAD_NEEDS[constraint.field]
-                self._for_all.append((verdict, filters.mask(verdict, test)))
-        # A cluster that already has the work is spared these.
+                name, test = _SPREAD_NEEDS[constraint.field]
+                self._for_all.append((name, filters.mask(name, test)))
+        # A cluster that already has the work need not pass these.
         allowed = placement.tolerations
-        self._for_newcomers: list[Test] = [
+        self._for_new: list[_Filter] = [
             ("taint", filters.mask(allowed, lambda c: not untolerated(c.taints, allowed))),
             ("api", filters.mask(api, lambda cluster: api in cluster.apis)),
         ]
-        self._kept: Mask = np.logical_and.reduce([mask for _, mask in self._for_all])
-        self._open = self._kept & np.logical_and.reduce([mask for _, mask in self._for_newcomers])
-        self._open_rows: Ints = np.flatnonzero(self._open)
+        self._may_stay: Mask = np.logical_and.reduce([mask for _, mask in self._for_all])
+        self._may_come = self._may_stay & np.logical_and.reduce([mask for _, mask in self._for_new])
+        self._usual_rows: Ints = np.flatnonzero(self._may_come)
 
-    def candidates(self, binding: Binding, without: Collection[str]) -> Ints:
+    def rows(self, binding: Binding, without: Collection[str]) -> Ints:
         """The rows of the clusters that pass."""
         if not (binding.previous or binding.evicted_from or without):
-            return self._open_rows
-        mask = self._open.copy()
-        for row in self.filters.rows(binding.previous):
-            mask[row] = self._kept[row]
-        for row in self.filters.rows((*binding.evicted_from, *without)):
+            return self._usual_rows
+        mask = self._may_come.copy()
+        for row in self.filters.rows_of(binding.previous):
+            mask[row] = self._may_stay[row]
+        for row in self.filters.rows_of((*binding.evicted_from, *without)):
             mask[row] = False
         rows: Ints = mask.nonzero()[0]
         return rows
 
-    def verdicts(self, binding: Binding, without: Collection[str]) -> dict[int, Verdict]:
-        """The first test that each of the other clusters fails, by row."""
+    def failures(self, binding: Binding, without: Collection[str]) -> dict[int, FilterName]:
+        """The first filter that each of the other clusters fails, by row."""
         previous = self.filters.named(binding.previous)
-        tests: list[Test] = [
+        filters: list[_Filter] = [
             *self._for_all,
             ("evicted", ~self.filters.named(binding.evicted_from)),
-            *((verdict, mask | previous) for verdict, mask in self._for_newcomers),
+            *((name, mask | previous) for name, mask in self._for_new),
             ("passed-over", ~self.filters.named(without)),
         ]
-        found: dict[int, Verdict] = {}
-        for verdict, passes in tests:
+        found: dict[int, FilterName] = {}
+        for name, passes in filters:
             for row in np.flatnonzero(~passes).tolist():
-                found.setdefault(row, verdict)
+                found.setdefault(row, name)
         return found
 
     @cached_property
@@ -137,9 +137,9 @@ class Screen:
         return by_row
 
 
-def _meets(cluster: Cluster, requirement: Requirement) -> bool:
+def _matches(cluster: Cluster, requirement: Requirement) -> bool:
     if requirement.key != "zone":
         value = {"provider": cluster.provider, "region": cluster.region}.get(requirement.key)
         return requirement.accepts(value or None)
-    verdicts = map(requirement.accepts, cluster.zones or (None,))
-    return all(verdicts) if requirement.operator == "NotIn" else any(verdicts)
+    zones = map(requirement.accepts, cluster.zones or (None,))
+    return all(zones) if requirement.operator == "NotIn" else any(zones)

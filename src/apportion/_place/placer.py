@@ -9,102 +9,93 @@ from apportion._model.errors import InputWarning
 from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.journal import Journal
 from apportion._model.reasons import Reason
-from apportion._place.algorithm import attempt_groups, outcome
-from apportion._place.assumed import Ledger
-from apportion._place.estimator import Estimates, NodeRoom
-from apportion._place.facts import ClusterFacts, gather
-from apportion._place.filters import Filters
-from apportion._place.warnings import traps
+from apportion._place import facts
+from apportion._place.algorithm import final_result, try_affinities
+from apportion._place.assumed import AssumedCache
+from apportion._place.estimator import Estimator, NodeEstimator
+from apportion._place.filters import ClusterFilters
+from apportion._place.warnings import warnings_for
 
 
 class Placer:
-    """Deciding changes nothing; `hold` uses up the room. Every change can be undone.
+    """`schedule` changes nothing; `assume` uses up the capacity. Every change can be undone.
 
-    `node_room(cluster, shape)` is how many such pods a cluster's nodes have room for.
+    `node_estimator(cluster, requirements)` is how many such pods fit on a cluster's nodes.
     """
 
-    def __init__(self, journal: Journal, node_room: NodeRoom) -> None:
-        self._journal = journal
-        self._node_room = node_room
-        self._ledger = Ledger(journal)
-        self._with_nodes: dict[str, bool] = {}
-        self._layout: tuple[Filters, Estimates] | None = None
+    def __init__(self, journal: Journal, node_estimator: NodeEstimator) -> None:
+        self._journal, self._node_estimator = journal, node_estimator
+        self._cache = AssumedCache(journal)
+        self._nodes_known: dict[str, bool] = {}
+        self._built: tuple[ClusterFilters, Estimator] | None = None
 
     def put(self, cluster: Cluster) -> None:
-        """Add or update a cluster. Holds that its new summary shows are retired."""
-        old = self._ledger.accounts.get(cluster.name)
-        if old is None or _for_filters(old.cluster) != _for_filters(cluster):
-            self._drop_layout()
+        """Add or update a cluster. Replicas that its new summary shows are no longer assumed."""
+        old = self._cache.clusters.get(cluster.name)
+        if old is None or _without_summary(old.cluster) != _without_summary(cluster):
+            self._drop_columns()
         if old is None or old.cluster != cluster:
-            self._ledger.put(cluster)
+            self._cache.put(cluster)
 
     def remove(self, cluster: Cluster) -> None:
-        self._drop_layout()
-        self._ledger.remove(cluster.name)
+        self._drop_columns()
+        self._journal.pop(self._cache.clusters, cluster.name)
 
     def set_nodes_known(self, name: str, known: bool) -> None:
-        """Say whether to ask `node_room` about a cluster."""
-        self._drop_layout()
-        if known:
-            self._journal.put(self._with_nodes, name, True)
-        else:
-            self._journal.pop(self._with_nodes, name)
+        """Say whether to ask `node_estimator` about a cluster."""
+        self._drop_columns()
+        self._journal.put(self._nodes_known, name, known)
 
     def reopened(self, binding: Binding) -> Binding:
         """The binding, no longer settled if one of its clusters is being deleted."""
         if binding.skip_reason == "settled":
-            accounts = self._ledger.accounts
-            if any(
-                accounts[name].cluster.deleting for name in binding.previous if name in accounts
-            ):
+            known = self._cache.clusters
+            if any(known[name].cluster.deleting for name in binding.previous if name in known):
                 return replace(binding, skip_reason=None)
         return binding
 
-    def schedule(
-        self, binding: Binding, without: Collection[str] = frozenset()
-    ) -> ScheduleResult | Reason:
-        """Where the replicas go, passing over the clusters in `without`."""
+    def schedule(self, binding: Binding, without: Collection[str] = ()) -> ScheduleResult | Reason:
+        """Where the replicas go, leaving out the clusters in `without`."""
         if binding.skip_reason and self.reopened(binding).skip_reason:
-            return ScheduleResult(
-                FrozenMap(sorted(binding.previous.items())), binding.observed_affinity
-            )
-        return outcome(attempt_groups(binding, without, *self._laid_out()))
+            clusters = FrozenMap(sorted(binding.previous.items()))
+            return ScheduleResult(clusters, binding.observed_affinity)
+        return final_result(try_affinities(binding, without, *self._columns()))
 
-    def warnings(self, binding: Binding, division: ScheduleResult) -> list[InputWarning]:
-        """The traps in a division. Ask before holding it."""
-        return [] if binding.skip_reason else traps(binding, division, *self._laid_out())
+    def warnings(self, binding: Binding, result: ScheduleResult) -> list[InputWarning]:
+        """What the placement's author may not expect of a result. Ask before assuming it."""
+        return [] if binding.skip_reason else warnings_for(binding, result, *self._columns())
 
-    def explain(self, binding: Binding) -> ClusterFacts:
-        binding, (filters, estimates) = self.reopened(binding), self._laid_out()
-        attempts = attempt_groups(binding, (), filters, estimates)
-        return gather(binding, attempts, self.schedule(binding), estimates)
+    def explain(self, binding: Binding) -> facts.ClusterFacts:
+        binding, (filters, estimator) = self.reopened(binding), self._columns()
+        attempts = try_affinities(binding, (), filters, estimator)
+        return facts.explain(binding, attempts, self.schedule(binding), estimator)
 
-    def assume(self, binding: Binding, division: ScheduleResult, now: float) -> None:
-        """Use up the room of the replicas that a division adds, in place of any earlier hold."""
-        self._ledger.hold(binding, division.clusters, now)
+    def assume(self, binding: Binding, result: ScheduleResult, now: float) -> None:
+        """Use up capacity for the replicas that a result adds, in place of any assumed earlier."""
+        self._cache.assume(binding, result.clusters, now)
 
     def forget(self, key: str) -> None:
-        self._ledger.forget(key)
+        self._cache.forget(key)
 
     def release(self, binding: Binding) -> None:
-        """Give back what the binding's previous replicas use, until the summaries show it."""
-        self._ledger.vacate(binding)
+        """Count the binding's previous replicas as gone, until the summaries show that."""
+        self._cache.release(binding)
 
     def expire(self, before: float) -> bool:
-        """Trust the summaries about all that was decided before a time. Whether room changed."""
-        return self._ledger.expire(before)
+        """Drop all that was assumed or released before a time. Return whether there was any."""
+        return self._cache.expire(before)
 
-    def _laid_out(self) -> tuple[Filters, Estimates]:
-        if self._layout is None:
-            filters = Filters([each.cluster for _, each in sorted(self._ledger.accounts.items())])
-            estimates = Estimates(self._ledger, filters.names, self._with_nodes, self._node_room)
-            self._layout = filters, estimates
-        return self._layout
+    def _columns(self) -> tuple[ClusterFilters, Estimator]:
+        if self._built is None:
+            cache, with_nodes = self._cache, {n for n, known in self._nodes_known.items() if known}
+            filters = ClusterFilters([each.cluster for _, each in sorted(cache.clusters.items())])
+            self._built = filters, Estimator(cache, filters.names, with_nodes, self._node_estimator)
+        return self._built
 
-    def _drop_layout(self) -> None:
-        self._layout = None
-        self._journal.on_undo(self._drop_layout)
+    def _drop_columns(self) -> None:
+        self._built = None
+        self._journal.on_undo(self._drop_columns)
 
 
-def _for_filters(cluster: Cluster) -> Cluster:
+def _without_summary(cluster: Cluster) -> Cluster:
     return replace(cluster, allocatable=None, used=EMPTY, grades=())

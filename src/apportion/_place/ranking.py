@@ -5,45 +5,48 @@ from msgspec import Struct
 
 from apportion._capacity.arrays import Ints
 from apportion._model.clusters import Binding
-from apportion._place.estimator import UNLIMITED, Estimates
-from apportion._place.filters import Screen
+from apportion._place.estimator import UNLIMITED, Estimator
+from apportion._place.filters import FeasibleClusters
 
-HOME_SCORE = 100  # of a cluster that already has the work; any other scores 0
+LOCALITY_SCORE = 100  # of a cluster that already has the work; any other scores 0
 # A sort key holds the three ranks side by side. Available replicas stay below 2**32.
-_HOME, _TIER = 1 << 33, 1 << 34
+_LOCAL, _TIER = 1 << 33, 1 << 34
 
 
 class Ranking(Struct, gc=False):
     """Clusters are known by their rows, which are in name order."""
 
-    room: dict[int, int]  # best first
+    estimates: dict[int, int]  # how many more replicas fit, by row, best first
     previous: dict[int, int]  # the binding's replicas on known clusters, in its order
     tiers: Ints | None  # by row, if there are overflow affinities
 
     def available(self, row: int) -> int:
-        return self.room[row] + self.previous.get(row, 0)
+        return self.estimates[row] + self.previous.get(row, 0)
+
+    def total(self, rows: list[int]) -> int:
+        return sum(map(self.available, rows))
 
     def score(self, row: int) -> int:
-        return HOME_SCORE if row in self.previous else 0
+        return LOCALITY_SCORE if row in self.previous else 0
 
     def tier(self, row: int) -> int:
         return 0 if self.tiers is None else self.tiers.item(row)
 
 
-def rank(binding: Binding, rows: Ints, screen: Screen, estimates: Estimates) -> Ranking:
+def rank(binding: Binding, rows: Ints, feasible: FeasibleClusters, estimator: Estimator) -> Ranking:
     if binding.replicas:
-        rooms = estimates.rooms(binding.requirements, rows)
+        counts = estimator.estimates(binding.requirements, rows)
     else:
-        rooms = np.full(len(rows), UNLIMITED)
-    keys = -rooms if screen.tiers is None else screen.tiers[rows] * _TIER - rooms
+        counts = np.full(len(rows), UNLIMITED)
+    keys = -counts if feasible.tiers is None else feasible.tiers[rows] * _TIER - counts
     previous = {}
     if binding.previous:
-        row_of = screen.filters.row_of
+        row_of = feasible.filters.row_of
         previous = {row_of[name]: n for name, n in binding.previous.items() if name in row_of}
-        lead = np.zeros(len(row_of), np.int64)
+        bonus = np.zeros(len(row_of), np.int64)
         for row, replicas in previous.items():
-            lead[row] = _HOME + replicas
-        keys -= lead[rows]
+            bonus[row] = _LOCAL + replicas
+        keys -= bonus[rows]
     order = keys.argsort(kind="stable")
-    room = dict(zip(rows[order].tolist(), rooms[order].tolist(), strict=True))
-    return Ranking(room, previous, screen.tiers)
+    estimates = dict(zip(rows[order].tolist(), counts[order].tolist(), strict=True))
+    return Ranking(estimates, previous, feasible.tiers)

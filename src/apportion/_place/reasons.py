@@ -2,11 +2,13 @@
 
 from typing import Literal
 
+from msgspec import field
+
 from apportion._model.reasons import Reason
 from apportion._model.selectors import Taint
 from apportion._model.text import counted
 
-Verdict = Literal[
+FilterName = Literal[
     "deleting",
     "affinity",
     "no-region",
@@ -17,7 +19,7 @@ Verdict = Literal[
     "api",
     "passed-over",
 ]
-VERDICTS: dict[Verdict, str] = {
+FILTER_PHRASES: dict[FilterName, str] = {
     "deleting": "being deleted",
     "affinity": "outside its cluster affinity",
     "no-region": "with no region to spread by",
@@ -28,7 +30,7 @@ VERDICTS: dict[Verdict, str] = {
     "api": "without its kind in status.apiEnablements",
     "passed-over": "where its pods fit no nodes",
 }
-# What holds a cluster's room down, where that is not simply a resource.
+# What limits a cluster's estimate, where that is not simply a resource.
 NO_SUMMARY, MODELS, NODES = "no-summary", "resource-models", "nodes"
 _LIMITS = {
     NO_SUMMARY: "reports no resource summary",
@@ -38,7 +40,7 @@ _LIMITS = {
 }
 
 
-class Unplaced(Reason, frozen=True, kw_only=True, tag="unplaced"):
+class FitError(Reason, frozen=True, kw_only=True, tag="unplaced"):
     # The groups of `clusterAffinities` that were tried. The facts are those of the first.
     affinities: tuple[str, ...] = ()
 
@@ -53,13 +55,13 @@ class Unplaced(Reason, frozen=True, kw_only=True, tag="unplaced"):
         return self.heading()
 
 
-class NoClusters(Unplaced, frozen=True, tag="no-clusters"):
+class NoClusters(FitError, frozen=True, tag="no-clusters"):
     def heading(self) -> str:
         return "there are no Cluster objects to place it on"
 
 
-class NoClusterFits(Unplaced, frozen=True, tag="no-cluster-fits"):
-    clusters: dict[Verdict, int]  # how many each filter ruled out
+class NoClusterFits(FitError, frozen=True, tag="no-cluster-fits"):
+    clusters: dict[FilterName, int]  # how many each filter ruled out
     taint: Taint | None = None  # the first that it does not tolerate
 
     def heading(self) -> str:
@@ -67,13 +69,13 @@ class NoClusterFits(Unplaced, frozen=True, tag="no-cluster-fits"):
 
     def _sentence(self) -> str:
         parts = [
-            f"{count:,} {VERDICTS[verdict]}{f' ({self.taint})' if verdict == 'taint' else ''}"
-            for verdict, count in self.clusters.items()
+            f"{count:,} {FILTER_PHRASES[failure]}{f' ({self.taint})' if failure == 'taint' else ''}"
+            for failure, count in self.clusters.items()
         ]
         return f"every cluster is ruled out: {', '.join(parts)}"
 
 
-class TooFewGroups(Unplaced, frozen=True, tag="too-few-groups"):
+class TooFewGroups(FitError, frozen=True, tag="too-few-groups"):
     field: Literal["cluster", "region"]
     needed: int
     found: int
@@ -86,7 +88,7 @@ class TooFewGroups(Unplaced, frozen=True, tag="too-few-groups"):
         return f"it must spread over {needed}, and may use only {self.found:,}"
 
 
-class RegionsTooSmall(Unplaced, frozen=True, tag="regions-too-small"):
+class RegionsTooSmall(FitError, frozen=True, tag="regions-too-small"):
     max_regions: int
     min_clusters: int
 
@@ -94,14 +96,12 @@ class RegionsTooSmall(Unplaced, frozen=True, tag="regions-too-small"):
         return "too few clusters to spread over"
 
     def _sentence(self) -> str:
-        clusters, regions = (
-            counted(self.min_clusters, "cluster"),
-            counted(self.max_regions, "region"),
-        )
+        clusters = counted(self.min_clusters, "cluster")
+        regions = counted(self.max_regions, "region")
         return f"it must spread over {clusters} in at most {regions}, and none hold that many"
 
 
-class NoGroupsAllowed(Unplaced, frozen=True, tag="no-groups-allowed"):
+class NoGroupsAllowed(FitError, frozen=True, tag="no-groups-allowed"):
     field: Literal["cluster", "region"]
 
     def heading(self) -> str:
@@ -111,7 +111,7 @@ class NoGroupsAllowed(Unplaced, frozen=True, tag="no-groups-allowed"):
         return f"its {self.field} spread constraint has no maxGroups, which Karmada reads as none"
 
 
-class UnsupportedSpread(Unplaced, frozen=True, tag="unsupported-spread"):
+class UnsupportedSpread(FitError, frozen=True, tag="unsupported-spread"):
     def heading(self) -> str:
         return "Karmada spreads only by cluster and region"
 
@@ -119,12 +119,12 @@ class UnsupportedSpread(Unplaced, frozen=True, tag="unsupported-spread"):
         return "Karmada spreads only by cluster and region, and its constraints name neither"
 
 
-class ShortOfRoom(Unplaced, frozen=True, tag="short-of-room"):
+class InsufficientClusterCapacity(FitError, frozen=True, tag="short-of-room"):
     replicas: int
     available: int  # includes the replicas that it already has there
     clusters: int
-    roomiest: str = ""  # the cluster with most room, and among equals the largest summary estimate
-    limit: str = ""  # what holds that one down: a resource, or a key of _LIMITS
+    best: str = field(name="roomiest", default="")  # by available replicas, then by its summary
+    limit: str = ""  # what limits that cluster: a resource, or a key of _LIMITS
 
     def heading(self) -> str:
         return "the clusters are short of room"
@@ -132,31 +132,29 @@ class ShortOfRoom(Unplaced, frozen=True, tag="short-of-room"):
     def _sentence(self) -> str:
         needs = f"it needs {counted(self.replicas, 'replica')}"
         if self.clusters == 1:
-            return f"{needs}, and {self.roomiest} has {self._room()}: it {self._limit()}"
+            return f"{needs}, and {self.best} has {self._available()}: it {self._limit()}"
         clusters = f"the {self.clusters:,} clusters that it may use"
-        return f"{needs}, and {clusters} have {self._room()}; {self._best()}"
+        return f"{needs}, and {clusters} have {self._available()}; {self._about_best()}"
 
-    def _room(self) -> str:
+    def _available(self) -> str:
         return f"room for {self.available:,}" if self.available else "no room"
 
     def _limit(self) -> str:
         return _LIMITS.get(self.limit) or f"runs out of {self.limit}"
 
-    def _best(self) -> str:
-        return (
-            f"the {'roomiest' if self.available else 'nearest'}, {self.roomiest}, {self._limit()}"
-        )
+    def _about_best(self) -> str:
+        return f"the {'roomiest' if self.available else 'nearest'}, {self.best}, {self._limit()}"
 
 
-class SpreadShortOfRoom(ShortOfRoom, frozen=True, tag="spread-short-of-room"):
-    """No choice of `maxGroups` clusters has the room."""
+class NoSpreadFits(InsufficientClusterCapacity, frozen=True, tag="spread-short-of-room"):
+    """No choice of `maxGroups` clusters fits the replicas."""
 
     def _sentence(self) -> str:
         within = "one cluster" if self.clusters == 1 else f"at most {self.clusters:,} clusters"
         needs = f"it needs {counted(self.replicas, 'replica')} in {within}"
         if not self.available:
-            return f"{needs}, and none has room for any; {self._best()}"
+            return f"{needs}, and none has room for any; {self._about_best()}"
         if self.clusters == 1:
-            best = f"the roomiest, {self.roomiest}, has {self._room()}"
+            best = f"the roomiest, {self.best}, has {self._available()}"
             return f"{needs}, and {best}: it {self._limit()}"
-        return f"{needs}, and the best have {self._room()}; {self._best()}"
+        return f"{needs}, and the best have {self._available()}; {self._about_best()}"

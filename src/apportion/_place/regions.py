@@ -5,10 +5,10 @@ from itertools import accumulate, islice
 from typing import NamedTuple
 
 from apportion._model.clusters import Binding, SpreadConstraint
-from apportion._place.ranking import HOME_SCORE, Ranking
-from apportion._place.reasons import NoGroupsAllowed, RegionsTooSmall, TooFewGroups, Unplaced
+from apportion._place.ranking import LOCALITY_SCORE, Ranking
+from apportion._place.reasons import FitError, NoGroupsAllowed, RegionsTooSmall, TooFewGroups
 
-_ROOM_WEIGHT = 1000  # room outweighs any mean of the clusters' scores
+_REPLICA_WEIGHT = 1000  # one replica outweighs any mean of the clusters' scores
 _Set = tuple[int, int, tuple[int, ...]]  # (-score, -clusters, positions): the least is best
 
 
@@ -24,57 +24,56 @@ def select_by_region(
     region_of: Sequence[str],
     regions: SpreadConstraint,
     clusters: SpreadConstraint,
-) -> list[int] | Unplaced:
-    members: dict[str, list[int]] = {}
-    for row in ranking.room:
-        members.setdefault(region_of[row], []).append(row)
-    if len(members) < regions.min_groups:
-        return TooFewGroups("region", regions.min_groups, len(members))
+) -> list[int] | FitError:
+    rows_of: dict[str, list[int]] = {}
+    for row in ranking.estimates:
+        rows_of.setdefault(region_of[row], []).append(row)
+    if len(rows_of) < regions.min_groups:
+        return TooFewGroups("region", regions.min_groups, len(rows_of))
     if not regions.max_groups:
         return NoGroupsAllowed("region")
     if binding.placement.division == "duplicated":
-        scores = [_score_copies(ranking, rows, binding.replicas) for rows in members.values()]
+        scores = [_score_copies(ranking, rows, binding.replicas) for rows in rows_of.values()]
     else:
         share = -(-binding.replicas // regions.min_groups)
         least = max(regions.min_groups, clusters.min_groups)
-        scores = [_score_share(ranking, rows, share, least) for rows in members.values()]
-    scored = list(map(Region, members, scores, map(len, members.values())))
+        scores = [_score_share(ranking, rows, share, least) for rows in rows_of.values()]
+    scored = list(map(Region, rows_of, scores, map(len, rows_of.values())))
     chosen = choose_regions(scored, regions.min_groups, regions.max_groups, clusters.min_groups)
     if not chosen:
         return RegionsTooSmall(regions.max_groups, clusters.min_groups)
-    picked = [members[name][0] for name in chosen]
-    rest = {row for name in chosen for row in members[name][1:]}
+    picked = [rows_of[name][0] for name in chosen]
+    rest = {row for name in chosen for row in rows_of[name][1:]}
     more = max(min(clusters.max_groups - len(picked), len(rest)), 0)
-    return picked + list(islice(filter(rest.__contains__, ranking.room), more))
+    return picked + list(islice(filter(rest.__contains__, ranking.estimates), more))
 
 
 def _score_copies(ranking: Ranking, rows: list[int], replicas: int) -> int:
-    """By how many of the region's clusters can hold a full copy."""
-    room, previous = ranking.room, ranking.previous
-    able = [row for row in rows if room[row] + previous.get(row, 0) >= replicas]
-    if not able:
+    """By how many of the region's clusters fit a full copy."""
+    estimates, previous = ranking.estimates, ranking.previous
+    if not (able := [row for row in rows if estimates[row] + previous.get(row, 0) >= replicas]):
         return 0
-    return _ROOM_WEIGHT * len(able) + HOME_SCORE * len(previous.keys() & able) // len(able)
+    return _REPLICA_WEIGHT * len(able) + LOCALITY_SCORE * len(previous.keys() & able) // len(able)
 
 
 def _score_share(ranking: Ranking, rows: list[int], share: int, least: int) -> int:
-    """By how much of its share the region's best clusters can hold."""
+    """By how much of its share the region's best clusters can take."""
     available = score = walked = 0
     for row in rows:
-        available += ranking.room[row]
+        available += ranking.estimates[row]
         if row in ranking.previous:
             available += ranking.previous[row]
-            score += HOME_SCORE
+            score += LOCALITY_SCORE
         walked += 1
         if walked >= least and available >= share:
             break
-    return _ROOM_WEIGHT * min(available, share) + score // walked
+    return _REPLICA_WEIGHT * min(available, share) + score // walked
 
 
 def choose_regions(regions: Sequence[Region], fewest: int, most: int, clusters: int) -> list[str]:
-    """Names of `fewest` to `most` regions that hold `clusters` clusters, best first, or none."""
-    by_merit = sorted(regions, key=lambda region: (-region.score, -region.size, region.name))
-    best: Sequence[Region] = by_merit[:fewest]
+    """Names of `fewest` to `most` regions that have `clusters` clusters, best first, or none."""
+    ranked = sorted(regions, key=lambda region: (-region.score, -region.size, region.name))
+    best: Sequence[Region] = ranked[:fewest]
     # If any `fewest` regions are large enough, no set is ever extended and the best ones win.
     if sum(sorted(region.size for region in regions)[:fewest]) < clusters:
         best = _best_set(regions, fewest, most, clusters)

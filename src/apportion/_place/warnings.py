@@ -7,27 +7,26 @@ import numpy as np
 from apportion._model.clusters import Binding, Placement, ScheduleResult
 from apportion._model.errors import InputWarning
 from apportion._model.text import counted
-from apportion._place.estimator import Estimates
-from apportion._place.filters import Filters
+from apportion._place.estimator import Estimator
+from apportion._place.filters import ClusterFilters
 from apportion._place.selection import ignores_spread
 
 _SCHEDULING = "spec.placement.replicaScheduling"
 _SPREAD = "spec.placement.spreadConstraints"
-_BLIND = {"duplicated": "Duplicated does", "static": "static weights do"}
+_UNCHECKED = {"duplicated": "Duplicated does", "static": "static weights do"}
 _NAMED = 3
 
 
-def traps(
-    binding: Binding, division: ScheduleResult, filters: Filters, estimates: Estimates
+def warnings_for(
+    binding: Binding, result: ScheduleResult, filters: ClusterFilters, estimator: Estimator
 ) -> list[InputWarning]:
     placement = binding.placement
     found = []
     if placement.spread:
         found = [InputWarning(binding.key, _SPREAD, each) for each in _ignored_counts(placement)]
-    if placement.division in _BLIND and (
-        over := _overfilled(binding, division, filters, estimates)
-    ):
-        message = f"{_BLIND[placement.division]} not check room: {over}"
+    is_unchecked = placement.division in _UNCHECKED and binding.replicas
+    if is_unchecked and (over := _overfilled(binding, result, filters, estimator)):
+        message = f"{_UNCHECKED[placement.division]} not check room: {over}"
         found.append(InputWarning(binding.key, _SCHEDULING, message))
     return found
 
@@ -47,20 +46,18 @@ def _ignored_counts(placement: Placement) -> Iterator[str]:
 
 
 def _overfilled(
-    binding: Binding, division: ScheduleResult, filters: Filters, estimates: Estimates
+    binding: Binding, result: ScheduleResult, filters: ClusterFilters, estimator: Estimator
 ) -> str:
-    """Words for the clusters that get more new replicas than they have room for, if any."""
-    if not binding.replicas:
-        return ""
-    rows = filters.rows(division.clusters)
-    rooms = estimates.rooms(binding.requirements, np.array(rows, np.int64)).tolist()
-    names, given, previous = filters.names, division.clusters, binding.previous
+    """Words for the clusters that get more new replicas than fit, if any."""
+    rows = filters.rows_of(result.clusters)
+    counts = estimator.estimates(binding.requirements, np.array(rows, np.int64)).tolist()
+    names, given, previous = filters.names, result.clusters, binding.previous
     over = []
-    for row, room in zip(rows, rooms, strict=True):
+    for row, count in zip(rows, counts, strict=True):
         name = names[row]
-        if given[name] > (available := room + previous.get(name, 0)):
+        if given[name] > (available := count + previous.get(name, 0)):
             over.append((name, available))
-    words = [f"{name} gets {given[name]:,} with room for {room:,}" for name, room in over[:_NAMED]]
+    words = [f"{name} gets {given[name]:,} with room for {fit:,}" for name, fit in over[:_NAMED]]
     if len(over) > _NAMED:
         words.append(f"and {counted(len(over) - _NAMED, 'more cluster')} likewise")
     return ", ".join(words)

@@ -176,7 +176,7 @@ class ExplanationTable:
     def _write_fit(self, facts: NodeFacts) -> None:
         for pod_set in facts.pod_sets:
             of = f" of {pod_set.name}" if len(facts.pod_sets) > 1 else ""
-            room = f"room on {pod_set.nodes_with_room:,} of {counted(facts.nodes, 'node')}"
+            room = f"room on {pod_set.feasible_nodes:,} of {counted(facts.nodes, 'node')}"
             fit = min(pod_set.fit, pod_set.wanted)
             self._page.text(f"{fit:,} of {counted(pod_set.wanted, 'pod')}{of} would fit; {room}.")
             self._write_pod_set(pod_set)
@@ -187,13 +187,11 @@ class ExplanationTable:
         page = self._page
         if facts.causes:
             page.text(f"{', '.join(map(str, facts.causes))}.", lead="No room: ")
-        if facts.nearest_misses:
+        if facts.closest:
             page.blank()
-            page.table(
-                ("nearest miss", "why"), ((each.node, each) for each in facts.nearest_misses)
-            )
+            page.table(("nearest miss", "why"), ((each.node, each) for each in facts.closest))
         if facts.chosen:
-            page.text(f"Strategy {facts.strategy} takes {facts.aim}.")
+            page.text(f"Strategy {facts.strategy} takes {facts.goal}.")
             page.blank()
             rows = [(each.node, each.pods, each.why) for each in facts.chosen[: self._most]]
             page.table(("node", "pods", "why"), rows, right=(1,))

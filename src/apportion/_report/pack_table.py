@@ -10,7 +10,7 @@ from apportion._model.packing import NodeReservation, Packing
 from apportion._model.pods import WHOLE_GPU, PodRequirements
 from apportion._model.quantities import CPU, GPU, MEMORY, PODS, format_amount, readable_amount
 from apportion._model.text import counted
-from apportion._pack import NodeUse
+from apportion._pack import NodeUsage
 from apportion._report.document import VERSION, Entries, Json
 from apportion._report.terminal import Page
 
@@ -18,11 +18,11 @@ _ROWS = 30
 
 
 class Deployment(Struct, frozen=True):
-    shape: PodRequirements
+    requirements: PodRequirements
     packing: Packing
     running: Mapping[str, int]  # instances by node, before
-    before: list[NodeUse]
-    after: list[NodeUse]
+    before: list[NodeUsage]
+    after: list[NodeUsage]
 
     @property
     def added(self) -> Counter[str]:
@@ -31,18 +31,19 @@ class Deployment(Struct, frozen=True):
     @property
     def resources(self) -> list[str]:
         """Those that an instance asks for."""
-        names = {*self.shape.requests, *([GPU] if self.shape.gpu_share else [])} or {PODS}
+        pod = self.requirements
+        names = {*pod.requests, *([GPU] if pod.gpu_share else [])} or {PODS}
         return sorted(names, key=lambda name: (name != CPU, name != MEMORY, name))
 
 
 def pack_document(deployment: Deployment) -> Json:
-    """An entry like those of a plan's `packing`, with the strategy and every node's room."""
+    """An entry like those of a plan's `packing`, with the strategy and every node's usage."""
     added, resources = deployment.added, deployment.resources
-    room = {}
+    by_node = {}
     for before, after in zip(deployment.before, deployment.after, strict=True):
         name = before.node.name
         running = deployment.running.get(name, 0)
-        room[name] = {
+        by_node[name] = {
             "allocatable": {r: format_amount(r, before.allocatable.get(r, 0)) for r in resources},
             "before": {"instances": running, "used": {r: _used(before, r) for r in resources}},
             "after": {
@@ -52,7 +53,7 @@ def pack_document(deployment: Deployment) -> Json:
         }
     running = sum(deployment.running.values())
     entry = Entries().packing(PackingOutcome("", [("", deployment.packing)], running))
-    return {"version": VERSION, "strategy": deployment.packing.strategy, **entry, "room": room}
+    return {"version": VERSION, "strategy": deployment.packing.strategy, **entry, "room": by_node}
 
 
 def write_pack_table(page: Page, deployment: Deployment, *, everything: bool) -> None:
@@ -79,43 +80,45 @@ def write_pack_table(page: Page, deployment: Deployment, *, everything: bool) ->
     page.table(("node", "instances", *deployment.resources), rows)
     if rest := len(nodes) - len(shown):
         page.text(f"... and {counted(rest, 'more node')}; see --all")
-    _write_spots(page, packing.reservations, {before.node.name for before, _ in shown})
+    _write_devices(page, packing.reservations, {before.node.name for before, _ in shown})
 
 
-def _write_spots(page: Page, seats: tuple[NodeReservation, ...], nodes: set[str]) -> None:
-    spots: dict[str, Counter[str]] = defaultdict(Counter)
-    for seat in seats:
-        if seat.node in nodes and (spot := _spot(seat)):
-            spots[seat.node][spot] += 1
-    if spots:
+def _write_devices(page: Page, reservations: tuple[NodeReservation, ...], nodes: set[str]) -> None:
+    by_node: dict[str, Counter[str]] = defaultdict(Counter)
+    for reservation in reservations:
+        if reservation.node in nodes and (devices := _devices(reservation)):
+            by_node[reservation.node][devices] += 1
+    if by_node:
         page.heading("Devices and cores")
-        rows = [(node, n, spot) for node, on in spots.items() for spot, n in on.items()]
+        rows = [(node, n, devices) for node, on in by_node.items() for devices, n in on.items()]
         page.table(("node", "pods", "on"), rows, right={1})
 
 
-def _spot(seat: NodeReservation) -> str:
-    parts = [] if seat.device is None else [f"GPU {seat.device}"]
-    if seat.cores:
-        parts.append("cores " + ",".join(f"{core}={shares}" for core, shares in seat.cores))
-    if seat.zone:
-        parts.append(f"NUMA zone {seat.zone}")
+def _devices(reservation: NodeReservation) -> str:
+    parts = [] if reservation.device is None else [f"GPU {reservation.device}"]
+    if reservation.cores:
+        parts.append("cores " + ",".join(f"{core}={shares}" for core, shares in reservation.cores))
+    if reservation.zone:
+        parts.append(f"NUMA zone {reservation.zone}")
     return "; ".join(parts)
 
 
-def _cell(before: NodeUse, after: NodeUse, resource: str) -> str:
+def _cell(before: NodeUsage, after: NodeUsage, resource: str) -> str:
     old, new = (
-        _used(use, GPU) if resource == GPU else readable_amount(resource, use.used.get(resource, 0))
-        for use in (before, after)
+        _used(usage, GPU)
+        if resource == GPU
+        else readable_amount(resource, usage.used.get(resource, 0))
+        for usage in (before, after)
     )
     return (
         f"{_change(old, new)} of {readable_amount(resource, before.allocatable.get(resource, 0))}"
     )
 
 
-def _used(use: NodeUse, resource: str) -> str:
+def _used(usage: NodeUsage, resource: str) -> str:
     if resource != GPU:
-        return format_amount(resource, use.used.get(resource, 0))
-    whole, part = divmod(use.gpu_used, WHOLE_GPU)
+        return format_amount(resource, usage.used.get(resource, 0))
+    whole, part = divmod(usage.gpu_used, WHOLE_GPU)
     return f"{whole}.{part:03}".rstrip("0") if part else str(whole)
 
 

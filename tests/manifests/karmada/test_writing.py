@@ -69,7 +69,7 @@ def test_a_condition_keeps_its_time_until_its_status_changes():
         FIRST,
         SECOND,
     )
-    refused = written(raw, reasons.ShortOfRoom(6, 5, 1), 2 * DAY)["status"]
+    refused = written(raw, reasons.InsufficientClusterCapacity(6, 5, 1), 2 * DAY)["status"]
     assert refused["conditions"][0] == applied
     assert refused["conditions"][1]["lastTransitionTime"] == SECOND
     assert refused["lastScheduledTime"] == FIRST
@@ -86,8 +86,8 @@ def test_a_reschedule_trigger_is_answered_even_from_a_clock_that_is_behind():
     [
         (reasons.NoClusters(), "NoClusterFit", False),
         (reasons.NoClusterFits({"affinity": 2}), "NoClusterFit", False),
-        (reasons.ShortOfRoom(6, 5, 1), "Unschedulable", True),
-        (reasons.SpreadShortOfRoom(6, 5, 1), "SchedulerError", True),
+        (reasons.InsufficientClusterCapacity(6, 5, 1), "Unschedulable", True),
+        (reasons.NoSpreadFits(6, 5, 1), "SchedulerError", True),
         (reasons.TooFewGroups("region", 2, 1), "SchedulerError", True),
         (reasons.RegionsTooSmall(1, 2), "SchedulerError", True),
         (reasons.NoGroupsAllowed("cluster"), "SchedulerError", True),

@@ -19,12 +19,12 @@ def test_anti_affinity_allows_one_pod_in_a_domain_and_any_outside_them():
     assert where(packer_of(*ZONED).pack("web", gang(6, web))) == {"b": 1, "c": 1, "d": 4}
 
 
-def test_a_running_pod_keeps_out_those_that_it_is_averse_to():
+def test_a_running_pod_keeps_out_those_that_its_anti_affinity_selects():
     packer = packer_of(*ZONED[:3], pod("loner", "a", template(anti_affinity=(term("web", ZONE),))))
     assert where(packer.pack("web", gang(2, template(app="web")))) == {"c": 2}
 
 
-def test_a_group_that_attracts_itself_starts_in_a_domain_that_holds_it_all():
+def test_pods_with_affinity_to_each_other_start_in_a_domain_that_fits_them_all():
     group = template(app="mpi", affinity=(term("mpi", ZONE),))
     assert where(packer_of(*ZONED).pack("job", gang(5, group, "best-fit"))) == {"a": 2, "b": 3}
     assert where(packer_of(*ZONED).pack("job", gang(4, group, "best-fit"))) == {"c": 4}

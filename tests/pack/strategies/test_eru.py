@@ -41,7 +41,7 @@ def test_levels_equal_placing_one_at_a_time_ties_included(strategy, seed):
 
 @pytest.mark.parametrize("strategy", ["auto", "global"])
 @pytest.mark.parametrize("half", [10**9, 2**62, 2**70])
-def test_vast_counts_are_dealt_exactly(strategy, half):
+def test_vast_counts_are_divided_exactly(strategy, half):
     nodes = slots(("a", 4 * half, 0, 0, 1e-9), ("b", 4 * half, 0, 0, 1e-9))
     assert pack.deploy(strategy, nodes, 2 * half + 1, 0) == {"a": half + 1, "b": half}
 

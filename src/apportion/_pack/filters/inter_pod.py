@@ -1,19 +1,19 @@
-"""What other pods allow a pod: host ports, required affinity and anti-affinity, and spread.
+"""The filters that depend on other pods: host ports, affinity, anti-affinity and spread.
 
-The rules are kube-scheduler's. A topology domain is the nodes with one value of a label.
+They are kube-scheduler's. A topology domain is the nodes with one value of a label.
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Literal
+from typing import Self
 
 import numpy as np
 
 from apportion._capacity import NodeTable
 from apportion._capacity.arrays import MOST_PODS, Ints, Mask
 from apportion._model.pods import PodTemplate, PodTerm, TopologySpread
-from apportion._pack.cache import Ledger
+from apportion._pack.filters.pod_index import PodIndex
 
-Rule = Literal["host-port", "pod-affinity", "pod-anti-affinity", "topology-spread"]
+_Rejection = tuple[str, str, Mask]  # a filter, its port or topology key, and the nodes that fail it
 
 
 class _Domains:
@@ -37,156 +37,158 @@ class _Domains:
 
 
 class _Spread:
-    def __init__(
-        self, constraint: TopologySpread, domains: _Domains, counted: Mask, *, own: bool
-    ) -> None:
+    def __init__(self, spread: TopologySpread, domains: _Domains, counted: Mask, own: bool) -> None:
         self.domains = domains
         self.counted = counted  # the nodes whose pods and domains count
-        self.own = own  # whether the pod is one of those that it counts
+        self.matches_self = own  # whether its selector matches the pod itself
         self._eligible = np.unique(domains.codes[counted])
-        self._has_minimum = len(self._eligible) >= max(constraint.min_domains, 1)
-        self._skew = min(constraint.max_skew, MOST_PODS)
+        self._has_minimum = len(self._eligible) >= max(spread.min_domains, 1)
+        self._skew = min(spread.max_skew, MOST_PODS)
 
-    def barred(self) -> Mask:
+    def rejected(self) -> Mask:
         pods = self.domains.pods
         fewest = pods[self._eligible].min() if self._has_minimum else 0
-        too_many: Mask = (pods > fewest + self._skew - self.own)[self.domains.codes]
+        too_many: Mask = (pods > fewest + self._skew - self.matches_self)[self.domains.codes]
         return too_many | ~self.domains.labelled
 
 
-class Rules:
-    """The rules for one template, as they stand. `note` keeps them current as its pods arrive."""
+class InterPodFilters:
+    """The filters for one template. `add_pods` keeps them current as its pods get nodes."""
 
-    def __init__(self, ledger: Ledger, template: PodTemplate) -> None:
-        self._table, self._neighbours, self._template = ledger.table, ledger.neighbours, template
-        self._fixed: list[tuple[Rule, str, Mask]] = []  # its own pods bar no node but their own
-        self._apart: list[_Domains] = []  # where its own pods keep each other out
+    def __init__(self, table: NodeTable, index: PodIndex, template: PodTemplate) -> None:
+        self._table, self._index, self._template = table, index, template
+        self._fixed: list[_Rejection] = []  # a new pod changes these only for its own node
+        self._own_anti_affinity: list[_Domains] = []  # of the terms that select the pod itself
+        self._own_affinity: list[_Domains] = []  # likewise, until the first pod has a node
         self._spreads: list[_Spread] = []
-        self._together: list[_Domains] = []  # if it is the first of a group that attracts itself
         self._add_ports()
         self._add_affinity()
         self._add_anti_affinity()
         self._add_spread()
 
     @classmethod
-    def of(cls, ledger: Ledger, template: PodTemplate) -> "Rules | None":
+    def of(cls, table: NodeTable, index: PodIndex, template: PodTemplate) -> Self | None:
         """None if no other pod matters to this one."""
         own = template.host_ports or template.affinity or template.anti_affinity or template.spread
-        return cls(ledger, template) if own or ledger.neighbours.repelling(template) else None
+        return cls(table, index, template) if own or index.anti_affinity_against(template) else None
 
     @property
-    def are_stepwise(self) -> bool:
+    def change_with_each_pod(self) -> bool:
         """Whether each pod changes which other nodes the next may go to."""
-        return any(each.own for each in self._spreads) or not all(
-            each.are_single_nodes for each in self._apart
+        return any(each.matches_self for each in self._spreads) or not all(
+            each.are_single_nodes for each in self._own_anti_affinity
         )
 
-    def bars(self) -> Iterator[tuple[Rule, str, Mask]]:
-        """Each rule, its port or topology key, and the nodes that it denies the next pod."""
+    def _rejections(self) -> Iterator[_Rejection]:
         yield from self._fixed
-        for domains in self._apart:
+        for domains in self._own_anti_affinity:
             yield "pod-anti-affinity", domains.key, domains.occupied()
         for spread in self._spreads:
-            yield "topology-spread", spread.domains.key, spread.barred()
+            yield "topology-spread", spread.domains.key, spread.rejected()
 
     def allowed(self) -> Mask:
         mask = np.ones(len(self._table), np.bool_)
-        for _, _, barred in self.bars():
-            mask &= ~barred
+        for _, _, rejected in self._rejections():
+            mask &= ~rejected
         return mask
 
-    def single(self) -> Iterator[tuple[Rule, str, Mask]]:
-        """The rules that let a node have only one of these pods, and the nodes concerned."""
+    def rejections_after(self, added: Ints | int) -> Iterator[_Rejection]:
+        """What would reject the next pod, once each node had `added` more."""
+        yield from self._rejections()
+        yield from ((name, key, nodes & (added > 0)) for name, key, nodes in self._one_per_node())
+
+    def _one_per_node(self) -> Iterator[_Rejection]:
+        """The filters that let a node have only one of these pods, and the nodes concerned."""
         for port in self._template.host_ports[:1]:
             yield "host-port", str(port.port), np.ones(len(self._table), np.bool_)
-        for domains in self._apart:
+        for domains in self._own_anti_affinity:
             yield "pod-anti-affinity", domains.key, domains.labelled
 
-    def bound(self, fits: Ints) -> Ints:
-        """The most that each node could ever take. That is exact unless the rules are stepwise."""
+    def upper_bound(self, fits: Ints) -> Ints:
+        """The most that each node could ever take. It is exact unless `change_with_each_pod`."""
         capacity = fits.copy()
-        for _, _, barred in self._fixed:
-            capacity[barred] = 0
-        for domains in self._apart:
+        for _, _, rejected in self._fixed:
+            capacity[rejected] = 0
+        for domains in self._own_anti_affinity:
             capacity[domains.occupied()] = 0
         for spread in self._spreads:
-            capacity[~spread.domains.labelled if spread.own else spread.barred()] = 0
-        for _, _, nodes in self.single():
+            capacity[~spread.domains.labelled if spread.matches_self else spread.rejected()] = 0
+        for _, _, nodes in self._one_per_node():
             capacity[nodes & (capacity > 1)] = 1
         return capacity
 
-    def gather(self, capacity: Ints, count: int, *, tightly: bool) -> Ints:
-        """Keep a new group that attracts itself to one domain, which holds all of it if any can."""
-        if not self._together or not capacity.any():
+    def keep_together(self, capacity: Ints, count: int, *, tightly: bool) -> Ints:
+        """Keep new pods with affinity to each other in one domain: one that fits all, if any."""
+        if not self._own_affinity or not capacity.any():
             return capacity
-        codes = np.stack([domains.codes for domains in self._together], axis=1)
+        codes = np.stack([domains.codes for domains in self._own_affinity], axis=1)
         cells = np.unique(codes, axis=0, return_inverse=True)[1].ravel()
-        room = np.zeros(len(cells), np.int64)
-        np.add.at(room, cells, capacity)
-        enough = room[room >= min(count, int(room.max()))]
-        first = (room[cells] == (enough.min() if tightly else enough.max())).argmax()
+        fits = np.zeros(len(cells), np.int64)
+        np.add.at(fits, cells, capacity)
+        enough = fits[fits >= min(count, int(fits.max()))]
+        first = (fits[cells] == (enough.min() if tightly else enough.max())).argmax()
         elsewhere = cells != cells[first]
-        self._fixed.append(("pod-affinity", self._together[0].key, elsewhere))
-        self._together = []
+        self._fixed.append(("pod-affinity", self._own_affinity[0].key, elsewhere))
+        self._own_affinity = []
         return np.where(elsewhere, 0, capacity)
 
-    def note(self, index: int, count: int) -> None:
-        for rule, _, barred in self._fixed:
-            barred[index] |= rule == "host-port"
-        for domains in self._apart:
+    def add_pods(self, index: int, count: int) -> None:
+        for name, _, rejected in self._fixed:
+            rejected[index] |= name == "host-port"
+        for domains in self._own_anti_affinity:
             domains.pods[domains.codes[index]] += count * domains.labelled[index]
         for spread in self._spreads:
-            if spread.own and spread.counted[index]:
+            if spread.matches_self and spread.counted[index]:
                 spread.domains.pods[spread.domains.codes[index]] += count
 
     def _add_ports(self) -> None:
         for port in self._template.host_ports:
-            taken = self._table.column(dict.fromkeys(self._neighbours.listening(port), 1))
+            taken = self._table.column(dict.fromkeys(self._index.nodes_using(port), 1))
             self._fixed.append(("host-port", str(port.port), taken > 0))
 
     def _add_affinity(self) -> None:
         if not (terms := self._template.affinity):
             return
-        pods = self._neighbours.matching(terms)
-        levels = [self._domains(term, pods) for term in terms]
-        # The first pod of a group that attracts itself may go anywhere, or none could ever start.
-        is_first = not any(each.pods.any() for each in levels) and all(map(self._is_own, terms))
-        for domains in levels:
+        pods = self._index.matching(terms)
+        counts = [self._domains(term, pods) for term in terms]
+        # The first of some pods with affinity to each other may go anywhere, or none could start.
+        is_first = not any(each.pods.any() for each in counts) and all(
+            map(self._matches_self, terms)
+        )
+        for domains in counts:
             allowed = domains.labelled if is_first else domains.occupied()
             self._fixed.append(("pod-affinity", domains.key, ~allowed))
         if is_first:
-            self._together = levels
+            self._own_affinity = counts
 
     def _add_anti_affinity(self) -> None:
         for term in self._template.anti_affinity:
-            domains = self._domains(term, self._neighbours.matching([term]))
-            if self._is_own(term):
-                self._apart.append(domains)
+            domains = self._domains(term, self._index.matching([term]))
+            if self._matches_self(term):
+                self._own_anti_affinity.append(domains)
             else:
                 self._fixed.append(("pod-anti-affinity", domains.key, domains.occupied()))
-        others = self._neighbours.repelling(self._template)
+        others = self._index.anti_affinity_against(self._template)
         for term, pods in sorted(others, key=lambda other: other[0].topology_key):
             occupied = self._domains(term, pods).occupied()
             self._fixed.append(("pod-anti-affinity", term.topology_key, occupied))
 
     def _add_spread(self) -> None:
         table, template, claim = self._table, self._template, self._template.requirements.claim
-        levels = [_Domains(table, each.topology_key) for each in template.spread]
-        for constraint, domains in zip(template.spread, levels, strict=True):
-            counted = np.logical_and.reduce([each.labelled for each in levels])
+        counts = [_Domains(table, each.topology_key) for each in template.spread]
+        for constraint, domains in zip(template.spread, counts, strict=True):
+            counted = np.logical_and.reduce([each.labelled for each in counts])
             if constraint.honor_affinity:
                 counted &= table.masks.selected(claim)
             if constraint.honor_taints:
                 counted &= table.masks.tolerated(claim.tolerations)
             selector = constraint.selector
-            pods = table.column(self._neighbours.spreading(selector, template.namespace))
+            pods = table.column(self._index.spread_counts(selector, template.namespace))
             own = bool(selector and selector.requirements and selector.matches(template.labels))
-            self._spreads.append(
-                _Spread(constraint, domains.count(pods * counted), counted, own=own)
-            )
+            self._spreads.append(_Spread(constraint, domains.count(pods * counted), counted, own))
 
     def _domains(self, term: PodTerm, pods: Mapping[str, int]) -> _Domains:
         return _Domains(self._table, term.topology_key).count(self._table.column(pods))
 
-    def _is_own(self, term: PodTerm) -> bool:
-        return self._neighbours.selects(term, self._template.namespace, self._template.labels)
+    def _matches_self(self, term: PodTerm) -> bool:
+        return self._index.selects(term, self._template.namespace, self._template.labels)

@@ -2,7 +2,7 @@
 
 Columns are in name order and sorts are stable, so the last tie goes to the first name. `capacity`
 is how many more instances fit on a node, and `running` is how many it has. Callers see to it that
-the capacity holds `count`, and that its sum fits the columns' type.
+the capacity is at least `count`, and that its sum fits the columns' type.
 """
 
 from bisect import bisect_right
@@ -11,7 +11,7 @@ import numpy as np
 
 from apportion._capacity.arrays import Exact, Floats, Ints
 
-_FEW_INSTANCES = 256  # with so few left undecided, sorting them beats bisecting on
+_FEW_INSTANCES = 256  # with so few left undecided, sorting them is quicker than more bisection
 
 
 def within_limit(capacity: Exact, running: Exact, limit: int) -> Exact:
@@ -19,16 +19,16 @@ def within_limit(capacity: Exact, running: Exact, limit: int) -> Exact:
     return np.minimum(capacity, np.maximum(limit - running, 0)) if limit else capacity
 
 
-def auto(capacity: Exact, running: Exact, count: int, room: Exact) -> Exact:
-    """To the nodes with the fewest instances, then the most capacity. None exceeds its `room`."""
+def auto(capacity: Exact, running: Exact, count: int, allowed: Exact) -> Exact:
+    """To the nodes with the fewest instances, then the most capacity. At most `allowed` each."""
 
     def up_to(level: int) -> Exact:
-        added: Exact = np.minimum(np.maximum(level - running, 0), room)
+        added: Exact = np.minimum(np.maximum(level - running, 0), allowed)
         return added
 
-    low = int(running[room > 0].min())
+    low = int(running[allowed > 0].min())
     # Often the nodes with the fewest instances take them all, so the next level is tried first.
-    middle, high = low + 1, int((running + room).max()) + 1
+    middle, high = low + 1, int((running + allowed).max()) + 1
     while high - low > 1:
         low, high = (middle, high) if up_to(middle).sum() <= count else (low, middle)
         middle = (low + high) // 2
@@ -40,11 +40,11 @@ def auto(capacity: Exact, running: Exact, count: int, room: Exact) -> Exact:
 
 def global_(capacity: Exact, usage: Floats, rate: Floats, count: int) -> Exact:
     """To the nodes whose usage would then be lowest, then those with the most capacity left."""
-    room = np.minimum(capacity, count)
+    allowed = np.minimum(capacity, count)
     # Usage ends between two levels. Every instance up to the lower is placed, none above the upper.
-    low, high = float(usage.min()) - 1, float((usage + rate * room.astype(float)).max()) + 1
-    sure, possible = np.zeros_like(room), room
-    while (possible - sure).sum() > max(len(room) // 2, _FEW_INSTANCES):
+    low, high = float(usage.min()) - 1, float((usage + rate * allowed.astype(float)).max()) + 1
+    sure, possible = np.zeros_like(allowed), allowed
+    while (possible - sure).sum() > max(len(allowed) // 2, _FEW_INSTANCES):
         middle = low / 2 + high / 2
         if not low < middle < high:
             return sure + _among_equals(capacity - sure, possible - sure, count - int(sure.sum()))
@@ -64,8 +64,8 @@ def global_(capacity: Exact, usage: Floats, rate: Floats, count: int) -> Exact:
 
 def drained(capacity: Exact, usage: Floats, count: int) -> Exact:
     """Exhaust the nodes in turn: the least capacity first, then the highest usage."""
-    roomy = np.flatnonzero(capacity > 0)
-    order = roomy[_order(capacity[roomy], -usage[roomy])]
+    able = np.flatnonzero(capacity > 0)
+    order = able[_order(capacity[able], -usage[able])]
     taken = np.cumsum(capacity[order])
     full = bisect_right(taken, count)
     added = np.zeros_like(capacity)
@@ -84,21 +84,21 @@ def fill_order(capacity: Exact, running: Exact, level: int) -> Ints:
     return able[_order(-running[able], -capacity[able])]
 
 
-def _reaching(level: float, usage: Floats, rate: Floats, room: Exact) -> Exact:
+def _reaching(level: float, usage: Floats, rate: Floats, allowed: Exact) -> Exact:
     """How many instances each node takes before its usage would pass the level."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         steps = np.fmax((level - usage) / rate, 0)
-    if room.dtype == object:
+    if allowed.dtype == object:
         whole = np.array([int(min(step, 1e300)) for step in steps], object)
     else:
         whole = np.minimum(steps, 2.0**62).astype(np.int64)
-    added: Exact = np.minimum(whole, room)
+    added: Exact = np.minimum(whole, allowed)
     return added
 
 
-def _among_equals(capacity: Exact, room: Exact, count: int) -> Exact:
-    """Deal instances that all tie on usage to the nodes with the most capacity left."""
-    return auto(capacity, capacity.max() - capacity, count, room)
+def _among_equals(capacity: Exact, allowed: Exact, count: int) -> Exact:
+    """Give instances that all tie on usage to the nodes with the most capacity left."""
+    return auto(capacity, capacity.max() - capacity, count, allowed)
 
 
 def _least(count: int, keys: Exact) -> Ints:

@@ -13,7 +13,7 @@ from apportion._model.outcome import Outcome, node_name
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import GPU, PODS
 from apportion._model.text import counted, printable
-from apportion._pack import NodeUse
+from apportion._pack import NodeUsage
 from apportion._report.html.bars import Bar, bar, out_of, scarce_first
 
 _MOST_RESOURCES = 6
@@ -56,7 +56,7 @@ class Sites:
             for name in sorted({*clusters, *nodes})
         ]
 
-    def _of_nodes(self, name: str, cluster: Cluster | None, nodes: Sequence[NodeUse]) -> Card:
+    def _of_nodes(self, name: str, cluster: Cluster | None, nodes: Sequence[NodeUsage]) -> Card:
         used: Counter[str] = Counter()
         has: Counter[str] = Counter()
         cells = []
@@ -77,7 +77,7 @@ class Sites:
         return Card(name or "This cluster", about, bars, len(self.heat.clusters) - 1)
 
 
-def _amounts(use: NodeUse) -> tuple[dict[str, int], dict[str, int]]:
+def _amounts(use: NodeUsage) -> tuple[dict[str, int], dict[str, int]]:
     """What is used and what there is, without zeros, and with GPUs in thousandths."""
     used = {**use.used, GPU: use.gpu_used}
     has = {**use.allocatable, GPU: use.allocatable.get(GPU, 0) * WHOLE_GPU}
