@@ -9,9 +9,9 @@ from apportion._api.inputs import Edits, Scoped, read, read_members
 from apportion._api.progress import Progress
 from apportion._api.variants import Variant
 from apportion._files import read_documents, read_text
+from apportion._files.schema import likely
 from apportion._files.text import STDIN, display_name
 from apportion._manifests import Inventory, collect, overlay
-from apportion._manifests.schema import likely
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.events import HUB
 from apportion._simulation import requests, traces

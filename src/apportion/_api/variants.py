@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from apportion._api.inputs import Edits
 from apportion._engine import Options
 from apportion._engine.options import parse_stages, parse_strategy
-from apportion._manifests.schema import likely
+from apportion._files.schema import likely
 from apportion._model.errors import InputError
 from apportion._simulation.clock import parse_duration
 from apportion._simulation.settings import Settings, parse_outage, parse_queueing

@@ -8,8 +8,8 @@ from math import ceil
 
 from msgspec import Struct
 
+from apportion._files.schema import likely
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import likely
 from apportion._manifests.values import read_amount, read_duration
 from apportion._model.errors import InputWarning
 from apportion._model.pods import WHOLE_GPU

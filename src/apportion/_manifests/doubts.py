@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from functools import lru_cache
 
+from apportion._files.schema import fingerprint
 from apportion._manifests.inventory import KNOWN_KINDS
 from apportion._manifests.kueue import names
 from apportion._manifests.objects import KUEUE, GroupKind, Object
-from apportion._manifests.schema import fingerprint
 from apportion._model.errors import InputWarning
 
 _LABEL_AS_KEY = f'"{names.QUEUE}":'.encode()

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+from apportion._files.schema import Int32, Schema
 from apportion._manifests import kinds
 from apportion._manifests.catalog import Catalog
 from apportion._manifests.kueue.configuration import (
@@ -13,7 +14,6 @@ from apportion._manifests.nodes import namespace_labels
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.spec import PodSpec
 from apportion._manifests.pods.templates import Template, Templates, remember
-from apportion._manifests.schema import Int32, Schema
 from apportion._manifests.values import read_time
 from apportion._model.errors import InputWarning
 from apportion._model.workloads import PodSet, TopologyRequest

@@ -8,11 +8,11 @@ from itertools import count
 from msgspec import Struct
 
 from apportion._files import Document
+from apportion._files.schema import Raw, without_nulls
 from apportion._manifests import kinds
 from apportion._manifests.catalog import Catalog
 from apportion._manifests.jobs.adapters import ADAPTERS
 from apportion._manifests.objects import Object, Ref
-from apportion._manifests.schema import Raw, without_nulls
 from apportion._model.events import HUB
 from apportion._model.frozen import EMPTY
 

@@ -1,9 +1,9 @@
 """Nodes and Namespaces."""
 
+from apportion._files.schema import Quantity, Schema
 from apportion._manifests import annotations
 from apportion._manifests.annotations import Texts, annotations_of
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import Quantity, Schema
 from apportion._manifests.values import Condition, TaintSpec, read_amounts, read_taints
 from apportion._model.errors import InputWarning
 from apportion._model.frozen import FrozenMap, Labels

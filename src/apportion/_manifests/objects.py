@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._files import Document
-from apportion._manifests.schema import FieldError, Raw, Schema, convert, unknown_fields
+from apportion._files.schema import FieldError, Raw, Schema, convert, unknown_fields
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.frozen import EMPTY
 from apportion._model.outcome import scoped

@@ -8,8 +8,8 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any, Literal
 
+from apportion._files.schema import Quantity, Schema
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import Quantity, Schema
 from apportion._model.quantities import CPU, Amounts, parse_amount, parse_quantity
 from apportion._model.selectors import NodeTerm, Operator, Requirement, Selector, Taint, Toleration
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from apportion._files import Document
+from apportion._files.schema import Raw
 from apportion._manifests import karmada, kinds
 from apportion._manifests.fleet import Fleet
 from apportion._manifests.kueue import status
 from apportion._manifests.kueue.forming import workload_manifest
 from apportion._manifests.objects import CACHED_FROM, Object
-from apportion._manifests.schema import Raw
 from apportion._manifests.values import format_time
 from apportion._model.outcome import BindingOutcome, Outcome, WorkloadOutcome, scoped
 

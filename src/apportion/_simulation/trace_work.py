@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from apportion._files import Document
+from apportion._files.schema import likely
 from apportion._manifests import Fleet, Inventory, assemble, kinds
 from apportion._manifests.inventory import catalogs, identify
 from apportion._manifests.objects import resource_key
-from apportion._manifests.schema import likely
 from apportion._model.errors import InputError
 from apportion._model.events import HUB, Put
 from apportion._model.work import Work

@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 from functools import partial
 
 from apportion._engine.decisions import Admitted, Evicted
+from apportion._files.schema import Raw
 from apportion._kube.controller import job_edits, lifecycle
 from apportion._kube.controller.desk import Desk
 from apportion._kube.controller.outbox import Act
@@ -13,7 +14,6 @@ from apportion._kube.controller.writer import Writer
 from apportion._manifests.jobs.adapters import JOB
 from apportion._manifests.kueue.configuration import PodsReady
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import Raw
 from apportion._model.workloads import Admission, Eviction, Workload
 
 # Kueue's own, so that either of us can take away what the other wrote.

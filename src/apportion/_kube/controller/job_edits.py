@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from apportion._files.schema import Raw
 from apportion._kube.controller.families import controller_of
 from apportion._kube.controller.records import Ticket
 from apportion._manifests.jobs.adapters import ADAPTERS, CRON_JOB
@@ -10,7 +11,6 @@ from apportion._manifests.jobs.job import Job
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.forming import priority_class_fields
 from apportion._manifests.objects import KUEUE, Object, group_of
-from apportion._manifests.schema import Raw
 
 STOPPING = f"{KUEUE}/stopping"  # on a Job, from its suspension until its template is restored
 _COMPLETIONS_FOLLOW = f"{KUEUE}/job-completions-equal-parallelism"

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from apportion._files.schema import Raw
 from apportion._kube.controller import job_edits, lifecycle
 from apportion._kube.controller.admitting import Admitting
 from apportion._kube.controller.desk import Desk
@@ -15,7 +16,6 @@ from apportion._manifests.kueue import names
 from apportion._manifests.kueue.forming import Queueing
 from apportion._manifests.kueue.workloads import ran_to_its_end
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import Raw
 
 
 class Jobs:

@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
+from apportion._files.schema import Raw
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.configuration import PodsReady
 from apportion._manifests.kueue.status import Conditions, workload_status
 from apportion._manifests.objects import KUEUE, Object
-from apportion._manifests.schema import Raw
 from apportion._manifests.values import format_time, latest_time
 from apportion._model.events import HUB
 from apportion._model.outcome import WorkloadOutcome

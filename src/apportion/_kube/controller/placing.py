@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from apportion._files.schema import Raw
 from apportion._kube.controller import lifecycle
 from apportion._kube.controller.desk import Desk, has_same_cause, stated
 from apportion._kube.controller.outbox import Act
@@ -14,7 +15,6 @@ from apportion._manifests import karmada
 from apportion._manifests.karmada.bindings import OUR_SCHEDULERS
 from apportion._manifests.kueue.status import Conditions
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import Raw
 from apportion._manifests.values import latest_time
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.errors import InputError

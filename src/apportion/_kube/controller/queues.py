@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from apportion._files.schema import Raw
 from apportion._kube.controller import lifecycle
 from apportion._kube.controller.desk import Desk
 from apportion._kube.controller.outbox import Reports
@@ -15,7 +16,6 @@ from apportion._manifests.kueue.status import (
     local_queue_status,
 )
 from apportion._manifests.objects import Object, Ref
-from apportion._manifests.schema import Raw
 from apportion._model.queues import ClusterQueue, Cohort, Flavor, QueueUsage
 
 _GUARDED = (kinds.CLUSTER_QUEUE, kinds.FLAVOR, kinds.ADMISSION_CHECK, kinds.TOPOLOGY)

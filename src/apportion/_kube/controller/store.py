@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Iterator
 
 from apportion._files import Document
+from apportion._files.schema import Raw
 from apportion._manifests import kinds
 from apportion._manifests.catalog import Catalog
 from apportion._manifests.objects import GroupKind, Object, Ref
-from apportion._manifests.schema import Raw
 
 OnChange = Callable[[Object | None, Object | None], None]
 

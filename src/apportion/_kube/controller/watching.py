@@ -3,6 +3,7 @@
 import asyncio
 from functools import partial
 
+from apportion._files.schema import Raw
 from apportion._kube.client import EVERYTHING, Client, Selection
 from apportion._kube.controller.sources import Sources
 from apportion._kube.controller.store import Store
@@ -11,7 +12,6 @@ from apportion._kube.resources import Key
 from apportion._manifests import kinds
 from apportion._manifests.kueue.configuration import CONFIG_MAP_NAME
 from apportion._manifests.objects import GroupKind
-from apportion._manifests.schema import Raw
 from apportion._model.errors import InputError
 
 _SELECTIONS = {kinds.CONFIG_MAP: Selection(fields=f"metadata.name={CONFIG_MAP_NAME}")}

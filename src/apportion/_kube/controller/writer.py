@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import TypeVar
 
+from apportion._files.schema import Raw
 from apportion._kube import errors
 from apportion._kube.backoff import Backoff
 from apportion._kube.client import Client
@@ -19,7 +20,6 @@ from apportion._kube.controller.metrics import Metrics
 from apportion._kube.controller.store import Store, version_of
 from apportion._kube.resources import Key, Resource
 from apportion._manifests.objects import GroupKind, Object
-from apportion._manifests.schema import Raw
 
 log = logging.getLogger(__name__)
 

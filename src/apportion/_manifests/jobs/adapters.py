@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from apportion._files.schema import Count, Schema
 from apportion._manifests import kinds
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs import ray, roles, sets
 from apportion._manifests.jobs.roles import Adapter, Role, has_condition, has_state
 from apportion._manifests.jobs.third_party import THIRD_PARTY
 from apportion._manifests.objects import GroupKind, Object, group_of
-from apportion._manifests.schema import Count, Schema
 
 APP_WRAPPER = ("workload.codeflare.dev", "AppWrapper")
 CRON_JOB = ("batch", "CronJob")

@@ -6,10 +6,10 @@ from typing import Any
 
 from msgspec import field
 
+from apportion._files.schema import Count, Quantity, Raw, Schema, without_nulls
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.roles import Role
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import Count, Quantity, Raw, Schema, without_nulls
 from apportion._manifests.values import read_amount
 from apportion._model.quantities import CPU, MEMORY
 

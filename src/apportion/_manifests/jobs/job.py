@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from apportion._files.schema import Raw
 from apportion._manifests.annotations import PIN_CORES, Texts, annotations_of, labels_of
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.adapters import ALL_ADAPTERS, CRON_JOB, JOB, STATEFUL_SET
@@ -13,7 +14,6 @@ from apportion._manifests.kueue import names
 from apportion._manifests.kueue.workloads import POD_SET_GROUPS, SLICES
 from apportion._manifests.objects import KUEUE, Metadata, Object
 from apportion._manifests.pods.templates import Template
-from apportion._manifests.schema import Raw
 from apportion._model.workloads import PodSet, TopologyRequest
 
 _JOB_NAME_LABELS = ("batch.kubernetes.io/job-name", "job-name")

@@ -5,6 +5,7 @@ from hashlib import sha256
 
 from msgspec.structs import replace
 
+from apportion._files.schema import fingerprint
 from apportion._manifests import kinds
 from apportion._manifests.annotations import GPU_FRACTION, annotations_of
 from apportion._manifests.environment import Environment
@@ -13,7 +14,6 @@ from apportion._manifests.jobs.job import Job, read_role
 from apportion._manifests.jobs.roles import Role
 from apportion._manifests.kueue import names
 from apportion._manifests.pods.bound import PodObject
-from apportion._manifests.schema import fingerprint
 
 
 def read_pod_group(pods: Sequence[PodObject], env: Environment) -> Job | None:

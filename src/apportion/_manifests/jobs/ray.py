@@ -5,11 +5,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from apportion._files.schema import Count, Raw, Schema, without_nulls
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.roles import Role
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.spec import TemplateSpec
-from apportion._manifests.schema import Count, Raw, Schema, without_nulls
 from apportion._manifests.values import amount_of, read_amounts
 
 # The containers that KubeRay adds, with the requests that it gives them.

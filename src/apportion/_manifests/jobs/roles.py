@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from apportion._files.schema import Count, Schema
 from apportion._manifests.annotations import annotations_of
 from apportion._manifests.environment import Environment
 from apportion._manifests.kueue import names
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import Count, Schema
 from apportion._manifests.values import Condition
 
 Unit = Literal["job", "pod", "group"]  # what one Workload stands for

@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from apportion._files.schema import Count, Raw, Schema, without_nulls
 from apportion._manifests import kinds
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.roles import MAIN, BatchSpec, Role
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.spec import Resources, TemplateSpec
-from apportion._manifests.schema import Count, Raw, Schema, without_nulls
 from apportion._manifests.values import read_amounts
 
 _TRAINER = "node"  # the replicated job, and its container, that a TrainJob's trainer sizes

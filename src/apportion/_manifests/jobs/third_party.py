@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from apportion._files.schema import Count, Schema
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs import flink, roles
 from apportion._manifests.jobs.roles import MAIN, Adapter, Role, has_state
 from apportion._manifests.objects import GroupKind, Object
-from apportion._manifests.schema import Count, Schema
 
 _KRUISE = "apps.kruise.io"
 WORKFLOW = ("argoproj.io", "Workflow")

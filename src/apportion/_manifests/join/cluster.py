@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from apportion._files.schema import Raw
 from apportion._manifests import kinds
 from apportion._manifests.catalog import Catalog
 from apportion._manifests.environment import Environment
@@ -19,7 +20,6 @@ from apportion._manifests.kueue.forming import Queueing, form_workloads, queuein
 from apportion._manifests.kueue.workloads import ran_to_its_end, read_workload
 from apportion._manifests.objects import Object, Ref
 from apportion._manifests.pods.bound import PodObject, read_pod
-from apportion._manifests.schema import Raw
 from apportion._model.pods import Pod
 from apportion._model.workloads import PodSet, Workload
 

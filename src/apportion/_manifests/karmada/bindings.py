@@ -6,10 +6,10 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
+from apportion._files.schema import Count, FieldError, Schema, convert
 from apportion._manifests.karmada.placements import PlacementSpec, read_placement, with_defaults
 from apportion._manifests.karmada.requirements import read_shape
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import Count, FieldError, Schema, convert
 from apportion._manifests.values import Condition, read_time
 from apportion._model.clusters import Binding
 from apportion._model.frozen import EMPTY, FrozenMap

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import field
 
+from apportion._files.schema import Count, Quantity, Schema
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import Count, Quantity, Schema
 from apportion._manifests.values import TaintSpec, read_amount, read_amounts, read_taints
 from apportion._model.clusters import Cluster, Grade
 from apportion._model.frozen import Labels

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from apportion._files.schema import Count, Raw, Schema
 from apportion._manifests import kinds
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.flink import FlinkSpec, count_managers
@@ -17,7 +18,6 @@ from apportion._manifests.objects import Object
 from apportion._manifests.pods.constraints import node_claim
 from apportion._manifests.pods.requests import Requests
 from apportion._manifests.pods.spec import Affinity, PodSpec, TemplateSpec
-from apportion._manifests.schema import Count, Raw, Schema
 from apportion._manifests.values import TolerationSpec, read_amount
 from apportion._model.clusters import Revision
 from apportion._model.errors import InputError

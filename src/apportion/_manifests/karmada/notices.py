@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import fields
 
+from apportion._files.schema import Raw, unknown_fields
 from apportion._manifests.karmada.bindings import (
     APPLIED_PLACEMENT,
     BINDINGS,
@@ -15,7 +16,6 @@ from apportion._manifests.karmada.placements import FIELD, read_placement
 from apportion._manifests.karmada.policies import POLICIES, PolicySpec
 from apportion._manifests.karmada.requirements import misspelt_requirements
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import Raw, unknown_fields
 from apportion._model.errors import InputWarning
 
 _BINDING_FIELDS = frozenset(each.encode_name for each in fields(BindingSpec))

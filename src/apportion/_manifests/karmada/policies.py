@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from apportion._files.schema import Int32, Schema
 from apportion._manifests.karmada.bindings import OUR_SCHEDULERS
 from apportion._manifests.karmada.placements import ReadPlacement, read_placement
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import Int32, Schema
 from apportion._manifests.values import LabelSelector, read_selector
 from apportion._model.clusters import Binding
 from apportion._model.pods import PodRequirements

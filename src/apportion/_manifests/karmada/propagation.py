@@ -2,13 +2,13 @@
 
 from msgspec.structs import replace
 
+from apportion._files.schema import Raw
 from apportion._manifests.karmada.bindings import GROUP, BindingSpec
 from apportion._manifests.karmada.interpreters import ReplicaCount
 from apportion._manifests.karmada.placements import read_placement, write_placement
 from apportion._manifests.karmada.policies import Policies, Policy, claimant
 from apportion._manifests.karmada.requirements import as_bound, read_shape, write_shape
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import Raw
 from apportion._model.clusters import Binding
 
 

@@ -2,6 +2,7 @@
 
 import json
 
+from apportion._files.schema import Raw, without_nulls
 from apportion._manifests.karmada.bindings import (
     APPLIED_PLACEMENT,
     BINDINGS,
@@ -13,7 +14,6 @@ from apportion._manifests.karmada.placements import read_placement
 from apportion._manifests.karmada.policies import Policies
 from apportion._manifests.karmada.propagation import new_binding
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import Raw, without_nulls
 from apportion._manifests.values import format_time
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.reasons import Reason

@@ -8,11 +8,11 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from apportion._files.schema import Count, Quantity, Schema
 from apportion._files.yaml_reader import parse_yaml
 from apportion._manifests import kinds
 from apportion._manifests.catalog import Catalog
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import Count, Quantity, Schema
 from apportion._manifests.values import LabelSelector, read_duration, read_selector
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.frozen import EMPTY

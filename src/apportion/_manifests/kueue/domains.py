@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from apportion._files.schema import Count, Raw, Schema
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import Count, Raw, Schema
 from apportion._model.workloads import Domains
 
 _SLICE_SIZE = 100_000  # the most that the CRD allows

@@ -8,6 +8,7 @@ from uuid import NAMESPACE_URL, uuid5
 from msgspec import Struct
 from msgspec.structs import replace
 
+from apportion._files.schema import Raw, without_nulls
 from apportion._manifests import kinds
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.job import Job, sized
@@ -16,7 +17,6 @@ from apportion._manifests.jobs.roles import Unit
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.workloads import warn_of_annotations
 from apportion._manifests.objects import KUEUE, Object
-from apportion._manifests.schema import Raw, without_nulls
 from apportion._model.outcome import scoped
 from apportion._model.workloads import PodSet, Workload
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Any, Literal
 
+from apportion._files.schema import Int32, Quantity, Schema
 from apportion._manifests import kinds
 from apportion._manifests.annotations import BACKFILL, annotations_of
 from apportion._manifests.objects import KUEUE, GroupKind, Object
-from apportion._manifests.schema import Int32, Quantity, Schema
 from apportion._manifests.values import (
     Condition,
     LabelSelector,

@@ -3,9 +3,9 @@
 from itertools import groupby
 from typing import Any
 
+from apportion._files.schema import Raw
 from apportion._manifests.kueue.domains import write_domains
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import Raw
 from apportion._manifests.values import format_time
 from apportion._model.outcome import WorkloadOutcome
 from apportion._model.quantities import format_amount, format_amounts

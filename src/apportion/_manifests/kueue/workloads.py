@@ -6,11 +6,11 @@ from typing import Any, Literal
 from msgspec import field as renamed
 from msgspec.structs import replace
 
+from apportion._files.schema import Count, Int32, Schema
 from apportion._manifests.environment import Environment
 from apportion._manifests.kueue.domains import TopologyAssignment, read_domains
 from apportion._manifests.objects import KUEUE, Object
 from apportion._manifests.pods.spec import Quantities
-from apportion._manifests.schema import Count, Int32, Schema
 from apportion._manifests.values import Condition, read_amounts, read_time, true_condition
 from apportion._model.frozen import FrozenMap
 from apportion._model.quantities import scaled

@@ -2,12 +2,12 @@
 
 from msgspec import Struct
 
+from apportion._files.schema import Schema
 from apportion._manifests import annotations
 from apportion._manifests.annotations import annotations_of
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.spec import PodSpec
 from apportion._manifests.pods.templates import Templates
-from apportion._manifests.schema import Schema
 from apportion._model.pods import Pod
 
 _MIRROR = "kubernetes.io/config.mirror"

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from apportion._files.schema import Schema
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.spec import PodSpec, Quantities, Resources
-from apportion._manifests.schema import Schema
 from apportion._manifests.values import amount_of, read_amounts
 from apportion._model.quantities import CPU, MEMORY, Amounts
 

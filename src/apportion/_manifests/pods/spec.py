@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
-from apportion._manifests.schema import Count, Int32, Quantity, Schema
+from apportion._files.schema import Count, Int32, Quantity, Schema
 from apportion._manifests.values import LabelSelector, NodeSelector, TolerationSpec
 
 Quantities = dict[str, Quantity]

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
+from apportion._files.schema import Schema, fingerprint
 from apportion._manifests import kinds
 from apportion._manifests.annotations import GPU_FRACTION, PIN_CORES, Texts
 from apportion._manifests.catalog import Catalog
@@ -14,7 +15,6 @@ from apportion._manifests.pods import constraints
 from apportion._manifests.pods.requests import Limits, Requests, read_limits
 from apportion._manifests.pods.spec import PodSpec, Quantities, TemplateSpec
 from apportion._manifests.pods.volumes import read_volumes
-from apportion._manifests.schema import Schema, fingerprint
 from apportion._manifests.values import TolerationSpec, read_amounts, read_tolerations
 from apportion._model.frozen import EMPTY, Labels
 from apportion._model.pods import HostPort, PodRequirements, PodTemplate

@@ -6,6 +6,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
+from apportion._files.schema import Raw
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.adapters import STATEFUL_SET
 from apportion._manifests.jobs.job import Job
@@ -19,7 +20,6 @@ from apportion._manifests.kueue.forming import (
 )
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.bound import PodObject
-from apportion._manifests.schema import Raw
 from apportion._model.clusters import Binding
 from apportion._model.frozen import EMPTY
 

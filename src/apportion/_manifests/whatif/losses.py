@@ -5,6 +5,7 @@ from difflib import get_close_matches
 
 from msgspec.structs import replace
 
+from apportion._files.schema import Raw
 from apportion._manifests import kinds
 from apportion._manifests.catalog import Catalog
 from apportion._manifests.environment import Environment
@@ -13,7 +14,6 @@ from apportion._manifests.join.owners import Families
 from apportion._manifests.karmada.bindings import APPLIED_PLACEMENT
 from apportion._manifests.kueue.workloads import read_workload
 from apportion._manifests.objects import Object, Ref
-from apportion._manifests.schema import Raw
 from apportion._model.errors import InputError
 from apportion._model.outcome import node_name
 from apportion._model.selectors import HOSTNAME

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from apportion._files import Document
+from apportion._files.schema import Raw
 from apportion._manifests import kinds
 from apportion._manifests.inventory import Inventory, catalogs, identify
 from apportion._manifests.kueue.workloads import priority_class_of
 from apportion._manifests.objects import Object, Ref
-from apportion._manifests.schema import Raw
 from apportion._manifests.whatif import losses
 from apportion._manifests.whatif.summaries import following_nodes
 from apportion._model.events import HUB

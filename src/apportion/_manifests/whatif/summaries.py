@@ -5,11 +5,11 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from apportion._files.schema import Raw
 from apportion._manifests import karmada, kinds
 from apportion._manifests.inventory import Inventory, catalogs
 from apportion._manifests.nodes import read_node
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import Raw
 from apportion._model.quantities import Amounts, format_amounts
 
 

@@ -6,7 +6,7 @@ from math import prod
 from typing import Literal
 
 from apportion._files import Document
-from apportion._manifests.schema import (
+from apportion._files.schema import (
     Count,
     FieldError,
     Int32,

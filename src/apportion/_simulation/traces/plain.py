@@ -5,8 +5,8 @@ from itertools import product
 from math import ceil
 
 from apportion._files.cells import BadCell
+from apportion._files.schema import likely
 from apportion._files.tables import Row, Table
-from apportion._manifests.schema import likely
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import CPU, GPU, MEMORY, format_amount, parse_amount
