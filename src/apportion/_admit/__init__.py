@@ -1,27 +1,19 @@
-"""The admit stage: may work start now, on whose quota and which flavor, and who must yield?
+"""The admit stage, which follows Kueue: who gets quota, on which flavors, and who is preempted.
 
-`admitter` is the way in. `books` holds the state, `scheduler` runs cycles over it, `bidder` works
-out what one workload could get, and `diagnosis` asks the same rules why work waits.
+`Admitter` is the entry point. Below it, each package imports only those after it:
+
+- `explain`: why a workload is pending;
+- `scheduler`: the scheduling cycle;
+- `flavors`: the flavors, count and victims that one workload could get;
+- `preemption`: the choice of victims;
+- `cache`: queues, cohorts, quota usage and workloads;
+- `topology`: topology-aware scheduling;
+- `requests`: pod sets matched against resource groups.
 """
 
 from apportion._admit.admitter import Admitter
-from apportion._admit.explain.facts import (
-    FlavorFacts,
-    PodSetQuotaFacts,
-    QuotaFacts,
-    ResourceFacts,
-    WorkloadFacts,
-)
+from apportion._admit.explain.facts import FlavorFacts, QuotaFacts, WorkloadFacts
 from apportion._admit.fit_checker import FitChecker
 from apportion._admit.scheduler.cycle import CycleResult
 
-__all__ = [
-    "Admitter",
-    "CycleResult",
-    "FitChecker",
-    "FlavorFacts",
-    "PodSetQuotaFacts",
-    "QuotaFacts",
-    "ResourceFacts",
-    "WorkloadFacts",
-]
+__all__ = ["Admitter", "CycleResult", "FitChecker", "FlavorFacts", "QuotaFacts", "WorkloadFacts"]

@@ -1,24 +1,19 @@
-"""One cluster's admit stage: events in, cycles out, and questions about the state between."""
+"""One cluster's admit stage: it takes events, runs cycles and answers questions."""
 
-from collections.abc import Generator, Iterable
+from msgspec.structs import replace
 
-from apportion._admit.cache import usage as status
-from apportion._admit.cache.cache import Books
+from apportion._admit.cache import usage
+from apportion._admit.cache.cache import Cache, CachedObject
 from apportion._admit.explain import facts
 from apportion._admit.explain.diagnosis import Diagnosis
 from apportion._admit.fit_checker import FitChecker
-from apportion._admit.scheduler.cycle import CycleResult
-from apportion._admit.scheduler.scheduler import Scheduler
+from apportion._admit.scheduler.scheduler import Cycles, Scheduler
 from apportion._model.errors import InputWarning
-from apportion._model.events import QueueSetting
 from apportion._model.journal import Journal
-from apportion._model.nodes import Node
-from apportion._model.pods import Namespace, Pod
-from apportion._model.queues import ClusterQueue, Flavor, LocalQueue, QueueUsage, Topology
+from apportion._model.lifecycle import WorkloadState
+from apportion._model.queues import Flavor, QueueUsage
 from apportion._model.reasons import Reason
-from apportion._model.workloads import Admission, Workload
-
-Value = QueueSetting | Namespace | Node | Pod
+from apportion._model.workloads import Admission, Eviction, Workload
 
 
 class Admitter:
@@ -26,144 +21,127 @@ class Admitter:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._books = Books(journal)
-        self._scheduler = Scheduler(self._books)
-        # Those of the last cycle, in which questions are answered.
-        self._now = 0.0
-        self._room: FitChecker | None = None
+        self._cache = Cache(journal)
+        self._scheduler = Scheduler(self._cache, self._drop_diagnosis)
         self._diagnosis: Diagnosis | None = None
 
-    def put(self, value: Value) -> None:
-        self._change(value, gone=False)
+    def put(self, value: CachedObject) -> None:
+        self._drop_diagnosis()
+        self._cache.update(value, removed=False)
 
-    def remove(self, value: Value) -> None:
-        self._change(value, gone=True)
+    def remove(self, value: CachedObject) -> None:
+        self._drop_diagnosis()
+        self._cache.update(value, removed=True)
 
     def put_workload(self, workload: Workload) -> None:
-        """Add or update a workload. It holds what its `admission` says, or else it waits."""
-        self._outdate()
-        self._books.submit(workload)
+        """Add or update a workload. It has the quota in its `admission`, or else it is queued."""
+        self._drop_diagnosis()
+        self._cache.put_workload(workload)
 
     def remove_workload(self, key: str) -> None:
         """Forget a workload that has finished or was deleted."""
-        self._outdate()
-        self._books.withdraw(key)
+        self._drop_diagnosis()
+        self._cache.remove_workload(key)
+
+    def evict(self, workload: Workload, reason: str, policy: str, now: float) -> Eviction:
+        """Update a workload that has quota, and evict it. It keeps the quota until `release`.
+
+        Its `active` and `requeue_at` say whether it is then Deactivated, in Backoff or Pending.
+        """
+        admission = self._cache.reservations[workload.key].admission
+        self.put_workload(replace(workload, admission=admission, evicting=False))
+        self._journal.edit(self._cache).now = now
+        return self._cache.evict(self._cache.reservations[workload.key], reason, policy)
 
     def release(self, key: str, requeue: bool) -> None:
         """Free the quota of an evicted workload, which has stopped."""
-        self._outdate()
-        self._books.release(key, requeue)
+        self._drop_diagnosis()
+        self._cache.release(key, requeue)
+
+    def requeue(self, key: str) -> None:
+        """End a workload's back-off."""
+        info = self._cache.workloads[key]
+        if info.state is WorkloadState.BACKOFF:
+            self.put_workload(replace(info.workload, requeue_at=None))
 
     def capacity_freed(self) -> None:
-        """The room has grown, so work that it refused is tried again."""
-        self._outdate()
-        self._books.agenda.room_freed()
+        """Under `--atomic`, try again the workloads that got no clusters or nodes."""
+        self._drop_diagnosis()
+        self._cache.dirty.awaiting_capacity.notify()
 
-    def cycle(
-        self, now: float, room: FitChecker | None = None
-    ) -> Generator[CycleResult | None, None, CycleResult | None]:
-        """The next scheduling cycle that decides anything, or None once all is at rest.
+    def cycle(self, now: float, fit_checker: FitChecker | None = None) -> Cycles:
+        """A generator that returns the next cycle that decides anything, or None once settled.
 
-        With a room, work is admitted only if it gets clusters and nodes there too. It yields None
-        at a pause, where nothing may read or change the state, and an empty result where a caller
-        may also stop, and call again later.
+        With a fit checker, a workload is admitted only if it gets clusters and nodes too. The
+        generator yields None at a pause, where nothing may read or change the state. It yields an
+        empty result where the caller may read, or stop and call again later.
         """
-        self._journal.assign(self, "_now", now)
-        self._journal.assign(self, "_room", room)
-        if not self._scheduler.has_work:
-            return None
-        self._outdate()
-        return (yield from self._scheduler.cycle(now, room))
+        self._journal.edit(self._cache).now = now
+        self._journal.edit(self._cache).fit_checker = fit_checker
+        return self._scheduler.run()
+
+    def state(self, key: str) -> WorkloadState:
+        """A workload's state. One that is unknown is taken to have finished."""
+        if (info := self._cache.workloads.get(key)) is None:
+            return WorkloadState.FINISHED
+        queue = self._cache.pending_in(info) if info.state is WorkloadState.PENDING else None
+        if queue and queue.pending.class_of[info] in queue.pending.inadmissible:
+            return WorkloadState.INADMISSIBLE
+        return info.state
 
     def admission(self, key: str) -> Admission | None:
-        entry = self._books.entries.get(key)
-        return entry.holding.admission if entry and entry.holding else None
+        reservation = self._cache.reservations.get(key)
+        return reservation.admission if reservation else None
 
     def cluster_queue(self, key: str) -> str:
-        """Where a workload holds quota or would get it; empty if its LocalQueue is missing."""
-        entry = self._books.entries.get(key)
-        if entry is None:
-            return ""
-        if entry.holding:
-            return entry.holding.queue.name
-        local = self._books.local_queues.get((entry.workload.namespace, entry.workload.queue))
-        return local.cluster_queue if local else ""
+        """Where a workload has quota or would get it; empty if its LocalQueue is missing."""
+        info = self._cache.workloads.get(key)
+        return self._cache.cluster_queue_name(info) if info else ""
 
     def why(self, key: str) -> Reason:
-        """Why a workload is not admitted. Ask once all is at rest."""
-        if self._diagnosis is None:
-            self._books.refresh()
-            self._diagnosis = Diagnosis(self._books, self._now, self._room)
-            self._journal.on_undo(self._outdate)
-        diagnosis = self._diagnosis
-        reason = diagnosis.why(self._books.entries[key])
-        self._diagnosis = diagnosis  # what it tried out on the room has been undone
+        """Why a workload is not admitted. Ask once all is settled."""
+        if (diagnosis := self._diagnosis) is None:
+            diagnosis = Diagnosis(self._refreshed())
+            self._journal.on_undo(self._drop_diagnosis)
+        reason = diagnosis.why(self._cache.workloads[key])
+        self._diagnosis = diagnosis  # even if undoing its own trials dropped it
         return reason
 
     def explain(self, key: str) -> facts.QuotaFacts:
-        self._books.refresh()
-        return facts.explain(self._books, self._books.entries[key], self._now, self._room)
+        return facts.explain(self._refreshed(), self._cache.workloads[key])
 
     def cluster_queues(self) -> dict[str, QueueUsage]:
-        self._books.refresh()
-        forest = self._books.forest
-        return {name: status.cluster_queue(forest, name) for name in sorted(forest.queue_specs)}
+        hierarchy = self._refreshed().hierarchy
+        return {n: usage.of_cluster_queue(hierarchy, n) for n in sorted(hierarchy.queue_specs)}
 
     def local_queues(self) -> dict[str, QueueUsage]:
-        self._books.refresh()
-        queues = sorted(self._books.local_queues.items())
-        return {"/".join(key): status.local_queue(self._books, local) for key, local in queues}
+        queues = sorted(self._refreshed().local_queues.items())
+        return {"/".join(key): usage.of_local_queue(self._cache, local) for key, local in queues}
 
     def cohorts(self) -> dict[str, QueueUsage]:
-        self._books.refresh()
-        forest = self._books.forest
-        roots = [name for name, member in forest.cohorts.items() if member.parent is None]
-        return status.cohorts(forest, [*roots, *forest.faults])
+        return usage.of_cohorts(self._refreshed().hierarchy)
 
     def cluster_queue_usage(self, name: str) -> QueueUsage | None:
-        self._books.refresh()
-        forest = self._books.forest
-        return status.cluster_queue(forest, name) if name in forest.queue_specs else None
+        hierarchy = self._refreshed().hierarchy
+        return usage.of_cluster_queue(hierarchy, name) if name in hierarchy.queue_specs else None
 
     def local_queue_usage(self, key: str) -> QueueUsage | None:
         """The key is `namespace/name`."""
-        self._books.refresh()
         namespace, _, name = key.partition("/")
-        local = self._books.local_queues.get((namespace, name))
-        return status.local_queue(self._books, local) if local else None
-
-    def cohort_usage(self, name: str) -> QueueUsage | None:
-        self._books.refresh()
-        return status.cohorts(self._books.forest, [name]).get(name)
+        local = self._refreshed().local_queues.get((namespace, name))
+        return usage.of_local_queue(self._cache, local) if local else None
 
     def flavor(self, name: str) -> Flavor | None:
-        return self._books.forest.flavors.get(name)
+        return self._cache.hierarchy.flavors.get(name)
 
-    def warnings(self) -> Iterable[InputWarning]:
-        self._books.refresh()
-        return list(self._books.forest.notices())
+    def warnings(self) -> list[InputWarning]:
+        return list(self._refreshed().hierarchy.warnings())
 
-    def _change(self, value: Value, *, gone: bool) -> None:
-        books = self._books
-        self._outdate()
-        if isinstance(value, Pod):
-            if books.floor.set_pod(value.key, None if gone else value):
-                books.agenda.nodes_freed()
-        elif isinstance(value, Node):
-            if books.floor.set_node(value.name, None if gone else value):
-                books.agenda.nodes_freed()
-        elif isinstance(value, Namespace):
-            books.set_namespace(value, gone=gone)
-        elif isinstance(value, LocalQueue):
-            books.set_local_queue(value, gone=gone)
-        elif books.forest.change(value, gone=gone):
-            if isinstance(value, Flavor | Topology):
-                books.floor.forget_grids()
-            elif isinstance(value, ClusterQueue):
-                for holding in books.forest.queue(value.name).holdings.values():
-                    books.agenda.inspect(holding.entry)
+    def _refreshed(self) -> Cache:
+        self._cache.refresh()
+        return self._cache
 
-    def _outdate(self) -> None:
+    def _drop_diagnosis(self) -> None:
         self._diagnosis = None
         if self._journal.recording:
-            self._journal.on_undo(self._outdate)
+            self._journal.on_undo(self._drop_diagnosis)

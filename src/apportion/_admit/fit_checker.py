@@ -1,4 +1,4 @@
-"""What atomic admission asks of the clusters and nodes behind the quota."""
+"""What atomic admission asks of the place and pack stages."""
 
 from collections.abc import Hashable
 from typing import Protocol
@@ -9,21 +9,21 @@ from apportion._model.workloads import Assignment, Workload
 
 
 class FitChecker(Protocol):
-    """Its changes go through the journal, so a transaction tries and undoes them."""
+    """Its changes go through the journal, so a transaction can try them and undo them."""
 
     def reserve(self, workload: Workload, assignments: tuple[Assignment, ...]) -> Reason | None:
-        """Take clusters and nodes for all the pods, or take nothing and say why."""
+        """Reserve clusters and nodes for all the pods, or reserve nothing and return why."""
 
     def may_fit(self, workload: Workload, assignments: tuple[Assignment, ...]) -> bool:
-        """A quick test that changes nothing. False only if `reserve` would refuse."""
+        """A quick test that changes nothing. False only if `reserve` would fail."""
 
     def release(self, key: str) -> None:
-        """Free the room of a workload."""
+        """Free the clusters and nodes that a workload uses."""
 
     def order_victims(
         self, workload: Workload, assignments: tuple[Assignment, ...], candidates: list[Workload]
     ) -> Pausing[list[Workload]]:
-        """The candidates, in the order of eviction that gives the workload a fit soonest."""
+        """The candidates, in the order of eviction that makes the workload fit soonest."""
 
     def equivalence_key(self, workload: Workload) -> Hashable:
-        """Equal for workloads that `reserve` accepts or refuses alike, given equal assignments."""
+        """Equal for workloads that fit or fail together, given equal assignments."""

@@ -1,5 +1,7 @@
 """Why a workload waits for quota. Amounts are quantities, and times are Unix seconds."""
 
+from msgspec import field
+
 from apportion._model.quantities import parse_amount, readable_amount
 from apportion._model.reasons import Reason
 from apportion._model.text import counted
@@ -85,7 +87,7 @@ class LocalQueueStopped(Reason, frozen=True, tag="local-queue-stopped"):
 class ClusterQueueInactive(Reason, frozen=True, tag="cluster-queue-inactive"):
     cluster_queue: str
     condition: str
-    trouble: str
+    detail: str = field(name="trouble")
 
     def heading(self) -> str:
         return (
@@ -93,7 +95,7 @@ class ClusterQueueInactive(Reason, frozen=True, tag="cluster-queue-inactive"):
         )
 
     def __str__(self) -> str:
-        return f"ClusterQueue {self.cluster_queue} {self.trouble}"
+        return f"ClusterQueue {self.cluster_queue} {self.detail}"
 
 
 class NamespaceNotSelected(Reason, frozen=True, tag="namespace-not-selected"):
@@ -113,7 +115,7 @@ class NamespaceNotSelected(Reason, frozen=True, tag="namespace-not-selected"):
         return f"{queue} selects namespaces with {self.selector}, which {self.namespace} is not"
 
 
-class CheckFailed(Reason, frozen=True, tag="check-failed"):
+class AdmissionCheckFailed(Reason, frozen=True, tag="check-failed"):
     check: str
     state: str
 
@@ -150,18 +152,18 @@ class ResourceNotCovered(Reason, frozen=True, tag="resource-not-covered"):
 class NoMatchingFlavor(Reason, frozen=True, tag="no-matching-flavor"):
     cluster_queue: str
     pod_set: str
-    obstacles: tuple[tuple[str, str], ...]  # for each flavor, what rules it out
+    mismatches: tuple[tuple[str, str], ...] = field(name="obstacles")  # each flavor, and why
 
     def heading(self) -> str:
         return "no flavor matches"
 
     def __str__(self) -> str:
-        obstacles = _listed(tuple(f"{flavor} {why}" for flavor, why in self.obstacles), "; ")
-        return f"no flavor of {self.cluster_queue} suits {_pods(self.pod_set)}: {obstacles}"
+        causes = _listed(tuple(f"{flavor} {why}" for flavor, why in self.mismatches), "; ")
+        return f"no flavor of {self.cluster_queue} suits {_pods(self.pod_set)}: {causes}"
 
 
 class _Shortage(Reason, frozen=True):
-    """The figures are those of the flavor that comes nearest, at the least count it accepts."""
+    """The figures are those of the flavor that lacks least, at the minimum count."""
 
     cluster_queue: str
     pod_set: str
@@ -199,20 +201,20 @@ class ExceedsQuota(_Shortage, frozen=True, tag="exceeds-quota"):
 
 
 class NoCapacityOrQuota(Reason, frozen=True, tag="no-room-or-quota"):
-    room: Reason
+    capacity: Reason = field(name="room")
     quota: ShortOfQuota
 
     def heading(self) -> str:
-        return f"{self.room.heading()}, and quota is short too"
+        return f"{self.capacity.heading()}, and quota is short too"
 
     def __str__(self) -> str:
-        return f"{self.room}; besides, {self.quota}"
+        return f"{self.capacity}; besides, {self.quota}"
 
 
 class NoTopologyFit(Reason, frozen=True, tag="no-topology-fit"):
     pod_set: str
     flavor: str
-    level: str  # that one domain of which must hold all the pods, if any
+    level: str  # if all the pods must be in one of its domains
     pods: int
     most: int
     when_empty: bool  # it would not fit even if no admitted work ran

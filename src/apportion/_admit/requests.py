@@ -1,25 +1,34 @@
-"""What workloads ask for, matched once against what a queue offers and shared by all alike."""
+"""What workloads request, matched against a ClusterQueue's resource groups.
+
+Equal workloads share these objects, so taints and selectors are matched once for all of them.
+"""
 
 from weakref import WeakValueDictionary
 
-from apportion._admit.cache.quota import Slot, Usage
+from msgspec import Struct
+
 from apportion._model.frozen import FrozenMap
 from apportion._model.quantities import PODS, Amounts
 from apportion._model.queues import Flavor
 from apportion._model.selectors import NodeClaim, Selector, untolerated
 from apportion._model.workloads import Assignment, PodSet
 
+FlavorResource = tuple[str, str]  # a flavor and a resource; variables are `fr`, as in Kueue
+Usage = dict[FlavorResource, int]  # without zeros
 Counts = tuple[int, ...]  # of pods, by pod set
 Levels = tuple[str, ...]  # of a flavor's topology; empty if it has none
-Group = tuple[tuple[str, ...], tuple[tuple[Flavor, Levels], ...]]  # resources, and their flavors
+GroupFlavors = tuple[tuple[str, ...], tuple[tuple[Flavor, Levels], ...]]  # resources, flavors
 
 
-class Menu:
-    """A queue's resource groups without their amounts. Queues that are alike share one."""
+def accumulate(total: Usage, usage: Usage, times: int) -> None:
+    for fr, amount in usage.items():
+        total[fr] = total.get(fr, 0) + times * amount
 
-    __slots__ = ("__weakref__", "covered", "groups", "has_topology", "topology_only")
 
-    def __init__(self, groups: tuple[Group, ...]) -> None:
+class ResourceGroups:
+    """A ClusterQueue's resource groups without their quotas. Queues with equal ones share it."""
+
+    def __init__(self, groups: tuple[GroupFlavors, ...]) -> None:
         self.groups = groups
         self.covered = frozenset(name for resources, _ in groups for name in resources)
         topologies = [bool(levels) for _, flavors in groups for _, levels in flavors]
@@ -27,162 +36,165 @@ class Menu:
         self.topology_only = self.has_topology and all(topologies)
 
 
-class Option:
-    """One flavor for one need."""
+class FlavorOption(Struct, eq=False):
+    """One flavor that a `GroupRequest` could be assigned."""
 
-    __slots__ = ("charges", "flavor", "index", "levels", "obstacle", "resume_at")
-
-    def __init__(self, group: Group, index: int, each: dict[str, int], obstacle: str) -> None:
-        self.index = index
-        self.flavor, self.levels = group[1][index]
-        self.resume_at = (index + 1) % len(group[1])  # where a scan that stopped here goes on
-        self.charges = tuple(((self.flavor.name, name), amount) for name, amount in each.items())
-        self.obstacle = obstacle  # why the pods cannot use the flavor, whatever its quota
+    flavor: Flavor
+    levels: Levels
+    index: int  # in its resource group
+    per_pod: tuple[tuple[FlavorResource, int], ...]
+    mismatch: str  # why the pods cannot use the flavor, whatever its quota
 
 
-class Need:
-    """What one pod set wants from one resource group, all of which comes from one flavor."""
-
-    __slots__ = ("flavors", "options", "pod_set", "resources")
-
-    def __init__(self, pod_set: int, resources: tuple[str, ...], flavors: list[Option]) -> None:
-        self.pod_set = pod_set
-        self.resources = resources
-        self.flavors = flavors  # none if the queue does not cover the resource
-        self.options = [option for option in flavors if not option.obstacle]
+FlavorChoice = tuple[FlavorOption, ...]  # one for each of a workload's first `GroupRequest`s
 
 
-class Grant:
-    """Flavors for a number of pods, as quota and as a status."""
+class GroupRequest(Struct, eq=False):
+    """What one pod set requests from one resource group, all of which comes from one flavor."""
 
-    __slots__ = ("assignments", "slots", "usage")
+    pod_set: int
+    resources: tuple[str, ...]
+    flavors: list[FlavorOption]  # empty if the queue does not cover the resources
+    options: list[FlavorOption]  # the flavors without a mismatch
+
+
+class AssignedQuota:
+    """Pod set assignments, and the quota that they use."""
+
+    __slots__ = ("assignments", "flavor_resources", "usage")
 
     def __init__(self, assignments: tuple[Assignment, ...]) -> None:
         self.assignments = assignments
         self.usage: Usage = {}
-        slots: list[Slot] = []
+        named: list[FlavorResource] = []
         for assignment in assignments:
             for resource, flavor in assignment.flavors.items():
-                slots.append(slot := (flavor, resource))
+                named.append(fr := (flavor, resource))
                 if amount := assignment.usage.get(resource, 0):
-                    self.usage[slot] = self.usage.get(slot, 0) + amount
-        self.slots = frozenset(slots)
+                    self.usage[fr] = self.usage.get(fr, 0) + amount
+        self.flavor_resources = frozenset(named)  # those with no usage too
 
 
-class Order:
-    """An ask as one menu can serve it."""
+class FlavorCandidates:
+    """The flavors that a ClusterQueue offers to each pod set."""
 
-    __slots__ = ("_grants", "needs", "placed", "pod_sets")
-
-    def __init__(self, pod_sets: tuple[PodSet, ...], menu: Menu) -> None:
+    def __init__(self, pod_sets: tuple[PodSet, ...], offered: ResourceGroups) -> None:
         self.pod_sets = pod_sets
-        self.needs = [need for at, each in enumerate(pod_sets) for need in _needs(at, each, menu)]
-        # The pod sets that need a place in a topology.
-        self.placed = [at for at, s in enumerate(pod_sets) if s.topology or menu.topology_only]
-        self._grants: dict[tuple[Counts, tuple[Option, ...]], Grant] = {}
+        self.groups = [g for at, each in enumerate(pod_sets) for g in _match(at, each, offered)]
+        # The pod sets that need a topology assignment.
+        self.in_topology = [
+            at for at, each in enumerate(pod_sets) if each.topology or offered.topology_only
+        ]
+        self._quotas: dict[tuple[Counts, FlavorChoice], AssignedQuota] = {}
 
-    def grant(self, counts: Counts, choice: tuple[Option, ...]) -> Grant:
-        """What these options, one for each of the first needs, come to."""
-        grant = self._grants.get((counts, choice))
-        if grant is None:
-            assignments = (self._assignment(at, count, choice) for at, count in enumerate(counts))
-            grant = self._grants[counts, choice] = Grant(tuple(assignments))
-        return grant
+    def quota(self, counts: Counts, flavors: FlavorChoice) -> AssignedQuota:
+        """The quota for these counts on these flavors."""
+        quota = self._quotas.get((counts, flavors))
+        if quota is None:
+            assignments = (self._assignment(at, count, flavors) for at, count in enumerate(counts))
+            quota = self._quotas[counts, flavors] = AssignedQuota(tuple(assignments))
+        return quota
 
-    def chosen_for(self, pod_set: int, choice: tuple[Option, ...]) -> list[Option]:
-        pairs = zip(self.needs, choice, strict=False)
-        return [option for need, option in pairs if need.pod_set == pod_set]
+    def flavors_of(self, pod_set: int, flavors: FlavorChoice) -> list[FlavorOption]:
+        pairs = zip(self.groups, flavors, strict=False)
+        return [option for group, option in pairs if group.pod_set == pod_set]
 
-    def _assignment(self, pod_set: int, count: int, choice: tuple[Option, ...]) -> Assignment:
-        charges = [each for option in self.chosen_for(pod_set, choice) for each in option.charges]
-        flavors = FrozenMap({resource: flavor for (flavor, resource), _ in charges})
-        usage = Amounts({resource: each * count for (_, resource), each in charges})
-        return Assignment(self.pod_sets[pod_set].name, count, flavors, usage)
+    def groups_before(self, pod_set: int) -> int:
+        """How many of `groups` belong to earlier pod sets."""
+        return sum(group.pod_set < pod_set for group in self.groups) if pod_set else 0
+
+    def _assignment(self, pod_set: int, count: int, flavors: FlavorChoice) -> Assignment:
+        per_pod = [each for option in self.flavors_of(pod_set, flavors) for each in option.per_pod]
+        by_resource = FrozenMap({resource: flavor for (flavor, resource), _ in per_pod})
+        usage = Amounts({resource: amount * count for (_, resource), amount in per_pod})
+        return Assignment(self.pod_sets[pod_set].name, count, by_resource, usage)
 
 
-class Ask:
-    """Pod sets, as far as admission tells them apart."""
-
-    __slots__ = ("__weakref__", "_orders", "counts", "least", "pod_sets")
+class WorkloadRequests:
+    """A workload's pod sets, with their full counts and the least that partial admission takes."""
 
     def __init__(self, pod_sets: tuple[PodSet, ...]) -> None:
         self.pod_sets = pod_sets
         self.counts: Counts = tuple(max(s.count - s.reclaimable, 0) for s in pod_sets)
-        self.least: Counts = tuple(
+        self.min_counts: Counts = tuple(
             count if s.min_count is None else min(s.min_count, count)
             for s, count in zip(pod_sets, self.counts, strict=True)
         )
-        self._orders: dict[Menu, Order] = {}
+        self.optional_pods = sum(self.counts) - sum(self.min_counts)
+        self._candidates: dict[ResourceGroups, FlavorCandidates] = {}
 
-    def order(self, menu: Menu) -> Order:
-        order = self._orders.get(menu)
-        if order is None:
-            order = self._orders[menu] = Order(self.pod_sets, menu)
-        return order
+    def candidates(self, offered: ResourceGroups) -> FlavorCandidates:
+        candidates = self._candidates.get(offered)
+        if candidates is None:
+            candidates = self._candidates[offered] = FlavorCandidates(self.pod_sets, offered)
+        return candidates
+
+    def counts_without(self, pods: int) -> Counts:
+        """The counts with about so many optional pods left out, from each pod set in proportion."""
+        pairs = zip(self.counts, self.min_counts, strict=True)
+        return tuple(full - (full - least) * pods // self.optional_pods for full, least in pairs)
 
 
-class Asks:
-    """One Ask for all live workloads that are alike."""
+class RequestsCache:
+    """One `WorkloadRequests` for all workloads whose pod sets admission cannot tell apart."""
 
     def __init__(self) -> None:
-        self._known: WeakValueDictionary[object, Ask] = WeakValueDictionary()
+        self._known: WeakValueDictionary[object, WorkloadRequests] = WeakValueDictionary()
 
-    def of(self, pod_sets: tuple[PodSet, ...]) -> Ask:
-        key = tuple(
-            [
-                (
-                    s.name,
-                    s.count,
-                    s.reclaimable,
-                    s.min_count,
-                    s.topology,
-                    s.charge,
-                    s.template.requirements,
-                )
-                for s in pod_sets
-            ]
-        )
-        ask = self._known.get(key)
-        if ask is None:
-            ask = self._known[key] = Ask(pod_sets)
-        return ask
+    def get(self, pod_sets: tuple[PodSet, ...]) -> WorkloadRequests:
+        key = tuple(map(_admission_key, pod_sets))
+        requests = self._known.get(key)
+        if requests is None:
+            requests = self._known[key] = WorkloadRequests(pod_sets)
+        return requests
 
 
-def _needs(at: int, pod_set: PodSet, menu: Menu) -> list[Need]:
+def _admission_key(s: PodSet) -> object:
+    requirements = s.template.requirements
+    return s.name, s.count, s.reclaimable, s.min_count, s.topology, s.charge, requirements
+
+
+def _match(at: int, pod_set: PodSet, offered: ResourceGroups) -> list[GroupRequest]:
+    """Split a pod set's requests by resource group, with any that no group covers first."""
     charge = dict(sorted(pod_set.charge.items()))
-    if PODS in menu.covered:
+    if PODS in offered.covered:
         charge[PODS] = 1
-    uncovered = tuple(name for name in charge if charge[name] and name not in menu.covered)
-    needs = [Need(at, uncovered, [])] if uncovered and pod_set.count > pod_set.reclaimable else []
-    for group in menu.groups:
-        if each := {name: amount for name, amount in charge.items() if name in group[0]}:
-            options = [
-                Option(group, index, each, _obstacle(pod_set, flavor, levels, menu, group[0]))
-                for index, (flavor, levels) in enumerate(group[1])
-            ]
-            needs.append(Need(at, tuple(each), options))
-    return needs
+    groups = []
+    uncovered = tuple(name for name in charge if charge[name] and name not in offered.covered)
+    if uncovered and pod_set.count > pod_set.reclaimable:
+        groups.append(GroupRequest(at, uncovered, [], []))
+    for resources, flavors in offered.groups:
+        if requested := tuple(name for name in charge if name in resources):
+            options = []
+            for index, (flavor, levels) in enumerate(flavors):
+                per_pod = tuple(((flavor.name, name), charge[name]) for name in requested)
+                mismatch = _topology_mismatch(pod_set, levels, offered, resources)
+                mismatch = mismatch or _node_mismatch(pod_set.template.requirements.claim, flavor)
+                options.append(FlavorOption(flavor, levels, index, per_pod, mismatch))
+            matching = [option for option in options if not option.mismatch]
+            groups.append(GroupRequest(at, requested, options, matching))
+    return groups
 
 
-def _obstacle(
-    pod_set: PodSet, flavor: Flavor, levels: Levels, menu: Menu, resources: tuple[str, ...]
+def _topology_mismatch(
+    pod_set: PodSet, levels: Levels, offered: ResourceGroups, resources: tuple[str, ...]
 ) -> str:
-    request, claim = pod_set.topology, pod_set.template.requirements.claim
+    request = pod_set.topology
     if request is None:
-        if levels and not menu.topology_only:
+        if levels and not offered.topology_only:
             return "takes only pods that ask for a topology"
     elif not levels:
         if any(name in pod_set.charge for name in resources):
             return "has no topology"
     elif request.mode != "unconstrained" and request.level not in levels:
         return f"has no topology level {request.level}"
+    return ""
+
+
+def _node_mismatch(claim: NodeClaim, flavor: Flavor) -> str:
+    """Only the flavor's own label keys are compared, since nodes may supply the others."""
     if taint := untolerated(flavor.node_taints, claim.tolerations + flavor.tolerations):
         return f"has the taint {taint}"
-    return _mismatch(claim, flavor)
-
-
-def _mismatch(claim: NodeClaim, flavor: Flavor) -> str:
-    """Only the flavor's own label keys are compared, since nodes may supply the others."""
     labels = flavor.node_labels
     for key, value in sorted(claim.selector.items()):
         if labels.get(key, value) != value:

@@ -9,7 +9,7 @@ from apportion._model.frozen import EMPTY, FrozenMap, Labels
 from apportion._model.selectors import Selector, Taint, Toleration
 
 StopPolicy = Literal["None", "Hold", "HoldAndDrain"]
-Scan = Literal["MayStopSearch", "TryNextFlavor"]
+FungibilityPolicy = Literal["MayStopSearch", "TryNextFlavor"]
 ShareStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
 
 
@@ -50,8 +50,8 @@ class Preemption(Struct, frozen=True):
 
 
 class Fungibility(Struct, frozen=True):
-    when_can_borrow: Scan = "MayStopSearch"
-    when_can_preempt: Scan = "TryNextFlavor"
+    when_can_borrow: FungibilityPolicy = "MayStopSearch"
+    when_can_preempt: FungibilityPolicy = "TryNextFlavor"
     preference: Literal["BorrowingOverPreemption", "PreemptionOverBorrowing"] | None = None
 
 

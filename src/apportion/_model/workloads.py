@@ -22,7 +22,7 @@ class PodSet(Struct, frozen=True, cache_hash=True):
     charge: Amounts = EMPTY
     min_count: int | None = None
     topology: TopologyRequest | None = None
-    reclaimable: int = 0  # pods that have finished and need neither quota nor room
+    reclaimable: int = 0  # pods that have finished and need neither quota nor nodes
 
 
 class Domains(Struct, frozen=True):
@@ -44,7 +44,7 @@ class Admission(Struct, frozen=True):
     cluster_queue: str
     assignments: tuple[Assignment, ...]
     reserved_at: float
-    # Admission checks that are not Ready. Until they are, the work holds quota but cannot start.
+    # Admission checks that are not Ready. Until they are, it has quota reserved but cannot start.
     awaited_checks: tuple[str, ...] = ()
 
 
@@ -60,12 +60,13 @@ class Workload(Struct, frozen=True):
     queued_at: float | None = None  # where Kueue orders it by an eviction, not by `created`
     active: bool = True
     admission: Admission | None = None
-    evicting: bool = False  # told to yield, but still holding its quota
+    evicting: bool = False  # evicted, but it keeps its quota until it has stopped
     checks: FrozenMap[str] = EMPTY  # Pending, Ready, Retry or Rejected, by admission check
     max_run_time: float | None = None
     # False for work that the controller cannot start and stop: it is counted, never touched.
     managed: bool = True
     absent_pods: int = 0  # Pods that its group still lacks, for which it is not `active`
+    requeue_at: float | None = None  # while this is set, it is in back-off and is not queued
 
 
 class Eviction(Struct, frozen=True):

@@ -1,288 +1,332 @@
-"""Everything that the admit stage knows, and the changes that events and decisions make to it."""
+"""All that the admit stage knows, and the changes that events and decisions make to it."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from apportion._admit.cache import preemption_history as feuds
-from apportion._admit.cache.cluster_queue import LocalKey, Queue
-from apportion._admit.cache.dirty import Agenda
-from apportion._admit.cache.hierarchy import Forest
-from apportion._admit.cache.workload import Entry, Holding
-from apportion._admit.flavors.assigner import Bidder
-from apportion._admit.flavors.nomination import Bid
-from apportion._admit.requests import Asks, Grant
-from apportion._admit.topology.flavor import Claim, Floor, claims_of
+from apportion._admit.cache import preemption_history
+from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
+from apportion._admit.cache.dirty import DirtySet
+from apportion._admit.cache.hierarchy import Hierarchy, set_entry
+from apportion._admit.cache.workload import (
+    IN_QUEUE,
+    LocalQueueKey,
+    WorkloadInfo,
+    failed_checks,
+    initial_state,
+    queued_state,
+    reserved_state,
+)
+from apportion._admit.fit_checker import FitChecker
+from apportion._admit.requests import AssignedQuota, RequestsCache, Usage
+from apportion._admit.topology.flavor import (
+    DomainUsage,
+    TopologyCache,
+    TopologyUsage,
+    topology_usage,
+)
+from apportion._model.events import QueueSetting
 from apportion._model.frozen import FrozenMap, Labels
 from apportion._model.journal import Journal
-from apportion._model.pods import Namespace
+from apportion._model.lifecycle import WorkloadState, transition
+from apportion._model.nodes import Node
+from apportion._model.pods import Namespace, Pod
 from apportion._model.quantities import Amounts
-from apportion._model.queues import LocalQueue
-from apportion._model.workloads import Admission, Assignment, Workload
+from apportion._model.queues import ClusterQueue, Flavor, LocalQueue, Topology
+from apportion._model.workloads import Admission, Assignment, Eviction, Workload
 
-FAILED_STATES = ("Retry", "Rejected")
+CachedObject = QueueSetting | Namespace | Node | Pod
 
 
-class Books:
+class Cache:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
-        self.forest = Forest(journal)
-        self.floor = Floor(journal)
-        self.agenda = Agenda(journal)
-        self.entries: dict[str, Entry] = {}
-        self.local_queues: dict[LocalKey, LocalQueue] = {}
+        self.hierarchy = Hierarchy(journal)
+        self.topology = TopologyCache(journal)
+        self.dirty = DirtySet(journal)
+        self.workloads: dict[str, WorkloadInfo] = {}
+        self.reservations: dict[str, QuotaReservation] = {}
+        self.local_queues: dict[LocalQueueKey, LocalQueue] = {}
+        # Those of the current or last cycle. There is a fit checker only under `--atomic`.
+        self.now = 0.0
+        self.fit_checker: FitChecker | None = None
         self._namespaces: dict[str, Labels] = {}
-        self._by_local: dict[LocalKey, dict[Entry, None]] = defaultdict(dict)
-        self._strangers: dict[Entry, None] = {}  # in a namespace that their queue does not select
-        self._asks = Asks()
+        self._by_local_queue: dict[LocalQueueKey, dict[WorkloadInfo, None]] = defaultdict(dict)
+        self._namespace_mismatches: dict[WorkloadInfo, ClusterQueueState] = {}
+        self._requests = RequestsCache()
 
-    def bidder(self, entry: Entry, queue: Queue) -> Bidder:
-        return Bidder(entry, queue, self.forest.settings, self.floor)
+    def pending_in(self, info: WorkloadInfo) -> ClusterQueueState | None:
+        return None if info.pending_in is None else self.hierarchy.queues[info.pending_in]
 
-    def selects(self, queue: Queue, namespace: str) -> bool:
-        selector = queue.spec.namespace_selector
+    def cluster_queue_name(self, info: WorkloadInfo) -> str:
+        """Where a workload has quota or would get it; empty if its LocalQueue is missing."""
+        if reservation := self.reservations.get(info.key):
+            return reservation.queue.name
+        local = self.local_queues.get(info.local_queue)
+        return local.cluster_queue if local else ""
+
+    def selects_namespace(self, queue: ClusterQueueState, info: WorkloadInfo) -> bool:
+        selector, namespace = queue.spec.namespace_selector, info.workload.namespace
         if selector is None or not selector.requirements:
             return selector is not None
         labels = self._namespaces.get(namespace) or {"kubernetes.io/metadata.name": namespace}
         return selector.matches(labels)
 
-    # Settings
+    def add_usage(
+        self, queue: ClusterQueueState, usage: Usage, in_topology: TopologyUsage, sign: int
+    ) -> None:
+        """Add trial usage, or with -1 subtract it. It is not journaled: the caller reverts it."""
+        queue.node.add_usage(usage, sign)
+        if in_topology:
+            self.topology.add_usage(in_topology, sign)
+
+    # Configuration, namespaces and nodes
+
+    def update(self, value: CachedObject, *, removed: bool) -> None:
+        if isinstance(value, Pod):
+            if self.topology.set_pod(value.key, None if removed else value):
+                self.dirty.awaiting_topology.notify()
+        elif isinstance(value, Node):
+            if self.topology.set_node(value.name, None if removed else value):
+                self.dirty.awaiting_topology.notify()
+        elif isinstance(value, Namespace):
+            self._set_namespace(value.name, None if removed else value.labels)
+        elif isinstance(value, LocalQueue):
+            self._set_local_queue((value.namespace, value.name), None if removed else value)
+        elif self.hierarchy.update(value, removed=removed):
+            if isinstance(value, Flavor | Topology):
+                self.topology.invalidate_flavors()
+            elif isinstance(value, ClusterQueue):
+                for reservation in self.hierarchy.queue(value.name).reservations.values():
+                    self.dirty.add_reserved(reservation.info)
 
     def refresh(self) -> None:
-        """Bring the trees up to date with the settings."""
-        if not self.forest.stale:
-            return
-        trees = set()
-        for old, new in self.forest.rebuild():
-            self.agenda.drop(old)
-            trees.add(new)
-        for tree in trees:
-            self.agenda.wake(tree)
-        self._recall_strangers()
+        """Bring the cohort trees up to date with the configuration."""
+        if self.hierarchy.stale:
+            for old, new in self.hierarchy.rebuild():
+                self.dirty.discard(old)
+                self.dirty.requeue_inadmissible(new)
+            self._requeue_namespace_mismatches()
 
-    def set_namespace(self, namespace: Namespace, *, gone: bool) -> None:
-        if self._namespaces.get(namespace.name) == (None if gone else namespace.labels):
-            return
-        if gone:
-            self.journal.pop(self._namespaces, namespace.name)
-        else:
-            self.journal.put(self._namespaces, namespace.name, namespace.labels)
-        self._recall_strangers()
-        for (name, _), local in self.local_queues.items() if self.entries else ():
-            if name == namespace.name:
-                self.agenda.wake(self.forest.queue(local.cluster_queue).tree)
+    def _set_namespace(self, name: str, labels: Labels | None) -> None:
+        if set_entry(self.journal, self._namespaces, name, labels):
+            self._requeue_namespace_mismatches()
+            for local in self.local_queues.values() if self.workloads else ():
+                if local.namespace == name:
+                    self.dirty.requeue_inadmissible(self.hierarchy.queue(local.cluster_queue).tree)
 
-    def set_local_queue(self, local: LocalQueue, *, gone: bool) -> None:
-        key = (local.namespace, local.name)
-        if self.local_queues.get(key) == (None if gone else local):
-            return
-        if gone:
-            self.journal.pop(self.local_queues, key)
-        else:
-            self.journal.put(self.local_queues, key, local)
-        for entry in self._by_local.get(key, ()):
-            if entry.holding:
-                self.agenda.inspect(entry)
-            elif not entry.retired:
-                self._dequeue(entry)
-                self._enqueue(entry)
+    def _set_local_queue(self, key: LocalQueueKey, local: LocalQueue | None) -> None:
+        if set_entry(self.journal, self.local_queues, key, local):
+            for info in self._by_local_queue.get(key, ()):
+                if info.key in self.reservations:
+                    self.dirty.add_reserved(info)
+                elif info.state is not WorkloadState.EVICTED:
+                    self._enqueue(info)
 
-    # Workloads
+    def _requeue_namespace_mismatches(self) -> None:
+        for info, queue in list(self._namespace_mismatches.items()):
+            if self.selects_namespace(queue, info):
+                self._enqueue(info)
 
-    def submit(self, workload: Workload) -> None:
-        old = self.entries.get(workload.key)
-        if old is not None and _is_current(old, workload):
-            return
-        entry = Entry(workload, self._asks.of(workload.pod_sets))
-        holding = self._holding(entry, workload.admission) if workload.admission else None
-        unchanged = old is not None and self._replace(old, entry, holding)
-        journal = self.journal
-        journal.put(self.entries, workload.key, entry)
-        journal.put(self._by_local[workload.namespace, workload.queue], entry, None)
-        if holding:
-            self._hold(holding, 1)
-            self.agenda.inspect(entry)
-            if not unchanged:
-                self.agenda.note_admission(holding.queue.tree)
-                self.agenda.resume(holding.queue.tree)
-            return
-        self._enqueue(entry)
-        if old is None and entry.queue and entry.queue.tree.episode is not None:
-            journal.assign(entry.queue.tree, "episode", None)
+    # Workload events
 
-    def withdraw(self, key: str) -> None:
-        entry = self.journal.pop(self.entries, key)
-        if entry is None:
+    def put_workload(self, workload: Workload) -> None:
+        old, old_reservation = self.workloads.get(workload.key), self.reservations.get(workload.key)
+        if old and _is_up_to_date(old, old_reservation, workload):
             return
-        self.journal.pop(self._by_local[_local_key(entry)], entry)
-        if holding := entry.holding:
-            self._free(holding)
-            self.journal.assign(holding.queue.tree, "episode", None)
-        self._dequeue(entry)
+        state = initial_state(workload, None if old_reservation else old)
+        info = WorkloadInfo(workload, self._requests.get(workload.pod_sets), state)
+        reservation = self._read_admission(info, workload.admission) if workload.admission else None
+        keeps_quota = old is not None and self._replace(old, info, reservation)
+        self.journal.put(self.workloads, info.key, info)
+        self.journal.put(self._by_local_queue[info.local_queue], info, None)
+        if reservation:
+            self._add_reservation(reservation, 1)
+            self.dirty.add_reserved(info)
+            if not keeps_quota:
+                self.dirty.count_admission(reservation.queue.tree)
+                self.dirty.add_tree(reservation.queue.tree)
+        elif (queue := self._enqueue(info)) and old is None and queue.tree.epoch is not None:
+            self.journal.edit(queue.tree).epoch = None
+
+    def remove_workload(self, key: str) -> None:
+        if info := self.journal.pop(self.workloads, key):
+            if reservation := self.reservations.get(key):
+                self._free(reservation)
+                self.journal.edit(reservation.queue.tree).epoch = None
+            self._forget(info)
 
     def release(self, key: str, requeue: bool) -> None:
-        entry = self.entries.get(key)
-        if entry is None or (holding := entry.holding) is None:
+        if (reservation := self.reservations.get(key)) is None:
             return
-        self._free(holding)
-        workload = entry.workload
+        info, workload = reservation.info, reservation.info.workload
+        self._free(reservation)
+        transition(self.journal, info, WorkloadState.EVICTING)  # if it stopped without an eviction
         if workload.admission or workload.checks:
             # Checks that had passed must pass again for the next reservation.
-            failed = {name: s for name, s in workload.checks.items() if s in FAILED_STATES}
-            workload = replace(workload, admission=None, evicting=False, checks=FrozenMap(failed))
-            self.journal.assign(entry, "workload", workload)
+            failed = FrozenMap(failed_checks(workload))
+            workload = replace(workload, admission=None, evicting=False, checks=failed)
+            self.journal.edit(info).workload = workload
         if requeue:
-            feuds.note_release(self.journal, holding.queue.tree, entry)
-            self._enqueue(entry)
+            preemption_history.record_release(self.journal, reservation.queue.tree, info)
+            self._enqueue(info)
         else:
-            self.journal.assign(entry, "retired", True)
+            transition(self.journal, info, WorkloadState.EVICTED)
 
-    # Decisions
+    # The scheduler's decisions
 
-    def admit(self, bid: Bid, now: float) -> Holding:
-        entry, queue, grant = bid.entry, bid.queue, bid.grant
-        awaited = awaited_checks(queue, entry.workload, grant) if queue.spec.checks else ()
-        admission = Admission(queue.name, bid.assignments, now, awaited)
-        holding = Holding(entry, queue, admission, grant, bid.claims)
-        self._leave_queue(entry, queue)
-        self._hold(holding, 1)
-        journal = self.journal
-        journal.assign(queue, "generation", queue.generation + 1)
-        self.agenda.note_admission(queue.tree)
-        if entry.scan or entry.preempting:
-            journal.assign(entry, "scan", None)
-            journal.assign(entry, "preempting", False)
-        return holding
+    def reserve(self, reservation: QuotaReservation) -> None:
+        """Give quota to a pending workload."""
+        info, queue = reservation.info, reservation.queue
+        self._leave_queue(info, queue)
+        transition(self.journal, info, reserved_state(reservation.admission))
+        self._add_reservation(reservation, 1)
+        self.journal.edit(queue).generation = queue.generation + 1
+        self.dirty.count_admission(queue.tree)
+        if info.last_assignment:
+            self.journal.edit(info).last_assignment = None
 
-    def amend(self, holding: Holding, admission: Admission, *, evicting: bool) -> None:
-        self._hold(holding, -1)
-        entry, queue = holding.entry, holding.queue
-        self._hold(Holding(entry, queue, admission, holding.grant, holding.claims, evicting), 1)
+    def set_awaited_checks(self, reservation: QuotaReservation, checks: tuple[str, ...]) -> None:
+        self._add_reservation(reservation, -1)
+        admission = replace(reservation.admission, awaited_checks=checks)
+        self.journal.edit(reservation).admission = admission
+        transition(self.journal, reservation.info, reserved_state(admission))
+        self._add_reservation(reservation, 1)
 
-    def set_aside(self, entry: Entry, queue: Queue) -> None:
-        """Take work that the queue's namespace selector refuses out of its line."""
-        queue.line.remove(entry)
-        self.journal.put(self._strangers, entry, None)
-
-    def _recall_strangers(self) -> None:
-        for entry in list(self._strangers):
-            if entry.queue and self.selects(entry.queue, entry.workload.namespace):
-                self._dequeue(entry)
-                self._enqueue(entry)
-
-    def _replace(self, old: Entry, entry: Entry, holding: Holding | None) -> bool:
-        """Take away an entry that is updated. Whether it goes on holding just what it held."""
-        self.journal.pop(self._by_local[_local_key(old)], old)
-        entry.displacers, entry.episode = old.displacers, old.episode
-        if old.ask is entry.ask and old.rank == entry.rank:
-            entry.rivals, entry.preempting = old.rivals, old.preempting and holding is None
-        held = old.holding
-        if held is None:
-            self._dequeue(old)
-        elif holding and _footprint(holding) == _footprint(held):
-            self._hold(held, -1)
-            return True
+    def evict(self, victim: QuotaReservation, reason: str, policy: str, by: str = "") -> Eviction:
+        """Start an eviction, which is a preemption if `by` is given. The quota stays reserved."""
+        info = victim.info
+        self._add_reservation(victim, -1)
+        transition(self.journal, info, WorkloadState.EVICTING)
+        self._add_reservation(victim, 1)
+        if by:
+            preemption_history.record_preemption(self.journal, victim.queue.tree, info, by)
         else:
-            self._free(held)
-            if held.evicting:
-                feuds.note_release(self.journal, held.queue.tree, entry)
-        return False
+            self.journal.edit(info).preempted_by = ()
+        return Eviction(info.key, victim.queue.name, reason, by, policy, self.now)
 
-    def _enqueue(self, entry: Entry) -> None:
-        workload = entry.workload
-        local = self.local_queues.get((workload.namespace, workload.queue))
-        if local is None or local.stop_policy != "None" or not workload.active:
-            return
-        queue, journal = self.forest.queue(local.cluster_queue), self.journal
-        tally = queue.tally(entry)
-        journal.assign(tally, "pending", tally.pending + 1)
-        journal.assign(entry, "queue", queue)
-        if workload.managed and not (workload.checks and failed_check(workload)):
-            queue.line.add(entry)
-            if entry.preempting and not queue.keeps_order:
-                journal.assign(queue.line, "front", entry)
-            if not queue.inactive and (queue.spec.backfill or queue.line.head() is entry):
-                self.agenda.stir(queue)
+    def mark_namespace_mismatch(self, info: WorkloadInfo, queue: ClusterQueueState) -> None:
+        queue.pending.remove(info)
+        transition(self.journal, info, WorkloadState.INADMISSIBLE)
+        self.journal.put(self._namespace_mismatches, info, queue)
 
-    def _dequeue(self, entry: Entry) -> None:
-        if queue := entry.queue:
-            if not queue.inactive and (queue.spec.backfill or queue.line.head() is entry):
-                self.agenda.stir(queue)
-            self.journal.pop(self._strangers, entry)
-            self._leave_queue(entry, queue)
+    # Queueing
 
-    def _leave_queue(self, entry: Entry, queue: Queue) -> None:
-        if entry.batch:
-            queue.line.remove(entry)
-        if self.agenda.preemptors:
-            self.journal.pop(self.agenda.preemptors, entry)
-        tally = queue.tally(entry)
-        self.journal.assign(tally, "pending", tally.pending - 1)
-        self.journal.assign(entry, "queue", None)
+    def _enqueue(self, info: WorkloadInfo) -> ClusterQueueState | None:
+        """Queue a workload without quota, if it may be. Returns where it counts as pending."""
+        self._dequeue(info)
+        journal, local = self.journal, self.local_queues.get(info.local_queue)
+        is_open = local is not None and local.stop_policy == "None"
+        transition(journal, info, queued_state(info, is_open))
+        if not (local and is_open and info.workload.active):
+            return None
+        queue = self.hierarchy.queue(local.cluster_queue)
+        journal.edit(queue.local_queues[info.local_queue]).pending += 1
+        journal.edit(info).pending_in = queue.name
+        if info.state in IN_QUEUE:
+            queue.pending.add(info)
+            if info.is_preempting and not queue.head_blocks:
+                journal.edit(queue.pending).sticky_workload = info
+            self._mark_dirty(queue, info)
+        return queue
 
-    def _holding(self, entry: Entry, admission: Admission) -> Holding:
-        workload, queue = entry.workload, self.forest.queue(admission.cluster_queue)
-        grant = Grant(_after_reclaiming(admission.assignments, workload))
-        queue.member.open(grant.usage)
-        claims = tuple(_claims(admission, workload))
-        return Holding(entry, queue, admission, grant, claims, workload.evicting)
+    def _dequeue(self, info: WorkloadInfo) -> None:
+        if queue := self.pending_in(info):
+            self._mark_dirty(queue, info)
+            self.journal.pop(self._namespace_mismatches, info)
+            self._leave_queue(info, queue)
 
-    def _free(self, holding: Holding) -> None:
-        self._hold(holding, -1)
-        self.journal.assign(holding.queue, "generation", holding.queue.generation + 1)
-        self.agenda.wake(holding.queue.tree)
-        if holding.claims:
-            self.agenda.nodes_freed()
+    def _mark_dirty(self, queue: ClusterQueueState, info: WorkloadInfo) -> None:
+        """A workload that comes or goes matters only as the head, or to backfill."""
+        if not queue.inactive and (queue.spec.backfill or queue.pending.head() is info):
+            self.dirty.add_queue(queue)
 
-    def _hold(self, holding: Holding, sign: int) -> None:
-        holding.queue.count(holding, sign)
-        if holding.claims:
-            self.floor.count(holding.claims, sign)
-        holding.entry.holding = holding if sign > 0 else None
-        self.journal.on_undo(self._hold, holding, -sign)
+    def _leave_queue(self, info: WorkloadInfo, queue: ClusterQueueState) -> None:
+        if info.state in IN_QUEUE:
+            queue.pending.remove(info)
+        if self.dirty.preemptors:
+            self.journal.pop(self.dirty.preemptors, info)
+        self.journal.edit(queue.local_queues[info.local_queue]).pending -= 1
+        self.journal.edit(info).pending_in = None
+
+    def _forget(self, info: WorkloadInfo) -> None:
+        self._dequeue(info)
+        self.journal.pop(self._by_local_queue[info.local_queue], info)
+        transition(self.journal, info, WorkloadState.FINISHED)
+
+    def _replace(self, old: WorkloadInfo, info: WorkloadInfo, new: QuotaReservation | None) -> bool:
+        """Remove an updated workload's old record. Returns whether its quota stays as it was."""
+        info.preempted_by, info.epoch = old.preempted_by, old.epoch
+        if old.requests is info.requests and old.rank == info.rank:
+            info.barred_targets = old.barred_targets
+        elif info.is_preempting:
+            transition(self.journal, info, WorkloadState.PENDING)
+        reservation = self.reservations.get(old.key)
+        keeps_quota = bool(reservation and new and _effect(reservation) == _effect(new))
+        if reservation and keeps_quota:
+            self._add_reservation(reservation, -1)
+        elif reservation:
+            self._free(reservation)
+            if reservation.is_evicting:
+                preemption_history.record_release(self.journal, reservation.queue.tree, info)
+        self._forget(old)
+        return keeps_quota
+
+    # Quota
+
+    def _read_admission(self, info: WorkloadInfo, admission: Admission) -> QuotaReservation:
+        queue = self.hierarchy.queue(admission.cluster_queue)
+        quota = AssignedQuota(_without_reclaimable(admission.assignments, info.workload))
+        queue.node.ensure_quotas(quota.usage)
+        in_topology = tuple(_topology_usage(admission, info.workload))
+        return QuotaReservation(info, queue, admission, quota, in_topology)
+
+    def _free(self, reservation: QuotaReservation) -> None:
+        queue = reservation.queue
+        self._add_reservation(reservation, -1)
+        self.journal.edit(queue).generation = queue.generation + 1
+        self.dirty.requeue_inadmissible(queue.tree)
+        if reservation.topology_usage:
+            self.dirty.awaiting_topology.notify()
+
+    def _add_reservation(self, reservation: QuotaReservation, sign: int) -> None:
+        reservation.queue.add_reservation(reservation, sign)
+        if reservation.topology_usage:
+            self.topology.add_usage(reservation.topology_usage, sign)
+        if sign > 0:
+            self.reservations[reservation.info.key] = reservation
+        else:
+            del self.reservations[reservation.info.key]
+        self.journal.on_undo(self._add_reservation, reservation, -sign)
 
 
-def failed_check(workload: Workload) -> tuple[str, str] | None:
-    """An admission check that has turned the work down, and its state."""
-    return min((each for each in workload.checks.items() if each[1] in FAILED_STATES), default=None)
+def _is_up_to_date(info: WorkloadInfo, reservation: QuotaReservation | None, new: Workload) -> bool:
+    status = (reservation.admission, reservation.is_evicting) if reservation else (None, False)
+    is_same = status == (new.admission, new.evicting) and info.workload == new
+    return is_same and info.state is not WorkloadState.EVICTED
 
 
-def awaited_checks(queue: Queue, workload: Workload, grant: Grant) -> tuple[str, ...]:
-    flavors = {flavor for flavor, _ in grant.slots}
-    rules = (r for r in queue.spec.checks if not r.on_flavors or flavors.intersection(r.on_flavors))
-    return tuple(sorted({r.name for r in rules if workload.checks.get(r.name) != "Ready"}))
+def _effect(reservation: QuotaReservation) -> tuple[object, ...]:
+    """All that a reservation means to pending workloads."""
+    info = reservation.info
+    terms = reservation.is_evicting, info.workload.managed, info.workload.max_run_time, info.rank
+    return reservation.queue, reservation.usage, reservation.topology_usage, terms
 
 
-def _local_key(entry: Entry) -> LocalKey:
-    return entry.workload.namespace, entry.workload.queue
-
-
-def _footprint(holding: Holding) -> tuple[object, ...]:
-    """All that waiting work can tell of a holding."""
-    workload = holding.entry.workload
-    terms = holding.evicting, workload.managed, workload.max_run_time, holding.entry.rank
-    return holding.queue, holding.usage, holding.claims, terms
-
-
-def _claims(admission: Admission, workload: Workload) -> Iterator[Claim]:
+def _topology_usage(admission: Admission, workload: Workload) -> Iterator[DomainUsage]:
     for given in admission.assignments:
         for pod_set in workload.pod_sets:
             if given.domains and pod_set.name == given.pod_set:
                 # Only one of its flavors has a topology, but they may not have been read yet.
                 flavors = sorted(set(given.flavors.values()))
-                claims = [c for name in flavors for c in claims_of(name, pod_set, given.domains)]
-                yield from dict.fromkeys(claims)
+                usage = [u for f in flavors for u in topology_usage(f, pod_set, given.domains)]
+                yield from dict.fromkeys(usage)
 
 
-def _is_current(entry: Entry, workload: Workload) -> bool:
-    holding = entry.holding
-    state = (holding.admission, holding.evicting) if holding else (None, False)
-    given = (workload.admission, workload.evicting)
-    return not entry.retired and state == given and entry.workload == workload
-
-
-def _after_reclaiming(given: tuple[Assignment, ...], workload: Workload) -> tuple[Assignment, ...]:
+def _without_reclaimable(
+    given: tuple[Assignment, ...], workload: Workload
+) -> tuple[Assignment, ...]:
     left = {s.name: max(s.count - s.reclaimable, 0) for s in workload.pod_sets}
     return tuple(
         replace(each, usage=Amounts({r: n // each.count * count for r, n in each.usage.items()}))

@@ -1,165 +1,187 @@
-"""A ClusterQueue's live state, and that of the tree of cohorts which it shares quota in."""
+"""The state of a ClusterQueue: its quota reservations, and the cohort tree that it is in."""
 
 from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Callable
 from operator import attrgetter
 from typing import NamedTuple
 
-from apportion._admit.cache.pending import RANK, Line
-from apportion._admit.cache.quota import Member, Slot, Usage
-from apportion._admit.cache.workload import Entry, Holding, Starts
-from apportion._admit.requests import Menu
+from apportion._admit.cache.pending import PendingQueue
+from apportion._admit.cache.quota import FlavorQuota, ResourceNode
+from apportion._admit.cache.workload import BY_RANK, FlavorIndexes, LocalQueueKey, WorkloadInfo
+from apportion._admit.requests import (
+    AssignedQuota,
+    FlavorResource,
+    ResourceGroups,
+    Usage,
+    WorkloadRequests,
+    accumulate,
+)
+from apportion._admit.topology.flavor import TopologyUsage
 from apportion._model.journal import Journal
+from apportion._model.lifecycle import WorkloadState
 from apportion._model.queues import ClusterQueue
+from apportion._model.workloads import Admission
 
-LocalKey = tuple[str, str]  # namespace, LocalQueue
-Heads = frozenset[tuple[Entry, Starts | None]]
-END = attrgetter("end")
-_NO_MENU = Menu(())
+BY_END = attrgetter("end")
+_NO_GROUPS = ResourceGroups(())
+_EVICTING = WorkloadState.EVICTING
 
 
-class Tally:
-    """One LocalQueue's part in a ClusterQueue."""
+class QuotaReservation:
+    """The quota that one workload has been given."""
 
-    __slots__ = ("pending", "reserved", "reserving", "unready", "unready_usage")
+    def __init__(
+        self,
+        info: WorkloadInfo,
+        queue: "ClusterQueueState",
+        admission: Admission,
+        quota: AssignedQuota,
+        topology_usage: TopologyUsage,
+    ) -> None:
+        workload = info.workload
+        self.info = info
+        self.queue = queue
+        self.admission = admission
+        self.quota = quota  # shared by equal workloads
+        self.usage = quota.usage
+        self.topology_usage = topology_usage
+        self.priority = workload.priority
+        # The order in which victims are chosen.
+        self.rank = (workload.priority, -admission.reserved_at, workload.uid, info.key)
+        limit = workload.max_run_time
+        self.end = None if limit is None else (admission.reserved_at + limit, info.key)
+
+    @property
+    def is_evicting(self) -> bool:
+        return self.info.state is _EVICTING
+
+
+class LocalQueueUsage:
+    """One LocalQueue's workloads and usage in a ClusterQueue, or a sum of those."""
 
     def __init__(self) -> None:
         self.pending = 0
         self.reserving = 0
-        self.unready = 0  # of those reserving, the ones that await admission checks
+        self.awaiting_checks = 0  # of those reserving
         self.reserved: Usage = {}
-        self.unready_usage: Usage = {}
+        self.awaiting_usage: Usage = {}
 
-    def count(self, holding: Holding, sign: int) -> None:
+    def add(self, reservation: QuotaReservation, sign: int) -> None:
         self.reserving += sign
-        add_usage(self.reserved, holding.usage, sign)
-        if holding.admission.awaited_checks:
-            self.unready += sign
-            add_usage(self.unready_usage, holding.usage, sign)
+        accumulate(self.reserved, reservation.usage, sign)
+        if reservation.admission.awaited_checks:
+            self.awaiting_checks += sign
+            accumulate(self.awaiting_usage, reservation.usage, sign)
 
-    def include(self, other: "Tally") -> None:
+    def include(self, other: "LocalQueueUsage") -> None:
         self.pending += other.pending
         self.reserving += other.reserving
-        self.unready += other.unready
-        add_usage(self.reserved, other.reserved, 1)
-        add_usage(self.unready_usage, other.unready_usage, 1)
+        self.awaiting_checks += other.awaiting_checks
+        accumulate(self.reserved, other.reserved, 1)
+        accumulate(self.awaiting_usage, other.awaiting_usage, 1)
 
 
-def add_usage(total: Usage, usage: Usage, times: int) -> None:
-    for slot, amount in usage.items():
-        total[slot] = total.get(slot, 0) + times * amount
+class BackfillReservation(NamedTuple):
+    """The start time that is reserved for a blocked head."""
 
-
-class Reservation(NamedTuple):
-    """A blocked head's start."""
-
-    head: Entry
-    queue: "Queue"
-    start: float | None  # None if work without a maximum run time stands in its way
-    # Under a room: work that ends by then, and whose going is enough to give the head a fit.
+    head: WorkloadInfo
+    queue: "ClusterQueueState"
+    start: float | None  # None if a workload without a maximum run time is in its way
+    # Under `--atomic`: workloads that end by then, and free enough nodes for the head.
     blockers: tuple[str, ...] = ()
-    passers: tuple[str, ...] = ()  # admitted since, and ending by then too
+    backfilled: tuple[str, ...] = ()  # admitted since, and ending by then too
 
 
-class Tree:
-    """The queues under one root cohort, or one queue that has no cohort."""
+class IdleCycle(NamedTuple):
+    """A cycle in which nothing changed in a tree but where flavor searches resume."""
 
-    __slots__ = (
-        "admissions",
-        "all_queues",
-        "awake",
-        "backfills",
-        "episode",
-        "has_topology",
-        "idle",
-        "queues",
-        "woken",
-    )
+    heads: frozenset[tuple[WorkloadInfo, FlavorIndexes | None]]
+    failed: frozenset[WorkloadInfo]
+
+
+class CohortTree:
+    """The ClusterQueues under one root cohort, or one ClusterQueue that has no cohort."""
 
     def __init__(self) -> None:
-        self.queues: dict[str, Queue] = {}  # the active ones
-        self.all_queues: list[Queue] = []
-        self.backfills = False
+        self.queues: list[ClusterQueueState] = []
+        self.active_queues: dict[str, ClusterQueueState] = {}
+        self.dirty_queues: dict[ClusterQueueState, None] = {}  # their heads are in its next cycle
+        self.has_backfill = False
         self.has_topology = False
-        self.awake: dict[Queue, None] = {}  # those whose heads take part in its cycles
-        self.woken = True  # its parked work returns before the next cycle
-        self.admissions = 0
-        # Its cycles since the last that changed anything: the heads, and those that failed.
-        self.idle: tuple[tuple[Heads, frozenset[Entry]], ...] = ()
-        self.episode: object = None  # begins with an eviction; ends when work arrives or ends
+        self.requeues_inadmissible = True  # before its next cycle
+        self.admission_count = 0
+        self.idle_cycles: tuple[IdleCycle, ...] = ()  # since the last that changed anything
+        self.epoch: object = None  # for `preemption_history`
 
 
-class Queue:
-    """It exists as soon as anything names it. Until its ClusterQueue is known it is inactive."""
-
-    __slots__ = (
-        "endings",
-        "generation",
-        "holdings",
-        "inactive",
-        "lanes",
-        "line",
-        "member",
-        "menu",
-        "name",
-        "preempts",
-        "reservation",
-        "spec",
-        "tallies",
-        "tree",
-    )
+class ClusterQueueState:
+    """It exists as soon as anything names it, and is inactive until its ClusterQueue is put."""
 
     def __init__(self, name: str, journal: Journal) -> None:
         self.name = name
         self.spec = ClusterQueue(name)
+        # The reason of a false Active condition, and what follows the queue's name in a sentence.
         self.inactive: tuple[str, str] | None = ("NotFound", "does not exist")
-        self.preempts = False
-        self.menu = _NO_MENU
-        self.member = Member(name)
-        self.tree = Tree()
-        self.line = Line(journal)
-        self.generation = 0  # counts its admissions and releases, which outdate a flavor scan
-        self.holdings: dict[str, Holding] = {}
-        # Possible victims in order, by whether they are being evicted and by what they use.
-        self.lanes: dict[tuple[bool, frozenset[Slot]], list[Holding]] = {}
-        self.endings: list[Holding] = []  # those with a maximum run time, soonest first
-        self.reservation: Reservation | None = None  # kept only under a room, where it is dear
-        self.tallies: dict[LocalKey, Tally] = {}
+        self.can_preempt = False
+        self.resource_groups = _NO_GROUPS
+        self.node = ResourceNode(name)
+        self.tree = CohortTree()
+        self.pending = PendingQueue(journal)
+        self.generation = 0  # counts admissions and releases, which outdate a `LastAssignment`
+        self.reservations: dict[str, QuotaReservation] = {}
+        # Lists in rank order, by whether their workloads are being evicted and by what they use.
+        self.preemption_candidates: dict[
+            tuple[bool, frozenset[FlavorResource]], list[QuotaReservation]
+        ] = {}
+        self.ending: list[QuotaReservation] = []  # those with a maximum run time, soonest first
+        self.backfill: BackfillReservation | None = None  # cached only under `--atomic`
+        self.local_queues: dict[LocalQueueKey, LocalQueueUsage] = defaultdict(LocalQueueUsage)
 
     @property
-    def keeps_order(self) -> bool:
-        """Whether a head that fails stays the head."""
+    def head_blocks(self) -> bool:
+        """Whether a head that does not fit stays the head."""
         return self.spec.strict or self.spec.backfill
 
-    def tally(self, entry: Entry) -> Tally:
-        key = (entry.workload.namespace, entry.workload.queue)
-        tally = self.tallies.get(key)
-        if tally is None:
-            tally = self.tallies[key] = Tally()
-        return tally
+    def lacks_quota(self, requests: WorkloadRequests, limit: Callable[[FlavorQuota], int]) -> bool:
+        """Whether some pod set, at its minimum count, is above the limit in every flavor."""
+        quotas = self.node.quotas
+        for group in requests.candidates(self.resource_groups).groups:
+            count = requests.min_counts[group.pod_set]
+            for option in group.options:
+                for fr, amount in option.per_pod:
+                    if amount * count > limit(quotas[fr]) and amount * count:
+                        break
+                else:
+                    break  # this flavor has enough
+            else:
+                return True
+        return False
 
-    def count(self, holding: Holding, sign: int) -> None:
-        """Add a holding, or with -1 take it away. Each undoes the other."""
-        entry = holding.entry
-        self.member.charge(holding.usage, sign)
-        self.tally(entry).count(holding, sign)
-        lane = (holding.evicting, holding.grant.slots)
+    def awaited_checks(self, info: WorkloadInfo, quota: AssignedQuota) -> tuple[str, ...]:
+        """The admission checks for these flavors that a workload has not passed."""
+        flavors, states = {flavor for flavor, _ in quota.flavor_resources}, info.workload.checks
+        rules = (r for r in self.spec.checks if not r.on_flavors or flavors & set(r.on_flavors))
+        return tuple(sorted({rule.name for rule in rules if states.get(rule.name) != "Ready"}))
+
+    def add_reservation(self, reservation: QuotaReservation, sign: int) -> None:
+        """Add a reservation, or with -1 remove it. It is not journaled."""
+        info = reservation.info
+        self.node.add_usage(reservation.usage, sign)
+        self.local_queues[info.local_queue].add(reservation, sign)
+        kind = (info.state is _EVICTING, reservation.quota.flavor_resources)
         if sign > 0:
-            self.holdings[entry.workload.key] = holding
-            if entry.workload.managed:
-                insort(self.lanes.setdefault(lane, []), holding, key=RANK)
-            if holding.end:
-                insort(self.endings, holding, key=END)
+            self.reservations[info.key] = reservation
+            if info.workload.managed:
+                insort(self.preemption_candidates.setdefault(kind, []), reservation, key=BY_RANK)
+            if reservation.end:
+                insort(self.ending, reservation, key=BY_END)
             return
-        del self.holdings[entry.workload.key]
-        if entry.workload.managed:
-            victims = self.lanes[lane]
-            del victims[bisect_left(victims, holding.rank, key=RANK)]
-            if not victims:
-                del self.lanes[lane]
-        if holding.end:
-            del self.endings[bisect_left(self.endings, holding.end, key=END)]
-
-
-def may_preempt(spec: ClusterQueue) -> bool:
-    policy = spec.preemption
-    return policy.within_queue != "Never" or (policy.reclaim != "Never" and bool(spec.cohort))
+        del self.reservations[info.key]
+        if info.workload.managed:
+            candidates = self.preemption_candidates[kind]
+            del candidates[bisect_left(candidates, reservation.rank, key=BY_RANK)]
+            if not candidates:
+                del self.preemption_candidates[kind]
+        if reservation.end:
+            del self.ending[bisect_left(self.ending, reservation.end, key=BY_END)]

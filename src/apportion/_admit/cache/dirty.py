@@ -1,63 +1,75 @@
-"""What has to be looked at before the admit stage is at rest. Events only leave notes here."""
+"""What the scheduler has yet to look at. Events only add to it; no event runs a cycle."""
 
-from apportion._admit.cache.cluster_queue import Queue, Tree
-from apportion._admit.cache.workload import Entry
+from apportion._admit.cache.cluster_queue import ClusterQueueState, CohortTree
+from apportion._admit.cache.workload import WorkloadInfo
 from apportion._model.journal import Journal
 
 
-class Agenda:
+class WaitingQueues:
+    """ClusterQueues with workloads to try again once something that all trees share is freed."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self.busy: dict[Tree, None] = {}  # those that take part in the next cycle
-        self.unreviewed: dict[Tree, None] = {}  # those to look over once no tree is busy
-        self.holders: dict[Entry, None] = {}  # work that may have to stop, or may start at last
-        self.preemptors: dict[Entry, None] = {}  # waiting work that has chosen victims
-        self.short_of_room: dict[Queue, None] = {}
-        self.room_grew = False
-        self.short_of_nodes: dict[Queue, None] = {}  # in a topology
-        self.nodes_grew = False
+        self.queues: dict[ClusterQueueState, None] = {}
+        self.is_due = False
+
+    def add(self, queue: ClusterQueueState) -> None:
+        if queue not in self.queues:
+            self._journal.put(self.queues, queue, None)
+
+    def notify(self) -> None:
+        if self.queues and not self.is_due:
+            self._journal.edit(self).is_due = True
+
+    def pop_all(self) -> dict[ClusterQueueState, None]:
+        queues = self.queues
+        self._journal.edit(self).queues = {}
+        self._journal.edit(self).is_due = False
+        return queues
+
+
+class DirtySet:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self.trees: dict[CohortTree, None] = {}  # those that take part in the next cycle
+        self.unreviewed: dict[CohortTree, None] = {}  # those to review once `trees` is empty
+        self.reserved: dict[WorkloadInfo, None] = {}  # may be evicted, or have passed their checks
+        self.preemptors: dict[WorkloadInfo, ClusterQueueState] = {}  # pending, and chose victims
+        self.awaiting_capacity = WaitingQueues(journal)  # of clusters and nodes, under `--atomic`
+        self.awaiting_topology = WaitingQueues(journal)
 
     def __bool__(self) -> bool:
-        return bool(
-            self.busy or self.unreviewed or self.holders or self.room_grew or self.nodes_grew
-        )
+        is_due = self.awaiting_capacity.is_due or self.awaiting_topology.is_due
+        return is_due or bool(self.trees or self.unreviewed or self.reserved)
 
-    def resume(self, tree: Tree) -> None:
-        """Give the tree's heads another turn."""
-        if tree not in self.busy:
-            self._journal.put(self.busy, tree, None)
+    def add_tree(self, tree: CohortTree) -> None:
+        """Try the tree's heads again."""
+        if tree not in self.trees:
+            self._journal.put(self.trees, tree, None)
         if tree not in self.unreviewed:
             self._journal.put(self.unreviewed, tree, None)
-        if tree.idle:
-            self._journal.assign(tree, "idle", ())
+        if tree.idle_cycles:
+            self._journal.edit(tree).idle_cycles = ()
 
-    def note_admission(self, tree: Tree) -> None:
-        self._journal.assign(tree, "admissions", tree.admissions + 1)
+    def add_queue(self, queue: ClusterQueueState) -> None:
+        """Try the queue's head, which may be a new one."""
+        self._journal.put(queue.tree.dirty_queues, queue, None)
+        self.add_tree(queue.tree)
+
+    def add_reserved(self, info: WorkloadInfo) -> None:
+        self._journal.put(self.reserved, info, None)
+
+    def count_admission(self, tree: CohortTree) -> None:
+        self._journal.edit(tree).admission_count = tree.admission_count + 1
         if tree not in self.unreviewed:
             self._journal.put(self.unreviewed, tree, None)
 
-    def stir(self, queue: Queue) -> None:
-        """The queue has a new head."""
-        self._journal.put(queue.tree.awake, queue, None)
-        self.resume(queue.tree)
+    def requeue_inadmissible(self, tree: CohortTree) -> None:
+        """Try all the tree's pending workloads again."""
+        if not tree.requeues_inadmissible:
+            self._journal.edit(tree).requeues_inadmissible = True
+        self.add_tree(tree)
 
-    def wake(self, tree: Tree) -> None:
-        """Give all the tree's waiting work another turn."""
-        if not tree.woken:
-            self._journal.assign(tree, "woken", True)
-        self.resume(tree)
-
-    def drop(self, tree: Tree) -> None:
-        self._journal.pop(self.busy, tree)
+    def discard(self, tree: CohortTree) -> None:
+        self._journal.pop(self.trees, tree)
         self._journal.pop(self.unreviewed, tree)
-
-    def inspect(self, entry: Entry) -> None:
-        self._journal.put(self.holders, entry, None)
-
-    def room_freed(self) -> None:
-        if self.short_of_room and not self.room_grew:
-            self._journal.assign(self, "room_grew", True)
-
-    def nodes_freed(self) -> None:
-        if self.short_of_nodes and not self.nodes_grew:
-            self._journal.assign(self, "nodes_grew", True)

@@ -1,12 +1,12 @@
-"""The settings, and the trees built from them. A change rebuilds only the trees that it touches."""
+"""Kueue's configuration, and its cohort trees. A change rebuilds only the trees that it touches."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from apportion._admit.cache.cluster_queue import Queue, Tree, may_preempt
-from apportion._admit.cache.quota import Member, Slot, fund, quotas_of
-from apportion._admit.requests import Group, Levels, Menu
+from apportion._admit.cache.cluster_queue import ClusterQueueState, CohortTree
+from apportion._admit.cache.quota import NodeQuotas, ResourceNode, quotas_of, update_subtree_quota
+from apportion._admit.requests import GroupFlavors, Levels, ResourceGroups
 from apportion._model.errors import InputWarning
 from apportion._model.journal import Journal
 from apportion._model.queues import (
@@ -15,29 +15,28 @@ from apportion._model.queues import (
     ClusterQueue,
     Cohort,
     Flavor,
-    Quota,
     Topology,
 )
 from apportion._model.text import counted
 
-Setting = AdmissionCheck | AdmitSettings | ClusterQueue | Cohort | Flavor | Topology
-_Name = tuple[bool, str]  # whether it is a queue, and its name
-_Funding = list[tuple[Member, dict[Slot, Quota]]]
-# Every bid walks up its tree, so a tree that is deeper than any real one may have few queues.
-_FREE_LEVELS = 64
-_MOST_LEVELS_TIMES_QUEUES = 25_000
+HierarchyObject = AdmissionCheck | AdmitSettings | ClusterQueue | Cohort | Flavor | Topology
+_NodeKey = tuple[bool, str]  # whether it is a ClusterQueue, and its name
+_Rebuilt = Iterator[tuple[CohortTree, CohortTree]]  # each ClusterQueue's old and new tree
+# Every flavor assignment walks up its tree, so a tree deeper than any real one may have few queues.
+_UNLIMITED_LEVELS = 64
+_MAX_LEVELS_TIMES_QUEUES = 25_000
 
 
-class Fault(NamedTuple):
-    """Why the queues under a cohort admit nothing."""
+class InvalidCohort(NamedTuple):
+    """Why the ClusterQueues under a cohort are inactive."""
 
     cohort: str  # the root, or the first on the cycle
     condition: str
-    name: str  # what a cohort or queue is "under", in a sentence
+    phrase: str  # what a cohort or queue is "under", in a sentence
     message: str
 
 
-class Forest:
+class Hierarchy:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self.settings = AdmitSettings()
@@ -46,100 +45,83 @@ class Forest:
         self.checks: dict[str, AdmissionCheck] = {}
         self.queue_specs: dict[str, ClusterQueue] = {}
         self.cohort_specs: dict[str, Cohort] = {}
-        self.queues: dict[str, Queue] = {}
-        self.cohorts: dict[str, Member] = {}  # those in a sound tree, named or declared
-        self.faults: dict[str, Fault] = {}  # for all other cohorts
-        self.stale: dict[_Name, None] = {}
-        self._children: dict[str, dict[_Name, None]] = {}
-        self._menus: WeakValueDictionary[tuple[Group, ...], Menu] = WeakValueDictionary()
-
-    def queue(self, name: str) -> Queue:
-        queue = self.queues.get(name)
-        if queue is None:
-            queue = Queue(name, self._journal)
-            self._journal.put(self.queues, name, queue)
-        return queue
-
-    def queues_in(self, cohort: str) -> list[Queue]:
-        """Those directly in a cohort, active or not, by name."""
-        children = sorted(self._children.get(cohort, ()))
-        return [self.queues[name] for is_queue, name in children if is_queue]
-
-    def levels(self, flavor: Flavor) -> Levels:
-        topology = self.topologies.get(flavor.topology)
-        return topology.levels if topology else ()
-
-    def change(self, value: Setting, *, gone: bool) -> bool:
-        """Record a setting. Whether that changed anything."""
-        if isinstance(value, AdmitSettings):
-            settings = AdmitSettings() if gone else value
-            if settings == self.settings:
-                return False
-            self._journal.assign(self, "settings", settings)
-        else:
-            known = self._shelf(value)
-            old, new = known.get(value.name), None if gone else value
-            if old == new:
-                return False
-            if gone:
-                self._journal.pop(known, value.name)
-            else:
-                self._journal.put(known, value.name, value)
-            if isinstance(value, ClusterQueue | Cohort):
-                self._move((isinstance(value, ClusterQueue), value.name), old, new)
-                return True
-        for spec in self.queue_specs.values():
-            if (True, spec.name) not in self.stale and self._depends(spec, value):
-                self._journal.put(self.stale, (True, spec.name), None)
-        return True
-
-    def rebuild(self) -> Iterator[tuple[Tree, Tree]]:
-        """Build the stale trees again. Yields the old and new tree of each of their queues."""
-        stale = self.stale
-        self._journal.assign(self, "stale", {})
-        roots: dict[str, tuple[str, bool]] = {}
-        for is_queue, name in stale:
-            spec = self.queue_specs.get(name) if is_queue else None
-            if is_queue and not (spec and spec.cohort):
-                yield from self._plant([self._sprout(name, None)], [name])
-            else:
-                self._find_root(spec.cohort if spec else name, roots)
-        for root, is_looped in sorted(set(roots.values())):
-            yield from self._cut_off(self._cycle_at(root)) if is_looped else self._grow(root)
-
-    def notices(self) -> Iterator[InputWarning]:
-        for fault in sorted(set(self.faults.values())):
-            message = f"{fault.message}, so their queues admit nothing"
-            yield InputWarning(f"Cohort {fault.cohort}", "spec.parentName", message)
-
-    def _shelf(self, value: Setting) -> dict[str, Any]:
-        shelves: dict[type, dict[str, Any]] = {
+        self._specs: dict[type, dict[str, Any]] = {
             AdmissionCheck: self.checks,
             ClusterQueue: self.queue_specs,
             Cohort: self.cohort_specs,
             Flavor: self.flavors,
             Topology: self.topologies,
         }
-        return shelves[type(value)]
+        self.queues: dict[str, ClusterQueueState] = {}
+        self.cohorts: dict[str, ResourceNode] = {}  # those in a valid tree, implicit ones too
+        self.invalid_cohorts: dict[str, InvalidCohort] = {}
+        self.stale: dict[_NodeKey, None] = {}  # those whose trees must be rebuilt
+        self._children: dict[str, dict[_NodeKey, None]] = {}
+        self._groups = WeakValueDictionary[tuple[GroupFlavors, ...], ResourceGroups]()
 
-    def _depends(self, spec: ClusterQueue, value: Setting) -> bool:
-        if isinstance(value, AdmissionCheck):
-            return any(rule.name == value.name for rule in spec.checks)
-        if isinstance(value, Flavor):
-            return value.name in _flavor_names(spec)
+    def queue(self, name: str) -> ClusterQueueState:
+        queue = self.queues.get(name)
+        if queue is None:
+            queue = ClusterQueueState(name, self._journal)
+            self._journal.put(self.queues, name, queue)
+        return queue
+
+    def queues_in(self, cohort: str) -> list[ClusterQueueState]:
+        """The ClusterQueues directly in a cohort, active or not, by name."""
+        children = sorted(self._children.get(cohort, ()))
+        return [self.queues[name] for is_queue, name in children if is_queue]
+
+    def update(self, value: HierarchyObject, *, removed: bool) -> bool:
+        """Put or remove an object. Returns whether that changed anything."""
+        if isinstance(value, AdmitSettings):
+            settings = AdmitSettings() if removed else value
+            if settings == self.settings:
+                return False
+            self._journal.edit(self).settings = settings
+        else:
+            specs, new = self._specs[type(value)], None if removed else value
+            old = specs.get(value.name)
+            if not set_entry(self._journal, specs, value.name, new):
+                return False
+            if isinstance(value, ClusterQueue | Cohort):
+                self._reparent((isinstance(value, ClusterQueue), value.name), old, new)
+                return True
+        for spec in self.queue_specs.values():
+            if (True, spec.name) not in self.stale and _depends_on(spec, value):
+                self._journal.put(self.stale, (True, spec.name), None)
         return True
 
-    def _move(self, name: _Name, old: object, new: object) -> None:
+    def rebuild(self) -> _Rebuilt:
+        """Build the stale trees again."""
+        stale = self.stale
+        self._journal.edit(self).stale = {}
+        roots: dict[str, tuple[str, bool]] = {}
+        for is_queue, name in stale:
+            spec = self.queue_specs.get(name) if is_queue else None
+            if is_queue and not (spec and spec.cohort):
+                yield from self._attach_queues([], [self._build_queue(name, None)])
+            else:
+                self._find_root(spec.cohort if spec else name, roots)
+        for root, is_on_cycle in sorted(set(roots.values())):
+            invalid = self._cycle_at(root) if is_on_cycle else self._excess_depth(root)
+            yield from self._deactivate_tree(invalid) if invalid else self._build_tree(root)
+
+    def warnings(self) -> Iterator[InputWarning]:
+        for invalid in sorted(set(self.invalid_cohorts.values())):
+            message = f"{invalid.message}, so their queues admit nothing"
+            yield InputWarning(f"Cohort {invalid.cohort}", "spec.parentName", message)
+
+    def _reparent(self, key: _NodeKey, old: object, new: object) -> None:
         journal = self._journal
-        journal.put(self.stale, name, None)
+        journal.put(self.stale, key, None)
         if parent := _parent(old):
-            journal.pop(self._children[parent], name)
+            journal.pop(self._children[parent], key)
             journal.put(self.stale, (False, parent), None)
         if parent := _parent(new):
-            journal.put(self._children.setdefault(parent, {}), name, None)
+            journal.put(self._children.setdefault(parent, {}), key, None)
 
     def _find_root(self, name: str, roots: dict[str, tuple[str, bool]]) -> None:
-        """Note the root of a cohort and of those above it, and whether that lies on a cycle."""
+        """For a cohort and its ancestors, record the root and whether that lies on a cycle."""
         path: dict[str, None] = {}
         while name not in roots and name not in path:
             path[name] = None
@@ -151,136 +133,148 @@ class Forest:
         root = roots.get(name) or (min(names[names.index(name) :]), True)
         roots.update(dict.fromkeys(names, root))
 
-    def _cycle_at(self, first: str) -> Fault:
+    def _cycle_at(self, first: str) -> InvalidCohort:
         names = [first]
         while (parent := self.cohort_specs[names[-1]].parent) != first:
             names.append(parent)
         shown = names if len(names) <= 6 else [*names[:5], "..."]
         message = f"the cohorts form a cycle ({' -> '.join([*shown, first])})"
-        return Fault(first, "CohortCycle", f"the cohort cycle at {first}", message)
+        return InvalidCohort(first, "CohortCycle", f"the cohort cycle at {first}", message)
 
-    def _excess_depth(self, root: str) -> Fault | None:
+    def _excess_depth(self, root: str) -> InvalidCohort | None:
         level, levels, queues = [root], 0, 0
         while level:
             children = [child for name in level for child in self._children.get(name, ())]
             level = [name for is_queue, name in children if not is_queue]
             levels, queues = levels + 1, queues + len(children) - len(level)
-        most = _MOST_LEVELS_TIMES_QUEUES // levels
-        if levels <= _FREE_LEVELS or queues <= most:
+        max_queues = _MAX_LEVELS_TIMES_QUEUES // levels
+        if levels <= _UNLIMITED_LEVELS or queues <= max_queues:
             return None
         message = (
             f"the cohorts form a tree of {levels:,} levels, which may have"
-            f" {counted(most, 'ClusterQueue')} and has {queues:,}"
+            f" {counted(max_queues, 'ClusterQueue')} and has {queues:,}"
         )
-        return Fault(
-            root, "CohortTooDeep", f"the cohort tree at {root}, which is too deep", message
-        )
+        phrase = f"the cohort tree at {root}, which is too deep"
+        return InvalidCohort(root, "CohortTooDeep", phrase, message)
 
-    def _grow(self, root: str) -> Iterator[tuple[Tree, Tree]]:
+    def _build_tree(self, root: str) -> _Rebuilt:
         if root not in self.cohort_specs and not self._children.get(root):
             self._journal.pop(self.cohorts, root)
-            self._journal.pop(self.faults, root)
+            self._journal.pop(self.invalid_cohorts, root)
             return
-        if fault := self._excess_depth(root):
-            yield from self._cut_off(fault)
-            return
-        cohorts, queues = [self._branch(root, None)], []
+        cohorts, queues = [self._build_cohort(root, None)], []
         for cohort, _ in cohorts:  # the list grows as it is read, so depth needs no recursion
             for is_queue, name in sorted(self._children.get(cohort.name, ())):
                 if is_queue:
-                    queues.append(self._sprout(name, cohort))
+                    queues.append(self._build_queue(name, cohort))
                 else:
-                    cohorts.append(self._branch(name, cohort))
+                    cohorts.append(self._build_cohort(name, cohort))
         for cohort, _ in reversed(cohorts):
             below = [child.height + 1 for child in cohort.cohorts]
             cohort.height = max(below, default=int(bool(cohort.queues)))
-        yield from self._plant(cohorts + queues, [member.name for member, _ in queues])
+        yield from self._attach_queues(cohorts, queues)
 
-    def _cut_off(self, fault: Fault) -> Iterator[tuple[Tree, Tree]]:
-        names = [fault.cohort]
-        for cohort in names:
+    def _deactivate_tree(self, invalid: InvalidCohort) -> _Rebuilt:
+        cohorts = [invalid.cohort]
+        for cohort in cohorts:
             self._journal.pop(self.cohorts, cohort)
-            self._journal.put(self.faults, cohort, fault)
+            self._journal.put(self.invalid_cohorts, cohort, invalid)
             for is_queue, name in self._children.get(cohort, ()):
                 if is_queue:
-                    yield from self._plant([self._sprout(name, None)], [name])
-                elif name != fault.cohort:
-                    names.append(name)
+                    yield from self._attach_queues([], [self._build_queue(name, None)])
+                elif name != invalid.cohort:
+                    cohorts.append(name)
 
-    def _branch(self, name: str, parent: Member | None) -> tuple[Member, dict[Slot, Quota]]:
+    def _build_cohort(self, name: str, parent: ResourceNode | None) -> NodeQuotas:
         spec = self.cohort_specs.get(name) or Cohort(name)
-        member = Member(name, parent, float(spec.weight))
+        node = ResourceNode(name, parent, float(spec.weight))
         if parent:
-            parent.cohorts.append(member)
-        self._journal.put(self.cohorts, name, member)
-        self._journal.pop(self.faults, name)
-        return member, quotas_of(spec.resource_groups)
+            parent.cohorts.append(node)
+        self._journal.put(self.cohorts, name, node)
+        self._journal.pop(self.invalid_cohorts, name)
+        return node, quotas_of(spec.resource_groups)
 
-    def _sprout(self, name: str, parent: Member | None) -> tuple[Member, dict[Slot, Quota]]:
-        queue, assign = self.queue(name), self._journal.assign
-        spec = self.queue_specs.get(name)
-        assign(queue, "inactive", self._inactive(spec))
-        spec = spec or ClusterQueue(name)
-        assign(queue, "spec", spec)
-        assign(queue, "preempts", may_preempt(spec))
-        member = Member(name, parent, float(spec.weight))
+    def _build_queue(self, name: str, parent: ResourceNode | None) -> NodeQuotas:
+        queue, edit = self.queue(name), self._journal.edit
+        edit(queue).inactive = self._why_inactive(self.queue_specs.get(name))
+        edit(queue).spec = spec = self.queue_specs.get(name) or ClusterQueue(name)
+        can_reclaim = spec.preemption.reclaim != "Never" and bool(spec.cohort)
+        edit(queue).can_preempt = can_reclaim or spec.preemption.within_queue != "Never"
+        node = ResourceNode(name, parent, float(spec.weight))
         if not queue.inactive:
-            assign(queue, "menu", self._menu(spec))
+            edit(queue).resource_groups = self._resource_groups(spec)
             if parent:
-                parent.queues.append(member)
-        return member, quotas_of(spec.resource_groups)
+                parent.queues.append(node)
+        return node, quotas_of(spec.resource_groups)
 
-    def _plant(self, funding: _Funding, names: list[str]) -> Iterator[tuple[Tree, Tree]]:
-        """Make a tree of the members, the last of which are the named queues."""
-        fund(funding)
-        tree = Tree()
-        for name, (member, _) in zip(names, funding[len(funding) - len(names) :], strict=True):
-            queue = self.queues[name]
-            usage = {slot: each.used for slot, each in queue.member.accounts.items() if each.used}
-            member.open(usage)
-            member.charge(usage, 1)
-            tree.all_queues.append(queue)
+    def _attach_queues(self, cohorts: list[NodeQuotas], queues: list[NodeQuotas]) -> _Rebuilt:
+        """Make one tree of new nodes, and move the queues and their usage to it."""
+        update_subtree_quota(cohorts + queues)
+        tree = CohortTree()
+        for node, _ in queues:
+            queue = self.queues[node.name]
+            usage = {fr: quota.used for fr, quota in queue.node.quotas.items() if quota.used}
+            node.ensure_quotas(usage)
+            node.add_usage(usage, 1)
+            tree.queues.append(queue)
             if not queue.inactive:
-                tree.queues[name] = queue
-                tree.backfills |= queue.spec.backfill
-                tree.has_topology |= queue.menu.has_topology
+                tree.active_queues[queue.name] = queue
+                tree.has_backfill |= queue.spec.backfill
+                tree.has_topology |= queue.resource_groups.has_topology
             yield queue.tree, tree
-            self._journal.assign(queue, "member", member)
-            self._journal.assign(queue, "tree", tree)
+            self._journal.edit(queue).node = node
+            self._journal.edit(queue).tree = tree
 
-    def _menu(self, spec: ClusterQueue) -> Menu:
-        groups = []
-        for group in spec.resource_groups:
-            flavors = [self.flavors[each.name] for each in group.flavors]
-            groups.append((group.resources, tuple((each, self.levels(each)) for each in flavors)))
-        key = tuple(groups)
-        return self._menus.get(key) or self._menus.setdefault(key, Menu(key))
+    def _resource_groups(self, spec: ClusterQueue) -> ResourceGroups:
+        key = tuple(
+            (group.resources, tuple(self._with_levels(each.name) for each in group.flavors))
+            for group in spec.resource_groups
+        )
+        return self._groups.get(key) or self._groups.setdefault(key, ResourceGroups(key))
 
-    def _inactive(self, spec: ClusterQueue | None) -> tuple[str, str] | None:
-        """The reason of the Active condition, and what follows the queue's name in a sentence."""
+    def _with_levels(self, name: str) -> tuple[Flavor, Levels]:
+        topology = self.topologies.get(self.flavors[name].topology)
+        return self.flavors[name], topology.levels if topology else ()
+
+    def _why_inactive(self, spec: ClusterQueue | None) -> tuple[str, str] | None:
         if spec is None:
             return "NotFound", "does not exist"
         names, checks = _flavor_names(spec), [rule.name for rule in spec.checks]
         topologies = {self.flavors[name].topology for name in names if name in self.flavors}
-        idle = [name for name in checks if name in self.checks and not self.checks[name].active]
+        inactive = {name for name in checks if name in self.checks and not self.checks[name].active}
         missing = (
             ("FlavorNotFound", "missing ResourceFlavor", set(names) - self.flavors.keys()),
             ("AdmissionCheckNotFound", "missing AdmissionCheck", set(checks) - self.checks.keys()),
-            ("AdmissionCheckInactive", "inactive AdmissionCheck", set(idle)),
+            ("AdmissionCheckInactive", "inactive AdmissionCheck", inactive),
             ("TopologyNotFound", "missing Topology", topologies - self.topologies.keys() - {""}),
         )
-        troubles = [
+        causes = [
             (reason, f"names the {kind} {', '.join(sorted(found))}")
             for reason, kind, found in missing
             if found
         ]
         if spec.stop_policy != "None":
-            troubles.insert(0, ("Stopped", f"is stopped ({spec.stop_policy})"))
-        if fault := self.faults.get(spec.cohort):
-            troubles.append((fault.condition, f"is under {fault.name}"))
-        if not troubles:
-            return None
-        return troubles[0][0], " and ".join(text for _, text in troubles)
+            causes.insert(0, ("Stopped", f"is stopped ({spec.stop_policy})"))
+        if invalid := self.invalid_cohorts.get(spec.cohort):
+            causes.append((invalid.condition, f"is under {invalid.phrase}"))
+        return (causes[0][0], " and ".join(text for _, text in causes)) if causes else None
+
+
+def set_entry(journal: Journal, entries: dict[Any, Any], key: object, value: object) -> bool:
+    """Set an entry, or with None remove it. Returns whether that changed anything."""
+    if entries.get(key) == value:
+        return False
+    if value is None:
+        journal.pop(entries, key)
+    else:
+        journal.put(entries, key, value)
+    return True
+
+
+def _depends_on(spec: ClusterQueue, value: HierarchyObject) -> bool:
+    if isinstance(value, AdmissionCheck):
+        return any(rule.name == value.name for rule in spec.checks)
+    return not isinstance(value, Flavor) or value.name in _flavor_names(spec)
 
 
 def _parent(spec: object) -> str:

@@ -1,135 +1,129 @@
-"""The workloads that wait in one queue. Those that are alike are tried, and parked, as one."""
+"""A ClusterQueue's pending workloads. Equivalent ones are tried, and fail, as one class."""
 
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterator
 from heapq import merge
-from operator import attrgetter
 from typing import Literal
 
-from apportion._admit.cache.workload import Entry
+from apportion._admit.cache.workload import BY_RANK, WorkloadInfo
 from apportion._admit.fit_checker import FitChecker
 from apportion._model.journal import Journal
 
-Cause = Literal["quota", "room", "feud", "scan"]
-RANK = attrgetter("rank")
+# "capacity" is that of clusters and nodes, under `--atomic`.
+RequeueReason = Literal["quota", "capacity", "preemption-loop", "flavor-loop"]
 
 
-class Batch:
-    """Waiting workloads of one priority and shape, in queue order."""
+class EquivalenceClass:
+    """Pending workloads with equal priority and requests, in queue order."""
 
-    __slots__ = ("cause", "judged", "key", "members", "rank")
+    __slots__ = ("failed_at", "key", "members", "rank", "requeue_reason")
 
-    def __init__(self, key: Hashable, first: Entry) -> None:
+    def __init__(self, key: Hashable, first: WorkloadInfo) -> None:
         self.key = key
-        self.members: list[Entry] = []
+        self.members: list[WorkloadInfo] = []
         self.rank = first.rank
-        self.cause: Cause | None = None  # what stopped it when it last failed
-        # The tree's `admissions` at that time, or None if no admission can change the verdict.
-        self.judged: int | None = None
+        self.requeue_reason: RequeueReason | None = None  # why it last failed
+        # The tree's `admission_count` when it did, or None if no admission can help it.
+        self.failed_at: int | None = None
 
 
-class Line:
-    __slots__ = ("_journal", "batches", "front", "parked", "ready")
-
+class PendingQueue:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self.batches: dict[Hashable, Batch] = {}
-        self.ready: list[Batch] = []  # by rank
-        self.parked: dict[Batch, None] = {}
-        self.front: Entry | None = None  # a preemptor, which goes first whatever its rank
+        self.classes: dict[Hashable, EquivalenceClass] = {}
+        self.class_of: dict[WorkloadInfo, EquivalenceClass] = {}
+        # Each class is in one of these two.
+        self.active: list[EquivalenceClass] = []  # by rank
+        self.inadmissible: dict[EquivalenceClass, None] = {}
+        self.sticky_workload: WorkloadInfo | None = None  # a preemptor, first whatever its rank
 
-    def __iter__(self) -> Iterator[Entry]:
-        """Everything that waits, parked or not, in the order of its turn."""
-        if self.front:
-            yield self.front
-        entries = merge(*(batch.members for batch in self.batches.values()), key=RANK)
-        yield from (entry for entry in entries if entry is not self.front)
+    def __iter__(self) -> Iterator[WorkloadInfo]:
+        """All its workloads, inadmissible ones too, in the order in which they would be heads."""
+        if self.sticky_workload:
+            yield self.sticky_workload
+        infos = merge(*(each.members for each in self.classes.values()), key=BY_RANK)
+        yield from (info for info in infos if info is not self.sticky_workload)
 
-    def head(self) -> Entry | None:
-        front = self.front
-        if front is not None and front.batch not in self.parked:
-            return front
-        return self.ready[0].members[0] if self.ready else None
+    def head(self) -> WorkloadInfo | None:
+        sticky = self.sticky_workload
+        if sticky is not None and self.class_of[sticky] not in self.inadmissible:
+            return sticky
+        return self.active[0].members[0] if self.active else None
 
-    def add(self, entry: Entry) -> None:
-        """Join the entry's like, and stay parked with them unless it is now their first."""
-        key = (entry.ask, entry.rank[0], entry.likeness)
-        batch = self.batches.get(key)
-        if batch is None:
-            batch = Batch(key, entry)
-        elif entry.rank < batch.rank and batch in self.parked:
-            self.unpark(batch)
-        self._insert(batch, entry, False)
+    def add(self, info: WorkloadInfo) -> None:
+        """Add a workload to its class. An inadmissible class stays so unless this is its first."""
+        key = (info.requests, info.workload.priority, info.fit_key)
+        equals = self.classes.get(key)
+        if equals is None:
+            equals = EquivalenceClass(key, info)
+        elif info.rank < equals.rank and equals in self.inadmissible:
+            self.activate(equals)
+        self._insert(equals, info, False)
 
-    def remove(self, entry: Entry) -> None:
-        batch = entry.batch
-        assert batch is not None
-        if self.front is entry:
-            self._journal.assign(self, "front", None)
-        members, parked = batch.members, batch in self.parked
-        entry.batch = None
-        if members[0] is not entry:
-            del members[bisect_left(members, entry.rank, key=RANK)]
-        else:
+    def remove(self, info: WorkloadInfo) -> None:
+        if self.sticky_workload is info:
+            self._journal.edit(self).sticky_workload = None
+        equals = self.class_of.pop(info)
+        members, was_inadmissible = equals.members, equals in self.inadmissible
+        if members[0] is not info:
+            del members[bisect_left(members, info.rank, key=BY_RANK)]
+        elif len(members) > 1:
             del members[0]
-            if not parked:
-                self._leave_ready(batch)
-            if members:
-                batch.rank = members[0].rank
-                if not parked:
-                    insort(self.ready, batch, key=RANK)
-            else:
-                del self.batches[batch.key]
-                self.parked.pop(batch, None)
-        self._journal.on_undo(self._insert, batch, entry, parked)
-
-    def regroup(self, entry: Entry, room: FitChecker) -> None:
-        """Move an entry to those that are like it to the room too."""
-        front = self.front
-        self.remove(entry)
-        self._journal.assign(entry, "likeness", (room.equivalence_key(entry.workload),))
-        self.add(entry)
-        if front is entry:
-            self._journal.assign(self, "front", entry)
-
-    def park(self, batch: Batch) -> None:
-        self._leave_ready(batch)
-        self.parked[batch] = None
-        self._journal.on_undo(self.unpark, batch)
-
-    def wake(self) -> None:
-        if self.parked:
-            self._journal.assign(self, "ready", sorted(self.batches.values(), key=RANK))
-            self._journal.assign(self, "parked", {})
-
-    def unpark(self, batch: Batch) -> None:
-        del self.parked[batch]
-        insort(self.ready, batch, key=RANK)
-        self._journal.on_undo(self.park, batch)
-
-    def _insert(self, batch: Batch, entry: Entry, parked: bool) -> None:
-        members = batch.members
-        entry.batch = batch
-        if not members:
-            self.batches[batch.key] = batch
-            members.append(entry)
-            batch.rank = entry.rank
-            if parked:
-                self.parked[batch] = None
-            else:
-                insort(self.ready, batch, key=RANK)
-        elif entry.rank > batch.rank:
-            insort(members, entry, key=RANK)
+            self._update_rank(equals)
         else:
-            members.insert(0, entry)
-            if batch in self.parked:
-                batch.rank = entry.rank
+            del members[0], self.classes[equals.key]
+            if was_inadmissible:
+                del self.inadmissible[equals]
             else:
-                self._leave_ready(batch)
-                batch.rank = entry.rank
-                insort(self.ready, batch, key=RANK)
-        self._journal.on_undo(self.remove, entry)
+                self._leave_active(equals)
+        self._journal.on_undo(self._insert, equals, info, was_inadmissible)
 
-    def _leave_ready(self, batch: Batch) -> None:
-        ready = self.ready
-        del ready[0 if ready[0] is batch else bisect_left(ready, batch.rank, key=RANK)]
+    def reclassify(self, info: WorkloadInfo, checker: FitChecker) -> None:
+        """Move a workload to the class of those that the fit checker cannot tell from it either."""
+        was_sticky = self.sticky_workload is info
+        self.remove(info)
+        self._journal.edit(info).fit_key = (checker.equivalence_key(info.workload),)
+        self.add(info)
+        if was_sticky:
+            self._journal.edit(self).sticky_workload = info
+
+    def mark_inadmissible(self, equals: EquivalenceClass) -> None:
+        self._leave_active(equals)
+        self.inadmissible[equals] = None
+        self._journal.on_undo(self.activate, equals)
+
+    def activate(self, equals: EquivalenceClass) -> None:
+        del self.inadmissible[equals]
+        insort(self.active, equals, key=BY_RANK)
+        self._journal.on_undo(self.mark_inadmissible, equals)
+
+    def activate_all(self) -> None:
+        if self.inadmissible:
+            self._journal.edit(self).active = sorted(self.classes.values(), key=BY_RANK)
+            self._journal.edit(self).inadmissible = {}
+
+    def _insert(self, equals: EquivalenceClass, info: WorkloadInfo, inadmissible: bool) -> None:
+        self.class_of[info] = equals
+        insort(equals.members, info, key=BY_RANK)
+        if len(equals.members) == 1:
+            self.classes[equals.key] = equals
+            equals.rank = info.rank
+            if inadmissible:
+                self.inadmissible[equals] = None
+            else:
+                insort(self.active, equals, key=BY_RANK)
+        elif equals.members[0] is info:
+            self._update_rank(equals)
+        self._journal.on_undo(self.remove, info)
+
+    def _update_rank(self, equals: EquivalenceClass) -> None:
+        if equals in self.inadmissible:
+            equals.rank = equals.members[0].rank
+        else:
+            self._leave_active(equals)
+            equals.rank = equals.members[0].rank
+            insort(self.active, equals, key=BY_RANK)
+
+    def _leave_active(self, equals: EquivalenceClass) -> None:
+        active = self.active
+        del active[0 if active[0] is equals else bisect_left(active, equals.rank, key=BY_RANK)]

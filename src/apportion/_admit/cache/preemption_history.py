@@ -1,57 +1,58 @@
-"""What keeps requeued victims from being preempted for ever.
+"""Who preempted whom, kept so that requeued victims are not preempted for ever.
 
-An episode lasts from an eviction until work arrives in, or leaves, the cohort tree. Within one,
-nobody evicts the same workload twice or evicts its own displacer, and nobody is evicted more than
-a few times. That bounds its evictions. A victim that would have struck back stays barred from
-that rival for as long as the rival runs, so that later episodes do not swap the two again.
+An epoch lasts from an eviction until a workload arrives in the cohort tree, or leaves it. Within
+one, no workload preempts the same victim twice or preempts its own preemptor, and none is evicted
+more than a few times. A victim that would have preempted its preemptor stays barred from that for
+as long as the preemptor runs, so that later epochs do not swap the two again.
 """
 
-from collections.abc import Iterable
-
-from apportion._admit.cache.cluster_queue import Tree
-from apportion._admit.cache.workload import Entry, Holding
+from apportion._admit.cache.cluster_queue import CohortTree, QuotaReservation
+from apportion._admit.cache.workload import WorkloadInfo
 from apportion._model.journal import Journal
 
-MOST_EVICTIONS = 8
+_MAX_EVICTIONS = 8
 
 
-def spares(tree: Tree, preemptor: Entry, holding: Holding) -> bool:
-    """Whether evicting this work would go on with a loop."""
-    victim = holding.entry
-    if holding.evicting:
+def would_loop(tree: CohortTree, preemptor: WorkloadInfo, target: QuotaReservation) -> bool:
+    """Whether these rules forbid a preemption."""
+    victim = target.info
+    if target.is_evicting:
         return False
-    if _is_recent(victim, tree) and (
-        preemptor.workload.key in victim.displacers or len(victim.displacers) >= MOST_EVICTIONS
+    if _is_in_epoch(victim, tree) and (
+        preemptor.key in victim.preempted_by or len(victim.preempted_by) >= _MAX_EVICTIONS
     ):
         return True
-    if _is_recent(preemptor, tree) and victim.workload.key in preemptor.displacers:
+    if _is_in_epoch(preemptor, tree) and victim.key in preemptor.preempted_by:
         return True
-    rivals = preemptor.rivals
-    return rivals is not None and rivals[0] is tree and _stint(holding) in rivals[1]
+    barred = preemptor.barred_targets
+    return barred is not None and barred[0] is tree and _identity(target) in barred[1]
 
 
-def note_eviction(journal: Journal, tree: Tree, preemptor: Entry, victim: Entry) -> None:
-    earlier = victim.displacers if _is_recent(victim, tree) else ()
-    journal.assign(victim, "displacers", (*earlier, preemptor.workload.key))
-    note_release(journal, tree, victim)
+def record_preemption(journal: Journal, tree: CohortTree, victim: WorkloadInfo, by: str) -> None:
+    earlier = victim.preempted_by if _is_in_epoch(victim, tree) else ()
+    journal.edit(victim).preempted_by = (*earlier, by)
+    record_release(journal, tree, victim)
 
 
-def note_release(journal: Journal, tree: Tree, victim: Entry) -> None:
-    """Stopping takes time in a live cluster, so an eviction counts from when it is over."""
-    if tree.episode is None:
-        journal.assign(tree, "episode", object())
-    journal.assign(victim, "episode", tree.episode)
+def record_release(journal: Journal, tree: CohortTree, victim: WorkloadInfo) -> None:
+    """Move an eviction to the current epoch, since a live workload takes time to stop."""
+    if tree.epoch is None:
+        journal.edit(tree).epoch = object()
+    journal.edit(victim).epoch = tree.epoch
 
 
-def note_spared(journal: Journal, tree: Tree, preemptor: Entry, spared: Iterable[Holding]) -> None:
-    rivals = {_stint(each) for each in spared if each.entry.workload.key in preemptor.displacers}
-    if rivals:
-        journal.assign(preemptor, "rivals", (tree, frozenset(rivals)))
+def bar_targets(
+    journal: Journal, tree: CohortTree, info: WorkloadInfo, targets: list[QuotaReservation]
+) -> None:
+    """Keep a workload from preempting those of these targets that preempted it."""
+    if barred := {_identity(each) for each in targets if each.info.key in info.preempted_by}:
+        journal.edit(info).barred_targets = (tree, frozenset(barred))
 
 
-def _is_recent(entry: Entry, tree: Tree) -> bool:
-    return entry.episode is tree.episode is not None
+def _is_in_epoch(info: WorkloadInfo, tree: CohortTree) -> bool:
+    return info.epoch is tree.epoch is not None
 
 
-def _stint(holding: Holding) -> tuple[str, float]:
-    return holding.entry.workload.key, holding.admission.reserved_at
+def _identity(reservation: QuotaReservation) -> tuple[str, float]:
+    """Survives an update of the workload, but not a new admission."""
+    return reservation.info.key, reservation.admission.reserved_at

@@ -1,134 +1,130 @@
-"""Quota arithmetic. Each queue and cohort has an account for each flavor and resource."""
+"""Quota arithmetic: borrowing and lending along a tree of cohorts."""
 
 from collections.abc import Iterable
 
+from apportion._admit.requests import FlavorResource, Usage
 from apportion._model.queues import Quota, ResourceGroup
 
-Slot = tuple[str, str]  # flavor, resource
-Usage = dict[Slot, int]  # without zeros
 
+class FlavorQuota:
+    """The quota and usage of one flavor and resource in one ClusterQueue or Cohort.
 
-class Account:
-    """A cohort's `quota` and `used` include only what its members do not keep private."""
+    A cohort's `subtree_quota` and `used` leave out what lies within its children's local quota.
+    """
 
-    __slots__ = ("ceiling", "member", "most", "over", "parent", "private", "quota", "used")
-
-    def __init__(self, member: "Member") -> None:
-        self.member = member
-        self.parent: Account | None = None
-        self.quota = 0
-        self.private = 0  # withheld by a lending limit, and used first
-        self.ceiling: int | None = None  # the quota and the borrowing limit
-        self.most = 0  # what would be available if nothing ran
+    def __init__(self, node: "ResourceNode") -> None:
+        self.node = node
+        self.parent: FlavorQuota | None = None
+        self.subtree_quota = 0  # for a ClusterQueue, its nominal quota
+        self.local_quota = 0  # withheld by a lending limit, and used first
+        self.max_usage: int | None = None  # the subtree quota plus the borrowing limit
+        self.potential_available = 0  # if nothing were admitted
         self.used = 0
-        self.over: set[Member] = set()  # the children that use more than their quota
+        self.borrowers: set[ResourceNode] = set()  # the children that use more than their quota
 
     def available(self) -> int:
-        """What can be taken now, borrowing included. Negative if a limit is already passed."""
-        account, kept, least = self, 0, self.most
-        while (parent := account.parent) is not None:
-            used = account.used
-            if account.ceiling is not None and kept + account.ceiling - used < least:
-                least = kept + account.ceiling - used
-            if account.private > used:
-                kept += account.private - used
-            account = parent
-        free = kept + account.quota - account.used
-        return free if free < least else least
+        """What can be used now, borrowing included. Negative if a limit is already exceeded."""
+        quota, local, limit = self, 0, self.potential_available
+        while (parent := quota.parent) is not None:
+            used = quota.used
+            if quota.max_usage is not None and local + quota.max_usage - used < limit:
+                limit = local + quota.max_usage - used
+            if quota.local_quota > used:
+                local += quota.local_quota - used
+            quota = parent
+        free = local + quota.subtree_quota - quota.used
+        return free if free < limit else limit
 
     def add(self, amount: int) -> None:
         """Use more, or less if the amount is negative."""
-        account = self
+        quota = self
         while amount:
-            before = account.used
-            after = account.used = before + amount
-            parent = account.parent
+            before = quota.used
+            after = quota.used = before + amount
+            parent = quota.parent
             if parent is None:
                 return
-            if after > account.quota:
-                parent.over.add(account.member)
-            elif before > account.quota:
-                parent.over.discard(account.member)
-            if private := account.private:
-                amount = max(after, private) - max(before, private)
-            account = parent
+            if after > quota.subtree_quota:
+                parent.borrowers.add(quota.node)
+            elif before > quota.subtree_quota:
+                parent.borrowers.discard(quota.node)
+            if local := quota.local_quota:
+                amount = max(after, local) - max(before, local)
+            quota = parent
 
-    def passed_up(self, amount: int) -> int:
-        """The part of a further amount that private quota does not cover."""
-        return max(amount - max(self.private - self.used, 0), 0)
-
-    def lender(self, amount: int) -> "Account":
-        """The lowest account whose quota holds a further amount, or else the root's."""
-        account = self
-        while account.used + amount > account.quota and account.parent is not None:
-            if account.private > account.used:
-                amount -= account.private - account.used
-            account = account.parent
-        return account
+    def lender(self, amount: int) -> "ResourceNode":
+        """The lowest node whose subtree quota covers a further amount, or else the root."""
+        quota = self
+        while quota.used + amount > quota.subtree_quota and quota.parent is not None:
+            if quota.local_quota > quota.used:
+                amount -= quota.local_quota - quota.used
+            quota = quota.parent
+        return quota.node
 
 
-class Member:
-    """A queue or cohort in its tree. A change of settings builds new members."""
+class ResourceNode:
+    """A ClusterQueue or Cohort in its tree. A change of configuration builds new nodes."""
 
-    __slots__ = (
-        "accounts",
-        "cohorts",
-        "declared",
-        "height",
-        "lendable",
-        "name",
-        "parent",
-        "queues",
-        "weight",
-    )
-
-    def __init__(self, name: str, parent: "Member | None" = None, weight: float = 1) -> None:
+    def __init__(self, name: str, parent: "ResourceNode | None" = None, weight: float = 1) -> None:
         self.name = name
         self.parent = parent
         self.weight = weight
         self.height = 0  # of a cohort above its farthest active queue
-        self.queues: list[Member] = []  # the active ones
-        self.cohorts: list[Member] = []
-        self.accounts: dict[Slot, Account] = {}
-        self.declared: tuple[tuple[Slot, Account], ...] = ()  # those that some spec gives quota
+        self.queues: list[ResourceNode] = []  # the active ones
+        self.cohorts: list[ResourceNode] = []
+        self.quotas: dict[FlavorResource, FlavorQuota] = {}
+        # The quotas that its spec, or one below it, declares.
+        self.declared: tuple[tuple[FlavorResource, FlavorQuota], ...] = ()
         self.lendable: dict[str, int] = {}  # the most that a child could get, by resource
 
-    def open(self, slots: Iterable[Slot]) -> None:
-        """Make sure of accounts for these, since work may run on a flavor that has no quota."""
-        for slot in slots:
-            member: Member | None = self
-            child = None
-            while member is not None:
-                known = member.accounts.get(slot)
-                account = member.accounts[slot] = known or Account(member)
-                if child:
-                    child.parent = account
-                if known:
-                    break
-                child, member = account, member.parent
+    def ensure_quotas(self, flavor_resources: Iterable[FlavorResource]) -> None:
+        """Add quotas of zero as needed, since a workload may run on a flavor that was removed."""
+        for fr in flavor_resources:
+            if fr not in self.quotas:
+                self.quotas[fr] = FlavorQuota(self)
+                node = self
+                while node.parent is not None and node.quotas[fr].parent is None:
+                    above = node.parent.quotas.setdefault(fr, FlavorQuota(node.parent))
+                    node.quotas[fr].parent, node = above, node.parent
 
-    def charge(self, usage: Usage, sign: int) -> None:
-        accounts = self.accounts
-        for slot, amount in usage.items():
-            accounts[slot].add(sign * amount)
+    def add_usage(self, usage: Usage, sign: int) -> None:
+        quotas = self.quotas
+        for fr, amount in usage.items():
+            quotas[fr].add(sign * amount)
 
-    def has_room_for(self, usage: Usage) -> bool:
-        accounts = self.accounts
-        for slot, amount in usage.items():  # noqa: SIM110 - a generator costs more than the test
-            if amount > accounts[slot].available():
+    def fits(self, usage: Usage) -> bool:
+        quotas = self.quotas
+        for fr, amount in usage.items():  # noqa: SIM110 - a generator costs more than the test
+            if amount > quotas[fr].available():
                 return False
         return True
 
-    def borrows(self, slots: Iterable[Slot]) -> bool:
-        for slot in slots:
-            account = self.accounts.get(slot)
-            if account and account.used > account.quota:
+    def would_borrow(self, usage: Usage) -> bool:
+        """Whether further usage would take it above its subtree quota."""
+        quotas = self.quotas
+        return any(quotas[fr].used + n > quotas[fr].subtree_quota for fr, n in usage.items())
+
+    def is_borrowing(self, flavor_resources: Iterable[FlavorResource]) -> bool:
+        for fr in flavor_resources:
+            quota = self.quotas.get(fr)
+            if quota and quota.used > quota.subtree_quota:
                 return True
         return False
 
+    def usage_in_parent(self, usage: Usage) -> Usage:
+        """The part of further usage that its unused local quota does not cover."""
+        quotas = self.quotas
+        return {
+            fr: max(amount - max(quotas[fr].local_quota - quotas[fr].used, 0), 0)
+            for fr, amount in usage.items()
+        }
 
-def quotas_of(groups: Iterable[ResourceGroup]) -> dict[Slot, Quota]:
-    """Flavors in spec order, resources by name."""
+
+NodeQuotas = tuple[ResourceNode, dict[FlavorResource, Quota]]  # a node, and its spec's quotas
+
+
+def quotas_of(groups: Iterable[ResourceGroup]) -> dict[FlavorResource, Quota]:
+    """A spec's quotas: flavors in its order, resources by name."""
     return {
         (flavor.name, resource): flavor.quotas.get(resource, Quota(0))
         for group in groups
@@ -137,35 +133,36 @@ def quotas_of(groups: Iterable[ResourceGroup]) -> dict[Slot, Quota]:
     }
 
 
-def fund(members: list[tuple[Member, dict[Slot, Quota]]]) -> None:
-    """Work out the accounts of a whole tree from its quotas. Parents come before children."""
-    for member, quotas in reversed(members):
-        _lend_up(member, quotas)
-    reach: dict[Member | None, Usage] = {None: {}}
-    parents = {member.parent for member, _ in members}  # of inactive queues too, which have shares
-    for member, _ in members:
-        for account in member.accounts.values():
-            most = account.private + account.parent.most if account.parent else account.quota
-            account.most = most if account.ceiling is None else min(most, account.ceiling)
-        if member in parents:
-            own = {slot: account.most for slot, account in member.declared}
-            reach[member] = reach[member.parent] | own
-            for (_, resource), most in reach[member].items():
-                member.lendable[resource] = member.lendable.get(resource, 0) + most
+def update_subtree_quota(nodes: list[NodeQuotas]) -> None:
+    """Compute the quotas of a whole tree. Parents must come before their children."""
+    for node, specs in reversed(nodes):
+        _lend_to_parent(node, specs)
+    potential: dict[ResourceNode | None, Usage] = {None: {}}
+    parents = {node.parent for node, _ in nodes}  # of inactive queues too, which have shares
+    for node, _ in nodes:
+        for quota in node.quotas.values():
+            parent, limit = quota.parent, quota.max_usage
+            most = quota.local_quota + parent.potential_available if parent else quota.subtree_quota
+            quota.potential_available = most if limit is None else min(most, limit)
+        if node in parents:
+            own = {fr: quota.potential_available for fr, quota in node.declared}
+            potential[node] = potential[node.parent] | own
+            for (_, resource), most in potential[node].items():
+                node.lendable[resource] = node.lendable.get(resource, 0) + most
 
 
-def _lend_up(member: Member, quotas: dict[Slot, Quota]) -> None:
-    accounts, parent = member.accounts, member.parent
-    for slot, quota in quotas.items():
-        account = accounts[slot] = accounts.get(slot) or Account(member)
-        account.quota += quota.nominal
-        if parent and quota.lending_limit is not None:
-            account.private = max(account.quota - quota.lending_limit, 0)
-        if parent and quota.borrowing_limit is not None:
-            account.ceiling = account.quota + quota.borrowing_limit
-    member.declared = tuple(accounts.items())
+def _lend_to_parent(node: ResourceNode, specs: dict[FlavorResource, Quota]) -> None:
+    quotas, parent = node.quotas, node.parent
+    for fr, spec in specs.items():
+        quota = quotas[fr] = quotas.get(fr) or FlavorQuota(node)
+        quota.subtree_quota += spec.nominal
+        if parent and spec.lending_limit is not None:
+            quota.local_quota = max(quota.subtree_quota - spec.lending_limit, 0)
+        if parent and spec.borrowing_limit is not None:
+            quota.max_usage = quota.subtree_quota + spec.borrowing_limit
+    node.declared = tuple(quotas.items())
     if parent is None:
         return
-    for slot, account in member.declared:
-        account.parent = parent.accounts[slot] = parent.accounts.get(slot) or Account(parent)
-        account.parent.quota += account.quota - account.private
+    for fr, quota in node.declared:
+        quota.parent = parent.quotas[fr] = parent.quotas.get(fr) or FlavorQuota(parent)
+        quota.parent.subtree_quota += quota.subtree_quota - quota.local_quota

@@ -1,98 +1,79 @@
-"""A workload as the admit stage keeps it, waiting or holding quota."""
+"""The admit stage's record of one workload, and the state that its fields call for."""
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, NamedTuple
+from operator import attrgetter
+from typing import NamedTuple
 
-from apportion._admit.requests import Ask, Grant, Menu
-from apportion._admit.topology.flavor import Claim
+from apportion._admit.requests import ResourceGroups, WorkloadRequests
+from apportion._model.lifecycle import WorkloadState
 from apportion._model.workloads import Admission, Workload
 
-if TYPE_CHECKING:
-    from apportion._admit.cache.cluster_queue import Queue, Tree
-    from apportion._admit.cache.pending import Batch
+FlavorIndexes = tuple[int, ...]  # for each `GroupRequest`, the flavor at which its search starts
+LocalQueueKey = tuple[str, str]  # namespace, name
+BY_RANK = attrgetter("rank")
+IN_QUEUE = (WorkloadState.PENDING, WorkloadState.PREEMPTING)  # the states in a `PendingQueue`
 
-Starts = tuple[int, ...]  # for each need, the flavor at which its scan starts
 
+class LastAssignment(NamedTuple):
+    """Where an unfinished flavor search resumes, and what shows that it is out of date."""
 
-class Scan(NamedTuple):
-    """Where an unfinished scan of the flavors goes on, and what dates it."""
-
-    starts: Starts
-    menu: Menu
+    next_flavor_indexes: FlavorIndexes
+    resource_groups: ResourceGroups
     cycle: int
-    generation: int
+    queue_generation: int
 
 
-class Entry:
-    __slots__ = (
-        "ask",
-        "batch",
-        "displacers",
-        "episode",
-        "holding",
-        "likeness",
-        "preempting",
-        "queue",
-        "rank",
-        "retired",
-        "rivals",
-        "scan",
-        "workload",
-    )
-
-    def __init__(self, workload: Workload, ask: Ask) -> None:
-        self.workload = workload
-        self.ask = ask
-        since = workload.created if workload.queued_at is None else workload.queued_at
-        self.rank = (-workload.priority, since, workload.uid, workload.key)
-        self.queue: Queue | None = None  # where it counts as pending
-        self.batch: Batch | None = None  # set while it stands in that queue's line
-        self.holding: Holding | None = None
-        self.retired = False  # evicted, and not to be queued again
-        self.scan: Scan | None = None
-        self.preempting = False  # its last turn ended in waiting for victims
-        self.likeness: Hashable = None  # as the room sees it, once a room has been asked
-        # What `feuds` remembers.
-        self.displacers: tuple[str, ...] = ()
-        self.episode: object = None
-        self.rivals: tuple[Tree, frozenset[tuple[str, float]]] | None = None
-
-
-class Holding:
-    """Quota that a workload holds. It is replaced, never changed."""
-
-    __slots__ = (
-        "admission",
-        "claims",
-        "end",
-        "entry",
-        "evicting",
-        "grant",
-        "priority",
-        "queue",
-        "rank",
-        "usage",
-    )
+class WorkloadInfo:
+    """A put that changes the Workload makes a new one. Only `transition` changes `state`."""
 
     def __init__(
-        self,
-        entry: Entry,
-        queue: "Queue",
-        admission: Admission,
-        grant: Grant,
-        claims: tuple[Claim, ...],
-        evicting: bool = False,
+        self, workload: Workload, requests: WorkloadRequests, state: WorkloadState
     ) -> None:
-        workload = entry.workload
-        self.entry = entry
-        self.queue = queue
-        self.admission = admission
-        self.grant = grant  # shared by work that is alike
-        self.usage = grant.usage
-        self.claims = claims
-        self.evicting = evicting
-        self.priority = workload.priority
-        # The order in which victims are taken.
-        self.rank = (workload.priority, -admission.reserved_at, workload.uid, workload.key)
-        limit = workload.max_run_time
-        self.end = None if limit is None else (admission.reserved_at + limit, workload.key)
+        self.workload = workload
+        self.key = workload.key
+        self.local_queue: LocalQueueKey = (workload.namespace, workload.queue)
+        self.requests = requests
+        self.state = state
+        self.queued_at = workload.created if workload.queued_at is None else workload.queued_at
+        self.rank = (-workload.priority, self.queued_at, workload.uid, self.key)  # lowest first
+        self.pending_in: str | None = None  # the ClusterQueue whose status counts it as pending
+        self.last_assignment: LastAssignment | None = None
+        self.fit_key: Hashable = None  # the fit checker's equivalence key, once it is needed
+        # For `preemption_history`.
+        self.preempted_by: tuple[str, ...] = ()
+        self.epoch: object = None
+        self.barred_targets: tuple[object, frozenset[tuple[str, float]]] | None = None
+
+    @property
+    def is_preempting(self) -> bool:
+        return self.state is WorkloadState.PREEMPTING
+
+
+def initial_state(workload: Workload, waiting: WorkloadInfo | None) -> WorkloadState:
+    """The state of a workload that is put. `waiting` is its old record, if that had no quota."""
+    if workload.admission:
+        return WorkloadState.EVICTING if workload.evicting else reserved_state(workload.admission)
+    if waiting is None or waiting.state is WorkloadState.EVICTED:
+        return WorkloadState.UNQUEUED
+    return waiting.state
+
+
+def reserved_state(admission: Admission) -> WorkloadState:
+    return WorkloadState.QUOTA_RESERVED if admission.awaited_checks else WorkloadState.ADMITTED
+
+
+def queued_state(info: WorkloadInfo, has_local_queue: bool) -> WorkloadState:
+    """The state for a workload without quota. A stopped LocalQueue counts as none."""
+    workload = info.workload
+    if not workload.active:
+        return WorkloadState.UNQUEUED if workload.absent_pods else WorkloadState.DEACTIVATED
+    if workload.requeue_at is not None:
+        return WorkloadState.BACKOFF
+    if not (has_local_queue and workload.managed) or (workload.checks and failed_checks(workload)):
+        return WorkloadState.UNQUEUED
+    return info.state if info.state in IN_QUEUE else WorkloadState.PENDING
+
+
+def failed_checks(workload: Workload) -> dict[str, str]:
+    """The admission checks that turned a workload down, with their states."""
+    return {name: s for name, s in workload.checks.items() if s in ("Retry", "Rejected")}

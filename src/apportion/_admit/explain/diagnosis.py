@@ -1,70 +1,68 @@
-"""Why work waits, found by asking the rules again in the state that they settled in."""
+"""Why a workload is pending, found by applying the rules again to the settled state."""
 
 from collections.abc import Hashable, Iterable
 
 from apportion._admit import reasons
-from apportion._admit.cache.cache import Books, failed_check
-from apportion._admit.cache.cluster_queue import Queue, Tree
-from apportion._admit.cache.pending import Batch
-from apportion._admit.cache.workload import Entry, Holding
-from apportion._admit.explain.shortages import plain_shortage, trouble
-from apportion._admit.fit_checker import FitChecker
-from apportion._admit.flavors.nomination import PREEMPTS, Bid
+from apportion._admit.cache.cache import Cache
+from apportion._admit.cache.cluster_queue import ClusterQueueState, CohortTree
+from apportion._admit.cache.pending import EquivalenceClass
+from apportion._admit.cache.workload import WorkloadInfo, failed_checks
+from apportion._admit.explain.shortages import no_fit_reason, simple_shortage
+from apportion._admit.flavors.assigner import FlavorAssigner
+from apportion._admit.flavors.nomination import PREEMPT, Nomination
 from apportion._admit.scheduler.forecast import Forecast
+from apportion._model.lifecycle import WorkloadState
 from apportion._model.pauses import run_to_end
 from apportion._model.reasons import Reason
 from apportion._model.workloads import Assignment
 
-# No work ahead is to blame for these.
-_LASTING = (reasons.ExceedsQuota, reasons.NoMatchingFlavor, reasons.ResourceNotCovered)
+# These would remain if no workload were ahead.
+_PERMANENT = (reasons.ExceedsQuota, reasons.NoMatchingFlavor, reasons.ResourceNotCovered)
 
 
 class Diagnosis:
-    """It holds for one state, and remembers its answers."""
+    """It caches its answers, so it is valid for one state only."""
 
-    def __init__(self, books: Books, now: float, room: FitChecker | None) -> None:
-        self._books = books
-        self._now = now
-        self._room = room
-        self._reasons: dict[tuple[Batch, bool, Hashable], Reason] = {}
-        self._lacks: dict[object, Reason | Bid] = {}
-        self._reserved: dict[Queue, Entry | None] = {}
-        self._holders: dict[Tree, list[Bid]] = {}
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._reasons: dict[tuple[EquivalenceClass, bool, Hashable], Reason] = {}
+        self._alone: dict[object, Reason | Nomination] = {}
+        self._backfill_heads: dict[ClusterQueueState, WorkloadInfo] = {}
+        self._blocked_heads: dict[CohortTree, list[Nomination]] = {}
 
-    def why(self, entry: Entry) -> Reason:
-        queue, batch = entry.queue, entry.batch
-        if (
-            queue is None
-            or batch is None
-            or queue.inactive
-            or not self._books.selects(queue, entry.workload.namespace)
-        ):
-            return self._out_of_line(entry)
-        head = queue.line.head()
-        likeness = self._room.equivalence_key(entry.workload) if self._room else None
-        key = (batch, entry is head, likeness)
+    def why(self, info: WorkloadInfo) -> Reason:
+        cache = self._cache
+        queue = cache.pending_in(info)
+        equals = queue.pending.class_of.get(info) if queue else None
+        if not (queue and equals) or queue.inactive or not cache.selects_namespace(queue, info):
+            return self._why_not_queued(info, queue)
+        head = queue.pending.head()
+        fit_key = cache.fit_checker.equivalence_key(info.workload) if cache.fit_checker else None
+        key = (equals, info is head, fit_key)
         reason = self._reasons.get(key)
         if reason is None:
-            ahead = None if entry is head or batch in queue.line.parked else head
-            reason = self._reasons[key] = self._in_line(entry, queue, batch, ahead)
+            ahead = None if info is head or equals in queue.pending.inadmissible else head
+            reason = self._reasons[key] = self._why_queued(info, queue, equals, ahead)
         return reason
 
-    def _out_of_line(self, entry: Entry) -> Reason:
-        workload, queue = entry.workload, entry.queue
-        if entry.holding and not entry.holding.evicting:
-            return reasons.AwaitingChecks(entry.holding.admission.awaited_checks)
+    def _why_not_queued(self, info: WorkloadInfo, queue: ClusterQueueState | None) -> Reason:
+        workload = info.workload
+        if info.state in (WorkloadState.QUOTA_RESERVED, WorkloadState.ADMITTED):
+            return reasons.AwaitingChecks(
+                self._cache.reservations[info.key].admission.awaited_checks
+            )
         if workload.absent_pods:
             return reasons.IncompletePodGroup(workload.absent_pods)
         if not workload.active:
             return reasons.Deactivated()
-        if failed := failed_check(workload):
-            return reasons.CheckFailed(*failed)
-        local = self._books.local_queues.get((workload.namespace, workload.queue))
+        if failed := failed_checks(workload):
+            return reasons.AdmissionCheckFailed(*min(failed.items()))
+        local = self._cache.local_queues.get(info.local_queue)
         if local is None:
-            return reasons.NoLocalQueue(workload.namespace, workload.queue)
+            return reasons.NoLocalQueue(*info.local_queue)
         if local.stop_policy != "None":
-            return reasons.LocalQueueStopped(f"{local.namespace}/{local.name}", local.stop_policy)
-        if queue is None:
+            return reasons.LocalQueueStopped("/".join(info.local_queue), local.stop_policy)
+        if queue is None or info.state is WorkloadState.BACKOFF:
             return reasons.NotRequeued()
         if queue.inactive:
             return reasons.ClusterQueueInactive(queue.name, *queue.inactive)
@@ -74,88 +72,101 @@ class Diagnosis:
         text = None if selector is None else str(selector)
         return reasons.NamespaceNotSelected(queue.name, workload.namespace, text)
 
-    def _in_line(self, entry: Entry, queue: Queue, batch: Batch, ahead: Entry | None) -> Reason:
-        found = self._lack(entry if entry is queue.line.front else batch.members[0], queue)
+    def _why_queued(
+        self,
+        info: WorkloadInfo,
+        queue: ClusterQueueState,
+        equals: EquivalenceClass,
+        ahead: WorkloadInfo | None,
+    ) -> Reason:
+        first = info if info is queue.pending.sticky_workload else equals.members[0]
+        found = self._if_alone(first, queue)
         if isinstance(found, Reason):
-            if batch.cause == "scan":
+            if equals.requeue_reason == "flavor-loop":
                 return reasons.FlavorScanLoops(queue.name)
-            blocked = ahead and queue.spec.strict and not queue.spec.backfill
-            if ahead and blocked and not isinstance(found, _LASTING):
-                return reasons.BehindHead(queue.name, ahead.workload.key)
-            if self._room and isinstance(found, reasons.ShortOfQuota):
-                return self._with_room(entry, queue, found)
+            is_strict = queue.spec.strict and not queue.spec.backfill
+            if ahead and is_strict and not isinstance(found, _PERMANENT):
+                return reasons.BehindHead(queue.name, ahead.key)
+            if self._cache.fit_checker and isinstance(found, reasons.ShortOfQuota):
+                return self._with_capacity(info, queue, found)
             return found
         if ahead and not queue.spec.backfill:
-            return reasons.BehindHead(queue.name, ahead.workload.key)
-        victims = tuple(sorted(victim.entry.workload.key for victim in found.victims))
-        if victims and entry.preempting:
+            return reasons.BehindHead(queue.name, ahead.key)
+        victims = tuple(sorted(victim.info.key for victim in found.victims))
+        if victims and info.is_preempting:
             return reasons.AwaitingVictims(victims)
-        if victims and batch.cause == "feud":
+        if victims and equals.requeue_reason == "preemption-loop":
             return reasons.PreemptionWouldLoop(victims)
-        if refusal := self._refusal(entry, found.assignments, found.victims):
-            return refusal
+        evicted = (victim.info.key for victim in found.victims)
+        if no_capacity := self._why_no_nodes(info, found.assignments(), evicted):
+            return no_capacity
+        if ahead and victims:
+            return reasons.BehindHead(queue.name, ahead.key)
         if ahead:
-            if victims:
-                return reasons.BehindHead(queue.name, ahead.workload.key)
-            return reasons.WouldDelayHead(queue.name, self._reserved_for(queue, ahead))
-        return self._held_back(found)
+            return reasons.WouldDelayHead(queue.name, self._backfill_head(queue, ahead).key)
+        return self._why_passed_over(found)
 
-    def _lack(self, entry: Entry, queue: Queue) -> Reason | Bid:
-        """What the work lacks even with its queue to itself, or else the bid that it would make."""
-        key = entry if queue.preempts else (queue, entry.ask)
-        found = self._lacks.get(key)
-        if found is None:
-            found = self._lacks[key] = plain_shortage(entry, queue) or self._bid_or_lack(
-                entry, queue
-            )
-        return found
+    def _if_alone(self, info: WorkloadInfo, queue: ClusterQueueState) -> Reason | Nomination:
+        """What the workload would lack even as the only one in its queue, or else would get."""
+        key = info if queue.can_preempt else (queue, info.requests)
+        if key not in self._alone:
+            self._alone[key] = simple_shortage(info, queue) or self._nominate(info, queue)
+        return self._alone[key]
 
-    def _bid_or_lack(self, entry: Entry, queue: Queue) -> Reason | Bid:
-        bidder = self._books.bidder(entry, queue)
-        bidder.avoids_feuds = False
-        bid, least = bidder.bid(), entry.ask.least
-        if bid.succeeds and bid.has_quota():
-            return bid
-        return trouble(bid if bid.counts == least else bidder.assign(least)) or bid
-
-    def _with_room(self, entry: Entry, queue: Queue, shortage: reasons.ShortOfQuota) -> Reason:
-        """More quota would not help work that the room refuses, so that is said too."""
-        order = entry.ask.order(queue.menu)
-        if not all(need.options for need in order.needs):
-            return shortage
-        choice = tuple(
-            next((o for o in need.options if o.flavor.name == shortage.flavor), need.options[0])
-            for need in order.needs
+    def _nominate(self, info: WorkloadInfo, queue: ClusterQueueState) -> Reason | Nomination:
+        assigner = FlavorAssigner(self._cache, info, queue)
+        assigner.avoids_loops = False
+        nomination, min_counts = assigner.assign(), info.requests.min_counts
+        if nomination.succeeds and nomination.has_quota():
+            return nomination
+        least = (
+            nomination if nomination.counts == min_counts else assigner.assign_flavors(min_counts)
         )
-        refusal = self._refusal(entry, order.grant(entry.ask.least, choice).assignments, ())
-        return reasons.NoCapacityOrQuota(refusal, shortage) if refusal else shortage
+        return no_fit_reason(least) or nomination
 
-    def _refusal(
-        self, entry: Entry, assignments: tuple[Assignment, ...], victims: Iterable[Holding]
+    def _with_capacity(
+        self, info: WorkloadInfo, queue: ClusterQueueState, shortage: reasons.ShortOfQuota
+    ) -> Reason:
+        """More quota would not help a workload that gets no nodes, so that is reported too."""
+        candidates = info.requests.candidates(queue.resource_groups)
+        if not all(group.options for group in candidates.groups):
+            return shortage
+        flavors = tuple(
+            next((o for o in group.options if o.flavor.name == shortage.flavor), group.options[0])
+            for group in candidates.groups
+        )
+        assignments = candidates.quota(info.requests.min_counts, flavors).assignments
+        no_capacity = self._why_no_nodes(info, assignments, ())
+        return reasons.NoCapacityOrQuota(no_capacity, shortage) if no_capacity else shortage
+
+    def _why_no_nodes(
+        self, info: WorkloadInfo, assignments: tuple[Assignment, ...], evicted: Iterable[str]
     ) -> Reason | None:
-        if self._room is None:
+        if (checker := self._cache.fit_checker) is None:
             return None
-        with self._books.journal.transaction():
-            for victim in victims:
-                self._room.release(victim.entry.workload.key)
-            return self._room.reserve(entry.workload, assignments)
+        with self._cache.journal.transaction():
+            for key in evicted:
+                checker.release(key)
+            return checker.reserve(info.workload, assignments)
 
-    def _reserved_for(self, queue: Queue, head: Entry) -> str:
-        if queue not in self._reserved:
-            held = run_to_end(Forecast(self._books, self._now, self._room).reservation(queue))
-            self._reserved[queue] = held.head if held else None
-        return (self._reserved[queue] or head).workload.key
+    def _backfill_head(self, queue: ClusterQueueState, head: WorkloadInfo) -> WorkloadInfo:
+        """The workload that has the queue's reserved start."""
+        if queue not in self._backfill_heads:
+            reserved = run_to_end(Forecast(self._cache).reservation(queue))
+            self._backfill_heads[queue] = reserved.head if reserved else head
+        return self._backfill_heads[queue]
 
-    def _held_back(self, bid: Bid) -> Reason:
-        """Work that fits loses each cycle to a head which holds quota without being admitted."""
-        tree = bid.queue.tree
-        if tree not in self._holders:
-            firsts = ((next(iter(queue.line), None), queue) for queue in tree.queues.values())
-            bids = [self._books.bidder(entry, queue).bid() for entry, queue in firsts if entry]
-            holders = [each for each in bids if each.verdict == PREEMPTS]
-            self._holders[tree] = sorted(holders, key=lambda each: (each.height, each.entry.rank))
-        others = [each for each in self._holders[tree] if each.queue is not bid.queue]
-        rivals = [each for each in others if not each.grant.slots.isdisjoint(bid.grant.slots)]
-        for holder in rivals or others:
-            return reasons.QuotaSetAside(holder.entry.workload.key, holder.queue.name)
-        return reasons.AwaitingTurn(bid.queue.name)
+    def _why_passed_over(self, nomination: Nomination) -> Reason:
+        """A workload that fits loses each cycle to a blocked head that sets quota aside."""
+        tree, wanted = nomination.queue.tree, nomination.quota.flavor_resources
+        if tree not in self._blocked_heads:
+            firsts = ((next(iter(q.pending), None), q) for q in tree.active_queues.values())
+            heads = [FlavorAssigner(self._cache, info, q).assign() for info, q in firsts if info]
+            blocked = [each for each in heads if each.mode is PREEMPT]
+            blocked.sort(key=lambda each: (each.borrowing_level, each.info.rank))
+            self._blocked_heads[tree] = blocked
+        others = [each for each in self._blocked_heads[tree] if each.queue is not nomination.queue]
+        competing = [each for each in others if not wanted.isdisjoint(each.quota.flavor_resources)]
+        for head in competing or others:
+            return reasons.QuotaSetAside(head.info.key, head.queue.name)
+        return reasons.AwaitingTurn(nomination.queue.name)

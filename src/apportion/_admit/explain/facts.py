@@ -1,20 +1,19 @@
-"""Everything about one workload's quota, for `explain`. Times are Unix seconds."""
+"""A workload's quota figures, for `explain`. Fields are JSON keys; times are Unix seconds."""
 
+from functools import partial
 from heapq import nsmallest
-from itertools import islice, takewhile
-from typing import Literal
+from itertools import takewhile
+from typing import Literal, get_args
 
 from msgspec import Struct
 
-from apportion._admit.cache.cache import Books
-from apportion._admit.cache.cluster_queue import Queue
-from apportion._admit.cache.quota import Slot, Usage
-from apportion._admit.cache.workload import Entry, Holding
-from apportion._admit.explain.shortages import taken_before
-from apportion._admit.fit_checker import FitChecker
-from apportion._admit.flavors.assigner import Bidder
-from apportion._admit.flavors.nomination import NO_VICTIMS, PREEMPTS, RECLAIMS, Bid
-from apportion._admit.requests import Need, Option
+from apportion._admit.cache.cache import Cache
+from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
+from apportion._admit.cache.workload import IN_QUEUE, WorkloadInfo
+from apportion._admit.explain.shortages import usage_before
+from apportion._admit.flavors.assigner import FlavorAssigner
+from apportion._admit.flavors.nomination import NO_CANDIDATES, PREEMPT, RECLAIM, Nomination
+from apportion._admit.requests import FlavorOption, FlavorResource, GroupRequest
 from apportion._admit.scheduler.forecast import Forecast
 from apportion._model.quantities import format_amount
 
@@ -22,9 +21,8 @@ from apportion._model.quantities import format_amount
 Verdict = Literal[
     "fits", "borrows", "reclaims", "preempts", "short", "exceeds", "uncovered", "mismatch"
 ]
-_VERDICTS: tuple[Verdict, ...] = ("fits", "borrows", "reclaims", "preempts", "short", "exceeds")
-_OUTLOOKS: dict[int, Verdict] = {NO_VICTIMS: "short", PREEMPTS: "preempts", RECLAIMS: "reclaims"}
-_MOST_NAMED = 10
+_BY_MODE: dict[int, Verdict] = {NO_CANDIDATES: "short", PREEMPT: "preempts", RECLAIM: "reclaims"}
+_MAX_NAMED = 10
 
 
 class WorkloadFacts(Struct, frozen=True, rename="camel"):
@@ -35,7 +33,7 @@ class WorkloadFacts(Struct, frozen=True, rename="camel"):
 
 
 class ResourceFacts(Struct, frozen=True, rename="camel"):
-    """For work that holds quota, the figures leave that work out."""
+    """For a workload that has quota reserved, the figures leave its own usage out."""
 
     resource: str
     verdict: Verdict
@@ -79,134 +77,125 @@ class QuotaFacts(Struct, frozen=True, rename="camel"):
     estimated_start: float | None = None
 
 
-def explain(books: Books, entry: Entry, now: float, room: FitChecker | None) -> QuotaFacts:
-    workload, holding = entry.workload, entry.holding
-    local = books.local_queues.get((workload.namespace, workload.queue))
-    name = holding.queue.name if holding else local.cluster_queue if local else ""
-    names = (f"{workload.namespace}/{workload.queue}", name, workload.priority)
-    queue = books.forest.queues.get(name)
+def explain(cache: Cache, info: WorkloadInfo) -> QuotaFacts:
+    name = cache.cluster_queue_name(info)
+    names = ("/".join(info.local_queue), name, info.workload.priority)
+    queue = cache.hierarchy.queues.get(name)
     if queue is None or queue.inactive:
         return QuotaFacts(*names)
     spec = queue.spec
     strategy = "Backfill" if spec.backfill else "StrictFIFO" if spec.strict else "BestEffortFIFO"
-    pod_sets = _Ledger(books, entry, queue).pod_sets()
-    if entry.batch is None:
+    pod_sets = _FactsBuilder(cache, info, queue).pod_sets()
+    if info.state not in IN_QUEUE:
         return QuotaFacts(*names, spec.cohort, strategy, pod_sets)
-    ahead = list(takewhile(lambda each: each is not entry, queue.line))
-    named = (
-        WorkloadFacts(e.workload.key, name, e.workload.priority) for e in islice(ahead, _MOST_NAMED)
-    )
-    start = Forecast(books, now, room).estimate(entry, queue, ahead)
-    return QuotaFacts(*names, spec.cohort, strategy, pod_sets, tuple(named), len(ahead), start)
+    ahead = list(takewhile(lambda each: each is not info, queue.pending))
+    named = tuple(WorkloadFacts(e.key, name, e.workload.priority) for e in ahead[:_MAX_NAMED])
+    start = Forecast(cache).estimate_start(info, queue, ahead)
+    return QuotaFacts(*names, spec.cohort, strategy, pod_sets, named, len(ahead), start)
 
 
-class _Ledger:
-    """One workload's needs against each flavor."""
+class _FactsBuilder:
+    """Compares one workload's requests with each flavor's quota."""
 
-    def __init__(self, books: Books, entry: Entry, queue: Queue) -> None:
-        self._entry = entry
+    def __init__(self, cache: Cache, info: WorkloadInfo, queue: ClusterQueueState) -> None:
+        self._info = info
         self._queue = queue
-        self._bidder: Bidder = books.bidder(entry, queue)
-        self._bidder.avoids_feuds = False
-        self._given = entry.holding.admission.assignments if entry.holding else ()
+        self._reservation = reservation = cache.reservations.get(info.key)
+        self._assigned = reservation.admission.assignments if reservation else ()
+        self._assigner = FlavorAssigner(cache, info, queue)
+        self._assigner.avoids_loops = False
+        self._assigner.may_preempt &= reservation is None
 
     def pod_sets(self) -> tuple[PodSetQuotaFacts, ...]:
-        entry, holding = self._entry, self._entry.holding
-        given = {each.pod_set: each.count for each in self._given}
-        pod_sets = entry.workload.pod_sets
-        counts = tuple(
-            min(n, given.get(s.name, n)) for s, n in zip(pod_sets, entry.ask.counts, strict=True)
+        pod_sets, assigned = (
+            self._info.workload.pod_sets,
+            {a.pod_set: a.count for a in self._assigned},
         )
-        if holding:
-            self._queue.member.charge(holding.usage, -1)
-            self._bidder.preempts = False
-        bid = self._bidder.assign(counts)
+        pairs = zip(pod_sets, self._info.requests.counts, strict=True)
+        counts = tuple(min(count, assigned.get(each.name, count)) for each, count in pairs)
+        own_usage = self._reservation.usage if self._reservation else {}
+        self._queue.node.add_usage(own_usage, -1)
+        nomination = self._assigner.assign_flavors(counts)
         facts = tuple(
-            PodSetQuotaFacts(each.name, counts[at], each.min_count, self._flavors(bid, at))
+            PodSetQuotaFacts(each.name, counts[at], each.min_count, self._flavors(nomination, at))
             for at, each in enumerate(pod_sets)
         )
-        if holding:
-            self._queue.member.charge(holding.usage, 1)
+        self._queue.node.add_usage(own_usage, 1)
         return facts
 
-    def _flavors(self, bid: Bid, pod_set: int) -> tuple[FlavorFacts, ...]:
+    def _flavors(self, nomination: Nomination, pod_set: int) -> tuple[FlavorFacts, ...]:
         facts = []
-        for need in bid.order.needs:
-            if need.pod_set == pod_set:
-                facts += [self._flavor(bid, need, option) for option in need.flavors]
-                if not need.flavors:
-                    facts.append(_uncovered(bid, need))
+        for group in nomination.candidates.groups:
+            if group.pod_set == pod_set:
+                facts += [self._flavor(nomination, group, option) for option in group.flavors]
+                if not group.flavors:
+                    facts.append(_uncovered(nomination, group))
         return tuple(facts)
 
-    def _flavor(self, bid: Bid, need: Need, option: Option) -> FlavorFacts:
-        name, pod_set = option.flavor.name, bid.order.pod_sets[need.pod_set].name
-        count, taken = bid.counts[need.pod_set], taken_before(bid, need)
+    def _flavor(
+        self, nomination: Nomination, group: GroupRequest, option: FlavorOption
+    ) -> FlavorFacts:
+        name, pod_set = option.flavor.name, nomination.candidates.pod_sets[group.pod_set].name
+        count, earlier = nomination.counts[group.pod_set], usage_before(nomination, group)
         resources = tuple(
-            self._resource(slot, each * count, taken) for slot, each in option.charges
+            self._resource(fr, each * count + earlier.get(fr, 0)) for fr, each in option.per_pod
         )
-        worst = max((each.verdict for each in resources), key=_VERDICTS.index)
+        worst = max((each.verdict for each in resources), key=get_args(Verdict).index)
         chosen = any(
-            each.pod_set == pod_set and each.flavors.get(need.resources[0]) == name
-            for each in self._given
+            each.pod_set == pod_set and each.flavors.get(group.resources[0]) == name
+            for each in self._assigned
         )
-        verdict: Verdict = "mismatch" if option.obstacle else worst
-        return FlavorFacts(name, verdict, resources, chosen, option.obstacle)
+        verdict: Verdict = "mismatch" if option.mismatch else worst
+        return FlavorFacts(name, verdict, resources, chosen, option.mismatch)
 
-    def _resource(self, slot: Slot, own: int, taken: Usage) -> ResourceFacts:
-        account, resource = self._queue.member.accounts[slot], slot[1]
-        needed, available = own + taken.get(slot, 0), account.available()
-        unused = max(account.quota - account.used, 0)
+    def _resource(self, fr: FlavorResource, needed: int) -> ResourceFacts:
+        quota, text = self._queue.node.quotas[fr], partial(format_amount, fr[1])
+        nominal, available = quota.subtree_quota, quota.available()
+        unused = max(nominal - quota.used, 0)
         shortfall = max(needed - available, 0) if needed else 0
         verdict: Verdict = "fits" if needed <= unused else "borrows"
-        if needed > account.most:
+        if needed > quota.potential_available:
             verdict = "exceeds"
         elif shortfall:
-            may_preempt = needed <= account.quota or self._bidder.may_preempt_for(slot, needed)
-            verdict = _OUTLOOKS[self._bidder.outlook(slot, needed)[0]] if may_preempt else "short"
-        amounts = (needed, account.quota, account.used, available - unused, available, shortfall)
-        texts = [format_amount(resource, max(amount, 0)) for amount in amounts]
-        holdings = self._holdings(slot)
-        first = nsmallest(_MOST_NAMED, holdings, key=lambda h: (h.queue is not self._queue, h.rank))
-        holders = tuple(
-            WorkloadFacts(
-                h.entry.workload.key,
-                h.queue.name,
-                h.priority,
-                format_amount(resource, h.usage[slot]),
-            )
-            for h in first
-        )
+            verdict = "short"
+            if needed <= nominal or self._assigner.may_preempt_above_quota(fr, needed):
+                verdict = _BY_MODE[self._assigner.simulate_preemption(fr, needed)[0]]
+        users = self._users(fr)
+        first = nsmallest(_MAX_NAMED, users, key=lambda r: (r.queue is not self._queue, r.rank))
         return ResourceFacts(
-            resource,
+            fr[1],
             verdict,
-            needed=texts[0],
-            quota=texts[1],
-            used=texts[2],
-            borrowable=texts[3],
-            available=texts[4],
-            shortfall=texts[5],
+            needed=text(needed),
+            quota=text(nominal),
+            used=text(max(quota.used, 0)),
+            borrowable=text(max(available - unused, 0)),
+            available=text(max(available, 0)),
+            shortfall=text(shortfall),
             needed_amount=needed,
-            quota_amount=account.quota,
+            quota_amount=nominal,
             shortfall_amount=shortfall,
-            holders=holders,
-            holder_count=len(holdings),
+            holders=tuple(
+                WorkloadFacts(r.info.key, r.queue.name, r.priority, text(r.usage[fr]))
+                for r in first
+            ),
+            holder_count=len(users),
         )
 
-    def _holdings(self, slot: Slot) -> list[Holding]:
+    def _users(self, fr: FlavorResource) -> list[QuotaReservation]:
+        """The other workloads that use this quota: the queue's own, and borrowers'."""
         return [
-            holding
-            for queue in self._queue.tree.all_queues
-            if queue is self._queue or queue.member.borrows([slot])
-            for holding in queue.holdings.values()
-            if slot in holding.usage and holding.entry is not self._entry
+            reservation
+            for queue in self._queue.tree.queues
+            if queue is self._queue or queue.node.is_borrowing([fr])
+            for reservation in queue.reservations.values()
+            if fr in reservation.usage and reservation.info is not self._info
         ]
 
 
-def _uncovered(bid: Bid, need: Need) -> FlavorFacts:
-    charge, count = bid.order.pod_sets[need.pod_set].charge, bid.counts[need.pod_set]
-    rows = []
-    for resource in need.resources:
-        amount = charge[resource] * count
+def _uncovered(nomination: Nomination, group: GroupRequest) -> FlavorFacts:
+    charge, rows = nomination.candidates.pod_sets[group.pod_set].charge, []
+    for resource in group.resources:
+        amount = charge[resource] * nomination.counts[group.pod_set]
         text = format_amount(resource, amount)
         rows.append(
             ResourceFacts(resource, "uncovered", text, "0", "0", "0", "0", text, amount, 0, amount)

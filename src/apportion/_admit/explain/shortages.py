@@ -1,83 +1,76 @@
 """What a workload lacks in quota, flavors or topology, as a reason."""
 
 from apportion._admit import reasons
-from apportion._admit.cache.cluster_queue import Queue
-from apportion._admit.cache.quota import Usage
-from apportion._admit.cache.workload import Entry
-from apportion._admit.flavors.nomination import CANNOT_FIT, Bid
-from apportion._admit.requests import Need
+from apportion._admit.cache.cluster_queue import ClusterQueueState
+from apportion._admit.cache.workload import WorkloadInfo
+from apportion._admit.flavors.nomination import NO_FIT, Nomination
+from apportion._admit.requests import GroupRequest, Usage
 from apportion._model.quantities import format_amount
 from apportion._model.reasons import Reason
 
 
-def taken_before(bid: Bid, need: Need) -> Usage:
-    """What the pod sets before this need's use."""
-    if not need.pod_set:
-        return {}
-    earlier = sum(each.pod_set < need.pod_set for each in bid.order.needs)
-    return bid.order.grant(bid.counts, bid.choice[:earlier]).usage
+def usage_before(nomination: Nomination, group: GroupRequest) -> Usage:
+    """What the pod sets before this group's use."""
+    earlier = nomination.flavors[: nomination.candidates.groups_before(group.pod_set)]
+    return nomination.candidates.quota(nomination.counts, earlier).usage if earlier else {}
 
 
-def trouble(bid: Bid) -> Reason | None:
-    """What a bid that failed lacks."""
-    pod_sets, queue, need = bid.order.pod_sets, bid.queue.name, bid.stuck
-    if misfit := bid.misfit:
-        pod_set, pods = pod_sets[misfit.pod_set], bid.counts[misfit.pod_set]
-        if len(misfit.flavors) != 1:
-            return reasons.NoSingleTopology(pod_set.name, misfit.flavors)
-        request, empty = pod_set.topology, bid.verdict == CANNOT_FIT
+def no_fit_reason(nomination: Nomination) -> Reason | None:
+    """What a nomination that failed lacks."""
+    pod_sets, queue, counts = nomination.candidates.pod_sets, nomination.queue, nomination.counts
+    if failure := nomination.topology_failure:
+        pod_set, pods = pod_sets[failure.pod_set], counts[failure.pod_set]
+        if len(failure.flavors) != 1:
+            return reasons.NoSingleTopology(pod_set.name, failure.flavors)
+        request, when_empty = pod_set.topology, nomination.mode is NO_FIT
         level = request.level if request and request.mode == "required" else ""
-        return reasons.NoTopologyFit(
-            pod_set.name, misfit.flavors[0], level, pods, misfit.most, empty
-        )
-    if need is None:
+        flavor, most = failure.flavors[0], failure.max_pods
+        return reasons.NoTopologyFit(pod_set.name, flavor, level, pods, most, when_empty)
+    if (group := nomination.failed_group) is None:
         return None
-    name = pod_sets[need.pod_set].name
-    if not need.flavors:
-        return reasons.ResourceNotCovered(queue, name, need.resources)
-    if not need.options:
-        obstacles = tuple((option.flavor.name, option.obstacle) for option in need.flavors)
-        return reasons.NoMatchingFlavor(queue, name, obstacles)
-    return _nearest_miss(bid.queue, name, need, bid.counts[need.pod_set], taken_before(bid, need))
+    name = pod_sets[group.pod_set].name
+    if not group.flavors:
+        return reasons.ResourceNotCovered(queue.name, name, group.resources)
+    if not group.options:
+        mismatches = tuple((option.flavor.name, option.mismatch) for option in group.flavors)
+        return reasons.NoMatchingFlavor(queue.name, name, mismatches)
+    earlier = usage_before(nomination, group)
+    return _least_shortage(queue, name, group, counts[group.pod_set], earlier)
 
 
-def plain_shortage(entry: Entry, queue: Queue) -> Reason | None:
-    """What `trouble` would say, without a bid, for the common work that has only one need."""
-    order = entry.ask.order(queue.menu)
-    if queue.preempts or order.placed or len(order.needs) != 1:
+def simple_shortage(info: WorkloadInfo, queue: ClusterQueueState) -> Reason | None:
+    """What `no_fit_reason` would say, without a nomination, if the workload has only one group."""
+    candidates = info.requests.candidates(queue.resource_groups)
+    if queue.can_preempt or candidates.in_topology or len(candidates.groups) != 1:
         return None
-    need = order.needs[0]
-    name, count = order.pod_sets[need.pod_set].name, entry.ask.least[need.pod_set]
-    return _nearest_miss(queue, name, need, count, {})
+    group = candidates.groups[0]
+    name, count = candidates.pod_sets[group.pod_set].name, info.requests.min_counts[group.pod_set]
+    return _least_shortage(queue, name, group, count, {})
 
 
-def _nearest_miss(
-    queue: Queue, pod_set: str, need: Need, count: int, taken: Usage
+def _least_shortage(
+    queue: ClusterQueueState, pod_set: str, group: GroupRequest, count: int, earlier: Usage
 ) -> Reason | None:
-    """The scarcest resource of the flavor that comes nearest. None if a flavor lacks nothing."""
-    accounts = queue.member.accounts
-    nearest = None
-    for option in need.options:
+    """The scarcest resource of the flavor that lacks least. None if a flavor lacks nothing."""
+    least = None
+    for option in group.options:
         scarcest = None
-        for slot, each in option.charges:
-            account, amount = accounts[slot], each * count + taken.get(slot, 0)
-            never = amount > account.most
-            available = account.most if never else account.available()
+        for fr, each in option.per_pod:
+            quota, amount = queue.node.quotas[fr], each * count + earlier.get(fr, 0)
+            never_fits = amount > quota.potential_available
+            available = quota.potential_available if never_fits else quota.available()
             if amount > available and amount:
                 available = available if available > 0 else 0
-                missing = never + (amount - available) / amount / 2
-                if scarcest is None or missing > scarcest[0]:
-                    scarcest = missing, never, slot, amount, available
+                severity = never_fits + (amount - available) / amount / 2
+                if scarcest is None or severity > scarcest[0]:
+                    scarcest = severity, never_fits, fr, amount, available
         if scarcest is None:
             return None
-        if nearest is None or scarcest[0] < nearest[0]:
-            nearest = scarcest
-    if nearest is None:
+        if least is None or scarcest[0] < least[0]:
+            least = scarcest
+    if least is None:
         return None
-    _, never, (flavor, resource), amount, available = nearest
-    others = len(need.options) - 1
-    kind = reasons.ExceedsQuota if never else reasons.ShortOfQuota
-    amounts = format_amount(resource, amount), format_amount(resource, available)
-    return kind(
-        queue.name, pod_set, flavor, resource, *amounts, others, (flavor, resource) in taken
-    )
+    _, never_fits, fr, amount, available = least
+    kind = reasons.ExceedsQuota if never_fits else reasons.ShortOfQuota
+    amounts = format_amount(fr[1], amount), format_amount(fr[1], available)
+    return kind(queue.name, pod_set, *fr, *amounts, len(group.options) - 1, fr in earlier)

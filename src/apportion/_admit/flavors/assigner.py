@@ -1,272 +1,249 @@
-"""What one workload could get from its queue as things stand: flavors, a count and victims."""
+"""Kueue's flavor assignment, with partial admission and the search for victims."""
 
 from collections.abc import Collection
 
-from apportion._admit.cache.cluster_queue import Queue
-from apportion._admit.cache.quota import Slot, Usage
-from apportion._admit.cache.workload import Entry, Holding, Starts
+from msgspec import Struct
+
+from apportion._admit.cache.cache import Cache
+from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
+from apportion._admit.cache.workload import FlavorIndexes, WorkloadInfo
 from apportion._admit.flavors.nomination import (
-    CANNOT_FIT,
-    FITS,
-    NO_VICTIMS,
-    PREEMPTS,
-    RECLAIMS,
-    Bid,
+    FIT,
+    NO_CANDIDATES,
+    NO_FIT,
+    PREEMPT,
+    RECLAIM,
+    AssignmentMode,
+    Nomination,
 )
-from apportion._admit.preemption import Classic, Fair, Search, Victims
-from apportion._admit.requests import Counts, Need, Option
-from apportion._admit.topology.assignment import Layout, Misfit, place
-from apportion._admit.topology.flavor import Floor
+from apportion._admit.preemption.classical import ClassicalPreemptor
+from apportion._admit.preemption.fair import FairPreemptor
+from apportion._admit.preemption.preemptor import Preemptor, Victims
+from apportion._admit.requests import Counts, FlavorOption, FlavorResource, GroupRequest, Usage
+from apportion._admit.topology.assignment import TopologyFailure, TopologyFit, assign_topology
 from apportion._model.quantities import PODS
-from apportion._model.queues import AdmitSettings
 
-# A flavor's merit, its worst verdict and the height that goes with it, its greatest height, and
-# what it lacks. Height is how far up the cohorts quota has to come from.
-Rating = tuple[int, int, int, int, tuple[Slot, ...]]
-_TALLEST = 1 << 32  # above any height
-_BEST_MERIT = _TALLEST << 4
+_MAX_LEVEL = 1 << 32  # above any borrowing level
 
 
-class Bidder:
-    """It changes nothing. Set the attributes below `order` to narrow what it may use."""
+class _FlavorFit(Struct):
+    """How one flavor fits. The score, mode and level are those of its worst resource."""
 
-    __slots__ = (
-        "_searched",
-        "avoids_feuds",
-        "banned",
-        "entry",
-        "excluded",
-        "floor",
-        "order",
-        "preempts",
-        "queue",
-        "settings",
-        "spared",
-        "starts",
-    )
+    option: FlavorOption
+    score: int = _MAX_LEVEL << 4  # higher is better
+    mode: AssignmentMode = FIT
+    level: int = 0
+    max_level: int = 0  # of all its resources
+    lacking: tuple[FlavorResource, ...] = ()
 
-    def __init__(self, entry: Entry, queue: Queue, settings: AdmitSettings, floor: Floor) -> None:
-        self.entry = entry
+
+class FlavorAssigner:
+    """Nominates one workload, and changes nothing."""
+
+    def __init__(self, cache: Cache, info: WorkloadInfo, queue: ClusterQueueState) -> None:
+        self._cache = cache
+        self._victims: dict[tuple[FlavorResource, int], Victims] = {}
+        self.info = info
         self.queue = queue
-        self.settings = settings
-        self.floor = floor
-        self.spared = False  # a feud has kept a candidate out
-        self._searched: dict[tuple[Slot, int], Victims] = {}
-        self.order = entry.ask.order(queue.menu)
-        self.starts: Starts | None = None
-        self.banned: Collection[Option] = ()
-        self.excluded: Collection[Holding] = ()
-        self.preempts = queue.preempts
-        self.avoids_feuds = True
+        self.candidates = info.requests.candidates(queue.resource_groups)
+        self.avoided_loop = False  # a candidate for preemption was left out for that
+        # A caller may set these to narrow the search.
+        self.first_flavor_indexes: FlavorIndexes | None = None
+        self.excluded_flavors: Collection[FlavorOption] = ()
+        self.excluded_victims: Collection[QuotaReservation] = ()
+        self.may_preempt = queue.can_preempt
+        self.avoids_loops = True
 
-    def keep_to(self, choice: tuple[Option, ...]) -> None:
-        self.banned = {each for need in self.order.needs for each in need.options} - set(choice)
-
-    def bid(self) -> Bid:
+    def assign(self) -> Nomination:
         """The full count if it fits or finds victims, or else the largest count that does."""
-        ask = self.entry.ask
-        bid = self.bid_for(ask.counts)
-        if ask.least != ask.counts and not bid.succeeds:
-            low, high = 0, cuts(ask.counts, ask.least) + 1
+        requests = self.info.requests
+        nomination = self._assign_with_victims(requests.counts)
+        if requests.optional_pods and not nomination.succeeds:
+            low, high = 0, requests.optional_pods + 1
             while low < high:
                 middle = (low + high) // 2
-                smaller = self.bid_for(reduced(ask.counts, ask.least, middle))
-                if smaller.succeeds:
-                    bid, high = smaller, middle
+                partial = self._assign_with_victims(requests.counts_without(middle))
+                if partial.succeeds:
+                    nomination, high = partial, middle
                 else:
                     low = middle + 1
-        return bid
+        return nomination
 
-    def bid_for(self, counts: Counts) -> Bid:
-        bid = self.assign(counts)
-        if bid.verdict == PREEMPTS and self.preempts:
-            # Kueue leaves the `pods` quota out of this search, though not out of its last check.
-            usage = {slot: n for slot, n in bid.grant.usage.items() if slot[1] != PODS}
-            if tuple(usage) == bid.short and len(usage) == 1 and not bid.order.placed:
-                bid.victims = self._victims_for(bid.short[0], usage[bid.short[0]])
-            else:
-                bid.victims = self._run(self.search_for(bid, usage, bid.short))
-            if bid.victims and bid.order.placed:
-                self.lay_out(bid)
-        return bid
-
-    def assign(self, counts: Counts) -> Bid:
-        """Choose a flavor for each need, counting what earlier pod sets took."""
-        order = self.order
-        bid = Bid(self.entry, self.queue, order, counts)
-        stops: list[int] = []
-        taken: Usage | None = None
-        for at, need in enumerate(order.needs):
-            if need.pod_set:
-                taken = order.grant(counts, bid.choice).usage
-            found = self._scan(
-                need, counts[need.pod_set], taken, self.starts[at] if self.starts else 0
-            )
-            if found is None:
-                earlier = sum(each.pod_set < need.pod_set for each in order.needs) if at else 0
-                bid.verdict, bid.stuck, bid.choice = CANNOT_FIT, need, bid.choice[:earlier]
-                stops[earlier:] = [0] * (len(order.needs) - earlier)
+    def assign_flavors(self, counts: Counts) -> Nomination:
+        """Choose a flavor for each group, counting what earlier pod sets use. It has no victims."""
+        candidates, firsts = self.candidates, self.first_flavor_indexes
+        nomination = Nomination(self.info, self.queue, candidates, counts)
+        next_indexes: list[int] = []
+        for at, group in enumerate(candidates.groups):
+            earlier = candidates.quota(counts, nomination.flavors).usage if group.pod_set else None
+            count, first = counts[group.pod_set], firsts[at] if firsts else 0
+            fit, next_index = self._find_flavor(group, count, earlier, first)
+            if fit is None:
+                kept = candidates.groups_before(group.pod_set)
+                nomination.mode, nomination.failed_group = NO_FIT, group
+                nomination.flavors = nomination.flavors[:kept]
+                next_indexes[kept:] = [0] * (len(candidates.groups) - kept)
                 break
-            option, (_, verdict, _, height, lacking), stop = found
-            bid.choice += (option,)
-            stops.append(stop)
-            if height > bid.height:
-                bid.height = height
-            if lacking:
-                bid.short = tuple({*bid.short, *lacking}) if bid.short else lacking
-                bid.stuck = bid.stuck or need
-                if verdict != FITS:
-                    bid.verdict = PREEMPTS
-        if any(stops):
-            bid.starts = tuple(stops)
-        if order.placed and bid.verdict != CANNOT_FIT:
-            self._find_place(bid)
-        return bid
+            nomination.flavors += (fit.option,)
+            next_indexes.append(next_index)
+            if fit.max_level > nomination.borrowing_level:
+                nomination.borrowing_level = fit.max_level
+            if fit.lacking:
+                before = nomination.lacking
+                nomination.lacking = tuple({*before, *fit.lacking}) if before else fit.lacking
+                nomination.failed_group = nomination.failed_group or group
+                if fit.mode is not FIT:
+                    nomination.mode = PREEMPT
+        if any(next_indexes):
+            nomination.next_flavor_indexes = tuple(next_indexes)
+        if candidates.in_topology and nomination.mode is not NO_FIT:
+            self._check_topology(nomination)
+        return nomination
 
-    def outlook(self, slot: Slot, amount: int) -> tuple[int, int]:
-        """What preempting for this one resource would come to: a verdict and a height."""
-        account = self.queue.member.accounts[slot]
-        height = account.lender(amount).member.height
-        victims = self._victims_for(slot, amount) if self.preempts else None
-        if not victims:
-            return NO_VICTIMS, height
-        if height:
-            freed = [
-                (v.queue.member.accounts[slot], v.usage[slot]) for v in victims if slot in v.usage
-            ]
-            for theirs, held in freed:
-                theirs.add(-held)
-            height = account.lender(amount).member.height
-            for theirs, held in freed:
-                theirs.add(held)
-        return PREEMPTS if any(v.queue is self.queue for v in victims) else RECLAIMS, height
-
-    def search_for(self, bid: Bid, usage: Usage, short: Collection[Slot]) -> Search:
-        search = self._search(usage, short)
-        if bid.order.placed:
-            search.has_place = lambda: isinstance(self.place(bid), Layout)
-        return search
-
-    def place(self, bid: Bid, *, bare: bool = False) -> Layout | Misfit:
-        return place(self.floor, bid.order, bid.counts, bid.choice, bare=bare)
-
-    def lay_out(self, bid: Bid) -> None:
-        """Give a preemptor the place that its victims will leave."""
-        claims = [claim for victim in bid.victims for claim in victim.claims]
-        self.floor.count(claims, -1)
-        layout = self.place(bid)
-        self.floor.count(claims, 1)
-        bid.layout = layout if isinstance(layout, Layout) else None
-
-    def _scan(
-        self, need: Need, count: int, taken: Usage | None, start: int
-    ) -> tuple[Option, Rating, int] | None:
-        """The first flavor that the queue's policy accepts, or the best; and where to go on."""
-        policy = self.queue.spec.fungibility
-        by_height = policy.preference == "PreemptionOverBorrowing"
-        sole = len(need.flavors) == 1 and not by_height
-        best: tuple[Option, Rating, int] | None = None
-        for option in need.options:
-            if option.index < start or option in self.banned:
-                continue
-            rating = self._rate(option, count, taken, by_height, sole)
-            if rating is None:
-                continue
-            merit, verdict, height, _, _ = rating
-            if (
-                verdict == FITS
-                or (verdict > NO_VICTIMS and policy.when_can_preempt == "MayStopSearch")
-            ) and (not height or policy.when_can_borrow == "MayStopSearch"):
-                return option, rating, option.resume_at
-            if best is None or merit > best[1][0]:
-                best = option, rating, 0
-        return best
-
-    def _rate(
-        self, option: Option, count: int, taken: Usage | None, by_height: bool, sole: bool
-    ) -> Rating | None:
-        """None if the flavor cannot fit. If it is the `sole` choice, only its heights matter."""
-        accounts = self.queue.member.accounts
-        worst = _BEST_MERIT, FITS, 0
-        tallest = 0
-        lacking: tuple[Slot, ...] = ()
-        for slot, each in option.charges:
-            amount = each * count + taken.get(slot, 0) if taken else each * count
-            account = accounts[slot]
-            verdict, height = FITS, 0
-            if account.used + amount > account.quota:
-                height = account.lender(amount).member.height
-            if amount > account.available() and amount:
-                if amount > account.quota and not self.may_preempt_for(slot, amount):
-                    return None
-                lacking += (slot,)
-                verdict = NO_VICTIMS
-                if self.preempts and (height or not sole):
-                    verdict, height = self.outlook(slot, amount)
-            if by_height and verdict != NO_VICTIMS:
-                merit = (_TALLEST - height) * (FITS + 1) + verdict
-            else:
-                merit = verdict * _TALLEST - height
-            if merit < worst[0]:
-                worst = merit, verdict, height
-            if height > tallest:
-                tallest = height
-        return worst[0], worst[1], worst[2], tallest, lacking
-
-    def may_preempt_for(self, slot: Slot, amount: int) -> bool:
-        """Whether it may preempt for an amount that is more than its queue's own quota."""
-        account, policy = self.queue.member.accounts[slot], self.queue.spec.preemption
-        return amount <= account.most and (
+    def may_preempt_above_quota(self, fr: FlavorResource, amount: int) -> bool:
+        """Whether it may preempt for an amount that is above its queue's nominal quota."""
+        quota, policy = self.queue.node.quotas[fr], self.queue.spec.preemption
+        return amount <= quota.potential_available and (
             policy.while_borrowing != "Never"
-            or (self.settings.fair_sharing and policy.reclaim != "Never")
-            or account.lender(amount).parent is not None
+            or (self._cache.hierarchy.settings.fair_sharing and policy.reclaim != "Never")
+            or quota.lender(amount).parent is not None
         )
 
-    def _find_place(self, bid: Bid) -> None:
-        if bid.verdict == FITS:
-            layout = self.place(bid)
-            if isinstance(layout, Layout):
-                bid.layout = layout
+    def simulate_preemption(self, fr: FlavorResource, amount: int) -> tuple[AssignmentMode, int]:
+        """The mode and the borrowing level, if it preempted for this one resource."""
+        quota = self.queue.node.quotas[fr]
+        level = quota.lender(amount).height
+        victims = self._victims_for(fr, amount) if self.may_preempt else None
+        if not victims:
+            return NO_CANDIDATES, level
+        if level:
+            freed = [(v.queue.node.quotas[fr], v.usage[fr]) for v in victims if fr in v.usage]
+            for theirs, used in freed:
+                theirs.add(-used)
+            level = quota.lender(amount).height
+            for theirs, used in freed:
+                theirs.add(used)
+        return PREEMPT if any(v.queue is self.queue for v in victims) else RECLAIM, level
+
+    def preemptor(
+        self, usage: Usage, lacking: Collection[FlavorResource], whole: Nomination | None = None
+    ) -> Preemptor:
+        """A search for victims. With a `whole` nomination, that must fit its topology too."""
+        kind = FairPreemptor if self._cache.hierarchy.settings.fair_sharing else ClassicalPreemptor
+        preemptor: Preemptor = kind(self._cache, self.info, self.queue, usage, lacking)
+        preemptor.excluded, preemptor.avoids_loops = self.excluded_victims, self.avoids_loops
+        if whole and self.candidates.in_topology:
+            preemptor.fits_topology = lambda: self.topology_fit(whole) is not None
+        return preemptor
+
+    def topology_fit(self, nomination: Nomination) -> TopologyFit | None:
+        """Domains for its flavors at the current usage, if it needs any and they fit."""
+        fit = self._assign_topology(nomination) if self.candidates.in_topology else None
+        return fit if isinstance(fit, TopologyFit) else None
+
+    def set_victims(self, nomination: Nomination, victims: Victims) -> None:
+        """Give a nomination its victims, and the topology domains that they will leave."""
+        nomination.mode, nomination.victims = PREEMPT, victims
+        if victims and self.candidates.in_topology:
+            freed = [usage for victim in victims for usage in victim.topology_usage]
+            self._cache.topology.add_usage(freed, -1)
+            nomination.topology = self.topology_fit(nomination)
+            self._cache.topology.add_usage(freed, 1)
+
+    def _assign_with_victims(self, counts: Counts) -> Nomination:
+        nomination = self.assign_flavors(counts)
+        if nomination.mode is PREEMPT and self.may_preempt:
+            # Kueue leaves the `pods` quota out of this search, though not out of its last check.
+            usage = {fr: n for fr, n in nomination.quota.usage.items() if fr[1] != PODS}
+            lacking = nomination.lacking
+            if tuple(usage) == lacking and len(usage) == 1 and not self.candidates.in_topology:
+                victims = self._victims_for(lacking[0], usage[lacking[0]])
+            else:
+                victims = self._search(self.preemptor(usage, lacking, nomination))
+            self.set_victims(nomination, victims)
+        return nomination
+
+    def _find_flavor(
+        self, group: GroupRequest, count: int, earlier: Usage | None, first: int
+    ) -> tuple[_FlavorFit | None, int]:
+        """The first flavor that `flavorFungibility` stops at, or the best; and where to resume."""
+        policy = self.queue.spec.fungibility
+        by_level = policy.preference == "PreemptionOverBorrowing"
+        is_only = len(group.flavors) == 1 and not by_level
+        best = None
+        for option in group.options:
+            if option.index < first or option in self.excluded_flavors:
+                continue
+            fit = self._fit_flavor(option, count, earlier, by_level, is_only)
+            if fit is None:
+                continue
+            if (
+                fit.mode is FIT
+                or (fit.mode > NO_CANDIDATES and policy.when_can_preempt == "MayStopSearch")
+            ) and (not fit.level or policy.when_can_borrow == "MayStopSearch"):
+                return fit, (option.index + 1) % len(group.flavors)
+            if best is None or fit.score > best.score:
+                best = fit
+        return best, 0
+
+    def _fit_flavor(
+        self, option: FlavorOption, count: int, earlier: Usage | None, by_level: bool, is_only: bool
+    ) -> _FlavorFit | None:
+        """None if the flavor cannot fit. For the only flavor, just the borrowing level matters."""
+        quotas, fit = self.queue.node.quotas, _FlavorFit(option)
+        for fr, each in option.per_pod:
+            amount = each * count + earlier.get(fr, 0) if earlier else each * count
+            quota = quotas[fr]
+            mode, level = FIT, 0
+            if quota.used + amount > quota.subtree_quota:
+                level = quota.lender(amount).height
+            if amount > quota.available() and amount:
+                if amount > quota.subtree_quota and not self.may_preempt_above_quota(fr, amount):
+                    return None
+                fit.lacking += (fr,)
+                mode = NO_CANDIDATES
+                if self.may_preempt and (level or not is_only):
+                    mode, level = self.simulate_preemption(fr, amount)
+            if by_level and mode is not NO_CANDIDATES:
+                score = (_MAX_LEVEL - level) * (FIT + 1) + mode
+            else:
+                score = mode * _MAX_LEVEL - level
+            if score < fit.score:
+                fit.score, fit.mode, fit.level = score, mode, level
+            if level > fit.max_level:
+                fit.max_level = level
+        return fit
+
+    def _check_topology(self, nomination: Nomination) -> None:
+        if nomination.mode is FIT:
+            fit = self._assign_topology(nomination)
+            if isinstance(fit, TopologyFit):
+                nomination.topology = fit
                 return
-            bid.misfit = layout
-        layout = self.place(bid, bare=True)
-        if isinstance(layout, Misfit):
-            bid.verdict, bid.misfit = CANNOT_FIT, layout
+            nomination.topology_failure = fit
+        fit = self._assign_topology(nomination, simulate_empty=True)
+        if isinstance(fit, TopologyFailure):
+            nomination.mode, nomination.topology_failure = NO_FIT, fit
             return
-        # Any work on these flavors may stand in its way, whatever quota is short.
-        bid.verdict, bid.layout = PREEMPTS, layout
-        options = [each for at in layout.domains for each in bid.order.chosen_for(at, bid.choice)]
-        bid.short = tuple({*bid.short, *(slot for each in options for slot, _ in each.charges)})
+        # Any workload on these flavors may be in its way, whichever quota it lacks.
+        nomination.mode, nomination.topology = PREEMPT, fit
+        flavors = nomination.flavors
+        options = [each for at in fit.domains for each in self.candidates.flavors_of(at, flavors)]
+        in_the_way = (fr for option in options for fr, _ in option.per_pod)
+        nomination.lacking = tuple({*nomination.lacking, *in_the_way})
 
-    def _victims_for(self, slot: Slot, amount: int) -> Victims:
-        victims = self._searched.get((slot, amount))
-        if victims is None:
-            victims = self._run(self._search({slot: amount}, (slot,)))
-            self._searched[slot, amount] = victims
+    def _assign_topology(
+        self, nomination: Nomination, *, simulate_empty: bool = False
+    ) -> TopologyFit | TopologyFailure:
+        topology, counts, flavors = self._cache.topology, nomination.counts, nomination.flavors
+        return assign_topology(topology, self.candidates, counts, flavors, simulate_empty)
+
+    def _victims_for(self, fr: FlavorResource, amount: int) -> Victims:
+        if (fr, amount) not in self._victims:
+            self._victims[fr, amount] = self._search(self.preemptor({fr: amount}, (fr,)))
+        return self._victims[fr, amount]
+
+    def _search(self, preemptor: Preemptor) -> Victims:
+        victims = preemptor.victims()
+        self.avoided_loop |= preemptor.avoided_loop
         return victims
-
-    def _search(self, usage: Usage, short: Collection[Slot]) -> Search:
-        search: Search
-        if self.settings.fair_sharing:
-            search = Fair(self.entry, self.queue, usage, short, self.floor)
-            search.strategies = self.settings.share_strategies or AdmitSettings().share_strategies
-        else:
-            search = Classic(self.entry, self.queue, usage, short, self.floor)
-        search.excluded, search.avoids_feuds = self.excluded, self.avoids_feuds
-        return search
-
-    def _run(self, search: Search) -> Victims:
-        victims = search.victims()
-        self.spared |= search.spared
-        return victims
-
-
-def cuts(counts: Counts, least: Counts) -> int:
-    """How many pods partial admission may leave out."""
-    return sum(counts) - sum(least)
-
-
-def reduced(counts: Counts, least: Counts, cut: int) -> Counts:
-    """The counts with about `cut` pods left out, from each pod set in proportion."""
-    most = cuts(counts, least)
-    return tuple(full - (full - low) * cut // most for full, low in zip(counts, least, strict=True))

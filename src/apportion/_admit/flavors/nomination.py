@@ -1,81 +1,94 @@
-"""What a workload would get in one cycle."""
+"""What a workload would get in one cycle: flavors, a count, topology domains and victims."""
 
-from typing import Final
+from enum import IntEnum
 
-from apportion._admit.cache.cluster_queue import Queue
-from apportion._admit.cache.quota import Slot
-from apportion._admit.cache.workload import Entry, Starts
-from apportion._admit.preemption import Victims
-from apportion._admit.requests import Counts, Grant, Need, Option, Order
-from apportion._admit.topology.assignment import Layout, Misfit
-from apportion._admit.topology.flavor import Claim
-from apportion._model.workloads import Assignment
+from msgspec.structs import replace
 
-# How a resource, a flavor or a whole workload fares, from worst to best. A bid that lacks quota
-# or a place is PREEMPTS, whether or not it has found victims.
-CANNOT_FIT: Final = 0
-NO_VICTIMS: Final = 1
-PREEMPTS: Final = 2
-RECLAIMS: Final = 3
-FITS: Final = 4
-
-_NOBODY: Victims = {}
+from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
+from apportion._admit.cache.workload import FlavorIndexes, WorkloadInfo
+from apportion._admit.preemption.preemptor import Victims
+from apportion._admit.requests import (
+    AssignedQuota,
+    Counts,
+    FlavorCandidates,
+    FlavorChoice,
+    FlavorResource,
+    GroupRequest,
+)
+from apportion._admit.topology.assignment import TopologyFailure, TopologyFit
+from apportion._admit.topology.flavor import TopologyUsage
+from apportion._model.workloads import Admission, Assignment
 
 
-class Bid:
-    __slots__ = (
-        "choice",
-        "counts",
-        "entry",
-        "height",
-        "layout",
-        "misfit",
-        "order",
-        "queue",
-        "short",
-        "starts",
-        "stuck",
-        "verdict",
-        "victims",
-    )
+class AssignmentMode(IntEnum):
+    """How a resource or a flavor fits, from worst to best.
 
-    def __init__(self, entry: Entry, queue: Queue, order: Order, counts: Counts) -> None:
-        self.entry = entry
+    A whole nomination is NO_FIT, FIT, or PREEMPT whether or not it has found victims.
+    """
+
+    NO_FIT = 0
+    NO_CANDIDATES = 1  # it needs preemption, and finds no victims
+    PREEMPT = 2
+    RECLAIM = 3  # all its victims are in other queues
+    FIT = 4
+
+
+NO_FIT, NO_CANDIDATES, PREEMPT, RECLAIM, FIT = AssignmentMode
+
+
+class Nomination:
+    def __init__(
+        self,
+        info: WorkloadInfo,
+        queue: ClusterQueueState,
+        candidates: FlavorCandidates,
+        counts: Counts,
+    ) -> None:
+        self.info = info
         self.queue = queue
-        self.order = order
+        self.candidates = candidates
         self.counts = counts
-        self.verdict: int = FITS
-        self.height = 0
-        self.choice: tuple[Option, ...] = ()  # for each need, up to the pod set that is stuck
-        self.starts: Starts | None = None  # for the next scan, if this one stopped early
-        self.short: tuple[Slot, ...] = ()
-        self.victims = _NOBODY
-        self.layout: Layout | None = None
-        self.stuck: Need | None = None  # the first need that no flavor can meet now
-        self.misfit: Misfit | None = None
+        self.mode = FIT
+        self.borrowing_level = 0  # the height of the highest cohort that it borrows from
+        self.flavors: FlavorChoice = ()  # up to the first pod set that does not fit
+        self.next_flavor_indexes: FlavorIndexes | None = None  # if the search stopped early
+        self.lacking: tuple[FlavorResource, ...] = ()  # those that need preemption
+        self.victims: Victims = {}
+        self.topology: TopologyFit | None = None
+        self.failed_group: GroupRequest | None = None  # the first that no flavor fits now
+        self.topology_failure: TopologyFailure | None = None
 
     @property
-    def grant(self) -> Grant:
-        return self.order.grant(self.counts, self.choice)
+    def quota(self) -> AssignedQuota:
+        return self.candidates.quota(self.counts, self.flavors)
 
     @property
-    def assignments(self) -> tuple[Assignment, ...]:
-        assignments = self.grant.assignments
-        return self.layout.applied_to(assignments) if self.layout else assignments
-
-    @property
-    def claims(self) -> tuple[Claim, ...]:
-        return tuple(self.layout.claims) if self.layout else ()
+    def topology_usage(self) -> TopologyUsage:
+        return self.topology.usage if self.topology else ()
 
     @property
     def succeeds(self) -> bool:
-        return self.verdict == FITS or bool(self.victims)
+        return self.mode is FIT or bool(self.victims)
+
+    def assignments(self, topology: TopologyFit | None = None) -> tuple[Assignment, ...]:
+        """Its pod set assignments, with the domains given or else its own."""
+        assignments = self.quota.assignments
+        if (fit := topology or self.topology) is None:
+            return assignments
+        return tuple(replace(a, domains=fit.domains.get(at)) for at, a in enumerate(assignments))
 
     def has_quota(self) -> bool:
-        """Whether all its quota is there now, or will be once its victims have gone."""
+        """Whether all its quota is available now, or will be once its victims have stopped."""
         for victim in self.victims:
-            victim.queue.member.charge(victim.usage, -1)
-        fits = self.queue.member.has_room_for(self.grant.usage)
+            victim.queue.node.add_usage(victim.usage, -1)
+        fits = self.queue.node.fits(self.quota.usage)
         for victim in self.victims:
-            victim.queue.member.charge(victim.usage, 1)
+            victim.queue.node.add_usage(victim.usage, 1)
         return fits
+
+    def reservation(self, now: float) -> QuotaReservation:
+        queue, quota = self.queue, self.quota
+        checks = queue.awaited_checks(self.info, quota) if queue.spec.checks else ()
+        assignments = self.assignments() if self.topology else quota.assignments
+        admission = Admission(queue.name, assignments, now, checks)
+        return QuotaReservation(self.info, queue, admission, quota, self.topology_usage)

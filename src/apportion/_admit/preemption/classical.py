@@ -1,179 +1,169 @@
-"""Preemption without fair sharing: from queues over their quota first, then from one's own."""
+"""Classical preemption: first from ClusterQueues that borrow, then from the preemptor's own."""
 
 from collections.abc import Iterable, Iterator
 from heapq import heapify, heappop, heapreplace
 from math import inf
 
-from apportion._admit.cache.cluster_queue import Queue
-from apportion._admit.cache.quota import Member
-from apportion._admit.cache.workload import Holding
+from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
+from apportion._admit.cache.quota import ResourceNode
 from apportion._admit.preemption.preemptor import (
+    IN_CLUSTER_QUEUE,
     RECLAMATION,
     WHILE_BORROWING,
-    WITHIN_QUEUE,
-    Search,
+    Preemptor,
     Victims,
 )
 
-# Candidates come in this order. The preemptor has a claim on a neighbour if, below their common
-# cohort, the preemptor's side stays within its quota.
-_CLAIMED, _UNCLAIMED, _OWN = range(3)
-_Sources = dict[Queue, tuple[int, Member | None]]  # each queue's tier, and that common cohort
+# Kueue's classes of candidates, in order. Another queue's are of the first class if, below the
+# common cohort, the preemptor's side of the tree stays within its quota.
+_HIERARCHY, _PRIORITY, _SAME_QUEUE = range(3)
 
 
-class Classic(Search):
-    _sources: _Sources
-    _spares_neighbours = False
+class ClassicalPreemptor(Preemptor):
+    # The queues with candidates: the class of those, and the cohort in common with the preemptor.
+    _sources: dict[ClusterQueueState, tuple[int, ResourceNode | None]]
+    _skips_other_queues = False
 
     def victims(self) -> Victims:
-        for borrow in self._passes():
+        for may_borrow, candidates in self.attempts():
             victims: Victims = {}
-            self._spares_neighbours = False
-            for holding in self._candidates(borrow):
-                victims[holding] = self._reason(holding)
-                self.count(holding, -1)
-                if self.fits(borrow):
-                    return self.trimmed(victims, borrow)
-                if not borrow and self._only_own_work_helps():
-                    self._spares_neighbours = True
+            self._skips_other_queues = False
+            for candidate in candidates:
+                victims[candidate] = self._reason(candidate)
+                self.add_usage(candidate, -1)
+                if self.fits(may_borrow):
+                    return self.fill_back(victims, may_borrow)
+                if not may_borrow and self._only_own_queue_helps():
+                    self._skips_other_queues = True
             self.restore(victims)
         return {}
 
-    def attempts(self) -> Iterator[tuple[bool, Iterable[Holding]]]:
-        return ((borrow, self._candidates(borrow)) for borrow in self._passes())
+    def attempts(self) -> Iterator[tuple[bool, Iterable[QuotaReservation]]]:
+        return ((may_borrow, self._candidates(may_borrow)) for may_borrow in self._plan_attempts())
 
-    def permit(self, holding: Holding) -> str:
-        return self._reason(holding) if self._is_exposed(holding.queue) else ""
+    def reason_to_evict(self, candidate: QuotaReservation) -> str:
+        return self._reason(candidate) if self._is_preemptible(candidate.queue) else ""
 
-    def _passes(self) -> Iterator[bool]:
-        """Gather the sources, and say for each pass whether the preemptor may borrow in it."""
-        queue, accounts = self.queue, self.queue.member.accounts
-        self._sources = {queue: (_OWN, None)} if self.lanes(queue) else {}
-        if self.policy.reclaim == "Never" or not self._is_anyone_over():
+    def _plan_attempts(self) -> Iterator[bool]:
+        """Find the sources, and yield for each attempt whether the preemptor may borrow in it."""
+        queue, quotas = self.queue, self.queue.node.quotas
+        self._sources = {queue: (_SAME_QUEUE, None)} if self.candidates_in(queue) else {}
+        if self.policy.reclaim == "Never" or not self._has_other_borrowers():
             yield from (True,) if self._sources else ()
         elif self.policy.while_borrowing != "Never":
-            self._add_neighbours(unclaimed=True)
+            self._add_other_queues(by_priority=True)
             yield True
-            if self._offers(_UNCLAIMED) and self._could_stay_within_quota():
+            if self._has_candidates(_PRIORITY) and self._could_avoid_borrowing():
                 yield False
         else:
-            under = all(accounts[slot].used < accounts[slot].quota for slot in self.short)
-            stays_within = under and self._could_stay_within_quota()
-            self._add_neighbours(unclaimed=stays_within)
-            if stays_within and self._offers(_UNCLAIMED):
-                yield from (True, False) if self._offers(_CLAIMED) else (False, True)
+            is_under_quota = all(quotas[fr].used < quotas[fr].subtree_quota for fr in self.lacking)
+            avoids_borrowing = is_under_quota and self._could_avoid_borrowing()
+            self._add_other_queues(by_priority=avoids_borrowing)
+            if avoids_borrowing and self._has_candidates(_PRIORITY):
+                yield from (True, False) if self._has_candidates(_HIERARCHY) else (False, True)
             elif self._sources:
                 yield True
 
-    def _only_own_work_helps(self) -> bool:
-        """Once only borrowing is in the way, further neighbours would all be put back."""
-        return self.has_place is None and self.fits(True)
+    def _only_own_queue_helps(self) -> bool:
+        """Once it would fit by borrowing, victims from other queues would all be filled back."""
+        return self.fits_topology is None and self.fits(True)
 
-    def _is_anyone_over(self) -> bool:
-        for slot in self.short:
-            account = self.queue.member.accounts[slot]
-            while (parent := account.parent) is not None:
-                if len(parent.over) > (account.member in parent.over):
+    def _has_other_borrowers(self) -> bool:
+        for fr in self.lacking:
+            quota = self.queue.node.quotas[fr]
+            while (parent := quota.parent) is not None:
+                if len(parent.borrowers) > (quota.node in parent.borrowers):
                     return True
-                account = parent
+                quota = parent
         return False
 
-    def _could_stay_within_quota(self) -> bool:
-        """Whether the queue's own candidates hold enough to spare the preemptor from borrowing."""
-        queue = self.queue
-        for slot, amount in self.usage.items():
-            account = queue.member.accounts[slot]
-            excess = account.used + amount - account.quota
-            for _, lane in self.lanes(queue) if excess > 0 else ():
-                for holding in self.allowed(lane, self.bound(queue)):
-                    excess -= holding.usage.get(slot, 0)
+    def _could_avoid_borrowing(self) -> bool:
+        """Whether evicting all candidates of its own queue would bring that within its quota."""
+        for fr, amount in self.usage.items():
+            quota = self.queue.node.quotas[fr]
+            excess = quota.used + amount - quota.subtree_quota
+            for run in self.candidates_in(self.queue) if excess > 0 else ():
+                for candidate in run:
+                    excess -= candidate.usage.get(fr, 0)
                     if excess <= 0:
                         break
             if excess > 0:
                 return False
         return True
 
-    def _add_neighbours(self, *, unclaimed: bool) -> None:
-        side, rest, claim = self.queue.member, self.usage, False
+    def _add_other_queues(self, *, by_priority: bool) -> None:
+        side, usage, is_within_quota = self.queue.node, self.usage, False
         while (cohort := side.parent) is not None:
-            if not claim:
-                accounts = side.accounts
-                claim = all(accounts[s].used + n <= accounts[s].quota for s, n in rest.items())
-                if not claim and cohort.parent:
-                    rest = {slot: accounts[slot].passed_up(n) for slot, n in rest.items()}
-            if claim or unclaimed:
-                source = (_CLAIMED if claim else _UNCLAIMED, cohort)
-                for queue in self._borrowers(cohort, side):
+            if not is_within_quota:
+                is_within_quota = not side.would_borrow(usage)
+                if not is_within_quota and cohort.parent:
+                    usage = side.usage_in_parent(usage)
+            if is_within_quota or by_priority:
+                source = (_HIERARCHY if is_within_quota else _PRIORITY, cohort)
+                for queue in self._borrowing_queues(cohort, side):
                     self._sources[queue] = source
             side = cohort
 
-    def _borrowers(self, cohort: Member, side: Member) -> Iterator[Queue]:
-        """The queues under a cohort that are over quota, as is each cohort between."""
-        queues = self.queue.tree.queues
-        members = [member for member in self._over(cohort) if member is not side]
-        for member in members:
-            queue = queues.get(member.name)
-            if queue is not None and queue.member is member:
+    def _borrowing_queues(
+        self, cohort: ResourceNode, side: ResourceNode
+    ) -> Iterator[ClusterQueueState]:
+        """The queues under a cohort's other children that borrow, as does each cohort between."""
+        nodes = [node for node in self._borrowers(cohort) if node is not side]
+        for node in nodes:
+            queue = self.queue.tree.active_queues.get(node.name)
+            if queue is not None and queue.node is node:
                 yield queue
             else:
-                members += self._over(member)
+                nodes += self._borrowers(node)
 
-    def _over(self, cohort: Member) -> set[Member]:
-        accounts = cohort.accounts
-        return set().union(*[accounts[slot].over for slot in self.short if slot in accounts])
+    def _borrowers(self, cohort: ResourceNode) -> set[ResourceNode]:
+        quotas = cohort.quotas
+        return set().union(*[quotas[fr].borrowers for fr in self.lacking if fr in quotas])
 
-    def _offers(self, tier: int) -> bool:
-        """Whether a tier has any candidate."""
-        return any(
-            next(self.allowed(lane, self.bound(queue)), None)
-            for queue, source in self._sources.items()
-            if source[0] == tier
-            for _, lane in self.lanes(queue)
-        )
+    def _has_candidates(self, kind: int) -> bool:
+        queues = (queue for queue, source in self._sources.items() if source[0] == kind)
+        return any(next(run, None) for queue in queues for run in self.candidates_in(queue))
 
-    def _candidates(self, borrow: bool) -> Iterator[Holding]:
-        """The lanes merged. A queue drops out once the victims taken have ended its borrowing."""
+    def _candidates(self, may_borrow: bool) -> Iterator[QuotaReservation]:
+        """All candidates in order. A queue drops out once its victims have ended its borrowing."""
         heap = []
-        for queue, (tier, _) in self._sources.items():
-            bound = self.bound(queue)
-            if borrow and tier == _UNCLAIMED:
-                bound = min(bound, self._borrowing_bound())
-            for evicting, lane in self.lanes(queue):
-                rest = self.allowed(lane, bound)
-                if first := next(rest, None):
-                    heap.append((not evicting, tier, first.rank, first, rest))
+        for queue, (kind, _) in self._sources.items():
+            limit = self._limit_while_borrowing() if may_borrow and kind == _PRIORITY else inf
+            for run in self.candidates_in(queue, limit):
+                if first := next(run, None):
+                    heap.append((not first.is_evicting, kind, first.rank, first, run))
         heapify(heap)
         while heap:
-            running, tier, _, holding, rest = heap[0]
-            if self._is_exposed(holding.queue):
-                yield holding
-                if following := next(rest, None):
-                    heapreplace(heap, (running, tier, following.rank, following, rest))
+            is_running, kind, _, candidate, run = heap[0]
+            if self._is_preemptible(candidate.queue):
+                yield candidate
+                if following := next(run, None):
+                    heapreplace(heap, (is_running, kind, following.rank, following, run))
                     continue
             heappop(heap)
 
-    def _is_exposed(self, queue: Queue) -> bool:
+    def _is_preemptible(self, queue: ClusterQueueState) -> bool:
         common = self._sources[queue][1]
-        if common and self._spares_neighbours:
+        if common and self._skips_other_queues:
             return False
-        member = queue.member if common else None
-        while member is not None and member is not common:
-            if not member.borrows(self.short):
+        node = queue.node if common else None
+        while node is not None and node is not common:
+            if not node.is_borrowing(self.lacking):
                 return False
-            member = member.parent
+            node = node.parent
         return True
 
-    def _borrowing_bound(self) -> float:
-        """The priority that a preemptor which borrows keeps its neighbours' victims under."""
+    def _limit_while_borrowing(self) -> float:
+        """A preemptor that borrows may evict from other queues only under this priority."""
         if self.policy.while_borrowing == "Never":
             return -inf
-        priority, most = self.entry.workload.priority, self.policy.max_priority_while_borrowing
-        return priority if most is None else min(priority, most + 1)
+        priority, threshold = self.info.workload.priority, self.policy.max_priority_while_borrowing
+        return priority if threshold is None else min(priority, threshold + 1)
 
-    def _reason(self, holding: Holding) -> str:
-        tier = self._sources[holding.queue][0]
-        if tier == _OWN:
-            return WITHIN_QUEUE
-        if tier == _UNCLAIMED and holding.priority < self._borrowing_bound():
+    def _reason(self, candidate: QuotaReservation) -> str:
+        kind = self._sources[candidate.queue][0]
+        if kind == _SAME_QUEUE:
+            return IN_CLUSTER_QUEUE
+        if kind == _PRIORITY and candidate.priority < self._limit_while_borrowing():
             return WHILE_BORROWING
         return RECLAMATION

@@ -1,205 +1,206 @@
-"""Preemption under fair sharing: from whoever has borrowed most, while that evens the shares."""
+"""Preemption under fair sharing: from the highest share first, while that evens the shares."""
 
 from collections.abc import Iterable, Iterator
 from heapq import merge
 
-from apportion._admit.cache.cluster_queue import Queue
-from apportion._admit.cache.fair_sharing import NOTHING, Share, share_of
-from apportion._admit.cache.quota import Member, Usage
-from apportion._admit.cache.workload import Holding
+from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
+from apportion._admit.cache.fair_sharing import ZERO_SHARE, Share, dominant_resource_share
+from apportion._admit.cache.quota import ResourceNode
 from apportion._admit.preemption.preemptor import (
     FAIR_SHARING,
+    IN_CLUSTER_QUEUE,
     RECLAMATION,
-    WITHIN_QUEUE,
-    Search,
+    Preemptor,
     Victims,
 )
-from apportion._model.queues import ShareStrategy
+from apportion._admit.requests import Usage
+from apportion._model.queues import AdmitSettings, ShareStrategy
 
-_Heads = dict[Member, Holding]  # each queue's next candidate
+_NextCandidates = dict[ResourceNode, QuotaReservation]  # by ClusterQueue
 
 
-class Fair(Search):
-    """Shares are taken as they would be with the preemptor admitted."""
+class FairPreemptor(Preemptor):
+    """Shares are computed as they would be with the preemptor admitted."""
 
-    strategies: tuple[ShareStrategy, ...]
-    _extras: dict[Member, Usage]  # the preemptor's queue and cohorts, and what it adds to each
-    _shares: dict[Member, Share | None]
-    _ours: dict[Member | None, Member]  # for each of those cohorts, its child on that path
-    _evictions = 0
+    _path: dict[ResourceNode, Usage]  # the preemptor's queue and cohorts, and its usage in each
+    _own_child: dict[ResourceNode | None, ResourceNode]  # of each cohort on that path
+    _shares: dict[ResourceNode, Share | None]
+    _victims: Victims
 
     def victims(self) -> Victims:
-        streams = {queue.member: self._candidates(queue) for queue in self._sources()}
-        heads = {member: first for member, rest in streams.items() if (first := next(rest, None))}
-        if not heads:
+        runs = {queue.node: self._candidates(queue) for queue in self._sources()}
+        firsts = {node: first for node, run in runs.items() if (first := next(run, None))}
+        if not firsts:
             return {}
-        self._measure()
-        victims: Victims = {}
-        refused: _Heads = {}
-        if self._first_pass(heads, streams, victims, refused) or (
-            len(self.strategies) > 1 and self._second_pass(refused, victims)
+        self._reset_shares()
+        self._victims = {}
+        retries: _NextCandidates = {}
+        if self._run_first_strategy(firsts, runs, retries) or (
+            len(self._strategies) > 1 and self._run_second_strategy(retries)
         ):
-            return self.trimmed(victims, True)
-        self.restore(victims)
+            return self.fill_back(self._victims, True)
+        self.restore(self._victims)
         return {}
 
-    def attempts(self) -> Iterator[tuple[bool, Iterable[Holding]]]:
+    def attempts(self) -> Iterator[tuple[bool, Iterable[QuotaReservation]]]:
         yield True, merge(*map(self._candidates, self._sources()), key=self._order)
 
-    def permit(self, holding: Holding) -> str:
-        if holding.queue is self.queue:
-            return WITHIN_QUEUE
-        self._measure()
-        member = holding.queue.member
-        while member not in self._extras:
-            if self._share(member) is None or member.parent is None:
+    def reason_to_evict(self, candidate: QuotaReservation) -> str:
+        if candidate.queue is self.queue:
+            return IN_CLUSTER_QUEUE
+        self._reset_shares()
+        node = candidate.queue.node
+        while node not in self._path:
+            if self._borrowed_share(node) is None or node.parent is None:
                 return ""
-            member = member.parent
-        if self._reclaims():
+            node = node.parent
+        if self._is_within_nominal():
             return RECLAMATION
-        return FAIR_SHARING if any(self._passes(s, holding) for s in self.strategies) else ""
+        return FAIR_SHARING if any(self._allows(s, candidate) for s in self._strategies) else ""
 
-    def _sources(self) -> list[Queue]:
-        reclaims = self.policy.reclaim != "Never"
-        queues = self.queue.tree.queues.values() if reclaims else (self.queue,)
-        return [each for each in queues if each is self.queue or each.member.borrows(self.short)]
+    @property
+    def _strategies(self) -> tuple[ShareStrategy, ...]:
+        return self.cache.hierarchy.settings.share_strategies or AdmitSettings().share_strategies
 
-    def _candidates(self, queue: Queue) -> Iterator[Holding]:
-        lanes = [self.allowed(lane, self.bound(queue)) for _, lane in self.lanes(queue)]
-        return lanes[0] if len(lanes) == 1 else iter(merge(*lanes, key=self._order))
+    def _sources(self) -> list[ClusterQueueState]:
+        if self.policy.reclaim == "Never":
+            return [self.queue]
+        queues = self.queue.tree.active_queues.values()
+        return [q for q in queues if q is self.queue or q.node.is_borrowing(self.lacking)]
 
-    def _order(self, holding: Holding) -> tuple[bool, bool, tuple[int, float, str, str]]:
-        return not holding.evicting, holding.queue is self.queue, holding.rank
+    def _candidates(self, queue: ClusterQueueState) -> Iterator[QuotaReservation]:
+        runs = self.candidates_in(queue)
+        return runs[0] if len(runs) == 1 else iter(merge(*runs, key=self._order))
 
-    def _first_pass(
+    def _order(self, candidate: QuotaReservation) -> tuple[bool, bool, tuple[int, float, str, str]]:
+        return not candidate.is_evicting, candidate.queue is self.queue, candidate.rank
+
+    def _run_first_strategy(
         self,
-        heads: _Heads,
-        streams: dict[Member, Iterator[Holding]],
-        victims: Victims,
-        refused: _Heads,
+        firsts: _NextCandidates,
+        runs: dict[ResourceNode, Iterator[QuotaReservation]],
+        retries: _NextCandidates,
     ) -> bool:
-        reclaims = self._reclaims()
-        for member in self._targets(heads):
-            holding: Holding | None = heads.pop(member)
-            reason = WITHIN_QUEUE if member is self.queue.member else RECLAMATION
-            if holding and reason == RECLAMATION and not reclaims:
+        """Returns whether the preemptor fits. Each queue's first refusal goes into `retries`."""
+        is_within_nominal = self._is_within_nominal()
+        for node in self._target_queues(firsts):
+            victim: QuotaReservation | None = firsts.pop(node)
+            reason = IN_CLUSTER_QUEUE if node is self.queue.node else RECLAMATION
+            if victim and reason == RECLAMATION and not is_within_nominal:
                 reason = FAIR_SHARING
-                holding = self._first_to_pass(holding, streams[member], refused)
-            if holding:
-                if self._evict(holding, reason, victims):
+                victim = self._first_allowed(victim, runs[node], retries)
+            if victim:
+                if self._evict(victim, reason):
                     return True
-                if following := next(streams[member], None):
-                    heads[member] = following
+                if following := next(runs[node], None):
+                    firsts[node] = following
         return False
 
-    def _first_to_pass(
-        self, first: Holding, rest: Iterator[Holding], refused: _Heads
-    ) -> Holding | None:
-        member, strategy = first.queue.member, self.strategies[0]
-        if self._passes(strategy, first):
+    def _first_allowed(
+        self, first: QuotaReservation, rest: Iterator[QuotaReservation], retries: _NextCandidates
+    ) -> QuotaReservation | None:
+        strategy = self._strategies[0]
+        if self._allows(strategy, first):
             return first
-        refused.setdefault(member, first)
-        ours, theirs = self._sides(member)
-        if strategy == "LessThanInitialShare" or self._level(ours) > self._level(theirs):
-            return None  # the verdict does not depend on the candidate
-        failed = first.usage
-        for holding in rest:
-            if holding.usage != failed and self._passes(strategy, holding):
-                return holding
-            failed = holding.usage
+        retries.setdefault(first.queue.node, first)
+        ours, theirs = self._below_common_cohort(first.queue.node)
+        if strategy == "LessThanInitialShare" or self._share(ours) > self._share(theirs):
+            return None  # the answer is the same for every candidate
+        refused = first.usage
+        for candidate in rest:
+            if candidate.usage != refused and self._allows(strategy, candidate):
+                return candidate
+            refused = candidate.usage
         return None
 
-    def _second_pass(self, heads: _Heads, victims: Victims) -> bool:
-        """Each queue may lose one more, if it is still better off than the preemptor's."""
-        for member in self._targets(heads):
-            holding = heads.pop(member)
-            passes = self._passes("LessThanInitialShare", holding)
-            if passes and self._evict(holding, FAIR_SHARING, victims):
+    def _run_second_strategy(self, retries: _NextCandidates) -> bool:
+        """Each queue may lose one more workload, if its share is still above the preemptor's."""
+        for node in self._target_queues(retries):
+            victim = retries.pop(node)
+            if self._allows("LessThanInitialShare", victim) and self._evict(victim, FAIR_SHARING):
                 return True
         return False
 
-    def _evict(self, holding: Holding, reason: str, victims: Victims) -> bool:
-        victims[holding] = reason
-        self._evictions += 1
-        self.count(holding, -1)
-        member: Member | None = holding.queue.member
-        while member is not None:
-            self._shares.pop(member, None)
-            member = member.parent
-        self._trace_preemptor()
+    def _evict(self, victim: QuotaReservation, reason: str) -> bool:
+        """Returns whether the preemptor now fits."""
+        self._victims[victim] = reason
+        self.add_usage(victim, -1)
+        node: ResourceNode | None = victim.queue.node
+        while node is not None:
+            self._shares.pop(node, None)
+            node = node.parent
+        self._update_path()
         return self.fits(True)
 
-    def _targets(self, heads: _Heads) -> Iterator[Member]:
-        """Again and again, the queue reached by going down to the highest share."""
-        path = [next(reversed(self._extras))]
-        if path[0] is self.queue.member:
-            while heads:
-                yield path[0]
+    def _target_queues(self, firsts: _NextCandidates) -> Iterator[ResourceNode]:
+        """Keep yielding the queue that is reached by going down to the highest share."""
+        descent = [next(reversed(self._path))]
+        if descent[0] is self.queue.node:
+            while firsts:
+                yield descent[0]
             return
-        spent: set[Member] = set()
-        while path and heads:
-            queue, cohort = self._highest(path[-1], heads, spent)
-            if cohort and not (queue and self._level(queue) > self._level(cohort)):
-                path.append(cohort)
-                continue
-            if not queue:
-                spent.add(path.pop())
-                continue
-            evictions = self._evictions
-            yield queue
-            if self._evictions != evictions:  # or else the shares on the way down still stand
-                del path[1:]
+        exhausted: set[ResourceNode] = set()
+        while descent and firsts:
+            queue, cohort = self._highest_children(descent[-1], firsts, exhausted)
+            if cohort and not (queue and self._share(queue) > self._share(cohort)):
+                descent.append(cohort)
+            elif queue:
+                evicted = len(self._victims)
+                yield queue
+                if len(self._victims) != evicted:  # or else no share has changed
+                    del descent[1:]
+            else:
+                exhausted.add(descent.pop())
 
-    def _highest(
-        self, parent: Member, heads: _Heads, spent: set[Member]
-    ) -> tuple[Member | None, Member | None]:
-        queues = [each for each in parent.queues if each in heads and self._is_exposed(each)]
-        cohorts = [each for each in parent.cohorts if each not in spent and self._is_exposed(each)]
-        top = max(map(self._level, queues), default=NOTHING)
-        tied = (each for each in queues if self._level(each) == top)
-        queue = min(tied, key=lambda each: self._order(heads[each]), default=None)
-        return queue, max(cohorts, key=self._level, default=None)
+    def _highest_children(
+        self, parent: ResourceNode, firsts: _NextCandidates, exhausted: set[ResourceNode]
+    ) -> tuple[ResourceNode | None, ResourceNode | None]:
+        """A cohort's queue, and its child cohort, with the highest share."""
+        queues = [each for each in parent.queues if each in firsts and self._is_preemptible(each)]
+        cohorts = [c for c in parent.cohorts if c not in exhausted and self._is_preemptible(c)]
+        highest = max(map(self._share, queues), default=ZERO_SHARE)
+        tied = (each for each in queues if self._share(each) == highest)
+        queue = min(tied, key=lambda each: self._order(firsts[each]), default=None)
+        return queue, max(cohorts, key=self._share, default=None)
 
-    def _is_exposed(self, member: Member) -> bool:
-        return member in self._extras or self._share(member) is not None
+    def _is_preemptible(self, node: ResourceNode) -> bool:
+        return node in self._path or self._borrowed_share(node) is not None
 
-    def _passes(self, strategy: ShareStrategy, holding: Holding) -> bool:
-        ours, theirs = self._sides(holding.queue.member)
-        share = self._level(ours)
+    def _allows(self, strategy: ShareStrategy, candidate: QuotaReservation) -> bool:
+        ours, theirs = self._below_common_cohort(candidate.queue.node)
+        share = self._share(ours)
         if strategy == "LessThanInitialShare":
-            return share < self._level(theirs)
-        holding.queue.member.charge(holding.usage, -1)
-        final = share_of(theirs) or NOTHING
-        holding.queue.member.charge(holding.usage, 1)
+            return share < self._share(theirs)
+        candidate.queue.node.add_usage(candidate.usage, -1)
+        final = dominant_resource_share(theirs) or ZERO_SHARE
+        candidate.queue.node.add_usage(candidate.usage, 1)
         return share <= final
 
-    def _sides(self, theirs: Member) -> tuple[Member, Member]:
+    def _below_common_cohort(self, theirs: ResourceNode) -> tuple[ResourceNode, ResourceNode]:
         """The preemptor's and another queue's ancestors just below their common cohort."""
-        while theirs.parent is not None and theirs.parent not in self._extras:
+        while theirs.parent is not None and theirs.parent not in self._path:
             theirs = theirs.parent
-        return self._ours[theirs.parent], theirs
+        return self._own_child[theirs.parent], theirs
 
-    def _reclaims(self) -> bool:
-        accounts = self.queue.member.accounts
-        return all(accounts[s].used + self.usage.get(s, 0) <= accounts[s].quota for s in self.short)
+    def _is_within_nominal(self) -> bool:
+        return not self.queue.node.would_borrow({fr: self.usage.get(fr, 0) for fr in self.lacking})
 
-    def _measure(self) -> None:
+    def _reset_shares(self) -> None:
         self._shares = {}
-        self._trace_preemptor()
-        self._ours = {member.parent: member for member in self._extras}
+        self._update_path()
+        self._own_child = {node.parent: node for node in self._path}
 
-    def _trace_preemptor(self) -> None:
-        member: Member | None = self.queue.member
-        extra, self._extras = self.usage, {}
-        while member is not None:
-            self._extras[member] = extra
-            extra = {slot: member.accounts[slot].passed_up(n) for slot, n in extra.items()}
-            member = member.parent
+    def _update_path(self) -> None:
+        node, usage = self.queue.node, self.usage
+        self._path = {node: usage}
+        while node.parent is not None:
+            node, usage = node.parent, node.usage_in_parent(usage)
+            self._path[node] = usage
 
-    def _share(self, member: Member) -> Share | None:
-        if member not in self._shares:
-            self._shares[member] = share_of(member, self._extras.get(member))
-        return self._shares[member]
+    def _borrowed_share(self, node: ResourceNode) -> Share | None:
+        if node not in self._shares:
+            self._shares[node] = dominant_resource_share(node, self._path.get(node))
+        return self._shares[node]
 
-    def _level(self, member: Member) -> Share:
-        return self._share(member) or NOTHING
+    def _share(self, node: ResourceNode) -> Share:
+        return self._borrowed_share(node) or ZERO_SHARE

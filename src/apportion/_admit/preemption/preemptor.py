@@ -1,26 +1,27 @@
-"""What both kinds of preemption share: taking work away on paper until the preemptor fits."""
+"""What both kinds of preemption share: removing workloads on trial until the preemptor fits."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
 from math import inf
 
-from apportion._admit.cache import preemption_history as feuds
-from apportion._admit.cache.cluster_queue import Queue
-from apportion._admit.cache.quota import Slot, Usage
-from apportion._admit.cache.workload import Entry, Holding
-from apportion._admit.topology.flavor import Floor
+from apportion._admit.cache.cache import Cache
+from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
+from apportion._admit.cache.preemption_history import would_loop
+from apportion._admit.cache.workload import WorkloadInfo
+from apportion._admit.requests import FlavorResource, Usage
 from apportion._model.queues import Preemption
 
-WITHIN_QUEUE = "InClusterQueue"
+IN_CLUSTER_QUEUE = "InClusterQueue"
 RECLAMATION = "InCohortReclamation"
 WHILE_BORROWING = "InCohortReclaimWhileBorrowing"
 FAIR_SHARING = "InCohortFairSharing"
 
-Victims = dict[Holding, str]  # the reason for each, in the order that they were chosen
+Victims = dict[QuotaReservation, str]  # with Kueue's reason, in the order that they were chosen
 
 
 def policy_text(policy: Preemption, reason: str) -> str:
     """The setting of the preemptor's queue that allows an eviction for this reason."""
-    if reason == WITHIN_QUEUE:
+    if reason == IN_CLUSTER_QUEUE:
         return f"withinClusterQueue: {policy.within_queue}"
     if reason == WHILE_BORROWING:
         return f"borrowWithinCohort: {policy.while_borrowing}"
@@ -28,97 +29,100 @@ def policy_text(policy: Preemption, reason: str) -> str:
     return f"reclaimWithinCohort: {policy.reclaim}{fair}"
 
 
-class Search:
-    """One search for one preemptor. It leaves the accounts as it found them."""
+class Preemptor(ABC):
+    """One search for victims for one workload. It leaves all usage as it found it."""
 
     def __init__(
-        self, entry: Entry, queue: Queue, usage: Usage, short: Collection[Slot], floor: Floor
+        self,
+        cache: Cache,
+        info: WorkloadInfo,
+        queue: ClusterQueueState,
+        usage: Usage,
+        lacking: Collection[FlavorResource],
     ) -> None:
-        self.entry = entry
+        self.cache = cache
+        self.info = info
         self.queue = queue
         self.usage = usage
-        self.short = short  # only work that uses one of these is a candidate
-        self.floor = floor
+        self.lacking = lacking  # only a workload that uses one of these is a candidate
         self.policy = queue.spec.preemption
-        self.excluded: Collection[Holding] = ()
-        self.has_place: Callable[[], bool] | None = None  # in a topology
-        self.avoids_feuds = True
-        self.spared = False  # a feud has kept a candidate out
+        self.excluded: Collection[QuotaReservation] = ()
+        self.fits_topology: Callable[[], bool] | None = None
+        self.avoids_loops = True
+        self.avoided_loop = False  # a candidate was left out for that
 
+    @abstractmethod
     def victims(self) -> Victims:
-        """Those that Kueue would evict. None if no allowed set makes room."""
-        raise NotImplementedError
+        """Those that Kueue would evict; none if no allowed set makes the workload fit."""
 
-    def attempts(self) -> Iterator[tuple[bool, Iterable[Holding]]]:
-        """For a search in another order: whether it may borrow, and its candidates."""
-        raise NotImplementedError
+    @abstractmethod
+    def attempts(self) -> Iterator[tuple[bool, Iterable[QuotaReservation]]]:
+        """For a search in another order: whether each attempt may borrow, and its candidates."""
 
-    def permit(self, holding: Holding) -> str:
-        """The reason for which a candidate may be evicted as things now stand, or ""."""
-        raise NotImplementedError
+    @abstractmethod
+    def reason_to_evict(self, candidate: QuotaReservation) -> str:
+        """Why a candidate may be evicted at the current usage, or "" if it may not."""
 
-    def fits(self, borrow: bool) -> bool:
-        accounts = self.queue.member.accounts
-        for slot, amount in self.usage.items():
-            account = accounts[slot]
-            if amount > account.available():
-                return False
-            if not borrow and account.used + amount > account.quota:
-                return False
-        return self.has_place is None or self.has_place()
+    def fits(self, may_borrow: bool) -> bool:
+        node = self.queue.node
+        if not node.fits(self.usage) or (not may_borrow and node.would_borrow(self.usage)):
+            return False
+        return self.fits_topology is None or self.fits_topology()
 
-    def count(self, holding: Holding, sign: int) -> None:
-        holding.queue.member.charge(holding.usage, sign)
-        if holding.claims and self.has_place:
-            self.floor.count(holding.claims, sign)
+    def add_usage(self, candidate: QuotaReservation, sign: int) -> None:
+        candidate.queue.node.add_usage(candidate.usage, sign)
+        if candidate.topology_usage and self.fits_topology:
+            self.cache.topology.add_usage(candidate.topology_usage, sign)
 
-    def restore(self, victims: Iterable[Holding]) -> None:
-        for holding in victims:
-            self.count(holding, 1)
+    def restore(self, victims: Victims) -> None:
+        for victim in victims:
+            self.add_usage(victim, 1)
 
-    def trimmed(self, victims: Victims, borrow: bool) -> Victims:
-        """Put all back, and keep as victims only those that are needed, latest spared first."""
-        for holding in list(victims)[-2::-1]:
-            self.count(holding, 1)
-            if self.fits(borrow):
-                del victims[holding]
+    def fill_back(self, victims: Victims, may_borrow: bool) -> Victims:
+        """Drop the victims that are not needed, last chosen first, and restore all usage."""
+        for victim in list(victims)[-2::-1]:
+            self.add_usage(victim, 1)
+            if self.fits(may_borrow):
+                del victims[victim]
             else:
-                self.count(holding, -1)
+                self.add_usage(victim, -1)
         self.restore(victims)
         return victims
 
-    def lanes(self, queue: Queue) -> list[tuple[bool, list[Holding]]]:
-        """A queue's lanes that may hold candidates, and whether each is being evicted."""
-        bound, short = self.bound(queue), self.short
-        return [
-            (evicting, lane)
-            for (evicting, slots), lane in queue.lanes.items()
-            if lane[0].priority < bound and not slots.isdisjoint(short)
-        ]
-
-    def bound(self, queue: Queue) -> float:
-        """The priority that the policy keeps a queue's candidates under."""
+    def priority_limit(self, queue: ClusterQueueState) -> float:
+        """The policy allows only candidates of this queue that have a lower priority."""
         policy = self.policy.within_queue if queue is self.queue else self.policy.reclaim
-        priority = self.entry.workload.priority
+        priority = self.info.workload.priority
         if policy == "LowerPriority":
             return priority
         if policy == "LowerOrNewerEqualPriority":
             return priority + 1
         return inf if policy == "Any" else -inf
 
-    def allowed(self, lane: list[Holding], bound: float) -> Iterator[Holding]:
-        entry, tree = self.entry, self.queue.tree
-        priority, since, own = entry.workload.priority, entry.rank[1], lane[0].queue is self.queue
-        wary = bool(entry.displacers)
-        for holding in lane:
-            if holding.priority >= bound:
+    def candidates_in(
+        self, queue: ClusterQueueState, limit: float = inf
+    ) -> list[Iterator[QuotaReservation]]:
+        """A queue's candidates with a priority under the limit too, as lazy runs in rank order."""
+        limit = min(limit, self.priority_limit(queue))
+        return [
+            self._allowed(run, limit)
+            for (_, used), run in queue.preemption_candidates.items()
+            if run[0].priority < limit and not used.isdisjoint(self.lacking)
+        ]
+
+    def _allowed(self, run: list[QuotaReservation], limit: float) -> Iterator[QuotaReservation]:
+        info, tree, is_own = self.info, self.queue.tree, run[0].queue is self.queue
+        priority, was_preempted = info.workload.priority, bool(info.preempted_by)
+        for candidate in run:
+            if candidate.priority >= limit:
                 return
-            if holding in self.excluded:
+            if candidate in self.excluded:
                 continue
-            if own and holding.priority == priority and holding.entry.rank[1] <= since:
+            other = candidate.info
+            if is_own and candidate.priority == priority and other.queued_at <= info.queued_at:
                 continue
-            involved = wary or holding.entry.displacers
-            if involved and self.avoids_feuds and feuds.spares(tree, entry, holding):
-                self.spared = True
+            has_history = was_preempted or other.preempted_by
+            if has_history and self.avoids_loops and would_loop(tree, info, candidate):
+                self.avoided_loop = True
             else:
-                yield holding
+                yield candidate

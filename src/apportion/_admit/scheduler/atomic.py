@@ -1,275 +1,252 @@
-"""Atomic admission: finding flavors, a count and victims that give a real fit as well as quota."""
+"""Atomic admission: finding flavors, a count and victims that get nodes as well as quota."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice, product
 
-from apportion._admit.cache.cluster_queue import Queue
-from apportion._admit.cache.workload import Entry, Holding
+from msgspec import Struct
+
+from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
+from apportion._admit.cache.workload import WorkloadInfo
 from apportion._admit.fit_checker import FitChecker
-from apportion._admit.flavors.assigner import Bidder, cuts, reduced
-from apportion._admit.flavors.nomination import CANNOT_FIT, FITS, PREEMPTS, Bid
-from apportion._admit.preemption import Search, Victims
-from apportion._admit.requests import Counts, Option
-from apportion._admit.topology.assignment import Layout
+from apportion._admit.flavors.assigner import FlavorAssigner
+from apportion._admit.flavors.nomination import FIT, NO_FIT, Nomination
+from apportion._admit.preemption.preemptor import Preemptor, Victims
+from apportion._admit.requests import Counts, FlavorOption
+from apportion._admit.topology.assignment import TopologyFit
 from apportion._model.journal import Journal
 from apportion._model.pauses import Pausing
-from apportion._model.workloads import Assignment, Workload
 
-_MOST_CHOICES = 64  # combinations of flavors that are tried for one count
-# The room orders the cheapest candidates first, and eight times as many whenever those fail.
+_MAX_FLAVOR_CHOICES = 64  # combinations of flavors that are tried for one count
+# The cheapest candidates are tried first, and eight times as many whenever those fail.
 _FIRST_CANDIDATES = 128
 
-# Whether a pending workload may fit once these have gone. It holds until a cycle decides anything.
-Probes = dict[Entry, tuple[frozenset[Holding], bool]]
+# For a pending workload: some candidates, and whether it may fit once they are all evicted.
+# It stays true until a cycle decides anything.
+FitBounds = dict[WorkloadInfo, tuple[frozenset[QuotaReservation], bool]]
 
 
-class Fitting:
-    """The room during one cycle. What earlier preemptors count on is kept for them."""
+class AtomicFit:
+    """The fit checker during one cycle. Nodes that a nominated preemptor needs are kept for it."""
 
-    def __init__(self, journal: Journal, room: FitChecker, probes: Probes | None = None) -> None:
+    def __init__(self, journal: Journal, checker: FitChecker, bounds: FitBounds) -> None:
         self._journal = journal
-        self._room = room
-        self._probes = {} if probes is None else probes
-        self._promises: list[Bid] = []
+        self._checker = checker
+        self._bounds = bounds
+        self.nominated: list[Nomination] = []
 
-    def take(self, bid: Bid, *, keep: bool = True) -> Pausing[bool]:
-        """Take room for a bid that needs no victims, unless that would break a promise."""
-        if keep and not self._promises:
-            return self._accepts(bid)
+    def reserve(self, nomination: Nomination, *, keep: bool = True) -> Pausing[bool]:
+        """Reserve nodes without evicting, unless a nominated preemptor would then not fit."""
+        if keep and not self.nominated:
+            return _reserve(self._checker, nomination)
         with self._journal.transaction() as attempt:
-            if not self._accepts(bid):
+            if not _reserve(self._checker, nomination):
                 return False
             with self._journal.transaction():
-                if not (yield from self._keep_promises()):
+                if not (yield from self._reserve_for_nominated()):
                     return False
             if keep:
                 attempt.commit()
         return True
 
-    def promise(self, bid: Bid) -> None:
-        self._promises.append(bid)
-
-    def frees_enough(self, bid: Bid) -> Pausing[bool]:
+    def fits_after_victims(self, nomination: Nomination) -> Pausing[bool]:
         with self._journal.transaction():
-            yield from self._keep_promises()
-            yield from self._vacate(bid.victims)
-            return self._accepts(bid)
+            yield from self._reserve_for_nominated()
+            yield from self._release(nomination.victims)
+            return _reserve(self._checker, nomination)
 
-    def rebid(self, bidder: Bidder, refused: Bid) -> Pausing[Bid | None]:
-        """The best bid that has a real fit, now that the room has refused the queue's choice."""
-        ask = bidder.entry.ask
-        best = yield from self._bid_for(bidder, ask.counts, refused)
-        low, high = 1, 0 if best else cuts(ask.counts, ask.least) + 1
+    def reassign(self, assigner: FlavorAssigner, failed: Nomination) -> Pausing[Nomination | None]:
+        """The best nomination that gets nodes, given that the queue's own choice does not."""
+        requests = assigner.info.requests
+        best = yield from self._assign(assigner, requests.counts, failed)
+        low, high = 1, 0 if best else requests.optional_pods + 1
         while low < high:
             middle = (low + high) // 2
-            counts = reduced(ask.counts, ask.least, middle)
-            if bid := (yield from self._bid_for(bidder, counts, refused)):
-                best, high = bid, middle
+            partial = yield from self._assign(assigner, requests.counts_without(middle), failed)
+            if partial:
+                best, high = partial, middle
             else:
                 low = middle + 1
         return best
 
-    def _bid_for(self, bidder: Bidder, counts: Counts, refused: Bid) -> Pausing[Bid | None]:
-        at_once = bidder.queue.spec.fungibility.when_can_preempt == "MayStopSearch"
+    def _assign(
+        self, assigner: FlavorAssigner, counts: Counts, failed: Nomination
+    ) -> Pausing[Nomination | None]:
+        preempts_at_once = assigner.queue.spec.fungibility.when_can_preempt == "MayStopSearch"
+        tried = None if failed.victims else (failed.counts, failed.flavors)
         later = []
-        for bid in islice(_choices(bidder, counts), _MOST_CHOICES):
-            tried = not refused.victims and (bid.counts, bid.choice) == (
-                refused.counts,
-                refused.choice,
-            )
-            has_quota = bid.verdict == FITS and not bid.short
-            if has_quota and not tried and (yield from self.take(bid, keep=False)):
-                return bid
+        for each in islice(_flavor_choices(assigner, counts), _MAX_FLAVOR_CHOICES):
+            is_new_fit = each.mode is FIT and not each.lacking and (counts, each.flavors) != tried
+            if is_new_fit and (yield from self.reserve(each, keep=False)):
+                return each
             yield
-            if not at_once:
-                later.append(bid)
-            elif (yield from self._find_victims(bidder, bid)):
-                return bid
-        for bid in later:
-            if (yield from self._find_victims(bidder, bid)):
-                return bid
+            if not preempts_at_once:
+                later.append(each)
+            elif (yield from self._find_victims(assigner, each)):
+                return each
+        for each in later:
+            if (yield from self._find_victims(assigner, each)):
+                return each
         return None
 
-    def _find_victims(self, bidder: Bidder, bid: Bid) -> Pausing[bool]:
-        if not bidder.preempts or bid.verdict == CANNOT_FIT:
+    def _find_victims(self, assigner: FlavorAssigner, nomination: Nomination) -> Pausing[bool]:
+        if not assigner.may_preempt or nomination.mode is NO_FIT:
             return False
-        # Work on any of its flavors may stand in its way, whatever quota is short.
-        search = bidder.search_for(bid, bid.grant.usage, bid.grant.slots)
+        # Any workload on its flavors may be in its way, whichever quota it lacks.
+        quota, queue = nomination.quota, nomination.queue
+        preemptor = assigner.preemptor(quota.usage, quota.flavor_resources, nomination)
         with self._journal.transaction():
-            yield from self._keep_promises()
-            for borrow, rest in search.attempts():
-                known = None if self._promises else self._probes.get(bid.entry)
-                gone, may_fit = known or (frozenset(), True)
-                candidates = rest if may_fit else list(rest)
-                if not may_fit and gone.issuperset(candidates):
+            yield from self._reserve_for_nominated()
+            for may_borrow, lazy in preemptor.attempts():
+                bound = None if self.nominated else self._bounds.get(nomination.info)
+                evicted, may_fit = bound or (frozenset(), True)
+                candidates = lazy if may_fit else list(lazy)
+                if not may_fit and evicted.issuperset(candidates):
                     continue
-                trial = _Trial(self._journal, self._room, bidder, bid, search, borrow)
-                window: list[Holding] = []
-                for window in _windows(candidates):
-                    if victims := (yield from trial.run(window)):
-                        bid.verdict, bid.victims = PREEMPTS, victims
-                        if bid.order.placed:
-                            bidder.lay_out(bid)
+                search = _VictimSearch(self._checker, assigner, nomination, preemptor, may_borrow)
+                tried: list[QuotaReservation] = []
+                for tried in _growing_prefixes(candidates):
+                    if victims := (yield from search.run(tried)):
+                        assigner.set_victims(nomination, victims)
                         return True
-                if not (self._promises or bid.queue.keeps_order or gone.issuperset(window)):
-                    yield from self._probe(bid.queue, window)
+                if not (self.nominated or queue.head_blocks or evicted.issuperset(tried)):
+                    yield from self._bound_next_heads(queue, tried)
         return False
 
-    def _probe(self, queue: Queue, candidates: list[Holding]) -> Pausing[None]:
-        """After a failed search, note which of the next heads cannot fit with all those gone.
+    def _bound_next_heads(
+        self, queue: ClusterQueueState, candidates: list[QuotaReservation]
+    ) -> Pausing[None]:
+        """After a failed search, test the next heads with all its candidates evicted.
 
-        As many heads are tested as there are candidates, so this costs less than the search did.
+        At most one head is tested for each candidate, so this costs less than the search did.
         """
-        gone = frozenset(candidates)
+        evicted = frozenset(candidates)
         with self._journal.transaction():
-            yield from self._vacate(candidates)
-            for batch in queue.line.ready[: len(candidates)]:
-                entry = batch.members[0]
-                self._probes[entry] = gone, _may_fit_on_any_flavor(self._room, entry, queue)
+            yield from self._release(candidates)
+            for equals in queue.pending.active[: len(candidates)]:
+                head = equals.members[0]
+                may_fit = could_fit(self._checker, head, queue, _MAX_FLAVOR_CHOICES)
+                self._bounds[head] = evicted, may_fit
                 yield
 
-    def _accepts(self, bid: Bid) -> bool:
-        return _takes(self._room, bid.entry.workload, bid.assignments)
-
-    def _vacate(self, victims: Iterable[Holding]) -> Pausing[None]:
+    def _release(self, victims: Iterable[QuotaReservation]) -> Pausing[None]:
         for victim in victims:
             yield
-            self._room.release(victim.entry.workload.key)
+            self._checker.release(victim.info.key)
 
-    def _keep_promises(self) -> Pausing[bool]:
-        kept = True
-        for bid in self._promises:
-            yield from self._vacate(bid.victims)
-            kept &= self._accepts(bid)
-        return kept
-
-
-def could_fit(room: FitChecker, entry: Entry, queue: Queue) -> bool:
-    """False only if the room is sure to refuse the work unless it preempts."""
-    order = entry.ask.order(queue.menu)
-    if any(len(need.options) != 1 for need in order.needs):
-        return True
-    grant = order.grant(entry.ask.least, tuple([need.options[0] for need in order.needs]))
-    return room.may_fit(entry.workload, grant.assignments)
+    def _reserve_for_nominated(self) -> Pausing[bool]:
+        all_fit = True
+        for nomination in self.nominated:
+            yield from self._release(nomination.victims)
+            all_fit &= _reserve(self._checker, nomination)
+        return all_fit
 
 
-def _may_fit_on_any_flavor(room: FitChecker, entry: Entry, queue: Queue) -> bool:
-    order = entry.ask.order(queue.menu)
-    return any(
-        tried == _MOST_CHOICES
-        or room.may_fit(entry.workload, order.grant(entry.ask.least, choice).assignments)
-        for tried, choice in enumerate(product(*(need.options for need in order.needs)))
-    )
+def could_fit(
+    checker: FitChecker, info: WorkloadInfo, queue: ClusterQueueState, max_choices: int = 1
+) -> bool:
+    """False only if it is sure not to get nodes now. With more flavor choices, it is not sure."""
+    candidates = info.requests.candidates(queue.resource_groups)
+    choices = list(islice(product(*[g.options for g in candidates.groups]), max_choices + 1))
+    for flavors in choices:
+        quota = candidates.quota(info.requests.min_counts, flavors)
+        if len(choices) > max_choices or checker.may_fit(info.workload, quota.assignments):
+            return True
+    return not choices
 
 
-def _takes(room: FitChecker, workload: Workload, assignments: tuple[Assignment, ...]) -> bool:
-    return room.may_fit(workload, assignments) and room.reserve(workload, assignments) is None
+def _reserve(checker: FitChecker, nomination: Nomination, fit: TopologyFit | None = None) -> bool:
+    workload, assignments = nomination.info.workload, nomination.assignments(fit)
+    return checker.may_fit(workload, assignments) and checker.reserve(workload, assignments) is None
 
 
-def _choices(bidder: Bidder, counts: Counts) -> Iterator[Bid]:
-    """The queue's choice of flavors, then its choices with one more of those ruled out."""
-    bans: list[frozenset[Option]] = [frozenset()]
-    seen = set()
-    for banned in bans:
-        bidder.banned = banned
-        bid = bidder.assign(counts)
-        if len(bid.choice) < len(bid.order.needs) or bid.choice in seen:
-            continue
-        seen.add(bid.choice)
-        yield bid
-        pairs = zip(bid.order.needs, bid.choice, strict=True)
-        bans += [banned | {option} for need, option in pairs if len(need.options) > 1]
+def _flavor_choices(assigner: FlavorAssigner, counts: Counts) -> Iterator[Nomination]:
+    """The queue's choice of flavors, then its choices with one more of those excluded."""
+    groups, seen = assigner.candidates.groups, set()
+    exclusions: list[frozenset[FlavorOption]] = [frozenset()]
+    for excluded in exclusions:
+        assigner.excluded_flavors = excluded
+        nomination = assigner.assign_flavors(counts)
+        if len(nomination.flavors) == len(groups) and nomination.flavors not in seen:
+            seen.add(nomination.flavors)
+            yield nomination
+            pairs = zip(groups, nomination.flavors, strict=True)
+            exclusions += [excluded | {option} for group, option in pairs if len(group.options) > 1]
 
 
-def _windows(candidates: Iterable[Holding]) -> Iterator[list[Holding]]:
+def _growing_prefixes(candidates: Iterable[QuotaReservation]) -> Iterator[list[QuotaReservation]]:
     rest, size = iter(candidates), _FIRST_CANDIDATES
-    window: list[Holding] = []
-    while more := list(islice(rest, size - len(window))):
-        window = window + more
+    prefix: list[QuotaReservation] = []
+    while more := list(islice(rest, size - len(prefix))):
+        prefix = prefix + more
         size *= 8
-        yield window
+        yield prefix
 
 
-class _Trial:
-    """One search for victims, in the order that suits the room."""
+class _VictimSearch(Struct):
+    """One attempt of a `Preemptor`, with the candidates in the order that frees nodes soonest."""
 
-    def __init__(
-        self,
-        journal: Journal,
-        room: FitChecker,
-        bidder: Bidder,
-        bid: Bid,
-        search: Search,
-        borrow: bool,
-    ) -> None:
-        self._journal = journal
-        self._room = room
-        self._bidder = bidder
-        self._bid = bid
-        self._search = search
-        self._borrow = borrow
+    checker: FitChecker
+    assigner: FlavorAssigner
+    nomination: Nomination
+    preemptor: Preemptor
+    may_borrow: bool
 
-    def run(self, candidates: list[Holding]) -> Pausing[Victims]:
-        workloads = [each.entry.workload for each in candidates]
-        first = yield from self._room.order_victims(
-            self._bid.entry.workload, self._bid.grant.assignments, workloads
+    def run(self, candidates: list[QuotaReservation]) -> Pausing[Victims]:
+        workloads = [each.info.workload for each in candidates]
+        workload, assignments = self.nomination.info.workload, self.nomination.quota.assignments
+        ordered = yield from self.checker.order_victims(workload, assignments, workloads)
+        place = {each.key: at for at, each in enumerate(ordered)}
+        # A workload that is already being evicted costs nothing more.
+        victims = yield from self._evict_until_fit(
+            sorted(candidates, key=lambda c: (not c.is_evicting, place.get(c.info.key, len(place))))
         )
-        turn = {workload.key: at for at, workload in enumerate(first)}
-        # Work that is already on its way out costs nothing more.
-        order = sorted(
-            candidates, key=lambda c: (not c.evicting, turn.get(c.entry.workload.key, len(turn)))
-        )
-        victims = yield from self._enough(order)
-        needed = (yield from self._needed(list(victims))) if victims else []
+        needed = (yield from self._needed([], list(victims))) if victims else []
         return {each: victims[each] for each in needed}
 
-    def _enough(self, order: list[Holding]) -> Pausing[Victims]:
-        """Evict in order until the bid fits. The room is asked at ever longer steps."""
+    def _evict_until_fit(self, candidates: list[QuotaReservation]) -> Pausing[Victims]:
+        """A test on the nodes is costly, so it is made at growing intervals."""
         victims: Victims = {}
-        due = 1
-        with self._journal.transaction():
-            for holding in order:
-                if reason := self._search.permit(holding):
-                    victims[holding] = reason
-                    yield from self._evict([holding])
-                    if len(victims) >= due and self._search.fits(self._borrow):
-                        if self._has_room():
+        next_test = 1
+        with self.preemptor.cache.journal.transaction():
+            for candidate in candidates:
+                yield
+                if reason := self.preemptor.reason_to_evict(candidate):
+                    victims[candidate] = reason
+                    self._evict(candidate)
+                    if len(victims) >= next_test and self.preemptor.fits(self.may_borrow):
+                        if self._fits_nodes():
                             return victims
-                        due = len(victims) * 5 // 4 + 1
+                        next_test = len(victims) * 5 // 4 + 1
             return victims if victims and self._fits() else {}
 
-    def _needed(self, victims: list[Holding]) -> Pausing[list[Holding]]:
-        """Those that cannot be put back, the last tried first.
+    def _needed(
+        self, evicted: list[QuotaReservation], victims: list[QuotaReservation]
+    ) -> Pausing[list[QuotaReservation]]:
+        """The victims that are still needed once `evicted` are, dropping the last chosen first.
 
-        An undo cannot put back one victim alone, so each half is judged with the other evicted.
+        An undo cannot restore one victim alone, so each half is judged with the other evicted.
         """
-        if self._fits():
-            return []
-        if len(victims) == 1:
-            return victims
-        early, late = victims[: len(victims) // 2], victims[len(victims) // 2 :]
-        late = yield from self._needed_after(early, late)
-        return (yield from self._needed_after(late, early)) + late
+        with self.preemptor.cache.journal.transaction():
+            for victim in evicted:
+                yield
+                self._evict(victim)
+            if self._fits():
+                return []
+            if len(victims) == 1:
+                return victims
+            early, late = victims[: len(victims) // 2], victims[len(victims) // 2 :]
+            late = yield from self._needed(early, late)
+            return (yield from self._needed(late, early)) + late
 
-    def _needed_after(self, gone: list[Holding], rest: list[Holding]) -> Pausing[list[Holding]]:
-        with self._journal.transaction():
-            yield from self._evict(gone)
-            return (yield from self._needed(rest))
-
-    def _evict(self, victims: list[Holding]) -> Pausing[None]:
-        for holding in victims:
-            yield
-            self._search.count(holding, -1)
-            self._journal.on_undo(self._search.count, holding, 1)
-            self._room.release(holding.entry.workload.key)
+    def _evict(self, victim: QuotaReservation) -> None:
+        self.preemptor.add_usage(victim, -1)
+        self.preemptor.cache.journal.on_undo(self.preemptor.add_usage, victim, 1)
+        self.checker.release(victim.info.key)
 
     def _fits(self) -> bool:
-        return self._search.fits(self._borrow) and self._has_room()
+        return self.preemptor.fits(self.may_borrow) and self._fits_nodes()
 
-    def _has_room(self) -> bool:
-        bid = self._bid
-        assignments = bid.grant.assignments
-        if bid.order.placed and isinstance(layout := self._bidder.place(bid), Layout):
-            assignments = layout.applied_to(assignments)
-        with self._journal.transaction():
-            return _takes(self._room, bid.entry.workload, assignments)
+    def _fits_nodes(self) -> bool:
+        fit = self.assigner.topology_fit(self.nomination)
+        with self.preemptor.cache.journal.transaction():
+            return _reserve(self.checker, self.nomination, fit)

@@ -1,4 +1,4 @@
-"""Letting work pass a blocked head, where that cannot delay the head's reserved start."""
+"""Backfill: admitting workloads past a blocked head, if that cannot delay its reserved start."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -6,128 +6,126 @@ from heapq import heapify, heappop, heappush
 from itertools import islice
 from math import inf
 
-from apportion._admit.cache.cache import Books
-from apportion._admit.cache.cluster_queue import Queue, Reservation, Tree
-from apportion._admit.cache.pending import RANK, Batch
-from apportion._admit.cache.workload import Entry
-from apportion._admit.fit_checker import FitChecker
-from apportion._admit.flavors.nomination import Bid
-from apportion._admit.scheduler.atomic import Fitting, could_fit
+from apportion._admit.cache.cache import Cache
+from apportion._admit.cache.cluster_queue import BackfillReservation, ClusterQueueState, CohortTree
+from apportion._admit.cache.pending import EquivalenceClass
+from apportion._admit.cache.workload import BY_RANK, WorkloadInfo
+from apportion._admit.flavors.nomination import Nomination
+from apportion._admit.scheduler.atomic import could_fit
 from apportion._admit.scheduler.forecast import Forecast
-from apportion._model.pauses import Pausing, run_to_end
+from apportion._model.pauses import Pausing
 from apportion._model.workloads import Admission
 
 
-def backfill(
-    books: Books, tree: Tree, now: float, room: FitChecker | None
-) -> Pausing[list[tuple[str, Admission]]]:
-    """Admit what may pass in a tree that is at rest."""
+def backfill(cache: Cache, tree: CohortTree) -> Pausing[list[tuple[str, Admission]]]:
+    """Admit what may be backfilled in a tree whose heads have all been tried."""
     admitted: list[tuple[str, Admission]] = []
-    for _, queue in sorted(tree.queues.items()):
-        head = queue.line.head()
-        if queue.spec.backfill and head and not head.preempting:
-            admitted += yield from _Pass(books, queue, now, room).run()
+    for _, queue in sorted(tree.active_queues.items()):
+        head = queue.pending.head()
+        if queue.spec.backfill and head and not head.is_preempting:
+            admitted += yield from _QueueBackfill(cache, queue).run()
     return admitted
 
 
-class _Pass:
-    def __init__(self, books: Books, queue: Queue, now: float, room: FitChecker | None) -> None:
-        self._books = books
+class _QueueBackfill:
+    def __init__(self, cache: Cache, queue: ClusterQueueState) -> None:
+        self._cache = cache
         self._queue = queue
-        self._now = now
-        self._room = room
-        self._forecast = Forecast(books, now, room)
-        self._reservations: dict[Queue, Reservation | None] = {}
+        self._forecast = Forecast(cache)
+        self._reserved: dict[ClusterQueueState, BackfillReservation | None] = {}
 
     def run(self) -> Pausing[list[tuple[str, Admission]]]:
-        queue, room = self._queue, self._room
-        if room:
-            yield from self._sort_for(room)
-        admitted, heap = [], []
-        for batch in queue.line.batches.values():
-            if room:
-                yield
-            if not room or could_fit(room, batch.members[0], queue):
-                heap.append((batch.rank, batch.members[0], batch))
+        cache, queue, admitted = self._cache, self._queue, []
+        heap = [(each.rank, each.members[0], each) for each in (yield from self._classes())]
         heapify(heap)
-        head = queue.line.head()
+        head = queue.pending.head()
         while heap:
             yield
-            _, entry, batch = heappop(heap)
-            if (bid := self._forecast.fit(entry, queue)) is None:
+            _, info, equals = heappop(heap)
+            if (nomination := self._forecast.fit(info, queue)) is None:
                 continue
-            deadline = yield from self._deadline(bid)
-            selected = self._books.selects(queue, entry.workload.namespace)
-            if self._end(entry) <= deadline and selected and entry is not head and self._take(bid):
-                admitted.append((entry.workload.key, self._books.admit(bid, self._now).admission))
-                self._note_admission(entry)
-            behind = islice(batch.members, bisect_right(batch.members, entry.rank, key=RANK), None)
-            for each in behind if deadline >= self._now else ():
+            deadline = yield from self._deadline(nomination)
+            is_allowed = info is not head and cache.selects_namespace(queue, info)
+            if is_allowed and self._end(info) <= deadline and self._forecast.take_nodes(nomination):
+                cache.reserve(reservation := nomination.reservation(cache.now))
+                admitted.append((info.key, reservation.admission))
+                self._record_admission(info)
+            after = bisect_right(equals.members, info.rank, key=BY_RANK)
+            for each in islice(equals.members, after, None) if deadline >= cache.now else ():
                 if self._end(each) <= deadline:
-                    heappush(heap, (each.rank, each, batch))
+                    heappush(heap, (each.rank, each, equals))
                     break
         return admitted
 
-    def _sort_for(self, room: FitChecker) -> Pausing[None]:
-        """Split the batches by what the room tells apart, as the scheduler does for heads."""
-        line = self._queue.line
-        unsorted: list[Batch] = [b for b in line.batches.values() if b.members[0].likeness is None]
-        for entry in [entry for batch in unsorted for entry in batch.members]:
-            line.regroup(entry, room)
+    def _classes(self) -> Pausing[list[EquivalenceClass]]:
+        """The queue's classes. Under `--atomic`, only those parts of them that may fit."""
+        pending, checker = self._queue.pending, self._cache.fit_checker
+        if checker is None:
+            return list(pending.classes.values())
+        unsplit = [each for each in pending.classes.values() if each.members[0].fit_key is None]
+        for info in [info for equals in unsplit for info in equals.members]:
+            pending.reclassify(info, checker)
             yield
-
-    def _take(self, bid: Bid) -> bool:
-        return self._room is None or run_to_end(Fitting(self._books.journal, self._room).take(bid))
-
-    def _end(self, entry: Entry) -> float:
-        limit = entry.workload.max_run_time
-        return inf if limit is None else self._now + limit
-
-    def _deadline(self, bid: Bid) -> Pausing[float]:
-        """The first reserved start that the bid would delay by running as long as it may."""
-        deadline = end = self._end(bid.entry)
-        for queue, shares_quota in self._protected(bid):
+        classes = []
+        for equals in pending.classes.values():
+            if could_fit(checker, equals.members[0], self._queue):
+                classes.append(equals)
             yield
-            if queue not in self._reservations:
-                self._keep(queue, (yield from self._forecast.reservation(queue)))
-            held = self._reservations[queue]
-            if held is None or held.head is bid.entry:
+        return classes
+
+    def _end(self, info: WorkloadInfo) -> float:
+        limit = info.workload.max_run_time
+        return inf if limit is None else self._cache.now + limit
+
+    def _deadline(self, nomination: Nomination) -> Pausing[float]:
+        """The first reserved start that it would delay by running for as long as it may."""
+        deadline = end = self._end(nomination.info)
+        for queue, shares_quota in self._protected_queues(nomination):
+            yield
+            if queue not in self._reserved:
+                self._remember(queue, (yield from self._forecast.reservation(queue)))
+            reserved = self._reserved[queue]
+            if reserved is None or reserved.head is nomination.info:
                 continue
-            if held.start is None:
-                if shares_quota and _competes(bid, held):
+            if reserved.start is None:
+                if shares_quota and _competes_for_quota(nomination, reserved):
                     return -inf
-            elif held.start < deadline and not self._forecast.stands(held, bid):
-                deadline = held.start
+            elif reserved.start < deadline and not self._forecast.at_start(reserved, nomination):
+                deadline = reserved.start
         return inf if deadline == end else deadline
 
-    def _protected(self, bid: Bid) -> Iterator[tuple[Queue, bool]]:
-        """The queues whose heads it must keep clear of: for their quota, or for their nodes."""
-        own = self._queue
-        shares_nodes = self._room is not None or bid.layout is not None
-        queues = self._books.forest.queues if shares_nodes else own.tree.queues
-        for queue in (
-            map(queues.__getitem__, sorted(queues)) if shares_nodes or bid.height else (own,)
-        ):
-            if queue.inactive or not queue.line.batches:
+    def _protected_queues(self, nomination: Nomination) -> Iterator[tuple[ClusterQueueState, bool]]:
+        """The queues whose heads it must not delay, and whether for quota or only for nodes."""
+        own, borrows = self._queue, nomination.borrowing_level > 0
+        shares_nodes = self._cache.fit_checker is not None or nomination.topology is not None
+        queues = self._cache.hierarchy.queues if shares_nodes else own.tree.active_queues
+        for name in sorted(queues) if shares_nodes or borrows else (own.name,):
+            queue = queues[name]
+            if queue.inactive or not queue.pending.classes:
                 continue
-            if queue is own or (bid.height and queue.tree is own.tree and queue.keeps_order):
+            if queue is own or (borrows and queue.tree is own.tree and queue.head_blocks):
                 yield queue, True
             elif shares_nodes and queue.spec.backfill:
                 yield queue, False
 
-    def _note_admission(self, entry: Entry) -> None:
-        for queue, held in list(self._reservations.items()):
-            if held and held.head is entry:
-                del self._reservations[queue]
-            elif held and self._room and held.start is not None and self._end(entry) <= held.start:
-                self._keep(queue, held._replace(passers=(*held.passers, entry.workload.key)))
+    def _record_admission(self, info: WorkloadInfo) -> None:
+        for queue, reserved in list(self._reserved.items()):
+            start = reserved.start if reserved and self._cache.fit_checker else None
+            if reserved and reserved.head is info:
+                del self._reserved[queue]
+            elif reserved and start is not None and self._end(info) <= start:
+                self._remember(
+                    queue, reserved._replace(backfilled=(*reserved.backfilled, info.key))
+                )
 
-    def _keep(self, queue: Queue, held: Reservation | None) -> None:
-        self._reservations[queue] = held
-        self._books.journal.assign(queue, "reservation", held if held and held.blockers else None)
+    def _remember(self, queue: ClusterQueueState, reserved: BackfillReservation | None) -> None:
+        self._reserved[queue] = reserved
+        self._cache.journal.edit(queue).backfill = (
+            reserved if reserved and reserved.blockers else None
+        )
 
 
-def _competes(bid: Bid, held: Reservation) -> bool:
-    needs = held.head.ask.order(held.queue.menu).needs
-    charges = (charge for need in needs for option in need.options for charge in option.charges)
-    return any(each and slot in bid.grant.usage for slot, each in charges)
+def _competes_for_quota(nomination: Nomination, reserved: BackfillReservation) -> bool:
+    groups = reserved.head.requests.candidates(reserved.queue.resource_groups).groups
+    per_pod = (each for group in groups for option in group.options for each in option.per_pod)
+    return any(amount and fr in nomination.quota.usage for fr, amount in per_pod)

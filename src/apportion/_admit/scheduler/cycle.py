@@ -1,199 +1,202 @@
-"""The second half of a cycle: the bids are visited in order, each seeing what earlier ones took."""
+"""The admission step of a cycle: entries are processed in order, each seeing the earlier ones."""
 
 from enum import Enum, auto
 
 from msgspec import Struct
 
-from apportion._admit.cache import preemption_history as feuds
-from apportion._admit.cache.cache import Books
-from apportion._admit.cache.cluster_queue import add_usage
-from apportion._admit.cache.quota import Member, Usage
-from apportion._admit.cache.workload import Holding
-from apportion._admit.fit_checker import FitChecker
-from apportion._admit.flavors.nomination import CANNOT_FIT, FITS, Bid
-from apportion._admit.preemption import policy_text
-from apportion._admit.scheduler.atomic import Fitting, Probes
-from apportion._admit.topology.flavor import Claim
+from apportion._admit.cache.cache import Cache
+from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
+from apportion._admit.flavors.assigner import FlavorAssigner
+from apportion._admit.flavors.nomination import FIT, NO_FIT, Nomination
+from apportion._admit.preemption.preemptor import policy_text
+from apportion._admit.requests import Usage, accumulate
+from apportion._admit.scheduler.atomic import AtomicFit, FitBounds
+from apportion._admit.topology.flavor import DomainUsage, TopologyUsage
 from apportion._model.pauses import Pausing
 from apportion._model.workloads import Admission, Eviction
 
-# Each preemption under a room makes every later visit dearer, so the cycle ends after this many.
-_MOST_PROMISES = 8
+# Under `--atomic` each preemptor makes every later entry costlier, so a cycle ends after so many.
+_MAX_PREEMPTORS = 8
 
 
 class CycleResult(Struct):
     """What one scheduling cycle decided."""
 
-    admitted: list[tuple[str, Admission]]
-    evicted: list[Eviction]
+    admitted: list[tuple[str, Admission]] = []
+    evicted: list[Eviction] = []
 
 
-class Turn(Enum):
-    """How a head's turn ended."""
-
+class EntryStatus(Enum):
     ADMITTED = auto()
-    PREEMPTED = auto()  # it waits for victims
-    SKIPPED = auto()  # others took what it had counted on
-    FAILED = auto()
-    REFUSED = auto()  # by the room
+    PREEMPTED = auto()  # it evicts victims
+    PENDING_PREEMPTION = auto()  # it waits for victims that were evicted earlier
+    SKIPPED = auto()  # earlier entries took what it was nominated for
+    NO_QUOTA = auto()
+    NO_CAPACITY = auto()  # on clusters and nodes, under `--atomic`
 
 
-class Round:
-    """Quota that is only held, and victims that have only been chosen, last until `close`."""
+ADMITTED, PREEMPTED, PENDING_PREEMPTION, SKIPPED, NO_QUOTA, NO_CAPACITY = EntryStatus
 
-    def __init__(self, books: Books, now: float, room: FitChecker | None, probes: Probes) -> None:
-        self._books = books
-        self._now = now
-        self._fitting = Fitting(books.journal, room, probes) if room else None
-        self.cycle = CycleResult([], [])
+
+class CycleEntry(Struct, eq=False):
+    """One ClusterQueue's head in one cycle."""
+
+    assigner: FlavorAssigner
+    nomination: Nomination  # processing may replace it
+    admission_count: int  # of its tree, when it was nominated
+    status: EntryStatus = SKIPPED
+
+
+class SchedulingCycle:
+    """Victims are evicted, and the quota set aside for heads is returned, only by `close`."""
+
+    def __init__(self, cache: Cache, bounds: FitBounds) -> None:
+        checker = cache.fit_checker
+        self._cache = cache
+        self._atomic = AtomicFit(cache.journal, checker, bounds) if checker else None
+        self._result = CycleResult()
+        self.processed: list[CycleEntry] = []
         self.is_full = False
-        self._preemptors: list[Bid] = []
-        self._holds: list[tuple[Member, Usage, tuple[Claim, ...]]] = []
-        self._admitted: set[Holding] = set()
-        self._victims: set[Holding] = set()
-        self._untouchable: set[Holding] = set()  # both of those
-        self._leaving: dict[Member, Usage] = {}  # what the victims use
-        self._leaving_claims: list[Claim] = []
-        self._victims_count = True
+        self._preemptors: list[Nomination] = []  # those that evict
+        self._set_aside: list[tuple[ClusterQueueState, Usage, TopologyUsage]] = []
+        self._admitted: set[QuotaReservation] = set()
+        self._victims: set[QuotaReservation] = set()
+        self._admitted_or_victims: set[QuotaReservation] = set()
+        self._victim_usage: dict[ClusterQueueState, Usage] = {}
+        self._victim_topology_usage: list[DomainUsage] = []
+        self._counts_victims = True
 
-    def visit(self, bid: Bid) -> Pausing[tuple[Bid, Turn]]:
-        """The bid as it finally stood, and what came of it."""
-        if bid.verdict == CANNOT_FIT:
-            return bid, Turn.FAILED
-        if bid.victims and not self._victims.isdisjoint(bid.victims):
-            bid = self._rebid(bid, self._untouchable, victims_count=False)
-            if bid.verdict == FITS:
-                self._hold(bid, bid.grant.usage)
-                return bid, Turn.PREEMPTED
-        elif bid.layout and self._has_quota(bid) and not self._has_place(bid):
-            bid = self._rebid(bid, self._admitted, victims_count=True)
-        if not bid.succeeds:
-            self._reserve(bid)
-            return bid, Turn.FAILED
-        if not self._still_fits(bid):
-            return bid, Turn.SKIPPED
-        if self._fitting is None:
-            return bid, self._preempt(bid) if bid.victims else self._admit(bid)
-        return (yield from self._fit(bid, self._fitting))
+    def process_entry(self, entry: CycleEntry) -> Pausing[None]:
+        """Admit it, preempt for it or pass it over, and set its status."""
+        self.processed.append(entry)
+        status = self._check_quota(entry)
+        if status is None and self._atomic:
+            status = yield from self._check_nodes(entry, self._atomic)
+        nomination = entry.nomination
+        entry.status = status or (self._preempt if nomination.victims else self._admit)(nomination)
+        yield
 
     def count_victims(self, counted: bool) -> None:
-        """Put the usage of this round's victims back into the accounts, or take it out."""
-        if counted != self._victims_count:
-            self._victims_count = counted
-            for member, usage in self._leaving.items():
-                member.charge(usage, 1 if counted else -1)
-            self._books.floor.count(self._leaving_claims, 1 if counted else -1)
+        """Include the usage of this cycle's victims in the cache, or leave it out."""
+        if counted != self._counts_victims:
+            self._counts_victims = counted
+            sign = 1 if counted else -1
+            for queue, usage in self._victim_usage.items():
+                queue.node.add_usage(usage, sign)
+            self._cache.topology.add_usage(self._victim_topology_usage, sign)
 
     def close(self) -> CycleResult:
-        books = self._books
         self.count_victims(True)
-        for member, usage, claims in self._holds:
-            member.charge(usage, -1)
-            if claims:
-                books.floor.count(claims, -1)
-        for bid in self._preemptors:
-            for victim, reason in bid.victims.items():
-                if not victim.evicting:
-                    self._evict(bid, victim, reason)
-        return self.cycle
+        for queue, usage, in_topology in self._set_aside:
+            self._cache.add_usage(queue, usage, in_topology, -1)
+        for preemptor in self._preemptors:
+            for victim, reason in preemptor.victims.items():
+                if not victim.is_evicting:
+                    policy = policy_text(preemptor.queue.spec.preemption, reason)
+                    eviction = self._cache.evict(victim, reason, policy, preemptor.info.key)
+                    self._result.evicted.append(eviction)
+        return self._result
 
-    def _rebid(self, bid: Bid, excluded: set[Holding], *, victims_count: bool) -> Bid:
-        self.count_victims(victims_count)
-        bidder = self._books.bidder(bid.entry, bid.queue)
-        bidder.keep_to(bid.choice)
-        bidder.excluded = excluded
-        return bidder.bid()
-
-    def _fit(self, bid: Bid, fitting: Fitting) -> Pausing[tuple[Bid, Turn]]:
-        if bid.victims and (yield from fitting.frees_enough(bid)):
-            return bid, self._preempt(bid)
-        if not bid.victims and (yield from fitting.take(bid)):
-            return bid, self._admit(bid)
-        bidder = self._books.bidder(bid.entry, bid.queue)
-        bidder.excluded = self._untouchable
-        other = yield from fitting.rebid(bidder, bid)
-        if other is None:
-            return bid, Turn.REFUSED
-        if other.victims:
-            return other, self._preempt(other)
-        return other, self._admit(other) if (yield from fitting.take(other)) else Turn.REFUSED
-
-    @property
-    def _evicts(self) -> int:
-        return sum(any(not each.evicting for each in bid.victims) for bid in self._preemptors)
-
-    def _still_fits(self, bid: Bid) -> bool:
-        if bid.victims and not self._victims.isdisjoint(bid.victims):
-            return False
-        return self._has_quota(bid) and (bid.layout is None or self._has_place(bid))
-
-    def _has_quota(self, bid: Bid) -> bool:
-        if self._leaving:
+    def _check_quota(self, entry: CycleEntry) -> EntryStatus | None:
+        """None if it still has quota and a topology fit after the earlier entries."""
+        nomination = entry.nomination
+        if nomination.mode is NO_FIT:
+            return NO_QUOTA
+        if nomination.victims and not self._victims.isdisjoint(nomination.victims):
             self.count_victims(False)
-        return bid.has_quota()
+            nomination = self._reassign(entry, self._admitted_or_victims)
+            if nomination.mode is FIT:  # once the other preemptors' victims have stopped
+                self._reserve_capacity(nomination, nomination.quota.usage)
+                return PENDING_PREEMPTION
+        elif nomination.topology and self._has_quota(nomination) and not self._fits(nomination):
+            self.count_victims(True)
+            nomination = self._reassign(entry, self._admitted)
+        if not nomination.succeeds:
+            self._reserve_against_borrowers(nomination)
+            return NO_QUOTA
+        if nomination.victims and not self._victims.isdisjoint(nomination.victims):
+            return SKIPPED
+        return None if self._fits(nomination) else SKIPPED
 
-    def _has_place(self, bid: Bid) -> bool:
-        assert bid.layout is not None
+    def _check_nodes(self, entry: CycleEntry, atomic: AtomicFit) -> Pausing[EntryStatus | None]:
+        """None if it has reserved nodes, or has victims that free enough. It may be reassigned."""
+        nomination = entry.nomination
+        check = atomic.fits_after_victims if nomination.victims else atomic.reserve
+        if (yield from check(nomination)):
+            return None
+        assigner = FlavorAssigner(self._cache, nomination.info, nomination.queue)
+        assigner.excluded_victims = self._admitted_or_victims
+        if (other := (yield from atomic.reassign(assigner, nomination))) is None:
+            return NO_CAPACITY
+        entry.nomination = other
+        return None if other.victims or (yield from atomic.reserve(other)) else NO_CAPACITY
+
+    def _reassign(self, entry: CycleEntry, excluded: set[QuotaReservation]) -> Nomination:
+        """Nominate it again at the current usage, on the same flavors."""
+        old = entry.nomination
+        assigner = FlavorAssigner(self._cache, old.info, old.queue)
+        options = {option for group in old.candidates.groups for option in group.options}
+        assigner.excluded_flavors, assigner.excluded_victims = options - set(old.flavors), excluded
+        entry.nomination = assigner.assign()
+        return entry.nomination
+
+    def _has_quota(self, nomination: Nomination) -> bool:
+        if self._victim_usage:
+            self.count_victims(False)
+        return nomination.has_quota()
+
+    def _fits(self, nomination: Nomination) -> bool:
+        """Whether its quota and its domains are free, with its own and earlier victims gone."""
+        if not (has_quota := self._has_quota(nomination)) or nomination.topology is None:
+            return has_quota
         self.count_victims(False)
-        claims = [claim for victim in bid.victims for claim in victim.claims]
-        self._books.floor.count(claims, -1)
-        holds = bid.layout.still_holds()
-        self._books.floor.count(claims, 1)
-        return holds
+        freed = [usage for victim in nomination.victims for usage in victim.topology_usage]
+        self._cache.topology.add_usage(freed, -1)
+        fits = nomination.topology.still_fits()
+        self._cache.topology.add_usage(freed, 1)
+        return fits
 
-    def _admit(self, bid: Bid) -> Turn:
-        holding = self._books.admit(bid, self._now)
-        self._admitted.add(holding)
-        self._untouchable.add(holding)
-        self.cycle.admitted.append((bid.entry.workload.key, holding.admission))
-        return Turn.ADMITTED
+    def _admit(self, nomination: Nomination) -> EntryStatus:
+        reservation = nomination.reservation(self._cache.now)
+        self._cache.reserve(reservation)
+        self._admitted.add(reservation)
+        self._admitted_or_victims.add(reservation)
+        self._result.admitted.append((nomination.info.key, reservation.admission))
+        return ADMITTED
 
-    def _preempt(self, bid: Bid) -> Turn:
+    def _preempt(self, nomination: Nomination) -> EntryStatus:
         self.count_victims(False)
-        for victim in bid.victims:
-            victim.queue.member.charge(victim.usage, -1)
-            add_usage(self._leaving.setdefault(victim.queue.member, {}), victim.usage, 1)
-            if victim.claims:
-                self._books.floor.count(victim.claims, -1)
-                self._leaving_claims += victim.claims
-        self._victims.update(bid.victims)
-        self._untouchable.update(bid.victims)
-        self._preemptors.append(bid)
-        self._hold(bid, bid.grant.usage)
-        if self._fitting:
-            self._fitting.promise(bid)
-            self.is_full = self._evicts >= _MOST_PROMISES
-        return Turn.PREEMPTED
+        for victim in nomination.victims:
+            self._cache.add_usage(victim.queue, victim.usage, victim.topology_usage, -1)
+            accumulate(self._victim_usage.setdefault(victim.queue, {}), victim.usage, 1)
+            self._victim_topology_usage += victim.topology_usage
+        self._victims.update(nomination.victims)
+        self._admitted_or_victims.update(nomination.victims)
+        self._reserve_capacity(nomination, nomination.quota.usage)
+        if self._atomic:
+            self._atomic.nominated.append(nomination)
+        if all(victim.is_evicting for victim in nomination.victims):
+            return PENDING_PREEMPTION
+        self._preemptors.append(nomination)
+        self.is_full = self._atomic is not None and len(self._preemptors) >= _MAX_PREEMPTORS
+        return PREEMPTED
 
-    def _reserve(self, bid: Bid) -> None:
-        """A head that could not take quota back from borrowers keeps them off it meanwhile."""
-        queue = bid.queue
-        if bid.verdict == CANNOT_FIT or queue.spec.preemption.reclaim == "Any":
+    def _reserve_against_borrowers(self, nomination: Nomination) -> None:
+        """Keep later entries off the quota of a head that could not reclaim it from them."""
+        queue = nomination.queue
+        if nomination.mode is NO_FIT or queue.spec.preemption.reclaim == "Any":
             return
-        leaving = {} if self._victims_count else self._leaving.get(queue.member, {})
+        uncounted = {} if self._counts_victims else self._victim_usage.get(queue, {})
         usage = {}
-        for slot, amount in bid.grant.usage.items():
-            account = queue.member.accounts[slot]
-            limit = account.ceiling if bid.height else account.quota
-            left = amount if limit is None else limit - account.used - leaving.get(slot, 0)
-            if left > 0:
-                usage[slot] = min(amount, left)
-        self._hold(bid, usage)
+        for fr, amount in nomination.quota.usage.items():
+            quota = queue.node.quotas[fr]
+            limit = quota.max_usage if nomination.borrowing_level else quota.subtree_quota
+            unused = amount if limit is None else limit - quota.used - uncounted.get(fr, 0)
+            if unused > 0:
+                usage[fr] = min(amount, unused)
+        self._reserve_capacity(nomination, usage)
 
-    def _hold(self, bid: Bid, usage: Usage) -> None:
-        claims = bid.claims
-        if usage or claims:
-            bid.queue.member.charge(usage, 1)
-            if claims:
-                self._books.floor.count(claims, 1)
-            self._holds.append((bid.queue.member, usage, claims))
-
-    def _evict(self, bid: Bid, victim: Holding, reason: str) -> None:
-        books, entry = self._books, victim.entry
-        books.amend(victim, victim.admission, evicting=True)
-        feuds.note_eviction(books.journal, bid.queue.tree, bid.entry, entry)
-        policy = policy_text(bid.queue.spec.preemption, reason)
-        keys = entry.workload.key, bid.entry.workload.key
-        self.cycle.evicted.append(
-            Eviction(keys[0], victim.queue.name, reason, keys[1], policy, self._now)
-        )
+    def _reserve_capacity(self, nomination: Nomination, usage: Usage) -> None:
+        """Set quota and domains aside until the cycle closes."""
+        self._cache.add_usage(nomination.queue, usage, nomination.topology_usage, 1)
+        self._set_aside.append((nomination.queue, usage, nomination.topology_usage))

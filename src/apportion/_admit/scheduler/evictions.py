@@ -1,62 +1,57 @@
-"""What becomes of work that holds quota: it is stopped, or its admission checks let it start."""
+"""Workloads that have quota: evictions other than preemption, and admission once checks pass."""
 
-from msgspec.structs import replace
-
-from apportion._admit.cache.cache import Books, awaited_checks, failed_check
-from apportion._admit.cache.workload import Holding
+from apportion._admit.cache.cache import Cache
+from apportion._admit.cache.cluster_queue import QuotaReservation
+from apportion._admit.cache.workload import failed_checks
 from apportion._admit.scheduler.cycle import CycleResult
+from apportion._model.lifecycle import WorkloadState
 from apportion._model.pauses import Pausing
-from apportion._model.workloads import Eviction
+
+_NOT_YET_EVICTED = (WorkloadState.QUOTA_RESERVED, WorkloadState.ADMITTED)
 
 
-def inspect_holders(books: Books, now: float) -> Pausing[CycleResult]:
-    entries = books.agenda.holders
-    books.journal.assign(books.agenda, "holders", {})
-    cycle = CycleResult([], [])
-    for entry in entries:
-        yield
-        holding, key = entry.holding, entry.workload.key
-        if holding is None or holding.evicting or not entry.workload.managed:
+def reconcile_reserved(cache: Cache) -> Pausing[CycleResult]:
+    """Look at each workload with quota that has changed, or whose queue has."""
+    infos, result = cache.dirty.reserved, CycleResult()
+    cache.journal.edit(cache.dirty).reserved = {}
+    for count, info in enumerate(infos):
+        if count % 64 == 0:
+            yield
+        if info.state not in _NOT_YET_EVICTED or not info.workload.managed:
             continue
-        if stop := _stop(books, holding):
-            books.amend(holding, holding.admission, evicting=True)
-            books.journal.assign(entry, "displacers", ())
-            cycle.evicted.append(Eviction(key, holding.queue.name, stop[0], "", stop[1], now))
-        elif (awaited := _awaited(holding)) != holding.admission.awaited_checks:
-            admission = replace(holding.admission, awaited_checks=awaited)
-            books.amend(holding, admission, evicting=False)
-            if not awaited:
-                cycle.admitted.append((key, admission))
-    cycle.admitted.sort(key=lambda each: (each[1].reserved_at, each[0]))
-    cycle.evicted.sort(key=lambda each: each.victim)
-    return cycle
+        reservation = cache.reservations[info.key]
+        if cause := _eviction_cause(cache, reservation):
+            result.evicted.append(cache.evict(reservation, *cause))
+        elif reservation.admission.awaited_checks:
+            cache.set_awaited_checks(reservation, _awaited_checks(reservation))
+            if info.state is WorkloadState.ADMITTED:
+                result.admitted.append((info.key, reservation.admission))
+    result.admitted.sort(key=lambda each: (each[1].reserved_at, each[0]))
+    result.evicted.sort(key=lambda each: each.victim)
+    return result
 
 
-def _stop(books: Books, holding: Holding) -> tuple[str, str] | None:
-    """Kueue's reason for evicting the work, if there is one, and the setting behind it."""
-    workload = holding.entry.workload
-    if not workload.active:
+def _eviction_cause(cache: Cache, reservation: QuotaReservation) -> tuple[str, str] | None:
+    """Kueue's reason for evicting the workload, if it has one, and the setting behind that."""
+    info, spec = reservation.info, reservation.queue.spec
+    if not info.workload.active:
         return "Deactivated", "active: false"
-    if workload.checks and (failed := failed_check(workload)):
-        return "AdmissionCheck", f"{failed[0]}: {failed[1]}"
-    # Hold lets work that has started run on, but takes back a mere reservation.
-    stops = ("Hold", "HoldAndDrain") if holding.admission.awaited_checks else ("HoldAndDrain",)
-    local = books.local_queues.get((workload.namespace, workload.queue))
-    if local and local.stop_policy in stops:
+    if info.workload.checks and (failed := failed_checks(info.workload)):
+        return "AdmissionCheck", ": ".join(min(failed.items()))
+    # Hold lets an admitted workload run on, but cancels a mere quota reservation.
+    evicts = ("HoldAndDrain",) if info.state is WorkloadState.ADMITTED else ("Hold", "HoldAndDrain")
+    local = cache.local_queues.get(info.local_queue)
+    if local and local.stop_policy in evicts:
         return "LocalQueueStopped", f"stopPolicy: {local.stop_policy}"
-    if holding.queue.spec.stop_policy in stops:
-        return "ClusterQueueStopped", f"stopPolicy: {holding.queue.spec.stop_policy}"
+    if spec.stop_policy in evicts:
+        return "ClusterQueueStopped", f"stopPolicy: {spec.stop_policy}"
     return None
 
 
-def _awaited(holding: Holding) -> tuple[str, ...]:
-    awaited, queue, workload = (
-        holding.admission.awaited_checks,
-        holding.queue,
-        holding.entry.workload,
-    )
-    if not awaited or (queue.inactive and queue.inactive[0] == "NotFound"):
+def _awaited_checks(reservation: QuotaReservation) -> tuple[str, ...]:
+    """The checks that its queue now requires, and those that it began, unless they are Ready."""
+    awaited, queue, info = reservation.admission.awaited_checks, reservation.queue, reservation.info
+    if queue.inactive and queue.inactive[0] == "NotFound":
         return awaited
-    required = awaited_checks(queue, workload, holding.grant)
-    pending = (name for name in awaited if workload.checks.get(name, "Ready") != "Ready")
-    return tuple(sorted({*required, *pending}))
+    begun = (name for name in awaited if info.workload.checks.get(name, "Ready") != "Ready")
+    return tuple(sorted({*queue.awaited_checks(info, reservation.quota), *begun}))

@@ -1,199 +1,216 @@
-"""Each queue's head: who it is, and what becomes of it when its turn does not admit it."""
+"""The first and last steps of a cycle: taking each ClusterQueue's head, and requeueing it."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
-
-from apportion._admit.cache import preemption_history as feuds
-from apportion._admit.cache.cache import Books
-from apportion._admit.cache.cluster_queue import Queue, Tree
-from apportion._admit.cache.pending import Cause
-from apportion._admit.cache.workload import Entry, Scan, Starts
-from apportion._admit.fit_checker import FitChecker
-from apportion._admit.flavors.assigner import Bidder
-from apportion._admit.flavors.nomination import CANNOT_FIT, Bid
+from apportion._admit.cache import preemption_history
+from apportion._admit.cache.cache import Cache
+from apportion._admit.cache.cluster_queue import ClusterQueueState, CohortTree, IdleCycle
+from apportion._admit.cache.pending import EquivalenceClass, RequeueReason
+from apportion._admit.cache.quota import FlavorQuota
+from apportion._admit.cache.workload import LastAssignment, WorkloadInfo
+from apportion._admit.flavors.assigner import FlavorAssigner
+from apportion._admit.flavors.nomination import NO_FIT
 from apportion._admit.scheduler.atomic import could_fit
-from apportion._admit.scheduler.cycle import Turn
+from apportion._admit.scheduler.cycle import (
+    NO_CAPACITY,
+    NO_QUOTA,
+    PENDING_PREEMPTION,
+    PREEMPTED,
+    SKIPPED,
+    CycleEntry,
+)
+from apportion._model.lifecycle import WorkloadState, transition
 from apportion._model.pauses import Pausing
 
-# Scans of different lengths can take very long to line up again.
-_MOST_IDLE_CYCLES = 256
-_NEVER_JUDGED = -1
-
-
-class Head(NamedTuple):
-    bidder: Bidder
-    admissions: int  # of its tree, when it made its bid
+# Flavor searches of different lengths can take very long to repeat together.
+_MAX_IDLE_CYCLES = 256
+_LONG_AGO = -1  # differs from every admission count
 
 
 class Heads:
-    def __init__(self, books: Books) -> None:
-        self._books = books
-        self._agenda = books.agenda
-        self._journal = books.journal
-        self.cycle = 0
-        # From an eviction under a room until all is at rest. A search for victims that has failed
-        # on the nodes is dear, so it is repeated once at the end and not after every eviction.
-        self.patient = False
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._journal = cache.journal
+        self._cycle = 0
+        # True from an eviction under `--atomic` until all is settled. A search for victims that
+        # failed on the nodes is costly, so it is repeated once at the end, not after each eviction.
+        self.defers_preemption_retry = False
 
-    def of(self, tree: Tree, room: FitChecker | None, moved: set[Tree]) -> Iterator[Head | None]:
-        """A tree's heads, and None for a pause. A namespace mismatch adds it to `moved`."""
-        books = self._books
-        if tree.woken:
-            self._journal.assign(tree, "woken", False)
-            awake = {queue: None for queue in tree.queues.values() if queue.line.batches}
-            self._journal.assign(tree, "awake", awake)
-            for queue in awake:
-                if room:
-                    yield from self.wake(queue, room, only_refused=False)
+    def take(
+        self, trees: list[CohortTree], changed: set[CohortTree]
+    ) -> Pausing[list[FlavorAssigner]]:
+        """An assigner for each head. A namespace mismatch adds its cohort tree to `changed`."""
+        self._journal.edit(self)._cycle = self._cycle + 1
+        heads = []
+        for tree in trees:
+            if tree.requeues_inadmissible:
+                yield from self._activate_tree(tree)
+            for queue in list(tree.dirty_queues):
+                while (head := queue.pending.head()) and self._skip_head(head, queue):
+                    yield
+                if head is None or (
+                    self.defers_preemption_retry
+                    and self._still_lacks_capacity(head, queue.pending.class_of[head], queue)
+                ):
+                    self._journal.pop(tree.dirty_queues, queue)
+                elif self._cache.selects_namespace(queue, head):
+                    heads.append(self._assigner(head, queue))
                 else:
-                    queue.line.wake()
-        for queue in list(tree.awake):
-            while (entry := queue.line.head()) and self._passes_over(entry, queue, room):
-                yield None
-            if entry is None or (room and self.patient and self._stays_refused(entry, queue, room)):
-                self._journal.pop(tree.awake, queue)
-            elif not books.selects(queue, entry.workload.namespace):
-                books.set_aside(entry, queue)  # and that was its queue's turn
-                moved.add(tree)
-            else:
-                bidder = books.bidder(entry, queue)
-                if entry.scan:
-                    bidder.starts = self._starts(entry.scan, queue)
-                yield Head(bidder, tree.admissions)
+                    self._cache.mark_namespace_mismatch(head, queue)  # as its queue's turn
+                    changed.add(tree)
+                if len(heads) % 64 == 0:
+                    yield
+        return heads
 
-    def wake(self, queue: Queue, room: FitChecker | None, *, only_refused: bool) -> Pausing[None]:
-        """Bring back parked work, except what the room is sure to refuse again."""
-        for batch in list(queue.line.parked):
-            if batch.cause != "room":
-                if not only_refused:
-                    queue.line.unpark(batch)
-                continue
-            if room is None or not self._stays_refused(batch.members[0], queue, room):
-                queue.line.unpark(batch)
-            yield
+    def activate(self, queue: ClusterQueueState, *, for_quota: bool) -> Pausing[None]:
+        """Requeue the inadmissible workloads that may now get nodes, and `for_quota` the others."""
+        for equals in list(queue.pending.inadmissible):
+            if equals.requeue_reason == "capacity":
+                if not self._still_lacks_capacity(equals.members[0], equals, queue):
+                    queue.pending.activate(equals)
+                yield
+            elif for_quota:
+                queue.pending.activate(equals)
 
-    def put_back(self, head: Head, bid: Bid, turn: Turn) -> bool:
-        """Whether the tree's next cycle will differ from this one in more than flavor scans."""
-        journal, entry, queue = self._journal, bid.entry, bid.queue
-        starts = bid.starts if turn is Turn.SKIPPED or turn is Turn.FAILED else None
-        if starts or entry.scan:
-            scan = starts and Scan(starts, queue.menu, self.cycle, queue.generation)
-            journal.assign(entry, "scan", scan)
-        if turn is Turn.PREEMPTED:
-            was_preempting = entry.preempting
-            journal.assign(entry, "preempting", True)
-            journal.put(self._agenda.preemptors, entry, None)
-            if entry.batch and entry.batch.cause == "room":
-                journal.assign(entry.batch, "cause", None)
-            if not queue.keeps_order:
-                journal.assign(queue.line, "front", entry)
-            return not was_preempting or any(not victim.evicting for victim in bid.victims)
-        if bid.order.placed:
-            journal.put(self._agenda.short_of_nodes, queue, None)
-        if turn is Turn.SKIPPED or starts:
+    def requeue(self, entry: CycleEntry) -> bool:
+        """Handle a head that was not admitted.
+
+        Returns whether its tree's next cycle will differ in more than where flavor searches resume.
+        """
+        journal, status, nomination = self._journal, entry.status, entry.nomination
+        info, queue = nomination.info, nomination.queue
+        resumes = nomination.next_flavor_indexes if status in (SKIPPED, NO_QUOTA) else None
+        if resumes:
+            last = LastAssignment(resumes, queue.resource_groups, self._cycle, queue.generation)
+            journal.edit(info).last_assignment = last
+        elif info.last_assignment:
+            journal.edit(info).last_assignment = None
+        if status in (PREEMPTED, PENDING_PREEMPTION):
+            is_new = status is PREEMPTED or not info.is_preempting
+            transition(journal, info, WorkloadState.PREEMPTING)
+            journal.put(self._cache.dirty.preemptors, info, queue)
+            if queue.pending.class_of[info].requeue_reason == "capacity":
+                journal.edit(queue.pending.class_of[info]).requeue_reason = None
+            if not queue.head_blocks:
+                journal.edit(queue.pending).sticky_workload = info
+            return is_new
+        if nomination.candidates.in_topology:
+            self._cache.dirty.awaiting_topology.add(queue)
+        if status is SKIPPED or resumes:
             return False
-        if entry.preempting:
-            journal.assign(entry, "preempting", False)
-        return self._give_up(head, bid, "room" if turn is Turn.REFUSED else "quota")
+        transition(journal, info, WorkloadState.PENDING)
+        self._record_failure(entry)
+        return not queue.head_blocks
 
-    def idle(self, tree: Tree, turns: list[tuple[Bidder, Turn]]) -> None:
-        """Note a cycle that changed nothing but scans, and rest the tree if it will repeat."""
-        journal = self._journal
-        before = frozenset((bidder.entry, bidder.starts) for bidder, _ in turns)
-        after = frozenset((b.entry, b.entry.scan and b.entry.scan.starts) for b, _ in turns)
-        failed = frozenset(bidder.entry for bidder, turn in turns if turn is Turn.FAILED)
-        idle = (*tree.idle, (before, failed))
-        if len(idle) < _MOST_IDLE_CYCLES and all(after != heads for heads, _ in idle):
-            journal.assign(tree, "idle", idle)
+    def record_idle_cycle(self, tree: CohortTree, entries: list[CycleEntry]) -> None:
+        """Record a cycle that changed only where searches resume. Once one repeats, stop."""
+        journal, assigners = self._journal, [entry.assigner for entry in entries]
+        before = frozenset((each.info, each.first_flavor_indexes) for each in assigners)
+        lasts = ((each.info, each.info.last_assignment) for each in assigners)
+        after = frozenset((info, last and last.next_flavor_indexes) for info, last in lasts)
+        failed = frozenset(entry.assigner.info for entry in entries if entry.status is NO_QUOTA)
+        cycles = (*tree.idle_cycles, IdleCycle(before, failed))
+        if len(cycles) < _MAX_IDLE_CYCLES and all(after != each.heads for each in cycles):
+            journal.edit(tree).idle_cycles = cycles
             return
-        journal.assign(tree, "idle", ())
-        at_rest = True
-        for bidder, _ in turns:
-            entry, queue = bidder.entry, bidder.queue
-            journal.assign(entry, "scan", None)
-            if entry.batch and not queue.keeps_order and all(entry in each for _, each in idle):
-                # Kueue would scan for ever, and never get to the work behind.
-                journal.assign(entry.batch, "cause", "scan")
-                journal.assign(entry.batch, "judged", tree.admissions)
-                queue.line.park(entry.batch)
-                at_rest = False
-        if at_rest:
-            journal.pop(self._agenda.busy, tree)
+        journal.edit(tree).idle_cycles = ()
+        is_settled = True
+        for assigner in assigners:
+            info, queue = assigner.info, assigner.queue
+            journal.edit(info).last_assignment = None
+            if not queue.head_blocks and all(info in each.failed for each in cycles):
+                # Kueue would go round its flavors for ever, and never reach the workloads behind.
+                equals = queue.pending.class_of[info]
+                journal.edit(equals).requeue_reason = "flavor-loop"
+                journal.edit(equals).failed_at = tree.admission_count
+                queue.pending.mark_inadmissible(equals)
+                is_settled = False
+        if is_settled:
+            journal.pop(self._cache.dirty.trees, tree)
 
-    def _stays_refused(self, entry: Entry, queue: Queue, room: FitChecker) -> bool:
-        if entry.batch is None or entry.batch.cause != "room" or entry.preempting:
-            return False
-        if (queue.preempts and not self.patient) or could_fit(room, entry, queue):
-            return False
-        if queue not in self._agenda.short_of_room:
-            self._journal.put(self._agenda.short_of_room, queue, None)
-        return True
-
-    def _passes_over(self, entry: Entry, queue: Queue, room: FitChecker | None) -> bool:
-        """Regroup, set aside or park a head that takes no turn as it is. Whether it was one."""
-        assert entry.batch is not None
-        if room and entry.likeness is None:
-            queue.line.regroup(entry, room)
-        elif (
-            entry.batch.cause
-            and not queue.keeps_order
-            and not self._books.selects(queue, entry.workload.namespace)
-        ):
-            self._books.set_aside(entry, queue)  # Kueue never wakes it, so it takes no turn
-        elif entry.batch.cause == "quota" and _fails_unnoticed(entry, queue):
-            queue.line.park(entry.batch)
-        else:
-            return False
-        return True
-
-    def _starts(self, scan: Scan, queue: Queue) -> Starts | None:
-        outdated = self.cycle - scan.cycle > 1 and scan.generation != queue.generation
-        return None if outdated or scan.menu is not queue.menu else scan.starts
-
-    def _give_up(self, head: Head, bid: Bid, cause: Cause) -> bool:
-        journal, bidder, queue, batch = self._journal, head.bidder, bid.queue, bid.entry.batch
-        assert batch is not None
-        # More usage never helps one pod set that tried every flavor and may not preempt.
-        certain = not (queue.preempts or bidder.starts or len(bid.counts) > 1)
-        judged = _NEVER_JUDGED if bidder.starts else head.admissions
-        if cause == "room":
-            journal.put(self._agenda.short_of_room, queue, None)
-        elif bidder.spared and self._is_in_feud(bid.entry, queue):
-            cause = "feud"
-        journal.assign(batch, "judged", None if certain else judged)
-        journal.assign(batch, "cause", cause)
-        if not queue.keeps_order:
-            queue.line.park(batch)
-            return True
-        unseen = bid.verdict == CANNOT_FIT and not self._books.forest.settings.fair_sharing
-        if cause == "room" or (certain and unseen and not bid.order.placed):
-            journal.pop(queue.tree.awake, queue)  # it holds nothing, so its turns change nothing
-        return False
-
-    def _is_in_feud(self, entry: Entry, queue: Queue) -> bool:
-        bidder = self._books.bidder(entry, queue)
-        bidder.avoids_feuds = False
-        spared = [v for v in bidder.bid().victims if feuds.spares(queue.tree, entry, v)]
-        feuds.note_spared(self._journal, queue.tree, entry, spared)
-        return bool(spared)
-
-
-def _fails_unnoticed(entry: Entry, queue: Queue) -> bool:
-    """Whether a head is sure to be parked again, in a turn that no other queue could tell of."""
-    tree = queue.tree
-    if len(tree.queues) > 1 or tree.has_topology or queue.preempts or queue.keeps_order:
-        return False
-    if entry.scan or entry.batch is None or entry.batch.judged is not None:
-        return False
-    accounts, least = queue.member.accounts, entry.ask.least
-    for need in entry.ask.order(queue.menu).needs:
-        count = least[need.pod_set]
-        for option in need.options:
-            for slot, each in option.charges:
-                if each * count > max(accounts[slot].available(), 0):
-                    break
+    def _activate_tree(self, tree: CohortTree) -> Pausing[None]:
+        queues = {queue: None for queue in tree.active_queues.values() if queue.pending.classes}
+        self._journal.edit(tree).requeues_inadmissible = False
+        self._journal.edit(tree).dirty_queues = queues
+        for queue in queues:
+            if self._cache.fit_checker:
+                yield from self.activate(queue, for_quota=True)
             else:
-                break  # this flavor has the quota
+                queue.pending.activate_all()
+
+    def _skip_head(self, head: WorkloadInfo, queue: ClusterQueueState) -> bool:
+        """Deal with a head that needs no turn as it is. Returns whether it was such a head."""
+        cache, equals = self._cache, queue.pending.class_of[head]
+        if cache.fit_checker and head.fit_key is None:
+            queue.pending.reclassify(head, cache.fit_checker)
+        elif equals.requeue_reason is None or queue.head_blocks:
+            return False
+        elif not cache.selects_namespace(queue, head):
+            cache.mark_namespace_mismatch(head, queue)  # Kueue would not have requeued it
+        elif _would_fail_unnoticed(head, equals, queue):
+            queue.pending.mark_inadmissible(equals)
         else:
-            return True
-    return False
+            return False
+        return True
+
+    def _still_lacks_capacity(
+        self, info: WorkloadInfo, equals: EquivalenceClass, queue: ClusterQueueState
+    ) -> bool:
+        """Whether it is sure to get no nodes again. If so, its queue waits for capacity."""
+        checker = self._cache.fit_checker
+        if checker is None or equals.requeue_reason != "capacity":
+            return False
+        retries_preemption = queue.can_preempt and not self.defers_preemption_retry
+        if retries_preemption or info.is_preempting or could_fit(checker, info, queue):
+            return False
+        self._cache.dirty.awaiting_capacity.add(queue)
+        return True
+
+    def _assigner(self, head: WorkloadInfo, queue: ClusterQueueState) -> FlavorAssigner:
+        assigner, last = FlavorAssigner(self._cache, head, queue), head.last_assignment
+        if last and last.resource_groups is queue.resource_groups:
+            is_current = self._cycle - last.cycle <= 1 or last.queue_generation == queue.generation
+            assigner.first_flavor_indexes = last.next_flavor_indexes if is_current else None
+        return assigner
+
+    def _record_failure(self, entry: CycleEntry) -> None:
+        """Record why a head failed. Unless it blocks its queue, its class becomes inadmissible."""
+        journal, assigner, nomination = self._journal, entry.assigner, entry.nomination
+        queue, resumed = nomination.queue, assigner.first_flavor_indexes
+        equals = queue.pending.class_of[nomination.info]
+        reason: RequeueReason = "quota"
+        if entry.status is NO_CAPACITY:
+            reason = "capacity"
+            self._cache.dirty.awaiting_capacity.add(queue)
+        elif assigner.avoided_loop and self._bar_looping_targets(nomination.info, queue):
+            reason = "preemption-loop"
+        journal.edit(equals).requeue_reason = reason
+        # No admission can help one pod set that tried every flavor and may not preempt.
+        is_final = not (queue.can_preempt or resumed or len(nomination.counts) > 1)
+        failed_at = _LONG_AGO if resumed else entry.admission_count
+        journal.edit(equals).failed_at = None if is_final else failed_at
+        if not queue.head_blocks:
+            queue.pending.mark_inadmissible(equals)
+            return
+        is_visible = self._cache.hierarchy.settings.fair_sharing or nomination.mode is not NO_FIT
+        is_inert = is_final and not (is_visible or nomination.candidates.in_topology)
+        if reason == "capacity" or is_inert:
+            journal.pop(queue.tree.dirty_queues, queue)  # more turns would change nothing
+
+    def _bar_looping_targets(self, info: WorkloadInfo, queue: ClusterQueueState) -> bool:
+        """Returns whether the victims that Kueue would choose include any that would loop."""
+        assigner, tree = FlavorAssigner(self._cache, info, queue), queue.tree
+        assigner.avoids_loops = False
+        victims = assigner.assign().victims
+        looping = [each for each in victims if preemption_history.would_loop(tree, info, each)]
+        preemption_history.bar_targets(self._journal, tree, info, looping)
+        return bool(looping)
+
+
+def _would_fail_unnoticed(
+    head: WorkloadInfo, equals: EquivalenceClass, queue: ClusterQueueState
+) -> bool:
+    """Whether a head is sure to lack quota again, in a turn that could affect no other queue."""
+    if len(queue.tree.active_queues) > 1 or queue.tree.has_topology or queue.can_preempt:
+        return False
+    if equals.requeue_reason != "quota" or equals.failed_at is not None or head.last_assignment:
+        return False
+    return queue.lacks_quota(head.requests, FlavorQuota.available)

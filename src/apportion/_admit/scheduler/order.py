@@ -1,64 +1,97 @@
-"""The order in which fair sharing visits a tree's heads."""
+"""The order in which a cycle processes its entries."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from heapq import heappop, heappush
 
-from apportion._admit.cache.fair_sharing import NOTHING, Share, share_of
-from apportion._admit.cache.quota import Member, Usage
-from apportion._admit.flavors.nomination import Bid
+from apportion._admit.cache.cache import Cache
+from apportion._admit.cache.cluster_queue import CohortTree
+from apportion._admit.cache.fair_sharing import ZERO_SHARE, Share, dominant_resource_share
+from apportion._admit.cache.quota import ResourceNode
+from apportion._admit.requests import Usage
+from apportion._admit.scheduler.cycle import CycleEntry, SchedulingCycle
 
-# Whether it would borrow what it asks for, the share, the turn, the bid, what it adds to the child.
-_Contender = tuple[bool, Share, tuple[int, float, bool, str, str], Bid, Member, Usage]
+# What a child puts forward in its cohort: whether it would borrow, its share, the tie-break, and
+# then the entry, the child, and the entry's usage in the child.
+_Contender = tuple[bool, Share, tuple[int, float, bool, str, str], CycleEntry, ResourceNode, Usage]
+_Heaps = dict[ResourceNode, list[_Contender]]  # by cohort
 
 
-def by_share(bids: list[Bid], before_match: Callable[[], None]) -> Iterator[Bid]:
-    """Each cohort sends up its child with the lowest share, taken with that child's winner in.
+def ordered(
+    cache: Cache, entries: list[CycleEntry], cycle: SchedulingCycle
+) -> Iterator[CycleEntry]:
+    """Kueue's order, except that a requeued victim comes after its preemptor."""
+    groups = [entries]
+    preemptors = {e.assigner.info.key for e in entries if e.assigner.info.is_preempting}
+    if preemptors:
+        groups = [[], [], []]
+        first, others, last = groups
+        for entry in entries:
+            info = entry.assigner.info
+            if cache.fit_checker and info.key in preemptors:
+                first.append(entry)  # only the nodes that its victims left are sure to fit it
+            else:
+                (others if preemptors.isdisjoint(info.preempted_by[-1:]) else last).append(entry)
+    for group in groups:
+        if not cache.hierarchy.settings.fair_sharing:
+            yield from sorted(group, key=_classical_key)
+            continue
+        by_tree: dict[CohortTree, list[CycleEntry]] = {}
+        for entry in sorted(group, key=lambda entry: entry.assigner.info.rank):
+            by_tree.setdefault(entry.assigner.queue.tree, []).append(entry)
+        for in_tree in by_tree.values():
+            yield from fair_sharing_order(in_tree, cycle) if len(in_tree) > 1 else in_tree
 
-    A visit changes usage only above the winner, so only those matches are played again.
+
+def _classical_key(entry: CycleEntry) -> tuple[int, tuple[int, float, str, str]]:
+    return entry.nomination.borrowing_level, entry.assigner.info.rank
+
+
+def fair_sharing_order(entries: list[CycleEntry], cycle: SchedulingCycle) -> Iterator[CycleEntry]:
+    """Kueue's tournament in one tree: in each cohort, the child whose share would be lowest wins.
+
+    Shares include the cycle's victims. Processing an entry changes usage only in the cohorts above
+    it, so only those are compared again.
     """
-    if len(bids) == 1:
-        yield bids[0]
-        return
-    before_match()
-    heaps: dict[Member, list[_Contender]] = {}
-    for bid in bids:
-        _enter(heaps, bid, bid.queue.member, bid.grant.usage)
-    cohorts = [_path(bids[0])[-1]]
+    cycle.count_victims(True)
+    heaps: _Heaps = {}
+    for entry in entries:
+        _push(heaps, entry, entry.assigner.queue.node, entry.nomination.quota.usage)
+    cohorts = [_ancestors(entries[0])[-1]]
     for cohort in cohorts:
         cohorts += cohort.cohorts
     for cohort in reversed(cohorts):
         _promote(heaps, cohort)
-    while final := heaps[cohorts[0]]:
-        winner = final[0][3]
+    while at_root := heaps[cohorts[0]]:
+        winner = at_root[0][3]
         yield winner
-        path = _path(winner)
-        for cohort in path:
+        ancestors = _ancestors(winner)
+        for cohort in ancestors:
             heappop(heaps[cohort])
-        for cohort in path[:-1]:
-            before_match()
+        for cohort in ancestors[:-1]:
+            cycle.count_victims(True)
             _promote(heaps, cohort)
 
 
-def _path(bid: Bid) -> list[Member]:
-    cohort, path = bid.queue.member.parent, []
+def _ancestors(entry: CycleEntry) -> list[ResourceNode]:
+    cohort, ancestors = entry.assigner.queue.node.parent, []
     while cohort is not None:
-        path.append(cohort)
+        ancestors.append(cohort)
         cohort = cohort.parent
-    return path
+    return ancestors
 
 
-def _promote(heaps: dict[Member, list[_Contender]], cohort: Member) -> None:
+def _promote(heaps: _Heaps, cohort: ResourceNode) -> None:
+    """Put a cohort's winner forward in its parent."""
     if cohort.parent and (heap := heaps.get(cohort)):
-        _, _, _, bid, child, extra = heap[0]
-        passed = {slot: child.accounts[slot].passed_up(n) for slot, n in extra.items()}
-        _enter(heaps, bid, cohort, passed)
+        _, _, _, entry, child, usage = heap[0]
+        _push(heaps, entry, cohort, child.usage_in_parent(usage))
 
 
-def _enter(heaps: dict[Member, list[_Contender]], bid: Bid, child: Member, extra: Usage) -> None:
+def _push(heaps: _Heaps, entry: CycleEntry, child: ResourceNode, usage: Usage) -> None:
     assert child.parent is not None
-    accounts = child.accounts
-    borrows = any(accounts[slot].used + n > accounts[slot].quota for slot, n in extra.items())
-    urgency, since, uid, key = bid.entry.rank
-    turn = (urgency, since, child is bid.queue.member, uid, key)  # a cohort wins a tie with a queue
-    contender = (borrows, share_of(child, extra) or NOTHING, turn, bid, child, extra)
+    by_priority, queued_at, uid, key = entry.assigner.info.rank
+    # A cohort wins an exact tie with a queue.
+    tie_break = (by_priority, queued_at, child is entry.assigner.queue.node, uid, key)
+    share = dominant_resource_share(child, usage) or ZERO_SHARE
+    contender = (child.would_borrow(usage), share, tie_break, entry, child, usage)
     heappush(heaps.setdefault(child.parent, []), contender)

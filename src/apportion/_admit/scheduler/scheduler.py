@@ -1,197 +1,153 @@
-"""Kueue's scheduling cycle, run only over the trees in which something has changed.
+"""Kueue's scheduling cycle, run only over the cohort trees in which something has changed."""
 
-A cycle takes the head of each queue, works out all their bids against the same state, and visits
-them in order. A tree rests once its heads and their flavor scans repeat with nothing decided.
-"""
+from collections.abc import Callable, Generator
 
-from collections.abc import Generator, Iterator
-
-from apportion._admit.cache.cache import Books
-from apportion._admit.cache.cluster_queue import Tree
-from apportion._admit.cache.workload import Entry
-from apportion._admit.fit_checker import FitChecker
-from apportion._admit.flavors.assigner import Bidder
-from apportion._admit.flavors.nomination import Bid
-from apportion._admit.scheduler.atomic import Probes
+from apportion._admit.cache.cache import Cache
+from apportion._admit.cache.cluster_queue import CohortTree
+from apportion._admit.flavors.assigner import FlavorAssigner
+from apportion._admit.scheduler.atomic import FitBounds
 from apportion._admit.scheduler.backfill import backfill
-from apportion._admit.scheduler.cycle import CycleResult, Round, Turn
-from apportion._admit.scheduler.evictions import inspect_holders
-from apportion._admit.scheduler.heads import Head, Heads
-from apportion._admit.scheduler.order import by_share
+from apportion._admit.scheduler.cycle import ADMITTED, CycleEntry, CycleResult, SchedulingCycle
+from apportion._admit.scheduler.evictions import reconcile_reserved
+from apportion._admit.scheduler.heads import Heads
+from apportion._admit.scheduler.order import ordered
 from apportion._model.pauses import Pausing
+
+Cycles = Generator[CycleResult | None, None, CycleResult | None]
 
 
 class Scheduler:
-    def __init__(self, books: Books) -> None:
-        self._books = books
-        self._agenda = books.agenda
-        self._journal = books.journal
-        self._heads = Heads(books)
+    def __init__(self, cache: Cache, before_cycle: Callable[[], None]) -> None:
+        self._cache = cache
+        self._dirty = cache.dirty
+        self._journal = cache.journal
+        self._heads = Heads(cache)
+        self._before_cycle = before_cycle
 
-    def cycle(
-        self, now: float, room: FitChecker | None
-    ) -> Generator[CycleResult | None, None, CycleResult | None]:
-        """Run cycles until one decides something, or all is at rest."""
-        agenda = self._agenda
-        self._books.refresh()
-        probes: Probes = {}
-        while agenda or self._heads.patient:
-            if agenda.room_grew:
-                yield from self._retry_room(room)
-            if agenda.holders:
-                cycle = yield from inspect_holders(self._books, now)
-            elif agenda.busy:
-                cycle = yield from self._run(now, room, probes)
+    def run(self) -> Cycles:
+        """Run cycles until one decides something or all is settled; see `Admitter.cycle`."""
+        cache, dirty = self._cache, self._dirty
+        cache.refresh()
+        bounds: FitBounds = {}
+        while dirty or self._heads.defers_preemption_retry:
+            self._before_cycle()
+            if dirty.awaiting_capacity.is_due:
+                yield from self._requeue_for_capacity()
+            if dirty.reserved:
+                result = yield from reconcile_reserved(cache)
+            elif dirty.trees:
+                result = yield from self._schedule(bounds)
             else:
-                cycle = yield from self._review(now, room)
-            if cycle.admitted or cycle.evicted:
-                return cycle
-            if room and not self._can_skip_a_search(probes):
-                yield cycle
+                result = yield from self._review()
+            if result.admitted or result.evicted:
+                return result
+            if cache.fit_checker and not self._can_skip_a_search(bounds):
+                yield result
         return None
 
-    @property
-    def has_work(self) -> bool:
-        return bool(self._agenda or self._books.forest.stale or self._heads.patient)
-
-    def _can_skip_a_search(self, probes: Probes) -> bool:
-        """Whether the next cycle has a use for the probes, which a caller that stops would lose."""
-        heads = (queue.line.head() for tree in self._agenda.busy for queue in tree.awake)
-        return bool(probes) and any(head in probes and not probes[head][1] for head in heads)
-
-    def _run(self, now: float, room: FitChecker | None, probes: Probes) -> Pausing[CycleResult]:
-        self._journal.assign(self._heads, "cycle", self._heads.cycle + 1)
-        for entry in self._agenda.preemptors if room else ():
-            if entry.preempting and entry.queue and not entry.queue.inactive:
-                # Its turn is what keeps the room that it counts on from other trees.
-                self._journal.put(self._agenda.busy, entry.queue.tree, None)
-        busy = list(self._agenda.busy)
-        moved: set[Tree] = set()  # those in which this cycle changes something
-        heads, bids = {}, []
-        for tree in busy:
-            for head in self._heads.of(tree, room, moved):
-                if head:
-                    heads[head.bidder.entry] = head
-                    bids.append(head.bidder.bid())
-                yield
-        round_ = Round(self._books, now, room, probes)
-        turns = []
-        for bid in self._ordered(bids, round_, room is not None):
-            turns.append((yield from round_.visit(bid)))
+    def _schedule(self, bounds: FitBounds) -> Pausing[CycleResult]:
+        """One scheduling cycle."""
+        trees = self._dirty_trees()
+        changed: set[CohortTree] = set()  # those whose next cycle will differ from this one
+        # 1. Take the head of each ClusterQueue.
+        heads = yield from self._heads.take(trees, changed)
+        # 2. Nominate: give each head flavors, a count and victims, all against the same usage.
+        entries = []
+        for head in heads:
+            entries.append(CycleEntry(head, head.assign(), head.queue.tree.admission_count))
             yield
-            if round_.is_full:
+        # 3. Order them, and 4. admit or preempt for each that still fits.
+        cycle = SchedulingCycle(self._cache, bounds)
+        for entry in ordered(self._cache, entries, cycle):
+            yield from cycle.process_entry(entry)
+            if cycle.is_full:
                 break
-        cycle = round_.close()
-        if room and cycle.evicted:
-            moved.update(busy)  # all trees share the room
-            self._journal.assign(self._heads, "patient", True)
-        yield from self._requeue(turns, heads, busy, moved)
-        return cycle
+        result = cycle.close()
+        if self._cache.fit_checker and result.evicted:
+            changed.update(trees)  # they share the nodes
+            self._journal.edit(self._heads).defers_preemption_retry = True
+        # 5. Requeue the others.
+        yield from self._requeue(cycle.processed, trees, changed)
+        return result
+
+    def _dirty_trees(self) -> list[CohortTree]:
+        if self._cache.fit_checker:
+            for info, queue in self._dirty.preemptors.items():
+                if info.is_preempting and not queue.inactive:
+                    # Only its turn keeps other trees off the nodes that it waits for.
+                    self._journal.put(self._dirty.trees, queue.tree, None)
+        return list(self._dirty.trees)
 
     def _requeue(
-        self,
-        turns: list[tuple[Bid, Turn]],
-        heads: dict[Entry, Head],
-        busy: list[Tree],
-        moved: set[Tree],
+        self, entries: list[CycleEntry], trees: list[CohortTree], changed: set[CohortTree]
     ) -> Pausing[None]:
-        stayed: dict[Tree, list[tuple[Bidder, Turn]]] = {}
-        for bid, turn in turns:
-            tree = bid.queue.tree
-            if turn is Turn.ADMITTED or self._heads.put_back(heads[bid.entry], bid, turn):
-                moved.add(tree)
+        unchanged: dict[CohortTree, list[CycleEntry]] = {}
+        for count, entry in enumerate(entries, 1):
+            tree = entry.assigner.queue.tree
+            if entry.status is ADMITTED or self._heads.requeue(entry):
+                changed.add(tree)
             else:
-                stayed.setdefault(tree, []).append((heads[bid.entry].bidder, turn))
-            if turn is not Turn.ADMITTED:
+                unchanged.setdefault(tree, []).append(entry)
+            if count % 16 == 0 or entry.assigner.avoided_loop:
                 yield
-        self._couple(moved)
-        for tree in busy:
-            if tree not in moved:
-                self._heads.idle(tree, stayed.get(tree, []))
-            elif tree.idle:
-                self._journal.assign(tree, "idle", ())
+        # Trees share a topology's nodes, so a head that sets some aside must keep taking turns.
+        waiting = self._dirty.awaiting_topology.queues
+        if waiting and any(tree.has_topology for tree in changed):
+            for queue in waiting:
+                if queue in queue.tree.dirty_queues:
+                    self._journal.put(self._dirty.trees, queue.tree, None)
+                    changed.add(queue.tree)
+        for tree in trees:
+            if tree not in changed:
+                self._heads.record_idle_cycle(tree, unchanged.get(tree, []))
+                yield
+            elif tree.idle_cycles:
+                self._journal.edit(tree).idle_cycles = ()
 
-    def _couple(self, moved: set[Tree]) -> None:
-        """Trees share the nodes of a topology, so a head that holds some back rests last."""
-        agenda = self._agenda
-        if agenda.short_of_nodes and any(tree.has_topology for tree in moved):
-            for queue in agenda.short_of_nodes:
-                if queue in queue.tree.awake:
-                    self._journal.put(agenda.busy, queue.tree, None)
-                    moved.add(queue.tree)
-
-    def _ordered(self, bids: list[Bid], round_: Round, atomic: bool) -> Iterator[Bid]:
-        """In Kueue's order, but a victim never takes its room back before its preemptor's turn."""
-        waiting = {bid.entry.workload.key for bid in bids if bid.entry.preempting}
-        if not waiting:
-            yield from self._by_rule(bids, round_)
-            return
-        # Under a room, what the victims left is all that is sure to fit their preemptor.
-        first = [bid for bid in bids if atomic and bid.entry.preempting]
-        last = [bid for bid in bids if not waiting.isdisjoint(bid.entry.displacers[-1:])]
-        last = [bid for bid in last if bid not in first]
-        apart = {*first, *last}
-        for group in (first, [bid for bid in bids if bid not in apart], last):
-            yield from self._by_rule(group, round_)
-
-    def _by_rule(self, bids: list[Bid], round_: Round) -> Iterator[Bid]:
-        if not self._books.forest.settings.fair_sharing:
-            yield from sorted(bids, key=lambda bid: (bid.height, bid.entry.rank))
-            return
-        trees: dict[Tree, list[Bid]] = {}
-        for bid in sorted(bids, key=lambda bid: bid.entry.rank):
-            trees.setdefault(bid.queue.tree, []).append(bid)
-        for rivals in trees.values():
-            # Shares are taken with the victims still there.
-            yield from by_share(rivals, lambda: round_.count_victims(True))
-
-    def _retry_room(self, room: FitChecker | None) -> Pausing[None]:
-        agenda = self._agenda
-        queues = agenda.short_of_room
-        self._journal.assign(agenda, "short_of_room", {})
-        self._journal.assign(agenda, "room_grew", False)
-        for queue in queues:
+    def _requeue_for_capacity(self) -> Pausing[None]:
+        for queue in self._dirty.awaiting_capacity.pop_all():
             if not queue.inactive:
-                if not queue.tree.woken:
-                    yield from self._heads.wake(queue, room, only_refused=True)
-                agenda.stir(queue)
+                if not queue.tree.requeues_inadmissible:
+                    yield from self._heads.activate(queue, for_quota=False)
+                self._dirty.add_queue(queue)
 
-    def _review(self, now: float, room: FitChecker | None) -> Pausing[CycleResult]:
-        """With every tree at rest: backfill, or wake work that later decisions made way for."""
-        agenda, journal = self._agenda, self._journal
-        cycle = CycleResult([], [])
-        if self._heads.patient:
-            journal.assign(self._heads, "patient", False)
-            agenda.room_freed()
-            return cycle
-        if agenda.nodes_grew:
-            queues = agenda.short_of_nodes
-            journal.assign(agenda, "short_of_nodes", {})
-            journal.assign(agenda, "nodes_grew", False)
-            for queue in queues:
-                agenda.wake(queue.tree)
-            return cycle
-        trees = agenda.unreviewed
-        journal.assign(agenda, "unreviewed", {})
-        for tree in sorted(trees, key=lambda tree: min(tree.queues, default="")):
-            if tree.backfills and (passed := (yield from backfill(self._books, tree, now, room))):
-                cycle.admitted += passed
-                agenda.resume(tree)
-            elif (yield from self._has_second_chance(tree)):
-                # It is not reviewed again unless this admits something.
-                journal.assign(tree, "woken", True)
-                journal.put(agenda.busy, tree, None)
-        return cycle
+    def _review(self) -> Pausing[CycleResult]:
+        """With no head left to try: requeue what later decisions may have helped, or backfill."""
+        dirty, journal, result = self._dirty, self._journal, CycleResult()
+        if self._heads.defers_preemption_retry:
+            journal.edit(self._heads).defers_preemption_retry = False
+            dirty.awaiting_capacity.notify()
+        elif dirty.awaiting_topology.is_due:
+            for queue in dirty.awaiting_topology.pop_all():
+                dirty.requeue_inadmissible(queue.tree)
+        else:
+            trees = sorted(dirty.unreviewed, key=lambda tree: min(tree.active_queues, default=""))
+            journal.edit(dirty).unreviewed = {}
+            for tree in trees:
+                if tree.has_backfill and (admitted := (yield from backfill(self._cache, tree))):
+                    result.admitted += admitted
+                    dirty.add_tree(tree)
+                elif (yield from self._has_admissible_workload(tree)):
+                    # It is not reviewed again unless this admits something.
+                    journal.edit(tree).requeues_inadmissible = True
+                    journal.put(dirty.trees, tree, None)
+        return result
 
-    def _has_second_chance(self, tree: Tree) -> Pausing[bool]:
-        for queue in tree.queues.values():
-            # A head that the room refused takes no more turns, so it is as good as parked.
-            head = queue.line.ready[:1] if queue not in tree.awake else ()
-            for batch in (*queue.line.parked, *head):
-                if batch.judged is not None and batch.judged != tree.admissions:
-                    bid = self._books.bidder(batch.members[0], queue).bid()
-                    if bid.succeeds or bid.starts:
+    def _has_admissible_workload(self, tree: CohortTree) -> Pausing[bool]:
+        """Whether an admission since its failure has helped one, as by exposing a victim."""
+        for queue in tree.active_queues.values():
+            # A blocking head that takes no more turns is inadmissible in effect.
+            head = queue.pending.active[:1] if queue not in tree.dirty_queues else ()
+            for equals in (*queue.pending.inadmissible, *head):
+                if equals.failed_at is not None and equals.failed_at != tree.admission_count:
+                    nomination = FlavorAssigner(self._cache, equals.members[0], queue).assign()
+                    if nomination.succeeds or nomination.next_flavor_indexes:
                         return True
-                    self._journal.assign(batch, "judged", tree.admissions)
+                    self._journal.edit(equals).failed_at = tree.admission_count
                     yield
         return False
+
+    def _can_skip_a_search(self, bounds: FitBounds) -> bool:
+        """Whether the next cycle needs the bounds, which a caller that stops here would lose."""
+        heads = (queue.pending.head() for tree in self._dirty.trees for queue in tree.dirty_queues)
+        return bool(bounds) and any(head in bounds and not bounds[head][1] for head in heads)

@@ -1,58 +1,61 @@
-"""Placing a workload's pod sets in the topologies of the flavors that they were given."""
+"""Assigning domains to all of a workload's pod sets, in the topologies of their flavors."""
 
 from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec import Struct
 
-from apportion._admit.requests import Counts, Option, Order
-from apportion._admit.topology.flavor import Claim, Floor, Grid, claims_of
-from apportion._model.workloads import Assignment, Domains
+from apportion._admit.requests import Counts, FlavorCandidates, FlavorChoice
+from apportion._admit.topology.flavor import (
+    TopologyCache,
+    TopologyFlavor,
+    TopologyUsage,
+    topology_usage,
+)
+from apportion._model.workloads import Domains
 
 
-class Misfit(NamedTuple):
+class TopologyFailure(NamedTuple):
     pod_set: int
-    flavors: tuple[str, ...]  # its flavors that have a topology, of which there must be one
-    most: int = 0  # pods that would fit
+    flavors: tuple[str, ...]  # its flavors that have a topology; there must be exactly one
+    max_pods: int = 0  # that would fit
 
 
-class Layout:
-    __slots__ = ("claims", "domains", "grids")
+class TopologyFit(Struct):
+    domains: dict[int, Domains] = {}  # by pod set
+    usage: TopologyUsage = ()
+    flavors: list[TopologyFlavor] = []  # one for each item of `usage`
 
-    def __init__(self) -> None:
-        self.domains: dict[int, Domains] = {}  # by pod set
-        self.claims: list[Claim] = []
-        self.grids: list[Grid] = []  # one for each claim
-
-    def still_holds(self) -> bool:
-        return all(map(Grid.still_holds, self.grids, self.claims))
-
-    def applied_to(self, assignments: tuple[Assignment, ...]) -> tuple[Assignment, ...]:
-        return tuple(replace(a, domains=self.domains.get(at)) for at, a in enumerate(assignments))
+    def still_fits(self) -> bool:
+        return all(map(TopologyFlavor.fits, self.flavors, self.usage))
 
 
-def place(
-    floor: Floor, order: Order, counts: Counts, choice: tuple[Option, ...], *, bare: bool = False
-) -> Layout | Misfit:
-    """With `bare`, as if no admitted work were on the nodes."""
-    turns = []
-    for at in order.placed:
+def assign_topology(
+    cache: TopologyCache,
+    candidates: FlavorCandidates,
+    counts: Counts,
+    flavors: FlavorChoice,
+    simulate_empty: bool,
+) -> TopologyFit | TopologyFailure:
+    """With `simulate_empty`, the result is as if no admitted workload were on the nodes."""
+    pod_sets = []
+    for at in candidates.in_topology:
         if counts[at]:
-            options = {o.flavor.name: o for o in order.chosen_for(at, choice) if o.levels}
+            options = {o.flavor.name: o for o in candidates.flavors_of(at, flavors) if o.levels}
             if len(options) != 1:
-                return Misfit(at, tuple(sorted(options)))
+                return TopologyFailure(at, tuple(sorted(options)))
             ((name, option),) = options.items()
-            turns.append((name, at, floor.grid(option.flavor, option.levels)))
-    layout = Layout()
-    for name, at, grid in sorted(turns):
-        for claim in layout.claims:
-            grid.count_claim(claim, 1, bare=bare)
-        domains = grid.place(order.pod_sets[at], counts[at], bare=bare)
-        for claim in layout.claims:
-            grid.count_claim(claim, -1, bare=bare)
+            pod_sets.append((name, at, cache.flavor(option.flavor, option.levels)))
+    fit = TopologyFit()
+    for name, at, flavor in sorted(pod_sets):
+        for earlier in fit.usage:
+            flavor.add_usage(earlier, 1, simulate_empty=simulate_empty)
+        domains = flavor.assign(candidates.pod_sets[at], counts[at], simulate_empty=simulate_empty)
+        for earlier in fit.usage:
+            flavor.add_usage(earlier, -1, simulate_empty=simulate_empty)
         if isinstance(domains, int):
-            return Misfit(at, (name,), domains)
-        claims = claims_of(name, order.pod_sets[at], domains)
-        layout.domains[at] = domains
-        layout.claims += claims
-        layout.grids += [grid] * len(claims)
-    return layout
+            return TopologyFailure(at, (name,), domains)
+        usage = topology_usage(name, candidates.pod_sets[at], domains)
+        fit.domains[at] = domains
+        fit.usage += usage
+        fit.flavors += [flavor] * len(usage)
+    return fit

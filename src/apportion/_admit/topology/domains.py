@@ -1,17 +1,17 @@
-"""Dealing pods over the domains of a topology, given how many fit in each leaf."""
+"""Assigning pods to the domains of a topology, given how many fit in each leaf domain."""
 
 import numpy as np
 
 from apportion._capacity.arrays import Ints
 from apportion._model.workloads import TopologyRequest
 
-Values = tuple[str, ...]
+LevelValues = tuple[str, ...]  # a domain's label values, widest level first
 
 
-class Hierarchy:
-    """Leaves sorted by their level values, so that each domain is a run of them."""
+class TopologyTree:
+    """The leaves are sorted by their level values, so that each domain is a range of them."""
 
-    def __init__(self, levels: tuple[str, ...], leaves: list[Values]) -> None:
+    def __init__(self, levels: tuple[str, ...], leaves: list[LevelValues]) -> None:
         self._levels = levels
         # For each level, the first leaf of each of its domains.
         self._starts: list[Ints] = [
@@ -25,61 +25,59 @@ class Hierarchy:
             for upper, lower in zip(self._starts, self._starts[1:], strict=False)
         ]
 
-    def most(self, fits: Ints, request: TopologyRequest | None) -> int:
-        """The most pods that the request could be given."""
+    def max_pods(self, fits: Ints, request: TopologyRequest | None) -> int:
+        """The most pods that could be assigned under this request."""
         if len(fits) and request and request.mode == "required":
-            return int(self._rooms(fits, self._levels.index(request.level)).max())
+            return int(self._capacities(fits, self._levels.index(request.level)).max())
         return int(fits.sum())
 
-    def deal(
-        self, fits: Ints, request: TopologyRequest | None, count: int
-    ) -> dict[int, int] | None:
-        """The pods of each leaf, or None if they do not fit."""
-        if self.most(fits, request) < count:
-            return None
+    def assign(self, fits: Ints, request: TopologyRequest | None, count: int) -> dict[int, int]:
+        """The number of pods for each leaf. The count must be at most `max_pods`."""
         if request is None or request.mode == "unconstrained":
-            return _fullest_first(fits, count)
+            return _least_free_capacity(fits, count)
         level = self._levels.index(request.level)
-        while (rooms := self._rooms(fits, level)).max() < count and level:
+        while (capacities := self._capacities(fits, level)).max() < count and level:
             level -= 1
-        dealt = _roomiest_first(rooms, count)
+        assigned = _best_fit(capacities, count)
         for lower in range(level + 1, len(self._levels)):
-            chosen = np.zeros(len(rooms), np.bool_)
-            chosen[list(dealt)] = True
-            rooms = self._rooms(fits, lower) * chosen[self._parents[lower - 1]]
-            dealt = _roomiest_first(rooms, count)
-        return dealt
+            chosen = np.zeros(len(capacities), np.bool_)
+            chosen[list(assigned)] = True
+            capacities = self._capacities(fits, lower) * chosen[self._parents[lower - 1]]
+            assigned = _best_fit(capacities, count)
+        return assigned
 
-    def _rooms(self, fits: Ints, level: int) -> Ints:
+    def _capacities(self, fits: Ints, level: int) -> Ints:
         return np.add.reduceat(fits, self._starts[level])
 
 
-def _tightest(rooms: Ints, count: int) -> int | None:
-    holding = np.flatnonzero(rooms >= count)
-    return int(holding[rooms[holding].argmin()]) if len(holding) else None
+def _tightest(capacities: Ints, count: int) -> int | None:
+    """The smallest domain in which all the pods fit."""
+    enough = np.flatnonzero(capacities >= count)
+    return int(enough[capacities[enough].argmin()]) if len(enough) else None
 
 
-def _roomiest_first(rooms: Ints, count: int) -> dict[int, int]:
-    """Fill the roomiest domains until the rest fits in one, and give that to the tightest."""
-    if (single := _tightest(rooms, count)) is not None:
+def _best_fit(capacities: Ints, count: int) -> dict[int, int]:
+    """Fill the largest domains until the rest fits in one, and give that to the tightest."""
+    if (single := _tightest(capacities, count)) is not None:
         return {single: count}
-    order = np.argsort(-rooms, kind="stable")
-    filled = int(np.searchsorted(np.cumsum(rooms[order]), count))
-    dealt = dict(zip(order[:filled].tolist(), rooms[order[:filled]].tolist(), strict=True))
-    rest = count - sum(dealt.values())
-    last = _tightest(rooms[order[filled:]], rest)
+    order = np.argsort(-capacities, kind="stable")
+    filled = int(np.searchsorted(np.cumsum(capacities[order]), count))
+    assigned = dict(zip(order[:filled].tolist(), capacities[order[:filled]].tolist(), strict=True))
+    rest = count - sum(assigned.values())
+    last = _tightest(capacities[order[filled:]], rest)
     assert last is not None
-    return dealt | {int(order[filled + last]): rest}
+    return assigned | {int(order[filled + last]): rest}
 
 
-def _fullest_first(rooms: Ints, count: int) -> dict[int, int]:
-    if (single := _tightest(rooms, count)) is not None:
+def _least_free_capacity(capacities: Ints, count: int) -> dict[int, int]:
+    """Use one domain if any is enough, or else fill the smallest first."""
+    if (single := _tightest(capacities, count)) is not None:
         return {single: count}
-    usable = np.flatnonzero(rooms)
-    dealt = {}
-    for leaf in usable[np.argsort(rooms[usable], kind="stable")].tolist():
-        dealt[leaf] = min(count, rooms.item(leaf))
-        count -= dealt[leaf]
+    usable = np.flatnonzero(capacities)
+    assigned = {}
+    for leaf in usable[np.argsort(capacities[usable], kind="stable")].tolist():
+        assigned[leaf] = min(count, capacities.item(leaf))
+        count -= assigned[leaf]
         if not count:
             break
-    return dealt
+    return assigned
