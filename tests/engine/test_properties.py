@@ -11,8 +11,8 @@ import apportion
 from apportion._api.inputs import read_inventory
 from apportion._engine import Engine, Options, planning
 from apportion._engine.decisions import Packed
-from apportion._engine.record import Record
-from apportion._engine.room import SiteRoom
+from apportion._engine.fit_checker import SiteRoom
+from apportion._engine.outcome import Record
 from apportion._engine.state import State
 from apportion._manifests import assemble
 from apportion._model.events import Put, Remove

@@ -18,7 +18,7 @@ from apportion._analysis.changes import (
 from apportion._analysis.edited_input import Original
 from apportion._analysis.node_candidates import NodeNeeds
 from apportion._analysis.trial import Reach, Trial
-from apportion._engine import demands
+from apportion._engine import pending_pods
 from apportion._engine.state import Part, Site
 from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.packing import PendingPods
@@ -44,9 +44,11 @@ class Needs:
         if reach is Reach.RUNS:
             return []
         if part is None:
-            ways = self._for_clusters(trial, demands.of_task(trial.task))
+            ways = self._for_clusters(trial, pending_pods.of_task(trial.task))
         elif reach is Reach.PACK:
-            pods = demands.missing(demands.of_part(part), part.site.packer.running(part.key))
+            pods = pending_pods.missing(
+                pending_pods.of_part(part), part.site.packer.running(part.key)
+            )
             ways = chain(_evened(part), self._nodes.ways([part.site], pods))
         else:
             ways = self._for_admission(trial, part)
@@ -89,7 +91,7 @@ class Needs:
                     yield way
         elif facts.pod_sets:
             # It has quota, so it lacks a topology domain or, under `atomic`, a real fit.
-            pods = demands.as_granted(part, likely_assignments(facts))
+            pods = pending_pods.as_granted(part, likely_assignments(facts))
             if site is trial.task.home and trial.engine.state.is_propagated(trial.task):
                 yield from self._for_clusters(trial, pods)
             else:

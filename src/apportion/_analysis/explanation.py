@@ -10,9 +10,9 @@ from apportion._analysis.edited_input import Original
 from apportion._analysis.search import Remedy, Search
 from apportion._analysis.target import Target
 from apportion._analysis.trial import Reach, Trial
-from apportion._engine import demands
+from apportion._engine import pending_pods
 from apportion._engine.engine import Engine
-from apportion._engine.record import Record, workload_outcome
+from apportion._engine.outcome import Record, workload_outcome
 from apportion._engine.state import Part, Site
 from apportion._model.clusters import Binding
 from apportion._model.events import Put
@@ -108,14 +108,14 @@ def _tell(trial: Trial, witness: _Witness) -> Explanation:
     reach, part = trial.obstacle()
     pods: Sequence[PendingPods] = ()
     if reach is Reach.PLACE:
-        pods = demands.of_task(task)
+        pods = pending_pods.of_task(task)
     elif part and admitting and state.options.atomic and not (part.may_start or part.eviction):
         # Every attempt was undone, so ask what it would meet now.
-        pods = demands.as_granted(part, likely_assignments(admitting[0].facts))
+        pods = pending_pods.as_granted(part, likely_assignments(admitting[0].facts))
         if not state.is_propagated(task) or part.site is not task.home:
             nodes = dict(_on_nodes(trial, [part.site], pods))
         elif task.binding:
-            clusters = state.placer.explain(demands.sized_binding(task, task.binding, pods))
+            clusters = state.placer.explain(pending_pods.sized_binding(task, task.binding, pods))
     if clusters and pods and not nodes:
         sites = (state.sites.get(each.name) for each in clusters.clusters if not each.ruled_out)
         nodes = dict(_on_nodes(trial, [site for site in sites if site], pods))

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Mapping
 
 from apportion._admit import CycleResult
-from apportion._engine.backlog import Rank, Tier, Want
 from apportion._engine.decisions import Admitted, Decision, Evicted
-from apportion._engine.intake import Intake
+from apportion._engine.event_handlers import Intake
+from apportion._engine.fit_checker import SiteRoom
 from apportion._engine.options import Options
-from apportion._engine.placing import Placing
-from apportion._engine.room import SiteRoom
-from apportion._engine.roster import Roster
-from apportion._engine.seating import Seating
+from apportion._engine.pack_stage import Seating
+from apportion._engine.place_stage import Placing
+from apportion._engine.scheduling_queue import Rank, Tier, Want
 from apportion._engine.state import Part, Site, State, Task
+from apportion._engine.units import Roster
 from apportion._model.events import Event, Put, Remove
 from apportion._model.journal import Transaction
 from apportion._model.pods import PodRequirements

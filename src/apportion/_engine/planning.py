@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from apportion._engine.decisions import Evicted
 from apportion._engine.engine import Engine
-from apportion._engine.record import Record
+from apportion._engine.outcome import Record
 from apportion._model.errors import InputWarning
 from apportion._model.events import Put
 from apportion._model.outcome import Outcome

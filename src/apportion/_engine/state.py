@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from apportion._admit import Admitter
-from apportion._engine.backlog import Backlog, Rank, Want
 from apportion._engine.decisions import Decision
 from apportion._engine.options import Options
+from apportion._engine.scheduling_queue import Backlog, Rank, Want
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.errors import InputWarning
 from apportion._model.events import HUB

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from apportion._engine import demands
+from apportion._engine import pending_pods
 from apportion._engine.state import Task
 from apportion._model.outcome import scoped
 from apportion._model.pods import WHOLE_GPU
@@ -81,7 +81,7 @@ class Life(Struct, gc=False):
 def size_of(task: Task) -> tuple[int, int]:
     """The thousandths of GPUs, of any maker, and of cores that running work uses."""
     gpus = cores = 0
-    for demand in demands.of_task(task):
+    for demand in pending_pods.of_task(task):
         shape = demand.template.requirements
         whole = sum(amount for name, amount in shape.requests.items() if name.endswith("/gpu"))
         gpus += demand.count * (whole * WHOLE_GPU + shape.gpu_share)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from apportion._engine import demands
+from apportion._engine import pending_pods
 from apportion._engine.decisions import Packed
 from apportion._engine.state import Part
 from apportion._kube.controller import lifecycle
@@ -55,7 +55,7 @@ class Binder:
     def _adopt_templates(self, family: Family, part: Part) -> bool:
         """Have the Pods that differ from their Workload packed as they are. Whether any do."""
         differ = False
-        for demand in demands.of_part(part) if part.workload else ():
+        for demand in pending_pods.of_part(part) if part.workload else ():
             if members := family.gang.get(demand.pod_set):
                 actual = members[0].template
                 assert actual is not None

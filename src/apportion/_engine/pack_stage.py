@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from apportion._engine import demands
-from apportion._engine.backlog import Want
+from apportion._engine import pending_pods
 from apportion._engine.decisions import Packed
+from apportion._engine.scheduling_queue import Want
 from apportion._engine.state import Part, State
 from apportion._model.outcome import scoped
 from apportion._model.packing import Gang, Packing, PendingPods
@@ -56,14 +56,14 @@ class Seating:
         if not self.applies_to(part):
             return None
         state, packer = self._state, part.site.packer
-        wanted = demands.of_part(part)
+        wanted = pending_pods.of_part(part)
         running = packer.running(part.key)
         if running and any(running.get(each.pod_set, 0) > each.count for each in wanted):
             # Pods were bound in place of its seats, or it shrank.
             self.unseat(part)
             running = packer.running(part.key)
         earlier = part.packing or _NOTHING
-        pods = demands.missing(wanted, running)
+        pods = pending_pods.missing(wanted, running)
         if not pods:
             state.journal.assign(part, "packing", replace(earlier, unplaced=0, reason=None))
             return None
@@ -85,7 +85,7 @@ class Seating:
     def want(self, part: Part) -> Want:
         """What a part that failed to pack is waiting for."""
         running = part.site.packer.running(part.key)
-        pods = demands.missing(demands.of_part(part), running)
+        pods = pending_pods.missing(pending_pods.of_part(part), running)
         neighbours = any(each.template.affinity or each.template.spread for each in pods)
         # Strategies count the pods that already run, so work that has some is like no other.
         gang = self.gang(part, pods, whole=False)

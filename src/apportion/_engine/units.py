@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from apportion._engine.backlog import Rank, Tier
-from apportion._engine.seating import Seating
+from apportion._engine.pack_stage import Seating
+from apportion._engine.scheduling_queue import Rank, Tier
 from apportion._engine.state import Part, Site, State, Task
 from apportion._model.packing import PendingPods
 from apportion._model.workloads import Assignment, Workload

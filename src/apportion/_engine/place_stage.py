@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from apportion._engine import demands
-from apportion._engine.backlog import Rank, Want
+from apportion._engine import pending_pods
 from apportion._engine.decisions import Placed, Unschedulable
-from apportion._engine.roster import Roster
-from apportion._engine.seating import Seating
+from apportion._engine.pack_stage import Seating
+from apportion._engine.scheduling_queue import Rank, Want
 from apportion._engine.state import Part, Site, State, Task
+from apportion._engine.units import Roster
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.errors import InputWarning
 from apportion._model.frozen import EMPTY, FrozenMap
@@ -36,7 +36,7 @@ class Placing:
 
     def place(self, task: Task, rank: Rank) -> Want | None:
         """Place a task as its peers would. Shares that fit no node wait in their cluster."""
-        state, pods = self._state, demands.of_task(task)
+        state, pods = self._state, pending_pods.of_task(task)
         binding = self._binding(task, pods)
         asked = None if task.refusal else task.asked
         if task.division is not None and asked and asked.replicas == binding.replicas:
@@ -56,7 +56,7 @@ class Placing:
 
     def place_whole(self, task: Task) -> Reason | None:
         """Place and pack all of a task, passing over clusters with no real fit, or do nothing."""
-        pods = demands.of_task(task)
+        pods = pending_pods.of_task(task)
         return self._place_whole(task, self._binding(task, pods), pods)
 
     def unplace(self, task: Task) -> None:
@@ -101,7 +101,7 @@ class Placing:
 
     def _binding(self, task: Task, pods: Demands) -> Binding:
         assert task.binding is not None
-        binding = demands.sized_binding(task, self._state.placer.reopened(task.binding), pods)
+        binding = pending_pods.sized_binding(task, self._state.placer.reopened(task.binding), pods)
         if task.division is not None and not binding.skip_reason:
             return replace(binding, previous=task.division.clusters, fresh=False)
         return binding
@@ -183,7 +183,7 @@ class Placing:
             notices.append(InputWarning(task.work.key, "spec.placement.replicaScheduling", message))
         if notices := notices + state.placer.warnings(binding, division):
             state.journal.assign(task, "notices", tuple(notices))
-        if lean := demands.condensed(binding, pods):
+        if lean := pending_pods.condensed(binding, pods):
             added = (name for name in division.clusters if name not in task.binding.previous)
             binding, division = lean, ScheduleResult(FrozenMap(dict.fromkeys(added, lean.replicas)))
         if not state.options.isolated:
@@ -200,7 +200,7 @@ class Placing:
             return None
         parts: list[Part] = []
         miss = None
-        for cluster, share in demands.shares(pods, binding, division):
+        for cluster, share in pending_pods.shares(pods, binding, division):
             if (site := sites.get(cluster)) is None:
                 continue
             workloads = copies.workloads(cluster, division.clusters[cluster]) if copies else ()
@@ -225,11 +225,11 @@ class Placing:
         previous, copies = task.binding.previous, task.work.copies
         remaining = task.work.remaining.get(cluster)
         if remaining is not None and task.division.clusters[cluster] == previous.get(cluster):
-            return demands.first(share, remaining)
+            return pending_pods.first(share, remaining)
         if cluster not in previous or task.parts or (copies and cluster in copies.existing):
             return share
         grows = task.division.clusters[cluster] > previous[cluster]
-        return demands.beyond(share, previous[cluster]) if grows else ()
+        return pending_pods.beyond(share, previous[cluster]) if grows else ()
 
     def _pencil(self, task: Task, site: Site, share: Demands) -> tuple[str, Reason] | None:
         options = self._state.options

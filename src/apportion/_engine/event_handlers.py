@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from apportion._engine import demands
-from apportion._engine.backlog import Tier
+from apportion._engine import pending_pods
 from apportion._engine.decisions import Interrupted
-from apportion._engine.placing import Placing
-from apportion._engine.roster import Roster, rank_by_priority
-from apportion._engine.seating import Seating
+from apportion._engine.pack_stage import Seating
+from apportion._engine.place_stage import Placing
+from apportion._engine.scheduling_queue import Tier
 from apportion._engine.state import Site, State, Task
+from apportion._engine.units import Roster, rank_by_priority
 from apportion._model.clusters import Cluster
 from apportion._model.events import Put, QueueSetting, Remove
 from apportion._model.nodes import Node
@@ -99,7 +99,7 @@ class Intake:
         elif state.is_propagated(task):
             parts = ()
         else:
-            parts = (self._roster.enlist(task, site, demands.wanted(work.pod_sets)),)
+            parts = (self._roster.enlist(task, site, pending_pods.wanted(work.pod_sets)),)
         for part in set(task.parts).difference(parts) if task.parts else ():
             self._roster.dismiss(part)
         journal.assign(task, "parts", parts)

@@ -4,11 +4,11 @@ from collections.abc import Hashable
 
 from msgspec.structs import replace
 
-from apportion._engine import demands
-from apportion._engine.placing import Placing
-from apportion._engine.roster import Roster
-from apportion._engine.seating import Seating
+from apportion._engine import pending_pods
+from apportion._engine.pack_stage import Seating
+from apportion._engine.place_stage import Placing
 from apportion._engine.state import Part, Site, State
+from apportion._engine.units import Roster
 from apportion._model.packing import Gang
 from apportion._model.pauses import Pausing
 from apportion._model.reasons import Reason
@@ -44,7 +44,7 @@ class SiteRoom:
         part, packer = self._site.parts[workload.key], self._site.packer
         if self._leaves(part) or not self._seating.applies_to(part) or packer.running(part.key):
             return True
-        pods = demands.as_granted(part, assignments)
+        pods = pending_pods.as_granted(part, assignments)
         return all(packer.fit_count(each.template.requirements) >= each.count for each in pods)
 
     def equivalence_key(self, workload: Workload) -> Hashable:
@@ -54,7 +54,7 @@ class SiteRoom:
         has_a_past = binding.previous if binding else self._site.packer.running(part.key)
         if has_a_past or (binding and (len(work.workloads) > 1 or work.copies)):
             return workload.key
-        gang = self._seating.gang(part, demands.wanted(workload.pod_sets), whole=True)
+        gang = self._seating.gang(part, pending_pods.wanted(workload.pod_sets), whole=True)
         return gang, binding and replace(binding, key="", uid="")
 
     def release(self, key: str) -> None:
@@ -72,7 +72,7 @@ class SiteRoom:
         self, workload: Workload, assignments: tuple[Assignment, ...], candidates: list[Workload]
     ) -> Pausing[list[Workload]]:
         part = self._site.parts[workload.key]
-        gang = self._seating.gang(part, demands.as_granted(part, assignments), whole=True)
+        gang = self._seating.gang(part, pending_pods.as_granted(part, assignments), whole=True)
         if not self._leaves(part):
             return self._order_in(self._site, gang, candidates)
         orders = []
