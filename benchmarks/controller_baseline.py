@@ -76,14 +76,14 @@ class Runner:
     def __init__(self, client, resource, jobs, quotas):
         self.finished, self.evictions, self.waits = set(), 0, defaultdict(list)
         self._client, self._resource, self._quotas = client, resource, quotas
-        self._jobs = {(job.pattern.namespace, job.name): job for job in jobs}
+        self._jobs = {(job.template.namespace, job.name): job for job in jobs}
         self._created, self._steps = {}, {}
         self._all_finished = asyncio.Event()
 
     async def play(self):
         streams = defaultdict(list)
         for job in self._jobs.values():
-            streams[job.pattern].append(job)
+            streams[job.template].append(job)
         informer = Informer(self._client, self._resource, self._on_change)
         await informer.sync()
         async with asyncio.TaskGroup() as self._group:
@@ -98,9 +98,9 @@ class Runner:
         before = 0
         for job in stream:
             await asyncio.sleep(job.at - before)
-            before, pattern = job.at, job.pattern
-            manifest = pattern.manifest(job.name, pattern.namespace, pattern.queue)
-            manifest["spec"]["priority"] = pattern.priority
+            before, template = job.at, job.template
+            manifest = template.manifest(job.name, template.namespace, template.queue)
+            manifest["spec"]["priority"] = template.priority
             self._created[key_of(manifest)] = time.monotonic()
             await self._client.create(self._resource, manifest)
 
@@ -161,11 +161,11 @@ async def run(share):
     (document,) = read_documents(shared("data/manifests/kueue-perf/baseline/generator.yaml"))
     trace = read_generator(document)
     objects = [each.value for each in trace.objects]
-    last = {job.pattern: job.at for job in trace.jobs}
-    jobs = [job for job in trace.jobs if job.at <= share * last[job.pattern]]
+    last = {job.template: job.at for job in trace.jobs}
+    jobs = [job for job in trace.jobs if job.at <= share * last[job.template]]
     async with control_plane() as (plane, client):
         plane.install_kueue()
-        for namespace in {job.pattern.namespace for job in jobs}:
+        for namespace in {job.template.namespace for job in jobs}:
             plane.namespace(namespace)
         plane.create(*objects)
         resource = (await client.discover([KUEUE]))[KUEUE, "Workload"]

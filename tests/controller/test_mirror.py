@@ -26,7 +26,7 @@ NAMES = "abc"
 
 def new_mirror():
     store = Store()
-    engine = Engine(Options(victims="linger"))
+    engine = Engine(Options(on_eviction="await_release"))
     mirror = Mirror(engine, store, FOLLOWED, Complaints(Metrics()), None)
     store.on_change = mirror.changed
     return mirror
@@ -92,13 +92,13 @@ def any_object(draw):
 
 def state_of(mirror):
     mirror.flush()
-    state = mirror.engine.state
+    engine = mirror.engine
     families = mirror.families.by_key.values()
     return {
-        "work": {key: task.work for key, task in state.tasks.items()},
-        "parts": {key: part.task.work.key for key, part in state.hub.parts.items()},
-        "queues": state.hub.admitter.cluster_queues(),
-        "nodes": state.hub.packer.nodes(),
+        "work": {work.key: work.spec for work in engine.works()},
+        "units": {key: unit.work.key for key, unit in engine.hub.units.items()},
+        "queues": engine.hub.admitter.cluster_queues(),
+        "nodes": engine.hub.packer.nodes(),
         "families": {f.key: {name: m.pod for name, m in f.members.items()} for f in families},
     }
 

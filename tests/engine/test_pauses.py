@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from apportion._api.inputs import Edits, read_fleet
-from apportion._engine import Engine, Options, planning
+from apportion._engine import Engine, Options, load
 from tests.builders import cluster, flavor, job, node, policy, priority_class, queue, running
 
 EVICTS = {"preemption": {"withinClusterQueue": "LowerPriority"}}
@@ -45,7 +45,7 @@ def admitted_work_without_pods():
 
 def engine_with(objects, **options):
     engine = Engine(Options(**options))
-    planning.load(engine, read_fleet(objects, (), Edits()).events)
+    load(engine, read_fleet(objects, (), Edits()).events)
     return engine
 
 
@@ -66,7 +66,7 @@ def calls_between(steps):
 
 
 def assert_pauses(engine):
-    engine.state.hub.admitter.cluster_queues()  # building the cohort trees is not deciding
+    engine.hub.admitter.cluster_queues()  # building the cohort trees is not deciding
     counts = calls_between(engine.steps(0))
     assert sum(counts) > 2 * MOST_CALLS
     assert max(counts) < MOST_CALLS
@@ -103,7 +103,7 @@ def test_one_search_for_victims_in_member_clusters_pauses():
         )
     )
     assert_pauses(engine)
-    assert engine.is_running("default/job/urgent")
+    assert engine.work("default/job/urgent").is_running
 
 
 def test_preemptors_that_fit_nowhere_share_one_search():
@@ -131,4 +131,4 @@ def test_a_caller_that_starts_again_after_every_step_gets_the_same_decisions():
         assert restarts < 100
     assert restarts > 6
     assert engine.settle(0) == engine_with(objects, atomic=True).settle(0)
-    assert engine.is_running("default/job/last")
+    assert engine.work("default/job/last").is_running

@@ -9,11 +9,9 @@ from msgspec.structs import replace
 
 import apportion
 from apportion._api.inputs import read_inventory
-from apportion._engine import Engine, Options, planning
-from apportion._engine.decisions import Packed
-from apportion._engine.fit_checker import SiteRoom
-from apportion._engine.outcome import Record
-from apportion._engine.state import State
+from apportion._engine import Engine, Options, Packed, load
+from apportion._engine.fit_checker import ClusterFitChecker
+from apportion._engine.state import FleetState
 from apportion._manifests import assemble
 from apportion._model.events import Put, Remove
 from apportion._model.nodes import Node
@@ -68,22 +66,15 @@ def test_no_victim_of_an_atomic_preemption_could_be_put_back(objects, gpus, pods
             assert needs > min(free[pod["spec"]["nodeName"]], free_quota(objects, plan))
 
 
-def outcome(engine):
-    record = Record(engine)
-    for task in engine.state.tasks.values():
-        record.add(task)
-    return record.outcome(())
-
-
 @given(fleets(), st.booleans(), st.data())
 def test_an_undone_trial_leaves_no_trace(objects, atomic, data):
     events = assemble(read_inventory(objects)).events
     late = [each for each in events if isinstance(each.value, Work) and "/job/" in each.value.key]
     early = [each for each in events if each not in late]
     losable = [each for each in events if isinstance(each.value, Node | Work)]
-    tried, plain = (Engine(Options(atomic=atomic, victims="requeue")) for _ in range(2))
+    tried, plain = (Engine(Options(atomic=atomic, on_eviction="requeue")) for _ in range(2))
     for engine in (tried, plain):
-        planning.load(engine, early)
+        load(engine, early)
         engine.settle(0)
     with tried.transaction():
         for event in late:
@@ -96,13 +87,13 @@ def test_an_undone_trial_leaves_no_trace(objects, atomic, data):
         for event in late:
             engine.apply(event)
     assert tried.settle(3) == plain.settle(3)
-    assert outcome(tried) == outcome(plain)
+    assert tried.outcome() == plain.outcome()
 
 
 @given(fleets(), st.booleans())
 def test_a_settled_engine_decides_nothing_more(objects, atomic):
-    engine = Engine(Options(atomic=atomic, victims="requeue"))
-    planning.load(engine, assemble(read_inventory(objects)).events)
+    engine = Engine(Options(atomic=atomic, on_eviction="requeue"))
+    load(engine, assemble(read_inventory(objects)).events)
     assume(engine.settle(0))
     assert engine.settle(1) == []
 
@@ -114,8 +105,8 @@ def test_passing_over_work_that_cannot_fit_changes_no_decision(objects, atomic, 
     chance.shuffle(endings)
 
     def starts():
-        engine = Engine(Options(atomic=atomic, victims="requeue"))
-        planning.load(engine, events)
+        engine = Engine(Options(atomic=atomic, on_eviction="requeue"))
+        load(engine, events)
         decisions = engine.settle(0)
         for now, event in enumerate(endings, 1):
             engine.apply(Remove(event.value, event.cluster))
@@ -124,18 +115,18 @@ def test_passing_over_work_that_cannot_fit_changes_no_decision(objects, atomic, 
 
     quick = starts()
     with (
-        patch.object(State, "_may_fit", return_value=True),
-        patch.object(SiteRoom, "may_fit", return_value=True),
+        patch.object(FleetState, "_may_fit", return_value=True),
+        patch.object(ClusterFitChecker, "may_fit", return_value=True),
     ):
         assert starts() == quick
 
 
 @pytest.mark.parametrize("managed", [True, False])
-def test_atomic_holds_nodes_for_another_scheduler_only_if_it_starts_the_work(managed):
+def test_atomic_reserves_nodes_for_another_scheduler_only_if_it_starts_the_work(managed):
     held, _ = make.running("w", 4, queue="q", on="n")
     objects = [make.flavor(), *make.queue("q", 4), make.node("n"), held]
     *setting, last = assemble(read_inventory(objects)).events
     workloads = (replace(last.value.workloads[0], managed=managed),)
     engine = Engine(Options(atomic=True))
-    planning.load(engine, [*setting, Put(replace(last.value, workloads=workloads, packs=False))])
+    load(engine, [*setting, Put(replace(last.value, workloads=workloads, packs=False))])
     assert any(isinstance(each, Packed) for each in engine.settle(0)) == managed

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from apportion._engine.state import Task
+from apportion._engine.work_state import WorkState
 from apportion._files.collector import collector_paused
 from apportion._simulation.clock import format_duration, parse_duration
 from apportion._simulation.timeline import Timeline
@@ -77,18 +77,18 @@ def test_all_work_ends_and_every_gpu_second_is_accounted_for(simulate, drawn, at
 
 
 @given(st.lists(st.tuples(st.integers(0, 10**3) | st.integers(0, 10**9), st.integers(0, 9))))
-def test_a_chart_holds_the_exact_area_of_each_step(changes):
-    timeline, name, pieces = Timeline(), ("meter", ""), []
+def test_a_series_holds_the_exact_area_of_each_bucket(changes):
+    timeline, name, pieces = Timeline(), ("metric", ""), []
     for length, value in changes:
         timeline.add(name, value - timeline.value(name))
         pieces.append((timeline.now, timeline.now + length, value))
         timeline.advance(timeline.now + length)
-    chart = timeline.finish()
-    assert chart.areas.get(name, []) == [
-        sum(max(min(b, start + chart.step) - max(a, start), 0) * value for a, b, value in pieces)
-        for start in range(0, timeline.now, chart.step)
+    series = timeline.finish()
+    assert series.areas.get(name, []) == [
+        sum(max(min(b, start + series.step) - max(a, start), 0) * value for a, b, value in pieces)
+        for start in range(0, timeline.now, series.step)
     ]
-    assert len(chart.lengths()) <= 400
+    assert len(series.lengths()) <= 400
 
 
 def test_charts_leave_out_a_long_end_in_which_nothing_arrives_or_waits(simulate):
@@ -119,9 +119,9 @@ def test_the_seed_fixes_when_copies_arrive_and_load_brings_all_closer(simulate):
 def test_finished_work_leaves_nothing_for_the_garbage_collector(simulate):
     gc.collect()
     with collector_paused():
-        before = sum(isinstance(each, Task) for each in gc.get_objects())
+        before = sum(isinstance(each, WorkState) for each in gc.get_objects())
         simulate([node("a")], table(*((f"j{n}", n, 3, 2) for n in range(200))))
-        assert sum(isinstance(each, Task) for each in gc.get_objects()) == before
+        assert sum(isinstance(each, WorkState) for each in gc.get_objects()) == before
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,18 @@
-"""One piece of work followed through the stages, and the changes that would let it run.
+"""Answers that take more than one plan. It uses only the engine's interface.
 
-`story` asks each stage for its own facts. `needs` guesses from them what would help, and `search`
-keeps only the guesses that a fresh plan confirms.
+`explanation` follows one piece of work through the stages. If the work waits, `candidates` guesses
+which `changes` to the input would help, and `search` keeps those that a new plan confirms.
 """
 
-from apportion._analysis.explanation import Explanation, explain
-from apportion._analysis.target import Target, find_target
+from apportion._analysis.explanation import AdmissionExplanation, Explanation, explain
+from apportion._analysis.target import ExplainTarget, find_target
+from apportion._analysis.trial import BlockedAt
 
-__all__ = ["Explanation", "Target", "explain", "find_target"]
+__all__ = [
+    "AdmissionExplanation",
+    "BlockedAt",
+    "ExplainTarget",
+    "Explanation",
+    "explain",
+    "find_target",
+]

@@ -1,4 +1,4 @@
-"""Guesses at what would help work that waits. A guess may be wrong: each is tried."""
+"""Guesses at changes that would help work that waits. A guess may be wrong, so each is tried."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
@@ -8,134 +8,129 @@ from apportion._admit import FlavorFacts, QuotaFacts
 from apportion._admit.reasons import BehindHead, QuotaSetAside, WouldDelayHead
 from apportion._analysis.changes import (
     Activate,
+    ChangeSet,
     FewerReplicas,
     HigherPriority,
     MoreQuota,
-    Recipe,
-    Resume,
+    ResumeQueue,
     Tolerate,
 )
-from apportion._analysis.edited_input import Original
-from apportion._analysis.node_candidates import NodeNeeds
-from apportion._analysis.trial import Reach, Trial
-from apportion._engine import pending_pods
-from apportion._engine.state import Part, Site
+from apportion._analysis.edited_input import IndexedInput
+from apportion._analysis.node_candidates import NodeCandidates
+from apportion._analysis.trial import BlockedAt, TrialPlan
+from apportion._engine import UnitView
 from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.packing import PendingPods
 from apportion._model.quantities import CPU, is_bytes
-from apportion._model.queues import ClusterQueue, LocalQueue, QueueUsage
+from apportion._model.queues import ClusterQueue, LocalQueue
 from apportion._model.selectors import untolerated
 from apportion._model.work import Work
 from apportion._model.workloads import Assignment
 from apportion._pack.reasons import UnevenDivision
 
-_ALTERNATIVES = 4
-_SHORT = ("short", "exceeds", "reclaims", "preempts")
+_MOST_CANDIDATES = 4
+_LACKS_QUOTA = ("short", "exceeds", "reclaims", "preempts")  # verdicts on a flavor
 
 
-class Needs:
-    def __init__(self, original: Original) -> None:
+class Candidates:
+    def __init__(self, original: IndexedInput) -> None:
         self._original = original
-        self._nodes = NodeNeeds(original)
+        self._nodes = NodeCandidates(original)
 
-    def lacking(self, trial: Trial) -> list[Recipe]:
+    def for_blocker(self, trial: TrialPlan) -> list[ChangeSet]:
         """Ways to supply what the work lacks at the stage that stops it, the likeliest first."""
-        reach, part = trial.obstacle()
-        if reach is Reach.RUNS:
+        stage, unit = trial.blocker()
+        if stage is BlockedAt.NOTHING:
             return []
-        if part is None:
-            ways = self._for_clusters(trial, pending_pods.of_task(trial.task))
-        elif reach is Reach.PACK:
-            pods = pending_pods.missing(
-                pending_pods.of_part(part), part.site.packer.running(part.key)
-            )
-            ways = chain(_evened(part), self._nodes.ways([part.site], pods))
+        if unit is None:
+            found = self._for_clusters(trial, trial.work.pods())
+        elif stage is BlockedAt.PACK:
+            for_nodes = self._nodes.for_pods([unit.cluster], unit.missing_pods())
+            found = chain(_for_even_division(unit), for_nodes)
         else:
-            ways = self._for_admission(trial, part)
-        return list(islice(dict.fromkeys(ways), _ALTERNATIVES))
+            found = self._for_admission(trial, unit)
+        return list(islice(dict.fromkeys(found), _MOST_CANDIDATES))
 
-    def own_changes(self, trial: Trial) -> Iterator[Recipe]:
-        """What its owner could change, each at the size most likely to work."""
-        work = trial.task.work
-        own = next((p.workload.priority for p in trial.parts if p.workload), work.priority)
-        rivals = {
+    def fallbacks(self, trial: TrialPlan) -> Iterator[ChangeSet]:
+        """A higher priority, and fewer replicas, each at the size most likely to work."""
+        spec = trial.work.spec
+        own = next((unit.workload.priority for unit in trial.units if unit.workload), spec.priority)
+        ahead = {
             priority
             for event in self._original.events
-            if isinstance(other := event.value, Work) and other.key != work.key
-            for priority in _priorities(other)
+            if isinstance(other := event.value, Work) and other.key != spec.key
+            for priority in [each.priority for each in other.workloads] or [other.priority]
             if priority >= own
         }
-        if steps := tuple(sorted((rivals | {priority + 1 for priority in rivals}) - {own})):
+        if steps := tuple(sorted((ahead | {priority + 1 for priority in ahead}) - {own})):
             yield (HigherPriority(own, steps, size=len(steps)),)
-        largest = max(work.pod_sets, key=lambda pod_set: pod_set.count, default=None)
-        count = largest.count if largest else work.binding.replicas if work.binding else 0
+        largest = max(spec.pod_sets, key=lambda pod_set: pod_set.count, default=None)
+        count = largest.count if largest else spec.binding.replicas if spec.binding else 0
         if count > 1 and not trial.target.workload:
-            name = largest.name if largest and len(work.pod_sets) > 1 else ""
+            name = largest.name if largest and len(spec.pod_sets) > 1 else ""
             yield (FewerReplicas(name, count, size=count - 1),)
 
-    def _for_admission(self, trial: Trial, part: Part) -> Iterator[Recipe]:
-        assert part.workload is not None
-        site, admitter = part.site, part.site.admitter
-        facts = admitter.explain(part.key)
-        if switches := tuple(self._switches(part, facts)):
-            yield switches
+    def _for_admission(self, trial: TrialPlan, unit: UnitView) -> Iterator[ChangeSet]:
+        cluster, admitter = unit.cluster, unit.cluster.admitter
+        facts = admitter.explain(unit.key)
+        if changes := tuple(self._for_stopped(unit, facts)):
+            yield changes
             return
-        if ways := list(self._for_quota(part, facts)):
-            yield from ways
+        if found := list(self._for_quota(unit, facts)):
+            yield from found
             return
-        reason = admitter.why(part.key)
+        reason = admitter.why(unit.key)
         if isinstance(reason, BehindHead | WouldDelayHead | QuotaSetAside):
-            ahead = site.parts[reason.holder if isinstance(reason, QuotaSetAside) else reason.head]
-            for way in self._for_quota(ahead, admitter.explain(ahead.key)):
-                if isinstance(way[0], MoreQuota):
-                    yield way
+            head = reason.holder if isinstance(reason, QuotaSetAside) else reason.head
+            for each in self._for_quota(cluster.units[head], admitter.explain(head)):
+                if isinstance(each[0], MoreQuota):
+                    yield each
         elif facts.pod_sets:
-            # It has quota, so it lacks a topology domain or, under `atomic`, a real fit.
-            pods = pending_pods.as_granted(part, likely_assignments(facts))
-            if site is trial.task.home and trial.engine.state.is_propagated(trial.task):
+            # There is quota, so it lacks a topology domain or, under `atomic`, clusters or nodes.
+            pods = unit.pods_with(likely_assignments(facts))
+            if unit.is_propagated:
                 yield from self._for_clusters(trial, pods)
             else:
-                yield from self._nodes.ways([site], pods)
+                yield from self._nodes.for_pods([cluster], pods)
 
-    def _switches(self, part: Part, facts: QuotaFacts) -> Iterator[Activate | Resume]:
-        if part.workload and not (part.workload.active or part.workload.absent_pods):
+    def _for_stopped(self, unit: UnitView, facts: QuotaFacts) -> Iterator[Activate | ResumeQueue]:
+        """For a deactivated Workload, and for stopped queues that this trial has not resumed."""
+        if unit.workload and not (unit.workload.active or unit.workload.absent_pods):
             yield Activate()
-        cluster, admitter = part.site.name, part.site.admitter
+        cluster, admitter = unit.cluster.name, unit.cluster.admitter
         local = self._original.get(LocalQueue, cluster, facts.local_queue)
-        if (
-            local
-            and local.stop_policy != "None"
-            and not _is_open(admitter.local_queue_usage(facts.local_queue))
+        shared = self._original.get(ClusterQueue, cluster, facts.cluster_queue)
+        for queue, name, read_usage in (
+            (local, facts.local_queue, admitter.local_queue_usage),
+            (shared, facts.cluster_queue, admitter.cluster_queue_usage),
         ):
-            yield Resume(cluster, facts.local_queue, local=True)
-        queue = self._original.get(ClusterQueue, cluster, facts.cluster_queue)
-        if (
-            queue
-            and queue.stop_policy != "None"
-            and not _is_open(admitter.cluster_queue_usage(facts.cluster_queue))
-        ):
-            yield Resume(cluster, facts.cluster_queue, local=False)
+            if queue and queue.stop_policy != "None":
+                usage = read_usage(name)
+                if usage is None or usage.inactive is not None:
+                    yield ResumeQueue(cluster, name, local=queue is local)
 
-    def _for_quota(self, part: Part, facts: QuotaFacts) -> Iterator[Recipe]:
-        """For the first group of resources that no flavor supplies, a way for each flavor."""
-        assert part.workload is not None
-        for pod_set, given in zip(facts.pod_sets, part.workload.pod_sets, strict=False):
-            for flavors in _groups(pod_set.flavors):
+    def _for_quota(self, unit: UnitView, facts: QuotaFacts) -> Iterator[ChangeSet]:
+        """For the first resource group that no flavor supplies, a candidate for each flavor."""
+        assert unit.workload is not None
+        for pod_set, given in zip(facts.pod_sets, unit.workload.pod_sets, strict=False):
+            for flavors in _by_resource_group(pod_set.flavors):
                 if any(flavor.verdict in ("fits", "borrows") for flavor in flavors):
                     continue
+                tolerations = given.template.requirements.claim.tolerations
                 for flavor in sorted(flavors, key=_shortfall):
-                    spec = part.site.admitter.flavor(flavor.flavor)
-                    tolerations = given.template.requirements.claim.tolerations
-                    if flavor.verdict in _SHORT:
-                        yield tuple(self._more_quota(part.site, facts.cluster_queue, flavor))
+                    spec = unit.cluster.admitter.flavor(flavor.flavor)
+                    if flavor.verdict in _LACKS_QUOTA:
+                        yield tuple(
+                            self._more_quota(unit.cluster.name, facts.cluster_queue, flavor)
+                        )
                     elif spec and (
                         taint := untolerated(spec.node_taints, tolerations + spec.tolerations)
                     ):
                         yield (Tolerate(taint),)
                 return
 
-    def _more_quota(self, site: Site, queue: str, flavor: FlavorFacts) -> Iterator[MoreQuota]:
-        spec = self._original.get(ClusterQueue, site.name, queue)
+    def _more_quota(self, cluster: str, queue: str, flavor: FlavorFacts) -> Iterator[MoreQuota]:
+        spec = self._original.get(ClusterQueue, cluster, queue)
         assert spec is not None
         (quotas,) = {
             each.quotas
@@ -146,29 +141,28 @@ class Needs:
         for each in flavor.resources:
             if each.shortfall_amount:
                 name = each.resource
-                step = gcd(
-                    each.needed_amount, 1000 if name == CPU else 2**30 if is_bytes(name) else 1
-                )
-                size = -(-each.shortfall_amount // step)
-                nominal = quotas[name].nominal
-                yield MoreQuota(site.name, queue, flavor.flavor, name, nominal, step, size=size)
+                # Whole cores and GiB, unless the request itself is finer.
+                round_unit = 1000 if name == CPU else 2**30 if is_bytes(name) else 1
+                step = gcd(each.needed_amount, round_unit)
+                size, nominal = -(-each.shortfall_amount // step), quotas[name].nominal
+                yield MoreQuota(cluster, queue, flavor.flavor, name, nominal, step, size=size)
 
-    def _for_clusters(self, trial: Trial, pods: Sequence[PendingPods]) -> Iterator[Recipe]:
-        state, task = trial.engine.state, trial.task
-        binding = task.asked or task.binding
+    def _for_clusters(self, trial: TrialPlan, pods: Sequence[PendingPods]) -> Iterator[ChangeSet]:
+        binding = trial.work.scheduled_binding or trial.work.binding
         assert binding is not None
-        clusters = state.placer.explain(binding).clusters
-        allowed = (state.sites.get(each.name) for each in clusters if not each.ruled_out)
-        yield from self._nodes.ways([site for site in allowed if site], pods)
-        yield from ((Tolerate(each.taint, in_policy=True),) for each in clusters if each.taint)
+        facts = trial.engine.explain_placement(binding)
+        yield from self._nodes.for_pods(trial.feasible_clusters(facts), pods)
+        yield from (
+            (Tolerate(each.taint, in_policy=True),) for each in facts.clusters if each.taint
+        )
 
 
 def likely_assignments(facts: QuotaFacts) -> tuple[Assignment, ...]:
-    """The first flavors that suit work that waits, for asking which nodes it would then need."""
+    """The flavors that a pending Workload is closest to getting, to ask which nodes it needs."""
     assignments = []
     for pod_set in facts.pod_sets:
         flavors = {}
-        for group in _groups(pod_set.flavors):
+        for group in _by_resource_group(pod_set.flavors):
             suited = (each for each in group if each.verdict not in ("mismatch", "uncovered"))
             if flavor := min(suited, key=_shortfall, default=None):
                 flavors[flavor.resources[0].resource] = flavor.flavor
@@ -176,9 +170,9 @@ def likely_assignments(facts: QuotaFacts) -> tuple[Assignment, ...]:
     return tuple(assignments)
 
 
-def _evened(part: Part) -> Iterator[Recipe]:
-    """Fewer replicas, where `fill` or `each` cannot divide them."""
-    reason, pod_sets = part.packing and part.packing.reason, part.task.work.pod_sets
+def _for_even_division(unit: UnitView) -> Iterator[ChangeSet]:
+    """Fewer replicas, where `fill` or `each` cannot divide them over the nodes."""
+    reason, pod_sets = unit.packing and unit.packing.reason, unit.work.spec.pod_sets
     if isinstance(reason, UnevenDivision) and reason.replicas > reason.nodes > 0:
         for each in pod_sets:
             if each.name == reason.pod_set:
@@ -186,12 +180,7 @@ def _evened(part: Part) -> Iterator[Recipe]:
                 yield (FewerReplicas(name, each.count, size=reason.replicas % reason.nodes),)
 
 
-def _is_open(usage: QueueUsage | None) -> bool:
-    """Whether a queue that the input has stopped was resumed for this trial."""
-    return usage is not None and usage.inactive is None
-
-
-def _groups(flavors: Sequence[FlavorFacts]) -> list[list[FlavorFacts]]:
+def _by_resource_group(flavors: Sequence[FlavorFacts]) -> list[list[FlavorFacts]]:
     groups: dict[frozenset[str], list[FlavorFacts]] = {}
     for flavor in flavors:
         names = frozenset(each.resource for each in flavor.resources)
@@ -200,8 +189,5 @@ def _groups(flavors: Sequence[FlavorFacts]) -> list[list[FlavorFacts]]:
 
 
 def _shortfall(flavor: FlavorFacts) -> float:
+    """The fraction of each resource that is lacking, summed."""
     return sum(each.shortfall_amount / (each.needed_amount or 1) for each in flavor.resources)
-
-
-def _priorities(work: Work) -> Sequence[int]:
-    return [each.priority for each in work.workloads] or [work.priority]

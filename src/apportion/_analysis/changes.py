@@ -1,11 +1,11 @@
 """The changes that a user could make so that work runs."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from apportion._analysis.edited_input import Draft
+from apportion._analysis.edited_input import EditedInput
 from apportion._model.clusters import Cluster, Grade
 from apportion._model.events import HUB
 from apportion._model.frozen import FrozenMap, Labels
@@ -19,44 +19,46 @@ from apportion._model.text import counted
 from apportion._model.work import Work
 from apportion._model.workloads import PodSet
 
+Q = TypeVar("Q", LocalQueue, ClusterQueue)
 
-class Change(Struct, frozen=True, kw_only=True):
-    """A change of some size. Two that differ only in size are the same change."""
 
-    name: ClassVar[str]
+class InputChange(Struct, frozen=True, kw_only=True):
+    """A change to the input. A greater `size` makes more of the same change."""
+
+    name: ClassVar[str]  # in JSON
     # Whether a larger one is worth trying when the work is short of the same thing again.
-    adds_room: ClassVar[bool] = False
-    is_concession: ClassVar[bool] = False  # tried blind, not because something is lacking
+    adds_capacity: ClassVar[bool] = False
+    is_fallback: ClassVar[bool] = False  # always tried, whatever the work lacks
     size: int = 1
 
-    def make(self, draft: Draft) -> None:
+    def apply(self, edited: EditedInput) -> None:
         raise NotImplementedError
 
-    def facts(self) -> dict[str, Any]:
+    def details(self) -> dict[str, Any]:
         raise NotImplementedError
 
     def sized(self, size: int) -> Self:
         return replace(self, size=size)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"change": self.name, "message": str(self), **self.facts()}
+        return {"change": self.name, "message": str(self), **self.details()}
 
 
-Recipe = tuple[Change, ...]
+ChangeSet = tuple[InputChange, ...]
 
 
-class MoreQuota(Change, frozen=True):
+class MoreQuota(InputChange, frozen=True):
     name = "quota"
-    adds_room = True
+    adds_capacity = True
     cluster: str
     queue: str
     flavor: str
     resource: str
     nominal: int
-    step: int  # the size counts these
+    step: int  # the quota that each unit of `size` adds
 
-    def make(self, draft: Draft) -> None:
-        draft.edit(ClusterQueue, self.cluster, self.queue, self._raised)
+    def apply(self, edited: EditedInput) -> None:
+        edited.edit(ClusterQueue, self.cluster, self.queue, self._raised)
 
     def _raised(self, queue: ClusterQueue) -> ClusterQueue:
         groups = tuple(
@@ -71,7 +73,7 @@ class MoreQuota(Change, frozen=True):
         quota = replace(flavor.quotas[self.resource], nominal=self.nominal + self.size * self.step)
         return replace(flavor, quotas=FrozenMap(flavor.quotas | {self.resource: quota}))
 
-    def facts(self) -> dict[str, Any]:
+    def details(self) -> dict[str, Any]:
         return {
             "clusterQueue": scoped(self.cluster, self.queue),
             "flavor": self.flavor,
@@ -84,36 +86,36 @@ class MoreQuota(Change, frozen=True):
         return (
             "raise the {resource} quota of ClusterQueue {clusterQueue} on flavor {flavor} "
             "from {from} to {to}"
-        ).format_map(self.facts())
+        ).format_map(self.details())
 
 
-class HigherPriority(Change, frozen=True):
+class HigherPriority(InputChange, frozen=True):
     name = "priority"
-    is_concession = True
+    is_fallback = True
     priority: int
-    steps: tuple[int, ...]  # the priorities at which it passes other work; the size counts these
+    steps: tuple[int, ...]  # the priorities at which it passes other work; `size` picks one
 
-    def make(self, draft: Draft) -> None:
+    def apply(self, edited: EditedInput) -> None:
         priority = self.steps[self.size - 1]
-        draft.edit_work(lambda work: replace(work, priority=priority))
-        draft.edit_workloads(lambda workload: replace(workload, priority=priority))
+        edited.edit_work(lambda work: replace(work, priority=priority))
+        edited.edit_workloads(lambda workload: replace(workload, priority=priority))
 
-    def facts(self) -> dict[str, Any]:
+    def details(self) -> dict[str, Any]:
         return {"from": self.priority, "to": self.steps[self.size - 1]}
 
     def __str__(self) -> str:
-        return "raise its priority from {from} to {to}".format_map(self.facts())
+        return "raise its priority from {from} to {to}".format_map(self.details())
 
 
-class FewerReplicas(Change, frozen=True):
+class FewerReplicas(InputChange, frozen=True):
     name = "replicas"
-    is_concession = True
+    is_fallback = True
     pod_set: str  # "" if it has only one
     count: int
 
-    def make(self, draft: Draft) -> None:
-        draft.edit_pod_sets(self._cut_pod_set)
-        draft.edit_work(self._cut_work)
+    def apply(self, edited: EditedInput) -> None:
+        edited.edit_pod_sets(self._cut_pod_set)
+        edited.edit_work(self._cut_work)
 
     def _cut_pod_set(self, pod_set: PodSet) -> PodSet:
         count = self.count - self.size
@@ -134,7 +136,7 @@ class FewerReplicas(Change, frozen=True):
             work = replace(work, workloads=tuple(kept[: -self.size]))
         return work
 
-    def facts(self) -> dict[str, Any]:
+    def details(self) -> dict[str, Any]:
         sizes = {"from": self.count, "to": self.count - self.size}
         return {"podSet": self.pod_set, **sizes} if self.pod_set else sizes
 
@@ -143,54 +145,54 @@ class FewerReplicas(Change, frozen=True):
         return f"ask for {counted(self.count - self.size, 'replica')}{of}, not {self.count:,}"
 
 
-class SmallerPods(Change, frozen=True):
+class SmallerPods(InputChange, frozen=True):
     name = "request"
     resource: str
     request: int
     most: int
 
-    def make(self, draft: Draft) -> None:
-        draft.edit_shapes(lambda shape: replace(shape, requests=self._capped(shape.requests)))
-        draft.edit_pod_sets(lambda pod_set: replace(pod_set, charge=self._capped(pod_set.charge)))
+    def apply(self, edited: EditedInput) -> None:
+        edited.edit_requirements(lambda pod: replace(pod, requests=self._capped(pod.requests)))
+        edited.edit_pod_sets(lambda pod_set: replace(pod_set, charge=self._capped(pod_set.charge)))
 
     def _capped(self, amounts: Amounts) -> Amounts:
         if amounts.get(self.resource, 0) <= self.most:
             return amounts
         return Amounts(amounts | {self.resource: self.most})
 
-    def facts(self) -> dict[str, Any]:
+    def details(self) -> dict[str, Any]:
         before, after = (format_amount(self.resource, n) for n in (self.request, self.most))
         return {"resource": self.resource, "from": before, "to": after}
 
     def __str__(self) -> str:
-        return "ask for {to} {resource} a pod, not {from}".format_map(self.facts())
+        return "ask for {to} {resource} a pod, not {from}".format_map(self.details())
 
 
-class Tolerate(Change, frozen=True):
+class Tolerate(InputChange, frozen=True):
     name = "toleration"
     taint: Taint
     in_policy: bool = False  # the taint is a cluster's
 
-    def make(self, draft: Draft) -> None:
+    def apply(self, edited: EditedInput) -> None:
         if self.in_policy:
-            draft.edit_work(self._in_placement)
+            edited.edit_work(self._in_placement)
         else:
-            draft.edit_shapes(self._in_shape)
+            edited.edit_requirements(self._in_pods)
 
-    def _added(self) -> tuple[Toleration]:
+    def _toleration(self) -> tuple[Toleration]:
         return (Toleration(self.taint.key, "Equal", self.taint.value, self.taint.effect),)
 
-    def _in_shape(self, shape: PodRequirements) -> PodRequirements:
-        tolerations = shape.claim.tolerations + self._added()
-        return replace(shape, claim=replace(shape.claim, tolerations=tolerations))
+    def _in_pods(self, pod: PodRequirements) -> PodRequirements:
+        tolerations = pod.claim.tolerations + self._toleration()
+        return replace(pod, claim=replace(pod.claim, tolerations=tolerations))
 
     def _in_placement(self, work: Work) -> Work:
         assert work.binding is not None
         placement = work.binding.placement
-        placement = replace(placement, tolerations=placement.tolerations + self._added())
+        placement = replace(placement, tolerations=placement.tolerations + self._toleration())
         return replace(work, binding=replace(work.binding, placement=placement))
 
-    def facts(self) -> dict[str, Any]:
+    def details(self) -> dict[str, Any]:
         taint = self.taint
         field = "clusterTolerations" if self.in_policy else "tolerations"
         return {"field": field, "key": taint.key, "value": taint.value, "effect": taint.effect}
@@ -200,20 +202,20 @@ class Tolerate(Change, frozen=True):
         return f"add a toleration of {self.taint} to {where}"
 
 
-class MoreNodes(Change, frozen=True):
+class MoreNodes(InputChange, frozen=True):
     name = "nodes"
-    adds_room = True
+    adds_capacity = True
     cluster: str
     like: Node
 
-    def make(self, draft: Draft) -> None:
+    def apply(self, edited: EditedInput) -> None:
         for number in range(1, self.size + 1):
             name = f"{self.like.name}-new-{number}"
             labels = self.like.labels
             if HOSTNAME in labels:
                 labels = Labels(labels | {HOSTNAME: name})
-            draft.add(replace(self.like, name=name, labels=labels), self.cluster)
-        draft.edit(Cluster, HUB, self.cluster, self._grown)
+            edited.add(replace(self.like, name=name, labels=labels), self.cluster)
+        edited.edit(Cluster, HUB, self.cluster, self._grown)
 
     def _grown(self, cluster: Cluster) -> Cluster:
         """A cluster's summary follows its nodes."""
@@ -224,7 +226,7 @@ class MoreNodes(Change, frozen=True):
         allocatable = total([cluster.allocatable, scaled(each, self.size)])
         return replace(cluster, allocatable=allocatable, grades=grades)
 
-    def facts(self) -> dict[str, Any]:
+    def details(self) -> dict[str, Any]:
         return {
             "count": self.size,
             "like": node_name(self.cluster, self.like.name),
@@ -235,23 +237,19 @@ class MoreNodes(Change, frozen=True):
         return f"add {counted(self.size, 'node')} like {node_name(self.cluster, self.like.name)}"
 
 
-class Resume(Change, frozen=True):
+class ResumeQueue(InputChange, frozen=True):
     name = "resume"
     cluster: str
     queue: str
     local: bool
 
-    def make(self, draft: Draft) -> None:
+    def apply(self, edited: EditedInput) -> None:
         if self.local:
-            draft.edit(
-                LocalQueue, self.cluster, self.queue, lambda q: replace(q, stop_policy="None")
-            )
+            edited.edit(LocalQueue, self.cluster, self.queue, _resumed)
         else:
-            draft.edit(
-                ClusterQueue, self.cluster, self.queue, lambda q: replace(q, stop_policy="None")
-            )
+            edited.edit(ClusterQueue, self.cluster, self.queue, _resumed)
 
-    def facts(self) -> dict[str, Any]:
+    def details(self) -> dict[str, Any]:
         return {"localQueue" if self.local else "clusterQueue": scoped(self.cluster, self.queue)}
 
     def __str__(self) -> str:
@@ -259,14 +257,18 @@ class Resume(Change, frozen=True):
         return f"set the stopPolicy of {kind} {scoped(self.cluster, self.queue)} to None"
 
 
-class Activate(Change, frozen=True):
+class Activate(InputChange, frozen=True):
     name = "activate"
 
-    def make(self, draft: Draft) -> None:
-        draft.edit_workloads(lambda workload: replace(workload, active=True))
+    def apply(self, edited: EditedInput) -> None:
+        edited.edit_workloads(lambda workload: replace(workload, active=True))
 
-    def facts(self) -> dict[str, Any]:
+    def details(self) -> dict[str, Any]:
         return {}
 
     def __str__(self) -> str:
         return "set its Workload's spec.active to true"
+
+
+def _resumed(queue: Q) -> Q:
+    return replace(queue, stop_policy="None")

@@ -1,26 +1,25 @@
 """The input with some changes made, ready to be planned again."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._model.clusters import Cluster
 from apportion._model.events import Put
+from apportion._model.mapped_copies import MappedCopies
 from apportion._model.nodes import Node
 from apportion._model.pods import PodRequirements
 from apportion._model.queues import ClusterQueue, LocalQueue
-from apportion._model.work import Copies, Work
+from apportion._model.work import Work
 from apportion._model.workloads import PodSet, Workload
 
-Editable = ClusterQueue | LocalQueue | Cluster | Work
-E = TypeVar("E", bound=Editable)
+E = TypeVar("E", bound=ClusterQueue | LocalQueue | Cluster | Work)
 Address = tuple[type, str, str]  # kind, cluster, name
 
 
-class Original:
-    """The input, with the position of each value that a change may edit."""
+class IndexedInput:
+    """The input, with the position of each queue and cluster, and of the work to be explained."""
 
     def __init__(self, events: Sequence[Put], key: str) -> None:
         self.events = events
@@ -42,14 +41,14 @@ class Original:
         return value if isinstance(value, kind) else None
 
 
-class Draft:
-    def __init__(self, original: Original) -> None:
+class EditedInput:
+    def __init__(self, original: IndexedInput) -> None:
         self._original = original
-        self._edited: dict[int, Put] = {}
+        self._edited: dict[int, Put] = {}  # by position
         self._added: list[Put] = []
 
     def events(self) -> list[Put]:
-        """The whole input."""
+        """The whole input. New nodes come before the first piece of work."""
         events = list(self._original.events)
         for position, event in self._edited.items():
             events[position] = event
@@ -82,7 +81,7 @@ class Draft:
             lambda work: replace(
                 work,
                 workloads=tuple(map(change, work.workloads)),
-                copies=work.copies and _EditedCopies(work.copies, change),
+                copies=work.copies and MappedCopies(work.copies, change),
             )
         )
 
@@ -90,14 +89,12 @@ class Draft:
         self.edit_work(lambda work: replace(work, pod_sets=tuple(map(change, work.pod_sets))))
         self.edit_workloads(lambda each: replace(each, pod_sets=tuple(map(change, each.pod_sets))))
 
-    def edit_shapes(self, change: Callable[[PodRequirements], PodRequirements]) -> None:
-        """Change what the work's pods ask of nodes, and the copy of it that its binding holds."""
+    def edit_requirements(self, change: Callable[[PodRequirements], PodRequirements]) -> None:
+        """Change what the work's pods require of nodes, in its pod sets and in its binding."""
 
         def in_pod_set(pod_set: PodSet) -> PodSet:
-            template = pod_set.template
-            return replace(
-                pod_set, template=replace(template, requirements=change(template.requirements))
-            )
+            requirements = change(pod_set.template.requirements)
+            return replace(pod_set, template=replace(pod_set.template, requirements=requirements))
 
         def in_binding(work: Work) -> Work:
             if work.binding is None or work.binding.requirements is None:
@@ -107,19 +104,3 @@ class Draft:
 
         self.edit_pod_sets(in_pod_set)
         self.edit_work(in_binding)
-
-
-class _EditedCopies(Struct):
-    copies: Copies
-    change: Callable[[Workload], Workload]
-
-    @property
-    def queued(self) -> bool:
-        return self.copies.queued
-
-    @property
-    def existing(self) -> Mapping[str, tuple[Workload, ...]]:
-        return {name: tuple(map(self.change, each)) for name, each in self.copies.existing.items()}
-
-    def workloads(self, cluster: str, replicas: int) -> tuple[Workload, ...]:
-        return tuple(map(self.change, self.copies.workloads(cluster, replicas)))

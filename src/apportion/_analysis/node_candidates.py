@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from apportion._analysis.changes import MoreNodes, Recipe, SmallerPods, Tolerate
-from apportion._analysis.edited_input import Original
+from apportion._analysis.changes import ChangeSet, MoreNodes, SmallerPods, Tolerate
+from apportion._analysis.edited_input import IndexedInput
 from apportion._capacity import NodeTable
-from apportion._engine.state import Site
+from apportion._engine import ClusterView
 from apportion._model.frozen import EMPTY
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
@@ -22,72 +22,76 @@ _EVERY_TAINT = (Toleration(operator="Exists"),)
 _NEVER_TOLERATED = "node.kubernetes.io/"
 
 
-class NodeNeeds:
-    def __init__(self, original: Original) -> None:
-        self._empty: dict[str, NodeTable] = {}
+class NodeCandidates:
+    def __init__(self, original: IndexedInput) -> None:
+        self._empty: dict[str, NodeTable] = {}  # each cluster's nodes, with nothing on them
         for event in original.events:
             if isinstance(event.value, Node):
                 if event.cluster not in self._empty:
                     self._empty[event.cluster] = NodeTable(Journal())
                 self._empty[event.cluster].put_node(event.value)
 
-    def ways(self, sites: Sequence[Site], pods: Sequence[PendingPods]) -> Iterator[Recipe]:
-        sites = [site for site in sites if site.name in self._empty]
-        if not sites or not pods:
+    def for_pods(
+        self, clusters: Sequence[ClusterView], pod_sets: Sequence[PendingPods]
+    ) -> Iterator[ChangeSet]:
+        """Candidates for the pod set of which the smallest fraction fits."""
+        clusters = [each for each in clusters if each.name in self._empty]
+        if not clusters or not pod_sets:
             return
-        demand = min(pods, key=lambda d: max(_room(site, d) for site in sites) / (d.count or 1))
-        shape = demand.template.requirements
-        additions = [more for site in sites if (more := self._more_nodes(site, demand))]
+        pods = min(pod_sets, key=lambda p: max(_fit_count(c, p) for c in clusters) / (p.count or 1))
+        requirements, claim = pods.template.requirements, pods.template.requirements.claim
+        additions = [more for each in clusters if (more := self._more_nodes(each, pods))]
         if additions:
-            yield (min(additions, key=lambda more: (more.size, *_bulk(more.like))),)
-        tolerant = replace(shape, claim=replace(shape.claim, tolerations=_EVERY_TAINT))
-        for node in self._holding(sites, tolerant):
-            taint = untolerated(node.taints, shape.claim.tolerations)
+            yield (min(additions, key=lambda more: (more.size, *_size(more.like))),)
+        tolerant = replace(requirements, claim=replace(claim, tolerations=_EVERY_TAINT))
+        for node in self._fitting_when_empty(clusters, tolerant):
+            taint = untolerated(node.taints, claim.tolerations)
             if taint and not taint.key.startswith(_NEVER_TOLERATED):
                 yield (Tolerate(taint),)
-        if not additions and (smaller := self._smaller_pods(sites, shape)):
+        if not additions and (smaller := self._smaller_pods(clusters, requirements)):
             yield smaller
 
-    def _more_nodes(self, site: Site, demand: PendingPods) -> MoreNodes | None:
-        """The fewest new nodes that hold the pods that lack room, and the smallest that do."""
-        table = self._empty[site.name]
-        fits = table.fits(demand.template.requirements)
+    def _more_nodes(self, cluster: ClusterView, pods: PendingPods) -> MoreNodes | None:
+        """The fewest new nodes that take the pods that do not fit, and the smallest that do."""
+        table = self._empty[cluster.name]
+        fits = table.fits(pods.template.requirements)
         if not fits.any():
             return None
-        lacking = max(demand.count - _room(site, demand), 1)
+        lacking = max(pods.count - _fit_count(cluster, pods), 1)
         count = -(-lacking // int(fits.max()))
         enough = np.flatnonzero(fits >= -(-lacking // count)).tolist()
-        like = min((table.nodes[index] for index in enough), key=_bulk)
-        return MoreNodes(site.name, like, size=count)
+        like = min((table.nodes[index] for index in enough), key=_size)
+        return MoreNodes(cluster.name, like, size=count)
 
-    def _smaller_pods(self, sites: Sequence[Site], shape: PodRequirements) -> Recipe:
-        """Requests cut to the node that comes nearest to holding one pod."""
+    def _smaller_pods(self, clusters: Sequence[ClusterView], pod: PodRequirements) -> ChangeSet:
+        """Requests cut down to the node that comes closest to fitting one pod."""
 
-        def part_held(node: Node) -> float:
+        def fraction(node: Node) -> float:
             has = node.allocatable
-            return min((has.get(name, 0) / n for name, n in shape.requests.items()), default=0)
+            return min((has.get(name, 0) / n for name, n in pod.requests.items()), default=0)
 
-        accepted = self._holding(sites, PodRequirements(EMPTY, shape.claim))
-        node = max(accepted, key=part_held, default=None)
-        if node is None or not part_held(node):
+        accepted = self._fitting_when_empty(clusters, PodRequirements(EMPTY, pod.claim))
+        node = max(accepted, key=fraction, default=None)
+        if node is None or not fraction(node):
             return ()
         return tuple(
             SmallerPods(name, amount, node.allocatable[name])
-            for name, amount in sorted(shape.requests.items())
+            for name, amount in sorted(pod.requests.items())
             if amount > node.allocatable[name]
         )
 
-    def _holding(self, sites: Sequence[Site], shape: PodRequirements) -> Iterator[Node]:
-        """The nodes that would hold such a pod if they were empty."""
-        for site in sites:
-            table = self._empty[site.name]
+    def _fitting_when_empty(
+        self, clusters: Sequence[ClusterView], pod: PodRequirements
+    ) -> Iterator[Node]:
+        for cluster in clusters:
+            table = self._empty[cluster.name]
             nodes = table.nodes
-            yield from (nodes[index] for index in np.flatnonzero(table.fits(shape)).tolist())
+            yield from (nodes[index] for index in np.flatnonzero(table.fits(pod)).tolist())
 
 
-def _room(site: Site, demand: PendingPods) -> int:
-    return site.packer.fit_count(demand.template.requirements)
+def _fit_count(cluster: ClusterView, pods: PendingPods) -> int:
+    return cluster.packer.fit_count(pods.template.requirements)
 
 
-def _bulk(node: Node) -> tuple[int, int]:
+def _size(node: Node) -> tuple[int, int]:
     return node.allocatable.get(GPU, 0), node.allocatable.get(CPU, 0)

@@ -9,11 +9,11 @@ from apportion._model.errors import InputError
 from apportion._model.events import Put
 from apportion._model.work import Work
 
-_NAMED = 5
-_COMPARED = 2000  # difflib takes about 20 µs a name
+_MOST_SUGGESTED = 5
+_MOST_COMPARED = 2000  # difflib takes about 20 µs a name
 
 
-class Target(Struct, frozen=True, order=True):
+class ExplainTarget(Struct, frozen=True, order=True):
     work: str
     workload: str = ""  # one of the work's several Workloads, if only that is meant
 
@@ -22,8 +22,8 @@ class Target(Struct, frozen=True, order=True):
         return self.workload or self.work
 
 
-def find_target(name: str, events: Sequence[Put], aliases: Mapping[str, str]) -> Target:
-    """A key, another name for it, or the end of one key, such as `train` or `lab/train`."""
+def find_target(name: str, events: Sequence[Put], aliases: Mapping[str, str]) -> ExplainTarget:
+    """The work with this key or alias, or with a key that it abbreviates, as `lab/train` does."""
     targets = dict(_targets(events))
     targets |= {alias: targets[key] for alias, key in aliases.items() if key in targets}
     # A member's Workload that the plan would create has the work's key after `NAME:`.
@@ -34,48 +34,53 @@ def find_target(name: str, events: Sequence[Put], aliases: Mapping[str, str]) ->
     if len(found) == 1:
         return found[0]
     if found:
-        keys = ", ".join(target.key for target in found[:_NAMED])
-        more = f" and {len(found) - _NAMED:,} more" if len(found) > _NAMED else ""
+        keys = ", ".join(target.key for target in found[:_MOST_SUGGESTED])
+        more = f" and {len(found) - _MOST_SUGGESTED:,} more" if len(found) > _MOST_SUGGESTED else ""
         raise InputError(f"{name!r} could mean {keys}{more}; give the whole key")
-    near = _near(name, list(targets))
-    hint = f"did you mean {', '.join(near)}?" if near else "`apportion plan --all` lists the keys"
+    similar = _similar(name, list(targets))
+    hint = (
+        f"did you mean {', '.join(similar)}?"
+        if similar
+        else "`apportion plan --all` lists the keys"
+    )
     raise InputError(f"no work that needs planning is named {name!r}; {hint}")
 
 
-def _targets(events: Sequence[Put]) -> Iterator[tuple[str, Target]]:
+def _targets(events: Sequence[Put]) -> Iterator[tuple[str, ExplainTarget]]:
     for event in events:
         if isinstance(work := event.value, Work):
             copies = work.copies.existing.values() if work.copies else ()
             for workloads in (work.workloads, *copies):
                 for each in workloads:
-                    yield each.key, Target(work.key, each.key if len(workloads) > 1 else "")
+                    yield each.key, ExplainTarget(work.key, each.key if len(workloads) > 1 else "")
             if work.binding:
-                yield work.binding.key, Target(work.key)
-            yield work.key, Target(work.key)
+                yield work.binding.key, ExplainTarget(work.key)
+            yield work.key, ExplainTarget(work.key)
 
 
-def _last(key: str) -> str:
+def _name_of(key: str) -> str:
     return key.rpartition("/")[2]
 
 
 def _abbreviates(name: str, key: str) -> bool:
-    if not key.endswith(_last(name)):
+    if not key.endswith(_name_of(name)):
         return False
     steps = key.partition(":")[2].split("/") if ":" in key else key.split("/")
-    given = [*name.lower().split("/")[:-1], _last(name)]
+    given = [*name.lower().split("/")[:-1], _name_of(name)]
     return given in (steps[-len(given) :], [steps[0], steps[-1]])
 
 
-def _near(name: str, keys: list[str]) -> list[str]:
+def _similar(name: str, keys: list[str]) -> list[str]:
+    """The keys that a misspelt name most likely means."""
     by_name: dict[str, list[str]] = {}
     for key in sorted(keys):
-        by_name.setdefault(_last(key), []).append(key)
-    wanted, pairs = _last(name), _pairs(_last(name))
-    alike = sorted(by_name, key=lambda each: -len(pairs & _pairs(each)))[:_COMPARED]
-    names = get_close_matches(wanted, alike, _NAMED)
-    names += [each for each in alike if wanted and wanted in each and each not in names]
-    return [key for each in names for key in by_name[each]][:_NAMED]
+        by_name.setdefault(_name_of(key), []).append(key)
+    wanted, bigrams = _name_of(name), _bigrams(_name_of(name))
+    closest = sorted(by_name, key=lambda each: -len(bigrams & _bigrams(each)))[:_MOST_COMPARED]
+    names = get_close_matches(wanted, closest, _MOST_SUGGESTED)
+    names += [each for each in closest if wanted and wanted in each and each not in names]
+    return [key for each in names for key in by_name[each]][:_MOST_SUGGESTED]
 
 
-def _pairs(text: str) -> set[str]:
+def _bigrams(text: str) -> set[str]:
     return {text[at : at + 2] for at in range(len(text) - 1)}

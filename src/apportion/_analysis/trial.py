@@ -1,84 +1,90 @@
-"""One plan of the input, seen from one piece of work."""
+"""One plan of the input, and how far one piece of work gets in it."""
 
 from collections.abc import Sequence
 from enum import IntEnum
 
 from apportion._admit import CycleResult
-from apportion._analysis.target import Target
-from apportion._engine import planning
-from apportion._engine.engine import Engine
-from apportion._engine.state import Part, Task
+from apportion._analysis.target import ExplainTarget
+from apportion._engine import ClusterView, Engine, UnitView, WorkView, load, plan_for
 from apportion._model.events import Put
 from apportion._model.queues import ClusterQueue, Preemption
+from apportion._place import ClusterFacts
 
 
-class Reach(IntEnum):
-    """The stage that stops the work."""
+class BlockedAt(IntEnum):
+    """The stage that stops the work. A greater value means that it got further."""
 
     ADMIT = 0
     PLACE = 1
     ADMIT_IN_MEMBER = 2
     PACK = 3
-    RUNS = 4
+    NOTHING = 4
 
 
-class Trial:
-    def __init__(self, engine: Engine, target: Target, start: float) -> None:
+class TrialPlan:
+    def __init__(self, engine: Engine, target: ExplainTarget, start: float) -> None:
         self.engine = engine
         self.target = target
         self.start = start
 
     def plan(self, events: Sequence[Put]) -> None:
-        planning.settle_for(self.target.work, self.engine, events, self.start)
+        plan_for(self.target.work, self.engine, events, self.start)
 
     def plan_until_known(self, events: Sequence[Put]) -> None:
-        """Plan only as far as later decisions could still change whether the work runs."""
-        engine, state = self.engine, self.engine.state
-        if state.options.isolated:
+        """Plan, but stop as soon as no later decision can change whether the work runs."""
+        engine = self.engine
+        if engine.options.isolated:
             self.plan(events)
             return
-        planning.load(engine, events)
+        load(engine, events)
         preempts = any(
             isinstance(each.value, ClusterQueue) and each.value.preemption != Preemption()
             for each in events
         )
-        in_members = any(site is not state.hub for site in state.sites_with_queues)
+        members_admit = any(c.has_queues and c is not engine.hub for c in engine.clusters())
         for step in engine.steps(self.start):
-            if in_members or step is None:
+            if members_admit or step is None:
                 continue
-            # Staged admission is over once any work has had its turn for room.
-            is_over = not state.options.atomic and not isinstance(step, CycleResult)
-            if is_over or not preempts:
-                reach = self.reach
-                if reach is Reach.RUNS or (is_over and reach is Reach.ADMIT):
+            # Staged admission has ended once any work has been tried for clusters or nodes.
+            admission_ended = not (engine.options.atomic or isinstance(step, CycleResult))
+            if admission_ended or not preempts:
+                stage = self.blocked_at
+                if stage is BlockedAt.NOTHING or (admission_ended and stage is BlockedAt.ADMIT):
                     return
 
     @property
-    def task(self) -> Task:
-        return self.engine.state.tasks[self.target.work]
+    def work(self) -> WorkView:
+        work = self.engine.work(self.target.work)
+        assert work is not None
+        return work
 
     @property
-    def parts(self) -> list[Part]:
-        """The parts that the target stands for, in the order of the stages."""
-        parts, only = [*self.task.parts, *self.task.copies], self.target.workload
-        named = [part for part in parts if part.key == only]
-        if named and named[0].site is self.task.home:
-            return [*named, *self.task.copies]
-        return named or parts
+    def units(self) -> Sequence[UnitView]:
+        """The scheduling units that the target stands for, in the order of the stages."""
+        work = self.work
+        named = [unit for unit in work.units if unit.key == self.target.workload]
+        if named and named[0].cluster is work.home:
+            return [*named, *work.member_units]
+        return named or work.units
 
-    def obstacle(self) -> tuple[Reach, Part | None]:
-        """The stage that stops the work, and the first of its parts that waits there."""
-        engine, task, parts = self.engine, self.task, self.parts
-        waiting = next((part for part in parts if not engine.is_admitted(part)), None)
-        if waiting and waiting.site is task.home:
-            return Reach.ADMIT, waiting
-        if engine.lacks_clusters(task):
-            return Reach.PLACE, None
+    @property
+    def blocked_at(self) -> BlockedAt:
+        return self.blocker()[0]
+
+    def blocker(self) -> tuple[BlockedAt, UnitView | None]:
+        """The stage that stops the work, and the first of its units that waits there."""
+        work, units = self.work, self.units
+        waiting = next((unit for unit in units if not unit.is_admitted), None)
+        if waiting and waiting.cluster is work.home:
+            return BlockedAt.ADMIT, waiting
+        if work.lacks_clusters:
+            return BlockedAt.PLACE, None
         if waiting:
-            return Reach.ADMIT_IN_MEMBER, waiting
-        waiting = next((part for part in parts if not engine.has_room(part)), None)
-        return (Reach.PACK, waiting) if waiting else (Reach.RUNS, None)
+            return BlockedAt.ADMIT_IN_MEMBER, waiting
+        waiting = next((unit for unit in units if not unit.is_running), None)
+        return (BlockedAt.PACK, waiting) if waiting else (BlockedAt.NOTHING, None)
 
-    @property
-    def reach(self) -> Reach:
-        return self.obstacle()[0]
+    def feasible_clusters(self, facts: ClusterFacts) -> list[ClusterView]:
+        """The clusters that passed the place stage's filters, the best first."""
+        found = (self.engine.cluster(each.name) for each in facts.clusters if not each.ruled_out)
+        return [cluster for cluster in found if cluster]

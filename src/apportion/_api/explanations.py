@@ -1,6 +1,6 @@
 """Explaining one piece of work."""
 
-from apportion._analysis import Explanation, Target, explain, find_target
+from apportion._analysis import ExplainTarget, Explanation, explain, find_target
 from apportion._api.plans import make_plan
 from apportion._api.progress import Progress
 from apportion._engine import Engine, Options
@@ -22,7 +22,7 @@ def make_explanation(
         formed = make_plan(fleet, options).outcome.workloads if ":" in key else {}
         if key not in formed:
             raise
-        target = Target(formed[key].work, key)
+        target = ExplainTarget(formed[key].work, key)
     if progress:
         progress.begin("Planning, and trying changes")
     return explain(Engine(options), target, fleet.events, fleet.latest, plans)

@@ -7,7 +7,7 @@ from math import ceil
 from msgspec import Struct
 from msgspec.structs import replace
 
-from apportion._engine.planning import mix_of
+from apportion._engine import count_pods
 from apportion._model.errors import InputError
 from apportion._model.events import Put
 from apportion._model.frozen import Labels
@@ -69,7 +69,7 @@ def deploy(
     packer = _load(events, model)
     if not (before := packer.nodes()):
         raise InputError("the input has no Nodes; try `kubectl get nodes,pods -A -o yaml`")
-    mix = mix_of(work.values())
+    mix = count_pods(work.values())
     mix[template.requirements] += count
     packer.set_expected_pods(mix)
     running = packer.replicas(_OWNER, "main")

@@ -9,8 +9,7 @@ from msgspec import Struct
 
 from apportion._api.inputs import Edits, Source, read_fleet
 from apportion._api.progress import Progress
-from apportion._engine import Engine, Options, planning
-from apportion._engine.options import parse_stages, parse_strategy
+from apportion._engine import Engine, Options, parse_stages, parse_strategy, plan_all
 from apportion._files.collector import collector_paused
 from apportion._manifests import Fleet
 from apportion._model.outcome import Outcome
@@ -72,7 +71,7 @@ def plan_options(
 def make_plan(fleet: Fleet, options: Options, progress: Progress | None = None) -> Planned:
     engine = Engine(options)
     if progress:
-        progress.begin("Decisions made", lambda: engine.state.decided)
-    outcome = planning.plan(engine, fleet.events, fleet.latest, fleet.notices)
+        progress.begin("Decisions made", lambda: engine.decision_count)
+    outcome = plan_all(engine, fleet.events, fleet.latest, fleet.notices)
     default_config = fleet.default_config if outcome.workloads else []
     return Planned(fleet, engine, outcome, summarise(outcome, fleet.skipped, default_config))

@@ -17,69 +17,72 @@ from apportion._model.events import HUB
 from apportion._simulation import requests, traces
 from apportion._simulation.requests.policies import PolicySpec
 from apportion._simulation.results import JobResults, RunResult
-from apportion._simulation.scenario import stage
-from apportion._simulation.simulator import Run
-from apportion._simulation.statistics import measure
+from apportion._simulation.scenario import build_scenario
+from apportion._simulation.simulator import Simulator
+from apportion._simulation.statistics import summarise_run
 from apportion._simulation.traces import JobTrace
 
 _TABLE_SUFFIXES = (".csv", ".tsv")
 
 
-class Sources(Struct):
-    """The input, sorted by its formats."""
+class SimulationInputs(Struct):
+    """The input, sorted by format."""
 
     documents: list[Scoped] = field(default_factory=list)
     traces: list[JobTrace] = field(default_factory=list)
     requests: list[tuple[str, str]] = field(default_factory=list)  # (file, text)
 
 
-def read_sources(
+def read_inputs(
     paths: Iterable[str], trace_paths: Iterable[str] = (), clusters: Iterable[str] = ()
-) -> Sources:
-    sources = Sources(read_members(clusters))
+) -> SimulationInputs:
+    inputs = SimulationInputs(read_members(clusters))
     for path in paths:
-        _add(sources, path, is_trace=False)
+        _add(inputs, path, is_trace=False)
     for path in trace_paths:
-        _add(sources, path, is_trace=True)
-    if sources.requests and (sources.documents or sources.traces or len(sources.requests) > 1):
+        _add(inputs, path, is_trace=True)
+    if inputs.requests and (inputs.documents or inputs.traces or len(inputs.requests) > 1):
         problem = "is a trace of requests, which is simulated alone; compare configs with --compare"
-        raise InputError(problem, file=sources.requests[0][0])
-    return sources
+        raise InputError(problem, file=inputs.requests[0][0])
+    return inputs
 
 
 def simulate_jobs(
-    sources: Sources, variants: Sequence[Variant], progress: Progress | None = None
+    inputs: SimulationInputs, variants: Sequence[Variant], progress: Progress | None = None
 ) -> tuple[JobResults, list[InputWarning]]:
     names = [variant.name for variant in variants]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"two runs are named {repeated[0]!r}", field="--compare")
-    described = [(HUB, document) for trace in sources.traces for document in trace.objects]
-    inventory = collect(sources.documents + described)
+    from_traces = [(HUB, document) for trace in inputs.traces for document in trace.objects]
+    inventory = collect(inputs.documents + from_traces)
     # A fault in the last variant's input should not take all the other runs to find.
     inventories = [_edited(inventory, variant.edits) for variant in variants]
-    notices: set[InputWarning] = set()
+    warnings: set[InputWarning] = set()
 
-    def play(variant: Variant, index: int) -> RunResult:
-        scenario = stage(inventories[index], sources.traces, variant.settings)
-        run = Run(scenario, variant.options, variant.settings)
+    def simulate(variant: Variant, index: int) -> RunResult:
+        scenario = build_scenario(inventories[index], inputs.traces, variant.settings)
+        simulator = Simulator(scenario, variant.options, variant.settings)
         if progress:
             phase = f"Simulating {variant.name}, {len(scenario.arrivals):,} workloads; arrived"
-            progress.begin(phase, lambda: len(run.lives))
-        run.play()
-        notices.update(scenario.notices)
-        for site in run.engine.state.sites_with_queues:
-            notices.update(site.admitter.warnings())
-        return measure(variant.name, run, variant.settings)
+            progress.begin(phase, lambda: len(simulator.histories))
+        simulator.run()
+        warnings.update(scenario.warnings)
+        for cluster in simulator.engine.clusters():
+            warnings.update(cluster.admitter.warnings() if cluster.has_queues else ())
+        return summarise_run(variant.name, simulator, variant.settings)
 
-    runs = tuple(play(variant, index) for index, variant in enumerate(variants))
-    return JobResults(runs), sorted(notices)
+    runs = tuple(simulate(variant, index) for index, variant in enumerate(variants))
+    return JobResults(runs), sorted(warnings)
 
 
 def simulate_requests(
-    sources: Sources, variant: Variant, compared: Sequence[str], model: requests.ReplicaModel
+    inputs: SimulationInputs,
+    variant: Variant,
+    compared: Sequence[str],
+    model: requests.ReplicaModel,
 ) -> requests.RequestResults:
     """Each of `compared` is a built-in policy or the path of a config, and follows the default."""
-    (file, text), settings = sources.requests[0], variant.settings
+    (file, text), settings = inputs.requests[0], variant.settings
     policies = {name: _policy(name) for name in ("default", *compared)} if compared else None
     return requests.simulate_requests(
         text, policies, model=model, load=settings.load, seed=settings.seed, file=file
@@ -98,29 +101,29 @@ def _edited(inventory: Inventory, edits: Edits) -> Inventory:
     return Edits(rest, edits.without).apply(inventory)
 
 
-def _add(sources: Sources, path: str, *, is_trace: bool) -> None:
+def _add(inputs: SimulationInputs, path: str, *, is_trace: bool) -> None:
     """A pipe can be read only once, so it is taken for what the way it was named suggests."""
     is_file = path != STDIN and _is_file(path)
     if is_file or (is_trace and not Path(path).is_dir()):
         file, text = display_name(path), read_text(path)
         if requests.is_request_trace(text):
-            sources.requests.append((file, text))
+            inputs.requests.append((file, text))
             return
         if (
             _is_table(path)
             or traces.is_job_table(text)
             or (is_trace and not _may_be_manifests(text))
         ):
-            sources.traces.append(traces.read_job_table(text, file))
+            inputs.traces.append(traces.read_job_table(text, file))
             return
         if not is_file:
             raise InputError("is no CSV or request trace; name manifests as a PATH", file=file)
         del text
     for cluster, document in read([path]):
         if traces.is_generator(document):
-            sources.traces.append(traces.read_generator(document))
+            inputs.traces.append(traces.read_generator(document))
         else:
-            sources.documents.append((cluster, document))
+            inputs.documents.append((cluster, document))
 
 
 def _is_table(path: str) -> bool:

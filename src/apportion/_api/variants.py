@@ -7,12 +7,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._api.inputs import Edits
-from apportion._engine import Options
-from apportion._engine.options import parse_stages, parse_strategy
+from apportion._engine import Options, parse_stages, parse_strategy
 from apportion._files.schema import likely
 from apportion._model.errors import InputError
 from apportion._simulation.clock import parse_duration
-from apportion._simulation.settings import Settings, parse_outage, parse_queueing
+from apportion._simulation.settings import SimulationSettings, parse_outage, parse_queueing
 
 
 def _number(kind: Callable[[str], float], expected: str) -> Callable[[str], float]:
@@ -45,7 +44,7 @@ _BETWEEN = re.compile(r",(?! *(?:admit|place|pack) *(?:,|$))")
 class Variant(Struct, frozen=True):
     name: str
     options: Options
-    settings: Settings
+    settings: SimulationSettings
     edits: Edits
 
     def changed(self, changes: Iterable[tuple[str, str]]) -> "Variant":
@@ -103,4 +102,5 @@ class Variant(Struct, frozen=True):
 
 
 def baseline(changes: Iterable[tuple[str, str]] = ()) -> Variant:
-    return Variant("baseline", Options(victims="requeue"), Settings(), Edits()).changed(changes)
+    options = Options(on_eviction="requeue")
+    return Variant("baseline", options, SimulationSettings(), Edits()).changed(changes)

@@ -34,7 +34,7 @@ def controller(
     ] = None,
 ) -> None:
     """Admit, place and pack on a live cluster."""
-    from apportion._engine.options import parse_stages
+    from apportion._engine import parse_stages
     from apportion._kube.controller.process import run
     from apportion._kube.controller.settings import Settings
     from apportion._proxy.settings import Listener

@@ -91,7 +91,7 @@ def pack(
     with console.working():
         from apportion._api.inputs import Edits, read_fleet
         from apportion._api.packs import Instance, deploy
-        from apportion._engine.options import parse_strategy
+        from apportion._engine import parse_strategy
         from apportion._report.document import to_json
         from apportion._report.pack_table import pack_document, write_pack_table
 

@@ -1,4 +1,4 @@
-"""What `Engine.settle` reports. `work` is always the key of the Work concerned."""
+"""What `Engine.settle` returns. `work` is always the key of the Work concerned."""
 
 from msgspec import Struct
 
@@ -9,6 +9,8 @@ from apportion._model.workloads import Admission, Eviction
 
 
 class Admitted(Struct, frozen=True):
+    """A Workload got its quota, or passed its admission checks."""
+
     work: str
     cluster: str
     workload: str
@@ -23,27 +25,27 @@ class Evicted(Struct, frozen=True):
 
 class Placed(Struct, frozen=True):
     work: str
-    division: ScheduleResult
+    result: ScheduleResult
 
 
 class Unschedulable(Struct, frozen=True):
-    """No cluster takes the work. It is tried again when room grows."""
+    """No cluster takes the work. It is tried again when capacity is freed."""
 
     work: str
     reason: Reason
 
 
 class Packed(Struct, frozen=True):
-    """Pods got nodes, or did not. Those left unplaced are tried again when room grows."""
+    """Pods got nodes, or did not. Those left without are tried again when capacity is freed."""
 
     work: str
     cluster: str
-    owner: str
+    owner: str  # the key of their scheduling unit
     packing: Packing
 
 
 class Interrupted(Struct, frozen=True):
-    """The work lost a node or a cluster that it ran on, and is planned again."""
+    """The work lost a node or a cluster that it ran on, and is scheduled again."""
 
     work: str
 

@@ -1,4 +1,4 @@
-"""Events changing the fleet's state. Nothing is decided here: work is only lined up."""
+"""How `Put` and `Remove` change the fleet's state. They queue work, and decide nothing."""
 
 from collections.abc import Iterable
 
@@ -6,11 +6,12 @@ from msgspec.structs import replace
 
 from apportion._engine import pending_pods
 from apportion._engine.decisions import Interrupted
-from apportion._engine.pack_stage import Seating
-from apportion._engine.place_stage import Placing
+from apportion._engine.pack_stage import PackStage
+from apportion._engine.place_stage import PlaceStage
 from apportion._engine.scheduling_queue import Tier
-from apportion._engine.state import Site, State, Task
-from apportion._engine.units import Roster, rank_by_priority
+from apportion._engine.state import FleetState
+from apportion._engine.units import Units, rank_by_priority
+from apportion._engine.work_state import ClusterState, WorkState
 from apportion._model.clusters import Cluster
 from apportion._model.events import Put, QueueSetting, Remove
 from apportion._model.nodes import Node
@@ -19,225 +20,220 @@ from apportion._model.work import Work
 from apportion._model.workloads import Workload
 
 
-class Intake:
-    def __init__(self, state: State, roster: Roster, seating: Seating, placing: Placing) -> None:
+class EventHandlers:
+    def __init__(self, state: FleetState, units: Units, pack: PackStage, place: PlaceStage) -> None:
         self._state = state
-        self._roster = roster
-        self._seating = seating
-        self._placing = placing
+        self._units = units
+        self._pack = pack
+        self._place = place
         self._admits = state.options.runs("admit")
 
     def put(self, event: Put) -> None:
-        value = event.value
+        state, value = self._state, event.value
         if isinstance(value, Cluster):
-            self._put_cluster(value)
+            state.placer.put(value)
+            state.on_capacity_freed()
             return
-        site = self._state.site(event.cluster)
+        cluster = state.cluster(event.cluster)
         if isinstance(value, Work):
-            self._put_work(site, value)
+            (self._put_admitted if event.admitted_only else self._put_work)(cluster, value)
         elif isinstance(value, Pod):
-            self._change_pod(site, value, gone=False)
+            self._change_pod(cluster, value, gone=False)
         elif isinstance(value, Node):
-            self._put_node(site, value)
+            self._put_node(cluster, value)
         else:
-            self._change_setting(site, value, gone=False)
+            self._change_setting(cluster, value, gone=False)
 
     def remove(self, event: Remove) -> None:
         value = event.value
         if isinstance(value, Cluster):
-            self._lose_cluster(value)
+            self._remove_cluster(value)
             return
-        site = self._state.site(event.cluster)
+        cluster = self._state.cluster(event.cluster)
         if isinstance(value, Work):
-            self._end_work(value)
+            self._remove_work(value.key, in_summaries=event.in_summaries)
         elif isinstance(value, Pod):
-            self._change_pod(site, value, gone=True)
+            self._change_pod(cluster, value, gone=True)
         elif isinstance(value, Node):
-            self._lose_node(site, value)
+            self._remove_node(cluster, value)
         else:
-            self._change_setting(site, value, gone=True)
+            self._change_setting(cluster, value, gone=True)
 
-    def adopt(self, work: Work, cluster: str) -> None:
-        """Count only what a piece of work was already admitted to. A later Put adds the rest."""
+    def _put_work(self, home: ClusterState, spec: Work) -> None:
+        state, units = self._state, self._units
+        work = state.works.get(spec.key)
+        if work is None:
+            work = WorkState(spec.key, spec, home, spec.binding)
+            state.journal.put(state.works, spec.key, work)
+        else:
+            self._update(work, spec)
+        if spec.workloads:
+            home_units = tuple([units.put_queued(work, home, each) for each in spec.workloads])
+        elif work.is_propagated:
+            home_units = ()
+        else:
+            home_units = (units.put_unqueued(work, home, pending_pods.of_pod_sets(spec.pod_sets)),)
+        for unit in set(work.home_units).difference(home_units) if work.home_units else ():
+            units.remove(unit)
+        state.journal.edit(work).home_units = home_units
+        if spec.copies and not work.member_units:
+            # Workloads that members already have hold quota there from the start.
+            state.journal.edit(work).member_units = tuple(
+                units.put_queued(work, state.cluster(name), workload)
+                for name, workloads in sorted(spec.copies.existing.items())
+                for workload in workloads
+            )
+        if spec.binding:
+            self._release_stopped(work)
+        if not spec.workloads:
+            self._enqueue_unqueued(work)
+
+    def _put_admitted(self, home: ClusterState, spec: Work) -> None:
+        """Add only those of the work's Workloads that have quota reserved."""
         state = self._state
-        if work.binding:
-            self._free_stopped(Task(work, state.site(cluster), work.binding))
-        at_home = self._holding(cluster, work.workloads)
-        existing = sorted(work.copies.existing.items()) if work.copies else []
-        abroad = [each for name, copy in existing for each in self._holding(name, copy)]
-        if not at_home and not abroad:
+        if spec.binding:
+            self._release_stopped(WorkState(spec.key, spec, home, spec.binding))
+        at_home = self._with_quota(home.name, spec.workloads)
+        existing = sorted(spec.copies.existing.items()) if spec.copies else []
+        in_members = [each for name, copy in existing for each in self._with_quota(name, copy)]
+        if not at_home and not in_members:
             return
-        task = Task(work, state.site(cluster), work.binding)
-        state.journal.put(state.tasks, work.key, task)
-        task.parts, task.copies = (
-            tuple(self._roster.enrol(task, state.site(name), each) for name, each in admitted)
-            for admitted in (at_home, abroad)
+        work = WorkState(spec.key, spec, home, spec.binding)
+        state.journal.put(state.works, spec.key, work)
+        work.home_units, work.member_units = (
+            tuple(self._units.put_queued(work, state.cluster(name), each) for name, each in found)
+            for found in (at_home, in_members)
         )
-        if task.binding and not task.binding.skip_reason:
-            state.backlog.discard(task)
+        if work.binding and not work.binding.skip_reason:
+            state.queue.discard(work)
 
-    def _holding(self, cluster: str, workloads: Iterable[Workload]) -> list[tuple[str, Workload]]:
-        """Those that keep their quota. One that was told to yield frees its room, and waits."""
-        holding = []
+    def _with_quota(
+        self, cluster: str, workloads: Iterable[Workload]
+    ) -> list[tuple[str, Workload]]:
+        """The Workloads that keep their quota. One that is being evicted frees its nodes."""
+        found = []
         for each in workloads:
             if each.evicting and self._admits:
-                self._state.site(cluster).packer.release(each.key)
+                self._state.cluster(cluster).packer.release(each.key)
             elif each.admission:
-                holding.append((cluster, each))
-        return holding
+                found.append((cluster, each))
+        return found
 
-    def _put_work(self, site: Site, work: Work) -> None:
-        state, journal = self._state, self._state.journal
-        task = state.tasks.get(work.key)
-        if task is None:
-            task = Task(work, site, work.binding)
-            journal.put(state.tasks, work.key, task)
-        else:
-            self._update(task, work)
-        if work.workloads:
-            parts = tuple([self._roster.enrol(task, site, each) for each in work.workloads])
-        elif state.is_propagated(task):
-            parts = ()
-        else:
-            parts = (self._roster.enlist(task, site, pending_pods.wanted(work.pod_sets)),)
-        for part in set(task.parts).difference(parts) if task.parts else ():
-            self._roster.dismiss(part)
-        journal.assign(task, "parts", parts)
-        if work.copies and not task.copies:
-            self._adopt_copies(task)
-        if work.binding:
-            self._free_stopped(task)
-        if not work.workloads:
-            self._line_up_unqueued(task)
-
-    def _free_stopped(self, task: Task) -> None:
+    def _release_stopped(self, work: WorkState) -> None:
         """Members' summaries and nodes still show replicas that have been told to stop."""
-        work, state = task.work, self._state
-        if work.replaces:
-            state.placer.release(work.replaces)
-        stops_at_once = self._admits and state.options.victims != "linger"
-        if stops_at_once and work.workloads and all(each.evicting for each in work.workloads):
-            self._placing.unplace(task)
+        spec, state = work.spec, self._state
+        if spec.replaces:
+            state.placer.release(spec.replaces)
+        stops_at_once = self._admits and state.options.on_eviction != "await_release"
+        if stops_at_once and spec.workloads and all(each.evicting for each in spec.workloads):
+            self._place.unplace(work)
 
-    def _update(self, task: Task, work: Work) -> None:
-        """Drop what was decided from the parts of the work that have changed."""
-        state, old = self._state, task.work
-        state.journal.assign(task, "work", work)
-        if old.binding != work.binding:
-            # Its hold stays: a binding that comes back scheduled is not yet in any summary.
-            state.journal.assign(task, "binding", work.binding)
-            for decided in ("asked", "division", "refusal"):
-                state.journal.assign(task, decided, None)
-            state.backlog.discard(task)
-        before, after = ([each.template for each in w.pod_sets] for w in (old, work))
-        if old.packs != work.packs or before != after:
-            for part in (*task.parts, *task.copies):
-                self._seating.unseat(part)
-                state.backlog.discard(part)
+    def _update(self, work: WorkState, spec: Work) -> None:
+        """Set a new spec, and drop the decisions that rested on what has changed."""
+        state, journal, old = self._state, self._state.journal, work.spec
+        journal.edit(work).spec = spec
+        if old.binding != spec.binding:
+            # Its assumed placement stays: no summary shows a binding that was only just written.
+            journal.edit(work).binding = spec.binding
+            journal.edit(work).scheduled_binding = None
+            journal.edit(work).result = None
+            journal.edit(work).fit_error = None
+            state.queue.discard(work)
+        before, after = ([each.template for each in w.pod_sets] for w in (old, spec))
+        if old.packs != spec.packs or before != after:
+            for unit in work.units:
+                self._pack.unreserve(unit)
+                state.queue.discard(unit)
 
-    def _adopt_copies(self, task: Task) -> None:
-        """Workloads that members already have hold quota there from the start."""
-        assert task.work.copies is not None
-        parts = tuple(
-            self._roster.enrol(task, self._state.site(cluster), workload)
-            for cluster, workloads in sorted(task.work.copies.existing.items())
-            for workload in workloads
-        )
-        self._state.journal.assign(task, "copies", parts)
-
-    def _line_up_unqueued(self, task: Task) -> None:
-        work = task.work
-        tier = Tier.LOOSE if work.loose else Tier.UNQUEUED
-        if task.queues_in_members:
+    def _enqueue_unqueued(self, work: WorkState) -> None:
+        """Queue work that needs no admission in its home cluster."""
+        tier = Tier.BARE_POD if work.spec.loose else Tier.UNQUEUED
+        if work.queues_in_members:
             tier = Tier.QUEUED_IN_MEMBERS
-        rank = rank_by_priority(tier, task, work.key, task.home)
-        if task.parts:
-            self._roster.line_up(task.parts[0], rank)
+        rank = rank_by_priority(tier, work, work.key, work.home)
+        if work.home_units:
+            self._units.enqueue(work.home_units[0], rank)
         else:
-            self._state.backlog.add(task, rank)
+            self._state.queue.add(work, rank)
 
-    def _line_up_again(self, task: Task) -> None:
-        if not task.work.workloads:
-            self._line_up_unqueued(task)
-        for part in (*task.parts, *task.copies):
-            if part.may_start and part.rank:
-                self._roster.line_up(part, part.rank)
+    def _requeue(self, work: WorkState) -> None:
+        if not work.spec.workloads:
+            self._enqueue_unqueued(work)
+        for unit in work.units:
+            self._units.requeue(unit)
 
-    def _end_work(self, work: Work) -> None:
+    def _remove_work(self, key: str, *, in_summaries: bool) -> None:
         state = self._state
-        if (task := state.journal.pop(state.tasks, work.key)) is None:
+        if (work := state.journal.pop(state.works, key)) is None:
             return
-        for part in (*task.parts, *task.copies):
-            self._roster.dismiss(part)
-        # Parts point back at their task, and commands run without the cycle collector.
-        state.journal.assign(task, "parts", ())
-        state.journal.assign(task, "copies", ())
-        if task.binding:
-            state.placer.forget(task.binding.key)
-        state.backlog.discard(task)
-        state.room_grew()
+        if in_summaries and work.binding and work.binding.previous:
+            self._place.unplace(work)
+        for unit in work.units:
+            self._units.remove(unit)
+        # Units point back at their work, and a command may run without the cycle collector.
+        state.journal.edit(work).home_units = ()
+        state.journal.edit(work).member_units = ()
+        if work.binding:
+            state.placer.forget(work.binding.key)
+        state.queue.discard(work)
+        state.on_capacity_freed()
 
-    def _change_setting(self, site: Site, value: QueueSetting | Namespace, *, gone: bool) -> None:
+    def _change_setting(
+        self, cluster: ClusterState, value: QueueSetting | Namespace, *, gone: bool
+    ) -> None:
         state = self._state
-        (site.admitter.remove if gone else site.admitter.put)(value)
+        (cluster.admitter.remove if gone else cluster.admitter.put)(value)
         if isinstance(value, Namespace):
-            (site.packer.remove if gone else site.packer.put)(value)
-            state.backlog.pods_arrived()
-        elif site not in state.sites_with_queues:
-            sites = sorted((*state.sites_with_queues, site), key=lambda each: each.name)
-            state.journal.assign(state, "sites_with_queues", tuple(sites))
+            (cluster.packer.remove if gone else cluster.packer.put)(value)
+            state.queue.on_pods_added()  # its labels may make more pods match an affinity
+        elif not cluster.has_queues:
+            clusters = sorted((*state.clusters_with_queues, cluster), key=lambda each: each.name)
+            state.journal.edit(state).clusters_with_queues = tuple(clusters)
+            state.journal.edit(cluster).has_queues = True
 
-    def _change_pod(self, site: Site, pod: Pod, *, gone: bool) -> None:
+    def _change_pod(self, cluster: ClusterState, pod: Pod, *, gone: bool) -> None:
         if self._admits:
-            (site.admitter.remove if gone else site.admitter.put)(pod)
+            (cluster.admitter.remove if gone else cluster.admitter.put)(pod)
         if gone:
-            site.packer.remove(pod)
-            self._state.room_grew()
+            cluster.packer.remove(pod)
+            self._state.on_capacity_freed()
         else:
-            site.packer.put(pod)
-            self._state.backlog.pods_arrived()
-        part = site.parts.get(pod.owner)
-        if part and part.may_start and part.rank:
-            self._roster.line_up(part, part.rank)
+            cluster.packer.put(pod)
+            self._state.queue.on_pods_added()
+        if unit := cluster.units.get(pod.owner):
+            self._units.requeue(unit)
 
-    def _put_node(self, site: Site, node: Node) -> None:
+    def _put_node(self, cluster: ClusterState, node: Node) -> None:
         state = self._state
-        site.admitter.put(node)
-        site.packer.put(node)
-        state.room_grew()
-        if not site.knows_nodes:
-            state.journal.assign(site, "knows_nodes", True)
-            state.placer.set_nodes_known(site.name, True)
-            site.packer.set_expected_pods(state.mix)
-            for task in state.tasks.values():
-                self._line_up_again(task)
+        cluster.admitter.put(node)
+        cluster.packer.put(node)
+        state.on_capacity_freed()
+        if not cluster.knows_nodes:
+            state.journal.edit(cluster).knows_nodes = True
+            state.placer.set_nodes_known(cluster.name, True)
+            cluster.packer.set_expected_pods(state.expected_pods)
+            for work in state.works.values():
+                self._requeue(work)
 
-    def _lose_node(self, site: Site, node: Node) -> None:
-        site.admitter.remove(node)
-        for owner in sorted(site.packer.remove(node) or ()):
-            part = site.parts[owner]
-            if part.task.work.elastic and part.packing:
-                kept = tuple(seat for seat in part.packing.reservations if seat.node != node.name)
-                self._state.journal.assign(
-                    part, "packing", replace(part.packing, reservations=kept)
-                )
+    def _remove_node(self, cluster: ClusterState, node: Node) -> None:
+        cluster.admitter.remove(node)
+        for owner in sorted(cluster.packer.remove(node) or ()):
+            unit = cluster.units[owner]
+            if unit.work.spec.elastic and (packing := unit.packing):
+                kept = tuple(each for each in packing.reservations if each.node != node.name)
+                self._state.journal.edit(unit).packing = replace(packing, reservations=kept)
             else:
-                self._seating.unseat(part)
-            self._interrupt(part.task)
-        self._state.room_grew()
+                self._pack.unreserve(unit)
+            self._interrupt(unit.work)
+        self._state.on_capacity_freed()
 
-    def _put_cluster(self, cluster: Cluster) -> None:
-        self._state.placer.put(cluster)
-        self._state.room_grew()
+    def _remove_cluster(self, cluster: Cluster) -> None:
+        self._state.placer.remove(cluster)
+        for _, work in sorted(self._state.works.items()):
+            if work.binding and work.result and cluster.name in work.result.clusters:
+                self._place.remove_cluster(work, cluster.name)
+                self._interrupt(work)
 
-    def _lose_cluster(self, cluster: Cluster) -> None:
-        state = self._state
-        state.placer.remove(cluster)
-        for _, task in sorted(state.tasks.items()):
-            if task.binding and task.division and cluster.name in task.division.clusters:
-                self._placing.leave(task, cluster.name)
-                self._interrupt(task)
-
-    def _interrupt(self, task: Task) -> None:
-        self._state.report(Interrupted(task.work.key))
-        self._line_up_again(task)
+    def _interrupt(self, work: WorkState) -> None:
+        self._state.report(Interrupted(work.key))
+        self._requeue(work)

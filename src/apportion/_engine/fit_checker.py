@@ -1,91 +1,90 @@
-"""What atomic admission asks of the later stages."""
+"""Atomic admission's test of whether a Workload would get clusters and nodes."""
 
 from collections.abc import Hashable
 
 from msgspec.structs import replace
 
 from apportion._engine import pending_pods
-from apportion._engine.pack_stage import Seating
-from apportion._engine.place_stage import Placing
-from apportion._engine.state import Part, Site, State
-from apportion._engine.units import Roster
+from apportion._engine.pack_stage import PackStage
+from apportion._engine.place_stage import PlaceStage
+from apportion._engine.state import FleetState
+from apportion._engine.units import Units
+from apportion._engine.work_state import ClusterState
 from apportion._model.packing import Gang
 from apportion._model.pauses import Pausing
 from apportion._model.reasons import Reason
 from apportion._model.workloads import Assignment, Workload
 
 
-class SiteRoom:
-    """The clusters and nodes behind one cluster's queues."""
+class ClusterFitChecker:
+    """The `FitChecker` for the Workloads of one cluster. That protocol describes its methods."""
 
     def __init__(
-        self, site: Site, state: State, roster: Roster, seating: Seating, placing: Placing
+        self,
+        cluster: ClusterState,
+        state: FleetState,
+        units: Units,
+        pack: PackStage,
+        place: PlaceStage,
     ) -> None:
-        self._site = site
+        self._cluster = cluster
         self._state = state
-        self._roster = roster
-        self._seating = seating
-        self._placing = placing
+        self._units = units
+        self._pack = pack
+        self._place = place
 
     def reserve(self, workload: Workload, assignments: tuple[Assignment, ...]) -> Reason | None:
-        part, journal = self._site.parts[workload.key], self._state.journal
+        unit, journal = self._cluster.units[workload.key], self._state.journal
         with journal.transaction() as attempt:
-            journal.assign(part, "granted", tuple(assignments))
-            if self._leaves(part):
-                reason = self._placing.place_whole(part.task)
+            journal.edit(unit).assignments = tuple(assignments)
+            if unit.is_propagated:
+                reason = self._place.place_whole(unit.work)
             else:
-                reason = self._seating.pack(part, whole=True)
+                reason = self._pack.reserve(unit, whole=True)
             if reason is None:
                 attempt.commit()
         return reason
 
     def may_fit(self, workload: Workload, assignments: tuple[Assignment, ...]) -> bool:
-        """False only if `reserve` would refuse. It is quick, and changes nothing."""
-        part, packer = self._site.parts[workload.key], self._site.packer
-        if self._leaves(part) or not self._seating.applies_to(part) or packer.running(part.key):
+        unit, packer = self._cluster.units[workload.key], self._cluster.packer
+        if not unit.needs_nodes or packer.running(unit.key):
             return True
-        pods = pending_pods.as_granted(part, assignments)
+        pods = unit.pods_with(assignments)
         return all(packer.fit_count(each.template.requirements) >= each.count for each in pods)
 
     def equivalence_key(self, workload: Workload) -> Hashable:
-        """Equal for workloads that `reserve` accepts or refuses alike, given equal assignments."""
-        part = self._site.parts[workload.key]
-        work, binding = part.task.work, part.task.binding if self._leaves(part) else None
-        has_a_past = binding.previous if binding else self._site.packer.running(part.key)
-        if has_a_past or (binding and (len(work.workloads) > 1 or work.copies)):
+        unit = self._cluster.units[workload.key]
+        spec, binding = unit.work.spec, unit.work.binding if unit.is_propagated else None
+        has_replicas = binding.previous if binding else self._cluster.packer.running(unit.key)
+        if has_replicas or (binding and (len(spec.workloads) > 1 or spec.copies)):
             return workload.key
-        gang = self._seating.gang(part, pending_pods.wanted(workload.pod_sets), whole=True)
+        gang = unit.gang(pending_pods.of_pod_sets(workload.pod_sets), whole=True)
         return gang, binding and replace(binding, key="", uid="")
 
     def release(self, key: str) -> None:
-        part = self._site.parts[key]
-        self._roster.revoke(part)
-        if not self._leaves(part):
-            self._seating.clear(part)
-        elif rank := next((p.rank for p in part.task.parts if p.may_start), None):
+        unit = self._cluster.units[key]
+        self._units.unassign(unit)
+        if not unit.is_propagated:
+            self._pack.release(unit)
+        elif rank := next((u.rank for u in unit.work.home_units if u.is_schedulable), None):
             # Other pods of the same object stay, so it is placed again, one smaller.
-            self._state.backlog.add(part.task, rank)
+            self._state.queue.add(unit.work, rank)
         else:
-            self._placing.unplace(part.task)
+            self._place.unplace(unit.work)
 
     def order_victims(
         self, workload: Workload, assignments: tuple[Assignment, ...], candidates: list[Workload]
     ) -> Pausing[list[Workload]]:
-        part = self._site.parts[workload.key]
-        gang = self._seating.gang(part, pending_pods.as_granted(part, assignments), whole=True)
-        if not self._leaves(part):
-            return self._order_in(self._site, gang, candidates)
+        unit = self._cluster.units[workload.key]
+        gang = unit.gang(unit.pods_with(assignments), whole=True)
+        if not unit.is_propagated:
+            return _order_in(self._cluster, gang, candidates)
         orders = []
-        for site in self._state.sites_with_nodes():
-            if site is not self._site:
-                order = self._order_in(site, gang, candidates)
+        for member in self._state.clusters_with_nodes():
+            if member is not self._cluster:
+                order = _order_in(member, gang, candidates)
                 orders.append(((yield from self._cost(workload, assignments, order)), order))
         return min(orders, key=lambda each: each[0])[1] if orders else candidates
-
-    def _order_in(self, site: Site, gang: Gang, candidates: list[Workload]) -> list[Workload]:
-        by_key = {candidate.key: candidate for candidate in candidates}
-        owners = [(candidate.key, candidate.priority) for candidate in candidates]
-        return [by_key[key] for key in site.packer.order_victims(gang, owners)]
 
     def _cost(
         self, workload: Workload, assignments: tuple[Assignment, ...], order: list[Workload]
@@ -101,5 +100,8 @@ class SiteRoom:
                     return highest, count
         return float("inf"), 0
 
-    def _leaves(self, part: Part) -> bool:
-        return part.site is part.task.home and self._state.is_propagated(part.task)
+
+def _order_in(cluster: ClusterState, gang: Gang, candidates: list[Workload]) -> list[Workload]:
+    by_key = {candidate.key: candidate for candidate in candidates}
+    owners = [(candidate.key, candidate.priority) for candidate in candidates]
+    return [by_key[key] for key in cluster.packer.order_victims(gang, owners)]

@@ -12,17 +12,17 @@ STAGES = ("admit", "place", "pack")
 
 
 class Options(Struct, frozen=True):
-    stages: tuple[str, ...] = STAGES
+    stages: tuple[str, ...] = STAGES  # those whose decisions are reported
     atomic: bool = False
-    isolated: bool = False  # each decision will be undone before the next, so it need hold nothing
+    isolated: bool = False  # each decision is undone before the next, so it need reserve nothing
     strategy: Strategy | None = None
     # What an evicted Workload does: stop at once for good (a plan), stop at once and queue again
-    # (a simulation), or keep its quota and room until it is put again (a live cluster).
-    victims: Literal["vanish", "requeue", "linger"] = "vanish"
+    # (a simulation), or keep its quota and nodes until it is released (a live cluster).
+    on_eviction: Literal["drop", "requeue", "await_release"] = "drop"
     cycle_seconds: float = 0  # what each admission cycle adds to the time
 
     def runs(self, stage: str) -> bool:
-        """Atomic admission needs a real fit, even from the stages that it does not report."""
+        """Whether a stage decides. Atomic admission runs even those that are not reported."""
         return stage in self.stages or (self.atomic and stage != "admit")
 
 

@@ -1,12 +1,11 @@
-"""Reading an engine's decisions out into an Outcome."""
+"""Collecting an engine's decisions into an `Outcome`."""
 
 from collections.abc import Callable, Iterable
 from operator import itemgetter
 from typing import TypeVar
 
-from apportion._admit import Admitter
-from apportion._engine.engine import Engine
-from apportion._engine.state import Part, Task
+from apportion._engine.options import Options
+from apportion._engine.views import AdmitterView, ClusterView, UnitView, WorkView
 from apportion._model.errors import InputWarning
 from apportion._model.outcome import (
     BindingOutcome,
@@ -20,108 +19,102 @@ from apportion._model.queues import QueueUsage
 V = TypeVar("V")
 
 
-class Record:
-    """Collects tasks one by one, since an isolated plan undoes each before the next."""
+class OutcomeBuilder:
+    """Takes work one piece at a time, since an isolated plan undoes each before the next."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._stages = engine.state.options.stages
-        self.workloads: dict[str, WorkloadOutcome] = {}
-        self.bindings: dict[str, BindingOutcome] = {}
-        self.packing: dict[str, PackingOutcome] = {}
-        self._notices: set[InputWarning] = set()
-        self._copies: dict[str, tuple[Part, ...]] = {}  # as last recorded, by work
+    def __init__(self, options: Options, warnings: Iterable[InputWarning] = ()) -> None:
+        self._options = options
+        self._warnings = set(warnings)
+        self._workloads: dict[str, WorkloadOutcome] = {}
+        self._bindings: dict[str, BindingOutcome] = {}
+        self._packing: dict[str, PackingOutcome] = {}
+        self._member_units: dict[str, tuple[UnitView, ...]] = {}  # as last added, by work
 
-    def add(self, task: Task) -> None:
-        """Record a task as it stands, in place of any earlier record of it."""
-        parts = task.parts + task.copies
-        for part in self._copies.pop(task.work.key, ()):
-            self.workloads.pop(part.key, None)
-        if task.copies:
-            self._copies[task.work.key] = task.copies
+    def add(self, work: WorkView) -> None:
+        """Add the entries of a piece of work as it stands, in place of its earlier ones."""
+        stages = self._options.stages
+        for unit in self._member_units.pop(work.key, ()):
+            self._workloads.pop(unit.key, None)
+        if work.member_units:
+            self._member_units[work.key] = work.member_units
         awaits_checks = False
-        if "admit" in self._stages:
-            for part in parts:
-                if part.workload:
-                    outcome = self.workloads[part.key] = workload_outcome(part)
-                    awaits_checks |= part.site is task.home and outcome.state == "reserved"
-        if task.binding and "place" in self._stages:
-            self._add_binding(task, decided=not awaits_checks)
-        if "pack" in self._stages and not awaits_checks and task.work.pod_sets:
-            self._add_packing(task, parts)
+        if "admit" in stages:
+            for unit in work.units:
+                if unit.workload:
+                    outcome = self._workloads[unit.key] = _workload_outcome(unit)
+                    awaits_checks |= unit.cluster is work.home and outcome.state == "reserved"
+        if work.binding and "place" in stages:
+            self._add_binding(work, work.binding.key, decided=not awaits_checks)
+        if "pack" in stages and not awaits_checks and work.spec.pod_sets:
+            self._add_packing(work)
 
-    def outcome(self, notices: Iterable[InputWarning]) -> Outcome:
-        self._notices.update(notices)
-        for site in self._engine.state.sites_with_queues:
-            self._notices.update(site.admitter.warnings())
+    def build(self, clusters: Iterable[ClusterView], now: float) -> Outcome:
+        """The entries added so far, with the usage and warnings of these clusters' queues."""
+        admitters = {each.name: each.admitter for each in clusters if each.has_queues}
+        for admitter in admitters.values():
+            self._warnings.update(admitter.warnings())
+
+        def usage(read: Callable[[AdmitterView], dict[str, QueueUsage]]) -> dict[str, QueueUsage]:
+            shown = admitters.items() if "admit" in self._options.stages else ()
+            return _sorted(
+                {scoped(at, name): used for at, each in shown for name, used in read(each).items()}
+            )
+
         return Outcome(
-            workloads=_sorted(self.workloads),
-            bindings=_sorted(self.bindings),
-            packing=_sorted(self.packing),
-            cluster_queues=self._usage(Admitter.cluster_queues),
-            local_queues=self._usage(Admitter.local_queues),
-            cohorts=self._usage(Admitter.cohorts),
-            notices=sorted(self._notices),
-            now=self._engine.now,
+            workloads=_sorted(self._workloads),
+            bindings=_sorted(self._bindings),
+            packing=_sorted(self._packing),
+            cluster_queues=usage(lambda admitter: admitter.cluster_queues()),
+            local_queues=usage(lambda admitter: admitter.local_queues()),
+            cohorts=usage(lambda admitter: admitter.cohorts()),
+            notices=sorted(self._warnings),
+            now=now,
         )
 
-    def _add_binding(self, task: Task, *, decided: bool) -> None:
-        assert task.binding is not None
-        key = task.binding.key
-        if decided and task.asked and (task.refusal or task.division is not None):
-            division = None if task.refusal else task.division
-            self.bindings[key] = BindingOutcome(task.asked, division, task.refusal)
-            self._notices.update(task.notices)
+    def _add_binding(self, work: WorkView, key: str, *, decided: bool) -> None:
+        if decided and work.scheduled_binding and (work.fit_error or work.result is not None):
+            result = None if work.fit_error else work.result
+            self._bindings[key] = BindingOutcome(work.scheduled_binding, result, work.fit_error)
+            self._warnings.update(work.warnings)
         else:
-            self.bindings.pop(key, None)
+            self._bindings.pop(key, None)
 
-    def _add_packing(self, task: Task, parts: Iterable[Part]) -> None:
+    def _add_packing(self, work: WorkView) -> None:
         entries: dict[str, PackingOutcome] = {}
-        for part in parts:
-            key = part.key if part.site is task.home else task.work.key
-            if part.packing is None or not self._engine.is_admitted(part):
-                self.packing.pop(key, None)
+        for unit in work.units:
+            key = unit.key if unit.cluster is work.home else work.key
+            if unit.packing is None or not unit.is_admitted:
+                self._packing.pop(key, None)
                 continue
-            entry = entries.setdefault(key, PackingOutcome(task.work.key, []))
-            entry.packings.append((part.site.name, part.packing))
-            seated = sum(seat.count for seat in part.packing.reservations)
-            entry.running += sum(part.site.packer.running(part.key).values()) - seated
-            if part.packing.strategy and self._engine.seating.waives_strategy(part):
-                self._warn_of_strategy(task)
-        self.packing.update(entries)
+            entry = entries.setdefault(key, PackingOutcome(work.key, []))
+            entry.packings.append((unit.cluster.name, unit.packing))
+            reserved = sum(each.count for each in unit.packing.reservations)
+            entry.running += sum(unit.cluster.packer.running(unit.key).values()) - reserved
+            if unit.packing.strategy and unit.ignores_strategy:
+                self._warn_of_ignored_strategy(work)
+        self._packing.update(entries)
 
-    def _warn_of_strategy(self, task: Task) -> None:
-        work = task.work
-        if work.strategy and len(work.workloads) > 1:
+    def _warn_of_ignored_strategy(self, work: WorkView) -> None:
+        if work.spec.strategy and len(work.spec.workloads) > 1:
             return  # its annotation had a warning when it was read
-        name = work.strategy or self._engine.state.options.strategy
+        name = work.spec.strategy or self._options.strategy
         message = f"{name} does not apply to pods admitted one by one; auto is used"
-        self._notices.add(InputWarning(work.key, "strategy", message))
-
-    def _usage(self, read: Callable[[Admitter], dict[str, QueueUsage]]) -> dict[str, QueueUsage]:
-        sites = self._engine.state.sites_with_queues if "admit" in self._stages else ()
-        return _sorted(
-            {
-                scoped(site.name, name): usage
-                for site in sites
-                for name, usage in read(site.admitter).items()
-            }
-        )
+        self._warnings.add(InputWarning(work.key, "strategy", message))
 
 
-def workload_outcome(part: Part) -> WorkloadOutcome:
-    assert part.workload is not None
-    admitter = part.site.admitter
-    outcome = WorkloadOutcome(part.workload, part.site.name, part.task.work.key)
-    if part.eviction:
-        outcome.eviction, outcome.cluster_queue = part.eviction, part.eviction.cluster_queue
+def _workload_outcome(unit: UnitView) -> WorkloadOutcome:
+    assert unit.workload is not None
+    admitter = unit.cluster.admitter
+    outcome = WorkloadOutcome(unit.workload, unit.cluster.name, unit.work.key)
+    if unit.eviction:
+        outcome.eviction, outcome.cluster_queue = unit.eviction, unit.eviction.cluster_queue
         return outcome
-    admission = outcome.admission = admitter.admission(part.key)
+    admission = outcome.admission = admitter.admission(unit.key)
     outcome.cluster_queue = (
-        admission.cluster_queue if admission else admitter.cluster_queue(part.key)
+        admission.cluster_queue if admission else admitter.cluster_queue(unit.key)
     )
     if admission is None or admission.awaited_checks:
-        outcome.reason = admitter.why(part.key)
+        outcome.reason = admitter.why(unit.key)
     return outcome
 
 

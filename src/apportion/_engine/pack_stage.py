@@ -1,110 +1,79 @@
-"""Giving parts their nodes, and taking them back."""
-
-from collections.abc import Callable
+"""Reserving nodes for scheduling units, and freeing them."""
 
 from msgspec.structs import replace
 
 from apportion._engine import pending_pods
 from apportion._engine.decisions import Packed
-from apportion._engine.scheduling_queue import Want
-from apportion._engine.state import Part, State
-from apportion._model.outcome import scoped
-from apportion._model.packing import Gang, Packing, PendingPods
+from apportion._engine.scheduling_queue import UnschedulableKey
+from apportion._engine.state import FleetState
+from apportion._engine.work_state import SchedulingUnit
+from apportion._model.packing import Packing
 from apportion._model.reasons import Reason
 from apportion._pack import in_cluster
 
 _NOTHING = Packing()
 
 
-class Seating:
-    def __init__(self, state: State) -> None:
+class PackStage:
+    def __init__(self, state: FleetState) -> None:
         self._state = state
-        self.before_packing: Callable[[Part, Gang], None] | None = None
 
-    def applies_to(self, part: Part) -> bool:
-        """Propagated work takes nodes even without the pack stage, or estimates would not fall."""
-        options = self._state.options
-        if not part.site.knows_nodes:
-            return False
-        is_ours = part.workload is not None and part.workload.managed
-        # Atomic admission holds room for another scheduler, but only for work that it starts.
-        if not (part.task.work.packs or (options.atomic and is_ours)):
-            return False
-        if part.site is part.task.home and self._state.is_propagated(part.task):
-            return False
-        return options.runs("pack") or (part.site is not part.task.home and not options.isolated)
-
-    def waives_strategy(self, part: Part) -> bool:
-        """Pods that are admitted one by one cannot be dealt over a number of nodes."""
-        work = part.task.work
-        if (work.strategy or self._state.options.strategy) not in ("fill", "each"):
-            return False
-        if part.site is part.task.home:
-            return len(work.workloads) > 1
-        return part.workload is not None and part.key != scoped(part.site.name, work.key)
-
-    def gang(self, part: Part, pods: tuple[PendingPods, ...], *, whole: bool) -> Gang:
-        work = part.task.work
-        strategy = work.strategy or self._state.options.strategy
-        if self.waives_strategy(part):
-            return Gang(pods, "auto")
-        partial = work.elastic and strategy is None and not whole
-        return Gang(pods, strategy, work.limit, partial)
-
-    def pack(self, part: Part, *, whole: bool = False) -> Reason | None:
-        """Seat the pods that neither run nor have a seat. The reason if some are left."""
-        if not self.applies_to(part):
+    def reserve(self, unit: SchedulingUnit, *, whole: bool = False) -> Reason | None:
+        """Reserve nodes for a unit's missing pods. Return the reason if any are left without."""
+        if not unit.needs_nodes:
             return None
-        state, packer = self._state, part.site.packer
-        wanted = pending_pods.of_part(part)
-        running = packer.running(part.key)
+        state, cluster, packer = self._state, unit.cluster, unit.cluster.packer
+        wanted, running = unit.pods(), packer.running(unit.key)
         if running and any(running.get(each.pod_set, 0) > each.count for each in wanted):
-            # Pods were bound in place of its seats, or it shrank.
-            self.unseat(part)
-            running = packer.running(part.key)
-        earlier = part.packing or _NOTHING
+            # Pods were bound in place of its reservations, or it shrank.
+            self.unreserve(unit)
+            running = packer.running(unit.key)
+        earlier = unit.packing or _NOTHING
         pods = pending_pods.missing(wanted, running)
         if not pods:
-            state.journal.assign(part, "packing", replace(earlier, unplaced=0, reason=None))
+            state.journal.edit(unit).packing = replace(earlier, unplaced=0, reason=None)
             return None
-        gang = self.gang(part, pods, whole=whole)
-        if self.before_packing:
-            self.before_packing(part, gang)
-        packing = packer.pack(part.key, gang)
-        if packing.reason and part.site is not part.task.home:
-            packing = replace(packing, reason=in_cluster(packing.reason, part.site.name))
+        gang, facts = unit.gang(pods, whole=whole), state.facts
+        is_traced = facts and facts.work == unit.work.key
+        if facts and is_traced and (facts.workload in ("", unit.key) or unit.workload is None):
+            state.journal.put(facts.nodes, cluster.name, packer.explain(unit.key, gang))
+        packing = packer.pack(unit.key, gang)
+        if packing.reason and cluster is not unit.work.home:
+            packing = replace(packing, reason=in_cluster(packing.reason, cluster.name))
         if packing.reservations:
-            state.backlog.pods_arrived()
+            state.queue.on_pods_added()
         if "pack" in state.options.stages:
-            state.report(Packed(part.task.work.key, part.site.name, part.key, packing))
+            state.report(Packed(unit.work.key, cluster.name, unit.key, packing))
         if earlier.reservations:
             packing = replace(packing, reservations=earlier.reservations + packing.reservations)
-        state.journal.assign(part, "packing", packing)
+        state.journal.edit(unit).packing = packing
         return packing.reason
 
-    def want(self, part: Part) -> Want:
-        """What a part that failed to pack is waiting for."""
-        running = part.site.packer.running(part.key)
-        pods = pending_pods.missing(pending_pods.of_part(part), running)
-        neighbours = any(each.template.affinity or each.template.spread for each in pods)
-        # Strategies count the pods that already run, so work that has some is like no other.
-        gang = self.gang(part, pods, whole=False)
-        least = tuple(
-            (each.template.requirements, 1 if gang.partial else each.count) for each in pods
-        )
-        if gang.partial and len(pods) > 1:
-            least = ()  # room for any one of them will do
-        return Want((gang, part.key if running else ""), neighbours, part.site.name, least)
+    def unreserve(self, unit: SchedulingUnit) -> None:
+        """Drop a unit's node reservations. Its bound Pods stay."""
+        if unit.packing and unit.packing.reservations:
+            unit.cluster.packer.unreserve(unit.key)
+            self._state.queue.on_capacity_freed()
+        self._state.journal.edit(unit).packing = None
 
-    def unseat(self, part: Part) -> None:
-        """Take back the seats that were planned. Bound pods stay."""
-        if part.packing and part.packing.reservations:
-            part.site.packer.unreserve(part.key)
-            self._state.backlog.wake()
-        self._state.journal.assign(part, "packing", None)
+    def release(self, unit: SchedulingUnit) -> None:
+        """Free all that a unit uses on nodes, its bound Pods too."""
+        unit.cluster.packer.release(unit.key)
+        self._state.journal.edit(unit).packing = None
+        self._state.queue.discard(unit)
 
-    def clear(self, part: Part) -> None:
-        """Free all of a part's room, that of its bound pods too."""
-        part.site.packer.release(part.key)
-        self._state.journal.assign(part, "packing", None)
-        self._state.backlog.discard(part)
+
+def unschedulable_key(unit: SchedulingUnit) -> UnschedulableKey:
+    """What a unit that failed to pack is waiting for."""
+    running = unit.cluster.packer.running(unit.key)
+    pods = pending_pods.missing(unit.pods(), running)
+    gang = unit.gang(pods, whole=False)
+    minimum = tuple(
+        (each.template.requirements, 1 if gang.partial else each.count) for each in pods
+    )
+    if gang.partial and len(pods) > 1:
+        minimum = ()  # one pod of any pod set will do
+    # Strategies count the pods that already run, so a unit that has some is equivalent to no other.
+    request = (gang, unit.key if running else "")
+    depends_on_pods = any(each.template.affinity or each.template.spread for each in pods)
+    return UnschedulableKey(request, depends_on_pods, unit.cluster.name, minimum)

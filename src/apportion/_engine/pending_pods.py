@@ -1,90 +1,67 @@
-"""Which pods a piece of work needs nodes for, given what admission and placement decided."""
+"""Which pods need nodes, given what admission and placement decided. All functions are pure."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from apportion._engine.state import Part, Task
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.frozen import Labels
 from apportion._model.packing import PendingPods
-from apportion._model.pods import PodRequirements
+from apportion._model.pods import PodRequirements, PodTemplate
 from apportion._model.quantities import Amounts
 from apportion._model.queues import Flavor
-from apportion._model.workloads import Assignment, PodSet
+from apportion._model.workloads import Assignment, PodSet, Workload
 
 
-def wanted(pod_sets: Iterable[PodSet]) -> tuple[PendingPods, ...]:
+def of_pod_sets(pod_sets: Iterable[PodSet]) -> tuple[PendingPods, ...]:
+    """The pods of each pod set that have not finished."""
     return tuple(PendingPods(s.name, max(s.count - s.reclaimable, 0), s.template) for s in pod_sets)
 
 
-def of_part(part: Part) -> tuple[PendingPods, ...]:
-    """All of a part's pods, running or not, held to the flavors and domains it was given."""
-    if part.workload is None:
-        return part.share
-    return as_granted(part, part.granted or ())
+def assigned(
+    workload: Workload,
+    assignments: Iterable[Assignment],
+    find_flavor: Callable[[str], Flavor | None],
+) -> tuple[PendingPods, ...]:
+    """A Workload's pods, with the counts, flavors and topology domains of an admission."""
+    by_pod_set = {each.pod_set: each for each in assignments}
+    result = []
+    for pods in of_pod_sets(workload.pod_sets):
+        if assignment := by_pod_set.get(pods.pod_set):
+            template = pods.template
+            for name in sorted(set(assignment.flavors.values())):
+                flavor = find_flavor(name)
+                if flavor and (flavor.node_labels or flavor.tolerations):
+                    template = _with_flavor(template, flavor)
+            count = min(pods.count, assignment.count)
+            pods = PendingPods(pods.pod_set, count, template, assignment.domains)
+        result.append(pods)
+    return tuple(result)
 
 
-def as_granted(part: Part, assignments: Iterable[Assignment]) -> tuple[PendingPods, ...]:
-    """A Workload's pods, were it given these flavors and domains."""
-    assert part.workload is not None
-    granted = {assignment.pod_set: assignment for assignment in assignments}
+def missing(pods: Iterable[PendingPods], running: Mapping[str, int]) -> tuple[PendingPods, ...]:
+    """The pods less those that run, which are counted by pod set."""
     return tuple(
-        _assigned(demand, granted[demand.pod_set], part) if demand.pod_set in granted else demand
-        for demand in wanted(part.workload.pod_sets)
+        replace(each, count=each.count - present) if present else each
+        for each in pods
+        if (present := running.get(each.pod_set, 0)) < each.count
     )
 
 
-def missing(demands: Iterable[PendingPods], running: Mapping[str, int]) -> tuple[PendingPods, ...]:
-    return tuple(
-        replace(demand, count=demand.count - present) if present else demand
-        for demand in demands
-        if (present := running.get(demand.pod_set, 0)) < demand.count
-    )
+def as_replicas(binding: Binding, pods: Sequence[PendingPods]) -> Binding | None:
+    """For a binding that counts no replicas, its pods as equal replicas with the same total.
 
-
-def of_task(task: Task) -> tuple[PendingPods, ...]:
-    """The pods of propagated work that the hub lets start."""
-    if not task.parts:
-        return wanted(task.work.pod_sets)
-    merged: dict[str, PendingPods] = {}
-    for part in task.parts:
-        for demand in of_part(part) if part.may_start else ():
-            earlier = merged[demand.pod_set].count if demand.pod_set in merged else 0
-            merged[demand.pod_set] = PendingPods(
-                demand.pod_set, earlier + demand.count, demand.template
-            )
-    return tuple(merged.values())
-
-
-def sized_binding(task: Task, binding: Binding, demands: Sequence[PendingPods]) -> Binding:
-    """The binding as it is once admission has cut the job's size and added its flavor."""
-    if not task.parts or binding.skip_reason or not binding.replicas:
-        return binding
-    if any(not part.may_start or _was_cut(part) for part in task.parts):
-        binding = replace(binding, replicas=min(binding.replicas, sum(d.count for d in demands)))
-    if binding.requirements and demands:
-        claim = max(demands, key=lambda each: each.count).template.requirements.claim
-        if claim != binding.requirements.claim:
-            binding = replace(binding, requirements=replace(binding.requirements, claim=claim))
-    return binding
-
-
-def condensed(binding: Binding, demands: Sequence[PendingPods]) -> Binding | None:
-    """Pods that a binding does not count, as equal replicas that add up to their requests.
-
-    These are as many as the pods with devices, which cannot be shared out.
+    There are as many replicas as pods with devices, since a device cannot be divided.
     """
-    if binding.replicas or not demands:
+    if binding.replicas:
         return None
     most: dict[str, int] = {}
-    for each in demands:
+    totals: Counter[str] = Counter()
+    for each in pods:
         for name, amount in each.template.requirements.requests.items() if each.count else ():
             most[name] = max(most.get(name, 0), amount)
-    totals = {
-        name: sum(each.count * each.template.requirements.requests.get(name, 0) for each in demands)
-        for name in most
-    }
+            totals[name] += each.count * amount
     devices = [name for name in most if "/" in name]
     replicas = max((-(-totals[name] // most[name]) for name in devices or most), default=0)
     if not replicas:
@@ -93,71 +70,47 @@ def condensed(binding: Binding, demands: Sequence[PendingPods]) -> Binding | Non
     return replace(binding, replicas=replicas, requirements=PodRequirements(requests))
 
 
-def shares(
-    demands: Sequence[PendingPods], binding: Binding, division: ScheduleResult
+def by_cluster(
+    pods: Sequence[PendingPods], binding: Binding, result: ScheduleResult
 ) -> Iterator[tuple[str, tuple[PendingPods, ...]]]:
-    """Each cluster's pods. Where replicas are divided, the pod sets are dealt out in order."""
-    dealt = 0
-    for cluster, replicas in division.clusters.items():
+    """Each cluster's pods. Where replicas are divided, clusters take the pod sets in order."""
+    taken = 0
+    for cluster, replicas in result.clusters.items():
         if not binding.replicas or replicas == binding.replicas or binding.revision == "none":
-            yield cluster, tuple(demands)
-        elif len(demands) == 1:
-            yield cluster, (replace(demands[0], count=min(replicas, demands[0].count)),)
-        elif binding.revision == "workers" and demands and binding.replicas > 1:
-            yield cluster, (demands[0], *_scaled(demands[1:], replicas - 1, binding.replicas - 1))
+            yield cluster, tuple(pods)
+        elif len(pods) == 1:
+            yield cluster, (replace(pods[0], count=min(replicas, pods[0].count)),)
+        elif binding.revision == "workers" and pods and binding.replicas > 1:
+            yield cluster, (pods[0], *_scaled(pods[1:], replicas - 1, binding.replicas - 1))
         else:
-            yield cluster, tuple(_slice(demands, dealt, dealt + replicas))
-            dealt += replicas
+            yield cluster, between(pods, taken, taken + replicas)
+            taken += replicas
 
 
-def first(demands: Sequence[PendingPods], replicas: int) -> tuple[PendingPods, ...]:
-    return tuple(_slice(demands, 0, replicas))
-
-
-def beyond(demands: Sequence[PendingPods], replicas: int) -> tuple[PendingPods, ...]:
-    """The pods after the first `replicas`."""
-    return tuple(_slice(demands, replicas, sum(demand.count for demand in demands)))
-
-
-def _slice(demands: Iterable[PendingPods], start: int, stop: int) -> Iterator[PendingPods]:
-    offset = 0
-    for demand in demands:
-        count = min(stop, offset + demand.count) - max(start, offset)
+def between(pods: Iterable[PendingPods], start: int, stop: int) -> tuple[PendingPods, ...]:
+    """A slice of the pods, counted through the pod sets in order."""
+    result, offset = [], 0
+    for each in pods:
+        count = min(stop, offset + each.count) - max(start, offset)
         if count > 0:
-            yield replace(demand, count=count)
-        offset += demand.count
+            result.append(replace(each, count=count))
+        offset += each.count
+    return tuple(result)
 
 
-def _scaled(demands: Iterable[PendingPods], part: int, whole: int) -> Iterator[PendingPods]:
-    """That part of each, rounded so that the errors do not add up."""
+def _scaled(pods: Iterable[PendingPods], part: int, whole: int) -> Iterator[PendingPods]:
+    """That fraction of each pod set, rounded so that the errors do not add up."""
     total = given = 0
-    for demand in demands:
-        total += demand.count
+    for each in pods:
+        total += each.count
         count = (2 * total * part + whole) // (2 * whole) - given
         given += count
-        yield replace(demand, count=count)
+        yield replace(each, count=count)
 
 
-def _was_cut(part: Part) -> bool:
-    counts = {assignment.pod_set: assignment.count for assignment in part.granted or ()}
-    pod_sets = part.workload.pod_sets if part.workload else ()
-    return any(s.min_count is not None and counts.get(s.name, s.count) < s.count for s in pod_sets)
-
-
-def _assigned(demand: PendingPods, assignment: Assignment, part: Part) -> PendingPods:
-    template = demand.template
-    for name in sorted(set(assignment.flavors.values())):
-        flavor = part.site.admitter.flavor(name)
-        if flavor and (flavor.node_labels or flavor.tolerations):
-            template = replace(template, requirements=_on_flavor(template.requirements, flavor))
-    count = min(demand.count, assignment.count)
-    return PendingPods(demand.pod_set, count, template, assignment.domains)
-
-
-def _on_flavor(shape: PodRequirements, flavor: Flavor) -> PodRequirements:
-    claim = shape.claim
+def _with_flavor(template: PodTemplate, flavor: Flavor) -> PodTemplate:
+    claim = template.requirements.claim
     added = tuple(each for each in flavor.tolerations if each not in claim.tolerations)
     selector = Labels(claim.selector | flavor.node_labels)
-    return replace(
-        shape, claim=replace(claim, selector=selector, tolerations=claim.tolerations + added)
-    )
+    claim = replace(claim, selector=selector, tolerations=claim.tolerations + added)
+    return replace(template, requirements=replace(template.requirements, claim=claim))

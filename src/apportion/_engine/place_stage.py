@@ -1,259 +1,262 @@
-"""Sending propagated work to its clusters, where each share is queued or packed."""
-
-from collections.abc import Callable
+"""Scheduling propagated work to member clusters, where its pods are then admitted or packed."""
 
 from msgspec.structs import replace
 
 from apportion._engine import pending_pods
 from apportion._engine.decisions import Placed, Unschedulable
-from apportion._engine.pack_stage import Seating
-from apportion._engine.scheduling_queue import Rank, Want
-from apportion._engine.state import Part, Site, State, Task
-from apportion._engine.units import Roster
+from apportion._engine.pack_stage import PackStage, unschedulable_key
+from apportion._engine.scheduling_queue import Rank, UnschedulableKey
+from apportion._engine.state import FleetState
+from apportion._engine.units import Units
+from apportion._engine.work_state import ClusterState, SchedulingUnit, WorkState
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.errors import InputWarning
 from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.packing import Gang, PendingPods
 from apportion._model.reasons import Reason
 
-Demands = tuple[PendingPods, ...]
+Pods = tuple[PendingPods, ...]
+NodeFailure = tuple[str, Reason]  # a cluster whose nodes do not fit its pods, and why
 _KEEP_TOGETHER = "a cluster spread constraint with maxGroups 1 keeps it in one"
-_SPLIT = {
+_WARNINGS_IF_DIVIDED = {  # by the binding's `revision`
     "replicas": f"its pod sets are dealt out over the clusters in order; {_KEEP_TOGETHER}",
     "none": f"Karmada cannot resize it, so each of its clusters runs all of it; {_KEEP_TOGETHER}",
 }
 
 
-class Placing:
-    def __init__(self, state: State, roster: Roster, seating: Seating) -> None:
+class PlaceStage:
+    def __init__(self, state: FleetState, units: Units, pack: PackStage) -> None:
         self._state = state
-        self._roster = roster
-        self._seating = seating
-        # Seats held for work that its member has yet to admit, so that later estimates fall.
-        self._pencilled: dict[tuple[str, str], Site] = {}
-        self.before_deciding: Callable[[str, Binding], None] | None = None
-        self.now = 0.0
+        self._units = units
+        self._pack = pack
+        # Nodes reserved for work that its member has yet to admit, so that later estimates fall.
+        self._provisional: dict[tuple[str, str], ClusterState] = {}  # by cluster and owner
 
-    def place(self, task: Task, rank: Rank) -> Want | None:
-        """Place a task as its peers would. Shares that fit no node wait in their cluster."""
-        state, pods = self._state, pending_pods.of_task(task)
-        binding = self._binding(task, pods)
-        asked = None if task.refusal else task.asked
-        if task.division is not None and asked and asked.replicas == binding.replicas:
-            self._send(task, asked, task.division, pods)
-        elif refusal := self._place_anew(task, binding, pods):
-            state.journal.assign(task, "asked", binding)
-            state.journal.assign(task, "refusal", refusal)
-            state.report(Unschedulable(task.work.key, refusal))
-            return Want((replace(binding, key="", uid=""), pods))
-        for part in task.copies:
-            if part.workload is None:
-                turn = (*rank[:4], part.key, part.site.name)
-                state.journal.assign(part, "rank", turn)
-                if self._seating.pack(part):
-                    state.backlog.park(part, turn, self._seating.want(part))
+    def place(self, work: WorkState, rank: Rank) -> UnschedulableKey | None:
+        """Place work as Karmada would. Pods that then fit no node wait in their cluster."""
+        state, pods = self._state, work.pods()
+        binding = self._binding(work, pods)
+        scheduled = None if work.fit_error else work.scheduled_binding
+        if work.result is not None and scheduled and scheduled.replicas == binding.replicas:
+            self._propagate(work, scheduled, work.result, pods)
+        elif error := self._place_anew(work, binding, pods):
+            state.journal.edit(work).scheduled_binding = binding
+            state.journal.edit(work).fit_error = error
+            state.report(Unschedulable(work.key, error))
+            return UnschedulableKey((replace(binding, key="", uid=""), pods))
+        for unit in work.member_units:
+            if unit.workload is None:
+                unit_rank = (*rank[:4], unit.key, unit.cluster.name)
+                state.journal.edit(unit).rank = unit_rank
+                if self._pack.reserve(unit):
+                    state.queue.add_unschedulable(unit, unit_rank, unschedulable_key(unit))
         return None
 
-    def place_whole(self, task: Task) -> Reason | None:
-        """Place and pack all of a task, passing over clusters with no real fit, or do nothing."""
-        pods = pending_pods.of_task(task)
-        return self._place_whole(task, self._binding(task, pods), pods)
+    def place_whole(self, work: WorkState) -> Reason | None:
+        """Place and pack all of the work, or change nothing and return the reason."""
+        pods = work.pods()
+        return self._place_whole(work, self._binding(work, pods), pods)
 
-    def unplace(self, task: Task) -> None:
-        """Free all that a task has in member clusters, whether it ran before or was just placed."""
-        state, binding = self._state, task.binding
+    def unplace(self, work: WorkState) -> None:
+        """Free all that work uses in member clusters, whether it ran before or was just placed."""
+        state, binding = self._state, work.binding
         assert binding is not None
-        self._keep_copies(task, ())
-        for site in state.sites.values():
-            site.packer.release(task.work.key)
+        self._set_member_units(work, ())
+        for cluster in state.clusters.values():
+            cluster.packer.release(work.key)
         state.placer.forget(binding.key)
         if binding.previous:
             state.placer.release(binding)
-            self._reopen(task, EMPTY)
-        state.journal.assign(task, "division", None)
-        state.backlog.discard(task)
+            self._reschedule(work, EMPTY)
+        state.journal.edit(work).result = None
+        state.queue.discard(work)
 
-    def leave(self, task: Task, cluster: str) -> None:
-        """Take a lost cluster from a task, which keeps its other clusters."""
-        assert task.binding is not None
-        assert task.division is not None
-        self._keep_copies(task, tuple(part for part in task.copies if part.site.name != cluster))
-        self._reopen(task, _without(task.binding.previous, cluster))
-        rest = replace(task.division, clusters=_without(task.division.clusters, cluster))
-        self._state.journal.assign(task, "division", rest)
+    def remove_cluster(self, work: WorkState, name: str) -> None:
+        """Take a lost cluster from work, which keeps its other clusters."""
+        assert work.binding is not None
+        assert work.result is not None
+        kept = tuple(unit for unit in work.member_units if unit.cluster.name != name)
+        self._set_member_units(work, kept)
+        self._reschedule(work, _without(work.binding.previous, name))
+        clusters = _without(work.result.clusters, name)
+        self._state.journal.edit(work).result = replace(work.result, clusters=clusters)
 
-    def _reopen(self, task: Task, previous: FrozenMap[int]) -> None:
-        """Make a task's binding one to schedule again, from the clusters that it still has."""
-        binding = task.binding
+    def drop_provisional(self) -> None:
+        """Free the provisional node reservations, before the members admit."""
+        if self._provisional:
+            for (_, owner), cluster in self._provisional.items():
+                cluster.packer.unreserve(owner)
+            self._state.journal.edit(self)._provisional = {}
+
+    def _reschedule(self, work: WorkState, previous: FrozenMap[int]) -> None:
+        """Have the binding scheduled again, starting from the clusters that it still has."""
+        binding, journal = work.binding, self._state.journal
         assert binding is not None
         skip_reason = None if binding.skip_reason == "settled" else binding.skip_reason
-        journal = self._state.journal
-        journal.assign(
-            task, "binding", replace(binding, previous=previous, skip_reason=skip_reason)
-        )
-        journal.assign(task, "asked", None)
+        journal.edit(work).binding = replace(binding, previous=previous, skip_reason=skip_reason)
+        journal.edit(work).scheduled_binding = None
 
-    def erase_pencilled(self) -> None:
-        if self._pencilled:
-            for (_, key), site in self._pencilled.items():
-                site.packer.unreserve(key)
-            self._state.journal.assign(self, "_pencilled", {})
-
-    def _binding(self, task: Task, pods: Demands) -> Binding:
-        assert task.binding is not None
-        binding = pending_pods.sized_binding(task, self._state.placer.reopened(task.binding), pods)
-        if task.division is not None and not binding.skip_reason:
-            return replace(binding, previous=task.division.clusters, fresh=False)
+    def _binding(self, work: WorkState, pods: Pods) -> Binding:
+        """The binding to schedule now."""
+        assert work.binding is not None
+        binding = work.sized_binding(self._state.placer.reopened(work.binding), pods)
+        if work.result is not None and not binding.skip_reason:
+            return replace(binding, previous=work.result.clusters, fresh=False)
         return binding
 
-    def _place_anew(self, task: Task, binding: Binding, pods: Demands) -> Reason | None:
+    def _place_anew(self, work: WorkState, binding: Binding, pods: Pods) -> Reason | None:
         if self._state.options.atomic:
-            refusal = self._place_whole(task, binding, pods)
+            error = self._place_whole(work, binding, pods)
             # These may yet run: in part, where they are, or once their member has preempted.
-            hopeful = task.work.elastic or binding.skip_reason or task.queues_in_members
-            if refusal is None or not hopeful:
-                return refusal
-        division = self._decide(task, binding, pods, frozenset())
-        if isinstance(division, Reason):
-            return division
-        self._commit(task, binding, division, pods)
+            may_run = work.spec.elastic or binding.skip_reason or work.queues_in_members
+            if error is None or not may_run:
+                return error
+        result = self._schedule(work, binding, pods, frozenset())
+        if isinstance(result, Reason):
+            return result
+        self._commit(work, binding, result, pods)
         return None
 
-    def _place_whole(self, task: Task, binding: Binding, pods: Demands) -> Reason | None:
-        without: frozenset[str] = frozenset()
-        first_miss = None
+    def _place_whole(self, work: WorkState, binding: Binding, pods: Pods) -> Reason | None:
+        """Schedule again and again, each time without the cluster whose nodes did not fit."""
+        excluded: frozenset[str] = frozenset()
+        first_error = None
         while True:
-            division = self._decide(task, binding, pods, without)
-            if isinstance(division, Reason):
-                return first_miss or division
+            result = self._schedule(work, binding, pods, excluded)
+            if isinstance(result, Reason):
+                return first_error or result
             with self._state.journal.transaction() as attempt:
-                miss = self._commit(task, binding, division, pods) or self._pack_whole(task)
-                if miss is None:
+                failure = self._commit(work, binding, result, pods) or self._pack_whole(work)
+                if failure is None:
                     attempt.commit()
                     return None
-            cluster, reason = miss
-            first_miss = first_miss or reason
-            if binding.skip_reason or cluster in without:
-                return first_miss
-            without |= {cluster}
+            cluster, error = failure
+            first_error = first_error or error
+            if binding.skip_reason or cluster in excluded:
+                return first_error
+            excluded |= {cluster}
 
-    def _pack_whole(self, task: Task) -> tuple[str, Reason] | None:
-        for part in task.copies:
-            if part.workload is None and (reason := self._seating.pack(part, whole=True)):
-                return part.site.name, reason
+    def _pack_whole(self, work: WorkState) -> NodeFailure | None:
+        for unit in work.member_units:
+            if unit.workload is None and (reason := self._pack.reserve(unit, whole=True)):
+                return unit.cluster.name, reason
         return None
 
-    def _decide(
-        self, task: Task, binding: Binding, pods: Demands, without: frozenset[str]
+    def _schedule(
+        self, work: WorkState, binding: Binding, pods: Pods, excluded: frozenset[str]
     ) -> ScheduleResult | Reason:
-        if not self._state.options.runs("place"):
-            return self._anywhere(binding, pods)
-        division = self._state.placer.schedule(binding, without)
-        if self.before_deciding and not without:
-            self.before_deciding(task.work.key, binding)
-        return division
+        state = self._state
+        if not state.options.runs("place"):
+            return self._any_cluster(binding, pods)
+        result = state.placer.schedule(binding, excluded)
+        if state.facts and state.facts.work == work.key and not excluded:
+            state.journal.edit(state.facts).clusters = state.placer.explain(binding)
+        return result
 
-    def _anywhere(self, binding: Binding, pods: Demands) -> ScheduleResult:
-        """Without the place stage: where it already is, or the member with most room for it."""
-        sites = list(self._state.sites_with_nodes())
-        if binding.previous or not sites or not pods:
+    def _any_cluster(self, binding: Binding, pods: Pods) -> ScheduleResult:
+        """Without the place stage: where it already is, or the member that fits most of it."""
+        clusters = list(self._state.clusters_with_nodes())
+        if binding.previous or not clusters or not pods:
             return ScheduleResult(FrozenMap(sorted(binding.previous.items())))
-        best = max(sites, key=lambda site: site.packer.fit_count(pods[0].template.requirements))
+        best = max(clusters, key=lambda each: each.packer.fit_count(pods[0].template.requirements))
         return ScheduleResult(FrozenMap({best.name: binding.replicas}))
 
     def _commit(
-        self, task: Task, binding: Binding, division: ScheduleResult, pods: Demands
-    ) -> tuple[str, Reason] | None:
-        """Use up the room. If a share that awaits admission fits no node, its cluster and why."""
+        self, work: WorkState, binding: Binding, result: ScheduleResult, pods: Pods
+    ) -> NodeFailure | None:
+        """Record a result, and use up the capacity that it takes."""
         state, journal = self._state, self._state.journal
         if state.options.runs("place") and not binding.skip_reason:
-            self._hold(task, binding, division, pods)
+            self._assume(work, binding, result, pods)
             if "place" in state.options.stages:
-                state.report(Placed(task.work.key, division))
-        journal.assign(task, "asked", binding)
-        journal.assign(task, "division", division)
-        journal.assign(task, "refusal", None)
-        return self._send(task, binding, division, pods)
+                state.report(Placed(work.key, result))
+        journal.edit(work).scheduled_binding = binding
+        journal.edit(work).result = result
+        journal.edit(work).fit_error = None
+        return self._propagate(work, binding, result, pods)
 
-    def _hold(self, task: Task, binding: Binding, division: ScheduleResult, pods: Demands) -> None:
-        state, notices = self._state, []
-        assert task.binding is not None
-        if len(pods) > 1 and binding.revision in _SPLIT and not _is_whole(division, binding):
-            message = _SPLIT[binding.revision]
-            notices.append(InputWarning(task.work.key, "spec.placement.replicaScheduling", message))
-        if notices := notices + state.placer.warnings(binding, division):
-            state.journal.assign(task, "notices", tuple(notices))
-        if lean := pending_pods.condensed(binding, pods):
-            added = (name for name in division.clusters if name not in task.binding.previous)
-            binding, division = lean, ScheduleResult(FrozenMap(dict.fromkeys(added, lean.replicas)))
+    def _assume(
+        self, work: WorkState, binding: Binding, result: ScheduleResult, pods: Pods
+    ) -> None:
+        """Count a result against its clusters' summaries, and keep the warnings about it."""
+        state, warnings = self._state, []
+        assert work.binding is not None
+        message = _WARNINGS_IF_DIVIDED.get(binding.revision) if len(pods) > 1 else None
+        if message and not set(result.clusters.values()) <= {binding.replicas}:
+            warnings.append(InputWarning(work.key, "spec.placement.replicaScheduling", message))
+        if warnings := warnings + state.placer.warnings(binding, result):
+            state.journal.edit(work).warnings = tuple(warnings)
+        if sized := pending_pods.as_replicas(binding, pods):
+            added = (name for name in result.clusters if name not in work.binding.previous)
+            binding, result = sized, ScheduleResult(FrozenMap(dict.fromkeys(added, sized.replicas)))
         if not state.options.isolated:
-            counted = task.binding.previous  # what the clusters' summaries already include
-            held = binding if binding.previous is counted else replace(binding, previous=counted)
-            state.placer.assume(held, division, self.now)
+            counted = work.binding.previous  # what the clusters' summaries already include
+            if binding.previous is not counted:
+                binding = replace(binding, previous=counted)
+            state.placer.assume(binding, result, state.now)
 
-    def _send(
-        self, task: Task, binding: Binding, division: ScheduleResult, pods: Demands
-    ) -> tuple[str, Reason] | None:
-        """Bring the task's copies into line with its division."""
-        sites, copies = self._state.sites, task.work.copies
-        if not task.copies and sites.keys().isdisjoint(division.clusters):
+    def _propagate(
+        self, work: WorkState, binding: Binding, result: ScheduleResult, pods: Pods
+    ) -> NodeFailure | None:
+        """Make the work's member units match a result. Return the first provisional failure."""
+        clusters, copies = self._state.clusters, work.spec.copies
+        if not work.member_units and clusters.keys().isdisjoint(result.clusters):
             return None
-        parts: list[Part] = []
-        miss = None
-        for cluster, share in pending_pods.shares(pods, binding, division):
-            if (site := sites.get(cluster)) is None:
+        units: list[SchedulingUnit] = []
+        failure = None
+        for name, share in pending_pods.by_cluster(pods, binding, result):
+            if (cluster := clusters.get(name)) is None:
                 continue
-            workloads = copies.workloads(cluster, division.clusters[cluster]) if copies else ()
+            workloads = copies.workloads(name, result.clusters[name]) if copies else ()
             if not workloads:
-                parts.append(self._roster.enlist(task, site, self._unseen(task, cluster, share)))
+                units.append(self._units.put_unqueued(work, cluster, _to_pack(work, name, share)))
                 continue
             is_new = False
             for workload in workloads:
-                part = site.parts.get(workload.key)
-                if part is None or part.workload != workload:
-                    part, is_new = self._roster.enrol(task, site, workload), True
-                parts.append(part)
-            if is_new and cluster not in binding.previous:
-                miss = miss or self._pencil(task, site, share)
-        self._keep_copies(task, tuple(parts))
-        return miss
+                unit = cluster.units.get(workload.key)
+                if unit is None or unit.workload != workload:
+                    unit, is_new = self._units.put_queued(work, cluster, workload), True
+                units.append(unit)
+            if is_new and name not in binding.previous:
+                failure = failure or self._reserve_provisionally(work, cluster, share)
+        self._set_member_units(work, tuple(units))
+        return failure
 
-    def _unseen(self, task: Task, cluster: str, share: Demands) -> Demands:
-        """A share, less its replicas that have finished, or that run with no trace in the input."""
-        assert task.binding is not None
-        assert task.division is not None
-        previous, copies = task.binding.previous, task.work.copies
-        remaining = task.work.remaining.get(cluster)
-        if remaining is not None and task.division.clusters[cluster] == previous.get(cluster):
-            return pending_pods.first(share, remaining)
-        if cluster not in previous or task.parts or (copies and cluster in copies.existing):
-            return share
-        grows = task.division.clusters[cluster] > previous[cluster]
-        return pending_pods.beyond(share, previous[cluster]) if grows else ()
-
-    def _pencil(self, task: Task, site: Site, share: Demands) -> tuple[str, Reason] | None:
+    def _reserve_provisionally(
+        self, work: WorkState, cluster: ClusterState, pods: Pods
+    ) -> NodeFailure | None:
         options = self._state.options
-        if not site.knows_nodes or not options.runs("admit") or not share:
+        if not cluster.knows_nodes or not options.runs("admit") or not pods:
             return None
-        owner = f"{task.work.key} (pencilled)"
-        self._state.journal.put(self._pencilled, (site.name, owner), site)
-        reason = site.packer.pack(owner, Gang(share, partial=not options.atomic)).reason
-        return (site.name, reason) if reason else None
+        owner = f"{work.key} (provisional)"
+        self._state.journal.put(self._provisional, (cluster.name, owner), cluster)
+        reason = cluster.packer.pack(owner, Gang(pods, partial=not options.atomic)).reason
+        return (cluster.name, reason) if reason else None
 
-    def _keep_copies(self, task: Task, parts: tuple[Part, ...]) -> None:
-        kept = set(parts)
-        clusters = {part.site for part in parts}
-        for part in task.copies:
-            if part not in kept:
-                self._roster.dismiss(part)
-                if part.site not in clusters:
-                    self._seating.clear(part)
-        self._state.journal.assign(task, "copies", parts)
+    def _set_member_units(self, work: WorkState, units: tuple[SchedulingUnit, ...]) -> None:
+        """Remove the work's other member units, and its Pods from the clusters that it leaves."""
+        kept, clusters = set(units), {unit.cluster for unit in units}
+        for unit in work.member_units:
+            if unit not in kept:
+                self._units.remove(unit)
+                if unit.cluster not in clusters:
+                    self._pack.release(unit)
+        self._state.journal.edit(work).member_units = units
 
 
-def _is_whole(division: ScheduleResult, binding: Binding) -> bool:
-    """Whether each cluster gets all of the replicas."""
-    return set(division.clusters.values()) <= {binding.replicas}
+def _to_pack(work: WorkState, cluster: str, pods: Pods) -> Pods:
+    """A cluster's pods, less those that have finished, or that run but are not in the input."""
+    assert work.binding is not None
+    assert work.result is not None
+    previous, copies = work.binding.previous, work.spec.copies
+    remaining = work.spec.remaining.get(cluster)
+    if remaining is not None and work.result.clusters[cluster] == previous.get(cluster):
+        return pending_pods.between(pods, 0, remaining)
+    if cluster not in previous or work.home_units or (copies and cluster in copies.existing):
+        return pods
+    if work.result.clusters[cluster] <= previous[cluster]:
+        return ()
+    return pending_pods.between(pods, previous[cluster], sum(each.count for each in pods))
 
 
 def _without(clusters: FrozenMap[int], name: str) -> FrozenMap[int]:

@@ -1,82 +1,77 @@
-"""An offline plan: the whole input applied at once, and settled."""
+"""An offline plan: the whole input is applied at once, and then the engine settles."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+
 from apportion._engine.decisions import Evicted
 from apportion._engine.engine import Engine
-from apportion._engine.outcome import Record
+from apportion._engine.outcome import OutcomeBuilder
 from apportion._model.errors import InputWarning
-from apportion._model.events import Put
+from apportion._model.events import ExpectPods, Put
 from apportion._model.outcome import Outcome
 from apportion._model.pods import PodRequirements
 from apportion._model.work import Work
 
 
-def mix_of(work: Iterable[Work]) -> Counter[PodRequirements]:
-    """How many pods of each shape the work has."""
-    mix: Counter[PodRequirements] = Counter()
+def count_pods(work: Iterable[Work]) -> Counter[PodRequirements]:
+    """How many pods the work has with each set of requirements."""
+    counts: Counter[PodRequirements] = Counter()
     for each in work:
         for pod_set in each.pod_sets:
-            mix[pod_set.template.requirements] += pod_set.count
-    return mix
+            counts[pod_set.template.requirements] += pod_set.count
+    return counts
 
 
-def load(engine: Engine, events: Sequence[Put]) -> list[Put]:
-    """Apply the input. Under `isolated`, work is held back and returned, to be tried alone."""
-    work = [event.value for event in events if isinstance(event.value, Work)]
-    held_back = []
+def load(engine: Engine, events: Sequence[Put]) -> dict[str, Put]:
+    """Apply the input. Under `isolated`, return the work by key, to be tried one at a time."""
+    deferred = {}
     for event in events:
-        if engine.state.options.isolated and isinstance(event.value, Work):
-            engine.intake.adopt(event.value, event.cluster)
-            held_back.append(event)
+        if engine.options.isolated and isinstance(event.value, Work):
+            engine.apply(replace(event, admitted_only=True))
+            deferred[event.value.key] = event
         else:
             engine.apply(event)
-    if any(engine.state.sites_with_nodes()):
-        engine.expect(mix_of(work))
-    return held_back
+    if any(cluster.knows_nodes for cluster in engine.clusters()):
+        engine.apply(ExpectPods(count_pods(e.value for e in events if isinstance(e.value, Work))))
+    return deferred
 
 
-def plan(
-    engine: Engine, events: Sequence[Put], start: float, notices: Iterable[InputWarning]
+def plan_all(
+    engine: Engine, events: Sequence[Put], start: float, warnings: Iterable[InputWarning]
 ) -> Outcome:
-    held_back = load(engine, events)
+    """Under `isolated`, work that several items would preempt is shown as the first's victim."""
+    deferred = load(engine, events)
     engine.settle(start)
-    record = Record(engine)
-    for task in engine.state.tasks.values():
-        record.add(task)
+    builder = OutcomeBuilder(engine.options, warnings)
+    for each in engine.works():
+        builder.add(each)
     victims: set[str] = set()
-    for event in held_back:
+    for key, event in deferred.items():
+        work = engine.work(key)
+        if key in victims or (work and any(unit.eviction for unit in work.home_units)):
+            continue
         with engine.transaction():
-            _decide_alone(engine, event, record, victims)
-    return record.outcome(notices)
+            engine.apply(event)
+            evicted = [d.work for d in engine.settle(engine.now) if isinstance(d, Evicted)]
+            for changed in (*(each for each in dict.fromkeys(evicted) if each not in victims), key):
+                if work := engine.work(changed):
+                    builder.add(work)
+            victims.update(evicted)
+    return builder.build(engine.clusters(), engine.now)
 
 
-def settle_for(key: str, engine: Engine, events: Sequence[Put], start: float) -> None:
-    """Plan, and leave the engine as it stood when one piece of work had its final decision."""
-    held_back = load(engine, events)
+def plan_for(key: str, engine: Engine, events: Sequence[Put], start: float) -> None:
+    """Plan, and leave the engine as it was when one piece of work had its final decision."""
+    deferred = load(engine, events)
     engine.settle(start)
-    for event in held_back if key in engine.state.tasks else ():
+    for event in deferred.values() if engine.work(key) else ():
         with engine.transaction() as attempt:
             engine.apply(event)
             if any(isinstance(d, Evicted) and d.work == key for d in engine.settle(engine.now)):
                 attempt.commit()
                 return
-    for event in held_back:
-        if isinstance(event.value, Work) and event.value.key == key:
-            engine.apply(event)
-            engine.settle(engine.now)
-
-
-def _decide_alone(engine: Engine, event: Put, record: Record, victims: set[str]) -> None:
-    """Work that any one item would preempt is recorded as the victim of the first such item."""
-    assert isinstance(event.value, Work)
-    key, tasks = event.value.key, engine.state.tasks
-    if key in victims or (key in tasks and any(part.eviction for part in tasks[key].parts)):
-        return
-    engine.apply(event)
-    for decision in engine.settle(engine.now):
-        if isinstance(decision, Evicted) and decision.work not in victims:
-            victims.add(decision.work)
-            record.add(tasks[decision.work])
-    record.add(tasks[key])
+    if key in deferred:
+        engine.apply(deferred[key])
+        engine.settle(engine.now)

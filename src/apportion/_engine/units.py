@@ -1,93 +1,106 @@
-"""Parts entering and leaving their cluster's queues, and taking their turn for room."""
+"""Adding and removing scheduling units, and moving them from admission to the scheduling queue."""
 
 from msgspec.structs import replace
 
-from apportion._engine.pack_stage import Seating
+from apportion._engine.pack_stage import PackStage
 from apportion._engine.scheduling_queue import Rank, Tier
-from apportion._engine.state import Part, Site, State, Task
+from apportion._engine.state import FleetState
+from apportion._engine.work_state import ClusterState, SchedulingUnit, WorkState
 from apportion._model.packing import PendingPods
 from apportion._model.workloads import Assignment, Workload
 
 
-def rank_by_priority(tier: Tier, task: Task, key: str, site: Site) -> Rank:
-    work = task.work
-    return (tier, -work.priority, work.created, key.rpartition("/")[2], key, site.name)
+def rank_by_priority(tier: Tier, work: WorkState, key: str, cluster: ClusterState) -> Rank:
+    spec = work.spec
+    return (tier, -spec.priority, spec.created, key.rpartition("/")[2], key, cluster.name)
 
 
-class Roster:
-    def __init__(self, state: State, seating: Seating) -> None:
+class Units:
+    def __init__(self, state: FleetState, pack: PackStage) -> None:
         self._state = state
-        self._seating = seating
+        self._pack = pack
         self._admits = state.options.runs("admit")
 
-    def enrol(self, task: Task, site: Site, workload: Workload) -> Part:
-        """Add or update the part that a Workload stands for."""
+    def put_queued(
+        self, work: WorkState, cluster: ClusterState, workload: Workload
+    ) -> SchedulingUnit:
+        """Add or update the unit of a Workload, and adopt the admission that it has."""
         state = self._state
-        part = self._part(workload.key, task, site, workload)
+        unit = self._put(workload.key, work, cluster, workload)
         if not self._admits:
             if workload.active:
                 given = workload.admission.assignments if workload.admission else ()
-                self.grant(part, given, rank_by_priority(Tier.ADMITTED, task, part.key, site))
-            return part
-        if workload.evicting and state.options.victims != "linger":
+                self.assign(unit, given, rank_by_priority(Tier.ADMITTED, work, unit.key, cluster))
+            return unit
+        if workload.evicting and state.options.on_eviction != "await_release":
             workload = replace(workload, admission=None, evicting=False)
-            self._seating.clear(part)
-        site.admitter.put_workload(workload)
+            self._pack.release(unit)
+        cluster.admitter.put_workload(workload)
         admission = workload.admission
-        # Atomic admission holds room from the moment that it reserves quota.
+        # Atomic admission reserves nodes together with the quota, before the checks have passed.
         if admission and (state.options.atomic or not admission.awaited_checks):
             if not workload.evicting:
-                since, priority = admission.reserved_at, workload.priority
-                rank = (Tier.ALREADY_ADMITTED, since, -priority, workload.name, part.key, site.name)
-                self.grant(part, admission.assignments, rank)
-        elif part.granted is not None:
-            self.revoke(part)
-            self._seating.unseat(part)
-            state.room_grew()
-        return part
+                order = (admission.reserved_at, -workload.priority, workload.name)
+                rank = (Tier.ALREADY_ADMITTED, *order, unit.key, cluster.name)
+                self.assign(unit, admission.assignments, rank)
+        elif unit.assignments is not None:
+            self.unassign(unit)
+            self._pack.unreserve(unit)
+            state.on_capacity_freed()
+        return unit
 
-    def enlist(self, task: Task, site: Site, share: tuple[PendingPods, ...]) -> Part:
-        """Add or update a part that needs no admission."""
-        part = self._part(task.work.key, task, site, None)
-        self._state.journal.assign(part, "share", share)
-        return part
+    def put_unqueued(
+        self, work: WorkState, cluster: ClusterState, pods: tuple[PendingPods, ...]
+    ) -> SchedulingUnit:
+        """Add or update a unit that needs no admission."""
+        unit = self._put(work.key, work, cluster, None)
+        self._state.journal.edit(unit).unqueued_pods = pods
+        return unit
 
-    def grant(self, part: Part, assignments: tuple[Assignment, ...], rank: Rank) -> None:
+    def assign(self, unit: SchedulingUnit, assignments: tuple[Assignment, ...], rank: Rank) -> None:
+        """Give a unit its flavors, and so make it schedulable."""
         journal = self._state.journal
-        journal.assign(part, "granted", assignments)
-        if part.eviction:
-            journal.assign(part, "eviction", None)
-        self.line_up(part, rank)
+        journal.edit(unit).assignments = assignments
+        if unit.eviction:
+            journal.edit(unit).eviction = None
+        self.enqueue(unit, rank)
 
-    def line_up(self, part: Part, rank: Rank) -> None:
-        """Give a part that may start its turn for clusters or nodes."""
+    def unassign(self, unit: SchedulingUnit) -> None:
+        self._state.journal.edit(unit).assignments = None
+        self._state.queue.discard(unit)
+
+    def enqueue(self, unit: SchedulingUnit, rank: Rank) -> None:
+        """Queue a schedulable unit for nodes, or its work for clusters."""
         state = self._state
-        state.journal.assign(part, "rank", rank)
-        if part.site is part.task.home and state.is_propagated(part.task):
-            state.backlog.add(part.task, rank)
-        elif self._seating.applies_to(part):
-            state.backlog.add(part, rank)
+        state.journal.edit(unit).rank = rank
+        if unit.is_propagated:
+            state.queue.add(unit.work, rank)
+        elif unit.needs_nodes:
+            state.queue.add(unit, rank)
 
-    def revoke(self, part: Part) -> None:
-        self._state.journal.assign(part, "granted", None)
-        self._state.backlog.discard(part)
+    def requeue(self, unit: SchedulingUnit) -> None:
+        """Queue a unit again in its old position, if it is schedulable."""
+        if unit.is_schedulable and unit.rank:
+            self.enqueue(unit, unit.rank)
 
-    def dismiss(self, part: Part) -> None:
-        """Forget a part, and free its quota and seats. Its Pods go by their own events."""
-        if part.workload and self._admits:
-            part.site.admitter.remove_workload(part.key)
-        self._seating.unseat(part)
-        self._state.backlog.discard(part)
-        self._state.journal.pop(part.site.parts, part.key)
+    def remove(self, unit: SchedulingUnit) -> None:
+        """Free a unit's quota and node reservations. Its bound Pods go by their own events."""
+        if unit.workload and self._admits:
+            unit.cluster.admitter.remove_workload(unit.key)
+        self._pack.unreserve(unit)
+        self._state.queue.discard(unit)
+        self._state.journal.pop(unit.cluster.units, unit.key)
 
-    def _part(self, key: str, task: Task, site: Site, workload: Workload | None) -> Part:
+    def _put(
+        self, key: str, work: WorkState, cluster: ClusterState, workload: Workload | None
+    ) -> SchedulingUnit:
         journal = self._state.journal
-        part = site.parts.get(key)
-        if part is None or part.task is not task:
-            part = Part(key, task, site, workload)
-            journal.put(site.parts, key, part)
-            return part
-        if part.workload and not workload and self._admits:
-            site.admitter.remove_workload(key)
-        journal.assign(part, "workload", workload)
-        return part
+        unit = cluster.units.get(key)
+        if unit is None or unit.work is not work:
+            unit = SchedulingUnit(key, work, cluster, workload)
+            journal.put(cluster.units, key, unit)
+            return unit
+        if unit.workload and not workload and self._admits:
+            cluster.admitter.remove_workload(key)
+        journal.edit(unit).workload = workload
+        return unit

@@ -1,10 +1,13 @@
 """What happens to a fleet. These are the engine's only inputs, apart from the time."""
 
+from collections.abc import Mapping
+from typing import Literal
+
 from msgspec import Struct
 
-from apportion._model.clusters import Cluster
+from apportion._model.clusters import Binding, Cluster, ScheduleResult
 from apportion._model.nodes import Node
-from apportion._model.pods import Namespace, Pod
+from apportion._model.pods import Namespace, Pod, PodRequirements
 from apportion._model.queues import (
     AdmissionCheck,
     AdmitSettings,
@@ -24,10 +27,11 @@ HUB = ""  # the cluster of objects that belong to no member
 
 
 class Put(Struct, frozen=True):
-    """A value appeared or changed."""
+    """A value appeared or changed. What the status of a piece of work says is adopted."""
 
     value: Value
     cluster: str = HUB
+    admitted_only: bool = False  # of new work, add only the Workloads that have quota reserved
 
 
 class Remove(Struct, frozen=True):
@@ -35,14 +39,37 @@ class Remove(Struct, frozen=True):
 
     value: Value
     cluster: str = HUB
+    in_summaries: bool = False  # the members' summaries count this work, and will not be updated
 
 
 class Release(Struct, frozen=True):
-    """An evicted Workload has stopped, and let go of its quota and its room."""
+    """A Workload has stopped. It gives up its quota and its nodes, and queues again."""
 
     key: str
     cluster: str = HUB
-    requeue: bool = True
+    quota_only: bool = False  # its Pods and its placement will go by their own events
 
 
-Event = Put | Remove | Release
+class Assume(Struct, frozen=True):
+    """An earlier leader made this placement, which the members' summaries may not show yet."""
+
+    binding: Binding
+    result: ScheduleResult
+    at: float
+
+
+class Forget(Struct, frozen=True):
+    """Take back a binding's assumed placement, or a scheduling unit's node reservations."""
+
+    what: Literal["placement", "nodes"]
+    key: str
+    cluster: str = HUB
+
+
+class ExpectPods(Struct, frozen=True):
+    """How many pods with each set of requirements `least-fragment` should expect."""
+
+    counts: Mapping[PodRequirements, int]
+
+
+Event = Put | Remove | Release | Assume | Forget | ExpectPods

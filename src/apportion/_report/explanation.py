@@ -2,36 +2,35 @@
 
 from msgspec import to_builtins
 
-from apportion._analysis import Explanation
-from apportion._analysis.trial import Reach
+from apportion._analysis import BlockedAt, Explanation
 from apportion._report.document import VERSION, Entries, Json
 
 STAGE_NAMES = {
-    Reach.ADMIT: "admit",
-    Reach.PLACE: "place",
-    Reach.ADMIT_IN_MEMBER: "admit",
-    Reach.PACK: "pack",
+    BlockedAt.ADMIT: "admit",
+    BlockedAt.PLACE: "place",
+    BlockedAt.ADMIT_IN_MEMBER: "admit",
+    BlockedAt.PACK: "pack",
 }
 
 
 def state_of(explanation: Explanation) -> str:
-    if explanation.reach is Reach.RUNS:
+    if explanation.blocked_at is BlockedAt.NOTHING:
         return "runs"
-    return "evicted" if any(each.outcome.eviction for each in explanation.admitting) else "waits"
+    return "evicted" if any(each.outcome.eviction for each in explanation.admissions) else "waits"
 
 
 def explanation_document(explanation: Explanation) -> Json:
-    """Entries are those of the plan document, with each stage's workings added."""
+    """Entries are those of the plan document, with each stage's facts added."""
     entries, binding = Entries(), explanation.binding
     return {
         "version": VERSION,
         "key": explanation.target.key,
         "state": state_of(explanation),
-        "waitsAt": STAGE_NAMES.get(explanation.reach),
+        "waitsAt": STAGE_NAMES.get(explanation.blocked_at),
         "workloads": {
             each.outcome.workload.key: entries.workload(each.outcome)
             | {"quota": to_builtins(each.facts)}
-            for each in explanation.admitting
+            for each in explanation.admissions
         },
         "binding": binding and entries.binding(binding),
         "clusters": to_builtins(explanation.clusters),

@@ -1,12 +1,10 @@
-"""An explanation for a person: the verdict, each stage's workings, then what would help."""
+"""An explanation for a person: the verdict, each stage's facts, then what would help."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
 from apportion._admit import FlavorFacts, QuotaFacts, WorkloadFacts
-from apportion._analysis import Explanation
-from apportion._analysis.explanation import Admitting
-from apportion._analysis.trial import Reach
+from apportion._analysis import AdmissionExplanation, BlockedAt, Explanation
 from apportion._model.text import counted
 from apportion._pack import NodeFacts, PodSetNodeFacts
 from apportion._place import ClusterFact, ClusterFacts
@@ -15,12 +13,12 @@ from apportion._report.plan_table import seats_in_words
 from apportion._report.terminal import Page, listed
 
 _ROWS, _NAMES = 8, 4
-_WANTS = {
-    Reach.ADMIT: "waits to be admitted",
-    Reach.PLACE: "waits for a cluster",
-    Reach.ADMIT_IN_MEMBER: "waits to be admitted in its cluster",
-    Reach.PACK: "waits for nodes",
-    Reach.RUNS: "runs",
+_VERDICTS = {
+    BlockedAt.ADMIT: "waits to be admitted",
+    BlockedAt.PLACE: "waits for a cluster",
+    BlockedAt.ADMIT_IN_MEMBER: "waits to be admitted in its cluster",
+    BlockedAt.PACK: "waits for nodes",
+    BlockedAt.NOTHING: "runs",
 }
 _DIVISIONS = {
     "duplicated": "a full copy in each cluster",
@@ -28,7 +26,7 @@ _DIVISIONS = {
     "dynamic": "divided by available replicas",
     "aggregated": "in as few clusters as possible",
 }
-_LEFT_ALONE = {
+_SKIP_REASONS = {
     "settled": "It is already scheduled and has not changed, so it stays.",
     "suspended": "Its scheduling is suspended, so it stays.",
     "other-scheduler": "It belongs to another scheduler, so it stays.",
@@ -39,37 +37,50 @@ _LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 class ExplanationTable:
     def __init__(self, page: Page, explanation: Explanation, *, everything: bool) -> None:
         self._page = page
-        self._it = explanation
+        self._explanation = explanation
         self._most = None if everything else _ROWS
         self._names = None if everything else _NAMES
 
     def write(self) -> None:
-        it, page = self._it, self._page
-        verdict = "is evicted" if state_of(it) == "evicted" else _WANTS[it.reach]
-        page.heading(f"{it.target.key} {verdict}")
-        if not (it.admitting or it.binding or it.packing):
+        explanation, page = self._explanation, self._page
+        verdict = (
+            "is evicted"
+            if state_of(explanation) == "evicted"
+            else _VERDICTS[explanation.blocked_at]
+        )
+        page.heading(f"{explanation.target.key} {verdict}")
+        if not (explanation.admissions or explanation.binding or explanation.packing):
             page.text("No stage has anything to decide: it has no queue, policy or known nodes.")
-        at_home = [each for each in it.admitting if not (each.outcome.cluster and it.binding)]
+        at_home = [
+            each
+            for each in explanation.admissions
+            if not (each.outcome.cluster and explanation.binding)
+        ]
         self._write_admissions(at_home)
-        if it.clusters:
-            self._write_clusters(it.clusters)
-        self._write_admissions([each for each in it.admitting if each not in at_home])
+        if explanation.clusters:
+            self._write_clusters(explanation.clusters)
+        self._write_admissions([each for each in explanation.admissions if each not in at_home])
         self._write_nodes()
-        if it.reach is not Reach.RUNS:
+        if explanation.blocked_at is not BlockedAt.NOTHING:
             self._write_remedies()
 
-    def _write_admissions(self, admissions: Sequence[Admitting]) -> None:
-        it = self._it
+    def _write_admissions(self, admissions: Sequence[AdmissionExplanation]) -> None:
+        explanation = self._explanation
         for each in admissions:
             self._write_admission(each)
-        if it.workloads > len(it.admitting) and it.admitting[-1] in admissions:
-            rest = counted(it.workloads - len(it.admitting), "more Workload")
+        if (
+            explanation.workload_count > len(explanation.admissions)
+            and explanation.admissions[-1] in admissions
+        ):
+            rest = counted(
+                explanation.workload_count - len(explanation.admissions), "more Workload"
+            )
             self._page.text(f"It has {rest}; `apportion plan --all` lists their keys.")
 
-    def _write_admission(self, admitting: Admitting) -> None:
-        page, outcome, facts = self._page, admitting.outcome, admitting.facts
+    def _write_admission(self, admission: AdmissionExplanation) -> None:
+        page, outcome, facts = self._page, admission.outcome, admission.facts
         key = outcome.workload.key
-        page.heading("Quota" if key == self._it.target.key else f"Quota for {key}")
+        page.heading("Quota" if key == self._explanation.target.key else f"Quota for {key}")
         if outcome.eviction or outcome.reason:
             page.text(_sentence(f"{outcome.eviction or outcome.reason}"))
         else:
@@ -81,10 +92,12 @@ class ExplanationTable:
                 page.text(f"Pod set {pod_set.name}, {counted(pod_set.count, 'pod')}:")
             self._write_flavors(pod_set.flavors)
         if facts.ahead:
-            ahead = self._holders(facts.ahead, facts.ahead_count, facts.cluster_queue)
+            ahead = self._workload_list(facts.ahead, facts.ahead_count, facts.cluster_queue)
             page.text(ahead, lead="Ahead of it: ")
         if facts.estimated_start is not None:
-            page.text(_start(facts.estimated_start, self._it.now), lead="Estimated start: ")
+            page.text(
+                _start(facts.estimated_start, self._explanation.now), lead="Estimated start: "
+            )
 
     def _write_flavors(self, flavors: Sequence[FlavorFacts]) -> None:
         page = self._page
@@ -113,10 +126,10 @@ class ExplanationTable:
                 page.text(f"It has flavor {flavor.flavor}.")
             for each in flavor.resources:
                 if each.shortfall_amount and each.holders:
-                    holders = self._holders(each.holders, each.holder_count)
+                    holders = self._workload_list(each.holders, each.holder_count)
                     page.text(f"{each.resource} on {flavor.flavor} is held by {holders}.")
 
-    def _holders(self, holders: Sequence[WorkloadFacts], count: int, queue: str = "") -> str:
+    def _workload_list(self, holders: Sequence[WorkloadFacts], count: int, queue: str = "") -> str:
         shown = [
             f"{each.workload} ({f'{each.amount}, ' if each.amount else ''}"
             f"{f'in {each.cluster_queue}, ' if each.cluster_queue != queue else ''}"
@@ -133,7 +146,7 @@ class ExplanationTable:
         if facts.reason:
             page.text(_sentence(str(facts.reason)))
         elif facts.skip_reason:
-            page.text(_LEFT_ALONE[facts.skip_reason])
+            page.text(_SKIP_REASONS[facts.skip_reason])
         elif facts.replicas:
             page.text(f"{counted(facts.replicas, 'replica')}, {_DIVISIONS[facts.division]}.")
         for failed in facts.failed_affinities:
@@ -154,18 +167,18 @@ class ExplanationTable:
             page.text(f"... and {counted(rest, 'more cluster')}; see --all")
 
     def _write_nodes(self) -> None:
-        it, page = self._it, self._page
-        for cluster, facts in list(it.nodes.items())[: self._most]:
+        explanation, page = self._explanation, self._page
+        for cluster, facts in list(explanation.nodes.items())[: self._most]:
             page.heading(f"Nodes in {cluster}" if cluster else "Nodes")
             self._write_fit(facts)
-        running = sum(each.running for each in it.packing.values())
+        running = sum(each.running for each in explanation.packing.values())
         pinned = [
             words
-            for each in it.packing.values()
+            for each in explanation.packing.values()
             for words in seats_in_words(each)
             if " gpu " in words or " cores " in words
         ]
-        if it.packing and not it.nodes:
+        if explanation.packing and not explanation.nodes:
             page.heading("Nodes")
             page.text(f"It needs no new pod; {running:,} already run.")
         elif running:
@@ -199,24 +212,25 @@ class ExplanationTable:
                 page.text(f"... and {counted(rest, 'more node')}; see --all")
 
     def _write_remedies(self) -> None:
-        it, page = self._it, self._page
+        explanation, page = self._explanation, self._page
         page.heading("What would let it run")
-        for number, remedy in enumerate(it.remedies, 1):
+        for number, remedy in enumerate(explanation.remedies, 1):
             text = _sentence(", and ".join(map(str, remedy.changes)))
             page.text(text + ("" if remedy.smallest else " Less may do."), lead=f"{number}. ")
         for line in self._caveats():
             page.text(line)
 
     def _caveats(self) -> Iterator[str]:
-        it = self._it
-        if it.remedies:
+        explanation = self._explanation
+        if explanation.remedies:
             yield "Each was checked by planning again with only that change made."
-        elif any(each.outcome.state == "reserved" for each in it.admitting):
+        elif any(each.outcome.state == "reserved" for each in explanation.admissions):
             yield "Only its admission checks becoming Ready, which is up to their controllers."
-        elif not it.cut_short:
+        elif not explanation.cut_short:
             yield "No change of quota, priority, size, tolerations or nodes was found that does."
-        if it.cut_short:
-            yield f"The search stopped after {counted(it.plans, 'plan')}; --plans allows more."
+        if explanation.cut_short:
+            plans = counted(explanation.plans, "plan")
+            yield f"The search stopped after {plans}; --plans allows more."
 
 
 def _sentence(text: str) -> str:

@@ -7,7 +7,7 @@ from apportion._model.quantities import CPU, GPU, MEMORY
 from apportion._model.text import counted
 from apportion._simulation.clock import format_duration
 from apportion._simulation.requests import RequestResults
-from apportion._simulation.results import Basis, RunResult, Use, Waits
+from apportion._simulation.results import Basis, RunResult, Utilisation, WaitStats
 
 Better = Literal["lower", "higher"] | None
 WAITS_HEADER = ("started", "never", "mean", "p50", "p99", "max")
@@ -46,9 +46,9 @@ def use_label(basis: Basis, resource: str) -> str:
     return f"{name} quota reserved" if basis == "quota" else f"{name} in use on {basis}"
 
 
-def main_uses(runs: Sequence[RunResult]) -> dict[tuple[Basis, str], list[Use | None]]:
+def main_uses(runs: Sequence[RunResult]) -> dict[tuple[Basis, str], list[Utilisation | None]]:
     """In each run: the use of the first two resources, and the quota of the first."""
-    found: dict[tuple[Basis, str], list[Use | None]] = {}
+    found: dict[tuple[Basis, str], list[Utilisation | None]] = {}
     for index, run in enumerate(runs):
         for use in run.utilisation:
             found.setdefault((use.of, use.resource), [None] * len(runs))[index] = use
@@ -60,7 +60,7 @@ def main_uses(runs: Sequence[RunResult]) -> dict[tuple[Basis, str], list[Use | N
     }
 
 
-def waits_row(waits: Waits) -> list[str]:
+def waits_row(waits: WaitStats) -> list[str]:
     times = (waits.mean, waits.p50, waits.p99, waits.max)
     shown = [format_duration(each) if waits.count else "-" for each in times]
     return [f"{waits.count:,}", f"{waits.never_started:,}", *shown]
@@ -90,7 +90,9 @@ def job_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
     yield count("Starved", "starved", "lower")
     yield Figure("Time simulated", [each.seconds for each in summaries], format_duration)
     yield from (wait("Mean wait", "mean"), wait("Median wait", "p50"), wait("p99 wait", "p99"))
-    yield Figure("Most waiting at once", [r.course.most_waiting for r in runs], amount, "lower")
+    yield Figure(
+        "Most waiting at once", [r.time_series.most_waiting for r in runs], amount, "lower"
+    )
     yield from _use_figures(runs)
     yield count("Preemptions", "preemptions", "lower")
     yield from _any(

@@ -7,7 +7,7 @@ from apportion._report import simulation_figures as figures
 from apportion._report.terminal import Page
 from apportion._simulation.clock import format_duration
 from apportion._simulation.requests import RequestResults
-from apportion._simulation.results import JobResults, RunResult, Waits
+from apportion._simulation.results import JobResults, RunResult, WaitStats
 
 _GROUPS, _STARVED = 12, 5
 _TOO_EASY = "Nothing waited. To find the fleet's limit, raise --load or --copies."
@@ -19,7 +19,7 @@ def write_jobs(page: Page, results: JobResults, *, everything: bool) -> None:
     page.heading("Summary")
     rows = [(each.label, *each.texts) for each in figures.job_figures(runs)]
     page.table(None, [("", *names), *rows] if names else rows, right=range(1, len(runs) + 1))
-    if not any(run.course.most_waiting or run.summary.waiting for run in runs):
+    if not any(run.time_series.most_waiting or run.summary.waiting for run in runs):
         page.blank()
         page.text(_TOO_EASY)
         return
@@ -32,7 +32,11 @@ def write_jobs(page: Page, results: JobResults, *, everything: bool) -> None:
 
 
 def _write_waits(
-    page: Page, noun: str, runs: Sequence[Mapping[str, Waits]], names: list[str], most: int | None
+    page: Page,
+    noun: str,
+    runs: Sequence[Mapping[str, WaitStats]],
+    names: list[str],
+    most: int | None,
 ) -> None:
     groups = list(dict.fromkeys(group for run in runs for group in run))
     if rest := len(groups) - len(groups[:most]):

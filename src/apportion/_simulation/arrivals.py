@@ -1,12 +1,13 @@
-"""Work that is yet to arrive. Alike jobs share one pattern until their time comes."""
+"""Work that is yet to arrive. Equal jobs share one template until their time comes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._model.events import HUB
-from apportion._model.work import Copies, Work
+from apportion._model.mapped_copies import MappedCopies
+from apportion._model.work import Work
 from apportion._model.workloads import Workload
 
 
@@ -15,30 +16,30 @@ class Arrival(Struct, frozen=True, gc=False):
 
     at: float
     key: str
-    pattern: Work
+    template: Work
     run_time: float | None  # None for work that never ends
-    limit: float | None = None  # a maximum run time that its pattern does not declare
+    limit: float | None = None  # a maximum run time that its template does not declare
     cluster: str = HUB
     is_estimate: bool = False  # queues plan by `limit`, but the work is not stopped at it
 
     def work(self, created: float) -> Work:
-        """The pattern under this arrival's key, created at a time."""
-        pattern = self.pattern
-        if self.key == pattern.key and created == pattern.created and self.limit is None:
-            return pattern
-        stamp = _Stamp(pattern.key, self.key, created, self.limit)
-        binding = pattern.binding
+        """The template under this arrival's key, created at a time."""
+        template = self.template
+        if self.key == template.key and created == template.created and self.limit is None:
+            return template
+        renamer = _Renamer(template.key, self.key, created, self.limit)
+        binding = template.binding
         return replace(
-            pattern,
+            template,
             key=self.key,
             created=created,
-            workloads=tuple([stamp.workload(each) for each in pattern.workloads]),
-            binding=binding and replace(binding, key=stamp.key(binding.key)),
-            copies=pattern.copies and _StampedCopies(pattern.copies, stamp),
+            workloads=tuple([renamer.workload(each) for each in template.workloads]),
+            binding=binding and replace(binding, key=renamer.key(binding.key)),
+            copies=template.copies and MappedCopies(template.copies, renamer.workload),
         )
 
 
-class Names:
+class UniqueNames:
     """Gives out each name once. One that is taken gets `~2`, `~3` and so on."""
 
     def __init__(self, taken: Iterable[str]) -> None:
@@ -53,14 +54,16 @@ class Names:
         return unique
 
 
-class _Stamp(Struct, frozen=True, gc=False):
+class _Renamer(Struct, frozen=True, gc=False):
+    """Gives a template's Workloads and binding the key and the time of one arrival."""
+
     old: str
     new: str
     created: float
     limit: float | None
 
     def key(self, key: str) -> str:
-        """The key of one of the work's parts, which may be named unlike the work itself."""
+        """The key of a Workload or binding, which may be named unlike the work itself."""
         if key == self.old:
             return self.new
         if key.endswith(f":{self.old}"):
@@ -77,20 +80,3 @@ class _Stamp(Struct, frozen=True, gc=False):
             queued_at=None,
             max_run_time=workload.max_run_time if self.limit is None else self.limit,
         )
-
-
-class _StampedCopies(Struct, frozen=True):
-    copies: Copies
-    stamp: _Stamp
-
-    @property
-    def queued(self) -> bool:
-        return self.copies.queued
-
-    @property
-    def existing(self) -> Mapping[str, tuple[Workload, ...]]:
-        existing = self.copies.existing.items()
-        return {cluster: tuple(map(self.stamp.workload, each)) for cluster, each in existing}
-
-    def workloads(self, cluster: str, replicas: int) -> tuple[Workload, ...]:
-        return tuple(map(self.stamp.workload, self.copies.workloads(cluster, replicas)))

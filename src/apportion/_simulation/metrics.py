@@ -1,24 +1,24 @@
-"""Reading an engine into a timeline: what is used, what is held idle, and what there is.
+"""Reading an engine into a timeline: what there is, what is used, and what is reserved but idle.
 
-A level is named by its meter and a resource. GPUs are counted in thousandths throughout.
+A gauge is named by a metric and a resource. GPUs are counted in thousandths throughout.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
 
-from apportion._engine import Engine
-from apportion._engine.state import Site, Task
+from apportion._engine import ClusterView, Engine, WorkView
 from apportion._model.clusters import Cluster
 from apportion._model.events import Put
-from apportion._model.pods import WHOLE_GPU, PodRequirements
+from apportion._model.nodes import Node
+from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import GPU, PODS
 from apportion._model.queues import ClusterQueue, Cohort
 from apportion._simulation.shared_queue import GPU_THOUSANDTHS
 from apportion._simulation.timeline import Timeline
 
 
-class Meter(StrEnum):
+class Metric(StrEnum):
     QUOTA = "quota"
     RESERVED = "reserved"
     IDLE = "idle"  # reserved for work that cannot run
@@ -31,111 +31,95 @@ class Meter(StrEnum):
     RUNNING = "running"
 
 
-Reading = list[tuple[tuple[Meter, str], int]]
-WAITING, RUNNING = (Meter.WAITING, ""), (Meter.RUNNING, "")
+Sample = tuple[tuple[Metric, str], int]  # a gauge's name, and what one source adds to it
+WAITING, RUNNING = (Metric.WAITING, ""), (Metric.RUNNING, "")
 
 
-class Meters:
-    """Each source keeps its last reading, so an update costs what changed."""
+class MetricsCollector:
+    """Keeps the last samples of each piece of work and cluster, so an update costs what changed."""
 
-    def __init__(self, engine: Engine, fixtures: Iterable[Put]) -> None:
+    def __init__(self, engine: Engine, initial_state: Iterable[Put]) -> None:
         self.timeline = Timeline()
-        self._state = engine.state
-        self._readings: dict[tuple[type, str] | str, Reading] = {}
-        self._sites_of: dict[str, set[Site]] = {}
-        self._stale: set[Site] = set()
-        self._has_nodes = any(self._state.sites_with_nodes())
+        self._with_nodes = [cluster for cluster in engine.clusters() if cluster.knows_nodes]
+        self.has_nodes = bool(self._with_nodes)
+        self._samples: dict[tuple[type, str] | str, list[Sample]] = {}  # by source
+        self._clusters_of: dict[str, set[ClusterView]] = {}  # where each piece of work has nodes
+        self._stale = set(self._with_nodes)  # clusters whose nodes must be read again
         quota: Counter[str] = Counter()
-        for event in fixtures:
+        for event in initial_state:
             if isinstance(event.value, ClusterQueue | Cohort):
                 for flavor in (f for group in event.value.resource_groups for f in group.flavors):
                     quota.update({name: each.nominal for name, each in flavor.quotas.items()})
             elif isinstance(event.value, Cluster):
                 self.read_cluster(event.value)
-        self._replace((ClusterQueue, ""), list(_reading(Meter.QUOTA, quota)))
-        self.touch_all()
+        self._replace((ClusterQueue, ""), list(_samples(Metric.QUOTA, quota)))
 
-    def read_work(self, task: Task, *, running: bool) -> None:
-        reading: Reading = [(RUNNING if running else WAITING, 1)]
-        for part in task.parts + task.copies:
-            if part.workload and (admission := part.site.admitter.admission(part.key)):
+    def read_work(self, work: WorkView, *, running: bool) -> None:
+        samples: list[Sample] = [(RUNNING if running else WAITING, 1)]
+        for unit in work.units:
+            if unit.workload and (admission := unit.cluster.admitter.admission(unit.key)):
                 for assignment in admission.assignments:
-                    reading += _reading(Meter.RESERVED, assignment.usage)
+                    samples += _samples(Metric.RESERVED, assignment.usage)
                     if not running:
-                        reading += _reading(Meter.IDLE, assignment.usage)
-        if self._has_nodes:
-            self._follow(task)
-        elif task.binding and task.binding.requirements and task.division is not None:
-            added = sum(task.division.clusters.values())
-            reading += _reading(Meter.PLACED, requests_of(task.binding.requirements), added)
-        self._replace(task.work.key, reading)
+                        samples += _samples(Metric.IDLE, assignment.usage)
+        if self.has_nodes:
+            # The nodes may have changed where the work is, and where it was.
+            clusters = {unit.cluster for unit in work.units if unit.packing}
+            self._stale.update(clusters, self._clusters_of.get(work.key, ()))
+            self._clusters_of[work.key] = clusters
+        elif work.binding and (pod := work.binding.requirements) and work.result is not None:
+            share = {GPU_THOUSANDTHS: pod.gpu_share} if pod.gpu_share else {}
+            replicas = sum(work.result.clusters.values())
+            samples += _samples(Metric.PLACED, {**pod.requests, **share}, replicas)
+        self._replace(work.key, samples)
 
     def forget_work(self, key: str) -> None:
         self._replace(key, [])
-        self._stale.update(self._sites_of.pop(key, ()))
+        self._stale.update(self._clusters_of.pop(key, ()))
 
     def read_cluster(self, cluster: Cluster, *, lost: bool = False) -> None:
-        reading: Reading = []
-        if not self._has_nodes and not lost:
-            reading += _reading(Meter.CLUSTERS, cluster.allocatable or {})
-        self._replace((Cluster, cluster.name), reading)
+        amounts = None if self.has_nodes or lost else cluster.allocatable
+        self._replace((Cluster, cluster.name), list(_samples(Metric.CLUSTERS, amounts or {})))
 
-    def touch_all(self) -> None:
-        self._stale.update(self._state.sites_with_nodes())
+    def invalidate_nodes(self) -> None:
+        self._stale.update(self._with_nodes)
 
     def read_nodes(self) -> None:
-        """Call this once all that happens in an instant has."""
-        for site in self._stale:
-            totals, gpus = site.packer.totals(), site.packer.gpu_totals()
-            reading: Reading = [
-                ((meter, name), amount)
-                for meter, amounts in (
-                    (Meter.NODES, totals.allocatable),
-                    (Meter.PACKED, totals.used),
+        """Call this at the end of each instant."""
+        for cluster in self._stale:
+            totals, gpus = cluster.packer.totals(), cluster.packer.gpu_totals()
+            samples: list[Sample] = [
+                ((metric, name), amount)
+                for metric, amounts in (
+                    (Metric.NODES, totals.allocatable),
+                    (Metric.PACKED, totals.used),
                 )
                 for name, amount in amounts.items()
                 if name not in (GPU, PODS)
             ]
-            reading += [
-                ((Meter.NODES, GPU), gpus.capacity),
-                ((Meter.PACKED, GPU), gpus.allocated),
-                ((Meter.FRAGMENTED, GPU), gpus.fragmented),
+            samples += [
+                ((Metric.NODES, GPU), gpus.capacity),
+                ((Metric.PACKED, GPU), gpus.allocated),
+                ((Metric.FRAGMENTED, GPU), gpus.fragmented),
             ]
-            self._replace((Site, site.name), reading)
+            self._replace((Node, cluster.name), samples)
         self._stale.clear()
-        self.timeline.set_busy(self.timeline.value(WAITING) > 0)
+        self.timeline.set_contended(self.timeline.value(WAITING) > 0)
 
-    def _follow(self, task: Task) -> None:
-        """The nodes may have changed where the work is, and where it was."""
-        key = task.work.key
-        self._stale.update(self._sites_of.get(key, ()))
-        sites = {part.site for part in task.parts + task.copies if part.packing}
-        self._sites_of[key] = sites
-        self._stale |= sites
-
-    def _replace(self, source: tuple[type, str] | str, reading: Reading) -> None:
-        old, add = self._readings.pop(source, ()), self.timeline.add
-        if reading:
-            self._readings[source] = reading
-        if reading != old:
+    def _replace(self, source: tuple[type, str] | str, samples: list[Sample]) -> None:
+        old, add = self._samples.pop(source, ()), self.timeline.add
+        if samples:
+            self._samples[source] = samples
+        if samples != old:
             for name, amount in old:
                 add(name, -amount)
-            for name, amount in reading:
+            for name, amount in samples:
                 add(name, amount)
 
 
-def requests_of(shape: PodRequirements) -> Mapping[str, int]:
-    """With a share of a GPU among them."""
-    if shape.gpu_share:
-        return {**shape.requests, GPU_THOUSANDTHS: shape.gpu_share}
-    return shape.requests
-
-
-def _reading(
-    meter: Meter, amounts: Mapping[str, int], times: int = 1
-) -> Iterator[tuple[tuple[Meter, str], int]]:
+def _samples(metric: Metric, amounts: Mapping[str, int], times: int = 1) -> Iterator[Sample]:
     for name, amount in amounts.items():
         if name == GPU:
-            yield (meter, GPU), amount * times * WHOLE_GPU
+            yield (metric, GPU), amount * times * WHOLE_GPU
         else:
-            yield (meter, GPU if name == GPU_THOUSANDTHS else name), amount * times
+            yield (metric, GPU if name == GPU_THOUSANDTHS else name), amount * times

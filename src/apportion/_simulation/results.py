@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from apportion._simulation.settings import Settings
+from apportion._simulation.settings import SimulationSettings
 
-State = Literal["finished", "timed-out", "running", "waiting"]
+FinalState = Literal["finished", "timed-out", "running", "waiting"]
 Basis = Literal["nodes", "clusters", "quota"]
 
 
@@ -14,7 +14,7 @@ class _Result(Struct, frozen=True, rename="camel"):
     pass
 
 
-class Waits(_Result, frozen=True):
+class WaitStats(_Result, frozen=True):
     """All the time that work spent not running, over the work that ever started."""
 
     count: int
@@ -25,7 +25,7 @@ class Waits(_Result, frozen=True):
     never_started: int
 
 
-class Summary(_Result, frozen=True):
+class RunSummary(_Result, frozen=True):
     workloads: int
     finished: int
     timed_out: int
@@ -37,10 +37,10 @@ class Summary(_Result, frozen=True):
     lost_gpu_hours: float
     lost_cpu_hours: float
     seconds: float
-    wait: Waits
+    wait: WaitStats
 
 
-class Use(_Result, frozen=True):
+class Utilisation(_Result, frozen=True):
     """A share of the nodes, clusters or quota for one resource."""
 
     of: Basis
@@ -51,7 +51,7 @@ class Use(_Result, frozen=True):
 
 
 class IdleQuota(_Result, frozen=True):
-    """Quota held by work that had no cluster or no nodes."""
+    """Quota reserved for work that had no cluster or no nodes."""
 
     resource: str
     hours: float  # in cores, GiB or devices
@@ -67,7 +67,7 @@ class Fragmentation(_Result, frozen=True):
     over_time: tuple[float, ...]
 
 
-class Course(_Result, frozen=True):
+class TimeSeries(_Result, frozen=True):
     """Each series `over_time` has the mean for each step, from 0 to `seconds`."""
 
     step: float
@@ -79,7 +79,7 @@ class Course(_Result, frozen=True):
 
 class WorkResult(_Result, frozen=True, omit_defaults=True, gc=False):
     key: str
-    state: State
+    state: FinalState
     queue: str
     priority: int
     arrived: float
@@ -96,15 +96,15 @@ class WorkResult(_Result, frozen=True, omit_defaults=True, gc=False):
 
 class RunResult(_Result, frozen=True):
     name: str
-    settings: Settings
-    summary: Summary
-    waits_by_queue: dict[str, Waits]
-    waits_by_priority: dict[int, Waits]  # the highest first
+    settings: SimulationSettings
+    summary: RunSummary
+    waits_by_queue: dict[str, WaitStats]
+    waits_by_priority: dict[int, WaitStats]  # the highest first
     wait_percentiles: tuple[float, ...]  # the 0th to the 100th
-    utilisation: tuple[Use, ...]  # the most telling first
+    utilisation: tuple[Utilisation, ...]  # nodes before quota, and devices first
     idle_quota: tuple[IdleQuota, ...]
     fragmentation: Fragmentation | None
-    course: Course
+    time_series: TimeSeries = field(name="course")
     work: list[WorkResult]  # the starved first, then by the longest wait
 
 

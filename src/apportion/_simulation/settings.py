@@ -19,7 +19,7 @@ class Outage(Struct, frozen=True):
     end: float | None = None
 
 
-class Settings(Struct, frozen=True, rename="camel"):
+class SimulationSettings(Struct, frozen=True, rename="camel"):
     """Times are in seconds from the first arrival."""
 
     load: float = 1.0  # how many times as fast work arrives
@@ -31,7 +31,7 @@ class Settings(Struct, frozen=True, rename="camel"):
     checkpoint: float | None = None  # how often running work saves its progress
     outages: tuple[Outage, ...] = ()
     until: float | None = None
-    patience: float = 86_400.0  # work that waits longer has starved
+    patience: float = 86_400.0  # work that waits longer counts as starved
 
     def check(self) -> None:
         for name, (low, high) in _RANGES.items():

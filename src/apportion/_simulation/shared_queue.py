@@ -26,17 +26,19 @@ GPU_THOUSANDTHS = "gpu-thousandths"
 
 def add_to(events: Sequence[Put]) -> list[Put]:
     values = [event.value for event in events]
-    room = total(each.allocatable for each in values if isinstance(each, Node)) or total(
+    capacity = total(each.allocatable for each in values if isinstance(each, Node)) or total(
         each.allocatable or {} for each in values if isinstance(each, Cluster)
     )
-    if not room:
+    if not capacity:
         raise InputError("the jobs have nothing to run on; name a list of nodes, or manifests, too")
-    quotas = {name: room.get(name, 0) for name in (CPU, MEMORY, GPU)}
+    quotas = {name: capacity.get(name, 0) for name in (CPU, MEMORY, GPU)}
     pod_sets = (s for each in values if isinstance(each, Work) for s in each.pod_sets)
     if any(pod_set.template.requirements.gpu_share for pod_set in pod_sets):
         quotas[GPU_THOUSANDTHS] = quotas.pop(GPU) * WHOLE_GPU
         events = [
-            replace(each, value=_recharged(each.value)) if isinstance(each.value, Work) else each
+            replace(each, value=_charged_in_thousandths(each.value))
+            if isinstance(each.value, Work)
+            else each
             for each in events
         ]
     flavor = FlavorQuotas(NAME, FrozenMap({name: Quota(most) for name, most in quotas.items()}))
@@ -45,7 +47,7 @@ def add_to(events: Sequence[Put]) -> list[Put]:
     return [Put(Flavor(NAME)), Put(queue), *events]
 
 
-def _recharged(work: Work) -> Work:
+def _charged_in_thousandths(work: Work) -> Work:
     workloads = (
         replace(each, pod_sets=tuple(map(_in_thousandths, each.pod_sets)))
         for each in work.workloads

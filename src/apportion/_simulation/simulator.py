@@ -1,214 +1,205 @@
-"""The virtual clock: from one instant to the next, tell the engine what happens, and settle."""
+"""The event loop in virtual time: at each instant, tell the engine what happens, and settle."""
 
 from collections import Counter, deque
 from collections.abc import Iterable
 from heapq import heappop, heappush
 
-from apportion._engine import Engine, Options
-from apportion._engine.decisions import Decision, Evicted, Interrupted, Packed
-from apportion._engine.state import Task
-from apportion._model.events import Put
+from apportion._engine import Decision, Engine, Evicted, Interrupted, Options, Packed, WorkView
+from apportion._model.events import ExpectPods, Put
 from apportion._model.pods import PodRequirements
 from apportion._model.reasons import Reason
 from apportion._simulation.arrivals import Arrival
 from apportion._simulation.clock import SECOND, ticks
-from apportion._simulation.fleet import World
-from apportion._simulation.history import Life, queue_of, size_of
-from apportion._simulation.metrics import WAITING, Meters
+from apportion._simulation.fleet import SimulatedFleet
+from apportion._simulation.history import WorkHistory, queue_of, size_of
+from apportion._simulation.metrics import WAITING, MetricsCollector
 from apportion._simulation.scenario import Scenario, declared_limit
-from apportion._simulation.settings import Settings
+from apportion._simulation.settings import SimulationSettings
 
-_STRAGGLERS = 0.01  # of the longest queue: so few may wait for weeks in an empty fleet
+# The queue counts as drained at this fraction of its peak: a few jobs may wait for weeks.
+_DRAINED = 0.01
 
 
-class Run:
-    """Within an instant, work ends first, then machines fail or return, then work arrives."""
+class Simulator:
+    """Within an instant, work ends first, then outages start or end, then work arrives."""
 
-    def __init__(self, scenario: Scenario, options: Options, settings: Settings) -> None:
+    def __init__(self, scenario: Scenario, options: Options, settings: SimulationSettings) -> None:
         self.engine = Engine(options)
-        self.now = 0
-        self.is_at_rest = False  # it ended because nothing more could happen
-        self.lives: list[Life] = []
+        self.now = 0  # in ticks
+        self.is_settled = False  # the run ended because nothing more could happen
+        self.histories: list[WorkHistory] = []
         self.reasons: dict[str, Reason] = {}  # why work still waits at the end
         self._scenario = scenario
         self._until = None if settings.until is None else ticks(settings.until)
         self._checkpoint = ticks(settings.checkpoint or 0)
-        self._world = World(self.engine, scenario.fixtures)
-        self.meters = Meters(self.engine, scenario.fixtures)
-        self._tasks = self.engine.state.tasks
-        self._alive: dict[str, Life] = {}
+        self._fleet = SimulatedFleet(self.engine, scenario.initial_state)
+        self.metrics = MetricsCollector(self.engine, scenario.initial_state)
+        self._unfinished: dict[str, WorkHistory] = {}
         self._arrivals = deque(scenario.arrivals)
-        self._shifts = deque(scenario.shifts)
-        self._ends: list[tuple[int, str]] = []  # an entry stands only if its work is still due then
-        self._touched: set[str] = set()
-        self._mix: Counter[PodRequirements] = Counter()
-        self._next_mix = 1
+        self._outages = deque(scenario.outages)
+        self._ends: list[tuple[int, str]] = []  # a heap; an entry is stale if its work has stopped
+        self._dirty: set[str] = set()  # work whose history may be behind the engine
+        self._pod_counts: Counter[PodRequirements] = Counter()
+        self._next_expectation = 1  # the number of arrivals at which the engine gets those counts
 
-    def play(self) -> None:
-        for arrival in self._scenario.under_way:
-            self._arrive(arrival, under_way=True)
-        self._instant()
-        while (now := self._next()) is not None:
-            self._advance(now if self._until is None else min(now, self._until))
+    def run(self) -> None:
+        for arrival in self._scenario.running:
+            self._arrive(arrival, was_running=True)
+        self._play_instant()
+        while (now := self._next_instant()) is not None:
+            self.now = now if self._until is None else min(now, self._until)
+            self.metrics.timeline.advance(self.now)
             if self.now < now:
                 break
-            self._instant()
-        self.is_at_rest = now is None
-        for key, life in self._alive.items():
-            life.close(self.now)
-            if not life.running and key in self._tasks and (why := self._why(self._tasks[key])):
-                self.reasons[key] = why
+            self._play_instant()
+        self.is_settled = now is None
+        for key, history in self._unfinished.items():
+            history.count_wait(self.now)
+            self._record_reason(key, history)
 
-    def _next(self) -> int | None:
+    def _next_instant(self) -> int | None:
         ends = self._ends
         while ends and not self._is_due(*ends[0]):
             heappop(ends)
         times = [ends[0][0]] if ends else []
         if self._arrivals:
             times.append(ticks(self._arrivals[0].at))
-        if self._shifts and (times or self._alive):
-            times.append(ticks(self._shifts[0].at))
+        if self._outages and (times or self._unfinished):
+            times.append(ticks(self._outages[0].at))
         return min(times, default=None)
 
     def _is_due(self, at: int, key: str) -> bool:
-        return key in self._alive and self._alive[key].due == at
+        return key in self._unfinished and self._unfinished[key].due == at
 
-    def _advance(self, now: int) -> None:
-        self.now = now
-        self.meters.timeline.advance(now)
-
-    def _instant(self) -> None:
+    def _play_instant(self) -> None:
         now = self.now
         while self._ends and self._ends[0][0] <= now:
             at, key = heappop(self._ends)
             if self._is_due(at, key):
                 self._end(key)
-        while self._shifts and ticks(self._shifts[0].at) <= now:
-            self._shift()
+        while self._outages and ticks(self._outages[0].at) <= now:
+            self._apply_outage()
         while self._arrivals and ticks(self._arrivals[0].at) <= now:
             self._arrive(self._arrivals.popleft())
-        if len(self.lives) >= self._next_mix:
-            self._refresh_mix()
+        if len(self.histories) >= self._next_expectation:
+            self._expect_pods()
         self._observe(self._settle())
-        self.meters.read_nodes()
-        timeline = self.meters.timeline
-        is_drained = timeline.value(WAITING) <= timeline.peak(WAITING) * _STRAGGLERS
-        if is_drained and not (self._arrivals or self._shifts):
-            timeline.note_calm()
+        self.metrics.read_nodes()
+        timeline = self.metrics.timeline
+        is_drained = timeline.value(WAITING) <= timeline.peak(WAITING) * _DRAINED
+        if is_drained and not (self._arrivals or self._outages):
+            timeline.mark_drained()
 
     def _settle(self) -> list[Decision]:
         return self.engine.settle(self._scenario.origin + self.now / SECOND)
 
-    def _arrive(self, arrival: Arrival, *, under_way: bool = False) -> None:
-        life = self._born(arrival, under_way=under_way)
+    def _arrive(self, arrival: Arrival, *, was_running: bool = False) -> None:
+        history = self._new_history(arrival, was_running=was_running)
         created = self._scenario.origin + self.now / SECOND
-        work = arrival.work(arrival.pattern.created if under_way else created)
-        for pod_set in work.pod_sets:
-            self._mix[pod_set.template.requirements] += pod_set.count
-        event = Put(work, arrival.cluster)
-        if self.engine.state.options.isolated and not under_way:
-            self._try_alone(event, life)
+        spec = arrival.work(arrival.template.created if was_running else created)
+        for pod_set in spec.pod_sets:
+            self._pod_counts[pod_set.template.requirements] += pod_set.count
+        event = Put(spec, arrival.cluster)
+        if self.engine.options.isolated and not was_running:
+            self._try_alone(event, history)
             return
         self.engine.apply(event)
-        self._touched.add(life.key)
-        if under_way:
-            self._world.discount(self._tasks[life.key])
+        self._dirty.add(history.key)
+        if was_running and spec.binding:
+            self._fleet.subtract_from_summaries(spec.binding)
 
-    def _born(self, arrival: Arrival, *, under_way: bool) -> Life:
-        spent = -arrival.at if under_way else 0
-        left, allowance = (
+    def _new_history(self, arrival: Arrival, *, was_running: bool) -> WorkHistory:
+        spent = -arrival.at if was_running else 0
+        remaining, remaining_limit = (
             None if seconds is None else ticks(max(seconds - spent, 0))
             for seconds in (
                 arrival.run_time,
                 None if arrival.is_estimate else declared_limit(arrival),
             )
         )
-        life = Life(arrival.key, self.now, left, allowance, self.now, under_way)
-        self.lives.append(life)
-        self._alive[life.key] = life
-        return life
+        history = WorkHistory(
+            arrival.key, self.now, remaining, remaining_limit, self.now, was_running
+        )
+        self.histories.append(history)
+        self._unfinished[history.key] = history
+        return history
 
-    def _try_alone(self, event: Put, life: Life) -> None:
-        """The work meets only what was under way at the start, and then leaves no trace."""
+    def _try_alone(self, event: Put, history: WorkHistory) -> None:
+        """Decide on work against only what ran at the start, and then undo that."""
         self._observe(self._settle())
         with self.engine.transaction():
             self.engine.apply(event)
             self._settle()
-            task = self._tasks[life.key]
-            self._follow(life, task)
-            if not life.running and (why := self._why(task)):
-                self.reasons[life.key] = why
+            if work := self.engine.work(history.key):
+                self._sync(history, work)
+            self._record_reason(history.key, history)
+
+    def _record_reason(self, key: str, history: WorkHistory) -> None:
+        if not history.running and (reason := self.engine.why(key)):
+            self.reasons[key] = reason
 
     def _end(self, key: str) -> None:
-        self._alive.pop(key).end(self.now)
-        self.meters.forget_work(key)
-        if task := self._tasks.get(key):
-            self._world.end(task)
+        self._unfinished.pop(key).end(self.now)
+        self.metrics.forget_work(key)
+        if work := self.engine.work(key):
+            self._fleet.end(work)
 
-    def _shift(self) -> None:
-        shift = self._shifts.popleft()
-        for key in self._world.shift(shift):
+    def _apply_outage(self) -> None:
+        event = self._outages.popleft()
+        for key in self._fleet.apply_outage(event):
             self._stop(key, preempted=False)
-        if cluster := self._world.clusters.get(shift.cluster):
-            self.meters.read_cluster(cluster, lost=self._world.is_down(shift.cluster))
-        self.meters.touch_all()
+        if cluster := self._fleet.clusters.get(event.cluster):
+            self.metrics.read_cluster(cluster, lost=self._fleet.is_down(event.cluster))
+        self.metrics.invalidate_nodes()
 
-    def _refresh_mix(self) -> None:
-        """A new mix has every node scored again, so it comes at longer and longer intervals."""
-        self._next_mix = len(self.lives) * 3 // 2 + 1
-        if any(self.engine.state.sites_with_nodes()):
-            self.engine.expect(dict(self._mix))
-            self.meters.touch_all()
+    def _expect_pods(self) -> None:
+        """New counts have every node scored again, so they are sent at growing intervals."""
+        self._next_expectation = len(self.histories) * 3 // 2 + 1
+        if self.metrics.has_nodes:
+            self.engine.apply(ExpectPods(dict(self._pod_counts)))
+            self.metrics.invalidate_nodes()
 
     def _observe(self, decisions: Iterable[Decision]) -> None:
         for decision in decisions:
             if isinstance(decision, Evicted):
-                self._world.drop_pods(decision.eviction.victim)
+                self._fleet.delete_pods(decision.eviction.victim)
                 self._stop(decision.work, preempted=True)
             elif isinstance(decision, Interrupted):
                 self._stop(decision.work, preempted=False)
             elif isinstance(decision, Packed) and not decision.packing.reservations:
                 continue  # most are of this kind once the nodes are full, and change nothing
-            self._touched.add(decision.work)
-        touched, self._touched = self._touched, set()
-        reports_packing = "pack" in self.engine.state.options.stages
-        for key in touched:
-            life, task = self._alive.get(key), self._tasks.get(key)
-            if life is None or task is None:
+            self._dirty.add(decision.work)
+        dirty, self._dirty = self._dirty, set()
+        reports_packing = "pack" in self.engine.options.stages
+        for key in dirty:
+            history, work = self._unfinished.get(key), self.engine.work(key)
+            if history is None or work is None:
                 continue
-            self._follow(life, task)
+            self._sync(history, work)
             # Placed work takes nodes even without the pack stage, but then no decision says when.
-            if not (reports_packing or life.running) and task.copies:
-                self._touched.add(key)
+            if not (reports_packing or history.running) and work.member_units:
+                self._dirty.add(key)
 
-    def _follow(self, life: Life, task: Task) -> None:
-        """Bring a life, and the meters, into line with what the engine has decided."""
-        if not life.queue:
-            life.queue, life.priority = queue_of(task)
-        if not life.running and self.engine.is_running(life.key):
-            life.start(self.now, size_of(task))
-        if life.allowance is not None:
-            holds = any(part.workload and part.may_start for part in task.parts + task.copies)
-            life.charge(self.now, admitted=holds or life.running)
-        if (due := life.due) is not None:
-            heappush(self._ends, (due, life.key))
-        self.meters.read_work(task, running=life.running)
+    def _sync(self, history: WorkHistory, work: WorkView) -> None:
+        """Update a history, and the metrics, with what the engine has decided."""
+        if not history.queue:
+            history.queue, history.priority = queue_of(work)
+        if not history.running and work.is_running:
+            history.start(self.now, size_of(work))
+        if history.remaining_limit is not None:
+            has_quota = any(unit.workload and unit.is_schedulable for unit in work.units)
+            history.count_admitted_time(self.now, admitted=has_quota or history.running)
+        if (due := history.due) is not None:
+            heappush(self._ends, (due, history.key))
+        self.metrics.read_work(work, running=history.running)
 
     def _stop(self, key: str, *, preempted: bool) -> None:
-        self._touched.add(key)
-        if (life := self._alive.get(key)) is None:
+        self._dirty.add(key)
+        if (history := self._unfinished.get(key)) is None:
             return
         if preempted:
-            life.preemptions += 1
-        elif life.running:
-            life.interruptions += 1
-        if life.running:
-            life.stop(self.now, self._checkpoint)
-
-    def _why(self, task: Task) -> Reason | None:
-        parts = task.parts + task.copies
-        for part in parts:
-            if part.workload and not part.may_start and self.engine.state.options.runs("admit"):
-                return part.site.admitter.why(part.key)
-        unseated = (part.packing.reason for part in parts if part.packing and part.packing.unplaced)
-        return task.refusal or next(unseated, None)
+            history.preemptions += 1
+        elif history.running:
+            history.interruptions += 1
+        if history.running:
+            history.stop(self.now, self._checkpoint)

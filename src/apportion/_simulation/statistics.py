@@ -1,4 +1,4 @@
-"""From a run that has been played to its results."""
+"""The results of a finished run."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
@@ -10,105 +10,110 @@ from apportion._model.quantities import CPU, GPU, MEMORY, PODS
 from apportion._model.reasons import Reason
 from apportion._simulation import results
 from apportion._simulation.clock import HOUR, SECOND, ticks
-from apportion._simulation.history import Life
-from apportion._simulation.metrics import RUNNING, WAITING, Meter
-from apportion._simulation.settings import Settings
-from apportion._simulation.simulator import Run
-from apportion._simulation.timeline import Level, Name, Timeline
+from apportion._simulation.history import WorkHistory
+from apportion._simulation.metrics import RUNNING, WAITING, Metric
+from apportion._simulation.settings import SimulationSettings
+from apportion._simulation.simulator import Simulator
+from apportion._simulation.timeline import Gauge, GaugeName, Timeline
 
 K = TypeVar("K", str, int)
-_BASES: dict[results.Basis, tuple[Meter, Meter]] = {
-    "nodes": (Meter.PACKED, Meter.NODES),
-    "clusters": (Meter.PLACED, Meter.CLUSTERS),
-    "quota": (Meter.RESERVED, Meter.QUOTA),
+_BASES: dict[results.Basis, tuple[Metric, Metric]] = {
+    "nodes": (Metric.PACKED, Metric.NODES),
+    "clusters": (Metric.PLACED, Metric.CLUSTERS),
+    "quota": (Metric.RESERVED, Metric.QUOTA),
 }
 _UNITS = {CPU: 1000, GPU: WHOLE_GPU, MEMORY: 1 << 30}
 
 
-def measure(name: str, run: Run, settings: Settings) -> results.RunResult:
-    lives, patience = run.lives, ticks(settings.patience)
+def summarise_run(name: str, run: Simulator, settings: SimulationSettings) -> results.RunResult:
+    histories, patience = run.histories, ticks(settings.patience)
     # Work that waits when nothing more can happen would wait for ever.
-    work = [_work(life, run.reasons, patience, for_ever=run.is_at_rest) for life in lives]
+    work = [_work(history, run.reasons, patience, for_ever=run.is_settled) for history in histories]
     work.sort(key=lambda each: (not each.starved, -each.waited, each.key))
-    timed = [life for life in lives if not life.was_under_way]
-    series = _Series(run.meters.timeline)
-    by_priority = _grouped(timed, lambda life: life.priority)
+    timed = [history for history in histories if not history.was_running]
+    integrals = _Integrals(run.metrics.timeline)
+    by_priority = _grouped(timed, lambda history: history.priority)
     return results.RunResult(
         name=name,
         settings=settings,
-        summary=_summary(lives, work, _waits(timed), run.now),
-        waits_by_queue=_grouped(timed, lambda life: life.queue),
+        summary=_summary(histories, work, _waits(timed), run.now),
+        waits_by_queue=_grouped(timed, lambda history: history.queue),
         waits_by_priority=dict(reversed(by_priority.items())),
         wait_percentiles=tuple(_percentiles(_seconds_waited(timed), range(101))),
-        utilisation=tuple(series.utilisation()),
-        idle_quota=tuple(series.idle_quota()),
-        fragmentation=series.fragmentation(),
-        course=series.course(),
+        utilisation=tuple(integrals.utilisation()),
+        idle_quota=tuple(integrals.idle_quota()),
+        fragmentation=integrals.fragmentation(),
+        time_series=integrals.time_series(),
         work=work,
     )
 
 
 def _summary(
-    lives: Sequence[Life], work: Sequence[results.WorkResult], wait: results.Waits, end: int
-) -> results.Summary:
+    histories: Sequence[WorkHistory],
+    work: Sequence[results.WorkResult],
+    wait: results.WaitStats,
+    end: int,
+) -> results.RunSummary:
     states = [each.state for each in work]
-    return results.Summary(
-        workloads=len(lives),
+    return results.RunSummary(
+        workloads=len(histories),
         finished=states.count("finished"),
         timed_out=states.count("timed-out"),
         running=states.count("running"),
         waiting=states.count("waiting"),
         starved=sum(each.starved for each in work),
-        preemptions=sum(life.preemptions for life in lives),
-        interruptions=sum(life.interruptions for life in lives),
-        lost_gpu_hours=_hours(sum(life.lost_gpu for life in lives), GPU),
-        lost_cpu_hours=_hours(sum(life.lost_cpu for life in lives), CPU),
+        preemptions=sum(history.preemptions for history in histories),
+        interruptions=sum(history.interruptions for history in histories),
+        lost_gpu_hours=_hours(sum(history.lost_gpu for history in histories), GPU),
+        lost_cpu_hours=_hours(sum(history.lost_cpu for history in histories), CPU),
         seconds=end / SECOND,
         wait=wait,
     )
 
 
 def _work(
-    life: Life, reasons: Mapping[str, Reason], patience: int, *, for_ever: bool
+    history: WorkHistory, reasons: Mapping[str, Reason], patience: int, *, for_ever: bool
 ) -> results.WorkResult:
-    state: results.State = "running" if life.running else "waiting"
-    if life.ended is not None:
-        state = "timed-out" if life.timed_out else "finished"
-    reason = reasons.get(life.key)
+    state: results.FinalState = "running" if history.running else "waiting"
+    if history.ended is not None:
+        state = "timed-out" if history.timed_out else "finished"
+    reason = reasons.get(history.key)
     return results.WorkResult(
-        life.key,
+        history.key,
         state,
-        life.queue,
-        life.priority,
-        life.arrived / SECOND,
-        None if life.started is None else life.started / SECOND,
-        None if life.ended is None else life.ended / SECOND,
-        life.waited / SECOND,
-        life.waited > patience or (for_ever and state == "waiting"),
-        life.preemptions,
-        life.interruptions,
-        _hours(life.lost_gpu, GPU) if life.lost_gpu else 0,
+        history.queue,
+        history.priority,
+        history.arrived / SECOND,
+        None if history.started is None else history.started / SECOND,
+        None if history.ended is None else history.ended / SECOND,
+        history.waited / SECOND,
+        history.waited > patience or (for_ever and state == "waiting"),
+        history.preemptions,
+        history.interruptions,
+        _hours(history.lost_gpu, GPU) if history.lost_gpu else 0,
         reason.heading() if reason else "",
         str(reason) if reason else "",
     )
 
 
-def _grouped(lives: Sequence[Life], by: Callable[[Life], K]) -> dict[K, results.Waits]:
-    groups: dict[K, list[Life]] = {}
-    for life in lives:
-        groups.setdefault(by(life), []).append(life)
+def _grouped(
+    histories: Sequence[WorkHistory], by: Callable[[WorkHistory], K]
+) -> dict[K, results.WaitStats]:
+    groups: dict[K, list[WorkHistory]] = {}
+    for history in histories:
+        groups.setdefault(by(history), []).append(history)
     return {key: _waits(groups[key]) for key in sorted(groups)}
 
 
-def _waits(lives: Sequence[Life]) -> results.Waits:
-    waits = _seconds_waited(lives)
+def _waits(histories: Sequence[WorkHistory]) -> results.WaitStats:
+    waits = _seconds_waited(histories)
     mean = round(sum(waits) / len(waits), 6) if waits else 0.0
     p50, p99, longest = _percentiles(waits, (50, 99, 100))
-    return results.Waits(len(waits), mean, p50, p99, longest, len(lives) - len(waits))
+    return results.WaitStats(len(waits), mean, p50, p99, longest, len(histories) - len(waits))
 
 
-def _seconds_waited(lives: Sequence[Life]) -> list[float]:
-    return [life.waited / SECOND for life in lives if life.started is not None]
+def _seconds_waited(histories: Sequence[WorkHistory]) -> list[float]:
+    return [history.waited / SECOND for history in histories if history.started is not None]
 
 
 def _percentiles(values: list[float], ranks: Sequence[int]) -> list[float]:
@@ -124,53 +129,59 @@ def _share(part: int, whole: int) -> float:
     return round(part / whole, 4) if whole else 0.0
 
 
-class _Series:
+class _Integrals:
     def __init__(self, timeline: Timeline) -> None:
-        self._chart = timeline.finish()
-        self._levels = timeline.levels
-        self._lengths = self._chart.lengths()
+        self._series = timeline.finish()
+        self._gauges = timeline.gauges
+        self._lengths = self._series.lengths()
 
-    def utilisation(self) -> Iterator[results.Use]:
-        for basis, (used, there) in _BASES.items():
+    def utilisation(self) -> Iterator[results.Utilisation]:
+        for basis, (used, capacity) in _BASES.items():
             for resource in self._resources(used):
-                if self._level((there, resource)).area:
-                    shares = self._shares((used, resource), (there, resource))
-                    yield results.Use(basis, resource, *shares)
+                if self._gauge((capacity, resource)).area:
+                    shares = self._shares((used, resource), (capacity, resource))
+                    yield results.Utilisation(basis, resource, *shares)
 
     def idle_quota(self) -> Iterator[results.IdleQuota]:
-        for resource in self._resources(Meter.RESERVED):
-            idle, reserved = ((meter, resource) for meter in (Meter.IDLE, Meter.RESERVED))
-            area = self._level(idle).area
-            share = _share(area, self._level(reserved).area)
-            *_, over_time = self._shares(idle, (Meter.QUOTA, resource))
+        for resource in self._resources(Metric.RESERVED):
+            idle, reserved = ((metric, resource) for metric in (Metric.IDLE, Metric.RESERVED))
+            area = self._gauge(idle).area
+            share = _share(area, self._gauge(reserved).area)
+            *_, over_time = self._shares(idle, (Metric.QUOTA, resource))
             yield results.IdleQuota(resource, _hours(area, resource), share, over_time)
 
     def fragmentation(self) -> results.Fragmentation | None:
-        if not self._level((Meter.PACKED, GPU)).area:
+        if not self._gauge((Metric.PACKED, GPU)).area:
             return None
-        return results.Fragmentation(*self._shares((Meter.FRAGMENTED, GPU), (Meter.NODES, GPU)))
+        return results.Fragmentation(*self._shares((Metric.FRAGMENTED, GPU), (Metric.NODES, GPU)))
 
-    def course(self) -> results.Course:
+    def time_series(self) -> results.TimeSeries:
         waiting, running = (
             tuple(map(_share, self._areas(name), self._lengths)) for name in (WAITING, RUNNING)
         )
-        step, end = self._chart.step / SECOND, self._chart.end / SECOND
-        return results.Course(step, end, waiting, running, self._level(WAITING).peak)
+        step, end = self._series.step / SECOND, self._series.end / SECOND
+        return results.TimeSeries(step, end, waiting, running, self._gauge(WAITING).peak)
 
-    def _resources(self, meter: Meter) -> list[str]:
+    def _resources(self, metric: Metric) -> list[str]:
         """Those that were ever used: devices first, since they are the scarce ones."""
-        names = {resource for each, resource in self._levels if each == meter}
-        used = (name for name in names if name != PODS and self._level((meter, name)).area)
+        names = {resource for each, resource in self._gauges if each == metric}
+        used = (name for name in names if name != PODS and self._gauge((metric, name)).area)
         return sorted(used, key=lambda name: (name != GPU, "/" not in name, name != CPU, name))
 
-    def _shares(self, part: Name, whole: Name) -> tuple[float, float | None, tuple[float, ...]]:
-        above, below = self._level(part), self._level(whole)
-        busy = _share(above.busy_area, below.busy_area) if below.busy_area else None
+    def _shares(
+        self, part: GaugeName, whole: GaugeName
+    ) -> tuple[float, float | None, tuple[float, ...]]:
+        above, below = self._gauge(part), self._gauge(whole)
+        contended = _share(above.contended_area, below.contended_area)
         over_time = tuple(map(_share, self._areas(part), self._areas(whole)))
-        return _share(above.area, below.area), busy, over_time
+        return (
+            _share(above.area, below.area),
+            contended if below.contended_area else None,
+            over_time,
+        )
 
-    def _level(self, name: Name) -> Level:
-        return self._levels.get(name) or Level(0)
+    def _gauge(self, name: GaugeName) -> Gauge:
+        return self._gauges.get(name) or Gauge(0)
 
-    def _areas(self, name: Name) -> list[int]:
-        return self._chart.areas.get(name) or [0] * len(self._lengths)
+    def _areas(self, name: GaugeName) -> list[int]:
+        return self._series.areas.get(name) or [0] * len(self._lengths)

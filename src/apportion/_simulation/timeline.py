@@ -1,106 +1,108 @@
-"""Levels that change in steps, and their means over time, in constant memory."""
+"""Gauges that change at instants, and their integrals over time, kept in constant memory."""
 
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
 from msgspec import Struct
 
-Name = tuple[str, str]  # of a level: its meter, and a resource
+GaugeName = tuple[str, str]  # a metric, and a resource
 
-_POINTS = 400  # the most that a chart gets; it has at least half as many
+_MOST_BUCKETS = 400  # a series has at least half as many
 _FIRST_STEP = 1000  # ticks
-_CLOSE_UP = 4  # how many times as long as the action a run must be for its quiet end to be cut
+# A series stops where the queue drained, if the whole run is more than this many times as long.
+_TAIL_RATIO = 4
 
 
-class Level:
-    __slots__ = ("area", "busy_area", "marks", "peak", "since", "value")
+class Gauge:
+    __slots__ = ("area", "contended_area", "cumulative", "peak", "since", "value")
 
-    def __init__(self, marks: int) -> None:
+    def __init__(self, boundaries: int) -> None:
         self.value = self.peak = self.since = 0
         self.area = 0  # value x ticks, up to `since`
-        self.busy_area = 0  # the part of it while work waited, up to the calm
-        self.marks = [0] * marks  # the area at each step
+        self.contended_area = 0  # the part of it while work waited, until the queue drained
+        self.cumulative = [0] * boundaries  # the area at the start of each bucket
 
     def area_at(self, now: int) -> int:
         return self.area + self.value * (now - self.since)
 
 
-class Chart(Struct, frozen=True):
-    step: int
+class BucketedSeries(Struct, frozen=True):
+    step: int  # the length of a bucket; the last may be shorter
     end: int
-    areas: Mapping[Name, list[int]]  # of each level, within each step
+    areas: Mapping[GaugeName, list[int]]  # of each gauge, within each bucket
 
     def lengths(self) -> list[int]:
         return [min(self.step, self.end - start) for start in range(0, self.end, self.step)]
 
 
 class Timeline:
-    """When the steps run out, each two become one."""
+    """When the buckets run out, each two are merged into one."""
 
     def __init__(self) -> None:
         self.now = 0
-        self.levels: dict[Name, Level] = {}
+        self.gauges: dict[GaugeName, Gauge] = {}
         self._step = _FIRST_STEP
-        self._marks = 1
-        self._is_busy = False
-        self._close_up: Chart | None = None
+        self._boundaries = 1
+        self._is_contended = False
+        self._until_drained: BucketedSeries | None = None
 
     def advance(self, now: int) -> None:
-        while now >= self._step * _POINTS:
+        while now >= self._step * _MOST_BUCKETS:
             self._step *= 2
-            self._marks = (self._marks + 1) // 2
-            for level in self.levels.values():
-                level.marks = level.marks[::2]
-        if now >= self._marks * self._step:
-            times = range(self._marks * self._step, now + 1, self._step)
-            self._marks += len(times)
-            for level in self.levels.values():
-                level.marks += map(level.area_at, times)
+            self._boundaries = (self._boundaries + 1) // 2
+            for gauge in self.gauges.values():
+                gauge.cumulative = gauge.cumulative[::2]
+        if now >= self._boundaries * self._step:
+            times = range(self._boundaries * self._step, now + 1, self._step)
+            self._boundaries += len(times)
+            for gauge in self.gauges.values():
+                gauge.cumulative += map(gauge.area_at, times)
         self.now = now
 
-    def add(self, name: Name, change: int) -> None:
-        level = self.levels.get(name)
-        if level is None:
-            level = self.levels[name] = Level(self._marks)
-        if level.since < self.now:
-            self._bring_up((level,))
-        level.value += change
+    def add(self, name: GaugeName, change: int) -> None:
+        gauge = self.gauges.get(name)
+        if gauge is None:
+            gauge = self.gauges[name] = Gauge(self._boundaries)
+        if gauge.since < self.now:
+            self._integrate((gauge,))
+        gauge.value += change
 
-    def value(self, name: Name) -> int:
-        return self.levels[name].value if name in self.levels else 0
+    def value(self, name: GaugeName) -> int:
+        return self.gauges[name].value if name in self.gauges else 0
 
-    def peak(self, name: Name) -> int:
-        return self.levels[name].peak if name in self.levels else 0
+    def peak(self, name: GaugeName) -> int:
+        return self.gauges[name].peak if name in self.gauges else 0
 
-    def set_busy(self, busy: bool) -> None:
-        busy = busy and self._close_up is None
-        if busy != self._is_busy:
-            self._bring_up(self.levels.values())
-            self._is_busy = busy
+    def set_contended(self, contended: bool) -> None:
+        """Say whether any work is waiting."""
+        contended = contended and self._until_drained is None
+        if contended != self._is_contended:
+            self._integrate(self.gauges.values())
+            self._is_contended = contended
 
-    def note_calm(self) -> None:
-        """The rush is over. What is left may take far longer than all that came before."""
-        self._close_up = self._close_up or self._chart()
-        self.set_busy(False)
+    def mark_drained(self) -> None:
+        """Nothing more arrives and little waits. The rest may take far longer than all before."""
+        self._until_drained = self._until_drained or self._series()
+        self.set_contended(False)
 
-    def finish(self) -> Chart:
-        self._bring_up(self.levels.values())
-        close_up = self._close_up
-        return close_up if close_up and 0 < close_up.end * _CLOSE_UP < self.now else self._chart()
+    def finish(self) -> BucketedSeries:
+        self._integrate(self.gauges.values())
+        early = self._until_drained
+        return early if early and 0 < early.end * _TAIL_RATIO < self.now else self._series()
 
-    def _bring_up(self, levels: Iterable[Level]) -> None:
-        """A value counts towards the peak only if it lasted, not while one instant played out."""
-        for level in levels:
-            if gained := level.value * (self.now - level.since):
-                level.area += gained
-                level.busy_area += gained * self._is_busy
-                level.peak = max(level.peak, level.value)
-            level.since = self.now
+    def _integrate(self, gauges: Iterable[Gauge]) -> None:
+        """Update the areas. A value counts towards the peak only if it outlasted its instant."""
+        for gauge in gauges:
+            if gained := gauge.value * (self.now - gauge.since):
+                gauge.area += gained
+                gauge.contended_area += gained * self._is_contended
+                gauge.peak = max(gauge.peak, gauge.value)
+            gauge.since = self.now
 
-    def _chart(self) -> Chart:
-        steps = -(-self.now // self._step)
+    def _series(self) -> BucketedSeries:
+        buckets = -(-self.now // self._step)
         areas = {
-            name: [b - a for a, b in pairwise([*level.marks, level.area_at(self.now)])][:steps]
-            for name, level in self.levels.items()
+            name: [b - a for a, b in pairwise([*each.cumulative, each.area_at(self.now)])][:buckets]
+            for name, each in self.gauges.items()
         }
-        return Chart(self._step, self.now, areas)
+        return BucketedSeries(self._step, self.now, areas)

@@ -1,4 +1,4 @@
-"""Joining traces to a fleet: each pattern is read once, as a manifest beside the fleet's own."""
+"""Joining traces to a fleet: each template is read once, as a manifest beside the fleet's own."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,8 +13,8 @@ from apportion._model.errors import InputError
 from apportion._model.events import HUB, Put
 from apportion._model.work import Work
 from apportion._simulation import shared_queue
-from apportion._simulation.arrivals import Arrival, Names
-from apportion._simulation.traces.jobs import KUEUE_API, JobTrace, Pattern, Raw, TracedJob
+from apportion._simulation.arrivals import Arrival, UniqueNames
+from apportion._simulation.traces.jobs import KUEUE_API, JobTemplate, JobTrace, Raw, TracedJob
 
 Address = tuple[str, str]  # namespace and LocalQueue
 
@@ -23,28 +23,28 @@ def join(inventory: Inventory, traces: Sequence[JobTrace]) -> tuple[Fleet, list[
     """The fleet with its own work alone, and the traces' jobs. Each trace starts at 0."""
     if not any(trace.jobs for trace in traces):
         return assemble(inventory), []
-    queues = _Queues(inventory)
-    roll = _Roll(inventory, queues)
-    rows = [row for trace in traces for row in roll.call(trace)]
-    added = [*roll.manifests.values(), *queues.missing()]
+    queues = _QueueFinder(inventory)
+    by_template = _JobTemplates(inventory, queues)
+    rows = [row for trace in traces for row in by_template.add(trace)]
+    added = [*by_template.manifests.values(), *queues.missing()]
     objects, _ = identify((HUB, document) for document in added)
     fleet = assemble(replace(inventory, clusters=catalogs([*inventory, *objects])))
-    events = shared_queue.add_to(fleet.events) if queues.are_made_up else fleet.events
-    patterns: dict[str, Work] = {}
+    events = shared_queue.add_to(fleet.events) if queues.are_implicit else fleet.events
+    templates: dict[str, Work] = {}
     rest: list[Put] = []
     for event in events:
-        if isinstance(work := event.value, Work) and work.key in roll.manifests:
-            patterns[work.key] = work
+        if isinstance(work := event.value, Work) and work.key in by_template.manifests:
+            templates[work.key] = work
         else:
             rest.append(event)
     arrivals = [
-        Arrival(at, key, patterns[first], job.run_time, job.limit) for at, key, first, job in rows
+        Arrival(at, key, templates[first], job.run_time, job.limit) for at, key, first, job in rows
     ]
     return replace(fleet, events=rest), arrivals
 
 
-class _Queues:
-    """Finds the LocalQueue that a job means. If the input has none, it makes them up."""
+class _QueueFinder:
+    """Finds the LocalQueue that a job means. With no queues in the input, it is created."""
 
     def __init__(self, inventory: Inventory) -> None:
         self._known: dict[Address, str] = {
@@ -52,35 +52,35 @@ class _Queues:
             for catalog in inventory.clusters.values()
             for obj in catalog.of(kinds.LOCAL_QUEUE)
         }
-        self.are_made_up = not self._known and not any(
+        self.are_implicit = not self._known and not any(
             kinds.CLUSTER_QUEUE in catalog.kinds for catalog in inventory.clusters.values()
         )
-        self._made_up: set[Address] = set()
+        self._implicit: set[Address] = set()
 
-    def find(self, pattern: Pattern) -> Address:
+    def find(self, template: JobTemplate) -> Address:
         """Raises ValueError if the job names a queue that is not there."""
-        namespace, name = pattern.namespace, pattern.queue
-        if self.are_made_up:
+        namespace, name = template.namespace, template.queue
+        if self.are_implicit:
             address = (namespace or "default", name or shared_queue.NAME)
-            self._made_up.add(address)
+            self._implicit.add(address)
             return address
         if (namespace, name) in self._known:
             return namespace, name
         known = {at: cq for at, cq in self._known.items() if namespace in ("", at[0])}
         named = [at for at in known if name in (at[1], "/".join(at))]
-        if len(named) > 1 and not pattern.queue_is_hint:
+        if len(named) > 1 and not template.queue_is_hint:
             first, second = ("/".join(at) for at in named[:2])
             raise ValueError(f"{name!r} may mean {first} or {second}; give the namespace too")
         if found := named or [at for at, cq in known.items() if name and cq == name]:
             return found[0]
-        if name and not pattern.queue_is_hint:
+        if name and not template.queue_is_hint:
             where = f" in the namespace {namespace}" if namespace else ""
             hint = likely(name, {each for at, cq in known.items() for each in (at[1], cq)})
             raise ValueError(f"no LocalQueue{where} is named, or leads to, {name[:60]!r}{hint}")
         return next(iter(known)) if len(known) == 1 else (namespace or "default", "")
 
     def missing(self) -> Iterator[Document]:
-        for namespace, name in sorted(self._made_up):
+        for namespace, name in sorted(self._implicit):
             value: Raw = {"apiVersion": KUEUE_API, "kind": "LocalQueue"}
             metadata = {"name": name, "namespace": namespace}
             yield Document(
@@ -88,35 +88,35 @@ class _Queues:
             )
 
 
-class _Roll:
-    """Names each job, and keeps a manifest of the first with each pattern."""
+class _JobTemplates:
+    """Names each job, and keeps a manifest of the first with each template."""
 
-    def __init__(self, inventory: Inventory, queues: _Queues) -> None:
+    def __init__(self, inventory: Inventory, queues: _QueueFinder) -> None:
         self.manifests: dict[str, Document] = {}  # by key
         self._queues = queues
-        self._names = Names(obj.key for obj in inventory)
-        self._seen: dict[Pattern, tuple[str, str]] = {}  # its keys' prefix, and the first key
+        self._names = UniqueNames(obj.key for obj in inventory)
+        self._seen: dict[JobTemplate, tuple[str, str]] = {}  # its keys' prefix, and the first key
 
-    def call(self, trace: JobTrace) -> Iterator[tuple[float, str, str, TracedJob]]:
-        """For each job: its time, its key, and the key of the first like it."""
+    def add(self, trace: JobTrace) -> Iterator[tuple[float, str, str, TracedJob]]:
+        """For each job: its time, its key, and the key of the first with its template."""
         start = min((job.at for job in trace.jobs), default=0)
         for job in trace.jobs:
-            if job.pattern in self._seen:
-                prefix, first = self._seen[job.pattern]
+            if job.template in self._seen:
+                prefix, first = self._seen[job.template]
                 key = self._names.take(prefix + job.name)
             else:
                 key = first = self._first(job, trace.file)
             yield job.at - start, key, first, job
 
     def _first(self, job: TracedJob, file: str) -> str:
-        pattern = job.pattern
+        template = job.template
         try:
-            namespace, queue = self._queues.find(pattern)
+            namespace, queue = self._queues.find(template)
         except ValueError as error:
             raise InputError(str(error), file=file, line=job.line, field="column queue") from None
-        prefix = resource_key(namespace, "Job", "") if pattern.kind == "Job" else f"{namespace}/"
+        prefix = resource_key(namespace, "Job", "") if template.kind == "Job" else f"{namespace}/"
         key = self._names.take(prefix + job.name)
-        manifest = pattern.manifest(key.removeprefix(prefix), namespace, queue)
+        manifest = template.manifest(key.removeprefix(prefix), namespace, queue)
         self.manifests[key] = Document(manifest, file, job.line)
-        self._seen[pattern] = prefix, key
+        self._seen[template] = prefix, key
         return key

@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable
 from functools import partial
 
-from apportion._engine.decisions import Admitted, Evicted
+from apportion._engine import Admitted, Evicted
 from apportion._files.schema import Raw
 from apportion._kube.controller import job_edits, lifecycle
 from apportion._kube.controller.desk import Desk
@@ -35,7 +35,7 @@ class Admitting:
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
         self._mirror = desk.mirror
-        self._admitter = desk.mirror.engine.state.hub.admitter
+        self._admitter = desk.mirror.engine.hub.admitter
 
     def note(self, decision: Admitted | Evicted, family: Family) -> None:
         tickets = self._mirror.families.tickets
@@ -140,7 +140,7 @@ class Admitting:
         if not job.meta.deletion_timestamp and lifecycle.status_of(job).get("active"):
             return False
         # Atomic admission would find the nodes still full, and preempt more.
-        lingering = self._mirror.engine.state.options.atomic and family.states["terminating"]
+        lingering = self._mirror.engine.options.atomic and family.states["terminating"]
         states = family.states
         return not (lingering or states["waiting"] or states["unbound"] or states["bound"])
 

@@ -5,9 +5,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from apportion._engine import pending_pods
-from apportion._engine.decisions import Packed
-from apportion._engine.state import Part
+from apportion._engine import Packed, UnitView
 from apportion._kube.controller import lifecycle
 from apportion._kube.controller.desk import Desk, has_same_cause, stated
 from apportion._kube.controller.gangs import suits
@@ -15,6 +13,7 @@ from apportion._kube.controller.outbox import Act, Reports
 from apportion._kube.controller.records import Family, Member
 from apportion._kube.controller.writer import Outdated, Refused
 from apportion._manifests.values import format_time
+from apportion._model.events import Forget
 from apportion._model.packing import Packing
 
 
@@ -25,10 +24,10 @@ class Binder:
         self._mirror = desk.mirror
         self._occupancy = desk.mirror.occupancy
         self._engine = desk.mirror.engine
-        self._hub = desk.mirror.engine.state.hub
+        self._hub = desk.mirror.engine.hub
 
     def note(self, decision: Packed, family: Family) -> None:
-        part, seats = self._hub.parts.get(decision.owner), decision.packing.reservations
+        part, seats = self._hub.units.get(decision.owner), decision.packing.reservations
         if seats and part and part.packing and len(part.packing.reservations) == len(seats):
             family.seated_at = self._occupancy.clock  # it has none from before
 
@@ -40,22 +39,22 @@ class Binder:
                 self.reports.add(member)
 
     def next_act(self, family: Family) -> Act | None:
-        part = self._hub.parts.get(family.owner) if family.gang else None
-        if part is None or part.packing is None or not part.may_start:
+        part = self._hub.units.get(family.owner) if family.gang else None
+        if part is None or part.packing is None or not part.is_schedulable:
             return None
         if self._adopt_templates(family, part) or not self._is_fresh(family, part.packing):
-            self._engine.seating.unseat(part)
+            self._engine.apply(Forget("nodes", part.key))
             self._desk.touch(family)
             return None
-        is_whole = not part.packing.unplaced or (part.workload is None and part.task.work.elastic)
+        is_whole = not part.packing.unplaced or (part.workload is None and part.work.spec.elastic)
         if is_whole and any(_pairs(family, part.packing)):
             return partial(self._bind, family, part)
         return None
 
-    def _adopt_templates(self, family: Family, part: Part) -> bool:
+    def _adopt_templates(self, family: Family, part: UnitView) -> bool:
         """Have the Pods that differ from their Workload packed as they are. Whether any do."""
         differ = False
-        for demand in pending_pods.of_part(part) if part.workload else ():
+        for demand in part.pods() if part.workload else ():
             if members := family.gang.get(demand.pod_set):
                 actual = members[0].template
                 assert actual is not None
@@ -70,11 +69,11 @@ class Binder:
             packing.reservations, family.seated_at
         )
 
-    async def _bind(self, family: Family, part: Part) -> None:
+    async def _bind(self, family: Family, part: UnitView) -> None:
         """The Pods take their seats' place in the engine before any request leaves."""
         assert part.packing is not None
         pairs = list(_pairs(family, part.packing))
-        self._engine.seating.unseat(part)
+        self._engine.apply(Forget("nodes", part.key))
         for member, node in pairs:
             self._mirror.families.assume(member, node)
         self._desk.touch(family)
@@ -101,7 +100,7 @@ class Binder:
         if member.state != "waiting" or family in self._mirror.families.dirty:
             return ""
         if not message and family.gang and not family.refused:
-            part = self._hub.parts.get(family.owner)
+            part = self._hub.units.get(family.owner)
             if not self._hub.knows_nodes:
                 message = "the cluster has no nodes"
             elif part and part.packing and part.packing.reason:

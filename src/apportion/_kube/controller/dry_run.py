@@ -9,8 +9,7 @@ import logging
 import time
 from collections import Counter
 
-from apportion._engine import Engine, Options
-from apportion._engine.decisions import Admitted, Evicted
+from apportion._engine import Admitted, Engine, Evicted, Options
 from apportion._kube.client import Client
 from apportion._kube.controller import lifecycle
 from apportion._kube.controller.complaints import Complaints
@@ -26,7 +25,6 @@ from apportion._manifests.kueue.workloads import read_workload
 from apportion._manifests.objects import Object
 from apportion._model.clusters import ScheduleResult
 from apportion._model.errors import InputError
-from apportion._model.packing import Gang, PendingPods
 from apportion._model.workloads import Admission
 
 log = logging.getLogger(__name__)
@@ -57,8 +55,8 @@ class DryRun:
         atomic: bool,
     ) -> None:
         self.counts: Counter[str] = Counter()
-        self._engine = Engine(Options(sources.stages, atomic, victims="linger"))
-        self._hub = self._engine.state.hub
+        self._engine = Engine(Options(sources.stages, atomic, on_eviction="await_release"))
+        self._hub = self._engine.hub
         self._stages = sources.stages
         self._metrics = metrics
         store = Store()
@@ -135,7 +133,7 @@ class DryRun:
     def _judge_admission(self, new: Object) -> Verdict:
         env = self._mirror.surroundings.env
         workload = read_workload(new, env)
-        if workload is None or workload.admission is None or new.key not in self._hub.parts:
+        if workload is None or workload.admission is None or new.key not in self._hub.units:
             return _UNSEEN
         decisions = self._engine.settle(int(time.time()))
         ours = (d.admission for d in decisions if isinstance(d, Admitted) and d.workload == new.key)
@@ -169,9 +167,9 @@ class DryRun:
             theirs.replicas,
             theirs.placement,
         )
-        if self._engine.state.placer.reopened(binding).skip_reason or not is_same_question:
+        ours = self._engine.try_place(binding) if is_same_question else None
+        if ours is None:
             return NOT_COMPARED, "its clusters were not changed by scheduling"
-        ours = self._engine.state.placer.schedule(binding)
         clusters = ours.clusters if isinstance(ours, ScheduleResult) else {}
         if clusters == theirs.previous:
             return AGREED, ""
@@ -189,9 +187,7 @@ class DryRun:
             return NOT_COMPARED, why
         if self._mirror.store.get((*kinds.NODE, "", _node_of(new))) is None:
             return _UNSEEN
-        packing = self._hub.packer.pack(
-            f"{new.key} on trial", Gang((PendingPods("main", 1, template),))
-        )
+        packing = self._engine.try_pack(template)
         if packing.unplaced:
             return DIFFERED, f"it went to {_node_of(new)}, where it does not fit: {packing.reason}"
         return AGREED, ""

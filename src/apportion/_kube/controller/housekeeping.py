@@ -23,7 +23,7 @@ class Housekeeping:
         self._desk = desk
         self._client = client
         self._mirror = desk.mirror
-        self._admits = "admit" in desk.mirror.engine.state.options.stages
+        self._admits = "admit" in desk.mirror.engine.options.stages
         desk.mirror.complaints.on_new = self.reports.add
 
     def note(self, obj: Object) -> None:

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from apportion._engine import Engine
-from apportion._engine.planning import mix_of
+from apportion._engine import Engine, count_pods
 from apportion._kube.controller.complaints import Complaints
 from apportion._kube.controller.families import Families
 from apportion._kube.controller.occupancy import Occupancy
@@ -20,7 +19,7 @@ from apportion._kube.controller.works import Works
 from apportion._kube.resources import Resource
 from apportion._manifests import kinds
 from apportion._manifests.objects import GroupKind, Object
-from apportion._model.events import Put, Remove
+from apportion._model.events import ExpectPods, Put, Remove
 from apportion._model.work import Work
 from apportion._model.workloads import Workload
 
@@ -148,10 +147,10 @@ class Mirror:
     def _expect(self) -> None:
         """Count the shapes again once as much work has come as there was, so at a constant cost."""
         families = self.families.by_key.values()
-        mix = mix_of(family.work for family in families if family.work)
+        mix = count_pods(family.work for family in families if family.work)
         idle = (family.members.values() for family in families if not family.work)
         mix += Counter(m.pod.template.requirements for members in idle for m in members if m.pod)
-        self.engine.expect(mix)
+        self.engine.apply(ExpectPods(mix))
         self._until_next_mix = max(len(families), _FEWEST_BETWEEN_MIXES)
 
 

@@ -18,6 +18,7 @@ from apportion._manifests.objects import Object
 from apportion._manifests.values import latest_time
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.errors import InputError
+from apportion._model.events import Assume
 from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.reasons import Reason
 
@@ -29,7 +30,7 @@ class Placing:
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
         self._mirror = desk.mirror
-        self._state = desk.mirror.engine.state
+        self._engine = desk.mirror.engine
 
     def recall_holds(self) -> None:
         """Count the placements of the leader before us, where nothing says that they run yet."""
@@ -48,25 +49,25 @@ class Placing:
                 clusters = errand.binding.previous
                 counted = FrozenMap({name: n for name, n in clusters.items() if name in seen})
                 binding = replace(errand.binding, previous=counted)
-                self._state.placer.assume(binding, ScheduleResult(clusters), at)
+                self._engine.apply(Assume(binding, ScheduleResult(clusters), at))
 
     def next_act(self, family: Family, *, adopting: bool = False) -> Act | None:
         """While `adopting`, a binding that says why it is not placed is not told again."""
-        errand, task = family.errand, self._state.tasks.get(family.key)
+        errand, task = family.errand, self._engine.work(family.key)
         if errand is None or errand.writing:
             return None
         if problem := self._mirror.complaints.about(errand.obj.ref):
             return self._complain(errand.obj, problem)
-        result = task.refusal or task.division if task else None
-        if task is None or task.asked is None or result is None:
+        result = task.fit_error or task.result if task else None
+        if task is None or task.scheduled_binding is None or result is None:
             return None
         ticket = family.ticket or family.draft
         if ticket and not (ticket.workload and ticket.workload.admission):
             return None  # it goes no further until its admission has been written
-        wanted = _written(errand.obj, task.asked, result, adopting=adopting)
+        wanted = _written(errand.obj, task.scheduled_binding, result, adopting=adopting)
         if wanted == errand.obj.raw:
             return None
-        return partial(self._write, errand, task.asked, result)
+        return partial(self._write, errand, task.scheduled_binding, result)
 
     def _complain(self, obj: Object, problem: str) -> Act | None:
         if obj.raw["spec"].get("schedulerName", "") not in OUR_SCHEDULERS:

@@ -26,7 +26,7 @@ class Queues:
         self.reports: Reports[Ref] = Reports(self._report, desk.outbox)
         self._desk = desk
         self._mirror = desk.mirror
-        self._admitter = desk.mirror.engine.state.hub.admitter
+        self._admitter = desk.mirror.engine.hub.admitter
         self._seen: dict[Ref, tuple[QueueUsage, Object]] = {}
 
     def sweep(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from apportion._engine.options import STAGES
+from apportion._engine import STAGES
 from apportion._kube.client import Client
 from apportion._kube.resources import Resource
 from apportion._manifests import kinds

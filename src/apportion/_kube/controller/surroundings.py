@@ -97,7 +97,7 @@ class Surroundings:
 
     def _new_environment(self) -> Environment:
         env = Environment(_Backed(self._sound.values(), self.store), self.notices)
-        if "admit" in self._engine.state.options.stages:
+        if "admit" in self._engine.options.stages:
             self._engine.apply(Put(env.configuration.settings))
         return env
 

@@ -10,8 +10,7 @@ from collections.abc import Coroutine, Iterable
 from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
-from apportion._engine import Engine, Options
-from apportion._engine.decisions import Admitted, Evicted, Packed
+from apportion._engine import Admitted, Engine, Evicted, Options, Packed
 from apportion._kube.backoff import Backoff
 from apportion._kube.client import Client
 from apportion._kube.controller.admitting import Admitting
@@ -58,7 +57,7 @@ class Term:
         *,
         atomic: bool,
     ) -> None:
-        self._engine = Engine(Options(sources.stages, atomic, victims="linger"))
+        self._engine = Engine(Options(sources.stages, atomic, on_eviction="await_release"))
         self._stages = sources.stages
         self._metrics = metrics
         store = Store()
@@ -228,8 +227,7 @@ class Term:
     async def _expire(self) -> None:
         while "place" in self._stages:
             await asyncio.sleep(_EXPIRY_SECONDS)
-            self._engine.trust_summaries(time.time() - HOLD_SECONDS)
-            if not self._engine.state.backlog.is_settled:
+            if self._engine.expire_assumed(time.time() - HOLD_SECONDS):
                 self._desk.changes.set()
 
 

@@ -19,6 +19,7 @@ from apportion._manifests.kueue.forming import Queueing, form_workloads, workloa
 from apportion._manifests.kueue.workloads import read_workload
 from apportion._manifests.objects import KUEUE, Object
 from apportion._model.errors import InputError
+from apportion._model.events import Release
 from apportion._model.workloads import Workload
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ class Tickets:
         self, engine: Engine, surroundings: Surroundings, complaints: Complaints, version: str
     ) -> None:
         self._version = version  # of Kueue's API
-        self._admitter = engine.state.hub.admitter
+        self._engine = engine
         self._surroundings = surroundings
         self._complaints = complaints
 
@@ -54,7 +55,8 @@ class Tickets:
         if is_edited or new is None:
             ticket.admission = ticket.eviction = None
         elif old and old.evicting and not new.admission:
-            self._admitter.release(old.key, True)  # so that it sees preemption going in circles
+            # So that it sees preemption going in circles.
+            self._engine.apply(Release(old.key, quota_only=True))
         return new
 
     def draft(self, job: Job, queueing: Queueing, family: Family) -> Ticket:

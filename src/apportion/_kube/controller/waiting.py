@@ -15,7 +15,7 @@ class Waiting:
         self.reports: Reports[Ticket] = Reports(self._report, desk.outbox)
         self._desk = desk
         self._mirror = desk.mirror
-        self._admitter = desk.mirror.engine.state.hub.admitter
+        self._admitter = desk.mirror.engine.hub.admitter
         self._tickets: set[Ticket] = set()
 
     def note(self, family: Family) -> None:

@@ -21,6 +21,7 @@ from apportion._manifests.kueue import names
 from apportion._manifests.kueue.forming import Queueing, queueing_of
 from apportion._manifests.objects import Object
 from apportion._model.clusters import Binding
+from apportion._model.events import Forget
 from apportion._model.work import Work
 
 
@@ -39,7 +40,7 @@ class Works:
         self._store = surroundings.store
         self._complaints = surroundings.complaints
         self._tickets = tickets
-        self._stages = engine.state.options.stages
+        self._stages = engine.options.stages
         ticket_of = self.named_ticket if "admit" in self._stages else None
         self._gangs = Gangs(surroundings, occupancy, self._complaints, ticket_of)
 
@@ -126,11 +127,10 @@ class Works:
         binding = self._complaints.reading(errand.obj, self._read_binding)
         if binding and family.refused in kinds.BINDINGS:
             binding = replace(binding, skip_reason="suspended")
-        task = self._engine.state.tasks.get(family.key)
-        dropped = task.division if task and binding != errand.binding else None
+        task = self._engine.work(family.key)
+        dropped = task.result if task and binding != errand.binding else None
         if dropped and not (binding and binding.previous == dropped.clusters):
-            self._engine.state.placer.forget(errand.obj.key)  # it was never written
-            self._engine.state.room_grew()
+            self._engine.apply(Forget("placement", errand.obj.key))  # it was never written
         errand.binding = binding
         return binding
 

@@ -13,12 +13,12 @@ from apportion._report.html.comparison import Cell, compared
 from apportion._report.html.listing import Column, Detail, Number, Row, listing
 from apportion._report.html.page import Tile, Tone, render
 from apportion._simulation.clock import format_duration
-from apportion._simulation.results import JobResults, RunResult, State, Waits, WorkResult
+from apportion._simulation.results import FinalState, JobResults, RunResult, WaitStats, WorkResult
 
 _MOST_ROWS = 20_000
 _MOST_USES = 3
 _BINS = (0, 0.1, 1, 10, 60, 600, 3600, 6 * 3600, 86_400, 7 * 86_400)
-_STATES: dict[State, tuple[str, Tone]] = {
+_STATES: dict[FinalState, tuple[str, Tone]] = {
     "finished": ("finished", "good"),
     "timed-out": ("timed out", "warn"),
     "running": ("still runs", ""),
@@ -42,7 +42,7 @@ def jobs_page(results: JobResults, notices: Sequence[object], *, everything: boo
     rows = (_row(w, run.name if len(runs) > 1 else "") for run in runs for w in run.work[:most])
     by_queue = [{name or figures.NO_QUEUE: w for name, w in r.waits_by_queue.items()} for r in runs]
     by_priority = [{str(rank): w for rank, w in r.waits_by_priority.items()} for r in runs]
-    end = max(run.course.seconds for run in runs)
+    end = max(run.time_series.seconds for run in runs)
     return render(
         "jobs.html",
         lead=_lead(runs),
@@ -98,7 +98,9 @@ def _over_time(runs: Sequence[RunResult], end: float) -> Iterator[Chart]:
 
     def drawn(title: str, note: str, y: str, values: Sequence[Sequence[float]]) -> Chart:
         series = [
-            Series(run.name, colour, charts.steps(each, run.course.step, run.course.seconds))
+            Series(
+                run.name, colour, charts.steps(each, run.time_series.step, run.time_series.seconds)
+            )
             for colour, (run, each) in enumerate(zip(runs, values, strict=True))
         ]
         top = charts.highest(series)
@@ -119,7 +121,7 @@ def _over_time(runs: Sequence[RunResult], end: float) -> Iterator[Chart]:
         for (basis, resource), each in figures.main_uses(runs).items()
     ]
     yield from uses[:1]
-    yield drawn("Queue length", "", "", [run.course.waiting for run in runs])
+    yield drawn("Queue length", "", "", [run.time_series.waiting for run in runs])
     yield from uses[1:_MOST_USES]
     if any(each.hours for run in runs for each in run.idle_quota[:1]):
         resource = next(run.idle_quota[0].resource for run in runs if run.idle_quota)
@@ -162,7 +164,7 @@ def _histogram(runs: Sequence[RunResult]) -> list[tuple[str, list[Cell]]]:
 
 
 def _wait_rows(
-    runs: Sequence[Mapping[str, Waits]],
+    runs: Sequence[Mapping[str, WaitStats]],
 ) -> list[tuple[str, list[tuple[int, list[str]]]]]:
     """For each group, its figures in each run that has it."""
     return [

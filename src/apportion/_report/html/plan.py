@@ -20,14 +20,14 @@ def plan_page(outcome: Outcome, summary: Summary, engine: Engine, events: Sequen
     sites = Sites(engine, events, outcome)
     return render(
         "plan.html",
-        lead=_lead(engine.state.options, len(rows)),
+        lead=_lead(engine.options, len(rows)),
         tiles=list(_tiles(states, summary)),
         causes=causes(outcome),
-        trees=queue_trees(outcome, engine.state.sites.keys()),
+        trees=queue_trees(outcome, {each.name for each in engine.clusters()}),
         queues=len(outcome.cluster_queues),
         clusters=sites.cards,
         heat=sites.heat,
-        isolated=engine.state.options.isolated,
+        isolated=engine.options.isolated,
         work=plan_work.table(rows),
         warnings=[str(notice) for notice in outcome.notices],
     )

@@ -42,8 +42,8 @@ class Heat(Struct):
 class Sites:
     def __init__(self, engine: Engine, events: Sequence[Put], outcome: Outcome) -> None:
         clusters = {e.value.name: e.value for e in events if isinstance(e.value, Cluster)}
-        nodes = {site.name: site.packer.nodes() for site in engine.state.sites_with_nodes()}
-        placed = {} if engine.state.options.isolated else _placed(outcome)
+        nodes = {each.name: each.packer.nodes() for each in engine.clusters() if each.knows_nodes}
+        placed = {} if engine.options.isolated else _placed(outcome)
         used = {name for uses in nodes.values() for use in uses for name in _amounts(use)[0]}
         had = {name for uses in nodes.values() for use in uses for name in _amounts(use)[1]}
         ranked = sorted(had - {PODS}, key=lambda name: (name not in used, scarce_first(name)))

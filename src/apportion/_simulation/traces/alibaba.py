@@ -5,12 +5,12 @@ from apportion._model.errors import InputWarning
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import CPU, GPU, MEMORY
 from apportion._model.selectors import HOSTNAME
-from apportion._simulation.traces.columns import count, duration, moments, once_for_alike
-from apportion._simulation.traces.jobs import GPU_MODEL, JobTrace, Pattern, TracedJob
+from apportion._simulation.traces.columns import cached_by_columns, count, duration, read_times
+from apportion._simulation.traces.jobs import GPU_MODEL, JobTemplate, JobTrace, TracedJob
 
 NODE_COLUMNS = ("sn", "cpu_milli", "memory_mib", "gpu")
 POD_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu")
-_PATTERN_COLUMNS = (*POD_COLUMNS[1:], "gpu_milli", "gpu_spec", "qos")
+_TEMPLATE_COLUMNS = (*POD_COLUMNS[1:], "gpu_milli", "gpu_spec", "qos")
 _UNTIMED = "not in the file, so the pods arrive a second apart and have no run time"
 
 
@@ -19,19 +19,19 @@ def read_nodes(table: Table) -> JobTrace:
     for row in table:
         name, model = row.parsed("sn", str), row.text("model")
         labels = {HOSTNAME: name} | ({GPU_MODEL: model} if model else {})
-        trace.describe_node(name, labels, _amounts(row, count(row, "gpu", 0)), row.line)
+        trace.add_node(name, labels, _amounts(row, count(row, "gpu", 0)), row.line)
     return trace
 
 
 def read_pods(table: Table) -> JobTrace:
     trace = JobTrace(table.file)
-    pattern_of = once_for_alike(_PATTERN_COLUMNS, _pattern)
-    times = moments(table, "creation_time") if table.has("creation_time") else None
+    template_of = cached_by_columns(_TEMPLATE_COLUMNS, _template)
+    times = read_times(table, "creation_time") if table.has("creation_time") else None
     if times is None:
-        trace.notices.append(InputWarning("pod list", "creation_time", _UNTIMED))
+        trace.warnings.append(InputWarning("pod list", "creation_time", _UNTIMED))
     for number, row in enumerate(table):
         name, at = row.parsed("name", str), times[number] if times else number
-        trace.jobs.append(TracedJob(name, at, _run_time(row, at), pattern_of(row), line=row.line))
+        trace.jobs.append(TracedJob(name, at, _run_time(row, at), template_of(row), line=row.line))
     return trace
 
 
@@ -41,12 +41,12 @@ def _run_time(row: Row, created: float) -> float | None:
     return None if ended is None else max(ended - (created if started is None else started), 0)
 
 
-def _pattern(row: Row) -> Pattern:
+def _template(row: Row) -> JobTemplate:
     gpus, share = count(row, "num_gpu", 0), count(row, "gpu_milli", WHOLE_GPU)
     if share > WHOLE_GPU:
         raise row.error("gpu_milli", f"expected at most {WHOLE_GPU}, found {share}")
     share = share % WHOLE_GPU if gpus == 1 else 0
-    return Pattern(
+    return JobTemplate(
         tuple(_amounts(row, 0 if share else gpus).items()),
         queue=row.text("qos").lower(),
         queue_is_hint=True,

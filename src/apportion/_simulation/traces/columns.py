@@ -1,4 +1,4 @@
-"""Cells that the CSV traces have in common."""
+"""Readers of the cells that the CSV traces have in common."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -11,7 +11,7 @@ T = TypeVar("T")
 _MOST = 2**31 - 1
 
 
-def once_for_alike(columns: Sequence[str], read: Callable[[Row], T]) -> Callable[[Row], T]:
+def cached_by_columns(columns: Sequence[str], read: Callable[[Row], T]) -> Callable[[Row], T]:
     """`read`, with one result for all the rows that have the same text in these columns."""
     results: dict[tuple[str, ...], T] = {}
 
@@ -37,17 +37,17 @@ def duration(row: Row, column: str) -> float | None:
     if not text:
         return None
     if text[-1].isalpha() or ":" in text:
-        return row.parsed(column, _spelt_duration)
+        return row.parsed(column, _duration_with_units)
     seconds = float(text if text.isascii() and text.isdigit() else row.number(column))
     if not 0 <= seconds <= LONGEST:
         raise row.error(column, f"expected 0 to {LONGEST:,.0f} seconds, found {text[:40]}")
     return seconds
 
 
-def moments(table: Table, column: str) -> list[float]:
+def read_times(table: Table, column: str) -> list[float]:
     """Seconds for each row, from dates, from numbers, or from durations since the start."""
     if any(_has_unit(row.text(column)) for row in table):
-        return [row.parsed(column, _spelt_duration) for row in table]
+        return [row.parsed(column, _duration_with_units) for row in table]
     times = table.times(column)
     if times and max(map(abs, times)) > LONGEST:
         row = next(row for row, at in zip(table, times, strict=True) if abs(at) > LONGEST)
@@ -65,7 +65,7 @@ def _has_unit(text: str) -> bool:
     return True
 
 
-def _spelt_duration(text: str) -> float:
+def _duration_with_units(text: str) -> float:
     try:
         return parse_duration(text)
     except ValueError as error:

@@ -22,8 +22,8 @@ from apportion._model.workloads import TopologyRequest
 from apportion._simulation.traces.jobs import (
     KUEUE_API,
     MOST_JOBS,
+    JobTemplate,
     JobTrace,
-    Pattern,
     Raw,
     TracedJob,
 )
@@ -44,26 +44,26 @@ class _Class(Schema, frozen=True):
     slice_size: Count = 0
 
 
-class _Stream(Schema, frozen=True):
+class _WorkloadSet(Schema, frozen=True):
     count: Count = 0
     creation_interval_ms: Count = 0
     workloads: tuple[_Class, ...] = ()
 
 
-class _Queues(Schema, frozen=True):
+class _QueueSet(Schema, frozen=True):
     nominal_quota: Quantity
     class_name: str = "cq"
     count: Count = 0
     borrowing_limit: Quantity = ""
     reclaim_within_cohort: Literal["Never", "LowerPriority", "Any"] = "Never"
     within_cluster_queue: Literal["Never", "LowerPriority", "LowerOrNewerEqualPriority"] = "Never"
-    workloads_sets: tuple[_Stream, ...] = ()
+    workloads_sets: tuple[_WorkloadSet, ...] = ()
 
 
-class _Cohorts(Schema, frozen=True):
+class _CohortSet(Schema, frozen=True):
     class_name: str = "cohort"
     count: Count = 0
-    queues_sets: tuple[_Queues, ...] = ()
+    queues_sets: tuple[_QueueSet, ...] = ()
 
 
 class _Capacity(Schema, frozen=True):
@@ -90,7 +90,7 @@ class _Flavor(Schema, frozen=True):
 
 
 class _Generator(Schema, frozen=True):
-    cohorts: tuple[_Cohorts, ...]
+    cohorts: tuple[_CohortSet, ...]
     topology: _Topology | None = None
     resource_flavor: _Flavor = _Flavor()
 
@@ -113,23 +113,23 @@ def read_generator(document: Document) -> JobTrace:
         line = document.line_of(error.field)
         raise InputError(error.problem, file=document.file, line=line, field=error.field) from None
     unknown = unknown_fields(document.value, _Generator, "")
-    notices = [InputWarning("generator", each.field, each.problem) for each in unknown]
-    trace = JobTrace(document.file, notices=notices)
-    _describe_flavor(trace, generator.resource_flavor)
+    warnings = [InputWarning("generator", each.field, each.problem) for each in unknown]
+    trace = JobTrace(document.file, warnings=warnings)
+    _add_flavor(trace, generator.resource_flavor)
     if generator.topology:
-        _describe_topology(trace, generator.topology)
+        _add_topology(trace, generator.topology)
     for name, cohort, queues in _queues(generator):
-        _describe_queue(trace, name, cohort, queues, generator.resource_flavor.name)
-        for index, stream in enumerate(queues.workloads_sets):
-            trace.jobs += _jobs(name, index, stream)
+        _add_queue(trace, name, cohort, queues, generator.resource_flavor.name)
+        for index, workload_set in enumerate(queues.workloads_sets):
+            trace.jobs += _jobs(name, index, workload_set)
     balanced = {each.class_name for _, each in _classes(generator) if _is_balanced(each)}
-    trace.notices += [
+    trace.warnings += [
         InputWarning(f"class {name}", "tasConstraint", _BALANCED) for name in balanced
     ]
     return trace
 
 
-def _queue_sets(generator: _Generator) -> Iterator[tuple[str, _Cohorts, int, _Queues]]:
+def _queue_sets(generator: _Generator) -> Iterator[tuple[str, _CohortSet, int, _QueueSet]]:
     for c, cohorts in enumerate(generator.cohorts):
         for q, queues in enumerate(cohorts.queues_sets):
             yield f"cohorts[{c}].queuesSets[{q}]", cohorts, q, queues
@@ -137,8 +137,8 @@ def _queue_sets(generator: _Generator) -> Iterator[tuple[str, _Cohorts, int, _Qu
 
 def _classes(generator: _Generator) -> Iterator[tuple[str, _Class]]:
     for field, _, _, queues in _queue_sets(generator):
-        for s, stream in enumerate(queues.workloads_sets):
-            for w, each in enumerate(stream.workloads):
+        for s, workload_set in enumerate(queues.workloads_sets):
+            for w, each in enumerate(workload_set.workloads):
                 yield f"{field}.workloadsSets[{s}].workloads[{w}]", each
 
 
@@ -157,9 +157,9 @@ def _check_quantities(generator: _Generator) -> None:
 def _check_size(generator: _Generator) -> None:
     queues = jobs = 0
     for _, cohorts, _, each in _queue_sets(generator):
-        alike = cohorts.count * each.count
-        queues += alike
-        jobs += alike * sum(stream.count * len(stream.workloads) for stream in each.workloads_sets)
+        copies = cohorts.count * each.count
+        queues += copies
+        jobs += copies * sum(s.count * len(s.workloads) for s in each.workloads_sets)
     if not jobs:
         raise FieldError("cohorts", "makes no workloads; each count must be 1 or more")
     if queues > _MOST_OBJECTS or jobs > MOST_JOBS:
@@ -172,7 +172,7 @@ def _check_size(generator: _Generator) -> None:
             raise FieldError("topology.levels", problem)
 
 
-def _queues(generator: _Generator) -> Iterator[tuple[str, str, _Queues]]:
+def _queues(generator: _Generator) -> Iterator[tuple[str, str, _QueueSet]]:
     for _, cohorts, index, queues in _queue_sets(generator):
         if cohorts.count and queues.count:
             for c, q in product(range(cohorts.count), range(queues.count)):
@@ -180,24 +180,24 @@ def _queues(generator: _Generator) -> Iterator[tuple[str, str, _Queues]]:
                 yield f"{queues.class_name}-{index}-{q}-{cohort}", cohort, queues
 
 
-def _jobs(queue: str, index: int, stream: _Stream) -> Iterator[TracedJob]:
+def _jobs(queue: str, index: int, workload_set: _WorkloadSet) -> Iterator[TracedJob]:
     """The classes take turns, and the interval passes before each Workload."""
-    patterns = [_pattern(queue, each) for each in stream.workloads]
-    for number in range(stream.count * len(patterns)):
-        lap, turn = divmod(number, len(patterns))
-        each = stream.workloads[turn]
-        at = (number + 1) * stream.creation_interval_ms / 1000
-        name = f"{each.class_name}-{index}-{lap}-{turn}"
-        yield TracedJob(name, at, each.runtime_ms / 1000, patterns[turn])
+    templates = [_template(queue, each) for each in workload_set.workloads]
+    for number in range(workload_set.count * len(templates)):
+        repeat, turn = divmod(number, len(templates))
+        each = workload_set.workloads[turn]
+        at = (number + 1) * workload_set.creation_interval_ms / 1000
+        name = f"{each.class_name}-{index}-{repeat}-{turn}"
+        yield TracedJob(name, at, each.runtime_ms / 1000, templates[turn])
 
 
-def _pattern(queue: str, each: _Class) -> Pattern:
+def _template(queue: str, each: _Class) -> JobTemplate:
     topology = None
     if _is_balanced(each):
         topology = TopologyRequest("unconstrained")
     elif each.tas_level and each.tas_constraint in ("required", "preferred"):
         topology = TopologyRequest(each.tas_constraint, each.tas_level)
-    return Pattern(
+    return JobTemplate(
         ((CPU, str(each.request)),),
         pods=max(each.pod_count, 1) if each.tas_level else 1,
         priority=each.priority,
@@ -212,29 +212,29 @@ def _is_balanced(each: _Class) -> bool:
     return bool(each.tas_level) and each.tas_constraint == "balanced"
 
 
-def _describe_flavor(trace: JobTrace, flavor: _Flavor) -> None:
+def _add_flavor(trace: JobTrace, flavor: _Flavor) -> None:
     spec: Raw = {}
     if flavor.topology_name:
         label, value = _NODE_GROUP
         labels = {flavor.node_label or label: value}
         spec = {"topologyName": flavor.topology_name, "nodeLabels": labels}
-    trace.describe(KUEUE_API, "ResourceFlavor", {"name": flavor.name}, spec=spec)
+    trace.add_object(KUEUE_API, "ResourceFlavor", {"name": flavor.name}, spec=spec)
 
 
-def _describe_topology(trace: JobTrace, topology: _Topology) -> None:
+def _add_topology(trace: JobTrace, topology: _Topology) -> None:
     levels = topology.levels
     spec = {"levels": [{"nodeLabel": level.node_label} for level in levels]}
-    trace.describe(KUEUE_API, "Topology", {"name": topology.name}, spec=spec)
+    trace.add_object(KUEUE_API, "Topology", {"name": topology.name}, spec=spec)
     allocatable = {CPU: levels[-1].capacity.cpu, MEMORY: levels[-1].capacity.memory}
     for numbers in product(*(range(level.count) for level in levels)):
         place = list(zip(levels, numbers, strict=True))
         name = "node" + "".join(f"-{level.name[:1]}{number}" for level, number in place)
         labels = {level.node_label: f"{level.name}-{number}" for level, number in place}
         # The runner repeats hostnames from rack to rack, and real nodes do not.
-        trace.describe_node(name, dict([_NODE_GROUP]) | labels | {HOSTNAME: name}, allocatable)
+        trace.add_node(name, dict([_NODE_GROUP]) | labels | {HOSTNAME: name}, allocatable)
 
 
-def _describe_queue(trace: JobTrace, name: str, cohort: str, queues: _Queues, flavor: str) -> None:
+def _add_queue(trace: JobTrace, name: str, cohort: str, queues: _QueueSet, flavor: str) -> None:
     quota = {"name": CPU, "nominalQuota": queues.nominal_quota}
     if queues.borrowing_limit != "":
         quota["borrowingLimit"] = queues.borrowing_limit
@@ -248,6 +248,6 @@ def _describe_queue(trace: JobTrace, name: str, cohort: str, queues: _Queues, fl
         },
         "resourceGroups": [{"coveredResources": [CPU], "flavors": flavors}],
     }
-    trace.describe(KUEUE_API, "ClusterQueue", {"name": name}, spec=spec)
+    trace.add_object(KUEUE_API, "ClusterQueue", {"name": name}, spec=spec)
     local = {"name": name, "namespace": name}
-    trace.describe(KUEUE_API, "LocalQueue", local, spec={"clusterQueue": name})
+    trace.add_object(KUEUE_API, "LocalQueue", local, spec={"clusterQueue": name})

@@ -17,8 +17,8 @@ KUEUE_API = f"{KUEUE}/v1beta2"
 MOST_JOBS = 5_000_000
 
 
-class Pattern(Struct, frozen=True, cache_hash=True, gc=False):
-    """All that alike jobs share."""
+class JobTemplate(Struct, frozen=True, cache_hash=True, gc=False):
+    """All that equal jobs share."""
 
     requests: tuple[tuple[str, str], ...]  # of each pod: (resource, quantity)
     pods: int = 1
@@ -34,17 +34,17 @@ class Pattern(Struct, frozen=True, cache_hash=True, gc=False):
     def manifest(self, name: str, namespace: str, queue: str) -> Raw:
         metadata: Raw = {"name": name, "namespace": namespace}
         if self.kind == "Workload":
-            pod_set = {"name": "main", "count": self.pods, "template": self._template()}
+            pod_set = {"name": "main", "count": self.pods, "template": self._pod_template()}
             if self.topology:
                 pod_set["topologyRequest"] = {self.topology.mode: self.topology.level or True}
             spec = {"queueName": queue, "priority": self.priority, "podSets": [pod_set]}
             return {"apiVersion": KUEUE_API, "kind": "Workload", "metadata": metadata, "spec": spec}
         if queue:
             metadata["labels"] = {f"{KUEUE}/queue-name": queue}
-        job = {"parallelism": self.pods, "completions": self.pods, "template": self._template()}
+        job = {"parallelism": self.pods, "completions": self.pods, "template": self._pod_template()}
         return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": job}
 
-    def _template(self) -> Raw:
+    def _pod_template(self) -> Raw:
         container = {"name": "main", "resources": {"requests": dict(self.requests)}}
         template: Raw = {"spec": {"containers": [container], "priority": self.priority}}
         if self.gpu_share:
@@ -63,7 +63,7 @@ class TracedJob(Struct, frozen=True, gc=False):
     name: str
     at: float
     run_time: float | None
-    pattern: Pattern
+    template: JobTemplate
     limit: float | None = None  # its declared maximum run time
     line: int = 0
 
@@ -72,12 +72,12 @@ class JobTrace(Struct):
     file: str
     jobs: list[TracedJob] = field(default_factory=list)
     objects: list[Document] = field(default_factory=list)  # the nodes and queues that it describes
-    notices: list[InputWarning] = field(default_factory=list)
+    warnings: list[InputWarning] = field(default_factory=list)
 
-    def describe(self, api: str, kind: str, metadata: Raw, line: int = 0, **body: Raw) -> None:
+    def add_object(self, api: str, kind: str, metadata: Raw, line: int = 0, **body: Raw) -> None:
         value = {"apiVersion": api, "kind": kind, "metadata": metadata, **body}
         self.objects.append(Document(value, self.file, line))
 
-    def describe_node(self, name: str, labels: Raw, allocatable: Raw, line: int = 0) -> None:
+    def add_node(self, name: str, labels: Raw, allocatable: Raw, line: int = 0) -> None:
         status = {"allocatable": allocatable, "conditions": [{"type": "Ready", "status": "True"}]}
-        self.describe("v1", "Node", {"name": name, "labels": labels}, line, status=status)
+        self.add_object("v1", "Node", {"name": name, "labels": labels}, line, status=status)

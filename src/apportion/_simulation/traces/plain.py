@@ -10,8 +10,8 @@ from apportion._files.tables import Row, Table
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import CPU, GPU, MEMORY, format_amount, parse_amount
-from apportion._simulation.traces.columns import count, duration, moments, once_for_alike
-from apportion._simulation.traces.jobs import JobTrace, Pattern, TracedJob
+from apportion._simulation.traces.columns import cached_by_columns, count, duration, read_times
+from apportion._simulation.traces.jobs import JobTemplate, JobTrace, TracedJob
 
 COLUMNS = ("arrival", "run_time")
 # Each column, and the other names that it goes by.
@@ -28,7 +28,7 @@ _SPELLINGS = {
     "memory": (),
     "gpu": ("gpus", GPU),
 }
-_PATTERN_COLUMNS = ("namespace", "queue", "priority", "pods", "cpu", "memory", "gpu")
+_TEMPLATE_COLUMNS = ("namespace", "queue", "priority", "pods", "cpu", "memory", "gpu")
 LAYOUTS = {
     " ".join(columns): columns
     for columns in product(*((name, *_SPELLINGS[name]) for name in COLUMNS))
@@ -42,14 +42,14 @@ def read_jobs(table: Table) -> JobTrace:
     }
     if not any(table.has(header[name]) for name in ("cpu", "memory", "gpu")):
         raise InputError("expected a column cpu, memory or gpu as well", file=table.file)
-    trace = JobTrace(table.file, notices=list(_unread(table, header)))
-    shared = [header[name] for name in _PATTERN_COLUMNS]
-    pattern_of = once_for_alike(shared, lambda row: _pattern(row, header))
-    times = moments(table, header["arrival"])
+    trace = JobTrace(table.file, warnings=list(_unread(table, header)))
+    shared = [header[name] for name in _TEMPLATE_COLUMNS]
+    template_of = cached_by_columns(shared, lambda row: _template(row, header))
+    times = read_times(table, header["arrival"])
     for number, (row, at) in enumerate(zip(table, times, strict=True), 1):
         run_time, limit = (duration(row, header[name]) for name in ("run_time", "max_run_time"))
         name = row.text(header["name"]) or f"job-{number}"
-        trace.jobs.append(TracedJob(name, at, run_time, pattern_of(row), limit, row.line))
+        trace.jobs.append(TracedJob(name, at, run_time, template_of(row), limit, row.line))
     return trace
 
 
@@ -62,13 +62,13 @@ def _unread(table: Table, header: dict[str, str]) -> Iterator[InputWarning]:
             )
 
 
-def _pattern(row: Row, header: dict[str, str]) -> Pattern:
+def _template(row: Row, header: dict[str, str]) -> JobTemplate:
     gpus = row.number(header["gpu"]) if row.text(header["gpu"]) else 0
     if gpus < 0 or (gpus > 1 and gpus != int(gpus)) or gpus >= 2**31:
         problem = "expected a whole number of GPUs, or a share of one such as 0.5"
         raise row.error(header["gpu"], f"{problem}, found {row.text(header['gpu'])[:40]}")
     requests = {name: _amount(row, header[name], name) for name in (CPU, MEMORY)} | {GPU: int(gpus)}
-    return Pattern(
+    return JobTemplate(
         tuple((name, format_amount(name, amount)) for name, amount in requests.items() if amount),
         pods=count(row, header["pods"], 1, least=1),
         priority=count(row, header["priority"], 0, least=-(2**31)),

@@ -1,0 +1,193 @@
+"""The engine's records of each cluster and each piece of work. Change them through the journal."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from apportion._admit import Admitter
+from apportion._engine import pending_pods
+from apportion._engine.options import Options
+from apportion._engine.scheduling_queue import Rank
+from apportion._model.clusters import Binding, ScheduleResult
+from apportion._model.errors import InputWarning
+from apportion._model.outcome import scoped
+from apportion._model.packing import Gang, Packing, PendingPods
+from apportion._model.reasons import Reason
+from apportion._model.work import Work
+from apportion._model.workloads import Assignment, Eviction, Workload
+from apportion._pack import Packer
+
+
+@dataclass(slots=True, eq=False)
+class ClusterState:
+    """The hub or one member cluster, with its own quota and nodes."""
+
+    name: str
+    options: Options
+    admitter: Admitter
+    packer: Packer
+    has_queues: bool = False  # any of Kueue's objects was put here
+    # Stays true when the last node is lost: having no nodes differs from not knowing them.
+    knows_nodes: bool = False
+    units: dict[str, "SchedulingUnit"] = field(default_factory=dict)  # by key
+
+
+@dataclass(slots=True, eq=False)
+class WorkState:
+    """A piece of work, and what has been decided for it."""
+
+    key: str
+    spec: Work
+    home: ClusterState  # where its object is; the hub, if it has a binding
+    binding: Binding | None  # the spec's, less the clusters that it has lost since
+    home_units: tuple["SchedulingUnit", ...] = ()
+    member_units: tuple["SchedulingUnit", ...] = ()  # in the clusters that it is propagated to
+    scheduled_binding: Binding | None = None  # as last scheduled, sized to what was admitted
+    result: ScheduleResult | None = None  # of the last scheduling that succeeded
+    fit_error: Reason | None = None  # set if the last scheduling failed
+    warnings: tuple[InputWarning, ...] = ()  # about `result`
+
+    @property
+    def units(self) -> tuple["SchedulingUnit", ...]:
+        return self.home_units + self.member_units
+
+    @property
+    def queues_in_members(self) -> bool:
+        return self.spec.copies is not None and self.spec.copies.queued
+
+    @property
+    def is_propagated(self) -> bool:
+        """Whether its pods run in members. Without the place stage, the hub's nodes take them."""
+        hub = self.home
+        return self.binding is not None and (hub.options.runs("place") or not hub.knows_nodes)
+
+    @property
+    def lacks_clusters(self) -> bool:
+        return self.is_propagated and bool(self.result is None or self.fit_error)
+
+    @property
+    def is_running(self) -> bool:
+        """Whether it has all the quota, clusters and nodes that it needs."""
+        return not self.lacks_clusters and all(unit.is_running for unit in self.units)
+
+    def pods(self) -> tuple[PendingPods, ...]:
+        """The pods that admission in its home cluster lets start, by pod set."""
+        if not self.home_units:
+            return pending_pods.of_pod_sets(self.spec.pod_sets)
+        merged: dict[str, PendingPods] = {}
+        for unit in self.home_units:
+            for pods in unit.pods() if unit.is_schedulable else ():
+                earlier = merged[pods.pod_set].count if pods.pod_set in merged else 0
+                merged[pods.pod_set] = PendingPods(
+                    pods.pod_set, earlier + pods.count, pods.template
+                )
+        return tuple(merged.values())
+
+    def sized_binding(self, binding: Binding, pods: Sequence[PendingPods]) -> Binding:
+        """The binding as it is once admission has cut the job's size and added its flavor."""
+        if not self.home_units or binding.skip_reason or not binding.replicas:
+            return binding
+        if any(not unit.is_schedulable or unit.is_partially_admitted for unit in self.home_units):
+            replicas = min(binding.replicas, sum(each.count for each in pods))
+            binding = replace(binding, replicas=replicas)
+        if binding.requirements and pods:
+            claim = max(pods, key=lambda each: each.count).template.requirements.claim
+            if claim != binding.requirements.claim:
+                binding = replace(binding, requirements=replace(binding.requirements, claim=claim))
+        return binding
+
+
+@dataclass(slots=True, eq=False)
+class SchedulingUnit:
+    """The pods of one piece of work in one cluster that are admitted and packed together."""
+
+    key: str  # its Workload's, or else its work's
+    work: WorkState
+    cluster: ClusterState
+    workload: Workload | None = None
+    unqueued_pods: tuple[PendingPods, ...] = ()  # its pods, if it has no Workload
+    assignments: tuple[Assignment, ...] | None = None  # set while it has quota to start with
+    rank: Rank | None = None  # its position in the scheduling queue
+    eviction: Eviction | None = None
+    packing: Packing | None = None
+
+    @property
+    def is_schedulable(self) -> bool:
+        """Whether it may take clusters and nodes."""
+        return self.workload is None or self.assignments is not None
+
+    @property
+    def is_admitted(self) -> bool:
+        """Under `atomic`, a unit that awaits admission checks is schedulable but not admitted."""
+        admission = self.cluster.admitter.admission(self.key) if self.workload else None
+        return self.is_schedulable and not (admission and admission.awaited_checks)
+
+    @property
+    def is_partially_admitted(self) -> bool:
+        counts = {each.pod_set: each.count for each in self.assignments or ()}
+        return any(
+            each.min_count is not None and counts.get(each.name, each.count) < each.count
+            for each in (self.workload.pod_sets if self.workload else ())
+        )
+
+    @property
+    def is_running(self) -> bool:
+        """Whether it is admitted, and all of its pods that need a node have one."""
+        if not self.is_admitted:
+            return False
+        return not self.needs_nodes or (self.packing is not None and not self.packing.unplaced)
+
+    @property
+    def is_propagated(self) -> bool:
+        """Whether it holds quota in the hub for pods that run in members."""
+        return self.cluster is self.work.home and self.work.is_propagated
+
+    @property
+    def needs_nodes(self) -> bool:
+        """Whether the engine chooses nodes for its pods."""
+        cluster, options = self.cluster, self.cluster.options
+        if not cluster.knows_nodes:
+            return False
+        # Atomic admission reserves nodes for another scheduler, but only for work that it starts.
+        if not (
+            self.work.spec.packs or (options.atomic and self.workload and self.workload.managed)
+        ):
+            return False
+        if cluster is self.work.home:
+            return options.runs("pack") and not self.work.is_propagated
+        # Even without the pack stage, or the estimates of the members' capacity would not fall.
+        return options.runs("pack") or not options.isolated
+
+    @property
+    def ignores_strategy(self) -> bool:
+        """`fill` and `each` cannot divide pods over nodes if the pods are admitted one by one."""
+        spec = self.work.spec
+        if (spec.strategy or self.cluster.options.strategy) not in ("fill", "each"):
+            return False
+        if self.cluster is self.work.home:
+            return len(spec.workloads) > 1
+        return self.workload is not None and self.key != scoped(self.cluster.name, spec.key)
+
+    def pods(self) -> tuple[PendingPods, ...]:
+        """All of its pods, running or not, restricted to their flavors and topology domains."""
+        if self.workload is None:
+            return self.unqueued_pods
+        return self.pods_with(self.assignments or ())
+
+    def pods_with(self, assignments: Iterable[Assignment]) -> tuple[PendingPods, ...]:
+        """Its Workload's pods, were it given these flavors and topology domains."""
+        assert self.workload is not None
+        return pending_pods.assigned(self.workload, assignments, self.cluster.admitter.flavor)
+
+    def missing_pods(self) -> tuple[PendingPods, ...]:
+        """Those of its pods that are neither bound nor have a node reserved."""
+        return pending_pods.missing(self.pods(), self.cluster.packer.running(self.key))
+
+    def gang(self, pods: tuple[PendingPods, ...], *, whole: bool) -> Gang:
+        """The request to pack some of its pods. With `whole`, all of them must fit."""
+        if self.ignores_strategy:
+            return Gang(pods, "auto")
+        spec = self.work.spec
+        strategy = spec.strategy or self.cluster.options.strategy
+        return Gang(pods, strategy, spec.limit, spec.elastic and strategy is None and not whole)
