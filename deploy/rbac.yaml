@@ -83,10 +83,11 @@ rules:
   - apiGroups: [batch]
     resources: [jobs/finalizers]
     verbs: [update]
-  # These two only release the finalizers that Kueue left. Drop them if it never ran here.
+  # To add and release the finalizer that keeps each of these while it is in use.
   - apiGroups: [kueue.x-k8s.io]
     resources: [admissionchecks, clusterqueues, resourceflavors, topologies]
     verbs: [patch]
+  # Only to release the finalizers that Kueue left. Drop this rule if it never ran here.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]

@@ -1,7 +1,7 @@
-"""The status of queues and cohorts, and the finalizers that Kueue left on its settings."""
+"""The status of queues and cohorts, and the finalizer that keeps a setting while it is in use."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 
 from msgspec.structs import replace
 
@@ -16,14 +16,17 @@ from apportion._manifests.kueue.status import (
 )
 from apportion._manifests.objects import Object, Ref
 from apportion._manifests.schema import Raw
-from apportion._model.queues import ClusterQueue, Cohort, Flavor, QueueUsage
+from apportion._model.queues import ClusterQueue, Flavor, QueueUsage
 
 _GUARDED = (kinds.CLUSTER_QUEUE, kinds.FLAVOR, kinds.ADMISSION_CHECK, kinds.TOPOLOGY)
+
+# A write that is due, and its object. The write says whether it was still needed.
+_Due = tuple[Callable[[Object], Awaitable[bool]], Ref]
 
 
 class Queues:
     def __init__(self, desk: Desk) -> None:
-        self.reports: Reports[Ref] = Reports(self._report, desk.outbox)
+        self.reports: Reports[_Due] = Reports(self._report, desk.outbox)
         self._desk = desk
         self._mirror = desk.mirror
         self._admitter = desk.mirror.engine.state.hub.admitter
@@ -31,20 +34,20 @@ class Queues:
 
     def sweep(self) -> None:
         store, before, self._seen = self._mirror.store, self._seen, {}
+        for guarded in store.of(*_GUARDED):
+            if _lacks_finalizer(guarded) or self._may_go(guarded):
+                self.reports.add((self._write_finalizer, guarded.ref))
         pending = self._desk.metrics.pending
         for ref, usage in self._usages():
             if obj := store.get(ref):
                 self._seen[ref] = (usage, obj)
                 if before.pop(ref, None) != (usage, obj):
-                    self.reports.add(ref)
+                    self.reports.add((self._write_status, ref))
                     if ref[:2] == kinds.CLUSTER_QUEUE:
                         pending.labels(obj.name).set(usage.pending)
         for ref in before:
             if ref[:2] == kinds.CLUSTER_QUEUE:
                 pending.remove(ref[3])
-        for obj in store.of(*_GUARDED[1:]):
-            if self._may_go(obj):
-                self.reports.add(obj.ref)
 
     def _usages(self) -> Iterator[tuple[Ref, QueueUsage]]:
         for name, usage in self._admitter.cluster_queues().items():
@@ -55,13 +58,23 @@ class Queues:
         for name, usage in self._admitter.cohorts().items():
             yield (*kinds.COHORT, "", name), usage
 
-    async def _report(self, ref: Ref) -> bool:
-        if (obj := self._mirror.store.get(ref)) is None:
-            return False
-        if self._may_go(obj):
+    async def _report(self, due: _Due) -> bool:
+        write, ref = due
+        obj = self._mirror.store.get(ref)
+        return obj is not None and await write(obj)
+
+    async def _write_finalizer(self, obj: Object) -> bool:
+        if _lacks_finalizer(obj):
+            await self._desk.writer.add_finalizer(obj, lifecycle.IN_USE)
+        elif self._may_go(obj):
             await self._desk.writer.drop_finalizer(obj, lifecycle.IN_USE)
-            return True
-        status = self._status(obj, self._seen[ref][0]) if ref in self._seen else None
+        else:
+            return False
+        return True
+
+    async def _write_status(self, obj: Object) -> bool:
+        seen = self._seen.get(obj.ref)
+        status = self._status(obj, seen[0]) if seen else None
         if status is None or lifecycle.is_same(lifecycle.status_of(obj), status):
             return False
         await self._desk.writer.patch_status(obj, status)
@@ -90,11 +103,16 @@ class Queues:
         return not any((obj.group_kind, obj.name) in _uses(value) for value in values)
 
 
+def _lacks_finalizer(obj: Object) -> bool:
+    """The API server refuses a new finalizer on an object that is being deleted."""
+    return not (obj.meta.deletion_timestamp or lifecycle.has_finalizer(obj))
+
+
 def _uses(value: object) -> Iterator[tuple[tuple[str, str], str]]:
-    if isinstance(value, ClusterQueue | Cohort):
+    """The settings that a setting keeps from being deleted. Under Kueue a Cohort keeps none."""
+    if isinstance(value, ClusterQueue):
         groups = value.resource_groups
         yield from ((kinds.FLAVOR, flavor.name) for group in groups for flavor in group.flavors)
-    if isinstance(value, ClusterQueue):
         yield from ((kinds.ADMISSION_CHECK, rule.name) for rule in value.checks)
     if isinstance(value, Flavor):
         yield kinds.TOPOLOGY, value.topology

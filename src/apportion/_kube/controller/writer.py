@@ -101,6 +101,10 @@ class Writer:
 
         return await self._change(obj, send)
 
+    async def add_finalizer(self, obj: Object, finalizer: str) -> None:
+        others = obj.raw["metadata"].get("finalizers", ())
+        await self.patch(obj, {"metadata": {"finalizers": [*others, finalizer]}})
+
     async def drop_finalizer(self, obj: Object, finalizer: str) -> None:
         kept = [each for each in obj.raw["metadata"]["finalizers"] if each != finalizer]
         await self.patch(obj, {"metadata": {"finalizers": kept or None}})
