@@ -99,8 +99,9 @@ def test_a_job_whose_pods_are_never_ready_backs_off_and_is_then_deactivated(clus
     cluster.until_told("Workload", name, "it is deactivated")
     assert cluster.get("Job", "stuck")["spec"]["suspend"]
     steps = [entry["reason"] for entry in controller.logged('"reason"')]
-    assert [step for step in steps if step in ("Admitted", "Evicted", "Deactivated")] == [
-        *("Admitted", "Evicted", "Admitted", "Deactivated", "Evicted")
+    assert [step for step in steps if step not in ("CreatedWorkload", "Started", "Stopped")] == [
+        *("Admitted", "EvictedDueToPodsReadyTimeout", "Admitted", "RequeuingLimitExceeded"),
+        "EvictedDueToDeactivatedDueToRequeuingLimitExceeded",
     ]
     assert "Its Pods were not ready in time" in controller.output
 
@@ -192,7 +193,8 @@ def test_admission_checks_hold_a_job_back_add_to_its_pods_and_can_reject_it(clus
     started = cluster.until("Job", "checked", lambda j: not j["spec"]["suspend"])
     assert started["spec"]["template"]["spec"]["nodeSelector"] == {"paid": "yes"}
     answer("Rejected")
-    cluster.until_told("Workload", name, "it is deactivated")
+    rejected = cluster.until_told("Workload", name, "it is deactivated")
+    assert condition(rejected, "Evicted")["reason"] == "DeactivatedDueToAdmissionCheck"
     assert "nodeSelector" not in cluster.get("Job", "checked")["spec"]["template"]["spec"]
 
 
@@ -201,7 +203,11 @@ def test_a_job_is_stopped_when_its_maximum_execution_time_is_up(cluster, start):
     brief["metadata"]["labels"]["kueue.x-k8s.io/max-exec-time-seconds"] = "1"
     cluster.create(*queue(1), brief)
     controller = start("--stages=admit")
-    cluster.until_told("Workload", cluster.workload_of("brief"), "it is deactivated")
+    stopped = cluster.until_told("Workload", cluster.workload_of("brief"), "it is deactivated")
+    assert stopped["status"]["schedulingStats"]["evictions"] == [
+        {"reason": "Deactivated", "underlyingCause": "MaximumExecutionTimeExceeded", "count": 1}
+    ]
+    assert not condition(stopped, "DeactivationTarget")
     assert cluster.get("Job", "brief")["spec"]["suspend"]
     assert controller.logged("exceeded its maximum execution time")
 

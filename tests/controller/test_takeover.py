@@ -117,7 +117,12 @@ def test_it_adopts_what_runs_and_releases_kueues_finalizers(cluster, start):
     cluster.until_gone("Pod", "queued")
     cluster.until_told("ClusterQueue", "team", "Terminating")
     controller.at_rest()
-    assert cluster.all("Workload") == [before]
+    (adopted,) = cluster.all("Workload")
+    added = [c for c in adopted["status"]["conditions"] if c not in before["status"]["conditions"]]
+    assert [each["type"] for each in added] == ["PodsReady"]
+    assert adopted["metadata"]["uid"] == before["metadata"]["uid"]
+    assert adopted["spec"] == before["spec"]
+    assert adopted["status"]["admission"] == before["status"]["admission"]
     assert cluster.get("Job", "running")["metadata"]["generation"] == 1
     assert cluster.get("ResourceFlavor", "plain")
 

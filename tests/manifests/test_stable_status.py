@@ -103,7 +103,7 @@ def test_a_victim_is_written_as_preempted_and_without_its_admission():
         "Admitted": ("False", "NoReservation"),
         "Evicted": ("True", "Preempted"),
         "Preempted": ("True", "InClusterQueue"),
-        "QuotaReserved": ("False", "Pending"),
+        "QuotaReserved": ("False", "PendingEvaluation"),
         "Requeued": ("True", "Preempted"),
     }
     assert ("admission" in low["status"], "admission" in top["status"]) == (False, True)

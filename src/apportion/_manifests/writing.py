@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from apportion._files import Document
 from apportion._manifests import karmada, kinds
+from apportion._manifests.environment import Environment
 from apportion._manifests.fleet import Fleet
 from apportion._manifests.kueue import status
 from apportion._manifests.kueue.forming import workload_manifest
@@ -18,11 +19,17 @@ from apportion._model.outcome import BindingOutcome, Outcome, WorkloadOutcome, s
 def write_manifests(fleet: Fleet, outcome: Outcome) -> list[Raw]:
     """Cohorts, queues, Workloads and bindings. A member's objects are annotated with its name."""
     written = list(_queues(fleet, outcome))
+    pods_ready = {
+        cluster: Environment(catalog, []).configuration.pods_ready
+        for cluster, catalog in fleet.inventory.clusters.items()
+    }
     for entry in outcome.workloads.values():
         if entry.workload.absent_pods:
             continue  # Kueue makes no Workload until the group is whole
         obj = _workload(fleet, entry)
-        written.append(_with_status(obj, status.workload_status(obj, entry, outcome.now)))
+        awaits_pods = bool(obj.meta.owner_references and pods_ready.get(entry.cluster))
+        new = status.workload_status(obj, entry, outcome.now, awaits_pods=awaits_pods)
+        written.append(_with_status(obj, new))
     return written + [_binding(fleet, each, outcome.now) for each in outcome.bindings.values()]
 
 

@@ -1,5 +1,7 @@
 """What is written to a Workload, other than why it waits."""
 
+import asyncio
+import logging
 import time
 from collections.abc import Awaitable
 from functools import partial
@@ -16,8 +18,12 @@ from apportion._manifests.objects import Object
 from apportion._manifests.schema import Raw
 from apportion._model.workloads import Admission, Eviction, Workload
 
+log = logging.getLogger(__name__)
+
 # Kueue's own, so that either of us can take away what the other wrote.
 _MANAGER = "kueue-admission"
+_READINESS_MANAGER = "kueue-job-controller-PodsReady"
+_CREATION_SECONDS = 30  # how long an Event waits for the preemptor's Workload to be created
 _OUR_FIELDS = (
     *("admission", "admissionChecks", "requeueState", "accumulatedPastExecutionTimeSeconds"),
     *("resourceRequests", "schedulingStats", "clusterName", "nominatedClusterNames"),
@@ -74,18 +80,44 @@ class Admitting:
             return None
         job = _job_of(ticket.family)
         if workload.evicting and job and self._has_let_go(ticket, job):
-            return partial(self._write, ticket, lifecycle.released(obj, time.time()))
+            awaits_pods = bool(self._desk.pods_ready(ticket))
+            status = lifecycle.released(obj, time.time(), awaits_pods=awaits_pods)
+            return partial(self._write, ticket, status)
         if ticket.foreign or self._mirror.complaints.about(obj.ref):
-            return None
+            return self._readiness(ticket, workload)  # or Kueue would evict it on its return
+        if workload.active and lifecycle.holds(obj, "DeactivationTarget"):
+            return partial(self._desk.writer.patch, obj, {"spec": {"active": False}})
+        if workload.active and (check := _rejecting_check(workload)):
+            why = f"admission check {check} rejected it"
+            return partial(self._deactivate, ticket, "AdmissionCheck", why)
         if ticket.eviction and workload.admission:
             return partial(self._evict, ticket, workload, ticket.eviction)
         if ticket.admission:
             return partial(self._admit, ticket, workload, ticket.admission)
-        if workload.active and (why := _why_deactivated(obj, workload)):
-            return partial(self._deactivate, ticket, why)
         if not workload.admission:
             return self._while_waiting(ticket, workload)
-        return None if workload.evicting else self._while_reserving(ticket, workload)
+        if workload.evicting:
+            return None
+        return self._readiness(ticket, workload) or self._while_reserving(ticket, workload)
+
+    def _readiness(self, ticket: Ticket, workload: Workload) -> Act | None:
+        """Until a Workload has quota, its PodsReady condition goes with the other writes."""
+        obj, family, rules = ticket.obj, ticket.family, self._desk.pods_ready(ticket)
+        if not (rules and family.top and workload.admission and ticket is family.ticket):
+            return None
+        is_ready = job_edits.is_ready(family.top)
+        reason = lifecycle.readiness_reason(
+            obj,
+            rules,
+            is_ready=is_ready,
+            has_run=is_ready or job_edits.has_run(family),
+            unwatched_until=0 if ticket.is_readiness_kept else time.time(),
+        )
+        if reason == lifecycle.condition(obj, "PodsReady").get("reason"):
+            ticket.is_readiness_kept = True
+            return None
+        status = {"conditions": [lifecycle.readiness(obj, reason, time.time())]}
+        return partial(self._desk.writer.apply_status, obj, status, _READINESS_MANAGER)
 
     def _while_waiting(self, ticket: Ticket, workload: Workload) -> Act | None:
         obj, now = ticket.obj, time.time()
@@ -103,32 +135,32 @@ class Admitting:
         if not lifecycle.holds(obj, "Admitted"):
             admission = self._admitter.admission(workload.key)
             if admission is None or lifecycle.is_same(
-                lifecycle.status_of(obj), lifecycle.admitted(obj, workload, admission, now)
+                lifecycle.status_of(obj), self._admitted(ticket, workload, admission)
             ):
                 return None
             return partial(self._admit, ticket, workload, admission)
         if moment := lifecycle.must_end_by(obj):
             if moment <= now:
-                return partial(self._deactivate, ticket, "it exceeded its maximum execution time")
+                why = "it exceeded its maximum execution time"
+                return partial(self._deactivate, ticket, "MaximumExecutionTimeExceeded", why)
             self._desk.wake_at(family, moment)
-        rules = self._mirror.surroundings.env.configuration.pods_ready
+        rules = self._desk.pods_ready(ticket)
         if rules and family.job and ticket is family.ticket:
             return self._await_pods(ticket, workload, rules)
         return None
 
     def _await_pods(self, ticket: Ticket, workload: Workload, rules: PodsReady) -> Act | None:
-        obj, job, now = ticket.obj, ticket.family.job, time.time()
-        assert job is not None
-        if status := lifecycle.with_readiness(obj, ready=job_edits.is_ready(job), now=now):
-            return partial(self._write, ticket, status)
+        obj, now = ticket.obj, time.time()
         if (moment := lifecycle.ready_by(obj, rules)) is None:
             return None
         if moment > now:
             self._desk.wake_at(ticket.family, moment)
             return None
         if rules.backoff_limit is not None and lifecycle.requeues(obj) >= rules.backoff_limit:
-            return partial(self._deactivate, ticket, "its Pods were not ready, too many times")
-        return partial(self._time_out, ticket, lifecycle.timed_out(obj, workload, rules, now))
+            why = "its Pods were not ready, too many times"
+            return partial(self._deactivate, ticket, "RequeuingLimitExceeded", why)
+        status = lifecycle.timed_out(obj, workload, rules, now)
+        return partial(self._write_eviction, ticket, status, "Its Pods were not ready in time")
 
     def _has_let_go(self, ticket: Ticket, job: Object) -> bool:
         """Whether a Job no longer runs under this Workload."""
@@ -146,38 +178,65 @@ class Admitting:
 
     async def finish(self, ticket: Ticket, reason: str, message: str) -> None:
         await self._write(ticket, lifecycle.finished(ticket.obj, reason, message, time.time()))
-        self._desk.announce(ticket.obj, "Finished", message)
+        log.info(message, extra={"object": ticket.obj.subject, "reason": "Finished"})
+        if job := _job_of(ticket.family):
+            message = f"Workload {ticket.obj.path} has finished"
+            self._desk.recorder.record(job.raw, "FinishedWorkload", message)
+
+    def _admitted(self, ticket: Ticket, workload: Workload, admission: Admission) -> Raw:
+        awaits_pods = bool(self._desk.pods_ready(ticket))
+        now = time.time()
+        return lifecycle.admitted(ticket.obj, workload, admission, now, awaits_pods=awaits_pods)
 
     async def _admit(self, ticket: Ticket, workload: Workload, admission: Admission) -> None:
-        await self._write(ticket, lifecycle.admitted(ticket.obj, workload, admission, time.time()))
-        reason = "QuotaReserved" if admission.awaited_checks else "Admitted"
+        obj, queue = ticket.obj, admission.cluster_queue
+        await self._write(ticket, self._admitted(ticket, workload, admission))
         self._desk.metrics.decided("reserved" if admission.awaited_checks else "admitted")
-        self._desk.announce(ticket.obj, reason, f"Given quota by {admission.cluster_queue}")
+        reserved = f"Quota reserved in ClusterQueue {queue}"
+        if admission.awaited_checks:
+            self._desk.announce(obj, "QuotaReserved", reserved)
+            return
+        if not lifecycle.holds(obj, "QuotaReserved"):
+            self._desk.recorder.record(obj.raw, "QuotaReserved", reserved)
+        self._desk.announce(obj, "Admitted", f"Admitted by ClusterQueue {queue}")
 
     async def _evict(self, ticket: Ticket, workload: Workload, eviction: Eviction) -> None:
-        await self._write(ticket, lifecycle.evicted(ticket.obj, workload, eviction, time.time()))
-        self._desk.metrics.decided("evicted")
-        reason = "Preempted" if eviction.preemptor else "Evicted"
-        self._desk.announce(ticket.obj, reason, f"It was {eviction}")
+        obj, message = ticket.obj, f"It was {eviction}"
+        status = lifecycle.evicted(obj, workload, eviction, time.time())
+        await self._write_eviction(ticket, status, message)
+        if eviction.preemptor:
+            self._desk.recorder.record(obj.raw, "Preempted", message)
+            message = f"Preempted Workload {obj.path} in ClusterQueue {eviction.cluster_queue}"
+            self._tell_preemptor(eviction.preemptor, message, _CREATION_SECONDS)
 
-    async def _time_out(self, ticket: Ticket, status: Raw) -> None:
-        await self._write(ticket, status)
+    async def _write_eviction(self, ticket: Ticket, status: Raw, message: str) -> None:
+        written = await self._write(ticket, status)
         self._desk.metrics.decided("evicted")
-        self._desk.announce(ticket.obj, "Evicted", "Its Pods were not ready in time", warning=True)
+        reason = lifecycle.condition(written, "Evicted")["reason"]
+        self._desk.announce(written, f"EvictedDueTo{reason}", message)
 
-    async def _deactivate(self, ticket: Ticket, why: str) -> None:
-        """The engine then evicts it."""
-        await self._desk.writer.patch(ticket.obj, {"spec": {"active": False}})
-        self._desk.announce(ticket.obj, "Deactivated", f"Deactivated: {why}", warning=True)
+    def _tell_preemptor(self, key: str, message: str, seconds: int) -> None:
+        """A Job can preempt before its Workload exists."""
+        if ticket := self._mirror.families.tickets.get(key):
+            self._desk.recorder.record(ticket.obj.raw, "PreemptedWorkload", message)
+        elif seconds:
+            loop = asyncio.get_running_loop()
+            loop.call_later(1, self._tell_preemptor, key, message, seconds - 1)
+
+    async def _deactivate(self, ticket: Ticket, cause: str, why: str) -> None:
+        """The next write sets `spec.active`, and the engine then evicts it."""
+        await self._write(ticket, lifecycle.to_be_deactivated(ticket.obj, cause, why, time.time()))
+        reason = "AdmissionCheckRejected" if cause == "AdmissionCheck" else cause
+        self._desk.announce(ticket.obj, reason, f"Deactivated: {why}", warning=True)
 
     def _write_if_new(self, ticket: Ticket, status: Raw) -> Act | None:
         is_new = not lifecycle.is_same(lifecycle.status_of(ticket.obj), status)
         return partial(self._write, ticket, status) if is_new else None
 
-    async def _write(self, ticket: Ticket, status: Raw) -> None:
+    async def _write(self, ticket: Ticket, status: Raw) -> Object:
         ticket.writing = True
         try:
-            await write_status(self._desk.writer, ticket.obj, status)
+            return await write_status(self._desk.writer, ticket.obj, status)
         finally:
             ticket.writing = False
             self._desk.touch(ticket.family)
@@ -195,10 +254,13 @@ def write_status(writer: Writer, obj: Object, status: Raw) -> Awaitable[Object]:
 
 
 def _paths(status: Raw) -> set[str]:
-    """The fields, list entries and conditions that a step of ours may remove."""
+    """The fields, list entries and conditions that a step of ours may remove.
+
+    Only an apply ever writes `resourceRequests`, so the admission's apply can remove it.
+    """
     checks = status.get("admissionChecks") or ()
     return {
-        *status,
+        *(status.keys() - {"resourceRequests"}),
         *(f"requeueState.{name}" for name in status.get("requeueState") or ()),
         *(f"condition {each['type']}" for each in status.get("conditions") or ()),
         *(f"check {each['name']}.{name}" for each in checks for name in each),
@@ -209,8 +271,5 @@ def _job_of(family: Family) -> Object | None:
     return family.top if family.head[:2] == JOB else None
 
 
-def _why_deactivated(obj: Object, workload: Workload) -> str:
-    if lifecycle.holds(obj, "DeactivationTarget"):
-        return str(lifecycle.condition(obj, "DeactivationTarget")["message"])
-    rejected = [name for name, state in workload.checks.items() if state == "Rejected"]
-    return f"admission check {rejected[0]} rejected it" if rejected else ""
+def _rejecting_check(workload: Workload) -> str:
+    return next((name for name, state in workload.checks.items() if state == "Rejected"), "")

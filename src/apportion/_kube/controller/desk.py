@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from apportion._kube.controller.metrics import Metrics
 from apportion._kube.controller.mirror import Mirror
 from apportion._kube.controller.outbox import Outbox
-from apportion._kube.controller.records import Family
+from apportion._kube.controller.records import Family, Ticket
 from apportion._kube.controller.writer import Writer
 from apportion._kube.recorder import Recorder
+from apportion._manifests.jobs.adapters import JOB
+from apportion._manifests.kueue.configuration import PodsReady
 from apportion._manifests.objects import Object
 from apportion._model.reasons import Reason
 
@@ -39,6 +41,11 @@ class Desk:
         if family.timer:
             family.timer.cancel()
         family.timer = loop.call_at(when, self._ring, family)
+
+    def pods_ready(self, ticket: Ticket) -> PodsReady | None:
+        """The settings of `waitForPodsReady`, if it is on and the Workload is a Job's."""
+        is_of_job = ticket.family.head[:2] == JOB
+        return self.mirror.surroundings.env.configuration.pods_ready if is_of_job else None
 
     def announce(self, obj: Object, reason: str, message: str, *, warning: bool = False) -> None:
         """An Event and a line in the log, for something that was just written."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from apportion._kube.controller.families import controller_of
-from apportion._kube.controller.records import Ticket
+from apportion._kube.controller.records import Family, Ticket
 from apportion._manifests.jobs.adapters import ADAPTERS, CRON_JOB
 from apportion._manifests.jobs.job import Job
 from apportion._manifests.kueue import names
@@ -16,7 +16,7 @@ STOPPING = f"{KUEUE}/stopping"  # on a Job, from its suspension until its templa
 _COMPLETIONS_FOLLOW = f"{KUEUE}/job-completions-equal-parallelism"
 _LOCAL_QUEUE, _CLUSTER_QUEUE = f"{KUEUE}/local-queue-name", f"{KUEUE}/cluster-queue-name"
 _OUR_LABELS = (names.POD_SET, _LOCAL_QUEUE, _CLUSTER_QUEUE)
-# The API server adds these, and Kueue leaves them out of a Workload.
+# The API server adds these, and a Job must keep them whatever its Workload remembers.
 _JOB_LABELS = [
     f"{prefix}{name}"
     for prefix in ("", "batch.kubernetes.io/")
@@ -46,11 +46,20 @@ def bears_marks(obj: Object) -> bool:
     return STOPPING in obj.meta.annotations or names.WORKLOAD in annotations
 
 
-def is_ready(job: Job) -> bool:
-    """Whether all of a Job's Pods are ready, or have succeeded."""
-    status = job.obj.raw.get("status") or {}
+def is_ready(obj: Object) -> bool:
+    """Whether all of a Job's Pods are ready, or have succeeded. The Job may be malformed."""
+    spec, status = obj.raw["spec"], obj.raw.get("status") or {}
+    wanted = min(spec["parallelism"], spec.get("completions", spec["parallelism"]))
     uncounted = status.get("uncountedTerminatedPods", {}).get("succeeded", ())
-    return bool(status.get("ready", 0) + status.get("succeeded", 0) + len(uncounted) >= job.pods)
+    return bool(status.get("ready", 0) + status.get("succeeded", 0) + len(uncounted) >= wanted)
+
+
+def has_run(family: Family) -> bool:
+    """Whether any Pod of a Job has got further than Pending."""
+    return any(
+        each.obj.raw["status"].get("phase", "Pending") != "Pending"
+        for each in family.members.values()
+    )
 
 
 def awaits(job: Job, ticket: Ticket) -> bool:

@@ -3,16 +3,16 @@
 from functools import partial
 
 from apportion._kube.controller import job_edits, lifecycle
-from apportion._kube.controller.admitting import Admitting
+from apportion._kube.controller.admitting import Admitting, write_status
 from apportion._kube.controller.desk import Desk
 from apportion._kube.controller.outbox import Act
 from apportion._kube.controller.records import Family, Ticket
-from apportion._kube.controller.writer import merge_patch
+from apportion._kube.controller.writer import Refused, merge_patch
 from apportion._manifests import kinds
 from apportion._manifests.jobs.adapters import JOB
 from apportion._manifests.jobs.job import Job
 from apportion._manifests.kueue import names
-from apportion._manifests.kueue.forming import Queueing
+from apportion._manifests.kueue.forming import Queueing, job_pod_set
 from apportion._manifests.kueue.workloads import ran_to_its_end
 from apportion._manifests.objects import Object
 from apportion._manifests.schema import Raw
@@ -39,12 +39,17 @@ class Jobs:
         agrees = job_edits.agrees(job, ticket) or bool(ticket.foreign and workload.admission)
         may_run = lifecycle.holds(obj, "Admitted") and workload.admission and not workload.evicting
         if obj.meta.deletion_timestamp or not (may_run and agrees):
-            return self._stop(job, ticket) or (None if agrees else self._mend(job, ticket))
+            mend = self._update_form if agrees else self._mend
+            return self._stop(job, ticket) or mend(job, ticket)
         if job_edits.STOPPING in job.obj.meta.annotations:
             return self._stop(job, ticket)
         if job.suspended and not (ticket.foreign or ticket.eviction):
             return self._start(job, ticket)
-        return self._reclaim(job, ticket) or self._drop_extra(ticket)
+        return (
+            self._reclaim(job, ticket)
+            or self._drop_extra(job, ticket)
+            or self._update_form(job, ticket)
+        )
 
     def _without_workload(self, family: Family, job: Job, queueing: Queueing) -> Act | None:
         spent = [ticket.obj for ticket in family.tickets.values()]
@@ -78,12 +83,24 @@ class Jobs:
         if obj.meta.deletion_timestamp:
             return None
         if ticket.workload.admission or queueing is None:
-            return partial(self._writer.delete, obj)  # its finalizer waits for the Pods to go
+            return partial(self._delete, job, obj)  # its finalizer waits for the Pods to go
         spec = dict(self._mirror.tickets.draft(job, queueing, ticket.family).obj.raw["spec"])
         del spec["active"]
         if names.PRIORITY_CLASS not in job.labels:
             spec = {name: value for name, value in spec.items() if not name.startswith("priority")}
-        return partial(self._writer.patch, obj, {"spec": spec})
+        return partial(self._update, job, obj, spec)
+
+    def _update_form(self, job: Job, ticket: Ticket) -> Act | None:
+        """Give the pod set of a Workload that an earlier release made the form of Kueue's."""
+        obj = ticket.obj
+        pod_set = obj.raw["spec"]["podSets"][0]
+        if "podIndexLabel" in pod_set.get("topologyRequest", ()) or ticket.keeps_pod_sets:
+            return None
+        # Kueue leaves this label out, and a prebuilt Workload is its author's.
+        is_ours = "job-name" in pod_set["template"].get("metadata", {}).get("labels", ())
+        if not is_ours or names.marked(job.obj, names.PREBUILT_WORKLOAD):
+            return None
+        return partial(self._write_pod_set, ticket, job_pod_set(pod_set))
 
     def _start(self, job: Job, ticket: Ticket) -> Act | None:
         assert ticket.workload is not None
@@ -133,16 +150,36 @@ class Jobs:
         changes = {"status": {"reclaimablePods": [{"name": asked.name, "count": done}]}}
         return partial(self._writer.patch, ticket.obj, changes, subresource="status")
 
-    def _drop_extra(self, ticket: Ticket) -> Act | None:
+    def _drop_extra(self, job: Job, ticket: Ticket) -> Act | None:
         for other in ticket.family.tickets.values():
             is_extra = other is not ticket and other.workload and not other.foreign
             if is_extra and not other.obj.meta.deletion_timestamp:
-                return partial(self._writer.delete, other.obj)
+                return partial(self._delete, job, other.obj)
         return None
 
     async def _create(self, job: Job, workload: Object) -> None:
         await self._writer.create(workload)
         self._desk.announce(job.obj, "CreatedWorkload", f"Created Workload {workload.path}")
+
+    async def _update(self, job: Job, workload: Object, spec: Raw) -> None:
+        await self._writer.patch(workload, {"spec": spec})
+        self._desk.announce(job.obj, "UpdatedWorkload", f"Updated Workload {workload.path}")
+
+    async def _delete(self, job: Job, workload: Object) -> None:
+        await self._writer.delete(workload)
+        self._desk.announce(job.obj, "DeletedWorkload", f"Deleted Workload {workload.path}")
+
+    async def _write_pod_set(self, ticket: Ticket, pod_set: Raw) -> None:
+        try:
+            obj = await self._writer.patch(ticket.obj, {"spec": {"podSets": [pod_set]}})
+        except Refused as refusal:
+            # Kueue runs a Job under either form, so a refusal must hold up nothing.
+            refusal.log()
+            ticket.keeps_pod_sets = True
+            return
+        if lifecycle.holds(obj, "QuotaReserved"):
+            # `kubectl wait` ignores the conditions of an earlier generation.
+            await write_status(self._writer, obj, lifecycle.with_current_generation(obj))
 
     async def _patch(self, obj: Object, changes: Raw, event: tuple[str, str] | None) -> None:
         await self._writer.patch(obj, changes)

@@ -1,28 +1,32 @@
-"""The steps of a Workload's life that only a live cluster has. Each gives a whole new status."""
+"""The steps of a Workload's life that only a live cluster has. Most give a whole new status."""
 
 from msgspec.structs import replace
 
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.configuration import PodsReady
-from apportion._manifests.kueue.status import Conditions, workload_status
+from apportion._manifests.kueue.status import (
+    PODS_NOT_READY,
+    Conditions,
+    set_released,
+    set_requeued,
+    set_waiting,
+    workload_status,
+)
 from apportion._manifests.objects import KUEUE, Object
 from apportion._manifests.schema import Raw
 from apportion._manifests.values import format_time, latest_time
 from apportion._model.events import HUB
 from apportion._model.outcome import WorkloadOutcome
-from apportion._model.reasons import Reason
-from apportion._model.workloads import Admission, Eviction, Workload
+from apportion._model.workloads import Admission, Eviction, PodSet, Workload
 
 IN_USE = f"{KUEUE}/resource-in-use"
 _RUN_TIME = "accumulatedPastExecutionTimeSeconds"
-_NOT_READY = "Not all pods are ready or succeeded"
-
-
-class _Stated(Reason, frozen=True):
-    text: str
-
-    def heading(self) -> str:
-        return self.text
+_READINESS = {
+    "WaitForStart": (False, PODS_NOT_READY),
+    "Started": (True, "All pods are ready or succeeded"),
+    "WaitForRecovery": (False, "Some pods are no longer ready"),
+    "Recovered": (True, "All pods are ready or succeeded again"),
+}
 
 
 def status_of(obj: Object) -> Raw:
@@ -69,15 +73,25 @@ def is_same(old: Raw, new: Raw) -> bool:
     return before == after
 
 
-def admitted(obj: Object, workload: Workload, admission: Admission, now: float) -> Raw:
-    status = workload_status(obj, WorkloadOutcome(workload, HUB, "", admission=admission), now)
-    return _requeued(obj, status, now, "Reactivated", "It has been given quota again")
+def admitted(
+    obj: Object, workload: Workload, admission: Admission, now: float, *, awaits_pods: bool
+) -> Raw:
+    outcome = WorkloadOutcome(workload, HUB, "", admission=admission)
+    return workload_status(obj, outcome, now, awaits_pods=awaits_pods)
 
 
-def waiting(obj: Object, message: str, now: float) -> Raw:
-    unread = Workload(obj.key, obj.namespace, obj.name, "", ())  # it may be malformed
-    outcome = WorkloadOutcome(unread, HUB, "", reason=_Stated(message))
-    return workload_status(obj, outcome, now)
+def waiting(
+    obj: Object,
+    reason: str,
+    message: str,
+    pod_sets: tuple[PodSet, ...],
+    now: float,
+    *,
+    awaits_pods: bool,
+) -> Raw:
+    status, conditions = dict(status_of(obj)), Conditions(obj, now)
+    set_waiting(status, conditions, reason, message, pod_sets, awaits_pods=awaits_pods)
+    return status | {"conditions": conditions.written()}
 
 
 def evicted(obj: Object, workload: Workload, eviction: Eviction, now: float) -> Raw:
@@ -102,23 +116,27 @@ def timed_out(obj: Object, workload: Workload, rules: PodsReady, now: float) -> 
     return evicted(obj, workload, eviction, now) | {"requeueState": state}
 
 
-def released(obj: Object, now: float) -> Raw:
+def released(obj: Object, now: float, *, awaits_pods: bool) -> Raw:
     """An evicted Workload whose Job has stopped."""
-    why = condition(obj, "Evicted")
-    status = waiting(obj, why["message"], now)
+    status, conditions = dict(status_of(obj)), Conditions(obj, now)
+    message = condition(obj, "Evicted")["message"]
+    set_released(status, conditions, message, now, awaits_pods=awaits_pods)
     if holds(obj, "Admitted"):
         status[_RUN_TIME] = status.get(_RUN_TIME, 0) + max(int(now - _since(obj, "Admitted")), 0)
-    if condition(obj, "PodsReady"):
-        status = _with(obj, status, now, "PodsReady", False, "WaitForStart", _NOT_READY)
-    at_once = why["reason"] == "Preempted"
-    return _with(obj, status, now, "Requeued", at_once, why["reason"], why["message"])
+    return status | {"conditions": conditions.written()}
 
 
 def backed_off(obj: Object, now: float) -> Raw:
-    status = dict(status_of(obj))
+    status, conditions = dict(status_of(obj)), Conditions(obj, now)
     if count := status.pop("requeueState").get("count"):
         status["requeueState"] = {"count": count}
-    return _requeued(obj, status, now, "BackoffFinished", "The workload backoff was finished")
+    set_requeued(conditions)
+    return status | {"conditions": conditions.written()}
+
+
+def to_be_deactivated(obj: Object, cause: str, message: str, now: float) -> Raw:
+    """The condition keeps the cause until the eviction that names it."""
+    return _with(obj, now, "DeactivationTarget", True, cause, message)
 
 
 def at_rest(obj: Object, now: float) -> Raw:
@@ -126,25 +144,45 @@ def at_rest(obj: Object, now: float) -> Raw:
     status = {name: value for name, value in status_of(obj).items() if name != "requeueState"}
     if status.get(_RUN_TIME, 0) >= obj.raw["spec"].get("maximumExecutionTimeSeconds", 2**31):
         del status[_RUN_TIME]
-    conditions = [c for c in status.get("conditions", ()) if c["type"] != "DeactivationTarget"]
-    return _with_checks_reset(status | {"conditions": conditions}, ("Retry", "Rejected"), now)
+    conditions = Conditions(obj, now)
+    conditions.remove("DeactivationTarget")
+    status["conditions"] = conditions.written()
+    return _with_checks_reset(status, ("Retry", "Rejected"), now)
 
 
 def finished(obj: Object, reason: str, message: str, now: float) -> Raw:
-    return _with(obj, status_of(obj), now, "Finished", True, reason, message)
+    return _with(obj, now, "Finished", True, reason, message)
 
 
-def with_readiness(obj: Object, *, ready: bool, now: float) -> Raw | None:
-    """None if the PodsReady condition already says so."""
-    before = condition(obj, "PodsReady")
-    if before.get("status") == str(ready):
-        return None
-    if ready:
-        reason = "Recovered" if before.get("reason") == "WaitForRecovery" else "Started"
-        message = "All pods are ready or succeeded"
-    else:
-        reason, message = "WaitForRecovery" if before else "WaitForStart", _NOT_READY
-    return _with(obj, status_of(obj), now, "PodsReady", ready, reason, message)
+def readiness_reason(
+    obj: Object, rules: PodsReady, *, is_ready: bool, has_run: bool, unwatched_until: float
+) -> str:
+    """The reason that the PodsReady condition of a Job's Workload should have."""
+    if not holds(obj, "Admitted"):
+        return "WaitForStart"
+    before = condition(obj, "PodsReady").get("reason")
+    if is_ready:
+        return "Recovered" if before in ("WaitForRecovery", "Recovered") else "Started"
+    if before == "WaitForRecovery" or holds(obj, "PodsReady"):
+        return "WaitForRecovery"
+    # If its time to start ran out while nobody kept the condition, it may well have been ready
+    # since. WaitForStart would have it evicted at once, by us or by Kueue.
+    was_unwatched = _since(obj, "Admitted") + rules.timeout <= unwatched_until
+    return "WaitForRecovery" if was_unwatched and (has_run or not before) else "WaitForStart"
+
+
+def readiness(obj: Object, reason: str, now: float) -> Raw:
+    """The PodsReady condition alone. Its time is that of its reason, since a timer runs from it."""
+    truth, message = _READINESS[reason]
+    conditions = Conditions(replace(obj, raw={}), now)
+    conditions.set("PodsReady", truth, reason, message)
+    return conditions.written()[0]
+
+
+def with_current_generation(obj: Object) -> Raw:
+    """After an edit of its spec that leaves all of its conditions true."""
+    observed = {"observedGeneration": obj.meta.generation}
+    return status_of(obj) | {"conditions": [c | observed for c in status_of(obj)["conditions"]]}
 
 
 def ready_by(obj: Object, rules: PodsReady) -> float | None:
@@ -172,18 +210,10 @@ def _since(obj: Object, kind: str) -> float:
     return latest_time([condition(obj, kind).get("lastTransitionTime", "")])
 
 
-def _requeued(obj: Object, status: Raw, now: float, reason: str, message: str) -> Raw:
-    if condition(obj, "Requeued").get("status") != "False":
-        return status
-    return _with(obj, status, now, "Requeued", True, reason, message)
-
-
-def _with(
-    obj: Object, status: Raw, now: float, kind: str, truth: bool, reason: str, message: str
-) -> Raw:
-    conditions = Conditions(replace(obj, raw={"status": status}), now)
+def _with(obj: Object, now: float, kind: str, truth: bool, reason: str, message: str) -> Raw:
+    conditions = Conditions(obj, now)
     conditions.set(kind, truth, reason, message)
-    return status | {"conditions": conditions.written()}
+    return status_of(obj) | {"conditions": conditions.written()}
 
 
 def _with_checks_reset(status: Raw, states: tuple[str, ...], now: float) -> Raw:

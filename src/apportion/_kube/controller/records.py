@@ -31,6 +31,9 @@ class Ticket:
     writing: bool = False
     foreign: str = ""  # why it is never admitted or evicted
     held: bool = False  # kept out of its queue for now
+    reported: tuple[object, ...] = ()  # what its status as a waiting Workload was found right for
+    is_readiness_kept: bool = False  # this leader has found its PodsReady condition right
+    keeps_pod_sets: bool = False  # the server has refused to change their form
 
 
 @dataclass(slots=True, eq=False)

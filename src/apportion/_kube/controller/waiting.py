@@ -8,6 +8,8 @@ from apportion._kube.controller.desk import Desk, has_same_cause, stated
 from apportion._kube.controller.outbox import Reports
 from apportion._kube.controller.records import Family, Ticket
 from apportion._manifests.jobs.adapters import JOB
+from apportion._manifests.kueue.status import waiting_reason
+from apportion._manifests.schema import Raw
 
 
 class Waiting:
@@ -36,35 +38,58 @@ class Waiting:
             elif self._news(ticket):
                 self.reports.add(ticket)
 
-    def _news(self, ticket: Ticket) -> str:
-        obj, family = ticket.obj, ticket.family
+    def _news(self, ticket: Ticket) -> Raw | None:
+        """The status to write, if it differs in more than the figures of its message."""
+        obj, family, workload = ticket.obj, ticket.family, ticket.workload
         if family.busy or family in self._mirror.families.dirty or not _waits(ticket):
-            return ""
-        message = self._message(ticket)
+            return None
+        if (why := self._why(ticket)) is None:
+            return None
+        reason, message = why
         written = lifecycle.condition(obj, "QuotaReserved")
-        is_current = written.get("observedGeneration", obj.meta.generation) == obj.meta.generation
-        return "" if is_current and has_same_cause(written.get("message", ""), message) else message
+        is_known = written.get("reason") == reason
+        is_known = is_known and has_same_cause(written.get("message", ""), message)
+        if is_known and ticket.reported == (obj, workload):
+            return None
+        status = lifecycle.waiting(
+            obj,
+            reason,
+            written["message"] if is_known else message,
+            workload.pod_sets if workload and not self._mirror.complaints.about(obj.ref) else (),
+            time.time(),
+            awaits_pods=bool(self._desk.pods_ready(ticket)),
+        )
+        if not lifecycle.is_same(lifecycle.status_of(obj), status):
+            return status
+        ticket.reported = (obj, workload)
+        return None
 
-    def _message(self, ticket: Ticket) -> str:
+    def _why(self, ticket: Ticket) -> tuple[str, str] | None:
+        """The reason and the message of its QuotaReserved condition."""
         complaints, family = self._mirror.complaints, ticket.family
         if problem := complaints.about(ticket.obj.ref):
-            return problem
+            return "Misconfigured", problem
         if family.top and (problem := complaints.about(family.head)):
-            return f"its Job is malformed: {problem}"
+            return "Misconfigured", f"its Job is malformed: {problem}"
         if ticket.foreign:
-            return f"it is never admitted: {ticket.foreign}" if family.head[:2] == JOB else ""
+            message = f"it is never admitted: {ticket.foreign}"
+            return ("Misconfigured", message) if family.head[:2] == JOB else None
         if ticket.workload is None or ticket.held:
-            return ""
-        return stated(self._admitter.why(ticket.workload.key))
+            written = lifecycle.condition(ticket.obj, "QuotaReserved")
+            is_deprecated = written.get("reason") == "Pending"
+            return ("PendingEvaluation", written["message"]) if is_deprecated else None
+        reason = self._admitter.why(ticket.workload.key)
+        return waiting_reason(reason), stated(reason)
 
     async def _report(self, ticket: Ticket) -> bool:
         obj = ticket.obj
         if self._mirror.families.tickets.get(obj.key) is not ticket:
             return False
-        if not (message := self._news(ticket)):
+        if (status := self._news(ticket)) is None:
             return False
-        await write_status(self._desk.writer, obj, lifecycle.waiting(obj, message, time.time()))
-        self._desk.recorder.record(obj.raw, "Pending", message, warning=True)
+        written = await write_status(self._desk.writer, obj, status)
+        why = lifecycle.condition(written, "QuotaReserved")
+        self._desk.recorder.record(obj.raw, why["reason"], why["message"], warning=True)
         return True
 
 

@@ -8,11 +8,33 @@ from apportion._manifests.objects import Object
 from apportion._manifests.schema import Raw
 from apportion._manifests.values import format_time
 from apportion._model.outcome import WorkloadOutcome
-from apportion._model.quantities import format_amount, format_amounts
+from apportion._model.quantities import format_amount, format_amounts, scaled
 from apportion._model.queues import QueueUsage
-from apportion._model.workloads import Admission, Assignment, Eviction
+from apportion._model.reasons import Reason
+from apportion._model.workloads import Admission, Assignment, Eviction, PodSet
 
 _LONGEST_MESSAGE = 32_768
+PODS_NOT_READY = "Not all pods are ready or succeeded"
+# Kueue's reasons for QuotaReserved=False, with our causes. Any other cause is WaitingForQuota.
+_WAITING_CAUSES = {
+    "Deactivated": ("deactivated",),
+    "ExceedsMaxQuota": ("exceeds-quota",),
+    "Misconfigured": ("namespace-not-selected", "no-local-queue", "not-managed"),
+    "NoMatchingFlavor": ("no-matching-flavor", "resource-not-covered"),
+    "PendingEvaluation": ("awaiting-turn", "behind-head", "check-failed", "evicted"),
+    "Suspended": ("cluster-queue-inactive", "local-queue-stopped"),
+    "TopologyPlacementFailed": ("no-single-topology", "no-topology-fit"),
+    "WaitingForPreemptedWorkloads": ("awaiting-victims",),
+}
+_WAITING_REASONS = {cause: name for name, causes in _WAITING_CAUSES.items() for cause in causes}
+# Why work is back in its queue, by the reason that it was kept out.
+_REQUEUED_REASONS = {
+    "AdmissionCheck": "BackoffFinished",
+    "ClusterQueueStopped": "ClusterQueueRestarted",
+    "LocalQueueStopped": "LocalQueueRestarted",
+    "PodsReadyTimeout": "BackoffFinished",
+}
+_OUT_OF_QUEUE = ("Deactivated", "Misconfigured", "PendingEvaluation", "Suspended")
 
 
 class Conditions:
@@ -28,6 +50,12 @@ class Conditions:
 
     def holds(self, kind: str) -> bool:
         return self._by_type.get(kind, {}).get("status") == "True"
+
+    def reason(self, kind: str) -> str:
+        return str(self._by_type.get(kind, {}).get("reason", ""))
+
+    def remove(self, kind: str) -> None:
+        self._by_type.pop(kind, None)
 
     def set(self, kind: str, truth: bool, reason: str, message: str, at: float = 0) -> None:
         old, status = self._by_type.get(kind, {}), str(truth)
@@ -51,24 +79,89 @@ class Conditions:
 
 
 def workload_status(
-    obj: Object, outcome: WorkloadOutcome, now: float, *, released: bool = True
+    obj: Object,
+    outcome: WorkloadOutcome,
+    now: float,
+    *,
+    released: bool = True,
+    awaits_pods: bool = False,
 ) -> Raw:
-    """A Workload's whole status. A victim keeps its admission until it has been `released`."""
+    """A Workload's whole status. A victim keeps its admission until it has been `released`.
+
+    With `awaits_pods`, it gets a PodsReady condition, which is false until it is admitted.
+    """
     status, conditions = obj.decode(Raw, "status"), Conditions(obj, now)
     if eviction := outcome.eviction:
-        _evict(conditions, eviction)
+        set_evicted(status, conditions, eviction)
         if released:
-            _release(status, conditions, str(eviction), eviction.at)
-            conditions.set("Requeued", bool(eviction.preemptor), *_why(eviction), eviction.at)
+            set_released(status, conditions, str(eviction), eviction.at, awaits_pods=awaits_pods)
     elif outcome.admission:
-        _reserve(obj, status, conditions, outcome)
+        _reserve(obj, status, conditions, outcome, awaits_pods=awaits_pods)
     else:
-        message = str(outcome.reason or "waiting to be considered")
-        _release(status, conditions, message, now)
+        why = waiting_reason(outcome.reason), str(outcome.reason or "waiting to be considered")
+        set_waiting(status, conditions, *why, outcome.workload.pod_sets, awaits_pods=awaits_pods)
     done = {each.name: each.reclaimable for each in outcome.workload.pod_sets if each.reclaimable}
     if done:
         status["reclaimablePods"] = [{"name": name, "count": done[name]} for name in sorted(done)]
     return status | {"conditions": conditions.written()}
+
+
+def waiting_reason(reason: Reason | None) -> str:
+    """Kueue's reason for QuotaReserved=False."""
+    if reason is None:
+        return "PendingEvaluation"
+    if getattr(reason, "condition", "") == "NotFound":  # of a ClusterQueue
+        return "Misconfigured"
+    if not getattr(reason, "when_empty", True):  # the topology is only full
+        return "WaitingForQuota"
+    return _WAITING_REASONS.get(str(reason.__struct_config__.tag), "WaitingForQuota")
+
+
+def set_waiting(
+    status: Raw,
+    conditions: Conditions,
+    reason: str,
+    message: str,
+    pod_sets: tuple[PodSet, ...],
+    *,
+    awaits_pods: bool,
+) -> None:
+    """Say why a Workload has no quota, and how much it asks for if its pod sets are known."""
+    _unreserve(status, conditions, reason, message, 0, awaits_pods=awaits_pods)
+    if pod_sets:
+        status["resourceRequests"] = [_request(each) for each in pod_sets]
+    if reason not in _OUT_OF_QUEUE:
+        set_requeued(conditions)
+
+
+def set_evicted(status: Raw, conditions: Conditions, eviction: Eviction) -> None:
+    """Mark a Workload as evicted, and count the eviction. It keeps its quota."""
+    if not conditions.holds("Evicted"):
+        reason = "Preempted" if eviction.preemptor else eviction.reason
+        if reason == "Deactivated" and conditions.holds("DeactivationTarget"):
+            reason += f"DueTo{conditions.reason('DeactivationTarget')}"
+            conditions.remove("DeactivationTarget")
+        conditions.set("Evicted", True, reason, str(eviction), eviction.at)
+        _count_eviction(status, conditions)
+    if eviction.preemptor:
+        conditions.set("Preempted", True, eviction.reason, str(eviction), eviction.at)
+
+
+def set_released(
+    status: Raw, conditions: Conditions, message: str, at: float, *, awaits_pods: bool
+) -> None:
+    """Take the quota from an evicted Workload. Only a preempted one is requeued at once."""
+    why = conditions.reason("Evicted")
+    reason = "Deactivated" if why.startswith("Deactivated") else "PendingEvaluation"
+    _unreserve(status, conditions, reason, message, at, awaits_pods=awaits_pods)
+    conditions.set("Requeued", why == "Preempted", why, message, at)
+
+
+def set_requeued(conditions: Conditions, at: float = 0) -> None:
+    """Say that a Workload is back in its queue, if it was kept out."""
+    if "Requeued" in conditions and not conditions.holds("Requeued"):
+        reason = _REQUEUED_REASONS.get(conditions.reason("Requeued"), "Reactivated")
+        conditions.set("Requeued", True, reason, "It is in its queue again", at)
 
 
 def cluster_queue_status(obj: Object, usage: QueueUsage, now: float) -> Raw:
@@ -104,15 +197,21 @@ def _assignment(assignment: Assignment, version: str) -> Raw:
     return {name: value for name, value in written.items() if value or name == "count"}
 
 
-def _reserve(obj: Object, status: Raw, conditions: Conditions, outcome: WorkloadOutcome) -> None:
+def _reserve(
+    obj: Object, status: Raw, conditions: Conditions, outcome: WorkloadOutcome, *, awaits_pods: bool
+) -> None:
     admission, before = outcome.admission, outcome.workload.admission
     assert admission is not None
     at = admission.reserved_at
     is_new = before is None or (outcome.workload.evicting and before.reserved_at != at)
     if is_new:
         status["admission"] = write_admission(admission, obj.version)
+        status.pop("resourceRequests", None)
+        set_requeued(conditions, at)
         for kind in ("QuotaReserved", "Admitted", "Evicted", "Preempted"):
             conditions.withdraw(kind, "QuotaReserved", "Quota has been reserved again", at)
+    if is_new or admission.awaited_checks:
+        _wait_for_start(conditions, at, awaits_pods=awaits_pods)
     if not conditions.holds("QuotaReserved"):
         message = f"Quota reserved in ClusterQueue {admission.cluster_queue}"
         conditions.set("QuotaReserved", True, "QuotaReserved", message, at)
@@ -134,21 +233,45 @@ def _add_checks(obj: Object, status: Raw, admission: Admission) -> None:
     status["admissionChecks"] = [state for _, state in sorted(states.items())]
 
 
-def _evict(conditions: Conditions, eviction: Eviction) -> None:
-    conditions.set("Evicted", True, *_why(eviction), eviction.at)
-    if eviction.preemptor:
-        conditions.set("Preempted", True, eviction.reason, str(eviction), eviction.at)
+def _count_eviction(status: Raw, conditions: Conditions) -> None:
+    """Add the eviction that the conditions show to `schedulingStats`."""
+    reason, _, cause = conditions.reason("Evicted").partition("DueTo")
+    if reason == "PodsReadyTimeout":
+        is_recovering = conditions.reason("PodsReady") == "WaitForRecovery"
+        cause = "WaitForRecovery" if is_recovering else "WaitForStart"
+    stats = status.get("schedulingStats")
+    counts = {
+        (each["reason"], each.get("underlyingCause") or ""): each["count"]
+        for each in (stats or {}).get("evictions") or ()
+    }
+    counts[reason, cause] = counts.get((reason, cause), 0) + 1
+    evictions = [
+        {"reason": reason, "underlyingCause": cause, "count": count}
+        for (reason, cause), count in sorted(counts.items())
+    ]
+    status["schedulingStats"] = {"evictions": evictions}
 
 
-def _why(eviction: Eviction) -> tuple[str, str]:
-    return "Preempted" if eviction.preemptor else eviction.reason, str(eviction)
-
-
-def _release(status: Raw, conditions: Conditions, message: str, at: float) -> None:
+def _unreserve(
+    status: Raw, conditions: Conditions, reason: str, message: str, at: float, *, awaits_pods: bool
+) -> None:
+    if conditions.holds("Evicted") and not status.get("schedulingStats"):
+        _count_eviction(status, conditions)  # whoever evicted it kept no count
     status.pop("admission", None)
-    conditions.set("QuotaReserved", False, "Pending", message, at)
-    if "Admitted" in conditions:
-        conditions.set("Admitted", False, "NoReservation", "The workload has no reservation", at)
+    conditions.set("QuotaReserved", False, reason, message, at)
+    conditions.set("Admitted", False, "NoReservation", "The workload has no reservation", at)
+    _wait_for_start(conditions, at, awaits_pods=awaits_pods)
+
+
+def _wait_for_start(conditions: Conditions, at: float, *, awaits_pods: bool) -> None:
+    is_kept = awaits_pods or "PodsReady" in conditions
+    if is_kept and conditions.reason("PodsReady") != "WaitForStart":
+        conditions.set("PodsReady", False, "WaitForStart", PODS_NOT_READY, at)
+
+
+def _request(pod_set: PodSet) -> Raw:
+    resources = format_amounts(scaled(pod_set.charge, pod_set.count - pod_set.reclaimable))
+    return {"name": pod_set.name} | ({"resources": resources} if resources else {})
 
 
 def _queue_status(obj: Object, usage: QueueUsage, now: float, ready: str, *, borrowed: bool) -> Raw:

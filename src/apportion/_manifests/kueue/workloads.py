@@ -87,12 +87,23 @@ class _RequeueState(Schema, frozen=True):
     requeue_at: str = ""
 
 
+class _EvictionCount(Schema, frozen=True):
+    reason: str
+    count: Count
+    underlying_cause: str = ""
+
+
+class _SchedulingStats(Schema, frozen=True):
+    evictions: tuple[_EvictionCount, ...] = ()
+
+
 class _Status(Schema, frozen=True):
     conditions: tuple[Condition, ...] = ()
     admission: _Admission | None = None
     reclaimable_pods: tuple[_Reclaimable, ...] = ()
     admission_checks: tuple[_CheckState, ...] = ()
     requeue_state: _RequeueState | None = None
+    scheduling_stats: _SchedulingStats | None = None  # only checked here; evictions add to it
 
 
 class _Workload(Schema, frozen=True):
