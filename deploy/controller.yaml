@@ -5,6 +5,8 @@ metadata:
   namespace: apportion-system
 spec:
   replicas: 2
+  # Two versions may elect on different Leases, so all old Pods end before a new one starts.
+  strategy: {type: Recreate}
   selector:
     matchLabels: {app.kubernetes.io/name: apportion, app.kubernetes.io/component: controller}
   template:

@@ -56,7 +56,7 @@ kind: ClusterRole
 metadata:
   name: apportion-lead
 rules:
-  # To see that Kueue and Karmada's scheduler have stopped.
+  # To see that the Leases of Kueue and Karmada's scheduler have been deleted.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [c1f6bfd2.kueue.x-k8s.io, karmada-scheduler]
@@ -121,7 +121,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: apportion-lease
-  namespace: apportion-system
+  namespace: kube-system
 rules:
   # A right to create cannot be limited to a name.
   - apiGroups: [coordination.k8s.io]
@@ -129,14 +129,14 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [apportion-controller]
+    resourceNames: [apportion-admit, apportion-place, apportion-pack]
     verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: apportion-lease
-  namespace: apportion-system
+  namespace: kube-system
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: apportion-lease}
 subjects: [{kind: ServiceAccount, name: apportion, namespace: apportion-system}]
 ---

@@ -8,6 +8,7 @@ from tests.support import ROOT
 
 NAMESPACE = "apportion-system"
 _KUEUE = "/apis/kueue.x-k8s.io/v1beta2"
+_LEASES = "/apis/coordination.k8s.io/v1/namespaces"
 _HERE = "/namespaces/default"
 # In the order of wiping: owners first, so that nothing is made again.
 COLLECTIONS = {
@@ -27,10 +28,16 @@ COLLECTIONS = {
     "Node": "/api/v1/nodes",
     "PersistentVolumeClaim": f"/api/v1{_HERE}/persistentvolumeclaims",
     "PersistentVolume": "/api/v1/persistentvolumes",
-    "ConfigMap": f"/api/v1{_HERE}/configmaps",
+    "ConfigMap": "/api/v1/namespaces/kueue-system/configmaps",
     "Event": f"/api/v1{_HERE}/events",
-    "Lease": f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases",
+    "Lease": f"{_LEASES}/kube-system/leases",
+    "Kueue's Lease": f"{_LEASES}/kueue-system/leases",
+    "Karmada's Lease": f"{_LEASES}/karmada-system/leases",
+    "a team's Lease": f"{_LEASES}/default/leases",
+    "a team's ConfigMap": f"/api/v1{_HERE}/configmaps",
 }
+# kube-system also has the API server's own Lease.
+_OURS = "?labelSelector=!apiserver.kubernetes.io/identity"
 
 
 def name_of(obj):
@@ -47,13 +54,14 @@ def holds(obj, kind):
 
 
 class Cluster:
-    """Everything namespaced lives in `default`."""
+    """Everything namespaced lives in `default`, but for Leases and Kueue's ConfigMap."""
 
     def __init__(self, plane: ControlPlane):
         self.plane = plane
         plane.kubectl("create", "-f", ROOT / "deploy/namespace.yaml")
         plane.kubectl("create", "-f", ROOT / "deploy/rbac.yaml")
-        plane.namespace("default")
+        for name in ("default", "kueue-system", "karmada-system"):
+            plane.namespace(name)
         self.kubeconfig = plane.kubeconfig_for(NAMESPACE, "apportion")
 
     def create(self, *objects):
@@ -64,6 +72,9 @@ class Cluster:
             if "status" in obj and kind not in ("Node", "Pod"):
                 made = self.set_status(kind, name_of(made), **obj["status"])
         return made
+
+    def create_as(self, collection, obj):
+        return self.plane.request("POST", COLLECTIONS[collection], obj)
 
     def get(self, kind, name):
         try:
@@ -175,7 +186,8 @@ class Cluster:
         wait_until(lambda: not sum(map(self._wipe, COLLECTIONS)), "an empty cluster", seconds=60)
 
     def _wipe(self, kind):
-        if not (objects := self.all(kind)):
+        path = COLLECTIONS[kind] + _OURS
+        if not (objects := self.plane.request("GET", path)["items"]):
             return 0
         for obj in objects:
             if obj["metadata"].get("finalizers"):
@@ -183,5 +195,5 @@ class Cluster:
                     self.patch(kind, name_of(obj), metadata={"finalizers": None})
         options = {"propagationPolicy": "Background", "gracePeriodSeconds": 0}
         with suppress(RequestFailed):
-            self.plane.request("DELETE", COLLECTIONS[kind], options)
+            self.plane.request("DELETE", path, options)
         return len(objects)

@@ -23,6 +23,7 @@ class Gateway:
         self.writes = []  # other than to the Lease
         self.lists = 0
         self.is_cut = False
+        self.unavailable = set()  # API groups
         self._plane = cluster.plane
         self._token = cluster.plane.token_for(NAMESPACE, "apportion")
         self._tls = ssl.create_default_context()
@@ -79,7 +80,7 @@ class Gateway:
 
     async def _handle(self, request):
         body = await request.read()
-        if self.is_cut:
+        if self.is_cut or any(f"/apis/{each}/" in request.path for each in self.unavailable):
             return web.Response(status=503)
         if "watch" in request.query:
             return await self._watch(request)

@@ -46,6 +46,18 @@ class Controller:
         self.until_logged('"deciding"')
         return self
 
+    def stages(self):
+        """The stages of its latest term, as in `--stages`."""
+        terms = self.logged('"deciding"')
+        return terms[-1]["stages"] if terms else ""
+
+    def until_running(self, stages):
+        wait_until(lambda: self.deciding().stages() == stages, f"it to run {stages}", seconds=90)
+        return self
+
+    def until_ready(self):
+        wait_until(lambda: self.get("/readyz")[0] == 200, "it to be ready", seconds=90)
+
     def get(self, path):
         """The status and text of one of its pages."""
         port = self.until_logged("serving metrics")[0]["port"]

@@ -1,5 +1,6 @@
 """Following changes one at a time leaves the engine as one list of the end state would."""
 
+import asyncio
 import copy
 import logging
 import random
@@ -90,8 +91,12 @@ def any_object(draw):
     return (group_of(made["apiVersion"]), made["kind"], namespace, metadata["name"]), made
 
 
+def sync(mirror):
+    asyncio.run(mirror.sync(lambda: True))
+
+
 def state_of(mirror):
-    mirror.flush()
+    sync(mirror)
     state = mirror.engine.state
     families = mirror.families.by_key.values()
     return {
@@ -114,7 +119,7 @@ def test_changes_in_any_order_give_the_state_of_a_fresh_list(seed, caplog):
             objects[ref] = made
         mirror.store.watched(ref, copy.deepcopy(objects.get(ref)))
         if draw.random() < 0.5:
-            mirror.flush()
+            sync(mirror)
         if step % 10 == 0:
             fresh = new_mirror()
             for ref in draw.sample(sorted(objects), len(objects)):

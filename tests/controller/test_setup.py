@@ -54,9 +54,11 @@ def test_a_lack_of_rights_or_a_bad_setting_is_a_clear_error(bare, tmp_path):
     assert "you may not list jobs.batch, namespaces" in error_of(
         nobody, "--stages=pack", "--dry-run"
     )
-    token = bare.plane.token_for(NAMESPACE, "apportion")
-    elsewhere = bare.plane.write_kubeconfig("elsewhere", {"token": token}, namespace="default")
-    assert 'resource "leases"' in error_of(elsewhere, "--stages=pack")
+    reader = ("create", "clusterrolebinding", "reader", "--clusterrole=apportion-read")
+    bare.plane.kubectl(*reader, f"--serviceaccount={NAMESPACE}:reader")
+    assert 'resource "leases"' in error_of(
+        bare.plane.kubeconfig_for(NAMESPACE, "reader"), "--stages=pack"
+    )
     (tmp_path / "kueue.yaml").write_text(json.dumps(node("a")))
     error = error_of(bare.kubeconfig, "--kueue-config", tmp_path / "kueue.yaml")
     assert error.endswith("kueue.yaml: expected Kueue's Configuration, or its ConfigMap")

@@ -1,7 +1,6 @@
 """Starting beside, or in place of, the schedulers that a cluster has."""
 
 import json
-from datetime import UTC, datetime
 
 import pytest
 
@@ -24,12 +23,6 @@ pytestmark = pytest.mark.server
 IN_USE = ["kueue.x-k8s.io/resource-in-use"]
 
 
-def lease(name, seconds):
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    spec = {"holderIdentity": "rival", "leaseDurationSeconds": seconds, "renewTime": now}
-    return manifest("coordination.k8s.io/v1", "Lease", name, spec=spec)
-
-
 def admitted(name, gpus=1, **metadata):
     made, _ = builders.running(name, gpus, queue="team", on="")
     for each in made["status"]["conditions"]:
@@ -40,27 +33,6 @@ def admitted(name, gpus=1, **metadata):
 
 def owner(kind, api_version, name="owner", uid="1"):
     return [{"apiVersion": api_version, "kind": kind, "name": name, "uid": uid, "controller": True}]
-
-
-def test_it_writes_nothing_while_a_scheduler_that_it_replaces_holds_its_lease(
-    cluster, gateway, start
-):
-    kueues = "c1f6bfd2.kueue.x-k8s.io"
-    cluster.create(*queue(2), workload("first"), lease(kueues, 600))
-    controller = start(kubeconfig=gateway.kubeconfig)
-    controller.until_logged("refusing to write while Kueue holds")
-    assert controller.get("/readyz")[0] == 503
-    assert (gateway.writes, cluster.get("Lease", "apportion-controller")) == ([], None)
-
-    cluster.patch("Lease", kueues, **lease(kueues, 1))  # its last renewal
-    cluster.until_holds("Workload", "first", "Admitted")
-    cluster.create(lease("karmada-scheduler", 600))
-    controller.until_logged("refusing to write while Karmada's scheduler holds")
-    cluster.create(workload("second"), node("a"), pod("beside"))
-
-    start("--stages=pack")  # it replaces neither
-    cluster.until_bound(1)
-    assert cluster.admitted() == ["first"]
 
 
 def test_work_that_it_cannot_start_and_stop_is_counted_listed_and_left_alone(cluster, start):

@@ -1,11 +1,19 @@
 """`apportion controller`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from apportion._cli.options import Atomic, Context, Kubeconfig
+
+
+def _namespace(name: str) -> str:
+    # An empty name would select every namespace.
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+        raise typer.BadParameter(f"expected the name of a namespace, got {name!r}")
+    return name
 
 
 def controller(
@@ -25,6 +33,14 @@ def controller(
         Path | None,
         typer.Option(metavar="FILE", help="Kueue's Configuration, in place of its ConfigMap."),
     ] = None,
+    kueue_namespace: Annotated[
+        str,
+        typer.Option(metavar="NAME", callback=_namespace, help="Of Kueue's Lease and ConfigMap."),
+    ] = "kueue-system",
+    karmada_namespace: Annotated[
+        str,
+        typer.Option(metavar="NAME", callback=_namespace, help="Of karmada-scheduler's Lease."),
+    ] = "karmada-system",
     listen: Annotated[
         str | None,
         typer.Option(
@@ -47,6 +63,8 @@ def controller(
         atomic=atomic,
         dry_run=dry_run,
         kueue_config=kueue_config,
+        kueue_namespace=kueue_namespace,
+        karmada_namespace=karmada_namespace,
         listen=(listener.host, listener.port) if listener else None,
     )
     run(settings)

@@ -45,6 +45,10 @@ class Engine:
         """Decide all that can be decided, and report what was since the last call."""
         for _ in self.steps(now):
             pass
+        return self.take_decisions()
+
+    def take_decisions(self) -> list[Decision]:
+        """The decisions since the last call."""
         decisions = list(self.state.decisions)
         self.state.journal.assign(self.state, "decisions", [])
         return decisions

@@ -11,7 +11,7 @@ import math
 import secrets
 import socket
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, TypeVar
@@ -21,6 +21,7 @@ from msgspec import Struct
 from apportion._kube.client import Client
 from apportion._kube.errors import Conflict, Forbidden, KubeError, NotFound, WritesClosed
 from apportion._kube.resources import LEASES, Key, Object
+from apportion._kube.tasks import until
 
 log = logging.getLogger(__name__)
 
@@ -45,32 +46,58 @@ class Timing(Struct, frozen=True):
 DEFAULT_TIMING = Timing()
 
 
+def new_identity() -> str:
+    return f"{socket.gethostname()}_{secrets.token_hex(6)}"
+
+
 class Election:
-    """Keeps the client's write gate closed, from now on, except while this replica leads."""
+    """Keeps the client's write gate closed, from now on, except while this replica leads.
+
+    `annotations` gives what the Lease says about its holder, as of each renewal.
+    """
 
     def __init__(
-        self, client: Client, lease: Key, *, identity: str = "", timing: Timing = DEFAULT_TIMING
+        self,
+        client: Client,
+        lease: Key,
+        *,
+        identity: str = "",
+        timing: Timing = DEFAULT_TIMING,
+        annotations: Callable[[], Mapping[str, str]] = dict,
     ) -> None:
-        self.identity = identity or f"{socket.gethostname()}_{secrets.token_hex(6)}"
-        self._gate = client.gate
+        self.identity = identity or new_identity()
+        self.gate = client.gate
+        self._annotations = annotations
         self._client = client.independent()
         self._key = lease
         self._timing = timing
         self._lease: Object | None = None  # as last seen
         self._others_until = -math.inf
         self._ours_until = -math.inf
-        self._gate.close(_NOT_LEADER)
+        self.gate.close(_NOT_LEADER)
 
     @property
     def leading(self) -> bool:
         return time.monotonic() < self._ours_until
 
-    async def lead(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    @property
+    def is_led_by_another(self) -> bool:
+        return time.monotonic() < self._others_until
+
+    def annotation(self, name: str) -> str:
+        """One of the Lease's annotations, as last seen."""
+        metadata = self._lease["metadata"] if self._lease else {}
+        return str(metadata.get("annotations", {}).get(name, ""))
+
+    async def lead(
+        self, work: Callable[[], Coroutine[Any, Any, T]], when: Callable[[], bool] = lambda: True
+    ) -> T:
         """Wait to lead, then run `work`. When that ends, or we are cancelled, hand over at once.
 
-        Raises LeadershipLost, or Forbidden if we may not use the Lease at all.
+        The Lease is only observed until `when` is true. Raises LeadershipLost, or Forbidden if we
+        may not use the Lease at all.
         """
-        await self._acquire()
+        await self._acquire(when)
         log.info("leading", extra={"lease": str(self._key), "identity": self.identity})
         working, renewing = asyncio.create_task(work()), asyncio.create_task(self._keep())
         try:
@@ -84,18 +111,20 @@ class Election:
             raise LeadershipLost(f"lost the Lease {self._key}: {_TOO_LATE}") from None
         finally:
             self._ours_until = -math.inf
-            self._gate.close(_NOT_LEADER)
+            self.gate.close(_NOT_LEADER)
             working.cancel()
             renewing.cancel()
             await asyncio.gather(working, renewing, return_exceptions=True)
             await self._release()
 
-    async def _acquire(self) -> None:
+    async def _acquire(self, when: Callable[[], bool]) -> None:
         while True:
+            is_held_back = False
             try:
                 async with asyncio.timeout(self._timing.renew_deadline):
-                    await self._observe()
-                    if time.monotonic() >= self._others_until:
+                    await self.observe()
+                    is_held_back = not when()
+                    if not (is_held_back or self.is_led_by_another):
                         await self._claim()
                         return
             except Conflict:
@@ -105,7 +134,8 @@ class Election:
             except (KubeError, TimeoutError) as error:
                 log.warning("cannot contend for the Lease", extra={"error": repr(error)})
             wait = self._others_until - time.monotonic()
-            await asyncio.sleep(wait if 0 < wait < self._timing.period else self._timing.period)
+            wait = wait if 0 < wait < self._timing.period else self._timing.period
+            await (until(when, wait) if is_held_back else asyncio.sleep(wait))
 
     async def _keep(self) -> str:
         """Renew for as long as we can, then say what stopped us."""
@@ -130,13 +160,14 @@ class Election:
             await self._claim()
         except (Conflict, NotFound):
             # The change may be an earlier renewal of ours whose answer was lost.
-            await self._observe()
+            await self.observe()
             if self._holder() != self.identity:
                 return False
             await self._claim()
         return True
 
-    async def _observe(self) -> None:
+    async def observe(self) -> None:
+        """Read the Lease. Raises KubeError."""
         before = self._spec()
         try:
             self._lease = await self._client.get(LEASES, self._key)
@@ -156,19 +187,19 @@ class Election:
         if self._holder() != self.identity:
             transitions = spec.get("leaseTransitions", 0) + 1 if self._lease else 0
             spec.update(holderIdentity=self.identity, acquireTime=now, leaseTransitions=transitions)
-        if self._lease:
-            self._lease = await self._client.update(LEASES, self._lease | {"spec": spec})
-        else:
-            lease = {"metadata": self._key._asdict(), "spec": spec}
-            self._lease = await self._client.create(LEASES, lease)
+        metadata = self._lease["metadata"] if self._lease else self._key._asdict()
+        annotations = {**metadata.get("annotations", {}), **self._annotations()}
+        lease = {"metadata": metadata | {"annotations": annotations}, "spec": spec}
+        write = self._client.update if self._lease else self._client.create
+        self._lease = await write(LEASES, lease)
         self._ours_until = started + self._timing.renew_deadline
-        self._gate.open(_NOT_LEADER, until=self._ours_until)
+        self.gate.open(_NOT_LEADER, until=self._ours_until)
 
     async def _release(self) -> None:
         """A courtesy: if it fails, the Lease runs out."""
         with suppress(KubeError, TimeoutError):
             async with asyncio.timeout(self._timing.period):
-                await self._observe()
+                await self.observe()
                 if self._lease and self._holder() == self.identity:
                     spec = self._spec() | {"holderIdentity": ""}
                     self._lease = await self._client.update(LEASES, self._lease | {"spec": spec})

@@ -7,9 +7,13 @@ from apportion._kube.errors import WritesClosed
 
 
 class WriteGate:
-    """Open unless some reason closes it. Reasons are independent: none can lift another."""
+    """Open unless some reason closes it. Reasons are independent: none can lift another.
 
-    def __init__(self) -> None:
+    The reasons of the `parts` close it too.
+    """
+
+    def __init__(self, *parts: "WriteGate") -> None:
+        self._parts = parts
         self._closed_from: dict[str, float] = {}
 
     def close(self, reason: str) -> None:
@@ -26,7 +30,8 @@ class WriteGate:
     def reasons(self) -> list[str]:
         """Why the gate is closed now; empty if it is open."""
         now = time.monotonic()
-        return [reason for reason, start in self._closed_from.items() if start <= now]
+        own = [reason for reason, start in self._closed_from.items() if start <= now]
+        return own + [reason for part in self._parts for reason in part.reasons]
 
     def check(self) -> None:
         if reasons := self.reasons:

@@ -35,13 +35,20 @@ class Environment:
     Warnings, its own and those of the readers that are given it, collect in `notices`.
     """
 
-    def __init__(self, catalog: Catalog, notices: list[Notice], now: float = 0) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        notices: list[Notice],
+        now: float = 0,
+        *,
+        configured_by: Object | None = None,
+    ) -> None:
         self.catalog = catalog
         self.notices = notices
         self.templates = Templates(catalog)
         self._now = now
         self._pod_sets: dict[Hashable, PodSet] = {}
-        self.configured_by = find_configuration(catalog)
+        self.configured_by = configured_by or find_configuration(catalog)
         self.configuration = Configuration()
         if self.configured_by:
             self.configuration = read_configuration(self.configured_by, notices)

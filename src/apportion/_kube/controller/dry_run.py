@@ -8,9 +8,10 @@ import asyncio
 import logging
 import time
 from collections import Counter
+from typing import NoReturn
 
 from apportion._engine import Engine, Options
-from apportion._engine.decisions import Admitted, Evicted
+from apportion._engine.decisions import Admitted, Decision, Evicted
 from apportion._kube.client import Client
 from apportion._kube.controller import lifecycle
 from apportion._kube.controller.complaints import Complaints
@@ -20,10 +21,12 @@ from apportion._kube.controller.mirror import Mirror
 from apportion._kube.controller.sources import Sources
 from apportion._kube.controller.store import Store
 from apportion._kube.controller.undriven import warn_of_undriven
-from apportion._kube.controller.watching import Watches, list_first
+from apportion._kube.controller.watching import Watches
+from apportion._kube.tasks import first_of, run_in_slices, until
 from apportion._manifests import karmada, kinds
 from apportion._manifests.kueue.workloads import read_workload
-from apportion._manifests.objects import Object
+from apportion._manifests.objects import Object, Ref
+from apportion._manifests.schema import Raw
 from apportion._model.clusters import Division
 from apportion._model.errors import InputError
 from apportion._model.seats import Demand, Gang
@@ -41,7 +44,6 @@ _ENGINES_EVICTIONS = (
     "AdmissionCheck",
 )
 _UNSEEN = (NOT_COMPARED, "the state just before it was not seen")
-_FLUSH_SECONDS = 1
 
 Verdict = tuple[str, str]  # and what to say about it
 
@@ -59,17 +61,20 @@ class DryRun:
         self.counts: Counter[str] = Counter()
         self._engine = Engine(Options(sources.stages, atomic, victims="linger"))
         self._hub = self._engine.state.hub
-        self._stages = sources.stages
+        self.stages = sources.stages
         self._metrics = metrics
+        # Changes wait their turn, since judging one may take many pauses.
+        self._watched: asyncio.Queue[tuple[Ref, Raw | None, bool]] = asyncio.Queue()
+        self._watches = Watches(client, sources, self._on_watched)
+        self._changes: list[tuple[Object | None, Object | None]] = []
         store = Store()
-        store.on_change = self._changed
-        self._watches = Watches(client, sources, store)
+        store.on_change = lambda old, new: self._changes.append((old, new))
         complaints = Complaints(metrics)
         self._mirror = Mirror(
             self._engine, store, sources.resources, complaints, configuration, as_onlooker=True
         )
         self._has_begun = False
-        for decision in (each for stage in self._stages for each in _DECISIONS[stage]):
+        for decision in (each for stage in self.stages for each in _DECISIONS[stage]):
             for verdict in VERDICTS:
                 metrics.verdicts.labels(decision, verdict)
 
@@ -78,28 +83,49 @@ class DryRun:
         return self._has_begun and self._watches.are_current
 
     async def run(self) -> None:
-        await list_first(self._watches.informers)
-        self._mirror.flush()
-        if "admit" in self._stages:
-            warn_of_undriven(self._mirror)
-        self._has_begun = True
-        log.info("watching, and writing nothing", extra={"stages": ",".join(self._stages)})
         try:
-            async with asyncio.TaskGroup() as group:
-                for informer in self._watches.informers:
-                    group.create_task(informer.run())
-                while True:
-                    await asyncio.sleep(_FLUSH_SECONDS)
-                    self._mirror.flush()
+            await first_of(self._follow(), *(each.run() for each in self._watches.informers))
         finally:
             log.info("the dry run has ended", extra={each: self.counts[each] for each in VERDICTS})
 
-    def _changed(self, old: Object | None, new: Object | None) -> None:
+    def _on_watched(self, ref: Ref, raw: Raw | None) -> None:
+        self._watched.put_nowait((ref, raw, self._watches.are_current))
+
+    async def _follow(self) -> NoReturn:
+        await until(lambda: self._watches.are_current)
+        for _ in range(self._watched.qsize()):
+            await self._take_change()
+        await self._sync()
+        if "admit" in self.stages:
+            warn_of_undriven(self._mirror)
+        self._has_begun = True
+        log.info("watching, and writing nothing", extra={"stages": ",".join(self.stages)})
+        while True:
+            await self._take_change()
+            if self._watched.empty():
+                await self._sync()
+
+    async def _take_change(self) -> None:
+        await asyncio.sleep(0)
+        ref, raw, is_current = await self._watched.get()
         try:
-            if new and self._has_begun and (decision := self._decision_in(old, new)):
-                self._count(decision, new, *self._judge(decision, old, new))
-        finally:
-            self._mirror.changed(old, new)
+            self._mirror.store.watched(ref, raw)
+            for old, new in self._changes:
+                if new and self._has_begun and (decision := self._decision_in(old, new)):
+                    verdict = await self._judge(decision, old, new) if old and is_current else None
+                    self._count(decision, new, *(verdict or _UNSEEN))
+        except Exception:  # One object must not stop the others.
+            log.exception("cannot judge a change", extra={"object": "/".join(ref[1:])})
+        while self._changes:
+            self._mirror.changed(*self._changes.pop(0))
+
+    async def _sync(self) -> None:
+        await self._mirror.sync(lambda: True)
+        self._engine.take_decisions()
+
+    async def _settle(self) -> list[Decision]:
+        await run_in_slices(self._engine.steps(int(time.time())))
+        return self._engine.take_decisions()
 
     def _decision_in(self, old: Object | None, new: Object) -> str:
         kind = new.group_kind
@@ -110,21 +136,19 @@ class DryRun:
             return "eviction" if is_new else ""
         if kind in kinds.BINDINGS:
             return "placement" if _is_placed_anew(old, new) else ""
-        if kind == kinds.POD and "pack" in self._stages and old:
+        if kind == kinds.POD and "pack" in self.stages and old:
             return "pod" if _node_of(new) and not _node_of(old) else ""
         return ""
 
-    def _judge(self, decision: str, old: Object | None, new: Object) -> Verdict:
-        if old is None or not self._watches.are_current:
-            return _UNSEEN
-        self._mirror.flush()
+    async def _judge(self, decision: str, old: Object, new: Object) -> Verdict:
+        await self._sync()
         try:
             with self._engine.transaction():
                 if decision == "placement":
                     return self._judge_placement(old, new)
                 if decision == "pod":
                     return self._judge_pod(new)
-                return (
+                return await (
                     self._judge_admission(new)
                     if decision == "admission"
                     else self._judge_eviction(new)
@@ -132,12 +156,12 @@ class DryRun:
         except InputError as error:
             return NOT_COMPARED, str(error)
 
-    def _judge_admission(self, new: Object) -> Verdict:
+    async def _judge_admission(self, new: Object) -> Verdict:
         env = self._mirror.surroundings.env
         workload = read_workload(new, env)
         if workload is None or workload.admission is None or new.key not in self._hub.parts:
             return _UNSEEN
-        decisions = self._engine.settle(int(time.time()))
+        decisions = await self._settle()
         ours = (d.admission for d in decisions if isinstance(d, Admitted) and d.workload == new.key)
         theirs = _outline(workload.admission)
         if (admission := next(ours, None)) is None:
@@ -150,11 +174,11 @@ class DryRun:
             return NOT_COMPARED, str(env.notices[0])
         return DIFFERED, verdict
 
-    def _judge_eviction(self, new: Object) -> Verdict:
+    async def _judge_eviction(self, new: Object) -> Verdict:
         reason = lifecycle.condition(new, "Evicted").get("reason", "")
         if reason not in _ENGINES_EVICTIONS:
             return NOT_COMPARED, f"{reason} is no scheduling decision"
-        decisions = self._engine.settle(int(time.time()))
+        decisions = await self._settle()
         victims = sorted(each.eviction.victim for each in decisions if isinstance(each, Evicted))
         if new.key in victims:
             return AGREED, ""

@@ -1,8 +1,9 @@
 """Keeping the engine's state equal to the cluster's, plus the decisions not yet written."""
 
+import asyncio
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -18,6 +19,7 @@ from apportion._kube.controller.surroundings import Reach, Surroundings
 from apportion._kube.controller.tickets import Tickets
 from apportion._kube.controller.works import Works
 from apportion._kube.resources import Resource
+from apportion._kube.tasks import run_slice, until
 from apportion._manifests import kinds
 from apportion._manifests.objects import GroupKind, Object
 from apportion._model.events import Put, Remove
@@ -66,34 +68,45 @@ class Mirror:
         else:
             self.surroundings.changed(obj.ref)
 
-    def flush(self) -> list[Family]:
-        """Tell the engine all that has changed. The families concerned."""
-        return list(self.steps())
+    async def sync(self, is_current: Callable[[], bool]) -> dict[Family, None]:
+        """Tell the engine all that has changed, also during the pauses. The families concerned."""
+        fed: dict[Family, None] = {}
+        await until(is_current)
+        while not run_slice(self._steps(fed)):
+            await asyncio.sleep(0)
+            await until(is_current)
+        return fed
 
-    def steps(self) -> Iterator[Family]:
-        """Flush, yielding each family. Nothing may change until the last."""
+    def _steps(self, fed: dict[Family, None]) -> Iterator[None]:
+        """May be dropped at any step. If anything changes meanwhile, it must be."""
         families, surroundings = self.families, self.surroundings
-        if reach := surroundings.flush():
+        yield from surroundings.steps()
+        if reach := surroundings.take_reach():
             self._spread(reach)
         while surroundings.changed_nodes:
             self.occupancy.disturb(surroundings.changed_nodes.pop())
         while families.departed:
             self.engine.apply(Remove(families.departed.pop()))
-        dirty, families.dirty = families.dirty, {}
-        # A Workload that has changed families must leave the one before it joins the other.
-        for family in dirty:
-            if family.work and any(self._has_left(family, each) for each in family.work.workloads):
-                self._put(family, None)
-        for family, members in dirty.items():
+            yield
+        for family in list(families.dirty):
+            fed[family] = None
             try:
-                self._feed(family, members)
+                self._feed(family, families.dirty.pop(family))
             except Exception:  # One family must not stop the others.
                 log.exception("cannot follow a piece of work", extra={"work": family.key})
-            yield family
+            yield
         self.complaints.warn(surroundings.notices)
         surroundings.notices.clear()
         if self._until_next_mix <= 0:
             self._expect()
+
+    def _withdraw_moved(self, family: Family) -> None:
+        """A Workload that has changed families must leave the one before it joins the other."""
+        parts, by_key = self.engine.state.hub.parts, self.families.by_key
+        keys = (ticket.obj.key for ticket in family.tickets.values())
+        for each in (family, *(by_key[parts[key].task.work.key] for key in keys if key in parts)):
+            if each.work and any(self._has_left(each, one) for one in each.work.workloads):
+                self._put(each, None)
 
     def _has_left(self, family: Family, workload: Workload) -> bool:
         ticket = self.families.tickets.get(workload.key)
@@ -121,6 +134,7 @@ class Mirror:
             self.families.touch(family)
 
     def _feed(self, family: Family, members: Iterable[Member]) -> None:
+        self._withdraw_moved(family)
         owner = family.owner
         self.works.read_top(family)
         live = [ticket for ticket in family.tickets.values() if self.tickets.read(ticket)]

@@ -1,45 +1,37 @@
-"""The controller as a process: connecting, contending for the Lease, and ending on a signal."""
+"""The controller as a process: connecting, running the stages that it leads, and stopping."""
 
 import asyncio
 import gc
 import logging
 import signal
 import sys
-from collections.abc import Coroutine
 from contextlib import AsyncExitStack, suppress
 from functools import partial
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from msgspec.structs import replace
-
-from apportion._files import read_documents
+from apportion._engine.options import STAGES
 from apportion._kube.backoff import Backoff
 from apportion._kube.client import Client, connect
+from apportion._kube.controller.discovery import Discovery
 from apportion._kube.controller.dry_run import DryRun
+from apportion._kube.controller.kueue_config import ConfigMapWatch, read_configuration_file
+from apportion._kube.controller.leases import StageLeases
 from apportion._kube.controller.metrics import Metrics
-from apportion._kube.controller.rivals import Rivals
 from apportion._kube.controller.settings import Settings
-from apportion._kube.controller.sources import Sources, find_sources
 from apportion._kube.controller.term import Term
-from apportion._kube.controller.watching import check_rights, list_first
 from apportion._kube.controller.writer import MOST_IN_FLIGHT
-from apportion._kube.election import Election, LeadershipLost, Timing
-from apportion._kube.errors import Forbidden, KubeError, NotFound
+from apportion._kube.errors import Forbidden, KubeError
+from apportion._kube.gate import WriteGate
 from apportion._kube.kubeconfig import find_connection
 from apportion._kube.logs import log_as_json
 from apportion._kube.monitoring import RequestMetrics, serve_monitoring
-from apportion._kube.resources import LEASES, Key
-from apportion._manifests import kinds
-from apportion._manifests.kueue.configuration import CONFIG_MAP_NAME, read_configuration
+from apportion._kube.tasks import first_of, until
 from apportion._manifests.objects import Object
 from apportion._model.errors import InputError
 
 log = logging.getLogger(__name__)
 
-LEASE = "apportion-controller"
-# Shorter than Kubernetes' usual, to leave a standby time to list the cluster within 20 s.
-_TIMING = Timing(lease=12, renew_deadline=8, period=2)
+_READING = "reading the cluster"
 _USUAL_ADDRESS = ("127.0.0.1", 8081)
 _FIRST_CONTACT_SECONDS = 10
 _WIND_DOWN_SECONDS = 10
@@ -60,11 +52,11 @@ def run(settings: Settings) -> None:
 
 
 async def _run(settings: Settings) -> None:
-    configuration = _read_configuration(settings.kueue_config) if settings.kueue_config else None
+    path = settings.kueue_config
+    configuration = read_configuration_file(path) if path else None
     connection = find_connection(settings.kubeconfig, settings.context)
-    async with connect(
-        connection, max_writes=MOST_IN_FLIGHT, patience=_FIRST_CONTACT_SECONDS
-    ) as client:
+    async with connect(connection, patience=_FIRST_CONTACT_SECONDS) as client:
+        client.gate.close("only a term writes")
         controller = _Controller(client, settings, configuration)
         registry = controller.metrics.registry
         registry.register(RequestMetrics(client))
@@ -80,39 +72,39 @@ async def _run(settings: Settings) -> None:
                     raise
                 port = await stack.enter_async_context(serve(host, 0))  # a second replica is here
             log.info("serving metrics and health", extra={"host": host, "port": port})
-            await _first_of(controller.run(), controller.until_stopped())
+            await first_of(controller.run(), controller.until_stopped())
 
 
 class _Controller:
-    def __init__(self, client: Client, settings: Settings, configuration: Object | None) -> None:
+    def __init__(self, client: Client, settings: Settings, file: Object | None) -> None:
         self.metrics = Metrics()
         self._client = client
-        self._lease = Key(client.transport.connection.namespace, LEASE)
         self._settings = settings
-        self._configuration = configuration
-        self._rivals: Rivals | None = None
+        self._file = file
+        self._config_map = ConfigMapWatch(client, settings.kueue_namespace)
+        self._discovery = Discovery(client, settings)
+        self._leases = StageLeases(client, settings, self._available)
         self._work: Term | DryRun | None = None
-        self._has_started = False
+        self._has_started = self._is_stopping = False
 
     def why_not_ready(self) -> str:
-        """A standby is ready: a rolling update waits for it before it ends the leader."""
-        if self._rivals and (objection := self._rivals.objection):
-            return f"refusing to write while {objection}"
-        if not self._has_started or (self._work and not self._work.is_ready):
-            return "reading the cluster"
-        return ""
+        """A line for each stage that neither this controller nor another runs."""
+        problems = ((stage, self._why_not_run(stage)) for stage in self._discovery.problems)
+        return "\n".join(f"{stage}: {problem}" for stage, problem in problems if problem)
 
     async def run(self) -> None:
+        informers = []
+        if not self._file and "admit" in self._discovery.problems:
+            informers.append(self._config_map.informer)
         try:
-            sources = await find_sources(self._client, self._settings.stages)
-            if self._configuration:
-                followed = {k: r for k, r in sources.resources.items() if k != kinds.CONFIG_MAP}
-                sources = replace(sources, resources=followed)
-            await check_rights(self._client, sources)
-            if self._settings.dry_run:
-                await self._look_on(sources)
-            else:
-                await self._contend(sources)
+            await self._client.discover(())  # fails now if the cluster cannot be reached
+            for informer in informers:
+                await informer.sync()
+            await first_of(
+                self._discovery.run(self._lagging),
+                self._look_on() if self._settings.dry_run else self._contend(),
+                *(each.run() for each in informers),
+            )
         except Forbidden as error:
             raise InputError(f"{error}; see deploy/rbac.yaml for the rights") from None
         except KubeError as error:
@@ -125,69 +117,93 @@ class _Controller:
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
         await stop.wait()
         log.info("stopping")
+        self._is_stopping = True
         if isinstance(self._work, Term):
             await self._work.wind_down(_WIND_DOWN_SECONDS)
 
-    async def _look_on(self, sources: Sources) -> None:
-        self._client.gate.close("this is a dry run")
-        self._work = DryRun(
-            self._client, sources, self.metrics, self._configuration, atomic=self._settings.atomic
-        )
-        self._has_started = True
-        await self._work.run()
+    @property
+    def _configuration(self) -> Object | None:
+        return self._file or self._config_map.last_good
 
-    async def _contend(self, sources: Sources) -> None:
-        with suppress(NotFound):
-            await self._client.get(LEASES, self._lease)  # fails now if we have no right to it
-        rivals = self._rivals = Rivals(self._client, sources.stages)
-        await list_first(rivals.informers)
-        await _first_of(self._lead(sources, rivals), *(each.run() for each in rivals.informers))
+    def _why_unavailable(self, stage: str) -> str:
+        is_admit = stage == "admit"
+        return self._discovery.problems[stage] or (self._config_map.problem if is_admit else "")
 
-    async def _lead(self, sources: Sources, rivals: Rivals) -> NoReturn:
-        election, backoff = Election(self._client, self._lease, timing=_TIMING), Backoff(1, 10)
+    def _available(self) -> tuple[str, ...]:
+        return tuple(each for each in self._discovery.problems if not self._why_unavailable(each))
+
+    def _lagging(self) -> tuple[str, ...]:
+        return self._work.stages if self._work and not self._work.is_ready else ()
+
+    def _why_not_run(self, stage: str) -> str:
+        leases, work = self._leases, self._work
+        if problem := leases.rivals.objections.get(stage) or self._why_unavailable(stage):
+            return problem
+        if work and stage in work.stages:
+            return "" if work.is_ready else _READING
+        if not self._has_started or stage in leases.held:
+            return _READING
+        return "" if leases.is_led_by_another(stage) else "no controller holds its Lease"
+
+    async def _look_on(self) -> NoReturn:
+        await self._discovery.until_checked()
         while True:
-            await rivals.until_gone()
-            log.info("contending for the Lease", extra={"lease": str(self._lease)})
-            self._has_started = True
+            await until(self._available)
+            stages = self._available()
+            self._work = DryRun(
+                self._client,
+                self._discovery.sources(stages),
+                self.metrics,
+                self._configuration,
+                atomic=self._settings.atomic,
+            )
+            await first_of(self._work.run(), until(partial(self._has_other_stages, stages)))
+            self._work = None
+
+    def _has_other_stages(self, stages: tuple[str, ...]) -> bool:
+        return self._available() != stages
+
+    async def _contend(self) -> None:
+        await self._discovery.until_checked()
+        await self._leases.start()
+        self._has_started = True
+        log.info("contending for the Leases")
+        await first_of(self._leases.run(), self._lead())
+
+    async def _lead(self) -> NoReturn:
+        """A term lasts for as long as we hold the same stages."""
+        leases, backoff = self._leases, Backoff(2, 20)
+        while True:
+            await leases.until_gathered()
+            await until(lambda: not self._is_stopping)
+            stages = tuple(stage for stage in STAGES if stage in leases.held)
             try:
-                await _first_of(election.lead(lambda: self._term(sources)), rivals.until_seen())
-                continue
-            except (LeadershipLost, KubeError) as error:
-                log.warning("no longer leading", extra={"error": str(error)})
+                if stages:
+                    await self._term(stages)
+                backoff.reset()
             except Exception:
                 # A new term builds its state afresh, so a fault of ours is not carried into it.
                 log.exception("no longer leading")
-            await asyncio.sleep(backoff.next())
+                leases.stand_down(backoff.next())
+                await until(lambda: not leases.held, _WIND_DOWN_SECONDS)
 
-    async def _term(self, sources: Sources) -> None:
-        self._work = Term(
-            self._client, sources, self.metrics, self._configuration, atomic=self._settings.atomic
+    async def _term(self, stages: tuple[str, ...]) -> None:
+        leases, client = self._leases, Client(self._client.transport, MOST_IN_FLIGHT)
+        client.gate = leases.gate(stages)
+        term = self._work = Term(
+            client,
+            self._discovery.sources(stages),
+            self.metrics,
+            self._configuration,
+            atomic=self._settings.atomic,
+            sees_rivals=lambda: all(map(leases.rivals.is_current, stages)),
         )
+        leases.in_use = stages
         try:
-            await self._work.run()
+            await first_of(term.run(), self._end_with_leases(term, client.gate))
         finally:
-            self._work = None
+            self._work, leases.in_use = None, ()
 
-
-async def _first_of(*jobs: Coroutine[Any, Any, object]) -> None:
-    """Run some jobs until one ends, and end as it does."""
-    tasks = [asyncio.create_task(job) for job in jobs]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in done:
-            task.result()
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-
-
-def _read_configuration(path: Path) -> Object:
-    """A file of Kueue's Configuration, or of the ConfigMap that holds it."""
-    for obj in map(Object.of, read_documents(path)):
-        if obj.group_kind == kinds.CONFIG_MAP:
-            obj.name = CONFIG_MAP_NAME
-        if obj.group_kind in (kinds.CONFIGURATION, kinds.CONFIG_MAP):
-            read_configuration(obj, [])
-            return obj
-    raise InputError("expected Kueue's Configuration, or its ConfigMap", file=str(path))
+    async def _end_with_leases(self, term: Term, gate: WriteGate) -> None:
+        await until(lambda: self._leases.held != set(term.stages))
+        await first_of(term.wind_down(_WIND_DOWN_SECONDS), until(lambda: gate.reasons))

@@ -1,82 +1,57 @@
-"""Whether a scheduler that we replace is still at work, going by its Lease."""
+"""Whether a scheduler that we replace still owns its stage, going by its Lease."""
 
-import asyncio
 import logging
-import math
-import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from apportion._kube.client import Client, Selection
+from apportion._kube.controller.settings import Settings
 from apportion._kube.informer import Informer
 from apportion._kube.resources import LEASES, Key, Object
-from apportion._manifests.values import latest_time
 
 log = logging.getLogger(__name__)
 
-# By stage: the scheduler, and its Lease in whichever namespace.
-_RIVALS = {
-    "admit": ("Kueue", "c1f6bfd2.kueue.x-k8s.io"),
-    "place": ("Karmada's scheduler", "karmada-scheduler"),
-}
-_GATE = "another scheduler holds its Lease"
-_USUAL_DURATION = 15
-_MOST_SKEW_SECONDS = 300
-_POLL_SECONDS = 0.25
-
 
 class Rivals:
-    """Closes the client's write gate the moment that a rival is seen.
+    """Calls `on_seen(stage)` the moment that a scheduler's Lease is seen.
 
-    A rival's clock may be wrong, so a Lease counts for its whole duration from when we first see
-    it, or see it renewed, unless its last renewal is older than any skew could explain.
+    A Lease counts even if it is released or expired, since its scheduler may be restarting.
     """
 
-    def __init__(self, client: Client, stages: Iterable[str]) -> None:
-        self._gate = client.gate
-        self._leases: dict[Key, tuple[str, object, float]] = {}  # scheduler, renewal, expiry
-        self.informers = [
-            Informer(
+    def __init__(
+        self,
+        client: Client,
+        settings: Settings,
+        stages: Iterable[str],
+        on_seen: Callable[[str], None],
+    ) -> None:
+        leases = {
+            "admit": ("Kueue", Key(settings.kueue_namespace, "c1f6bfd2.kueue.x-k8s.io")),
+            "place": ("Karmada's scheduler", Key(settings.karmada_namespace, "karmada-scheduler")),
+        }
+        self.objections: dict[str, str] = {}  # by stage
+        self._on_seen = on_seen
+        self.informers = {
+            stage: Informer(
                 client,
                 LEASES,
-                partial(self._observe, scheduler),
-                Selection(fields=f"metadata.name={lease}"),
+                partial(self._observe, stage, scheduler),
+                Selection(key.namespace, fields=f"metadata.name={key.name}"),
             )
-            for scheduler, lease in (_RIVALS[stage] for stage in stages if stage in _RIVALS)
-        ]
+            for stage, (scheduler, key) in leases.items()
+            if stage in stages
+        }
 
-    @property
-    def objection(self) -> str:
-        """Why we may not write, or nothing."""
-        now = time.monotonic()
-        return "; ".join(
-            f"{scheduler} holds the Lease {key}"
-            for key, (scheduler, _, expiry) in sorted(self._leases.items())
-            if expiry > now
-        )
+    def is_current(self, stage: str) -> bool:
+        return stage not in self.informers or self.informers[stage].current
 
-    async def until_gone(self) -> None:
-        if objection := self.objection:
-            log.error(f"refusing to write while {objection}; stop it, or use --dry-run")
-        while self.objection or not all(each.current for each in self.informers):
-            await asyncio.sleep(_POLL_SECONDS)
-        self._gate.open(_GATE)
-
-    async def until_seen(self) -> None:
-        while _GATE not in self._gate.reasons:
-            await asyncio.sleep(_POLL_SECONDS)
-
-    def _observe(self, scheduler: str, key: Key, lease: Object | None) -> None:
+    def _observe(self, stage: str, scheduler: str, key: Key, lease: Object | None) -> None:
         if lease is None:
-            return  # its holder goes on until its time is up
-        spec, now = lease.get("spec") or {}, time.monotonic()
-        renewal = (spec.get("holderIdentity"), spec.get("renewTime"))
-        known = self._leases.get(key)
-        if known and known[1] == renewal:
-            return
-        duration = spec.get("leaseDurationSeconds") or _USUAL_DURATION
-        age = time.time() - latest_time([spec.get("renewTime") or ""])
-        is_held = renewal[0] and (known or age < duration + _MOST_SKEW_SECONDS)
-        self._leases[key] = (scheduler, renewal, now + duration if is_held else -math.inf)
-        if is_held:
-            self._gate.close(_GATE)
+            del self.objections[stage]
+            log.info(f"the Lease of {scheduler} was deleted", extra={"stage": stage})
+        elif stage not in self.objections:
+            objection = f"refusing to write while {scheduler} has the Lease {key}"
+            self.objections[stage] = objection
+            self._on_seen(stage)
+            advice = "to hand over, stop it and delete that Lease"
+            log.error(f"{objection}; {advice}", extra={"stage": stage})

@@ -12,4 +12,6 @@ class Settings(Struct, frozen=True, kw_only=True):
     atomic: bool = False
     dry_run: bool = False
     kueue_config: Path | None = None
+    kueue_namespace: str
+    karmada_namespace: str
     listen: tuple[str, int] | None = None

@@ -1,7 +1,7 @@
 """All that is not work: queues, nodes and clusters, and what says how work is read."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import Flag, auto
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from apportion._kube.controller.store import Store
 from apportion._manifests import karmada, kinds
 from apportion._manifests.catalog import Catalog
 from apportion._manifests.environment import Environment
+from apportion._manifests.kueue.configuration import read_configuration
 from apportion._manifests.kueue.queues import read_queue_setting
 from apportion._manifests.nodes import read_namespace, read_node
 from apportion._manifests.objects import Object, Ref
@@ -25,10 +26,8 @@ from apportion._model.queues import ClusterQueue, Flavor, LocalQueue
 log = logging.getLogger(__name__)
 
 _VOLUMES = (kinds.VOLUME, kinds.VOLUME_CLAIM)
-_READ_AT_ONCE = (
-    *(kinds.CONFIG_MAP, kinds.LIMIT_RANGE),
-    *(kinds.PRIORITY_CLASS, kinds.WORKLOAD_PRIORITY_CLASS),
-)
+_READ_AT_ONCE = (kinds.LIMIT_RANGE, kinds.PRIORITY_CLASS, kinds.WORKLOAD_PRIORITY_CLASS)
+_IN_ENVIRONMENT = (*_READ_AT_ONCE, *_VOLUMES, kinds.CONFIG_MAP, kinds.RUNTIME_CLASS)
 
 
 class Reach(Flag):
@@ -53,7 +52,7 @@ class _Backed(Catalog):
 
 
 class Surroundings:
-    """A malformed object stays as it was last read."""
+    """A malformed object stays as it was last read, and so does a deleted Kueue configuration."""
 
     def __init__(
         self, engine: Engine, store: Store, complaints: Complaints, configuration: Object | None
@@ -64,25 +63,27 @@ class Surroundings:
         self._engine = engine
         self.store = store
         self.complaints = complaints
-        self._sound = {configuration.ref: configuration} if configuration else {}
+        self._configuration = configuration
+        self._sound: dict[Ref, Object] = {}
+        self._reach = Reach.NONE
         self._dirty: set[Ref] = set()
         self.env = self._new_environment()
 
     def changed(self, ref: Ref) -> None:
         self._dirty.add(ref)
 
-    def flush(self) -> Reach:
-        """Tell the engine what has changed."""
-        reach, outdated = Reach.NONE, False
-        while self._dirty:
-            refs, self._dirty = sorted(self._dirty), set()
-            for ref in refs:
-                if ref[:2] in (*_READ_AT_ONCE, *_VOLUMES, kinds.RUNTIME_CLASS):
-                    reach |= self._update_environment(ref)
-                    outdated = True
-                else:
-                    reach |= self._update_value(ref)
-        if outdated:
+    def steps(self) -> Iterator[None]:
+        """Tell the engine what has changed. May be dropped at any step."""
+        for ref in sorted(self._dirty):
+            self._dirty.remove(ref)
+            is_environment = ref[:2] in _IN_ENVIRONMENT
+            self._reach |= (self._update_environment if is_environment else self._update_value)(ref)
+            yield
+
+    def take_reach(self) -> Reach:
+        """After the last step: the work that the changes since the last call concern."""
+        reach, self._reach = self._reach, Reach.NONE
+        if reach & (Reach.ALL | Reach.WITH_VOLUMES):
             self.env = self._new_environment()
         return reach
 
@@ -96,7 +97,8 @@ class Surroundings:
         return bool(flavors) and all(isinstance(f, Flavor) and f.topology for f in flavors)
 
     def _new_environment(self) -> Environment:
-        env = Environment(_Backed(self._sound.values(), self.store), self.notices)
+        catalog = _Backed(self._sound.values(), self.store)
+        env = Environment(catalog, self.notices, configured_by=self._configuration)
         if "admit" in self._engine.state.options.stages:
             self._engine.apply(Put(env.configuration.settings))
         return env
@@ -105,6 +107,9 @@ class Surroundings:
         obj = self.store.get(ref)
         if obj is None:
             self._sound.pop(ref, None)
+        elif ref[:2] == kinds.CONFIG_MAP:
+            if self.complaints.reading(obj, lambda each: read_configuration(each, [])):
+                self._configuration = obj
         elif ref[:2] in _READ_AT_ONCE and self.complaints.reading(obj, _reads_alone):
             self._sound[ref] = obj
         return Reach.WITH_VOLUMES if ref[:2] in _VOLUMES else Reach.ALL

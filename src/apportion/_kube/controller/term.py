@@ -1,17 +1,20 @@
 """One term as leader: list the cluster, then decide and write until cancelled.
 
 Nothing outlives a term. A list made after the Lease was won shows all that the last leader wrote.
+
+A round tells the engine what has changed, lets it decide, and queues the writes. Each part pauses
+often, so that the Leases, the probes and the watches go on. A pause may fall within a decision, so
+whatever reads the engine waits until the round has stopped deciding.
 """
 
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine, Iterable
-from contextlib import suppress
-from typing import Any, NoReturn, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from typing import Any, NoReturn
 
 from apportion._engine import Engine, Options
-from apportion._engine.decisions import Admitted, Evicted, Packed
+from apportion._engine.decisions import Admitted, Decision, Evicted, Interrupted, Packed
 from apportion._kube.backoff import Backoff
 from apportion._kube.client import Client
 from apportion._kube.controller.admitting import Admitting
@@ -30,22 +33,36 @@ from apportion._kube.controller.sources import Sources
 from apportion._kube.controller.store import Store
 from apportion._kube.controller.undriven import warn_of_undriven
 from apportion._kube.controller.waiting import Waiting
-from apportion._kube.controller.watching import Watches, list_first
+from apportion._kube.controller.watching import Watches
 from apportion._kube.controller.writer import MOST_IN_FLIGHT, Outdated, Refused, Writer
 from apportion._kube.recorder import Recorder
+from apportion._kube.tasks import run_in_slices, run_slice, until
 from apportion._manifests.objects import Object
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
-_STEPS_PER_TURN = 200
+# A round stops deciding after a while, so that writes go out and changes come in. Changes can set
+# the engine back, so the while grows with the time since it was last at rest, until it gets there.
+_DECIDING_SECONDS = 0.1
+_DECIDING_SHARE = 0.25
 # The first change after a pause is acted on at once. Those that follow it cost less together.
 _ROUND_SECONDS = 0.04
 _SWEEP_SECONDS = 0.2
 _SWEEP_SHARE = 0.02  # of the time, at most
 _EXPIRY_SECONDS = 10
 _LONGEST_REST = 30
+
+
+class _RestingOutbox(Outbox[Family]):
+    """An outbox whose lulls, in which reports are written, also need the engine at rest."""
+
+    def __init__(self, serve: Callable[[Family], Awaitable[None]], at_rest: asyncio.Event) -> None:
+        super().__init__(serve)
+        self._at_rest = at_rest
+
+    async def until_lull(self, since: float | None = None) -> None:
+        await super().until_lull(since)
+        await _until_set(self._at_rest)
 
 
 class Term:
@@ -57,17 +74,21 @@ class Term:
         configuration: Object | None,
         *,
         atomic: bool,
+        sees_rivals: Callable[[], bool],
     ) -> None:
         self._engine = Engine(Options(sources.stages, atomic, victims="linger"))
-        self._stages = sources.stages
+        self.stages = sources.stages
+        self._sees_rivals = sees_rivals
+        self._between_decisions = asyncio.Event()
+        self._at_rest = asyncio.Event()
         self._metrics = metrics
         store = Store()
         store.on_change = self._changed
-        self._watches = Watches(client, sources, store)
+        self._watches = Watches(client, sources, store.watched)
         self._mirror = Mirror(
             self._engine, store, sources.resources, Complaints(metrics), configuration
         )
-        self._outbox: Outbox[Family] = Outbox(self._serve)
+        self._outbox = _RestingOutbox(self._serve, self._at_rest)
         # Few Events may wait, so that none is still being written long after a burst.
         recorder = Recorder(client, per_second=10, capacity=50)
         writer = Writer(client, sources.resources, store, metrics)
@@ -86,11 +107,9 @@ class Term:
 
     @property
     def is_ready(self) -> bool:
-        return self._has_begun and self._watches.are_current
+        return self._has_begun and self._is_current()
 
     async def run(self) -> None:
-        await list_first(self._watches.informers)
-        await self._begin()
         reporters = (self._waiting, self._queues, self._binder, self._housekeeping)
         jobs: list[Coroutine[Any, Any, Any]] = [
             *(each.run() for each in self._watches.informers),
@@ -100,8 +119,9 @@ class Term:
         ]
 
         def backlog() -> int:
-            is_sweep_due = "admit" in self._stages and self._settled.is_set()
-            return len(self._outbox) + sum(len(each.reports) for each in reporters) + is_sweep_due
+            is_sweep_due = "admit" in self.stages and self._settled.is_set()
+            reports = sum(len(each.reports) for each in reporters)
+            return len(self._outbox) + reports + (is_sweep_due or not self._at_rest.is_set())
 
         self._metrics.backlog.set_function(backlog)
         try:
@@ -117,10 +137,10 @@ class Term:
     async def wind_down(self, seconds: float) -> None:
         """Begin nothing new, and let what has begun end, so that no gang is left half bound."""
         self._is_ending = True
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while len(self._outbox):
-                    await asyncio.sleep(0.02)
+        await until(lambda: not len(self._outbox), seconds)
+
+    def _is_current(self) -> bool:
+        return self._watches.are_current and self._sees_rivals()
 
     def _changed(self, old: Object | None, new: Object | None) -> None:
         self._mirror.changed(old, new)
@@ -128,46 +148,84 @@ class Term:
             self._housekeeping.note(new)
         self._desk.changes.set()
 
-    async def _begin(self) -> None:
-        families = await _unhurried(self._mirror.steps())
-        if "admit" in self._stages:
+    def _begin(self) -> None:
+        if "admit" in self.stages:
             warn_of_undriven(self._mirror)
         self._placing.recall_holds()
-        await _unhurried(self._engine.steps(int(time.time())))
-        self._settle(families, adopting=True)
         self._has_begun = True
         self._metrics.deciding.set(1)
-        log.info("deciding", extra={"stages": ",".join(self._stages)})
+        log.info("deciding", extra={"stages": ",".join(self.stages)})
 
     async def _decide(self) -> NoReturn:
-        changes = self._desk.changes
+        adopting = True
         while True:
-            await changes.wait()
-            await self._watches.until_current()
-            changes.clear()
-            started = time.perf_counter()
-            self._settle(self._mirror.flush(), adopting=False)
-            self._metrics.rounds.observe(time.perf_counter() - started)
+            await until(self._is_current)
+            self._at_rest.clear()
+            started = time.monotonic()
+            while not await self._round(time.monotonic() - started, adopting=adopting):
+                await asyncio.sleep(_ROUND_SECONDS)
+            adopting = False
+            self._at_rest.set()
+            self._settled.set()
             await asyncio.sleep(_ROUND_SECONDS)
+            await self._desk.changes.wait()
 
-    def _settle(self, changed: list[Family], *, adopting: bool) -> None:
-        by_key, families = self._mirror.families.by_key, dict.fromkeys(changed)
-        # Whole seconds, as in a status, so that an admission reads back as it was decided.
-        for decision in self._engine.settle(int(time.time())):
-            family = by_key[decision.work]
-            families[family] = None
-            if isinstance(decision, Admitted | Evicted):
+    async def _round(self, busy_for: float, *, adopting: bool) -> bool:
+        """Whether the engine has come to rest."""
+        started = time.perf_counter()
+        families = await self._mirror.sync(self._is_current)
+        self._desk.changes.clear()
+        if not self._has_begun:
+            self._begin()
+        self._between_decisions.clear()
+        deadline = time.monotonic() + max(_DECIDING_SECONDS, busy_for * _DECIDING_SHARE)
+        is_at_rest = await self._advance(deadline)
+        for decision in self._engine.take_decisions():
+            # Work that was interrupted by one change may have been deleted by the next.
+            if not isinstance(decision, Interrupted) or decision.work in self._engine.state.tasks:
+                families[self._note(decision)] = None
+        self._between_decisions.set()
+        await run_in_slices(self._queue_writes(families, adopting=adopting))
+        self._metrics.rounds.observe(time.perf_counter() - started)
+        return is_at_rest
+
+    async def _advance(self, deadline: float) -> bool:
+        """Decide until at rest, which gives True, or until a decision ends after the deadline."""
+        is_at_rest = False
+
+        def steps() -> Iterator[None]:
+            nonlocal is_at_rest
+            # Whole seconds, as in a status, so that an admission reads back as it was decided.
+            for step in self._engine.steps(int(time.time())):
+                if step is not None and time.monotonic() > deadline:
+                    return
+                yield
+            is_at_rest = True
+
+        await run_in_slices(steps())
+        return is_at_rest
+
+    def _note(self, decision: Decision) -> Family:
+        family = self._mirror.families.by_key[decision.work]
+        if isinstance(decision, Admitted | Evicted):
+            key = decision.workload if isinstance(decision, Admitted) else decision.eviction.victim
+            # A Workload may be deleted or replaced during a pause. The next round takes this back.
+            ticket = self._mirror.families.tickets.get(key)
+            if family.draft or (ticket and ticket.read_from):
                 self._admitting.note(decision, family)
-            elif isinstance(decision, Packed):
-                self._binder.note(decision, family)
+        elif isinstance(decision, Packed):
+            self._binder.note(decision, family)
+        return family
+
+    def _queue_writes(self, families: Iterable[Family], *, adopting: bool) -> Iterator[None]:
         for family in families:
             if self._next_act(family, adopting=adopting):
                 self._outbox.add(family)
             if family.tickets:
                 self._waiting.note(family)
-            if family.waiting and "pack" in self._stages:
+            if family.waiting and "pack" in self.stages:
                 self._binder.explain(family, adopting=adopting)
-        self._settled.set()
+            yield
 
     def _next_act(self, family: Family, *, adopting: bool = False) -> Act | None:
         """A family has one write at a time, and each is worked out from the answer to the last."""
@@ -186,7 +244,9 @@ class Term:
             return None
 
     async def _serve(self, family: Family) -> None:
-        await self._watches.until_current()
+        while not (self._is_current() and self._between_decisions.is_set()):
+            await until(self._is_current)
+            await self._between_decisions.wait()
         if self._is_ending or (act := self._next_act(family)) is None:
             return
         family.busy = True
@@ -216,7 +276,7 @@ class Term:
 
     async def _sweep(self) -> None:
         """Reports that depend on many objects are brought up to date together."""
-        while "admit" in self._stages:
+        while "admit" in self.stages:
             await self._settled.wait()
             await self._outbox.until_lull()
             self._settled.clear()
@@ -225,19 +285,23 @@ class Term:
             self._waiting.sweep()
             await asyncio.sleep(max(_SWEEP_SECONDS, (time.process_time() - started) / _SWEEP_SHARE))
 
+    async def _paced(self, steps: Iterator[object]) -> None:
+        """Take steps that read the engine, a slice at a time while it is at rest."""
+        await _until_set(self._at_rest)
+        while not run_slice(steps):
+            await asyncio.sleep(0)
+            await _until_set(self._at_rest)
+
     async def _expire(self) -> None:
-        while "place" in self._stages:
+        while "place" in self.stages:
             await asyncio.sleep(_EXPIRY_SECONDS)
+            await _until_set(self._between_decisions)
             self._engine.trust_summaries(time.time() - HOLD_SECONDS)
             if not self._engine.state.backlog.is_settled:
                 self._desk.changes.set()
 
 
-async def _unhurried(steps: Iterable[T]) -> list[T]:
-    """Take steps with pauses between, so that a large cluster does not cost us the Lease."""
-    taken = []
-    for step in steps:
-        taken.append(step)
-        if len(taken) % _STEPS_PER_TURN == 0:
-            await asyncio.sleep(0)
-    return taken
+async def _until_set(event: asyncio.Event) -> None:
+    """Unlike after `wait`, the event is still set when the caller resumes."""
+    while not event.is_set():
+        await event.wait()

@@ -1,6 +1,6 @@
 """Kueue's Configuration, from a file of its own or from the ConfigMap where clusters keep it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
 from math import ceil
 from typing import Any, Literal
@@ -23,6 +23,7 @@ from apportion._model.selectors import Requirement, Selector
 CONFIG_MAP_NAME = "kueue-manager-config"
 _DATA_KEY = "controller_manager_config.yaml"
 _OWN_NAMESPACE = "kueue-system"
+_DEPLOYMENT = ("apps", "Deployment")
 _NO_PODS_READY_GATE = "DisableWaitForPodsReady"
 
 
@@ -127,6 +128,18 @@ class _Integrations(Schema, frozen=True):
     pod_options: Any = None
 
 
+class _ConfigMapSource(Schema, frozen=True):
+    name: str = ""
+
+
+class _Volume(Schema, frozen=True):
+    config_map: _ConfigMapSource | None = None
+
+
+class ManagerPodSpec(Schema, frozen=True):
+    volumes: tuple[_Volume, ...] = ()
+
+
 class _Configuration(Schema, frozen=True):
     api_version: str = ""
     namespace: str = _OWN_NAMESPACE
@@ -156,21 +169,58 @@ class _Configuration(Schema, frozen=True):
 
 
 def find_configuration(catalog: Catalog) -> Object | None:
-    """A cluster's Configuration, or else its ConfigMap."""
-    maps = [obj for obj in catalog.of(kinds.CONFIG_MAP) if obj.name == CONFIG_MAP_NAME]
-    maps.sort(key=lambda obj: obj.namespace != _OWN_NAMESPACE)
-    return next(iter(catalog.of(kinds.CONFIGURATION) + maps), None)
+    """A cluster's Configuration, or else Kueue's ConfigMap. A team's namesake is never that."""
+    if given := catalog.of(kinds.CONFIGURATION):
+        return given[0]
+    if not (maps := catalog.of(kinds.CONFIG_MAP)):
+        return None
+    names = mounted_config_maps(catalog.of(_DEPLOYMENT))
+    mounted = (catalog.get((*kinds.CONFIG_MAP, *name)) for name in names)
+    usual = [obj for obj in maps if obj.name == CONFIG_MAP_NAME]
+    found = [
+        *(obj for obj in mounted if obj and holds_configuration(obj)),
+        *(obj for obj in usual if obj.meta.namespace == _OWN_NAMESPACE),
+        *(obj for obj in usual if not obj.meta.namespace),
+    ]
+    return found[0] if found else None
+
+
+def mounted_config_maps(deployments: Iterable[Object]) -> Iterator[tuple[str, str]]:
+    """The namespace and name of each ConfigMap that Kueue's manager mounts."""
+    for manager in sorted(filter(_is_kueues, deployments), key=_is_elsewhere):
+        for volume in manager.decode(ManagerPodSpec, "spec.template.spec").volumes:
+            if volume.config_map:
+                yield manager.namespace, volume.config_map.name
+
+
+def holds_configuration(config_map: Object) -> bool:
+    """The manager may mount others too, such as a bundle of certificates."""
+    return config_map.name.endswith("manager-config") or _DATA_KEY in _data(config_map)
+
+
+def _is_kueues(deployment: Object) -> bool:
+    """By the label of Kueue's kustomization and chart, or by its usual name."""
+    labelled = deployment.meta.labels.get("app.kubernetes.io/name") == "kueue"
+    return labelled or deployment.name == "kueue-controller-manager"
+
+
+def _is_elsewhere(obj: Object) -> bool:
+    return obj.namespace != _OWN_NAMESPACE
+
+
+def _data(config_map: Object) -> dict[str, str]:
+    return config_map.get(dict[str, str], "data", dict[str, str]())
 
 
 def read_configuration(obj: Object, notices: list[Notice]) -> Configuration:
     """From a Configuration, or from the ConfigMap that holds one."""
     if obj.group_kind != kinds.CONFIG_MAP:
         return _read(obj, notices)
-    field, data = f"data.{_DATA_KEY}", obj.get(dict[str, str], "data", dict[str, str]())
+    field, data = f"data.{_DATA_KEY}", _data(obj)
     try:
         text = data.get(_DATA_KEY) or next(iter(data.values()), "")
         values = [each for each in parse_yaml(text.encode(errors="replace")).values if each]
-        if len(values) != 1 or not isinstance(values[0], dict):
+        if [isinstance(each, dict) and each.get("kind") for each in values] != ["Configuration"]:
             raise InputError("expected one Kueue Configuration")
         return _read(replace(obj, raw=values[0]), notices)
     except InputError as error:

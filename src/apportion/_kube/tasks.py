@@ -1,0 +1,44 @@
+"""Ways for tasks to share one event loop."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any
+
+# The longest that a task computes before the Leases, the probes and the watches get their turn.
+SLICE_SECONDS = 0.01
+_POLL_SECONDS = 0.05
+
+
+async def until(condition: Callable[[], object], seconds: float = math.inf) -> None:
+    """Wait for a condition, or for so many seconds. It still holds when the caller resumes."""
+    deadline = time.monotonic() + seconds
+    while not condition() and (left := deadline - time.monotonic()) > 0:
+        await asyncio.sleep(min(left, _POLL_SECONDS))
+
+
+async def first_of(*jobs: Coroutine[Any, Any, object]) -> None:
+    """Run some jobs until one ends, and end as it does."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def run_slice(steps: Iterable[object]) -> bool:
+    """Take steps for one slice of time. Whether they came to their end."""
+    deadline = time.monotonic() + SLICE_SECONDS
+    return all(time.monotonic() < deadline for _ in steps)
+
+
+async def run_in_slices(steps: Iterable[object]) -> None:
+    """Take all steps, and let other tasks run between slices."""
+    remaining = iter(steps)
+    while not run_slice(remaining):
+        await asyncio.sleep(0)
