@@ -24,7 +24,7 @@ spec:
         app.kubernetes.io/component: router
     spec:
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 130 # more than the preStop sleep plus --drain-timeout
+      terminationGracePeriodSeconds: 3610 # above preStop plus --drain-timeout; it exits once drained
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -39,8 +39,9 @@ spec:
             # Name your model servers' headless Service, and their Pods' port.
             - --dns=http://model-servers.default.svc:8000
             - --listen=0.0.0.0:8080
-            - --admin-listen=0.0.0.0:9090
-            - --drain-timeout=120
+            - --metrics-listen=0.0.0.0:9090
+            # Reach /endpoints, /picks and /scores with `kubectl port-forward`.
+            - --admin-listen=127.0.0.1:9091
           env:
             - name: APPORTION_ENDPOINT_KEY
               valueFrom:
@@ -51,11 +52,11 @@ spec:
           ports:
             - name: http
               containerPort: 8080
-            - name: admin
+            - name: metrics
               containerPort: 9090
           readinessProbe:
             httpGet:
-              path: /healthz
+              path: /readyz
               port: http
             periodSeconds: 2
           livenessProbe:
@@ -93,7 +94,6 @@ spec:
   selector:
     app.kubernetes.io/name: apportion
     app.kubernetes.io/component: router
-  # The admin port has no authentication, so the Service leaves it out.
   ports:
     - name: http
       port: 80

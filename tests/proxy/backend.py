@@ -57,6 +57,8 @@ class Backend:
         self.metrics = metrics
         self.key = key
         self.calls = []
+        self.awake = asyncio.Event()  # cleared, it accepts connections and answers nothing
+        self.awake.set()
         self.scrapes = 0
         self._tls, self._base = tls, base
         self._writers = set()
@@ -67,9 +69,11 @@ class Backend:
         self.url = f"{'https' if self._tls else 'http'}://{host}:{self.port}{self._base}"
         return self
 
-    def stop(self):
+    def stop(self, sparing=None):
+        """Close every connection, but for that of the call to spare."""
         self._server.close()
-        for writer in self._writers:
+        self.awake.set()
+        for writer in self._writers - {sparing and sparing.writer}:
             writer.transport.abort()
 
     async def _converse(self, reader, writer):
@@ -81,17 +85,20 @@ class Backend:
         writer.close()
 
     async def _answer(self, call):
+        await self.awake.wait()
         page = call.target.removeprefix(self._base)
-        if page not in ("/v1/models", "/metrics"):
+        if self.key and call.headers.get("authorization") != f"Bearer {self.key}":
+            call.write(sized(status=401))
+        elif page not in ("/v1/models", "/metrics"):
             self.calls.append(call)
             await self.serve(call)
-        elif self.key and call.headers.get("authorization") != f"Bearer {self.key}":
-            call.write(sized(status=401))
         elif page == "/metrics":
             self.scrapes += 1
             call.write(self.metrics or sized(status=404))
         elif self.models is None:
             call.write(sized(status=404))
+        elif isinstance(self.models, bytes):
+            call.write(self.models)
         else:
             cards = [{"id": name, "root": "/srv/weights"} for name in self.models]
             call.write(sized(json.dumps({"data": cards}).encode()))

@@ -20,10 +20,12 @@ class Rig(AsyncExitStack):
     def __init__(self):
         super().__init__()
         self.proxy = None
+        self._backends = []
         self._wires = []
 
     async def backend(self, serve=None, host="127.0.0.1", port=0, **options):
         backend = await Backend(serve, **options).start(host, port)
+        self._backends.append(backend)
         self.callback(backend.stop)
         return backend
 
@@ -46,6 +48,9 @@ class Rig(AsyncExitStack):
         self.callback(stop.set)
         await until(started.is_set)
         self.proxy = proxy
+        names = {each["url"]: name for name, each in await self._listed_endpoints()}
+        for backend in self._backends:
+            backend.name = names.get(backend.url)
 
     async def behind_proxy(self, serve=None, **options):
         """The only backend of a started proxy."""
@@ -69,9 +74,11 @@ class Rig(AsyncExitStack):
         return await ask(self.proxy.admin_listening.port, data)
 
     async def endpoints(self, field):
-        """One field of each endpoint, as the operator sees it."""
-        endpoints = (await self.admin(get("/endpoints"))).json
-        return {name: endpoint[field] for name, endpoint in endpoints.items()}
+        """One field of each endpoint, by URL, as the operator sees it."""
+        return {each["url"]: each[field] for _, each in await self._listed_endpoints()}
+
+    async def _listed_endpoints(self):
+        return (await self.admin(get("/endpoints"))).json.items()
 
     async def expect(self, field, values):
         async def holds():
@@ -87,7 +94,13 @@ class Rig(AsyncExitStack):
         name = (await self.complete(prompt=PROMPT)).endpoint
         for backend in backends:
             backend.calls.clear()
-        return sorted(backends, key=lambda backend: backend.url != name)
+        return sorted(backends, key=lambda backend: backend.name != name)
+
+    async def fleet(self, count=2, **options):
+        """The backends of a started proxy, the first of which draws PROMPT."""
+        backends = [await self.backend() for _ in range(count)]
+        await self.start(*backends, **options)
+        return await self.home_of_prompt(*backends)
 
     async def expect_idle(self):
         for wire in self._wires:
@@ -96,3 +109,4 @@ class Rig(AsyncExitStack):
             idle = dict.fromkeys(await self.endpoints("state"), 0)
             await self.expect("in_flight", idle)
             await self.expect("backlog_tokens", idle)
+            await until(lambda: self.proxy.budget.held == 0)

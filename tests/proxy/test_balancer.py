@@ -21,7 +21,7 @@ class Bench:
         self.balancer = Balancer(roster, lambda: self.now)
 
     def claim(self, letter, tokens, streamed=False):
-        return self.balancer.claim(Request("m", letter * 4 * tokens), streamed, ())
+        return self.balancer.claim(Request("m", letter * 4 * tokens), streamed, [frozenset("a")])
 
     def backlog_at(self, now):
         self.now = now

@@ -5,9 +5,11 @@ import socket
 import pytest
 
 from apportion._model.errors import InputError
-from apportion._proxy.discovery import resolve
+from apportion._proxy.discovery import Discovery, resolve
 from apportion._proxy.endpoints_file import read_endpoints_file
+from apportion._proxy.settings import Settings
 from tests.proxy.backend import END, STREAM, sends
+from tests.proxy.rig import ANY_PORT
 from tests.proxy.wire import chunk, request, until
 
 
@@ -26,14 +28,28 @@ async def test_an_endpoint_that_leaves_the_file_finishes_its_stream_and_gets_no_
     await wire.head()
     rewrite(file, new.url)
     await rig.expect("state", {new.url: "up"})
-    assert {(await rig.complete()).endpoint for _ in range(10)} == {new.url}
+    assert {(await rig.complete()).endpoint for _ in range(10)} == {"endpoint-2"}
     (call,) = old.calls
     call.write(chunk(b"two") + END)
     assert await wire.rest() == b"one two"
     await until(lambda: call.closed)
 
 
-@pytest.mark.parametrize("text", ["", "endpoints: [", "not a url", None])
+BROKEN = [
+    None,
+    "",
+    "# http://a\n",
+    "---\n# endpoints:\n#   - http://a\n",
+    "endpoints:",
+    "endpoints:\n  # - http://a\n",
+    "endpoints:\n  -",
+    "endpoints: [",
+    "{}",
+    "not a url",
+]
+
+
+@pytest.mark.parametrize("text", BROKEN)
 async def test_a_broken_file_keeps_the_last_endpoints(rig, tmp_path, caplog, text):
     backend = await rig.backend()
     rewrite(file := tmp_path / "endpoints", backend.url)
@@ -46,15 +62,44 @@ async def test_a_broken_file_keeps_the_last_endpoints(rig, tmp_path, caplog, tex
     assert (await rig.complete()).error == (503, "no_endpoint")
 
 
+async def test_a_file_cut_within_a_line_keeps_the_last_endpoints(rig, tmp_path, caplog):
+    first, second = await rig.backend(), await rig.backend()
+    rewrite(file := tmp_path / "endpoints", f"{first.url}/team\n{second.url}\n")
+    await rig.start(endpoints_file=file)
+    before = await rig.endpoints("state")
+    rewrite(file, f"{first.url}/te")
+    await until(lambda: "seems cut short" in caplog.text)
+    assert await rig.endpoints("state") == before
+    rewrite(file, f"{first.url}/te\n")
+    await rig.expect("state", {f"{first.url}/te": "up"})
+
+
+async def test_a_file_seen_half_written_removes_no_endpoint(tmp_path):
+    rewrite(file := tmp_path / "endpoints", "http://a\nhttp://b\n")
+    discovery, seen = Discovery(Settings(listen=ANY_PORT, endpoints_file=file), resolve), []
+    for text in ["http://c\n", "http://c\nhttp://b\n", "http://c\nhttp://b\n"]:
+        rewrite(file, text)
+        seen.append([(each.name, each.address.host) for each in await discovery.targets()])
+    assert seen[0] == seen[1] == [("endpoint-1", "a"), ("endpoint-2", "b")]
+    assert seen[2] == [("endpoint-3", "c"), ("endpoint-2", "b")]
+
+
+async def test_a_name_that_the_operator_gave_is_not_given_again(tmp_path):
+    file = tmp_path / "endpoints"
+    rewrite(file, "endpoints: ['http://a', {url: 'http://b', name: endpoint-1}]")
+    discovery = Discovery(Settings(listen=ANY_PORT, endpoints_file=file), resolve)
+    assert [each.name for each in await discovery.targets()] == ["endpoint-2", "endpoint-1"]
+
+
 async def test_a_named_endpoint_can_change_its_labels_and_its_address(rig, tmp_path):
     first, second = await rig.backend(), await rig.backend()
     entry = "endpoints: [{{name: a, url: '{}', labels: {{zone: {}}}}}]".format
     rewrite(file := tmp_path / "endpoints", entry(first.url, "east"))
     await rig.start(endpoints_file=file)
     rewrite(file, entry(first.url, "west"))
-    await rig.expect("labels", {"a": {"zone": "west"}})
+    await rig.expect("labels", {first.url: {"zone": "west"}})
     rewrite(file, entry(second.url, "west"))
-    await rig.expect("url", {"a": second.url})
+    await rig.expect("state", {second.url: "up"})
     assert (await rig.complete()).endpoint == "a"
     assert (len(first.calls), len(second.calls)) == (0, 1)
 
@@ -71,14 +116,14 @@ async def test_endpoints_follow_the_addresses_of_a_name(rig, caplog):
         return answer
 
     await rig.start(dns=(f"http://llm.test:{first.port}",), resolver=resolver)
-    assert (await rig.complete()).endpoint == first.url
+    assert (await rig.complete()).endpoint == first.name
     answer = ["127.0.0.2", "127.0.0.1"]
     await rig.expect("state", {first.url: "up", second.url: "up"})
     answer = ["127.0.0.2"]
     await rig.expect("state", {second.url: "up"})
     answer = socket.gaierror(socket.EAI_AGAIN, "the name server is away")
     await until(lambda: "the name server is away" in caplog.text)
-    assert (await rig.complete()).endpoint == second.url
+    assert (await rig.complete()).endpoint == "endpoint-2"
     answer = socket.gaierror(socket.EAI_NONAME, "no Pod is ready")
     await rig.expect("state", {})
 
@@ -100,7 +145,8 @@ async def test_the_systems_resolver_gives_a_dual_stack_host_once(rig):
 )
 def test_an_endpoints_file_reads_alike_in_each_form(tmp_path, text):
     rewrite(file := tmp_path / "endpoints", text)
-    assert [each.name for each in read_endpoints_file(file)] == ["http://a:1", "https://b:443"]
+    urls = [each.address.url for each in read_endpoints_file(file)]
+    assert urls == ["http://a:1", "https://b:443"]
 
 
 @pytest.mark.parametrize(

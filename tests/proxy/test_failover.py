@@ -22,19 +22,12 @@ FAILURES = {
 }
 
 
-async def fleet(rig, count=2, **options):
-    """Backends, the first of which draws PROMPT."""
-    backends = [await rig.backend() for _ in range(count)]
-    await rig.start(*backends, **options)
-    return await rig.home_of_prompt(*backends)
-
-
 @pytest.mark.parametrize("failure", [*FAILURES.values(), holds], ids=[*FAILURES, "silent"])
 async def test_a_request_that_fails_before_its_reply_goes_to_another_endpoint(rig, failure):
-    bad, good = await fleet(rig, reply_timeout=0.3)
+    bad, good = await rig.fleet(reply_timeout=0.3)
     bad.serve = failure
-    reply = await rig.complete(prompt=PROMPT)
-    assert (reply.status, reply.endpoint) == (200, good.url)
+    reply = await rig.complete(prompt=PROMPT, stream=True)
+    assert (reply.status, reply.endpoint) == (200, good.name)
     assert good.calls[0].body == bad.calls[0].body
 
 
@@ -54,21 +47,26 @@ async def test_an_endpoint_that_fails_at_once_does_not_draw_the_traffic(rig, fai
     assert 0 < len(bad.calls) < 40
 
 
-async def test_a_resting_endpoint_is_tried_again_and_then_trusted(rig):
-    bad, good = await rig.backend(FAILURES["500"]), await rig.backend(models=["other"])
+async def test_an_ejected_endpoint_is_better_than_none_and_then_trusted(rig):
+    bad, good = await rig.backend(FAILURES["500"]), await rig.backend()
     await rig.start(bad, good)
-    assert [(await rig.complete()).status for _ in range(3)] == [500] * 3
-    assert await rig.endpoints("state") == {bad.url: "resting", good.url: "up"}
+
+    async def ejected():
+        assert (await rig.complete(prompt=str(len(good.calls)))).status == 200
+        return await rig.endpoints("state") == {bad.url: "ejected", good.url: "up"}
+
+    await until(ejected)
     await rig.expect("state", {bad.url: "up", good.url: "up"})
-    await rig.complete()
-    assert (await rig.endpoints("state"))[bad.url] == "resting"
+    await until(ejected)
+    assert len(bad.calls) == 4  # one more failure was enough
     bad.serve = sends(sized())
-    assert (await rig.complete()).status == 200  # a resting endpoint is better than none
+    good.stop()
+    assert (await rig.complete()).status == 200
     assert (await rig.endpoints("state"))[bad.url] == "up"
 
 
 @pytest.mark.parametrize(("status", "deliveries"), [(400, 1), (422, 1), (401, 2)])
-async def test_a_clients_own_errors_are_relayed_and_rest_no_endpoint(rig, status, deliveries):
+async def test_a_clients_own_errors_are_relayed_and_eject_no_endpoint(rig, status, deliveries):
     backends = [await rig.backend(sends(sized(b"why", status))) for _ in range(2)]
     await rig.start(*backends)
     for _ in range(10):
@@ -93,15 +91,15 @@ async def test_a_request_that_kills_servers_reaches_only_three(rig):
 
 
 async def test_any_number_of_dead_endpoints_are_passed_over(rig):
-    *dead, alive = await fleet(rig, 6, **NO_PROBES)
+    *dead, alive = await rig.fleet(6, **NO_PROBES)
     for backend in dead:
         backend.stop()
     await asyncio.sleep(0.02)
-    assert (await rig.complete(prompt=PROMPT)).endpoint == alive.url
+    assert (await rig.complete(prompt=PROMPT)).endpoint == alive.name
 
 
 async def test_a_stale_pooled_connection_is_not_a_death(rig):
-    home, other = await fleet(rig, **NO_PROBES)
+    home, other = await rig.fleet(**NO_PROBES)
 
     async def times_out_as_it_is_reused(call):
         if len(home.calls) % 2:
@@ -111,7 +109,7 @@ async def test_a_stale_pooled_connection_is_not_a_death(rig):
 
     home.serve = times_out_as_it_is_reused
     for _ in range(5):
-        assert (await rig.complete(prompt=PROMPT)).endpoint == home.url
+        assert (await rig.complete(prompt=PROMPT)).endpoint == home.name
     assert (len(home.calls), other.calls) == (10, [])
     assert b"apportion_route_failures_total{" not in (await rig.admin(get("/metrics"))).body
 
@@ -197,5 +195,5 @@ async def test_under_dns_discovery_the_certificate_is_for_the_name(rig, authorit
     dns = (f"https://llm.test:{backend.port}",)
     await rig.start(dns=dns, resolver=resolver, ca_file=authority.file)
     assert await rig.endpoints("models") == {backend.url: ["m"]}
-    assert (await rig.complete()).endpoint == backend.url
+    assert (await rig.complete()).endpoint == backend.name
     assert backend.calls[0].headers["host"] == f"llm.test:{backend.port}"

@@ -40,8 +40,8 @@ sglang:max_total_num_tokens{dp_rank="0",model_name="m",tp_rank="0"} 20000.0
 @pytest.mark.parametrize(
     ("page", "expected"),
     [
-        (VLLM, Gauges(1, 7, 0.5, 32_000, ("a", "b"), ("c",), 4)),
-        (VLLM.replace(b"\n", b"\r\n"), Gauges(1, 7, 0.5, 32_000, ("a", "b"), ("c",), 4)),
+        (VLLM, Gauges(1, 7, 0.5, 16_000, ("a", "b"), ("c",), 4)),
+        (VLLM.replace(b"\n", b"\r\n"), Gauges(1, 7, 0.5, 16_000, ("a", "b"), ("c",), 4)),
         (b'vllm:gpu_cache_usage_perc{model_name="m"} 0.3', Gauges(kv_cache_usage=0.3)),
         (SGLANG, Gauges(9, 7, 0.5, 20_000)),
         (SGLANG.replace(b"sglang:", b"sglang_"), Gauges(9, 7, 0.5, 20_000)),

@@ -19,12 +19,20 @@ async def echo(call):
 
 
 @pytest.mark.parametrize(
-    "path", ["completions", "chat/completions", "responses", "messages", "embeddings"]
+    "path",
+    [
+        "completions",
+        "chat/completions",
+        "responses",
+        "messages",
+        "messages/count_tokens",
+        "embeddings",
+    ],
 )
 async def test_each_api_reaches_a_backend_unchanged_and_the_reply_names_it(rig, path):
     backend = await rig.behind_proxy(echo)
     reply = await rig.ask(request(BODY, f"/v1/{path}?beta=true"))
-    assert (reply.status, reply.body, reply.endpoint) == (200, BODY, backend.url)
+    assert (reply.status, reply.body, reply.endpoint) == (200, BODY, backend.name)
     assert backend.calls[0].target == f"/v1/{path}?beta=true"
 
 
@@ -192,7 +200,7 @@ async def test_hop_by_hop_headers_stop_at_the_proxy_and_others_pass(rig):
     }
     assert reply.headers == {
         "x-request-id": "7",
-        "x-apportion-endpoint": backend.url,
+        "x-apportion-endpoint": backend.name,
         "content-length": "2",
     }
     await rig.complete()

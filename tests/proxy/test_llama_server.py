@@ -20,19 +20,18 @@ async def two_servers_behind_a_router(stack, folder):
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     ports = [free_port() for _ in range(2)]
     servers = {
-        f"http://127.0.0.1:{port}": stack.enter_context(
-            started([*command, "--port", str(port)], **quiet)
-        )
-        for port in ports
+        f"endpoint-{number}": stack.enter_context(started([*command, "--port", str(port)], **quiet))
+        for number, port in enumerate(ports, 1)
     }
-    router = await Router.start(stack, folder, *(f"--endpoint={url}" for url in servers))
+    endpoints = [f"--endpoint=http://127.0.0.1:{port}" for port in ports]
+    router = await Router.start(stack, folder, *endpoints)
 
     async def loaded_and_scraped():
         assert [server.poll() for server in servers.values()] == [None, None]
         endpoints = (await ask(router.admin_port, get("/endpoints"))).json.values()
         return all(
-            (each["models"], each["gauges"]["running"], each["gauges"]["waiting"])
-            == (["smol"], 0, 0)
+            (each["state"], each["models"], each["gauges"]["running"], each["gauges"]["waiting"])
+            == ("up", ["smol"], 0, 0)
             for each in endpoints
         )
 

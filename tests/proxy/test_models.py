@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.proxy.backend import holds
+from tests.proxy.backend import holds, sized
 from tests.proxy.rig import PROMPT
 from tests.proxy.wire import get, request, until
 from tests.route.builders import config, plugin
@@ -18,8 +18,8 @@ async def served_by(rig, model):
 async def test_a_request_goes_only_to_endpoints_with_its_model_and_the_union_is_listed(rig):
     one, two = await rig.backend(models=["base", "lora"]), await rig.backend(models=["base", "big"])
     await rig.start(one, two)
-    assert await served_by(rig, "lora") == {one.url}
-    assert await served_by(rig, "base") == {one.url, two.url}
+    assert await served_by(rig, "lora") == {one.name}
+    assert await served_by(rig, "base") == {one.name, two.name}
     listing = await rig.ask(get("/v1/models"))
     assert [card["id"] for card in listing.json["data"]] == ["base", "big", "lora"]
     assert b"/srv/weights" not in listing.body
@@ -34,12 +34,28 @@ async def test_a_model_that_nobody_serves_is_404_until_an_endpoint_loads_it(rig)
     assert (await rig.complete(model="lora")).status == 200
 
 
+async def test_an_alias_and_an_adapter_named_with_its_base_are_routed(rig):
+    aliased = await rig.backend(models=sized(b'{"data": [{"id": "a", "aliases": ["short"]}]}'))
+    adapted, plain = await rig.backend(models=["base", "sql"]), await rig.backend(models=["base"])
+    await rig.start(aliased, adapted, plain)
+    assert await served_by(rig, "short") == {aliased.name}
+    assert await served_by(rig, "base:sql") == {adapted.name}
+    assert (await rig.complete(model="base:other")).error == (404, "model_not_found")
+
+
+@pytest.mark.parametrize("spelling", ["org/m", "org%2Fm"])
+async def test_one_model_is_shown_by_its_id(rig, spelling):
+    await rig.start(await rig.backend(models=["org/m"]))
+    assert (await rig.ask(get(f"/v1/models/{spelling}"))).json["id"] == "org/m"
+    assert (await rig.ask(get("/v1/models/org"))).error == (404, "model_not_found")
+
+
 @pytest.mark.parametrize("models", [None, []], ids=["no page", "empty page"])
 async def test_an_endpoint_that_lists_no_model_serves_any(rig, models):
     silent, listing = await rig.backend(models=models), await rig.backend()
     await rig.start(silent, listing)
-    assert await served_by(rig, "anything") == {silent.url}
-    assert await served_by(rig, "m") == {silent.url, listing.url}
+    assert await served_by(rig, "anything") == {silent.name}
+    assert await served_by(rig, "m") == {silent.name, listing.name}
 
 
 async def test_a_model_whose_endpoint_is_down_is_503_and_not_404(rig):

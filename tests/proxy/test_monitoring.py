@@ -26,7 +26,7 @@ async def test_scraped_load_moves_a_prompt_off_its_endpoint(rig):
     home.metrics = BUSY
     scrapes = home.scrapes
     await until(lambda: home.scrapes > scrapes + 2)
-    assert (await rig.complete(prompt=PROMPT)).endpoint == other.url
+    assert (await rig.complete(prompt=PROMPT)).endpoint == other.name
 
 
 @pytest.mark.parametrize(
@@ -77,12 +77,12 @@ async def test_the_operators_listener_counts_what_happened(rig):
         for sample in family.samples
     }
     expected = {
-        ("failures_total", bad.url, "status"): 1,
+        ("failures_total", bad.name, "status"): 1,
         ("retries_total",): 1,
-        ("replies_total", good.url, "200"): 1,
-        ("in_flight", good.url): 1,
-        ("in_flight", bad.url): 0,
-        ("endpoint_up", bad.url): 1,
+        ("replies_total", good.name, "200"): 1,
+        ("in_flight", good.name): 1,
+        ("in_flight", bad.name): 0,
+        ("endpoint_up", bad.name): 1,
         ("first_token_seconds_count",): 1,
         ("errors_total", "model_not_found"): 1,
     }
@@ -94,9 +94,9 @@ async def test_the_scores_behind_a_pick_are_shown_without_its_prompt(rig):
     await rig.start(*backends)
     home, other = await rig.home_of_prompt(*backends)
     foreseen = (await rig.admin(request({"prompt": PROMPT}, "/scores"))).json
-    assert foreseen[home.url] > foreseen[other.url]
+    assert foreseen[home.name] > foreseen[other.name]
     await rig.complete(prompt=PROMPT)
     picks = (await rig.admin(get("/picks"))).json
     assert len(picks) == 2
-    assert picks[0] == {"endpoint": home.url, "uncached_tokens": 0, "scores": foreseen}
+    assert picks[0] == {"endpoint": home.name, "uncached_tokens": 0, "scores": foreseen}
     assert (await rig.admin(request(b"{", "/scores"))).status == 400

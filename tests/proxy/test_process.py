@@ -35,13 +35,13 @@ async def test_a_backend_killed_under_load_loses_no_request(rig, tmp_path):
             reply = await wire.ask(request())
             assert (reply.status, reply.body) == (200, b"{}")
             served[reply.endpoint] += 1
-            if served[victims_url] == 50:
+            if served["endpoint-1"] == 50:
                 victim.kill()
         wire.close()
 
     await asyncio.gather(*(client() for _ in range(32)))
     assert served.total() == 640
-    assert 50 <= served[victims_url] < 100
+    assert 50 <= served["endpoint-1"] < 100
     metrics = (await ask(router.admin_port, get("/metrics"))).body.decode()
     assert float(re.search(r"^apportion_route_retries_total (.*)", metrics, re.M)[1]) > 0
     assert re.findall(r"^apportion_route_in_flight.* (.*)", metrics, re.M) == ["0.0", "0.0"]
@@ -90,30 +90,47 @@ async def test_draining_is_cut_short(rig, tmp_path, cause):
     assert "Traceback" not in router.log
 
 
-async def test_a_draining_proxy_says_so_to_a_health_check(rig):
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGUSR1], ids=lambda each: each.name)
+async def test_a_signal_to_reload_cuts_no_stream(rig, tmp_path, number):
+    backend = await rig.backend(sends(STREAM + chunk(b"one ")))
+    router = await Router.start(rig, tmp_path, f"--endpoint={backend.url}")
+    wire = await Wire.open(router.port)
+    rig.callback(wire.close)
+    wire.send(request({"stream": True}))
+    await wire.head()
+    router.process.send_signal(number)
+    await until(lambda: number.name in router.log or router.process.poll() is not None)
+    backend.calls[0].write(chunk(b"two") + END)
+    assert await wire.rest() == b"one two"
+    assert (await ask(router.port, get("/readyz"))).status == 200
+
+
+@pytest.mark.parametrize("path", ["/healthz", "/readyz"])
+async def test_a_draining_proxy_says_so_to_a_probe(rig, path):
     await rig.behind_proxy()
     wire = await rig.connect()
-    assert (await wire.ask(get("/healthz"))).status == 200
-    _, reply = await asyncio.gather(rig.proxy.drain(), wire.ask(get("/healthz")))
+    assert (await wire.ask(get(path))).status == 200
+    _, reply = await asyncio.gather(rig.proxy.drain(), wire.ask(get(path)))
     assert (reply.status, reply.json["status"]) == (503, "draining")
 
 
 async def test_prompts_and_keys_are_never_logged_and_names_stay_text(rig, tmp_path):
     backend = await rig.backend(models=["m", "red\x1b[31m"])
-    arguments = f"--endpoint={backend.url}", "--endpoint-key=private"
+    other = await rig.backend()
+    arguments = f"--endpoint={backend.url}", f"--endpoint={other.url}", "--endpoint-key=private"
     router = await Router.start(rig, tmp_path, *arguments)
     secret = request({"prompt": "private"}, "/v1/completions?private", "Authorization: private")
     bad = [secret.replace(b"Host:", b"private"), secret.replace(b"{", b"["), b"private\r\n\r\n"]
     for reply in (sized(b"private"), b"private\r\n", sized(b"private", 500), b"HTTP/1.1 private"):
         backend.serve = sends(reply, then_close=True)
-        for data in [secret] * 3 + bad:
+        for data in [secret] * 10 + bad:
             await ask(router.port, data)
             await ask(router.admin_port, data.replace(b"/v1/completions", b"/scores"))
     for page in ("/metrics", "/endpoints", "/picks"):
         assert b"private" not in (await ask(router.admin_port, get(page))).body
     router.process.terminate()
     assert await router.exit_code() == 0
-    assert "rests for" in router.log
+    assert "is ejected for" in router.log
     assert "private" not in router.log
     assert "\x1b" not in router.log
 
@@ -181,7 +198,10 @@ def test_the_deployment_runs_the_command_on_its_ports_and_leaves_time_to_drain()
     name, *arguments = container["args"]
     options = COMMAND.make_context(name, arguments).params
     ports = {port["name"]: f"0.0.0.0:{port['containerPort']}" for port in container["ports"]}
-    assert ports == {"http": options["listen"], "admin": options["admin_listen"]}
+    assert ports == {"http": options["listen"], "metrics": options["metrics_listen"]}
+    assert options["admin_listen"].startswith("127.0.0.1:")
+    assert container["readinessProbe"]["httpGet"] == {"path": "/readyz", "port": "http"}
+    assert container["livenessProbe"]["httpGet"] == {"path": "/healthz", "port": "http"}
     assert [port["targetPort"] for port in service["spec"]["ports"]] == ["http"]
     assert service["spec"]["selector"] == template["metadata"]["labels"]
     needed = container["lifecycle"]["preStop"]["sleep"]["seconds"] + options["drain_timeout"]

@@ -1,6 +1,7 @@
 """Replies that take time: relaying, backpressure, and clients that leave."""
 
 import asyncio
+import socket
 
 import h11
 import pytest
@@ -71,6 +72,22 @@ async def test_a_client_that_does_not_read_holds_the_backend_back_and_loses_noth
     await asyncio.sleep(0.7)  # the backend is not to blame for this silence
     assert flood.written < Flood.TOTAL / 2  # what the sockets' buffers hold
     assert (await wire.reply()).body == b"".join(bytes([n]) * MIB for n in range(Flood.TOTAL))
+
+
+async def test_a_slow_but_steady_reader_gets_the_whole_reply(rig):
+    """It frees too little of the kernel's buffer for the proxy to be asked for more."""
+    body = bytes(16 * MIB)
+    await rig.behind_proxy(sends(sized(body)), idle_timeout=0.3)
+    loop, received = asyncio.get_running_loop(), bytearray()
+    with socket.create_connection(("127.0.0.1", rig.proxy.listening.port)) as reader:
+        reader.setblocking(False)
+        await loop.sock_sendall(reader, request(None, "/v1/completions", "Connection: close"))
+        for _ in range(60):
+            received += await loop.sock_recv(reader, 16_384)
+            await asyncio.sleep(0.03)
+        while piece := await loop.sock_recv(reader, MIB):
+            received += piece
+    assert len(received.partition(b"\r\n\r\n")[2]) == len(body)
 
 
 async def test_a_client_that_never_reads_is_dropped(rig):

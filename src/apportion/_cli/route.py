@@ -26,6 +26,10 @@ def _seconds(purpose: str, least: float = 0.01) -> typer.models.OptionInfo:
     return option
 
 
+def _listener(text: str | None, option: str) -> Listener | None:
+    return Listener.parse(text, option) if text else None
+
+
 def route(
     endpoint: Annotated[
         list[str] | None, typer.Option(metavar="URL", help="A model server. May be repeated.")
@@ -45,7 +49,11 @@ def route(
         _DEFAULTS.listen
     ),
     admin_listen: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Serve metrics and scores here.")
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Serve metrics here, and on loopback scores too."),
+    ] = None,
+    metrics_listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve only metrics here.")
     ] = None,
     allow_path: Annotated[
         list[str] | None,
@@ -67,14 +75,17 @@ def route(
     max_body_bytes: Annotated[
         int, typer.Option(metavar="N", min=1, help="The largest request body.")
     ] = _LIMITS.max_body_bytes,
+    max_held_bytes: Annotated[
+        int, typer.Option(metavar="N", min=1, help="The most bytes held for all clients together.")
+    ] = _LIMITS.max_held_bytes,
     max_header_bytes: Annotated[
         int, typer.Option(metavar="N", min=256, help="The largest request line with headers.")
     ] = _LIMITS.max_header_bytes,
     idle_timeout: Annotated[
-        float, _seconds("How long a client may neither send nor read.")
+        float, _seconds("How long a client may send nothing.")
     ] = _LIMITS.idle_timeout,
     reply_timeout: Annotated[
-        float, _seconds("How long an endpoint may be silent.")
+        float, _seconds("How long a stream, or an engine at work, may stand still.")
     ] = _LIMITS.reply_timeout,
     drain_timeout: Annotated[
         float, _seconds("How long requests may go on after SIGTERM.", least=0)
@@ -91,7 +102,8 @@ def route(
         raise InputError("a key is one line of ASCII", field="--endpoint-key")
     settings = Settings(
         listen=Listener.parse(listen, "--listen"),
-        admin_listen=Listener.parse(admin_listen, "--admin-listen") if admin_listen else None,
+        admin_listen=_listener(admin_listen, "--admin-listen"),
+        metrics_listen=_listener(metrics_listen, "--metrics-listen"),
         endpoints=tuple(endpoint or ()),
         endpoints_file=endpoints_file,
         dns=tuple(dns or ()),
@@ -100,7 +112,14 @@ def route(
         endpoint_key=key,
         ca_file=ca_file,
         scrape_interval=scrape_interval,
-        limits=Limits(max_body_bytes, max_header_bytes, idle_timeout, reply_timeout, drain_timeout),
+        limits=Limits(
+            max_body_bytes=max_body_bytes,
+            max_held_bytes=max_held_bytes,
+            max_header_bytes=max_header_bytes,
+            idle_timeout=idle_timeout,
+            reply_timeout=reply_timeout,
+            drain_timeout=drain_timeout,
+        ),
     )
 
     from apportion._proxy.process import run

@@ -1,4 +1,4 @@
-"""The operator's listener: metrics, endpoints, and the scores behind picks."""
+"""The operator's listeners: metrics, and on loopback the endpoints and the scores behind picks."""
 
 import msgspec
 from aiohttp import web
@@ -11,12 +11,19 @@ from apportion._proxy.prompts import read_query
 from apportion._route.values import Request
 
 
-def admin_app(balancer: Balancer, metrics: Metrics, max_body_bytes: int) -> web.Application:
-    roster = balancer.roster
-
+def metrics_app(metrics: Metrics, max_body_bytes: int) -> web.Application:
     async def show_metrics(_: web.Request) -> web.Response:
         page = generate_latest(metrics.registry)
         return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    app = web.Application(client_max_size=max_body_bytes)
+    app.router.add_get("/metrics", show_metrics)
+    return app
+
+
+def add_private_pages(app: web.Application, balancer: Balancer) -> None:
+    """These have no key, and tell the backends' addresses and whether a prompt was sent."""
+    roster = balancer.roster
 
     async def show_endpoints(_: web.Request) -> web.Response:
         return _json(
@@ -50,12 +57,9 @@ def admin_app(balancer: Balancer, metrics: Metrics, max_body_bytes: int) -> web.
             return web.json_response(body=answer.body, status=answer.status)
         return _json(balancer.scores(Request(query.model, query.prompt, request.headers)))
 
-    app = web.Application(client_max_size=max_body_bytes)
-    app.router.add_get("/metrics", show_metrics)
     app.router.add_get("/endpoints", show_endpoints)
     app.router.add_get("/picks", show_picks)
     app.router.add_post("/scores", show_scores)
-    return app
 
 
 def _json(value: object) -> web.Response:

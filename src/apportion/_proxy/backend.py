@@ -11,9 +11,10 @@ from apportion._proxy.targets import Target
 from apportion._proxy.upstream import ConnectionPool
 from apportion._route.values import Endpoint
 
-_STRIKES = 3
-_FIRST_REST = 1.0
-_LONGEST_REST = 16.0
+STRIKES_TO_EJECT = 3
+_FIRST_EJECTION = 1.0
+_LONGEST_EJECTION = 16.0
+HUNG_AFTER = 10.0
 
 
 class ModelCard(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -24,41 +25,48 @@ class ModelCard(Struct, frozen=True, omit_defaults=True, kw_only=True):
     owned_by: str | None = None
     parent: str | None = None
     max_model_len: int | None = None
+    aliases: tuple[str, ...] = ()
 
 
 class Health:
-    """A backend is *down* while it takes no connections, and *resting* after it failed requests.
+    """A backend is *down* while it cannot be reached, and *ejected* after it failed requests.
 
-    Failing is quick, so a failing backend looks idle and would draw the traffic. Each rest is
+    Failing is quick, so a failing backend looks idle and would draw the traffic. Each ejection is
     twice as long as the last, until a request succeeds.
     """
 
     def __init__(self) -> None:
         self.down = False
         self.suspect = False  # it did not serve its last request, whoever was at fault
-        self.rest = 0.0  # seconds to go
+        self.ejected_for = 0.0  # seconds to go
+        self.since_reply = 0.0  # seconds since it sent a piece of a reply to any client
+        self.unanswered_for: float | None = None  # seconds since the first unanswered scrape
         self._strikes = 0
-        self._next_rest = _FIRST_REST
+        self._next_ejection = _FIRST_EJECTION
 
     @property
     def state(self) -> str:
-        return "down" if self.down else "resting" if self.rest > 0 else "up"
+        return "down" if self.down else "ejected" if self.ejected_for > 0 else "up"
 
-    def strike(self) -> bool:
-        """Count a failure, and say whether it starts a rest."""
+    @property
+    def hung(self) -> bool:
+        return min(self.unanswered_for or 0.0, self.since_reply) >= HUNG_AFTER
+
+    def strike(self, count: int) -> bool:
+        """Count failures, and say whether it is due to be ejected."""
         self.suspect = True
-        self._strikes += 1
-        if self._strikes < _STRIKES or self.rest > 0:
-            return False
-        self.rest = self._next_rest
-        self._next_rest = min(2 * self._next_rest, _LONGEST_REST)
-        return True
+        self._strikes += count
+        return self._strikes >= STRIKES_TO_EJECT and self.ejected_for <= 0
+
+    def eject(self) -> None:
+        self.ejected_for = self._next_ejection
+        self._next_ejection = min(2 * self._next_ejection, _LONGEST_EJECTION)
 
     def clear(self) -> None:
         self.suspect = False
-        self.rest = 0.0
+        self.ejected_for = 0.0
         self._strikes = 0
-        self._next_rest = _FIRST_REST
+        self._next_ejection = _FIRST_EJECTION
 
 
 class Backend:
@@ -68,11 +76,17 @@ class Backend:
         self.pool = ConnectionPool(target.address, tls)
         self.health = Health()
         self.models: dict[str, ModelCard] = {}
+        self.model_names = frozenset[str]()  # ids and aliases
+        self.lists_without_key = False  # so `models` may be shown to anyone
         self.replies = Counter[int]()  # relayed, by status
         self.failures = Counter[str]()  # by reason
         self.backlog_tokens = 0  # uncached prompt tokens that await their first token
         self.prefill_rate = 10_000.0  # tokens a second, until streams show better
         self.observe(target, Gauges())
+
+    def __str__(self) -> str:
+        """For the operator's log. Clients see only the name."""
+        return f"{self.name} ({self.target.address.url})"
 
     def observe(self, target: Target, gauges: Gauges) -> None:
         self.target = target
@@ -90,4 +104,4 @@ class Backend:
         )
 
     def serves(self, model: str) -> bool:
-        return not model or not self.models or model in self.models
+        return not model or not self.models or model in self.model_names

@@ -2,11 +2,12 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
 from apportion._proxy.backend import Backend
+from apportion._proxy.responses import ResponseLocations
 from apportion._proxy.roster import Roster
 from apportion._route.picker import Pick
 from apportion._route.values import NoEndpoint, Request
@@ -38,13 +39,17 @@ class Balancer:
         self.roster = roster
         self.clock = clock
         self.recent: deque[Pick] = deque(maxlen=RECENT_PICKS)
+        self.responses = ResponseLocations()
         self._picker = roster.picker
         self._estimates: dict[Claim, float] = {}
         self._next_due = math.inf
 
-    def claim(self, request: Request, streamed: bool, tried: Collection[Backend]) -> Claim | None:
+    def claim(
+        self, request: Request, streamed: bool, choices: Iterable[frozenset[str]]
+    ) -> Claim | None:
+        """Pick from the first set of names in which the policy finds a backend."""
         now = self._catch_up()
-        for among in self.roster.choices(request.model, tried):
+        for among in choices:
             try:
                 pick = self._picker.pick(request, among)
             except NoEndpoint:

@@ -3,13 +3,19 @@
 import asyncio
 import socket
 import struct
+import sys
 from typing import cast
 
-from apportion._proxy.dispatch import Dispatcher
+from apportion._proxy.budget import LARGE_BODY_BYTES, BudgetShare, MemoryBudget, overloaded
+from apportion._proxy.dispatch import Dispatcher, PendingAnswer
 from apportion._proxy.exchange import Exchange
 from apportion._proxy.http.answers import CONTINUE, Answer, Refusal
-from apportion._proxy.http.requests import HttpRequest, RequestReader
+from apportion._proxy.http.requests import HttpRequest, RequestReader, declared_length
 from apportion._proxy.settings import Limits
+
+if sys.platform == "linux":
+    import fcntl
+    import termios
 
 # Reading goes on during a reply, to see the client leave, until this much is waiting its turn.
 _MAX_PIPELINED_BYTES = 256 * 1024
@@ -18,44 +24,65 @@ _LINGER = 5.0
 # While draining, a request may already be on its way to an idle connection.
 _DRAINING_IDLE_TIMEOUT = 0.5
 _PRESENCE_INTERVAL = 0.05
+# Less than a connection costs in any case. A refused probe would have the proxy restarted.
+_NEVER_SHED_BYTES = 2048
+# In idle timeouts. TCP reports a reader's progress only in steps of 64 KiB or more.
+_READER_PATIENCE = 4
+# Bytes a second that a large upload must keep up while others wait for its reservation.
+_MIN_UPLOAD_RATE = 16 * 1024
 
 
 class ClientConnection(asyncio.Protocol):
     _transport: asyncio.Transport
 
     def __init__(
-        self, dispatcher: Dispatcher, limits: Limits, connections: set["ClientConnection"]
+        self,
+        dispatcher: Dispatcher,
+        limits: Limits,
+        budget: MemoryBudget,
+        connections: set["ClientConnection"],
     ) -> None:
         self.stalled = False
         self._dispatcher = dispatcher
         self._limits = limits
+        self._budget = budget
+        self._share = BudgetShare()
         self._connections = connections
         self._reader = RequestReader(limits.max_header_bytes, limits.max_body_bytes)
         self._request: HttpRequest | None = None  # the one being answered
-        self._exchange: Exchange | None = None
+        self._exchange: Exchange | PendingAnswer | None = None
         self._quiet = 0.0  # seconds spent waiting for the client
+        self._last_unsent = 0
         self._pipelined_bytes = 0
+        self._reading_paused = False
         self._half_closed = False
         self._closing = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self.host: str = (transport.get_extra_info("peername") or [""])[0]
         self._connections.add(self)
 
     def data_received(self, data: bytes) -> None:
         if self._closing:
             return
-        reader = self._reader
+        reader, budget, size = self._reader, self._budget, len(data)
+        if budget.waiting and self._share.reserved:
+            self._quiet = max(self._quiet - size / _MIN_UPLOAD_RATE, 0.0)
         # A head gets one timeout in all, however it trickles in.
-        if not (self.stalled or reader.within_head):
+        elif not (self.stalled or reader.within_head):
             self._quiet = 0.0
         reader.feed(data)
+        self._share.held += size
+        budget.held += size
+        if budget.held > budget.limit:
+            self._shed()
         if self._request is None and not self.stalled:
             self._advance()
         else:
-            self._pipelined_bytes += len(data)
+            self._pipelined_bytes += size
             if self._pipelined_bytes > _MAX_PIPELINED_BYTES:
-                self._transport.pause_reading()
+                self._pause_reading()
 
     def eof_received(self) -> bool:
         """The client has left, or has only finished sending. Returns whether to stay open."""
@@ -70,18 +97,21 @@ class ClientConnection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.discard(self)
+        self.stalled = False
         self._abandon()
 
     def pause_writing(self) -> None:
         self.stalled = True
         self._quiet = 0.0
-        if self._exchange is not None:
+        self._recount()
+        if isinstance(self._exchange, Exchange):
             self._exchange.pause()
 
     def resume_writing(self) -> None:
         self.stalled = False
         self._quiet = 0.0
-        if self._exchange is not None:
+        self._recount()
+        if isinstance(self._exchange, Exchange):
             self._exchange.resume()
         else:
             # Not from within the transport's own write.
@@ -90,6 +120,10 @@ class ClientConnection(asyncio.Protocol):
     def write(self, data: bytes) -> None:
         if not self._transport.is_closing():
             self._transport.write(data)
+
+    def body_released(self) -> None:
+        self._end_reservation()
+        self._recount()
 
     def reply_ended(self) -> None:
         self._end_request()
@@ -104,6 +138,10 @@ class ClientConnection(asyncio.Protocol):
         else:
             self._abandon()
             self._close()
+
+    def answer(self, answer: Answer) -> None:
+        self._send_answer(answer)
+        self._advance()
 
     def refuse(self, refusal: Refusal) -> None:
         self._send_refusal(refusal)
@@ -120,10 +158,15 @@ class ClientConnection(asyncio.Protocol):
 
     def tick(self, seconds: float) -> None:
         if self._exchange is not None and not self.stalled:
-            self._exchange.tick(seconds, self._limits.reply_timeout)
+            if isinstance(self._exchange, Exchange):
+                self._exchange.tick(seconds, self._limits.reply_timeout)
+        elif self._share in self._budget.waiting:
+            self._quiet = 0.0
         elif self._quiet < self._patience():
             self._quiet += seconds
-        elif self._closing or self._transport.get_write_buffer_size():
+        elif unsent := self._unsent_bytes():
+            self._await_reader(unsent, seconds)
+        elif self._closing:
             self.abort()
         elif self._reader.begun:
             self._send_refusal(Refusal(408, "request_timeout", "The request took too long."))
@@ -139,6 +182,22 @@ class ClientConnection(asyncio.Protocol):
                 return _LINGER
         return self._limits.idle_timeout
 
+    def _unsent_bytes(self) -> int:
+        """What the client has yet to take. The kernel holds megabytes, and asks for more seldom."""
+        unsent = self._transport.get_write_buffer_size()
+        if sys.platform == "linux" and not self._transport.is_closing():
+            queued = fcntl.ioctl(self._socket().fileno(), termios.TIOCOUTQ, bytes(4))
+            unsent += int.from_bytes(queued, sys.byteorder)
+        return unsent
+
+    def _await_reader(self, unsent: int, seconds: float) -> None:
+        if unsent != self._last_unsent:
+            self._last_unsent, self._quiet = unsent, 0.0
+        elif self._quiet < _READER_PATIENCE * self._limits.idle_timeout:
+            self._quiet += seconds
+        else:
+            self.abort()
+
     def _advance(self) -> None:
         """Answer requests in order, until one needs a backend or none is left."""
         while self._request is None and not self.stalled and not self._closing:
@@ -146,6 +205,8 @@ class ClientConnection(asyncio.Protocol):
                 self._await_request()
                 return
             self._request = request = self._reader.ready.popleft()
+            if self._share.reserved > len(request.body):
+                self._budget.release(self._share, keep=len(request.body))
             if self._dispatcher.draining:
                 request.keep_alive = False
             try:
@@ -153,10 +214,10 @@ class ClientConnection(asyncio.Protocol):
             except Refusal as refusal:
                 self._send_refusal(refusal)
                 continue
-            if isinstance(outcome, Exchange):
-                self._exchange = outcome
-            else:
+            if isinstance(outcome, Answer):
                 self._send_answer(outcome)
+            else:
+                self._exchange = outcome
 
     def _await_request(self) -> None:
         reader = self._reader
@@ -164,15 +225,58 @@ class ClientConnection(asyncio.Protocol):
             self._send_refusal(reader.refusal)
         elif self._half_closed:
             self._close()
-        else:
+        elif reader.unfinished is None or self._may_read_body(reader.unfinished):
             self._resume_reading()
             if reader.expects_continue:
                 reader.expects_continue = False
                 self.write(CONTINUE)
 
+    def _may_read_body(self, request: HttpRequest) -> bool:
+        """A large one must be reserved first. `_advance` is called again when it is."""
+        share = self._share
+        if not share.wanted:
+            declared = declared_length(request.fields)
+            if max(declared, len(request.body)) <= LARGE_BODY_BYTES:
+                return True
+            share.wanted = declared or self._limits.max_body_bytes
+            self._pause_reading()
+            call_soon = asyncio.get_running_loop().call_soon
+            try:
+                self._budget.enqueue(share, lambda: call_soon(self._advance))
+            except Refusal as refusal:
+                self._send_refusal(refusal)
+        return share.reserved > 0
+
+    def _shed(self) -> None:
+        self._recount()  # the running count includes framing, which is not kept
+        if self._budget.held > self._budget.limit and self._share.held > _NEVER_SHED_BYTES:
+            self._reader.refuse(overloaded())
+            self._recount()
+
+    def _recount(self) -> None:
+        reader, held = self._reader, 0
+        if not self._closing and (reader.begun or reader.ready):
+            held = reader.held_bytes
+        if self._request is not None:
+            held += self._request.size
+        if self.stalled:
+            held += self._transport.get_write_buffer_size()
+        self._budget.held += held - self._share.held
+        self._share.held = held
+
+    def _end_reservation(self) -> None:
+        if self._share.wanted:
+            self._budget.release(self._share)
+
+    def _pause_reading(self) -> None:
+        if not self._reading_paused and not self._transport.is_closing():
+            self._reading_paused = True
+            self._transport.pause_reading()
+
     def _resume_reading(self) -> None:
-        if self._pipelined_bytes > _MAX_PIPELINED_BYTES and not self._transport.is_closing():
+        if self._reading_paused and not self._transport.is_closing():
             self._transport.resume_reading()
+        self._reading_paused = False
         self._pipelined_bytes = 0
 
     def _send_refusal(self, refusal: Refusal) -> None:
@@ -193,14 +297,17 @@ class ClientConnection(asyncio.Protocol):
         self._request = self._exchange = None
         self._quiet = 0.0
         if request is None or not request.keep_alive:
+            self._reader.discard()
             self._close()
+        self.body_released()
 
     def _abandon(self) -> None:
         self._closing = True
         if self._exchange is not None:
-            self._exchange.cancel()
+            self._exchange.abandon()
         self._request = self._exchange = None
         self._reader.discard()
+        self.body_released()
 
     def _close(self) -> None:
         self._closing = True

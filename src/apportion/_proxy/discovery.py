@@ -3,12 +3,14 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from itertools import count
 
 from msgspec.structs import replace
 
+from apportion._files import read_text
 from apportion._model.errors import InputError
-from apportion._proxy.endpoints_file import read_endpoints_file
+from apportion._proxy.endpoints_file import is_cut_short, read_endpoints_file
 from apportion._proxy.settings import Settings
 from apportion._proxy.targets import Address, Target
 
@@ -34,40 +36,65 @@ class Discovery:
     def __init__(self, settings: Settings, resolver: Resolver) -> None:
         """Raises InputError, since at the start there is nothing to fall back on."""
         given = _addresses(settings.endpoints, "--endpoint")
-        self._given = [Target(address.url, address) for address in given]
+        self._given = [Target("", address) for address in given]
         self._resolved: dict[Address, list[Target]] = {
             address: [] for address in _addresses(settings.dns, "--dns")
         }
         self._resolver = resolver
         self._file = settings.endpoints_file
-        self._listed = self._read_file()
+        self._text, self._listed = self._last_read = self._read_file()
+        self._opaque_names: dict[Address, str] = {}
+        self._unused_names = (f"endpoint-{number}" for number in count(1))
         self._complaints: dict[object, str] = {}
 
     async def targets(self) -> list[Target]:
         await asyncio.gather(self._reread_file(), *map(self._look_up, self._resolved))
         found = [target for targets in self._resolved.values() for target in targets]
         # The file goes last, because it can say the most about an endpoint.
-        every = (*found, *self._given, *self._listed)
-        return list({target.name: target for target in every}.values())
+        every = (*self._given, *found, *self._listed)
+        return self._named({each.name or each.address: each for each in every}.values())
 
-    def _read_file(self) -> list[Target]:
+    def _named(self, targets: Collection[Target]) -> list[Target]:
+        """Numbers those without a name. A hash of the address could be reversed by trying all."""
+        taken = {target.name for target in targets}
+        former, self._opaque_names = self._opaque_names, {}
+        for address in (target.address for target in targets if not target.name):
+            name = former.get(address, "")
+            while not name or name in taken:
+                name = next(self._unused_names)
+            self._opaque_names[address] = name
+        return [
+            replace(each, name=each.name or self._opaque_names[each.address]) for each in targets
+        ]
+
+    def _read_file(self) -> tuple[str, list[Target]]:
+        """The file's text, and its endpoints."""
         if self._file is None:
-            return []
-        by_name: dict[str, Target] = {}
+            return "", []
+        text = read_text(self._file)
+        unique: dict[object, Target] = {}
         for target in read_endpoints_file(self._file):
-            if by_name.setdefault(target.name, target) != target:
-                raise InputError(f"two endpoints are named {target.name}", file=str(self._file))
-        return list(by_name.values())
+            if unique.setdefault(target.name or target.address, target) != target:
+                name = target.name or target.address.url
+                raise InputError(f"two endpoints are named {name}", file=str(self._file))
+        return text, list(unique.values())
 
     async def _reread_file(self) -> None:
         if self._file is None:
             return
         try:
-            self._listed = await asyncio.to_thread(self._read_file)
+            text, listed = read = await asyncio.to_thread(self._read_file)
+            if is_cut_short(text, self._text):
+                problem = "seems cut short; if it is whole, end it with a line break"
+                raise InputError(problem, file=str(self._file))
         except InputError as error:
             self._complain(self._file, f"{error}; keeping the last endpoints")
-        else:
-            self._complaints.pop(self._file, None)
+            return
+        self._complaints.pop(self._file, None)
+        # A half-written file may be valid so far, so a change counts once it is seen twice.
+        if read == self._last_read:
+            self._text, self._listed = text, listed
+        self._last_read = read
 
     async def _look_up(self, address: Address) -> None:
         try:
@@ -80,7 +107,7 @@ class Discovery:
         else:
             self._complaints.pop(address, None)
             each = [replace(address, host=host) for host in sorted(set(hosts))]
-            self._resolved[address] = [Target(one.url, one) for one in each]
+            self._resolved[address] = [Target("", one) for one in each]
 
     def _complain(self, source: object, complaint: str) -> None:
         if self._complaints.get(source) != complaint:

@@ -1,56 +1,116 @@
 """What becomes of a request: an answer from the proxy, a refusal, or an exchange with a backend."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from urllib.parse import unquote
+
 import msgspec
 
+from apportion._proxy.backend import ModelCard
 from apportion._proxy.balancer import Balancer
-from apportion._proxy.exchange import Client, Exchange
+from apportion._proxy.exchange import Client, Exchange, no_endpoint
 from apportion._proxy.http.answers import Answer, Refusal
 from apportion._proxy.http.requests import HttpRequest
 from apportion._proxy.metrics import Metrics
-from apportion._proxy.paths import INFERENCE_PATHS, AllowList
-from apportion._proxy.prompts import Query, read_query
+from apportion._proxy.models import ModelCatalog
+from apportion._proxy.paths import INFERENCE_PATHS, AllowList, stored_response_call
+from apportion._proxy.prompts import ROUTER_ONLY_FIELD, Query, read_query
+
+_MODELS = b"/v1/models"
+
+
+class PendingAnswer:
+    """An answer of the proxy's own that waits for the backends' key check."""
+
+    relaying = False
+
+    def __init__(self, client: Client, answer: Callable[[], Awaitable[Answer]]) -> None:
+        self._task = asyncio.create_task(self._deliver(client, answer))
+
+    def abandon(self) -> None:
+        self._task.cancel()
+
+    @staticmethod
+    async def _deliver(client: Client, answer: Callable[[], Awaitable[Answer]]) -> None:
+        try:
+            client.answer(await answer())
+        except Refusal as refusal:
+            client.refuse(refusal)
 
 
 class Dispatcher:
-    def __init__(self, balancer: Balancer, allowed: AllowList, metrics: Metrics) -> None:
+    def __init__(
+        self, balancer: Balancer, catalog: ModelCatalog, allowed: AllowList, metrics: Metrics
+    ) -> None:
         self.metrics = metrics
         self.draining = False
         self._balancer = balancer
+        self._catalog = catalog
         self._allowed = allowed
-        self._own_pages = {b"/healthz": self._health, b"/v1/models": self._models}
 
-    def dispatch(self, request: HttpRequest, client: Client) -> Answer | Exchange:
+    def dispatch(self, request: HttpRequest, client: Client) -> Answer | PendingAnswer | Exchange:
         """Raises Refusal."""
         path = request.target.partition(b"?")[0]
+        reads = request.method in (b"GET", b"HEAD")
         if path in INFERENCE_PATHS and request.method == b"POST":
             query = read_query(request.body)
-        elif page := self._own_pages.get(path):
-            if request.method not in (b"GET", b"HEAD"):
-                raise _wrong_method("GET, HEAD")
-            return page()
+        elif path in (b"/healthz", b"/readyz", _MODELS) and not reads:
+            raise _wrong_method("GET, HEAD")
+        elif path in (b"/healthz", b"/readyz"):
+            return self._probe(needs_endpoint=path == b"/readyz")
+        elif path == _MODELS:
+            return PendingAnswer(client, partial(self._list_models, request))
+        elif path.startswith(_MODELS + b"/") and reads:
+            model = unquote(path.removeprefix(_MODELS + b"/"))
+            return PendingAnswer(client, partial(self._show_model, request, model))
+        elif response_id := stored_response_call(request.method, path, self._allowed):
+            query = Query(response_id=response_id)
         elif path in self._allowed:
             query = _query_if_any(request)
         elif path in INFERENCE_PATHS:
             raise _wrong_method("POST")
         else:
             raise Refusal(404, "unknown_path", "This path is not served.")
-        return Exchange(client, request, query, self._balancer, self.metrics)
+        exchange = Exchange(client, request, query, self._balancer, self.metrics)
+        if exchange.begin():
+            return exchange
+        return PendingAnswer(client, partial(self._refuse_unrouted, request, query.model))
 
-    def _health(self) -> Answer:
-        states = [backend.health.state for backend in self._balancer.roster.backends.values()]
-        report = {
-            "status": "draining" if self.draining else "ok",
-            "endpoints": len(states),
-            "up": states.count("up"),
-        }
-        return Answer(503 if self.draining else 200, msgspec.json.encode(report))
+    def _probe(self, needs_endpoint: bool) -> Answer:
+        roster = self._balancer.roster
+        states = [backend.health.state for backend in roster.backends.values()]
+        status = "ok"
+        if self.draining:
+            status = "draining"
+        elif needs_endpoint and not roster.ready:
+            status = "no_endpoint"
+        report = {"status": status, "endpoints": len(states), "up": states.count("up")}
+        return Answer(200 if status == "ok" else 503, msgspec.json.encode(report))
 
-    def _models(self) -> Answer:
-        cards = [
-            {"object": "model", "created": 0, "owned_by": ""} | msgspec.to_builtins(card)
-            for _, card in sorted(self._balancer.roster.models.items())
-        ]
-        return Answer(200, msgspec.json.encode({"object": "list", "data": cards}))
+    async def _list_models(self, request: HttpRequest) -> Answer:
+        cards = await self._catalog.visible_to(request)
+        listed = [_model_object(cards[name]) for name in sorted(cards)]
+        return Answer(200, msgspec.json.encode({"object": "list", "data": listed}))
+
+    async def _show_model(self, request: HttpRequest, model: str) -> Answer:
+        for card in (await self._catalog.visible_to(request)).values():
+            if model == card.id or model in card.aliases:
+                return Answer(200, msgspec.json.encode(_model_object(card)))
+        raise _unknown_model(model)
+
+    async def _refuse_unrouted(self, request: HttpRequest, model: str) -> Answer:
+        """The key is checked first, or the refusal would tell anyone which models exist."""
+        await self._catalog.visible_to(request)
+        raise _unknown_model(model) if self._balancer.roster.lacks(model) else no_endpoint()
+
+
+def _model_object(card: ModelCard) -> dict[str, object]:
+    return {"object": "model", "created": 0, "owned_by": "", **msgspec.to_builtins(card)}
+
+
+def _unknown_model(model: str) -> Refusal:
+    return Refusal(404, "model_not_found", f"The model `{model[:256]}` does not exist.")
 
 
 def _wrong_method(allowed: str) -> Refusal:
@@ -62,5 +122,7 @@ def _query_if_any(request: HttpRequest) -> Query:
     """The body on a path that the user allowed may be anything, such as a form with audio."""
     try:
         return read_query(request.body)
-    except Refusal:
+    except Refusal as refusal:
+        if refusal.code == ROUTER_ONLY_FIELD:
+            raise
         return Query()

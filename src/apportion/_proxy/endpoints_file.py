@@ -14,6 +14,8 @@ from apportion._proxy.targets import Address, Target
 _NAME = re.compile(r"[!-~]{1,253}")
 _BARE_LIST = re.compile(r"\[|-(\s|$)")
 _YAML_OR_JSON = re.compile(r"""[-{"']|.*:(\s|$)""")
+# More likely the file was cut short than meant to stop all traffic.
+_EMPTY = "is empty; write `endpoints: []` to list none"
 
 
 class _Entry(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
@@ -34,13 +36,15 @@ def read_endpoints_file(path: Path) -> list[Target]:
         if (text := line.partition("#")[0].strip())
     }
     if not lines:
-        # More likely it is being written than meant to stop all traffic.
-        raise InputError("is empty; write `endpoints: []` to list none", file=str(path))
+        raise InputError(_EMPTY, file=str(path))
     first = min(lines)
     if _BARE_LIST.match(lines[first]):
         raise InputError("put the list under the key `endpoints`", file=str(path), line=first)
     if _YAML_OR_JSON.match(lines[first]):
-        return [target for document in read_documents(path) for target in _listed(document)]
+        documents = read_documents(path)
+        if not documents:
+            raise InputError(_EMPTY, file=str(path))
+        return [target for document in documents for target in _listed(document)]
     targets = []
     for number, url in lines.items():
         try:
@@ -50,12 +54,20 @@ def read_endpoints_file(path: Path) -> list[Target]:
     return targets
 
 
+def is_cut_short(text: str, former: str) -> bool:
+    """Whether the text is the former one up to the middle of a line, as a full disk leaves it."""
+    rest_of_line = former[len(text) :].partition("\n")[0].partition("#")[0]
+    return former.startswith(text) and not text.endswith("\n") and bool(rest_of_line.strip())
+
+
 def _listed(document: Document) -> list[Target]:
     try:
-        entries = msgspec.convert(document.value, _Listing).endpoints or []
+        entries = msgspec.convert(document.value, _Listing).endpoints
     except msgspec.ValidationError as error:
         problem, _, where = str(error).partition(" - at `$.")
         raise _error(document, where.rstrip("`"), problem[:1].lower() + problem[1:]) from None
+    if entries is None:
+        raise _error(document, "endpoints", _EMPTY)
     targets = []
     for index, entry in enumerate(entries):
         try:
@@ -69,7 +81,7 @@ def _target(entry: _Entry) -> Target:
     address = Address.parse(entry.url)
     if entry.name is not None and not _NAME.fullmatch(entry.name):
         raise InputError("a name is 1 to 253 ASCII characters, without spaces")
-    return Target(entry.name or address.url, address, entry.labels or {}, entry.cache_tokens)
+    return Target(entry.name or "", address, entry.labels or {}, entry.cache_tokens)
 
 
 def _error(document: Document, field: str, problem: str) -> InputError:

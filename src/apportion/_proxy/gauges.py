@@ -16,18 +16,17 @@ _KV_USAGE = (
     "sglang:token_usage",
     "llamacpp:kv_cache_usage_ratio",
 )
+# These move with each step of the engine. SGLang's counters move only when a request ends.
+_PROGRESS = ("vllm:prompt_tokens_total", "vllm:generation_tokens_total", "llamacpp:n_decode_total")
 _CACHE_TOKENS = "sglang:max_total_num_tokens"
 _CACHE_CONFIG = "vllm:cache_config_info"
 _ADAPTERS = "vllm:lora_requests_info"
 
 # A page is mostly histograms. Picking out our few lines first spares parsing those, and keeps one
 # broken line from spoiling the rest. Some versions write `_` for the `:` in a name.
+_WANTED = (*_WAITING, *_RUNNING, *_KV_USAGE, *_PROGRESS, _CACHE_TOKENS, _CACHE_CONFIG, _ADAPTERS)
 _WANTED_LINE = re.compile(
-    rb"\n((?:%b)[{ \t].*)"
-    % b"|".join(
-        name.replace(":", "[:_]").encode()
-        for name in (*_WAITING, *_RUNNING, *_KV_USAGE, _CACHE_TOKENS, _CACHE_CONFIG, _ADAPTERS)
-    )
+    rb"\n((?:%b)[{ \t].*)" % b"|".join(name.replace(":", "[:_]").encode() for name in _WANTED)
 )
 _MAX_LINES = 4096
 _MAX_LINE_BYTES = 8192
@@ -48,6 +47,7 @@ class Gauges(Struct, frozen=True):
     active_models: tuple[str, ...] = ()
     waiting_models: tuple[str, ...] = ()
     max_active_models: int | None = None
+    progress: float | None = None  # stands still only while the engine does
 
 
 def read_gauges(page: bytes) -> Gauges:
@@ -55,9 +55,14 @@ def read_gauges(page: bytes) -> Gauges:
     series = _series(page)
     waiting, running = _per_engine(series, *_WAITING), _per_engine(series, *_RUNNING)
     usage = _per_engine(series, *_KV_USAGE)
-    cache_tokens = sum(_per_engine(series, _CACHE_TOKENS)) or sum(
-        _count(config.labels.get("block_size")) * _count(config.labels.get("num_gpu_blocks"))
-        for config in series[_CACHE_CONFIG]
+    progress = [sample.value for name in _PROGRESS for sample in series[name]]
+    # vLLM repeats the total of all its engines for each of them.
+    cache_tokens = sum(_per_engine(series, _CACHE_TOKENS)) or max(
+        (
+            _count(config.labels.get("block_size")) * _count(config.labels.get("num_gpu_blocks"))
+            for config in series[_CACHE_CONFIG]
+        ),
+        default=0,
     )
     # Every set of adapters ever seen stays on the page, valued by when it was last current.
     newest = max(series[_ADAPTERS], key=lambda sample: sample.value, default=None)
@@ -70,6 +75,7 @@ def read_gauges(page: bytes) -> Gauges:
         active_models=_names(adapters.get("running_lora_adapters", "")),
         waiting_models=_names(adapters.get("waiting_lora_adapters", "")),
         max_active_models=_count(adapters.get("max_lora")) or None,
+        progress=sum(progress) if progress else None,
     )
 
 

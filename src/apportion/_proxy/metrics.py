@@ -38,7 +38,7 @@ class _PerEndpoint(Collector):
 
     def collect(self) -> Iterator[Metric]:
         up = GaugeMetricFamily(
-            "apportion_route_endpoint_up", "1 unless it is down or resting.", labels=["endpoint"]
+            "apportion_route_endpoint_up", "1 unless it is down or ejected.", labels=["endpoint"]
         )
         in_flight = GaugeMetricFamily(
             "apportion_route_in_flight", "Requests that have not ended.", labels=["endpoint"]

@@ -14,9 +14,17 @@ INFERENCE_PATHS = frozenset(
         b"/v1/completions",
         b"/v1/chat/completions",
         b"/v1/responses",
+        b"/v1/responses/compact",
+        b"/v1/responses/input_tokens",
         b"/v1/messages",
+        b"/v1/messages/count_tokens",
         b"/v1/embeddings",
     }
+)
+
+_STORED_RESPONSE = re.compile(rb"/v1/responses/([\w-][\w=-]*)(/.*)?")
+_STORED_RESPONSE_CALLS = frozenset(
+    {(b"GET", None), (b"DELETE", None), (b"POST", b"/cancel"), (b"GET", b"/input_items")}
 )
 
 # No escapes, parameters, backslashes, or segments that are empty or all dots.
@@ -47,3 +55,11 @@ class AllowList:
         return path in self._exact or (
             path.startswith(self._prefixes) and _PLAIN_PATH.fullmatch(path) is not None
         )
+
+
+def stored_response_call(method: bytes, path: bytes, allowed: AllowList) -> str:
+    """The id of the stored response that a call is about, or "" if it is no such call."""
+    found = None if path in INFERENCE_PATHS else _STORED_RESPONSE.fullmatch(path)
+    if found and ((method, found[2]) in _STORED_RESPONSE_CALLS or path in allowed):
+        return found[1].decode()
+    return ""

@@ -11,6 +11,8 @@ from apportion._model.text import printable
 from apportion._proxy.server import Proxy
 from apportion._proxy.settings import Settings
 
+log = logging.getLogger(__name__)
+
 
 class _PlainText(logging.Formatter):
     """Backends choose their models' names, so those must not drive a terminal."""
@@ -20,7 +22,7 @@ class _PlainText(logging.Formatter):
 
 
 def run(settings: Settings) -> None:
-    """Serve until SIGTERM or SIGINT, then drain. A second signal stops at once."""
+    """Serve until SIGTERM, SIGINT or SIGQUIT, then drain. A second signal stops at once."""
     handler = logging.StreamHandler()
     handler.setFormatter(_PlainText("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S"))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
@@ -52,7 +54,11 @@ async def _serve(settings: Settings) -> None:
 
 def _signals() -> asyncio.Queue[int]:
     loop, received = asyncio.get_running_loop(), asyncio.Queue[int]()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        with suppress(NotImplementedError):  # on Windows, where Ctrl-C stops at once
+    if sys.platform != "win32":  # where Ctrl-C stops at once
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
             loop.add_signal_handler(number, received.put_nowait, number)
+        # Tools send these to have a server reload, or reopen its log. By default they kill.
+        for number in (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+            message = f"{number.name} changes nothing: endpoints are reloaded as they change"
+            loop.add_signal_handler(number, log.info, message)
     return received

@@ -6,6 +6,7 @@ must share a prefix of it when their prompts do.
 
 import hashlib
 import json
+import re
 from array import array
 from typing import Annotated, Any
 
@@ -32,19 +33,36 @@ _MEDIA = frozenset(
 _DIGESTS_PER_ATTACHMENT = 64
 # Far beyond any context window. Without it, a body of tiny attachments would swell 100-fold.
 _MAX_PIECES = 32_768
+# Decoded, a value can take 30 times the room of its JSON. A body with more is not taken apart.
+_MAX_VALUES = 1_000_000
+_MAX_PROMPT_BYTES = 8 * 1024 * 1024
+
+ROUTER_ONLY_FIELD = "router_only_field"
+_ADDRESS_FIELD = re.compile(rb'(?:host|addr|address|url)"\s*:\s*(?!\s|null)|\\u')
 
 
 class Query(msgspec.Struct, gc=False):
     model: str = ""
     prompt: bytes = b""
     streamed: bool = False
+    response_id: str = ""  # of a stored response, which only its own server has
 
 
-class _Body(msgspec.Struct, gc=False):
-    """The fields of all five APIs. Whether they make sense is for the model server to say."""
+class _Routing(msgspec.Struct, gc=False):
+    """The fields that decide where a request may go."""
 
     model: Annotated[str, msgspec.Meta(max_length=1024)] | None = None  # the prefix index keeps it
-    stream: Any = None
+    previous_response_id: str | None = None
+    stream: msgspec.Raw = msgspec.Raw()
+    # With these, a disaggregating router tells vLLM or SGLang which peer to connect to.
+    kv_transfer_params: msgspec.Raw = msgspec.Raw()
+    ec_transfer_params: msgspec.Raw = msgspec.Raw()
+    bootstrap_host: msgspec.Raw = msgspec.Raw()
+
+
+class _Body(_Routing, gc=False):
+    """The fields of all five APIs. Whether they make sense is for the model server to say."""
+
     cache_salt: Any = None
     tools: Any = None
     system: Any = None
@@ -55,16 +73,37 @@ class _Body(msgspec.Struct, gc=False):
 
 
 _DECODER = msgspec.json.Decoder(_Body)
+_TRUE, _NULL = msgspec.Raw(b"true"), msgspec.Raw(b"null")
 
 
 def read_query(body: bytes | bytearray) -> Query:
+    fields: _Routing
     try:
-        fields = _decode(body)
-        return Query(fields.model or "", _prompt(fields), fields.stream is True)
+        if len(body) > _MAX_VALUES and sum(map(body.count, b",[{")) > _MAX_VALUES:
+            fields = msgspec.json.decode(body, type=_Routing)
+            prompt = bytes(body[:_MAX_PROMPT_BYTES])
+        else:
+            fields = _decode(body)
+            prompt = _prompt(fields)[:_MAX_PROMPT_BYTES]
     except msgspec.ValidationError as error:
         raise Refusal(400, "invalid_body", f"The body is not a valid request: {error}.") from None
     except (ValueError, msgspec.DecodeError, RecursionError):
         raise Refusal(400, "invalid_json", "The body is not valid JSON.") from None
+    if fields.kv_transfer_params or fields.ec_transfer_params or fields.bootstrap_host:
+        _refuse_peer_addresses(fields)
+    streamed = fields.stream == _TRUE
+    return Query(fields.model or "", prompt, streamed, fields.previous_response_id or "")
+
+
+def _refuse_peer_addresses(fields: _Routing) -> None:
+    names_peer = {
+        "kv_transfer_params": _ADDRESS_FIELD.search(fields.kv_transfer_params),
+        "ec_transfer_params": _ADDRESS_FIELD.search(fields.ec_transfer_params),
+        "bootstrap_host": fields.bootstrap_host and fields.bootstrap_host != _NULL,
+    }
+    for name, found in names_peer.items():
+        if found:
+            raise Refusal(400, ROUTER_ONLY_FIELD, f"Only a router may name a peer in `{name}`.")
 
 
 def _decode(body: bytes | bytearray) -> _Body:

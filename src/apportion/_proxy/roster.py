@@ -5,7 +5,9 @@ from collections.abc import Collection, Iterable, Iterator
 
 from msgspec import Struct
 
-from apportion._proxy.backend import Backend, ModelCard
+from apportion._proxy.backend import HUNG_AFTER, STRIKES_TO_EJECT, Backend, ModelCard
+from apportion._proxy.gauges import Gauges
+from apportion._proxy.targets import Address
 from apportion._route.picker import Picker
 
 log = logging.getLogger(__name__)
@@ -15,7 +17,7 @@ class _Eligible(Struct, frozen=True):
     """The names of the backends that serve one model."""
 
     up: frozenset[str]
-    resting: frozenset[str]
+    ejected: frozenset[str]
 
 
 class Roster:
@@ -24,19 +26,33 @@ class Roster:
     def __init__(self, picker: Picker) -> None:
         self.picker = picker
         self.backends: dict[str, Backend] = {}
-        self.models: dict[str, ModelCard] = {}
+        # The clients, by key and address, that each backend has failed since it last served one.
+        self.failed_clients: dict[Backend, set[int]] = {}
+        self._by_address: dict[Address, Backend] = {}
+        self._model_names: set[str] = set()
         self._eligible: dict[str | None, _Eligible] = {}  # None: any model that nobody lists
+
+    @property
+    def ready(self) -> bool:
+        """Whether any backend could be sent a request."""
+        return not all(backend.health.down for backend in self.backends.values())
+
+    def at(self, address: Address | None) -> Backend | None:
+        return None if address is None else self._by_address.get(address)
 
     def replace(self, backends: Iterable[Backend]) -> None:
         former, self.backends = self.backends, {backend.name: backend for backend in backends}
         for name, backend in former.items():
             if self.backends.get(name) is not backend:
-                log.info("%s left", name)
+                log.info("%s left", backend)
+                self.failed_clients.pop(backend, None)
+                backend.observe(backend.target, Gauges())  # frozen ones would look like a hang
                 backend.pool.retire()
                 self.picker.forget(name)
         for name, backend in self.backends.items():
             if former.get(name) is not backend:
-                log.info("%s joined", name)
+                log.info("%s joined", backend)
+        self._by_address = {each.target.address: each for each in self.backends.values()}
         self.publish()
         self._gather_models()
 
@@ -46,77 +62,119 @@ class Roster:
 
     def set_models(self, backend: Backend, cards: Iterable[ModelCard]) -> None:
         models = {card.id: card for card in cards}
+        names = frozenset(models).union(*(card.aliases for card in models.values()))
         # vLLM's `created` is the time of asking, so only the names tell of a change.
-        if models.keys() != backend.models.keys():
-            backend.models = models
-            log.info("%s serves %s", backend.name, ", ".join(sorted(models)) or "any model")
+        if names != backend.model_names:
+            backend.models, backend.model_names = models, names
+            log.info("%s serves %s", backend, ", ".join(sorted(names)) or "any model")
             self._gather_models()
 
-    def choices(self, model: str, tried: Collection[Backend]) -> Iterator[frozenset[str]]:
-        """Sets of names to pick from, best first. A resting backend is better than none."""
+    def choices(
+        self, model: str, tried: Collection[Backend], client: int | None = None
+    ) -> Iterator[frozenset[str]]:
+        """Sets of names to pick from, best first. An ejected backend is better than none."""
         eligible = self._eligible_for(model)
         if not tried:
+            if client is not None:
+                failed = self.failed_clients.items()
+                yield eligible.up - {each.name for each, clients in failed if client in clients}
             yield eligible.up
-            yield eligible.resting
+            yield eligible.ejected
             return
         spent = {backend.name for backend in tried}
         up = eligible.up - spent
         yield frozenset(name for name in up if not self.backends[name].health.suspect)
         yield up
-        yield eligible.resting - spent
+        yield eligible.ejected - spent
 
     def lacks(self, model: str) -> bool:
         """Whether the model is unknown, rather than out of reach for now."""
         live = [backend for backend in self.backends.values() if not backend.health.down]
-        return bool(live) and model not in self.models and not any(b.serves(model) for b in live)
+        known = self._listed_name(model) is not None
+        return bool(live) and not known and not any(each.serves(model) for each in live)
 
     def mark_down(self, backend: Backend, why: str) -> None:
         if not backend.health.down:
-            log.warning("%s is down: %s", backend.name, why)
+            log.warning("%s is down: %s", backend, why)
             backend.health.down = True
             self._eligible.clear()
 
     def mark_up(self, backend: Backend) -> None:
-        log.info("%s is up again", backend.name)
+        log.info("%s is up again", backend)
         backend.health.down = False
         backend.health.clear()
+        self.failed_clients.pop(backend, None)
         self.picker.forget(backend.name)  # most likely it restarted, with an empty cache
         self._eligible.clear()
 
-    def blame(self, backend: Backend, why: str) -> None:
-        if backend.health.strike():
-            log.warning("%s rests for %g s: %s", backend.name, backend.health.rest, why)
+    def blame(self, backend: Backend, why: str, strikes: int = 1) -> None:
+        """Count a failure that is known to be the backend's. The last one up is never ejected."""
+        if backend.health.strike(strikes) and self._eligible_for("").up - {backend.name}:
+            backend.health.eject()
+            log.warning("%s is ejected for %g s: %s", backend, backend.health.ejected_for, why)
             self._eligible.clear()
 
-    def trust(self, backend: Backend) -> None:
-        if backend.health.rest > 0:
+    def failed(self, backend: Backend, client: int) -> None:
+        """Count a failure that cannot be retried, so that it may be the backend's or the request's.
+
+        The client's next requests go elsewhere, and how they end shows whose it was.
+        """
+        if self.backends.get(backend.name) is not backend:
+            return
+        backend.health.suspect = True
+        clients = self.failed_clients.setdefault(backend, set())
+        clients.add(client)
+        if len(clients) >= STRIKES_TO_EJECT:
+            del self.failed_clients[backend]
+            self.blame(backend, "it left several clients without a whole reply", len(clients))
+
+    def served(self, backend: Backend, model: str, client: int | None) -> None:
+        """It finished a reply. Those that failed this client are to blame, unless it did too."""
+        if backend.health.ejected_for > 0:
             self._eligible.clear()
         backend.health.clear()
+        failed_here_too = client in self.failed_clients.pop(backend, ())
+        for other, clients in list(self.failed_clients.items()):
+            if client in clients and other.serves(self._listed_name(model) or model):
+                clients.remove(client)
+                if not clients:
+                    del self.failed_clients[other]
+                if not failed_here_too:
+                    self.blame(other, "it left a client without a whole reply, and another did not")
 
     def tick(self, seconds: float) -> None:
         for backend in self.backends.values():
             backend.pool.tick(seconds)
-            if backend.health.rest > 0:
-                backend.health.rest -= seconds
-                if backend.health.rest <= 0:
+            health = backend.health
+            health.since_reply += seconds
+            if health.unanswered_for is not None:
+                health.unanswered_for += seconds
+                if health.hung:
+                    self.mark_down(backend, f"it has answered nothing for {HUNG_AFTER:g} s")
+            if health.ejected_for > 0:
+                health.ejected_for -= seconds
+                if health.ejected_for <= 0:
                     self._eligible.clear()
 
     def _gather_models(self) -> None:
-        self.models = {
-            name: card
-            for backend in self.backends.values()
-            for name, card in backend.models.items()
-        }
+        self._model_names = {name for each in self.backends.values() for name in each.model_names}
         self._eligible.clear()
+
+    def _listed_name(self, model: str) -> str | None:
+        """The name under which backends list a model, or None if none does."""
+        if model in self._model_names or not model:
+            return model
+        base, _, adapter = model.partition(":")  # how SGLang's clients name an adapter
+        return adapter if adapter in self._model_names and base in self._model_names else None
 
     def _eligible_for(self, model: str) -> _Eligible:
         # Clients can make up names without end, so those share one entry.
-        key = model if model in self.models or not model else None
+        key = self._listed_name(model)
         eligible = self._eligible.get(key)
         if eligible is None:
-            serving = [backend for backend in self.backends.values() if backend.serves(model)]
+            serving = [each for each in self.backends.values() if each.serves(key or model)]
             eligible = self._eligible[key] = _Eligible(
                 up=frozenset(each.name for each in serving if each.health.state == "up"),
-                resting=frozenset(each.name for each in serving if each.health.state == "resting"),
+                ejected=frozenset(each.name for each in serving if each.health.state == "ejected"),
             )
         return eligible

@@ -3,22 +3,27 @@
 import asyncio
 import logging
 import os
+import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from ipaddress import ip_address
 from pathlib import Path
 
 from aiohttp import web
 
 from apportion._files import read_documents
 from apportion._model.errors import InputError
-from apportion._proxy.admin import admin_app
+from apportion._proxy.admin import add_private_pages, metrics_app
 from apportion._proxy.balancer import Balancer
+from apportion._proxy.budget import MemoryBudget
 from apportion._proxy.client import ClientConnection
 from apportion._proxy.discovery import Discovery, Resolver, resolve
 from apportion._proxy.dispatch import Dispatcher
 from apportion._proxy.metrics import Metrics
+from apportion._proxy.models import ModelCatalog
 from apportion._proxy.monitor import Monitor
+from apportion._proxy.pages import PageFetcher
 from apportion._proxy.paths import AllowList
 from apportion._proxy.roster import Roster
 from apportion._proxy.settings import Listener, Settings
@@ -34,7 +39,9 @@ _DISCOVERY_EVERY = 2  # scrape intervals
 class Proxy:
     listening: Listener  # with the real port, if port 0 was asked for
     admin_listening: Listener | None = None
+    metrics_listening: Listener | None = None
     _server: asyncio.Server
+    _dispatcher: Dispatcher
 
     def __init__(self, settings: Settings, resolver: Resolver = resolve) -> None:
         """Raises InputError. Call it with the event loop running."""
@@ -44,8 +51,8 @@ class Proxy:
         self._roster = Roster(_picker(settings.config))
         self._balancer = Balancer(self._roster, asyncio.get_running_loop().time)
         self._metrics = Metrics(self._roster)
-        allowed = AllowList(settings.allowed_paths)
-        self._dispatcher = Dispatcher(self._balancer, allowed, self._metrics)
+        self._allowed = AllowList(settings.allowed_paths)
+        self.budget = MemoryBudget(settings.limits.max_held_bytes, settings.limits.max_body_bytes)
         self._connections: set[ClientConnection] = set()
 
     @asynccontextmanager
@@ -53,13 +60,19 @@ class Proxy:
         """Listens once the endpoints have been asked for their models. Leaving cuts all off."""
         settings = self._settings
         async with AsyncExitStack() as stack:
+            fetcher = PageFetcher(self._tls)
+            stack.push_async_callback(fetcher.close)
+            catalog = ModelCatalog(self._roster, fetcher)
+            self._dispatcher = Dispatcher(self._balancer, catalog, self._allowed, self._metrics)
             monitor = Monitor(
-                self._roster, self._tls, settings.endpoint_key, settings.scrape_interval
+                self._roster, fetcher, self._tls, settings.endpoint_key, settings.scrape_interval
             )
             stack.push_async_callback(monitor.close)
             await monitor.follow(await self._discovery.targets())
             if settings.admin_listen is not None:
                 await self._listen_for_operators(settings.admin_listen, stack)
+            if settings.metrics_listen is not None:
+                await self._listen_for_scrapers(settings.metrics_listen, stack)
             await self._listen_for_clients(settings.listen)
             stack.callback(self._cut_off)
             async with asyncio.TaskGroup() as group:
@@ -70,7 +83,7 @@ class Proxy:
 
     async def drain(self) -> None:
         """Take no new connections, and wait for the requests under way, up to the timeout."""
-        log.info("draining")
+        log.info("draining; a second signal stops at once")
         self._server.close()
         self._dispatcher.draining = True
         for connection in self._connections:
@@ -86,7 +99,7 @@ class Proxy:
         limits = self._settings.limits
         with _binding(listener, "--listen"):
             self._server = await asyncio.get_running_loop().create_server(
-                lambda: ClientConnection(self._dispatcher, limits, self._connections),
+                lambda: ClientConnection(self._dispatcher, limits, self.budget, self._connections),
                 listener.host,
                 listener.port,
                 backlog=_BACKLOG,
@@ -95,14 +108,22 @@ class Proxy:
         log.info("listening on http://%s", self.listening)
 
     async def _listen_for_operators(self, listener: Listener, stack: AsyncExitStack) -> None:
-        app = admin_app(self._balancer, self._metrics, self._settings.limits.max_body_bytes)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
+        app = metrics_app(self._metrics, self._settings.limits.max_body_bytes)
         with _binding(listener, "--admin-listen"):
-            await web.TCPSite(runner, listener.host, listener.port).start()
-        self.admin_listening = Listener(listener.host, runner.addresses[0][1])
-        log.info("metrics and scores on http://%s", self.admin_listening)
+            # Not the peer's address: behind a mesh's sidecar, every peer is on loopback.
+            private = await _is_loopback(listener.host)
+            if private:
+                add_private_pages(app, self._balancer)
+            self.admin_listening = await _serve_app(app, listener, stack)
+        log.info("metrics%s on http://%s", " and scores" if private else "", self.admin_listening)
+        if not private:
+            log.warning("--admin-listen is not on loopback, so it serves only /metrics")
+
+    async def _listen_for_scrapers(self, listener: Listener, stack: AsyncExitStack) -> None:
+        app = metrics_app(self._metrics, self._settings.limits.max_body_bytes)
+        with _binding(listener, "--metrics-listen"):
+            self.metrics_listening = await _serve_app(app, listener, stack)
+        log.info("metrics on http://%s", self.metrics_listening)
 
     async def _tick(self) -> None:
         """One clock for every timeout, so that a request sets no timer of its own."""
@@ -127,6 +148,20 @@ class Proxy:
         self._server.close()
         for connection in list(self._connections):
             connection.abort()
+
+
+async def _is_loopback(host: str) -> bool:
+    records = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return all(ip_address(record[4][0]).is_loopback for record in records)
+
+
+async def _serve_app(app: web.Application, listener: Listener, stack: AsyncExitStack) -> Listener:
+    """Returns the listener with its real port."""
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    stack.push_async_callback(runner.cleanup)
+    await web.TCPSite(runner, listener.host, listener.port).start()
+    return Listener(listener.host, runner.addresses[0][1])
 
 
 @contextmanager

@@ -28,15 +28,17 @@ class Listener(Struct, frozen=True):
 
 class Limits(Struct, frozen=True):
     max_body_bytes: int = 32 * 1024 * 1024
+    max_held_bytes: int = 256 * 1024 * 1024
     max_header_bytes: int = 64 * 1024
     idle_timeout: float = 75  # above the 60 s for which load balancers tend to keep a connection
     reply_timeout: float = 600
-    drain_timeout: float = 30
+    drain_timeout: float = 3600
 
 
 class Settings(Struct, frozen=True, kw_only=True):
     listen: Listener
     admin_listen: Listener | None = None
+    metrics_listen: Listener | None = None
     endpoints: tuple[str, ...] = ()
     endpoints_file: Path | None = None
     dns: tuple[str, ...] = ()

@@ -55,7 +55,7 @@ class Address(Struct, frozen=True):
 
 
 class Target(Struct, frozen=True):
-    name: str
+    name: str  # what clients and metrics see; empty until discovery names one that the user did not
     address: Address
     labels: Mapping[str, str] = EMPTY
     cache_tokens: int | None = None

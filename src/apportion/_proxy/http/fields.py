@@ -6,8 +6,23 @@ from msgspec import Struct
 
 ENDPOINT_HEADER = b"x-apportion-endpoint"
 
+# Model servers, llm-d's sidecar and gateways obey these, and connect to the addresses in them.
+_ROUTER_ONLY = frozenset(
+    {
+        ENDPOINT_HEADER,
+        b"x-data-parallel-host-port",
+        b"x-data-parallel-rank",
+        b"x-encoder-hosts-ports",
+        b"x-gateway-destination-endpoint",
+        b"x-gateway-destination-endpoint-scores",
+        b"x-gateway-destination-endpoint-served",
+        b"x-gateway-destination-endpoint-subset",
+        b"x-kv-cache-source-host-port",
+        b"x-prefiller-host-port",
+    }
+)
 # The hop-by-hop fields of RFC 9110 section 7.6.1, and those that the proxy writes itself.
-_NOT_FORWARDED = frozenset(
+_NOT_FORWARDED = _ROUTER_ONLY | frozenset(
     {
         b"connection",
         b"content-length",
@@ -22,7 +37,6 @@ _NOT_FORWARDED = frozenset(
         b"trailer",
         b"transfer-encoding",
         b"upgrade",
-        ENDPOINT_HEADER,
     }
 )
 

@@ -1,5 +1,7 @@
 """A backend's reply, framed afresh for the client."""
 
+import re
+
 from apportion._proxy.http.answers import STATUS_LINES
 from apportion._proxy.http.replies import ReplyHead
 from apportion._proxy.http.requests import HttpRequest
@@ -10,6 +12,12 @@ def interim_reply(head: ReplyHead, request: HttpRequest) -> bytes:
     if request.legacy or head.status == 100:
         return b""
     return b"%b%b\r\n" % (STATUS_LINES[head.status], head.lines)
+
+
+def with_relative_location(lines: bytes, host: bytes, base_path: bytes) -> bytes:
+    """Header lines whose `Location` leads to the proxy, if it named the backend."""
+    backend = rb"https?://%b%b/" % (re.escape(host), re.escape(base_path))
+    return re.sub(rb"(?im)^(location: )%b/*" % backend, rb"\1/", lines)
 
 
 class ReplyWriter:

@@ -21,6 +21,10 @@ class HttpRequest(Struct, gc=False):
     keep_alive: bool
     body: bytes | bytearray = b""
 
+    @property
+    def size(self) -> int:
+        return len(self.target) + self.fields.size + len(self.body)
+
     def head_for(self, base_path: bytes, host: bytes) -> bytes:
         """The head that a backend gets."""
         sized = self.body or self.method not in (b"GET", b"HEAD")
@@ -62,6 +66,12 @@ class RequestReader(FieldCollector):
         """Unlike `begun`, this counts the blank lines that may come before a request."""
         return self._overhead > 0 and self.unfinished is None
 
+    @property
+    def held_bytes(self) -> int:
+        """The size of all that was read and has not been taken from `ready`."""
+        requests = [*self.ready, self.unfinished] if self.unfinished else self.ready
+        return self._overhead + sum(each.size for each in requests)
+
     def feed(self, data: bytes) -> None:
         self._overhead += len(data)
         while data and self.refusal is None:
@@ -74,6 +84,11 @@ class RequestReader(FieldCollector):
         """Free the bodies now. The reader and its parser form a cycle, which is collected late."""
         self.ready.clear()
         self.unfinished = None
+
+    def refuse(self, refusal: Refusal) -> None:
+        """Drop the requests that were read, and read no more."""
+        self.discard()
+        self.refusal = refusal
 
     def _parse(self, data: bytes) -> bytes:
         """Returns what is still to be parsed."""
@@ -126,7 +141,7 @@ class RequestReader(FieldCollector):
             raise Refusal(501, "method_not_supported", f"{method.decode()} is not supported.")
         legacy = version == "1.0"
         _check_head(fields.local, legacy)
-        if int(fields.local.get(b"content-length", b"").lstrip(b"0") or 0) > self._max_body_bytes:
+        if declared_length(fields) > self._max_body_bytes:
             raise self._body_too_large()
         self._overhead = 0
         self._await_body(
@@ -165,6 +180,11 @@ class RequestReader(FieldCollector):
 
     def _body_too_large(self) -> Refusal:
         return Refusal(413, "body_too_large", f"The body exceeds {self._max_body_bytes} bytes.")
+
+
+def declared_length(fields: Fields) -> int:
+    """The `Content-Length`, or 0 if there is none."""
+    return int(fields.local.get(b"content-length", b"").lstrip(b"0") or 0)
 
 
 def _malformed(why: str) -> Refusal:
