@@ -2,16 +2,18 @@
 
 import os
 import shlex
+import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 from typer.main import get_command
 
 from apportion._cli.app import app
 from tests.builders import job, node
-from tests.support import ROOT
+from tests.kube.testbed import wait_until
+from tests.support import ROOT, free_port
 
 COMMAND = [sys.executable, "-m", "apportion"]
 FAULTS = {
@@ -100,6 +102,25 @@ def test_a_broken_stream_that_is_not_needed_changes_nothing(fault, save):
     file = save("waits.json", node("n"), job("a", 5))
     assert run_broken(f"plan {file}", fault, "stderr").returncode == 0
     assert run_broken(f"plan {file} --check", fault, "stderr").returncode == 1
+
+
+@pytest.mark.parametrize("fault", ["full", "pipe"])
+def test_a_server_outlives_its_log_and_reports_the_loss_as_it_ends(fault):
+    def answers():
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as client:
+            client.sendall(b"GET /nothing HTTP/1.1\r\nHost: a\r\n\r\n")
+            return client.recv(5) == b"HTTP/"
+
+    port = free_port()
+    with socket.create_server(("127.0.0.1", 0)) as backend, descriptor_for(fault) as log:
+        endpoint = f"--endpoint=http://127.0.0.1:{backend.getsockname()[1]}"
+        command = [*COMMAND, "route", endpoint, f"--listen=127.0.0.1:{port}"]
+        with subprocess.Popen(command, stderr=log) as process:
+            try:
+                wait_until(answers, "the proxy", seconds=60)
+            finally:
+                process.terminate()
+    assert process.returncode == FAULTS[fault][0]
 
 
 def test_a_non_blocking_pipe_gets_the_whole_result(run, save):

@@ -188,3 +188,9 @@ async def test_the_gate_closes_by_itself_and_stops_a_retry():
         with pytest.raises(errors.WritesClosed, match=r"not the leader$"):
             await client.create(CONFIG_MAPS, config_map("a"))
     assert len(requests) == 1
+
+
+async def test_discovery_gives_a_wanted_version_if_it_is_served(client):
+    kind = ("autoscaling", "HorizontalPodAutoscaler")
+    found = [await client.discover({"autoscaling"}, {kind: each}) for each in ("v1", "v9")]
+    assert [each[kind].version for each in found] == ["v1", "v2"]

@@ -1,46 +1,25 @@
 import json
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import apportion
 from apportion._files import read_documents, read_text
-from apportion._kube.redaction import redacted
-from apportion._kube.snapshot import save
+from apportion._kube.snapshot_file import Snapshot, save
 from apportion._model.errors import InputError
+from tests.builders import manifest
+from tests.cli.test_exit_codes import FAULTS, assert_reported
+from tests.kube import planted
 from tests.kube.testbed import ControlPlane, wait_until
-from tests.support import ROOT, shared
+from tests.support import ROOT
 
-pytestmark = pytest.mark.server
-
-SECRET = "hunter2"
-RUN = {"exec": {"command": [SECRET]}}
-TEMPLATE = {
-    "metadata": {"labels": {"env": "prod"}, "annotations": {"gpu-fraction": "0.5"}},
-    "spec": {
-        "restartPolicy": "Never",
-        "nodeSelector": {"env": "prod", "command": "centre"},
-        "containers": [
-            {
-                "name": "main",
-                "image": "none",
-                "command": [SECRET],
-                "args": [SECRET],
-                "env": [{"name": "PASSWORD", "value": SECRET}],
-                "livenessProbe": RUN,
-                "readinessProbe": {"httpGet": {"port": 80, "path": f"/?key={SECRET}"}},
-                "lifecycle": {"preStop": RUN},
-                "resources": {"requests": {"cpu": "2"}},
-            }
-        ],
-    },
-}
-
-
-def manifest(api_version, kind, name="x", **fields):
-    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **fields}
+server = pytest.mark.server
+RBAC = "rbac.authorization.k8s.io"
+STORED = Path(__file__).with_name("stored")
 
 
 def snapshot(*args):
@@ -48,87 +27,221 @@ def snapshot(*args):
     return subprocess.run(command, capture_output=True, text=True, timeout=120)
 
 
+def install(plane, objects):
+    """Apply the objects, which copies each into an annotation, and then set their status."""
+    uids = {}
+    for is_owned in (False, True):
+        alike = [each for each in objects if ("ownerReferences" in each["metadata"]) == is_owned]
+        for batch in [[each] for each in alike] if is_owned else [alike]:
+            for owner in batch[0]["metadata"].get("ownerReferences", ()):
+                owner["uid"] = uids[owner["name"]]
+            text = "".join(map(json.dumps, batch))
+            made = json.loads(
+                plane.kubectl("apply", "--validate=false", "-ojson", "-f-", stdin=text)
+            )
+            uids |= {o["metadata"]["name"]: o["metadata"]["uid"] for o in made.get("items", [made])}
+    for each in objects:
+        if "status" in each:
+            patch = json.dumps({"status": each["status"]})
+            options = "--subresource=status", "--type=merge", "-p", patch
+            plane.kubectl("patch", "-f-", *options, stdin=json.dumps(each))
+
+
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with ControlPlane(
-        tmp_path_factory.mktemp("cluster"), controllers=True, scheduler=True
-    ) as plane:
-        plane.install_stand_in("ray.io", "v1", "RayJob")
-        ray = {"entrypoint": SECRET, "runtimeEnvYAML": SECRET, "head": {"template": TEMPLATE}}
-        room = {"allocatable": {"cpu": "8", "pods": "8"}}
-        node = manifest("v1", "Node", status=room)
-        node["metadata"]["labels"] = TEMPLATE["spec"]["nodeSelector"]
-        objects = [
-            node,
-            manifest("batch/v1", "Job", spec={"template": TEMPLATE}),
-            manifest("ray.io/v1", "RayJob", spec=ray),
-            manifest("v1", "Secret", stringData={"password": SECRET}),
-            manifest("v1", "ConfigMap", data={"password": SECRET}),
-            manifest("v1", "ConfigMap", "kueue-manager-config", data={"config": "kept"}),
-        ]
-        # Client-side apply copies each object into an annotation.
-        plane.kubectl("apply", "--validate=false", "-f-", stdin="".join(map(json.dumps, objects)))
-        bound = "/api/v1/pods?fieldSelector=spec.nodeName%3Dx"
-        wait_until(lambda: plane.request("GET", bound)["items"], "the Job's Pod", seconds=90)
+    with ControlPlane(tmp_path_factory.mktemp("cluster")) as plane:
+        plane.install_kueue()
+        plane.install_karmada()
+        for stand_in in planted.STAND_INS:
+            plane.install_stand_in(*stand_in)
+        if "overridepolicies" not in plane.kubectl("get", "crds"):
+            plane.install_stand_in("policy.karmada.io", "v1alpha1", "OverridePolicy")
+        install(plane, planted.fleet())
         yield plane
 
 
-@pytest.mark.parametrize("name", ["fleet.json", "fleet.yaml.gz"])
-def test_a_snapshot_has_what_decides_and_nothing_secret(cluster, tmp_path, name):
-    done = snapshot(tmp_path / name, "--kubeconfig", cluster.kubeconfig)
-    assert (done.returncode, done.stdout) == (0, ""), done.stderr
-    assert [path.name for path in tmp_path.iterdir()] == [name]
-    text = read_text(tmp_path / name)
-    assert SECRET not in text
-    assert "managedFields" not in text
-    by_kind = {doc.value["kind"]: doc.value for doc in read_documents(tmp_path / name)}
-    assert by_kind.keys() - {"PriorityClass"} == {
-        *("Namespace", "Node", "Job", "Pod", "RayJob", "ConfigMap")
-    }
-    assert by_kind["ConfigMap"]["data"] == {"config": "kept"}
-    pod = by_kind["Pod"]
-    assert pod["spec"]["nodeName"] == "x"
-    assert pod["spec"]["nodeSelector"] == by_kind["Node"]["metadata"]["labels"]
-    assert pod["spec"]["nodeSelector"] == {"env": "prod", "command": "centre"}
-    assert pod["spec"]["containers"][0]["resources"] == {"requests": {"cpu": "2"}}
-    assert pod["metadata"]["annotations"] == {"gpu-fraction": "0.5"}
+@pytest.fixture(scope="module")
+def saved(cluster):
+    done = snapshot("--kubeconfig", cluster.kubeconfig)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
 
 
-def test_kueues_and_karmadas_kinds_are_saved_once_they_are_served(cluster):
-    cluster.install_kueue()
-    cluster.install_karmada()
-    selector = {"resourceSelectors": [{"apiVersion": "apps/v1", "kind": "Deployment"}]}
+@pytest.fixture(scope="module")
+def dump(cluster):
+    """Every object that was planted, whole."""
+    return json.loads(cluster.kubectl("get", "-f-", "-ojson", stdin=as_list(planted.fleet())))
+
+
+def as_list(objects):
+    return json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+
+
+def secrets_in(value):
+    return set(re.findall(rf"{planted.SECRET}-[0-9]+|192\.0\.2\.7", json.dumps(value)))
+
+
+def named(saved, kind):
+    return {each["metadata"]["name"]: each for each in saved["items"] if each["kind"] == kind}
+
+
+def reader(cluster, name, *rules):
+    """The options for a user who has only these rules."""
+    subject = {"kind": "ServiceAccount", "name": name, "namespace": "default"}
+    role = {"apiGroup": RBAC, "kind": "ClusterRole", "name": name}
     cluster.create(
-        manifest("kueue.x-k8s.io/v1beta2", "ClusterQueue", spec={"cohortName": "all"}),
-        manifest("cluster.karmada.io/v1alpha1", "Cluster", spec={"proxyHeader": {"a": SECRET}}),
-        manifest("policy.karmada.io/v1alpha1", "PropagationPolicy", spec=selector),
+        manifest(f"{RBAC}/v1", "ClusterRole", name, rules=rules),
+        manifest(f"{RBAC}/v1", "ClusterRoleBinding", name, roleRef=role, subjects=[subject]),
     )
-    try:
-        printed = snapshot("--kubeconfig", cluster.kubeconfig).stdout
-    finally:
-        cluster.kubectl("delete", "clusterqueue/x", "cluster/x", "propagationpolicy/x")
-    by_kind = {item["kind"]: item for item in json.loads(printed)["items"]}
-    assert by_kind["ClusterQueue"]["spec"]["cohortName"] == "all"
-    assert {"Cluster", "PropagationPolicy"} <= by_kind.keys()
-    assert SECRET not in printed
+    user = f"--as=system:serviceaccount:default:{name}"
+    resource = rules[0]["resources"][0]
+    wait_until(lambda: resource in cluster.kubectl("auth", "can-i", "--list", user), "RBAC")
+    return "--kubeconfig", cluster.kubeconfig_for("default", name)
 
 
+def may_list(*resources):
+    return {"apiGroups": ["*"], "resources": resources, "verbs": ["list"]}
+
+
+@server
+def test_no_planted_secret_is_kept(saved, dump):
+    assert len(secrets_in(dump)) > 250
+    assert secrets_in(saved) == set()
+    assert "managedFields" not in json.dumps(saved)
+    assert not named(saved, "Secret")
+
+
+@server
+def test_a_snapshot_is_planned_as_the_whole_objects_are(saved, dump):
+    plan, whole = (apportion.plan([each]).to_dict() for each in (saved, dump))
+    unrelated = whole["summary"].pop("skipped").items() - plan["summary"].pop("skipped").items()
+    assert unrelated == {("ConfigMap", 1), ("Secret", 1), ("Unrelated", 1)}
+    assert plan == whole
+    assert {each["state"] for each in plan["workloads"].values()} == {"admitted", "pending"}
+    assert plan["bindings"]["default/flinkdeployment/stream"]["clusters"] == {"east": 4}
+    assert any("OverridePolicy" in each for each in plan["warnings"])
+
+
+@server
+def test_custom_kinds_are_kept_if_they_own_pods_or_are_selected(saved):
+    assert all(named(saved, kind) for kind in ("Shard", "Database", "FlinkDeployment"))
+    assert not named(saved, "Unrelated")
+
+
+@server
+def test_quotas_budgets_and_the_reason_for_waiting_are_kept(saved):
+    assert named(saved, "ResourceQuota")["cap"]["spec"] == {"hard": {"requests.storage": "9Gi"}}
+    budget = named(saved, "PodDisruptionBudget")["budget"]
+    assert budget["spec"] == {"minAvailable": 1, "selector": {"matchLabels": {"env": "prod"}}}
+    assert budget["status"]["disruptionsAllowed"] == 1
+    (waits,) = named(saved, "Workload")["waits"]["status"]["conditions"]
+    assert waits["message"] == "insufficient unused quota"
+
+
+@server
+def test_the_file_records_what_was_listed(saved):
+    record = saved["snapshot"]
+    listed = {each.pop("kind"): each for each in map(dict, record["listed"])}
+    assert listed["Node"] == {"apiVersion": "v1"}
+    assert listed["CronJob"] == {"apiVersion": "batch/v1", "namespaces": ["*"]}
+    assert listed["ConfigMap"]["namespaces"] == ["kueue-system"]
+    assert {each["kind"] for each in saved["items"]} <= listed.keys()
+    assert not listed.keys() & {"Secret", "Binding", "Such", "JobSet"}
+    assert record["forbidden"] == []
+
+
+@server
+@pytest.mark.parametrize("name", ["fleet.json", "fleet.yaml", "fleet.yaml.gz"])
+def test_kubectl_and_our_readers_take_each_form(cluster, saved, tmp_path, name):
+    file = tmp_path / name
+    done = snapshot(file, "--kubeconfig", cluster.kubeconfig)
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+    assert list(tmp_path.iterdir()) == [file]
+    assert [each.value for each in read_documents(file)] == saved["items"]
+    names = cluster.kubectl("get", "-f-", "-oname", stdin=read_text(file))
+    assert len(names.split()) == len(saved["items"])
+
+
+@server
 def test_missing_rights_leave_the_old_file_unless_they_are_waived(cluster, tmp_path):
     file = tmp_path / "fleet.json"
     file.write_text("old")
-    options = "--kubeconfig", cluster.kubeconfig_for("default", "nobody")
+    options = reader(cluster, "some", may_list("pods"))
     refused = snapshot(file, *options)
     assert (refused.returncode, file.read_text()) == (2, "old")
     assert "you may not list" in refused.stderr
     waived = snapshot(file, *options, "--skip-forbidden")
-    assert (waived.returncode, read_documents(file)) == (0, [])
+    assert (waived.returncode, [each.value["kind"] for each in read_documents(file)]) == (
+        0,
+        ["Pod"],
+    )
     assert "nodes" in waived.stderr
+    forbidden = {each["kind"] for each in json.loads(file.read_text())["snapshot"]["forbidden"]}
+    assert {"Node", "Shard", "ConfigMap"} <= forbidden
 
 
+@server
+@pytest.mark.parametrize("resource", ["events", "namespaces"])
+def test_nothing_to_plan_is_never_saved(cluster, tmp_path, resource):
+    file = tmp_path / "fleet.json"
+    file.write_text("old")
+    done = snapshot(file, *reader(cluster, resource, may_list(resource)), "--skip-forbidden")
+    assert (done.returncode, file.read_text()) == (2, "old")
+    assert "nothing to plan" in done.stderr
+
+
+@server
+def test_the_role_in_the_manual_is_enough(cluster, saved, tmp_path):
+    (role,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/snapshot.md").read_text(), re.DOTALL)
+    (tmp_path / "role.yaml").write_text(role)
+    rules = read_documents(tmp_path / "role.yaml")[0].value["rules"]
+    custom = may_list("shards", "databases", "bindings", "services")
+    done = snapshot(*reader(cluster, "manual", *rules, custom))
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == saved
+
+
+@server
+def test_kueues_config_map_is_the_one_that_its_manager_mounts(cluster):
+    home, names = {"namespace": "kueue-system"}, ("certificates", "batch-kueue-manager-config")
+    config = "{apiVersion: config.kueue.x-k8s.io/v1beta2, kind: Configuration, newField: 1}"
+    volumes = [{"name": name, "configMap": {"name": name}} for name in names]
+    spec = {"selector": {"matchLabels": {"env": "prod"}}}
+    spec["template"] = planted.template("Always", volumes=volumes)
+    labelled = home | {"labels": {"app.kubernetes.io/name": "kueue"}}
+    added = [
+        manifest("v1", "ConfigMap", names[0], metadata=home, data={"a": planted.secret()}),
+        manifest("v1", "ConfigMap", names[1], metadata=home, data={"config.yaml": config}),
+        manifest("apps/v1", "Deployment", "batch", metadata=labelled, spec=spec),
+    ]
+    cluster.create(*added)
+    try:
+        saved = json.loads(snapshot("--kubeconfig", cluster.kubeconfig).stdout)
+    finally:
+        cluster.kubectl("delete", "-f-", stdin=as_list(added))
+    assert (list(named(saved, "ConfigMap")), secrets_in(saved)) == ([names[1]], set())
+    assert any("newField" in each for each in apportion.plan([saved]).to_dict()["warnings"])
+
+
+@server
 def test_refused_credentials_are_a_plain_error(cluster):
     done = snapshot("--kubeconfig", cluster.write_kubeconfig("bad", {"token": "wrong"}))
     assert done.returncode == 2
     assert done.stderr == "error: cannot read the cluster: Unauthorized (HTTP 401)\n"
+
+
+@server
+@pytest.mark.parametrize("fault", FAULTS)
+def test_standard_output_that_cannot_be_written(cluster, fault):
+    assert_reported(f"snapshot --kubeconfig {cluster.kubeconfig}", fault)
+
+
+@server
+@pytest.mark.parametrize("file", ["/dev/full", "/dev/full/fleet.json"])
+def test_a_file_that_cannot_be_written(cluster, file):
+    done = snapshot(file, "--kubeconfig", cluster.kubeconfig)
+    assert done.returncode == 2
+    assert re.fullmatch(f"error: {file}: cannot be written: .+\n", done.stderr)
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path, monkeypatch):
@@ -138,59 +251,16 @@ def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path, monkeypatch):
     (tmp_path / "fleet.json").write_text("old")
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(InputError, match="cannot be written: No space"):
-        save([], str(tmp_path / "fleet.json"))
+        save(Snapshot(), str(tmp_path / "fleet.json"))
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-def plan_of(objects):
-    try:
-        return apportion.plan(objects).to_dict()
-    except InputError as error:
-        return str(error)
-
-
-@pytest.mark.parametrize("sample", ["ours", "public"])
-def test_redaction_takes_nothing_that_a_plan_reads(sample):
-    folder = ROOT / "examples/fleet" if sample == "ours" else shared("data/manifests")
-    paths = [folder] if sample == "ours" else sorted(folder.rglob("*.yaml"))
-    decided = 0
-    for path in paths:
-        objects = [each.value for each in read_documents(path)]
-        objects = [each for each in objects if "apiVersion" in each and "kind" in each]
-        plan = plan_of(objects)
-        assert plan_of(list(map(redacted, objects))) == plan, path
-        decided += isinstance(plan, dict) and bool(plan["workloads"])
-    assert decided
-
-
-def test_only_the_schedulers_annotations_are_kept():
-    kept = {
-        "apportion.dev/strategy": "fill",
-        "kueue.x-k8s.io/podset-required-topology": "rack",
-        "policy.karmada.io/applied-placement": '{"clusterAffinity":{"matchLabels":{"env":"prod"}}}',
-        "kubernetes.io/config.mirror": "abc",
-        "leaderworkerset.sigs.k8s.io/size": "2",
-    }
-    dropped = {
-        "kapp.k14s.io/original": SECRET,
-        "objectset.rio.cattle.io/applied": SECRET,
-        "kubernetes.io/change-cause": f"kubectl set env PASSWORD={SECRET}",
-        "policy.karmada.io/applied-overrides": SECRET,
-        "other.k8s.io/copy": json.dumps({"spec": SECRET}),
-    }
-    pod = manifest("v1", "Pod") | {"metadata": {"annotations": kept | dropped}}
-    assert redacted(pod)["metadata"]["annotations"] == kept
-
-
-@pytest.mark.parametrize(
-    "obj",
-    [
-        manifest("v1", "AppWrapper", spec=[{"template": manifest("v1", "Secret", data=SECRET)}]),
-        manifest("ray.io/v1", "RayJob", status={"message": f"the logs ended with {SECRET}"}),
-        manifest("v1", "Pod", status=[{"state": {"terminated": {"message": SECRET}}}]),
-        manifest("v1", "PersistentVolume", spec={"mountOptions": [f"password={SECRET}"]}),
-    ],
-    ids=lambda obj: obj["kind"],
-)
-def test_secrets_in_less_obvious_places_are_removed(obj):
-    assert SECRET not in json.dumps(redacted(obj))
+@pytest.mark.parametrize("name", ["snapshot-v1.json", "snapshot-v1.yaml"])
+def test_a_snapshot_of_the_first_release_opens_whole(name):
+    objects = [each.value for each in read_documents(STORED / name)]
+    assert objects == json.loads((STORED / "snapshot-v1.json").read_text())["items"]
+    plan = apportion.plan(STORED / name).to_dict()
+    states = {key: each["state"] for key, each in plan["workloads"].items()}
+    assert states == {"default/job/first": "admitted", "default/job/second": "pending"}
+    assert plan["bindings"]["default/deployment/web"]["clusters"] == {"east": 2}
+    assert plan["packing"]["default/job/first"]["nodes"] == {"east/n": 1}

@@ -85,6 +85,8 @@ def _run() -> int:
             return end.code
     except KeyboardInterrupt:
         return _INTERRUPTED
+    except BrokenPipeError:  # a pipe that was named as a file
+        return _CLOSED_PIPE
     except InputError as error:
         _report(str(error))
     except MemoryError:

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from apportion._cli import console
 from apportion._cli.options import Context, Kubeconfig
 from apportion._model.errors import InputError
 from apportion._model.text import counted, printable
 
 if TYPE_CHECKING:
-    from apportion._kube.snapshot import Snapshot
+    from apportion._kube.snapshot_file import Snapshot
 
 _PATIENCE_SECONDS = 3  # A person is waiting, and can run it again.
 
@@ -29,18 +30,21 @@ def snapshot(
         bool, typer.Option("--skip-forbidden", help="Leave out the kinds that you may not list.")
     ] = False,
 ) -> None:
-    """Save what `plan` needs from a cluster, without Secrets, environment values or commands."""
+    """Save the fields that `plan` reads from a cluster, and no others."""
     import asyncio
 
-    from apportion._kube.snapshot import save
+    from apportion._kube.snapshot import has_anything_to_plan
+    from apportion._kube.snapshot_file import save
 
     taken = asyncio.run(_take(kubeconfig, context))
     if taken.forbidden:
-        problem = f"you may not list {', '.join(taken.forbidden)}"
+        problem = f"you may not list {', '.join(taken.forbidden.values())}"
+        if not has_anything_to_plan(taken):
+            raise InputError(f"{problem}; that leaves nothing to plan, so get read access")
         if not skip_forbidden:
             raise InputError(f"{problem}; get read access, or give --skip-forbidden")
-        print(f"warning: {printable(problem)}; a plan may be wrong without them", file=sys.stderr)
-    save(taken.objects, file)
+        console.warn([f"{problem}; a plan may be wrong without them"])
+    save(taken, file)
     if file != "-":
         saved = counted(len(taken.objects), "object")
         print(f"Saved {saved} to {printable(file)}", file=sys.stderr)

@@ -1,7 +1,7 @@
 """The API server's verbs, on plain dicts."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Collection
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, TypeVar
 
@@ -104,8 +104,10 @@ class Client:
         """A client for one writer that neither this gate nor these writes may hold up."""
         return Client(self.transport, max_writes=1)
 
-    async def discover(self, groups: Collection[str]) -> dict[tuple[str, str], Resource]:
-        """What these groups serve, by group and kind, each in the version the server prefers."""
+    async def discover(
+        self, groups: Collection[str], wanted: Mapping[tuple[str, str], str] | None = None
+    ) -> dict[tuple[str, str], Resource]:
+        """What these groups serve, by group and kind: in the `wanted` or the preferred version."""
         versions = [("", "v1")] if "" in groups else []
         for group in (await self._read("/apis", _Groups)).groups:
             if group.name in groups:
@@ -114,7 +116,9 @@ class Client:
         found: dict[tuple[str, str], Resource] = {}
         for name, version in versions:
             for resource in await self.served(name, version):
-                found.setdefault((name, resource.kind), resource)
+                kind = (name, resource.kind)
+                if kind not in found or (wanted and wanted.get(kind) == version):
+                    found[kind] = resource
         return found
 
     async def served(self, group: str, version: str) -> list[Resource]:

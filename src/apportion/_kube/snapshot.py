@@ -1,98 +1,123 @@
-"""Saving what `plan` needs from a cluster as one file."""
+"""Listing what `plan` needs from a cluster."""
 
-import gzip
-import os
-import sys
-import tempfile
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
+from http import HTTPStatus
 
-import msgspec
-from msgspec import Struct
-
-from apportion._files import write_yaml
-from apportion._kube.client import Client, Selection
-from apportion._kube.errors import Forbidden, NotFound
-from apportion._kube.redaction import redacted
-from apportion._kube.resources import CONFIG_MAPS, Key, Object, key_of
-from apportion._manifests import kinds
+from apportion._files import Document
+from apportion._kube.client import Client
+from apportion._kube.errors import ApiError, Forbidden, NotFound
+from apportion._kube.resources import CONFIG_MAPS, Key, Object, Resource, key_of
+from apportion._kube.snapshot_file import ALL_NAMESPACES, Snapshot, SnapshotRequest
+from apportion._manifests import kinds, objects
+from apportion._manifests.doubts import UNMODELLED_KINDS
 from apportion._manifests.inventory import KNOWN_KINDS
-from apportion._manifests.kueue.configuration import CONFIG_MAP_NAME
-from apportion._manifests.objects import KUEUE
-from apportion._model.errors import InputError
+from apportion._manifests.jobs.adapters import ADAPTERS, DEPLOYMENT
+from apportion._manifests.kueue.configuration import (
+    CONFIG_MAP_NAME,
+    holds_configuration,
+    mounted_config_maps,
+)
+from apportion._manifests.objects import KUEUE, GroupKind, group_of
+from apportion._manifests.redaction import redacted
 
-_KUEUE_CONFIG = Key("kueue-system", CONFIG_MAP_NAME)
-# Work is listed before its Pods, so a Pod made meanwhile is seen and its room is counted.
-_KINDS = sorted(KNOWN_KINDS, key=lambda kind: (kind == kinds.POD, kind))
-
-
-class Snapshot(Struct):
-    objects: list[Object] = []
-    forbidden: list[str] = []  # the resources that we may not list
+_ALWAYS = KNOWN_KINDS | UNMODELLED_KINDS | {kinds.RESOURCE_QUOTA, kinds.DISRUPTION_BUDGET}
+_HAVE_NO_PODS = (_ALWAYS | {kinds.CONFIG_MAP}) - {*ADAPTERS, kinds.WORKLOAD}
+_USUAL_CONFIG = Key("kueue-system", CONFIG_MAP_NAME)
+_SECRET = ("", "Secret")
+_NOT_LISTABLE = (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED)
 
 
 async def take_snapshot(client: Client) -> Snapshot:
-    """The redacted objects of every kind that `plan` reads and the cluster serves."""
-    served = await client.discover({group for group, _ in _KINDS})
+    """The redacted objects of the kinds that `plan` reads, and of those that they refer to."""
     snapshot = Snapshot()
-    for resource in filter(None, map(served.get, _KINDS)):
-        try:
-            listing = await client.list_all(resource)
-            snapshot.objects += map(redacted, sorted(listing.objects, key=key_of))
-        except Forbidden:
-            snapshot.forbidden.append(str(resource))
-    try:
-        snapshot.objects += map(redacted, await _kueue_config(client))
-    except Forbidden:
-        if any(group == KUEUE for group, _ in served):
-            snapshot.forbidden.append(f"the ConfigMap {_KUEUE_CONFIG.name}")
+    wanted, seen = dict.fromkeys(_ALWAYS, ""), {_SECRET}
+    while wanted:
+        seen |= wanted.keys()
+        start = len(snapshot.objects)
+        for resource in await _resources(client, wanted):
+            await _add_kind(client, resource, snapshot)
+        referred = sorted(set(_references(snapshot.objects[start:])))
+        wanted = {kind: version for kind, version in referred if kind not in seen}
+    await _add_kueue_config(client, snapshot)
     return snapshot
 
 
-async def _kueue_config(client: Client) -> list[Object]:
-    """Wherever Kueue is installed; or in its usual namespace, if we may look only there."""
+def has_anything_to_plan(snapshot: Snapshot) -> bool:
+    """Whether it holds more than what only changes how other objects are read."""
+    passive = {*kinds.ENVIRONMENT, kinds.CONFIG_MAP, kinds.RESOURCE_QUOTA, kinds.DISRUPTION_BUDGET}
+    return any(_kind_of(obj) not in passive for obj in snapshot.objects)
+
+
+async def _resources(client: Client, wanted: Mapping[GroupKind, str]) -> list[Resource]:
+    """Those that are served, each in the version that is wanted, or else the preferred one."""
+    served = await client.discover({group for group, _ in wanted}, wanted)
+    # Work is listed before its Pods, so a Pod made meanwhile is seen and its room is counted.
+    order = sorted(wanted, key=lambda kind: (kind == kinds.POD, kind))
+    return [served[kind] for kind in order if kind in served]
+
+
+async def _add_kind(client: Client, resource: Resource, snapshot: Snapshot) -> None:
+    namespaces = (ALL_NAMESPACES,) if resource.namespaced else ()
+    request = SnapshotRequest(resource.api_version, resource.kind, namespaces)
     try:
-        by_name = Selection(fields=f"metadata.name={_KUEUE_CONFIG.name}")
-        return (await client.list_all(CONFIG_MAPS, by_name)).objects
+        listing = await client.list_all(resource)
     except Forbidden:
-        try:
-            return [await client.get(CONFIG_MAPS, _KUEUE_CONFIG)]
-        except NotFound:
-            return []
-
-
-def save(objects: list[Object], file: str) -> None:
-    """Write a List: as YAML if the name says so, else as JSON, and compressed for `.gz`."""
-    name = file.lower()
-    if name.removesuffix(".gz").endswith((".yaml", ".yml")):
-        # With the kind last, as from kubectl, a truncated copy is refused and not half read.
-        data = write_yaml([{"apiVersion": "v1", "items": objects, "kind": "List"}]).encode()
+        snapshot.forbidden[request] = str(resource)
+    except ApiError as error:
+        # A policy may name any kind, and a CRD may be deleted meanwhile.
+        if error.code not in _NOT_LISTABLE:
+            raise
     else:
-        items = b",\n".join(map(msgspec.json.encode, objects))
-        data = b'{"apiVersion":"v1","kind":"List","items":[\n%b\n]}\n' % items
-    if name.endswith(".gz"):
-        data = gzip.compress(data, compresslevel=6, mtime=0)
-    if file == "-":
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
-        return
-    try:
-        _replace(Path(file), data)
-    except OSError as error:
-        raise InputError(f"cannot be written: {error.strerror}", file=file) from None
+        snapshot.listed.append(request)
+        snapshot.objects += map(redacted, sorted(listing.objects, key=key_of))
 
 
-def _replace(path: Path, data: bytes) -> None:
-    """A reader sees the old file or the whole new one. Only its owner may read it."""
-    if path.exists() and not path.is_file():  # A pipe or device must not be renamed over.
-        path.write_bytes(data)
-        return
-    target = path.resolve()
-    descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".snapshot-")
-    try:
-        with os.fdopen(descriptor, "wb") as stream:
-            stream.write(data)
-            stream.flush()
-            os.fsync(descriptor)
-        Path(draft).replace(target)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+async def _add_kueue_config(client: Client, snapshot: Snapshot) -> None:
+    """Add the first ConfigMap that `plan` would obey."""
+    asked = (*snapshot.listed, *snapshot.forbidden)
+    has_kueue = any(group_of(each.api_version) == KUEUE for each in asked)
+    deployments = (_read(obj) for obj in snapshot.objects if _kind_of(obj) == DEPLOYMENT)
+    for key in dict.fromkeys((*map(Key._make, mounted_config_maps(deployments)), _USUAL_CONFIG)):
+        request = SnapshotRequest("v1", CONFIG_MAPS.kind, (key.namespace,), key.name)
+        try:
+            found = await client.get(CONFIG_MAPS, key)
+        except Forbidden:
+            if has_kueue:
+                snapshot.forbidden[request] = f"the ConfigMap {key}"
+            continue
+        except NotFound:
+            snapshot.listed.append(request)
+            continue
+        if holds_configuration(_read(found)):
+            # If a policy selects ConfigMaps, it is there already, without its data.
+            same = (kinds.CONFIG_MAP, key)
+            others = (obj for obj in snapshot.objects if (_kind_of(obj), key_of(obj)) != same)
+            snapshot.objects = [*others, redacted(found, configures_kueue=True)]
+            snapshot.listed.append(request)
+            return
+
+
+def _references(listed: Iterable[Object]) -> Iterator[tuple[GroupKind, str]]:
+    """The kinds that own, or are selected or placed by, these objects.
+
+    A selector matches one version alone, so that comes too. Any version of an owner will do.
+    """
+    for obj in listed:
+        kind = _kind_of(obj)
+        if kind in kinds.POLICIES or kind in kinds.BINDINGS:
+            spec = obj.get("spec") or {}
+            for each in spec.get("resourceSelectors") or [spec.get("resource")]:
+                match each:
+                    case {"apiVersion": str(version), "kind": str()}:
+                        yield _kind_of(each), version.rpartition("/")[2]
+        elif kind not in _HAVE_NO_PODS:
+            owners = obj["metadata"].get("ownerReferences") or ()
+            yield from ((_kind_of(owner), "") for owner in owners)
+
+
+def _kind_of(reference: Object) -> GroupKind:
+    return group_of(reference["apiVersion"]), reference["kind"]
+
+
+def _read(obj: Object) -> objects.Object:
+    return objects.Object.of(Document(obj))

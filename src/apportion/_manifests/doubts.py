@@ -19,6 +19,7 @@ _UNMODELLED = {
     ("policy.karmada.io", "ClusterOverridePolicy"): _OVERRIDES,
     ("policy.karmada.io", "FederatedResourceQuota"): "not modelled; it limits nothing in the plan",
 }
+UNMODELLED_KINDS = {*_UNMODELLED, (KUEUE, "MultiKueueCluster"), (KUEUE, "MultiKueueConfig")}
 
 
 def doubts_about(obj: Object) -> Iterator[Notice]:

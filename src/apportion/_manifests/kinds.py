@@ -3,10 +3,13 @@
 from apportion._manifests.objects import KUEUE
 
 CONFIG_MAP = ("", "ConfigMap")
+DAEMON_SET = ("apps", "DaemonSet")
+DISRUPTION_BUDGET = ("policy", "PodDisruptionBudget")
 LIMIT_RANGE = ("", "LimitRange")
 NAMESPACE = ("", "Namespace")
 NODE = ("", "Node")
 POD = ("", "Pod")
+RESOURCE_QUOTA = ("", "ResourceQuota")
 VOLUME = ("", "PersistentVolume")
 VOLUME_CLAIM = ("", "PersistentVolumeClaim")
 PRIORITY_CLASS = ("scheduling.k8s.io", "PriorityClass")

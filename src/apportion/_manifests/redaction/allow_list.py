@@ -1,0 +1,157 @@
+"""The fields that are kept of each kind. They follow the readers' schemas, so cannot drift."""
+
+from typing import Any
+
+from apportion._files import Document, write_yaml
+from apportion._files.yaml_reader import parse_yaml
+from apportion._manifests import environment, kinds, nodes
+from apportion._manifests.inventory import KNOWN_KINDS
+from apportion._manifests.jobs.adapters import ADAPTERS, DEPLOYMENT
+from apportion._manifests.jobs.third_party import THIRD_PARTY
+from apportion._manifests.karmada import (
+    bindings,
+    clusters,
+    interpreters,
+    placements,
+    policies,
+    requirements,
+)
+from apportion._manifests.kueue import configuration, names, queues, workloads
+from apportion._manifests.objects import GroupKind, Object, group_of
+from apportion._manifests.pods import requests, templates
+from apportion._manifests.redaction import conditions, work
+from apportion._manifests.redaction.masks import (
+    OTHERS,
+    REDACTED,
+    Fields,
+    at,
+    fields_of,
+    masked,
+    merged,
+    placeholder,
+    scalar,
+    scalars,
+)
+from apportion._manifests.redaction.metadata import METADATA
+from apportion._manifests.schema import Raw
+from apportion._manifests.values import NodeSelector
+from apportion._model.errors import InputError
+
+_AMOUNTS: Fields = {OTHERS: scalar}
+_CONFIGURATION = fields_of(configuration._Configuration, strict=True) | scalars("kind")
+_WORKLOAD = merged(
+    fields_of(workloads._Workload),
+    at("spec.podSets.template", work.TEMPLATE),
+    at("status.conditions", conditions.workload_conditions),
+    at("status.admissionChecks.lastTransitionTime", scalar),
+)
+_PROPAGATION: Fields = {
+    "placement": fields_of(placements.PlacementSpec, strict=True),
+    "suspension": {"dispatching": scalar, "dispatchingOnClusters": scalars("clusterNames")},
+    "schedulePriority": scalars("priority", "priorityClassName", "priorityClassSource"),
+    "conflictResolution": scalar,
+}
+_POLICY = merged(fields_of(policies.PolicySpec, strict=True), _PROPAGATION)
+_BINDING = merged(
+    fields_of(bindings.BindingSpec),
+    _PROPAGATION,
+    {"replicaRequirements": fields_of(requirements._Requirements, strict=True)},
+    {"replicaRequirements": scalars("namespace", "priorityClassName"), OTHERS: placeholder},
+)
+_BINDING_STATUS = fields_of(bindings.BindingStatus) | {"conditions": conditions.binding_conditions}
+_CLUSTER = merged(
+    {"spec": fields_of(clusters.ClusterSpec, strict=True), "status": fields_of(clusters._Status)},
+    at("status.resourceSummary", fields_of(clusters.Summary, strict=True)),
+    at("spec.resourceModels.ranges.max", scalar),
+    at("spec.syncMode", scalar),
+)
+_NODE = merged(fields_of(nodes._Node), at("status.conditions", conditions.states))
+_INTERPRETER = merged(
+    fields_of(interpreters._Webhooks),
+    {"spec": fields_of(interpreters._Customization)},
+    at("spec.customizations", dict.fromkeys(interpreters._SCRIPTS, placeholder)),
+)
+_RUNTIME = merged(at("spec.template.spec", work.JOB_SET), at("spec.mlPolicy.numNodes", scalar))
+_RESOURCE_QUOTA: Fields = {
+    "spec": {
+        "hard": _AMOUNTS,
+        "scopes": scalar,
+        "scopeSelector": {"matchExpressions": scalars("scopeName", "operator", "values")},
+    },
+    "status": {"hard": _AMOUNTS, "used": _AMOUNTS},
+}
+_DISRUPTION_BUDGET: Fields = {
+    "spec": scalars("minAvailable", "maxUnavailable", "unhealthyPodEvictionPolicy")
+    | {"selector": work.SELECTOR},
+    "status": scalars("disruptionsAllowed", "currentHealthy", "desiredHealthy", "expectedPods")
+    | {"observedGeneration": scalar, "disruptedPods": {OTHERS: scalar}},
+}
+
+_BY_KIND: dict[GroupKind, Fields] = {
+    **{kind: work.job_fields(kind) for kind in ADAPTERS},
+    **{kind: work.third_party_fields(kind) for kind in THIRD_PARTY},
+    **dict.fromkeys(kinds.INTERPRETERS, _INTERPRETER),
+    **{
+        kind: {"spec": fields_of(schema, strict=True), "status": {"conditions": conditions.REASONS}}
+        for kind, (schema, _) in queues._READERS.items()
+    },
+    **{kind: {"spec": _POLICY} for kind in kinds.POLICIES},
+    **{kind: {"spec": _BINDING, "status": _BINDING_STATUS} for kind in kinds.BINDINGS},
+    kinds.CLUSTER: _CLUSTER,
+    kinds.CLUSTER_TRAINING_RUNTIME: _RUNTIME,
+    kinds.CONFIGURATION: _CONFIGURATION,
+    kinds.DAEMON_SET: {"spec": work.SELECTED_REPLICAS},
+    kinds.DISRUPTION_BUDGET: _DISRUPTION_BUDGET,
+    kinds.LIMIT_RANGE: {"spec": fields_of(requests._LimitRangeSpec)},
+    kinds.NAMESPACE: {},
+    kinds.NODE: _NODE,
+    kinds.PRIORITY_CLASS: fields_of(environment._PriorityClass),
+    kinds.RESOURCE_QUOTA: _RESOURCE_QUOTA,
+    kinds.RUNTIME_CLASS: fields_of(templates._RuntimeClass),
+    kinds.TRAINING_RUNTIME: _RUNTIME,
+    kinds.VOLUME: at("spec.nodeAffinity.required", fields_of(NodeSelector)),
+    kinds.VOLUME_CLAIM: at("spec.volumeName", scalar),
+    kinds.WORKLOAD: _WORKLOAD,
+    kinds.WORKLOAD_PRIORITY_CLASS: fields_of(environment._PriorityClass),
+}
+_IDENTITY = scalars("apiVersion", "kind") | {"metadata": METADATA}
+_MOUNTS = at("spec.template.spec", fields_of(configuration.ManagerPodSpec))
+
+
+def redacted(obj: Raw, *, configures_kueue: bool = False) -> Raw:
+    """A copy that `plan` decides the same way. Of a kind that is not read, only its metadata."""
+    kind = (group_of(obj["apiVersion"]), obj["kind"])
+    fields = _BY_KIND.get(kind, {})
+    if kind == kinds.CONFIG_MAP and configures_kueue:
+        fields = {"data": _configuration_data}
+    elif kind == DEPLOYMENT and configuration._is_kueues(Object.of(Document(obj))):
+        fields = merged(fields, _MOUNTS)
+    elif kind not in KNOWN_KINDS:
+        fields = merged(_queue_labels({"spec": obj.get("spec")}), fields)
+    kept: Raw = masked(obj, fields | _IDENTITY)
+    return kept
+
+
+def _queue_labels(value: Any) -> Fields:
+    """The queue labels in a value of unknown form, each of which gets a warning."""
+    if isinstance(value, list):
+        return merged(*map(_queue_labels, value))
+    fields: Fields = {}
+    for name, item in value.items() if isinstance(value, dict) else ():
+        if name.lower() == "labels" and isinstance(item, dict) and names.QUEUE in item:
+            fields[name] = scalars(names.QUEUE)
+        elif inner := _queue_labels(item):
+            fields[name] = inner
+    return fields
+
+
+def _configuration_data(data: Any) -> Any:
+    """The one entry that is read. What cannot be parsed stays unreadable."""
+    if not (isinstance(data, dict) and data):
+        return placeholder(data)
+    key = configuration._DATA_KEY if data.get(configuration._DATA_KEY) else next(iter(data))
+    try:
+        documents = parse_yaml(str(data[key]).encode(errors="replace")).values
+    except InputError:
+        return {key: REDACTED}
+    return {key: write_yaml(masked(each, _CONFIGURATION) for each in documents if each)}

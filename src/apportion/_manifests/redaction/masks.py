@@ -1,0 +1,92 @@
+"""Field masks: which parts of a raw value to keep.
+
+A mask is a mapping from a field's name to its own mask, or a function from a value to what is kept
+of it. A mapping drops the fields that it does not name, and applies to each item of a list.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from msgspec import Struct, inspect
+
+Mask: TypeAlias = Mapping[str, "Mask"] | Callable[[Any], Any]
+Fields: TypeAlias = dict[str, Mask]
+OTHERS = "*"  # in a mapping, every field that it does not name
+REDACTED = "redacted"
+
+
+def masked(value: Any, mask: Mask) -> Any:
+    if callable(mask):
+        return mask(value)
+    if isinstance(value, dict):
+        others = mask.get(OTHERS)
+        return {
+            name: masked(item, inner)
+            for name, item in value.items()
+            if (inner := mask.get(name, others)) is not None
+        }
+    if isinstance(value, list):
+        return [masked(item, mask) for item in value]
+    return placeholder(value)
+
+
+def scalar(value: Any) -> Any:
+    """Keep text, a number or a flag, or a list of them."""
+    if isinstance(value, list):
+        return [scalar(item) for item in value]
+    return placeholder(value) if isinstance(value, dict) else value
+
+
+def placeholder(value: Any) -> Any:
+    """Keep only whether a field is set, which is all that a "not modelled" warning reads."""
+    if not value or value is True:
+        return value
+    if isinstance(value, list):
+        return [placeholder(item) for item in value]
+    return {REDACTED: True} if isinstance(value, dict) else REDACTED
+
+
+def scalars(*names: str) -> Fields:
+    return dict.fromkeys(names, scalar)
+
+
+def at(path: str, mask: Mask) -> Fields:
+    """The mask that keeps one field, given by a dotted path. `~` is a dot within a name."""
+    name, _, rest = path.partition(".")
+    return {name.replace("~", "."): at(rest, mask) if rest else mask}
+
+
+def merged(*masks: Mapping[str, Mask]) -> Fields:
+    """The fields of all the masks. Where one has a function for a field, the last mask wins."""
+    fields: Fields = {}
+    for mask in masks:
+        for name, inner in mask.items():
+            earlier = fields.get(name, scalar)
+            fields[name] = inner if callable(earlier) or callable(inner) else merged(earlier, inner)
+    return fields
+
+
+def fields_of(schema: type[Struct], *, strict: bool = False) -> Fields:
+    """The fields that a reader's schema declares. Those that it gives no type get a placeholder.
+
+    Under `strict` so do unknown fields, for a reader that warns of them.
+    """
+    mask = _of_type(inspect.type_info(schema), strict)
+    assert isinstance(mask, dict)
+    return mask
+
+
+def _of_type(info: inspect.Type, strict: bool) -> Mask:
+    match info:
+        case inspect.StructType(fields=fields):
+            declared = {each.encode_name: _of_type(each.type, strict) for each in fields}
+            return declared | {OTHERS: placeholder} if strict else declared
+        case inspect.VarTupleType(item) | inspect.ListType(item):
+            return _of_type(item, strict)
+        case inspect.UnionType(types):
+            return _of_type(next(t for t in types if not isinstance(t, inspect.NoneType)), strict)
+        case inspect.AnyType() | inspect.DictType(_, inspect.AnyType()):
+            return placeholder
+        case inspect.DictType(_, item):
+            return {OTHERS: _of_type(item, strict)}
+    return scalar

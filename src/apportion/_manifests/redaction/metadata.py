@@ -1,0 +1,57 @@
+"""What is kept of an object's metadata, and of a pod template's."""
+
+from typing import Any
+
+import msgspec
+
+from apportion._manifests import annotations
+from apportion._manifests.jobs import job, ray, third_party
+from apportion._manifests.karmada import policies
+from apportion._manifests.karmada.bindings import APPLIED_PLACEMENT, applied_placement
+from apportion._manifests.karmada.placements import write_placement
+from apportion._manifests.kueue import names, workloads
+from apportion._manifests.objects import CACHED_FROM, Metadata
+from apportion._manifests.pods import bound
+from apportion._manifests.redaction.masks import (
+    OTHERS,
+    REDACTED,
+    Fields,
+    fields_of,
+    masked,
+    placeholder,
+    scalar,
+    scalars,
+)
+
+
+def _placement(text: Any) -> Any:
+    spec = applied_placement(text) if isinstance(text, str) else None
+    if spec is None:
+        return placeholder(text)
+    return msgspec.json.encode(write_placement(spec)).decode()
+
+
+# Any tool may copy anything into an annotation, under a scheduler's prefix too.
+_ANNOTATIONS: Fields = {
+    **scalars(*(annotations.PREFIX + name for name in annotations._NAMES)),
+    **scalars(*(text for name, text in vars(names).items() if name.isupper() and "/" in str(text))),
+    **scalars(annotations.GPU_FRACTION, CACHED_FROM, ray._FAULT_TOLERANT),
+    **scalars(policies._CLAIM_NAME, policies._CLAIM_NAMESPACE, policies._CLUSTER_CLAIM),
+    **dict.fromkeys((*workloads.UNMODELLED_ANNOTATIONS, *job._UNMODELLED), placeholder),
+    bound._MIRROR: placeholder,
+    third_party._STOPPED: placeholder,
+    APPLIED_PLACEMENT: _placement,
+}
+
+
+def _annotations(given: Any) -> Any:
+    if not isinstance(given, dict):
+        return placeholder(given)
+    # A misspelt one of ours gets a warning.
+    ours = {name: REDACTED for name in given if name.startswith(annotations.PREFIX)}
+    return ours | masked(given, _ANNOTATIONS)
+
+
+# A selector, in the cluster or in a what-if, may ask for any label.
+TEMPLATE_METADATA: Fields = {"labels": {OTHERS: scalar}, "annotations": _annotations}
+METADATA = fields_of(Metadata) | TEMPLATE_METADATA
