@@ -70,7 +70,8 @@ def test_a_preempted_job_is_restored_and_its_quota_waits_until_it_has_stopped(cl
     try:
         cluster.create(job("high", 2, priority_class="urgent"))
         cluster.until("Job", "low", lambda low: low["spec"]["template"] == before)
-        cluster.until_told("Workload", cluster.workload_of("high"), "preempted work to stop")
+        high = cluster.until_told("Workload", cluster.workload_of("high"), "preempted work to stop")
+        assert condition(high, "QuotaReserved")["reason"] == "WaitingForPreemptedWorkloads"
         assert cluster.get("Job", "low")["spec"]["suspend"]
         assert cluster.admitted() == [low]
         assert condition(cluster.get("Workload", low), "Preempted")["reason"] == "InClusterQueue"
@@ -195,6 +196,7 @@ def test_admission_checks_hold_a_job_back_add_to_its_pods_and_can_reject_it(clus
     answer("Rejected")
     rejected = cluster.until_told("Workload", name, "it is deactivated")
     assert condition(rejected, "Evicted")["reason"] == "DeactivatedDueToAdmissionCheck"
+    assert condition(rejected, "Requeued")["reason"] == "Deactivated"
     assert "nodeSelector" not in cluster.get("Job", "checked")["spec"]["template"]["spec"]
 
 

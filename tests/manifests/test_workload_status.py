@@ -54,6 +54,17 @@ def test_an_eviction_adds_to_the_counts_that_the_input_has():
     assert low["status"]["schedulingStats"] == {"evictions": [earlier, preempted | {"count": 3}]}
 
 
+def test_deactivated_work_counts_as_evicted_once_though_it_never_had_quota():
+    made = workload("a", queue="q")
+    made["spec"]["active"] = False
+    *_, found = written(flavor(), *queue("q", 1), made)
+    assert states(found)["QuotaReserved"] == ("False", "Deactivated")
+    assert states(found)["Evicted"] == ("True", "Deactivated")
+    counted = {"reason": "Deactivated", "underlyingCause": "", "count": 1}
+    assert found["status"]["schedulingStats"] == {"evictions": [counted]}
+    assert written(flavor(), *queue("q", 1), found)[-1] == found
+
+
 @pytest.mark.parametrize(
     ("reason", "expected"),
     [

@@ -218,7 +218,10 @@ class Admitting:
     def _tell_preemptor(self, key: str, message: str, seconds: int) -> None:
         """A Job can preempt before its Workload exists."""
         if ticket := self._mirror.families.tickets.get(key):
-            self._desk.recorder.record(ticket.obj.raw, "PreemptedWorkload", message)
+            record = partial(self._desk.recorder.record, ticket.obj.raw)
+            record("PreemptedWorkload", message)
+            # Its victims often stop before its status would say so.
+            record("WaitingForPreemptedWorkloads", "It waits for its victims to stop", warning=True)
         elif seconds:
             loop = asyncio.get_running_loop()
             loop.call_later(1, self._tell_preemptor, key, message, seconds - 1)

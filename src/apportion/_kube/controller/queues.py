@@ -32,20 +32,25 @@ class Queues:
         self._admitter = desk.mirror.engine.state.hub.admitter
         self._seen: dict[Ref, tuple[QueueUsage, Object]] = {}
 
-    def sweep(self) -> None:
-        store, before, self._seen = self._mirror.store, self._seen, {}
+    def sweep(self) -> Iterator[None]:
+        """Note the writes that are due. Yields after each object, and any may change meanwhile."""
+        store, pending = self._mirror.store, self._desk.metrics.pending
         for guarded in store.of(*_GUARDED):
             if _lacks_finalizer(guarded) or self._may_go(guarded):
                 self.reports.add((self._write_finalizer, guarded.ref))
-        pending = self._desk.metrics.pending
+            yield
+        gone = set(self._seen)
         for ref, usage in self._usages():
             if obj := store.get(ref):
-                self._seen[ref] = (usage, obj)
-                if before.pop(ref, None) != (usage, obj):
+                gone.discard(ref)
+                if self._seen.get(ref) != (usage, obj):
+                    self._seen[ref] = (usage, obj)
                     self.reports.add((self._write_status, ref))
                     if ref[:2] == kinds.CLUSTER_QUEUE:
                         pending.labels(obj.name).set(usage.pending)
-        for ref in before:
+            yield
+        for ref in gone:
+            del self._seen[ref]
             if ref[:2] == kinds.CLUSTER_QUEUE:
                 pending.remove(ref[3])
 

@@ -11,6 +11,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from itertools import chain
 from typing import Any, NoReturn
 
 from apportion._engine import Engine, Options
@@ -280,17 +281,20 @@ class Term:
             await self._settled.wait()
             await self._outbox.until_lull()
             self._settled.clear()
-            started = time.process_time()
-            self._queues.sweep()
-            self._waiting.sweep()
-            await asyncio.sleep(max(_SWEEP_SECONDS, (time.process_time() - started) / _SWEEP_SHARE))
+            seconds = await self._paced(chain(self._queues.sweep(), self._waiting.sweep()))
+            await asyncio.sleep(max(_SWEEP_SECONDS, seconds / _SWEEP_SHARE))
 
-    async def _paced(self, steps: Iterator[object]) -> None:
-        """Take steps that read the engine, a slice at a time while it is at rest."""
-        await _until_set(self._at_rest)
-        while not run_slice(steps):
-            await asyncio.sleep(0)
+    async def _paced(self, steps: Iterator[object]) -> float:
+        """Take steps that read the engine, in slices while it is at rest. Their CPU seconds."""
+        seconds = 0.0
+        while True:
             await _until_set(self._at_rest)
+            started = time.process_time()
+            is_done = run_slice(steps)
+            seconds += time.process_time() - started
+            if is_done:
+                return seconds
+            await asyncio.sleep(0)
 
     async def _expire(self) -> None:
         while "place" in self.stages:

@@ -1,6 +1,7 @@
 """Telling each waiting Workload why it waits."""
 
 import time
+from collections.abc import Iterator
 
 from apportion._kube.controller import lifecycle
 from apportion._kube.controller.admitting import write_status
@@ -29,14 +30,15 @@ class Waiting:
                 self._tickets.discard(ticket)
                 self.reports.discard(ticket)
 
-    def sweep(self) -> None:
-        """What one Workload waits for can change with what happens to any other."""
+    def sweep(self) -> Iterator[None]:
+        """What one Workload waits for can change with any other. Yields after each."""
         known = self._mirror.families.tickets
         for ticket in self._tickets.difference(self.reports):
             if known.get(ticket.obj.key) is not ticket:
                 self._tickets.discard(ticket)
             elif self._news(ticket):
                 self.reports.add(ticket)
+            yield
 
     def _news(self, ticket: Ticket) -> Raw | None:
         """The status to write, if it differs in more than the figures of its message."""
@@ -49,7 +51,8 @@ class Waiting:
         written = lifecycle.condition(obj, "QuotaReserved")
         is_known = written.get("reason") == reason
         is_known = is_known and has_same_cause(written.get("message", ""), message)
-        if is_known and ticket.reported == (obj, workload):
+        awaits_pods = bool(self._desk.pods_ready(ticket))
+        if is_known and ticket.reported == (obj, workload, awaits_pods):
             return None
         status = lifecycle.waiting(
             obj,
@@ -57,11 +60,11 @@ class Waiting:
             written["message"] if is_known else message,
             workload.pod_sets if workload and not self._mirror.complaints.about(obj.ref) else (),
             time.time(),
-            awaits_pods=bool(self._desk.pods_ready(ticket)),
+            awaits_pods=awaits_pods,
         )
         if not lifecycle.is_same(lifecycle.status_of(obj), status):
             return status
-        ticket.reported = (obj, workload)
+        ticket.reported = (obj, workload, awaits_pods)
         return None
 
     def _why(self, ticket: Ticket) -> tuple[str, str] | None:

@@ -127,6 +127,8 @@ def set_waiting(
     awaits_pods: bool,
 ) -> None:
     """Say why a Workload has no quota, and how much it asks for if its pod sets are known."""
+    if reason == "Deactivated" and not conditions.holds("Evicted"):
+        _evict(status, conditions, reason, message, 0)  # even if it never had quota
     _unreserve(status, conditions, reason, message, 0, awaits_pods=awaits_pods)
     if pod_sets:
         status["resourceRequests"] = [_request(each) for each in pod_sets]
@@ -138,11 +140,7 @@ def set_evicted(status: Raw, conditions: Conditions, eviction: Eviction) -> None
     """Mark a Workload as evicted, and count the eviction. It keeps its quota."""
     if not conditions.holds("Evicted"):
         reason = "Preempted" if eviction.preemptor else eviction.reason
-        if reason == "Deactivated" and conditions.holds("DeactivationTarget"):
-            reason += f"DueTo{conditions.reason('DeactivationTarget')}"
-            conditions.remove("DeactivationTarget")
-        conditions.set("Evicted", True, reason, str(eviction), eviction.at)
-        _count_eviction(status, conditions)
+        _evict(status, conditions, reason, str(eviction), eviction.at)
     if eviction.preemptor:
         conditions.set("Preempted", True, eviction.reason, str(eviction), eviction.at)
 
@@ -151,8 +149,9 @@ def set_released(
     status: Raw, conditions: Conditions, message: str, at: float, *, awaits_pods: bool
 ) -> None:
     """Take the quota from an evicted Workload. Only a preempted one is requeued at once."""
-    why = conditions.reason("Evicted")
-    reason = "Deactivated" if why.startswith("Deactivated") else "PendingEvaluation"
+    # Kueue never requeues a reactivated Workload if this reason names a cause.
+    why = conditions.reason("Evicted").partition("DueTo")[0]
+    reason = "Deactivated" if why == "Deactivated" else "PendingEvaluation"
     _unreserve(status, conditions, reason, message, at, awaits_pods=awaits_pods)
     conditions.set("Requeued", why == "Preempted", why, message, at)
 
@@ -231,6 +230,14 @@ def _add_checks(obj: Object, status: Raw, admission: Admission) -> None:
         new = {"name": name, "state": "Pending", "message": "", "lastTransitionTime": since}
         states.setdefault(name, new)
     status["admissionChecks"] = [state for _, state in sorted(states.items())]
+
+
+def _evict(status: Raw, conditions: Conditions, reason: str, message: str, at: float) -> None:
+    if reason == "Deactivated" and conditions.holds("DeactivationTarget"):
+        reason += f"DueTo{conditions.reason('DeactivationTarget')}"
+        conditions.remove("DeactivationTarget")
+    conditions.set("Evicted", True, reason, message, at)
+    _count_eviction(status, conditions)
 
 
 def _count_eviction(status: Raw, conditions: Conditions) -> None:
