@@ -54,10 +54,22 @@ async def test_an_endpoint_that_dies_after_its_first_token_is_ejected(rig, caplo
     assert f"({dying.url}) is ejected" in caplog.text
 
 
-async def test_a_client_whose_stream_broke_is_not_sent_back_to_that_endpoint(rig):
+def reports_error(code):
+    event = json.dumps({"error": {"message": "why", "code": code}}).encode()
+    return sends(STREAM + chunk(b"data: 0\n\n") + chunk(b"data: %b\n\n" % event) + END)
+
+
+@pytest.mark.parametrize(
+    ("serve", "calls"),
+    [(DIES_AFTER_A_TOKEN, 1), (reports_error(500), 1), (reports_error(400), 2)],
+    ids=["closes", "an event with its own error", "an event with the client's error"],
+)
+async def test_a_client_is_not_sent_back_to_an_endpoint_that_broke_its_stream(rig, serve, calls):
     dying, _ = await rig.fleet()
-    dying.serve = DIES_AFTER_A_TOKEN
-    assert [await is_served(rig, prompt=PROMPT) for _ in range(2)] == [False, True]
+    dying.serve = serve
+    for _ in range(2):
+        await is_served(rig, prompt=PROMPT)
+    assert len(dying.calls) == calls
 
 
 @pytest.mark.parametrize("failure", FAILURES.values(), ids=list(FAILURES))

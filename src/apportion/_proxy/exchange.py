@@ -6,6 +6,7 @@ before the first token, and while the client has seen nothing another backend ca
 
 import asyncio
 import errno
+import re
 from collections.abc import Iterable
 from typing import Protocol
 
@@ -30,6 +31,8 @@ _RETRIED = frozenset({401, 403, 404, 408, 429})
 _NOT_STORED = frozenset({400, 404})
 # A client that leaves after this many seconds of silence has timed out, and will try again.
 _CLIENT_TIMED_OUT = 2.0
+# Once a stream has begun, this is how vLLM, SGLang and llama.cpp report that the engine failed.
+_ERROR_EVENT = re.compile(rb'data: ?\{"error": ?\{.*"code": ?5[0-9][0-9]\b')
 _OUR_SHORTAGES = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM})
 
 
@@ -181,6 +184,10 @@ class Exchange:
         backend.health.since_reply = 0.0
         if self._scanner is not None:
             self._scan(self._scanner, piece)
+        if self._streamed and self._succeeding and _ERROR_EVENT.search(piece):
+            self._succeeding = False
+            backend.failures["status"] += 1
+            self._balancer.roster.failed(backend, self._client_id())
         self._client.write(writer.frame(piece, reply.complete))
         if reply.complete:
             roster = self._balancer.roster
