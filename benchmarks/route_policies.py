@@ -1,6 +1,7 @@
 """Routing policies on the Mooncake and Azure traces. Every time here is simulated."""
 
 import argparse
+from itertools import product
 from statistics import fmean
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from apportion._simulation.requests import BUILT_IN_POLICIES, ReplicaModel, simu
 from benchmarks.rig import shared
 
 MOONCAKE = "mooncake_conversation_trace.jsonl.gz"
+SYNTHETIC = "mooncake_synthetic_trace.jsonl.gz"
 AZURE = ("AzureLLMInferenceTrace_conv.csv.gz", "AzureLLMInferenceTrace_code.csv.gz")
 OURS = ("default", "default-no-metrics")
 TARGET_MEAN, TARGET_HITS, TOLERANCE = 1.10, 24.0, 0.05
@@ -39,6 +41,13 @@ REFERENCE = {
     "llm-d-weights": Reference(Figures(1.36, 9.4, 25.50, 1.05), {1000: 17.05, 4000: 32.15}),
     "least-backlog": Reference(Figures(1.06, 8.0, 25.33, 1.03), {1000: 17.18, 4000: 32.12}),
 }
+# Mean seconds under llm-d's optimized baseline by trace and load, from a separate model of it.
+RECORDED_BASELINE = {
+    (MOONCAKE, 1): 1.10,
+    (MOONCAKE, 2): 1.72,
+    (SYNTHETIC, 1): 0.85,
+    (SYNTHETIC, 2): 1.56,
+}
 
 
 def figures(result):
@@ -46,11 +55,11 @@ def figures(result):
     return Figures(waits.mean, waits.p99, 100 * result.block_hit_rate, result.busiest_over_mean)
 
 
-def measure(path, policies, seeds, **model):
+def measure(path, policies, seeds, load=1, **model):
     """Each policy's figures, averaged over the seeds."""
     text, named = read_text(path), {name: name for name in policies}
     runs = [
-        simulate_requests(text, named, model=ReplicaModel(**model), seed=seed).policies
+        simulate_requests(text, named, model=ReplicaModel(**model), load=load, seed=seed).policies
         for seed in range(seeds)
     ]
     return {
@@ -74,6 +83,17 @@ def near(ours, theirs):
     return abs(ours - theirs) <= TOLERANCE * theirs
 
 
+def baseline_checks(folder, seeds):
+    """Our default beside llm-d's. What is checked is that llm-d's is played as well as recorded."""
+    for name, load in product((MOONCAKE, SYNTHETIC, *AZURE), (1, 2)):
+        rows = measure(folder / name, ("default", "llm-d-baseline"), seeds, load)
+        show(f"{name} at load {load}", rows)
+        ours, theirs = (row.mean for row in rows.values())
+        print(f"  we {'lose' if ours > theirs else 'win'}: {ours / theirs - 1:+.1%} in the mean")
+        if recorded := RECORDED_BASELINE.get((name, load)):
+            yield check(f"llm-d-baseline within 5% of {recorded} s", near(theirs, recorded))
+
+
 def mooncake_checks(path, seeds):
     rows = measure(path, BUILT_IN_POLICIES, seeds)
     show("Mooncake, 8 replicas of 2,000 blocks", rows)
@@ -88,7 +108,7 @@ def mooncake_checks(path, seeds):
         for name, (_, hits_at) in REFERENCE.items():
             claim = f"{name} within 5% of {hits_at[blocks]}% hits"
             yield check(claim, near(rows[name].hits, hits_at[blocks]))
-    rows = measure(path, (*OURS, "llm-d-weights", "least-requests"), seeds, max_running=6)
+    rows = measure(path, (*OURS, "llm-d-baseline", "least-requests"), seeds, max_running=6)
     show("Mooncake, 8 replicas of 2,000 blocks that each decode at most 6 requests", rows)
 
 
@@ -103,11 +123,14 @@ def azure_checks(path, seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
-    seeds = parser.parse_args().seeds
+    parser.add_argument("--only-baseline", action="store_true", help="only compare with llm-d")
+    options = parser.parse_args()
     folder = shared("data/traces")
-    held = list(mooncake_checks(folder / MOONCAKE, seeds))
-    for name in AZURE:
-        held += azure_checks(folder / name, seeds)
+    held = list(baseline_checks(folder, options.seeds))
+    if not options.only_baseline:
+        held += mooncake_checks(folder / MOONCAKE, options.seeds)
+        for name in AZURE:
+            held += azure_checks(folder / name, options.seeds)
     raise SystemExit(not all(held))
 
 

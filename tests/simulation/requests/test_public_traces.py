@@ -8,7 +8,14 @@ from apportion._files import read_text
 from apportion._simulation.requests.replay import replay
 from apportion._simulation.requests.replica import ReplicaModel
 from apportion._simulation.requests.traces import read_trace
-from benchmarks.route_policies import AZURE, MOONCAKE, REFERENCE, figures
+from benchmarks.route_policies import (
+    AZURE,
+    MOONCAKE,
+    RECORDED_BASELINE,
+    REFERENCE,
+    SYNTHETIC,
+    figures,
+)
 from tests.support import shared
 
 
@@ -24,6 +31,12 @@ def run(name, policy):
 @pytest.mark.parametrize("policy", REFERENCE)
 def test_an_independent_models_figures_are_reproduced_within_5_percent(policy):
     assert figures(run(MOONCAKE, policy)) == pytest.approx(REFERENCE[policy].at_2000, rel=0.05)
+
+
+@pytest.mark.parametrize("name", [MOONCAKE, SYNTHETIC])
+def test_llm_ds_baseline_does_as_well_as_in_a_separate_model_of_it(name):
+    mean = run(name, "llm-d-baseline").time_to_first_token.mean
+    assert mean == pytest.approx(RECORDED_BASELINE[name, 1], rel=0.03)
 
 
 def test_the_default_policy_is_quick_and_hits_on_mooncake_without_metrics():

@@ -131,8 +131,22 @@ def prompt_text(number: int, request: TracedRequest) -> bytes:
     return text[: request.prompt_tokens * BYTES_PER_TOKEN]
 
 
+def _llm_d_baseline() -> dict[str, Any]:
+    """llm-d's optimized baseline, with its default match length and the replicas' block size."""
+    prefix = {"blockSizeTokens": BLOCK_TOKENS, "maxPrefixTokensToMatch": 131_072}
+    return {
+        "apiVersion": "llm-d.ai/v1alpha1",
+        "kind": "EndpointPickerConfig",
+        "plugins": [
+            {"type": "approx-prefix-cache-producer", "parameters": prefix},
+            {"type": "prefix-cache-affinity-filter"},
+            {"type": "token-load-scorer"},
+        ],
+    }
+
+
 def _llm_d_weights() -> dict[str, Any]:
-    """llm-d's default scorers at their best: matching whole prompts, in the trace's own blocks."""
+    """The scorers that llm-d used to recommend, matching whole prompts in the replicas' blocks."""
     prefix = {"blockSizeTokens": BLOCK_TOKENS, "maxPrefixBlocksToMatch": 0}
     weights = {"queue-scorer": 2, "kv-cache-utilization-scorer": 2, "prefix-cache-scorer": 3}
     producer = {"type": "approx-prefix-cache-producer", "parameters": prefix}
@@ -149,6 +163,7 @@ def _llm_d_weights() -> dict[str, Any]:
 _BUILT_IN: Mapping[str, Callable[[Setting], Policy]] = {
     "default": lambda setting: Picking(setting, None, scraped=True),
     "default-no-metrics": lambda setting: Picking(setting, None, scraped=False),
+    "llm-d-baseline": lambda setting: Picking(setting, _llm_d_baseline(), scraped=True),
     "llm-d-weights": lambda setting: Picking(setting, _llm_d_weights(), scraped=True),
     "round-robin": RoundRobin,
     "least-requests": LeastRequests,

@@ -13,7 +13,7 @@ from apportion._simulation.requests.policies import PolicySpec, Setting, make_po
 from apportion._simulation.requests.replica import Replica, ReplicaModel, Visit
 from apportion._simulation.requests.traces import TracedRequest, read_trace
 
-_USUAL_POLICIES = ("default", "llm-d-weights", "least-requests", "round-robin")
+_USUAL_POLICIES = ("default", "llm-d-baseline", "least-requests", "round-robin")
 _MIN_LOAD, _MAX_LOAD = 0.001, 1_000_000
 
 
