@@ -1,6 +1,7 @@
 """A control plane set up as `deploy/` says, and the people and kubelets around it."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from tests.kube.testbed import ControlPlane, RequestFailed, wait_until
@@ -14,6 +15,7 @@ _HERE = "/namespaces/default"
 COLLECTIONS = {
     "Job": f"/apis/batch/v1{_HERE}/jobs",
     "ReplicaSet": f"/apis/apps/v1{_HERE}/replicasets",
+    "StatefulSet": f"/apis/apps/v1{_HERE}/statefulsets",
     "Pod": f"/api/v1{_HERE}/pods",
     "Workload": f"{_KUEUE}{_HERE}/workloads",
     "LocalQueue": f"{_KUEUE}{_HERE}/localqueues",
@@ -24,10 +26,13 @@ COLLECTIONS = {
     "AdmissionCheck": f"{_KUEUE}/admissionchecks",
     "WorkloadPriorityClass": f"{_KUEUE}/workloadpriorityclasses",
     "ResourceBinding": f"/apis/work.karmada.io/v1alpha2{_HERE}/resourcebindings",
+    "ClusterResourceBinding": "/apis/work.karmada.io/v1alpha2/clusterresourcebindings",
     "Cluster": "/apis/cluster.karmada.io/v1alpha1/clusters",
     "Node": "/api/v1/nodes",
     "PersistentVolumeClaim": f"/api/v1{_HERE}/persistentvolumeclaims",
     "PersistentVolume": "/api/v1/persistentvolumes",
+    "LimitRange": f"/api/v1{_HERE}/limitranges",
+    "RuntimeClass": "/apis/node.k8s.io/v1/runtimeclasses",
     "ConfigMap": "/api/v1/namespaces/kueue-system/configmaps",
     "Event": f"/api/v1{_HERE}/events",
     "Lease": f"{_LEASES}/kube-system/leases",
@@ -75,6 +80,11 @@ class Cluster:
 
     def create_as(self, collection, obj):
         return self.plane.request("POST", COLLECTIONS[collection], obj)
+
+    def create_many(self, objects):
+        """Create objects in no particular order."""
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(self.create, objects))
 
     def get(self, kind, name):
         try:
@@ -182,8 +192,9 @@ class Cluster:
                 with suppress(RequestFailed):
                     self.delete("Pod", name_of(pod))
 
-    def wipe(self):
-        wait_until(lambda: not sum(map(self._wipe, COLLECTIONS)), "an empty cluster", seconds=60)
+    def wipe(self, but=()):
+        kinds = [kind for kind in COLLECTIONS if kind not in but]
+        wait_until(lambda: not sum(map(self._wipe, kinds)), "an empty cluster", seconds=120)
 
     def _wipe(self, kind):
         path = COLLECTIONS[kind] + _OURS

@@ -129,8 +129,13 @@ class Intake:
             for decided in ("asked", "division", "refusal"):
                 state.journal.assign(task, decided, None)
             state.backlog.discard(task)
+        if old.binding and (work.binding is None or work.binding.key != old.binding.key):
+            state.placer.forget(old.binding.key)
+            state.room_grew()
+        # Work that gains a binding no longer needs nodes here.
+        is_redirected = (old.binding is None) != (work.binding is None)
         before, after = ([each.template for each in w.pod_sets] for w in (old, work))
-        if old.packs != work.packs or before != after:
+        if is_redirected or old.packs != work.packs or before != after:
             for part in (*task.parts, *task.copies):
                 self._seating.unseat(part)
                 state.backlog.discard(part)
