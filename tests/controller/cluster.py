@@ -1,6 +1,7 @@
 """A control plane set up as `deploy/` says, and the people and kubelets around it."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from tests.kube.testbed import ControlPlane, RequestFailed, wait_until
@@ -8,11 +9,13 @@ from tests.support import ROOT
 
 NAMESPACE = "apportion-system"
 _KUEUE = "/apis/kueue.x-k8s.io/v1beta2"
+_LEASES = "/apis/coordination.k8s.io/v1/namespaces"
 _HERE = "/namespaces/default"
 # In the order of wiping: owners first, so that nothing is made again.
 COLLECTIONS = {
     "Job": f"/apis/batch/v1{_HERE}/jobs",
     "ReplicaSet": f"/apis/apps/v1{_HERE}/replicasets",
+    "StatefulSet": f"/apis/apps/v1{_HERE}/statefulsets",
     "Pod": f"/api/v1{_HERE}/pods",
     "Workload": f"{_KUEUE}{_HERE}/workloads",
     "LocalQueue": f"{_KUEUE}{_HERE}/localqueues",
@@ -23,14 +26,23 @@ COLLECTIONS = {
     "AdmissionCheck": f"{_KUEUE}/admissionchecks",
     "WorkloadPriorityClass": f"{_KUEUE}/workloadpriorityclasses",
     "ResourceBinding": f"/apis/work.karmada.io/v1alpha2{_HERE}/resourcebindings",
+    "ClusterResourceBinding": "/apis/work.karmada.io/v1alpha2/clusterresourcebindings",
     "Cluster": "/apis/cluster.karmada.io/v1alpha1/clusters",
     "Node": "/api/v1/nodes",
     "PersistentVolumeClaim": f"/api/v1{_HERE}/persistentvolumeclaims",
     "PersistentVolume": "/api/v1/persistentvolumes",
-    "ConfigMap": f"/api/v1{_HERE}/configmaps",
+    "LimitRange": f"/api/v1{_HERE}/limitranges",
+    "RuntimeClass": "/apis/node.k8s.io/v1/runtimeclasses",
+    "ConfigMap": "/api/v1/namespaces/kueue-system/configmaps",
     "Event": f"/api/v1{_HERE}/events",
-    "Lease": f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases",
+    "Lease": f"{_LEASES}/kube-system/leases",
+    "Kueue's Lease": f"{_LEASES}/kueue-system/leases",
+    "Karmada's Lease": f"{_LEASES}/karmada-system/leases",
+    "a team's Lease": f"{_LEASES}/default/leases",
+    "a team's ConfigMap": f"/api/v1{_HERE}/configmaps",
 }
+# kube-system also has the API server's own Lease.
+_OURS = "?labelSelector=!apiserver.kubernetes.io/identity"
 
 
 def name_of(obj):
@@ -47,13 +59,14 @@ def holds(obj, kind):
 
 
 class Cluster:
-    """Everything namespaced lives in `default`."""
+    """Everything namespaced lives in `default`, but for Leases and Kueue's ConfigMap."""
 
     def __init__(self, plane: ControlPlane):
         self.plane = plane
         plane.kubectl("create", "-f", ROOT / "deploy/namespace.yaml")
         plane.kubectl("create", "-f", ROOT / "deploy/rbac.yaml")
-        plane.namespace("default")
+        for name in ("default", "kueue-system", "karmada-system"):
+            plane.namespace(name)
         self.kubeconfig = plane.kubeconfig_for(NAMESPACE, "apportion")
 
     def create(self, *objects):
@@ -64,6 +77,14 @@ class Cluster:
             if "status" in obj and kind not in ("Node", "Pod"):
                 made = self.set_status(kind, name_of(made), **obj["status"])
         return made
+
+    def create_as(self, collection, obj):
+        return self.plane.request("POST", COLLECTIONS[collection], obj)
+
+    def create_many(self, objects):
+        """Create objects in no particular order."""
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(self.create, objects))
 
     def get(self, kind, name):
         try:
@@ -171,11 +192,13 @@ class Cluster:
                 with suppress(RequestFailed):
                     self.delete("Pod", name_of(pod))
 
-    def wipe(self):
-        wait_until(lambda: not sum(map(self._wipe, COLLECTIONS)), "an empty cluster", seconds=60)
+    def wipe(self, but=()):
+        kinds = [kind for kind in COLLECTIONS if kind not in but]
+        wait_until(lambda: not sum(map(self._wipe, kinds)), "an empty cluster", seconds=120)
 
     def _wipe(self, kind):
-        if not (objects := self.all(kind)):
+        path = COLLECTIONS[kind] + _OURS
+        if not (objects := self.plane.request("GET", path)["items"]):
             return 0
         for obj in objects:
             if obj["metadata"].get("finalizers"):
@@ -183,5 +206,5 @@ class Cluster:
                     self.patch(kind, name_of(obj), metadata={"finalizers": None})
         options = {"propagationPolicy": "Background", "gracePeriodSeconds": 0}
         with suppress(RequestFailed):
-            self.plane.request("DELETE", COLLECTIONS[kind], options)
+            self.plane.request("DELETE", path, options)
         return len(objects)

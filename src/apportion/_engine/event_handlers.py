@@ -139,8 +139,13 @@ class EventHandlers:
             journal.edit(work).result = None
             journal.edit(work).fit_error = None
             state.queue.discard(work)
+        if old.binding and (spec.binding is None or spec.binding.key != old.binding.key):
+            state.placer.forget(old.binding.key)
+            state.on_capacity_freed()
+        # Work that gains a binding no longer needs nodes here.
+        is_redirected = (old.binding is None) != (spec.binding is None)
         before, after = ([each.template for each in w.pod_sets] for w in (old, spec))
-        if old.packs != spec.packs or before != after:
+        if is_redirected or old.packs != spec.packs or before != after:
             for unit in work.units:
                 self._pack.unreserve(unit)
                 state.queue.discard(unit)
