@@ -10,8 +10,8 @@ from pathlib import Path
 
 from apportion._kube.client import connect
 from apportion._kube.kubeconfig import find_connection
-from benchmarks.rig import ROOT
-from tests.kube.testbed import ControlPlane
+from harness.control_plane import ControlPlane
+from harness.machine import ROOT
 
 CONTROLLER = "controller"
 

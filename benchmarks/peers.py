@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.rig import measure, write_scenario
-from tests.conformance.check import differences
+from harness.conformance import differences
 
 PLACE_ONLY = ("--isolated", "--stages", "place")
 # The scenario's module, the options, the peer, its CPU seconds, and our target.

@@ -5,10 +5,11 @@ import os
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 from typing import NamedTuple
+from unittest import SkipTest
 
-ROOT = Path(__file__).resolve().parent.parent
+from harness import machine
+from harness.machine import ROOT
 
 
 class Run(NamedTuple):
@@ -18,15 +19,14 @@ class Run(NamedTuple):
 
 
 def shared(relative):
-    """A path under the folder of other projects' data. Without it, skip, or fail under CI."""
-    path = Path(os.environ.get("APPORTION_SHARED", ROOT.parent / "shared")) / relative
-    if not path.exists():
-        why = f"{path} is missing; set APPORTION_SHARED to the folder that holds {relative}"
-        if os.environ.get("CI"):
-            sys.exit(f"error: {why}")
+    """A path under the folder of other projects' data. Without it, exit: with an error under CI."""
+    try:
+        return machine.shared(relative)
+    except machine.MissingUnderCI as why:
+        sys.exit(f"error: {why}")
+    except SkipTest as why:
         print(f"Skipped: {why}", file=sys.stderr)
         sys.exit(0)
-    return path
 
 
 def write_scenario(path, module, *arguments):

@@ -7,7 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.rig import ROOT, measure, shared, write_scenario
+from benchmarks.rig import measure, shared, write_scenario
+from harness.machine import ROOT
 
 SCALES = (1, 10)
 WAITING_JOB = "openb-pod-8100-0"

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support import ROOT
+from harness.machine import ROOT
 
 
 @pytest.fixture

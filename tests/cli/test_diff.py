@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from harness.machine import ROOT
 from tests.builders import GPU, flavor, job, node, queue, running, workload
-from tests.support import ROOT
 
 EVICTS = {"withinClusterQueue": "LowerPriority"}
 

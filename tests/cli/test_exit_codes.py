@@ -11,9 +11,9 @@ import pytest
 from typer.main import get_command
 
 from apportion._cli.app import app
+from harness.control_plane import wait_until
+from harness.machine import ROOT, free_port
 from tests.builders import job, node
-from tests.kube.testbed import wait_until
-from tests.support import ROOT, free_port
 
 COMMAND = [sys.executable, "-m", "apportion"]
 FAULTS = {

@@ -10,7 +10,7 @@ import zipfile
 
 import pytest
 
-from tests.support import ROOT, unavailable
+from harness.machine import ROOT, unavailable
 
 
 def pip(*arguments):

@@ -12,8 +12,8 @@ from contextlib import suppress
 import pytest
 
 import apportion
+from harness.machine import ROOT
 from tests.builders import cluster, flavor, job, node, policy, queue
-from tests.support import ROOT
 
 COMMAND = [sys.executable, "-m", "apportion"]
 

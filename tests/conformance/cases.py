@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.conformance.check import read_cases
+from harness.conformance import read_cases
 
 CORPORA = Path(__file__).parent / "corpora"
 

@@ -6,9 +6,9 @@ import pytest
 from jsonschema import Draft202012Validator
 
 import apportion
+from harness.conformance import failures
+from harness.machine import ROOT
 from tests.conformance.cases import cases
-from tests.conformance.check import failures
-from tests.support import ROOT
 
 SCHEMA = json.loads((ROOT / "src/apportion/_report/plan.schema.json").read_text())
 

@@ -1,7 +1,7 @@
 import pytest
 
+from harness.conformance import failures
 from tests.conformance.cases import cases
-from tests.conformance.check import failures
 
 
 @pytest.mark.parametrize("case", cases("place"))

@@ -1,7 +1,7 @@
 import pytest
 
+from harness.conformance import failures
 from tests.conformance.cases import cases
-from tests.conformance.check import failures
 
 FOUNDING = [
     each for each in cases("edges", "founding") if "config" in each.values[0].get("input", {})

@@ -4,8 +4,8 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from tests.kube.testbed import ControlPlane, RequestFailed, wait_until
-from tests.support import ROOT
+from harness.control_plane import ControlPlane, RequestFailed, wait_until
+from harness.machine import ROOT
 
 NAMESPACE = "apportion-system"
 _KUEUE = "/apis/kueue.x-k8s.io/v1beta2"

@@ -3,10 +3,10 @@ from datetime import datetime
 
 import pytest
 
+from harness.control_plane import ControlPlane
 from tests.controller.cluster import Cluster
 from tests.controller.faults import Gateway
 from tests.controller.program import Controller
-from tests.kube.testbed import ControlPlane
 
 LOG_DELAY = 3  # seconds from a denial to its line in the log, on a busy machine
 

@@ -5,10 +5,10 @@ from collections import Counter
 
 import pytest
 
+from harness.control_plane import wait_until
 from tests.builders import BY_ROOM, GPU, ONE_CLUSTER
 from tests.controller.cluster import condition, holds
 from tests.controller.objects import binding, clusters_of, job, member, queue
-from tests.kube.testbed import wait_until
 
 pytestmark = pytest.mark.server
 

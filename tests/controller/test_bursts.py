@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from apportion._kube.controller.sources import FOLLOWED
+from harness.control_plane import RequestFailed
 from tests import builders
 from tests.builders import BY_ROOM, KUEUE, ONE_CLUSTER, manifest, node
 from tests.controller.cluster import COLLECTIONS, name_of
@@ -20,7 +21,6 @@ from tests.controller.objects import (
     queue,
     workload,
 )
-from tests.kube.testbed import RequestFailed
 
 pytestmark = pytest.mark.server
 

@@ -9,13 +9,13 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
+from harness.control_plane import ControlPlane, RequestFailed, wait_until
+from harness.machine import ROOT, free_port
 from tests import builders
 from tests.builders import manifest, node
 from tests.controller.cluster import Cluster, condition, holds, name_of
 from tests.controller.objects import binding, job, member, queue
 from tests.controller.program import Controller
-from tests.kube.testbed import ControlPlane, RequestFailed, wait_until
-from tests.support import ROOT, free_port
 
 pytestmark = pytest.mark.server
 

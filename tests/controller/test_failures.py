@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from harness.control_plane import wait_until
 from tests.builders import node
 from tests.controller.cluster import condition, holds, name_of
 from tests.controller.faults import after, lose_the_answer, refuse
@@ -19,7 +20,6 @@ from tests.controller.objects import (
     queue,
     workload,
 )
-from tests.kube.testbed import wait_until
 
 pytestmark = pytest.mark.server
 

@@ -4,11 +4,11 @@ import signal
 
 import pytest
 
+from harness.control_plane import wait_until
 from tests import builders
 from tests.builders import GPU, KUEUE, manifest, node
 from tests.controller.cluster import condition, holds, name_of
 from tests.controller.objects import PREEMPTING, job, kueue_config, queue, urgent
-from tests.kube.testbed import wait_until
 
 pytestmark = pytest.mark.server
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from harness.control_plane import wait_until
 from tests import builders
 from tests.builders import GPU
 from tests.controller.cluster import condition, holds, name_of
 from tests.controller.objects import PREEMPTING, job, queue, urgent, workload
-from tests.kube.testbed import wait_until
 
 pytestmark = pytest.mark.server
 

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
+from harness.control_plane import wait_until
+from harness.machine import ROOT
 from tests.builders import manifest, node
 from tests.controller.cluster import NAMESPACE, condition
 from tests.controller.objects import binding, member, pod, queue, workload
-from tests.kube.testbed import wait_until
-from tests.support import ROOT
 
 pytestmark = pytest.mark.server
 

@@ -2,10 +2,10 @@
 
 import pytest
 
+from harness.control_plane import wait_until
 from tests import builders
 from tests.builders import node
 from tests.controller.objects import PREEMPTING, queue, workload
-from tests.kube.testbed import wait_until
 
 pytestmark = pytest.mark.server
 

@@ -4,11 +4,11 @@ from collections import Counter
 
 import pytest
 
+from harness.control_plane import wait_until
 from tests import builders
 from tests.builders import GPU, manifest, node
 from tests.controller.cluster import condition, name_of
 from tests.controller.objects import OURS, job, pod, queue, workload
-from tests.kube.testbed import wait_until
 
 pytestmark = pytest.mark.server
 

@@ -6,12 +6,12 @@ import sys
 
 import pytest
 
+from harness.control_plane import ControlPlane, wait_until
+from harness.machine import ROOT
 from tests.builders import node
 from tests.controller.cluster import NAMESPACE, Cluster
 from tests.controller.objects import binding, job, member, pod
 from tests.controller.program import Controller
-from tests.kube.testbed import ControlPlane, wait_until
-from tests.support import ROOT
 
 pytestmark = pytest.mark.server
 

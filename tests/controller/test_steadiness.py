@@ -8,12 +8,12 @@ from collections import Counter
 import pytest
 
 import apportion
+from harness.control_plane import wait_until
 from tests import builders
 from tests.builders import GPU, KUEUE, manifest, node
 from tests.controller.cluster import COLLECTIONS, condition, holds, name_of
 from tests.controller.faults import after
 from tests.controller.objects import binding, clusters_of, job, member, pod, queue, urgent, workload
-from tests.kube.testbed import wait_until
 
 pytestmark = pytest.mark.server
 

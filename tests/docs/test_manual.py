@@ -12,7 +12,7 @@ import pytest
 from typer.main import get_command
 
 from apportion._cli.app import app
-from tests.support import ROOT
+from harness.machine import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -11,9 +11,9 @@ import pytest
 
 from apportion._model.quantities import parse_amount
 from benchmarks.scenarios import openb
+from harness.machine import shared
 from tests.builders import MEMBER
 from tests.engine.fleets import of_kind
-from tests.support import shared
 
 
 @pytest.fixture(scope="module")

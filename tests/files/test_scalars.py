@@ -6,7 +6,7 @@ import pytest
 
 from apportion._files import write_yaml
 from apportion._model.errors import InputError
-from tests.support import free_port, program
+from harness.machine import free_port, program
 
 TEXT = "yEs nil 1:30 1.2.3 500m 0x + = << ._5 2024-03-31 2024-03-31T14:05:00Z 12e4567 inf 1e _1"
 SCALARS = (

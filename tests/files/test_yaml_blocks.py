@@ -11,8 +11,8 @@ from apportion._files.yaml_blocks import read_blocks
 from apportion._files.yaml_events import read_events
 from apportion._files.yaml_reader import parse_yaml
 from apportion._model.errors import InputError
+from harness.machine import shared
 from tests.files.samples import LIST, YAML, as_yaml, mutated, texts, values
-from tests.support import shared
 
 DUMP = b"""\
 # A comment

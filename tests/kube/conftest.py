@@ -4,7 +4,7 @@ import pytest
 
 from apportion._kube.client import connect
 from apportion._kube.kubeconfig import find_connection
-from tests.kube.testbed import ControlPlane
+from harness.control_plane import ControlPlane
 
 
 @pytest.fixture(scope="session")

@@ -10,8 +10,8 @@ from apportion._kube.connection import Connection
 from apportion._kube.credentials import Stored
 from apportion._kube.kubeconfig import find_connection
 from apportion._kube.resources import CONFIG_MAPS, LEASES, PODS, Key, key_of
+from harness.machine import free_port
 from tests.kube.faults import config_map, eventually, refusal, scripted, silence
-from tests.support import free_port
 
 pytestmark = pytest.mark.server
 

@@ -11,11 +11,11 @@ import apportion
 from apportion._files import read_documents, read_text
 from apportion._kube.snapshot_file import Snapshot, save
 from apportion._model.errors import InputError
+from harness.control_plane import ControlPlane, wait_until
+from harness.machine import ROOT
 from tests.builders import manifest
 from tests.cli.test_exit_codes import FAULTS, assert_reported
 from tests.kube import planted
-from tests.kube.testbed import ControlPlane, wait_until
-from tests.support import ROOT
 
 server = pytest.mark.server
 RBAC = "rbac.authorization.k8s.io"

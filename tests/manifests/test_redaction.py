@@ -14,6 +14,7 @@ from apportion._manifests.inventory import KNOWN_KINDS, collect
 from apportion._manifests.kueue.configuration import find_configuration
 from apportion._manifests.redaction import allow_list, redacted
 from apportion._model.errors import InputError
+from harness.machine import ROOT, shared
 from tests.builders import (
     KUEUE,
     QUEUE_LABEL,
@@ -32,7 +33,6 @@ from tests.manifests.karmada.test_interpreters import COUNTED, propagated
 from tests.manifests.test_job_kinds import KINDS
 from tests.manifests.test_queue_objects import config_map, configuration
 from tests.manifests.test_stable_status import FLEETS
-from tests.support import ROOT, shared
 
 SECRET = "hunter2"
 POD = "spec.template.spec"

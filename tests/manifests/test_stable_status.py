@@ -4,6 +4,7 @@ import jsonschema
 import pytest
 
 from apportion._files import read_documents, write_yaml
+from harness.machine import shared
 from tests.builders import (
     KUEUE,
     cluster,
@@ -20,7 +21,6 @@ from tests.builders import (
 from tests.conformance.cases import cases
 from tests.manifests.fleets import applied, plan, written
 from tests.manifests.test_job_kinds import KINDS, member
-from tests.support import shared
 
 
 def checked():

@@ -7,8 +7,8 @@ is the exact number of nodes, 0 means all, and a plan is all or nothing.
 import pytest
 
 from apportion import pack
+from harness.conformance import failures
 from tests.conformance.cases import cases
-from tests.conformance.check import failures
 from tests.pack.builders import gang, node, packer_of, pod, spread, template, where
 
 BOTH = pytest.mark.parametrize("strategy", ["fill", "each"])

@@ -4,6 +4,7 @@ import json
 import re
 
 import apportion
+from harness.machine import ROOT
 from tests.place.manifests import (
     DYNAMIC,
     EVEN,
@@ -13,7 +14,6 @@ from tests.place.manifests import (
     manifest,
     policy,
 )
-from tests.support import ROOT
 
 FLEET = [cluster("ash"), cluster("birch")]
 

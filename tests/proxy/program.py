@@ -6,8 +6,8 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+from harness.machine import ROOT
 from tests.proxy.wire import until
-from tests.support import ROOT
 
 ROUTE = [sys.executable, "-m", "apportion", "route"]
 

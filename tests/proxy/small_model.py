@@ -9,7 +9,7 @@ import gguf
 import numpy as np
 from huggingface_hub import snapshot_download
 
-from tests.support import unavailable
+from harness.machine import unavailable
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]

@@ -6,10 +6,10 @@ import subprocess
 import openai
 import pytest
 
+from harness.machine import free_port, program
 from tests.proxy.program import Router, started
 from tests.proxy.small_model import model_file
 from tests.proxy.wire import ask, get, until
-from tests.support import free_port, program
 
 pytestmark = pytest.mark.server
 SETTINGS = "--host 127.0.0.1 --metrics -c 1024 -np 1 -t 1 --alias smol --offline --no-warmup"

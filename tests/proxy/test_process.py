@@ -15,11 +15,11 @@ from apportion._cli.app import app
 from apportion._model.errors import InputError
 from apportion._proxy.server import Proxy
 from apportion._proxy.settings import Settings
+from harness.machine import ROOT
 from tests.proxy.backend import END, STREAM, holds, sends, sized
 from tests.proxy.program import ROUTE, Router, backend_process
 from tests.proxy.rig import ANY_PORT
 from tests.proxy.wire import Wire, ask, chunk, get, request, until
-from tests.support import ROOT
 
 COMMAND = get_command(app).commands["route"]
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.support import ROOT, program
+from harness.machine import ROOT, program
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from apportion._model.errors import InputError
 from apportion._route.config import PLUGINS
 from apportion.route import Endpoint, NoEndpoint, Picker, Request
+from harness.machine import ROOT, shared
 from tests.route.builders import config, picker_of, plugin
-from tests.support import ROOT, shared
 
 PRODUCER = "approx-prefix-cache-producer"
 SAMPLES = {

@@ -9,9 +9,9 @@ import pytest
 
 from apportion import InputError
 from apportion._api.variants import baseline
+from harness.machine import ROOT
 from tests.builders import node
 from tests.simulation.fleets import table
-from tests.support import ROOT
 
 REQUESTS = "".join(
     json.dumps(

@@ -7,10 +7,10 @@ from random import Random
 import pytest
 
 from apportion import InputError
+from harness.machine import shared
 from tests import builders
 from tests.builders import node
 from tests.simulation.fleets import quota, spans, table, use
-from tests.support import shared
 
 CLEAN = "name,arrival,run_time,gpu,cpu\na,0,90,4,1.5\nb,30,3600,0.5,2\nc,60,45,4,1\n"
 DATED = "name,submit_time,duration,gpus,cpu\na,{},90,4,1.5\nb,{},3600,0.5,2\nc,{},45,4,1\n"

@@ -16,7 +16,7 @@ from benchmarks.route_policies import (
     SYNTHETIC,
     figures,
 )
-from tests.support import shared
+from harness.machine import shared
 
 
 @cache

@@ -1,9 +1,11 @@
 """Without the public data, tests and benchmarks skip, but fail under CI."""
 
+from unittest import SkipTest
+
 import pytest
 
 from benchmarks import rig
-from tests import support
+from harness import machine
 
 
 @pytest.fixture(autouse=True)
@@ -11,12 +13,12 @@ def no_data(monkeypatch, tmp_path):
     monkeypatch.setenv("APPORTION_SHARED", str(tmp_path))
 
 
-@pytest.mark.parametrize(("ci", "outcome"), [("", pytest.skip), ("true", pytest.fail)])
+@pytest.mark.parametrize(("ci", "outcome"), [("", SkipTest), ("true", machine.MissingUnderCI)])
 def test_a_test_without_its_data(monkeypatch, ci, outcome):
     monkeypatch.setenv("CI", ci)
-    with pytest.raises((pytest.skip.Exception, pytest.fail.Exception)) as raised:
-        support.shared("data/traces")
-    assert raised.type is outcome.Exception
+    with pytest.raises((SkipTest, machine.MissingUnderCI)) as raised:
+        machine.shared("data/traces")
+    assert raised.type is outcome
     assert "set APPORTION_SHARED" in str(raised.value)
 
 

@@ -22,9 +22,8 @@ from pathlib import Path
 
 import trustme
 
-from tests.support import ROOT, free_port, program, shared
+from harness.machine import free_port, program, shared, shared_folder
 
-SHARED = Path(os.environ.get("APPORTION_SHARED", ROOT.parent / "shared"))
 KUEUE_CRDS = [
     ("kueue.x-k8s.io", "v1beta2", kind, scope)
     for scope, kinds in {
@@ -222,7 +221,7 @@ class ControlPlane:
 
     def _install(self, project, stand_ins):
         """A project's own CRDs, which CI must have. Stand-ins lack their defaults and checks."""
-        if (SHARED / "data/crds" / project).exists() or os.environ.get("CI"):
+        if (shared_folder() / "data/crds" / project).exists() or os.environ.get("CI"):
             self.kubectl("create", "-f", shared(f"data/crds/{project}"))
         else:
             for stand_in in stand_ins:

@@ -1,0 +1,1 @@
+"""The benchmarks. Run one with `python -m benchmarks.NAME`."""
