@@ -30,7 +30,10 @@ def write_manifests(fleet: Fleet, outcome: Outcome) -> list[Raw]:
         awaits_pods = bool(obj.meta.owner_references and pods_ready.get(entry.cluster))
         new = status.workload_status(obj, entry, outcome.now, awaits_pods=awaits_pods)
         written.append(_with_status(obj, new))
-    return written + [_binding(fleet, each, outcome.now) for each in outcome.bindings.values()]
+    sources = {j.work.binding.key: j.binding for j in fleet.join.all_work() if j.work.binding}
+    for each in outcome.bindings.values():
+        written.append(_binding(fleet, each, sources[each.binding.key], outcome.now))
+    return written
 
 
 def _queues(fleet: Fleet, outcome: Outcome) -> Iterator[Raw]:
@@ -48,11 +51,12 @@ def _queues(fleet: Fleet, outcome: Outcome) -> Iterator[Raw]:
 
 def _workload(fleet: Fleet, entry: WorkloadOutcome) -> Object:
     workload = entry.workload
-    obj = fleet.sources.workloads.get(workload.key)
+    joined = fleet.join.work(entry.work)
+    obj, job = joined.workloads.get(workload.key), joined.job
     # A copy that changes size gets a new Workload under the old one's key.
     if obj and (obj.name, obj.meta.uid) == (workload.name, workload.uid):
         return obj
-    job = fleet.sources.jobs[entry.work]
+    assert job is not None
     # A member's copy has a UID of its own, which the reference to it must carry.
     own = fleet.inventory.get(entry.cluster, job.obj.ref) or job.obj
     raw = workload_manifest(replace(job, obj=own), workload)
@@ -61,10 +65,10 @@ def _workload(fleet: Fleet, entry: WorkloadOutcome) -> Object:
     return replace(Object.of(Document(raw)), cluster=entry.cluster)
 
 
-def _binding(fleet: Fleet, entry: BindingOutcome, now: float) -> Raw:
+def _binding(fleet: Fleet, entry: BindingOutcome, source: Object | None, now: float) -> Raw:
     binding, result = entry.binding, entry.division or entry.reason
     assert result is not None
-    source = fleet.sources.bindings[binding.key]
+    assert source is not None
     is_object = source.group_kind in kinds.BINDINGS
     # Admission may have let only some of the replicas go on to be placed.
     if is_object and binding.replicas and source.at("spec.replicas") != binding.replicas:

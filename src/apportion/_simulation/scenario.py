@@ -100,7 +100,7 @@ def _work_in_manifests(fleet: Fleet) -> tuple[float, list[Arrival], list[Arrival
 
 def _limit_in_members(work: Work, fleet: Fleet) -> float | None:
     """Work that queues in a member has no Workload to declare its limit until it is placed."""
-    job = fleet.sources.jobs.get(work.key)
+    job = fleet.join.work(work.key).job
     return job.max_run_time() if job and work.copies and work.copies.queued else None
 
 

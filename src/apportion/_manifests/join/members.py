@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 from apportion._manifests.jobs.job import Job, read_job
-from apportion._manifests.join.cluster import Site
-from apportion._manifests.join.owners import Family
+from apportion._manifests.join.cluster import ClusterJoin
+from apportion._manifests.join.objects import WorkObjects
 from apportion._manifests.kueue.forming import Queueing, count_workloads, form_workloads
+from apportion._manifests.objects import Object
 from apportion._model.clusters import Binding
 from apportion._model.outcome import scoped
 from apportion._model.workloads import PodSet, Workload
@@ -31,7 +32,7 @@ class MemberCopies:
         self,
         key: str,
         job: Job | None,
-        members: Mapping[str, Site],
+        members: Mapping[str, ClusterJoin],
         queues: dict[str, Queueing],
         binding: Binding,
         *,
@@ -45,26 +46,32 @@ class MemberCopies:
         self._queues, self._previous, self._replicas = queues, binding.previous, binding.replicas
         self._formed: dict[tuple[str, int], tuple[Workload, ...]] = {}
 
-    def adopt(self, site: Site, family: Family, pod_sets: tuple[PodSet, ...]) -> None:
+    def adopt(
+        self,
+        member: ClusterJoin,
+        objects: WorkObjects,
+        pod_sets: tuple[PodSet, ...],
+        sources: dict[str, Object],
+    ) -> None:
         """Take in what a member's input holds of this work."""
-        name, workloads = site.name, None
+        name, workloads = member.name, None
         queueing = None
-        if not site.has_ended(family):
-            job = site.job(family) or self._copy(name, self._previous.get(name, 0))
+        if not member.has_ended(objects):
+            job = member.job(objects) or self._copy(name, self._previous.get(name, 0))
             if job and name in self._queues:
-                queueing = site.queueing(job, family)
-            workloads = site.workloads(family, job, queueing, scoped(name, self._key))
-            if job and len(job.pod_sets) == 1 and (done := _done(job, family)):
+                queueing = member.queueing(job, objects)
+            workloads = member.workloads(objects, job, queueing, scoped(name, self._key), sources)
+            if job and len(job.pod_sets) == 1 and (done := _done(job, objects)):
                 self.remaining[name] = job.pods - done
         if queueing is None or workloads is None:
             self._queues = {each: how for each, how in self._queues.items() if each != name}
         if workloads is None:
             self.remaining[name] = 0
-            site.add_strays(family.pods)
+            member.pods.add_unowned(objects.pods.values())
             return
         self.existing[name] = workloads
         self.queued = self.queued or bool(workloads and not self._job)
-        site.add_pods(family, self._key, pod_sets, workloads)
+        member.pods.add(objects, self._key, pod_sets, workloads)
 
     def workloads(self, cluster: str, replicas: int) -> tuple[Workload, ...]:
         if cluster not in self._queues:
@@ -94,7 +101,11 @@ class MemberCopies:
         return job if replicas == self._replicas else job.resized(replicas)
 
 
-def _done(job: Job, family: Family) -> int:
+def _done(job: Job, objects: WorkObjects) -> int:
     """Without its own job, a copy has the hub's count, which adds up all the members."""
     done = job.pod_sets[0].reclaimable
-    return done if family.top else min(done, sum(pod.phase == "Succeeded" for pod in family.pods))
+    return (
+        done
+        if objects.root
+        else min(done, sum(pod.phase == "Succeeded" for pod in objects.pods.values()))
+    )

@@ -1,16 +1,23 @@
-"""Which of a job's Workloads, and which pod set, each of its running Pods counts towards."""
+"""A cluster's Pods as the engine has them: each with its Workload and its pod set."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
+from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.pod_groups import role_of
+from apportion._manifests.jobs.roles import MAIN
+from apportion._manifests.join.objects import WorkObjects
+from apportion._manifests.join.reader import ObjectReader
 from apportion._manifests.kueue import names
-from apportion._manifests.objects import Object
 from apportion._manifests.pods.bound import PodObject, read_pod
 from apportion._manifests.pods.templates import Templates
-from apportion._model.pods import Pod
+from apportion._model.events import Put, Remove
+from apportion._model.pods import Pod, PodTemplate
 from apportion._model.workloads import PodSet, Workload
 
+_NO_POD_SET = PodSet(MAIN, 0, PodTemplate())
 _GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"
 _WORKER_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"
 _ROLE_LABELS = (
@@ -23,79 +30,128 @@ _ROLE_LABELS = (
 )
 
 
-class Membership:
-    """`key` and `pod_sets` are the work's own, for Pods that have no Workload."""
+class ClusterPods:
+    """Collects an event for each bound Pod that is new, has changed or has gone."""
 
-    def __init__(
+    def __init__(self, cluster: str, env: Environment, reader: ObjectReader) -> None:
+        self.env = env
+        self._cluster, self._reader = cluster, reader
+        self._events: list[Put | Remove] = []
+        self._outdated: dict[str, Pod] = {}  # they are removed, unless a later version is added
+
+    def outdate(self, pods: Iterable[PodObject]) -> None:
+        self._outdated |= {pod.bound.key: pod.bound for pod in pods if pod.bound}
+
+    def add_unowned(self, pods: Iterable[PodObject]) -> None:
+        for pod in pods:
+            if pod.uses_room:
+                self._add_bound(pod, "", MAIN, in_topology=False)
+
+    def add(
         self,
+        objects: WorkObjects,
         key: str,
         pod_sets: Sequence[PodSet],
         workloads: Sequence[Workload],
-        objects: Sequence[Object] = (),
-        top: Object | None = None,
     ) -> None:
-        self._key, self._pod_sets, self._workloads, self._top = key, pod_sets, workloads, top
-        self._by_name = {workload.name: workload for workload in workloads}
-        self._by_pod = {
-            owner.name: self._by_name[obj.name]
-            for obj in objects
-            for owner in obj.meta.owner_references
-            if owner.kind == "Pod" and obj.name in self._by_name
-        }
-        self._counted: Counter[tuple[str, str]] = Counter()
-
-    def pods(self, pods: Sequence[PodObject], templates: Templates) -> Iterator[Pod]:
-        named = [self.workload_of(pod) for pod in pods]
-        taken = {workload.name for workload in named if workload}
-        # A Pod that names no Workload takes one that no Pod names, an admitted one first.
-        spare = iter(
-            sorted((w for w in self._workloads if w.name not in taken), key=_is_not_admitted)
-        )
-        for pod, workload in zip(pods, named, strict=True):
+        """`key` and `pod_sets` are the work's own, for Pods that have no Workload."""
+        if not objects.pods:
+            return
+        matcher = _PodSetMatcher(objects, pod_sets, workloads, self.env.templates)
+        for pod in objects.pods.values():
             if pod.uses_room:
-                if workload is None and not pod.leaving:
-                    workload = next(spare, None)
-                yield self._read(pod, workload, templates)
+                workload, pod_set = matcher.match(pod)
+                owner = workload.key if workload else key
+                in_topology = bool(workload and _has_topology(workload, pod_set.name))
+                self._add_bound(pod, owner, pod_set.name, in_topology=in_topology)
 
-    def workload_of(self, pod: PodObject) -> Workload | None:
+    def take_events(self) -> list[Put | Remove]:
+        events = [*(Remove(pod, self._cluster) for pod in self._outdated.values()), *self._events]
+        self._events, self._outdated = [], {}
+        return events
+
+    def _add_bound(self, pod: PodObject, owner: str, pod_set: str, *, in_topology: bool) -> None:
+        old, templates = pod.bound, self.env.templates
+        if old and (old.owner, old.pod_set, old.in_topology) == (owner, pod_set, in_topology):
+            return
+        pod.bound = new = self._reader.read(
+            pod.obj, lambda obj: read_pod(obj, pod.spec, templates, owner, pod_set, in_topology)
+        )
+        if new and not (self._outdated and self._outdated.pop(new.key, None) == new):
+            self._events.append(Put(new, self._cluster))
+
+
+class _PodSetMatcher:
+    """Finds the Workload and the pod set that each Pod of one piece of work counts towards."""
+
+    def __init__(
+        self,
+        objects: WorkObjects,
+        pod_sets: Sequence[PodSet],
+        workloads: Sequence[Workload],
+        templates: Templates,
+    ) -> None:
+        self._root, self._templates = objects.root, templates
+        self._pod_sets, self._workloads = pod_sets, workloads
+        self._counted: Counter[tuple[str, str]] | None = None
+        self._spare: Iterator[Workload] = iter(())
+        if len(workloads) > 1:
+            self._by_name = {workload.name: workload for workload in workloads}
+            self._by_pod = {
+                owner.name: self._by_name[name]
+                for name, obj in objects.workloads.items()
+                for owner in obj.meta.owner_references
+                if owner.kind == "Pod" and name in self._by_name
+            }
+            named = filter(None, map(self._named_by, objects.pods.values()))
+            taken = {workload.name for workload in named}
+            spare = (each for each in workloads if each.name not in taken)
+            self._spare = iter(sorted(spare, key=lambda each: each.admission is None))
+
+    def match(self, pod: PodObject) -> tuple[Workload | None, PodSet]:
+        """A Pod that names no Workload takes one that no Pod names, an admitted one first."""
+        if len(self._workloads) > 1:
+            workload = self._named_by(pod) or (None if pod.leaving else next(self._spare, None))
+        else:
+            workload = self._workloads[0] if self._workloads else None
+        pod_sets = workload.pod_sets if workload else self._pod_sets
+        if len(pod_sets) > 1:
+            return workload, self._pod_set(pod, workload.key if workload else "", pod_sets)
+        return workload, pod_sets[0] if pod_sets else _NO_POD_SET
+
+    def _named_by(self, pod: PodObject) -> Workload | None:
         obj = pod.obj
-        if len(self._workloads) == 1:
-            return self._workloads[0]
         for mark in (names.WORKLOAD, names.PREBUILT_WORKLOAD, names.POD_GROUP):
             if workload := self._by_name.get(names.marked(obj, mark)):
                 return workload
         index = obj.meta.labels.get(_GROUP_INDEX, "")
-        if self._top and index.isdecimal() and len(index) < 10:
-            return self._by_name.get(names.workload_name(self._top, int(index)))
+        if self._root and index.isdecimal() and len(index) < 10:
+            return self._by_name.get(names.workload_name(self._root, int(index)))
         return self._by_pod.get(obj.name)
 
-    def _read(self, pod: PodObject, workload: Workload | None, templates: Templates) -> Pod:
-        owner = workload.key if workload else self._key
-        pod_sets = workload.pod_sets if workload else self._pod_sets
-        name = pod_sets[0].name if pod_sets else "main"
-        if len(pod_sets) > 1:
-            name = self._pod_set(pod, owner, pod_sets, templates)
-            self._counted[owner, name] += not pod.leaving
-        given = workload.admission.assignments if workload and workload.admission else ()
-        in_topology = any(each.domains for each in given if each.pod_set == name)
-        return read_pod(pod, templates, owner, name, in_topology=in_topology)
-
-    def _pod_set(
-        self, pod: PodObject, owner: str, pod_sets: Sequence[PodSet], templates: Templates
-    ) -> str:
+    def _pod_set(self, pod: PodObject, owner: str, pod_sets: Sequence[PodSet]) -> PodSet:
         """The one that its labels name, or else the one most like it that still lacks pods."""
-        known = {pod_set.name for pod_set in pod_sets}
-        if named := next((name for name in _named_roles(pod) if name in known), None):
-            return named
-        requests = templates.read_bound(pod.obj, pod.spec).requirements.requests
-        return min(
-            pod_sets,
-            key=lambda each: (
-                not _contains(pod.obj.meta.labels, each.template.labels),
-                each.template.requirements.requests != requests,
-                self._counted[owner, each.name] >= each.count,
-            ),
-        ).name
+        counted = self._counted = self._counted or Counter()
+        known = {pod_set.name: pod_set for pod_set in pod_sets}
+        found = next((known[name] for name in _named_roles(pod) if name in known), None)
+        if found is None:
+            bare = replace(pod.obj, meta=replace(pod.obj.meta, annotations={}))
+            requests = self._templates.read_bound(bare, pod.spec).requirements.requests
+            found = min(
+                pod_sets,
+                key=lambda each: (
+                    not _contains(pod.obj.meta.labels, each.template.labels),
+                    each.template.requirements.requests != requests,
+                    counted[owner, each.name] >= each.count,
+                ),
+            )
+        counted[owner, found.name] += not pod.leaving
+        return found
+
+
+def _has_topology(workload: Workload, pod_set: str) -> bool:
+    given = workload.admission.assignments if workload.admission else ()
+    return any(each.domains for each in given if each.pod_set == pod_set)
 
 
 def _named_roles(pod: PodObject) -> Iterator[str]:
@@ -108,7 +164,3 @@ def _named_roles(pod: PodObject) -> Iterator[str]:
 
 def _contains(labels: Mapping[str, str], some: Mapping[str, str]) -> bool:
     return some.items() <= labels.items()
-
-
-def _is_not_admitted(workload: Workload) -> bool:
-    return workload.admission is None

@@ -22,27 +22,26 @@ class _Pod(Schema, frozen=True):
     status: _Status = _Status()
 
 
-class PodObject(Struct, frozen=True, eq=False, gc=False):
+class PodObject(Struct, eq=False, gc=False):
     obj: Object
     spec: PodSpec
     phase: str
+    leaving: bool  # it has finished, or is being deleted
+    uses_room: bool
+    bound: Pod | None = None  # as the engine has it
 
     @classmethod
     def of(cls, obj: Object) -> "PodObject":
         pod = obj.convert(obj.raw, _Pod, "")
-        return cls(obj, pod.spec, pod.status.phase)
+        finished = pod.status.phase in ("Succeeded", "Failed")
+        leaving = finished or bool(obj.meta.deletion_timestamp)
+        return cls(
+            obj, pod.spec, pod.status.phase, leaving, bool(pod.spec.node_name) and not finished
+        )
 
     @property
-    def finished(self) -> bool:
-        return self.phase in ("Succeeded", "Failed")
-
-    @property
-    def leaving(self) -> bool:
-        return self.finished or bool(self.obj.meta.deletion_timestamp)
-
-    @property
-    def uses_room(self) -> bool:
-        return bool(self.spec.node_name) and not self.finished
+    def is_running(self) -> bool:
+        return self.uses_room and not self.leaving
 
     @property
     def belongs_to_node(self) -> bool:
@@ -53,15 +52,9 @@ class PodObject(Struct, frozen=True, eq=False, gc=False):
 
 
 def read_pod(
-    pod: PodObject,
-    templates: Templates,
-    owner: str = "",
-    pod_set: str = "main",
-    *,
-    in_topology: bool = False,
+    obj: Object, spec: PodSpec, templates: Templates, owner: str, pod_set: str, in_topology: bool
 ) -> Pod:
     """A Pod that uses room."""
-    obj = pod.obj
     device, cores = None, {}
     given = obj.meta.annotations
     if annotations.GPU_DEVICE in given or annotations.PINNED_CORES in given:
@@ -70,8 +63,8 @@ def read_pod(
         cores = texts.shares_by_core(annotations.PINNED_CORES, annotations.DEFAULT_SHARES)
     return Pod(
         f"{obj.namespace}/{obj.name}",
-        pod.spec.node_name,
-        templates.read_bound(obj, pod.spec),
+        spec.node_name,
+        templates.read_bound(obj, spec),
         owner,
         pod_set,
         bool(obj.meta.deletion_timestamp),

@@ -10,7 +10,8 @@ from apportion._files.schema import Raw
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.adapters import STATEFUL_SET
 from apportion._manifests.jobs.job import Job
-from apportion._manifests.join.owners import Family, sole_pod
+from apportion._manifests.join.objects import WorkObjects
+from apportion._manifests.join.owners import sole_pod
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.forming import (
     Queueing,
@@ -40,19 +41,19 @@ def changes_pods(old: Job, new: Job) -> bool:
 
 
 def refreshed(
-    family: Family, old: Job, new: Job, queueing: Queueing | None, env: Environment
-) -> Family:
-    """The family as it will be when Kubernetes and Kueue have caught up with the new job."""
-    restarted = Family(family.ref, family.top)
+    objects: WorkObjects, old: Job, new: Job, queueing: Queueing | None, env: Environment
+) -> WorkObjects:
+    """The objects as they will be when Kubernetes and Kueue have caught up with the new job."""
+    restarted = objects.bare()
     if changes_pods(old, new):
         return restarted
-    if not family.workloads:
+    if not objects.workloads:
         if new.suspended and not old.suspended:
             return restarted
         if len(new.pod_sets) == 1 and new.pods < old.pods:
-            return replace(family, pods=_kept(family.pods, new))
-        return family
-    workloads, pods = family.workloads, family.pods
+            return replace(objects, pods=_kept(objects.pods, new))
+        return objects
+    workloads, pods = list(objects.workloads.values()), objects.pods
     if (queueing.unit if queueing else new.adapter.unit) == "job":
         if [each.count for each in old.pod_sets] != [each.count for each in new.pod_sets]:
             return restarted
@@ -61,13 +62,13 @@ def refreshed(
         surplus = ranked[count_workloads(new, queueing.unit) :]
         gone, gone_pods = {obj.name for obj in surplus}, set(map(sole_pod, surplus))
         workloads = [obj for obj in workloads if obj.name not in gone]
-        pods = [
-            pod
-            for pod in pods
-            if pod.obj.name not in gone_pods and names.marked(pod.obj, names.WORKLOAD) not in gone
-        ]
-    workloads = [_updated(obj, old, new, queueing, env) for obj in workloads]
-    return Family(family.ref, family.top, workloads, pods)
+        pods = {
+            name: pod
+            for name, pod in pods.items()
+            if name not in gone_pods and names.marked(pod.obj, names.WORKLOAD) not in gone
+        }
+    updated = {obj.name: _updated(obj, old, new, queueing, env) for obj in workloads}
+    return replace(objects, workloads=updated, pods=pods)
 
 
 def unscheduled(binding: Binding) -> Binding:
@@ -76,9 +77,9 @@ def unscheduled(binding: Binding) -> Binding:
     return replace(binding, previous=EMPTY, skip_reason=skip_reason)
 
 
-def _kept(pods: list[PodObject], job: Job) -> list[PodObject]:
+def _kept(pods: dict[str, PodObject], job: Job) -> dict[str, PodObject]:
     """A StatefulSet sheds its highest ordinals, and other kinds thin out their fullest nodes."""
-    running = [pod for pod in pods if pod.uses_room and not pod.leaving]
+    running = [pod for pod in pods.values() if pod.is_running]
     if job.obj.group_kind == STATEFUL_SET:
         running.sort(key=lambda pod: (len(pod.obj.name), pod.obj.name))
     else:
@@ -87,7 +88,7 @@ def _kept(pods: list[PodObject], job: Job) -> list[PodObject]:
         nth = {pod: next(turns[pod.spec.node_name]) for pod in running}
         running.sort(key=nth.__getitem__)
     shed = set(running[job.pods :])
-    return [pod for pod in pods if pod not in shed]
+    return {name: pod for name, pod in pods.items() if pod not in shed}
 
 
 def _updated(

@@ -10,11 +10,13 @@ from apportion._manifests import kinds
 from apportion._manifests.catalog import Catalog
 from apportion._manifests.environment import Environment
 from apportion._manifests.inventory import Inventory, catalogs
-from apportion._manifests.join.owners import Families
+from apportion._manifests.join.index import OwnerIndex
+from apportion._manifests.karmada import Policies
 from apportion._manifests.karmada.bindings import APPLIED_PLACEMENT
 from apportion._manifests.kueue.workloads import read_workload
 from apportion._manifests.objects import Object, Ref
 from apportion._model.errors import InputError
+from apportion._model.events import HUB
 from apportion._model.outcome import node_name
 from apportion._model.selectors import HOSTNAME
 
@@ -120,10 +122,11 @@ def _tied_to(catalog: Catalog, lost: dict[str, Object]) -> tuple[set[Ref], set[R
             rows = each.domains.counts if each.domains and by_host else ()
             if any(values[-1] in hosts for values, _ in rows):
                 workloads.add(obj.ref)
-    families = Families(catalog, catalog, ()).by_ref.values() if workloads else ()
+    index = OwnerIndex(HUB, Policies(()), None)
+    index.update({obj.ref: obj for obj in catalog} if workloads else {})
     return workloads, {
         pod.obj.ref
-        for family in families
-        if len(family.workloads) == 1 and family.workloads[0].ref in workloads
-        for pod in family.pods
+        for objects in index.work.values()
+        if [each.ref in workloads for each in objects.workloads.values()] == [True]
+        for pod in objects.pods.values()
     }

@@ -1,0 +1,33 @@
+"""What the annotations of a piece of work ask of packing and of simulation."""
+
+from msgspec.structs import replace
+
+from apportion._manifests.annotations import LIMIT, RUN_TIME, STRATEGY, Texts, annotations_of
+from apportion._manifests.jobs.job import Job
+from apportion._manifests.objects import Object
+from apportion._model.errors import InputWarning
+from apportion._model.work import Work
+
+
+def with_annotations(work: Work, obj: Object, job: Job | None, notices: list[InputWarning]) -> Work:
+    """The object's own annotations outrank those of its job's first pod template."""
+    if job and job.templates and (given := job.templates[0].spec.metadata.annotations):
+        field = f"{job.roles[0].field}.metadata.annotations".lstrip(".")
+        work = _as_asked(work, Texts(obj, given, field))
+    texts = annotations_of(obj)
+    work = _as_asked(work, texts)
+    notices += texts.misspelt()
+    if work.strategy in ("fill", "each") and len(work.workloads) > 1:
+        message = f"{work.strategy} does not apply to pods admitted one by one; auto is used"
+        notices.append(obj.notice(f"metadata.annotations.{STRATEGY}", message))
+    return work
+
+
+def _as_asked(work: Work, texts: Texts) -> Work:
+    limit, run_time = texts.number(LIMIT), texts.duration(RUN_TIME)
+    return replace(
+        work,
+        strategy=texts.strategy() or work.strategy,
+        limit=work.limit if limit is None else limit,
+        run_time=work.run_time if run_time is None else run_time,
+    )

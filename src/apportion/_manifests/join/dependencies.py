@@ -1,0 +1,60 @@
+"""Indexes that tell which objects to examine again after a change."""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import Generic, TypeVar
+
+from apportion._manifests.objects import Ref
+
+V = TypeVar("V")
+
+
+class Dependencies:
+    """The refs that were looked up for each object, and the objects that looked up each ref."""
+
+    def __init__(self) -> None:
+        self._looked_up: dict[Ref, set[Ref]] = {}
+        self._dependents: dict[Ref, set[Ref]] = {}
+
+    def set(self, ref: Ref, looked_up: set[Ref]) -> None:
+        for each in self._looked_up.pop(ref, ()):
+            self._dependents[each].remove(ref)
+            if not self._dependents[each]:
+                del self._dependents[each]
+        if looked_up:
+            self._looked_up[ref] = looked_up
+            for each in looked_up:
+                self._dependents.setdefault(each, set()).add(ref)
+
+    def on(self, ref: Ref) -> Iterable[Ref]:
+        return self._dependents.get(ref, ())
+
+
+class References(Generic[V]):
+    """Each object may refer to one target, with a value. Reports a target whose values change."""
+
+    def __init__(self, on_change: Callable[[Ref], None]) -> None:
+        self._on_change = on_change
+        self._made: dict[Ref, tuple[Ref, V]] = {}
+        self._counts: dict[Ref, dict[V, int]] = {}
+
+    def set(self, source: Ref, target: Ref | None, value: V) -> None:
+        if self._made.get(source) == (target, value):
+            return
+        if old := self._made.pop(source, None):
+            self._count(*old, -1)
+        if target:
+            self._made[source] = target, value
+            self._count(target, value, 1)
+
+    def to(self, target: Ref) -> Collection[V]:
+        return self._counts.get(target, ())
+
+    def _count(self, target: Ref, value: V, change: int) -> None:
+        counts = self._counts.setdefault(target, {})
+        before = counts.pop(value, 0)
+        if after := before + change:
+            counts[value] = after
+        elif not counts:
+            del self._counts[target]
+        if not (before and after):
+            self._on_change(target)

@@ -1,0 +1,234 @@
+"""Which objects of one cluster are the same piece of work, kept current as objects change."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+from apportion._manifests import karmada, kinds
+from apportion._manifests.jobs.adapters import ADAPTERS, CRON_JOB, DEPLOYMENT
+from apportion._manifests.join.dependencies import Dependencies, References
+from apportion._manifests.join.objects import WorkObjects
+from apportion._manifests.join.owners import ANY_DEPLOYMENT, Owners, owner_ref
+from apportion._manifests.kueue import names
+from apportion._manifests.objects import GroupKind, Object, Ref, group_of
+from apportion._manifests.pods.bound import PodObject
+
+V = TypeVar("V")
+
+_JOB_KINDS = [kind for kind in ADAPTERS if kind != kinds.POD]
+_NEVER_ROOTS = {kinds.WORKLOAD, *kinds.BINDINGS}
+_NEVER_PROPAGATED = {kinds.NODE, kinds.NAMESPACE, kinds.CLUSTER, *kinds.POLICIES, *_NEVER_ROOTS}
+
+
+class OwnerIndex:
+    """Sorts a cluster's objects into WorkObjects. `hub` is None in the hub itself."""
+
+    def __init__(self, name: str, policies: karmada.Policies, hub: "OwnerIndex | None") -> None:
+        self.work: dict[Ref, WorkObjects] = {}
+        # What `update` found, for the caller to take.
+        self.changed: dict[WorkObjects, None] = {}
+        self.unowned_pods: list[PodObject] = []  # part of no work
+        self.outdated_pods: list[PodObject] = []  # replaced by a later version, or removed
+        self._name, self._policies, self._hub = name, policies, hub
+        self._owners = Owners(self._in_hub, self._deployments, self._invalidate)
+        self._objects = self._owners.objects
+        self._pods: dict[Ref, PodObject] = {}
+        self._filed_under: dict[Ref, Ref] = {}  # for each object of any work, its key in `work`
+        self._dependencies = Dependencies()
+        self._runs_of: References[None] = References(self._invalidate)  # a CronJob's Jobs
+        self._bindings_of: References[Ref] = References(self._invalidate)
+        # The jobs that name a Workload, with whether they do so only through their Pods.
+        self._claims_on: References[tuple[bool, Ref]] = References(self._invalidate)
+        self._stale: defaultdict[GroupKind, dict[Ref, None]] = defaultdict(dict)
+        self._shrunk: set[Ref] = set()
+
+    def update(self, changes: Mapping[Ref, Object | None]) -> None:
+        """Take in new and changed objects, and None for removed ones. Update the hub first."""
+        if self._hub and self._objects:
+            for objects in self._hub.changed:
+                self._invalidate(objects.ref)
+        for ref, obj in changes.items():
+            self._store(ref, obj)
+        while self._stale:
+            self._file_stale()
+        while self._shrunk:
+            objects = self.work[key := self._shrunk.pop()]
+            has_root = self._filed_under.get(key) == key
+            if not (has_root or objects.workloads or objects.pods or objects.binding):
+                self.work.pop(key).root = None
+        for objects in self.changed:
+            if len(objects.pods) > 1 or len(objects.workloads) > 1:
+                objects.pods, objects.workloads = _sorted(objects.pods), _sorted(objects.workloads)
+
+    def _store(self, ref: Ref, obj: Object | None) -> None:
+        kind, old = ref[:2], self._objects.pop(ref, None)
+        if obj:
+            self._objects[ref] = obj
+        if kind == kinds.POD:
+            if old:
+                self.outdated_pods.append(self._pods.pop(ref))
+            if obj:
+                self._pods[ref] = PodObject.of(obj)
+        elif kind in kinds.BINDINGS:
+            self._bindings_of.set(ref, (obj and not self._hub and _resource(obj)) or None, ref)
+        elif old or (obj and obj.meta.owner_references):
+            owner = owner_ref(obj) if obj else None
+            if kind == kinds.WORKLOAD:
+                self._owners.workloads_of.set(ref, owner, None)
+            elif kind in ADAPTERS:
+                self._runs_of.set(ref, owner if owner and owner[:2] == CRON_JOB else None, None)
+        if old and obj and _identity(old) == _identity(obj):
+            self._stale[kind][ref] = None
+        else:
+            self._invalidate(ref)
+        if (objects := self.work.get(ref)) and kind not in _NEVER_ROOTS:
+            objects.root = obj
+            self.changed[objects] = None
+
+    def _invalidate(self, ref: Ref) -> None:
+        """Have an object filed again, with all whose place depends on it."""
+        self._stale[ref[:2]][ref] = None
+        for each in self._dependencies.on(ref):
+            self._stale[each[:2]][each] = None
+        if ref[:2] == DEPLOYMENT and ref != ANY_DEPLOYMENT:
+            self._owners.selectors = None
+            self._invalidate(ANY_DEPLOYMENT)
+
+    def _file_stale(self) -> None:
+        """In an order in which one pass nearly always settles everything."""
+        for ref in self._take_stale(*_JOB_KINDS):
+            self._file(ref, self._place_job(ref))
+        pods = [self._follow_owners(ref) for ref in self._take_stale(kinds.POD)]
+        for ref in self._take_stale(kinds.WORKLOAD):
+            self._file(ref, self._place_workload(ref))
+        for ref, root, looked_up in pods:
+            self._stale[kinds.POD].pop(ref, None)
+            self._owners.looked_up = looked_up
+            self._file(ref, root and self._place_pod(self._pods[ref], root))
+        if not self._stale[kinds.POD]:
+            del self._stale[kinds.POD]
+        others = sorted(self._stale.keys() - ADAPTERS.keys() - _NEVER_ROOTS)
+        for ref in self._take_stale(*others):
+            self._file(ref, ref if self._is_propagated(ref) else None)
+        for ref in self._take_stale(*kinds.BINDINGS):
+            self._file(ref, self._place_binding(ref))
+
+    def _take_stale(self, *wanted: GroupKind) -> list[Ref]:
+        return [ref for kind in wanted for ref in sorted(self._stale.pop(kind, ()))]
+
+    def _place_job(self, ref: Ref) -> Ref | None:
+        """A job that another owns is no work, nor is a CronJob once its Jobs stand for it."""
+        obj = self._objects.get(ref)
+        if obj and obj.meta.owner_references and self._owners.root_of(obj) != ref:
+            obj = None
+        name = names.marked(obj, names.PREBUILT_WORKLOAD) if obj else ""
+        self._claims_on.set(ref, (*kinds.WORKLOAD, ref[2], name) if name else None, (False, ref))
+        return ref if obj and not self._runs_of.to(ref) else None
+
+    def _follow_owners(self, ref: Ref) -> tuple[Ref, Ref | None, set[Ref]]:
+        """A Pod, its root owner, and what was looked up to find that."""
+        obj = self._objects.get(ref)
+        root = self._owners.root_of(obj) if obj else None
+        is_jobs = root and root[:2] in ADAPTERS and root[:2] != kinds.POD
+        named = _named_workload(obj) if obj and is_jobs else None
+        self._claims_on.set(ref, named if named in self._objects else None, (True, root or ref))
+        looked_up, self._owners.looked_up = self._owners.looked_up, set()
+        return ref, root, looked_up
+
+    def _place_workload(self, ref: Ref) -> Ref | None:
+        if (obj := self._objects.get(ref)) is None:
+            root = None
+        else:
+            root = self._owners.root_of(obj) if obj.meta.owner_references else ref
+            if root != ref:
+                self._owners.looked_up.add(root)
+            if claims := self._claims_on.to(root):
+                root = min(claims)[1]
+        if root != self._filed_under.get(ref):
+            for pod in self._dependencies.on(ref):
+                self._stale[pod[:2]][pod] = None
+        return root
+
+    def _place_pod(self, pod: PodObject, root: Ref) -> Ref | None:
+        obj = pod.obj
+        if (named := _named_workload(obj)) and self._owners.get(named):
+            return self._filed_under[named]
+        if root[:2] != kinds.POD or self._owners.workloads_of.to(root):
+            return root
+        runs = pod.spec.node_name and names.QUEUE not in obj.meta.labels
+        if pod.leaving or (runs and not self._in_hub(root)) or pod.belongs_to_node:
+            self.unowned_pods.append(pod)
+            return None
+        return root
+
+    def _is_propagated(self, ref: Ref) -> bool:
+        """An object that is no job is work too, if Karmada propagates it."""
+        obj = None if ref[:2] in _NEVER_PROPAGATED else self._objects.get(ref)
+        if obj is None or self._owners.is_propagated(ref):
+            return obj is not None
+        return not self._hub and self._policies.policy_for(obj) is not None
+
+    def _place_binding(self, ref: Ref) -> Ref | None:
+        """Of several bindings of one resource, all but the first are work of their own."""
+        if self._hub or (obj := self._objects.get(ref)) is None:
+            return None
+        self._owners.looked_up.add(resource := _resource(obj))
+        first = min(self._bindings_of.to(resource), key=lambda each: (not each[2], each))
+        return resource if first == ref else ref
+
+    def _file(self, ref: Ref, key: Ref | None) -> None:
+        """Move an object to the work under a key, or out of all work."""
+        self._dependencies.set(ref, self._owners.looked_up)
+        self._owners.looked_up = set()
+        kind, name, old = ref[:2], ref[3], self._filed_under.pop(ref, None)
+        if old and old != key:
+            objects = self.work[old]
+            if kind == kinds.POD:
+                del objects.pods[name]
+            elif kind == kinds.WORKLOAD:
+                del objects.workloads[name]
+            elif objects.binding and objects.binding.ref == ref:
+                objects.binding = None
+            self.changed[objects] = None
+            self._shrunk.add(old)
+        if key is None:
+            return
+        self._filed_under[ref] = key
+        if (joined := self.work.get(key)) is None:
+            root = None if key[:2] in _NEVER_ROOTS else self._objects.get(key)
+            joined = self.work[key] = WorkObjects(self._name, key, root)
+        if kind == kinds.POD:
+            joined.pods[name] = self._pods[ref]
+        elif kind == kinds.WORKLOAD:
+            joined.workloads[name] = self._objects[ref]
+        elif kind in kinds.BINDINGS:
+            joined.binding = self._objects[ref]
+            joined.ref = _resource(joined.binding) if key == ref else key
+        self.changed[joined] = None
+
+    def _in_hub(self, ref: Ref) -> bool:
+        return ref in self._hub.work if self._hub else bool(self._bindings_of.to(ref))
+
+    def _deployments(self) -> Iterable[Object]:
+        own = [obj for ref, obj in self._objects.items() if ref[:2] == DEPLOYMENT]
+        return [*own, *self._hub._deployments()] if self._hub else own
+
+
+def _resource(binding: Object) -> Ref:
+    resource = karmada.resource_of(binding)
+    return group_of(resource.api_version), resource.kind, resource.namespace, resource.name
+
+
+def _named_workload(pod: Object) -> Ref | None:
+    name = pod.meta.annotations.get(names.WORKLOAD)
+    return (*kinds.WORKLOAD, pod.namespace, name) if name else None
+
+
+def _identity(obj: Object) -> object:
+    """What the place of other objects can depend on."""
+    meta = obj.meta
+    return meta.uid, meta.owner_references, meta.labels, meta.annotations
+
+
+def _sorted(by_name: dict[str, V]) -> dict[str, V]:
+    return {name: by_name[name] for name in sorted(by_name)}

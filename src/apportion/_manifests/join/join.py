@@ -1,0 +1,120 @@
+"""From objects to the engine's events, for a whole input or one change at a time."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from apportion._manifests import karmada
+from apportion._manifests.environment import Environment
+from apportion._manifests.join.cluster import ClusterJoin
+from apportion._manifests.join.index import OwnerIndex
+from apportion._manifests.join.keys import WorkKeys
+from apportion._manifests.join.objects import JoinedWork, WorkObjects
+from apportion._manifests.join.reader import ObjectReader
+from apportion._manifests.join.work import Copies, WorkBuilder
+from apportion._manifests.objects import Object, Ref
+from apportion._model.events import HUB, Put, Remove
+
+
+class Join:
+    """Any order of changes ends as one load of the last objects does.
+
+    `replaced` has, by cluster and ref, the objects that a what-if has put others in place of.
+    """
+
+    def __init__(
+        self,
+        environments: Mapping[str, Environment],
+        policies: karmada.Policies,
+        reader: ObjectReader,
+        replaced: Mapping[tuple[str, Ref], Object | None],
+    ) -> None:
+        self.clusters = {
+            name: ClusterJoin(name, env, reader, replaced) for name, env in environments.items()
+        }
+        hub = OwnerIndex(HUB, policies, None)
+        self._indexes = {HUB: hub}
+        self._indexes |= {n: OwnerIndex(n, policies, hub) for n in environments if n != HUB}
+        self._reader = reader
+        self._keys = WorkKeys()
+        self._builder = WorkBuilder(self.clusters, policies, reader, self._keys)
+        self._changes: defaultdict[str, dict[Ref, Object | None]] = defaultdict(dict)
+        self._touched: dict[WorkObjects, None] = {}
+        self._in_members: dict[Ref, dict[str, WorkObjects]] = {}
+
+    def put(self, obj: Object) -> None:
+        self._changes[obj.cluster][obj.ref] = obj
+
+    def remove(self, cluster: str, ref: Ref) -> None:
+        self._changes[cluster][ref] = None
+
+    def touch(self, objects: WorkObjects) -> None:
+        """Have a piece of work read and put again, although its objects have not changed."""
+        self._touched[objects] = None
+
+    def flush(self) -> list[Put | Remove]:
+        """The events for all that has changed since the last call."""
+        for _ in self.steps():
+            pass
+        return self.take_events()
+
+    def steps(self) -> Iterator[WorkObjects]:
+        """Join what has changed, yielding each piece of work. Later changes wait for next time."""
+        stale = self._update_indexes()
+        while stale:
+            for objects in [each for each in stale if each.cluster == HUB]:
+                copies = None
+                # Of several bindings of one resource, only the first has the copies.
+                if len(self.clusters) > 1 and self.objects(HUB, objects.ref) in (objects, None):
+                    copies = self._in_members.get(objects.ref, {})
+                    stale.update(dict.fromkeys(copies.values()))
+                yield self._build(objects, copies)
+            for objects in [each for each in stale if each.cluster != HUB]:
+                yield self._build(objects, None)
+            stale = self._keys.take_displaced()
+
+    def take_events(self) -> list[Put | Remove]:
+        """After `steps`: the Pods, then the work that has ended, then the work that has changed."""
+        pods = [each for cluster in self.clusters.values() for each in cluster.pods.take_events()]
+        return [*pods, *self._keys.take_events()]
+
+    def work(self, key: str) -> JoinedWork:
+        return self._keys.by_key[key]
+
+    def all_work(self) -> Iterator[JoinedWork]:
+        return iter(self._keys.by_key.values())
+
+    def objects(self, cluster: str, ref: Ref) -> WorkObjects | None:
+        """The objects under a root owner."""
+        return self._indexes[cluster].work.get(ref)
+
+    def _build(self, objects: WorkObjects, copies: Copies | None) -> WorkObjects:
+        try:
+            self._keys.replace(objects, self._builder.build(objects, copies))
+        except Exception as error:
+            self._reader.failed(objects, error)
+        return objects
+
+    def _update_indexes(self) -> dict[WorkObjects, None]:
+        changes, self._changes = self._changes, defaultdict(dict)
+        stale, self._touched = self._touched, {}
+        for name, index in self._indexes.items():
+            index.update(changes[name])
+        for name, index in self._indexes.items():
+            pods = self.clusters[name].pods
+            pods.outdate(index.outdated_pods)
+            pods.add_unowned(index.unowned_pods)
+            stale |= index.changed
+            for objects in index.changed if name != HUB else ():
+                self._note_copy(objects, exists=objects.ref in index.work)
+                if original := self.objects(HUB, objects.ref):
+                    stale[original] = None
+            index.changed, index.outdated_pods, index.unowned_pods = {}, [], []
+        return stale
+
+    def _note_copy(self, objects: WorkObjects, *, exists: bool) -> None:
+        copies = self._in_members.setdefault(objects.ref, {})
+        copies[objects.cluster] = objects
+        if not exists:
+            del copies[objects.cluster]
+        if not copies:
+            del self._in_members[objects.ref]

@@ -1,0 +1,44 @@
+"""How the join reads single objects. It holds all in which a plan and a controller differ."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from apportion._manifests import karmada
+from apportion._manifests.environment import Environment
+from apportion._manifests.jobs.job import Job
+from apportion._manifests.join.objects import WorkObjects
+from apportion._manifests.kueue.workloads import read_workload
+from apportion._manifests.objects import Object
+from apportion._model.clusters import Binding
+from apportion._model.workloads import Workload
+
+T = TypeVar("T")
+
+
+class ObjectReader:
+    """A plan's way: it refuses a malformed object, and takes every kind of job to be queued."""
+
+    # Whether to go by what Kueue and Karmada are about to write, such as the end of a finished
+    # job's Workload. A controller may not free quota before that has been written.
+    predicts = True
+
+    def read(self, obj: Object, read: Callable[[Object], T]) -> T | None:
+        """What an object reads as, or None if it is malformed and to be left out."""
+        return read(obj)
+
+    def job(self, obj: Object, read: Callable[[Object], Job | None]) -> Job | None:
+        return read(obj)
+
+    def workload(self, obj: Object, env: Environment, key: str) -> Workload | None:
+        return read_workload(obj, env, key)
+
+    def binding(self, obj: Object, key: str) -> Binding | None:
+        return karmada.read_binding(obj, key)
+
+    def failed(self, objects: WorkObjects, error: Exception) -> None:
+        """Joining some objects raised an error. If this returns, their work stays as it was."""
+        raise error
+
+    def queues(self, job: Job) -> bool:
+        """Whether a Workload would be made for a job that Kueue's rules queue."""
+        return True
