@@ -11,12 +11,12 @@ from apportion._files import Document
 from apportion._files.schema import Raw, without_nulls
 from apportion._manifests import kinds
 from apportion._manifests.catalog import Catalog
-from apportion._manifests.jobs.adapters import ADAPTERS
+from apportion._manifests.jobs.registry import INTEGRATIONS
 from apportion._manifests.objects import Object, Ref
 from apportion._model.events import HUB
 from apportion._model.frozen import EMPTY
 
-KNOWN_KINDS = kinds.READ | ADAPTERS.keys()
+KNOWN_KINDS = kinds.READ | INTEGRATIONS.keys()
 _KNOWN_NAMES = {kind for _, kind in KNOWN_KINDS}
 _Found = dict[str, dict[Ref, Object]]
 

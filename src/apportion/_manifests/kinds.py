@@ -1,4 +1,4 @@
-"""The kinds that are read, other than job kinds."""
+"""The kinds that are read. Those of jobs are named here only if a rule needs them."""
 
 from apportion._manifests.objects import KUEUE
 
@@ -16,6 +16,12 @@ PRIORITY_CLASS = ("scheduling.k8s.io", "PriorityClass")
 RUNTIME_CLASS = ("node.k8s.io", "RuntimeClass")
 TRAINING_RUNTIME = ("trainer.kubeflow.org", "TrainingRuntime")
 CLUSTER_TRAINING_RUNTIME = ("trainer.kubeflow.org", "ClusterTrainingRuntime")
+
+CRON_JOB = ("batch", "CronJob")
+JOB = ("batch", "Job")
+DEPLOYMENT = ("apps", "Deployment")
+REPLICA_SET = ("apps", "ReplicaSet")
+STATEFUL_SET = ("apps", "StatefulSet")
 
 ADMISSION_CHECK = (KUEUE, "AdmissionCheck")
 CLUSTER_QUEUE = (KUEUE, "ClusterQueue")

@@ -144,7 +144,7 @@ class Object(Struct, eq=False, gc=False):
     def at(self, field: str) -> Any:
         """The raw value at a path such as `spec.jobs[0].template`, or None."""
         value: Any = self.raw
-        for step, parent in _steps(field):
+        for step, parent in steps_of(field):
             if isinstance(step, int):
                 items = self.convert(value, list[Any], parent)
                 value = items[step] if step < len(items) else None
@@ -208,7 +208,7 @@ def _type(api_version: str, kind: str) -> tuple[str, str, str, bool]:
 
 
 @lru_cache(maxsize=1 << 10)
-def _steps(field: str) -> tuple[tuple[str | int, str], ...]:
+def steps_of(field: str) -> tuple[tuple[str | int, str], ...]:
     """Each key or index of a path, with the path that leads up to it."""
     return tuple(
         (int(step[1]) if step[1] else step[0], field[: step.start()].rstrip("."))

@@ -8,7 +8,7 @@ from msgspec import field
 
 from apportion._files.schema import Count, Quantity, Raw, Schema, without_nulls
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.roles import Role
+from apportion._manifests.jobs.integration import PodSetSpec
 from apportion._manifests.objects import Object
 from apportion._manifests.values import read_amount
 from apportion._model.quantities import CPU, MEMORY
@@ -67,13 +67,13 @@ def count_managers(obj: Object, spec: FlinkSpec, default_slots: int | None) -> t
     return 1 if jobs is None else jobs, tasks
 
 
-def flink_deployment(obj: Object, _: str, env: Environment) -> Sequence[Role]:
+def flink_deployment(obj: Object, _: str, env: Environment) -> Sequence[PodSetSpec]:
     spec = obj.decode(FlinkSpec, "spec")
     nested = spec.flink_configuration.taskmanager.number_of_task_slots
     slots = _number(obj, f"spec.flinkConfiguration.{_SLOTS}", nested) or 1
     counts = (0, 0) if spec.job.state == "suspended" else count_managers(obj, spec, slots)
     return [
-        Role(name.lower(), count, _template(obj, spec, name, env), f"spec.{name}.podTemplate")
+        PodSetSpec(name.lower(), count, _template(obj, spec, name, env), f"spec.{name}.podTemplate")
         for name, count in zip(spec.managers, counts, strict=True)
     ]
 

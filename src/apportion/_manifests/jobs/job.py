@@ -1,4 +1,4 @@
-"""A job of any kind, read through its adapter."""
+"""A job of any kind, read through its integration."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from apportion._files.schema import Raw
 from apportion._manifests.annotations import PIN_CORES, Texts, annotations_of, labels_of
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.adapters import ALL_ADAPTERS, CRON_JOB, JOB, STATEFUL_SET
-from apportion._manifests.jobs.roles import Adapter, Role
+from apportion._manifests.jobs.integration import Integration, PodSetSpec
+from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
+from apportion._manifests.kinds import CRON_JOB, JOB, STATEFUL_SET
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.workloads import POD_SET_GROUPS, SLICES
 from apportion._manifests.objects import KUEUE, Metadata, Object
@@ -27,11 +28,11 @@ _UNMODELLED = {
 
 class Job(Struct, frozen=True, eq=False, gc=False):
     obj: Object
-    adapter: Adapter
+    integration: Integration
     labels: Mapping[str, str]  # where Kueue looks for its queue and priority class
-    roles: Sequence[Role]
+    specs: Sequence[PodSetSpec]
     templates: tuple[Template, ...]
-    pod_sets: tuple[PodSet, ...]  # one for each role, with all of its pods
+    pod_sets: tuple[PodSet, ...]  # one for each spec, with all of its pods
     groups: int = 1
     pod_group: tuple[Object, ...] = ()  # all of the Pods, if `obj` is the first of a group
 
@@ -41,12 +42,12 @@ class Job(Struct, frozen=True, eq=False, gc=False):
 
     @property
     def suspended(self) -> bool:
-        return bool(self.adapter.suspend) and self.obj.get(bool, self.adapter.suspend, False)
+        return self.integration.is_suspended(self.obj)
 
     @property
     def priority_class(self) -> str:
         """The PriorityClass of its pods."""
-        field = self.adapter.priority_class
+        field = self.integration.priority_class
         if field and (name := self.obj.get(str, field, "")):
             return name
         for template in self.templates:
@@ -62,7 +63,7 @@ class Job(Struct, frozen=True, eq=False, gc=False):
 
     def max_run_time(self) -> int | None:
         """The sooner of Kueue's limit and the job's own deadline."""
-        field = self.adapter.deadline
+        field = self.integration.deadline
         deadline: int | None = self.obj.get(int, field, None) if field else None
         if deadline is not None and not 0 <= deadline < 2**63:
             raise self.obj.error(field, "expected a number of seconds, zero or more")
@@ -72,11 +73,11 @@ class Job(Struct, frozen=True, eq=False, gc=False):
         return limit if deadline is None or limit is None else min(limit, deadline)
 
     def resized(self, replicas: int) -> "Job":
-        """A copy with this many of its pods: whole groups, or else the roles in order."""
+        """A copy with this many of its pods: whole groups, or else the pod sets in order."""
         if not replicas or replicas == self.pods or not self.pods:
             return self
         groups, counts = self.groups, []
-        if self.adapter.unit == "group":
+        if self.integration.unit == "group":
             groups = -(-replicas * self.groups // self.pods)
             counts = [pod_set.count // self.groups * groups for pod_set in self.pod_sets]
         else:
@@ -93,19 +94,20 @@ def sized(pod_set: PodSet, count: int) -> PodSet:
 
 
 def has_ended(obj: Object) -> bool:
-    """Whether a job has finished, or is being deleted."""
-    ended = ALL_ADAPTERS[obj.group_kind].ended
-    return bool(obj.meta.deletion_timestamp or (ended and obj.raw.get("status") and ended(obj)))
+    """Whether a job has finished, is about to, or is being deleted."""
+    kind = ALL_INTEGRATIONS[obj.group_kind]
+    has_finished = obj.raw.get("status") and (kind.finished(obj) or kind.ending(obj))
+    return bool(obj.meta.deletion_timestamp or has_finished)
 
 
 def read_job(obj: Object, env: Environment) -> Job:
-    """An object whose kind is in ALL_ADAPTERS."""
+    """An object whose kind is in ALL_INTEGRATIONS."""
     kind = obj.group_kind
-    adapter, labels = ALL_ADAPTERS[kind], obj.meta.labels
-    roles = adapter.roles(obj, "spec", env)
-    if len(roles) > 1 and len({role.name for role in roles}) < len(roles):
+    integration, labels = ALL_INTEGRATIONS[kind], obj.meta.labels
+    specs = integration.pod_sets(obj, "spec", env)
+    if len(specs) > 1 and len({spec.name for spec in specs}) < len(specs):
         raise obj.error("spec", "expected each group of pods to have its own name")
-    read = [read_role(obj, role, env) for role in roles]
+    read = [read_pod_set(obj, spec, env) for spec in specs]
     templates = tuple([template for template, _ in read])
     pod_sets = tuple([pod_set for _, pod_set in read])
     if kind == CRON_JOB:
@@ -116,40 +118,40 @@ def read_job(obj: Object, env: Environment) -> Job:
     if obj.at("spec.managedBy") == _MULTIKUEUE:
         message = "MultiKueue is not modelled; it is planned as if it ran in this cluster"
         env.notices.append(obj.notice("spec.managedBy", message))
-    groups = obj.get(int, adapter.groups, 1) if adapter.groups else 1
-    return Job(obj, adapter, labels, roles, templates, pod_sets, groups)
+    groups = obj.get(int, integration.groups, 1) if integration.groups else 1
+    return Job(obj, integration, labels, specs, templates, pod_sets, groups)
 
 
-def read_role(obj: Object, role: Role, env: Environment) -> tuple[Template, PodSet]:
-    if role.template is None:
-        raise obj.error(role.field, "missing; expected a pod template")
+def read_pod_set(obj: Object, spec: PodSetSpec, env: Environment) -> tuple[Template, PodSet]:
+    if spec.template is None:
+        raise obj.error(spec.field, "missing; expected a pod template")
     pinned = PIN_CORES in obj.meta.annotations and annotations_of(obj).flag(PIN_CORES)
-    template = env.template(obj, role.field, role.template, pinned=pinned)
+    template = env.template(obj, spec.field, spec.template, pinned=pinned)
     if template.pod.anti_affinity or template.pod.affinity or template.pod.spread:
-        template = env.template(obj, role.field, _as_created(obj, role), pinned=pinned)
+        template = env.template(obj, spec.field, _as_created(obj, spec), pinned=pinned)
     topology = None
     if annotations := template.spec.metadata.annotations:
-        texts = Texts(obj, annotations, f"{role.field}.metadata.annotations".lstrip("."))
+        texts = Texts(obj, annotations, f"{spec.field}.metadata.annotations".lstrip("."))
         topology = _topology(texts)
         env.notices += texts.misspelt()
         for name in _UNMODELLED.keys() & annotations.keys():
             env.notices.append(obj.notice(f"{texts.field}.{name}", _UNMODELLED[name]))
-    pod_set = env.pod_set(role.name, role.count, template, role.min_count, topology, role.done)
+    pod_set = env.pod_set(spec.name, spec.count, template, spec.min_count, topology, spec.done)
     return template, pod_set
 
 
-def _as_created(obj: Object, role: Role) -> Raw:
+def _as_created(obj: Object, spec: PodSetSpec) -> Raw:
     """A template with the labels that its controller adds, by which its pods select each other.
 
     Only templates that look at labels get them, so that all others can be shared between jobs.
     """
-    adapter = ALL_ADAPTERS[obj.group_kind]
-    names_job = _JOB_NAME_LABELS if obj.group_kind == JOB else (adapter.name_label,)
-    added = dict.fromkeys(names_job, obj.name) | {adapter.role_label: role.name}
+    integration = ALL_INTEGRATIONS[obj.group_kind]
+    names_job = _JOB_NAME_LABELS if obj.group_kind == JOB else (integration.name_label,)
+    added = dict.fromkeys(names_job, obj.name) | {integration.role_label: spec.name}
     added.pop("", None)
-    metadata = role.template.get("metadata") or {}
+    metadata = spec.template.get("metadata") or {}
     labelled = metadata | {"labels": added | (metadata.get("labels") or {})}
-    return {**role.template, "metadata": labelled}
+    return {**spec.template, "metadata": labelled}
 
 
 def _topology(texts: Texts) -> TopologyRequest | None:

@@ -9,9 +9,9 @@ from apportion._files.schema import fingerprint
 from apportion._manifests import kinds
 from apportion._manifests.annotations import GPU_FRACTION, annotations_of
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.adapters import ADAPTERS
-from apportion._manifests.jobs.job import Job, read_role
-from apportion._manifests.jobs.roles import Role
+from apportion._manifests.jobs.integration import PodSetSpec
+from apportion._manifests.jobs.job import Job, read_pod_set
+from apportion._manifests.jobs.registry import INTEGRATIONS
 from apportion._manifests.kueue import names
 from apportion._manifests.pods.bound import PodObject
 
@@ -27,15 +27,15 @@ def read_pod_group(pods: Sequence[PodObject], env: Environment) -> Job | None:
     for pod in members[:size]:
         by_role.setdefault(role_of(pod), []).append(pod)
     roles = [
-        (alike[0].obj, Role(name, len(alike), alike[0].obj.raw, "", None, _succeeded(alike)))
+        (alike[0].obj, PodSetSpec(name, len(alike), alike[0].obj.raw, "", None, _succeeded(alike)))
         for name, alike in sorted(by_role.items())
     ]
     if annotations_of(first).flag(names.FAST_ADMISSION):
-        roles = [(first, Role(role_of(members[0]), size, first.raw, ""))]
-    templates, pod_sets = zip(*(read_role(obj, role, env) for obj, role in roles), strict=True)
+        roles = [(first, PodSetSpec(role_of(members[0]), size, first.raw, ""))]
+    templates, pod_sets = zip(*(read_pod_set(obj, role, env) for obj, role in roles), strict=True)
     return Job(
         first,
-        ADAPTERS[kinds.POD],
+        INTEGRATIONS[kinds.POD],
         first.meta.labels,
         [role for _, role in roles],
         templates,

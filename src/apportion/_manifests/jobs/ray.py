@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from apportion._files.schema import Count, Raw, Schema, without_nulls
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.roles import Role
+from apportion._manifests.jobs.integration import Integration, PodSetSpec, by_state
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.spec import TemplateSpec
 from apportion._manifests.values import amount_of, read_amounts
@@ -51,9 +51,9 @@ class _Job(Schema, frozen=True):
     submitter_pod_template: Any = None
 
 
-def ray_cluster(obj: Object, field: str, _: Environment) -> list[Role]:
+def ray_cluster(obj: Object, field: str, _: Environment) -> list[PodSetSpec]:
     spec = obj.decode(_Cluster, field)
-    head = Role("head", 1, spec.head_group_spec.template, f"{field}.headGroupSpec.template")
+    head = PodSetSpec("head", 1, spec.head_group_spec.template, f"{field}.headGroupSpec.template")
     is_marked = obj.meta.annotations.get(_FAULT_TOLERANT, "").lower() == "true"
     if is_marked or spec.gcs_fault_tolerance_options is not None:
         head = _with_room_for_cleanup(obj, head)
@@ -61,7 +61,7 @@ def ray_cluster(obj: Object, field: str, _: Environment) -> list[Role]:
         resources = spec.autoscaler_options.resources or _AUTOSCALER
         head = _with_container(obj, head, {"name": "autoscaler", "resources": resources})
     return [head] + [
-        Role(
+        PodSetSpec(
             group.group_name.lower(),
             group.replicas * max(group.num_of_hosts, 1),
             group.template,
@@ -71,24 +71,24 @@ def ray_cluster(obj: Object, field: str, _: Environment) -> list[Role]:
     ]
 
 
-def ray_job(obj: Object, field: str, env: Environment) -> Sequence[Role]:
+def ray_job(obj: Object, field: str, env: Environment) -> Sequence[PodSetSpec]:
     spec = obj.decode(_Job, field)
     if spec.cluster_selector:
         return ()  # it runs on a RayCluster that is planned on its own
-    roles = ray_cluster(obj, f"{field}.rayClusterSpec", env)
+    specs = ray_cluster(obj, f"{field}.rayClusterSpec", env)
     if spec.submission_mode == "SidecarMode":
-        roles[0] = _with_container(obj, roles[0], _SUBMITTER)
+        specs[0] = _with_container(obj, specs[0], _SUBMITTER)
     elif spec.submission_mode == "K8sJobMode":
         template = spec.submitter_pod_template or {"spec": {"containers": [_SUBMITTER]}}
-        roles.append(Role("submitter", 1, template, f"{field}.submitterPodTemplate"))
-    return roles
+        specs.append(PodSetSpec("submitter", 1, template, f"{field}.submitterPodTemplate"))
+    return specs
 
 
-def ray_service(obj: Object, field: str, env: Environment) -> Sequence[Role]:
+def ray_service(obj: Object, field: str, env: Environment) -> Sequence[PodSetSpec]:
     return ray_cluster(obj, f"{field}.rayClusterConfig", env)
 
 
-def _with_room_for_cleanup(obj: Object, head: Role) -> Role:
+def _with_room_for_cleanup(obj: Object, head: PodSetSpec) -> PodSetSpec:
     """The job that clears Redis runs on the head's quota, so the head asks for at least as much."""
     containers = obj.decode(TemplateSpec, head.field).spec.containers
     if not containers:
@@ -105,8 +105,23 @@ def _with_room_for_cleanup(obj: Object, head: Role) -> Role:
     return replace(head, template=template)
 
 
-def _with_container(obj: Object, role: Role, container: Raw) -> Role:
-    obj.decode(TemplateSpec, role.field)
-    template = without_nulls(role.template or {})
+def _with_container(obj: Object, pod_set: PodSetSpec, container: Raw) -> PodSetSpec:
+    obj.decode(TemplateSpec, pod_set.field)
+    template = without_nulls(pod_set.template or {})
     template.setdefault("spec", {}).setdefault("containers", []).append(container)
-    return replace(role, template=template)
+    return replace(pod_set, template=template)
+
+
+INTEGRATIONS = {
+    ("ray.io", "RayCluster"): Integration("ray.io/raycluster", ray_cluster, suspend="spec.suspend"),
+    ("ray.io", "RayJob"): Integration(
+        "ray.io/rayjob",
+        ray_job,
+        finished=by_state("status.jobDeploymentStatus", "Complete", "Failed"),
+        suspend="spec.suspend",
+        deadline="spec.activeDeadlineSeconds",
+    ),
+    ("ray.io", "RayService"): Integration(
+        "ray.io/rayservice", ray_service, suspend="spec.rayClusterConfig.suspend"
+    ),
+}

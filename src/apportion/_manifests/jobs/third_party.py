@@ -4,8 +4,15 @@ from collections.abc import Sequence
 
 from apportion._files.schema import Count, Schema
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs import flink, roles
-from apportion._manifests.jobs.roles import MAIN, Adapter, Role, has_state
+from apportion._manifests.jobs import flink
+from apportion._manifests.jobs.integration import (
+    MAIN,
+    Integration,
+    PodSetSpec,
+    Replicas,
+    by_state,
+    replicas,
+)
 from apportion._manifests.objects import GroupKind, Object
 
 _KRUISE = "apps.kruise.io"
@@ -21,39 +28,41 @@ class _Broadcast(Schema, frozen=True):
     parallelism: Count = 1
 
 
-def _broadcast_job(obj: Object, field: str, _: Environment) -> Sequence[Role]:
+def _broadcast_job(obj: Object, field: str, _: Environment) -> Sequence[PodSetSpec]:
     path = f"{field}.template"
-    return (Role(MAIN, obj.decode(_Broadcast, field).parallelism, obj.at(path), path),)
+    return (PodSetSpec(MAIN, obj.decode(_Broadcast, field).parallelism, obj.at(path), path),)
 
 
-def _united_deployment(obj: Object, field: str, _: Environment) -> Sequence[Role]:
+def _united_deployment(obj: Object, field: str, _: Environment) -> Sequence[PodSetSpec]:
     paths = (f"{field}.{each}" for each in _SUBSET_TEMPLATES)
     path = next(filter(obj.at, paths), f"{field}.template")
-    return (Role(MAIN, obj.decode(roles.Replicas, field).replicas, obj.at(path), path),)
+    return (PodSetSpec(MAIN, obj.decode(Replicas, field).replicas, obj.at(path), path),)
 
 
-def _notebook(obj: Object, field: str, _: Environment) -> Sequence[Role]:
+def _notebook(obj: Object, field: str, _: Environment) -> Sequence[PodSetSpec]:
     path = f"{field}.template"
-    return (Role(MAIN, 0 if _STOPPED in obj.meta.annotations else 1, obj.at(path), path),)
+    return (PodSetSpec(MAIN, 0 if _STOPPED in obj.meta.annotations else 1, obj.at(path), path),)
 
 
-_REPLICATED = Adapter("pod", roles.replicas, unit="pod", elastic=True)
+_REPLICATED = Integration("pod", replicas, unit="pod", elastic=True)
 
-THIRD_PARTY: dict[GroupKind, Adapter] = {
-    (_KRUISE, "BroadcastJob"): Adapter(
-        "pod", _broadcast_job, ended=has_state("status.phase", "completed", "failed"), unit="pod"
+THIRD_PARTY: dict[GroupKind, Integration] = {
+    (_KRUISE, "BroadcastJob"): Integration(
+        "pod", _broadcast_job, finished=by_state("status.phase", "completed", "failed"), unit="pod"
     ),
     (_KRUISE, "CloneSet"): _REPLICATED,
     (_KRUISE, "StatefulSet"): _REPLICATED,
-    (_KRUISE, "UnitedDeployment"): Adapter("pod", _united_deployment, unit="pod", elastic=True),
+    (_KRUISE, "UnitedDeployment"): Integration("pod", _united_deployment, unit="pod", elastic=True),
     # Each of its steps has pods of another size, which are planned once they exist.
-    WORKFLOW: Adapter(
-        "pod", lambda *_: (), ended=has_state("status.phase", "Succeeded", "Failed", "Error")
+    WORKFLOW: Integration(
+        "pod", lambda *_: (), finished=by_state("status.phase", "Succeeded", "Failed", "Error")
     ),
-    ("flink.apache.org", "FlinkDeployment"): Adapter(
+    ("flink.apache.org", "FlinkDeployment"): Integration(
         "pod", flink.flink_deployment, name_label="app"
     ),
-    ("kubeflow.org", "Notebook"): Adapter("pod", _notebook, unit="pod", name_label="notebook-name"),
+    ("kubeflow.org", "Notebook"): Integration(
+        "pod", _notebook, unit="pod", name_label="notebook-name"
+    ),
 }
 
 # All that is read of each kind but its metadata, here and in `karmada.interpreters`. A path that

@@ -7,14 +7,15 @@ from msgspec.structs import replace
 from apportion._files.schema import Raw
 from apportion._manifests import kinds
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.adapters import ALL_ADAPTERS, CRON_JOB
 from apportion._manifests.jobs.job import Job, has_ended, read_job
 from apportion._manifests.jobs.pod_groups import read_pod_group
+from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
 from apportion._manifests.jobs.third_party import THIRD_PARTY
 from apportion._manifests.join.objects import WorkObjects
 from apportion._manifests.join.owners import sole_pod
 from apportion._manifests.join.pods import ClusterPods
 from apportion._manifests.join.reader import ObjectReader
+from apportion._manifests.kinds import CRON_JOB
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.forming import Queueing, form_workloads, queueing_of
 from apportion._manifests.kueue.workloads import ran_to_its_end
@@ -43,7 +44,7 @@ class ClusterJoin:
 
     def has_ended(self, objects: WorkObjects) -> bool:
         root = objects.root
-        if root is None or root.group_kind not in ALL_ADAPTERS or not has_ended(root):
+        if root is None or root.group_kind not in ALL_INTEGRATIONS or not has_ended(root):
             return False
         # A job that is being deleted keeps its quota until its Pods have gone.
         return not (root.meta.deletion_timestamp and objects.workloads and root.kind != "Pod")
@@ -51,7 +52,7 @@ class ClusterJoin:
     def job(self, objects: WorkObjects) -> Job | None:
         root, kind = objects.root, objects.ref[:2]
         if root:
-            return self._reader.job(root, self._read_job) if kind in ALL_ADAPTERS else None
+            return self._reader.job(root, self._read_job) if kind in ALL_INTEGRATIONS else None
         if objects.pods and not objects.workloads and kind == kinds.WORKLOAD:
             pods = list(objects.pods.values())
             return self._reader.job(pods[0].obj, lambda _: read_pod_group(pods, self.env))
@@ -151,7 +152,7 @@ class ClusterJoin:
 
 
 def _has_run(job: Job, objects: WorkObjects) -> bool:
-    return bool(job.adapter.ended) and any(map(ran_to_its_end, objects.workloads.values()))
+    return job.integration.ends and any(map(ran_to_its_end, objects.workloads.values()))
 
 
 def _has_queued_pods(job: Job) -> bool:

@@ -5,17 +5,18 @@ from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from apportion._manifests import karmada, kinds
-from apportion._manifests.jobs.adapters import ADAPTERS, CRON_JOB, DEPLOYMENT
+from apportion._manifests.jobs.registry import INTEGRATIONS
 from apportion._manifests.join.dependencies import Dependencies, References
 from apportion._manifests.join.objects import WorkObjects
 from apportion._manifests.join.owners import ANY_DEPLOYMENT, Owners, owner_ref
+from apportion._manifests.kinds import CRON_JOB, DEPLOYMENT
 from apportion._manifests.kueue import names
 from apportion._manifests.objects import GroupKind, Object, Ref, group_of
 from apportion._manifests.pods.bound import PodObject
 
 V = TypeVar("V")
 
-_JOB_KINDS = [kind for kind in ADAPTERS if kind != kinds.POD]
+_JOB_KINDS = [kind for kind in INTEGRATIONS if kind != kinds.POD]
 _NEVER_ROOTS = {kinds.WORKLOAD, *kinds.BINDINGS}
 _NEVER_PROPAGATED = {kinds.NODE, kinds.NAMESPACE, kinds.CLUSTER, *kinds.POLICIES, *_NEVER_ROOTS}
 
@@ -75,7 +76,7 @@ class OwnerIndex:
             owner = owner_ref(obj) if obj else None
             if kind == kinds.WORKLOAD:
                 self._owners.workloads_of.set(ref, owner, None)
-            elif kind in ADAPTERS:
+            elif kind in INTEGRATIONS:
                 self._runs_of.set(ref, owner if owner and owner[:2] == CRON_JOB else None, None)
         if old and obj and _identity(old) == _identity(obj):
             self._stale[kind][ref] = None
@@ -107,7 +108,7 @@ class OwnerIndex:
             self._file(ref, root and self._place_pod(self._pods[ref], root))
         if not self._stale[kinds.POD]:
             del self._stale[kinds.POD]
-        others = sorted(self._stale.keys() - ADAPTERS.keys() - _NEVER_ROOTS)
+        others = sorted(self._stale.keys() - INTEGRATIONS.keys() - _NEVER_ROOTS)
         for ref in self._take_stale(*others):
             self._file(ref, ref if self._is_propagated(ref) else None)
         for ref in self._take_stale(*kinds.BINDINGS):
@@ -129,7 +130,7 @@ class OwnerIndex:
         """A Pod, its root owner, and what was looked up to find that."""
         obj = self._objects.get(ref)
         root = self._owners.root_of(obj) if obj else None
-        is_jobs = root and root[:2] in ADAPTERS and root[:2] != kinds.POD
+        is_jobs = root and root[:2] in INTEGRATIONS and root[:2] != kinds.POD
         named = _named_workload(obj) if obj and is_jobs else None
         self._claims_on.set(ref, named if named in self._objects else None, (True, root or ref))
         looked_up, self._owners.looked_up = self._owners.looked_up, set()

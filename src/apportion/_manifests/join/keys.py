@@ -1,6 +1,6 @@
 """The joined work by key, and the events that bring the engine up to date with it."""
 
-from apportion._manifests.jobs.adapters import ADAPTERS
+from apportion._manifests.jobs.registry import INTEGRATIONS
 from apportion._manifests.join.objects import JoinedWork, WorkObjects
 from apportion._model.events import Put, Remove
 
@@ -57,6 +57,6 @@ class WorkKeys:
 
 
 def _rank(objects: WorkObjects) -> tuple[bool, bool, bool, tuple[str, ...]]:
-    is_job = objects.root is not None and objects.ref[:2] in ADAPTERS
+    is_job = objects.root is not None and objects.ref[:2] in INTEGRATIONS
     name = objects.binding.ref if objects.binding else ()
     return not is_job, not objects.workloads, objects.root is None, (*objects.ref, *name)

@@ -4,16 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from apportion._manifests import kinds
-from apportion._manifests.jobs.adapters import (
-    ADAPTERS,
-    ALL_ADAPTERS,
-    CRON_JOB,
-    DEPLOYMENT,
-    REPLICA_SET,
-    STATEFUL_SET,
-)
+from apportion._manifests.jobs.registry import ALL_INTEGRATIONS, INTEGRATIONS
 from apportion._manifests.jobs.third_party import THIRD_PARTY, WORKFLOW
 from apportion._manifests.join.dependencies import References
+from apportion._manifests.kinds import CRON_JOB, DEPLOYMENT, REPLICA_SET, STATEFUL_SET
 from apportion._manifests.kueue import names
 from apportion._manifests.objects import Object, OwnerReference, Ref, group_of
 from apportion._manifests.values import LabelSelector, read_selector
@@ -24,8 +18,8 @@ ANY_DEPLOYMENT = (*DEPLOYMENT, "", "")  # looked up by a search of the Deploymen
 POD_OWNERS = {kind: each for kind, each in THIRD_PARTY.items() if kind != WORKFLOW}
 _DEEPEST = 8  # owners of owners; more can only be a cycle
 _TEMPLATE_HASH = "pod-template-hash"
-_GROUPS = {kind: group for group, kind in ADAPTERS}
-_NAME_LABELS = [(kind, each.name_label) for kind, each in ADAPTERS.items() if each.name_label]
+_GROUPS = {kind: group for group, kind in INTEGRATIONS}
+_NAME_LABELS = [(kind, each.name_label) for kind, each in INTEGRATIONS.items() if each.name_label]
 
 # Each Deployment under its namespace and a label that it demands, or None.
 _Selectors = dict[tuple[str, object], list[tuple[Selector, Ref]]]
@@ -62,7 +56,7 @@ class Owners:
             if above is None:
                 return _group_of(obj) if obj.meta.labels else obj.ref
             parent = self.objects.get(above)
-            if parent is None or above[:2] not in ALL_ADAPTERS:
+            if parent is None or above[:2] not in ALL_INTEGRATIONS:
                 return above
             obj = parent
         return start.ref
@@ -90,7 +84,7 @@ class Owners:
             return None
         if kind in POD_OWNERS and any(map(self.is_propagated, (ref, owner_ref(parent)))):
             return ref  # through its owner too, as a UnitedDeployment's CloneSet is
-        return ref if kind in ADAPTERS or self.workloads_of.to(ref) else None
+        return ref if kind in INTEGRATIONS or self.workloads_of.to(ref) else None
 
     def _past_absent(self, obj: Object, owner: Ref) -> Ref | None:
         if self._is_known(owner) and owner[:2] != kinds.POD:
@@ -114,10 +108,10 @@ class Owners:
         for kind, label in _NAME_LABELS:
             if label in labels:
                 yield (*kind, namespace, labels[label])
-        for kind, adapter in POD_OWNERS.items():
-            if adapter.name_label in labels:
+        for kind, integration in POD_OWNERS.items():
+            if integration.name_label in labels:
                 yield from filter(
-                    self.is_propagated, [(*kind, namespace, labels[adapter.name_label])]
+                    self.is_propagated, [(*kind, namespace, labels[integration.name_label])]
                 )
 
     def _is_known(self, ref: Ref) -> bool:

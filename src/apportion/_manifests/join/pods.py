@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from apportion._manifests.environment import Environment
+from apportion._manifests.jobs.integration import MAIN
 from apportion._manifests.jobs.pod_groups import role_of
-from apportion._manifests.jobs.roles import MAIN
 from apportion._manifests.join.objects import WorkObjects
 from apportion._manifests.join.reader import ObjectReader
 from apportion._manifests.kueue import names

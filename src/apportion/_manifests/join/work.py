@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from apportion._manifests import karmada, kinds
-from apportion._manifests.jobs.adapters import ALL_ADAPTERS, CRON_JOB
+from apportion._manifests.jobs.integration import MAIN
 from apportion._manifests.jobs.job import Job, read_job
-from apportion._manifests.jobs.roles import MAIN
+from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
 from apportion._manifests.join.annotations import with_annotations
 from apportion._manifests.join.bindings import BindingJoin
 from apportion._manifests.join.cluster import ClusterJoin
@@ -15,6 +15,7 @@ from apportion._manifests.join.keys import WorkKeys
 from apportion._manifests.join.members import MemberCopies
 from apportion._manifests.join.objects import JoinedWork, WorkObjects
 from apportion._manifests.join.reader import ObjectReader
+from apportion._manifests.kinds import CRON_JOB
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.forming import Queueing
 from apportion._manifests.objects import Object, Ref, resource_key
@@ -103,7 +104,7 @@ class WorkBuilder:
             objects = job_changes.refreshed(objects, before, job, queueing, cluster.env)
             lost_workloads = bool(given.workloads and not objects.workloads)
             restarted = lost_workloads or job_changes.changes_pods(before, job)
-            if restarted and job.adapter.ended and binding and objects.binding:
+            if restarted and job.integration.ends and binding and objects.binding:
                 earlier = karmada.read_binding(objects.binding, key)
                 binding = job_changes.unscheduled(binding)
         if binding and queueing and self._is_left_to_members(objects, queueing):
@@ -176,14 +177,14 @@ class WorkBuilder:
         obj = job.obj if job else objects.root or next(iter(objects.workloads.values()), None)
         obj = obj or objects.binding
         assert obj is not None
-        adapter = ALL_ADAPTERS.get(objects.ref[:2])
+        integration = ALL_INTEGRATIONS.get(objects.ref[:2])
         priority = job.pod_priority(env) if job and not workloads else 0
         work = replace(
             work,
             priority=workloads[0].priority if workloads else priority,
             created=env.created(obj) if job or not workloads else workloads[0].created,
             loose=objects.ref[:2] == kinds.POD and not (workloads or obj.meta.owner_references),
-            elastic=bool(adapter and adapter.elastic),
+            elastic=bool(integration and integration.elastic),
         )
         has_any = job and job.templates and job.templates[0].spec.metadata.annotations
         return self._annotated(work, cluster, obj, job) if has_any or obj.meta.annotations else work

@@ -70,7 +70,7 @@ def _pods(obj: Object, job: Job | None, env: Environment) -> ReplicaCount:
     # Without these, what its pods need is just what Karmada reads, and is already worked out.
     differs = pod.init_containers or pod.resources or pod.runtime_class_name or pod.node_name
     if differs or shape.claim.volumes or kinds.LIMIT_RANGE in env.catalog.kinds:
-        written = _requirements(obj, job.roles[0].field, pod)
+        written = _requirements(obj, job.specs[0].field, pod)
         shape = replace(shape, requests=written.requests, claim=written.claim)
     return _counted(job.pod_sets[0].count, shape)
 

@@ -11,10 +11,9 @@ from msgspec.structs import replace
 from apportion._files.schema import Raw, without_nulls
 from apportion._manifests import kinds
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.adapters import CRON_JOB, JOB
+from apportion._manifests.jobs.integration import Unit
 from apportion._manifests.jobs.job import Job, sized
 from apportion._manifests.jobs.pod_groups import absent_pods
-from apportion._manifests.jobs.roles import Unit
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.workloads import warn_of_annotations
 from apportion._manifests.objects import KUEUE, Object
@@ -43,7 +42,7 @@ def queueing_of(job: Job, env: Environment, *, is_new: bool = True) -> Queueing 
     """None if Kueue leaves the job alone. Only a new job is given the default queue."""
     if not job.pod_sets:
         return None
-    unit, framework = job.adapter.unit, job.adapter.framework
+    unit, framework = job.integration.unit, job.integration.framework
     queue = job.labels.get(names.QUEUE)
     if not queue and len(job.pod_sets) == 1 and unit != "group":
         queue = job.pod_sets[0].template.labels.get(names.QUEUE)
@@ -66,7 +65,7 @@ def queueing_of(job: Job, env: Environment, *, is_new: bool = True) -> Queueing 
 
 def count_workloads(job: Job, unit: Unit) -> int:
     if unit == "job":
-        return 0 if job.adapter.elastic and not job.pods else 1
+        return 0 if job.integration.elastic and not job.pods else 1
     wanted = job.groups if unit == "group" else job.pods - job.pod_sets[0].reclaimable
     if wanted > MOST_WORKLOADS:
         problem = f"would queue as {wanted:,} Workloads; expected at most {MOST_WORKLOADS:,}"
@@ -141,7 +140,7 @@ def workload_manifest(job: Job, workload: Workload, version: str = "v1beta2") ->
     }
     if obj.meta.uid and not job.pod_group:
         metadata["labels"] = {names.JOB_UID: obj.meta.uid}
-    templates = {role.name: role for role in job.roles}
+    templates = {role.name: role for role in job.specs}
     spec: Raw = {
         "active": workload.active,
         "queueName": workload.queue,
@@ -191,7 +190,7 @@ def _is_enabled(framework: str, frameworks: frozenset[str] | None) -> bool:
 
 def _workload_class(job: Job) -> str:
     name = job.labels.get(names.PRIORITY_CLASS, "")
-    if not name and len(job.pod_sets) == 1 and job.adapter.elastic:
+    if not name and len(job.pod_sets) == 1 and job.integration.elastic:
         return job.pod_sets[0].template.labels.get(names.PRIORITY_CLASS, "")
     return name
 

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from apportion._files.schema import Raw
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.adapters import STATEFUL_SET
 from apportion._manifests.jobs.job import Job
 from apportion._manifests.join.objects import WorkObjects
 from apportion._manifests.join.owners import sole_pod
+from apportion._manifests.kinds import STATEFUL_SET
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.forming import (
     Queueing,
@@ -32,7 +32,7 @@ def changes_pods(old: Job, new: Job) -> bool:
     before, after = (
         {each.name: each.template.requirements for each in job.pod_sets} for job in (old, new)
     )
-    if new.adapter.ended is None:
+    if not new.integration.ends:
         return before != after
     # Kueue adds its flavor's selector to a job that it starts, which a user's copy lacks.
     return before.keys() != after.keys() or any(
@@ -54,7 +54,7 @@ def refreshed(
             return replace(objects, pods=_kept(objects.pods, new))
         return objects
     workloads, pods = list(objects.workloads.values()), objects.pods
-    if (queueing.unit if queueing else new.adapter.unit) == "job":
+    if (queueing.unit if queueing else new.integration.unit) == "job":
         if [each.count for each in old.pod_sets] != [each.count for each in new.pod_sets]:
             return restarted
     elif queueing:

@@ -1,0 +1,31 @@
+"""A plain Pod, and the kinds that keep a number of Pods running."""
+
+from collections.abc import Sequence
+
+from apportion._manifests import kinds
+from apportion._manifests.environment import Environment
+from apportion._manifests.jobs.integration import MAIN, Integration, PodSetSpec, by_state, replicas
+from apportion._manifests.objects import Object
+
+
+def _pod(obj: Object, field: str, _: Environment) -> Sequence[PodSetSpec]:
+    whole = field.removesuffix("spec").rstrip(".")
+    return (PodSetSpec(MAIN, 1, obj.at(whole), whole),)
+
+
+INTEGRATIONS = {
+    kinds.POD: Integration(
+        "pod",
+        _pod,
+        finished=by_state("status.phase", "Succeeded", "Failed"),
+        deadline="spec.activeDeadlineSeconds",
+    ),
+    kinds.DEPLOYMENT: Integration("deployment", replicas, unit="pod", elastic=True),
+    kinds.REPLICA_SET: Integration("pod", replicas, unit="pod", elastic=True),
+    kinds.STATEFUL_SET: Integration(
+        "statefulset",
+        replicas,
+        sequential=lambda obj: obj.at("spec.podManagementPolicy") != "Parallel",
+        elastic=True,
+    ),
+}

@@ -1,0 +1,164 @@
+"""The interface of a job kind: read its pod sets, start it, stop it, see it ready or finished.
+
+Nothing here does I/O. Most kinds are data: an `Integration` with the paths of a few fields.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+
+from apportion._manifests.environment import Environment
+from apportion._manifests.jobs.pod_set_info import PodSetInfo, restore_template
+from apportion._manifests.kueue import names
+from apportion._manifests.objects import Object
+from apportion._manifests.patches import Patch, merge_patch, with_value
+from apportion._files.schema import Count, Raw, Schema
+from apportion._manifests.values import Condition
+
+Unit = Literal["job", "pod", "group"]  # what one Workload stands for
+MAIN = "main"
+
+
+class PodSetSpec(Struct, frozen=True, gc=False):
+    """A pod set as its job states it."""
+
+    name: str
+    count: int
+    template: Any  # raw
+    field: str  # where the template was found
+    min_count: int | None = None
+    done: int = 0  # how many of `count` will not be needed again
+
+
+class Finished(NamedTuple):
+    reason: Literal["Succeeded", "Failed"]
+    message: str
+
+
+# Given a job and the path of its spec, which is not `spec` inside an AppWrapper.
+ReadPodSets = Callable[[Object, str, Environment], Sequence[PodSetSpec]]
+ReadFinished = Callable[[Object], Finished | None]
+
+
+def _never(_: Object) -> Any:
+    return None
+
+
+class Integration(Struct, frozen=True):
+    """A job kind. The strings are paths from the top of the object, or names of labels."""
+
+    framework: str  # its name in the Configuration's `integrations`
+    pod_sets: ReadPodSets
+    finished: ReadFinished = _never
+    # Whether all its Pods are ready or have succeeded. With this, the controller queues the kind.
+    ready: Callable[[Object], bool] = _never
+    active: Callable[[Object], bool] = _never  # whether its status still shows Pods
+    ending: Callable[[Object], object] = _never  # whether it wants no more Pods, though unfinished
+    sequential: Callable[[Object], bool] = _never  # whether its missing Pods may not all be made
+    suspend: str = ""
+    deadline: str = ""
+    priority_class: str = ""
+    unit: Unit = "job"
+    groups: str = ""  # the number of groups, if that is the unit
+    elastic: bool = False
+    name_label: str = ""  # holds the job's name on its pods
+    role_label: str = ""  # holds the name of each pod's pod set
+
+    @property
+    def ends(self) -> bool:
+        """Whether the kind runs to an end, unlike a Deployment."""
+        return self.finished is not _never or self.ending is not _never
+
+    @property
+    def is_live(self) -> bool:
+        """Whether the controller starts and stops the kind."""
+        return self.ready is not _never
+
+    def is_suspended(self, obj: Object) -> bool:
+        return bool(self.suspend) and obj.get(bool, self.suspend, False)
+
+    def start(
+        self, obj: Object, specs: Sequence[PodSetSpec], infos: Mapping[str, PodSetInfo]
+    ) -> Patch:
+        """The next patch that runs a suspended job as admitted. Raises PodSetInfoConflict."""
+        raw = with_value(obj.raw, self.suspend, False)
+        for spec in specs:
+            info = infos[spec.name]
+            raw = with_value(raw, spec.field, info.merge_into(obj.at(spec.field)))
+            if info.count is not None:
+                raw = self._resized(obj, raw, info.count)
+        return self._patch(obj, raw)
+
+    def stop(
+        self, obj: Object, specs: Sequence[PodSetSpec], workload: Object | None
+    ) -> Patch | None:
+        """The next patch that suspends a job and takes out what `start` put in. None when done."""
+        if not self.is_suspended(obj):
+            changes = with_value({}, self.suspend, True)
+            if workload and workload.at("status.admission"):
+                changes["metadata"] = {"annotations": {names.STOPPING: "true"}}
+            return Patch(changes)
+        if not has_pod_set_info(obj, specs):
+            return None
+        originals = {each["name"]: each for each in workload.at("spec.podSets")} if workload else {}
+        raw = obj.raw
+        for spec in specs:
+            original = originals.get(spec.name, {})
+            restored = restore_template(obj.at(spec.field), original.get("template"))
+            raw = with_value(raw, spec.field, restored)
+            if "minCount" in original:
+                raw = self._resized(obj, raw, original["count"])
+        return self._patch(obj, raw)
+
+    def _resized(self, obj: Object, raw: Raw, count: int) -> Raw:
+        """The job with this many pods. Only a kind that reads a `min_count` is asked."""
+        return raw
+
+    def _patch(self, obj: Object, raw: Raw) -> Patch:
+        changes = merge_patch(obj.raw, raw)
+        if names.STOPPING in obj.meta.annotations:
+            changes["metadata"] = {"annotations": {names.STOPPING: None}}
+        return Patch(changes)
+
+
+def has_pod_set_info(obj: Object, specs: Sequence[PodSetSpec]) -> bool:
+    """Whether a job still has what it was given when it was started."""
+    annotations = (obj.at(f"{spec.field}.metadata.annotations") or () for spec in specs)
+    return names.STOPPING in obj.meta.annotations or any(names.WORKLOAD in a for a in annotations)
+
+
+class _Status(Schema, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+def by_condition(succeeded: str, failed: str) -> ReadFinished:
+    def finished(obj: Object) -> Finished | None:
+        for index, each in enumerate(obj.decode(_Status, "status").conditions):
+            if each.type in (succeeded, failed) and each.status == "True":
+                message = obj.at(f"status.conditions[{index}].message")
+                reason: Any = "Succeeded" if each.type == succeeded else "Failed"
+                return Finished(reason, str(message or f"The {obj.kind} is {each.type}"))
+        return None
+
+    return finished
+
+
+def by_state(field: str, succeeded: str, *failed: str) -> ReadFinished:
+    def finished(obj: Object) -> Finished | None:
+        if (state := obj.get(str, field, "")) != succeeded and state not in failed:
+            return None
+        return Finished("Failed" if state in failed else "Succeeded", f"The {obj.kind} is {state}")
+
+    return finished
+
+
+class Replicas(Schema, frozen=True):
+    replicas: Count = 1
+    template: Any = None
+
+
+def replicas(obj: Object, field: str, _: Environment) -> Sequence[PodSetSpec]:
+    """The pod set of a kind with `replicas` and a `template`."""
+    spec = obj.decode(Replicas, field)
+    return (PodSetSpec(MAIN, spec.replicas, spec.template, f"{field}.template"),)

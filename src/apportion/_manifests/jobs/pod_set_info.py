@@ -1,0 +1,112 @@
+"""What admission adds to a job's pod templates, and how that is taken out again."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+from apportion._manifests.kueue import names
+from apportion._manifests.objects import KUEUE, Object
+from apportion._files.schema import Raw
+
+_LOCAL_QUEUE, _CLUSTER_QUEUE = f"{KUEUE}/local-queue-name", f"{KUEUE}/cluster-queue-name"
+_KUEUES_LABELS = (names.POD_SET, _LOCAL_QUEUE, _CLUSTER_QUEUE)
+# The API server adds these, and a Job must keep them whatever its Workload remembers.
+_SERVERS_LABELS = [
+    f"{prefix}{name}"
+    for prefix in ("", "batch.kubernetes.io/")
+    for name in ("job-name", "controller-uid")
+]
+_LABEL_VALUE = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
+# The fields of a template that may change while its job is suspended.
+_MUTABLE = {"metadata": ("labels", "annotations"), "spec": ("nodeSelector", "tolerations")}
+
+
+class PodSetInfoConflict(Exception):
+    """What admission adds to the Pods contradicts itself or the job."""
+
+
+class PodSetInfo(Struct, frozen=True):
+    count: int | None  # set if the pod set may be admitted in part
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    updates: list[tuple[str, Raw]]  # from each flavor and admission check, by its name
+
+    def merge_into(self, template: Raw) -> Raw:
+        fields = _mutable_fields(template)
+        fields["labels"] |= self.labels
+        fields["annotations"] |= self.annotations
+        for source, update in self.updates:
+            _merge(fields, update, source)
+        return _with_fields(template, fields)
+
+
+def pod_set_infos(workload: Object, flavors: Iterable[Object]) -> dict[str, PodSetInfo]:
+    """For each pod set of an admitted Workload. `flavors` are those of its admission."""
+    spec, status = workload.raw["spec"], workload.raw["status"]
+    admission, by_name = status["admission"], {each.name: each for each in flavors}
+    partial = {each["name"] for each in spec["podSets"] if "minCount" in each}
+    queues = {_LOCAL_QUEUE: spec.get("queueName", ""), _CLUSTER_QUEUE: admission["clusterQueue"]}
+    infos = {}
+    for assignment in admission["podSetAssignments"]:
+        name, updates = assignment["name"], []
+        for flavor in (by_name[each] for each in sorted({*assignment.get("flavors", {}).values()})):
+            given = flavor.raw.get("spec", {})
+            updates.append((flavor.subject, given | {"nodeSelector": given.get("nodeLabels")}))
+        for check in status.get("admissionChecks", ()):
+            own = (each for each in check.get("podSetUpdates", ()) if each["name"] == name)
+            updates += [(f"admission check {check['name']}", each) for each in own]
+        labels = {names.POD_SET: name, **queues}
+        infos[name] = PodSetInfo(
+            assignment.get("count") if name in partial else None,
+            {label: text for label, text in labels.items() if _LABEL_VALUE.fullmatch(text)},
+            {names.WORKLOAD: workload.name},
+            updates,
+        )
+    return infos
+
+
+def restore_template(current: Raw, original: Raw | None) -> Raw:
+    """A template as it was before its job started, as far as its Workload remembers."""
+    fields, now = (
+        _mutable_fields(current if original is None else original),
+        _mutable_fields(current),
+    )
+    labels = {name: text for name, text in fields["labels"].items() if name not in _KUEUES_LABELS}
+    fields["labels"] = labels | {n: t for n, t in now["labels"].items() if n in _SERVERS_LABELS}
+    fields["annotations"].pop(names.WORKLOAD, None)
+    return _with_fields(current, fields)
+
+
+def _mutable_fields(template: Raw) -> Raw:
+    metadata, spec = template.get("metadata") or {}, template.get("spec") or {}
+    return {
+        "labels": dict(metadata.get("labels") or {}),
+        "annotations": dict(metadata.get("annotations") or {}),
+        "nodeSelector": dict(spec.get("nodeSelector") or {}),
+        "tolerations": list(spec.get("tolerations") or ()),
+    }
+
+
+def _with_fields(template: Raw, fields: Raw) -> Raw:
+    return {
+        part: {name: value for name, value in template.get(part, {}).items() if name not in mutable}
+        | {name: fields[name] for name in mutable if fields[name]}
+        for part, mutable in _MUTABLE.items()
+    }
+
+
+def _merge(fields: Raw, update: Raw, source: str) -> None:
+    for field in ("labels", "annotations", "nodeSelector"):
+        for name, text in (update.get(field) or {}).items():
+            if (given := fields[field].setdefault(name, text)) != text:
+                raise PodSetInfoConflict(
+                    f"{source} sets {name}={text} in {field}, which has {given}"
+                )
+    for toleration in update.get("tolerations") or ():
+        if _meaning(toleration) not in map(_meaning, fields["tolerations"]):
+            fields["tolerations"].append(toleration)
+
+
+def _meaning(toleration: Raw) -> Raw:
+    return {"operator": "Equal"} | {name: text for name, text in toleration.items() if text != ""}

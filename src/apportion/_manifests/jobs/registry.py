@@ -1,0 +1,22 @@
+"""The job kinds. A new one is a module with an `INTEGRATIONS` table, listed here."""
+
+from apportion._manifests.jobs import (
+    app_wrapper,
+    apps,
+    batch,
+    job_set,
+    kubeflow,
+    leader_worker_set,
+    ray,
+    train_job,
+)
+from apportion._manifests.jobs.integration import Integration
+from apportion._manifests.jobs.third_party import THIRD_PARTY
+from apportion._manifests.objects import GroupKind
+
+_MODULES = (batch, apps, job_set, leader_worker_set, ray, train_job, kubeflow)
+_PLAIN = {kind: each for module in _MODULES for kind, each in module.INTEGRATIONS.items()}
+
+# The kinds that Kueue queues, and with them those that only Karmada knows.
+INTEGRATIONS: dict[GroupKind, Integration] = {**_PLAIN, **app_wrapper.integrations(_PLAIN)}
+ALL_INTEGRATIONS = INTEGRATIONS | THIRD_PARTY

@@ -1,0 +1,36 @@
+"""Changes to raw objects, which are shared and so are never changed in place."""
+
+from typing import Any, NamedTuple
+
+from apportion._manifests.objects import steps_of
+from apportion._files.schema import Raw
+
+
+class Patch(NamedTuple):
+    """A JSON merge patch."""
+
+    changes: Raw
+    subresource: str = ""
+
+
+def merge_patch(old: Raw, new: Raw) -> Raw:
+    """The JSON merge patch that turns one mapping into another."""
+    changes: Raw = dict.fromkeys(old.keys() - new.keys())
+    for name, value in new.items():
+        before = old.get(name)
+        if before != value:
+            nested = isinstance(before, dict) and isinstance(value, dict)
+            changes[name] = merge_patch(old[name], value) if nested else value
+    return changes
+
+
+def with_value(raw: Raw, field: str, value: object) -> Raw:
+    """A copy with a value at a path such as `spec.jobs[0].template`."""
+    *parents, (last, _) = steps_of(field)
+    copy = dict(raw)
+    inner: Any = copy
+    for step, _ in parents:
+        inner[step] = (inner[step] if isinstance(step, int) else inner.get(step) or {}).copy()
+        inner = inner[step]
+    inner[last] = value
+    return copy
