@@ -11,7 +11,7 @@ from apportion._kube.snapshot_file import ALL_NAMESPACES, Snapshot, SnapshotRequ
 from apportion._manifests import kinds, objects
 from apportion._manifests.doubts import UNMODELLED_KINDS
 from apportion._manifests.inventory import KNOWN_KINDS
-from apportion._manifests.jobs.adapters import ADAPTERS, DEPLOYMENT
+from apportion._manifests.jobs.registry import INTEGRATIONS
 from apportion._manifests.kueue.configuration import (
     CONFIG_MAP_NAME,
     holds_configuration,
@@ -21,7 +21,7 @@ from apportion._manifests.objects import KUEUE, GroupKind, group_of
 from apportion._manifests.redaction import redacted
 
 _ALWAYS = KNOWN_KINDS | UNMODELLED_KINDS | {kinds.RESOURCE_QUOTA, kinds.DISRUPTION_BUDGET}
-_HAVE_NO_PODS = (_ALWAYS | {kinds.CONFIG_MAP}) - {*ADAPTERS, kinds.WORKLOAD}
+_HAVE_NO_PODS = (_ALWAYS | {kinds.CONFIG_MAP}) - {*INTEGRATIONS, kinds.WORKLOAD}
 _USUAL_CONFIG = Key("kueue-system", CONFIG_MAP_NAME)
 _SECRET = ("", "Secret")
 _NOT_LISTABLE = (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED)
@@ -76,7 +76,7 @@ async def _add_kueue_config(client: Client, snapshot: Snapshot) -> None:
     """Add the first ConfigMap that `plan` would obey."""
     asked = (*snapshot.listed, *snapshot.forbidden)
     has_kueue = any(group_of(each.api_version) == KUEUE for each in asked)
-    deployments = (_read(obj) for obj in snapshot.objects if _kind_of(obj) == DEPLOYMENT)
+    deployments = (_read(obj) for obj in snapshot.objects if _kind_of(obj) == kinds.DEPLOYMENT)
     for key in dict.fromkeys((*map(Key._make, mounted_config_maps(deployments)), _USUAL_CONFIG)):
         request = SnapshotRequest("v1", CONFIG_MAPS.kind, (key.namespace,), key.name)
         try:

@@ -25,7 +25,7 @@ SHARE_BASE, MAX_SHARE = f"{PREFIX}share-base", f"{PREFIX}max-share"
 GPU_FRACTION = "gpu-fraction"
 DEFAULT_SHARES = 100
 
-_NAMES = [
+NAMES = [
     name.removeprefix(PREFIX)
     for name in (
         *(STRATEGY, LIMIT, RUN_TIME, BACKFILL, PIN_CORES, GPU_DEVICE, PINNED_CORES),
@@ -97,8 +97,8 @@ class Texts(Struct, frozen=True, gc=False):
     def misspelt(self) -> Iterator[InputWarning]:
         for name in self.values:
             short = name.removeprefix(PREFIX)
-            if name.startswith(PREFIX) and short not in _NAMES:
-                for close in get_close_matches(short[:253], _NAMES, n=1, cutoff=0.75):
+            if name.startswith(PREFIX) and short not in NAMES:
+                for close in get_close_matches(short[:253], NAMES, n=1, cutoff=0.75):
                     message = f"unknown annotation, ignored; did you mean {PREFIX}{close}?"
                     yield self.obj.notice(f"{self.field}.{name}", message)
 

@@ -24,7 +24,7 @@ _BUILT_IN_PRIORITIES = {
 }
 
 
-class _PriorityClass(Schema, frozen=True):
+class PriorityClassFields(Schema, frozen=True):
     value: Int32 = 0
     global_default: bool = False
 
@@ -53,7 +53,9 @@ class Environment:
         if self.configured_by:
             self.configuration = read_configuration(self.configured_by, notices)
         self.has_queues = not {kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE}.isdisjoint(catalog.kinds)
-        classes = {obj.name: obj.decode(_PriorityClass) for obj in catalog.of(kinds.PRIORITY_CLASS)}
+        classes = {
+            obj.name: obj.decode(PriorityClassFields) for obj in catalog.of(kinds.PRIORITY_CLASS)
+        }
         defaults = (each.value for each in classes.values() if each.global_default)
         self.pod_priorities = {
             **_BUILT_IN_PRIORITIES,
@@ -61,7 +63,7 @@ class Environment:
             "": min(defaults, default=0),
         }
         self.workload_priorities = {
-            obj.name: obj.decode(_PriorityClass).value
+            obj.name: obj.decode(PriorityClassFields).value
             for obj in catalog.of(kinds.WORKLOAD_PRIORITY_CLASS)
         }
 

@@ -26,13 +26,13 @@ class _Status(Schema, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
 
-class _Node(Schema, frozen=True):
+class NodeFields(Schema, frozen=True):
     spec: _Spec = _Spec()
     status: _Status = _Status()
 
 
 def read_node(obj: Object, notices: list[InputWarning]) -> Node:
-    node = obj.convert(obj.raw, _Node, "")
+    node = obj.convert(obj.raw, NodeFields, "")
     spec, status = node.spec, node.status
     if status.allocatable is None:
         allocatable = read_amounts(obj, "status.capacity", status.capacity)

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from apportion._manifests.objects import steps_of
 from apportion._files.schema import Raw
+from apportion._manifests.objects import steps_of
 
 
 class Patch(NamedTuple):

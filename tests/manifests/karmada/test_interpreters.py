@@ -2,7 +2,7 @@
 
 import pytest
 
-from apportion._manifests.jobs.third_party import FIELDS, THIRD_PARTY
+from apportion._manifests.jobs.third_party import THIRD_PARTY
 from apportion._model.errors import InputError
 from apportion._model.work import Work
 from tests.builders import BY_ROOM, GPU, ONE_CLUSTER, inside, manifest, owned_by
@@ -345,7 +345,7 @@ def only(obj, paths):
 
 def test_the_listed_fields_are_all_that_a_plan_needs():
     by_kind = {(obj["apiVersion"].split("/")[0], obj["kind"]): obj for obj, *_ in COUNTED[::-1]}
-    assert FIELDS.keys() == THIRD_PARTY.keys()
-    for group_kind, paths in FIELDS.items():
+    for group_kind, integration in THIRD_PARTY.items():
+        paths = integration.fields
         obj = by_kind[group_kind]
         assert read(*propagated(only(obj, paths))).events == read(*propagated(obj)).events

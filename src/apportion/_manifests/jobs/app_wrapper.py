@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from apportion._files.schema import Count, Schema
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.integration import (
     Integration,
@@ -13,7 +14,6 @@ from apportion._manifests.jobs.integration import (
     by_state,
 )
 from apportion._manifests.objects import GroupKind, Object, group_of
-from apportion._files.schema import Count, Schema
 
 _Kinds = Mapping[GroupKind, Integration]
 
@@ -71,6 +71,7 @@ def integrations(others: _Kinds) -> _Kinds:
         ("workload.codeflare.dev", "AppWrapper"): Integration(
             "workload.codeflare.dev/appwrapper",
             partial(_pod_sets, others),
+            ("spec.components",),
             finished=by_state("status.phase", "Succeeded", "Failed"),
             suspend="spec.suspend",
             name_label="workload.codeflare.dev/appwrapper",

@@ -13,18 +13,21 @@ def _pod(obj: Object, field: str, _: Environment) -> Sequence[PodSetSpec]:
     return (PodSetSpec(MAIN, 1, obj.at(whole), whole),)
 
 
+_FIELDS = ("spec.replicas", "spec.template", "spec.selector")
 INTEGRATIONS = {
     kinds.POD: Integration(
         "pod",
         _pod,
+        ("spec",),
         finished=by_state("status.phase", "Succeeded", "Failed"),
         deadline="spec.activeDeadlineSeconds",
     ),
-    kinds.DEPLOYMENT: Integration("deployment", replicas, unit="pod", elastic=True),
-    kinds.REPLICA_SET: Integration("pod", replicas, unit="pod", elastic=True),
+    kinds.DEPLOYMENT: Integration("deployment", replicas, _FIELDS, unit="pod", elastic=True),
+    kinds.REPLICA_SET: Integration("pod", replicas, _FIELDS, unit="pod", elastic=True),
     kinds.STATEFUL_SET: Integration(
         "statefulset",
         replicas,
+        (*_FIELDS, "spec.volumeClaimTemplates", "spec.podManagementPolicy"),
         sequential=lambda obj: obj.at("spec.podManagementPolicy") != "Parallel",
         elastic=True,
     ),

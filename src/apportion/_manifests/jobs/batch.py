@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from apportion._files.schema import Count, Raw, Schema
 from apportion._manifests import kinds
 from apportion._manifests.annotations import annotations_of
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.integration import MAIN, Integration, PodSetSpec, by_condition
+from apportion._manifests.jobs.integration import MAIN, Integration, PodSetSpec, by_condition, under
 from apportion._manifests.kueue import names
 from apportion._manifests.objects import KUEUE, Object
 from apportion._manifests.patches import Patch
-from apportion._files.schema import Count, Raw, Schema
 
 _COMPLETIONS_FOLLOW = f"{KUEUE}/job-completions-equal-parallelism"
+
+BATCH_FIELDS = ("parallelism", "completions", "template")
 
 
 class BatchSpec(Schema, frozen=True):
@@ -88,6 +90,8 @@ INTEGRATIONS = {
     kinds.JOB: _BatchJob(
         "batch/job",
         _pod_sets,
+        under("spec", *BATCH_FIELDS)
+        + under("status", "succeeded", "uncountedTerminatedPods.succeeded", "failedIndexes"),
         finished=by_condition("Complete", "Failed"),
         ready=_is_ready,
         active=lambda obj: bool(obj.at("status.active")),
@@ -100,6 +104,10 @@ INTEGRATIONS = {
     kinds.CRON_JOB: Integration(
         "batch/job",
         lambda obj, field, env: _pod_sets(obj, f"{field}.jobTemplate.spec", env),
+        (
+            *under("spec.jobTemplate.spec", *BATCH_FIELDS),
+            *("spec.jobTemplate.metadata", "status.lastScheduleTime"),
+        ),
         ending=lambda obj: obj.at("status.lastScheduleTime"),
         suspend="spec.suspend",
         deadline="spec.jobTemplate.spec.activeDeadlineSeconds",

@@ -8,7 +8,7 @@ from msgspec import field
 
 from apportion._files.schema import Count, Quantity, Raw, Schema, without_nulls
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.integration import PodSetSpec
+from apportion._manifests.jobs.integration import PodSetSpec, under
 from apportion._manifests.objects import Object
 from apportion._manifests.values import read_amount
 from apportion._model.quantities import CPU, MEMORY
@@ -16,6 +16,13 @@ from apportion._model.quantities import CPU, MEMORY
 _SLOTS = "taskmanager.numberOfTaskSlots"
 _MAIN_CONTAINER = "flink-main-container"
 _MEMORY_SIZE = re.compile(r"\s*([0-9]{1,20})\s*([kmgt]?)b?\s*", re.IGNORECASE)
+_MANAGER_FIELDS = ("replicas", "resource.cpu", "resource.memory", "podTemplate")
+FIELDS = (
+    *under("spec", "job.parallelism", "job.state", "podTemplate"),
+    *under("spec.flinkConfiguration", _SLOTS, _SLOTS.replace(".", "~")),
+    *under("spec.jobManager", *_MANAGER_FIELDS),
+    *under("spec.taskManager", *_MANAGER_FIELDS),
+)
 
 
 class _Resource(Schema, frozen=True):

@@ -8,12 +8,12 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
+from apportion._files.schema import Count, Raw, Schema
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.pod_set_info import PodSetInfo, restore_template
 from apportion._manifests.kueue import names
 from apportion._manifests.objects import Object
 from apportion._manifests.patches import Patch, merge_patch, with_value
-from apportion._files.schema import Count, Raw, Schema
 from apportion._manifests.values import Condition
 
 Unit = Literal["job", "pod", "group"]  # what one Workload stands for
@@ -50,6 +50,9 @@ class Integration(Struct, frozen=True):
 
     framework: str  # its name in the Configuration's `integrations`
     pod_sets: ReadPodSets
+    # What the functions read, so that a snapshot keeps it. A path that ends in `template` or
+    # `Template` is a pod template. `*` stands for any key, and `~` for a dot within one.
+    fields: tuple[str, ...]
     finished: ReadFinished = _never
     # Whether all its Pods are ready or have succeeded. With this, the controller queues the kind.
     ready: Callable[[Object], bool] = _never
@@ -126,6 +129,10 @@ def has_pod_set_info(obj: Object, specs: Sequence[PodSetSpec]) -> bool:
     """Whether a job still has what it was given when it was started."""
     annotations = (obj.at(f"{spec.field}.metadata.annotations") or () for spec in specs)
     return names.STOPPING in obj.meta.annotations or any(names.WORKLOAD in a for a in annotations)
+
+
+def under(parent: str, *paths: str) -> tuple[str, ...]:
+    return tuple(f"{parent}.{path}" for path in paths)
 
 
 class _Status(Schema, frozen=True):

@@ -19,7 +19,7 @@ from apportion._model.workloads import PodSet, TopologyRequest
 
 _JOB_NAME_LABELS = ("batch.kubernetes.io/job-name", "job-name")
 _MULTIKUEUE = f"{KUEUE}/multikueue"
-_UNMODELLED = {
+UNMODELLED_ANNOTATIONS = {
     f"{KUEUE}/podset-slice-required-topology": SLICES,
     f"{KUEUE}/podset-slice-required-topology-constraints": SLICES,
     f"{KUEUE}/podset-group-name": POD_SET_GROUPS,
@@ -134,8 +134,8 @@ def read_pod_set(obj: Object, spec: PodSetSpec, env: Environment) -> tuple[Templ
         texts = Texts(obj, annotations, f"{spec.field}.metadata.annotations".lstrip("."))
         topology = _topology(texts)
         env.notices += texts.misspelt()
-        for name in _UNMODELLED.keys() & annotations.keys():
-            env.notices.append(obj.notice(f"{texts.field}.{name}", _UNMODELLED[name]))
+        for name in UNMODELLED_ANNOTATIONS.keys() & annotations.keys():
+            env.notices.append(obj.notice(f"{texts.field}.{name}", UNMODELLED_ANNOTATIONS[name]))
     pod_set = env.pod_set(spec.name, spec.count, template, spec.min_count, topology, spec.done)
     return template, pod_set
 

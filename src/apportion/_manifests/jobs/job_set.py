@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
+from apportion._files.schema import Count, Schema
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.batch import BatchSpec
+from apportion._manifests.jobs.batch import BATCH_FIELDS, BatchSpec
 from apportion._manifests.jobs.integration import (
     Integration,
     PodSetSpec,
     by_condition,
+    under,
 )
 from apportion._manifests.objects import Object
-from apportion._files.schema import Count, Schema
 
 
 class _JobTemplate(Schema, frozen=True):
@@ -54,9 +55,12 @@ def _pod_sets(obj: Object, field: str, _: Environment) -> Sequence[PodSetSpec]:
 JOB_SET = Integration(
     "jobset.x-k8s.io/jobset",
     _pod_sets,
+    under("spec.replicatedJobs", "name", "replicas", *under("template.spec", *BATCH_FIELDS))
+    + under("status.replicatedJobsStatus", "name", "succeeded"),
     finished=by_condition("Completed", "Failed"),
     suspend="spec.suspend",
     name_label="jobset.sigs.k8s.io/jobset-name",
     role_label="jobset.sigs.k8s.io/replicatedjob-name",
 )
-INTEGRATIONS = {("jobset.x-k8s.io", "JobSet"): JOB_SET}
+KIND = ("jobset.x-k8s.io", "JobSet")
+INTEGRATIONS = {KIND: JOB_SET}

@@ -34,6 +34,7 @@ def _integration(kind: str, name: str, *order: str) -> Integration:
     return Integration(
         f"kubeflow.org/{kind.lower()}",
         pod_sets,
+        (f"spec.{name}.*.replicas", f"spec.{name}.*.template"),
         finished=by_condition("Succeeded", "Failed"),
         suspend="spec.runPolicy.suspend",
         deadline="spec.runPolicy.activeDeadlineSeconds",

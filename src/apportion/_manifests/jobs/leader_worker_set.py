@@ -5,14 +5,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.integration import (
-    MAIN,
-    Integration,
-    PodSetSpec,
-)
-from apportion._manifests.objects import Object
 from apportion._files.schema import Count, Schema
+from apportion._manifests.environment import Environment
+from apportion._manifests.jobs.integration import MAIN, Integration, PodSetSpec, under
+from apportion._manifests.objects import Object
 
 
 class _Group(Schema, frozen=True):
@@ -40,6 +36,7 @@ INTEGRATIONS = {
     ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): Integration(
         "leaderworkerset.x-k8s.io/leaderworkerset",
         _pod_sets,
+        under("spec.leaderWorkerTemplate", "size", "leaderTemplate", "workerTemplate"),
         unit="group",
         groups="spec.replicas",
         name_label="leaderworkerset.sigs.k8s.io/name",

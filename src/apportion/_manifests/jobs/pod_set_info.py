@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
+from apportion._files.schema import Raw
 from apportion._manifests.kueue import names
 from apportion._manifests.objects import KUEUE, Object
-from apportion._files.schema import Raw
 
 _LOCAL_QUEUE, _CLUSTER_QUEUE = f"{KUEUE}/local-queue-name", f"{KUEUE}/cluster-queue-name"
 _KUEUES_LABELS = (names.POD_SET, _LOCAL_QUEUE, _CLUSTER_QUEUE)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from apportion._files.schema import Count, Raw, Schema, without_nulls
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.integration import Integration, PodSetSpec, by_state
+from apportion._manifests.jobs.integration import Integration, PodSetSpec, by_state, under
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.spec import TemplateSpec
 from apportion._manifests.values import amount_of, read_amounts
@@ -19,7 +19,12 @@ _SUBMITTER = {
     "resources": {"requests": {"cpu": "500m", "memory": "200Mi"}},
 }
 _REDIS_CLEANUP = {"cpu": "200m", "memory": "256Mi"}
-_FAULT_TOLERANT = "ray.io/ft-enabled"
+FAULT_TOLERANT = "ray.io/ft-enabled"
+_CLUSTER_FIELDS = (
+    *under("workerGroupSpecs", "groupName", "replicas", "numOfHosts", "template"),
+    *("headGroupSpec.template", "gcsFaultToleranceOptions"),
+    *("enableInTreeAutoscaling", "autoscalerOptions.resources"),
+)
 
 
 class _Head(Schema, frozen=True):
@@ -54,7 +59,7 @@ class _Job(Schema, frozen=True):
 def ray_cluster(obj: Object, field: str, _: Environment) -> list[PodSetSpec]:
     spec = obj.decode(_Cluster, field)
     head = PodSetSpec("head", 1, spec.head_group_spec.template, f"{field}.headGroupSpec.template")
-    is_marked = obj.meta.annotations.get(_FAULT_TOLERANT, "").lower() == "true"
+    is_marked = obj.meta.annotations.get(FAULT_TOLERANT, "").lower() == "true"
     if is_marked or spec.gcs_fault_tolerance_options is not None:
         head = _with_room_for_cleanup(obj, head)
     if spec.enable_in_tree_autoscaling:
@@ -113,15 +118,25 @@ def _with_container(obj: Object, pod_set: PodSetSpec, container: Raw) -> PodSetS
 
 
 INTEGRATIONS = {
-    ("ray.io", "RayCluster"): Integration("ray.io/raycluster", ray_cluster, suspend="spec.suspend"),
+    ("ray.io", "RayCluster"): Integration(
+        "ray.io/raycluster", ray_cluster, under("spec", *_CLUSTER_FIELDS), suspend="spec.suspend"
+    ),
     ("ray.io", "RayJob"): Integration(
         "ray.io/rayjob",
         ray_job,
+        (
+            *under("spec.rayClusterSpec", *_CLUSTER_FIELDS),
+            *under("spec", "clusterSelector", "submissionMode", "submitterPodTemplate"),
+            "status.jobDeploymentStatus",
+        ),
         finished=by_state("status.jobDeploymentStatus", "Complete", "Failed"),
         suspend="spec.suspend",
         deadline="spec.activeDeadlineSeconds",
     ),
     ("ray.io", "RayService"): Integration(
-        "ray.io/rayservice", ray_service, suspend="spec.rayClusterConfig.suspend"
+        "ray.io/rayservice",
+        ray_service,
+        under("spec.rayClusterConfig", *_CLUSTER_FIELDS),
+        suspend="spec.rayClusterConfig.suspend",
     ),
 }

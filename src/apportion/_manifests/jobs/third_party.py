@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from apportion._files.schema import Count, Schema
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs import flink
@@ -12,12 +14,13 @@ from apportion._manifests.jobs.integration import (
     Replicas,
     by_state,
     replicas,
+    under,
 )
 from apportion._manifests.objects import GroupKind, Object
 
 _KRUISE = "apps.kruise.io"
 WORKFLOW = ("argoproj.io", "Workflow")
-_STOPPED = "kubeflow-resource-stopped"
+STOPPED = "kubeflow-resource-stopped"
 _SUBSET_TEMPLATES = tuple(
     f"template.{kind}Template.spec.template"
     for kind in ("advancedStatefulSet", "cloneSet", "deployment", "statefulSet")
@@ -41,53 +44,39 @@ def _united_deployment(obj: Object, field: str, _: Environment) -> Sequence[PodS
 
 def _notebook(obj: Object, field: str, _: Environment) -> Sequence[PodSetSpec]:
     path = f"{field}.template"
-    return (PodSetSpec(MAIN, 0 if _STOPPED in obj.meta.annotations else 1, obj.at(path), path),)
+    return (PodSetSpec(MAIN, 0 if STOPPED in obj.meta.annotations else 1, obj.at(path), path),)
 
 
-_REPLICATED = Integration("pod", replicas, unit="pod", elastic=True)
+_REPLICAS = ("spec.replicas", "spec.template")
+_REPLICATED = Integration("pod", replicas, _REPLICAS, unit="pod", elastic=True)
 
+# Their fields include those that `karmada.interpreters` reads.
 THIRD_PARTY: dict[GroupKind, Integration] = {
     (_KRUISE, "BroadcastJob"): Integration(
-        "pod", _broadcast_job, finished=by_state("status.phase", "completed", "failed"), unit="pod"
+        "pod",
+        _broadcast_job,
+        ("spec.parallelism", "spec.template"),
+        finished=by_state("status.phase", "completed", "failed"),
+        unit="pod",
     ),
     (_KRUISE, "CloneSet"): _REPLICATED,
     (_KRUISE, "StatefulSet"): _REPLICATED,
-    (_KRUISE, "UnitedDeployment"): Integration("pod", _united_deployment, unit="pod", elastic=True),
+    (_KRUISE, "UnitedDeployment"): replace(
+        _REPLICATED,
+        pod_sets=_united_deployment,
+        fields=under("spec", "replicas", *_SUBSET_TEMPLATES),
+    ),
     # Each of its steps has pods of another size, which are planned once they exist.
     WORKFLOW: Integration(
-        "pod", lambda *_: (), finished=by_state("status.phase", "Succeeded", "Failed", "Error")
+        "pod",
+        lambda *_: (),
+        under("spec", "parallelism", "affinity", "nodeSelector", "tolerations"),
+        finished=by_state("status.phase", "Succeeded", "Failed", "Error"),
     ),
     ("flink.apache.org", "FlinkDeployment"): Integration(
-        "pod", flink.flink_deployment, name_label="app"
+        "pod", flink.flink_deployment, flink.FIELDS, name_label="app"
     ),
     ("kubeflow.org", "Notebook"): Integration(
-        "pod", _notebook, unit="pod", name_label="notebook-name"
+        "pod", _notebook, ("spec.template",), unit="pod", name_label="notebook-name"
     ),
-}
-
-# All that is read of each kind but its metadata, here and in `karmada.interpreters`. A path that
-# ends in `template` or `podTemplate` is a pod template, and `~` stands for a dot within a key.
-FIELDS: dict[GroupKind, tuple[str, ...]] = {
-    (_KRUISE, "BroadcastJob"): ("spec.parallelism", "spec.template", "status.phase"),
-    (_KRUISE, "CloneSet"): ("spec.replicas", "spec.template"),
-    (_KRUISE, "StatefulSet"): ("spec.replicas", "spec.template"),
-    (_KRUISE, "UnitedDeployment"): (
-        *("spec.replicas", "spec.template"),
-        *(f"spec.{each}" for each in _SUBSET_TEMPLATES),
-    ),
-    WORKFLOW: (
-        *("spec.parallelism", "spec.affinity", "spec.nodeSelector", "spec.tolerations"),
-        "status.phase",
-    ),
-    ("flink.apache.org", "FlinkDeployment"): (
-        *("spec.job.parallelism", "spec.job.state", "spec.podTemplate"),
-        "spec.flinkConfiguration.taskmanager~numberOfTaskSlots",
-        "spec.flinkConfiguration.taskmanager.numberOfTaskSlots",
-        *(
-            f"spec.{manager}.{each}"
-            for manager in ("jobManager", "taskManager")
-            for each in ("replicas", "resource.cpu", "resource.memory", "podTemplate")
-        ),
-    ),
-    ("kubeflow.org", "Notebook"): ("spec.template",),
 }

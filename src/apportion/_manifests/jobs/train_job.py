@@ -11,6 +11,7 @@ from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.integration import (
     PodSetSpec,
     by_condition,
+    under,
 )
 from apportion._manifests.jobs.job_set import JOB_SET
 from apportion._manifests.objects import Object
@@ -18,6 +19,7 @@ from apportion._manifests.pods.spec import Resources, TemplateSpec
 from apportion._manifests.values import read_amounts
 
 _TRAINER = "node"  # the replicated job, and its container, that a TrainJob's trainer sizes
+_PATCHES = ("podTemplateOverrides", "podSpecOverrides", "runtimePatches")
 
 
 class _RuntimeReference(Schema, frozen=True):
@@ -46,7 +48,7 @@ def _pod_sets(obj: Object, field: str, env: Environment) -> Sequence[PodSetSpec]
     if runtime is None:
         message = f"{name} is not in the input, so only the trainer's own nodes are planned"
         env.notices.append(obj.notice(f"{field}.runtimeRef", message))
-    for patches in ("podTemplateOverrides", "podSpecOverrides", "runtimePatches"):
+    for patches in _PATCHES:
         if obj.at(f"{field}.{patches}"):
             env.notices.append(obj.notice(f"{field}.{patches}", "not modelled, and ignored"))
     if nodes is None:
@@ -96,6 +98,8 @@ INTEGRATIONS = {
         JOB_SET,
         framework="trainer.kubeflow.org/trainjob",
         pod_sets=_pod_sets,
+        fields=under("spec", "runtimeRef.name", "runtimeRef.kind", *_PATCHES)
+        + under("spec.trainer", "numNodes", "resourcesPerNode"),
         finished=by_condition("Complete", "Failed"),
     )
 }

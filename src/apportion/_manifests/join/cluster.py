@@ -20,7 +20,6 @@ from apportion._manifests.kueue import names
 from apportion._manifests.kueue.forming import Queueing, form_workloads, queueing_of
 from apportion._manifests.kueue.workloads import ran_to_its_end
 from apportion._manifests.objects import Object, Ref
-from apportion._files.schema import Raw
 from apportion._model.workloads import PodSet, Workload
 
 _NO_WORKLOAD = "it runs, but the input lacks its Workload, so it queues as if it were new"

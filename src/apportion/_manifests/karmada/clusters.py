@@ -72,13 +72,13 @@ class Summary(Schema, frozen=True):
     allocatable_modelings: tuple[_Modeling, ...] = ()
 
 
-class _Status(Schema, frozen=True):
+class ClusterStatusSpec(Schema, frozen=True):
     api_enablements: tuple[_Api, ...] = ()
     resource_summary: Summary | None = None
 
 
 def read_cluster(obj: Object) -> Cluster:
-    spec, status = obj.decode(ClusterSpec, "spec"), obj.decode(_Status, "status")
+    spec, status = obj.decode(ClusterSpec, "spec"), obj.decode(ClusterStatusSpec, "status")
     summary = status.resource_summary or Summary()
     allocatable = read_amounts(obj, f"{_SUMMARY}.allocatable", summary.allocatable)
     allocated = read_amounts(obj, f"{_SUMMARY}.allocated", summary.allocated)

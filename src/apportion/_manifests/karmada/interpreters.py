@@ -25,7 +25,7 @@ from apportion._model.pods import PodRequirements
 from apportion._model.quantities import CPU, MEMORY, Amounts
 
 _COUNT, _REVISE = "InterpretReplica", "ReviseReplica"
-_SCRIPTS = {"replicaResource": _COUNT, "replicaRevision": _REVISE}
+SCRIPTS = {"replicaResource": _COUNT, "replicaRevision": _REVISE}
 _NO_REQUIREMENTS = PodRequirements()
 _MILLIBYTES = "to Karmada, m is a thousandth of a byte, so this memory barely counts in placing it"
 
@@ -146,7 +146,7 @@ class _Target(Schema, frozen=True):
     kind: str = ""
 
 
-class _Customization(Schema, frozen=True):
+class CustomizationSpec(Schema, frozen=True):
     target: _Target = _Target()
     customizations: Raw | None = None
 
@@ -170,7 +170,7 @@ class _Webhook(Schema, frozen=True):
     rules: tuple[_Rule, ...] = ()
 
 
-class _Webhooks(Schema, frozen=True):
+class WebhookFields(Schema, frozen=True):
     webhooks: tuple[_Webhook, ...] = ()
 
 
@@ -217,11 +217,11 @@ class Interpreters:
 
 def _rules(obj: Object) -> list[_Rule]:
     if obj.group_kind == kinds.INTERPRETER_WEBHOOKS:
-        return [rule for webhook in obj.decode(_Webhooks).webhooks for rule in webhook.rules]
-    spec = obj.decode(_Customization, "spec")
+        return [rule for webhook in obj.decode(WebhookFields).webhooks for rule in webhook.rules]
+    spec = obj.decode(CustomizationSpec, "spec")
     group, _, version = spec.target.api_version.rpartition("/")
     scripts = spec.customizations or {}
-    operations = tuple(each for name, each in _SCRIPTS.items() if scripts.get(name) is not None)
+    operations = tuple(each for name, each in SCRIPTS.items() if scripts.get(name) is not None)
     return [_Rule(operations, (group,), (version,), (spec.target.kind,))]
 
 

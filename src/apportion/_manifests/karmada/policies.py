@@ -17,9 +17,9 @@ from apportion._model.selectors import Selector
 
 _GROUP = "policy.karmada.io"
 POLICIES = frozenset({(_GROUP, "PropagationPolicy"), (_GROUP, "ClusterPropagationPolicy")})
-_CLAIM_NAMESPACE = "propagationpolicy.karmada.io/namespace"
-_CLAIM_NAME = "propagationpolicy.karmada.io/name"
-_CLUSTER_CLAIM = "clusterpropagationpolicy.karmada.io/name"
+CLAIM_NAMESPACE = "propagationpolicy.karmada.io/namespace"
+CLAIM_NAME = "propagationpolicy.karmada.io/name"
+CLUSTER_CLAIM = "clusterpropagationpolicy.karmada.io/name"
 _RESERVED_NAMESPACES = ("karmada-system", "karmada-cluster")
 _RESERVED_PREFIXES = ("karmada-es-", "kube-")
 _BY_NAME, _BY_LABEL, _BY_KIND = range(3)
@@ -62,8 +62,8 @@ class Policy(Struct, frozen=True, eq=False):
         """The annotations by which Karmada marks what the policy has taken."""
         namespace, name = self.id
         if namespace:
-            return {_CLAIM_NAME: name, _CLAIM_NAMESPACE: namespace}
-        return {_CLUSTER_CLAIM: name}
+            return {CLAIM_NAME: name, CLAIM_NAMESPACE: namespace}
+        return {CLUSTER_CLAIM: name}
 
     def binding_for(
         self, obj: Object, key: str, replicas: int, shape: PodRequirements | None
@@ -90,9 +90,9 @@ class _Rule(Struct, frozen=True):
 
 
 def claimant(annotations: Mapping[str, str]) -> PolicyId | None:
-    if name := annotations.get(_CLAIM_NAME):
-        return annotations.get(_CLAIM_NAMESPACE, ""), name
-    return ("", name) if (name := annotations.get(_CLUSTER_CLAIM)) else None
+    if name := annotations.get(CLAIM_NAME):
+        return annotations.get(CLAIM_NAMESPACE, ""), name
+    return ("", name) if (name := annotations.get(CLUSTER_CLAIM)) else None
 
 
 class Policies:

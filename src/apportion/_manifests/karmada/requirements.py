@@ -26,7 +26,7 @@ class _Claim(Schema, frozen=True):
     tolerations: tuple[TolerationSpec, ...] = ()
 
 
-class _Requirements(Schema, frozen=True):
+class RequirementsSpec(Schema, frozen=True):
     node_claim: _Claim = _Claim()
     resource_request: dict[str, Quantity] | None = None
     namespace: Any = None
@@ -37,7 +37,7 @@ class _Requirements(Schema, frozen=True):
 def read_shape(obj: Object, raw: object) -> PodRequirements | None:
     if raw is None:
         return None
-    spec = obj.convert(raw, _Requirements, _FIELD)
+    spec = obj.convert(raw, RequirementsSpec, _FIELD)
     requests = read_amounts(obj, f"{_FIELD}.resourceRequest", spec.resource_request)
     claim = spec.node_claim
     return PodRequirements(
@@ -52,7 +52,9 @@ def read_shape(obj: Object, raw: object) -> PodRequirements | None:
 
 @by_content
 def misspelt_requirements(_: Object, raw: object) -> tuple[tuple[str, str], ...]:
-    return tuple((each.field, each.problem) for each in unknown_fields(raw, _Requirements, _FIELD))
+    return tuple(
+        (each.field, each.problem) for each in unknown_fields(raw, RequirementsSpec, _FIELD)
+    )
 
 
 def as_bound(shape: PodRequirements) -> PodRequirements:

@@ -21,7 +21,7 @@ from apportion._model.queues import AdmitSettings, ShareStrategy
 from apportion._model.selectors import Requirement, Selector
 
 CONFIG_MAP_NAME = "kueue-manager-config"
-_DATA_KEY = "controller_manager_config.yaml"
+DATA_KEY = "controller_manager_config.yaml"
 _OWN_NAMESPACE = "kueue-system"
 _DEPLOYMENT = ("apps", "Deployment")
 _NO_PODS_READY_GATE = "DisableWaitForPodsReady"
@@ -140,7 +140,7 @@ class ManagerPodSpec(Schema, frozen=True):
     volumes: tuple[_Volume, ...] = ()
 
 
-class _Configuration(Schema, frozen=True):
+class ConfigurationSpec(Schema, frozen=True):
     api_version: str = ""
     namespace: str = _OWN_NAMESPACE
     manage_jobs_without_queue_name: bool = False
@@ -187,7 +187,7 @@ def find_configuration(catalog: Catalog) -> Object | None:
 
 def mounted_config_maps(deployments: Iterable[Object]) -> Iterator[tuple[str, str]]:
     """The namespace and name of each ConfigMap that Kueue's manager mounts."""
-    for manager in sorted(filter(_is_kueues, deployments), key=_is_elsewhere):
+    for manager in sorted(filter(is_kueues_deployment, deployments), key=_is_elsewhere):
         for volume in manager.decode(ManagerPodSpec, "spec.template.spec").volumes:
             if volume.config_map:
                 yield manager.namespace, volume.config_map.name
@@ -195,10 +195,10 @@ def mounted_config_maps(deployments: Iterable[Object]) -> Iterator[tuple[str, st
 
 def holds_configuration(config_map: Object) -> bool:
     """The manager may mount others too, such as a bundle of certificates."""
-    return config_map.name.endswith("manager-config") or _DATA_KEY in _data(config_map)
+    return config_map.name.endswith("manager-config") or DATA_KEY in _data(config_map)
 
 
-def _is_kueues(deployment: Object) -> bool:
+def is_kueues_deployment(deployment: Object) -> bool:
     """By the label of Kueue's kustomization and chart, or by its usual name."""
     labelled = deployment.meta.labels.get("app.kubernetes.io/name") == "kueue"
     return labelled or deployment.name == "kueue-controller-manager"
@@ -216,9 +216,9 @@ def read_configuration(obj: Object, notices: list[InputWarning]) -> Configuratio
     """From a Configuration, or from the ConfigMap that holds one."""
     if obj.group_kind != kinds.CONFIG_MAP:
         return _read(obj, notices)
-    field, data = f"data.{_DATA_KEY}", _data(obj)
+    field, data = f"data.{DATA_KEY}", _data(obj)
     try:
-        text = data.get(_DATA_KEY) or next(iter(data.values()), "")
+        text = data.get(DATA_KEY) or next(iter(data.values()), "")
         values = [each for each in parse_yaml(text.encode(errors="replace")).values if each]
         if [isinstance(each, dict) and each.get("kind") for each in values] != ["Configuration"]:
             raise InputError("expected one Kueue Configuration")
@@ -228,7 +228,7 @@ def read_configuration(obj: Object, notices: list[InputWarning]) -> Configuratio
 
 
 def _read(obj: Object, notices: list[InputWarning]) -> Configuration:
-    spec = obj.decode(_Configuration)
+    spec = obj.decode(ConfigurationSpec)
     # In v1beta1 a section does nothing until it says `enable: true`.
     is_old = spec.api_version.endswith("/v1beta1")
     settings, fair = AdmitSettings(), spec.fair_sharing
@@ -246,7 +246,7 @@ def _read(obj: Object, notices: list[InputWarning]) -> Configuration:
         spec.integrations.external_frameworks,
         bool(spec.object_retention_policies),
     )
-    notices += obj.misspelt(_Configuration, "")
+    notices += obj.misspelt(ConfigurationSpec, "")
     notices += [obj.notice(*each) for each in _unmodelled(spec, configuration)]
     return configuration
 
@@ -263,7 +263,7 @@ def _transformations(obj: Object, resources: _Resources) -> Iterator[tuple[str, 
         yield rule.input, Transformation(outputs, rule.multiply_by, rule.strategy == "Retain")
 
 
-def _pods_ready(obj: Object, whole: _Configuration, *, is_old: bool) -> PodsReady | None:
+def _pods_ready(obj: Object, whole: ConfigurationSpec, *, is_old: bool) -> PodsReady | None:
     """In v1beta2 it is on even if the section is absent, and only a feature gate turns it off."""
     spec = whole.wait_for_pods_ready or _WaitForPodsReady()
     is_gated_off = (whole.feature_gates or {}).get(_NO_PODS_READY_GATE)
@@ -283,7 +283,7 @@ def _pods_ready(obj: Object, whole: _Configuration, *, is_old: bool) -> PodsRead
     )
 
 
-def _unmodelled(spec: _Configuration, read: Configuration) -> Iterator[tuple[str, str]]:
+def _unmodelled(spec: ConfigurationSpec, read: Configuration) -> Iterator[tuple[str, str]]:
     if spec.admission_fair_sharing:
         yield "admissionFairSharing", "admission fair sharing is not modelled"
     if spec.resources.device_class_mappings:

@@ -148,7 +148,7 @@ def workload_manifest(job: Job, workload: Workload, version: str = "v1beta2") ->
         **priority_class_fields(job, version),
         "podSets": [_pod_set(s, templates[s.name].template) for s in workload.pod_sets],
     }
-    if obj.group_kind in (JOB, CRON_JOB):
+    if obj.group_kind in (kinds.JOB, kinds.CRON_JOB):
         spec["podSets"] = [job_pod_set(each) for each in spec["podSets"]]
     if not workload.queue:
         del spec["queueName"]

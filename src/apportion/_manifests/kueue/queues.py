@@ -143,7 +143,7 @@ class _Check(Schema, frozen=True):
 
 def read_queue_setting(obj: Object, notices: list[InputWarning]) -> QueueSetting:
     """Any of `kinds.QUEUE_SETTINGS`."""
-    schema, read = _READERS[obj.group_kind]
+    schema, read = READERS[obj.group_kind]
     notices += obj.misspelt(schema)
     return read(obj, obj.decode(schema, "spec"), notices)
 
@@ -290,7 +290,7 @@ def _check_distinct(obj: Object, field: str, names: Iterable[str]) -> None:
 
 _WEIGHT = "spec.fairSharing.weight"
 _Reader = Callable[[Object, Any, list[InputWarning]], QueueSetting]
-_READERS: dict[GroupKind, tuple[type[Schema], _Reader]] = {
+READERS: dict[GroupKind, tuple[type[Schema], _Reader]] = {
     kinds.ADMISSION_CHECK: (_Check, _check),
     kinds.CLUSTER_QUEUE: (_ClusterQueue, _cluster_queue),
     kinds.COHORT: (_Cohort, _cohort),

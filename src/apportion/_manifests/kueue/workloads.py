@@ -106,14 +106,14 @@ class _Status(Schema, frozen=True):
     scheduling_stats: _SchedulingStats | None = None  # only checked here; evictions add to it
 
 
-class _Workload(Schema, frozen=True):
+class WorkloadFields(Schema, frozen=True):
     spec: _Spec = _Spec()
     status: _Status | None = None
 
 
 def read_workload(obj: Object, env: Environment, key: str = "") -> Workload | None:
     """The Workload under `key`, or under its own. None if it has finished."""
-    read = obj.convert(obj.raw, _Workload, "")
+    read = obj.convert(obj.raw, WorkloadFields, "")
     spec, status = read.spec, read.status
     if status and true_condition(status.conditions, "Finished"):
         return None

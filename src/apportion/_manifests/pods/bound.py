@@ -10,16 +10,16 @@ from apportion._manifests.pods.spec import PodSpec
 from apportion._manifests.pods.templates import Templates
 from apportion._model.pods import Pod
 
-_MIRROR = "kubernetes.io/config.mirror"
+MIRROR = "kubernetes.io/config.mirror"
 
 
-class _Status(Schema, frozen=True):
+class PodStatus(Schema, frozen=True):
     phase: str = ""
 
 
 class _Pod(Schema, frozen=True):
     spec: PodSpec = PodSpec()
-    status: _Status = _Status()
+    status: PodStatus = PodStatus()
 
 
 class PodObject(Struct, eq=False, gc=False):
@@ -48,7 +48,7 @@ class PodObject(Struct, eq=False, gc=False):
         """DaemonSet and static Pods come and go with their node, and are never planned."""
         meta = self.obj.meta
         owners = meta.owner_references
-        return _MIRROR in meta.annotations or any(o.kind in ("DaemonSet", "Node") for o in owners)
+        return MIRROR in meta.annotations or any(o.kind in ("DaemonSet", "Node") for o in owners)
 
 
 def read_pod(

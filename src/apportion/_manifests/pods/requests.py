@@ -41,14 +41,14 @@ class _LimitItem(Schema, frozen=True):
     max: Quantities | None = None
 
 
-class _LimitRangeSpec(Schema, frozen=True):
+class LimitRangeSpec(Schema, frozen=True):
     limits: tuple[_LimitItem, ...] = ()
 
 
 def read_limits(limit_ranges: Iterable[Object]) -> Limits:
     limits = Limits({}, Bounds({}, {}), Bounds({}, {}))
     for obj in limit_ranges:
-        for index, item in enumerate(obj.decode(_LimitRangeSpec, "spec").limits):
+        for index, item in enumerate(obj.decode(LimitRangeSpec, "spec").limits):
             field = f"spec.limits[{index}]"
             least = read_amounts(obj, f"{field}.min", item.min)
             most = read_amounts(obj, f"{field}.max", item.max)

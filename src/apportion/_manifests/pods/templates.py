@@ -55,7 +55,7 @@ class _Scheduling(Schema, frozen=True):
     tolerations: tuple[TolerationSpec, ...] = ()
 
 
-class _RuntimeClass(Schema, frozen=True):
+class RuntimeClassFields(Schema, frozen=True):
     overhead: _Overhead = _Overhead()
     scheduling: _Scheduling = _Scheduling()
 
@@ -154,7 +154,7 @@ class Templates:
         obj = self._catalog.get((*kinds.RUNTIME_CLASS, "", spec.runtime_class_name))
         if obj is None:
             return claim, None
-        runtime = obj.decode(_RuntimeClass)
+        runtime = obj.decode(RuntimeClassFields)
         claim = replace(
             claim,
             selector=Labels({**claim.selector, **(runtime.scheduling.node_selector or {})}),

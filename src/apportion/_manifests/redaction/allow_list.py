@@ -7,8 +7,8 @@ from apportion._files.schema import Raw
 from apportion._files.yaml_reader import parse_yaml
 from apportion._manifests import environment, kinds, nodes
 from apportion._manifests.inventory import KNOWN_KINDS
-from apportion._manifests.jobs.adapters import ADAPTERS, DEPLOYMENT
-from apportion._manifests.jobs.third_party import THIRD_PARTY
+from apportion._manifests.jobs import job_set
+from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
 from apportion._manifests.karmada import (
     bindings,
     clusters,
@@ -38,9 +38,9 @@ from apportion._manifests.values import NodeSelector
 from apportion._model.errors import InputError
 
 _AMOUNTS: Fields = {OTHERS: scalar}
-_CONFIGURATION = fields_of(configuration._Configuration, strict=True) | scalars("kind")
+_CONFIGURATION = fields_of(configuration.ConfigurationSpec, strict=True) | scalars("kind")
 _WORKLOAD = merged(
-    fields_of(workloads._Workload),
+    fields_of(workloads.WorkloadFields),
     at("spec.podSets.template", work.TEMPLATE),
     at("status.conditions", conditions.workload_conditions),
     at("status.admissionChecks.lastTransitionTime", scalar),
@@ -55,23 +55,29 @@ _POLICY = merged(fields_of(policies.PolicySpec, strict=True), _PROPAGATION)
 _BINDING = merged(
     fields_of(bindings.BindingSpec),
     _PROPAGATION,
-    {"replicaRequirements": fields_of(requirements._Requirements, strict=True)},
+    {"replicaRequirements": fields_of(requirements.RequirementsSpec, strict=True)},
     {"replicaRequirements": scalars("namespace", "priorityClassName"), OTHERS: placeholder},
 )
 _BINDING_STATUS = fields_of(bindings.BindingStatus) | {"conditions": conditions.binding_conditions}
 _CLUSTER = merged(
-    {"spec": fields_of(clusters.ClusterSpec, strict=True), "status": fields_of(clusters._Status)},
+    {
+        "spec": fields_of(clusters.ClusterSpec, strict=True),
+        "status": fields_of(clusters.ClusterStatusSpec),
+    },
     at("status.resourceSummary", fields_of(clusters.Summary, strict=True)),
     at("spec.resourceModels.ranges.max", scalar),
     at("spec.syncMode", scalar),
 )
-_NODE = merged(fields_of(nodes._Node), at("status.conditions", conditions.states))
+_NODE = merged(fields_of(nodes.NodeFields), at("status.conditions", conditions.states))
 _INTERPRETER = merged(
-    fields_of(interpreters._Webhooks),
-    {"spec": fields_of(interpreters._Customization)},
-    at("spec.customizations", dict.fromkeys(interpreters._SCRIPTS, placeholder)),
+    fields_of(interpreters.WebhookFields),
+    {"spec": fields_of(interpreters.CustomizationSpec)},
+    at("spec.customizations", dict.fromkeys(interpreters.SCRIPTS, placeholder)),
 )
-_RUNTIME = merged(at("spec.template.spec", work.JOB_SET), at("spec.mlPolicy.numNodes", scalar))
+_RUNTIME = merged(
+    at("spec.template.spec", work.job_fields(job_set.KIND)["spec"]),
+    at("spec.mlPolicy.numNodes", scalar),
+)
 _RESOURCE_QUOTA: Fields = {
     "spec": {
         "hard": _AMOUNTS,
@@ -88,31 +94,30 @@ _DISRUPTION_BUDGET: Fields = {
 }
 
 _BY_KIND: dict[GroupKind, Fields] = {
-    **{kind: work.job_fields(kind) for kind in ADAPTERS},
-    **{kind: work.third_party_fields(kind) for kind in THIRD_PARTY},
+    **{kind: work.job_fields(kind) for kind in ALL_INTEGRATIONS},
     **dict.fromkeys(kinds.INTERPRETERS, _INTERPRETER),
     **{
         kind: {"spec": fields_of(schema, strict=True), "status": {"conditions": conditions.REASONS}}
-        for kind, (schema, _) in queues._READERS.items()
+        for kind, (schema, _) in queues.READERS.items()
     },
     **{kind: {"spec": _POLICY} for kind in kinds.POLICIES},
     **{kind: {"spec": _BINDING, "status": _BINDING_STATUS} for kind in kinds.BINDINGS},
     kinds.CLUSTER: _CLUSTER,
     kinds.CLUSTER_TRAINING_RUNTIME: _RUNTIME,
     kinds.CONFIGURATION: _CONFIGURATION,
-    kinds.DAEMON_SET: {"spec": work.SELECTED_REPLICAS},
+    kinds.DAEMON_SET: {"spec": {"template": work.TEMPLATE, "selector": work.SELECTOR}},
     kinds.DISRUPTION_BUDGET: _DISRUPTION_BUDGET,
-    kinds.LIMIT_RANGE: {"spec": fields_of(requests._LimitRangeSpec)},
+    kinds.LIMIT_RANGE: {"spec": fields_of(requests.LimitRangeSpec)},
     kinds.NAMESPACE: {},
     kinds.NODE: _NODE,
-    kinds.PRIORITY_CLASS: fields_of(environment._PriorityClass),
+    kinds.PRIORITY_CLASS: fields_of(environment.PriorityClassFields),
     kinds.RESOURCE_QUOTA: _RESOURCE_QUOTA,
-    kinds.RUNTIME_CLASS: fields_of(templates._RuntimeClass),
+    kinds.RUNTIME_CLASS: fields_of(templates.RuntimeClassFields),
     kinds.TRAINING_RUNTIME: _RUNTIME,
     kinds.VOLUME: at("spec.nodeAffinity.required", fields_of(NodeSelector)),
     kinds.VOLUME_CLAIM: at("spec.volumeName", scalar),
     kinds.WORKLOAD: _WORKLOAD,
-    kinds.WORKLOAD_PRIORITY_CLASS: fields_of(environment._PriorityClass),
+    kinds.WORKLOAD_PRIORITY_CLASS: fields_of(environment.PriorityClassFields),
 }
 _IDENTITY = scalars("apiVersion", "kind") | {"metadata": METADATA}
 _MOUNTS = at("spec.template.spec", fields_of(configuration.ManagerPodSpec))
@@ -124,7 +129,7 @@ def redacted(obj: Raw, *, configures_kueue: bool = False) -> Raw:
     fields = _BY_KIND.get(kind, {})
     if kind == kinds.CONFIG_MAP and configures_kueue:
         fields = {"data": _configuration_data}
-    elif kind == DEPLOYMENT and configuration._is_kueues(Object.of(Document(obj))):
+    elif kind == kinds.DEPLOYMENT and configuration.is_kueues_deployment(Object.of(Document(obj))):
         fields = merged(fields, _MOUNTS)
     elif kind not in KNOWN_KINDS:
         fields = merged(_queue_labels({"spec": obj.get("spec")}), fields)
@@ -149,7 +154,7 @@ def _configuration_data(data: Any) -> Any:
     """The one entry that is read. What cannot be parsed stays unreadable."""
     if not (isinstance(data, dict) and data):
         return placeholder(data)
-    key = configuration._DATA_KEY if data.get(configuration._DATA_KEY) else next(iter(data))
+    key = configuration.DATA_KEY if data.get(configuration.DATA_KEY) else next(iter(data))
     try:
         documents = parse_yaml(str(data[key]).encode(errors="replace")).values
     except InputError:

@@ -33,13 +33,13 @@ def _placement(text: Any) -> Any:
 
 # Any tool may copy anything into an annotation, under a scheduler's prefix too.
 _ANNOTATIONS: Fields = {
-    **scalars(*(annotations.PREFIX + name for name in annotations._NAMES)),
+    **scalars(*(annotations.PREFIX + name for name in annotations.NAMES)),
     **scalars(*(text for name, text in vars(names).items() if name.isupper() and "/" in str(text))),
-    **scalars(annotations.GPU_FRACTION, CACHED_FROM, ray._FAULT_TOLERANT),
-    **scalars(policies._CLAIM_NAME, policies._CLAIM_NAMESPACE, policies._CLUSTER_CLAIM),
-    **dict.fromkeys((*workloads.UNMODELLED_ANNOTATIONS, *job._UNMODELLED), placeholder),
-    bound._MIRROR: placeholder,
-    third_party._STOPPED: placeholder,
+    **scalars(annotations.GPU_FRACTION, CACHED_FROM, ray.FAULT_TOLERANT),
+    **scalars(policies.CLAIM_NAME, policies.CLAIM_NAMESPACE, policies.CLUSTER_CLAIM),
+    **dict.fromkeys((*workloads.UNMODELLED_ANNOTATIONS, *job.UNMODELLED_ANNOTATIONS), placeholder),
+    bound.MIRROR: placeholder,
+    third_party.STOPPED: placeholder,
     APPLIED_PLACEMENT: _placement,
 }
 
