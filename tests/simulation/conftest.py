@@ -31,7 +31,7 @@ def simulate(save):
             for name, value in options.items()
             for each in (value if isinstance(value, list) else [value])
         ]
-        sources = simulations.read_sources(paths)
+        sources = simulations.read_inputs(paths)
         results, notices = simulations.simulate_jobs(sources, [variants.baseline(changes)])
         run = json.loads(msgspec.json.encode(results.runs[0]))
         run["work"] = {each["key"].rpartition("/")[2]: each for each in run["work"]}
