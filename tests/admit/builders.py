@@ -92,24 +92,24 @@ class NoNode(Reason, frozen=True):
 
 
 class Nodes:
-    """A room of GPU nodes, filled first-fit. A node is `(flavor, gpus)`."""
+    """A fit checker over GPU nodes, filled first-fit. A node is `(flavor, gpus)`."""
 
     def __init__(self, journal, **nodes):
         self.journal = journal
         self.nodes = nodes
-        self.seats = {}  # (node, gpus) for each pod, by workload
+        self.reservations = {}  # (node, gpus) for each pod, by workload
         self.asked = 0
 
-    def seat(self, key, *seats):
-        self.journal.put(self.seats, key, seats)
+    def reserve_nodes(self, key, *reservations):
+        self.journal.put(self.reservations, key, reservations)
 
     def reserve(self, workload, assignments):
         self.asked += 1
         free = {name: gpus for name, (_, gpus) in self.nodes.items()}
-        for seats in self.seats.values():
-            for name, gpus in seats:
+        for reservations in self.reservations.values():
+            for name, gpus in reservations:
                 free[name] -= gpus
-        seats = []
+        reservations = []
         for pod_set, given in zip(workload.pod_sets, assignments, strict=True):
             gpus, flavor = pod_set.charge.get(GPU, 0), given.flavors.get(GPU)
             for _ in range(given.count if gpus else 0):
@@ -117,22 +117,22 @@ class Nodes:
                 if not name:
                     return NoNode()
                 free[name] -= gpus
-                seats.append((name, gpus))
-        self.seat(workload.key, *seats)
+                reservations.append((name, gpus))
+        self.reserve_nodes(workload.key, *reservations)
         return None
 
     def may_fit(self, workload, assignments):
-        used = sum(gpus for seats in self.seats.values() for _, gpus in seats)
+        used = sum(gpus for reservations in self.reservations.values() for _, gpus in reservations)
         wanted = sum(each.usage.get(GPU, 0) for each in assignments)
         return used + wanted <= sum(gpus for _, gpus in self.nodes.values())
 
     def release(self, key):
-        self.journal.pop(self.seats, key)
+        self.journal.pop(self.reservations, key)
 
     def order_victims(self, workload, assignments, candidates):
         """Node by node, starting where the highest priority is lowest."""
         yield
-        home = {c.key: (self.seats.get(c.key) or [("", 0)])[0][0] for c in candidates}
+        home = {c.key: (self.reservations.get(c.key) or [("", 0)])[0][0] for c in candidates}
         cost = {}
         for each in candidates:
             cost[home[each.key]] = max(cost.get(home[each.key], each.priority), each.priority)
@@ -151,7 +151,7 @@ class Cluster:
     def __init__(self, *values, nodes=None):
         self.journal = Journal()
         self.admitter = Admitter(self.journal)
-        self.room = Nodes(self.journal, **nodes) if nodes else None
+        self.checker = Nodes(self.journal, **nodes) if nodes else None
         self.workloads = {}
         self.evictions = []
         self.now = 0
@@ -185,7 +185,7 @@ class Cluster:
         """The keys that are admitted, in order. Evictions are kept in `evictions`."""
         admitted, self.evictions = [], []
         for _ in range(MOST_CYCLES):
-            cycle = run_to_end(self.admitter.cycle(self.now + tick, self.room))
+            cycle = run_to_end(self.admitter.cycle(self.now + tick, self.checker))
             if cycle is None:
                 return admitted
             self.journal.assign(self, "now", self.now + tick)
@@ -210,6 +210,6 @@ class Cluster:
         return self.admitter.why(key)
 
     def _vacate(self, key):
-        if self.room:
-            self.room.release(key)
+        if self.checker:
+            self.checker.release(key)
             self.admitter.capacity_freed()

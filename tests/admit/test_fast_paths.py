@@ -4,21 +4,20 @@ from random import Random
 
 import numpy as np
 
-from apportion._admit.cache.fair_sharing import NOTHING, share_of
+from apportion._admit.cache.fair_sharing import ZERO_SHARE, dominant_resource_share
 from apportion._admit.explain import diagnosis
-from apportion._admit.preemption import Classic
-from apportion._admit.scheduler import atomic as fitting
-from apportion._admit.scheduler import heads, scheduler
-from apportion._admit.topology.domains import Hierarchy
+from apportion._admit.preemption.classical import ClassicalPreemptor
+from apportion._admit.scheduler import atomic, heads, order
+from apportion._admit.topology.domains import TopologyTree
 from apportion._model.queues import AdmitSettings
 from apportion._model.workloads import TopologyRequest
 from tests.admit.builders import RECLAIM, Cluster, cohort, group, job, pods, queue, running
 from tests.admit.fleets import any_job, any_nodes, any_settings
 
 
-def outcome(seed, *settings, atomic=False):
+def outcome(seed, *settings, with_nodes=False):
     rng = Random(seed)
-    cluster = Cluster(*any_settings(rng), *settings, nodes=any_nodes(rng) if atomic else None)
+    cluster = Cluster(*any_settings(rng), *settings, nodes=any_nodes(rng) if with_nodes else None)
     history = []
     for wave in range(3):
         cluster.add(*(any_job(rng, f"w{wave}-{n}") for n in range(12)))
@@ -26,47 +25,51 @@ def outcome(seed, *settings, atomic=False):
     return history, {k: cluster.admitter.admission(k) or cluster.why(k) for k in cluster.workloads}
 
 
-def replayed_tournament(bids, before_match):
-    """Every match is played again after each visit, on accounts that really hold the bid."""
+def plain_fair_sharing_order(entries, cycle):
+    """Compare every cohort again after each entry, with its usage really added."""
 
-    def winner(member):
-        entrants = [(b, b.queue.member) for b in bids if b.queue.member.parent is member]
-        entrants += [(bid, child) for child in member.cohorts if (bid := winner(child))]
-        return min(entrants, key=lambda each: standing(*each))[0] if entrants else None
+    def winner(node):
+        entrants = [(e, node_of(e)) for e in entries if node_of(e).parent is node]
+        entrants += [(entry, child) for child in node.cohorts if (entry := winner(child))]
+        return min(entrants, key=lambda each: sort_key(*each))[0] if entrants else None
 
-    def standing(bid, child):
-        bid.queue.member.charge(bid.grant.usage, 1)
-        turn = bid.entry.rank[:2], child is bid.queue.member, bid.entry.rank
-        key = child.borrows(bid.grant.usage), share_of(child) or NOTHING, turn
-        bid.queue.member.charge(bid.grant.usage, -1)
+    def node_of(entry):
+        return entry.assigner.queue.node
+
+    def sort_key(entry, child):
+        usage, rank = entry.nomination.quota.usage, entry.assigner.info.rank
+        node_of(entry).add_usage(usage, 1)
+        tie_break = rank[:2], child is node_of(entry), rank
+        key = child.is_borrowing(usage), dominant_resource_share(child) or ZERO_SHARE, tie_break
+        node_of(entry).add_usage(usage, -1)
         return key
 
-    root, bids = bids[0].queue.member, list(bids)
+    root, entries = node_of(entries[0]), list(entries)
     while root.parent:
         root = root.parent
-    while bids:
-        before_match()
-        bids.remove(bid := winner(root) or bids[0])
-        yield bid
+    while entries:
+        cycle.count_victims(True)
+        entries.remove(entry := winner(root) or entries[0])
+        yield entry
 
 
 def test_the_tournament_equals_one_played_afresh(monkeypatch):
     fair = AdmitSettings(fair_sharing=True)
     quick = [outcome(seed, fair) for seed in range(40)]
-    monkeypatch.setattr(scheduler, "by_share", replayed_tournament)
+    monkeypatch.setattr(order, "fair_sharing_order", plain_fair_sharing_order)
     assert [outcome(seed, fair) for seed in range(40)] == quick
 
 
-def test_a_plain_shortage_equals_what_a_bid_lacks(monkeypatch):
+def test_a_simple_shortage_equals_what_a_nomination_lacks(monkeypatch):
     quick = [outcome(seed) for seed in range(40)]
-    monkeypatch.setattr(diagnosis, "plain_shortage", lambda entry, queue: None)
+    monkeypatch.setattr(diagnosis, "simple_shortage", lambda info, queue: None)
     assert [outcome(seed) for seed in range(40)] == quick
 
 
 def test_skipping_searches_that_must_fail_equals_making_them(monkeypatch):
-    quick = [outcome(seed, atomic=True) for seed in range(60)]
-    monkeypatch.setattr(fitting, "_may_fit_on_any_flavor", lambda room, entry, queue: True)
-    assert [outcome(seed, atomic=True) for seed in range(60)] == quick
+    quick = [outcome(seed, with_nodes=True) for seed in range(60)]
+    monkeypatch.setattr(atomic, "could_fit", lambda checker, info, queue, max_choices: True)
+    assert [outcome(seed, with_nodes=True) for seed in range(60)] == quick
 
 
 def test_sparing_neighbours_early_equals_putting_them_back(monkeypatch):
@@ -82,12 +85,12 @@ def test_sparing_neighbours_early_equals_putting_them_back(monkeypatch):
             yield cluster.evictions
 
     quick = [list(victims(seed)) for seed in range(20)]
-    monkeypatch.setattr(Classic, "_only_own_work_helps", lambda search: False)
+    monkeypatch.setattr(ClassicalPreemptor, "_only_own_queue_helps", lambda self: False)
     assert [list(victims(seed)) for seed in range(20)] == quick
 
 
-def dealt_plainly(leaves, fits, depth, count):
-    def rooms(depth, within):
+def assigned_plainly(leaves, fits, depth, count):
+    def fit_counts(depth, within):
         totals = {}
         for leaf, fit in zip(leaves, fits, strict=True):
             if within is None or leaf[: depth - 1] in within:
@@ -95,30 +98,30 @@ def dealt_plainly(leaves, fits, depth, count):
         return totals
 
     def fill(totals, left):
-        holding = [(room, name) for name, room in totals.items() if room >= left]
+        holding = [(fit, name) for name, fit in totals.items() if fit >= left]
         if holding:
             return {min(holding)[1]: left}
         name = min(totals, key=lambda name: (-totals[name], name))
-        room = totals.pop(name)
-        return {name: room} | fill(totals, left - room)
+        fit = totals.pop(name)
+        return {name: fit} | fill(totals, left - fit)
 
-    while depth > 1 and max(rooms(depth, None).values()) < count:
+    while depth > 1 and max(fit_counts(depth, None).values()) < count:
         depth -= 1
-    dealt = None
+    assigned = None
     for lower in range(depth, 4):
-        dealt = fill(rooms(lower, dealt), count)
-    return {leaves.index(leaf): pods for leaf, pods in dealt.items()}
+        assigned = fill(fit_counts(lower, assigned), count)
+    return {leaves.index(leaf): pods for leaf, pods in assigned.items()}
 
 
-def test_dealing_over_columns_equals_dealing_domain_by_domain():
+def test_assigning_over_columns_equals_assigning_domain_by_domain():
     rng, levels = Random(0), ("block", "rack", "host")
     for _ in range(300):
         leaves = sorted({tuple(str(rng.randint(0, 2)) for _ in levels) for _ in range(14)})
         fits = [rng.randint(0, 4) for _ in leaves]
         depth, count = rng.randint(1, 3), rng.randint(1, sum(fits))
         request = TopologyRequest("preferred", levels[depth - 1])
-        dealt = Hierarchy(levels, leaves).deal(np.array(fits), request, count)
-        assert dealt == dealt_plainly(leaves, fits, depth, count)
+        assigned = TopologyTree(levels, leaves).assign(np.array(fits), request, count)
+        assert assigned == assigned_plainly(leaves, fits, depth, count)
 
 
 def test_a_chain_of_5000_cohorts_needs_no_recursion():
@@ -159,7 +162,7 @@ def served(seed):
         cluster.finish(rng.choice(cluster.holding))
 
 
-def test_parking_without_a_turn_equals_giving_every_head_its_turn(monkeypatch):
+def test_skipping_heads_that_must_fail_equals_nominating_each(monkeypatch):
     quick = [served(seed) for seed in range(20)]
-    monkeypatch.setattr(heads, "_fails_unnoticed", lambda entry, queue: False)
+    monkeypatch.setattr(heads, "_would_fail_unnoticed", lambda head, equals, queue: False)
     assert [served(seed) for seed in range(20)] == quick

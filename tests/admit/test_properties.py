@@ -67,8 +67,8 @@ class History:
         for workload in old.workloads.values():
             new.add(replace(workload, admission=old.admitter.admission(workload.key)))
         new.add(*self.settings)
-        if old.room:
-            new.room.seats = dict(old.room.seats)
+        if old.checker:
+            new.checker.reservations = dict(old.checker.reservations)
         new.now = old.now
         return new
 
@@ -86,7 +86,7 @@ def usage(cluster):
 def state(cluster):
     admitter = cluster.admitter
     work = {key: admitter.admission(key) or admitter.why(key) for key in cluster.workloads}
-    return work, usage(cluster), cluster.room and dict(cluster.room.seats)
+    return work, usage(cluster), cluster.checker and dict(cluster.checker.reservations)
 
 
 def test_settling_with_requeued_victims_ends_within_every_limit(atomic):
@@ -100,7 +100,7 @@ def test_settling_with_requeued_victims_ends_within_every_limit(atomic):
             admissions = [cluster.admitter.admission(key) for key in cluster.holding]
             assert broken_limits(history.settings, admissions) == [], seed
             if atomic:
-                assert sorted(cluster.room.seats) == cluster.holding, seed
+                assert sorted(cluster.checker.reservations) == cluster.holding, seed
     assert evictions > len(SEEDS)
 
 

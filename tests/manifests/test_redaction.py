@@ -3,6 +3,7 @@
 import importlib
 import json
 import pkgutil
+from functools import partial
 
 import pytest
 
@@ -110,7 +111,9 @@ def test_no_field_is_kept_unless_it_is_listed():
 
 
 def masks_in(mask):
-    if isinstance(mask, dict):
+    if isinstance(mask, partial):
+        yield from masks_in(mask.args[0])
+    elif isinstance(mask, dict):
         yield mask
         for inner in mask.values():
             yield from masks_in(inner)
@@ -128,7 +131,7 @@ def test_each_kind_and_schema_that_is_read_is_in_the_allow_list():
     for module in pkgutil.walk_packages(_manifests.__path__, f"{_manifests.__name__}."):
         importlib.import_module(module.name)
     roots = [allow_list._IDENTITY, allow_list._MOUNTS, *allow_list._BY_KIND.values()]
-    roots += [allow_list.work._STATUS, allow_list.work._component_fields({})]
+    roots += [allow_list.work._component_fields({})]
     roots += [allow_list.conditions._MESSAGES]
     masks = [mask.keys() for root in roots for mask in masks_in(root)]
     for schema in schemas():

@@ -21,5 +21,6 @@ def subclasses(base):
 
 
 def test_the_tags_are_the_released_ones():
-    public = [each for each in subclasses(Reason) if not each.__name__.startswith("_")]
+    ours = [each for each in subclasses(Reason) if each.__module__.startswith("apportion.")]
+    public = [each for each in ours if not each.__name__.startswith("_")]
     assert {each.__struct_config__.tag for each in public} == set(TAGS.split())

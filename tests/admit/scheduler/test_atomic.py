@@ -22,13 +22,13 @@ TWO_NODES = {"n0": ("plain", 4), "n1": ("plain", 4)}
 
 def seat(cluster, key, home, gpus, node, priority=0):
     cluster.add(running(job(key, home, gpus, priority=priority)))
-    cluster.room.seat(key, (node, gpus))
+    cluster.checker.reserve_nodes(key, (node, gpus))
 
 
 def test_work_that_fits_no_node_holds_nothing():
     cluster = Cluster(queue("a", 8), job("wide", "a", 6), job("narrow", "a", 4), nodes=TWO_NODES)
     assert cluster.settle() == ["narrow"]
-    assert cluster.why("wide").room == NoNode()
+    assert cluster.why("wide").capacity == NoNode()
     assert cluster.finish("narrow").settle() == []
     assert cluster.why("wide") == NoNode()
 
@@ -51,7 +51,7 @@ def test_a_strict_head_without_a_node_blocks_its_queue_until_room_grows():
     cluster = Cluster(queue("a", 8, strict=True), *work, nodes=TWO_NODES)
     assert cluster.settle() == []
     assert cluster.why("narrow") == reasons.BehindHead("a", "wide")
-    cluster.room.nodes = TWO_NODES | {"n2": ("plain", 8)}
+    cluster.checker.nodes = TWO_NODES | {"n2": ("plain", 8)}
     cluster.admitter.capacity_freed()
     assert cluster.settle() == ["wide", "narrow"]
 
@@ -61,7 +61,7 @@ def test_alike_work_is_refused_and_retried_as_one():
     cluster.settle()
     cluster.admitter.capacity_freed()
     cluster.settle()
-    assert cluster.room.asked == 2
+    assert cluster.checker.asked == 2
 
 
 def fragmented(quota):
@@ -129,7 +129,7 @@ def test_no_victim_could_be_put_back():
     assert evictions > 150
 
 
-class Roomy:
+class AlwaysFits:
     def reserve(self, workload, assignments):
         return None
 
@@ -152,7 +152,7 @@ def test_a_room_that_takes_everything_changes_nothing_without_preemption():
         rng = Random(seed)
         values = any_settings(rng) + [any_job(rng, f"w{n}") for n in range(20)]
         staged, atomic = Cluster(*values), Cluster(*values)
-        atomic.room = Roomy()
+        atomic.checker = AlwaysFits()
         admitted = staged.settle()
         if not staged.evictions:
             assert atomic.settle() == admitted, seed

@@ -60,10 +60,18 @@ def _component_fields(component: Any) -> Fields:
     return fields
 
 
+_ONLY_WARNED_ABOUT = (
+    "clusterSelector",
+    "podSpecOverrides",
+    "podTemplateOverrides",
+    "runtimePatches",
+    "volumeClaimTemplates",
+)
 # By the last name in a path of `Integration.fields`. Any other names a template or a scalar.
 _BY_NAME: Fields = {
     **{name: POD_SPEC[name] for name in ("affinity", "nodeSelector", "tolerations")},
     **dict.fromkeys(("resources", "resourcesPerNode"), fields_of(Resources)),
+    **dict.fromkeys(_ONLY_WARNED_ABOUT, placeholder),
     "components": _components,
     "metadata": TEMPLATE_METADATA,
     "selector": SELECTOR,
