@@ -1,7 +1,5 @@
 """What a cluster's own objects say about how its jobs, Workloads and Pods are read."""
 
-from collections.abc import Hashable
-
 from apportion._files.schema import Int32, Schema
 from apportion._manifests import kinds
 from apportion._manifests.catalog import Catalog
@@ -10,10 +8,11 @@ from apportion._manifests.kueue.configuration import (
     find_configuration,
     read_configuration,
 )
+from apportion._manifests.memo import Slots, slots
 from apportion._manifests.nodes import namespace_labels
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.spec import PodSpec
-from apportion._manifests.pods.templates import Template, Templates, remember
+from apportion._manifests.pods.templates import Template, Templates
 from apportion._manifests.values import read_time
 from apportion._model.errors import InputWarning
 from apportion._model.workloads import PodSet, TopologyRequest
@@ -47,7 +46,7 @@ class Environment:
         self.notices = notices
         self.templates = Templates(catalog)
         self._now = now
-        self._pod_sets: dict[Hashable, PodSet] = {}
+        self._pod_sets: Slots[PodSet] = slots()
         self.configured_by = configured_by or find_configuration(catalog)
         self.configuration = Configuration()
         if self.configured_by:
@@ -89,7 +88,7 @@ class Environment:
     def template(self, obj: Object, field: str, raw: object, *, pinned: bool = False) -> Template:
         """A template of pods that are yet to be placed, with a warning for what goes unchecked."""
         template = self.templates.read(obj, field, raw, pinned=pinned)
-        for inner, message in template.troubles:
+        for inner, message in template.warnings:
             self.notices.append(obj.notice(f"{field}.{inner}".lstrip("."), message))
         return template
 
@@ -103,9 +102,7 @@ class Environment:
         reclaimable: int = 0,
     ) -> PodSet:
         """Equal pod sets are one object, so that what is cached by them is found at once."""
-        key = (name, count, template, min_count, topology, reclaimable)
-        if pod_set := self._pod_sets.get(key):
-            return pod_set
-        charge = self.configuration.charge(template.requests)
-        pod_set = PodSet(name, count, template.pod, charge, min_count, topology, reclaimable)
-        return remember(self._pod_sets, key, pod_set)
+        if not (slot := self._pod_sets((name, count, template, min_count, topology, reclaimable))):
+            charge = self.configuration.charge(template.requests)
+            slot.append(PodSet(name, count, template.pod, charge, min_count, topology, reclaimable))
+        return slot[0]

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, to_builtins
 from msgspec.structs import replace
 
 from apportion._files.schema import Count, Raw, Schema, unknown_fields
-from apportion._manifests.karmada.memo import by_content
+from apportion._manifests.memo import by_content
 from apportion._manifests.objects import Object
 from apportion._manifests.values import (
     LabelSelector,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from apportion._files.schema import Quantity, Raw, Schema, unknown_fields
-from apportion._manifests.karmada.memo import by_content
+from apportion._manifests.memo import by_content
 from apportion._manifests.objects import Object
 from apportion._manifests.values import (
     NodeSelector,

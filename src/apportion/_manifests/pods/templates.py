@@ -1,7 +1,8 @@
-"""Reading pod templates. Equal ones are worked out once, and share the result."""
+"""Reading pod templates. Equal ones are read once, and share the result."""
 
+from functools import lru_cache
 from itertools import groupby
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from apportion._files.schema import Schema, fingerprint
 from apportion._manifests import kinds
 from apportion._manifests.annotations import GPU_FRACTION, PIN_CORES, Texts
 from apportion._manifests.catalog import Catalog
+from apportion._manifests.memo import CACHE_SIZE, Slots, slots
 from apportion._manifests.objects import Object
 from apportion._manifests.pods import constraints
 from apportion._manifests.pods.requests import Limits, Requests, read_limits
@@ -21,29 +23,27 @@ from apportion._model.pods import HostPort, PodRequirements, PodTemplate
 from apportion._model.quantities import Amounts
 from apportion._model.selectors import NodeClaim
 
-K = TypeVar("K")
 V = TypeVar("V")
-Trouble = tuple[str, str]  # a field of the template, and what to say about it
-_MOST_REMEMBERED = 1 << 16
+FieldWarning = tuple[str, str]  # a field of the template, and the message
 
 
 class Template(Struct, frozen=True, eq=False, gc=False):
-    """A pod template, with what is read from it for more than packing."""
+    """A pod template, with what admission and the warnings need of it."""
 
     pod: PodTemplate
     requests: Amounts  # as Kueue totals them, zeros kept
     spec: TemplateSpec
-    troubles: tuple[Trouble, ...]
+    warnings: tuple[FieldWarning, ...]
 
 
-class _Needs(Struct, frozen=True, gc=False):
-    """The part of a template that its labels and annotations do not change."""
+class _ReadSpec(Struct, frozen=True, gc=False):
+    """What is read from a pod spec. Labels and annotations do not change it."""
 
-    shape: PodRequirements
+    requirements: PodRequirements
     requests: Amounts
     host_ports: tuple[HostPort, ...]
     unmodelled: tuple[str, ...]
-    troubles: tuple[Trouble, ...]
+    warnings: tuple[FieldWarning, ...]
 
 
 class _Overhead(Schema, frozen=True):
@@ -67,18 +67,17 @@ class Templates:
         self._catalog = catalog
         ranges = groupby(catalog.of(kinds.LIMIT_RANGE), key=lambda obj: obj.namespace)
         self._limits = {namespace: read_limits(objects) for namespace, objects in ranges}
-        self._templates: dict[tuple[bytes, str, bool], Template] = {}
-        self._needs: dict[tuple[bytes, str], _Needs] = {}
-        self._running: dict[tuple[bytes, str], PodTemplate] = {}
-        self._shared: dict[Any, Any] = {}
+        self._templates: Slots[Template] = slots()
+        self._specs: Slots[_ReadSpec] = slots()
+        self._bound: Slots[PodTemplate] = slots()
+        self._interned = lru_cache(CACHE_SIZE)(lambda value: value)
 
     def read(self, obj: Object, field: str, raw: object, *, pinned: bool = False) -> Template:
         """The template that was found at `field`. A Pod is its own, with an empty field."""
         spec = obj.convert({} if raw is None else raw, TemplateSpec, field)
-        key = (fingerprint(spec), obj.namespace, pinned)
-        return self._templates.get(key) or remember(
-            self._templates, key, self._read(obj, f"{field}." if field else "", spec, pinned)
-        )
+        if not (slot := self._templates((fingerprint(spec), obj.namespace, pinned))):
+            slot.append(self._read(obj, f"{field}." if field else "", spec, pinned))
+        return slot[0]
 
     def read_bound(self, obj: Object, spec: PodSpec) -> PodTemplate:
         """A Pod that has its node: only what it takes there, and denies to others, matters."""
@@ -89,36 +88,38 @@ class Templates:
             (spec.host_network, anti_affinity, meta.labels),
             (meta.annotations.get(GPU_FRACTION), meta.annotations.get(PIN_CORES)),
         )
-        key = (fingerprint(read), obj.namespace)
-        if template := self._running.get(key):
-            return template
-        shape = PodRequirements(_without_zeros(Requests(obj, "spec", spec, None).on_node()))
+        if slot := self._bound((fingerprint(read), obj.namespace)):
+            return slot[0]
+        requirements = PodRequirements(_without_zeros(Requests(obj, "spec", spec, None).on_node()))
         if GPU_FRACTION in meta.annotations or PIN_CORES in meta.annotations:
-            shape = self._annotated(shape, Texts(obj, meta.annotations), pinned=False)
+            requirements = self._annotated(requirements, Texts(obj, meta.annotations), pinned=False)
         template = PodTemplate(
-            shape,
+            requirements,
             obj.namespace,
-            self._share(Labels(meta.labels)) if meta.labels else EMPTY,
+            self._intern(Labels(meta.labels)) if meta.labels else EMPTY,
             constraints.host_ports(spec),
             (),
             constraints.pod_terms(anti_affinity, obj.namespace, meta.labels)
             if anti_affinity
             else (),
         )
-        return remember(self._running, key, template)
+        slot.append(template)
+        return template
 
     def _read(self, obj: Object, prefix: str, template: TemplateSpec, pinned: bool) -> Template:
         spec, namespace = template.spec, obj.namespace
         key = (fingerprint(spec), namespace if spec.volumes or namespace in self._limits else "")
-        needs = self._needs.get(key) or remember(
-            self._needs, key, self._read_needs(obj, f"{prefix}spec", spec)
-        )
-        shape, annotations = needs.shape, template.metadata.annotations
+        if not (slot := self._specs(key)):
+            slot.append(self._read_spec(obj, f"{prefix}spec", spec))
+        read = slot[0]
+        requirements, annotations = read.requirements, template.metadata.annotations
         if annotations or pinned:
             texts = Texts(obj, annotations or {}, f"{prefix}metadata.annotations")
-            shape = self._annotated(shape, texts, pinned=pinned)
-        labels = self._share(Labels(given)) if (given := template.metadata.labels) else EMPTY
-        pod = PodTemplate(shape, namespace, labels, needs.host_ports, unmodelled=needs.unmodelled)
+            requirements = self._annotated(requirements, texts, pinned=pinned)
+        labels = self._intern(Labels(given)) if (given := template.metadata.labels) else EMPTY
+        pod = PodTemplate(
+            requirements, namespace, labels, read.host_ports, unmodelled=read.unmodelled
+        )
         if affinity := spec.affinity:
             near, apart = (
                 constraints.pod_terms(each.required, namespace, labels)
@@ -127,9 +128,9 @@ class Templates:
             pod = replace(pod, affinity=near, anti_affinity=apart)
         if spec.topology_spread_constraints:
             pod = replace(pod, spread=constraints.spread(spec, labels))
-        return Template(pod, needs.requests, template, needs.troubles)
+        return Template(pod, read.requests, template, read.warnings)
 
-    def _read_needs(self, obj: Object, field: str, spec: PodSpec) -> _Needs:
+    def _read_spec(self, obj: Object, field: str, spec: PodSpec) -> _ReadSpec:
         claim, overhead = self._under_runtime(spec, constraints.node_claim(spec))
         unmodelled = list(constraints.unmodelled(spec))
         if spec.volumes:
@@ -141,8 +142,8 @@ class Templates:
         on_node = requests.on_node(defaults)
         for_quota = requests.for_quota(defaults) if defaults or spec.resources else on_node
         empty = () if spec.containers else (("spec.containers", "missing, so it requests nothing"),)
-        return _Needs(
-            self._share(PodRequirements(_without_zeros(on_node), self._share(claim))),
+        return _ReadSpec(
+            self._intern(PodRequirements(_without_zeros(on_node), self._intern(claim))),
             Amounts(sorted(for_quota.items())),
             constraints.host_ports(spec),
             tuple(field for field, _ in unmodelled),
@@ -162,23 +163,18 @@ class Templates:
         )
         return claim, read_amounts(obj, "overhead.podFixed", runtime.overhead.pod_fixed)
 
-    def _annotated(self, shape: PodRequirements, texts: Texts, *, pinned: bool) -> PodRequirements:
+    def _annotated(
+        self, requirements: PodRequirements, texts: Texts, *, pinned: bool
+    ) -> PodRequirements:
         share, pinned = texts.gpu_share(), texts.flag(PIN_CORES) or pinned
         if not (share or pinned):
-            return shape
-        return self._share(replace(shape, gpu_share=share, pinned=pinned))
+            return requirements
+        return self._intern(replace(requirements, gpu_share=share, pinned=pinned))
 
-    def _share(self, value: V) -> V:
-        shared: V | None = self._shared.get(value)
-        return remember(self._shared, value, value) if shared is None else shared
-
-
-def remember(cache: dict[K, V], key: K, value: V) -> V:
-    """Add to a cache that starts afresh when full, since a controller reads for months."""
-    if len(cache) >= _MOST_REMEMBERED:
-        cache.clear()
-    cache[key] = value
-    return value
+    def _intern(self, value: V) -> V:
+        """The one object that stands for all values equal to this."""
+        interned: V = self._interned(value)
+        return interned
 
 
 def _without_zeros(amounts: dict[str, int]) -> Amounts:
@@ -186,7 +182,7 @@ def _without_zeros(amounts: dict[str, int]) -> Amounts:
     return Amounts([item for item in items if item[1]] if 0 in amounts.values() else items)
 
 
-def _forbidden(requests: Requests, limits: Limits | None) -> tuple[Trouble, ...]:
+def _forbidden(requests: Requests, limits: Limits | None) -> tuple[FieldWarning, ...]:
     if limits and (resource := requests.breach(limits)):
         message = f"a LimitRange forbids this request for {resource}; planned as if it did not"
         return (("spec.containers", message),)
