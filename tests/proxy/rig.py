@@ -4,7 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack
 
 from apportion._proxy.server import Proxy
-from apportion._proxy.settings import Limits, Listener, Settings
+from apportion._proxy.settings import Listener, ProxyLimits, ProxySettings
 from tests.proxy.backend import Backend
 from tests.proxy.wire import Wire, ask, get, request, until
 
@@ -30,11 +30,13 @@ class Rig(AsyncExitStack):
         return backend
 
     async def start(self, *backends, resolver=_no_resolver, **options):
-        """Options are fields of Settings or of Limits."""
-        limits = {name: options.pop(name) for name in Limits.__struct_fields__ if name in options}
+        """Options are fields of ProxySettings or of ProxyLimits."""
+        limits = {
+            name: options.pop(name) for name in ProxyLimits.__struct_fields__ if name in options
+        }
         usual = {"scrape_interval": 0.02, "endpoints": tuple(each.url for each in backends)}
-        settings = Settings(
-            listen=ANY_PORT, admin_listen=ANY_PORT, limits=Limits(**limits), **usual | options
+        settings = ProxySettings(
+            listen=ANY_PORT, admin_listen=ANY_PORT, limits=ProxyLimits(**limits), **usual | options
         )
         proxy, started, stop = Proxy(settings, resolver), asyncio.Event(), asyncio.Event()
 

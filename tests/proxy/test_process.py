@@ -14,7 +14,7 @@ from typer.main import get_command
 from apportion._cli.app import app
 from apportion._model.errors import InputError
 from apportion._proxy.server import Proxy
-from apportion._proxy.settings import Settings
+from apportion._proxy.settings import ProxySettings
 from harness.machine import ROOT
 from tests.proxy.backend import END, STREAM, holds, sends, sized
 from tests.proxy.program import ROUTE, Router, backend_process
@@ -183,7 +183,7 @@ async def test_a_bad_setting_is_refused_before_anything_starts(tmp_path, field, 
         (tmp_path / "file").write_text(value)
         value = tmp_path / "file"
     with pytest.raises(InputError, match=message):
-        Proxy(Settings(listen=ANY_PORT, **{field: value}))
+        Proxy(ProxySettings(listen=ANY_PORT, **{field: value}))
 
 
 def test_the_manual_lists_every_option():

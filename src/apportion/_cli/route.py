@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from apportion._model.errors import InputError
-from apportion._proxy.settings import Limits, Listener, Settings
+from apportion._proxy.settings import Listener, ProxyLimits, ProxySettings
 
-_DEFAULTS = Settings(listen=Listener("127.0.0.1", 8080))
+_DEFAULTS = ProxySettings(listen=Listener("127.0.0.1", 8080))
 _LIMITS = _DEFAULTS.limits
 
 
@@ -100,7 +100,7 @@ def route(
     key = endpoint_key.strip()
     if not (key.isascii() and key.isprintable()):
         raise InputError("a key is one line of ASCII", field="--endpoint-key")
-    settings = Settings(
+    settings = ProxySettings(
         listen=Listener.parse(listen, "--listen"),
         admin_listen=_listener(admin_listen, "--admin-listen"),
         metrics_listen=_listener(metrics_listen, "--metrics-listen"),
@@ -112,7 +112,7 @@ def route(
         endpoint_key=key,
         ca_file=ca_file,
         scrape_interval=scrape_interval,
-        limits=Limits(
+        limits=ProxyLimits(
             max_body_bytes=max_body_bytes,
             max_held_bytes=max_held_bytes,
             max_header_bytes=max_header_bytes,

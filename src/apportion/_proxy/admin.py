@@ -4,14 +4,14 @@ import msgspec
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from apportion._proxy.balancer import Balancer
+from apportion._proxy.director import Director
 from apportion._proxy.http.answers import Refusal
-from apportion._proxy.metrics import Metrics
-from apportion._proxy.prompts import read_query
+from apportion._proxy.metrics import ProxyMetrics
+from apportion._proxy.request_body import read_request_body
 from apportion._route.values import Request
 
 
-def metrics_app(metrics: Metrics, max_body_bytes: int) -> web.Application:
+def metrics_app(metrics: ProxyMetrics, max_body_bytes: int) -> web.Application:
     async def show_metrics(_: web.Request) -> web.Response:
         page = generate_latest(metrics.registry)
         return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
@@ -21,23 +21,23 @@ def metrics_app(metrics: Metrics, max_body_bytes: int) -> web.Application:
     return app
 
 
-def add_private_pages(app: web.Application, balancer: Balancer) -> None:
+def add_private_pages(app: web.Application, director: Director) -> None:
     """These have no key, and tell the backends' addresses and whether a prompt was sent."""
-    roster = balancer.roster
+    backends = director.backends
 
     async def show_endpoints(_: web.Request) -> web.Response:
         return _json(
             {
                 name: {
-                    "url": backend.target.address.url,
+                    "url": backend.spec.address.url,
                     "state": backend.health.state,
                     "models": sorted(backend.models),
-                    "labels": dict(backend.target.labels),
-                    "in_flight": roster.picker.in_flight(name),
+                    "labels": dict(backend.spec.labels),
+                    "in_flight": backends.picker.in_flight(name),
                     "backlog_tokens": backend.backlog_tokens,
-                    "gauges": backend.gauges,
+                    "gauges": backend.metrics,
                 }
-                for name, backend in sorted(roster.backends.items())
+                for name, backend in sorted(backends.by_name.items())
             }
         )
 
@@ -45,17 +45,17 @@ def add_private_pages(app: web.Application, balancer: Balancer) -> None:
         return _json(
             [
                 {"endpoint": p.endpoint, "uncached_tokens": p.uncached_tokens, "scores": p.scores}
-                for p in reversed(balancer.recent)
+                for p in reversed(director.recent)
             ]
         )
 
     async def show_scores(request: web.Request) -> web.Response:
         try:
-            query = read_query(await request.read())
+            body = read_request_body(await request.read())
         except Refusal as refusal:
             answer = refusal.answer
             return web.json_response(body=answer.body, status=answer.status)
-        return _json(balancer.scores(Request(query.model, query.prompt, request.headers)))
+        return _json(director.scores(Request(body.model, body.prompt, request.headers)))
 
     app.router.add_get("/endpoints", show_endpoints)
     app.router.add_get("/picks", show_picks)

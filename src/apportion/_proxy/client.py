@@ -11,7 +11,7 @@ from apportion._proxy.dispatch import Dispatcher, PendingAnswer
 from apportion._proxy.exchange import Exchange
 from apportion._proxy.http.answers import CONTINUE, Answer, Refusal
 from apportion._proxy.http.requests import HttpRequest, RequestReader, declared_length
-from apportion._proxy.settings import Limits
+from apportion._proxy.settings import ProxyLimits
 
 if sys.platform == "linux":
     import fcntl
@@ -27,7 +27,7 @@ _PRESENCE_INTERVAL = 0.05
 # Less than a connection costs in any case. A refused probe would have the proxy restarted.
 _NEVER_SHED_BYTES = 2048
 # In idle timeouts. TCP reports a reader's progress only in steps of 64 KiB or more.
-_READER_PATIENCE = 4
+_SLOW_READER_TIMEOUTS = 4
 # Bytes a second that a large upload must keep up while others wait for its reservation.
 _MIN_UPLOAD_RATE = 16 * 1024
 
@@ -38,7 +38,7 @@ class ClientConnection(asyncio.Protocol):
     def __init__(
         self,
         dispatcher: Dispatcher,
-        limits: Limits,
+        limits: ProxyLimits,
         budget: MemoryBudget,
         connections: set["ClientConnection"],
     ) -> None:
@@ -89,7 +89,7 @@ class ClientConnection(asyncio.Protocol):
         self._half_closed = True
         if self._exchange is None:
             return self.stalled and not self._closing
-        if self._can_be_asked():
+        if self._can_send_interim():
             self._check_presence_soon(ask=True)
             return True
         self._abandon()
@@ -162,7 +162,7 @@ class ClientConnection(asyncio.Protocol):
                 self._exchange.tick(seconds, self._limits.reply_timeout)
         elif self._share in self._budget.waiting:
             self._quiet = 0.0
-        elif self._quiet < self._patience():
+        elif self._quiet < self._timeout():
             self._quiet += seconds
         elif unsent := self._unsent_bytes():
             self._await_reader(unsent, seconds)
@@ -174,7 +174,7 @@ class ClientConnection(asyncio.Protocol):
             self._closing = True
             self._transport.close()
 
-    def _patience(self) -> float:
+    def _timeout(self) -> float:
         if not self._transport.get_write_buffer_size():
             if self._dispatcher.draining and not self._reader.begun:
                 return _DRAINING_IDLE_TIMEOUT
@@ -193,7 +193,7 @@ class ClientConnection(asyncio.Protocol):
     def _await_reader(self, unsent: int, seconds: float) -> None:
         if unsent != self._last_unsent:
             self._last_unsent, self._quiet = unsent, 0.0
-        elif self._quiet < _READER_PATIENCE * self._limits.idle_timeout:
+        elif self._quiet < _SLOW_READER_TIMEOUTS * self._limits.idle_timeout:
             self._quiet += seconds
         else:
             self.abort()
@@ -232,7 +232,7 @@ class ClientConnection(asyncio.Protocol):
                 self.write(CONTINUE)
 
     def _may_read_body(self, request: HttpRequest) -> bool:
-        """A large one must be reserved first. `_advance` is called again when it is."""
+        """False until a large body has its reservation. `_advance` is then called again."""
         share = self._share
         if not share.wanted:
             declared = declared_length(request.fields)
@@ -248,12 +248,14 @@ class ClientConnection(asyncio.Protocol):
         return share.reserved > 0
 
     def _shed(self) -> None:
+        """Refuse this client's unanswered requests if the budget really is exceeded."""
         self._recount()  # the running count includes framing, which is not kept
         if self._budget.held > self._budget.limit and self._share.held > _NEVER_SHED_BYTES:
             self._reader.refuse(overloaded())
             self._recount()
 
     def _recount(self) -> None:
+        """Set this connection's part of the budget to the bytes that it holds now."""
         reader, held = self._reader, 0
         if not self._closing and (reader.begun or reader.ready):
             held = reader.held_bytes
@@ -318,10 +320,10 @@ class ClientConnection(asyncio.Protocol):
             self._resume_reading()
             self._transport.write_eof()
 
-    def _can_be_asked(self) -> bool:
+    def _can_send_interim(self) -> bool:
         """Whether an interim reply may be sent now.
 
-        A client that left and one that half-closed look alike until they are written to, when the
+        A client that left and one that half-closed poll alike until they are written to, when the
         first resets. An interim reply is the only thing to write that does no harm.
         """
         exchange, request = self._exchange, self._request
@@ -341,7 +343,7 @@ class ClientConnection(asyncio.Protocol):
         if self._socket().getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             self.abort()
             return
-        if ask and self._can_be_asked():
+        if ask and self._can_send_interim():
             self.write(CONTINUE)
         self._check_presence_soon(ask=False)
 

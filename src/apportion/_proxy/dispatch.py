@@ -1,4 +1,4 @@
-"""What becomes of a request: an answer from the proxy, a refusal, or an exchange with a backend."""
+"""Handles a request by its path: the proxy answers it, refuses it, or sends it to a backend."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -7,15 +7,15 @@ from urllib.parse import unquote
 
 import msgspec
 
-from apportion._proxy.backend import ModelCard
-from apportion._proxy.balancer import Balancer
-from apportion._proxy.exchange import Client, Exchange, no_endpoint
+from apportion._proxy.backends.model_cards import ModelCard
+from apportion._proxy.catalog import ModelCatalog
+from apportion._proxy.director import Director
+from apportion._proxy.exchange import Downstream, Exchange, no_endpoint
 from apportion._proxy.http.answers import Answer, Refusal
 from apportion._proxy.http.requests import HttpRequest
-from apportion._proxy.metrics import Metrics
-from apportion._proxy.models import ModelCatalog
+from apportion._proxy.metrics import ProxyMetrics
 from apportion._proxy.paths import INFERENCE_PATHS, AllowList, stored_response_call
-from apportion._proxy.prompts import ROUTER_ONLY_FIELD, Query, read_query
+from apportion._proxy.request_body import ROUTER_ONLY_FIELD, RequestBody, read_request_body
 
 _MODELS = b"/v1/models"
 
@@ -25,14 +25,14 @@ class PendingAnswer:
 
     relaying = False
 
-    def __init__(self, client: Client, answer: Callable[[], Awaitable[Answer]]) -> None:
+    def __init__(self, client: Downstream, answer: Callable[[], Awaitable[Answer]]) -> None:
         self._task = asyncio.create_task(self._deliver(client, answer))
 
     def abandon(self) -> None:
         self._task.cancel()
 
     @staticmethod
-    async def _deliver(client: Client, answer: Callable[[], Awaitable[Answer]]) -> None:
+    async def _deliver(client: Downstream, answer: Callable[[], Awaitable[Answer]]) -> None:
         try:
             client.answer(await answer())
         except Refusal as refusal:
@@ -41,20 +41,22 @@ class PendingAnswer:
 
 class Dispatcher:
     def __init__(
-        self, balancer: Balancer, catalog: ModelCatalog, allowed: AllowList, metrics: Metrics
+        self, director: Director, catalog: ModelCatalog, allowed: AllowList, metrics: ProxyMetrics
     ) -> None:
         self.metrics = metrics
         self.draining = False
-        self._balancer = balancer
+        self._director = director
         self._catalog = catalog
         self._allowed = allowed
 
-    def dispatch(self, request: HttpRequest, client: Client) -> Answer | PendingAnswer | Exchange:
-        """Raises Refusal."""
+    def dispatch(
+        self, request: HttpRequest, client: Downstream
+    ) -> Answer | PendingAnswer | Exchange:
+        """The answer, or what will produce it. Raises Refusal."""
         path = request.target.partition(b"?")[0]
         reads = request.method in (b"GET", b"HEAD")
         if path in INFERENCE_PATHS and request.method == b"POST":
-            query = read_query(request.body)
+            body = read_request_body(request.body)
         elif path in (b"/healthz", b"/readyz", _MODELS) and not reads:
             raise _wrong_method("GET, HEAD")
         elif path in (b"/healthz", b"/readyz"):
@@ -65,25 +67,25 @@ class Dispatcher:
             model = unquote(path.removeprefix(_MODELS + b"/"))
             return PendingAnswer(client, partial(self._show_model, request, model))
         elif response_id := stored_response_call(request.method, path, self._allowed):
-            query = Query(response_id=response_id)
+            body = RequestBody(response_id=response_id)
         elif path in self._allowed:
-            query = _query_if_any(request)
+            body = _request_body_if_any(request)
         elif path in INFERENCE_PATHS:
             raise _wrong_method("POST")
         else:
             raise Refusal(404, "unknown_path", "This path is not served.")
-        exchange = Exchange(client, request, query, self._balancer, self.metrics)
+        exchange = Exchange(client, request, body, self._director, self.metrics)
         if exchange.begin():
             return exchange
-        return PendingAnswer(client, partial(self._refuse_unrouted, request, query.model))
+        return PendingAnswer(client, partial(self._refuse_unrouted, request, body.model))
 
     def _probe(self, needs_endpoint: bool) -> Answer:
-        roster = self._balancer.roster
-        states = [backend.health.state for backend in roster.backends.values()]
+        backends = self._director.backends
+        states = [backend.health.state for backend in backends.by_name.values()]
         status = "ok"
         if self.draining:
             status = "draining"
-        elif needs_endpoint and not roster.ready:
+        elif needs_endpoint and not backends.ready:
             status = "no_endpoint"
         report = {"status": status, "endpoints": len(states), "up": states.count("up")}
         return Answer(200 if status == "ok" else 503, msgspec.json.encode(report))
@@ -102,7 +104,11 @@ class Dispatcher:
     async def _refuse_unrouted(self, request: HttpRequest, model: str) -> Answer:
         """The key is checked first, or the refusal would tell anyone which models exist."""
         await self._catalog.visible_to(request)
-        raise _unknown_model(model) if self._balancer.roster.lacks(model) else no_endpoint()
+        raise (
+            _unknown_model(model)
+            if self._director.backends.is_unknown_model(model)
+            else no_endpoint()
+        )
 
 
 def _model_object(card: ModelCard) -> dict[str, object]:
@@ -118,11 +124,11 @@ def _wrong_method(allowed: str) -> Refusal:
     return Refusal(405, "method_not_allowed", message, f"allow: {allowed}\r\n".encode())
 
 
-def _query_if_any(request: HttpRequest) -> Query:
+def _request_body_if_any(request: HttpRequest) -> RequestBody:
     """The body on a path that the user allowed may be anything, such as a form with audio."""
     try:
-        return read_query(request.body)
+        return read_request_body(request.body)
     except Refusal as refusal:
         if refusal.code == ROUTER_ONLY_FIELD:
             raise
-        return Query()
+        return RequestBody()

@@ -1,26 +1,25 @@
-"""One request's way to a backend, or to several in turn, and its reply's way back.
+"""Sends one request to a backend, or to several in turn, and relays the reply.
 
 A reply's head is held until its body begins. Servers send the head of a stream at once, long
 before the first token, and while the client has seen nothing another backend can take over.
 """
 
 import asyncio
-import errno
 import re
 from collections.abc import Iterable
 from typing import Protocol
 
-from apportion._proxy.backend import Backend
-from apportion._proxy.balancer import Balancer, Claim
+from apportion._proxy.backends.backend import Backend
+from apportion._proxy.backends.upstream import Upstream, is_unreachable
+from apportion._proxy.director import Director, InFlightRequest
 from apportion._proxy.http.answers import Answer, Refusal
 from apportion._proxy.http.fields import HeaderView
 from apportion._proxy.http.relay import ReplyWriter, interim_reply, with_relative_location
 from apportion._proxy.http.replies import ReplyHead, ReplyReader
 from apportion._proxy.http.requests import HttpRequest
-from apportion._proxy.metrics import Metrics
-from apportion._proxy.prompts import Query
+from apportion._proxy.metrics import ProxyMetrics
+from apportion._proxy.request_body import RequestBody
 from apportion._proxy.responses import ResponseScanner
-from apportion._proxy.upstream import Upstream
 from apportion._route.values import Request
 
 # The request may be what makes servers fail, so only so many get it.
@@ -33,7 +32,6 @@ _NOT_STORED = frozenset({400, 404})
 _CLIENT_TIMED_OUT = 2.0
 # Once a stream has begun, this is how vLLM, SGLang and llama.cpp report that the engine failed.
 _ERROR_EVENT = re.compile(rb'data: ?\{"error": ?\{.*"code": ?5[0-9][0-9]\b')
-_OUR_SHORTAGES = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM})
 
 
 def no_endpoint() -> Refusal:
@@ -41,12 +39,9 @@ def no_endpoint() -> Refusal:
     return Refusal(503, "no_endpoint", message, b"retry-after: 1\r\n")
 
 
-def is_unreachable(error: OSError) -> bool:
-    """Whether a failure to connect says anything about the backend."""
-    return error.errno not in _OUR_SHORTAGES
+class Downstream(Protocol):
+    """The client's connection, as an exchange uses it."""
 
-
-class Client(Protocol):
     stalled: bool  # it is not reading what was written
     host: str
 
@@ -66,17 +61,17 @@ class Client(Protocol):
 class Exchange:
     """Once begun, ends with `abandon`, or with one call to the client: ended, broke or refuse.
 
-    A backend is blamed for a failure only when another then does better, so that requests which
-    fail everywhere eject nobody.
+    A failure counts against a backend only when another then serves the request, so that requests
+    which fail everywhere eject nobody.
     """
 
     __slots__ = (
-        "_balancer",
-        "_claim",
         "_client",
         "_connecting",
         "_deliveries",
+        "_director",
         "_failures",
+        "_in_flight",
         "_metrics",
         "_progress",
         "_request",
@@ -93,18 +88,18 @@ class Exchange:
 
     def __init__(
         self,
-        client: Client,
+        client: Downstream,
         request: HttpRequest,
-        query: Query,
-        balancer: Balancer,
-        metrics: Metrics,
+        body: RequestBody,
+        director: Director,
+        metrics: ProxyMetrics,
     ) -> None:
         self._client = client
         self._request = request
-        self._routed = Request(query.model, query.prompt, HeaderView(request.fields.forwarded))
-        self._streamed = query.streamed
-        self._response_id = query.response_id
-        self._balancer = balancer
+        self._routed = Request(body.model, body.prompt, HeaderView(request.fields.forwarded))
+        self._streamed = body.streamed
+        self._response_id = body.response_id
+        self._director = director
         self._metrics = metrics
         self._tried: tuple[Backend, ...] = ()
         self._failures: tuple[tuple[Backend, str], ...] = ()
@@ -122,28 +117,28 @@ class Exchange:
         return self._writer is not None
 
     def begin(self) -> bool:
-        """Send the request on its way. Returns False if no backend can take it."""
-        balancer, roster = self._balancer, self._balancer.roster
+        """Send the request to a backend. Returns False if no backend can take it."""
+        director, backends = self._director, self._director.backends
         if self._response_id:
-            self._storing = roster.at(balancer.responses.get(self._response_id))
+            self._storing = backends.at(director.responses.get(self._response_id))
         choices: Iterable[frozenset[str]]
         if self._storing is None:
-            client = self._client_id() if roster.failed_clients else None
-            choices = roster.choices(self._routed.model, (), client)
+            client = self._client_id() if backends.failed_clients else None
+            choices = backends.choices(self._routed.model, (), client)
         else:
             choices = [] if self._storing.health.down else [frozenset({self._storing.name})]
-        claim = balancer.claim(self._routed, self._streamed, choices)
-        if claim is not None:
-            self._start(claim)
-        return claim is not None
+        in_flight = director.assign(self._routed, self._streamed, choices)
+        if in_flight is not None:
+            self._start(in_flight)
+        return in_flight is not None
 
     def abandon(self) -> None:
         """The client is gone. Safe to repeat."""
-        claim = self._claim
+        in_flight = self._in_flight
         if self._upstream is not None and self._writer is None:
-            waited = self._balancer.clock() - claim.made_at
-            if min(waited, claim.backend.health.since_reply) >= _CLIENT_TIMED_OUT:
-                self._balancer.roster.failed(claim.backend, self._client_id())
+            waited = self._director.clock() - in_flight.made_at
+            if min(waited, in_flight.backend.health.since_reply) >= _CLIENT_TIMED_OUT:
+                self._director.backends.failed(in_flight.backend, self._client_id())
         self._release()
 
     def pause(self) -> None:
@@ -155,17 +150,17 @@ class Exchange:
             self._upstream.resume()
 
     def tick(self, seconds: float, timeout: float) -> None:
-        upstream, backend = self._upstream, self._claim.backend
+        upstream, backend = self._upstream, self._in_flight.backend
         if upstream is None:
             return
         if self._writer is None and backend.health.hung:
-            # One that failed the request earlier is a better hope than this one.
-            if self._move_on() or (self._tried and self._move_on(forget_tried=True)):
+            # One that failed the request earlier is likelier to answer than a hung one.
+            if self._retry() or (self._tried and self._retry(forget_tried=True)):
                 backend.failures["timeout"] += 1
                 return
         elif self._writer is None and not self._streamed:
-            # Such a reply is silent until it is whole. Only an engine that stands still is late.
-            progress = backend.gauges.progress
+            # Such a reply is silent until it is whole. Time out only a stalled engine.
+            progress = backend.metrics.progress
             if progress is None or progress != self._progress:
                 upstream.quiet, self._progress = 0.0, progress
         if upstream.quiet < timeout:
@@ -179,7 +174,7 @@ class Exchange:
         writer = self._writer or self._begin_reply(reply)
         if writer is None:
             return
-        backend, piece = self._claim.backend, b"".join(reply.body)
+        backend, piece = self._in_flight.backend, b"".join(reply.body)
         reply.body.clear()
         backend.health.since_reply = 0.0
         if self._scanner is not None:
@@ -187,12 +182,12 @@ class Exchange:
         if self._streamed and self._succeeding and _ERROR_EVENT.search(piece):
             self._succeeding = False
             backend.failures["status"] += 1
-            self._balancer.roster.failed(backend, self._client_id())
+            self._director.backends.failed(backend, self._client_id())
         self._client.write(writer.frame(piece, reply.complete))
         if reply.complete:
-            roster = self._balancer.roster
-            if self._succeeding and (backend.health.suspect or roster.failed_clients):
-                roster.served(backend, self._routed.model, self._client_id())
+            backends = self._director.backends
+            if self._succeeding and (backend.health.suspect or backends.failed_clients):
+                backends.served(backend, self._routed.model, self._client_id())
             self._release()
             self._client.reply_ended()
 
@@ -208,21 +203,21 @@ class Exchange:
             self._fail("closed", "it closed the connection", no_endpoint())
 
     def _client_id(self) -> int:
-        """Tells clients apart, as far as their addresses and keys do."""
+        """A hash of the client's address and API keys."""
         headers = dict(HeaderView(self._request.fields.forwarded).items())
         return hash((self._client.host, headers.get("authorization"), headers.get("x-api-key")))
 
-    def _start(self, claim: Claim) -> None:
-        self._claim = claim
-        upstream = claim.backend.pool.take()
+    def _start(self, in_flight: InFlightRequest) -> None:
+        self._in_flight = in_flight
+        upstream = in_flight.backend.pool.take()
         if upstream is None:
             self._connecting = asyncio.create_task(self._connect())
         else:
             self._send(upstream)
 
     def _release(self) -> None:
-        """Let go of the backend. Safe to repeat."""
-        self._balancer.release(self._claim)
+        """End the in-flight request and release its connection. Safe to repeat."""
+        self._director.release(self._in_flight)
         if self._upstream is not None:
             self._upstream.release()
             self._upstream = None
@@ -231,15 +226,15 @@ class Exchange:
             self._connecting = None
 
     async def _connect(self, again: bool = False) -> None:
-        backend = self._claim.backend
+        backend = self._in_flight.backend
         try:
             upstream = await backend.pool.connect()
         except OSError as error:
             self._connecting = None
             backend.failures["connect"] += 1
             if is_unreachable(error):
-                self._balancer.roster.mark_down(backend, str(error) or "timed out")
-            self._move_on_or_refuse(no_endpoint())
+                self._director.backends.mark_down(backend, str(error) or "timed out")
+            self._retry_or_refuse(no_endpoint())
             return
         self._connecting = None
         if upstream.transport.is_closing():
@@ -257,22 +252,22 @@ class Exchange:
             upstream.pause()
 
     def _begin_reply(self, reply: ReplyReader) -> ReplyWriter | None:
-        """A writer, once there is a reply to commit to."""
+        """A writer, once the reply's body has begun and the request will not be retried."""
         while reply.interim:
             self._client.write(interim_reply(reply.interim.pop(0), self._request))
-        head, backend = reply.head, self._claim.backend
+        head, backend = reply.head, self._in_flight.backend
         if head is None or not (reply.body or reply.complete):
             return None
         if head.status < 400:
             self._accept()
-        elif self._passed_over(head):
+        elif self._retried_elsewhere(head):
             return None
         if head.status != 200:
             pool = backend.pool
             head.lines = with_relative_location(head.lines, pool.host_header, pool.base_path)
         backend.replies[head.status] += 1
         lines = backend.name_line
-        for name, value in self._claim.pick.reply_headers.items():
+        for name, value in self._in_flight.pick.reply_headers.items():
             lines += f"{name}: {value}\r\n".encode()
         self._writer = ReplyWriter(head, self._request, lines)
         if not reply.complete:
@@ -284,7 +279,9 @@ class Exchange:
     def _accept(self) -> None:
         self._succeeding = True
         for backend, why in self._failures:
-            self._balancer.roster.blame(backend, f"{why}, and another endpoint served the request")
+            self._director.backends.count_failure(
+                backend, f"{why}, and another endpoint served the request"
+            )
         if self._response_id:
             self._record_response(self._response_id)
         if self._request.target.startswith(b"/v1/responses"):
@@ -303,23 +300,23 @@ class Exchange:
             self._scanner = None
 
     def _record_response(self, response_id: str) -> None:
-        self._balancer.responses.record(response_id, self._claim.backend.target.address)
+        self._director.responses.record(response_id, self._in_flight.backend.spec.address)
 
     def _first_token(self) -> None:
-        self._metrics.first_token.observe(self._balancer.stream_began(self._claim))
+        self._metrics.first_token.observe(self._director.stream_began(self._in_flight))
 
-    def _passed_over(self, head: ReplyHead) -> bool:
-        """Whether another backend takes the request after this error."""
+    def _retried_elsewhere(self, head: ReplyHead) -> bool:
+        """Retry after an error status, if it calls for that. Returns whether it was retried."""
         if self._response_id and head.status in _NOT_STORED:
             self._deliveries -= 1  # any backend may be the one that has it
         elif head.status >= 500 or head.status in _RETRIED:
             self._note_failure("status", f"it answered {head.status}")
         else:
             return False
-        return self._move_on()
+        return self._retry()
 
     def _note_failure(self, reason: str, why: str) -> None:
-        backend = self._claim.backend
+        backend = self._in_flight.backend
         backend.failures[reason] += 1
         backend.health.suspect = True
         self._failures += ((backend, why),)
@@ -327,27 +324,28 @@ class Exchange:
     def _fail(self, reason: str, why: str, refusal: Refusal) -> None:
         self._note_failure(reason, why)
         if self._writer is None:
-            self._move_on_or_refuse(refusal)
+            self._retry_or_refuse(refusal)
         else:
-            self._balancer.roster.failed(self._claim.backend, self._client_id())
+            self._director.backends.failed(self._in_flight.backend, self._client_id())
             self._release()
             self._client.reply_broke(reset=self._writer.ends_at_close)
 
-    def _move_on_or_refuse(self, refusal: Refusal) -> None:
-        if not self._move_on():
+    def _retry_or_refuse(self, refusal: Refusal) -> None:
+        if not self._retry():
             self._release()
             self._client.refuse(refusal)
 
-    def _move_on(self, forget_tried: bool = False) -> bool:
+    def _retry(self, forget_tried: bool = False) -> bool:
+        """Send the request to another backend. Returns False if none may take it."""
         if self._deliveries >= MAX_DELIVERIES or self._storing is not None:
             return False
-        tried = (*(() if forget_tried else self._tried), self._claim.backend)
-        choices = self._balancer.roster.choices(self._routed.model, tried)
-        claim = self._balancer.claim(self._routed, self._streamed, choices)
-        if claim is None:
+        tried = (*(() if forget_tried else self._tried), self._in_flight.backend)
+        choices = self._director.backends.choices(self._routed.model, tried)
+        in_flight = self._director.assign(self._routed, self._streamed, choices)
+        if in_flight is None:
             return False
         self._tried = tried
         self._metrics.retries.inc()
         self._release()
-        self._start(claim)
+        self._start(in_flight)
         return True

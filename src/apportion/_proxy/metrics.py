@@ -6,13 +6,13 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, Pro
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from apportion._proxy.roster import Roster
+from apportion._proxy.backends.backend_set import BackendSet
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
-class Metrics:
-    def __init__(self, roster: Roster) -> None:
+class ProxyMetrics:
+    def __init__(self, backends: BackendSet) -> None:
         self.registry = registry = CollectorRegistry()
         self.refusals = Counter(
             "apportion_route_errors", "Errors that the proxy answered.", ["code"], registry=registry
@@ -26,15 +26,15 @@ class Metrics:
             buckets=_SECONDS,
             registry=registry,
         )
-        registry.register(_PerEndpoint(roster))
+        registry.register(_PerEndpoint(backends))
         ProcessCollector(registry=registry)
 
 
 class _PerEndpoint(Collector):
     """Read from the backends when asked for, so that the series of one that left go with it."""
 
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, backends: BackendSet) -> None:
+        self._backends = backends
 
     def collect(self) -> Iterator[Metric]:
         up = GaugeMetricFamily(
@@ -49,9 +49,9 @@ class _PerEndpoint(Collector):
         failures = CounterMetricFamily(
             "apportion_route_failures", "Attempts that failed.", labels=["endpoint", "reason"]
         )
-        for name, backend in sorted(self._roster.backends.items()):
+        for name, backend in sorted(self._backends.by_name.items()):
             up.add_metric([name], backend.health.state == "up")
-            in_flight.add_metric([name], self._roster.picker.in_flight(name))
+            in_flight.add_metric([name], self._backends.picker.in_flight(name))
             for status, count in sorted(backend.replies.items()):
                 replies.add_metric([name, str(status)], count)
             for reason, count in sorted(backend.failures.items()):

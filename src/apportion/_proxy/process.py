@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from apportion._model.text import printable
 from apportion._proxy.server import Proxy
-from apportion._proxy.settings import Settings
+from apportion._proxy.settings import ProxySettings
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ class _PlainText(logging.Formatter):
         return printable(super().formatMessage(record))
 
 
-def run(settings: Settings) -> None:
+def run(settings: ProxySettings) -> None:
     """Serve until SIGTERM, SIGINT or SIGQUIT, then drain. A second signal stops at once."""
     handler = logging.StreamHandler()
     handler.setFormatter(_PlainText("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S"))
@@ -42,7 +42,7 @@ def run(settings: Settings) -> None:
         uvloop.run(_serve(settings))
 
 
-async def _serve(settings: Settings) -> None:
+async def _serve(settings: ProxySettings) -> None:
     signals = _signals()
     proxy = Proxy(settings)
     async with proxy.running():

@@ -15,18 +15,18 @@ from aiohttp import web
 from apportion._files import read_documents
 from apportion._model.errors import InputError
 from apportion._proxy.admin import add_private_pages, metrics_app
-from apportion._proxy.balancer import Balancer
+from apportion._proxy.backends.backend_set import BackendSet
+from apportion._proxy.backends.discovery import EndpointDiscovery, Resolver, resolve
+from apportion._proxy.backends.monitor import Monitor
+from apportion._proxy.backends.pages import PageFetcher
 from apportion._proxy.budget import MemoryBudget
+from apportion._proxy.catalog import ModelCatalog
 from apportion._proxy.client import ClientConnection
-from apportion._proxy.discovery import Discovery, Resolver, resolve
+from apportion._proxy.director import Director
 from apportion._proxy.dispatch import Dispatcher
-from apportion._proxy.metrics import Metrics
-from apportion._proxy.models import ModelCatalog
-from apportion._proxy.monitor import Monitor
-from apportion._proxy.pages import PageFetcher
+from apportion._proxy.metrics import ProxyMetrics
 from apportion._proxy.paths import AllowList
-from apportion._proxy.roster import Roster
-from apportion._proxy.settings import Listener, Settings
+from apportion._proxy.settings import Listener, ProxySettings
 from apportion._route.picker import Picker
 
 log = logging.getLogger(__name__)
@@ -43,43 +43,43 @@ class Proxy:
     _server: asyncio.Server
     _dispatcher: Dispatcher
 
-    def __init__(self, settings: Settings, resolver: Resolver = resolve) -> None:
+    def __init__(self, settings: ProxySettings, resolver: Resolver = resolve) -> None:
         """Raises InputError. Call it with the event loop running."""
         self._settings = settings
         self._tls = _tls_context(settings.ca_file)
-        self._discovery = Discovery(settings, resolver)
-        self._roster = Roster(_picker(settings.config))
-        self._balancer = Balancer(self._roster, asyncio.get_running_loop().time)
-        self._metrics = Metrics(self._roster)
+        self._discovery = EndpointDiscovery(settings, resolver)
+        self._backends = BackendSet(_picker(settings.config))
+        self._director = Director(self._backends, asyncio.get_running_loop().time)
+        self._metrics = ProxyMetrics(self._backends)
         self._allowed = AllowList(settings.allowed_paths)
         self.budget = MemoryBudget(settings.limits.max_held_bytes, settings.limits.max_body_bytes)
         self._connections: set[ClientConnection] = set()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Listens once the endpoints have been asked for their models. Leaving cuts all off."""
+        """Listens once the endpoints have been asked for their models. Leaving aborts all."""
         settings = self._settings
         async with AsyncExitStack() as stack:
             fetcher = PageFetcher(self._tls)
             stack.push_async_callback(fetcher.close)
-            catalog = ModelCatalog(self._roster, fetcher)
-            self._dispatcher = Dispatcher(self._balancer, catalog, self._allowed, self._metrics)
+            catalog = ModelCatalog(self._backends, fetcher)
+            self._dispatcher = Dispatcher(self._director, catalog, self._allowed, self._metrics)
             monitor = Monitor(
-                self._roster, fetcher, self._tls, settings.endpoint_key, settings.scrape_interval
+                self._backends, fetcher, self._tls, settings.endpoint_key, settings.scrape_interval
             )
             stack.push_async_callback(monitor.close)
-            await monitor.follow(await self._discovery.targets())
+            await monitor.follow(await self._discovery.specs())
             if settings.admin_listen is not None:
                 await self._listen_for_operators(settings.admin_listen, stack)
             if settings.metrics_listen is not None:
                 await self._listen_for_scrapers(settings.metrics_listen, stack)
             await self._listen_for_clients(settings.listen)
-            stack.callback(self._cut_off)
+            stack.callback(self._abort_connections)
             async with asyncio.TaskGroup() as group:
-                chores = [group.create_task(job) for job in (self._tick(), self._discover(monitor))]
+                tasks = [group.create_task(job) for job in (self._tick(), self._discover(monitor))]
                 yield
-                for chore in chores:
-                    chore.cancel()
+                for task in tasks:
+                    task.cancel()
 
     async def drain(self) -> None:
         """Take no new connections, and wait for the requests under way, up to the timeout."""
@@ -113,7 +113,7 @@ class Proxy:
             # Not the peer's address: behind a mesh's sidecar, every peer is on loopback.
             private = await _is_loopback(listener.host)
             if private:
-                add_private_pages(app, self._balancer)
+                add_private_pages(app, self._director)
             self.admin_listening = await _serve_app(app, listener, stack)
         log.info("metrics%s on http://%s", " and scores" if private else "", self.admin_listening)
         if not private:
@@ -131,20 +131,20 @@ class Proxy:
         seconds = min(_TICK, limits.idle_timeout / 4, limits.reply_timeout / 4)
         while True:
             await asyncio.sleep(seconds)
-            self._roster.tick(seconds)
+            self._backends.tick(seconds)
             for connection in list(self._connections):
                 connection.tick(seconds)
 
     async def _discover(self, monitor: Monitor) -> None:
-        followed = [backend.target for backend in self._roster.backends.values()]
+        followed = [backend.spec for backend in self._backends.by_name.values()]
         while True:
             await asyncio.sleep(_DISCOVERY_EVERY * self._settings.scrape_interval)
-            targets = await self._discovery.targets()
-            if targets != followed:
-                await monitor.follow(targets)
-                followed = targets
+            specs = await self._discovery.specs()
+            if specs != followed:
+                await monitor.follow(specs)
+                followed = specs
 
-    def _cut_off(self) -> None:
+    def _abort_connections(self) -> None:
         self._server.close()
         for connection in list(self._connections):
             connection.abort()
@@ -156,7 +156,7 @@ async def _is_loopback(host: str) -> bool:
 
 
 async def _serve_app(app: web.Application, listener: Listener, stack: AsyncExitStack) -> Listener:
-    """Returns the listener with its real port."""
+    """Serve the app until the stack closes. Returns the listener with its real port."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)

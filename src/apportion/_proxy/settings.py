@@ -1,4 +1,4 @@
-"""What a proxy is told when it starts. Times are in seconds."""
+"""The proxy's options. Times are in seconds."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from apportion._model.errors import InputError
-from apportion._proxy.targets import authority
+from apportion._proxy.endpoint_spec import authority
 
 _HOST_AND_PORT = re.compile(r"(?:\[([^\]]+)\]|([^:\[\]]*)):([0-9]{1,5})")
 
@@ -26,7 +26,7 @@ class Listener(Struct, frozen=True):
         return authority(self.host, self.port)
 
 
-class Limits(Struct, frozen=True):
+class ProxyLimits(Struct, frozen=True):
     max_body_bytes: int = 32 * 1024 * 1024
     max_held_bytes: int = 256 * 1024 * 1024
     max_header_bytes: int = 64 * 1024
@@ -35,7 +35,7 @@ class Limits(Struct, frozen=True):
     drain_timeout: float = 3600
 
 
-class Settings(Struct, frozen=True, kw_only=True):
+class ProxySettings(Struct, frozen=True, kw_only=True):
     listen: Listener
     admin_listen: Listener | None = None
     metrics_listen: Listener | None = None
@@ -47,4 +47,4 @@ class Settings(Struct, frozen=True, kw_only=True):
     endpoint_key: str = ""
     ca_file: Path | None = None
     scrape_interval: float = 0.5
-    limits: Limits = Limits()
+    limits: ProxyLimits = ProxyLimits()

@@ -1,1 +1,1 @@
-"""Which replica serves a request. No I/O and no clock: the caller reports what happens."""
+"""Chooses the replica for a request. No I/O and no clock: the caller reports what happens."""

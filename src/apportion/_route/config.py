@@ -1,4 +1,4 @@
-"""An llm-d EndpointPickerConfig, read into a profile."""
+"""An llm-d EndpointPickerConfig, read into a scheduler profile."""
 
 import re
 from collections.abc import Mapping
@@ -9,10 +9,10 @@ import msgspec
 from msgspec import Meta, Struct
 
 from apportion._model.errors import InputError
-from apportion._route import choosers, filters, scorers
-from apportion._route.context_length import ContextLength
-from apportion._route.plugin import Chooser, Filter, Plugin, Scorer
-from apportion._route.profile import MAX_WEIGHT, Profile, Weighted
+from apportion._route.plugins import filters, pickers, scorers
+from apportion._route.plugins.context_length import ContextLength
+from apportion._route.plugins.interface import Filter, PickerPlugin, Plugin, Scorer
+from apportion._route.profile import MAX_WEIGHT, SchedulerProfile, WeightedScorer
 from apportion._route.settings import PrefixSettings
 
 T = TypeVar("T")
@@ -35,8 +35,8 @@ class _InFlightProducer(Plugin):
 
 PLUGINS: Mapping[str, type[Plugin]] = {
     "by-label": filters.ByLabel,
-    "by-label-selector": filters.LabelSelector,
-    "label-selector-filter": filters.LabelSelector,
+    "by-label-selector": filters.LabelSelectorFilter,
+    "label-selector-filter": filters.LabelSelectorFilter,
     "encode-filter": filters.EncodeRole,
     "prefill-filter": filters.PrefillRole,
     "decode-filter": filters.DecodeRole,
@@ -48,13 +48,13 @@ PLUGINS: Mapping[str, type[Plugin]] = {
     "lora-affinity-scorer": scorers.LoraAffinity,
     "no-hit-lru-scorer": scorers.NoHitLru,
     _PREFIX_SCORER: scorers.PrefixCache,
-    "queue-scorer": scorers.Queue,
+    "queue-scorer": scorers.QueueScorer,
     "running-requests-size-scorer": scorers.RunningRequests,
     "session-affinity-scorer": scorers.SessionAffinity,
     "token-load-scorer": scorers.TokenLoad,
-    "max-score-picker": choosers.MaxScore,
-    "random-picker": choosers.Uniform,
-    "weighted-random-picker": choosers.WeightedRandom,
+    "max-score-picker": pickers.MaxScore,
+    "random-picker": pickers.Uniform,
+    "weighted-random-picker": pickers.WeightedRandom,
     # These name what the picker does in any case.
     _PREFIX_PRODUCER: Plugin,
     "inflight-load-producer": _InFlightProducer,
@@ -100,29 +100,29 @@ _UNSUPPORTED = (
 )
 
 
-def read_profile(config: object) -> Profile:
+def read_profile(config: object) -> SchedulerProfile:
     if not isinstance(config, Mapping):
-        raise _refusal("", f"expected a mapping, got {type(config).__name__}")
+        raise _error("", f"expected a mapping, got {type(config).__name__}")
     given = _without_nulls({k: v for k, v in config.items() if k not in _UNSUPPORTED})
     manifest = _convert(given, _Manifest, "")
     _check_types(manifest.plugins)
     for section in _UNSUPPORTED:
         if config.get(section):
-            raise _refusal(section, "is not supported; remove it")
+            raise _error(section, "is not supported; remove it")
     plugins = _build_plugins(manifest.plugins)
     used = _used_plugins(manifest.scheduling_profiles, plugins)
-    chosen = [plugin for plugin, _ in used if isinstance(plugin, Chooser)]
+    chosen = [plugin for plugin, _ in used if isinstance(plugin, PickerPlugin)]
     if len(chosen) > 1:
-        raise _refusal("schedulingProfiles[0].plugins", "a profile takes only one picker")
-    return Profile(
+        raise _error("schedulingProfiles[0].plugins", "a profile takes only one picker")
+    return SchedulerProfile(
         filters=tuple(plugin for plugin, _ in used if isinstance(plugin, Filter)),
-        scorers=tuple(Weighted(p, weight) for p, weight in used if isinstance(p, Scorer)),
-        chooser=chosen[0] if chosen else choosers.MaxScore(),
+        scorers=tuple(WeightedScorer(p, weight) for p, weight in used if isinstance(p, Scorer)),
+        picker=chosen[0] if chosen else pickers.MaxScore(),
         prefix=_prefix_settings(manifest.plugins),
     )
 
 
-def _refusal(field: str, problem: str) -> InputError:
+def _error(field: str, problem: str) -> InputError:
     return InputError(problem, subject=_KIND, field=field)
 
 
@@ -144,7 +144,7 @@ def _convert(value: object, kind: type[T], field: str) -> T:
         problem, *path = re.split(r" - at (?:`key` in )?`\$", str(error), maxsplit=1)
         where = (field + "".join(path).rstrip("`")).lstrip(".")
         problem = problem.replace("Invalid enum value", "Unsupported value")
-        raise _refusal(where, problem[:1].lower() + problem[1:]) from None
+        raise _error(where, problem[:1].lower() + problem[1:]) from None
 
 
 def _check_types(specs: tuple[_PluginSpec, ...]) -> None:
@@ -154,7 +154,7 @@ def _check_types(specs: tuple[_PluginSpec, ...]) -> None:
     problem = f"unsupported plugin type{'s' if len(lacking) > 1 else ''} {', '.join(lacking)}"
     if likely := get_close_matches(lacking[0], PLUGINS, n=1, cutoff=0.85):
         problem += f"; did you mean {likely[0]}?"
-    raise _refusal("plugins", problem)
+    raise _error("plugins", problem)
 
 
 def _parameters_field(spec: _PluginSpec) -> str:
@@ -166,7 +166,7 @@ def _build_plugins(specs: tuple[_PluginSpec, ...]) -> dict[str, Plugin]:
     for spec in specs:
         name = spec.name or spec.type
         if name in plugins:
-            raise _refusal("plugins", f"two plugins are named {name}")
+            raise _error("plugins", f"two plugins are named {name}")
         plugins[name] = _convert(spec.parameters, PLUGINS[spec.type], _parameters_field(spec))
     return plugins
 
@@ -178,11 +178,11 @@ def _used_plugins(
     if not profiles:
         return [(plugin, 1.0) for plugin in plugins.values()]
     if len(profiles) > 1:
-        raise _refusal("schedulingProfiles", "only one profile is supported")
+        raise _error("schedulingProfiles", "only one profile is supported")
     for number, reference in enumerate(profiles[0].plugins):
         if reference.plugin_ref not in plugins:
             field = f"schedulingProfiles[0].plugins[{number}].pluginRef"
-            raise _refusal(field, f"no plugin is named {reference.plugin_ref}")
+            raise _error(field, f"no plugin is named {reference.plugin_ref}")
     return [(plugins[each.plugin_ref], each.weight) for each in profiles[0].plugins]
 
 
@@ -190,12 +190,12 @@ def _prefix_settings(specs: tuple[_PluginSpec, ...]) -> PrefixSettings:
     """The producer's parameters, over any that are set on the scorer."""
     producers = [spec for spec in specs if spec.type == _PREFIX_PRODUCER]
     if len(producers) > 1:
-        raise _refusal("plugins", f"only one {_PREFIX_PRODUCER} is supported")
+        raise _error("plugins", f"only one {_PREFIX_PRODUCER} is supported")
     settings, merged = PrefixSettings(), {}
     for spec in [spec for spec in specs if spec.type == _PREFIX_SCORER] + producers:
         field = _parameters_field(spec)
         if "blockSize" in spec.parameters and "blockSizeTokens" not in spec.parameters:
-            raise _refusal(f"{field}.blockSize", "is obsolete; set blockSizeTokens")
+            raise _error(f"{field}.blockSize", "is obsolete; set blockSizeTokens")
         merged.update(spec.parameters)
         settings = _convert(merged, PrefixSettings, field)
     return settings

@@ -1,4 +1,4 @@
-"""The picker: a policy, the pool that it reads, and the life of each pick."""
+"""The public `Picker`: runs a scheduler profile on the endpoint pool, and tracks its picks."""
 
 from collections.abc import Iterable, Mapping, Set
 from random import Random
@@ -7,16 +7,21 @@ from typing import Any
 from msgspec.structs import replace
 
 from apportion._model.errors import InputError
-from apportion._route.candidates import Candidates
+from apportion._route.candidates import EndpointCandidates
 from apportion._route.config import read_profile
-from apportion._route.custom import CustomFilter, CustomScorer, FilterFunction, ScoreFunction
-from apportion._route.pool import Group, Member, Pool, Scores
-from apportion._route.profile import MAX_WEIGHT, Profile, Weighted, default_profile
+from apportion._route.plugins.custom import (
+    CustomFilter,
+    CustomScorer,
+    FilterFunction,
+    ScoreFunction,
+)
+from apportion._route.pool import EndpointPool, EndpointSet, EndpointState, Scores
+from apportion._route.profile import MAX_WEIGHT, SchedulerProfile, WeightedScorer, default_profile
 from apportion._route.values import Endpoint, Request, prompt_bytes
 
 
-def _by_name(group: Group, totals: Scores) -> dict[str, float]:
-    return dict(zip((each.name for each in group.endpoints), map(float, totals), strict=True))
+def _by_name(subset: EndpointSet, totals: Scores) -> dict[str, float]:
+    return dict(zip((each.name for each in subset.endpoints), map(float, totals), strict=True))
 
 
 class Pick:
@@ -25,27 +30,29 @@ class Pick:
     __slots__ = (
         "_decoding",
         "_finished",
-        "_group",
-        "_member",
+        "_state",
+        "_subset",
         "_totals",
         "endpoint",
         "reply_headers",
         "uncached_tokens",
     )
 
-    def __init__(self, member: Member, uncached_tokens: int, group: Group, totals: Scores) -> None:
-        self.endpoint = member.endpoint.name
+    def __init__(
+        self, state: EndpointState, uncached_tokens: int, subset: EndpointSet, totals: Scores
+    ) -> None:
+        self.endpoint = state.endpoint.name
         self.uncached_tokens = uncached_tokens  # what the endpoint is thought to have to prefill
         self.reply_headers: dict[str, str] = {}  # to add to the reply, such as a session token
-        self._member = member
-        self._group = group
+        self._state = state
+        self._subset = subset
         self._totals = totals
         self._decoding = self._finished = False
 
     @property
     def scores(self) -> dict[str, float]:
         """The totals that this pick was made from."""
-        return _by_name(self._group, self._totals)
+        return _by_name(self._subset, self._totals)
 
     def __repr__(self) -> str:
         return f"Pick(endpoint={self.endpoint!r}, uncached_tokens={self.uncached_tokens})"
@@ -54,10 +61,10 @@ class Pick:
 class Picker:
     """Chooses an endpoint for each request. Make one with `from_config`; use it from one thread."""
 
-    def __init__(self, profile: Profile, seed: int | None) -> None:
+    def __init__(self, profile: SchedulerProfile, seed: int | None) -> None:
         self._profile = profile
-        self._pool = Pool(profile.prefix)
-        self._chance = Random(seed)
+        self._pool = EndpointPool(profile.prefix)
+        self._rng = Random(seed)
 
     @classmethod
     def from_config(
@@ -74,7 +81,7 @@ class Picker:
         that join those of the policy. A config that cannot be followed raises a ValueError.
         """
         profile = default_profile() if config is None else read_profile(config)
-        added = [Weighted(CustomScorer(function), weight) for function, weight in scorers]
+        added = [WeightedScorer(CustomScorer(function), weight) for function, weight in scorers]
         if not all(abs(each.weight) <= MAX_WEIGHT for each in added):
             raise InputError("a weight must be a finite number", field="scorers")
         # Users' filters go first, so that prefix affinity narrows only what they allow.
@@ -86,14 +93,14 @@ class Picker:
         return cls(profile, seed)
 
     def update(self, endpoints: Iterable[Endpoint]) -> None:
-        """Give all the endpoints anew. Those that stay keep their prefixes and in-flight counts."""
+        """Replace the endpoints. Those that stay keep their prefixes and in-flight counts."""
         self._pool.update(endpoints)
 
     def scores(self, request: Request, among: Set[str] | None = None) -> dict[str, float]:
         """The total of each endpoint that passes the filters. Changes nothing."""
-        candidates = Candidates(request, self._pool, self._pool.group(among))
+        candidates = EndpointCandidates(request, self._pool, self._pool.subset(among))
         totals = self._profile.totals(candidates, None)
-        return _by_name(candidates.group, totals)
+        return _by_name(candidates.subset, totals)
 
     def pick(self, request: Request, among: Set[str] | None = None) -> Pick:
         """Choose an endpoint, from those named in `among` if it is given, or raise NoEndpoint.
@@ -101,42 +108,42 @@ class Picker:
         The endpoint holds the prompt, and has the request in flight, from this moment.
         """
         pool, profile = self._pool, self._profile
-        candidates = Candidates(request, pool, pool.group(among))
-        totals = profile.totals(candidates, self._chance)
-        member = candidates.group.members[profile.chooser.choose(totals, self._chance)]
-        pick = Pick(member, candidates.uncached_tokens_at(member.slot), candidates.group, totals)
+        candidates = EndpointCandidates(request, pool, pool.subset(among))
+        totals = profile.totals(candidates, self._rng)
+        state = candidates.subset.states[profile.picker.choose(totals, self._rng)]
+        pick = Pick(state, candidates.uncached_tokens_at(state.slot), candidates.subset, totals)
         for scorer, _ in profile.scorers:
-            scorer.picked(candidates, member.endpoint)
-            if headers := scorer.reply_headers(member.endpoint):
+            scorer.picked(candidates, state.endpoint)
+            if headers := scorer.reply_headers(state.endpoint):
                 pick.reply_headers.update(headers)
-        pool.index.add(request.model, candidates.indexed, member.slot)
-        pool.start(member, pick.uncached_tokens)
+        pool.index.add(request.model, candidates.indexed, state.slot)
+        pool.start(state, pick.uncached_tokens)
         return pick
 
     def first_token(self, pick: Pick) -> None:
         """The prompt is prefilled, and leaves the endpoint's backlog. Safe to repeat."""
-        if pick._member.present and not (pick._decoding or pick._finished):
+        if pick._state.present and not (pick._decoding or pick._finished):
             pick._decoding = True
-            self._pool.first_token(pick._member, pick.uncached_tokens)
+            self._pool.first_token(pick._state, pick.uncached_tokens)
 
     def finish(self, pick: Pick) -> None:
         """The request is over, however it ended. Safe to repeat."""
-        if pick._member.present and not pick._finished:
+        if pick._state.present and not pick._finished:
             pick._finished = True
-            self._pool.finish(pick._member, pick.uncached_tokens, pick._decoding)
+            self._pool.finish(pick._state, pick.uncached_tokens, pick._decoding)
 
     def record(self, request: Request, name: str) -> None:
-        """The endpoint now holds this prompt. One that is not in the pool is passed over."""
-        if member := self._pool.members.get(name):
+        """The endpoint now holds this prompt. One that is not in the pool is ignored."""
+        if state := self._pool.states.get(name):
             index = self._pool.index
-            index.add(request.model, index.indexed_part(prompt_bytes(request)), member.slot)
+            index.add(request.model, index.indexed_part(prompt_bytes(request)), state.slot)
 
     def forget(self, name: str) -> None:
         """The endpoint restarted, so it holds no prompts."""
-        if member := self._pool.members.get(name):
-            self._pool.forget(member)
+        if state := self._pool.states.get(name):
+            self._pool.forget(state)
 
     def in_flight(self, name: str) -> int:
         """How many picks of the endpoint are not finished."""
-        member = self._pool.members.get(name)
-        return int(self._pool.in_flight[member.slot]) if member else 0
+        state = self._pool.states.get(name)
+        return int(self._pool.in_flight[state.slot]) if state else 0

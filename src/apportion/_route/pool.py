@@ -19,8 +19,8 @@ Scores = Column | list[float]
 Mask = NDArray[np.bool_]
 T = TypeVar("T")
 
-# Retries make up new sets of names without end, so only so many are remembered.
-_MAX_GROUPS = 256
+# Retries ask for ever new sets of names, so the cache of them is bounded.
+_MAX_SUBSETS = 256
 # No server reports more. The limit keeps arithmetic on a broken metric finite.
 _MAX_METRIC = 1e15
 
@@ -30,35 +30,35 @@ def known(metric: float | None) -> float:
     return metric if metric is not None and abs(metric) <= _MAX_METRIC else math.nan
 
 
-class Member:
-    """An endpoint for as long as it stays in the pool. A later one may reuse its slot."""
+class EndpointState:
+    """An endpoint in the pool. `slot` is its row in the counters, reused after it leaves."""
 
-    __slots__ = ("endpoint", "others", "present", "slot")
+    __slots__ = ("endpoint", "other_requests", "present", "slot")
 
     def __init__(self, endpoint: Endpoint, slot: int) -> None:
         self.endpoint = endpoint
         self.slot = slot
         self.present = True
-        self.others = math.nan  # requests at the last scrape that were not ours
+        self.other_requests = math.nan  # requests at the last scrape that were not ours
 
 
-class Group:
+class EndpointSet:
     """Some of the endpoints, in name order, as of one update."""
 
-    def __init__(self, members: list[Member]) -> None:
-        self.members = members
-        self.endpoints = [member.endpoint for member in members]
-        self.slots = np.array([member.slot for member in members], dtype=np.intp)
-        self._derived: dict[object, Any] = {}
+    def __init__(self, states: list[EndpointState]) -> None:
+        self.states = states
+        self.endpoints = [state.endpoint for state in states]
+        self.slots = np.array([state.slot for state in states], dtype=np.intp)
+        self._results: dict[object, Any] = {}
 
     def __len__(self) -> int:
-        return len(self.members)
+        return len(self.states)
 
-    def derive(self, compute: Callable[["Group"], T]) -> T:
-        """`compute(self)`, worked out once: for what changes only with a scrape."""
-        if compute not in self._derived:
-            self._derived[compute] = compute(self)
-        result: T = self._derived[compute]
+    def cached(self, compute: Callable[["EndpointSet"], T]) -> T:
+        """`compute(self)`, computed once. Use it for what changes only with a scrape."""
+        if compute not in self._results:
+            self._results[compute] = compute(self)
+        result: T = self._results[compute]
         return result
 
     def column(self, read: Callable[[Endpoint], float | None]) -> Column:
@@ -66,15 +66,15 @@ class Group:
         return np.array([known(read(endpoint)) for endpoint in self.endpoints], dtype=np.float64)
 
     def gather(self, by_slot: "array[float]") -> Column:
-        """The group's rows of one of the pool's counters."""
+        """The subset's rows of one of the pool's counters."""
         return np.frombuffer(by_slot)[self.slots]
 
-    def where(self, keep: Mask) -> "Group":
+    def where(self, keep: Mask) -> "EndpointSet":
         rows = keep.nonzero()[0].tolist()
-        return self if len(rows) == len(self) else Group([self.members[row] for row in rows])
+        return self if len(rows) == len(self) else EndpointSet([self.states[row] for row in rows])
 
 
-class Pool:
+class EndpointPool:
     """Every endpoint's state. The counters and the prefix index are addressed by slot.
 
     The counters are plain arrays: NumPy can read one whole, but is slow to change one number.
@@ -83,14 +83,14 @@ class Pool:
     def __init__(self, prefix: PrefixSettings) -> None:
         self._prefix = prefix
         self.index = PrefixIndex(prefix.block_size_tokens * BYTES_PER_TOKEN, prefix.max_blocks)
-        self.members: dict[str, Member] = {}
+        self.states: dict[str, EndpointState] = {}
         self.in_flight = array("d")
         self.backlog = array("d")  # uncached prompt tokens that await a first token
         self.decoding = array("d")  # those in flight that have had a first token
-        self.proven = array("d")  # the most requests that it was seen to decode at once
-        self.limit = array("d")  # `proven` if others had to wait at that, else infinite
+        self.peak_running = array("d")  # the most requests that it was seen to decode at once
+        self.limit = array("d")  # `peak_running` if requests waited at that peak, else inf
         self._free_slots: list[int] = []
-        self._groups: dict[frozenset[str] | None, Group] = {}
+        self._subsets: dict[frozenset[str] | None, EndpointSet] = {}
 
     def update(self, endpoints: Iterable[Endpoint]) -> None:
         given: dict[str, Endpoint] = {}
@@ -98,75 +98,76 @@ class Pool:
             if endpoint.name in given:
                 raise InputError("is listed twice", subject=f"endpoint {endpoint.name}")
             given[endpoint.name] = endpoint
-        for name in sorted(self.members.keys() - given.keys()):
-            self._remove(self.members[name])
-        self.members = {name: self._refreshed(given[name]) for name in sorted(given)}
-        self._groups.clear()
+        for name in sorted(self.states.keys() - given.keys()):
+            self._remove(self.states[name])
+        self.states = {name: self._refreshed(given[name]) for name in sorted(given)}
+        self._subsets.clear()
 
-    def group(self, names: Set[str] | None) -> Group:
+    def subset(self, names: Set[str] | None) -> EndpointSet:
         among = None if names is None else frozenset(names)
-        group = self._groups.get(among)
-        if group is None:
-            if len(self._groups) >= _MAX_GROUPS:
-                self._groups.clear()
-            members = [m for name, m in self.members.items() if among is None or name in among]
-            group = self._groups[among] = Group(members)
-        return group
+        subset = self._subsets.get(among)
+        if subset is None:
+            if len(self._subsets) >= _MAX_SUBSETS:
+                self._subsets.clear()
+            states = [m for name, m in self.states.items() if among is None or name in among]
+            subset = self._subsets[among] = EndpointSet(states)
+        return subset
 
-    def forget(self, member: Member) -> None:
-        self.index.clear(member.slot)
-        self.proven[member.slot] = 0
-        self.limit[member.slot] = math.inf
+    def forget(self, state: EndpointState) -> None:
+        self.index.clear(state.slot)
+        self.peak_running[state.slot] = 0
+        self.limit[state.slot] = math.inf
 
-    def start(self, member: Member, tokens: int) -> None:
-        self.in_flight[member.slot] += 1
-        self.backlog[member.slot] += tokens
+    def start(self, state: EndpointState, tokens: int) -> None:
+        self.in_flight[state.slot] += 1
+        self.backlog[state.slot] += tokens
 
-    def first_token(self, member: Member, tokens: int) -> None:
-        self.backlog[member.slot] -= tokens
-        self.decoding[member.slot] += 1
-        self._saw_running(member.slot, self.decoding[member.slot])
+    def first_token(self, state: EndpointState, tokens: int) -> None:
+        self.backlog[state.slot] -= tokens
+        self.decoding[state.slot] += 1
+        self._saw_running(state.slot, self.decoding[state.slot])
 
-    def finish(self, member: Member, tokens: int, decoding: bool) -> None:
-        self.in_flight[member.slot] -= 1
+    def finish(self, state: EndpointState, tokens: int, decoding: bool) -> None:
+        self.in_flight[state.slot] -= 1
         if decoding:
-            self.decoding[member.slot] -= 1
+            self.decoding[state.slot] -= 1
         else:
-            self.backlog[member.slot] -= tokens
+            self.backlog[state.slot] -= tokens
 
-    def _refreshed(self, endpoint: Endpoint) -> Member:
-        member = self.members.get(endpoint.name)
-        if member is None:
-            member = Member(endpoint, self._take_slot())
-        elif member.endpoint is endpoint:
-            return member  # not scraped again, so not comparable with today's in-flight count
-        member.endpoint = endpoint
+    def _refreshed(self, endpoint: Endpoint) -> EndpointState:
+        """The endpoint's state, made if it is new, with its latest metrics applied."""
+        state = self.states.get(endpoint.name)
+        if state is None:
+            state = EndpointState(endpoint, self._take_slot())
+        elif state.endpoint is endpoint:
+            return state  # not scraped again, so not comparable with today's in-flight count
+        state.endpoint = endpoint
         running, waiting = known(endpoint.running), known(endpoint.waiting)
         counts = [count for count in (running, waiting) if count >= 0]
-        ours = self.in_flight[member.slot]
-        member.others = max(sum(counts) - ours, 0) if counts else math.nan
-        self._saw_running(member.slot, running)
-        if waiting > 0 and running > 0 and running == self.proven[member.slot]:
-            self.limit[member.slot] = running
-        self.index.resize(member.slot, self._prefix.capacity(known(endpoint.cache_tokens)))
-        return member
+        ours = self.in_flight[state.slot]
+        state.other_requests = max(sum(counts) - ours, 0) if counts else math.nan
+        self._saw_running(state.slot, running)
+        if waiting > 0 and running > 0 and running == self.peak_running[state.slot]:
+            self.limit[state.slot] = running
+        self.index.resize(state.slot, self._prefix.capacity(known(endpoint.cache_tokens)))
+        return state
 
     def _saw_running(self, slot: int, count: float) -> None:
-        if count > self.proven[slot]:
-            self.proven[slot] = count
+        if count > self.peak_running[slot]:
+            self.peak_running[slot] = count
             self.limit[slot] = math.inf
 
     def _take_slot(self) -> int:
         if self._free_slots:
             return self._free_slots.pop()
-        for counter in (self.in_flight, self.backlog, self.decoding, self.proven):
+        for counter in (self.in_flight, self.backlog, self.decoding, self.peak_running):
             counter.append(0)
         self.limit.append(math.inf)
         return len(self.limit) - 1
 
-    def _remove(self, member: Member) -> None:
-        member.present = False
-        self.forget(member)
+    def _remove(self, state: EndpointState) -> None:
+        state.present = False
+        self.forget(state)
         for counter in (self.in_flight, self.backlog, self.decoding):
-            counter[member.slot] = 0
-        self._free_slots.append(member.slot)
+            counter[state.slot] = 0
+        self._free_slots.append(state.slot)

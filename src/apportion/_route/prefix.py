@@ -32,11 +32,11 @@ class _Node:
 
 
 class Match(list[tuple[_Node, int]]):
-    """The nodes where endpoints part from a text, each with the bytes matched up to there."""
+    """The nodes where some endpoint's match with a text ends, each with the bytes matched."""
 
     __slots__ = ()
 
-    def held_by(self, slot: int) -> int:
+    def cached_at(self, slot: int) -> int:
         held = 0
         for node, length in self:
             if slot not in node.holders:
@@ -44,7 +44,7 @@ class Match(list[tuple[_Node, int]]):
             held = length
         return held
 
-    def held_by_all(self, slot_count: int) -> NDArray[np.float64]:
+    def cached_by_slot(self, slot_count: int) -> NDArray[np.float64]:
         held = np.zeros(slot_count)
         for node, length in self:
             if node.slots is None:
@@ -54,6 +54,8 @@ class Match(list[tuple[_Node, int]]):
 
 
 class _Cache:
+    """One endpoint's LRU. Sizes are in blocks."""
+
     __slots__ = ("blocks", "capacity", "tips")
 
     def __init__(self, capacity: int) -> None:
@@ -87,7 +89,7 @@ class PrefixIndex:
         self._evict(slot, self._caches[slot], 0)
 
     def match(self, model: str, text: bytes) -> Match:
-        """Who holds how much of the text. It is good until the index changes."""
+        """How much of the text each endpoint holds. Valid until the index changes."""
         match = Match()
         node, offset = self._root.children.get(model), 0
         while node is not None:
@@ -170,7 +172,7 @@ class PrefixIndex:
         head.children[node.key] = node
         return head
 
-    def _tidy(self, node: _Node) -> None:
+    def _prune(self, node: _Node) -> None:
         """Drop a node that nobody holds, or undo a split that no longer marks anything."""
         if not node.holders:
             del node.parent.children[node.key]
@@ -190,7 +192,7 @@ class PrefixIndex:
         while node is not self._root:
             if node.holders[slot] > 1:
                 node.holders[slot] -= 1
-                self._tidy(node)
+                self._prune(node)
                 return
             if cache.blocks <= capacity and node.text:
                 # What is left of the oldest prompt is still the oldest.
@@ -209,5 +211,5 @@ class PrefixIndex:
             cache.blocks -= blocks
             del node.holders[slot]
             node.slots = None
-            self._tidy(node)
+            self._prune(node)
             node = node.parent

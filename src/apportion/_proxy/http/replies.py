@@ -12,7 +12,7 @@ class BadReply(Exception):
     """The backend broke the protocol."""
 
 
-class _Surplus(Exception):
+class _ReplyEnded(Exception):
     """Stops the parser where a reply has ended, whatever follows."""
 
 
@@ -60,7 +60,7 @@ class ReplyReader(FieldCollector):
 
     def on_message_begin(self) -> None:
         if self.complete:
-            raise _Surplus
+            raise _ReplyEnded
 
     def on_headers_complete(self) -> None:
         status, fields = self._parser.get_status_code(), self._take_fields()
@@ -87,7 +87,7 @@ class ReplyReader(FieldCollector):
             # The parser cannot be told that a declared body will not come.
             if self._head_only or coding or length:
                 self.complete = True
-                raise _Surplus
+                raise _ReplyEnded
 
     def on_message_complete(self) -> None:
         self.complete = self.head is not None

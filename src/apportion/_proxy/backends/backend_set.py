@@ -1,0 +1,186 @@
+"""The current backends, and which of them may take a request."""
+
+import logging
+from collections.abc import Collection, Iterable, Iterator
+
+from msgspec import Struct
+
+from apportion._proxy.backends.backend import FAILURES_TO_EJECT, HUNG_AFTER, Backend
+from apportion._proxy.backends.endpoint_metrics import EndpointMetrics
+from apportion._proxy.backends.model_cards import ModelCard
+from apportion._proxy.endpoint_spec import Address
+from apportion._route.picker import Picker
+
+log = logging.getLogger(__name__)
+
+
+class _Eligible(Struct, frozen=True):
+    """The names of the backends that serve one model."""
+
+    up: frozenset[str]
+    ejected: frozenset[str]
+
+
+class BackendSet:
+    """Every change of a backend's membership, models or health goes through here."""
+
+    def __init__(self, picker: Picker) -> None:
+        self.picker = picker
+        self.by_name: dict[str, Backend] = {}
+        # The clients, by key and address, that each backend has failed since it last served one.
+        self.failed_clients: dict[Backend, set[int]] = {}
+        self._by_address: dict[Address, Backend] = {}
+        self._model_names: set[str] = set()
+        self._eligible: dict[str | None, _Eligible] = {}  # None: any model that nobody lists
+
+    @property
+    def ready(self) -> bool:
+        """Whether any backend could be sent a request."""
+        return not all(backend.health.down for backend in self.by_name.values())
+
+    def at(self, address: Address | None) -> Backend | None:
+        return None if address is None else self._by_address.get(address)
+
+    def replace(self, backends: Iterable[Backend]) -> None:
+        former, self.by_name = self.by_name, {backend.name: backend for backend in backends}
+        for name, backend in former.items():
+            if self.by_name.get(name) is not backend:
+                log.info("%s left", backend)
+                self.failed_clients.pop(backend, None)
+                # Metrics that no longer change would look like a hang.
+                backend.observe(backend.spec, EndpointMetrics())
+                backend.pool.retire()
+                self.picker.forget(name)
+        for name, backend in self.by_name.items():
+            if former.get(name) is not backend:
+                log.info("%s joined", backend)
+        self._by_address = {each.spec.address: each for each in self.by_name.values()}
+        self.publish()
+        self._index_models()
+
+    def publish(self) -> None:
+        """Give the picker the backends' latest metrics."""
+        self.picker.update([backend.endpoint for backend in self.by_name.values()])
+
+    def set_models(self, backend: Backend, cards: Iterable[ModelCard]) -> None:
+        models = {card.id: card for card in cards}
+        names = frozenset(models).union(*(card.aliases for card in models.values()))
+        # vLLM's `created` is the time of asking, so only the names tell of a change.
+        if names != backend.model_names:
+            backend.models, backend.model_names = models, names
+            log.info("%s serves %s", backend, ", ".join(sorted(names)) or "any model")
+            self._index_models()
+
+    def choices(
+        self, model: str, tried: Collection[Backend], client: int | None = None
+    ) -> Iterator[frozenset[str]]:
+        """Sets of names to pick from, best first. An ejected backend is better than none."""
+        eligible = self._eligible_for(model)
+        if not tried:
+            if client is not None:
+                failed = self.failed_clients.items()
+                yield eligible.up - {each.name for each, clients in failed if client in clients}
+            yield eligible.up
+            yield eligible.ejected
+            return
+        tried_names = {backend.name for backend in tried}
+        up = eligible.up - tried_names
+        yield frozenset(name for name in up if not self.by_name[name].health.suspect)
+        yield up
+        yield eligible.ejected - tried_names
+
+    def is_unknown_model(self, model: str) -> bool:
+        """Whether the model is unknown, rather than only unreachable for now."""
+        live = [backend for backend in self.by_name.values() if not backend.health.down]
+        known = self._listed_name(model) is not None
+        return bool(live) and not known and not any(each.serves(model) for each in live)
+
+    def mark_down(self, backend: Backend, why: str) -> None:
+        if not backend.health.down:
+            log.warning("%s is down: %s", backend, why)
+            backend.health.down = True
+            self._eligible.clear()
+
+    def mark_up(self, backend: Backend) -> None:
+        log.info("%s is up again", backend)
+        backend.health.down = False
+        backend.health.clear()
+        self.failed_clients.pop(backend, None)
+        self.picker.forget(backend.name)  # most likely it restarted, with an empty cache
+        self._eligible.clear()
+
+    def count_failure(self, backend: Backend, why: str, count: int = 1) -> None:
+        """Count a failure that is known to be the backend's. The last one up is never ejected."""
+        if backend.health.add_failures(count) and self._eligible_for("").up - {backend.name}:
+            backend.health.eject()
+            log.warning("%s is ejected for %g s: %s", backend, backend.health.ejected_for, why)
+            self._eligible.clear()
+
+    def failed(self, backend: Backend, client: int) -> None:
+        """Record a failure that cannot be retried: it may be the backend's or the request's.
+
+        The client's next requests go elsewhere, and how they end shows whose it was.
+        """
+        if self.by_name.get(backend.name) is not backend:
+            return
+        backend.health.suspect = True
+        clients = self.failed_clients.setdefault(backend, set())
+        clients.add(client)
+        if len(clients) >= FAILURES_TO_EJECT:
+            del self.failed_clients[backend]
+            self.count_failure(
+                backend, "it left several clients without a whole reply", len(clients)
+            )
+
+    def served(self, backend: Backend, model: str, client: int | None) -> None:
+        """Record a whole reply. Others that failed this client were at fault, unless it did too."""
+        if backend.health.ejected_for > 0:
+            self._eligible.clear()
+        backend.health.clear()
+        failed_here_too = client in self.failed_clients.pop(backend, ())
+        for other, clients in list(self.failed_clients.items()):
+            if client in clients and other.serves(self._listed_name(model) or model):
+                clients.remove(client)
+                if not clients:
+                    del self.failed_clients[other]
+                if not failed_here_too:
+                    self.count_failure(
+                        other, "it left a client without a whole reply, and another did not"
+                    )
+
+    def tick(self, seconds: float) -> None:
+        for backend in self.by_name.values():
+            backend.pool.tick(seconds)
+            health = backend.health
+            health.since_reply += seconds
+            if health.unanswered_for is not None:
+                health.unanswered_for += seconds
+                if health.hung:
+                    self.mark_down(backend, f"it has answered nothing for {HUNG_AFTER:g} s")
+            if health.ejected_for > 0:
+                health.ejected_for -= seconds
+                if health.ejected_for <= 0:
+                    self._eligible.clear()
+
+    def _index_models(self) -> None:
+        self._model_names = {name for each in self.by_name.values() for name in each.model_names}
+        self._eligible.clear()
+
+    def _listed_name(self, model: str) -> str | None:
+        """The name under which backends list a model, or None if none does."""
+        if model in self._model_names or not model:
+            return model
+        base, _, adapter = model.partition(":")  # how SGLang's clients name an adapter
+        return adapter if adapter in self._model_names and base in self._model_names else None
+
+    def _eligible_for(self, model: str) -> _Eligible:
+        # Unlisted names share one entry, or clients could grow this cache without bound.
+        key = self._listed_name(model)
+        eligible = self._eligible.get(key)
+        if eligible is None:
+            serving = [each for each in self.by_name.values() if each.serves(key or model)]
+            eligible = self._eligible[key] = _Eligible(
+                up=frozenset(each.name for each in serving if each.health.state == "up"),
+                ejected=frozenset(each.name for each in serving if each.health.state == "ejected"),
+            )
+        return eligible

@@ -1,0 +1,158 @@
+"""Connections to one model server, and the pool that keeps them between requests."""
+
+import asyncio
+import errno
+import socket
+import ssl
+from collections import deque
+from typing import Protocol, cast
+
+from apportion._proxy.endpoint_spec import Address
+from apportion._proxy.http.replies import BadReply, ReplyReader
+from apportion._proxy.http.requests import HttpRequest
+
+CONNECT_TIMEOUT = 3.0
+# vLLM, SGLang and llama.cpp close a connection that is idle for 5 s. Ours close first.
+_IDLE_TIMEOUT = 4.0
+# A host that vanishes sends no reset, and a healthy one may be silent for minutes.
+_TCP_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+_OUR_SHORTAGES = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM})
+
+
+def is_unreachable(error: OSError) -> bool:
+    """Whether a failure to connect says anything about the backend."""
+    return error.errno not in _OUR_SHORTAGES
+
+
+class Receiver(Protocol):
+    def reply_grew(self, reply: ReplyReader) -> None: ...
+
+    def reply_invalid(self, why: str) -> None: ...
+
+    def connection_ended(self, stale: bool) -> None:
+        """`stale`: it came from the pool and gave no byte, so it may only have timed out."""
+
+
+class Upstream(asyncio.Protocol):
+    """Carries one request at a time. Its receiver is not called after `release`."""
+
+    transport: asyncio.Transport
+
+    def __init__(self, pool: "ConnectionPool") -> None:
+        self.quiet = 0.0  # seconds without traffic, as counted by whoever holds it
+        self._pool = pool
+        self._reply = ReplyReader()
+        self._receiver: Receiver | None = None
+        self._maybe_stale = False
+        self._paused = False
+
+    def send(self, request: HttpRequest, receiver: Receiver) -> None:
+        self.quiet = 0.0
+        self._receiver = receiver
+        self._reply.expect_reply(request.method)
+        head = request.head_for(self._pool.base_path, self._pool.host_header)
+        self.transport.writelines((head, request.body))
+
+    def pause(self) -> None:
+        if not self._paused and not self.transport.is_closing():
+            self._paused = True
+            self.transport.pause_reading()
+
+    def resume(self) -> None:
+        if self._paused and not self.transport.is_closing():
+            self._paused = False
+            self.transport.resume_reading()
+
+    def release(self) -> None:
+        """Return to the pool if both messages are whole. Otherwise close, to cancel the work."""
+        self._receiver = None
+        reply = self._reply
+        if reply.complete and reply.reusable and not self.transport.get_write_buffer_size():
+            reply.body.clear()
+            self.quiet = 0.0
+            self._maybe_stale = True
+            self.resume()
+            self._pool.put(self)
+        else:
+            self.transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        connection = transport.get_extra_info("socket")
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _TCP_KEEPALIVE.items():
+            if hasattr(socket, name):
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+    def data_received(self, data: bytes) -> None:
+        receiver = self._receiver
+        if receiver is None:
+            self.transport.abort()  # it would be taken for the next request's reply
+            return
+        self.quiet = 0.0
+        self._maybe_stale = False
+        try:
+            self._reply.feed(data)
+        except BadReply as error:
+            receiver.reply_invalid(str(error))
+        else:
+            receiver.reply_grew(self._reply)
+
+    def eof_received(self) -> None:
+        reply = self._reply
+        if self._receiver is not None and reply.head is not None and reply.ends_at_close:
+            reply.complete, reply.reusable = True, False
+            self._receiver.reply_grew(reply)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._receiver is not None:
+            self._receiver.connection_ended(self._maybe_stale)
+
+
+class ConnectionPool:
+    def __init__(self, address: Address, tls: ssl.SSLContext) -> None:
+        self.base_path = address.base_path.encode()
+        self.host_header = address.host_header.encode()
+        self._address = address
+        self._tls = tls if address.tls else None
+        self._idle: deque[Upstream] = deque()  # oldest first
+        self._retired = False
+
+    def take(self) -> Upstream | None:
+        """The idle connection that is least likely to be stale."""
+        while self._idle:
+            upstream = self._idle.pop()
+            if not upstream.transport.is_closing():
+                return upstream
+        return None
+
+    async def connect(self) -> Upstream:
+        """A new connection, or OSError."""
+        address = self._address
+        async with asyncio.timeout(CONNECT_TIMEOUT):
+            _, upstream = await asyncio.get_running_loop().create_connection(
+                lambda: Upstream(self),
+                address.host,
+                address.port,
+                ssl=self._tls,
+                server_hostname=address.server_name if self._tls else None,
+            )
+        return upstream
+
+    def put(self, upstream: Upstream) -> None:
+        if self._retired:
+            upstream.transport.abort()
+        else:
+            self._idle.append(upstream)
+
+    def tick(self, seconds: float) -> None:
+        for upstream in self._idle:
+            upstream.quiet += seconds
+        while self._idle and self._idle[0].quiet > _IDLE_TIMEOUT:
+            self._idle.popleft().transport.abort()
+
+    def retire(self) -> None:
+        """Close the idle connections now, and the busy ones as their replies end."""
+        self._retired = True
+        while self._idle:
+            self._idle.pop().transport.abort()

@@ -1,0 +1,119 @@
+"""llm-d's filters."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from random import Random
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from msgspec import Meta, Struct, field
+
+from apportion._model.frozen import EMPTY
+from apportion._model.selectors import Requirement, Selector
+from apportion._route.candidates import EndpointCandidates
+from apportion._route.plugins.interface import Filter
+from apportion._route.pool import EndpointSet
+from apportion._route.settings import Share
+
+_ROLE_LABEL = "llm-d.ai/role"
+
+
+class _LabelFilter(Filter):
+    """A filter that reads labels alone, so its answer holds until the next update."""
+
+    def keep(self, candidates: EndpointCandidates, rng: Random | None) -> EndpointSet:
+        return candidates.subset.cached(self._matching)
+
+    def _matching(self, subset: EndpointSet) -> EndpointSet:
+        return subset.where(np.array([self.accepts(each.labels) for each in subset.endpoints]))
+
+    def accepts(self, labels: Mapping[str, str]) -> bool:
+        raise NotImplementedError
+
+
+class _Expression(Struct):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if bool(self.values) != (self.operator in ("In", "NotIn")):
+            raise ValueError(
+                f"operator {self.operator} {'takes no' if self.values else 'needs'} values"
+            )
+
+
+class LabelSelectorFilter(_LabelFilter, dict=True):
+    match_labels: Mapping[str, str] = EMPTY
+    match_expressions: tuple[_Expression, ...] = ()
+
+    @cached_property
+    def _selector(self) -> Selector:
+        expressions = (Requirement(e.key, e.operator, e.values) for e in self.match_expressions)
+        return Selector.of(self.match_labels, expressions)
+
+    def accepts(self, labels: Mapping[str, str]) -> bool:
+        return self._selector.matches(labels)
+
+
+class ByLabel(_LabelFilter):
+    label: Annotated[str, Meta(min_length=1)]
+    valid_values: tuple[str, ...] = ()
+    allows_no_label: bool = False
+
+    def __post_init__(self) -> None:
+        if not (self.valid_values or self.allows_no_label):
+            raise ValueError("keeps no endpoint: give validValues, or set allowsNoLabel")
+
+    def accepts(self, labels: Mapping[str, str]) -> bool:
+        value = labels.get(self.label)
+        return self.allows_no_label if value is None else value in self.valid_values
+
+
+class _RoleFilter(_LabelFilter):
+    roles: ClassVar[tuple[str | None, ...]]
+
+    def accepts(self, labels: Mapping[str, str]) -> bool:
+        return labels.get(_ROLE_LABEL) in self.roles
+
+
+class EncodeRole(_RoleFilter):
+    roles = ("encode", "encode-prefill", "encode-prefill-decode")
+
+
+class PrefillRole(_RoleFilter):
+    roles = ("prefill", "encode-prefill", "prefill-decode", "encode-prefill-decode", "both")
+
+
+class DecodeRole(_RoleFilter):
+    roles = ("decode", "prefill-decode", "encode-prefill-decode", "both", None)
+
+
+class PrefixAffinity(Filter):
+    """Keeps the endpoints that hold most of the prompt, unless their backlog costs too much."""
+
+    affinity_threshold: Annotated[float, Meta(le=1)] = 0.8
+    exploration_probability: Share = 0.0
+    max_penalty_ms: Annotated[float, Meta(ge=0)] = field(default=18_000.0, name="maxTTFTPenaltyMs")
+    peak_prefill_throughput: Annotated[float, Meta(ge=0)] = 15_928.0
+    ttft_source: str = "prefillThroughput"
+
+    def __post_init__(self) -> None:
+        if self.ttft_source != "prefillThroughput":
+            raise ValueError(f"ttftSource {self.ttft_source} is not supported")
+        if self.max_penalty_ms and not self.peak_prefill_throughput:
+            raise ValueError("peakPrefillThroughput must be above 0")
+
+    def keep(self, candidates: EndpointCandidates, rng: Random | None) -> EndpointSet:
+        subset = candidates.subset
+        if rng is not None and rng.random() < self.exploration_probability:
+            return subset
+        sticky = candidates.cached_share() >= self.affinity_threshold
+        if np.count_nonzero(sticky) in (0, len(subset)):
+            return subset
+        if self.max_penalty_ms:
+            backlog = candidates.backlog()
+            extra_tokens = backlog[sticky].min() - backlog[~sticky].min()
+            if extra_tokens / self.peak_prefill_throughput * 1000 > self.max_penalty_ms:
+                return subset
+        return subset.where(sticky)
