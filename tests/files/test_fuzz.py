@@ -14,8 +14,50 @@ from apportion._model.errors import InputError
 from tests.files.samples import JSON, mutated
 from tests.files.test_saved_forms import ANCHORED, NODE_LIST
 from tests.files.test_tables import LAYOUTS
-from tests.files.test_yaml_blocks import DUMP, PIECES
 
+DUMP = b"""\
+# A comment
+apiVersion: v1
+items:
+- apiVersion: v1
+  kind: Pod
+  metadata:
+    annotations:
+      last-applied: |
+        {"kind": "Pod"}
+
+        # no comment
+    managedFields:
+    - fieldsV1:
+        f:spec:
+          .: {}
+          k:{"name":"main"}:
+            'f:a b': []
+  spec:
+    args:
+      - --port=80  # why
+      - "a \\" b"
+      - - nested
+      - [a, {b: c}]
+      - a long argument
+        on two lines
+  status:
+  - message: 0/3 nodes are available
+      - and more
+    reason: 'it''s: folded
+      too'
+    time: null
+kind: List
+---
+- a: 1
+- b:
+"""
+PIECES = [
+    *b"- |: |#| #|:|-|\n|\n\n| |  |\t|\r|\r\n|'|\"|\\|{|}|[|]|,|{}|[]|? |~|%|items".split(b"|"),
+    *(b"|", b"|+", b">-", b"|2", b"&a ", b"*a", b"!!str ", b"!!map", b"<<: ", b"<<: {a: 1}"),
+    *(b"\n---\n", b"\n--- ", b"\n...\n", b"\n- ", b"\n  - ", b"\n# c\n", b"\n  a: 1", b"\na:"),
+    *(character.encode() for character in "é\x85\u2028\ufeff\x00\xa0"),
+]
 VALUES = [
     *(b"1e999999999", b"-0", b"9" * 5000, b"0x", b".inf", b"null", b"\\ud800", b"\\u0000", b"\xff"),
     *(

@@ -58,11 +58,6 @@ class BadKey(InputError):
     """Also what an unquoted `{{ .Values.name }}` amounts to."""
 
 
-def read_events(data: bytes, alias_budget: int, max_depth: int = limits.MAX_DEPTH) -> YamlStream:
-    """Raises InputError, or libyaml's own errors."""
-    return _Builder(data, alias_budget, max_depth).build()
-
-
 class _Aliases:
     """A file's anchors, and what its aliases have cost."""
 
@@ -113,85 +108,80 @@ class _Aliases:
         return self._extents[id(value)][1]
 
 
-class _Builder:
-    def __init__(self, data: bytes, alias_budget: int, max_depth: int) -> None:
-        self._data = data
-        self._aliases = _Aliases(alias_budget)
-        self._max_depth = max_depth
-        self._stream = YamlStream([], [], {})
-        # Saves resolving a scalar twice, and lets equal texts share one string.
-        self._plain: dict[str, Any] = {"<<": _MERGE}
-        self._merged: dict[int, list[Any]] = {}  # by id of an open mapping
+def read_events(data: bytes) -> YamlStream:  # noqa: C901
+    """The values in YAML text. Raises InputError, or libyaml's own errors.
 
-    def build(self) -> YamlStream:  # noqa: C901
-        """One flat loop, since a call for each event would take a third longer."""
-        plain, aliases, merged = self._plain, self._aliases, self._merged
-        outer: list[tuple[Any, Any, str | None]] = []
-        collection: Any = self._stream.values
-        slot: Any = _AS_ITEM
-        event: Any = None
-        try:
-            for event in iter(CParser(self._data).get_event, None):
-                kind = type(event)
-                if kind is ScalarEvent:
-                    value = event.value
-                    if event.tag:
-                        value = _tagged(event.tag, value)
-                    elif not event.style:
-                        try:
-                            value = plain[value]
-                        except KeyError:
-                            value = plain[event.value] = plain_scalar(value)
-                    anchor = event.anchor
-                elif kind is MappingStartEvent or kind is SequenceStartEvent:
-                    if slot is _AS_KEY:
-                        raise BadKey(_BAD_KEY)
-                    child: Any = {} if kind is MappingStartEvent else []
-                    if slot is _AS_ITEM and (len(outer) < 2 or outer[-1][1] == "items"):
-                        start = event.start_mark
-                        self._stream.marks[id(child)] = Mark(start.line + 1, start.column)
-                    outer.append((collection, slot, event.anchor))
-                    if len(outer) > self._max_depth:
-                        raise InputError(limits.TOO_DEEP)
-                    collection = child
-                    slot = _AS_KEY if kind is MappingStartEvent else _AS_ITEM
-                    continue
-                elif kind is MappingEndEvent or kind is SequenceEndEvent:
-                    value = collection
-                    if merged and id(value) in merged:
-                        aliases.merge(value, merged.pop(id(value)))
-                    collection, slot, anchor = outer.pop()
-                elif kind is AliasEvent:
-                    value, anchor = aliases.follow(event.anchor, len(outer)), None
-                else:
-                    if kind is DocumentEndEvent:
-                        self._end_document(event.start_mark.line)
-                    continue
-
-                if anchor:
-                    aliases.anchors[anchor] = value
+    It is one flat loop, since a call for each event would take a third longer.
+    """
+    stream = YamlStream([], [], {})
+    aliases = _Aliases(limits.ALIAS_ALLOWANCE + limits.MAX_ALIAS_RATIO * len(data))
+    # Saves resolving a scalar twice, and lets equal texts share one string.
+    plain: dict[str, Any] = {"<<": _MERGE}
+    merged: dict[int, list[Any]] = {}  # the sources of `<<`, by id of an open mapping
+    # For each enclosing collection: itself, its slot, and the anchor of the one inside it.
+    outer: list[tuple[Any, Any, str | None]] = []
+    collection: Any = stream.values
+    slot: Any = _AS_ITEM
+    event: Any = None
+    try:
+        for event in iter(CParser(data).get_event, None):
+            kind = type(event)
+            if kind is ScalarEvent:
+                value = event.value
+                if event.tag:
+                    value = _tagged(event.tag, value)
+                elif not event.style:
+                    try:
+                        value = plain[value]
+                    except KeyError:
+                        value = plain[event.value] = plain_scalar(value)
+                anchor = event.anchor
+            elif kind is MappingStartEvent or kind is SequenceStartEvent:
                 if slot is _AS_KEY:
-                    slot = value if type(value) is str or value is _MERGE else _key(value)
-                    continue
-                if value is _MERGE:
-                    value = "<<"
-                if slot is _AS_ITEM:
-                    collection.append(value)
-                    continue
-                if slot is _MERGE:
-                    merged.setdefault(id(collection), []).extend(_merge_sources(value))
-                elif collection.setdefault(slot, value) is not value and collection[slot] != value:
-                    raise _duplicate(slot, top_level=len(outer) == 1)
-                slot = _AS_KEY
-        except InputError as error:
-            error.line = event.start_mark.line + 1
-            raise
-        return self._stream
+                    raise BadKey(_BAD_KEY)
+                child: Any = {} if kind is MappingStartEvent else []
+                if slot is _AS_ITEM and (len(outer) < 2 or outer[-1][1] == "items"):
+                    start = event.start_mark
+                    stream.marks[id(child)] = Mark(start.line + 1, start.column)
+                outer.append((collection, slot, event.anchor))
+                if len(outer) > limits.MAX_DEPTH:
+                    raise InputError(limits.TOO_DEEP)
+                collection = child
+                slot = _AS_KEY if kind is MappingStartEvent else _AS_ITEM
+                continue
+            elif kind is MappingEndEvent or kind is SequenceEndEvent:
+                value = collection
+                if merged and id(value) in merged:
+                    aliases.merge(value, merged.pop(id(value)))
+                collection, slot, anchor = outer.pop()
+            elif kind is AliasEvent:
+                value, anchor = aliases.follow(event.anchor, len(outer)), None
+            else:
+                if kind is DocumentEndEvent:
+                    mark = stream.marks.get(id(stream.values[-1]))
+                    stream.lines.append(mark.line if mark else max(event.start_mark.line, 1))
+                    aliases.anchors.clear()
+                continue
 
-    def _end_document(self, last_line: int) -> None:
-        mark = self._stream.marks.get(id(self._stream.values[-1]))
-        self._stream.lines.append(mark.line if mark else max(last_line, 1))
-        self._aliases.anchors.clear()
+            if anchor:
+                aliases.anchors[anchor] = value
+            if slot is _AS_KEY:
+                slot = value if type(value) is str or value is _MERGE else _key(value)
+                continue
+            if value is _MERGE:
+                value = "<<"
+            if slot is _AS_ITEM:
+                collection.append(value)
+                continue
+            if slot is _MERGE:
+                merged.setdefault(id(collection), []).extend(_merge_sources(value))
+            elif collection.setdefault(slot, value) is not value and collection[slot] != value:
+                raise _duplicate(slot, top_level=len(outer) == 1)
+            slot = _AS_KEY
+    except InputError as error:
+        error.line = event.start_mark.line + 1
+        raise
+    return stream
 
 
 def _tagged(tag: str, text: str) -> Any:

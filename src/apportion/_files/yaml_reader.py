@@ -1,4 +1,4 @@
-"""A YAML file's values, or what is wrong with it in its author's terms."""
+"""Parsing a YAML file, with errors that name the likely cause."""
 
 import re
 
@@ -6,7 +6,6 @@ import yaml
 
 from apportion._files import limits
 from apportion._files.text import line_at
-from apportion._files.yaml_blocks import read_blocks
 from apportion._files.yaml_events import BadKey, YamlStream, read_events
 from apportion._model.errors import InputError
 
@@ -23,20 +22,8 @@ _LINES_ABOVE = 2
 def parse_yaml(data: bytes) -> YamlStream:
     if _is_truncated_list(data):  # A parser would take long to reach the cut.
         raise InputError(TRUNCATED_LIST, line=line_at(data, -1))
-    stream, taken = read_blocks(data)
-    if taken < len(data):
-        budget = limits.ALIAS_ALLOWANCE + limits.MAX_ALIAS_RATIO * len(data)
-        # Blank lines stand in for what was taken, to keep the line numbers.
-        rest = _parse_rest(b"\n" * data.count(b"\n", 0, taken) + data[taken:], budget)
-        stream.values.extend(rest.values)
-        stream.lines.extend(rest.lines)
-        stream.marks.update(rest.marks)
-    return stream
-
-
-def _parse_rest(data: bytes, alias_budget: int) -> YamlStream:
     try:
-        return read_events(data, alias_budget)
+        return read_events(data)
     except BadKey as error:
         raise _template_error(data, error.line, error.line) or error from None
     except yaml.reader.ReaderError as error:
