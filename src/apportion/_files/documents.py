@@ -1,5 +1,6 @@
 """The objects in a file, a folder or a value, each with the place it came from."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -103,16 +104,14 @@ def _read_file(path: PathLike) -> list[Document]:
     with blamed_on(path):
         data = read_utf8(path)
         source = _Source(path, None if path != STDIN and Path(path).is_file() else data)
-        if not json_reader.may_be_json(data):
+        if not json_reader.is_json(data):
             return _from_yaml(data, source)
         try:
             return _from_json(data, source)
-        except json_reader.MaybeYaml as json_error:
-            try:
+        except json_reader.LooseJson:
+            with suppress(InputError):
                 return _from_yaml(data, source)
-            except InputError as yaml_error:
-                is_json = json_reader.meant_as_json(data) and yaml_error.line <= json_error.line
-                raise (json_error if is_json else yaml_error) from None
+            raise
 
 
 def _from_json(data: bytes, source: _Source) -> list[Document]:

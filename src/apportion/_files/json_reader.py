@@ -1,7 +1,7 @@
-"""JSON values: one, one a line, or several run together."""
+"""Parsing JSON: one value, one a line, or several run together."""
 
-import gc
 import re
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -12,31 +12,27 @@ from apportion._files.scalars import exact_number
 from apportion._files.text import line_at
 from apportion._model.errors import InputError
 
-_OPENS_A_COLLECTION = re.compile(rb"\s*[{\[]")
-_OPENS_AS_JSON = re.compile(rb'[\s\[]*\{\s*"')
-_YAML_ONLY = re.compile(rb"\s*(?:#|-?--)")
+_STARTS_AS_JSON = re.compile(rb'\s*[{\[][\s{}\[\]]*+(?:"|\Z)')
 _COMMENT = re.compile(rb"[ \t]*/[/*]")
 _OFFSET = re.compile(r" \(byte (\d+)\)")
-_BATCH = 256
 
 
-class MaybeYaml(InputError):
-    """Broken as JSON, but possibly sound as YAML in flow style."""
+class LooseJson(InputError):
+    """A syntax error that YAML's flow style may allow, such as a trailing comma."""
 
 
 class _BadNumber(Exception):
-    """No ValueError, which msgspec would turn into its own."""
+    """Not a ValueError, which msgspec would replace with its own."""
 
 
-def may_be_json(data: bytes) -> bool:
-    return bool(_OPENS_A_COLLECTION.match(data))
-
-
-def meant_as_json(data: bytes) -> bool:
-    return bool(_OPENS_AS_JSON.match(data))
+def is_json(data: bytes) -> bool:
+    """Whether the text starts with brackets and a quote, and has no YAML document separator."""
+    return bool(_STARTS_AS_JSON.match(data)) and b"\n---" not in data
 
 
 def parse_json(data: bytes) -> list[Any]:
+    """The top-level values. No number is rounded."""
+
     @cache
     def number(text: str) -> int | float | str:
         try:
@@ -58,14 +54,16 @@ def parse_json(data: bytes) -> list[Any]:
     return values
 
 
-def check_depth(values: list[Any], depth: int = 0) -> None:
-    # The collector's view of what lists and dicts hold takes a level of many in one C call.
-    # Batches keep what is walked in the processor's cache.
-    for start in range(0, len(values), _BATCH):
-        if children := gc.get_referents(*values[start : start + _BATCH]):
-            if depth == limits.MAX_DEPTH:
-                raise InputError(limits.TOO_DEEP)
-            check_depth(children, depth + 1)
+def check_depth(values: Iterable[Any], levels_left: int = limits.MAX_DEPTH) -> None:
+    """Raise InputError if any of the values is nested too deep."""
+    if levels_left < 0:
+        raise InputError(limits.TOO_DEEP)
+    for value in values:
+        kind = type(value)
+        if kind is dict:
+            check_depth(value.values(), levels_left - 1)
+        elif kind is list or kind is tuple:
+            check_depth(value, levels_left - 1)
 
 
 def _syntax_error(message: str, data: bytes) -> InputError:
@@ -73,11 +71,12 @@ def _syntax_error(message: str, data: bytes) -> InputError:
     if not found:
         return InputError("the JSON ends early; the file is truncated", line=line_at(data, -1))
     offset = int(found[1])
+    line = line_at(data, offset)
+    if _COMMENT.match(data, data.rfind(b"\n", 0, offset) + 1):  # YAML would take it for a key.
+        return InputError("invalid JSON: it may not have comments", line=line)
     problem = "invalid JSON: " + _OFFSET.sub("", message).removeprefix("JSON is malformed: ")
     if near := data[offset : offset + 20].partition(b"\n")[0].decode(errors="ignore").strip():
         problem += f" at {near!r}"
-    # What was JSON for a megabyte is JSON, and YAML would take long to find the same fault.
-    is_json = offset > limits.MIB and not _YAML_ONLY.match(data, offset - 1)
-    if _COMMENT.match(data, data.rfind(b"\n", 0, offset) + 1):
-        is_json, problem = True, "invalid JSON: it may not have comments"
-    return (InputError if is_json else MaybeYaml)(problem, line=line_at(data, offset))
+    # After a megabyte of strict JSON, YAML would most likely take long to find the same fault.
+    is_loose = offset <= limits.MIB or data[offset - 1 : offset + 1].lstrip().startswith(b"#")
+    return (LooseJson if is_loose else InputError)(problem, line=line)

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import json
 import os
 import sys
 import zlib
@@ -19,11 +20,6 @@ STDIN = "-"
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _TOO_LARGE = f"holds more than {MAX_BYTES // MIB:,} MiB; split it into several files"
-# UTF-32 comes first because its little-endian mark begins with UTF-16's.
-_WIDE_ENCODINGS = {
-    "UTF-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "UTF-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-}
 
 
 def read_text(path: PathLike) -> str:
@@ -115,12 +111,12 @@ def _check_expansion(packed: int, unpacked: int) -> None:
 
 
 def _as_utf8(data: bytes) -> bytes:
-    for encoding, marks in _WIDE_ENCODINGS.items():
-        if data.startswith(marks):
-            try:
-                data = data.decode(encoding).encode()
-            except UnicodeDecodeError as error:
-                raise InputError(f"is not valid {encoding}: {error.reason}") from None
+    # It names a byte order only when it has guessed one, and a binary file would pass for that.
+    if (encoding := json.detect_encoding(data)) in ("utf-16", "utf-32"):
+        try:
+            data = data.decode(encoding).encode()
+        except UnicodeDecodeError as error:
+            raise InputError(f"is not valid {encoding.upper()}: {error.reason}") from None
     data = data.removeprefix(codecs.BOM_UTF8)
     if b"\0" in data:
         raise InputError("is a binary file, or UTF-16 with no byte order mark; expected text")
