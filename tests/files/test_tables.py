@@ -3,7 +3,8 @@ from decimal import Decimal
 
 import pytest
 
-from apportion._files.tables import parse_table, read_table
+from apportion._files import read_text
+from apportion._files.tables import parse_table
 from apportion._model.errors import InputError
 
 LAYOUTS = {"requests": ("TIMESTAMP", "ContextTokens"), "jobs": ("name", "cpu")}
@@ -39,7 +40,7 @@ def column(*cells, separator=";"):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_gives_the_same_rows(saved, form):
-    table = read_table(saved(FORMS[form]), LAYOUTS)
+    table = parse_table(read_text(saved(FORMS[form])), LAYOUTS)
     assert table.layout == "requests"
     assert table.times("TIMESTAMP") == TIMES
     assert [row.integer("ContextTokens") for row in table] == [4808, 12]

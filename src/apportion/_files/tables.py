@@ -1,6 +1,6 @@
 """CSV as people and spreadsheets save it.
 
-    table = read_table(path, {"azure": ("TIMESTAMP", "ContextTokens"), "jobs": ("name", "cpu")})
+    table = parse_table(text, {"azure": ("TIMESTAMP", "ContextTokens"), "jobs": ("name", "cpu")})
     for row in table:
         row.integer("ContextTokens")
     table.times("TIMESTAMP")
@@ -18,7 +18,6 @@ from itertools import islice
 from typing import TypeVar
 
 from apportion._files.cells import BadCell, DateOrder, date_order_shown, parse_number, parse_time
-from apportion._files.text import PathLike, display_name, read_text
 from apportion._model.errors import InputError
 
 T = TypeVar("T")
@@ -30,13 +29,8 @@ _MAYBE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 _NOT_IN_A_NAME = re.compile(r"[\W_]+")
 
 
-def read_table(path: PathLike, layouts: Layouts) -> "Table":
-    """The table under the first row that has all the columns of one of the named layouts."""
-    return parse_table(read_text(path), layouts, display_name(path))
-
-
 def parse_table(text: str, layouts: Layouts, file: str = "") -> "Table":
-    """As `read_table`, for text that has been read already."""
+    """The table under the first row that has all the columns of one of the named layouts."""
     nearest, most = "", 0
     for separator in _SEPARATORS:
         for line, cells in _leading_records(text, separator):
