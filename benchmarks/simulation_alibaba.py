@@ -6,7 +6,7 @@ All but the CPU time is simulated, and is the same on every machine. It prints a
 import argparse
 import json
 
-from apportion._simulation.clock import format_duration
+from apportion._model.durations import format_duration
 from benchmarks.rig import measure, shared
 
 LOAD = ("--load", "1000", "--copies", "4", "--estimates", "1")

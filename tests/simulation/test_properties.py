@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from apportion._engine.work_state import WorkState
 from apportion._files.collector import collector_paused
-from apportion._simulation.clock import format_duration, parse_duration
 from apportion._simulation.timeline import Timeline
 from tests.builders import cluster, node, policy
 from tests.simulation.fleets import PREEMPTS, quota, spans, table, use
@@ -122,19 +121,3 @@ def test_finished_work_leaves_nothing_for_the_garbage_collector(simulate):
         before = sum(isinstance(each, WorkState) for each in gc.get_objects())
         simulate([node("a")], table(*((f"j{n}", n, 3, 2) for n in range(200))))
         assert sum(isinstance(each, WorkState) for each in gc.get_objects()) == before
-
-
-@pytest.mark.parametrize(
-    ("text", "seconds", "shown"),
-    [
-        ("0", 0, "0 s"),
-        ("250ms", 0.25, "250 ms"),
-        ("90", 90, "90 s"),
-        ("1h 30m", 5400, "1.5 h"),
-        ("00:10:00", 600, "10 min"),
-        ("2-12:00:00", 216_000, "2.5 d"),
-        ("20w", 12_096_000, "140 d"),
-    ],
-)
-def test_durations_are_read_and_shown(text, seconds, shown):
-    assert (parse_duration(text), format_duration(seconds)) == (seconds, shown)

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from apportion._api.inputs import Edits
 from apportion._engine import Options, parse_stages, parse_strategy
 from apportion._files.schema import likely
+from apportion._model.durations import parse_duration
 from apportion._model.errors import InputError
-from apportion._simulation.clock import parse_duration
 from apportion._simulation.settings import SimulationSettings, parse_outage, parse_queueing
 
 

@@ -1,6 +1,5 @@
 """Readers of the small values that many kinds share. `field` is where the value was found."""
 
-import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -10,13 +9,11 @@ from typing import Any, Literal
 
 from apportion._files.schema import Quantity, Schema
 from apportion._manifests.objects import Object
+from apportion._model.durations import GO_SYNTAX, parse_duration
 from apportion._model.quantities import CPU, Amounts, parse_amount, parse_quantity
 from apportion._model.selectors import NodeTerm, Operator, Requirement, Selector, Taint, Toleration
 
 _LAST_YEAR = 9998  # leaves room for a plan's clock to advance
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,12})?"
-_DURATION_PART = re.compile(rf"({_NUMBER})({'|'.join(_SECONDS)})")
 
 
 class Expression(Schema, frozen=True):
@@ -135,11 +132,10 @@ def format_time(seconds: float) -> str:
 
 def read_duration(obj: Object, field: str, text: str) -> float:
     """Seconds, from a plain number or a Go duration such as `1h30m`."""
-    if re.fullmatch(_NUMBER, text):
-        return float(text)
-    if not text or _DURATION_PART.sub("", text):
-        raise obj.error(field, f"expected seconds or a duration such as 1h30m, got {text[:40]!r}")
-    return sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
+    try:
+        return parse_duration(text, GO_SYNTAX)
+    except ValueError as error:
+        raise obj.error(field, str(error)) from None
 
 
 def read_requirements(expressions: Iterable[Expression]) -> tuple[Requirement, ...]:

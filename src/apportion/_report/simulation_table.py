@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from apportion._model.durations import format_duration
 from apportion._model.text import counted
 from apportion._report import simulation_figures as figures
 from apportion._report.terminal import Page
-from apportion._simulation.clock import format_duration
 from apportion._simulation.requests import RequestResults
 from apportion._simulation.results import JobResults, RunResult, WaitStats
 

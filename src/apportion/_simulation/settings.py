@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from apportion._simulation.clock import parse_duration
+from apportion._model.durations import parse_duration
 
 Queueing = Literal["strict", "best-effort", "backfill"]
 QUEUEINGS: tuple[Queueing, ...] = get_args(Queueing)

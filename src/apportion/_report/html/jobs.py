@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
+from apportion._model.durations import format_duration
 from apportion._model.text import counted
 from apportion._report import simulation_figures as figures
 from apportion._report.html import charts
@@ -12,7 +13,6 @@ from apportion._report.html.charts import Chart, Series
 from apportion._report.html.comparison import Cell, compared
 from apportion._report.html.listing import Column, Detail, Number, Row, listing
 from apportion._report.html.page import Tile, Tone, render
-from apportion._simulation.clock import format_duration
 from apportion._simulation.results import FinalState, JobResults, RunResult, WaitStats, WorkResult
 
 _MOST_ROWS = 20_000

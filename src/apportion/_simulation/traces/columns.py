@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from apportion._files.cells import BadCell
 from apportion._files.tables import Row, Table
-from apportion._simulation.clock import LONGEST, parse_duration
+from apportion._model.durations import LONGEST, parse_duration
 
 T = TypeVar("T")
 _MOST = 2**31 - 1
