@@ -11,7 +11,7 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
-from apportion._kube.resources import PODS, Resource, key_of
+from apportion._kube.resources import PODS, ApiResource, key_of
 from benchmarks.controller_rig import (
     CONTROLLER,
     control_plane,
@@ -20,7 +20,7 @@ from benchmarks.controller_rig import (
     while_alive,
 )
 
-NODES = Resource("", "v1", "nodes", "Node", namespaced=False)
+NODES = ApiResource("", "v1", "nodes", "Node", namespaced=False)
 NODE_CPUS = 16
 PEER = "kube-scheduler"
 

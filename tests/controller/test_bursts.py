@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from apportion._kube.controller.sources import FOLLOWED
+from apportion._controller.cache.watched_kinds import WATCHED
 from harness.control_plane import RequestFailed
 from tests import builders
 from tests.builders import BY_ROOM, KUEUE, ONE_CLUSTER, manifest, node
@@ -115,7 +115,7 @@ def delete(cluster, path):
 def test_the_bursts_draw_from_every_watched_kind():
     draw = random.Random(0)
     drawn = {any_object(draw)["kind"] for _ in range(1000)}
-    assert drawn == {kind for kinds in FOLLOWED.values() for _, kind in kinds}
+    assert drawn == {kind for kinds in WATCHED.values() for _, kind in kinds}
 
 
 def test_bindings_may_be_deleted_together_with_their_cluster(cluster, start):

@@ -12,12 +12,14 @@ from apportion._kube import credentials, errors, kubeconfig
 from apportion._kube.client import connect
 from apportion._kube.connection import proxy_from_environment
 from apportion._kube.kubeconfig import find_connection
-from apportion._kube.resources import Resource
+from apportion._kube.resources import ApiResource
 from apportion._model.errors import InputError
 
 pytestmark = pytest.mark.server
 
-REVIEWS = Resource("authentication.k8s.io", "v1", "selfsubjectreviews", "SelfSubjectReview", False)
+REVIEWS = ApiResource(
+    "authentication.k8s.io", "v1", "selfsubjectreviews", "SelfSubjectReview", False
+)
 EXEC_VERSION = "client.authentication.k8s.io/v1"
 PLUGIN = """
 import json, os, pathlib, sys

@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct, field
 
+from apportion._files.schema import Raw
 from apportion._kube import errors
 from apportion._kube.connection import Connection
 from apportion._kube.gate import WriteGate
-from apportion._kube.resources import PODS, Key, Object, Resource, key_of, version_path
-from apportion._kube.transport import Request, Transport
+from apportion._kube.resources import PODS, ApiResource, Key, key_of, version_path
+from apportion._kube.transport import ApiRequest, Transport
 
 T = TypeVar("T")
 
@@ -34,14 +35,14 @@ class Selection(Struct, frozen=True):
 EVERYTHING = Selection()
 
 
-class Listing(Struct):
-    objects: list[Object]
+class ListResult(Struct):
+    objects: list[Raw]
     version: str  # to watch from
 
 
 class WatchEvent(Struct, gc=False):
     type: str  # ADDED, MODIFIED, DELETED or BOOKMARK
-    object: Object
+    object: Raw
 
 
 class _ListMetadata(Struct, rename="camel"):
@@ -51,7 +52,7 @@ class _ListMetadata(Struct, rename="camel"):
 
 class _Page(Struct):
     metadata: _ListMetadata
-    items: list[Object] | None = None
+    items: list[Raw] | None = None
 
 
 class _Version(Struct):
@@ -81,15 +82,15 @@ class _ServedList(Struct):
 @asynccontextmanager
 async def connect(
     connection: Connection, *, max_writes: int = 32, timeout: float = 60, patience: float = 30
-) -> AsyncIterator["Client"]:
+) -> AsyncIterator["KubeClient"]:
     transport = Transport(connection, timeout=timeout, patience=patience)
     try:
-        yield Client(transport, max_writes)
+        yield KubeClient(transport, max_writes)
     finally:
         await transport.close()
 
 
-class Client:
+class KubeClient:
     """Every call may raise a KubeError. Objects come with their kind and without managedFields.
 
     A write whose object has a `metadata.resourceVersion` raises Conflict if that is stale.
@@ -100,20 +101,20 @@ class Client:
         self.gate = WriteGate()
         self._slots = asyncio.Semaphore(max_writes)
 
-    def independent(self) -> "Client":
+    def independent(self) -> "KubeClient":
         """A client for one writer that neither this gate nor these writes may hold up."""
-        return Client(self.transport, max_writes=1)
+        return KubeClient(self.transport, max_writes=1)
 
     async def discover(
         self, groups: Collection[str], wanted: Mapping[tuple[str, str], str] | None = None
-    ) -> dict[tuple[str, str], Resource]:
+    ) -> dict[tuple[str, str], ApiResource]:
         """What these groups serve, by group and kind: in the `wanted` or the preferred version."""
         versions = [("", "v1")] if "" in groups else []
         for group in (await self._read("/apis", _Groups)).groups:
             if group.name in groups:
                 ranked = sorted(group.versions, key=lambda v: v != group.preferred_version)
                 versions += [(group.name, entry.version) for entry in ranked]
-        found: dict[tuple[str, str], Resource] = {}
+        found: dict[tuple[str, str], ApiResource] = {}
         for name, version in versions:
             for resource in await self.served(name, version):
                 kind = (name, resource.kind)
@@ -121,24 +122,24 @@ class Client:
                     found[kind] = resource
         return found
 
-    async def served(self, group: str, version: str) -> list[Resource]:
+    async def served(self, group: str, version: str) -> list[ApiResource]:
         """The resources of one version; none if it is not served."""
         try:
             served = await self._read(version_path(group, version), _ServedList)
         except errors.NotFound:
             return []
         return [
-            Resource(group, version, entry.name, entry.kind, entry.namespaced)
+            ApiResource(group, version, entry.name, entry.kind, entry.namespaced)
             for entry in served.resources or ()
             if "/" not in entry.name
         ]
 
-    async def get(self, resource: Resource, key: Key) -> Object:
-        return _tidied(await self._read(_object_path(resource, key), Object))
+    async def get(self, resource: ApiResource, key: Key) -> Raw:
+        return _tidied(await self._read(_object_path(resource, key), Raw))
 
     async def list_all(
-        self, resource: Resource, selection: Selection = EVERYTHING, *, page_size: int = 500
-    ) -> Listing:
+        self, resource: ApiResource, selection: Selection = EVERYTHING, *, page_size: int = 500
+    ) -> ListResult:
         """The objects as they all were at one moment, no older than this call."""
         try:
             return await self._list(resource, selection, str(page_size))
@@ -146,8 +147,8 @@ class Client:
             # Paging took longer than the server keeps history, and would do so again.
             return await self._list(resource, selection, limit="")
 
-    async def may_list(self, resource: Resource, selection: Selection = EVERYTHING) -> bool:
-        request = Request("GET", resource.path(selection.namespace), selection.query(limit="1"))
+    async def may_list(self, resource: ApiResource, selection: Selection = EVERYTHING) -> bool:
+        request = ApiRequest("GET", resource.path(selection.namespace), selection.query(limit="1"))
         try:
             await self.transport.send(request)
         except errors.Forbidden:
@@ -155,7 +156,7 @@ class Client:
         return True
 
     async def watch(
-        self, resource: Resource, selection: Selection, version: str, seconds: int
+        self, resource: ApiResource, selection: Selection, version: str, seconds: int
     ) -> AsyncGenerator[list[WatchEvent], None]:
         """Batches of the events after `version`, until the server hangs up after `seconds`."""
         query = selection.query(
@@ -164,7 +165,7 @@ class Client:
             allowWatchBookmarks="true",
             timeoutSeconds=str(seconds),
         )
-        request = Request("GET", resource.path(selection.namespace), query)
+        request = ApiRequest("GET", resource.path(selection.namespace), query)
         silence = seconds + min(seconds, _WATCH_GRACE_SECONDS)
         async with aclosing(self.transport.stream(request, silence)) as batches:
             async for lines in batches:
@@ -180,33 +181,33 @@ class Client:
                     events.append(event)
                 yield events
 
-    async def create(self, resource: Resource, obj: Object, *, manager: str = "") -> Object:
+    async def create(self, resource: ApiResource, obj: Raw, *, manager: str = "") -> Raw:
         path = resource.path(key_of(obj).namespace)
         return await self._write("POST", path, _typed(resource, obj), _managed_by(manager))
 
     async def update(
-        self, resource: Resource, obj: Object, *, subresource: str = "", manager: str = ""
-    ) -> Object:
+        self, resource: ApiResource, obj: Raw, *, subresource: str = "", manager: str = ""
+    ) -> Raw:
         path = _object_path(resource, key_of(obj), subresource)
         return await self._write("PUT", path, _typed(resource, obj), _managed_by(manager))
 
     async def patch(
         self,
-        resource: Resource,
+        resource: ApiResource,
         key: Key,
-        changes: Object,
+        changes: Raw,
         *,
         subresource: str = "",
         manager: str = "",
-    ) -> Object:
+    ) -> Raw:
         """A JSON merge patch: None removes a field, and a list replaces the whole list."""
         path = _object_path(resource, key, subresource)
         query = _managed_by(manager)
         return await self._write("PATCH", path, changes, query, "application/merge-patch+json")
 
     async def apply(
-        self, resource: Resource, obj: Object, *, manager: str, subresource: str = ""
-    ) -> Object:
+        self, resource: ApiResource, obj: Raw, *, manager: str, subresource: str = ""
+    ) -> Raw:
         """Server-side apply. It takes fields from other managers, as a controller should."""
         path = _object_path(resource, key_of(obj), subresource)
         query = {"fieldManager": manager, "force": "true"}
@@ -214,10 +215,10 @@ class Client:
         return await self._write("PATCH", path, body, query, "application/apply-patch+yaml")
 
     async def delete(
-        self, resource: Resource, key: Key, *, uid: str = "", grace_seconds: int | None = None
+        self, resource: ApiResource, key: Key, *, uid: str = "", grace_seconds: int | None = None
     ) -> None:
         """Dependents follow in the background. With `uid`, a namesake raises Conflict."""
-        options: Object = {"propagationPolicy": "Background", "gracePeriodSeconds": grace_seconds}
+        options: Raw = {"propagationPolicy": "Background", "gracePeriodSeconds": grace_seconds}
         if uid:
             options["preconditions"] = {"uid": uid}
         await self._write("DELETE", _object_path(resource, key), options, {})
@@ -232,32 +233,34 @@ class Client:
         }
         await self._write("POST", _object_path(PODS, pod, "binding"), binding, {})
 
-    async def _list(self, resource: Resource, selection: Selection, limit: str) -> Listing:
-        objects: list[Object] = []
+    async def _list(self, resource: ApiResource, selection: Selection, limit: str) -> ListResult:
+        objects: list[Raw] = []
         token = ""
         while True:
             query = selection.query(limit=limit, **{"continue": token})
-            request = Request("GET", resource.path(selection.namespace), query)
+            request = ApiRequest("GET", resource.path(selection.namespace), query)
             page = _decode(await self.transport.send(request), _Page)
             objects += [_typed(resource, _tidied(item)) for item in page.items or ()]
             token = page.metadata.token
             if not token:
-                return Listing(objects, page.metadata.resource_version)
+                return ListResult(objects, page.metadata.resource_version)
 
     async def _read(self, path: str, shape: type[T]) -> T:
-        return _decode(await self.transport.send(Request("GET", path)), shape)
+        return _decode(await self.transport.send(ApiRequest("GET", path)), shape)
 
     async def _write(
         self,
         method: str,
         path: str,
-        body: Object,
+        body: Raw,
         query: dict[str, str],
         content_type: str = "application/json",
-    ) -> Object:
-        request = Request(method, path, query, msgspec.json.encode(body), content_type, self.gate)
+    ) -> Raw:
+        request = ApiRequest(
+            method, path, query, msgspec.json.encode(body), content_type, self.gate
+        )
         async with self._slots:
-            return _tidied(_decode(await self.transport.send(request), Object))
+            return _tidied(_decode(await self.transport.send(request), Raw))
 
 
 def _decode(body: bytes, shape: type[T]) -> T:
@@ -271,22 +274,22 @@ def _not_an_api_server(problem: str) -> errors.Unreachable:
     return errors.Unreachable(f"the answer is not an API server's: {problem}", maybe_applied=True)
 
 
-def _has_version(obj: Object) -> bool:
+def _has_version(obj: Raw) -> bool:
     metadata = obj.get("metadata")
     return isinstance(metadata, dict) and "resourceVersion" in metadata
 
 
-def _object_path(resource: Resource, key: Key, subresource: str = "") -> str:
+def _object_path(resource: ApiResource, key: Key, subresource: str = "") -> str:
     if not key.name:  # The path would be the collection's, and a delete would empty it.
         raise errors.Invalid(400, f"a {resource.kind} needs a name")
     return resource.path(key.namespace, key.name, subresource)
 
 
-def _typed(resource: Resource, obj: Object) -> dict[str, Any]:
+def _typed(resource: ApiResource, obj: Raw) -> dict[str, Any]:
     return {"apiVersion": resource.api_version, "kind": resource.kind, **obj}
 
 
-def _tidied(obj: Object) -> Object:
+def _tidied(obj: Raw) -> Raw:
     if metadata := obj.get("metadata"):
         metadata.pop("managedFields", None)
     return obj

@@ -18,9 +18,10 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from apportion._kube.client import Client
+from apportion._files.schema import Raw
+from apportion._kube.client import KubeClient
 from apportion._kube.errors import Conflict, Forbidden, KubeError, NotFound, WritesClosed
-from apportion._kube.resources import LEASES, Key, Object
+from apportion._kube.resources import LEASES, Key
 from apportion._kube.tasks import until
 
 log = logging.getLogger(__name__)
@@ -58,7 +59,7 @@ class Election:
 
     def __init__(
         self,
-        client: Client,
+        client: KubeClient,
         lease: Key,
         *,
         identity: str = "",
@@ -71,7 +72,7 @@ class Election:
         self._client = client.independent()
         self._key = lease
         self._timing = timing
-        self._lease: Object | None = None  # as last seen
+        self._lease: Raw | None = None  # as last seen
         self._others_until = -math.inf
         self._ours_until = -math.inf
         self.gate.close(_NOT_LEADER)
@@ -183,7 +184,7 @@ class Election:
     async def _claim(self) -> None:
         started = time.monotonic()
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        spec: Object = self._spec() | {"renewTime": now, "leaseDurationSeconds": self._timing.lease}
+        spec: Raw = self._spec() | {"renewTime": now, "leaseDurationSeconds": self._timing.lease}
         if self._holder() != self.identity:
             transitions = spec.get("leaseTransitions", 0) + 1 if self._lease else 0
             spec.update(holderIdentity=self.identity, acquireTime=now, leaseTransitions=transitions)
@@ -204,7 +205,7 @@ class Election:
                     spec = self._spec() | {"holderIdentity": ""}
                     self._lease = await self._client.update(LEASES, self._lease | {"spec": spec})
 
-    def _spec(self) -> Object:
+    def _spec(self) -> Raw:
         return self._lease.get("spec", {}) if self._lease else {}
 
     def _holder(self) -> str:

@@ -8,14 +8,15 @@ from collections.abc import Callable
 from contextlib import aclosing
 from typing import NamedTuple, NoReturn
 
+from apportion._files.schema import Raw
 from apportion._kube.backoff import Backoff
-from apportion._kube.client import EVERYTHING, Client, Selection, WatchEvent
+from apportion._kube.client import EVERYTHING, KubeClient, Selection, WatchEvent
 from apportion._kube.errors import ApiError, Expired, KubeError
-from apportion._kube.resources import Key, Object, Resource, key_of
+from apportion._kube.resources import ApiResource, Key, key_of
 
 log = logging.getLogger(__name__)
 
-OnChange = Callable[[Key, Object | None], None]
+OnChange = Callable[[Key, Raw | None], None]
 
 _CHANGES_PER_TURN = 200
 _HEALTHY_WATCH_SECONDS = 1
@@ -36,8 +37,8 @@ class Informer:
 
     def __init__(
         self,
-        client: Client,
-        resource: Resource,
+        client: KubeClient,
+        resource: ApiResource,
         on_change: OnChange,
         selection: Selection = EVERYTHING,
         *,
@@ -107,7 +108,7 @@ class Informer:
         elif event.type != "BOOKMARK":
             self._store(event.object)
 
-    def _store(self, obj: Object) -> Key:
+    def _store(self, obj: Raw) -> Key:
         key, metadata = key_of(obj), obj["metadata"]
         seen = _Seen(metadata.get("uid", ""), metadata.get("resourceVersion", ""))
         before = self._seen.get(key)
@@ -122,7 +123,7 @@ class Informer:
         if self._seen.pop(key, None):
             self._tell(key, None)
 
-    def _tell(self, key: Key, obj: Object | None) -> None:
+    def _tell(self, key: Key, obj: Raw | None) -> None:
         try:
             self._on_change(key, obj)
         except Exception:  # One object must not stop the others.

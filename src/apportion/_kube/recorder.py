@@ -10,9 +10,10 @@ from typing import NamedTuple, NoReturn
 
 from msgspec import Struct
 
-from apportion._kube.client import Client
+from apportion._files.schema import Raw
+from apportion._kube.client import KubeClient
 from apportion._kube.errors import KubeError, NotFound, WritesClosed
-from apportion._kube.resources import EVENTS, Key, Object, key_of
+from apportion._kube.resources import EVENTS, Key, key_of
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class Recorder:
 
     def __init__(
         self,
-        client: Client,
+        client: KubeClient,
         *,
         per_second: float = 10,
         repeat_seconds: float = 600,
@@ -67,7 +68,7 @@ class Recorder:
         """Whether another Event would push out one that waits."""
         return len(self._waiting) >= self._capacity
 
-    def record(self, obj: Object, reason: str, message: str, *, warning: bool = False) -> None:
+    def record(self, obj: Raw, reason: str, message: str, *, warning: bool = False) -> None:
         occurrence = _Occurrence(
             obj["apiVersion"],
             obj["kind"],
@@ -116,7 +117,7 @@ class Recorder:
         series.event = key_of(await self._client.create(EVENTS, _event(occurrence, series)))
 
 
-def _event(occurrence: _Occurrence, series: _Series) -> Object:
+def _event(occurrence: _Occurrence, series: _Series) -> Raw:
     namespace, name = occurrence.key
     prefix = name[:_LONGEST_NAME_PREFIX].rstrip(".-")
     return {

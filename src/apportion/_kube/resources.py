@@ -1,11 +1,11 @@
 """The API's resources, and the names of their objects."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
 from msgspec import Struct
 
-Object = dict[str, Any]
+from apportion._files.schema import Raw
 
 
 class Key(NamedTuple):
@@ -16,12 +16,12 @@ class Key(NamedTuple):
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
-def key_of(obj: Object) -> Key:
+def key_of(obj: Raw) -> Key:
     metadata = obj["metadata"]
     return Key(metadata.get("namespace", ""), metadata.get("name", ""))
 
 
-class Resource(Struct, frozen=True):
+class ApiResource(Struct, frozen=True):
     group: str  # empty for the core group
     version: str
     plural: str
@@ -49,7 +49,7 @@ def version_path(group: str, version: str) -> str:
     return f"/apis/{group}/{version}" if group else f"/api/{version}"
 
 
-CONFIG_MAPS = Resource("", "v1", "configmaps", "ConfigMap", namespaced=True)
-EVENTS = Resource("", "v1", "events", "Event", namespaced=True)
-PODS = Resource("", "v1", "pods", "Pod", namespaced=True)
-LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease", namespaced=True)
+CONFIG_MAPS = ApiResource("", "v1", "configmaps", "ConfigMap", namespaced=True)
+EVENTS = ApiResource("", "v1", "events", "Event", namespaced=True)
+PODS = ApiResource("", "v1", "pods", "Pod", namespaced=True)
+LEASES = ApiResource("coordination.k8s.io", "v1", "leases", "Lease", namespaced=True)

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from http import HTTPStatus
 
 from apportion._files import Document
-from apportion._kube.client import Client
+from apportion._files.schema import Raw
+from apportion._kube.client import KubeClient
 from apportion._kube.errors import ApiError, Forbidden, NotFound
-from apportion._kube.resources import CONFIG_MAPS, Key, Object, Resource, key_of
+from apportion._kube.resources import CONFIG_MAPS, ApiResource, Key, key_of
 from apportion._kube.snapshot_file import ALL_NAMESPACES, Snapshot, SnapshotRequest
 from apportion._manifests import kinds, objects
 from apportion._manifests.doubts import UNMODELLED_KINDS
@@ -27,7 +28,7 @@ _SECRET = ("", "Secret")
 _NOT_LISTABLE = (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED)
 
 
-async def take_snapshot(client: Client) -> Snapshot:
+async def take_snapshot(client: KubeClient) -> Snapshot:
     """The redacted objects of the kinds that `plan` reads, and of those that they refer to."""
     snapshot = Snapshot()
     wanted, seen = dict.fromkeys(_ALWAYS, ""), {_SECRET}
@@ -48,7 +49,7 @@ def has_anything_to_plan(snapshot: Snapshot) -> bool:
     return any(_kind_of(obj) not in passive for obj in snapshot.objects)
 
 
-async def _resources(client: Client, wanted: Mapping[GroupKind, str]) -> list[Resource]:
+async def _resources(client: KubeClient, wanted: Mapping[GroupKind, str]) -> list[ApiResource]:
     """Those that are served, each in the version that is wanted, or else the preferred one."""
     served = await client.discover({group for group, _ in wanted}, wanted)
     # Work is listed before its Pods, so a Pod made meanwhile is seen and its room is counted.
@@ -56,7 +57,7 @@ async def _resources(client: Client, wanted: Mapping[GroupKind, str]) -> list[Re
     return [served[kind] for kind in order if kind in served]
 
 
-async def _add_kind(client: Client, resource: Resource, snapshot: Snapshot) -> None:
+async def _add_kind(client: KubeClient, resource: ApiResource, snapshot: Snapshot) -> None:
     namespaces = (ALL_NAMESPACES,) if resource.namespaced else ()
     request = SnapshotRequest(resource.api_version, resource.kind, namespaces)
     try:
@@ -72,7 +73,7 @@ async def _add_kind(client: Client, resource: Resource, snapshot: Snapshot) -> N
         snapshot.objects += map(redacted, sorted(listing.objects, key=key_of))
 
 
-async def _add_kueue_config(client: Client, snapshot: Snapshot) -> None:
+async def _add_kueue_config(client: KubeClient, snapshot: Snapshot) -> None:
     """Add the first ConfigMap that `plan` would obey."""
     asked = (*snapshot.listed, *snapshot.forbidden)
     has_kueue = any(group_of(each.api_version) == KUEUE for each in asked)
@@ -97,7 +98,7 @@ async def _add_kueue_config(client: Client, snapshot: Snapshot) -> None:
             return
 
 
-def _references(listed: Iterable[Object]) -> Iterator[tuple[GroupKind, str]]:
+def _references(listed: Iterable[Raw]) -> Iterator[tuple[GroupKind, str]]:
     """The kinds that own, or are selected or placed by, these objects.
 
     A selector matches one version alone, so that comes too. Any version of an owner will do.
@@ -115,9 +116,9 @@ def _references(listed: Iterable[Object]) -> Iterator[tuple[GroupKind, str]]:
             yield from ((_kind_of(owner), "") for owner in owners)
 
 
-def _kind_of(reference: Object) -> GroupKind:
+def _kind_of(reference: Raw) -> GroupKind:
     return group_of(reference["apiVersion"]), reference["kind"]
 
 
-def _read(obj: Object) -> objects.Object:
+def _read(obj: Raw) -> objects.Object:
     return objects.Object.of(Document(obj))

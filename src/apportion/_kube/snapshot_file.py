@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from apportion._files import write_yaml
-from apportion._kube.resources import Object
+from apportion._files.schema import Raw
 from apportion._model.errors import InputError
 
 ALL_NAMESPACES = "*"
@@ -26,7 +26,7 @@ class SnapshotRequest(Struct, frozen=True, order=True, rename="camel", omit_defa
 
 
 class Snapshot(Struct):
-    objects: list[Object] = []
+    objects: list[Raw] = []
     listed: list[SnapshotRequest] = []
     forbidden: dict[SnapshotRequest, str] = {}  # each with its name in RBAC
 

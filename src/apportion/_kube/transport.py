@@ -24,7 +24,7 @@ _NEVER_SENT = (
 )
 
 
-class Request(Struct, frozen=True):
+class ApiRequest(Struct, frozen=True):
     method: str
     path: str  # already escaped
     query: Mapping[str, str] = {}
@@ -55,7 +55,7 @@ class Transport:
         self._authenticator.close()
         await self._session.close()
 
-    async def send(self, request: Request) -> bytes:
+    async def send(self, request: ApiRequest) -> bytes:
         """The body of the answer. A write is sent again only if it surely had no effect."""
         deadline = time.monotonic() + self._patience
         backoff = Backoff()
@@ -72,7 +72,9 @@ class Transport:
                     raise
             await asyncio.sleep(delay)
 
-    async def stream(self, request: Request, silence: float) -> AsyncGenerator[list[bytes], None]:
+    async def stream(
+        self, request: ApiRequest, silence: float
+    ) -> AsyncGenerator[list[bytes], None]:
         """Whole lines, as many at a time as have come. A longer silence means a dead peer."""
         timeout = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=silence)
         with self._translated_errors():
@@ -83,7 +85,7 @@ class Transport:
                     yield lines
 
     async def _open(
-        self, request: Request, timeout: aiohttp.ClientTimeout
+        self, request: ApiRequest, timeout: aiohttp.ClientTimeout
     ) -> aiohttp.ClientResponse:
         try:
             return await self._attempt(request, timeout)
@@ -91,7 +93,7 @@ class Transport:
             return await self._attempt(request, timeout)  # with renewed credentials
 
     async def _attempt(
-        self, request: Request, timeout: aiohttp.ClientTimeout
+        self, request: ApiRequest, timeout: aiohttp.ClientTimeout
     ) -> aiohttp.ClientResponse:
         identity = await self._authenticator.identity()
         if request.gate:

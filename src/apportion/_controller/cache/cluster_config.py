@@ -1,0 +1,167 @@
+"""All that is not work: queues, nodes and clusters, and what says how work is read."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from enum import Flag, auto
+
+from msgspec.structs import replace
+
+from apportion._controller.cache.invalid_objects import InvalidObjects, salvaged
+from apportion._controller.cache.store import Store
+from apportion._engine import Engine
+from apportion._manifests import karmada, kinds
+from apportion._manifests.catalog import Catalog
+from apportion._manifests.environment import Environment
+from apportion._manifests.kueue.configuration import read_configuration
+from apportion._manifests.kueue.queues import read_queue_setting
+from apportion._manifests.nodes import read_namespace, read_node
+from apportion._manifests.objects import Object, Ref
+from apportion._model.clusters import Cluster
+from apportion._model.errors import InputWarning
+from apportion._model.events import Put, Remove, Value
+from apportion._model.frozen import EMPTY
+from apportion._model.nodes import Node
+from apportion._model.queues import ClusterQueue, Flavor, LocalQueue
+
+log = logging.getLogger(__name__)
+
+_VOLUMES = (kinds.VOLUME, kinds.VOLUME_CLAIM)
+_READ_AT_ONCE = (kinds.LIMIT_RANGE, kinds.PRIORITY_CLASS, kinds.WORKLOAD_PRIORITY_CLASS)
+_IN_ENVIRONMENT = (*_READ_AT_ONCE, *_VOLUMES, kinds.CONFIG_MAP, kinds.RUNTIME_CLASS)
+
+
+class Invalidation(Flag):
+    """Which work must be looked at again after a change."""
+
+    NONE = 0
+    WITH_VOLUMES = auto()
+    JOBS = auto()
+    BINDINGS = auto()
+    ALL = auto()
+
+
+class _Backed(Catalog):
+    """A few objects that are known to be sound. Others are looked up in the store when needed."""
+
+    def __init__(self, objects: Iterable[Object], store: Store) -> None:
+        super().__init__(objects)
+        self._store = store
+
+    def get(self, ref: Ref) -> Object | None:
+        return self._store.get(ref)
+
+
+class ClusterConfig:
+    """A malformed object stays as it was last read, and so does a deleted Kueue configuration."""
+
+    def __init__(
+        self, engine: Engine, store: Store, invalid: InvalidObjects, configuration: Object | None
+    ) -> None:
+        self.values: dict[Ref, Value] = {}
+        self.notices: list[InputWarning] = []
+        self.changed_nodes: list[str] = []
+        self._engine = engine
+        self.store = store
+        self.invalid = invalid
+        self._configuration = configuration
+        self._sound: dict[Ref, Object] = {}
+        self._reach = Invalidation.NONE
+        self._dirty: set[Ref] = set()
+        self.env = self._new_environment()
+
+    def changed(self, ref: Ref) -> None:
+        self._dirty.add(ref)
+
+    def steps(self) -> Iterator[None]:
+        """Tell the engine what has changed. May be dropped at any step."""
+        for ref in sorted(self._dirty):
+            self._dirty.remove(ref)
+            is_environment = ref[:2] in _IN_ENVIRONMENT
+            self._reach |= (self._update_environment if is_environment else self._update_value)(ref)
+            yield
+
+    def take_reach(self) -> Invalidation:
+        """After the last step: the work that the changes since the last call concern."""
+        reach, self._reach = self._reach, Invalidation.NONE
+        if reach & (Invalidation.ALL | Invalidation.WITH_VOLUMES):
+            self.env = self._new_environment()
+        return reach
+
+    def lays_out_topology(self, namespace: str, local_queue: str) -> bool:
+        """Whether all that a LocalQueue admits gets a topology assignment, asked for or not."""
+        local = self.values.get((*kinds.LOCAL_QUEUE, namespace, local_queue))
+        name = local.cluster_queue if isinstance(local, LocalQueue) else ""
+        queue = self.values.get((*kinds.CLUSTER_QUEUE, "", name))
+        groups = queue.resource_groups if isinstance(queue, ClusterQueue) else ()
+        flavors = [self.values.get((*kinds.FLAVOR, "", f.name)) for g in groups for f in g.flavors]
+        return bool(flavors) and all(isinstance(f, Flavor) and f.topology for f in flavors)
+
+    def _new_environment(self) -> Environment:
+        catalog = _Backed(self._sound.values(), self.store)
+        env = Environment(catalog, self.notices, configured_by=self._configuration)
+        if "admit" in self._engine.options.stages:
+            self._engine.apply(Put(env.configuration.settings))
+        return env
+
+    def _update_environment(self, ref: Ref) -> Invalidation:
+        obj = self.store.get(ref)
+        if obj is None:
+            self._sound.pop(ref, None)
+        elif ref[:2] == kinds.CONFIG_MAP:
+            if self.invalid.reading(obj, lambda each: read_configuration(each, [])):
+                self._configuration = obj
+        elif ref[:2] in _READ_AT_ONCE and self.invalid.reading(obj, _reads_alone):
+            self._sound[ref] = obj
+        return Invalidation.WITH_VOLUMES if ref[:2] in _VOLUMES else Invalidation.ALL
+
+    def _update_value(self, ref: Ref) -> Invalidation:
+        old, obj = self.values.get(ref), self.store.get(ref)
+        new = self.invalid.reading(obj, self._read) or self._in_place_of(obj) if obj else None
+        if new == old:
+            return Invalidation.NONE
+        if new:
+            self.values[ref] = new
+            self._engine.apply(Put(new))
+        else:
+            self._engine.apply(Remove(self.values.pop(ref)))
+        if isinstance(old, Node):
+            self.changed_nodes.append(old.name)
+        if ref[:2] == kinds.CLUSTER and _but_room(old) != _but_room(new):
+            return Invalidation.BINDINGS
+        return Invalidation.JOBS if ref[:2] in kinds.QUEUE_SETTINGS else Invalidation.NONE
+
+    def _read(self, obj: Object) -> Value:
+        kind = obj.group_kind
+        if kind == kinds.NODE:
+            return read_node(obj, self.notices)
+        if kind == kinds.NAMESPACE:
+            return read_namespace(obj)
+        if kind == kinds.CLUSTER:
+            return karmada.read_cluster(obj)
+        value = read_queue_setting(obj, self.notices)
+        is_ending = isinstance(value, ClusterQueue) and obj.meta.deletion_timestamp
+        return _on_hold(value) if is_ending else value
+
+    def _in_place_of(self, obj: Object) -> Value | None:
+        """A malformed ClusterQueue admits nothing, but what runs in it is still counted."""
+        value = salvaged(obj, self._read)
+        if obj.group_kind == kinds.CLUSTER_QUEUE:
+            cohort = obj.raw.get("spec", {}).get("cohortName", "")
+            return _on_hold(value or ClusterQueue(obj.name, cohort=cohort))
+        return value or self.values.get(obj.ref)
+
+
+def _reads_alone(obj: Object) -> bool:
+    return bool(Environment(Catalog([obj]), []))
+
+
+def _on_hold(value: Value) -> Value:
+    if isinstance(value, ClusterQueue) and value.stop_policy == "None":
+        return replace(value, stop_policy="Hold")
+    return value
+
+
+def _but_room(value: Value | None) -> Value | None:
+    if isinstance(value, Cluster):
+        return replace(value, allocatable=None, used=EMPTY, grades=())
+    return value

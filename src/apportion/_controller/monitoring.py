@@ -1,0 +1,63 @@
+"""The controller's own HTTP server: /metrics, /healthz and /readyz."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from apportion._kube.client import KubeClient
+from apportion._model.errors import InputError
+
+
+class RequestMetrics(Collector):
+    """Register this to export a client's count of requests."""
+
+    def __init__(self, client: KubeClient) -> None:
+        self._answers = client.transport.answers
+
+    def collect(self) -> Iterator[Metric]:
+        family = CounterMetricFamily(
+            "apportion_api_requests", "Requests the API server answered.", labels=["method", "code"]
+        )
+        for (method, code), count in sorted(self._answers.items()):
+            family.add_metric([method, str(code)], count)
+        yield family
+
+
+@asynccontextmanager
+async def serve_monitoring(
+    host: str, port: int, registry: CollectorRegistry, why_not_ready: Callable[[], str]
+) -> AsyncIterator[int]:
+    """Serve for the length of the block, and give the port.
+
+    /healthz shows only that the event loop turns: a restart would not cure a lost API server.
+    """
+
+    async def metrics(_: web.Request) -> web.Response:
+        headers = {"Content-Type": CONTENT_TYPE_LATEST}
+        return web.Response(body=generate_latest(registry), headers=headers)
+
+    async def healthz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        problem = why_not_ready()
+        return web.Response(status=503 if problem else 200, text=f"{problem or 'ok'}\n")
+
+    app = web.Application()
+    app.add_routes(
+        [web.get("/metrics", metrics), web.get("/healthz", healthz), web.get("/readyz", readyz)]
+    )
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port).start()
+        except (OSError, OverflowError) as error:
+            raise InputError(f"cannot listen on {host}:{port}: {error}") from None
+        yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,211 @@
+"""The controller as a process: connecting, running the stages that it leads, and stopping."""
+
+import asyncio
+import gc
+import logging
+import signal
+import sys
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from typing import NoReturn
+
+from apportion._controller.discovery import Discovery
+from apportion._controller.dry_run import DryRun
+from apportion._controller.kueue_config import ConfigMapWatch, read_configuration_file
+from apportion._controller.leader import Leader
+from apportion._controller.leases import StageLeases
+from apportion._controller.logs import log_as_json
+from apportion._controller.metrics import ControllerMetrics
+from apportion._controller.monitoring import RequestMetrics, serve_monitoring
+from apportion._controller.settings import ControllerSettings
+from apportion._controller.writes.writer import MOST_IN_FLIGHT
+from apportion._engine.options import STAGES
+from apportion._kube.backoff import Backoff
+from apportion._kube.client import KubeClient, connect
+from apportion._kube.errors import Forbidden, KubeError
+from apportion._kube.gate import WriteGate
+from apportion._kube.kubeconfig import find_connection
+from apportion._kube.tasks import first_of, until
+from apportion._manifests.objects import Object
+from apportion._model.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_READING = "reading the cluster"
+_USUAL_ADDRESS = ("127.0.0.1", 8081)
+_FIRST_CONTACT_SECONDS = 10
+_WIND_DOWN_SECONDS = 10
+_ALLOCATIONS_PER_COLLECTION = 50_000
+
+
+def run(settings: ControllerSettings) -> None:
+    """Run until SIGTERM or SIGINT."""
+    log_as_json()
+    # The store is most of the heap, and has no cycles to find.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    if sys.platform == "win32":
+        asyncio.run(_run(settings))
+    else:
+        import uvloop
+
+        uvloop.run(_run(settings))
+
+
+async def _run(settings: ControllerSettings) -> None:
+    path = settings.kueue_config
+    configuration = read_configuration_file(path) if path else None
+    connection = find_connection(settings.kubeconfig, settings.context)
+    async with connect(connection, patience=_FIRST_CONTACT_SECONDS) as client:
+        client.gate.close("only a term writes")
+        controller = _Controller(client, settings, configuration)
+        registry = controller.metrics.registry
+        registry.register(RequestMetrics(client))
+        async with AsyncExitStack() as stack:
+            host, port = settings.listen or _USUAL_ADDRESS
+            serve = partial(
+                serve_monitoring, registry=registry, why_not_ready=controller.why_not_ready
+            )
+            try:
+                port = await stack.enter_async_context(serve(host, port))
+            except InputError:
+                if settings.listen:
+                    raise
+                port = await stack.enter_async_context(serve(host, 0))  # a second replica is here
+            log.info("serving metrics and health", extra={"host": host, "port": port})
+            await first_of(controller.run(), controller.until_stopped())
+
+
+class _Controller:
+    def __init__(
+        self, client: KubeClient, settings: ControllerSettings, file: Object | None
+    ) -> None:
+        self.metrics = ControllerMetrics()
+        self._client = client
+        self._settings = settings
+        self._file = file
+        self._config_map = ConfigMapWatch(client, settings.kueue_namespace)
+        self._discovery = Discovery(client, settings)
+        self._leases = StageLeases(client, settings, self._available)
+        self._work: Leader | DryRun | None = None
+        self._has_started = self._is_stopping = False
+
+    def why_not_ready(self) -> str:
+        """A line for each stage that neither this controller nor another runs."""
+        problems = ((stage, self._why_not_run(stage)) for stage in self._discovery.problems)
+        return "\n".join(f"{stage}: {problem}" for stage, problem in problems if problem)
+
+    async def run(self) -> None:
+        informers = []
+        if not self._file and "admit" in self._discovery.problems:
+            informers.append(self._config_map.informer)
+        try:
+            await self._client.discover(())  # fails now if the cluster cannot be reached
+            for informer in informers:
+                await informer.sync()
+            await first_of(
+                self._discovery.run(self._lagging),
+                self._look_on() if self._settings.dry_run else self._contend(),
+                *(each.run() for each in informers),
+            )
+        except Forbidden as error:
+            raise InputError(f"{error}; see deploy/rbac.yaml for the rights") from None
+        except KubeError as error:
+            raise InputError(f"cannot read the cluster: {error}") from None
+
+    async def until_stopped(self) -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            with suppress(NotImplementedError):  # on Windows, where Ctrl-C stops at once
+                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        await stop.wait()
+        log.info("stopping")
+        self._is_stopping = True
+        if isinstance(self._work, Leader):
+            await self._work.wind_down(_WIND_DOWN_SECONDS)
+
+    @property
+    def _configuration(self) -> Object | None:
+        return self._file or self._config_map.last_good
+
+    def _why_unavailable(self, stage: str) -> str:
+        is_admit = stage == "admit"
+        return self._discovery.problems[stage] or (self._config_map.problem if is_admit else "")
+
+    def _available(self) -> tuple[str, ...]:
+        return tuple(each for each in self._discovery.problems if not self._why_unavailable(each))
+
+    def _lagging(self) -> tuple[str, ...]:
+        return self._work.stages if self._work and not self._work.is_ready else ()
+
+    def _why_not_run(self, stage: str) -> str:
+        leases, work = self._leases, self._work
+        if problem := leases.other_schedulers.objections.get(stage) or self._why_unavailable(stage):
+            return problem
+        if work and stage in work.stages:
+            return "" if work.is_ready else _READING
+        if not self._has_started or stage in leases.held:
+            return _READING
+        return "" if leases.is_led_by_another(stage) else "no controller holds its Lease"
+
+    async def _look_on(self) -> NoReturn:
+        await self._discovery.until_checked()
+        while True:
+            await until(self._available)
+            stages = self._available()
+            self._work = DryRun(
+                self._client,
+                self._discovery.sources(stages),
+                self.metrics,
+                self._configuration,
+                atomic=self._settings.atomic,
+            )
+            await first_of(self._work.run(), until(partial(self._has_other_stages, stages)))
+            self._work = None
+
+    def _has_other_stages(self, stages: tuple[str, ...]) -> bool:
+        return self._available() != stages
+
+    async def _contend(self) -> None:
+        await self._discovery.until_checked()
+        await self._leases.start()
+        self._has_started = True
+        log.info("contending for the Leases")
+        await first_of(self._leases.run(), self._lead())
+
+    async def _lead(self) -> NoReturn:
+        """A term lasts for as long as we hold the same stages."""
+        leases, backoff = self._leases, Backoff(2, 20)
+        while True:
+            await leases.until_gathered()
+            await until(lambda: not self._is_stopping)
+            stages = tuple(stage for stage in STAGES if stage in leases.held)
+            try:
+                if stages:
+                    await self._term(stages)
+                backoff.reset()
+            except Exception:
+                # A new term builds its state afresh, so a fault of ours is not carried into it.
+                log.exception("no longer leading")
+                leases.stand_down(backoff.next())
+                await until(lambda: not leases.held, _WIND_DOWN_SECONDS)
+
+    async def _term(self, stages: tuple[str, ...]) -> None:
+        leases, client = self._leases, KubeClient(self._client.transport, MOST_IN_FLIGHT)
+        client.gate = leases.gate(stages)
+        term = self._work = Leader(
+            client,
+            self._discovery.sources(stages),
+            self.metrics,
+            self._configuration,
+            atomic=self._settings.atomic,
+            sees_other_schedulers=lambda: all(map(leases.other_schedulers.is_current, stages)),
+        )
+        leases.in_use = stages
+        try:
+            await first_of(term.run(), self._end_with_leases(term, client.gate))
+        finally:
+            self._work, leases.in_use = None, ()
+
+    async def _end_with_leases(self, term: Leader, gate: WriteGate) -> None:
+        await until(lambda: self._leases.held != set(term.stages))
+        await first_of(term.wind_down(_WIND_DOWN_SECONDS), until(lambda: gate.reasons))

@@ -1,0 +1,152 @@
+"""What is written to a ResourceBinding."""
+
+import time
+from functools import partial
+
+from msgspec.structs import replace
+
+from apportion._controller.cache.records import Errand, WorkRecord
+from apportion._controller.reconcilers.context import (
+    ReconcileContext,
+    condition_message,
+    has_same_cause,
+)
+from apportion._controller.writes.work_queue import Write
+from apportion._controller.writes.writer import StaleObject, merge_patch
+from apportion._files.schema import Raw
+from apportion._manifests import karmada
+from apportion._manifests.conditions import condition, status_of
+from apportion._manifests.karmada.bindings import OUR_SCHEDULERS
+from apportion._manifests.kueue.status import Conditions
+from apportion._manifests.objects import Object
+from apportion._manifests.values import latest_time
+from apportion._model.clusters import Binding, ScheduleResult
+from apportion._model.errors import InputError
+from apportion._model.events import Assume
+from apportion._model.frozen import EMPTY, FrozenMap
+from apportion._model.reasons import Reason
+
+# A summary that has not shown a placement by then is taken to include it.
+HOLD_SECONDS = 300
+
+
+class BindingReconciler:
+    def __init__(self, context: ReconcileContext) -> None:
+        self._context = context
+        self._sync = context.sync
+        self._engine = context.sync.engine
+
+    def restore_assumed(self) -> None:
+        """Count the placements of the leader before us, where nothing says that they run yet."""
+        for family in self._sync.families.by_key.values():
+            errand = family.errand
+            if errand is None or errand.binding is None or not errand.binding.previous:
+                continue
+            status = status_of(errand.obj)
+            # With no time, its status was never written, so it has only just been placed.
+            at = latest_time([status.get("lastScheduledTime") or ""])
+            if not at and not errand.binding.skip_reason:
+                at = time.time()
+            if at > time.time() - HOLD_SECONDS:
+                status_queue = status.get("aggregatedStatus") or ()
+                seen = {
+                    each["clusterName"] for each in status_queue if each.get("health") == "Healthy"
+                }
+                clusters = errand.binding.previous
+                counted = FrozenMap({name: n for name, n in clusters.items() if name in seen})
+                binding = replace(errand.binding, previous=counted)
+                self._engine.apply(Assume(binding, ScheduleResult(clusters), at))
+
+    def reconcile(self, family: WorkRecord, *, adopting: bool = False) -> Write | None:
+        """While `adopting`, a binding that says why it is not placed is not told again."""
+        errand, task = family.errand, self._engine.work(family.key)
+        if errand is None or errand.writing:
+            return None
+        if problem := self._sync.invalid.about(errand.obj.ref):
+            return self._complain(errand.obj, problem)
+        result = task.fit_error or task.result if task else None
+        if task is None or task.scheduled_binding is None or result is None:
+            return None
+        ticket = family.ticket or family.draft
+        if ticket and not (ticket.workload and ticket.workload.admission):
+            return None  # it goes no further until its admission has been written
+        wanted = _written(errand.obj, task.scheduled_binding, result, adopting=adopting)
+        if wanted == errand.obj.raw:
+            return None
+        return partial(self._write, errand, task.scheduled_binding, result)
+
+    def _complain(self, obj: Object, problem: str) -> Write | None:
+        if obj.raw["spec"].get("schedulerName", "") not in OUR_SCHEDULERS:
+            return None
+        if condition(obj, "Scheduled").get("message") == problem:
+            return None
+        conditions = Conditions(obj, time.time())
+        conditions.set("Scheduled", False, "SchedulerError", problem)
+        status = status_of(obj) | {"conditions": conditions.written()}
+        return partial(self._context.writer.patch_status, obj, status)
+
+    async def _write(self, errand: Errand, asked: Binding, result: ScheduleResult | Reason) -> None:
+        """The spec, and then the status, which names the generation that the first write made."""
+        writer, question = self._context.writer, _question(errand.obj)
+        errand.writing = True
+        try:
+            # Karmada's other controllers write the status too, so a conflict is no reason to stop.
+            while _question(obj := errand.obj) == question:
+                changes = merge_patch(obj.raw, _written(obj, asked, result))
+                status = changes.pop("status", None)
+                try:
+                    if changes:
+                        obj = await writer.patch(obj, changes)
+                        if errand.obj.meta.generation < obj.meta.generation:
+                            return  # it has been deleted
+                        continue
+                    if status:
+                        await writer.patch(obj, {"status": status}, subresource="status")
+                except StaleObject:
+                    if errand.obj is obj:
+                        raise
+                    continue
+                self._record_event(obj, asked, result)
+                return
+        finally:
+            errand.writing = False
+            self._context.touch(errand.family)
+
+    def _record_event(self, obj: Object, asked: Binding, result: ScheduleResult | Reason) -> None:
+        if isinstance(result, Reason):
+            self._context.record_event(
+                obj, "ScheduleBindingFailed", condition_message(result), warning=True
+            )
+        elif not asked.skip_reason:
+            self._context.metrics.decided("placed")
+            shares = ", ".join(f"{name}: {count}" for name, count in result.clusters.items())
+            self._context.record_event(
+                obj, "ScheduleBindingSucceed", f"Placed on {shares or 'nothing'}"
+            )
+
+
+def _question(obj: Object) -> object:
+    """What a binding asks, which our own writes do not change."""
+    try:
+        binding = karmada.read_binding(obj, "")
+    except InputError:
+        return None
+    is_ours = binding.skip_reason in (None, "settled")
+    return replace(binding, previous=EMPTY, skip_reason=None), is_ours
+
+
+def _written(
+    obj: Object, asked: Binding, result: ScheduleResult | Reason, *, adopting: bool = False
+) -> Raw:
+    raw = karmada.write_binding(obj, asked, result, time.time())
+    if not isinstance(result, Reason) or raw is obj.raw:
+        return raw
+    before, message = condition(obj, "Scheduled"), condition_message(result)
+    is_told = adopting or has_same_cause(before.get("message", ""), message)
+    if before.get("status") == "False" and is_told:
+        message = before["message"]
+    conditions = [
+        each | {"message": message} if each["type"] == "Scheduled" else each
+        for each in raw["status"]["conditions"]
+    ]
+    return raw | {"status": raw["status"] | {"conditions": conditions}}

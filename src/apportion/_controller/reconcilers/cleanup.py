@@ -1,0 +1,75 @@
+"""Small duties that belong to no one stage."""
+
+from functools import partial
+
+from apportion._controller.cache.records import WorkRecord
+from apportion._controller.reconcilers.context import ReconcileContext
+from apportion._controller.writes.work_queue import StatusQueue, Write
+from apportion._controller.writes.writer import WriteRefused
+from apportion._kube.client import KubeClient, Selection
+from apportion._kube.errors import KubeError
+from apportion._kube.resources import EVENTS, Key
+from apportion._manifests import kinds
+from apportion._manifests.kueue import transitions
+from apportion._manifests.objects import KUEUE, Object, Ref
+
+_POD_FINALIZER = f"{KUEUE}/managed"
+_MALFORMED = "Malformed"
+
+
+class CleanupReconciler:
+    def __init__(self, context: ReconcileContext, client: KubeClient) -> None:
+        self.status_queue: StatusQueue[Ref] = StatusQueue(self._report, context.work_queue)
+        self._context = context
+        self._client = client
+        self._sync = context.sync
+        self._admits = "admit" in context.sync.engine.options.stages
+        context.sync.invalid.on_new = self.status_queue.add
+
+    def note(self, obj: Object) -> None:
+        if obj.group_kind == kinds.POD and self._is_held_by_kueue(obj):
+            self.status_queue.add(obj.ref)
+
+    def reconcile(self, family: WorkRecord) -> Write | None:
+        matters = family.waiting or family.ticket
+        if matters and family.unseen_owner and not family.is_orphan:
+            return partial(self._look_for_owner, family, *family.unseen_owner)
+        return None
+
+    async def _look_for_owner(self, family: WorkRecord, owner: Ref, uid: str) -> None:
+        store = self._sync.store
+        try:
+            raw = await self._context.writer.fetch(owner[:2], Key(*owner[2:]))
+        except KubeError as error:
+            raise WriteRefused(owner[:2], "/".join(owner[2:]), error) from None
+        if raw is None or raw["metadata"]["uid"] != uid:
+            family.is_orphan = family.unseen_owner == (owner, uid)
+        elif store.answered(raw) is not store.get(owner):
+            raise WriteRefused(owner[:2], "/".join(owner[2:]), None)  # its watch will catch up
+
+    def _is_held_by_kueue(self, pod: Object) -> bool:
+        """Whether a Pod that Kueue queued cannot be deleted, now that Kueue has gone."""
+        is_deleted = self._admits and pod.meta.deletion_timestamp
+        return bool(is_deleted) and transitions.has_finalizer(pod, _POD_FINALIZER)
+
+    async def _report(self, ref: Ref) -> bool:
+        if (obj := self._sync.store.get(ref)) is None:
+            return False
+        if obj.group_kind == kinds.POD and self._is_held_by_kueue(obj):
+            await self._context.writer.drop_finalizer(obj, _POD_FINALIZER)
+            return True
+        if not (problem := self._sync.invalid.about(ref)):
+            return False
+        # A restart finds the same faults, and must not report them again.
+        fields = f"involvedObject.uid={obj.meta.uid},reason={_MALFORMED}"
+        try:
+            told = await self._client.list_all(
+                EVENTS, Selection(obj.namespace or "default", fields=fields)
+            )
+        except KubeError as error:
+            raise WriteRefused(obj.group_kind, obj.subject, error) from None
+        if not any(
+            each.get("message") and problem.startswith(each["message"]) for each in told.objects
+        ):
+            self._context.recorder.record(obj.raw, _MALFORMED, problem, warning=True)
+        return True

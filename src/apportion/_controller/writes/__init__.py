@@ -1,0 +1,1 @@
+"""Sending writes to the API server: their order, their pace and their retries."""

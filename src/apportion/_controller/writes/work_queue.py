@@ -1,0 +1,116 @@
+"""The order and pace of writes.
+
+A write costs the API server far more than a decision costs us. So decisions go first and at once,
+while status_queue (why work waits, how full a queue is) wait for a lull, or else trickle. What waits is
+only a name: the write is worked out when its turn comes, so many changes make one write, or none.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Hashable, Iterator
+from typing import Any, Generic, NoReturn, TypeVar
+
+from apportion._controller.writes.writer import StaleObject, WriteRefused
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T", bound=Hashable)
+Write = Callable[[], Awaitable[object]]
+
+_IDLE_SECONDS = 0.25
+_GATHER_SECONDS = 1.0  # how long a report waits for a lull
+_TRICKLE_SECONDS = 0.1
+_RETRY_SECONDS = 10
+
+
+class WorkQueue(Generic[T]):
+    """Decisions, first come first served, by as many workers as call `work`."""
+
+    def __init__(self, serve: Callable[[T], Awaitable[None]]) -> None:
+        self._serve = serve
+        self._queue: asyncio.Queue[T] = asyncio.Queue()
+        self._waiting: set[T] = set()
+        self._serving = 0
+        self._last_served = 0.0
+
+    def __len__(self) -> int:
+        return len(self._waiting) + self._serving
+
+    @property
+    def is_quiet(self) -> bool:
+        return not len(self) and time.monotonic() - self._last_served >= _IDLE_SECONDS
+
+    async def until_idle(self, since: float | None = None) -> None:
+        """Wait for a pause in the decisions, but not for long after `since`, or after now."""
+        deadline = (since or time.monotonic()) + _GATHER_SECONDS
+        while not self.is_quiet and time.monotonic() < deadline:
+            await asyncio.sleep(_TRICKLE_SECONDS)
+
+    def add(self, item: T) -> None:
+        if item not in self._waiting:
+            self._waiting.add(item)
+            self._queue.put_nowait(item)
+
+    async def work(self) -> NoReturn:
+        while True:
+            item = await self._queue.get()
+            self._waiting.discard(item)
+            self._serving += 1
+            try:
+                await self._serve(item)
+            finally:
+                self._serving -= 1
+                self._last_served = time.monotonic()
+
+
+class StatusQueue(Generic[T]):
+    """StatusQueue of one sort, oldest first. `serve` says whether it wrote anything."""
+
+    def __init__(self, serve: Callable[[T], Awaitable[bool]], work_queue: WorkQueue[Any]) -> None:
+        self._serve = serve
+        self._work_queue = work_queue
+        self._since: dict[T, float] = {}
+        self._wake = asyncio.Event()
+
+    def __len__(self) -> int:
+        return len(self._since)
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self._since)
+
+    def add(self, item: T) -> None:
+        if item not in self._since:
+            self._since[item] = time.monotonic()
+            self._wake.set()
+
+    def discard(self, item: T) -> None:
+        self._since.pop(item, None)
+
+    async def work(self) -> NoReturn:
+        while True:
+            await self._wake.wait()
+            self._wake.clear()
+            # A burst of changes with no decision among them is gathered too.
+            await asyncio.sleep(_TRICKLE_SECONDS)
+            for item in list(self._since):
+                await self._in_turn(item)
+
+    async def _in_turn(self, item: T) -> None:
+        if since := self._since.get(item):
+            await self._work_queue.until_idle(since)
+        if self._since.pop(item, None) is not None:
+            wrote = await self._attempt(item)
+            await asyncio.sleep(_TRICKLE_SECONDS if wrote and not self._work_queue.is_quiet else 0)
+
+    async def _attempt(self, item: T) -> bool:
+        try:
+            return await self._serve(item)
+        except StaleObject:
+            self.add(item)
+        except WriteRefused as refusal:
+            refusal.log()
+            asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.add, item)
+        except Exception:  # One object must not stop the others.
+            log.exception("cannot write a report")
+        return True
