@@ -12,7 +12,7 @@ from apportion._files.scalars import exact_number
 from apportion._files.text import line_at
 from apportion._model.errors import InputError
 
-_STARTS_AS_JSON = re.compile(rb'\s*[{\[][\s{}\[\]]*+(?:"|\Z)')
+_STARTS_AS_JSON = re.compile(rb'\s*(?=[{\[])[\s\[\]]*+(?:\{\s*["}/]|\Z)')
 _COMMENT = re.compile(rb"[ \t]*/[/*]")
 _OFFSET = re.compile(r" \(byte (\d+)\)")
 
@@ -26,7 +26,7 @@ class _BadNumber(Exception):
 
 
 def is_json(data: bytes) -> bool:
-    """Whether the text starts with brackets and a quote, and has no YAML document separator."""
+    """Whether the text starts as a JSON object or an array of them, and has no `---` line."""
     return bool(_STARTS_AS_JSON.match(data)) and b"\n---" not in data
 
 
