@@ -1,13 +1,15 @@
-"""The array types that columns use, exact arithmetic on them, and a bounded cache of them."""
+"""The array types that columns use, exact arithmetic on them, and bounded caches of them."""
 
-from collections.abc import Sequence
-from typing import Any, TypeVar
+import weakref
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-K = TypeVar("K")
-V = TypeVar("V")
+P = ParamSpec("P")
+T_co = TypeVar("T_co", covariant=True)
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -19,6 +21,7 @@ LARGEST = 2**63 - 1
 # No node is said to fit more pods than this, so that sums of fits stay within int64.
 MOST_PODS = 2**40
 _CACHED_CELLS = 2_000_000
+_MOST_COLUMNS = 64  # every change of a row updates them all
 
 
 def exact(amounts: Sequence[int]) -> Exact:
@@ -32,9 +35,38 @@ def divided(free: Exact, amount: int) -> Exact:
     return times
 
 
-def remember(cache: dict[K, V], key: K, value: V, cells: int = 1) -> V:
-    """Cache a value of about `cells` numbers, dropping the oldest entry if the cache is full."""
-    if len(cache) >= max(256, _CACHED_CELLS // max(cells, 500)):
-        del cache[next(iter(cache))]
-    cache[key] = value
-    return value
+class FreeColumns:
+    """What each row has free of a resource, built when first asked for."""
+
+    def __init__(self, amounts: Callable[[str], list[int]]) -> None:
+        self._amounts = amounts
+        self._columns: dict[str, Exact] = {}
+
+    def column(self, resource: str) -> Exact:
+        if resource not in self._columns:
+            if len(self._columns) >= _MOST_COLUMNS:
+                del self._columns[next(iter(self._columns))]
+            self._columns[resource] = exact(self._amounts(resource))
+        return self._columns[resource]
+
+    def update(self, row: int, amount_of: Callable[[str], int | None]) -> None:
+        for resource, column in self._columns.items():
+            amount = amount_of(resource) or 0
+            if amount > LARGEST:
+                column = self._columns[resource] = column.astype(object)
+            column[row] = amount if amount > 0 else 0
+
+
+class _Cached(Protocol[P, T_co]):
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T_co: ...
+
+    def cache_clear(self) -> None: ...
+
+
+def lru_method(method: Callable[P, T_co], cells: int = 1) -> _Cached[P, T_co]:
+    """A bound method behind an `lru_cache`, sized for results of about `cells` numbers each.
+
+    The object is held weakly. In a reference cycle, its arrays would wait for a full collection.
+    """
+    size, weak = max(256, _CACHED_CELLS // max(cells, 500)), weakref.WeakMethod(method)
+    return cast(_Cached[P, T_co], lru_cache(size)(lambda *args: cast(Any, weak())(*args)))

@@ -11,36 +11,22 @@ from apportion._capacity.node_info import NodeInfo, is_pinned
 from apportion._model.pods import WHOLE_GPU, PodRequirements
 from apportion._model.quantities import GPU, PODS
 
-_MOST_COLUMNS = 64  # every write to a node updates them all
-
 
 class NodeColumns:
     """One column for each resource, built when first asked for. An overcommitted one reads 0."""
 
     def __init__(self, rows: list[NodeInfo]) -> None:
         self._rows = rows
-        self._free: dict[str, Exact] = {}
-        self._sizes: dict[str, Floats] = {}
+        self._free = arrays.FreeColumns(lambda name: [max(r.free.get(name, 0), 0) for r in rows])
+        self.free = self._free.column
+        self._allocatable = arrays.lru_method(self._read_allocatable, len(rows))
         self._free_shares: Ints = np.zeros((len(rows), 0), np.int64)  # nodes x GPUs, padded with 0
         for row in rows:
             if row.shared:
                 self._copy_free_shares(row)
 
-    def free(self, resource: str) -> Exact:
-        if resource not in self._free:
-            if len(self._free) >= _MOST_COLUMNS:
-                self._free.clear()
-            amounts = [max(row.free.get(resource, 0), 0) for row in self._rows]
-            self._free[resource] = arrays.exact(amounts)
-        return self._free[resource]
-
     def update(self, row: NodeInfo) -> None:
-        index, free = row.index, row.free
-        for resource, column in self._free.items():
-            amount = free.get(resource, 0)
-            if amount > arrays.LARGEST:
-                column = self._free[resource] = column.astype(object)
-            column[index] = amount if amount > 0 else 0
+        self._free.update(row.index, row.free.get)
         if row.shared or self._free_shares.size:
             self._copy_free_shares(row)
 
@@ -96,11 +82,9 @@ class NodeColumns:
         shares: Exact = unused + (self._free_shares[rows] // share).sum(axis=1)
         return shares
 
-    def _allocatable(self, resource: str) -> Floats:
-        if resource not in self._sizes:
-            sizes = [row.node.allocatable.get(resource, 0) for row in self._rows if row.node]
-            arrays.remember(self._sizes, resource, np.array(sizes, np.float64), len(sizes))
-        return self._sizes[resource]
+    def _read_allocatable(self, resource: str) -> Floats:
+        sizes = [row.node.allocatable.get(resource, 0) for row in self._rows if row.node]
+        return np.array(sizes, np.float64)
 
     def _copy_free_shares(self, row: NodeInfo) -> None:
         shares = row.free_shares()

@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from apportion._capacity.arrays import Ints, Mask, remember
+from apportion._capacity.arrays import Ints, Mask, lru_method
 from apportion._model.nodes import Node
 from apportion._model.selectors import (
     NodeClaim,
@@ -43,33 +43,24 @@ class NodeMasks:
         self._nodes = nodes
         self._names: Categorical[str | None] = Categorical(node.name for node in nodes)
         self._taints = Categorical(node.taints for node in nodes)
-        self._labels: dict[str, Categorical[str | None]] = {}
-        self._accepted: dict[NodeClaim, Mask] = {}
-        self._domains: dict[tuple[str, ...], dict[tuple[str | None, ...], Ints]] = {}
+        self.label = lru_method(self._label, len(nodes))
+        self.domains = lru_method(self._domains, len(nodes))
+        self.accepted = lru_method(self._accepted, len(nodes))
 
-    def label(self, key: str) -> Categorical[str | None]:
+    def _label(self, key: str) -> Categorical[str | None]:
         """Each node's value of a label, None where it is missing."""
-        if key not in self._labels:
-            column = Categorical(node.labels.get(key) for node in self._nodes)
-            remember(self._labels, key, column, len(self._nodes))
-        return self._labels[key]
+        return Categorical(node.labels.get(key) for node in self._nodes)
 
-    def domains(self, keys: tuple[str, ...]) -> dict[tuple[str | None, ...], Ints]:
+    def _domains(self, keys: tuple[str, ...]) -> dict[tuple[str | None, ...], Ints]:
         """The nodes that have each combination of these labels' values."""
-        if keys not in self._domains:
-            by_values: dict[tuple[str | None, ...], list[int]] = {}
-            for index, node in enumerate(self._nodes):
-                by_values.setdefault(tuple(map(node.labels.get, keys)), []).append(index)
-            domains = {values: np.array(rows, np.int64) for values, rows in by_values.items()}
-            remember(self._domains, keys, domains, len(self._nodes))
-        return self._domains[keys]
+        by_values: dict[tuple[str | None, ...], list[int]] = {}
+        for index, node in enumerate(self._nodes):
+            by_values.setdefault(tuple(map(node.labels.get, keys)), []).append(index)
+        return {values: np.array(rows, np.int64) for values, rows in by_values.items()}
 
-    def accepted(self, claim: NodeClaim) -> Mask:
+    def _accepted(self, claim: NodeClaim) -> Mask:
         """The nodes that pass every part of the claim."""
-        if claim not in self._accepted:
-            mask = self.tolerated(claim.tolerations) & self.selected(claim) & self.mountable(claim)
-            remember(self._accepted, claim, mask, len(self._nodes))
-        return self._accepted[claim]
+        return self.tolerated(claim.tolerations) & self.selected(claim) & self.mountable(claim)
 
     def tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
         return self._taints.where(lambda taints: untolerated(taints, tolerations) is None)

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec import Struct
 
-from apportion._capacity.arrays import ALL, MOST_PODS, Ints, Mask, remember
+from apportion._capacity.arrays import ALL, MOST_PODS, Ints, Mask, lru_method
 from apportion._capacity.columns import NodeColumns
 from apportion._capacity.masks import NodeMasks
 from apportion._capacity.node_info import NO_DEVICES, DeviceAllocation, NodeInfo
@@ -155,18 +155,21 @@ class NodeTable:
             return None
         return set(self._log[start:])
 
+    def _count_fits(self, pod: PodRequirements) -> _CachedFits:
+        accepted = self._masks.accepted(pod.claim)
+        counts = self._columns.fits(pod, ALL) * accepted
+        return _CachedFits(accepted, counts, int(counts.sum()), self.sync())
+
     def _current_fits(self, pod: PodRequirements) -> _CachedFits:
         version = self.sync()
-        fits = self._fits.get(pod)
-        if fits is not None and fits.version == version:
+        fits = self._fits(pod)
+        if fits.version == version:
             return fits
-        if fits is None or (changed := self.changed_since(fits.version)) is None:
-            accepted = self._masks.accepted(pod.claim)
-            counts = self._columns.fits(pod, ALL) * accepted
-            fits = _CachedFits(accepted, counts, int(counts.sum()), version)
-            return remember(self._fits, pod, fits, self._size)
         counts = fits.counts
-        if len(changed) <= _FEW_ROWS:
+        if (changed := self.changed_since(fits.version)) is None:
+            fits.counts = self._columns.fits(pod, ALL) * fits.accepted
+            fits.total = int(fits.counts.sum())
+        elif len(changed) <= _FEW_ROWS:
             for index in changed:
                 if fits.accepted[index]:
                     count = self._rows[index].fit(pod)
@@ -180,7 +183,7 @@ class NodeTable:
         fits.version = version
         return fits
 
-    # Keeping the rows and columns in step
+    # Keeping the rows and columns consistent
 
     def _row(self, name: str) -> NodeInfo:
         return self._by_name.get(name) or self._by_name.setdefault(name, NodeInfo(name))
@@ -260,7 +263,7 @@ class NodeTable:
             row.index = index
         self._masks = NodeMasks(self._nodes)
         self._columns = NodeColumns(self._rows)
-        self._fits: dict[PodRequirements, _CachedFits] = {}
+        self._fits = lru_method(self._count_fits, self._size)
         self._log_start += len(self._log) + 1
         self._log = []
         self._needs_rebuild = False

@@ -1,8 +1,10 @@
 """The pack stage of one cluster."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
-from apportion._capacity.arrays import remember
+from msgspec import Struct
+
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
 from apportion._model.packing import Gang, Packing
@@ -11,6 +13,13 @@ from apportion._pack import facts, gangs, preemption
 from apportion._pack.cache import NodeCache
 from apportion._pack.strategies.scorer import NodeScorer
 from apportion._pack.usage import GpuTotals, NodeUsage, ResourceTotals, UsageCounter
+
+
+class _LastFailure(Struct):
+    """A gang's last failed packing as new work. It holds while the node table has this version."""
+
+    version: int = -1
+    packing: Packing = Packing()
 
 
 class Packer:
@@ -23,8 +32,7 @@ class Packer:
         self._cache = NodeCache(journal)
         self._table = self._cache.table
         self._usage = UsageCounter(self._cache)
-        # Gangs of new work that did not fit, and the version of the table that they met.
-        self._failures: dict[Gang, tuple[int, Packing]] = {}
+        self._last_failure = lru_cache(4096)(lambda gang: _LastFailure())
 
     def put(self, value: Node | Pod | Namespace) -> None:
         if isinstance(value, Pod):
@@ -57,13 +65,14 @@ class Packer:
 
     def pack(self, owner: str, gang: Gang) -> Packing:
         """Add to the owner's reservations. A failure changes nothing."""
-        is_new = not self._cache.running(owner)
-        failure = self._failures.get(gang) if is_new and self._failures else None
-        if failure and failure[0] == self._table.sync():
-            return failure[1]
+        if self._cache.running(owner):
+            return gangs.pack(self._cache, owner, gang)
+        failure = self._last_failure(gang)
+        if failure.version == self._table.sync():
+            return failure.packing
         packing = gangs.pack(self._cache, owner, gang)
-        if is_new and not packing.reservations:
-            remember(self._failures, gang, (self._table.sync(), packing))
+        if not packing.reservations:
+            failure.version, failure.packing = self._table.sync(), packing
         return packing
 
     def deploy(self, owner: str, gang: Gang) -> Packing:
@@ -104,5 +113,5 @@ class Packer:
         return self._usage.gpu_totals()
 
     def _forget_failures(self) -> None:
-        self._failures.clear()
-        self._cache.journal.on_undo(self._failures.clear)
+        self._last_failure.cache_clear()
+        self._cache.journal.on_undo(self._last_failure.cache_clear)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
-from apportion._capacity.arrays import LARGEST, Exact, Ints, divided, exact, remember
+from apportion._capacity.arrays import Exact, FreeColumns, Ints, divided, lru_method
 from apportion._model.pods import PodRequirements
 from apportion._model.quantities import PODS, Amounts
 from apportion._place.assumed import AssumedCache, replica_requests
@@ -17,7 +17,7 @@ _ANY_POD = PodRequirements()
 
 
 class Estimator:
-    """Columns of free capacity over a fixed list of clusters, kept in step with the cache."""
+    """Columns of free capacity over a fixed list of clusters, updated from the cache."""
 
     def __init__(
         self,
@@ -27,21 +27,21 @@ class Estimator:
         node_estimator: NodeEstimator,
     ) -> None:
         self._cache, self._node_estimator = cache, node_estimator
-        self._usages = [cache.clusters[name] for name in names]
+        self._usages = usages = [cache.clusters[name] for name in names]
         self._row_of = {usage: row for row, usage in enumerate(self._usages)}
         self._with_nodes = {row for row, name in enumerate(names) if name in with_nodes}
         self._with_models = {row for row, each in enumerate(self._usages) if each.cluster.grades}
         self._models = ModelTable(len(names))
         self._stale_models = set(self._with_models)
-        self._free: dict[str, Exact] = {}
-        self._by_models: dict[Amounts, Ints] = {}
-        self._by_summaries: dict[Amounts, Ints] = {}
+        self._free = FreeColumns(lambda resource: [usage.free(resource) for usage in usages])
+        self._by_models = lru_method(self._count_by_models, len(names))
+        self._by_summaries = lru_method(self._count_by_summaries, len(names))
 
     def estimates(self, pod: PodRequirements | None, rows: Ints) -> Ints:
         """The lowest estimate for each of these clusters."""
         counts = self.by_summaries(pod)[rows]
         if pod and self._with_models:
-            counts = self._by_models_or_summaries(pod)[rows]
+            counts = self._by_models(replica_requests(pod))[rows]
         if self._with_nodes:
             for at, row in enumerate(rows.tolist()):
                 if (fit := self.by_nodes(pod, row)) is not None and fit < counts.item(at):
@@ -52,14 +52,7 @@ class Estimator:
         """Every cluster's estimate by its summary, or 0 without one. Do not change the array."""
         if self._cache.changed:
             self._copy_changes()
-        requests = replica_requests(pod)
-        if (counts := self._by_summaries.get(requests)) is None:
-            least: Exact = np.full(len(self._usages), UNLIMITED)
-            for resource, amount in requests.items():
-                least = np.minimum(least, divided(self._column(resource), amount))
-            counts = least.astype(np.int64, copy=False)
-            remember(self._by_summaries, requests, counts, len(counts))
-        return counts
+        return self._by_summaries(replica_requests(pod))
 
     def by_models(self, pod: PodRequirements | None, row: int) -> int | None:
         if not (pod and self._usages[row].cluster.grades):
@@ -82,35 +75,29 @@ class Estimator:
                 return resource
         return MODELS if by_models == estimate else NODES
 
-    def _by_models_or_summaries(self, pod: PodRequirements) -> Ints:
-        """Models take the place of a summary, but for its pod slots. Call `by_summaries` first."""
-        requests = replica_requests(pod)
-        if (counts := self._by_models.get(requests)) is None:
-            for row in self._stale_models & self._with_models:
-                self._models.put(row, self._usages[row].model_nodes())
-            self._stale_models.clear()
-            modelled = np.minimum(self._models.fit_counts(requests), self.by_summaries(None))
-            counts, rows = self.by_summaries(pod).copy(), list(self._with_models)
-            counts[rows] = modelled[rows]
-            remember(self._by_models, requests, counts, len(counts))
-        return counts
+    def _count_by_summaries(self, requests: Amounts) -> Ints:
+        least: Exact = np.full(len(self._usages), UNLIMITED)
+        for resource, amount in requests.items():
+            least = np.minimum(least, divided(self._free.column(resource), amount))
+        return least.astype(np.int64, copy=False)
 
-    def _column(self, resource: str) -> Exact:
-        if resource not in self._free:
-            column = exact([usage.free(resource) for usage in self._usages])
-            remember(self._free, resource, column, len(column))
-        return self._free[resource]
+    def _count_by_models(self, requests: Amounts) -> Ints:
+        """Models replace a summary, except for its pod slots. Call `by_summaries` first."""
+        for row in self._stale_models & self._with_models:
+            self._models.put(row, self._usages[row].model_nodes())
+        self._stale_models.clear()
+        modelled = np.minimum(self._models.fit_counts(requests), self.by_summaries(None))
+        counts, rows = self._by_summaries(requests).copy(), list(self._with_models)
+        counts[rows] = modelled[rows]
+        return counts
 
     def _copy_changes(self) -> None:
         for usage in self._cache.changed:
             if (row := self._row_of.get(usage)) is None:
                 continue
-            for resource, column in self._free.items():
-                if (amount := usage.free(resource)) > LARGEST:
-                    column = self._free[resource] = column.astype(object)
-                column[row] = amount
+            self._free.update(row, usage.free)
             self._stale_models.add(row)
             (self._with_models.add if usage.cluster.grades else self._with_models.discard)(row)
         self._cache.changed.clear()
-        self._by_summaries.clear()
-        self._by_models.clear()
+        self._by_summaries.cache_clear()
+        self._by_models.cache_clear()

@@ -1,19 +1,21 @@
 """Which clusters a binding may use. Each filter is a mask over the clusters, in name order."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from apportion._capacity.arrays import Ints, Mask, remember
+from apportion._capacity.arrays import Ints, Mask, lru_method
 from apportion._model.clusters import Binding, Cluster, ClusterAffinity, Placement
-from apportion._model.selectors import Requirement, untolerated
+from apportion._model.selectors import Requirement, Selector, Toleration, untolerated
 from apportion._place.reasons import FilterName
 
-_SPREAD_NEEDS: dict[str, tuple[FilterName, Callable[[Cluster], object]]] = {
-    "region": ("no-region", lambda cluster: cluster.region),
-    "zone": ("no-zone", lambda cluster: cluster.zones),
-    "provider": ("no-provider", lambda cluster: cluster.provider),
+# For each field to spread by: its filter, and the attribute that a cluster must have.
+_SPREAD_NEEDS: dict[str, tuple[FilterName, str]] = {
+    "region": ("no-region", "region"),
+    "zone": ("no-zone", "zones"),
+    "provider": ("no-provider", "provider"),
 }
 _Filter = tuple[FilterName, Mask]  # with the clusters that pass
 
@@ -31,32 +33,28 @@ class ClusterFilters:
         self.names = [cluster.name for cluster in clusters]
         self.regions = [cluster.region for cluster in clusters]
         self.row_of = {name: row for row, name in enumerate(self.names)}
-        self._masks: dict[Hashable, Mask] = {}
-        self._feasible: dict[Hashable, FeasibleClusters] = {}
+        self.mask = lru_method(self._mask, len(clusters))
+        self._feasible = lru_method(self._find_feasible, len(clusters))
 
     def feasible(self, binding: Binding, group: ClusterAffinity) -> "FeasibleClusters":
-        api, overflows = (binding.api_version, binding.kind), is_workload(binding)
-        key = (binding.placement, group, api, overflows)
-        feasible = self._feasible.get(key)
-        if feasible is None:
-            tiers = (group, *group.overflow) if overflows else (group,)
-            feasible = FeasibleClusters(self, binding.placement, tiers, api)
-            remember(self._feasible, key, feasible, len(self.names))
-        return feasible
+        api = binding.api_version, binding.kind
+        return self._feasible(binding.placement, group, api, is_workload(binding))
+
+    def _find_feasible(
+        self, placement: Placement, group: ClusterAffinity, api: tuple[str, str], overflows: bool
+    ) -> "FeasibleClusters":
+        tiers = (group, *group.overflow) if overflows else (group,)
+        return FeasibleClusters(self, placement, tiers, api)
 
     def rows_of(self, names: Iterable[str]) -> list[int]:
         return [self.row_of[name] for name in names if name in self.row_of]
 
-    def mask(self, key: Hashable, test: Callable[[Cluster], object]) -> Mask:
-        if key not in self._masks:
-            mask = np.array([bool(test(cluster)) for cluster in self.clusters], np.bool_)
-            remember(self._masks, key, mask, len(mask))
-        return self._masks[key]
+    def _mask(self, test: Callable[[Cluster, Any], object], argument: object) -> Mask:
+        """The clusters for which `test(cluster, argument)` is true."""
+        return np.array([bool(test(cluster, argument)) for cluster in self.clusters], np.bool_)
 
     def matching(self, affinity: ClusterAffinity) -> Mask:
-        labels, fields = affinity.labels, affinity.fields.requirements
-        mask = self.mask(("labels", labels), lambda cluster: labels.matches(cluster.labels))
-        mask = mask & self.mask(("fields", fields), lambda c: all(_matches(c, f) for f in fields))
+        mask = self.mask(_has_labels, affinity.labels) & self.mask(_has_fields, affinity.fields)
         if affinity.names:
             mask &= self.named(affinity.names)
         mask[self.rows_of(affinity.exclude)] = False
@@ -83,18 +81,17 @@ class FeasibleClusters:
         matches = np.array([filters.matching(tier) for tier in tiers])
         self.tiers: Ints | None = matches.argmax(axis=0) if len(tiers) > 1 else None
         self._for_all: list[_Filter] = [
-            ("deleting", filters.mask("deleting", lambda cluster: not cluster.deleting)),
+            ("deleting", ~filters.mask(getattr, "deleting")),
             ("affinity", np.logical_or.reduce(matches)),
         ]
         for constraint in placement.spread:
             if constraint.field in _SPREAD_NEEDS:
-                name, test = _SPREAD_NEEDS[constraint.field]
-                self._for_all.append((name, filters.mask(name, test)))
+                name, attribute = _SPREAD_NEEDS[constraint.field]
+                self._for_all.append((name, filters.mask(getattr, attribute)))
         # A cluster that already has the work need not pass these.
-        allowed = placement.tolerations
         self._for_new: list[_Filter] = [
-            ("taint", filters.mask(allowed, lambda c: not untolerated(c.taints, allowed))),
-            ("api", filters.mask(api, lambda cluster: api in cluster.apis)),
+            ("taint", filters.mask(_is_tolerated, placement.tolerations)),
+            ("api", filters.mask(_has_api, api)),
         ]
         self._may_stay: Mask = np.logical_and.reduce([mask for _, mask in self._for_all])
         self._may_come = self._may_stay & np.logical_and.reduce([mask for _, mask in self._for_new])
@@ -135,6 +132,22 @@ class FeasibleClusters:
             weights[self.filters.matching(affinity)] = weight
         by_row: list[int] = weights.tolist()
         return by_row
+
+
+def _is_tolerated(cluster: Cluster, tolerations: tuple[Toleration, ...]) -> bool:
+    return not untolerated(cluster.taints, tolerations)
+
+
+def _has_api(cluster: Cluster, api: tuple[str, str]) -> bool:
+    return api in cluster.apis
+
+
+def _has_labels(cluster: Cluster, selector: Selector) -> bool:
+    return selector.matches(cluster.labels)
+
+
+def _has_fields(cluster: Cluster, selector: Selector) -> bool:
+    return all(_matches(cluster, each) for each in selector.requirements)
 
 
 def _matches(cluster: Cluster, requirement: Requirement) -> bool:

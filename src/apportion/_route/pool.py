@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections.abc import Callable, Iterable, Set
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -90,7 +91,7 @@ class EndpointPool:
         self.peak_running = array("d")  # the most requests that it was seen to decode at once
         self.limit = array("d")  # `peak_running` if requests waited at that peak, else inf
         self._free_slots: list[int] = []
-        self._subsets: dict[frozenset[str] | None, EndpointSet] = {}
+        self._subsets = lru_cache(_MAX_SUBSETS)(self._select)
 
     def update(self, endpoints: Iterable[Endpoint]) -> None:
         given: dict[str, Endpoint] = {}
@@ -101,17 +102,13 @@ class EndpointPool:
         for name in sorted(self.states.keys() - given.keys()):
             self._remove(self.states[name])
         self.states = {name: self._refreshed(given[name]) for name in sorted(given)}
-        self._subsets.clear()
+        self._subsets.cache_clear()
 
     def subset(self, names: Set[str] | None) -> EndpointSet:
-        among = None if names is None else frozenset(names)
-        subset = self._subsets.get(among)
-        if subset is None:
-            if len(self._subsets) >= _MAX_SUBSETS:
-                self._subsets.clear()
-            states = [m for name, m in self.states.items() if among is None or name in among]
-            subset = self._subsets[among] = EndpointSet(states)
-        return subset
+        return self._subsets(None if names is None else frozenset(names))
+
+    def _select(self, names: frozenset[str] | None) -> EndpointSet:
+        return EndpointSet([s for name, s in self.states.items() if names is None or name in names])
 
     def forget(self, state: EndpointState) -> None:
         self.index.clear(state.slot)

@@ -14,7 +14,7 @@ from operator import or_
 import numpy as np
 from msgspec import Struct
 
-from apportion._capacity.arrays import remember
+from apportion._capacity.arrays import lru_method
 from apportion._capacity.masks import NodeMasks
 from apportion._model.pods import WHOLE_GPU, PodRequirements
 from apportion._model.quantities import CPU, GPU, MEMORY, PODS, Amounts
@@ -70,7 +70,7 @@ class ExpectedPods:
         sizes = sorted(set(per_device))
         self._size_of_class = np.searchsorted(sizes, per_device, side="right")
         self._size_that_fits = [bisect_right(sizes, left) for left in range(WHOLE_GPU + 1)]
-        self._fractions: dict[int, list[float]] = {}
+        self._fractions = lru_method(self._fractions_by_size)
         gpu = sum(count * milli_gpus(pod) for pod, count in pods.items())
         asked = [sum(n * p.requests.get(r, 0) for p, n in pods.items()) for r in (CPU, MEMORY)]
         self._gpu_per = [(at, gpu / each / _STARVED_BELOW) for at, each in enumerate(asked) if each]
@@ -98,7 +98,7 @@ class ExpectedPods:
     def usable(self, fitting: int, gpus: int, shares: Sequence[int]) -> float:
         """The free thousandths that an expected pod could use, on average."""
         classes = fitting & self._by_gpus.first[bisect_right(self._by_gpus.amounts, gpus)]
-        fractions = self._fractions.get(classes) or self._fractions_by_size(classes)
+        fractions = self._fractions(classes)
         usable = gpus * WHOLE_GPU * fractions[-1]
         for left in shares:
             usable += left * fractions[self._size_that_fits[left]]
@@ -139,7 +139,7 @@ class ExpectedPods:
         among = np.unpackbits(packed, count=len(self._classes), bitorder="little")
         pods = np.bincount(self._size_of_class, among * self._counts).cumsum()
         fractions: list[float] = (pods / self._counts.sum()).tolist()
-        return remember(self._fractions, classes, fractions)
+        return fractions
 
 
 def _coarsened(pods: Mapping[PodRequirements, int]) -> Mapping[PodRequirements, int]:

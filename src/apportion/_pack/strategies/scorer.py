@@ -4,14 +4,15 @@ A pod's scores are kept between calls, and only the nodes that changed are score
 with equal free resources are scored once.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 from operator import sub
 
 import numpy as np
 from msgspec import Struct
 
 from apportion._capacity import NodeTable
-from apportion._capacity.arrays import Floats, remember
+from apportion._capacity.arrays import Floats, lru_method
 from apportion._capacity.node_info import NodeInfo
 from apportion._model.nodes import Node
 from apportion._model.pods import WHOLE_GPU, PodRequirements
@@ -26,9 +27,8 @@ _WEIGHTS = {CPU: 0.5, MEMORY: 1e-6, PODS: 1e-9, GPU: 0.5}
 
 
 class _CachedScores(Struct):
-    requests: tuple[int, ...]
     by_node: Floats
-    by_free: dict[FreeResources, float] = {}
+    by_free: Callable[[FreeResources], float]
     version: int = -1
 
 
@@ -43,24 +43,14 @@ class NodeScorer:
     def scores(self, pod: PodRequirements, *, fragments: bool) -> Floats:
         """Higher is better, and -inf where the pod does not fit. Do not change the array."""
         fits, version = self._table.fits(pod), self._update()
-        if (cached := self._cached.get((pod, fragments))) is None:
-            cached = _CachedScores(self._expected.requests(pod), np.empty(len(fits)))
-            remember(self._cached, (pod, fragments), cached, len(fits))
+        cached = self._cached(pod, fragments)
         if cached.version == version:
             return cached.by_node
-        scores, known = cached.by_node, cached.by_free
+        scores, score = cached.by_node, cached.by_free
         if (changed := self._table.changed_since(cached.version)) is None:
             scores.fill(-np.inf)
-        if len(known) > len(fits) + 1000:
-            known.clear()
         for index in np.flatnonzero(fits).tolist() if changed is None else changed:
-            if not fits.item(index):
-                scores[index] = -np.inf
-                continue
-            free = self._free[index]
-            if (score := known.get(free)) is None:
-                score = known[free] = self._score(pod, cached.requests, free, fragments)
-            scores[index] = score
+            scores[index] = score(self._free[index]) if fits.item(index) else -np.inf
         cached.version = version
         return scores
 
@@ -79,16 +69,9 @@ class NodeScorer:
         free = self.free_resources(index)
         return free.usable - self._usable_after(pod, free)[0] - milli_gpus(pod)
 
-    def _score(
-        self, pod: PodRequirements, requests: tuple[int, ...], free: FreeResources, fragments: bool
-    ) -> float:
-        score = -_FULLNESS * free.emptiness
-        if not (fragments and free.milli_gpus):
-            return score
-        left = list(map(sub, free.amounts, requests))
-        starved = self._expected.starved(left, free.milli_gpus - milli_gpus(pod))
-        usable = self._expected.usable_after(pod, free, left)[0]
-        return score + usable - free.usable - _STARVING * (starved - free.starved)
+    def _unscored(self, pod: PodRequirements, fragments: bool) -> _CachedScores:
+        score = partial(_score, self._expected, pod, self._expected.requests(pod), fragments)
+        return _CachedScores(np.empty(len(self._table)), lru_cache(len(self._table) + 1000)(score))
 
     def _usable_after(self, pod: PodRequirements, free: FreeResources) -> tuple[float, int]:
         left = list(map(sub, free.amounts, self._expected.requests(pod)))
@@ -110,7 +93,7 @@ class NodeScorer:
 
     def _reset(self) -> None:
         nodes = self._nodes = self._table.nodes
-        self._cached: dict[tuple[PodRequirements, bool], _CachedScores] = {}
+        self._cached = lru_method(self._unscored, len(nodes))
         self._selected_by = self._expected.selecting(self._table.masks, len(nodes))
         self._per_unit = []
         for resource, weight in _WEIGHTS.items():
@@ -127,3 +110,19 @@ class NodeScorer:
         usable = pods.usable(pods.fitting(classes, free), gpus, shares) if gpu else 0.0
         starved = pods.starved(free, gpu)
         return FreeResources(classes, free, gpus, shares, gpu, usable, starved, emptiness)
+
+
+def _score(
+    expected: ExpectedPods,
+    pod: PodRequirements,
+    requests: tuple[int, ...],
+    fragments: bool,
+    free: FreeResources,
+) -> float:
+    score = -_FULLNESS * free.emptiness
+    if not (fragments and free.milli_gpus):
+        return score
+    left = list(map(sub, free.amounts, requests))
+    starved = expected.starved(left, free.milli_gpus - milli_gpus(pod))
+    usable = expected.usable_after(pod, free, left)[0]
+    return score + usable - free.usable - _STARVING * (starved - free.starved)
