@@ -1,6 +1,7 @@
 """`apportion diff`, as a process."""
 
 import json
+import re
 
 import pytest
 
@@ -66,6 +67,20 @@ def test_a_document_of_version_1_still_opens(save, changes):
 def test_a_document_of_a_later_version_is_refused(run, tmp_path):
     (tmp_path / "plan.json").write_text('{"version": 2, "workloads": {}}')
     assert "version" in run("diff", tmp_path / "plan.json", "examples/fleet", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"unplaced": 0', '"unplaced": "x"', ".unplaced: expected a whole number, got 'x'"),
+        ('"total": "', '"total": "x', ".flavorsReservation: expected a quantity"),
+    ],
+)
+def test_a_damaged_document_is_refused_with_its_line_and_field(run, tmp_path, old, new, message):
+    saved = tmp_path / "plan.json"
+    saved.write_text((ROOT / "tests/cli/plan-v1.json").read_text().replace(old, new, 1))
+    error = run("diff", saved, "examples/fleet", code=2).stderr
+    assert re.search(rf"plan\.json:\d+: \S+{message}", error)
 
 
 def test_names_stay_text_in_markdown(run, save):

@@ -6,6 +6,7 @@ from apportion._api.inputs import Edits, Scoped, read, read_members
 from apportion._api.plans import make_plan
 from apportion._api.progress import Progress
 from apportion._engine import Options
+from apportion._files import Document
 from apportion._manifests import assemble, collect
 from apportion._model.errors import InputError, InputWarning
 from apportion._report.difference import Difference, compare
@@ -32,10 +33,10 @@ def diff(
             if edits:
                 problem = "a saved plan cannot be changed by --with or --without; name manifests"
                 raise InputError(problem, file=saved[0].file)
-            return read_plan(saved[0].value, saved[0].file)
+            return read_plan(saved[0])
         planned = make_plan(assemble(edits.apply(collect(documents + members))), options, progress)
         notices.update(planned.outcome.notices)
-        return read_plan(planned.document())
+        return read_plan(Document(planned.document()))
 
     before = read([old])
     after = before if new in (None, old) else read([new or old])

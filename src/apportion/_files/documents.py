@@ -38,6 +38,10 @@ class Document(Struct, gc=False):
     _column: int = 0  # in YAML
     _steps: Steps = ()  # in JSON
 
+    def error(self, field: str, problem: str) -> InputError:
+        """An error that names the file, the field and its line."""
+        return InputError(problem, file=self.file, line=self.line_of(field), field=field)
+
     def line_of(self, field: str) -> int:
         """The line nearest to a path such as `spec.taints[0].key`. Slow: meant for errors."""
         if self._source is None:
@@ -157,7 +161,7 @@ class _Flattener:
             self._add_mapping(value, steps, mark, implied or {})
         elif value is not None:
             problem = f"expected an object with apiVersion and kind, found {str(value)[:40]!r}"
-            raise self._error(problem, self._document({}, steps, mark), "")
+            raise self._document({}, steps, mark).error("", problem)
 
     def _add_mapping(
         self, value: dict[str, Any], steps: Steps, mark: Mark, implied: dict[str, Any]
@@ -168,18 +172,15 @@ class _Flattener:
         if _is_list(value):
             items = value.get("items")
             if not isinstance(items, list | tuple | None):
-                raise self._error("expected a list of objects", document, "items")
+                raise document.error("items", "expected a list of objects")
             self.add(items, steps and (*steps, "items"), mark, _implied_by(value))
         elif value.keys() == {"apiVersion", "items"}:
-            raise self._error(TRUNCATED_LIST, document, "")
+            raise document.error("", TRUNCATED_LIST)
         else:
             self.documents.append(document)
 
     def _document(self, value: dict[str, Any], steps: Steps, mark: Mark) -> Document:
         return Document(value, self._file, mark.line, self._source, mark.column, steps)
-
-    def _error(self, problem: str, document: Document, field: str) -> InputError:
-        return InputError(problem, file=self._file, line=document.line_of(field), field=field)
 
 
 def _is_whole_object(value: Any) -> bool:

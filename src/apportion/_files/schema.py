@@ -28,16 +28,19 @@ class FieldError(ValueError):
         self.problem = problem
 
 
-def convert(value: object, kind: type[T], field: str) -> T:
-    """The value as `kind`, with `null` read as absent. A FieldError names the first misfit."""
+def convert(value: object, kind: type[T], field: str, *, strict: bool = True) -> T:
+    """The value as `kind`, with `null` read as absent. A FieldError names the first wrong field.
+
+    `field` is the value's own path. Unless `strict`, a number may be given as text.
+    """
     try:
-        return msgspec.convert(value, kind)
+        return msgspec.convert(value, kind, strict=strict)
     except (msgspec.ValidationError, UnicodeError):
         value = without_nulls(value)
     try:
-        return msgspec.convert(value, kind)
+        return msgspec.convert(value, kind, strict=strict)
     except (msgspec.ValidationError, UnicodeError):
-        raise _misfit(value, kind, field) from None
+        raise _first_error(value, kind, field, strict) from None
 
 
 def fingerprint(value: object) -> bytes:
@@ -75,13 +78,13 @@ def unknown_fields(value: object, kind: Any, field: str) -> Iterator[FieldError]
             yield from unknown_fields(item, item_kind, path)
 
 
-def _misfit(value: object, kind: Any, field: str) -> FieldError:
+def _first_error(value: object, kind: Any, field: str, strict: bool) -> FieldError:
     kind = _required(kind)
     for path, item, item_kind in _parts(value, kind, field):
         try:
-            msgspec.convert(item, item_kind)
+            msgspec.convert(item, item_kind, strict=strict)
         except (msgspec.ValidationError, UnicodeError):
-            return _misfit(item, item_kind, path)
+            return _first_error(item, item_kind, path, strict)
     if isinstance(value, dict) and _is_struct(kind):
         for name, info in _fields(kind).items():
             if info.required and name not in value:
@@ -139,6 +142,8 @@ def _expected(kind: Any) -> str:
             return f"a whole number from {low:,} to {high:,}"
         case inspect.IntType():
             return "a whole number"
+        case inspect.FloatType(ge=int(low), le=int(high)):
+            return f"a number from {low:,} to {high:,}"
         case inspect.FloatType():
             return "a number"
         case inspect.StrType():

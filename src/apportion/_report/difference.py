@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from apportion._model.quantities import format_amount, parse_amount
+from apportion._model.quantities import format_amount
 from apportion._model.text import counted
 from apportion._report.saved import SavedPlan, SavedQueue
 from apportion._report.terminal import listed
@@ -147,7 +147,7 @@ def _kind(before: Standing | None, after: Standing | None) -> Kind | None:
 
 def _usage_changes(old: SavedPlan, new: SavedPlan) -> Iterator[UsageChange]:
     for queue in sorted(old.cluster_queues.keys() | new.cluster_queues.keys()):
-        before, after = _usage(old.cluster_queues.get(queue)), _usage(new.cluster_queues.get(queue))
+        before, after = (p.cluster_queues.get(queue, SavedQueue([])).usage() for p in (old, new))
         for flavor, resource in before | after:
             was, now = (side.get((flavor, resource), (0, 0)) for side in (before, after))
             if was != now:
@@ -155,18 +155,6 @@ def _usage_changes(old: SavedPlan, new: SavedPlan) -> Iterator[UsageChange]:
                 first, last, step, *borrowed = (format_amount(resource, each) for each in amounts)
                 sign = "+" if now[0] > was[0] else "-" if now[0] < was[0] else ""
                 yield UsageChange(queue, flavor, resource, first, last, sign + step, *borrowed)
-
-
-def _usage(queue: SavedQueue | None) -> dict[tuple[str, str], tuple[int, int]]:
-    """The total and the borrowed amount, by flavor and resource."""
-    return {
-        (flavor.name, row.name): (
-            parse_amount(row.name, row.total),
-            parse_amount(row.name, row.borrowed),
-        )
-        for flavor in (queue.flavors_reservation if queue else ())
-        for row in flavor.resources
-    }
 
 
 def _places(counts: dict[str, int]) -> str:

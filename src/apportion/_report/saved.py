@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
-from apportion._model.errors import InputError
+from apportion._files import Document
+from apportion._files.schema import FieldError, convert
 from apportion._model.quantities import parse_amount
 from apportion._report.document import VERSION
 
@@ -43,10 +43,6 @@ class SavedResource(Struct):
     total: str
     borrowed: str = "0"
 
-    def __post_init__(self) -> None:
-        for quantity in (self.total, self.borrowed):
-            parse_amount(self.name, quantity)
-
 
 class SavedFlavor(Struct):
     name: str
@@ -55,6 +51,17 @@ class SavedFlavor(Struct):
 
 class SavedQueue(Struct, rename="camel"):
     flavors_reservation: list[SavedFlavor]
+
+    def usage(self) -> dict[tuple[str, str], tuple[int, int]]:
+        """The total and the borrowed amount, by flavor and resource."""
+        return {
+            (flavor.name, row.name): (
+                parse_amount(row.name, row.total),
+                parse_amount(row.name, row.borrowed),
+            )
+            for flavor in self.flavors_reservation
+            for row in flavor.resources
+        }
 
 
 class SavedPlan(Struct, rename="camel"):
@@ -71,11 +78,17 @@ def is_plan(value: dict[str, Any]) -> bool:
     return "kind" not in value and "version" in value and "workloads" in value
 
 
-def read_plan(value: dict[str, Any], file: str = "") -> SavedPlan:
-    if value["version"] != VERSION:
-        problem = f"this release reads plan documents of version {VERSION}"
-        raise InputError(f"{problem}, got {value['version']!r}", file=file, field="version")
+def read_plan(document: Document) -> SavedPlan:
+    if (version := document.value["version"]) != VERSION:
+        problem = f"this release reads plan documents of version {VERSION}, got {version!r}"
+        raise document.error("version", problem)
     try:
-        return msgspec.convert(value, SavedPlan)
-    except msgspec.ValidationError as error:
-        raise InputError(str(error), file=file, subject="plan document") from None
+        plan = convert(document.value, SavedPlan, "")
+    except FieldError as error:
+        raise document.error(error.field, error.problem) from None
+    for name, queue in plan.cluster_queues.items():
+        try:
+            queue.usage()
+        except ValueError as error:
+            raise document.error(f"clusterQueues.{name}.flavorsReservation", str(error)) from None
+    return plan

@@ -49,6 +49,7 @@ def test_an_azure_trace_reads_alike_however_it_was_saved(text):
         "\r\n" + MOONCAKE.replace("\n", "\r\n\r\n"),
         MOONCAKE.replace("\n", ""),
         json.dumps(RECORDS[::-1], indent=2, sort_keys=True),
+        MOONCAKE.replace("600", '"600"'),
         MOONCAKE.replace("600", "600.0").replace("}", ', "user": "x"}'),
     ],
 )
@@ -82,9 +83,13 @@ def test_other_files_are_not_taken_for_request_traces(text):
         (AZURE.replace("Generated", "Output"), "t: expected a CSV header .* lacks GeneratedTokens"),
         (AZURE.splitlines()[0], "t: the trace has no requests"),
         (MOONCAKE[:-9], "t:2: .*truncated"),
-        (MOONCAKE.replace("1024", "-1"), "t: request 2: input_length: expected `int` >= 0"),
+        (
+            MOONCAKE.replace("1024", "-1"),
+            "t: request 2: input_length: expected a whole number from 0",
+        ),
         (MOONCAKE.replace("600", "60"), "t: request 1: hash_ids: expected one id for each 512"),
-        (MOONCAKE.replace('"timestamp"', '"at"'), "t: request 1: .*missing .*`timestamp`"),
+        (MOONCAKE.replace('"timestamp"', '"at"'), "t: request 1: timestamp: missing"),
+        (MOONCAKE.replace("3500", "-1"), "t: request 2: timestamp: expected a number from 0 to"),
         (MOONCAKE + "[" * 200_000, "t: .*nested"),
     ],
     ids=lambda value: value[:30],

@@ -4,17 +4,17 @@ import re
 from itertools import combinations
 from typing import Annotated
 
-import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from apportion._files.json_reader import parse_json
+from apportion._files.schema import FieldError, convert
 from apportion._files.tables import Row, parse_table
 from apportion._model.errors import InputError
 
 BLOCK_TOKENS = 512
 MAX_TOKENS = 10_000_000
-_MAX_SECONDS = 1e15
+_MAX_SECONDS = 10**15
 
 _AZURE = {"azure": ("TIMESTAMP", "ContextTokens", "GeneratedTokens")}
 # One column may be misnamed. One name alone could as well be a key in a manifest.
@@ -85,11 +85,9 @@ def _read_mooncake(text: str) -> list[TracedRequest]:
 
 def _mooncake_request(value: object, subject: str) -> TracedRequest:
     try:
-        record = msgspec.convert(value, _MooncakeRecord, strict=False)
-    except msgspec.ValidationError as error:
-        problem, _, field = str(error).partition(" - at `$.")
-        problem = problem[:1].lower() + problem[1:]
-        raise InputError(problem, subject=subject, field=field.rstrip("`")) from None
+        record = convert(value, _MooncakeRecord, "", strict=False)
+    except FieldError as error:
+        raise InputError(error.problem, subject=subject, field=error.field) from None
     request = TracedRequest(
         record.timestamp / 1000, record.input_length, record.output_length, record.hash_ids
     )

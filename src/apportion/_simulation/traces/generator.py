@@ -15,7 +15,7 @@ from apportion._files.schema import (
     convert,
     unknown_fields,
 )
-from apportion._model.errors import InputError, InputWarning
+from apportion._model.errors import InputWarning
 from apportion._model.quantities import CPU, MEMORY, parse_amount
 from apportion._model.selectors import HOSTNAME
 from apportion._model.workloads import TopologyRequest
@@ -110,8 +110,7 @@ def read_generator(document: Document) -> JobTrace:
         _check_quantities(generator)
         _check_size(generator)
     except FieldError as error:
-        line = document.line_of(error.field)
-        raise InputError(error.problem, file=document.file, line=line, field=error.field) from None
+        raise document.error(error.field, error.problem) from None
     unknown = unknown_fields(document.value, _Generator, "")
     warnings = [InputWarning("generator", each.field, each.problem) for each in unknown]
     trace = JobTrace(document.file, warnings=warnings)
