@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from apportion._api.diffs import read_sides
+from apportion._api.inputs import Edits
 from harness.machine import ROOT
 from tests.builders import GPU, flavor, job, node, queue, running, workload
 
@@ -36,6 +38,12 @@ def test_harm_is_listed_first_and_usage_follows(run, save, changes):
 def test_an_overlay_needs_only_the_edited_queue(save, changes):
     dump = save("dump.json", flavor(), *queue("q", 4), job("a", 4, queue="q"))
     assert changes(dump, "--with", save("q.json", queue("q", 3)[0])) == [("stops", "default/job/a")]
+
+
+def test_one_input_is_collected_once_for_both_sides(save):
+    path = str(save("dump.json", node("n")))
+    before, after = read_sides(path, path, (), Edits())
+    assert before is after
 
 
 def test_the_work_of_a_lost_node_is_planned_again(save, changes):

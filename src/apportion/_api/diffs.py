@@ -1,4 +1,4 @@
-"""Comparing two plans, each made from manifests or read from a saved document."""
+"""Comparing two plans, each made from manifests or read from a saved plan document."""
 
 from collections.abc import Sequence
 
@@ -7,37 +7,50 @@ from apportion._api.plans import make_plan
 from apportion._api.progress import Progress
 from apportion._engine import Options
 from apportion._files import Document
-from apportion._manifests import assemble, collect
+from apportion._files.text import display_name
+from apportion._manifests import Inventory, assemble, collect
 from apportion._model.errors import InputError, InputWarning
 from apportion._report.difference import Difference, compare
 from apportion._report.saved import SavedPlan, is_plan, read_plan
 
+Side = Inventory | SavedPlan
 
-def diff(
-    old: str,
-    new: str | None,
-    clusters: Sequence[str],
-    edits: Edits,
-    options: Options,
-    progress: Progress,
-) -> tuple[Difference, list[InputWarning]]:
+
+def read_sides(
+    old: str, new: str | None, clusters: Sequence[str], edits: Edits
+) -> tuple[Side, Side]:
     """The members belong to both sides, and the edits to the new one, which defaults to the old."""
     if new is None and not edits:
         raise InputError("name a second input, or a change with --with or --without")
     members = read_members(clusters)
-    notices: set[InputWarning] = set()
+    before = _read_side(old, members)
+    after = before if new in (None, old) else _read_side(new or old, members)
+    if isinstance(after, Inventory):
+        return before, edits.apply(after)
+    if edits:
+        problem = "a saved plan cannot be changed by --with or --without; name manifests"
+        raise InputError(problem, file=display_name(new or old))
+    return before, after
 
-    def side(documents: list[Scoped], edits: Edits) -> SavedPlan:
-        saved = [document for _, document in documents if is_plan(document.value)]
-        if saved and len(documents) == 1:
-            if edits:
-                problem = "a saved plan cannot be changed by --with or --without; name manifests"
-                raise InputError(problem, file=saved[0].file)
-            return read_plan(saved[0])
-        planned = make_plan(assemble(edits.apply(collect(documents + members))), options, progress)
-        notices.update(planned.outcome.notices)
+
+def diff(
+    old: Side, new: Side, options: Options, progress: Progress
+) -> tuple[Difference, list[InputWarning]]:
+    """What changes from the old plan to the new one, and the warnings of both."""
+    warnings: set[InputWarning] = set()
+
+    def plan_of(side: Side) -> SavedPlan:
+        if isinstance(side, SavedPlan):
+            return side
+        planned = make_plan(assemble(side), options, progress)
+        warnings.update(planned.outcome.notices)
         return read_plan(Document(planned.document()))
 
-    before = read([old])
-    after = before if new in (None, old) else read([new or old])
-    return compare(side(before, Edits()), side(after, edits)), sorted(notices)
+    return compare(plan_of(old), plan_of(new)), sorted(warnings)
+
+
+def _read_side(path: str, members: list[Scoped]) -> Side:
+    documents = read([path])
+    if len(documents) == 1 and is_plan((only := documents[0][1]).value):
+        return read_plan(only)
+    return collect(documents + members)
