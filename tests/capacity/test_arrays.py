@@ -26,7 +26,8 @@ def test_a_full_cache_drops_only_what_was_used_longest_ago():
 def test_an_object_with_a_cached_method_is_freed_without_a_collection():
     gc.disable()
     try:
-        assert weakref.ref(Squares())() is None
+        reference = weakref.ref(Squares())
+        assert reference() is None
     finally:
         gc.enable()
 
