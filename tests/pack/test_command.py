@@ -60,6 +60,11 @@ def test_count_and_limit_mean_what_they_do_to_eru(run, arguments, nodes):
     assert (plan["nodes"], plan["running"]) == (nodes, 1)
 
 
+@pytest.mark.parametrize("name", ["default/deployment/web", "deployment/web", "default/web"])
+def test_like_takes_the_names_that_explain_takes(run, name):
+    assert document(run(f"--like {name} -o json", running_web("anvil")))["running"] == 1
+
+
 def test_a_node_above_the_level_takes_one_of_the_places(run):
     objects = running_web("anvil", "anvil", "anvil")
     plan = document(run("--like web --strategy fill --count 2 --limit 2 -o json", objects))

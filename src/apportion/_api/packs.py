@@ -1,13 +1,14 @@
 """Answering "where would N more of these go?"."""
 
 from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
 from math import ceil
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from apportion._analysis import find_target
 from apportion._engine import count_pods
+from apportion._manifests import Fleet
 from apportion._model.errors import InputError
 from apportion._model.events import Put
 from apportion._model.frozen import Labels
@@ -60,16 +61,15 @@ class Instance(Struct, frozen=True):
 
 
 def deploy(
-    events: Sequence[Put], instance: Instance, strategy: Strategy | None, count: int, limit: int
+    fleet: Fleet, instance: Instance, strategy: Strategy | None, count: int, limit: int
 ) -> Deployment:
     """Pack onto the nodes as they are, those of all clusters together. Waiting work takes none."""
-    work = {event.value.key: event.value for event in events if isinstance(event.value, Work)}
-    model = _find(work, instance.like) if instance.like else None
+    model = _find(fleet, instance.like) if instance.like else None
     template = instance.template(model.pod_sets[0].template if model else PodTemplate())
-    packer = _load(events, model)
+    packer = _load(fleet.events, model)
     if not (before := packer.nodes()):
         raise InputError("the input has no Nodes; try `kubectl get nodes,pods -A -o yaml`")
-    mix = count_pods(work.values())
+    mix = count_pods(e.value for e in fleet.events if isinstance(e.value, Work))
     mix[template.requirements] += count
     packer.set_expected_pods(mix)
     running = packer.replicas(_OWNER, "main")
@@ -98,15 +98,14 @@ def _load(events: Iterable[Put], model: Work | None) -> Packer:
     return packer
 
 
-def _find(work: dict[str, Work], name: str) -> Work:
-    keys = sorted(key for key, each in work.items() if each.pod_sets)
-    matches = [name] if name in keys else [key for key in keys if key.endswith(f"/{name}")]
-    if len(matches) != 1:
-        near = matches or get_close_matches(name[:600], keys, n=3, cutoff=0.4)
-        hint = f"; did you mean {' or '.join(near[:5])}?" if near else ""
-        problem = "names several pieces of work" if matches else "names no work with pods"
-        raise InputError(f"{name!r} {problem}{hint}", field="--like")
-    return work[matches[0]]
+def _find(fleet: Fleet, name: str) -> Work:
+    """The work that `--like` names, among those that have a pod to copy."""
+    with_pods = [e for e in fleet.events if isinstance(e.value, Work) and e.value.pod_sets]
+    try:
+        key = find_target(name, with_pods, fleet.aliases).work
+    except InputError as error:
+        raise InputError(error.problem, field="--like") from None
+    return next(e.value for e in with_pods if isinstance(e.value, Work) and e.value.key == key)
 
 
 def _pairs(option: str, text: str, example: str) -> dict[str, str]:
