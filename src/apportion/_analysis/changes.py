@@ -115,6 +115,7 @@ class FewerReplicas(InputChange, frozen=True):
 
     def apply(self, edited: EditedInput) -> None:
         edited.edit_pod_sets(self._cut_pod_set)
+        edited.limit_pods(self.pod_set, self.count - self.size)
         edited.edit_work(self._cut_work)
 
     def _cut_pod_set(self, pod_set: PodSet) -> PodSet:

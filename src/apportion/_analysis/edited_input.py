@@ -1,20 +1,22 @@
 """The input with some changes made, ready to be planned again."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from apportion._model.clusters import Cluster
 from apportion._model.events import Put
+from apportion._model.frozen import FrozenMap
 from apportion._model.mapped_copies import MappedCopies
 from apportion._model.nodes import Node
-from apportion._model.pods import PodRequirements
+from apportion._model.pods import Pod, PodRequirements, UnboundPods
 from apportion._model.queues import ClusterQueue, LocalQueue
 from apportion._model.work import Work
 from apportion._model.workloads import PodSet, Workload
 
 E = TypeVar("E", bound=ClusterQueue | LocalQueue | Cluster | Work)
+P = TypeVar("P", PodSet, UnboundPods)
 Address = tuple[type, str, str]  # kind, cluster, name
 
 
@@ -89,12 +91,29 @@ class EditedInput:
         self.edit_work(lambda work: replace(work, pod_sets=tuple(map(change, work.pod_sets))))
         self.edit_workloads(lambda each: replace(each, pod_sets=tuple(map(change, each.pod_sets))))
 
-    def edit_requirements(self, change: Callable[[PodRequirements], PodRequirements]) -> None:
-        """Change what the work's pods require of nodes, in its pod sets and in its binding."""
+    def limit_pods(self, pod_set: str, count: int) -> None:
+        """Delete the pending Pods beyond a count, of one pod set or, for "", of the only one."""
 
-        def in_pod_set(pod_set: PodSet) -> PodSet:
-            requirements = change(pod_set.template.requirements)
-            return replace(pod_set, template=replace(pod_set.template, requirements=requirements))
+        def kept(owner: str, groups: Iterable[UnboundPods]) -> Iterator[UnboundPods]:
+            left = count - sum(
+                pod.owner == owner and pod_set in ("", pod.pod_set) and not pod.terminating
+                for event in self._original.events
+                if isinstance(pod := event.value, Pod)
+            )
+            for group in groups:
+                if pod_set in ("", group.pod_set):
+                    group = replace(group, names=group.names[: max(left, 0)])
+                    left -= len(group.names)
+                yield group
+
+        self._edit_pods(kept)
+
+    def edit_requirements(self, change: Callable[[PodRequirements], PodRequirements]) -> None:
+        """Change what the work's pods require of nodes, in its pod sets, Pods and binding."""
+
+        def in_template(pods: P) -> P:
+            requirements = change(pods.template.requirements)
+            return replace(pods, template=replace(pods.template, requirements=requirements))
 
         def in_binding(work: Work) -> Work:
             if work.binding is None or work.binding.requirements is None:
@@ -102,5 +121,15 @@ class EditedInput:
             requirements = change(work.binding.requirements)
             return replace(work, binding=replace(work.binding, requirements=requirements))
 
-        self.edit_pod_sets(in_pod_set)
+        self.edit_pod_sets(in_template)
+        self._edit_pods(lambda _, groups: map(in_template, groups))
         self.edit_work(in_binding)
+
+    def _edit_pods(
+        self, change: Callable[[str, Iterable[UnboundPods]], Iterable[UnboundPods]]
+    ) -> None:
+        def in_work(work: Work) -> Work:
+            pods = {owner: tuple(change(owner, groups)) for owner, groups in work.pods.items()}
+            return replace(work, pods=FrozenMap(pods))
+
+        self.edit_work(in_work)

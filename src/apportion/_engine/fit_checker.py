@@ -47,7 +47,7 @@ class ClusterFitChecker:
 
     def may_fit(self, workload: Workload, assignments: tuple[Assignment, ...]) -> bool:
         unit, packer = self._cluster.units[workload.key], self._cluster.packer
-        if not unit.needs_nodes or packer.running(unit.key):
+        if not unit.needs_nodes or unit.existing_pods or packer.running(unit.key):
             return True
         pods = unit.pods_with(assignments)
         return all(packer.fit_count(each.template.requirements) >= each.count for each in pods)

@@ -23,13 +23,16 @@ class PackStage:
         if not unit.needs_nodes:
             return None
         state, cluster, packer = self._state, unit.cluster, unit.cluster.packer
-        wanted, running = unit.pods(), packer.running(unit.key)
-        if running and any(running.get(each.pod_set, 0) > each.count for each in wanted):
-            # Pods were bound in place of its reservations, or it shrank.
-            self.unreserve(unit)
-            running = packer.running(unit.key)
-        earlier = unit.packing or _NOTHING
-        pods = pending_pods.missing(wanted, running)
+        pods, earlier = unit.unbound_pods(), unit.packing or _NOTHING
+        if earlier.reservations:
+            lacking = pending_pods.unreserved(pods, earlier.reservations)
+            if lacking is None:
+                # It shrank, or its Pods were bound or differ from their template. Since it is
+                # packed again at once, no other work takes the nodes that it had.
+                self.unreserve(unit)
+                earlier = _NOTHING
+            else:
+                pods = lacking
         if not pods:
             state.journal.edit(unit).packing = replace(earlier, unplaced=0, reason=None)
             return None
@@ -65,8 +68,7 @@ class PackStage:
 
 def unschedulable_key(unit: SchedulingUnit) -> UnschedulableKey:
     """What a unit that failed to pack is waiting for."""
-    running = unit.cluster.packer.running(unit.key)
-    pods = pending_pods.missing(unit.pods(), running)
+    pods, running = unit.missing_pods(), unit.cluster.packer.running(unit.key)
     gang = unit.gang(pods, whole=False)
     minimum = tuple(
         (each.template.requirements, 1 if gang.partial else each.count) for each in pods

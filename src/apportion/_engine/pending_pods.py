@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.frozen import Labels
-from apportion._model.packing import PendingPods
-from apportion._model.pods import PodRequirements, PodTemplate
+from apportion._model.packing import NodeReservation, PendingPods
+from apportion._model.pods import PodRequirements, PodTemplate, UnboundPods
 from apportion._model.quantities import Amounts
 from apportion._model.queues import Flavor
 from apportion._model.workloads import Assignment, PodSet, Workload
@@ -47,6 +47,65 @@ def missing(pods: Iterable[PendingPods], running: Mapping[str, int]) -> tuple[Pe
         for each in pods
         if (present := running.get(each.pod_set, 0)) < each.count
     )
+
+
+def with_existing(
+    pods: Iterable[PendingPods],
+    bound: Mapping[str, int],
+    existing: Sequence[UnboundPods],
+    *,
+    is_capped: bool,
+) -> tuple[PendingPods, ...]:
+    """The pods that are not bound: those that exist as they are, and the rest as their template.
+
+    Unless `is_capped`, Pods beyond a pod set's count are included too, as those of a rollout are.
+    """
+    result = []
+    for each in pods:
+        counts: dict[PodTemplate, int] = {}
+        lacking = each.count - bound.get(each.pod_set, 0)
+        for group in existing:
+            count = min(len(group.names), lacking) if is_capped else len(group.names)
+            if group.pod_set == each.pod_set and count > 0:
+                counts[group.template] = counts.get(group.template, 0) + count
+                lacking -= count
+        if lacking > 0:
+            # Strategies and affinity see equal pods as a whole, so do not split them for nothing.
+            like = next((one for one in counts if _is_made_from(one, each.template)), each.template)
+            counts[like] = counts.get(like, 0) + lacking
+        result += [PendingPods(each.pod_set, n, one, each.domains) for one, n in counts.items()]
+    return tuple(result)
+
+
+def on_flavors(
+    group: UnboundPods,
+    assignments: Iterable[Assignment],
+    find_flavor: Callable[[str], Flavor | None],
+) -> UnboundPods:
+    """Pods that exist keep to their flavors' nodes too, but gain no toleration."""
+    template = group.template
+    for assignment in (each for each in assignments if each.pod_set == group.pod_set):
+        for flavor in filter(None, map(find_flavor, sorted(set(assignment.flavors.values())))):
+            own = template.requirements.claim.selector
+            if added := Labels(each for each in flavor.node_labels.items() if each[0] not in own):
+                template = _with_flavor(template, Flavor(flavor.name, added))
+    return replace(group, template=template)
+
+
+def unreserved(
+    pods: Iterable[PendingPods], reservations: Iterable[NodeReservation]
+) -> tuple[PendingPods, ...] | None:
+    """The pods that have no reservation. None if a reservation is for a pod that is not there."""
+    reserved: Counter[tuple[str, PodTemplate]] = Counter()
+    for reservation in reservations:
+        reserved[reservation.pod_set, reservation.template] += reservation.count
+    result = []
+    for each in pods:
+        taken = min(each.count, reserved[each.pod_set, each.template])
+        reserved[each.pod_set, each.template] -= taken
+        if taken < each.count:
+            result.append(replace(each, count=each.count - taken))
+    return None if reserved.total() else tuple(result)
 
 
 def as_replicas(binding: Binding, pods: Sequence[PendingPods]) -> Binding | None:
@@ -106,6 +165,17 @@ def _scaled(pods: Iterable[PendingPods], part: int, whole: int) -> Iterator[Pend
         count = (2 * total * part + whole) // (2 * whole) - given
         given += count
         yield replace(each, count=count)
+
+
+def _is_made_from(pod: PodTemplate, template: PodTemplate) -> bool:
+    """Whether a Pod has only gained labels and tolerations, as each does when it is created."""
+    claim, given = pod.requirements.claim, template.requirements.claim
+    requirements = replace(pod.requirements, claim=replace(claim, tolerations=given.tolerations))
+    return (
+        replace(pod, labels=template.labels, requirements=requirements) == template
+        and template.labels.items() <= pod.labels.items()
+        and set(given.tolerations) <= set(claim.tolerations)
+    )
 
 
 def _with_flavor(template: PodTemplate, flavor: Flavor) -> PodTemplate:

@@ -6,6 +6,7 @@ from apportion._engine.pack_stage import PackStage
 from apportion._engine.scheduling_queue import Rank, Tier
 from apportion._engine.state import FleetState
 from apportion._engine.work_state import ClusterState, SchedulingUnit, WorkState
+from apportion._model.outcome import scoped
 from apportion._model.packing import PendingPods
 from apportion._model.workloads import Assignment, Workload
 
@@ -66,7 +67,9 @@ class Units:
         self.enqueue(unit, rank)
 
     def unassign(self, unit: SchedulingUnit) -> None:
+        """Take a unit's flavors. Its Pods will be deleted, and made anew from their templates."""
         self._state.journal.edit(unit).assignments = None
+        self._state.journal.edit(unit).existing_pods = ()
         self._state.queue.discard(unit)
 
     def enqueue(self, unit: SchedulingUnit, rank: Rank) -> None:
@@ -99,8 +102,11 @@ class Units:
         if unit is None or unit.work is not work:
             unit = SchedulingUnit(key, work, cluster, workload)
             journal.put(cluster.units, key, unit)
-            return unit
-        if unit.workload and not workload and self._admits:
-            cluster.admitter.remove_workload(key)
-        journal.edit(unit).workload = workload
+        else:
+            if unit.workload and not workload and self._admits:
+                cluster.admitter.remove_workload(key)
+            journal.edit(unit).workload = workload
+        if work.spec.pods or unit.existing_pods:
+            owner = key if workload or cluster is work.home else scoped(cluster.name, key)
+            journal.edit(unit).existing_pods = work.spec.pods.get(owner, ())
         return unit

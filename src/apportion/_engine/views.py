@@ -9,7 +9,7 @@ from typing import Protocol
 from apportion._admit import QuotaFacts
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.errors import InputWarning
-from apportion._model.packing import Gang, Packing, PendingPods
+from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
 from apportion._model.pods import PodRequirements
 from apportion._model.queues import Flavor, QueueUsage
 from apportion._model.reasons import Reason
@@ -125,3 +125,4 @@ class UnitView(Protocol):
     def pods(self) -> tuple[PendingPods, ...]: ...
     def pods_with(self, assignments: Iterable[Assignment]) -> tuple[PendingPods, ...]: ...
     def missing_pods(self) -> tuple[PendingPods, ...]: ...
+    def reserved_pods(self) -> Iterable[tuple[str, NodeReservation]]: ...

@@ -1,6 +1,7 @@
 """The engine's records of each cluster and each piece of work. Change them through the journal."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -12,7 +13,8 @@ from apportion._engine.scheduling_queue import Rank
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.errors import InputWarning
 from apportion._model.outcome import scoped
-from apportion._model.packing import Gang, Packing, PendingPods
+from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
+from apportion._model.pods import PodTemplate, UnboundPods
 from apportion._model.reasons import Reason
 from apportion._model.work import Work
 from apportion._model.workloads import Assignment, Eviction, Workload
@@ -71,6 +73,12 @@ class WorkState:
         """Whether it has all the quota, clusters and nodes that it needs."""
         return not self.lacks_clusters and all(unit.is_running for unit in self.units)
 
+    def is_resized_in(self, cluster: ClusterState) -> bool:
+        """Whether it has been given another share of a member than its binding shows."""
+        if cluster is self.home or self.binding is None or self.result is None:
+            return False
+        return self.result.clusters.get(cluster.name) != self.binding.previous.get(cluster.name)
+
     def pods(self) -> tuple[PendingPods, ...]:
         """The pods that admission in its home cluster lets start, by pod set."""
         if not self.home_units:
@@ -107,6 +115,7 @@ class SchedulingUnit:
     cluster: ClusterState
     workload: Workload | None = None
     unqueued_pods: tuple[PendingPods, ...] = ()  # its pods, if it has no Workload
+    existing_pods: tuple[UnboundPods, ...] = ()  # those of its pods that are pending Pods
     assignments: tuple[Assignment, ...] | None = None  # set while it has quota to start with
     rank: Rank | None = None  # its position in the scheduling queue
     eviction: Eviction | None = None
@@ -180,9 +189,38 @@ class SchedulingUnit:
         assert self.workload is not None
         return pending_pods.assigned(self.workload, assignments, self.cluster.admitter.flavor)
 
+    def unbound_pods(self) -> tuple[PendingPods, ...]:
+        """Those of its pods that are not bound, whether or not they have a node reserved."""
+        bound = self.cluster.packer.bound(self.key)
+        if not self.existing_pods:
+            return pending_pods.missing(self.pods(), bound)
+        # Quota is never exceeded, and a member's Pods follow a change in its share.
+        is_capped = self.workload is not None or self.work.is_resized_in(self.cluster)
+        return pending_pods.with_existing(self.pods(), bound, self._existing(), is_capped=is_capped)
+
     def missing_pods(self) -> tuple[PendingPods, ...]:
         """Those of its pods that are neither bound nor have a node reserved."""
-        return pending_pods.missing(self.pods(), self.cluster.packer.running(self.key))
+        pods = self.unbound_pods()
+        if not (self.packing and self.packing.reservations):
+            return pods
+        lacking = pending_pods.unreserved(pods, self.packing.reservations)
+        return pods if lacking is None else lacking
+
+    def reserved_pods(self) -> Iterator[tuple[str, NodeReservation]]:
+        """The name of each Pod that exists and has a node reserved, with the reservation."""
+        names: defaultdict[tuple[str, PodTemplate], deque[str]] = defaultdict(deque)
+        for group in self._existing():
+            names[group.pod_set, group.template] += group.names
+        for reservation in self.packing.reservations if self.packing else ():
+            left = names[reservation.pod_set, reservation.template]
+            for _ in range(min(reservation.count, len(left))):
+                yield left.popleft(), reservation
+
+    def _existing(self) -> Sequence[UnboundPods]:
+        if not self.assignments:
+            return self.existing_pods
+        given, find_flavor = self.assignments, self.cluster.admitter.flavor
+        return [pending_pods.on_flavors(each, given, find_flavor) for each in self.existing_pods]
 
     def gang(self, pods: tuple[PendingPods, ...], *, whole: bool) -> Gang:
         """The request to pack some of its pods. With `whole`, all of them must fit."""

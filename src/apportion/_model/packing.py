@@ -9,7 +9,7 @@ from apportion._model.workloads import Domains
 
 
 class PendingPods(Struct, frozen=True, cache_hash=True):
-    """The pods of one pod set that still need a node."""
+    """Equal pods of one pod set that need a node."""
 
     pod_set: str
     count: int
@@ -20,21 +20,25 @@ class PendingPods(Struct, frozen=True, cache_hash=True):
 class Gang(Struct, frozen=True, cache_hash=True):
     """Pods that are packed together. Equal gangs of new work all fit, or all fail."""
 
-    pod_sets: tuple[PendingPods, ...]
+    pod_sets: tuple[PendingPods, ...]  # several for a pod set whose Pods differ
     strategy: Strategy | None = None  # None lets the packer choose
     limit: int = 0
     partial: bool = False  # take as many as fit, not all or nothing
 
 
 class NodeReservation(Struct, frozen=True):
-    """Pods of one pod set on one node. A pod with a GPU share or pinned cores has its own."""
+    """Equal pods of one pod set on one node. One with a GPU share or pinned cores has its own."""
 
     pod_set: str
+    template: PodTemplate  # that of the `PendingPods` that it is for
     node: str
     count: int
     device: int | None = None
     cores: tuple[tuple[str, int], ...] = ()  # (core, shares)
     zone: str = ""  # the NUMA zone, if the cores lie in one
+
+    def is_for(self, pods: PendingPods) -> bool:
+        return self.pod_set == pods.pod_set and self.template == pods.template
 
 
 class Packing(Struct, frozen=True):

@@ -72,6 +72,14 @@ class Pod(Struct, frozen=True):
     cores: tuple[tuple[str, int], ...] = ()  # pinned (core, shares), where they are known
 
 
+class UnboundPods(Struct, frozen=True):
+    """Equal Pods of one pod set that exist and have no node."""
+
+    pod_set: str
+    template: PodTemplate  # as the Pods are, not as their owner describes them
+    names: tuple[str, ...]  # sorted
+
+
 class Namespace(Struct, frozen=True):
     name: str
     labels: Labels = EMPTY  # includes kubernetes.io/metadata.name

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from apportion._model.clusters import Binding
 from apportion._model.frozen import EMPTY, FrozenMap
+from apportion._model.pods import UnboundPods
 from apportion._model.workloads import PodSet, Workload
 
 Strategy = Literal["auto", "fill", "each", "global", "drained", "best-fit", "least-fragment"]
@@ -51,3 +52,6 @@ class Work(Struct, frozen=True):
     # By member: how many pods its copy still needs, where some have finished there.
     remaining: FrozenMap[int] = EMPTY
     replaces: Binding | None = None  # that of an earlier run, whose replicas have been stopped
+    # Its pending Pods, by the key of their Workload. Those without one are under the work's key,
+    # which has `NAME:` before it for a member's copy. Templates stand for the remaining pods.
+    pods: FrozenMap[tuple[UnboundPods, ...]] = EMPTY

@@ -80,10 +80,10 @@ def explain(cache: NodeCache, owner: str, gang: Gang) -> NodeFacts:
         packing = gangs.pack(cache, owner, gang)
     with cache.journal.transaction():
         facts = {
-            pods.pod_set: _pod_set_facts(PodSetPacker(cache, owner, pods, gang), gang, packing)
+            pods: _pod_set_facts(PodSetPacker(cache, owner, pods, gang), gang, packing)
             for pods in gangs.hardest_first(cache, gang)
         }
-    pod_sets = [facts[pods.pod_set] for pods in gang.pod_sets if pods.pod_set in facts]
+    pod_sets = [facts[pods] for pods in gang.pod_sets if pods in facts]
     return NodeFacts(len(cache.table), not packing.unplaced, str(packing.reason or ""), pod_sets)
 
 
@@ -112,8 +112,8 @@ def _pod_set_facts(packer: PodSetPacker, gang: Gang, packing: Packing) -> PodSet
 
 
 def _chosen_nodes(packer: PodSetPacker, packing: Packing) -> list[ChosenNode]:
-    table, pod, pod_set = packer.table, packer.requirements, packer.pods.pod_set
-    by_node = total({r.node: r.count} for r in packing.reservations if r.pod_set == pod_set)
+    table, pod = packer.table, packer.requirements
+    by_node = total({r.node: r.count} for r in packing.reservations if r.is_for(packer.pods))
     chosen, added = [], table.column(by_node)
     for index in np.flatnonzero(added).tolist():
         row = table.rows[index]

@@ -1,8 +1,10 @@
 """Packing the pod sets of a gang together."""
 
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 
 from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
+from apportion._model.pods import PodTemplate
 from apportion._model.reasons import Reason
 from apportion._pack import fill_each
 from apportion._pack.cache import NodeAllocation, NodeCache
@@ -10,6 +12,7 @@ from apportion._pack.pod_set import EVEN, PodSetPacker, strategy_for
 from apportion._pack.reasons import NoNodes
 
 _ORDERS_TRIED = 4
+_WITHOUT_TEMPLATE = itemgetter(0, 1, 2)
 
 
 def pack(cache: NodeCache, owner: str, gang: Gang) -> Packing:
@@ -83,11 +86,13 @@ def _reserve_in_turn(
 
 
 def _reservations(allocations: Iterable[NodeAllocation]) -> tuple[NodeReservation, ...]:
-    """One for a pod set's plain pods on a node, and one for each pod with a GPU share or cores."""
-    merged: dict[tuple[str, str, int], NodeReservation] = {}
+    """One for equal plain pods on a node, and one for each pod with a GPU share or cores."""
+    merged: dict[tuple[str, str, int, PodTemplate], NodeReservation] = {}
     for nth, pods in enumerate(allocations):
-        on = pods.devices
-        key = pods.pod_set, pods.node, nth if on.device is not None or on.cores else -1
+        on, template = pods.devices, pods.template
+        key = pods.pod_set, pods.node, nth if on.device is not None or on.cores else -1, template
         count = pods.count + (merged[key].count if key in merged else 0)
-        merged[key] = NodeReservation(pods.pod_set, pods.node, count, on.device, on.cores, on.zone)
-    return tuple([merged[key] for key in sorted(merged)])
+        merged[key] = NodeReservation(
+            pods.pod_set, template, pods.node, count, on.device, on.cores, on.zone
+        )
+    return tuple([merged[key] for key in sorted(merged, key=_WITHOUT_TEMPLATE)])

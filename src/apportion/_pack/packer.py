@@ -87,6 +87,13 @@ class Packer:
         """By pod set, the bound pods that are not terminating, plus the reserved ones."""
         return dict(self._cache.running(owner))
 
+    def bound(self, owner: str) -> Mapping[str, int]:
+        """By pod set, the bound pods that are not terminating."""
+        counts = dict(self._cache.running(owner))
+        for each in self._cache.reserved(owner):
+            counts[each.pod_set] -= each.count
+        return counts
+
     def unreserve(self, owner: str) -> None:
         """Drop the reservations. Bound pods stay."""
         self._cache.unreserve(owner)

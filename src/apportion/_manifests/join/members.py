@@ -9,6 +9,7 @@ from apportion._manifests.kueue.forming import Queueing, count_workloads, form_w
 from apportion._manifests.objects import Object
 from apportion._model.clusters import Binding
 from apportion._model.outcome import scoped
+from apportion._model.pods import UnboundPods
 from apportion._model.workloads import PodSet, Workload
 
 
@@ -24,6 +25,7 @@ class MemberCopies:
         "_queues",
         "_replicas",
         "existing",
+        "pods",
         "queued",
         "remaining",
     )
@@ -42,6 +44,7 @@ class MemberCopies:
         self.queued = queued
         self.existing: dict[str, tuple[Workload, ...]] = {}
         self.remaining: dict[str, int] = {}
+        self.pods: dict[str, tuple[UnboundPods, ...]] = {}
         self._key, self._job, self._members = key, job, members
         self._queues, self._previous, self._replicas = queues, binding.previous, binding.replicas
         self._formed: dict[tuple[str, int], tuple[Workload, ...]] = {}
@@ -71,7 +74,8 @@ class MemberCopies:
             return
         self.existing[name] = workloads
         self.queued = self.queued or bool(workloads and not self._job)
-        member.pods.add(objects, self._key, pod_sets, workloads)
+        for owner, pods in member.pods.add(objects, self._key, pod_sets, workloads).items():
+            self.pods[scoped(name, owner) if owner == self._key else owner] = pods
 
     def workloads(self, cluster: str, replicas: int) -> tuple[Workload, ...]:
         if cluster not in self._queues:

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,10 +13,12 @@ from apportion._manifests.jobs.pod_groups import role_of
 from apportion._manifests.join.objects import WorkObjects
 from apportion._manifests.join.reader import ObjectReader
 from apportion._manifests.kueue import names
+from apportion._manifests.objects import Object
 from apportion._manifests.pods.bound import PodObject, read_pod
 from apportion._manifests.pods.templates import Templates
 from apportion._model.events import Put, Remove
-from apportion._model.pods import Pod, PodTemplate
+from apportion._model.frozen import EMPTY, FrozenMap, Labels
+from apportion._model.pods import Pod, PodTemplate, UnboundPods
 from apportion._model.workloads import PodSet, Workload
 
 _NO_POD_SET = PodSet(MAIN, 0, PodTemplate())
@@ -28,6 +32,22 @@ _ROLE_LABELS = (
     "ray.io/node-type",
     "ray.io/group",
 )
+_PER_POD_LABELS = {
+    "apps.kubernetes.io/pod-index",
+    "batch.kubernetes.io/job-completion-index",
+    "kueue.x-k8s.io/pod-group-pod-index",
+    "statefulset.kubernetes.io/pod-name",
+    "training.kubeflow.org/replica-index",
+    _WORKER_INDEX,
+}
+PodsByOwner = FrozenMap[tuple[UnboundPods, ...]]
+
+
+class _PendingPod(NamedTuple):
+    owner: str
+    pod_set: str
+    template: PodTemplate
+    name: str
 
 
 class ClusterPods:
@@ -53,22 +73,56 @@ class ClusterPods:
         key: str,
         pod_sets: Sequence[PodSet],
         workloads: Sequence[Workload],
-    ) -> None:
-        """`key` and `pod_sets` are the work's own, for Pods that have no Workload."""
+    ) -> PodsByOwner:
+        """Add the bound Pods, and return the pending ones that may start.
+
+        `key` and `pod_sets` are the work's own, for Pods that have no Workload.
+        """
         if not objects.pods:
-            return
+            return EMPTY
         matcher = _PodSetMatcher(objects, pod_sets, workloads, self.env.templates)
+        pending = []
         for pod in objects.pods.values():
             if pod.uses_room:
                 workload, pod_set = matcher.match(pod)
                 owner = workload.key if workload else key
                 in_topology = bool(workload and _has_topology(workload, pod_set.name))
                 self._add_bound(pod, owner, pod_set.name, in_topology=in_topology)
+            elif pod.is_pending:
+                pending.append(pod)
+        if not (pending and pod_sets) or (workloads and not any(map(_keeps_quota, workloads))):
+            return EMPTY
+        root = objects.root
+        if len(pending) == 1 and root is pending[0].obj and not workloads and root.key == key:
+            # A Pod with no owner has been read already, as its own template.
+            return FrozenMap({key: (UnboundPods(MAIN, pod_sets[0].template, (root.name,)),)})
+        return _grouped(list(self._read_pending(pending, matcher, key)))
 
     def take_events(self) -> list[Put | Remove]:
         events = [*(Remove(pod, self._cluster) for pod in self._outdated.values()), *self._events]
         self._events, self._outdated = [], {}
         return events
+
+    def _read_pending(
+        self, pods: Iterable[PodObject], matcher: "_PodSetMatcher", key: str
+    ) -> Iterator[_PendingPod]:
+        for pod in pods:
+            workload, pod_set = matcher.match(pod)
+            # Kueue changes a Pod when it lifts its gate, so until then the Workload stands for it.
+            is_gated = any(gate.name == names.ADMISSION_GATE for gate in pod.spec.scheduling_gates)
+            if workload and (is_gated or not _keeps_quota(workload)):
+                continue
+            if template := self._reader.read(pod.obj, partial(self._template, pod_set.template)):
+                owner = workload.key if workload else key
+                yield _PendingPod(owner, pod_set.name, template, pod.obj.name)
+
+    def _template(self, described: PodTemplate, obj: Object) -> PodTemplate:
+        """A Pod as it is. It has warnings of its own only if they differ from its template's."""
+        pinned = described.requirements.pinned
+        template = self.env.templates.read(obj, "", obj.raw, pinned=pinned).pod
+        if template.unmodelled != described.unmodelled:
+            self.env.template(obj, "", obj.raw, pinned=pinned)
+        return template
 
     def _add_bound(self, pod: PodObject, owner: str, pod_set: str, *, in_topology: bool) -> None:
         old, templates = pod.bound, self.env.templates
@@ -147,6 +201,32 @@ class _PodSetMatcher:
             )
         counted[owner, found.name] += not pod.leaving
         return found
+
+
+def _grouped(pods: Sequence[_PendingPod]) -> PodsByOwner:
+    """A label that numbers or names Pods is dropped, unless a rule of one of them reads it."""
+    selectors = {
+        selector
+        for pod in pods
+        for rules in (pod.template.affinity, pod.template.anti_affinity, pod.template.spread)
+        for rule in rules
+        if (selector := rule.selector)
+    }
+    dropped = _PER_POD_LABELS - {each.key for one in selectors for each in one.requirements}
+    groups: dict[str, dict[tuple[str, PodTemplate], list[str]]] = {}
+    for owner, pod_set, template, name in pods:
+        if not dropped.isdisjoint(template.labels):
+            labels = Labels(each for each in template.labels.items() if each[0] not in dropped)
+            template = replace(template, labels=labels)
+        groups.setdefault(owner, {}).setdefault((pod_set, template), []).append(name)
+    return FrozenMap(
+        (owner, tuple([UnboundPods(*key, tuple(equal)) for key, equal in own.items()]))
+        for owner, own in groups.items()
+    )
+
+
+def _keeps_quota(workload: Workload) -> bool:
+    return workload.admission is not None and not workload.evicting
 
 
 def _has_topology(workload: Workload, pod_set: str) -> bool:

@@ -85,7 +85,8 @@ class WorkBuilder:
             return []
         pod_sets = workload.pod_sets
         work = Work(key, pod_sets, (workload,), None, None, workload.priority, workload.created)
-        cluster.pods.add(objects, key, pod_sets, work.workloads)
+        if pods := cluster.pods.add(objects, key, pod_sets, work.workloads):
+            work = replace(work, pods=pods)
         if obj.meta.annotations:
             work = self._annotated(work, cluster, obj, None)
         return [JoinedWork(work, objects, None, {key: obj})]
@@ -98,7 +99,7 @@ class WorkBuilder:
             self._bindings.binding(objects, job, key) if cluster is self._hub else (None, None)
         )
         queueing = cluster.queueing(job, objects) if job else None
-        restarted, earlier = False, None
+        restarted, earlier, before = False, None, None
         if job and (old := cluster.replaced(job.obj)) and not job.pod_group:
             before = read_job(old, cluster.env)
             objects = job_changes.refreshed(objects, before, job, queueing, cluster.env)
@@ -122,11 +123,14 @@ class WorkBuilder:
             self._propagated.add(objects.ref)
             for name, copy in sorted(in_members.items()):
                 copy = WorkObjects(name, copy.ref) if restarted else copy
+                if job and before:
+                    copy = job_changes.without_outdated_pods(copy, before, job)
                 copies.adopt(self._clusters[name], copy, pod_sets, sources)
-        cluster.pods.add(objects, key, pod_sets, workloads)
-        work = Work(key, pod_sets, workloads, binding, copies, replaces=earlier)
-        if copies and copies.remaining:
-            work = replace(work, remaining=FrozenMap(copies.remaining))
+        pods = cluster.pods.add(objects, key, pod_sets, workloads)
+        work = Work(key, pod_sets, workloads, binding, copies, replaces=earlier, pods=pods)
+        if copies and (copies.remaining or copies.pods):
+            remaining, pods = FrozenMap(copies.remaining), FrozenMap(pods | copies.pods)
+            work = replace(work, remaining=remaining, pods=pods)
         return [JoinedWork(self._ordered(work, cluster, objects, job), given, job, sources, source)]
 
     def _is_wanted(

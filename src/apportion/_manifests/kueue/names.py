@@ -16,6 +16,7 @@ POD_GROUP = f"{KUEUE}/pod-group-name"
 POD_GROUP_SIZE = f"{KUEUE}/pod-group-total-count"
 FAST_ADMISSION = f"{KUEUE}/pod-group-fast-admission"
 STOPPING = f"{KUEUE}/stopping"  # on a job, from its suspension until its templates are restored
+ADMISSION_GATE = f"{KUEUE}/admission"  # a scheduling gate
 ROLE_HASH = f"{KUEUE}/role-hash"
 REQUIRED_TOPOLOGY = f"{KUEUE}/podset-required-topology"
 PREFERRED_TOPOLOGY = f"{KUEUE}/podset-preferred-topology"

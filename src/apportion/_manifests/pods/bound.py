@@ -44,6 +44,10 @@ class PodObject(Struct, eq=False, gc=False):
         return self.uses_room and not self.leaving
 
     @property
+    def is_pending(self) -> bool:
+        return not (self.uses_room or self.leaving)
+
+    @property
     def belongs_to_node(self) -> bool:
         """DaemonSet and static Pods come and go with their node, and are never planned."""
         meta = self.obj.meta

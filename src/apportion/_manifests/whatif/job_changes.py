@@ -47,10 +47,11 @@ def refreshed(
     restarted = objects.bare()
     if changes_pods(old, new):
         return restarted
+    objects = without_outdated_pods(objects, old, new)
     if not objects.workloads:
         if new.suspended and not old.suspended:
             return restarted
-        if len(new.pod_sets) == 1 and new.pods < old.pods:
+        if new.pods < old.pods:
             return replace(objects, pods=_kept(objects.pods, new))
         return objects
     workloads, pods = list(objects.workloads.values()), objects.pods
@@ -71,6 +72,13 @@ def refreshed(
     return replace(objects, workloads=updated, pods=pods)
 
 
+def without_outdated_pods(objects: WorkObjects, old: Job, new: Job) -> WorkObjects:
+    """Pending Pods are replaced once their template has changed."""
+    if [each.template for each in old.pod_sets] == [each.template for each in new.pod_sets]:
+        return objects
+    return replace(objects, pods={n: pod for n, pod in objects.pods.items() if not pod.is_pending})
+
+
 def unscheduled(binding: Binding) -> Binding:
     """A job that runs to an end cannot be changed, only submitted again and placed anew."""
     skip_reason = None if binding.skip_reason == "settled" else binding.skip_reason
@@ -78,16 +86,22 @@ def unscheduled(binding: Binding) -> Binding:
 
 
 def _kept(pods: dict[str, PodObject], job: Job) -> dict[str, PodObject]:
-    """A StatefulSet sheds its highest ordinals, and other kinds thin out their fullest nodes."""
-    running = [pod for pod in pods.values() if pod.is_running]
+    """The Pods that remain of a job that was scaled down.
+
+    A StatefulSet deletes its highest ordinals. Other kinds delete their pending Pods, and then
+    thin out their fullest nodes.
+    """
+    if len(job.pod_sets) > 1:  # which of them shrank is left to their templates' counts
+        return {name: pod for name, pod in pods.items() if not pod.is_pending}
+    active = [pod for pod in pods.values() if not pod.leaving]
     if job.obj.group_kind == STATEFUL_SET:
-        running.sort(key=lambda pod: (len(pod.obj.name), pod.obj.name))
+        active.sort(key=lambda pod: (len(pod.obj.name), pod.obj.name))
     else:
-        running.sort(key=lambda pod: (pod.obj.meta.creation_timestamp, pod.obj.name))
+        active.sort(key=lambda pod: (pod.obj.meta.creation_timestamp, pod.obj.name))
         turns: defaultdict[str, Iterator[int]] = defaultdict(count)
-        nth = {pod: next(turns[pod.spec.node_name]) for pod in running}
-        running.sort(key=nth.__getitem__)
-    shed = set(running[job.pods :])
+        nth = {pod: (pod.is_pending, next(turns[pod.spec.node_name])) for pod in active}
+        active.sort(key=nth.__getitem__)
+    shed = set(active[job.pods :])
     return {name: pod for name, pod in pods.items() if pod not in shed}
 
 
