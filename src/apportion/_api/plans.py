@@ -55,6 +55,7 @@ def plan(
     """
     options = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
     sources = [objects] if isinstance(objects, str | os.PathLike | Mapping) else objects
+    # The collector's thresholds are the caller's, and at Python's own it would slow the plan.
     with collector_paused():
         planned = make_plan(read_fleet(sources, (), Edits()), options)
         return Plan(msgspec.json.encode(planned.document()))

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 _PATIENCE = 0.7  # seconds before progress is shown
 _WARNINGS = 20
+# Deciding makes many objects and few cycles. Even at a tenth of this, collecting takes 3%.
+_ALLOCATIONS_PER_COLLECTION = 2_000_000
 _kept: list[object] = []
 
 
@@ -58,8 +60,7 @@ def working() -> Iterator["Progress"]:
     """A one-shot command's work, with a spinner on a terminal once it has taken a while."""
     from apportion._api.progress import Progress
 
-    # The process ends soon after, and looking for cycles would take longer than the work.
-    gc.disable()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     progress, done = Progress(), threading.Event()
     spinner = threading.Thread(target=_spin, args=(progress, done), daemon=True)
     if sys.stderr.isatty():
@@ -70,6 +71,16 @@ def working() -> Iterator["Progress"]:
         done.set()
         if spinner.is_alive():
             spinner.join()
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """Read the input with the garbage collector off, and keep it out of later collections."""
+    from apportion._files.collector import collector_paused
+
+    with collector_paused():
+        yield
+        gc.freeze()
 
 
 def keep_until_exit(*values: object) -> None:

@@ -44,7 +44,8 @@ def diff(
 
         how = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
         edits = Edits(overlays or (), without or ())
-        before, after = diffs.read_sides(old, new, clusters or (), edits)
+        with console.loading():
+            before, after = diffs.read_sides(old, new, clusters or (), edits)
         difference, notices = diffs.diff(before, after, how, progress)
         result = _present(difference, notices, output, everything=everything)
     console.warn(notices, everything=everything)

@@ -46,7 +46,8 @@ def explain(
         from apportion._api.plans import plan_options
 
         how = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
-        fleet = read_fleet(sources, clusters or (), Edits(overlays or (), without or ()))
+        with console.loading():
+            fleet = read_fleet(sources, clusters or (), Edits(overlays or (), without or ()))
         console.keep_until_exit(fleet)
         explanation = make_explanation(key, fleet, how, plans, progress)
         result = _present(explanation, output, everything=everything)

@@ -97,7 +97,8 @@ def pack(
 
         chosen = parse_strategy(strategy)
         instance = Instance(request, like, node_selector, tolerate or (), pin_cores)
-        fleet = read_fleet(sources, clusters or (), Edits())
+        with console.loading():
+            fleet = read_fleet(sources, clusters or (), Edits())
         deployment = deploy(fleet, instance, chosen, count, limit)
     console.warn(fleet.notices, everything=everything)
     if output is Output.JSON:

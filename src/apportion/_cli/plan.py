@@ -38,7 +38,8 @@ def plan(
         from apportion._api.plans import make_plan, plan_options
 
         how = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
-        fleet = read_fleet(sources, clusters or (), Edits(overlays or (), without or ()))
+        with console.loading():
+            fleet = read_fleet(sources, clusters or (), Edits(overlays or (), without or ()))
         planned = make_plan(fleet, how, progress)
         console.keep_until_exit(planned)
         progress.begin("Writing")

@@ -125,7 +125,8 @@ def simulate(
         from apportion._simulation.requests import ReplicaModel
 
         first = variants.baseline(changes)
-        sources = simulations.read_inputs(paths or (), traces or (), clusters or ())
+        with console.loading():
+            sources = simulations.read_inputs(paths or (), traces or (), clusters or ())
         if sources.requests:
             if unfit := [name for name, _ in changes if name not in _FOR_BOTH]:
                 raise InputError("applies to jobs, not to requests", field=f"--{unfit[0]}")
