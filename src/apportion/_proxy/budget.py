@@ -7,6 +7,8 @@ it cannot. Reserving the whole size keeps half-read bodies from waiting for each
 
 from collections.abc import Callable
 
+from msgspec import Struct
+
 from apportion._proxy.http.answers import Refusal
 
 LARGE_BODY_BYTES = 1024 * 1024
@@ -49,12 +51,9 @@ class MemoryBudget:
             self.waiting.pop(share)()
 
 
-class BudgetShare:
-    """One connection's part of the budget."""
+class BudgetShare(Struct, eq=False):
+    """One connection's part of the budget, in bytes."""
 
-    __slots__ = ("held", "reserved", "wanted")
-
-    def __init__(self) -> None:
-        self.held = 0
-        self.wanted = 0  # for a large body; more than `reserved` while it waits
-        self.reserved = 0
+    held: int = 0
+    wanted: int = 0  # for a large body; more than `reserved` while it waits
+    reserved: int = 0

@@ -122,7 +122,8 @@ class ClientConnection(asyncio.Protocol):
             self._transport.write(data)
 
     def body_released(self) -> None:
-        self._end_reservation()
+        if self._share.wanted:
+            self._budget.release(self._share)
         self._recount()
 
     def reply_ended(self) -> None:
@@ -265,10 +266,6 @@ class ClientConnection(asyncio.Protocol):
             held += self._transport.get_write_buffer_size()
         self._budget.held += held - self._share.held
         self._share.held = held
-
-    def _end_reservation(self) -> None:
-        if self._share.wanted:
-            self._budget.release(self._share)
 
     def _pause_reading(self) -> None:
         if not self._reading_paused and not self._transport.is_closing():

@@ -65,27 +65,6 @@ class Exchange:
     which fail everywhere eject nobody.
     """
 
-    __slots__ = (
-        "_client",
-        "_connecting",
-        "_deliveries",
-        "_director",
-        "_failures",
-        "_in_flight",
-        "_metrics",
-        "_progress",
-        "_request",
-        "_response_id",
-        "_routed",
-        "_scanner",
-        "_storing",
-        "_streamed",
-        "_succeeding",
-        "_tried",
-        "_upstream",
-        "_writer",
-    )
-
     def __init__(
         self,
         client: Downstream,
@@ -119,8 +98,8 @@ class Exchange:
     def begin(self) -> bool:
         """Send the request to a backend. Returns False if no backend can take it."""
         director, backends = self._director, self._director.backends
-        if self._response_id:
-            self._storing = backends.at(director.responses.get(self._response_id))
+        if self._response_id and (address := director.responses.get(self._response_id)):
+            self._storing = backends.by_address.get(address)
         choices: Iterable[frozenset[str]]
         if self._storing is None:
             client = self._client_id() if backends.failed_clients else None

@@ -69,10 +69,10 @@ class Proxy:
             )
             stack.push_async_callback(monitor.close)
             await monitor.follow(await self._discovery.specs())
-            if settings.admin_listen is not None:
-                await self._listen_for_operators(settings.admin_listen, stack)
-            if settings.metrics_listen is not None:
-                await self._listen_for_scrapers(settings.metrics_listen, stack)
+            if listener := settings.admin_listen:
+                self.admin_listening = await self._listen_for_metrics(listener, stack, admin=True)
+            if other := settings.metrics_listen:
+                self.metrics_listening = await self._listen_for_metrics(other, stack, admin=False)
             await self._listen_for_clients(settings.listen)
             stack.callback(self._abort_connections)
             async with asyncio.TaskGroup() as group:
@@ -107,23 +107,24 @@ class Proxy:
         self.listening = Listener(listener.host, self._server.sockets[0].getsockname()[1])
         log.info("listening on http://%s", self.listening)
 
-    async def _listen_for_operators(self, listener: Listener, stack: AsyncExitStack) -> None:
+    async def _listen_for_metrics(
+        self, listener: Listener, stack: AsyncExitStack, *, admin: bool
+    ) -> Listener:
+        """Serve until the stack closes. Returns the listener with its real port."""
         app = metrics_app(self._metrics, self._settings.limits.max_body_bytes)
-        with _binding(listener, "--admin-listen"):
+        with _binding(listener, "--admin-listen" if admin else "--metrics-listen"):
             # Not the peer's address: behind a mesh's sidecar, every peer is on loopback.
-            private = await _is_loopback(listener.host)
-            if private:
+            if private := admin and await _is_loopback(listener.host):
                 add_private_pages(app, self._director)
-            self.admin_listening = await _serve_app(app, listener, stack)
-        log.info("metrics%s on http://%s", " and scores" if private else "", self.admin_listening)
-        if not private:
+            runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+            await runner.setup()
+            stack.push_async_callback(runner.cleanup)
+            await web.TCPSite(runner, listener.host, listener.port).start()
+        listening = Listener(listener.host, runner.addresses[0][1])
+        log.info("metrics%s on http://%s", " and scores" if private else "", listening)
+        if admin and not private:
             log.warning("--admin-listen is not on loopback, so it serves only /metrics")
-
-    async def _listen_for_scrapers(self, listener: Listener, stack: AsyncExitStack) -> None:
-        app = metrics_app(self._metrics, self._settings.limits.max_body_bytes)
-        with _binding(listener, "--metrics-listen"):
-            self.metrics_listening = await _serve_app(app, listener, stack)
-        log.info("metrics on http://%s", self.metrics_listening)
+        return listening
 
     async def _tick(self) -> None:
         """One clock for every timeout, so that a request sets no timer of its own."""
@@ -153,15 +154,6 @@ class Proxy:
 async def _is_loopback(host: str) -> bool:
     records = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
     return all(ip_address(record[4][0]).is_loopback for record in records)
-
-
-async def _serve_app(app: web.Application, listener: Listener, stack: AsyncExitStack) -> Listener:
-    """Serve the app until the stack closes. Returns the listener with its real port."""
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    stack.push_async_callback(runner.cleanup)
-    await web.TCPSite(runner, listener.host, listener.port).start()
-    return Listener(listener.host, runner.addresses[0][1])
 
 
 @contextmanager

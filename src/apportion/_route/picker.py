@@ -27,17 +27,6 @@ def _by_name(subset: EndpointSet, totals: Scores) -> dict[str, float]:
 class Pick:
     """One request's endpoint. Made by `Picker.pick`, and in flight until `Picker.finish`."""
 
-    __slots__ = (
-        "_decoding",
-        "_finished",
-        "_state",
-        "_subset",
-        "_totals",
-        "endpoint",
-        "reply_headers",
-        "uncached_tokens",
-    )
-
     def __init__(
         self, state: EndpointState, uncached_tokens: int, subset: EndpointSet, totals: Scores
     ) -> None:

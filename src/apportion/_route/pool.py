@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from apportion._model.errors import InputError
@@ -31,16 +32,13 @@ def known(metric: float | None) -> float:
     return metric if metric is not None and abs(metric) <= _MAX_METRIC else math.nan
 
 
-class EndpointState:
+class EndpointState(Struct, eq=False):
     """An endpoint in the pool. `slot` is its row in the counters, reused after it leaves."""
 
-    __slots__ = ("endpoint", "other_requests", "present", "slot")
-
-    def __init__(self, endpoint: Endpoint, slot: int) -> None:
-        self.endpoint = endpoint
-        self.slot = slot
-        self.present = True
-        self.other_requests = math.nan  # requests at the last scrape that were not ours
+    endpoint: Endpoint
+    slot: int
+    present: bool = True
+    other_requests: float = math.nan  # requests at the last scrape that were not ours
 
 
 class EndpointSet:

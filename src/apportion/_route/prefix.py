@@ -10,9 +10,10 @@ the newest tip at or below it, so eviction takes the oldest tip and climbs until
 that a newer tip still needs.
 """
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 
 import numpy as np
+from msgspec import Struct, field
 from numpy.typing import NDArray
 
 
@@ -53,15 +54,12 @@ class Match(list[tuple[_Node, int]]):
         return held
 
 
-class _Cache:
+class _Cache(Struct):
     """One endpoint's LRU. Sizes are in blocks."""
 
-    __slots__ = ("blocks", "capacity", "tips")
-
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
-        self.blocks = 0
-        self.tips: OrderedDict[_Node, None] = OrderedDict()  # oldest first
+    capacity: int = 0
+    blocks: int = 0
+    tips: OrderedDict[_Node, None] = field(default_factory=OrderedDict)  # oldest first
 
 
 class PrefixIndex:
@@ -71,7 +69,7 @@ class PrefixIndex:
         self.block_bytes = block_bytes
         self._max_bytes = None if max_blocks is None else max_blocks * block_bytes
         self._root = _Node(None, "", b"")
-        self._caches: dict[int, _Cache] = {}
+        self._caches = defaultdict[int, _Cache](_Cache)
 
     def indexed_part(self, prompt: bytes) -> bytes:
         """The part of a prompt that has blocks, which is what `match` and `add` take."""
@@ -79,9 +77,7 @@ class PrefixIndex:
 
     def resize(self, slot: int, capacity: int) -> None:
         """Start an endpoint's cache, or change how many blocks it holds."""
-        cache = self._caches.get(slot)
-        if cache is None:
-            cache = self._caches[slot] = _Cache(capacity)
+        cache = self._caches[slot]
         cache.capacity = capacity
         self._evict(slot, cache, capacity)
 

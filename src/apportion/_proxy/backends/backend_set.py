@@ -29,7 +29,7 @@ class BackendSet:
         self.by_name: dict[str, Backend] = {}
         # The clients, by key and address, that each backend has failed since it last served one.
         self.failed_clients: dict[Backend, set[int]] = {}
-        self._by_address: dict[Address, Backend] = {}
+        self.by_address: dict[Address, Backend] = {}
         self._model_names: set[str] = set()
         self._eligible: dict[str | None, _Eligible] = {}  # None: any model that nobody lists
 
@@ -37,9 +37,6 @@ class BackendSet:
     def ready(self) -> bool:
         """Whether any backend could be sent a request."""
         return not all(backend.health.down for backend in self.by_name.values())
-
-    def at(self, address: Address | None) -> Backend | None:
-        return None if address is None else self._by_address.get(address)
 
     def replace(self, backends: Iterable[Backend]) -> None:
         former, self.by_name = self.by_name, {backend.name: backend for backend in backends}
@@ -54,7 +51,7 @@ class BackendSet:
         for name, backend in self.by_name.items():
             if former.get(name) is not backend:
                 log.info("%s joined", backend)
-        self._by_address = {each.spec.address: each for each in self.by_name.values()}
+        self.by_address = {each.spec.address: each for each in self.by_name.values()}
         self.publish()
         self._index_models()
 

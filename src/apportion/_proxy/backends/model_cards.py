@@ -14,10 +14,6 @@ class ModelCard(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     aliases: tuple[str, ...] = ()
 
 
-class _ModelId(msgspec.Struct):
-    id: str
-
-
 class _ModelList(msgspec.Struct):
     data: list[dict[str, object]] | None = None
 
@@ -34,4 +30,4 @@ def _card(entry: dict[str, object]) -> ModelCard:
     try:
         return msgspec.convert(entry, ModelCard)
     except msgspec.ValidationError:
-        return ModelCard(id=msgspec.convert(entry, _ModelId).id)
+        return msgspec.convert({"id": entry.get("id")}, ModelCard)
