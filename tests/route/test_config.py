@@ -14,6 +14,7 @@ from harness.machine import ROOT, shared
 from tests.route.builders import config, picker_of, plugin
 
 PRODUCER = "approx-prefix-cache-producer"
+AFFINITY = "prefix-cache-affinity-filter"
 SAMPLES = {
     "dp-epp-config": "data-parallel-profile-handler",
     "epp-config": None,
@@ -48,45 +49,78 @@ def profiles(*references):
 @pytest.mark.parametrize(
     ("bad", "message"),
     [
-        ([], "expected a mapping, got list"),
-        ({}, "missing required field `apiVersion`"),
-        (config() | {"kind": "Pod"}, "kind: unsupported value 'Pod'"),
-        (config() | {"plugin": []}, "unknown field `plugin`"),
-        (config() | {"plugins": "queue-scorer"}, "plugins: expected `array`, got `str`"),
+        ([], "expected a mapping, got a list"),
+        ({}, "apiVersion: missing; expected one of "),
+        (config() | {"kind": "Pod"}, "kind: expected one of EndpointPickerConfig, got 'Pod'"),
+        (config() | {"plugin": []}, "plugin: unknown field; did you mean plugins?"),
+        (config() | {"plugins": "queue-scorer"}, "plugins: expected a list, got 'queue-scorer'"),
         (config() | {"flowControl": {"maxBytes": 1}}, "flowControl: is not supported"),
         (config() | profiles([], []), "only one profile"),
         (config() | profiles([{"pluginRef": "x"}]), "plugins[0].pluginRef: no plugin is named x"),
         (config("queue-scorrer"), "did you mean queue-scorer?"),
         (config("queue-scorer", "queue-scorer"), "two plugins are named queue-scorer"),
         (config("random-picker", "max-score-picker"), "only one picker"),
-        (config(plugin("queue-scorer", "2")), "plugins[0].weight: expected `float`, got `str`"),
+        (config(plugin("queue-scorer", "2")), "plugins[0].weight: expected a number, got '2'"),
         (config(plugin("queue-scorer", math.nan)), "plugins[0].weight"),
         (config(plugin("queue-scorer", math.inf)), "plugins[0].weight"),
-        (config(plugin(PRODUCER, blockSizeTokens=0)), "blockSizeTokens: expected `int` >= 1"),
+        (
+            config(plugin(PRODUCER, blockSizeTokens=0)),
+            "blockSizeTokens: expected a whole number from 1 to ",
+        ),
         (
             config(plugin("prefix-cache-scorer", blockSizeTokens=-4)),
             "plugins[prefix-cache-scorer].parameters.blockSizeTokens",
         ),
         (config(plugin(PRODUCER, blockSize=64)), "set blockSizeTokens"),
-        (config(plugin("by-label", label="tier")), "plugins[by-label].parameters: keeps no"),
+        (
+            config(plugin("by-label", label="tier")),
+            "plugins[by-label].parameters.validValues: keeps no",
+        ),
         (
             config(plugin("by-label-selector", matchExpressions=[{"key": "a", "operator": "In"}])),
             "matchExpressions[0]: operator In needs values",
         ),
         (
             config(plugin("prefix-cache-affinity-filter", ttftSource="latencyPredictor")),
-            "ttftSource latencyPredictor is not supported",
+            "ttftSource: expected one of prefillThroughput, got 'latencyPredictor'",
         ),
-        (config(plugin("session-affinity-scorer", strategy="session_id")), "session_id is not"),
+        (
+            config(plugin("session-affinity-scorer", strategy="session_id")),
+            "strategy: expected one of encoded_endpoint_header",
+        ),
         (
             config(plugin("inflight-load-producer", addEstimatedOutputTokens=True)),
-            "addEstimatedOutputTokens is not supported",
+            "addEstimatedOutputTokens: is not supported",
+        ),
+        (config() | {"plugins": [{"type": "queue-scorer", "nme": "a"}]}, "plugins[0].nme: unknown"),
+        (config(plugin("by-label", label="", allowsNoLabel=True)), "parameters.label: is empty"),
+        (config(plugin("context-length-aware", label="")), "parameters.label: is empty"),
+        (config(plugin("by-label-selector", matchLabels={"a": 1})), "matchLabels.a: expected text"),
+        (
+            config(plugin(AFFINITY, affinityThreshold=1.5)),
+            "affinityThreshold: expected a number up",
+        ),
+        (config(plugin(AFFINITY, explorationProbability=2)), "a number from 0 to 1, got 2"),
+        (config(plugin(AFFINITY, maxTTFTPenaltyMs=math.nan)), "maxTTFTPenaltyMs: expected a"),
+        (config(plugin(AFFINITY, peakPrefillThroughput=0)), "peakPrefillThroughput: expected a"),
+        (
+            config(
+                plugin("session-affinity-scorer", encodedEndpointHeaderConfig={"header": "a\n"})
+            ),
+            "encodedEndpointHeaderConfig.header: is not a header's name",
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_config_is_refused_by_field_or_plugin(bad, message):
     with pytest.raises(InputError, match=re.escape(message)):
+        Picker.from_config(bad)
+
+
+def test_a_config_that_contains_itself_is_refused():
+    bad = config()
+    bad["schedulingProfiles"] = bad
+    with pytest.raises(InputError, match="schedulingProfiles: expected a list"):
         Picker.from_config(bad)
 
 

@@ -1,13 +1,12 @@
 """An llm-d EndpointPickerConfig, read into a scheduler profile."""
 
-import re
 from collections.abc import Mapping
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
 
+from apportion._files.schema import FieldError, Raw, Schema, convert, unknown_fields
 from apportion._model.errors import InputError
 from apportion._route.plugins import filters, pickers, scorers
 from apportion._route.plugins.context_length import ContextLength
@@ -15,12 +14,10 @@ from apportion._route.plugins.interface import Filter, PickerPlugin, Plugin, Sco
 from apportion._route.profile import MAX_WEIGHT, SchedulerProfile, WeightedScorer
 from apportion._route.settings import PrefixSettings
 
-T = TypeVar("T")
-
 _KIND = "EndpointPickerConfig"
 _PREFIX_PRODUCER = "approx-prefix-cache-producer"
 _PREFIX_SCORER = "prefix-cache-scorer"
-_MAX_DEPTH = 16
+_MAX_DEPTH = 16  # nothing that is read lies deeper, and a caller's dict may contain itself
 
 
 class _InFlightProducer(Plugin):
@@ -28,9 +25,9 @@ class _InFlightProducer(Plugin):
 
     add_estimated_output_tokens: bool = False
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         if self.add_estimated_output_tokens:
-            raise ValueError("addEstimatedOutputTokens is not supported")
+            raise FieldError("addEstimatedOutputTokens", "is not supported")
 
 
 PLUGINS: Mapping[str, type[Plugin]] = {
@@ -62,27 +59,23 @@ PLUGINS: Mapping[str, type[Plugin]] = {
 }
 
 
-class _Section(Struct, rename="camel", forbid_unknown_fields=True):
-    pass
-
-
-class _PluginSpec(_Section):
+class _PluginSpec(Schema, frozen=True):
     type: str
     name: str = ""
-    parameters: dict[str, Any] = {}
+    parameters: Raw = msgspec.field(default_factory=dict)
 
 
-class _Reference(_Section):
+class _Reference(Schema, frozen=True):
     plugin_ref: str
-    weight: Annotated[float, Meta(ge=-MAX_WEIGHT, le=MAX_WEIGHT)] = 1.0
+    weight: float = 1.0
 
 
-class _ProfileSpec(_Section):
+class _ProfileSpec(Schema, frozen=True):
     name: str = ""
     plugins: tuple[_Reference, ...] = ()
 
 
-class _Manifest(_Section):
+class _Manifest(Schema, frozen=True):
     api_version: Literal["llm-d.ai/v1alpha1", "inference.networking.x-k8s.io/v1alpha1"]
     kind: Literal["EndpointPickerConfig"]
     plugins: tuple[_PluginSpec, ...] = ()
@@ -101,19 +94,26 @@ _UNSUPPORTED = (
 
 
 def read_profile(config: object) -> SchedulerProfile:
-    if not isinstance(config, Mapping):
-        raise _error("", f"expected a mapping, got {type(config).__name__}")
-    given = _without_nulls({k: v for k, v in config.items() if k not in _UNSUPPORTED})
-    manifest = _convert(given, _Manifest, "")
+    try:
+        return _read_profile(_plain(config))
+    except FieldError as error:
+        raise InputError(error.problem, subject=_KIND, field=error.field) from None
+
+
+def _read_profile(config: Any) -> SchedulerProfile:
+    manifest = convert(config, _Manifest, "")
+    for error in sorted(unknown_fields(config, _Manifest, ""), key=lambda each: each.field):
+        if error.field not in _UNSUPPORTED:
+            raise FieldError(error.field, error.problem.replace(", ignored", ""))
     _check_types(manifest.plugins)
     for section in _UNSUPPORTED:
         if config.get(section):
-            raise _error(section, "is not supported; remove it")
+            raise FieldError(section, "is not supported; remove it")
     plugins = _build_plugins(manifest.plugins)
     used = _used_plugins(manifest.scheduling_profiles, plugins)
     chosen = [plugin for plugin, _ in used if isinstance(plugin, PickerPlugin)]
     if len(chosen) > 1:
-        raise _error("schedulingProfiles[0].plugins", "a profile takes only one picker")
+        raise FieldError("schedulingProfiles[0].plugins", "a profile takes only one picker")
     return SchedulerProfile(
         filters=tuple(plugin for plugin, _ in used if isinstance(plugin, Filter)),
         scorers=tuple(WeightedScorer(p, weight) for p, weight in used if isinstance(p, Scorer)),
@@ -122,29 +122,15 @@ def read_profile(config: object) -> SchedulerProfile:
     )
 
 
-def _error(field: str, problem: str) -> InputError:
-    return InputError(problem, subject=_KIND, field=field)
-
-
-def _without_nulls(value: object, depth: int = 0) -> object:
-    """In a manifest, a null field is an absent one."""
+def _plain(value: object, depth: int = 0) -> object:
+    """The value in dicts and lists, without the null fields, which count as absent."""
     if depth > _MAX_DEPTH:
-        return value
+        return None
     if isinstance(value, Mapping):
-        return {k: _without_nulls(v, depth + 1) for k, v in value.items() if v is not None}
-    if isinstance(value, list):
-        return [_without_nulls(item, depth + 1) for item in value]
+        return {str(k): _plain(v, depth + 1) for k, v in value.items() if v is not None}
+    if isinstance(value, list | tuple):
+        return [_plain(item, depth + 1) for item in value]
     return value
-
-
-def _convert(value: object, kind: type[T], field: str) -> T:
-    try:
-        return msgspec.convert(value, kind)
-    except msgspec.ValidationError as error:
-        problem, *path = re.split(r" - at (?:`key` in )?`\$", str(error), maxsplit=1)
-        where = (field + "".join(path).rstrip("`")).lstrip(".")
-        problem = problem.replace("Invalid enum value", "Unsupported value")
-        raise _error(where, problem[:1].lower() + problem[1:]) from None
 
 
 def _check_types(specs: tuple[_PluginSpec, ...]) -> None:
@@ -154,7 +140,7 @@ def _check_types(specs: tuple[_PluginSpec, ...]) -> None:
     problem = f"unsupported plugin type{'s' if len(lacking) > 1 else ''} {', '.join(lacking)}"
     if likely := get_close_matches(lacking[0], PLUGINS, n=1, cutoff=0.85):
         problem += f"; did you mean {likely[0]}?"
-    raise _error("plugins", problem)
+    raise FieldError("plugins", problem)
 
 
 def _parameters_field(spec: _PluginSpec) -> str:
@@ -166,8 +152,13 @@ def _build_plugins(specs: tuple[_PluginSpec, ...]) -> dict[str, Plugin]:
     for spec in specs:
         name = spec.name or spec.type
         if name in plugins:
-            raise _error("plugins", f"two plugins are named {name}")
-        plugins[name] = _convert(spec.parameters, PLUGINS[spec.type], _parameters_field(spec))
+            raise FieldError("plugins", f"two plugins are named {name}")
+        field = _parameters_field(spec)
+        plugins[name] = convert(spec.parameters, PLUGINS[spec.type], field)
+        try:
+            plugins[name].check()
+        except FieldError as error:
+            raise FieldError(f"{field}.{error.field}", error.problem) from None
     return plugins
 
 
@@ -178,11 +169,13 @@ def _used_plugins(
     if not profiles:
         return [(plugin, 1.0) for plugin in plugins.values()]
     if len(profiles) > 1:
-        raise _error("schedulingProfiles", "only one profile is supported")
+        raise FieldError("schedulingProfiles", "only one profile is supported")
     for number, reference in enumerate(profiles[0].plugins):
+        field = f"schedulingProfiles[0].plugins[{number}]"
         if reference.plugin_ref not in plugins:
-            field = f"schedulingProfiles[0].plugins[{number}].pluginRef"
-            raise _error(field, f"no plugin is named {reference.plugin_ref}")
+            raise FieldError(f"{field}.pluginRef", f"no plugin is named {reference.plugin_ref}")
+        if not abs(reference.weight) <= MAX_WEIGHT:
+            raise FieldError(f"{field}.weight", f"expected a number within ±{MAX_WEIGHT:g}")
     return [(plugins[each.plugin_ref], each.weight) for each in profiles[0].plugins]
 
 
@@ -190,12 +183,12 @@ def _prefix_settings(specs: tuple[_PluginSpec, ...]) -> PrefixSettings:
     """The producer's parameters, over any that are set on the scorer."""
     producers = [spec for spec in specs if spec.type == _PREFIX_PRODUCER]
     if len(producers) > 1:
-        raise _error("plugins", f"only one {_PREFIX_PRODUCER} is supported")
+        raise FieldError("plugins", f"only one {_PREFIX_PRODUCER} is supported")
     settings, merged = PrefixSettings(), {}
     for spec in [spec for spec in specs if spec.type == _PREFIX_SCORER] + producers:
         field = _parameters_field(spec)
         if "blockSize" in spec.parameters and "blockSizeTokens" not in spec.parameters:
-            raise _error(f"{field}.blockSize", "is obsolete; set blockSizeTokens")
+            raise FieldError(f"{field}.blockSize", "is obsolete; set blockSizeTokens")
         merged.update(spec.parameters)
-        settings = _convert(merged, PrefixSettings, field)
+        settings = convert(merged, PrefixSettings, field)
     return settings

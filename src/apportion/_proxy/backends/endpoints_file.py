@@ -2,13 +2,16 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
-import msgspec
+from msgspec import Meta
 
 from apportion._files import Document, read_documents, read_text
+from apportion._files.schema import FieldError, Schema, convert, unknown_fields
 from apportion._model.errors import InputError
 from apportion._proxy.endpoint_spec import Address, EndpointSpec
+
+T = TypeVar("T")
 
 # A name goes into a reply header.
 _NAME = re.compile(r"[!-~]{1,253}")
@@ -18,15 +21,15 @@ _YAML_OR_JSON = re.compile(r"""[-{"']|.*:(\s|$)""")
 _EMPTY = "is empty; write `endpoints: []` to list none"
 
 
-class _Entry(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+class _Entry(Schema, frozen=True):
     url: str
     name: str | None = None
     labels: dict[str, str] | None = None
-    cache_tokens: Annotated[int, msgspec.Meta(gt=0, le=10**12)] | None = None
+    cache_tokens: Annotated[int, Meta(ge=1, le=10**12)] | None = None
 
 
-class _Listing(msgspec.Struct, forbid_unknown_fields=True):
-    endpoints: list[str | _Entry] | None
+class _Listing(Schema, frozen=True):
+    endpoints: list[Any] | None  # a null item is an error, since the file may be half written
 
 
 def read_endpoints_file(path: Path) -> list[EndpointSpec]:
@@ -48,8 +51,8 @@ def read_endpoints_file(path: Path) -> list[EndpointSpec]:
     specs = []
     for number, url in lines.items():
         try:
-            specs.append(_target(_Entry(url)))
-        except InputError as error:
+            specs.append(_spec(url))
+        except FieldError as error:
             raise InputError(error.problem, file=str(path), line=number) from None
     return specs
 
@@ -62,27 +65,30 @@ def is_cut_short(text: str, former: str) -> bool:
 
 def _listed(document: Document) -> list[EndpointSpec]:
     try:
-        entries = msgspec.convert(document.value, _Listing).endpoints
-    except msgspec.ValidationError as error:
-        problem, _, where = str(error).partition(" - at `$.")
-        raise _error(document, where.rstrip("`"), problem[:1].lower() + problem[1:]) from None
-    if entries is None:
-        raise _error(document, "endpoints", _EMPTY)
-    specs = []
-    for index, entry in enumerate(entries):
-        try:
-            specs.append(_target(_Entry(entry) if isinstance(entry, str) else entry))
-        except InputError as error:
-            raise _error(document, f"endpoints[{index}]", error.problem) from None
-    return specs
+        entries = _convert_exactly(document.value, _Listing, "").endpoints
+        if entries is None:
+            raise FieldError("endpoints", _EMPTY)
+        return [_spec(entry, f"endpoints[{index}]") for index, entry in enumerate(entries)]
+    except FieldError as error:
+        line = document.line_of(error.field)
+        raise InputError(error.problem, file=document.file, line=line, field=error.field) from None
 
 
-def _target(entry: _Entry) -> EndpointSpec:
-    address = Address.parse(entry.url)
+def _spec(value: object, field: str = "") -> EndpointSpec:
+    if not isinstance(value, str | dict):
+        raise FieldError(field, "expected a URL, or a mapping with a `url`")
+    entry = _Entry(value) if isinstance(value, str) else _convert_exactly(value, _Entry, field)
+    try:
+        address = Address.parse(entry.url)
+    except InputError as error:
+        raise FieldError(field, error.problem) from None
     if entry.name is not None and not _NAME.fullmatch(entry.name):
-        raise InputError("a name is 1 to 253 ASCII characters, without spaces")
+        raise FieldError(field, "a name is 1 to 253 ASCII characters, without spaces")
     return EndpointSpec(entry.name or "", address, entry.labels or {}, entry.cache_tokens)
 
 
-def _error(document: Document, field: str, problem: str) -> InputError:
-    return InputError(problem, file=document.file, line=document.line_of(field), field=field)
+def _convert_exactly(value: object, kind: type[T], field: str) -> T:
+    """As `convert`, but an unknown field is an error."""
+    for error in sorted(unknown_fields(value, kind, field), key=lambda each: each.field):
+        raise FieldError(error.field, error.problem.replace(", ignored", ""))
+    return convert(value, kind, field)

@@ -2,11 +2,11 @@
 
 import re
 from random import Random
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from msgspec import Meta
 
+from apportion._files.schema import FieldError
 from apportion._route.candidates import EndpointCandidates
 from apportion._route.plugins.interface import Filter, Scorer
 from apportion._route.pool import Column, EndpointSet, Mask
@@ -31,8 +31,12 @@ def _bounds(text: str | None) -> tuple[float, float]:
 
 
 class ContextLength(Filter, Scorer):
-    label: Annotated[str, Meta(min_length=1)] = "llm-d.ai/context-length-range"
+    label: str = "llm-d.ai/context-length-range"
     enable_filtering: bool = False
+
+    def check(self) -> None:
+        if not self.label:
+            raise FieldError("label", "is empty")
 
     def _ranges(self, subset: EndpointSet) -> _Ranges:
         texts = [endpoint.labels.get(self.label) for endpoint in subset.endpoints]

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from functools import cached_property
 from random import Random
-from typing import Annotated, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
-from msgspec import Meta, Struct, field
+from msgspec import Struct, field
 
-from apportion._model.frozen import EMPTY
+from apportion._files.schema import FieldError
 from apportion._model.selectors import Requirement, Selector
 from apportion._route.candidates import EndpointCandidates
 from apportion._route.plugins.interface import Filter
@@ -36,16 +36,16 @@ class _Expression(Struct):
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
     values: tuple[str, ...] = ()
 
-    def __post_init__(self) -> None:
-        if bool(self.values) != (self.operator in ("In", "NotIn")):
-            raise ValueError(
-                f"operator {self.operator} {'takes no' if self.values else 'needs'} values"
-            )
-
 
 class LabelSelectorFilter(_LabelFilter, dict=True):
-    match_labels: Mapping[str, str] = EMPTY
+    match_labels: dict[str, str] = field(default_factory=dict)
     match_expressions: tuple[_Expression, ...] = ()
+
+    def check(self) -> None:
+        for number, each in enumerate(self.match_expressions):
+            if bool(each.values) != (each.operator in ("In", "NotIn")):
+                problem = f"{each.operator} {'takes no' if each.values else 'needs'} values"
+                raise FieldError(f"matchExpressions[{number}]", f"operator {problem}")
 
     @cached_property
     def _selector(self) -> Selector:
@@ -57,13 +57,15 @@ class LabelSelectorFilter(_LabelFilter, dict=True):
 
 
 class ByLabel(_LabelFilter):
-    label: Annotated[str, Meta(min_length=1)]
+    label: str
     valid_values: tuple[str, ...] = ()
     allows_no_label: bool = False
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
+        if not self.label:
+            raise FieldError("label", "is empty")
         if not (self.valid_values or self.allows_no_label):
-            raise ValueError("keeps no endpoint: give validValues, or set allowsNoLabel")
+            raise FieldError("validValues", "keeps no endpoint: give some, or set allowsNoLabel")
 
     def accepts(self, labels: Mapping[str, str]) -> bool:
         value = labels.get(self.label)
@@ -92,17 +94,20 @@ class DecodeRole(_RoleFilter):
 class PrefixAffinity(Filter):
     """Keeps the endpoints that hold most of the prompt, unless their backlog costs too much."""
 
-    affinity_threshold: Annotated[float, Meta(le=1)] = 0.8
+    affinity_threshold: float = 0.8
     exploration_probability: Share = 0.0
-    max_penalty_ms: Annotated[float, Meta(ge=0)] = field(default=18_000.0, name="maxTTFTPenaltyMs")
-    peak_prefill_throughput: Annotated[float, Meta(ge=0)] = 15_928.0
-    ttft_source: str = "prefillThroughput"
+    max_penalty_ms: float = field(default=18_000.0, name="maxTTFTPenaltyMs")
+    peak_prefill_throughput: float = 15_928.0
+    ttft_source: Literal["prefillThroughput"] = "prefillThroughput"
 
-    def __post_init__(self) -> None:
-        if self.ttft_source != "prefillThroughput":
-            raise ValueError(f"ttftSource {self.ttft_source} is not supported")
-        if self.max_penalty_ms and not self.peak_prefill_throughput:
-            raise ValueError("peakPrefillThroughput must be above 0")
+    def check(self) -> None:
+        if not self.affinity_threshold <= 1:
+            raise FieldError("affinityThreshold", "expected a number up to 1")
+        if not self.max_penalty_ms >= 0:
+            raise FieldError("maxTTFTPenaltyMs", "expected a number of 0 or more")
+        throughput = self.peak_prefill_throughput
+        if not (throughput > 0 or throughput == self.max_penalty_ms == 0):
+            raise FieldError("peakPrefillThroughput", "expected a number above 0")
 
     def keep(self, candidates: EndpointCandidates, rng: Random | None) -> EndpointSet:
         subset = candidates.subset

@@ -15,6 +15,9 @@ from apportion._route.values import Endpoint
 class Plugin(Struct, eq=False, rename="camel"):
     """Used as it is for the plugin types that are accepted but need no behaviour."""
 
+    def check(self) -> None:
+        """Raise FieldError if the parameters have the right types but cannot be followed."""
+
 
 class Filter(Plugin):
     def keep(self, candidates: EndpointCandidates, rng: Random | None) -> EndpointSet:

@@ -1,13 +1,15 @@
 """llm-d's scorers."""
 
+import re
 from base64 import b64encode
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta, Struct
 
+from apportion._files.schema import FieldError
 from apportion._route.candidates import EndpointCandidates
 from apportion._route.plugins.interface import Scorer, clamped
 from apportion._route.pool import Column, EndpointSet, known
@@ -74,7 +76,7 @@ class LoraAffinity(Scorer):
 
 
 class _SessionHeader(Struct, frozen=True):
-    header: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.-]*\Z")] = ""
+    header: str = ""
 
 
 def _session_token(endpoint: Endpoint) -> str:
@@ -87,12 +89,12 @@ def _rows_by_token(subset: EndpointSet) -> dict[str, int]:
 
 
 class SessionAffinity(Scorer):
-    strategy: str = ""
+    strategy: Literal["", "encoded_endpoint_header"] = ""
     encoded_endpoint_header_config: _SessionHeader = _SessionHeader()
 
-    def __post_init__(self) -> None:
-        if self.strategy not in ("", "encoded_endpoint_header"):
-            raise ValueError(f"strategy {self.strategy} is not supported")
+    def check(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_.-]*", self.encoded_endpoint_header_config.header):
+            raise FieldError("encodedEndpointHeaderConfig.header", "is not a header's name")
 
     @property
     def _header(self) -> str:
