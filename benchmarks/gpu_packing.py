@@ -50,20 +50,20 @@ def models(pod):
 
 def draw(pod_list, seed):
     """The nodes and the pods, each by a name that sorts in their drawn order."""
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     nodes, original = rows("openb_node_list_gpu_node"), rows(f"openb_pod_list_{pod_list}")
     pods = list(original)
-    chance.shuffle(nodes)
-    chance.shuffle(pods)
+    rng.shuffle(nodes)
+    rng.shuffle(pods)
     target = LOAD * 1000 * sum(int(node["gpu"]) for node in nodes)
     total = sum(map(demand, pods))
     if total < target:
-        while total + int((pod := chance.choice(original))["gpu_milli"]) <= target:
+        while total + int((pod := rng.choice(original))["gpu_milli"]) <= target:
             pods.append(pod)
             total += demand(pod)
     else:
         while total > target:
-            total -= demand(pods.pop(chance.randrange(len(pods))))
+            total -= demand(pods.pop(rng.randrange(len(pods))))
     return (
         {f"node-{number:04}": node for number, node in enumerate(nodes)},
         {f"pod-{number:05}": pod for number, pod in enumerate(pods)},

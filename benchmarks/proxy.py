@@ -15,6 +15,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.proxy_rig import EVENTS, PacedStreams, Router, nginx, post
+from harness.machine import free_port
 
 RECORDED_PEER = {"request": 270, "event": 35}  # sglang-router 0.3.2, in µs
 MEMORY_REQUESTS = 200_000
@@ -29,7 +30,7 @@ def ours(backends, port):
 def peer(program):
     def command(backends, port):
         listen = ["--host", "127.0.0.1", "--port", str(port)]
-        metrics = ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(Router.free_port())]
+        metrics = ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(free_port())]
         policy = ["--policy", "cache_aware", "--log-level", "error"]
         return [program, "launch", *listen, *metrics, *policy, "--worker-urls", *backends]
 

@@ -6,7 +6,6 @@ import logging
 import os
 import re
 import secrets
-import socket
 import subprocess
 import threading
 import time
@@ -15,6 +14,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from aiohttp import web
+
+from harness.machine import free_port
 
 BACKENDS = 4
 EVENTS = 100
@@ -88,13 +89,8 @@ class Router:
     """A router's process, from when it first serves a completion."""
 
     def __init__(self, command, backends):
-        self.port = self.free_port()
+        self.port = free_port()
         self._command = [*on_core(-1), *command(backends, self.port)]
-
-    @staticmethod
-    def free_port():
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            return listener.getsockname()[1]
 
     def __enter__(self):
         quiet = subprocess.DEVNULL
@@ -122,7 +118,7 @@ class Router:
 
 @contextmanager
 def nginx(folder):
-    ports = [Router.free_port() for _ in range(BACKENDS)]
+    ports = [free_port() for _ in range(BACKENDS)]
     listen = " ".join(f"listen 127.0.0.1:{port};" for port in ports)
     config = folder / "nginx.conf"
     config.write_text(

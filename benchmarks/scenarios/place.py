@@ -5,7 +5,7 @@ nodes: one cluster of 5,000 Nodes and 100,000 Pods, and 1,000 bindings.
 
 The output is the same on every run, and Karmada's recorded decisions are for exactly this
 output: keep the order of the random draws. Each binding is a separate decision against the
-same state (`--isolated`), since together they ask for several times the free room.
+same state (`--isolated`), since together they ask for several times the free capacity.
 """
 
 import argparse

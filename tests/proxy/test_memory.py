@@ -12,7 +12,7 @@ from tests.proxy.program import Router
 from tests.proxy.wire import Wire, chunk, get, request, until
 
 MIB = 1 << 20
-ROOM_FOR_THREE = {"max_body_bytes": 2 * MIB, "max_held_bytes": 8 * MIB}
+BUDGET_FOR_THREE = {"max_body_bytes": 2 * MIB, "max_held_bytes": 8 * MIB}
 LARGE_BODY = b'{"prompt": "%b"}' % (b"x" * (2 * MIB - 100))
 LARGE = request(LARGE_BODY)
 LARGE_CHUNKED = (
@@ -26,7 +26,7 @@ LARGE_CHUNKED = (
     ("data", "count"), [(LARGE, 12), (LARGE_CHUNKED, 4)], ids=["sized", "chunked"]
 )
 async def test_large_bodies_wait_their_turn_and_small_ones_pass_them(rig, data, count):
-    backend = await rig.behind_proxy(holds, idle_timeout=0.5, **ROOM_FOR_THREE)
+    backend = await rig.behind_proxy(holds, idle_timeout=0.5, **BUDGET_FOR_THREE)
     wires = [await rig.connect(data) for _ in range(3)]
     await until(lambda: len(backend.calls) == 3)
     for waiting in range(1, count - 2):
@@ -44,14 +44,14 @@ async def test_large_bodies_wait_their_turn_and_small_ones_pass_them(rig, data, 
 
 
 async def test_a_body_is_let_go_when_its_stream_begins(rig):
-    await rig.behind_proxy(sends(STREAM + chunk(b"a")), **ROOM_FOR_THREE)
+    await rig.behind_proxy(sends(STREAM + chunk(b"a")), **BUDGET_FOR_THREE)
     for _ in range(6):
         assert (await (await rig.connect(LARGE)).head()).status == 200
 
 
 @pytest.mark.parametrize("then", ["leave", "trickle"])
 async def test_uploads_that_do_not_finish_make_way(rig, then):
-    await rig.behind_proxy(idle_timeout=0.5, **ROOM_FOR_THREE)
+    await rig.behind_proxy(idle_timeout=0.5, **BUDGET_FOR_THREE)
     unfinished = [await rig.connect(LARGE[:1000]) for _ in range(3)]
     await until(lambda: rig.proxy.budget.held == 3000)
     reply = asyncio.create_task(rig.ask(LARGE))

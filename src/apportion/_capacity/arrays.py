@@ -13,7 +13,7 @@ T_co = TypeVar("T_co", covariant=True)
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
-Exact = NDArray[Any]  # int64, or Python's own integers once a value outgrows that
+Exact = NDArray[Any]  # int64, or Python's own integers if a value is too large for that
 Rows = Ints | slice
 ALL = slice(None)
 
@@ -25,7 +25,7 @@ _MOST_COLUMNS = 64  # every change of a row updates them all
 
 
 def exact(amounts: Sequence[int]) -> Exact:
-    """A column of non-negative amounts that neither wraps nor rounds."""
+    """A column of non-negative amounts whose type neither overflows nor rounds."""
     return np.array(amounts, dtype=object if max(amounts, default=0) > LARGEST else np.int64)
 
 

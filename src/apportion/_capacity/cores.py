@@ -60,7 +60,7 @@ class FreeCores(Struct, frozen=True):
             spare = list(whole)[: max(allowed - len(split), 0)]
             if full:
                 pieces = sum(free[core] // piece for core in split)
-                spare = spare[: self._worth_splitting(whole, len(spare), pieces, shares)]
+                spare = spare[: self._cores_to_split(whole, len(spare), pieces, shares)]
             split += spare
             for core in spare:
                 del whole[core]
@@ -70,7 +70,7 @@ class FreeCores(Struct, frozen=True):
         sets = [dict.fromkeys(cores, base) for cores in _ranked_sets(whole, full, most)]
         return [cores | part for cores, part in zip(sets, slices, strict=False)] if piece else sets
 
-    def _worth_splitting(self, whole: dict[str, int], spare: int, pieces: int, shares: int) -> int:
+    def _cores_to_split(self, whole: dict[str, int], spare: int, pieces: int, shares: int) -> int:
         """The fewest whole cores to split, least free first, that fit the most instances."""
         full, piece = divmod(shares, self.share_base)
         uses = list(whole.values())
@@ -102,6 +102,7 @@ def _ranked_sets(uses: dict[str, int], size: int, most: int) -> list[list[str]]:
 
 
 def _sets(uses: list[int], size: int) -> Iterator[list[int]]:
+    """As many sets of `size` distinct cores as possible, if each core serves `uses` times."""
     # Using the cores with most left first keeps enough distinct cores for the last sets.
     heap = sorted((-left, core) for core, left in enumerate(uses))
     while len(heap) >= size:

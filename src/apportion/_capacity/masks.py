@@ -31,6 +31,7 @@ class Categorical(Generic[T]):
         return np.fromiter(map(test, self.code_of), np.bool_, len(self.code_of))[self.codes]
 
     def among(self, values: Iterable[T]) -> Mask:
+        """The rows that have one of these values."""
         by_code = np.zeros(len(self.code_of), np.bool_)
         by_code[[self.code_of[value] for value in values if value in self.code_of]] = True
         return by_code[self.codes]

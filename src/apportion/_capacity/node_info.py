@@ -27,7 +27,7 @@ def is_pinned(pod: PodRequirements) -> bool:
 
 
 class NodeInfo(Struct, eq=False):
-    """What is free under one node name. It outlives the Node, since pods may still name it.
+    """What is free on one node. It is kept after the Node is removed, while pods still name it.
 
     Whole GPUs are interchangeable, so they are only counted. A device gets a number when it is
     shared, and `free[GPU]` counts the devices that nothing uses. Amounts in `free` may be negative.

@@ -270,4 +270,5 @@ class NodeTable:
 
 
 def _known_then_largest(pod: Pod) -> tuple[bool, bool, int, str]:
+    """Pods that name their GPU or cores go first, then those with the largest share."""
     return pod.device is None, not pod.cores, -pod.template.requirements.gpu_share, pod.key

@@ -1,6 +1,6 @@
 """The pack stage: which nodes, cores and devices.
 
-`Packer` takes a gang apart (`gangs`) and packs each pod set (`pod_set`, `fill_each`): the node
+`Packer` orders a gang's pod sets (`gangs`) and packs each one (`pod_set`, `fill_each`): the node
 table and `filters` say where a pod may go, one of the `strategies` chooses, and `cache` reserves.
 """
 

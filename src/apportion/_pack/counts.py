@@ -1,4 +1,4 @@
-"""Counts under two keys."""
+"""A dict of dicts of counts."""
 
 from typing import TypeVar
 

@@ -26,6 +26,7 @@ class NodeDiagnosis:
         assigned: Mask | None,  # the nodes of the topology assignment
         capped: tuple[int, Mask] | None,  # a limit for each node, and the nodes at it
     ) -> None:
+        # Each check is a failure and the nodes that have it, in three stages.
         self._by_node = list(_claim_failures(table, pod.claim))
         if assigned is not None:
             self._by_node.append((FilterFailure("domain", 0), ~assigned))

@@ -59,7 +59,7 @@ class ChosenNode(Struct, frozen=True):
 class PodSetNodeFacts(Struct, frozen=True):
     name: str
     wanted: int
-    fit: int  # how many pods fit, beside the gang's harder pod sets
+    fit: int  # how many pods fit, after the gang's earlier pod sets have been packed
     feasible_nodes: int = field(name="nodesWithRoom")
     strategy: Strategy
     goal: str = field(name="aim")  # what the strategy looks for

@@ -11,7 +11,7 @@ from apportion._pack.strategies import eru
 
 
 def reserve_divided(packer: PodSetPacker, limit: int) -> Reason | None:
-    """`each` divides the missing pods over the nodes, and `fill` all the pods."""
+    """Reserve evenly: `each` divides the missing pods over the nodes, and `fill` all the pods."""
     if not packer.fit_count():
         return packer.reserve(partial=False)
     pod_set, missing, present = packer.pods.pod_set, packer.pods.count, int(packer.running.sum())
@@ -28,7 +28,7 @@ def reserve_divided(packer: PodSetPacker, limit: int) -> Reason | None:
 
 
 def reserve_per_node(packer: PodSetPacker, limit: int) -> Reason | None:
-    """Read the pods' count as Eru does, for each node, and replace it by the count for them all."""
+    """Reserve with the pods' count read as Eru does, per node. `packer.pods` gets the total."""
     per_node, tops_up = packer.pods.count, packer.strategy == "fill"
     if not (nodes := _node_count(packer, limit, tops_up=tops_up)):
         return packer.reserve(partial=False)

@@ -55,7 +55,7 @@ class Packer:
         return []
 
     def set_expected_pods(self, pods: Mapping[PodRequirements, int]) -> None:
-        """How many pods of each kind `least-fragment` should expect."""
+        """Set how many pods of each size `least-fragment` should expect."""
         self._cache.journal.edit(self._cache).scorer = NodeScorer(self._table, pods)
         self._forget_failures()
 

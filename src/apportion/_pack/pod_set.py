@@ -15,7 +15,7 @@ from apportion._pack.reasons import InsufficientNodeCapacity, TooManyPods
 from apportion._pack.strategies import eru
 from apportion._pack.strategies.fragmentation import milli_gpus
 
-EVEN = ("fill", "each")
+EVEN = ("fill", "each")  # the strategies that give every chosen node the same number
 UNCAPPED = (*EVEN, "global", "drained")  # the others read a limit as the most pods on a node
 SCORED = ("best-fit", "least-fragment")
 _MOST_ONE_BY_ONE = 100_000
@@ -83,6 +83,7 @@ class PodSetPacker:
         return inside[rows]
 
     def too_many(self) -> Reason | None:
+        """A reason, if the pods must be planned one by one and are too many for that."""
         one_by_one = self.requirements.gpu_share or self.requirements.pinned or self.is_one_by_one
         if (
             one_by_one
@@ -142,7 +143,7 @@ class PodSetPacker:
     def _reserve_among(self, rows: Rows, count: int) -> None:
         """Reserve for up to `count` pods on these rows."""
         goal = self.reserved + count
-        choose = self._choose_by_score if self.strategy in SCORED else self._choose_as_eru
+        choose = self._choose_by_score if self.strategy in SCORED else self._choose_by_eru_strategy
         while self.reserved < goal:
             capacity, left = self.capacity(rows), goal - self.reserved
             if self.filters and self.is_one_by_one:
@@ -166,7 +167,9 @@ class PodSetPacker:
             pods = pods // 2 if pods > _SCORED_SINGLY else 1
         return [(best, pods)] if pods else []
 
-    def _choose_as_eru(self, rows: Rows, capacity: Ints, count: int) -> list[tuple[int, int]]:
+    def _choose_by_eru_strategy(
+        self, rows: Rows, capacity: Ints, count: int
+    ) -> list[tuple[int, int]]:
         if self.avoids_gpus:
             without_gpus = capacity * ~self.table.columns.has_gpus[rows]
             capacity = without_gpus if without_gpus.any() else capacity

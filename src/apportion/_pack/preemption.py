@@ -1,4 +1,4 @@
-"""Choosing whom to preempt so that a gang fits on real nodes.
+"""Choosing which work to preempt so that a gang fits on real nodes.
 
 The search is greedy, on copies of the rows. Each node's candidate is the fewest victims, of the
 lowest priority, without which one more pod fits there. The cheapest is taken until all pods fit.
@@ -31,6 +31,8 @@ class _Victim(Struct, eq=False):
 
 
 class _Candidate(Struct):
+    """The victims to preempt so that one more pod fits on one node."""
+
     victims: list[_Victim]
     gain: int  # pods that then fit, on any of the victims' nodes
     highest: int  # priority
@@ -97,6 +99,7 @@ class _VictimSearch:
                 self._on[index].append(victim)
 
     def free_for(self, pods: PendingPods, gang: Gang) -> None:
+        """Add victims to `chosen` until the pod set fits, or no victim helps."""
         self._pod, self._batch = pods.template.requirements, 1
         self._find_blockers(pods.template)
         most, count = self._most_per_node(pods), pods.count
@@ -113,6 +116,7 @@ class _VictimSearch:
             self._choose_for(lacking)
 
     def _choose_for(self, count: int) -> None:
+        """Choose victims until `count` pods fit on the rows of `_most`."""
         table_rows = self._table.rows
         known = (self._table.fits(self._pod) // self._batch).tolist()
         fits = {
@@ -156,7 +160,7 @@ class _VictimSearch:
                 return None
             _add_victim(row, others[taken], -1)
             taken += 1
-        # All of that priority may go. The smallest are spared first, so that few large ones do.
+        # Remove all up to that priority, then put back the smallest first, to keep victims few.
         highest = max(victim.priority for victim in (*needed, *others[:taken]))
         allowed = [victim for victim in others if victim.priority <= highest]
         for victim in allowed[taken:]:
@@ -201,7 +205,7 @@ class _VictimSearch:
         )
 
     def _occupy(self, fits: dict[int, int], count: int) -> None:
-        """Use the capacity, so that the gang's next pod set does not count on it too."""
+        """Use the capacity, so that the gang's next pod set does not use it too."""
         for index in sorted((index for index in fits if fits[index]), key=fits.__getitem__):
             if count <= 0:
                 return

@@ -1,4 +1,4 @@
-"""How full the nodes are, for pictures and time series."""
+"""How full the nodes are, for reports and time series."""
 
 from collections import Counter
 

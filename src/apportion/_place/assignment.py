@@ -75,7 +75,7 @@ def _by_weight(
 
 
 def _fewest(replicas: int, weights: Replicas, kept: Replicas) -> Replicas:
-    """The heaviest clusters that suffice, those that keep replicas first."""
+    """The fewest clusters that suffice: those that keep replicas first, then by weight."""
     rows = sorted(weights, key=weights.__getitem__, reverse=True)
     if kept:
         rows.sort(key=kept.__contains__, reverse=True)

@@ -2,8 +2,8 @@
 
 Replicas that were placed there are *assumed*, and those that were evicted are *released*. A summary
 does not say whose pods it counts. So when its usage grows, the oldest assumed replicas that could
-explain the growth are dropped, one by one; when it falls, released ones are, likewise. Those that
-other changes hide are left to `expire`.
+explain the growth are dropped, one by one; when it falls, released ones are, likewise. If other
+changes cancel out the difference, `expire` drops them later.
 """
 
 from collections import Counter
@@ -29,7 +29,7 @@ def replica_requests(pod: PodRequirements | None) -> Amounts:
 
 
 class AssumedReplicas(Struct, frozen=True, gc=False):
-    """Replicas of one binding that came to a cluster, or left it, unseen by its summary."""
+    """Replicas of one binding that came to a cluster, or left it, since its last summary."""
 
     requests: Amounts
     replicas: int
@@ -63,10 +63,12 @@ class AssumedTotals(Struct):
 
 
 class ClusterUsage(Struct, eq=False):
+    """A cluster, and the corrections to its summary."""
+
     cluster: Cluster
     assumed: AssumedTotals = field(default_factory=AssumedTotals)
     released: AssumedTotals = field(default_factory=AssumedTotals)
-    cached_nodes: ModelNodes | None = None  # None until it is worked out again
+    cached_nodes: ModelNodes | None = None  # None until `model_nodes` computes it
 
     def free(self, resource: str) -> int:
         cluster = self.cluster
@@ -89,7 +91,7 @@ class AssumedCache:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self.clusters: dict[str, ClusterUsage] = {}
-        self.changed: set[ClusterUsage] = set()  # since the estimator last looked
+        self.changed: set[ClusterUsage] = set()  # since the estimator last read them
         self.latest = 0.0  # the time of the last decision
         self._assumed_on: dict[str, tuple[ClusterUsage, ...]] = {}  # by binding
 
@@ -111,7 +113,7 @@ class AssumedCache:
         for name, replicas in clusters.items():
             if (usage := self.clusters.get(name)) is None:
                 continue
-            # `previous` may by now include replicas that were assumed earlier, still unseen.
+            # `previous` may by now include replicas that were assumed earlier, not yet shown.
             old = usage.assumed.by_binding.get(key)
             seen = old.seen if old else binding.previous.get(name, 0)
             if replicas > seen:
@@ -152,6 +154,7 @@ class AssumedCache:
     def _drop_seen(
         self, usage: ClusterUsage, totals: AssumedTotals, change: dict[str, int]
     ) -> None:
+        """Drop the oldest replicas that account for this change in the summary's usage."""
         for key, old in sorted(totals.by_binding.items(), key=lambda each: (each[1].at, each[0])):
             reported = {name: amount for name, amount in old.requests.items() if name in change}
             shown = min((change[name] // amount for name, amount in reported.items()), default=0)

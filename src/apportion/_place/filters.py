@@ -93,17 +93,19 @@ class FeasibleClusters:
             ("taint", filters.mask(_is_tolerated, placement.tolerations)),
             ("api", filters.mask(_has_api, api)),
         ]
-        self._may_stay: Mask = np.logical_and.reduce([mask for _, mask in self._for_all])
-        self._may_come = self._may_stay & np.logical_and.reduce([mask for _, mask in self._for_new])
-        self._usual_rows: Ints = np.flatnonzero(self._may_come)
+        self._passes_if_placed: Mask = np.logical_and.reduce([mask for _, mask in self._for_all])
+        self._passes = self._passes_if_placed & np.logical_and.reduce(
+            [mask for _, mask in self._for_new]
+        )
+        self._passing_rows: Ints = np.flatnonzero(self._passes)
 
     def rows(self, binding: Binding, without: Collection[str]) -> Ints:
         """The rows of the clusters that pass."""
         if not (binding.previous or binding.evicted_from or without):
-            return self._usual_rows
-        mask = self._may_come.copy()
+            return self._passing_rows
+        mask = self._passes.copy()
         for row in self.filters.rows_of(binding.previous):
-            mask[row] = self._may_stay[row]
+            mask[row] = self._passes_if_placed[row]
         for row in self.filters.rows_of((*binding.evicted_from, *without)):
             mask[row] = False
         rows: Ints = mask.nonzero()[0]
@@ -126,7 +128,7 @@ class FeasibleClusters:
 
     @cached_property
     def weights(self) -> list[int]:
-        """Each cluster's static weight: that of the heaviest rule that matches it."""
+        """Each cluster's static weight: the highest of the rules that match it."""
         weights = np.zeros(len(self.filters.names), np.int64)
         for affinity, weight in sorted(self._placement.weights, key=lambda rule: rule[1]):
             weights[self.filters.matching(affinity)] = weight

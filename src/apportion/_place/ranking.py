@@ -9,7 +9,7 @@ from apportion._place.estimator import UNLIMITED, Estimator
 from apportion._place.filters import FeasibleClusters
 
 LOCALITY_SCORE = 100  # of a cluster that already has the work; any other scores 0
-# A sort key holds the three ranks side by side. Available replicas stay below 2**32.
+# One sort key holds tier, locality and replicas. Available replicas stay below 2**32.
 _LOCAL, _TIER = 1 << 33, 1 << 34
 
 

@@ -49,7 +49,7 @@ def select_by_region(
 
 
 def _score_copies(ranking: Ranking, rows: list[int], replicas: int) -> int:
-    """By how many of the region's clusters fit a full copy."""
+    """A region's score, by how many of its clusters fit a full copy."""
     estimates, previous = ranking.estimates, ranking.previous
     if not (able := [row for row in rows if estimates[row] + previous.get(row, 0) >= replicas]):
         return 0
@@ -57,17 +57,17 @@ def _score_copies(ranking: Ranking, rows: list[int], replicas: int) -> int:
 
 
 def _score_share(ranking: Ranking, rows: list[int], share: int, least: int) -> int:
-    """By how much of its share the region's best clusters can take."""
-    available = score = walked = 0
+    """A region's score, by how much of its share of the replicas its best clusters can take."""
+    available = score = used = 0
     for row in rows:
         available += ranking.estimates[row]
         if row in ranking.previous:
             available += ranking.previous[row]
             score += LOCALITY_SCORE
-        walked += 1
-        if walked >= least and available >= share:
+        used += 1
+        if used >= least and available >= share:
             break
-    return _REPLICA_WEIGHT * min(available, share) + score // walked
+    return _REPLICA_WEIGHT * min(available, share) + score // used
 
 
 def choose_regions(regions: Sequence[Region], fewest: int, most: int, clusters: int) -> list[str]:

@@ -1,4 +1,4 @@
-"""The nodes that a cluster's resource models stand for."""
+"""The nodes that a cluster's resource models describe."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -14,7 +14,7 @@ _SPARE_RUNS = 8
 
 
 class ModelNodes(Struct, frozen=True, eq=False):
-    """Runs of equal nodes, lowest grade first. Never changed, so an undo just puts one back."""
+    """Equal nodes grouped into runs, lowest grade first. Immutable, so an undo just restores it."""
 
     resources: list[str]
     free: Exact  # of one node, as resources x runs

@@ -48,7 +48,7 @@ def _ignored_counts(placement: Placement) -> Iterator[str]:
 def _overfilled(
     binding: Binding, result: ScheduleResult, filters: ClusterFilters, estimator: Estimator
 ) -> str:
-    """Words for the clusters that get more new replicas than fit, if any."""
+    """A phrase that names the clusters which get more new replicas than fit, if any."""
     rows = filters.rows_of(result.clusters)
     counts = estimator.estimates(binding.requirements, np.array(rows, np.int64)).tolist()
     names, given, previous = filters.names, result.clusters, binding.previous

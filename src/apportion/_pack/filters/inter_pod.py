@@ -37,6 +37,8 @@ class _Domains:
 
 
 class _Spread:
+    """One topology spread constraint, with its count of pods in each domain."""
+
     def __init__(self, spread: TopologySpread, domains: _Domains, counted: Mask, own: bool) -> None:
         self.domains = domains
         self.counted = counted  # the nodes whose pods and domains count
@@ -105,7 +107,7 @@ class InterPodFilters:
             yield "pod-anti-affinity", domains.key, domains.labelled
 
     def upper_bound(self, fits: Ints) -> Ints:
-        """The most that each node could ever take. It is exact unless `change_with_each_pod`."""
+        """The most pods that each node could take. It is exact unless `change_with_each_pod`."""
         capacity = fits.copy()
         for _, _, rejected in self._fixed:
             capacity[rejected] = 0

@@ -21,7 +21,8 @@ from apportion._model.quantities import CPU, GPU, MEMORY, PODS, Amounts
 from apportion._model.selectors import NodeClaim
 
 _MOST_CLASSES = 256
-# Free GPUs are starved if less than this part of their usual CPU or memory is left beside them.
+# Free GPUs count as starved if the node has less than this part of the CPU or memory that the
+# expected pods use with so many GPUs.
 _STARVED_BELOW = 0.75
 _ROUNDING = 1e-9  # so that devices which tie go to the fuller
 _ONE_GPU = PodRequirements(Amounts({GPU: 1}))
@@ -51,7 +52,8 @@ class _ByRequest:
     def __init__(self, requests: Sequence[int]) -> None:
         order = sorted(range(len(requests)), key=requests.__getitem__)
         self.amounts = [requests[bit] for bit in order]
-        self.first = list(accumulate((1 << bit for bit in order), or_, initial=0))  # n, as a set
+        # `first[n]` is the set of the n classes with the smallest requests.
+        self.first = list(accumulate((1 << bit for bit in order), or_, initial=0))
 
 
 class ExpectedPods:
@@ -80,7 +82,7 @@ class ExpectedPods:
         return tuple(1 if name == PODS else pod.requests.get(name, 0) for name in self.resources)
 
     def selecting(self, masks: NodeMasks, nodes: int) -> list[int]:
-        """For each node, the classes that select it. A flavor may yet tolerate its taints."""
+        """For each node, the classes that select it. Not by taints: a flavor may tolerate them."""
         by_claim: Counter[NodeClaim] = Counter()
         for bit, pod in enumerate(self._classes):
             by_claim[NodeClaim(pod.claim.selector, pod.claim.affinity)] |= 1 << bit
@@ -156,5 +158,6 @@ def _coarsened(pods: Mapping[PodRequirements, int]) -> Mapping[PodRequirements, 
 
 
 def _leading(amount: int, bits: int) -> int:
+    """The amount, rounded down to its leading bits."""
     dropped = max(amount.bit_length() - bits, 0)
     return amount >> dropped << dropped
