@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from apportion._api.inputs import Edits, Scoped, read, read_members
+from apportion._api.inputs import ClusterDocument, Edits, read, read_members
 from apportion._api.plans import make_plan
 from apportion._api.progress import Progress
 from apportion._engine import Options
@@ -49,7 +49,7 @@ def diff(
     return compare(plan_of(old), plan_of(new)), sorted(warnings)
 
 
-def _read_side(path: str, members: list[Scoped]) -> Side:
+def _read_side(path: str, members: list[ClusterDocument]) -> Side:
     documents = read([path])
     if len(documents) == 1 and is_plan((only := documents[0][1]).value):
         return read_plan(only)

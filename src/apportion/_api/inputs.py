@@ -12,7 +12,7 @@ from apportion._model.errors import InputError
 from apportion._model.events import HUB
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
-Scoped = tuple[str, Document]  # with the member cluster that it was read under
+ClusterDocument = tuple[str, Document]  # with the member cluster that it was read under
 
 
 class Edits(Struct, frozen=True):
@@ -31,7 +31,7 @@ class Edits(Struct, frozen=True):
         return overlay(inventory, documents, self.without)
 
 
-def read(sources: Iterable[Source], cluster: str = HUB) -> list[Scoped]:
+def read(sources: Iterable[Source], cluster: str = HUB) -> list[ClusterDocument]:
     return [
         (cluster, document)
         for source in sources
@@ -41,7 +41,7 @@ def read(sources: Iterable[Source], cluster: str = HUB) -> list[Scoped]:
     ]
 
 
-def read_members(clusters: Iterable[str]) -> list[Scoped]:
+def read_members(clusters: Iterable[str]) -> list[ClusterDocument]:
     """The objects of each `NAME=PATH`."""
     documents = []
     for argument in clusters:
@@ -60,7 +60,7 @@ def read_fleet(sources: Iterable[Source], clusters: Iterable[str], edits: Edits)
     return assemble(edits.apply(read_inventory(sources, clusters)))
 
 
-def _read_overlay(argument: str) -> list[Scoped]:
+def _read_overlay(argument: str) -> list[ClusterDocument]:
     if "=" in argument and not os.path.lexists(argument):
         return read_members([argument])
     return read([argument])

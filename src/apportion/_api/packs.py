@@ -21,13 +21,13 @@ from apportion._model.quantities import CPU, PODS, Amounts, parse_amount, parse_
 from apportion._model.selectors import Toleration
 from apportion._model.work import Strategy, Work
 from apportion._pack import Packer
-from apportion._report.pack_table import Deployment
+from apportion._report.pack_table import PackResult
 
 _OWNER = "the instances"  # no key has a space
 _GPU_FRACTION = "gpu-fraction"
 
 
-class Instance(Struct, frozen=True):
+class PodOptions(Struct, frozen=True):
     """What to pack, as the user gave it. The other fields change the pod that `like` names."""
 
     request: str = ""
@@ -61,20 +61,20 @@ class Instance(Struct, frozen=True):
 
 
 def deploy(
-    fleet: Fleet, instance: Instance, strategy: Strategy | None, count: int, limit: int
-) -> Deployment:
+    fleet: Fleet, pod: PodOptions, strategy: Strategy | None, count: int, limit: int
+) -> PackResult:
     """Pack onto the nodes as they are, those of all clusters together. Waiting work takes none."""
-    model = _find(fleet, instance.like) if instance.like else None
-    template = instance.template(model.pod_sets[0].template if model else PodTemplate())
+    model = _find(fleet, pod.like) if pod.like else None
+    template = pod.template(model.pod_sets[0].template if model else PodTemplate())
     packer = _load(fleet.events, model)
     if not (before := packer.nodes()):
         raise InputError("the input has no Nodes; try `kubectl get nodes,pods -A -o yaml`")
-    mix = count_pods(e.value for e in fleet.events if isinstance(e.value, Work))
-    mix[template.requirements] += count
-    packer.set_expected_pods(mix)
+    expected = count_pods(e.value for e in fleet.events if isinstance(e.value, Work))
+    expected[template.requirements] += count
+    packer.set_expected_pods(expected)
     running = packer.replicas(_OWNER, "main")
     packing = packer.deploy(_OWNER, Gang((PendingPods("main", count, template),), strategy, limit))
-    return Deployment(template.requirements, packing, running, before, packer.nodes())
+    return PackResult(template.requirements, packing, running, before, packer.nodes())
 
 
 def _load(events: Iterable[Put], model: Work | None) -> Packer:

@@ -14,16 +14,16 @@ from apportion._files.collector import collector_paused
 from apportion._manifests import Fleet
 from apportion._model.outcome import Outcome
 from apportion._report.document import Json, plan_document
-from apportion._report.summary import Summary, summarise
+from apportion._report.summary import PlanSummary, summarise
 
 
-class Planned(Struct):
+class PlanResult(Struct):
     """A plan, with the input and the engine that it came from."""
 
     fleet: Fleet
     engine: Engine
     outcome: Outcome
-    summary: Summary
+    summary: PlanSummary
 
     def document(self) -> Json:
         return plan_document(self.outcome, self.summary)
@@ -69,10 +69,10 @@ def plan_options(
     )
 
 
-def make_plan(fleet: Fleet, options: Options, progress: Progress | None = None) -> Planned:
+def make_plan(fleet: Fleet, options: Options, progress: Progress | None = None) -> PlanResult:
     engine = Engine(options)
     if progress:
         progress.begin("Decisions made", lambda: engine.decision_count)
     outcome = plan_all(engine, fleet.events, fleet.latest, fleet.notices)
     default_config = fleet.default_config if outcome.workloads else []
-    return Planned(fleet, engine, outcome, summarise(outcome, fleet.skipped, default_config))
+    return PlanResult(fleet, engine, outcome, summarise(outcome, fleet.skipped, default_config))

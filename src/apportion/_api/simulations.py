@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
-from apportion._api.inputs import Edits, Scoped, read, read_members
+from apportion._api.inputs import ClusterDocument, Edits, read, read_members
 from apportion._api.progress import Progress
 from apportion._api.variants import Variant
 from apportion._files import read_documents, read_text
@@ -28,7 +28,7 @@ _TABLE_SUFFIXES = (".csv", ".tsv")
 class SimulationInputs(Struct):
     """The input, sorted by format."""
 
-    documents: list[Scoped] = field(default_factory=list)
+    documents: list[ClusterDocument] = field(default_factory=list)
     traces: list[JobTrace] = field(default_factory=list)
     requests: list[tuple[str, str]] = field(default_factory=list)  # (file, text)
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from apportion._api.progress import Progress
     from apportion._report.terminal import Page
 
-_PATIENCE = 0.7  # seconds before progress is shown
+_SPINNER_DELAY = 0.7  # seconds before progress is shown
 _WARNINGS = 20
 # Deciding makes many objects and few cycles. Even at a tenth of this, collecting takes 3%.
 _ALLOCATIONS_PER_COLLECTION = 2_000_000
@@ -96,7 +96,7 @@ def leave(code: int) -> NoReturn:
 
 
 def _spin(progress: "Progress", done: threading.Event) -> None:
-    if done.wait(_PATIENCE):
+    if done.wait(_SPINNER_DELAY):
         return
     from rich.console import Console
     from rich.text import Text

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from apportion._report.difference import Difference
 
 
-class Output(StrEnum):
+class DiffFormat(StrEnum):
     TABLE = "table"
     JSON = "json"
     MARKDOWN = "markdown"
@@ -25,7 +25,9 @@ def diff(
         str | None,
         typer.Argument(metavar="[NEW]", help="Likewise. By default OLD, with the changes given."),
     ] = None,
-    output: Annotated[Output, typer.Option("--output", "-o", help="What to print.")] = Output.TABLE,
+    output: Annotated[
+        DiffFormat, typer.Option("--output", "-o", help="What to print.")
+    ] = DiffFormat.TABLE,
     clusters: options.Clusters = None,
     atomic: options.Atomic = False,
     isolated: options.Isolated = False,
@@ -46,28 +48,28 @@ def diff(
         edits = Edits(overlays or (), without or ())
         with console.loading():
             before, after = diffs.read_sides(old, new, clusters or (), edits)
-        difference, notices = diffs.diff(before, after, how, progress)
-        result = _present(difference, notices, output, everything=everything)
-    console.warn(notices, everything=everything)
+        difference, warnings = diffs.diff(before, after, how, progress)
+        result = _present(difference, warnings, output, everything=everything)
+    console.warn(warnings, everything=everything)
     console.show(result)
     if check and difference:
         raise console.CheckFailed
 
 
 def _present(
-    difference: "Difference", notices: Sequence[object], output: Output, *, everything: bool
+    difference: "Difference", warnings: Sequence[object], output: DiffFormat, *, everything: bool
 ) -> object:
     from apportion._report import diff_text
     from apportion._report.document import to_json
 
-    if output is Output.JSON:
+    if output is DiffFormat.JSON:
         return to_json(difference)
-    if output is Output.MARKDOWN:
+    if output is DiffFormat.MARKDOWN:
         return diff_text.to_markdown(difference, everything=everything)
-    if output is Output.HTML:
+    if output is DiffFormat.HTML:
         from apportion._report.html.diff import diff_page
 
-        return diff_page(difference, notices)
+        return diff_page(difference, warnings)
     page = console.new_page()
     diff_text.write_table(page, difference, everything=everything)
     return page

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from apportion._analysis import Explanation
 
 
-class Output(StrEnum):
+class ExplainFormat(StrEnum):
     TABLE = "table"
     JSON = "json"
 
@@ -21,7 +21,9 @@ def explain(
         str, typer.Argument(metavar="KEY", help="Such as lab/job/train, or just train if unique.")
     ],
     paths: options.Paths = None,
-    output: Annotated[Output, typer.Option("--output", "-o", help="What to print.")] = Output.TABLE,
+    output: Annotated[
+        ExplainFormat, typer.Option("--output", "-o", help="What to print.")
+    ] = ExplainFormat.TABLE,
     clusters: options.Clusters = None,
     atomic: options.Atomic = False,
     isolated: options.Isolated = False,
@@ -57,12 +59,12 @@ def explain(
         raise console.CheckFailed
 
 
-def _present(explanation: "Explanation", output: Output, *, everything: bool) -> object:
+def _present(explanation: "Explanation", output: ExplainFormat, *, everything: bool) -> object:
     from apportion._report.document import to_json
     from apportion._report.explanation import explanation_document
     from apportion._report.explanation_table import ExplanationTable
 
-    if output is Output.JSON:
+    if output is ExplainFormat.JSON:
         return to_json(explanation_document(explanation))
     page = console.new_page()
     ExplanationTable(page, explanation, everything=everything).write()

@@ -12,7 +12,7 @@ from apportion._model.work import STRATEGIES
 _MOST = 2**63 - 1
 
 
-class Output(StrEnum):
+class PackFormat(StrEnum):
     TABLE = "table"
     JSON = "json"
 
@@ -76,7 +76,9 @@ def pack(
     node_selector: NodeSelector = "",
     tolerate: Tolerate = None,
     pin_cores: Annotated[bool, typer.Option("--pin-cores", help="Give each pod cores.")] = False,
-    output: Annotated[Output, typer.Option("--output", "-o", help="What to print.")] = Output.TABLE,
+    output: Annotated[
+        PackFormat, typer.Option("--output", "-o", help="What to print.")
+    ] = PackFormat.TABLE,
     clusters: options.Clusters = None,
     everything: options.Everything = False,
     check: Annotated[bool, typer.Option("--check", help="Exit 1 if they do not fit.")] = False,
@@ -90,22 +92,22 @@ def pack(
             raise InputError(f"expected a number from {least} to {_MOST:,}", field=option)
     with console.working():
         from apportion._api.inputs import Edits, read_fleet
-        from apportion._api.packs import Instance, deploy
+        from apportion._api.packs import PodOptions, deploy
         from apportion._engine import parse_strategy
         from apportion._report.document import to_json
         from apportion._report.pack_table import pack_document, write_pack_table
 
         chosen = parse_strategy(strategy)
-        instance = Instance(request, like, node_selector, tolerate or (), pin_cores)
+        pod = PodOptions(request, like, node_selector, tolerate or (), pin_cores)
         with console.loading():
             fleet = read_fleet(sources, clusters or (), Edits())
-        deployment = deploy(fleet, instance, chosen, count, limit)
+        result = deploy(fleet, pod, chosen, count, limit)
     console.warn(fleet.notices, everything=everything)
-    if output is Output.JSON:
-        console.show(to_json(pack_document(deployment)))
+    if output is PackFormat.JSON:
+        console.show(to_json(pack_document(result)))
     else:
         page = console.new_page()
-        write_pack_table(page, deployment, everything=everything)
+        write_pack_table(page, result, everything=everything)
         console.show(page)
-    if check and deployment.packing.unplaced:
+    if check and result.packing.unplaced:
         raise console.CheckFailed

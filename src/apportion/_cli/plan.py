@@ -8,10 +8,10 @@ import typer
 from apportion._cli import console, options
 
 if TYPE_CHECKING:
-    from apportion._api.plans import Planned
+    from apportion._api.plans import PlanResult
 
 
-class Output(StrEnum):
+class PlanFormat(StrEnum):
     TABLE = "table"
     JSON = "json"
     MANIFESTS = "manifests"
@@ -20,7 +20,9 @@ class Output(StrEnum):
 
 def plan(
     paths: options.Paths = None,
-    output: Annotated[Output, typer.Option("--output", "-o", help="What to print.")] = Output.TABLE,
+    output: Annotated[
+        PlanFormat, typer.Option("--output", "-o", help="What to print.")
+    ] = PlanFormat.TABLE,
     clusters: options.Clusters = None,
     atomic: options.Atomic = False,
     isolated: options.Isolated = False,
@@ -50,17 +52,17 @@ def plan(
         raise console.CheckFailed
 
 
-def _present(planned: "Planned", output: Output, *, everything: bool) -> object:
+def _present(planned: "PlanResult", output: PlanFormat, *, everything: bool) -> object:
     from apportion._files import write_yaml
     from apportion._manifests import write_manifests
     from apportion._report.document import to_json
     from apportion._report.plan_table import PlanTable
 
-    if output is Output.JSON:
+    if output is PlanFormat.JSON:
         return to_json(planned.document())
-    if output is Output.MANIFESTS:
+    if output is PlanFormat.MANIFESTS:
         return write_yaml(write_manifests(planned.fleet, planned.outcome))
-    if output is Output.HTML:
+    if output is PlanFormat.HTML:
         from apportion._report.html.plan import plan_page
 
         return plan_page(planned.outcome, planned.summary, planned.engine, planned.fleet.events)

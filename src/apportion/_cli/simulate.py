@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _FOR_BOTH = ("load", "seed")
 
 
-class Output(StrEnum):
+class SimulateFormat(StrEnum):
     TABLE = "table"
     JSON = "json"
     HTML = "html"
@@ -35,7 +35,9 @@ def simulate(
         list[str] | None,
         _option("trace", "FILE", "A CSV of jobs or nodes, or a trace of requests. Repeatable."),
     ] = None,
-    output: Annotated[Output, typer.Option("--output", "-o", help="What to print.")] = Output.TABLE,
+    output: Annotated[
+        SimulateFormat, typer.Option("--output", "-o", help="What to print.")
+    ] = SimulateFormat.TABLE,
     compare: Annotated[
         list[str] | None,
         _option(
@@ -118,7 +120,7 @@ def simulate(
         "max_running": max_running,
     }
     figures = {name: value for name, value in figures.items() if value is not None}
-    notices: Sequence[object] = ()
+    warnings: Sequence[object] = ()
     starved = False
     with console.working() as progress:
         from apportion._api import simulations, variants
@@ -138,11 +140,11 @@ def simulate(
             if figures:
                 raise InputError("the replica model's options need a trace of requests")
             runs = [first, *map(first.compared, compare or ())]
-            played, notices = simulations.simulate_jobs(sources, runs, progress)
+            played, warnings = simulations.simulate_jobs(sources, runs, progress)
             progress.begin("Writing")
-            result = _present_jobs(played, notices, output, everything=everything)
+            result = _present_jobs(played, warnings, output, everything=everything)
             starved = any(run.summary.starved for run in played.runs)
-    console.warn(notices, everything=everything)
+    console.warn(warnings, everything=everything)
     console.show(result)
     if check and starved:
         raise console.CheckFailed
@@ -159,29 +161,29 @@ def _changes(given: Mapping[str, object]) -> list[tuple[str, str]]:
 
 
 def _present_jobs(
-    results: "JobResults", notices: Sequence[object], output: Output, *, everything: bool
+    results: "JobResults", warnings: Sequence[object], output: SimulateFormat, *, everything: bool
 ) -> object:
     from apportion._report import simulation_document, simulation_table
     from apportion._report.document import to_json
 
-    if output is Output.JSON:
-        return to_json(simulation_document.of_jobs(results, notices, everything=everything))
-    if output is Output.HTML:
+    if output is SimulateFormat.JSON:
+        return to_json(simulation_document.of_jobs(results, warnings, everything=everything))
+    if output is SimulateFormat.HTML:
         from apportion._report.html.jobs import jobs_page
 
-        return jobs_page(results, notices, everything=everything)
+        return jobs_page(results, warnings, everything=everything)
     page = console.new_page()
     simulation_table.write_jobs(page, results, everything=everything)
     return page
 
 
-def _present_requests(results: "RequestResults", output: Output) -> object:
+def _present_requests(results: "RequestResults", output: SimulateFormat) -> object:
     from apportion._report import simulation_document, simulation_table
     from apportion._report.document import to_json
 
-    if output is Output.JSON:
+    if output is SimulateFormat.JSON:
         return to_json(simulation_document.of_requests(results))
-    if output is Output.HTML:
+    if output is SimulateFormat.HTML:
         from apportion._report.html.requests import requests_page
 
         return requests_page(results)

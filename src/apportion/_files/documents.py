@@ -10,7 +10,7 @@ from msgspec import Struct
 from apportion._files import json_reader, limits
 from apportion._files.collector import collector_paused
 from apportion._files.lines import Steps, json_line, steps_to, yaml_line
-from apportion._files.text import STDIN, PathLike, blamed_on, display_name, read_utf8
+from apportion._files.text import STDIN, PathLike, display_name, errors_naming, read_utf8
 from apportion._files.yaml_events import Mark
 from apportion._files.yaml_reader import TRUNCATED_LIST, parse_yaml
 from apportion._model.errors import InputError
@@ -58,7 +58,7 @@ class Document(Struct, gc=False):
 
 def read_documents(path: PathLike) -> list[Document]:
     """The objects in a file, in a folder's manifests at any depth, or on standard input."""
-    with blamed_on(path), collector_paused():
+    with errors_naming(path), collector_paused():
         if path == "":
             raise InputError("a path is empty")
         if path == STDIN or not Path(path).is_dir():
@@ -77,7 +77,7 @@ def unpack(value: object, file: str = "") -> list[Document]:
         raise InputError(limits.TOO_DEEP, file=file) from None
     except (TypeError, ValueError) as error:
         raise InputError(f"expected JSON values: {error}", file=file) from None
-    with blamed_on(file):
+    with errors_naming(file):
         json_reader.check_depth([plain])
     flattener = _Flattener(file)
     flattener.add(plain, (), Mark(0, 0))
@@ -88,7 +88,7 @@ def _manifests_under(root: Path) -> list[Path]:
     files, pending, seen = [], [root], set()
     while pending:
         path = pending.pop()
-        with blamed_on(path):
+        with errors_naming(path):
             is_folder = path.is_dir()
             if not is_folder and not path.name.lower().removesuffix(".gz").endswith(_SUFFIXES):
                 continue
@@ -105,7 +105,7 @@ def _manifests_under(root: Path) -> list[Path]:
 
 
 def _read_file(path: PathLike) -> list[Document]:
-    with blamed_on(path):
+    with errors_naming(path):
         data = read_utf8(path)
         source = _Source(path, None if path != STDIN and Path(path).is_file() else data)
         if not json_reader.is_json(data):

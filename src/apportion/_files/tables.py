@@ -82,7 +82,7 @@ class Table:
             self._positions[column] = found[0] if found else None
         return self._positions[column]
 
-    def __iter__(self) -> Iterator["Row"]:
+    def __iter__(self) -> Iterator["CsvRow"]:
         width = len(self._header)
         for line, cells in _records(self._text, self.separator, self.file, self._header_line):
             # Files that were joined end to end repeat their header.
@@ -92,7 +92,7 @@ class Table:
                 problem = f"the row has {len(cells)} cells, but the header has {width}"
                 hint = f"quote a cell that holds {self.separator!r}"
                 raise InputError(f"{problem}; {hint}", file=self.file, line=line)
-            yield Row(self, line, cells)
+            yield CsvRow(self, line, cells)
 
     def times(self, column: str) -> list[float]:
         """Each row's seconds: a number as it is, a date since 1970 (in UTC if it has no zone).
@@ -112,7 +112,7 @@ class Table:
         return [row.parsed(column, lambda text: parse_time(text, order, comma)) for row in rows]
 
 
-class Row:
+class CsvRow:
     """An empty cell or an absent column gives the default, and is an error if there is none."""
 
     __slots__ = ("_cells", "_table", "line")

@@ -24,13 +24,13 @@ _TOO_LARGE = f"holds more than {MAX_BYTES // MIB:,} MiB; split it into several f
 
 def read_text(path: PathLike) -> str:
     """The text of a file, or of standard input for `-`. Line endings are left as they are."""
-    with blamed_on(path):
+    with errors_naming(path):
         return read_utf8(path).decode()
 
 
 def read_utf8(path: PathLike) -> bytes:
     """As `read_text`, but as valid UTF-8, which the parsers take without a copy."""
-    with blamed_on(path):
+    with errors_naming(path):
         data = _read(path)
         if data.startswith(_GZIP_MAGIC):
             data = _gunzip(data)
@@ -46,7 +46,7 @@ def line_at(data: bytes, offset: int) -> int:
 
 
 @contextmanager
-def blamed_on(path: PathLike) -> Iterator[None]:
+def errors_naming(path: PathLike) -> Iterator[None]:
     """Turn each way that reading can fail into an InputError that names the file."""
     file = display_name(path)
     try:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from apportion._model.text import printable
-from apportion._report.difference import Change, Difference, Kind, UsageChange
+from apportion._report.difference import Difference, Kind, UsageChange, WorkChange
 from apportion._report.terminal import Page
 
 TITLES: dict[Kind, str] = {
@@ -42,7 +42,7 @@ def usage_row(usage: UsageChange) -> tuple[str, ...]:
     )
 
 
-def sides(change: Change) -> tuple[str, str]:
+def sides(change: WorkChange) -> tuple[str, str]:
     absent = "not asked for (absent, finished or suspended)"
     return str(change.before or absent), str(change.after or absent)
 

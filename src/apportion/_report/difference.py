@@ -17,7 +17,7 @@ Kind = Literal[
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
-class Standing(Struct, rename="camel", omit_defaults=True):
+class WorkStatus(Struct, rename="camel", omit_defaults=True):
     """Where one key stands in one plan, over all the stages."""
 
     state: Literal["runs", "waits", "evicted"]
@@ -50,11 +50,11 @@ class Standing(Struct, rename="camel", omit_defaults=True):
         return " ".join(words) or "runs"
 
 
-class Change(Struct):
+class WorkChange(Struct):
     key: str
     change: Kind
-    before: Standing | None
-    after: Standing | None
+    before: WorkStatus | None
+    after: WorkStatus | None
 
 
 class UsageChange(Struct, rename="camel"):
@@ -70,14 +70,14 @@ class UsageChange(Struct, rename="camel"):
 
 class Difference(Struct):
     version: int
-    work: list[Change]
+    work: list[WorkChange]
     usage: list[UsageChange]
 
     def __bool__(self) -> bool:
         return bool(self.work or self.usage)
 
-    def by_kind(self) -> dict[Kind, list[Change]]:
-        groups: dict[Kind, list[Change]] = {}
+    def by_kind(self) -> dict[Kind, list[WorkChange]]:
+        groups: dict[Kind, list[WorkChange]] = {}
         for change in self.work:
             groups.setdefault(change.change, []).append(change)
         return groups
@@ -86,14 +86,14 @@ class Difference(Struct):
 def compare(old: SavedPlan, new: SavedPlan) -> Difference:
     changes = []
     for key in old.keys() | new.keys():
-        before, after = _standing(old, key), _standing(new, key)
+        before, after = _status(old, key), _status(new, key)
         if kind := _kind(before, after):
-            changes.append(Change(key, kind, before, after))
+            changes.append(WorkChange(key, kind, before, after))
     changes.sort(key=lambda change: (KINDS.index(change.change), change.key))
     return Difference(1, changes, list(_usage_changes(old, new)))
 
 
-def _standing(plan: SavedPlan, key: str) -> Standing | None:
+def _status(plan: SavedPlan, key: str) -> WorkStatus | None:
     workload, binding, packing = (
         plan.workloads.get(key),
         plan.bindings.get(key),
@@ -103,30 +103,30 @@ def _standing(plan: SavedPlan, key: str) -> Standing | None:
         return None
     if workload and workload.state != "admitted":
         evicted = workload.state in ("preempted", "evicted")
-        return Standing("evicted" if evicted else "waits", workload.message, workload.reason)
+        return WorkStatus("evicted" if evicted else "waits", workload.message, workload.reason)
     if binding and binding.unschedulable:
-        return Standing("waits", binding.message, binding.reason)
+        return WorkStatus("waits", binding.message, binding.reason)
     if packing and packing.unplaced and not packing.nodes and not packing.running:
-        return Standing("waits", packing.message, packing.reason)
-    standing = Standing("runs")
+        return WorkStatus("waits", packing.message, packing.reason)
+    status = WorkStatus("runs")
     if workload:
         pod_sets = workload.pod_sets.values()
-        standing.queue = workload.cluster_queue
-        standing.flavors = sorted({name for each in pod_sets for name in each.flavors.values()})
-        standing.domains = {name: n for each in pod_sets for name, n in each.nodes.items()}
-        standing.pods = sum(each.count for each in pod_sets)
+        status.queue = workload.cluster_queue
+        status.flavors = sorted({name for each in pod_sets for name in each.flavors.values()})
+        status.domains = {name: n for each in pod_sets for name, n in each.nodes.items()}
+        status.pods = sum(each.count for each in pod_sets)
     if binding:
-        standing.clusters = binding.clusters
-        standing.pods = sum(binding.clusters.values()) or standing.pods
+        status.clusters = binding.clusters
+        status.pods = sum(binding.clusters.values()) or status.pods
     if packing:
-        standing.nodes, standing.unplaced = packing.nodes, packing.unplaced
+        status.nodes, status.unplaced = packing.nodes, packing.unplaced
         if not binding:
-            standing.pods = sum(packing.nodes.values()) + packing.running + packing.unplaced
-        standing.pods -= packing.unplaced
-    return standing
+            status.pods = sum(packing.nodes.values()) + packing.running + packing.unplaced
+        status.pods -= packing.unplaced
+    return status
 
 
-def _kind(before: Standing | None, after: Standing | None) -> Kind | None:
+def _kind(before: WorkStatus | None, after: WorkStatus | None) -> Kind | None:
     ran = before is not None and before.state == "runs"
     if after is None:
         return "stops" if ran else "removed"

@@ -16,7 +16,7 @@ from apportion._model.quantities import format_amount
 from apportion._model.queues import QueueUsage
 from apportion._model.reasons import Reason
 from apportion._model.workloads import Assignment, Eviction
-from apportion._report.summary import Summary, stranded_work
+from apportion._report.summary import PlanSummary, stranded_work
 
 Json = dict[str, Any]
 VERSION = 1
@@ -26,9 +26,9 @@ def to_json(value: object) -> str:
     return msgspec.json.format(msgspec.json.encode(value)).decode() + "\n"
 
 
-def plan_document(outcome: Outcome, summary: Summary) -> Json:
+def plan_document(outcome: Outcome, summary: PlanSummary) -> Json:
     """Entries may share their parts, so copy the result before changing it."""
-    entries = Entries()
+    entries = EntryBuilder()
     stranded = stranded_work(outcome)
     return {
         "version": VERSION,
@@ -46,11 +46,11 @@ def plan_document(outcome: Outcome, summary: Summary) -> Json:
             name: _queue(usage, "clusterQueue") for name, usage in outcome.local_queues.items()
         },
         "cohorts": {name: _queue(usage, "parent") for name, usage in outcome.cohorts.items()},
-        "warnings": [str(notice) for notice in outcome.notices],
+        "warnings": [str(warning) for warning in outcome.notices],
     }
 
 
-class Entries:
+class EntryBuilder:
     """Thousands of entries have the same reason or assignments, so each is worded once."""
 
     def __init__(self) -> None:
@@ -90,10 +90,10 @@ class Entries:
         if outcome.running:
             entry["running"] = outcome.running
         pods = [
-            _pod(cluster, seat)
+            _pod(cluster, reservation)
             for cluster, packing in outcome.packings
-            for seat in packing.reservations
-            if seat.device is not None or seat.cores
+            for reservation in packing.reservations
+            if reservation.device is not None or reservation.cores
         ]
         if pods:
             entry["pods"] = pods
@@ -127,14 +127,14 @@ def _eviction(eviction: Eviction) -> Json:
     return entry
 
 
-def _pod(cluster: str, seat: NodeReservation) -> Json:
-    entry: Json = {"node": node_name(cluster, seat.node), "podSet": seat.pod_set}
-    if seat.device is not None:
-        entry["device"] = seat.device
-    if seat.cores:
-        entry["cores"] = dict(seat.cores)
-    if seat.zone:
-        entry["zone"] = seat.zone
+def _pod(cluster: str, reservation: NodeReservation) -> Json:
+    entry: Json = {"node": node_name(cluster, reservation.node), "podSet": reservation.pod_set}
+    if reservation.device is not None:
+        entry["device"] = reservation.device
+    if reservation.cores:
+        entry["cores"] = dict(reservation.cores)
+    if reservation.zone:
+        entry["zone"] = reservation.zone
     return entry
 
 

@@ -3,7 +3,7 @@
 from msgspec import to_builtins
 
 from apportion._analysis import BlockedAt, Explanation
-from apportion._report.document import VERSION, Entries, Json
+from apportion._report.document import VERSION, EntryBuilder, Json
 
 STAGE_NAMES = {
     BlockedAt.ADMIT: "admit",
@@ -21,7 +21,7 @@ def state_of(explanation: Explanation) -> str:
 
 def explanation_document(explanation: Explanation) -> Json:
     """Entries are those of the plan document, with each stage's facts added."""
-    entries, binding = Entries(), explanation.binding
+    entries, binding = EntryBuilder(), explanation.binding
     return {
         "version": VERSION,
         "key": explanation.target.key,

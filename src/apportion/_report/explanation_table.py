@@ -9,7 +9,7 @@ from apportion._model.text import counted
 from apportion._pack import NodeFacts, PodSetNodeFacts
 from apportion._place import ClusterFact, ClusterFacts
 from apportion._report.explanation import state_of
-from apportion._report.plan_table import seats_in_words
+from apportion._report.plan_table import reservation_labels
 from apportion._report.terminal import Page, listed
 
 _ROWS, _NAMES = 8, 4
@@ -175,7 +175,7 @@ class ExplanationTable:
         pinned = [
             words
             for each in explanation.packing.values()
-            for words in seats_in_words(each)
+            for words in reservation_labels(each)
             if " gpu " in words or " cores " in words
         ]
         if explanation.packing and not explanation.nodes:

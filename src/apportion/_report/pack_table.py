@@ -11,13 +11,13 @@ from apportion._model.pods import WHOLE_GPU, PodRequirements
 from apportion._model.quantities import CPU, GPU, MEMORY, PODS, format_amount, readable_amount
 from apportion._model.text import counted
 from apportion._pack import NodeUsage
-from apportion._report.document import VERSION, Entries, Json
+from apportion._report.document import VERSION, EntryBuilder, Json
 from apportion._report.terminal import Page
 
 _ROWS = 30
 
 
-class Deployment(Struct, frozen=True):
+class PackResult(Struct, frozen=True):
     requirements: PodRequirements
     packing: Packing
     running: Mapping[str, int]  # instances by node, before
@@ -36,13 +36,13 @@ class Deployment(Struct, frozen=True):
         return sorted(names, key=lambda name: (name != CPU, name != MEMORY, name))
 
 
-def pack_document(deployment: Deployment) -> Json:
+def pack_document(result: PackResult) -> Json:
     """An entry like those of a plan's `packing`, with the strategy and every node's usage."""
-    added, resources = deployment.added, deployment.resources
+    added, resources = result.added, result.resources
     by_node = {}
-    for before, after in zip(deployment.before, deployment.after, strict=True):
+    for before, after in zip(result.before, result.after, strict=True):
         name = before.node.name
-        running = deployment.running.get(name, 0)
+        running = result.running.get(name, 0)
         by_node[name] = {
             "allocatable": {r: format_amount(r, before.allocatable.get(r, 0)) for r in resources},
             "before": {"instances": running, "used": {r: _used(before, r) for r in resources}},
@@ -51,22 +51,22 @@ def pack_document(deployment: Deployment) -> Json:
                 "used": {r: _used(after, r) for r in resources},
             },
         }
-    running = sum(deployment.running.values())
-    entry = Entries().packing(PackingOutcome("", [("", deployment.packing)], running))
-    return {"version": VERSION, "strategy": deployment.packing.strategy, **entry, "room": by_node}
+    running = sum(result.running.values())
+    entry = EntryBuilder().packing(PackingOutcome("", [("", result.packing)], running))
+    return {"version": VERSION, "strategy": result.packing.strategy, **entry, "room": by_node}
 
 
-def write_pack_table(page: Page, deployment: Deployment, *, everything: bool) -> None:
-    packing, added = deployment.packing, deployment.added
+def write_pack_table(page: Page, result: PackResult, *, everything: bool) -> None:
+    packing, added = result.packing, result.added
     if packing.reason:
         page.heading("Refused" if packing.unplaced else "Nothing to add")
         page.text(f"{packing.reason}.")
     else:
         page.heading(
             f"{packing.strategy} adds {counted(added.total(), 'pod')} "
-            f"on {len(added):,} of {counted(len(deployment.before), 'node')}"
+            f"on {len(added):,} of {counted(len(result.before), 'node')}"
         )
-    nodes = list(zip(deployment.before, deployment.after, strict=True))
+    nodes = list(zip(result.before, result.after, strict=True))
     shown = nodes
     if len(nodes) > _ROWS and not everything:
         shown = ([pair for pair in nodes if pair[0].node.name in added] or nodes)[:_ROWS]
@@ -74,10 +74,10 @@ def write_pack_table(page: Page, deployment: Deployment, *, everything: bool) ->
     rows = []
     for before, after in shown:
         name = before.node.name
-        running = deployment.running.get(name, 0)
+        running = result.running.get(name, 0)
         instances = _change(f"{running:,}", f"{running + added[name]:,}")
-        rows.append([name, instances, *(_cell(before, after, r) for r in deployment.resources)])
-    page.table(("node", "instances", *deployment.resources), rows)
+        rows.append([name, instances, *(_cell(before, after, r) for r in result.resources)])
+    page.table(("node", "instances", *result.resources), rows)
     if rest := len(nodes) - len(shown):
         page.text(f"... and {counted(rest, 'more node')}; see --all")
     _write_devices(page, packing.reservations, {before.node.name for before, _ in shown})

@@ -6,7 +6,7 @@ from typing import TypeVar
 from apportion._model.outcome import Outcome, PackingOutcome, WorkloadOutcome, node_name, scoped
 from apportion._model.quantities import format_amount, readable_amount
 from apportion._model.text import counted
-from apportion._report.summary import Cause, Summary, causes
+from apportion._report.summary import PlanSummary, WaitingGroup, waiting_groups
 from apportion._report.terminal import Page, listed
 
 T = TypeVar("T")
@@ -14,7 +14,9 @@ _ROWS, _CAUSES, _NAMES = 15, 10, 3
 
 
 class PlanTable:
-    def __init__(self, page: Page, outcome: Outcome, summary: Summary, *, everything: bool) -> None:
+    def __init__(
+        self, page: Page, outcome: Outcome, summary: PlanSummary, *, everything: bool
+    ) -> None:
         self._page = page
         self._outcome = outcome
         self._summary = summary
@@ -63,14 +65,14 @@ class PlanTable:
             yield "pack", _figures(f"{counted(s.pods_packed, 'pod')} packed", rest)
 
     def _write_waiting(self) -> None:
-        groups = causes(self._outcome)
+        groups = waiting_groups(self._outcome)
         if groups:
             self._page.heading("Waiting")
         for cause in self._first(groups, _CAUSES):
-            self._write_cause(cause)
+            self._write_group(cause)
         self._write_rest(groups, _CAUSES, "cause")
 
-    def _write_cause(self, cause: Cause) -> None:
+    def _write_group(self, cause: WaitingGroup) -> None:
         page = self._page
         page.text(f"{cause.heading} ({len(cause.work):,})", lead=f"{cause.stage:<7}")
         shown = cause.work if self._everything or len(cause.work) <= _NAMES else cause.work[:1]
@@ -115,7 +117,7 @@ class PlanTable:
 
     def _where(self, key: str) -> str:
         packing, binding = self._outcome.packing.get(key), self._outcome.bindings.get(key)
-        places = seats_in_words(packing) if packing else []
+        places = reservation_labels(packing) if packing else []
         if binding and binding.division:
             packed = {cluster for cluster, _ in packing.packings} if packing else set()
             clusters = binding.division.clusters.items()
@@ -153,17 +155,17 @@ class PlanTable:
             self._page.text(f"... and {counted(len(items) - most, f'more {noun}')}; see --all")
 
 
-def seats_in_words(outcome: PackingOutcome) -> list[str]:
+def reservation_labels(outcome: PackingOutcome) -> list[str]:
     """Such as `east/n1 x2` and `east/n2 gpu 3`."""
     counts: dict[str, int] = {}
     for cluster, packing in outcome.packings:
-        for seat in packing.reservations:
-            place = node_name(cluster, seat.node)
-            if seat.device is not None:
-                place += f" gpu {seat.device}"
-            if seat.cores:
-                place += f" cores {'+'.join(core for core, _ in seat.cores)}"
-            counts[place] = counts.get(place, 0) + seat.count
+        for reservation in packing.reservations:
+            place = node_name(cluster, reservation.node)
+            if reservation.device is not None:
+                place += f" gpu {reservation.device}"
+            if reservation.cores:
+                place += f" cores {'+'.join(core for core, _ in reservation.cores)}"
+            counts[place] = counts.get(place, 0) + reservation.count
     return [_times(place, count) for place, count in sorted(counts.items())]
 
 

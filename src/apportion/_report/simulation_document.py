@@ -13,14 +13,14 @@ VERSION = 1
 _LISTED = 100  # workloads of each run, unless all are asked for
 
 
-def of_jobs(results: JobResults, notices: Sequence[object], *, everything: bool) -> Json:
+def of_jobs(results: JobResults, warnings: Sequence[object], *, everything: bool) -> Json:
     runs = [run if everything else replace(run, work=run.work[:_LISTED]) for run in results.runs]
     return {
         "version": VERSION,
         "simulated": "jobs",
         "summary": runs[0].summary,
         "runs": runs,
-        "warnings": [str(notice) for notice in notices],
+        "warnings": [str(warning) for warning in warnings],
     }
 
 

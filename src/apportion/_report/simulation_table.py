@@ -60,8 +60,8 @@ def _write_starved(page: Page, run: RunResult, name: str, most: int | None) -> N
         page.heading(f"Starved in {name}" if name else "Starved")
     for work in starved[:most]:
         waited = format_duration(work.waited)
-        story = f"still waits after {waited}" if work.state == "waiting" else f"waited {waited}"
-        page.text(f"{work.key} {story}" + f": {work.message}" * bool(work.message), lead="- ")
+        wait = f"still waits after {waited}" if work.state == "waiting" else f"waited {waited}"
+        page.text(f"{work.key} {wait}" + f": {work.message}" * bool(work.message), lead="- ")
     if rest := len(starved) - len(starved[:most]):
         page.text(f"... and {counted(rest, 'more workload')}; see --all")
 

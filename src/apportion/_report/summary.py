@@ -9,7 +9,7 @@ from apportion._model.outcome import Outcome
 from apportion._model.reasons import Reason
 
 
-class Summary(Struct, rename="camel"):
+class PlanSummary(Struct, rename="camel"):
     admitted: int
     newly_admitted: int
     pending: int  # with those that hold quota but await admission checks
@@ -29,7 +29,7 @@ class Summary(Struct, rename="camel"):
         return bool(self.pending or self.evicted or self.unschedulable or self.pods_unplaced)
 
 
-class Cause(Struct):
+class WaitingGroup(Struct):
     """All the work that waits at one stage for one kind of reason."""
 
     stage: str
@@ -39,11 +39,11 @@ class Cause(Struct):
 
 def summarise(
     outcome: Outcome, skipped: Mapping[str, int], default_config: Sequence[str]
-) -> Summary:
+) -> PlanSummary:
     workloads, bindings = outcome.workloads.values(), outcome.bindings.values()
     states = Counter(each.state for each in workloads)
     packings = [packing for each in outcome.packing.values() for _, packing in each.packings]
-    return Summary(
+    return PlanSummary(
         admitted=states["admitted"],
         newly_admitted=sum(each.is_new and each.state == "admitted" for each in workloads),
         pending=states["pending"] + states["reserved"],
@@ -52,7 +52,9 @@ def summarise(
         placed=sum(each.division is not None and not each.binding.skip_reason for each in bindings),
         settled=sum(bool(each.binding.skip_reason) for each in bindings),
         unschedulable=sum(each.division is None for each in bindings),
-        pods_packed=sum(seat.count for packing in packings for seat in packing.reservations),
+        pods_packed=sum(
+            reservation.count for packing in packings for reservation in packing.reservations
+        ),
         pods_running=sum(each.running for each in outcome.packing.values()),
         pods_unplaced=sum(packing.unplaced for packing in packings),
         skipped=dict(sorted(skipped.items())),
@@ -84,16 +86,16 @@ def stranded_work(outcome: Outcome) -> set[str]:
     }
 
 
-def causes(outcome: Outcome) -> list[Cause]:
+def waiting_groups(outcome: Outcome) -> list[WaitingGroup]:
     """The largest group first."""
-    groups: dict[tuple[str, str], Cause] = {}
+    groups: dict[tuple[str, str], WaitingGroup] = {}
     headings: dict[int, str] = {}
     for stage, key, reason in _waiting(outcome):
         heading = headings.get(id(reason)) or headings.setdefault(id(reason), reason.heading())
         if (stage, heading) not in groups:
-            groups[stage, heading] = Cause(stage, heading, [])
+            groups[stage, heading] = WaitingGroup(stage, heading, [])
         groups[stage, heading].work.append((key, reason))
-    return sorted(groups.values(), key=lambda cause: (-len(cause.work), cause.heading))
+    return sorted(groups.values(), key=lambda group: (-len(group.work), group.heading))
 
 
 def _waiting(outcome: Outcome) -> Iterator[tuple[str, str, Reason]]:

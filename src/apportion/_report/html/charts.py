@@ -32,7 +32,7 @@ class Axis(NamedTuple):
         return min(value / self.size / self.top, 1)
 
 
-class Line(NamedTuple):
+class ChartLine(NamedTuple):
     name: str
     colour: int
     points: str
@@ -43,7 +43,7 @@ class Chart(NamedTuple):
     note: str
     x: Axis
     y: Axis
-    lines: list[Line]
+    lines: list[ChartLine]
     bands: list[Point]  # shaded spans of x: where each starts and its width, in percent
 
 
@@ -98,7 +98,7 @@ def chart(
         places = ((x.share(a) * SIZE, (1 - y.share(b)) * SIZE) for a, b in points)
         return " ".join(f"{round(a, 1):g},{round(b, 3):g}" for a, b in places)
 
-    lines = [Line(each.name, each.colour, drawn(each.points)) for each in series]
+    lines = [ChartLine(each.name, each.colour, drawn(each.points)) for each in series]
     spans = [(x.share(start) * 100, x.share(end) * 100) for start, end in bands]
     return Chart(title, note, x, y, lines, [(round(a, 2), round(b - a, 2)) for a, b in spans])
 

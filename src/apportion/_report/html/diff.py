@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from apportion._report import diff_text
-from apportion._report.difference import Change, Difference, Kind, Standing
-from apportion._report.html.listing import Column, Detail, Row, listing
+from apportion._report.difference import Difference, Kind, WorkChange, WorkStatus
+from apportion._report.html.data_table import Column, Detail, HtmlRow, data_table
 from apportion._report.html.page import Tile, Tone, render
 
 _TONES: dict[Kind, Tone] = {
@@ -23,7 +23,7 @@ _COLUMNS = (
 )
 
 
-def diff_page(difference: Difference, notices: Sequence[object]) -> str:
+def diff_page(difference: Difference, warnings: Sequence[object]) -> str:
     tiles = [
         Tile(diff_text.TITLES[kind], f"{len(changes):,}", tone=_TONES.get(kind, ""))
         for kind, changes in difference.by_kind().items()
@@ -32,25 +32,25 @@ def diff_page(difference: Difference, notices: Sequence[object]) -> str:
         "diff.html",
         lead="What the change does, harm first." if tiles else diff_text.headline(difference),
         tiles=tiles,
-        work=listing("change", _COLUMNS, map(_row, difference.work)),
+        work=data_table("change", _COLUMNS, map(_row, difference.work)),
         usage_header=diff_text.USAGE_HEADER,
         usage=[diff_text.usage_row(each) for each in difference.usage],
-        warnings=[str(notice) for notice in notices],
+        warnings=[str(warning) for warning in warnings],
     )
 
 
-def _row(change: Change) -> Row:
+def _row(change: WorkChange) -> HtmlRow:
     cells = (change.key, diff_text.TITLES[change.change].lower(), *diff_text.sides(change))
     details = [*_details("before", change.before), *_details("after", change.after)]
-    return Row(cells, details, _TONES.get(change.change, ""))
+    return HtmlRow(cells, details, _TONES.get(change.change, ""))
 
 
-def _details(when: str, standing: Standing | None) -> Iterator[Detail]:
-    yield f"State {when}", standing.state if standing else "not in the plan"
-    if standing:
-        if standing.reason:
-            yield f"Reason {when}", f"{standing.reason}: {standing.why}"
-        places = {"Clusters": standing.clusters, "Nodes": standing.nodes or standing.domains}
+def _details(when: str, status: WorkStatus | None) -> Iterator[Detail]:
+    yield f"State {when}", status.state if status else "not in the plan"
+    if status:
+        if status.reason:
+            yield f"Reason {when}", f"{status.reason}: {status.why}"
+        places = {"Clusters": status.clusters, "Nodes": status.nodes or status.domains}
         for label, counts in places.items():
             if counts:
                 yield f"{label} {when}", ", ".join(f"{name} x{n}" for name, n in counts.items())

@@ -11,7 +11,7 @@ from apportion._report import simulation_figures as figures
 from apportion._report.html import charts
 from apportion._report.html.charts import Chart, Series
 from apportion._report.html.comparison import Cell, compared
-from apportion._report.html.listing import Column, Detail, Number, Row, listing
+from apportion._report.html.data_table import Column, Detail, HtmlRow, Number, data_table
 from apportion._report.html.page import Tile, Tone, render
 from apportion._simulation.results import FinalState, JobResults, RunResult, WaitStats, WorkResult
 
@@ -36,7 +36,7 @@ _COLUMNS = (
 )
 
 
-def jobs_page(results: JobResults, notices: Sequence[object], *, everything: bool = False) -> str:
+def jobs_page(results: JobResults, warnings: Sequence[object], *, everything: bool = False) -> str:
     runs = results.runs
     most = None if everything else _MOST_ROWS // len(runs)
     rows = (_row(w, run.name if len(runs) > 1 else "") for run in runs for w in run.work[:most])
@@ -58,9 +58,9 @@ def jobs_page(results: JobResults, notices: Sequence[object], *, everything: boo
         histogram=_histogram(runs),
         waits_header=figures.WAITS_HEADER,
         waits={"queue": _wait_rows(by_queue), "priority": _wait_rows(by_priority)},
-        work=listing("workload", _COLUMNS, rows),
+        work=data_table("workload", _COLUMNS, rows),
         most_rows=most if most and any(len(run.work) > most for run in runs) else 0,
-        warnings=[str(notice) for notice in notices],
+        warnings=[str(warning) for warning in warnings],
     )
 
 
@@ -173,12 +173,12 @@ def _wait_rows(
     ]
 
 
-def _row(work: WorkResult, run: str) -> Row:
+def _row(work: WorkResult, run: str) -> HtmlRow:
     state, tone = _STARVED if work.starved else _STATES[work.state]
     arrived, waited = (Number(format_duration(t), t) for t in (work.arrived, work.waited))
     priority = Number(str(work.priority), work.priority)
     cells = (work.key, run, state, work.queue, priority, arrived, waited)
-    return Row(cells, list(_details(work)), tone)
+    return HtmlRow(cells, list(_details(work)), tone)
 
 
 def _details(work: WorkResult) -> Iterator[Detail]:

@@ -9,27 +9,27 @@ from apportion._model.outcome import Outcome
 from apportion._model.text import counted
 from apportion._report.html import plan_work
 from apportion._report.html.page import Tile, render
-from apportion._report.html.plan_clusters import Sites
+from apportion._report.html.plan_clusters import ClusterCards
 from apportion._report.html.plan_queues import queue_trees
-from apportion._report.summary import Summary, causes
+from apportion._report.summary import PlanSummary, waiting_groups
 
 
-def plan_page(outcome: Outcome, summary: Summary, engine: Engine, events: Sequence[Put]) -> str:
+def plan_page(outcome: Outcome, summary: PlanSummary, engine: Engine, events: Sequence[Put]) -> str:
     rows = plan_work.rows(outcome)
     states = Counter(str(row.cells[1]) for row in rows)
-    sites = Sites(engine, events, outcome)
+    clusters = ClusterCards(engine, events, outcome)
     return render(
         "plan.html",
         lead=_lead(engine.options, len(rows)),
         tiles=list(_tiles(states, summary)),
-        causes=causes(outcome),
+        causes=waiting_groups(outcome),
         trees=queue_trees(outcome, {each.name for each in engine.clusters()}),
         queues=len(outcome.cluster_queues),
-        clusters=sites.cards,
-        heat=sites.heat,
+        clusters=clusters.cards,
+        heat=clusters.heat,
         isolated=engine.options.isolated,
         work=plan_work.table(rows),
-        warnings=[str(notice) for notice in outcome.notices],
+        warnings=[str(warning) for warning in outcome.notices],
     )
 
 
@@ -43,7 +43,7 @@ def _lead(options: Options, work: int) -> str:
     return f"{counted(work, 'workload')} through {', '.join(options.stages)}. {how}{alone}"
 
 
-def _tiles(states: Counter[str], summary: Summary) -> Iterator[Tile]:
+def _tiles(states: Counter[str], summary: PlanSummary) -> Iterator[Tile]:
     starts, runs = states[plan_work.STARTS], states[plan_work.RUNS]
     waits = states[plan_work.WAITS] + states[plan_work.IN_PART]
     stuck, evicted = states[plan_work.STRANDED], states[plan_work.EVICTED]

@@ -39,7 +39,7 @@ class Heat(Struct):
     clusters: list[list[HeatNode]]
 
 
-class Sites:
+class ClusterCards:
     def __init__(self, engine: Engine, events: Sequence[Put], outcome: Outcome) -> None:
         clusters = {e.value.name: e.value for e in events if isinstance(e.value, Cluster)}
         nodes = {each.name: each.packer.nodes() for each in engine.clusters() if each.knows_nodes}
@@ -95,10 +95,12 @@ def _placed(outcome: Outcome) -> dict[str, Counter[str]]:
     """What the plan adds to each cluster's summary."""
     added: dict[str, Counter[str]] = {}
     for each in outcome.bindings.values():
-        shape = each.binding.requirements
-        for name, replicas in each.division.clusters.items() if each.division and shape else ():
-            if shape and (more := replicas - each.binding.previous.get(name, 0)) > 0:
-                amounts = {resource: n * more for resource, n in shape.requests.items()}
+        requirements = each.binding.requirements
+        for name, replicas in (
+            each.division.clusters.items() if each.division and requirements else ()
+        ):
+            if requirements and (more := replicas - each.binding.previous.get(name, 0)) > 0:
+                amounts = {resource: n * more for resource, n in requirements.requests.items()}
                 added.setdefault(name, Counter()).update(amounts)
     return added
 

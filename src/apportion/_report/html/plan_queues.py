@@ -10,7 +10,7 @@ from apportion._report.html.bars import Bar, bar, scarce_first
 _Name = tuple[bool, str]  # whether it is a cohort, and its key
 
 
-class Branch(NamedTuple):
+class TreeRow(NamedTuple):
     name: str
     is_cohort: bool
     depth: int
@@ -18,7 +18,7 @@ class Branch(NamedTuple):
     bars: list[Bar]
 
 
-def queue_trees(outcome: Outcome, members: Collection[str]) -> list[list[Branch]]:
+def queue_trees(outcome: Outcome, members: Collection[str]) -> list[list[TreeRow]]:
     """Each tree from its root, depth first."""
     usages = {(True, name): usage for name, usage in outcome.cohorts.items()}
     usages |= {(False, name): usage for name, usage in outcome.cluster_queues.items()}
@@ -35,12 +35,12 @@ def queue_trees(outcome: Outcome, members: Collection[str]) -> list[list[Branch]
 
 def _walk(
     root: _Name, children: dict[_Name, list[_Name]], unseen: dict[_Name, QueueUsage]
-) -> Iterator[Branch]:
+) -> Iterator[TreeRow]:
     stack = [(root, 0)]
     while stack:
         name, depth = stack.pop()
         if usage := unseen.pop(name, None):
-            yield Branch(name[1], name[0], depth, usage, _bars(usage))
+            yield TreeRow(name[1], name[0], depth, usage, _bars(usage))
             stack += [(child, depth + 1) for child in reversed(children.get(name, ()))]
 
 

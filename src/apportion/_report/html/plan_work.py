@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from apportion._model.outcome import BindingOutcome, Outcome, PackingOutcome, WorkloadOutcome
 from apportion._model.reasons import Reason
 from apportion._model.text import counted
-from apportion._report.html.listing import Column, Detail, Listing, Row, listing
+from apportion._report.html.data_table import Column, DataTable, Detail, HtmlRow, data_table
 from apportion._report.html.page import Tone
-from apportion._report.plan_table import seats_in_words
+from apportion._report.plan_table import reservation_labels
 from apportion._report.summary import stranded_work
 from apportion._report.terminal import listed
 
@@ -31,8 +31,8 @@ _COLUMNS = (
 )
 
 
-def rows(outcome: Outcome) -> list[Row]:
-    stranded, wording = stranded_work(outcome), _Wording()
+def rows(outcome: Outcome) -> list[HtmlRow]:
+    stranded, builder = stranded_work(outcome), _DetailBuilder()
     found = []
     for key in sorted({*outcome.workloads, *outcome.bindings, *outcome.packing}):
         stages = outcome.workloads.get(key), outcome.bindings.get(key), outcome.packing.get(key)
@@ -42,13 +42,13 @@ def rows(outcome: Outcome) -> list[Row]:
         queue = workload.cluster_queue if workload else ""
         cause = reason.heading() if reason else ""
         cells = (key, state, queue, listed(_places(binding, packing), 2), cause)
-        found.append(Row(cells, list(wording.details(*stages)), _TONES[state]))
+        found.append(HtmlRow(cells, list(builder.details(*stages)), _TONES[state]))
     order = {state: index for index, state in enumerate(_TONES)}
     return sorted(found, key=lambda row: order[str(row.cells[1])])
 
 
-def table(found: Sequence[Row]) -> Listing:
-    return listing("workload", _COLUMNS, found)
+def table(found: Sequence[HtmlRow]) -> DataTable:
+    return data_table("workload", _COLUMNS, found)
 
 
 def _state(
@@ -65,7 +65,7 @@ def _state(
 
 
 def _places(binding: BindingOutcome | None, packing: PackingOutcome | None) -> list[str]:
-    return (seats_in_words(packing) if packing else []) or _clusters(binding)
+    return (reservation_labels(packing) if packing else []) or _clusters(binding)
 
 
 def _clusters(binding: BindingOutcome | None) -> list[str]:
@@ -73,7 +73,7 @@ def _clusters(binding: BindingOutcome | None) -> list[str]:
     return [f"{name} x{count}" if count else name for name, count in shares]
 
 
-class _Wording:
+class _DetailBuilder:
     """Thousands of rows share a reason, so each is worded once."""
 
     def __init__(self) -> None:
@@ -95,7 +95,7 @@ class _Wording:
             yield from self._reason("Place", binding.reason)
         if packing:
             if packing.adds_pods:
-                yield "Pack", ", ".join(seats_in_words(packing))
+                yield "Pack", ", ".join(reservation_labels(packing))
             if packing.running:
                 yield "Already running", counted(packing.running, "pod")
             if packing.unplaced:

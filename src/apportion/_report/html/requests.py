@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from apportion._report import simulation_figures as figures
 from apportion._report.html import charts
 from apportion._report.html.comparison import Cell, compared
-from apportion._report.html.listing import Column, Number, Row, listing
+from apportion._report.html.data_table import Column, HtmlRow, Number, data_table
 from apportion._report.html.page import render
 from apportion._simulation.requests import RequestResults
 
@@ -29,7 +29,7 @@ def requests_page(results: RequestResults) -> str:
         figures=compared(figures.request_figures(results)),
         percentiles=charts.percentile_chart("Time to first token", "requests", "Time", dict(waits)),
         balance=_balance(results),
-        replicas=listing("row", _COLUMNS, _rows(results)),
+        replicas=data_table("row", _COLUMNS, _rows(results)),
         warnings=[],
     )
 
@@ -47,7 +47,7 @@ def _balance(results: RequestResults) -> list[tuple[str, list[Cell]]]:
     ]
 
 
-def _rows(results: RequestResults) -> Iterator[Row]:
+def _rows(results: RequestResults) -> Iterator[HtmlRow]:
     mean = results.requests / results.model.replicas
     measures = [(each.label, each.texts) for each in figures.request_figures(results)]
     for index, policy in enumerate(results.policies):
@@ -55,4 +55,4 @@ def _rows(results: RequestResults) -> Iterator[Row]:
         for at, count in enumerate(policy.requests_by_replica):
             numbers = (Number(f"{count:,}", count), Number(f"{count / mean:.2f}", count))
             share = ("Share of requests", figures.percent(count / results.requests))
-            yield Row((f"replica {at}", policy.policy, *numbers), [share, *overall])
+            yield HtmlRow((f"replica {at}", policy.policy, *numbers), [share, *overall])

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from apportion._simulation.requests.replica import ReplicaModel, Visit
+from apportion._simulation.requests.replica import ReplicaModel, RoutedRequest
 
 CAVEAT = "The replica model compares policies with each other. It does not predict real latency."
 
 
-class Waits(Struct, frozen=True, rename="camel"):
+class LatencyStats(Struct, frozen=True, rename="camel"):
     mean: float
     p50: float
     p99: float
@@ -19,7 +19,7 @@ class Waits(Struct, frozen=True, rename="camel"):
 
 class PolicyResult(Struct, frozen=True, rename="camel"):
     policy: str
-    time_to_first_token: Waits
+    time_to_first_token: LatencyStats
     block_hit_rate: float
     token_hit_rate: float
     requests_by_replica: tuple[int, ...]
@@ -37,19 +37,19 @@ class RequestResults(Struct, frozen=True, rename="camel"):
     caveat: str = CAVEAT
 
 
-def measure(policy: str, visits: Sequence[Visit], replicas: int) -> PolicyResult:
-    waits = np.array([visit.wait for visit in visits])
+def measure(policy: str, routed_requests: Sequence[RoutedRequest], replicas: int) -> PolicyResult:
+    waits = np.array([routed.wait for routed in routed_requests])
     percentiles = tuple(np.percentile(waits, range(101)).round(6).tolist())
-    served = np.bincount([visit.replica for visit in visits], minlength=replicas)
-    blocks = sum(visit.request.blocks for visit in visits)
-    tokens = sum(visit.request.prompt_tokens for visit in visits)
+    served = np.bincount([routed.replica for routed in routed_requests], minlength=replicas)
+    blocks = sum(routed.request.blocks for routed in routed_requests)
+    tokens = sum(routed.request.prompt_tokens for routed in routed_requests)
     return PolicyResult(
         policy=policy,
-        time_to_first_token=Waits(
+        time_to_first_token=LatencyStats(
             round(float(waits.mean()), 6), percentiles[50], percentiles[99], percentiles
         ),
-        block_hit_rate=sum(visit.hit_blocks for visit in visits) / max(blocks, 1),
-        token_hit_rate=sum(visit.hit_tokens for visit in visits) / max(tokens, 1),
+        block_hit_rate=sum(routed.hit_blocks for routed in routed_requests) / max(blocks, 1),
+        token_hit_rate=sum(routed.hit_tokens for routed in routed_requests) / max(tokens, 1),
         requests_by_replica=tuple(served.tolist()),
         busiest_over_mean=float(served.max() / served.mean()),
     )

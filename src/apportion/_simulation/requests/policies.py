@@ -20,7 +20,7 @@ _BLOCK_BYTES = BLOCK_TOKENS * BYTES_PER_TOKEN
 _STAMP_BYTES = 16
 
 
-class Setting(Struct, frozen=True):
+class PolicyContext(Struct, frozen=True):
     """What a policy is run on."""
 
     model: ReplicaModel
@@ -28,13 +28,13 @@ class Setting(Struct, frozen=True):
     seed: int
 
 
-class Policy:
+class RoutingPolicy:
     """Requests are known by their number in the trace, and replicas by theirs."""
 
-    def __init__(self, setting: Setting) -> None:
-        self.replicas = setting.replicas
-        self.seed = setting.seed
-        self._chance = Random(setting.seed)
+    def __init__(self, context: PolicyContext) -> None:
+        self.replicas = context.replicas
+        self.seed = context.seed
+        self._random = Random(context.seed)
 
     def choose(self, number: int, request: TracedRequest) -> int:
         raise NotImplementedError
@@ -48,20 +48,20 @@ class Policy:
     def least(self, cost: Callable[[Replica], float]) -> int:
         costs = [cost(replica) for replica in self.replicas]
         lowest = min(costs)
-        return self._chance.choice([at for at, each in enumerate(costs) if each == lowest])
+        return self._random.choice([at for at, each in enumerate(costs) if each == lowest])
 
 
-class RoundRobin(Policy):
+class RoundRobin(RoutingPolicy):
     def choose(self, number: int, request: TracedRequest) -> int:
         return number % len(self.replicas)
 
 
-class LeastRequests(Policy):
+class LeastRequests(RoutingPolicy):
     def choose(self, number: int, request: TracedRequest) -> int:
         return self.least(lambda replica: replica.waiting + replica.running)
 
 
-class SecondBlockHash(Policy):
+class SecondBlockHash(RoutingPolicy):
     """The first block is often a system prompt that all requests share."""
 
     def choose(self, number: int, request: TracedRequest) -> int:
@@ -69,7 +69,7 @@ class SecondBlockHash(Policy):
         return int.from_bytes(_digest(f"{self.seed} {key}")) % len(self.replicas)
 
 
-class LeastBacklog(Policy):
+class LeastBacklog(RoutingPolicy):
     """A yardstick that no real router can be: it sees each cache and each prefill's progress."""
 
     def choose(self, number: int, request: TracedRequest) -> int:
@@ -80,15 +80,17 @@ class LeastBacklog(Policy):
         return self.least(cost)
 
 
-class Picking(Policy):
+class PickerPolicy(RoutingPolicy):
     """The real picker. If `scraped`, it gets exact metrics before each pick; if not, none."""
 
-    def __init__(self, setting: Setting, config: Mapping[str, Any] | None, scraped: bool) -> None:
-        super().__init__(setting)
+    def __init__(
+        self, context: PolicyContext, config: Mapping[str, Any] | None, scraped: bool
+    ) -> None:
+        super().__init__(context)
         self._scraped = scraped
-        self._cache_tokens = setting.model.cache_blocks * BLOCK_TOKENS
+        self._cache_tokens = context.model.cache_blocks * BLOCK_TOKENS
         self._picks: dict[int, Pick] = {}
-        self._picker = Picker.from_config(config, setting.seed)
+        self._picker = Picker.from_config(config, context.seed)
         names = map(str, range(len(self.replicas)))
         self._picker.update(Endpoint(name, cache_tokens=self._cache_tokens) for name in names)
 
@@ -160,11 +162,11 @@ def _llm_d_weights() -> dict[str, Any]:
     }
 
 
-_BUILT_IN: Mapping[str, Callable[[Setting], Policy]] = {
-    "default": lambda setting: Picking(setting, None, scraped=True),
-    "default-no-metrics": lambda setting: Picking(setting, None, scraped=False),
-    "llm-d-baseline": lambda setting: Picking(setting, _llm_d_baseline(), scraped=True),
-    "llm-d-weights": lambda setting: Picking(setting, _llm_d_weights(), scraped=True),
+_BUILT_IN: Mapping[str, Callable[[PolicyContext], RoutingPolicy]] = {
+    "default": lambda context: PickerPolicy(context, None, scraped=True),
+    "default-no-metrics": lambda context: PickerPolicy(context, None, scraped=False),
+    "llm-d-baseline": lambda context: PickerPolicy(context, _llm_d_baseline(), scraped=True),
+    "llm-d-weights": lambda context: PickerPolicy(context, _llm_d_weights(), scraped=True),
     "round-robin": RoundRobin,
     "least-requests": LeastRequests,
     "second-block-hash": SecondBlockHash,
@@ -173,9 +175,9 @@ _BUILT_IN: Mapping[str, Callable[[Setting], Policy]] = {
 BUILT_IN_POLICIES = tuple(_BUILT_IN)
 
 
-def make_policy(spec: PolicySpec, setting: Setting) -> Policy:
+def make_policy(spec: PolicySpec, context: PolicyContext) -> RoutingPolicy:
     if not isinstance(spec, str):
-        return Picking(setting, spec, scraped=True)
+        return PickerPolicy(context, spec, scraped=True)
     if spec not in _BUILT_IN:
         raise InputError(f"expected a config or one of {', '.join(_BUILT_IN)}")
-    return _BUILT_IN[spec](setting)
+    return _BUILT_IN[spec](context)

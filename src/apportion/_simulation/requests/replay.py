@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from apportion._model.errors import InputError
 from apportion._simulation.requests.measures import PolicyResult, RequestResults, measure
-from apportion._simulation.requests.policies import PolicySpec, Setting, make_policy
-from apportion._simulation.requests.replica import Replica, ReplicaModel, Visit
+from apportion._simulation.requests.policies import PolicyContext, PolicySpec, make_policy
+from apportion._simulation.requests.replica import Replica, ReplicaModel, RoutedRequest
 from apportion._simulation.requests.traces import TracedRequest, read_trace
 
 _USUAL_POLICIES = ("default", "llm-d-baseline", "least-requests", "round-robin")
@@ -53,7 +53,7 @@ def replay(
         run.advance(request.arrival)
         run.arrive(request)
     run.advance(math.inf)
-    return measure(label, run.visits, model.replicas)
+    return measure(label, run.routed_requests, model.replicas)
 
 
 class _Event(IntEnum):
@@ -63,35 +63,35 @@ class _Event(IntEnum):
 
 class _Run:
     def __init__(self, spec: PolicySpec, model: ReplicaModel, seed: int) -> None:
-        self.visits: list[Visit] = []
+        self.routed_requests: list[RoutedRequest] = []
         self._replicas = [Replica(model) for _ in range(model.replicas)]
-        self._policy = make_policy(spec, Setting(model, self._replicas, seed))
+        self._policy = make_policy(spec, PolicyContext(model, self._replicas, seed))
         self._events: list[tuple[float, _Event, int]] = []  # when, what, and which request
 
     def arrive(self, request: TracedRequest) -> None:
-        number = len(self.visits)
+        number = len(self.routed_requests)
         chosen = self._policy.choose(number, request)
         replica = self._replicas[chosen]
-        visit = Visit(number, request, chosen, replica.hit_blocks(request))
-        self.visits.append(visit)
-        replica.accept(visit)
+        routed = RoutedRequest(number, request, chosen, replica.hit_blocks(request))
+        self.routed_requests.append(routed)
+        replica.accept(routed)
         self._start_prefill(replica, request.arrival)
 
     def advance(self, until: float) -> None:
         while self._events and self._events[0][0] <= until:
             now, event, number = heappop(self._events)
-            visit = self.visits[number]
-            replica = self._replicas[visit.replica]
+            routed = self.routed_requests[number]
+            replica = self._replicas[routed.replica]
             if event is _Event.FIRST_TOKEN:
-                visit.wait = now - visit.request.arrival
+                routed.wait = now - routed.request.arrival
                 self._policy.first_token(number)
-                heappush(self._events, (replica.start_decoding(visit, now), _Event.FINISH, number))
+                heappush(self._events, (replica.start_decoding(routed, now), _Event.FINISH, number))
             else:
                 self._policy.finish(number)
-                replica.finish(visit)
+                replica.finish(routed)
             self._start_prefill(replica, now)
 
     def _start_prefill(self, replica: Replica, now: float) -> None:
         if started := replica.start_prefill(now):
-            visit, ends = started
-            heappush(self._events, (ends, _Event.FIRST_TOKEN, visit.number))
+            routed, ends = started
+            heappush(self._events, (ends, _Event.FIRST_TOKEN, routed.number))

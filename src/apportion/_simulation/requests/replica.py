@@ -33,7 +33,7 @@ class ReplicaModel(Struct, frozen=True, rename="camel"):
                 raise InputError(problem, field=name.replace("_", " "))
 
 
-class Visit(Struct):
+class RoutedRequest(Struct):
     """One request's stay on a replica."""
 
     number: int  # its place in the trace
@@ -51,7 +51,7 @@ class Replica:
     def __init__(self, model: ReplicaModel) -> None:
         self._model = model
         self._cache: OrderedDict[int, None] = OrderedDict()  # oldest first
-        self._queue: deque[Visit] = deque()
+        self._queue: deque[RoutedRequest] = deque()
         self._queued_tokens = 0
         self._prefill_ends: float | None = None
         self._running_blocks = 0
@@ -77,37 +77,37 @@ class Replica:
     def prefill_seconds(self, request: TracedRequest, hit_blocks: int) -> float:
         return _uncached(request, hit_blocks) / self._model.prefill_tokens_per_second
 
-    def accept(self, visit: Visit) -> None:
+    def accept(self, routed: RoutedRequest) -> None:
         """Queue a request. Its blocks count as cached at once, the last as the oldest."""
-        self._queue.append(visit)
-        self._queued_tokens += _uncached(visit.request, visit.hit_blocks)
-        for block in reversed(visit.request.block_ids):
+        self._queue.append(routed)
+        self._queued_tokens += _uncached(routed.request, routed.hit_blocks)
+        for block in reversed(routed.request.block_ids):
             self._cache[block] = None
             self._cache.move_to_end(block)
         while len(self._cache) > self._model.cache_blocks:
             self._cache.popitem(last=False)
 
-    def start_prefill(self, now: float) -> tuple[Visit, float] | None:
+    def start_prefill(self, now: float) -> tuple[RoutedRequest, float] | None:
         """The request whose prefill starts now, if one can, and when its first token comes."""
         if not self._queue or self._prefill_ends is not None:
             return None
         if self.running == self._model.max_running:
             return None
-        visit = self._queue.popleft()
-        self._queued_tokens -= _uncached(visit.request, visit.hit_blocks)
-        self._prefill_ends = now + self.prefill_seconds(visit.request, visit.hit_blocks)
-        return visit, self._prefill_ends
+        routed = self._queue.popleft()
+        self._queued_tokens -= _uncached(routed.request, routed.hit_blocks)
+        self._prefill_ends = now + self.prefill_seconds(routed.request, routed.hit_blocks)
+        return routed, self._prefill_ends
 
-    def start_decoding(self, visit: Visit, now: float) -> float:
+    def start_decoding(self, routed: RoutedRequest, now: float) -> float:
         """When the request will finish."""
         self._prefill_ends = None
         self.running += 1
-        self._running_blocks += visit.request.blocks
-        return now + visit.request.output_tokens * self._model.decode_seconds_per_token
+        self._running_blocks += routed.request.blocks
+        return now + routed.request.output_tokens * self._model.decode_seconds_per_token
 
-    def finish(self, visit: Visit) -> None:
+    def finish(self, routed: RoutedRequest) -> None:
         self.running -= 1
-        self._running_blocks -= visit.request.blocks
+        self._running_blocks -= routed.request.blocks
 
 
 def _uncached(request: TracedRequest, hit_blocks: int) -> int:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from apportion._files.json_reader import parse_json
 from apportion._files.schema import FieldError, convert
-from apportion._files.tables import Row, parse_table
+from apportion._files.tables import CsvRow, parse_table
 from apportion._model.errors import InputError
 
 BLOCK_TOKENS = 512
@@ -111,7 +111,7 @@ def _read_azure(text: str) -> list[TracedRequest]:
     return requests
 
 
-def _tokens(row: Row, column: str) -> int:
+def _tokens(row: CsvRow, column: str) -> int:
     count = row.integer(column)
     if not 0 <= count <= MAX_TOKENS:
         raise row.error(column, f"expected 0 to {MAX_TOKENS:,} tokens, found {count}")

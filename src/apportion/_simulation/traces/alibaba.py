@@ -1,6 +1,6 @@
 """The node and pod lists of Alibaba's 2023 GPU trace."""
 
-from apportion._files.tables import Row, Table
+from apportion._files.tables import CsvRow, Table
 from apportion._model.errors import InputWarning
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import CPU, GPU, MEMORY
@@ -35,13 +35,13 @@ def read_pods(table: Table) -> JobTrace:
     return trace
 
 
-def _run_time(row: Row, created: float) -> float | None:
+def _run_time(row: CsvRow, created: float) -> float | None:
     """The wait that the pod had in the real cluster is not part of it."""
     ended, started = duration(row, "deletion_time"), duration(row, "scheduled_time")
     return None if ended is None else max(ended - (created if started is None else started), 0)
 
 
-def _template(row: Row) -> JobTemplate:
+def _template(row: CsvRow) -> JobTemplate:
     gpus, share = count(row, "num_gpu", 0), count(row, "gpu_milli", WHOLE_GPU)
     if share > WHOLE_GPU:
         raise row.error("gpu_milli", f"expected at most {WHOLE_GPU}, found {share}")
@@ -55,6 +55,6 @@ def _template(row: Row) -> JobTemplate:
     )
 
 
-def _amounts(row: Row, gpus: int) -> dict[str, str]:
+def _amounts(row: CsvRow, gpus: int) -> dict[str, str]:
     amounts = {CPU: f"{count(row, 'cpu_milli')}m", MEMORY: f"{count(row, 'memory_mib')}Mi"}
     return amounts | {GPU: str(gpus)} if gpus else amounts

@@ -4,18 +4,18 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from apportion._files.cells import BadCell
-from apportion._files.tables import Row, Table
+from apportion._files.tables import CsvRow, Table
 from apportion._model.durations import LONGEST, parse_duration
 
 T = TypeVar("T")
 _MOST = 2**31 - 1
 
 
-def cached_by_columns(columns: Sequence[str], read: Callable[[Row], T]) -> Callable[[Row], T]:
+def cached_by_columns(columns: Sequence[str], read: Callable[[CsvRow], T]) -> Callable[[CsvRow], T]:
     """`read`, with one result for all the rows that have the same text in these columns."""
     results: dict[tuple[str, ...], T] = {}
 
-    def shared(row: Row) -> T:
+    def shared(row: CsvRow) -> T:
         cells = tuple(map(row.text, columns))
         if cells not in results:
             results[cells] = read(row)
@@ -24,14 +24,14 @@ def cached_by_columns(columns: Sequence[str], read: Callable[[Row], T]) -> Calla
     return shared
 
 
-def count(row: Row, column: str, default: int | None = None, *, least: int = 0) -> int:
+def count(row: CsvRow, column: str, default: int | None = None, *, least: int = 0) -> int:
     number = row.integer(column, default)
     if not least <= number <= _MOST:
         raise row.error(column, f"expected {least:,} to {_MOST:,}, found {row.text(column)[:40]}")
     return number
 
 
-def duration(row: Row, column: str) -> float | None:
+def duration(row: CsvRow, column: str) -> float | None:
     """Seconds, or None for an empty cell."""
     text = row.text(column)
     if not text:

@@ -6,7 +6,7 @@ from math import ceil
 
 from apportion._files.cells import BadCell
 from apportion._files.schema import likely
-from apportion._files.tables import Row, Table
+from apportion._files.tables import CsvRow, Table
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import CPU, GPU, MEMORY, format_amount, parse_amount
@@ -62,7 +62,7 @@ def _unread(table: Table, header: dict[str, str]) -> Iterator[InputWarning]:
             )
 
 
-def _template(row: Row, header: dict[str, str]) -> JobTemplate:
+def _template(row: CsvRow, header: dict[str, str]) -> JobTemplate:
     gpus = row.number(header["gpu"]) if row.text(header["gpu"]) else 0
     if gpus < 0 or (gpus > 1 and gpus != int(gpus)) or gpus >= 2**31:
         problem = "expected a whole number of GPUs, or a share of one such as 0.5"
@@ -78,7 +78,7 @@ def _template(row: Row, header: dict[str, str]) -> JobTemplate:
     )
 
 
-def _amount(row: Row, column: str, resource: str) -> int:
+def _amount(row: CsvRow, column: str, resource: str) -> int:
     def parse(text: str) -> int:
         # A bare number is read as the table writes numbers, such as 0,5.
         quantity = text if text[-1].isalpha() else str(row.number(column))

@@ -23,13 +23,13 @@ class Number(NamedTuple):
     value: float
 
 
-class Row(NamedTuple):
+class HtmlRow(NamedTuple):
     cells: Sequence[str | Number]
     details: Sequence[Detail]
     tone: Tone = ""
 
 
-class Listing(Struct):
+class DataTable(Struct):
     """Texts are given by their place in `texts`, since most of them repeat."""
 
     noun: str
@@ -39,7 +39,7 @@ class Listing(Struct):
     rows: list[tuple[Tone, list[int], list[float], list[int]]]
 
 
-def listing(noun: str, columns: Sequence[Column], rows: Iterable[Row]) -> Listing:
+def data_table(noun: str, columns: Sequence[Column], rows: Iterable[HtmlRow]) -> DataTable:
     """Columns that are empty in every row are left out."""
     rows = list(rows)
     kept = [at for at in range(len(columns)) if at == 0 or any(row.cells[at] for row in rows)]
@@ -55,4 +55,4 @@ def listing(noun: str, columns: Sequence[Column], rows: Iterable[Row]) -> Listin
         values = [cell.value for cell in cells if isinstance(cell, Number)]
         details = [place(text) for detail in row.details for text in detail]
         packed.append((row.tone, texts, values, details))
-    return Listing(noun, [columns[at] for at in kept], list(map(printable, places)), packed)
+    return DataTable(noun, [columns[at] for at in kept], list(map(printable, places)), packed)
