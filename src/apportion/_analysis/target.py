@@ -38,11 +38,9 @@ def find_target(name: str, events: Sequence[Put], aliases: Mapping[str, str]) ->
         more = f" and {len(found) - _MOST_SUGGESTED:,} more" if len(found) > _MOST_SUGGESTED else ""
         raise InputError(f"{name!r} could mean {keys}{more}; give the whole key")
     similar = _similar(name, list(targets))
-    hint = (
-        f"did you mean {', '.join(similar)}?"
-        if similar
-        else "`apportion plan --all` lists the keys"
-    )
+    hint = "`apportion plan --all` lists the keys"
+    if similar:
+        hint = f"did you mean {', '.join(similar)}?"
     raise InputError(f"no work that needs planning is named {name!r}; {hint}")
 
 

@@ -27,16 +27,8 @@ _INTERRUPTED = 130  # as if by SIGINT
 _CLOSED_PIPE = 141  # as if by SIGPIPE
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(plan)
-app.command()(explain)
-app.command()(diff)
-app.command()(simulate)
-app.command()(pack)
-app.command()(controller)
-app.command()(snapshot)
-app.command()(route)
-app.command()(example)
-app.command()(schema)
+for command in (plan, explain, diff, simulate, pack, controller, snapshot, route, example, schema):
+    app.command()(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -25,9 +25,7 @@ def diff(
         str | None,
         typer.Argument(metavar="[NEW]", help="Likewise. By default OLD, with the changes given."),
     ] = None,
-    output: Annotated[
-        DiffFormat, typer.Option("--output", "-o", help="What to print.")
-    ] = DiffFormat.TABLE,
+    output: Annotated[DiffFormat, options.OUTPUT] = DiffFormat.TABLE,
     clusters: options.Clusters = None,
     atomic: options.Atomic = False,
     isolated: options.Isolated = False,

@@ -21,9 +21,7 @@ def explain(
         str, typer.Argument(metavar="KEY", help="Such as lab/job/train, or just train if unique.")
     ],
     paths: options.Paths = None,
-    output: Annotated[
-        ExplainFormat, typer.Option("--output", "-o", help="What to print.")
-    ] = ExplainFormat.TABLE,
+    output: Annotated[ExplainFormat, options.OUTPUT] = ExplainFormat.TABLE,
     clusters: options.Clusters = None,
     atomic: options.Atomic = False,
     isolated: options.Isolated = False,

@@ -7,6 +7,7 @@ import typer
 
 from apportion._model.work import STRATEGIES
 
+OUTPUT = typer.Option("--output", "-o", help="What to print.")
 Paths = Annotated[
     list[str] | None,
     typer.Argument(

@@ -76,9 +76,7 @@ def pack(
     node_selector: NodeSelector = "",
     tolerate: Tolerate = None,
     pin_cores: Annotated[bool, typer.Option("--pin-cores", help="Give each pod cores.")] = False,
-    output: Annotated[
-        PackFormat, typer.Option("--output", "-o", help="What to print.")
-    ] = PackFormat.TABLE,
+    output: Annotated[PackFormat, options.OUTPUT] = PackFormat.TABLE,
     clusters: options.Clusters = None,
     everything: options.Everything = False,
     check: Annotated[bool, typer.Option("--check", help="Exit 1 if they do not fit.")] = False,

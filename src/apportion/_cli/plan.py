@@ -20,9 +20,7 @@ class PlanFormat(StrEnum):
 
 def plan(
     paths: options.Paths = None,
-    output: Annotated[
-        PlanFormat, typer.Option("--output", "-o", help="What to print.")
-    ] = PlanFormat.TABLE,
+    output: Annotated[PlanFormat, options.OUTPUT] = PlanFormat.TABLE,
     clusters: options.Clusters = None,
     atomic: options.Atomic = False,
     isolated: options.Isolated = False,

@@ -35,9 +35,7 @@ def simulate(
         list[str] | None,
         _option("trace", "FILE", "A CSV of jobs or nodes, or a trace of requests. Repeatable."),
     ] = None,
-    output: Annotated[
-        SimulateFormat, typer.Option("--output", "-o", help="What to print.")
-    ] = SimulateFormat.TABLE,
+    output: Annotated[SimulateFormat, options.OUTPUT] = SimulateFormat.TABLE,
     compare: Annotated[
         list[str] | None,
         _option(

@@ -18,10 +18,6 @@ _CLOCK = re.compile(
 _NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%a %d %b %Y")
 
 
-class BadCell(ValueError):
-    """Says what was expected; the table adds where."""
-
-
 class DateOrder(Enum):
     DAY_FIRST = "day first"
     MONTH_FIRST = "month first"
@@ -35,11 +31,11 @@ def parse_number(text: str, decimal_comma: bool) -> Decimal:
     if grouped := _GROUPED.fullmatch(plain):
         if decimal_comma and plain.count(",") == 1 and grouped[1] == "," and "." not in plain:
             whole, point = plain.replace(",", ""), plain.replace(",", ".")
-            raise BadCell(f"{text!r} is ambiguous; write {whole} or {point}")
+            raise ValueError(f"{text!r} is ambiguous; write {whole} or {point}")
         plain = plain.replace(grouped[1], "")
     plain = plain.replace(",", ".")
     if not _NUMBER.fullmatch(plain):
-        raise BadCell(f"expected a number, found {text[:40]!r}")
+        raise ValueError(f"expected a number, found {text[:40]!r}")
     return Decimal(plain)
 
 
@@ -70,7 +66,7 @@ def _spelt_otherwise(text: str, order: DateOrder | None) -> datetime:
         return datetime.fromisoformat(f"{date}T{_iso_clock(clock)}" if clock else date)
     except ValueError:
         expected = "seconds, or a date such as 2024-03-31 14:05:00"
-        raise BadCell(f"expected {expected}, found {text[:40]!r}") from None
+        raise ValueError(f"expected {expected}, found {text[:40]!r}") from None
 
 
 def _iso_date(text: str, order: DateOrder | None) -> str:
@@ -80,7 +76,9 @@ def _iso_date(text: str, order: DateOrder | None) -> str:
     if found := _YEAR_LAST.fullmatch(text):
         day, _, month, year = found.groups()
         if order is None and int(day) != int(month):
-            raise BadCell(f"{text!r} may have the day or the month first; write it as YYYY-MM-DD")
+            raise ValueError(
+                f"{text!r} may have the day or the month first; write it as YYYY-MM-DD"
+            )
         if order is DateOrder.MONTH_FIRST:
             day, month = month, day
         return f"{year if len(year) == 4 else '20' + year}-{month:0>2}-{day:0>2}"

@@ -17,7 +17,7 @@ from decimal import Decimal
 from itertools import islice
 from typing import TypeVar
 
-from apportion._files.cells import BadCell, DateOrder, date_order_shown, parse_number, parse_time
+from apportion._files.cells import DateOrder, date_order_shown, parse_number, parse_time
 from apportion._model.errors import InputError
 
 T = TypeVar("T")
@@ -25,6 +25,7 @@ Layouts = Mapping[str, Collection[str]]
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30  # rows
+_SAMPLE = 1 << 16  # characters
 _MAYBE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 _NOT_IN_A_NAME = re.compile(r"[\W_]+")
 
@@ -44,6 +45,15 @@ def parse_table(text: str, layouts: Layouts, file: str = "") -> "Table":
                     nearest = f"; line {line} lacks {', '.join(missing)}"
     expected = " or ".join(f"({', '.join(columns)})" for columns in layouts.values())
     raise InputError(f"expected a CSV header with the columns {expected}{nearest}", file=file)
+
+
+def has_header(text: str, layouts: Layouts) -> bool:
+    """Whether the text starts with a table of one of the layouts. Its rows are not read."""
+    try:
+        parse_table(text[:_SAMPLE], layouts)
+    except InputError:
+        return False
+    return True
 
 
 class Table:
@@ -143,11 +153,22 @@ class CsvRow:
             raise self.error(column, f"expected a whole number, found {text!r}")
         return int(number)
 
+    def count(
+        self, column: str, default: int | None = None, *, least: int = 0, most: int = 2**31 - 1
+    ) -> int:
+        """An integer within bounds."""
+        number = self.integer(column, default)
+        if not least <= number <= most:
+            found = self.text(column)[:40]
+            raise self.error(column, f"expected {least:,} to {most:,}, found {found}")
+        return number
+
     def parsed(self, column: str, parse: Callable[[str], T], default: T | None = None) -> T:
+        """The cell as `parse` reads it. A ValueError becomes an error that names the cell."""
         if text := self.text(column):
             try:
                 return parse(text)
-            except BadCell as error:
+            except ValueError as error:
                 raise self.error(column, str(error)) from None
         if default is None:
             raise self.error(column, "expected a value, but the cell is empty or missing")

@@ -24,7 +24,7 @@ _TOO_LARGE = f"holds more than {MAX_BYTES // MIB:,} MiB; split it into several f
 
 def read_text(path: PathLike) -> str:
     """The text of a file, or of standard input for `-`. Line endings are left as they are."""
-    with errors_naming(path):
+    with errors_naming(path):  # Decoding too may run out of memory.
         return read_utf8(path).decode()
 
 

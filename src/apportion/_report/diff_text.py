@@ -31,15 +31,8 @@ def headline(difference: Difference) -> str:
 def usage_row(usage: UsageChange) -> tuple[str, ...]:
     was, now = usage.borrowed_before, usage.borrowed_after
     borrowed = now if was == now else f"{was} -> {now}"
-    return (
-        usage.queue,
-        usage.flavor,
-        usage.resource,
-        usage.before,
-        usage.after,
-        usage.change,
-        borrowed,
-    )
+    amounts = (usage.before, usage.after, usage.change, borrowed)
+    return (usage.queue, usage.flavor, usage.resource, *amounts)
 
 
 def sides(change: WorkChange) -> tuple[str, str]:

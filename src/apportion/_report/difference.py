@@ -8,7 +8,7 @@ from msgspec import Struct
 from apportion._model.quantities import format_amount
 from apportion._model.text import counted
 from apportion._report.saved import SavedPlan, SavedQueue
-from apportion._report.terminal import listed
+from apportion._report.terminal import listed, with_count
 
 # Harm first.
 Kind = Literal[
@@ -94,11 +94,8 @@ def compare(old: SavedPlan, new: SavedPlan) -> Difference:
 
 
 def _status(plan: SavedPlan, key: str) -> WorkStatus | None:
-    workload, binding, packing = (
-        plan.workloads.get(key),
-        plan.bindings.get(key),
-        plan.packing.get(key),
-    )
+    workload, binding = plan.workloads.get(key), plan.bindings.get(key)
+    packing = plan.packing.get(key)
     if not (workload or binding or packing):
         return None
     if workload and workload.state != "admitted":
@@ -158,4 +155,4 @@ def _usage_changes(old: SavedPlan, new: SavedPlan) -> Iterator[UsageChange]:
 
 
 def _places(counts: dict[str, int]) -> str:
-    return listed([f"{name} x{n}" if n > 1 else name for name, n in counts.items()], 4)
+    return listed([with_count(name, n) for name, n in counts.items()], 4)

@@ -31,6 +31,8 @@ _SKIP_REASONS = {
     "suspended": "Its scheduling is suspended, so it stays.",
     "other-scheduler": "It belongs to another scheduler, so it stays.",
 }
+# The first words that are capitalised. Any other may be a user's name, which must stay as it is.
+_OPENERS = ("it", "its", "every", "the", "there", "add", "ask", "raise", "set", "preempted")
 _LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
@@ -43,23 +45,17 @@ class ExplanationTable:
 
     def write(self) -> None:
         explanation, page = self._explanation, self._page
-        verdict = (
-            "is evicted"
-            if state_of(explanation) == "evicted"
-            else _VERDICTS[explanation.blocked_at]
-        )
+        is_evicted = state_of(explanation) == "evicted"
+        verdict = "is evicted" if is_evicted else _VERDICTS[explanation.blocked_at]
         page.heading(f"{explanation.target.key} {verdict}")
         if not (explanation.admissions or explanation.binding or explanation.packing):
             page.text("No stage has anything to decide: it has no queue, policy or known nodes.")
-        at_home = [
-            each
-            for each in explanation.admissions
-            if not (each.outcome.cluster and explanation.binding)
-        ]
+        admissions, binding = explanation.admissions, explanation.binding
+        at_home = [each for each in admissions if not (each.outcome.cluster and binding)]
         self._write_admissions(at_home)
         if explanation.clusters:
             self._write_clusters(explanation.clusters)
-        self._write_admissions([each for each in explanation.admissions if each not in at_home])
+        self._write_admissions([each for each in admissions if each not in at_home])
         self._write_nodes()
         if explanation.blocked_at is not BlockedAt.NOTHING:
             self._write_remedies()
@@ -68,13 +64,9 @@ class ExplanationTable:
         explanation = self._explanation
         for each in admissions:
             self._write_admission(each)
-        if (
-            explanation.workload_count > len(explanation.admissions)
-            and explanation.admissions[-1] in admissions
-        ):
-            rest = counted(
-                explanation.workload_count - len(explanation.admissions), "more Workload"
-            )
+        unlisted = explanation.workload_count - len(explanation.admissions)
+        if unlisted > 0 and explanation.admissions[-1] in admissions:
+            rest = counted(unlisted, "more Workload")
             self._page.text(f"It has {rest}; `apportion plan --all` lists their keys.")
 
     def _write_admission(self, admission: AdmissionExplanation) -> None:
@@ -95,26 +87,17 @@ class ExplanationTable:
             ahead = self._workload_list(facts.ahead, facts.ahead_count, facts.cluster_queue)
             page.text(ahead, lead="Ahead of it: ")
         if facts.estimated_start is not None:
-            page.text(
-                _start(facts.estimated_start, self._explanation.now), lead="Estimated start: "
-            )
+            start = _start(facts.estimated_start, self._explanation.now)
+            page.text(start, lead="Estimated start: ")
 
     def _write_flavors(self, flavors: Sequence[FlavorFacts]) -> None:
         page = self._page
         header = ("flavor", "resource", "needs", "quota", "used", "borrowable", "verdict")
         rows = [
-            (
-                flavor.flavor or "none",
-                r.resource,
-                r.needed,
-                r.quota,
-                r.used,
-                r.borrowable,
-                r.verdict,
-            )
-            for flavor in flavors
-            if not flavor.obstacle
-            for r in flavor.resources
+            (f.flavor or "none", r.resource, r.needed, r.quota, r.used, r.borrowable, r.verdict)
+            for f in flavors
+            if not f.obstacle
+            for r in f.resources
         ]
         if rows:
             page.table(header, rows, right=(2, 3, 4, 5))
@@ -136,9 +119,8 @@ class ExplanationTable:
             f"priority {each.priority})"
             for each in holders[: self._names]
         ]
-        return ", ".join(shown) + (
-            f" and {count - len(shown):,} more" if count > len(shown) else ""
-        )
+        rest = count - len(shown)
+        return ", ".join(shown) + (f" and {rest:,} more" if rest > 0 else "")
 
     def _write_clusters(self, facts: ClusterFacts) -> None:
         page = self._page
@@ -159,12 +141,9 @@ class ExplanationTable:
         rows = [_cluster_row(each) for each in facts.clusters[: self._most]]
         used = [at for at in range(len(header)) if any(row[at] is not None for row in rows)]
         cells = [["-" if row[at] is None else row[at] for at in used] for row in rows]
-        right = [
-            column for column, at in enumerate(used) if header[at] not in ("cluster", "result")
-        ]
+        right = [n for n, at in enumerate(used) if header[at] not in ("cluster", "result")]
         page.table([header[at] for at in used], cells, right=right)
-        if rest := len(facts.clusters) - len(rows):
-            page.text(f"... and {counted(rest, 'more cluster')}; see --all")
+        page.more(len(facts.clusters) - len(rows), "cluster")
 
     def _write_nodes(self) -> None:
         explanation, page = self._explanation, self._page
@@ -208,8 +187,7 @@ class ExplanationTable:
             page.blank()
             rows = [(each.node, each.pods, each.why) for each in facts.chosen[: self._most]]
             page.table(("node", "pods", "why"), rows, right=(1,))
-            if rest := len(facts.chosen) - len(rows):
-                page.text(f"... and {counted(rest, 'more node')}; see --all")
+            page.more(len(facts.chosen) - len(rows), "node")
 
     def _write_remedies(self) -> None:
         explanation, page = self._explanation, self._page
@@ -234,21 +212,8 @@ class ExplanationTable:
 
 
 def _sentence(text: str) -> str:
-    """Only our own first words are capitalised: a user's name must stay as it is."""
-    first = text.partition(" ")[0]
-    ours = first in (
-        "it",
-        "its",
-        "every",
-        "the",
-        "there",
-        "add",
-        "ask",
-        "raise",
-        "set",
-        "preempted",
-    )
-    return f"{text[:1].upper() if ours else text[:1]}{text[1:]}."
+    first = text[:1].upper() if text.partition(" ")[0] in _OPENERS else text[:1]
+    return f"{first}{text[1:]}."
 
 
 def _queue_line(facts: QuotaFacts) -> str:

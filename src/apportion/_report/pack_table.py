@@ -78,8 +78,7 @@ def write_pack_table(page: Page, result: PackResult, *, everything: bool) -> Non
         instances = _change(f"{running:,}", f"{running + added[name]:,}")
         rows.append([name, instances, *(_cell(before, after, r) for r in result.resources)])
     page.table(("node", "instances", *result.resources), rows)
-    if rest := len(nodes) - len(shown):
-        page.text(f"... and {counted(rest, 'more node')}; see --all")
+    page.more(len(nodes) - len(shown), "node")
     _write_devices(page, packing.reservations, {before.node.name for before, _ in shown})
 
 
@@ -110,9 +109,8 @@ def _cell(before: NodeUsage, after: NodeUsage, resource: str) -> str:
         else readable_amount(resource, usage.used.get(resource, 0))
         for usage in (before, after)
     )
-    return (
-        f"{_change(old, new)} of {readable_amount(resource, before.allocatable.get(resource, 0))}"
-    )
+    allocatable = readable_amount(resource, before.allocatable.get(resource, 0))
+    return f"{_change(old, new)} of {allocatable}"
 
 
 def _used(usage: NodeUsage, resource: str) -> str:

@@ -7,7 +7,7 @@ from apportion._model.outcome import Outcome, PackingOutcome, WorkloadOutcome, n
 from apportion._model.quantities import format_amount, readable_amount
 from apportion._model.text import counted
 from apportion._report.summary import PlanSummary, WaitingGroup, waiting_groups
-from apportion._report.terminal import Page, listed
+from apportion._report.terminal import Page, listed, with_count
 
 T = TypeVar("T")
 _ROWS, _CAUSES, _NAMES = 15, 10, 3
@@ -121,26 +121,19 @@ class PlanTable:
         if binding and binding.division:
             packed = {cluster for cluster, _ in packing.packings} if packing else set()
             clusters = binding.division.clusters.items()
-            places += [_times(name, count) for name, count in clusters if name not in packed]
+            places += [with_count(name, count) for name, count in clusters if name not in packed]
         return listed(places, None if self._everything else 4)
 
     def _write_quota(self) -> None:
         amount = format_amount if self._everything else readable_amount
-        rows = [
-            (
-                name,
-                row.flavor,
-                row.resource,
-                amount(row.resource, row.reserved),
-                amount(row.resource, row.nominal),
-                amount(row.resource, borrowed)
-                if (borrowed := usage.borrowed(row.reserved, row))
-                else "",
-            )
-            for name, usage in self._outcome.cluster_queues.items()
-            for row in usage.rows
-            if row.reserved or self._everything
-        ]
+        rows = []
+        for name, usage in self._outcome.cluster_queues.items():
+            for row in usage.rows:
+                if row.reserved or self._everything:
+                    used, quota = (amount(row.resource, n) for n in (row.reserved, row.nominal))
+                    borrowed = usage.borrowed(row.reserved, row)
+                    beyond = amount(row.resource, borrowed) if borrowed else ""
+                    rows.append((name, row.flavor, row.resource, used, quota, beyond))
         if rows:
             header = ("queue", "flavor", "resource", "used", "quota", "borrowed")
             self._page.heading("Quota in use")
@@ -151,8 +144,7 @@ class PlanTable:
         return items if self._everything else items[:most]
 
     def _write_rest(self, items: Sequence[object], most: int, noun: str) -> None:
-        if not self._everything and len(items) > most:
-            self._page.text(f"... and {counted(len(items) - most, f'more {noun}')}; see --all")
+        self._page.more(len(items) - len(self._first(items, most)), noun)
 
 
 def reservation_labels(outcome: PackingOutcome) -> list[str]:
@@ -166,7 +158,7 @@ def reservation_labels(outcome: PackingOutcome) -> list[str]:
             if reservation.cores:
                 place += f" cores {'+'.join(core for core, _ in reservation.cores)}"
             counts[place] = counts.get(place, 0) + reservation.count
-    return [_times(place, count) for place, count in sorted(counts.items())]
+    return [with_count(place, count) for place, count in sorted(counts.items())]
 
 
 def _queue(outcome: WorkloadOutcome | None) -> str:
@@ -175,10 +167,6 @@ def _queue(outcome: WorkloadOutcome | None) -> str:
     flavors = {name for each in outcome.admission.assignments for name in each.flavors.values()}
     name = scoped(outcome.cluster, outcome.cluster_queue)
     return f"{name} ({', '.join(sorted(flavors))})" if flavors else name
-
-
-def _times(name: str, count: int) -> str:
-    return f"{name} x{count}" if count > 1 else name
 
 
 def _figures(first: str, rest: dict[str, int]) -> str:

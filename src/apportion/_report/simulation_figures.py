@@ -11,7 +11,6 @@ from apportion._simulation.results import Basis, RunResult, Utilisation, WaitSta
 
 Better = Literal["lower", "higher"] | None
 WAITS_HEADER = ("started", "never", "mean", "p50", "p99", "max")
-NO_QUEUE = "(no queue)"
 _NOUNS = {GPU: "GPU", CPU: "CPU"}
 _HOURS = {GPU: "GPU-hours", CPU: "core-hours", MEMORY: "GiB-hours"}
 
@@ -57,6 +56,14 @@ def main_uses(runs: Sequence[RunResult]) -> dict[tuple[Basis, str], list[Utilisa
         (basis, resource): each
         for (basis, resource), each in found.items()
         if resource in main[: 1 if basis == "quota" else 2]
+    }
+
+
+def wait_groups(runs: Sequence[RunResult]) -> dict[str, list[dict[str, WaitStats]]]:
+    """Each run's waits by the name of the queue, and by the priority."""
+    return {
+        "queue": [{name or "(no queue)": w for name, w in r.waits_by_queue.items()} for r in runs],
+        "priority": [{str(rank): w for rank, w in r.waits_by_priority.items()} for r in runs],
     }
 
 

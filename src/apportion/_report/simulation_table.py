@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 from apportion._model.durations import format_duration
-from apportion._model.text import counted
 from apportion._report import simulation_figures as figures
 from apportion._report.terminal import Page
 from apportion._simulation.requests import RequestResults
@@ -23,9 +22,7 @@ def write_jobs(page: Page, results: JobResults, *, everything: bool) -> None:
         page.blank()
         page.text(_TOO_EASY)
         return
-    by_queue = [{name or figures.NO_QUEUE: w for name, w in r.waits_by_queue.items()} for r in runs]
-    by_priority = [{str(rank): w for rank, w in r.waits_by_priority.items()} for r in runs]
-    for noun, groups in (("queue", by_queue), ("priority", by_priority)):
+    for noun, groups in figures.wait_groups(runs).items():
         _write_waits(page, noun, groups, names, None if everything else _GROUPS)
     for run in runs:
         _write_starved(page, run, run.name if names else "", None if everything else _STARVED)
@@ -62,8 +59,7 @@ def _write_starved(page: Page, run: RunResult, name: str, most: int | None) -> N
         waited = format_duration(work.waited)
         wait = f"still waits after {waited}" if work.state == "waiting" else f"waited {waited}"
         page.text(f"{work.key} {wait}" + f": {work.message}" * bool(work.message), lead="- ")
-    if rest := len(starved) - len(starved[:most]):
-        page.text(f"... and {counted(rest, 'more workload')}; see --all")
+    page.more(len(starved) - len(starved[:most]), "workload")
 
 
 def write_requests(page: Page, results: RequestResults) -> None:

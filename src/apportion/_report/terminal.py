@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from rich.cells import cell_len
 
-from apportion._model.text import printable
+from apportion._model.text import counted, printable
 
 _GAP = "  "
 _NARROWEST = 12
@@ -37,6 +37,11 @@ class Page:
         for line in self._wrap(text, self._width - len(lead)):
             self._lines.append((lead + line).rstrip())
             lead = " " * len(lead)
+
+    def more(self, count: int, noun: str) -> None:
+        """Say how many were left out of a list, if any were."""
+        if count > 0:
+            self.text(f"... and {counted(count, f'more {noun}')}; see --all")
 
     def table(
         self,
@@ -77,6 +82,11 @@ class Page:
 def _pad(text: str, width: int, *, right: bool) -> str:
     padding = " " * (width - cell_len(text))
     return padding + text if right else text + padding
+
+
+def with_count(name: str, count: int) -> str:
+    """Such as `n1 x2`, or the name alone for one."""
+    return f"{name} x{count}" if count > 1 else name
 
 
 def listed(items: Sequence[str], most: int | None) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from apportion._files import Document
-from apportion._files.schema import likely
+from apportion._files.schema import Raw, likely
 from apportion._manifests import Fleet, Inventory, assemble, kinds
 from apportion._manifests.inventory import catalogs, identify
 from apportion._manifests.objects import resource_key
@@ -14,7 +14,7 @@ from apportion._model.events import HUB, Put
 from apportion._model.work import Work
 from apportion._simulation import shared_queue
 from apportion._simulation.arrivals import Arrival, UniqueNames
-from apportion._simulation.traces.jobs import KUEUE_API, JobTemplate, JobTrace, Raw, TracedJob
+from apportion._simulation.traces.jobs import KUEUE_API, JobTemplate, JobTrace, TracedJob
 
 Address = tuple[str, str]  # namespace and LocalQueue
 

@@ -9,7 +9,7 @@ from apportion._report.simulation_figures import Figure
 class Cell(NamedTuple):
     text: str
     bar: float  # percent of the row's largest
-    best: bool
+    best: bool = False
 
 
 def compared(figures: Iterable[Figure]) -> list[tuple[str, list[Cell]]]:
@@ -20,7 +20,7 @@ def _cells(figure: Figure) -> list[Cell]:
     known = [value for value in figure.values if value is not None]
     texts, largest = figure.texts, max(known, default=0)
     if len(set(map(figure.show, known))) < 2:
-        return [Cell(text, 0, False) for text in texts]
+        return [Cell(text, 0) for text in texts]
     best = None
     if figure.better:
         best = figure.show(min(known) if figure.better == "lower" else largest)

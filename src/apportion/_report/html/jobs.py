@@ -40,8 +40,6 @@ def jobs_page(results: JobResults, warnings: Sequence[object], *, everything: bo
     runs = results.runs
     most = None if everything else _MOST_ROWS // len(runs)
     rows = (_row(w, run.name if len(runs) > 1 else "") for run in runs for w in run.work[:most])
-    by_queue = [{name or figures.NO_QUEUE: w for name, w in r.waits_by_queue.items()} for r in runs]
-    by_priority = [{str(rank): w for rank, w in r.waits_by_priority.items()} for r in runs]
     end = max(run.time_series.seconds for run in runs)
     return render(
         "jobs.html",
@@ -57,7 +55,7 @@ def jobs_page(results: JobResults, warnings: Sequence[object], *, everything: bo
         ),
         histogram=_histogram(runs),
         waits_header=figures.WAITS_HEADER,
-        waits={"queue": _wait_rows(by_queue), "priority": _wait_rows(by_priority)},
+        waits={noun: _wait_rows(groups) for noun, groups in figures.wait_groups(runs).items()},
         work=data_table("workload", _COLUMNS, rows),
         most_rows=most if most and any(len(run.work) > most for run in runs) else 0,
         warnings=[str(warning) for warning in warnings],
@@ -96,19 +94,17 @@ def _over_time(runs: Sequence[RunResult], end: float) -> Iterator[Chart]:
     x = x._replace(top=end / x.size)
     outages = sorted({(o.start, o.end or end) for run in runs for o in run.settings.outages})
 
-    def drawn(title: str, note: str, y: str, values: Sequence[Sequence[float]]) -> Chart:
-        series = [
-            Series(
-                run.name, colour, charts.steps(each, run.time_series.step, run.time_series.seconds)
-            )
-            for colour, (run, each) in enumerate(zip(runs, values, strict=True))
-        ]
+    def drawn(title: str, note: str, share: str, values: Sequence[Sequence[float]]) -> Chart:
+        """A line for each run. `share` titles the y axis; without it the values are counts."""
+        series = []
+        for colour, (run, each) in enumerate(zip(runs, values, strict=True)):
+            points = charts.steps(each, run.time_series.step, run.time_series.seconds)
+            series.append(Series(run.name, colour, points))
         top = charts.highest(series)
-        axis = (
-            charts.share_axis(y, 1 if top > 0.5 else top)
-            if y
-            else charts.count_axis("Workloads", top)
-        )
+        if share:
+            axis = charts.share_axis(share, 1 if top > 0.5 else top)
+        else:
+            axis = charts.count_axis("Workloads", top)
         return charts.chart(title, note, x, axis, series, outages)
 
     uses = [
@@ -137,11 +133,8 @@ def _over_time(runs: Sequence[RunResult], end: float) -> Iterator[Chart]:
 
 def _histogram(runs: Sequence[RunResult]) -> list[tuple[str, list[Cell]]]:
     edges = list(map(format_duration, _BINS))
-    labels = [
-        "no wait",
-        *(f"{low} to {high}" for low, high in pairwise(edges)),
-        f"over {edges[-1]}",
-    ]
+    ranges = [f"{low} to {high}" for low, high in pairwise(edges)]
+    labels = ["no wait", *ranges, f"over {edges[-1]}"]
     never = len(labels)
     counts = [
         Counter(never if w.started is None else bisect_left(_BINS, w.waited) for w in run.work)
@@ -151,16 +144,11 @@ def _histogram(runs: Sequence[RunResult]) -> list[tuple[str, list[Cell]]]:
     between = found - {0, never}
     shown = found | set(range(min(between), max(between))) if between else found
     widest = max(max(each.values()) / each.total() for each in counts)
-    return [
-        (
-            labels[at] if at < never else "never started",
-            [
-                Cell(f"{each[at]:,}", round(each[at] / each.total() / widest * 100, 1), False)
-                for each in counts
-            ],
-        )
-        for at in sorted(shown)
-    ]
+    rows = []
+    for at in sorted(shown):
+        cells = [Cell(f"{n[at]:,}", round(n[at] / n.total() / widest * 100, 1)) for n in counts]
+        rows.append((labels[at] if at < never else "never started", cells))
+    return rows
 
 
 def _wait_rows(
@@ -184,10 +172,8 @@ def _row(work: WorkResult, run: str) -> HtmlRow:
 def _details(work: WorkResult) -> Iterator[Detail]:
     if work.message:
         yield "Why it waits", f"{work.cause}: {work.message}"
-    yield (
-        "First started",
-        "never" if work.started is None else f"at {format_duration(work.started)}",
-    )
+    started = "never" if work.started is None else f"at {format_duration(work.started)}"
+    yield "First started", started
     if work.ended is not None:
         how = ", on reaching its maximum run time" * (work.state == "timed-out")
         yield "Ended", f"at {format_duration(work.ended)}{how}"

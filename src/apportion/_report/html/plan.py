@@ -8,6 +8,7 @@ from apportion._model.events import Put
 from apportion._model.outcome import Outcome
 from apportion._model.text import counted
 from apportion._report.html import plan_work
+from apportion._report.html.data_table import data_table
 from apportion._report.html.page import Tile, render
 from apportion._report.html.plan_clusters import ClusterCards
 from apportion._report.html.plan_queues import queue_trees
@@ -28,7 +29,7 @@ def plan_page(outcome: Outcome, summary: PlanSummary, engine: Engine, events: Se
         clusters=clusters.cards,
         heat=clusters.heat,
         isolated=engine.options.isolated,
-        work=plan_work.table(rows),
+        work=data_table("workload", plan_work.COLUMNS, rows),
         warnings=[str(warning) for warning in outcome.notices],
     )
 

@@ -96,10 +96,10 @@ def _placed(outcome: Outcome) -> dict[str, Counter[str]]:
     added: dict[str, Counter[str]] = {}
     for each in outcome.bindings.values():
         requirements = each.binding.requirements
-        for name, replicas in (
-            each.division.clusters.items() if each.division and requirements else ()
-        ):
-            if requirements and (more := replicas - each.binding.previous.get(name, 0)) > 0:
+        if not (each.division and requirements):
+            continue
+        for name, replicas in each.division.clusters.items():
+            if (more := replicas - each.binding.previous.get(name, 0)) > 0:
                 amounts = {resource: n * more for resource, n in requirements.requests.items()}
                 added.setdefault(name, Counter()).update(amounts)
     return added

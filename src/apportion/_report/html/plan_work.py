@@ -1,11 +1,11 @@
 """A plan's work as rows: where each stands, and what each stage said."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from apportion._model.outcome import BindingOutcome, Outcome, PackingOutcome, WorkloadOutcome
 from apportion._model.reasons import Reason
 from apportion._model.text import counted
-from apportion._report.html.data_table import Column, DataTable, Detail, HtmlRow, data_table
+from apportion._report.html.data_table import Column, Detail, HtmlRow
 from apportion._report.html.page import Tone
 from apportion._report.plan_table import reservation_labels
 from apportion._report.summary import stranded_work
@@ -22,7 +22,7 @@ _TONES: dict[str, Tone] = {
     STARTS: "good",
     RUNS: "",
 }
-_COLUMNS = (
+COLUMNS = (
     Column("Work", "name"),
     Column("State", "state", filters=True),
     Column("Queue", filters=True, minor=True),
@@ -45,10 +45,6 @@ def rows(outcome: Outcome) -> list[HtmlRow]:
         found.append(HtmlRow(cells, list(builder.details(*stages)), _TONES[state]))
     order = {state: index for index, state in enumerate(_TONES)}
     return sorted(found, key=lambda row: order[str(row.cells[1])])
-
-
-def table(found: Sequence[HtmlRow]) -> DataTable:
-    return data_table("workload", _COLUMNS, found)
 
 
 def _state(

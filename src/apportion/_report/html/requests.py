@@ -42,7 +42,7 @@ def _balance(results: RequestResults) -> list[tuple[str, list[Cell]]]:
         rows = {"busiest": tuple(map(max, served)), "idlest": tuple(map(min, served))}
     most = max(map(max, served))
     return [
-        (label, [Cell(f"{count:,}", round(count / most * 100, 1), False) for count in counts])
+        (label, [Cell(f"{count:,}", round(count / most * 100, 1)) for count in counts])
         for label, counts in rows.items()
     ]
 

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from apportion._files.json_reader import parse_json
 from apportion._files.schema import FieldError, convert
-from apportion._files.tables import CsvRow, parse_table
+from apportion._files.tables import has_header, parse_table
+from apportion._files.text import errors_naming
 from apportion._model.errors import InputError
 
 BLOCK_TOKENS = 512
@@ -49,25 +50,15 @@ class _MooncakeRecord(Struct):
 
 def is_request_trace(text: str) -> bool:
     """Whether the text is meant as a request trace. It may still have faults."""
-    head = text[:_HEAD]
-    if _MOONCAKE_START.match(head):
-        return True
-    try:
-        parse_table(head, _NEARLY_AZURE)
-    except InputError:
-        return False
-    return True
+    return bool(_MOONCAKE_START.match(text, 0, _HEAD)) or has_header(text, _NEARLY_AZURE)
 
 
 def read_trace(text: str, file: str = "") -> Trace:
-    try:
-        if _MOONCAKE_START.match(text[:_HEAD]):
+    with errors_naming(file):
+        if _MOONCAKE_START.match(text, 0, _HEAD):
             kind, requests = "mooncake", _read_mooncake(text)
         else:
             kind, requests = "azure", _read_azure(text)
-    except InputError as error:
-        error.file = file
-        raise
     if not requests:
         raise InputError("the trace has no requests", file=file)
     requests.sort(key=lambda request: request.arrival)
@@ -106,13 +97,7 @@ def _read_azure(text: str) -> list[TracedRequest]:
     for row, arrival in zip(table, table.times("TIMESTAMP"), strict=True):
         if abs(arrival) > _MAX_SECONDS:
             raise row.error("TIMESTAMP", "is too large to be a time in seconds")
-        prompt, output = _tokens(row, "ContextTokens"), _tokens(row, "GeneratedTokens")
+        prompt = row.count("ContextTokens", most=MAX_TOKENS)
+        output = row.count("GeneratedTokens", most=MAX_TOKENS)
         requests.append(TracedRequest(arrival, prompt, output))
     return requests
-
-
-def _tokens(row: CsvRow, column: str) -> int:
-    count = row.integer(column)
-    if not 0 <= count <= MAX_TOKENS:
-        raise row.error(column, f"expected 0 to {MAX_TOKENS:,} tokens, found {count}")
-    return count

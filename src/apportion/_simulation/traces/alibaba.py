@@ -5,7 +5,7 @@ from apportion._model.errors import InputWarning
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import CPU, GPU, MEMORY
 from apportion._model.selectors import HOSTNAME
-from apportion._simulation.traces.columns import cached_by_columns, count, duration, read_times
+from apportion._simulation.traces.columns import cached_by_columns, duration, read_times
 from apportion._simulation.traces.jobs import GPU_MODEL, JobTemplate, JobTrace, TracedJob
 
 NODE_COLUMNS = ("sn", "cpu_milli", "memory_mib", "gpu")
@@ -19,7 +19,7 @@ def read_nodes(table: Table) -> JobTrace:
     for row in table:
         name, model = row.parsed("sn", str), row.text("model")
         labels = {HOSTNAME: name} | ({GPU_MODEL: model} if model else {})
-        trace.add_node(name, labels, _amounts(row, count(row, "gpu", 0)), row.line)
+        trace.add_node(name, labels, _amounts(row, row.count("gpu", 0)), row.line)
     return trace
 
 
@@ -42,7 +42,7 @@ def _run_time(row: CsvRow, created: float) -> float | None:
 
 
 def _template(row: CsvRow) -> JobTemplate:
-    gpus, share = count(row, "num_gpu", 0), count(row, "gpu_milli", WHOLE_GPU)
+    gpus, share = row.count("num_gpu", 0), row.count("gpu_milli", WHOLE_GPU)
     if share > WHOLE_GPU:
         raise row.error("gpu_milli", f"expected at most {WHOLE_GPU}, found {share}")
     share = share % WHOLE_GPU if gpus == 1 else 0
@@ -56,5 +56,5 @@ def _template(row: CsvRow) -> JobTemplate:
 
 
 def _amounts(row: CsvRow, gpus: int) -> dict[str, str]:
-    amounts = {CPU: f"{count(row, 'cpu_milli')}m", MEMORY: f"{count(row, 'memory_mib')}Mi"}
+    amounts = {CPU: f"{row.count('cpu_milli')}m", MEMORY: f"{row.count('memory_mib')}Mi"}
     return amounts | {GPU: str(gpus)} if gpus else amounts

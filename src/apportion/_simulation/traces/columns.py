@@ -3,12 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from apportion._files.cells import BadCell
 from apportion._files.tables import CsvRow, Table
 from apportion._model.durations import LONGEST, parse_duration
 
 T = TypeVar("T")
-_MOST = 2**31 - 1
 
 
 def cached_by_columns(columns: Sequence[str], read: Callable[[CsvRow], T]) -> Callable[[CsvRow], T]:
@@ -24,20 +22,13 @@ def cached_by_columns(columns: Sequence[str], read: Callable[[CsvRow], T]) -> Ca
     return shared
 
 
-def count(row: CsvRow, column: str, default: int | None = None, *, least: int = 0) -> int:
-    number = row.integer(column, default)
-    if not least <= number <= _MOST:
-        raise row.error(column, f"expected {least:,} to {_MOST:,}, found {row.text(column)[:40]}")
-    return number
-
-
 def duration(row: CsvRow, column: str) -> float | None:
     """Seconds, or None for an empty cell."""
     text = row.text(column)
     if not text:
         return None
     if text[-1].isalpha() or ":" in text:
-        return row.parsed(column, _duration_with_units)
+        return row.parsed(column, parse_duration)
     seconds = float(text if text.isascii() and text.isdigit() else row.number(column))
     if not 0 <= seconds <= LONGEST:
         raise row.error(column, f"expected 0 to {LONGEST:,.0f} seconds, found {text[:40]}")
@@ -47,7 +38,7 @@ def duration(row: CsvRow, column: str) -> float | None:
 def read_times(table: Table, column: str) -> list[float]:
     """Seconds for each row, from dates, from numbers, or from durations since the start."""
     if any(_has_unit(row.text(column)) for row in table):
-        return [row.parsed(column, _duration_with_units) for row in table]
+        return [row.parsed(column, parse_duration) for row in table]
     times = table.times(column)
     if times and max(map(abs, times)) > LONGEST:
         row = next(row for row, at in zip(table, times, strict=True) if abs(at) > LONGEST)
@@ -63,10 +54,3 @@ def _has_unit(text: str) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _duration_with_units(text: str) -> float:
-    try:
-        return parse_duration(text)
-    except ValueError as error:
-        raise BadCell(str(error)) from None

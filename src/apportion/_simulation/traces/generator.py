@@ -11,6 +11,7 @@ from apportion._files.schema import (
     FieldError,
     Int32,
     Quantity,
+    Raw,
     Schema,
     convert,
     unknown_fields,
@@ -19,14 +20,7 @@ from apportion._model.errors import InputWarning
 from apportion._model.quantities import CPU, MEMORY, parse_amount
 from apportion._model.selectors import HOSTNAME
 from apportion._model.workloads import TopologyRequest
-from apportion._simulation.traces.jobs import (
-    KUEUE_API,
-    MOST_JOBS,
-    JobTemplate,
-    JobTrace,
-    Raw,
-    TracedJob,
-)
+from apportion._simulation.traces.jobs import KUEUE_API, MOST_JOBS, JobTemplate, JobTrace, TracedJob
 
 _MOST_OBJECTS = 100_000
 _NODE_GROUP = ("tas-node-group", "tas")

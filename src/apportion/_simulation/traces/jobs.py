@@ -1,17 +1,17 @@
 """What a trace holds. Its jobs become manifests, so that they are read as any others are."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct, field
 
 from apportion._files import Document
+from apportion._files.schema import Raw
 from apportion._manifests.annotations import GPU_FRACTION
 from apportion._manifests.objects import KUEUE
 from apportion._model.errors import InputWarning
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.workloads import TopologyRequest
 
-Raw = dict[str, Any]
 GPU_MODEL = "alibabacloud.com/gpu-card-model"
 KUEUE_API = f"{KUEUE}/v1beta2"
 MOST_JOBS = 5_000_000

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from itertools import product
 from math import ceil
 
-from apportion._files.cells import BadCell
 from apportion._files.schema import likely
 from apportion._files.tables import CsvRow, Table
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import CPU, GPU, MEMORY, format_amount, parse_amount
-from apportion._simulation.traces.columns import cached_by_columns, count, duration, read_times
+from apportion._simulation.traces.columns import cached_by_columns, duration, read_times
 from apportion._simulation.traces.jobs import JobTemplate, JobTrace, TracedJob
 
 COLUMNS = ("arrival", "run_time")
@@ -70,8 +69,8 @@ def _template(row: CsvRow, header: dict[str, str]) -> JobTemplate:
     requests = {name: _amount(row, header[name], name) for name in (CPU, MEMORY)} | {GPU: int(gpus)}
     return JobTemplate(
         tuple((name, format_amount(name, amount)) for name, amount in requests.items() if amount),
-        pods=count(row, header["pods"], 1, least=1),
-        priority=count(row, header["priority"], 0, least=-(2**31)),
+        pods=row.count(header["pods"], 1, least=1),
+        priority=row.count(header["priority"], 0, least=-(2**31)),
         namespace=row.text(header["namespace"]),
         queue=row.text(header["queue"]),
         gpu_share=ceil(gpus * WHOLE_GPU) if gpus < 1 else 0,
@@ -79,12 +78,7 @@ def _template(row: CsvRow, header: dict[str, str]) -> JobTemplate:
 
 
 def _amount(row: CsvRow, column: str, resource: str) -> int:
-    def parse(text: str) -> int:
-        # A bare number is read as the table writes numbers, such as 0,5.
-        quantity = text if text[-1].isalpha() else str(row.number(column))
-        try:
-            return parse_amount(resource, quantity)
-        except ValueError as error:
-            raise BadCell(str(error)) from None
-
-    return row.parsed(column, parse, 0)
+    text = row.text(column)
+    # A bare number is read as the table writes numbers, such as 0,5.
+    quantity = text if not text or text[-1].isalpha() else str(row.number(column))
+    return row.parsed(column, lambda _: parse_amount(resource, quantity), 0)

@@ -1,22 +1,17 @@
 """Telling the CSV traces apart by their headers."""
 
-from apportion._files.tables import parse_table
+from apportion._files.tables import has_header, parse_table
 from apportion._model.errors import InputError
 from apportion._simulation.traces import alibaba, plain
 from apportion._simulation.traces.jobs import JobTrace
 
-_HEAD = 1 << 16  # characters that decide the format
 _LAYOUTS = {"pods": alibaba.POD_COLUMNS, "nodes": alibaba.NODE_COLUMNS, **plain.LAYOUTS}
 # An error lists these alone, not every other spelling of a column.
 _USUAL = {"jobs": plain.COLUMNS, "pods": alibaba.POD_COLUMNS, "nodes": alibaba.NODE_COLUMNS}
 
 
 def is_job_table(text: str) -> bool:
-    try:
-        parse_table(text[:_HEAD], _LAYOUTS)
-    except InputError:
-        return False
-    return True
+    return has_header(text, _LAYOUTS)
 
 
 def read_job_table(text: str, file: str = "") -> JobTrace:
