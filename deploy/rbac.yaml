@@ -22,7 +22,7 @@ rules:
     resourceNames: [kueue-manager-config]
     verbs: [list, watch]
   - apiGroups: [apps]
-    resources: [replicasets, statefulsets]
+    resources: [deployments, replicasets, statefulsets]
     verbs: [get, list, watch]
   - apiGroups: [batch]
     resources: [jobs]

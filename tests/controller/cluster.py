@@ -14,6 +14,8 @@ _HERE = "/namespaces/default"
 # In the order of wiping: owners first, so that nothing is made again.
 COLLECTIONS = {
     "Job": f"/apis/batch/v1{_HERE}/jobs",
+    "Deployment": f"/apis/apps/v1{_HERE}/deployments",
+    "DaemonSet": f"/apis/apps/v1{_HERE}/daemonsets",
     "ReplicaSet": f"/apis/apps/v1{_HERE}/replicasets",
     "StatefulSet": f"/apis/apps/v1{_HERE}/statefulsets",
     "Pod": f"/api/v1{_HERE}/pods",

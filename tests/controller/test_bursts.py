@@ -76,7 +76,7 @@ def work_and_room(draw, name):
         pod(f"{name}-bound", metadata=marks, nodeName=other),
         binding(name, count, placement, **draw.choice([{}, {"resource": of_job}])),
         binding(name, count, placement) | {"kind": "ClusterResourceBinding"},
-        replicas | {"kind": draw.choice(["ReplicaSet", "StatefulSet"])},
+        replicas | {"kind": draw.choice(["Deployment", "ReplicaSet", "StatefulSet"])},
     ]
 
 

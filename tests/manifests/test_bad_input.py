@@ -9,7 +9,7 @@ from apportion._model.errors import InputError
 from harness.machine import shared
 from tests.builders import job, node, queue, running, workload
 from tests.manifests.fleets import annotated, applied, edited, plan, read, what_if, written
-from tests.manifests.test_joining import members, settled
+from tests.manifests.join.test_joining import members, settled
 from tests.manifests.test_overlays import propagated
 from tests.manifests.test_queue_objects import config_map, configuration
 from tests.manifests.test_stable_status import FLEETS

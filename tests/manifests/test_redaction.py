@@ -30,8 +30,8 @@ from tests.builders import (
     workload,
 )
 from tests.manifests.fleets import applied, documents, edited, written
+from tests.manifests.jobs.test_job_kinds import KINDS
 from tests.manifests.karmada.test_interpreters import COUNTED, propagated
-from tests.manifests.test_job_kinds import KINDS
 from tests.manifests.test_queue_objects import config_map, configuration
 from tests.manifests.test_stable_status import FLEETS
 

@@ -20,7 +20,7 @@ from tests.builders import (
 )
 from tests.conformance.cases import cases
 from tests.manifests.fleets import applied, plan, written
-from tests.manifests.test_job_kinds import KINDS, member
+from tests.manifests.jobs.test_job_kinds import KINDS, member
 
 
 def checked():

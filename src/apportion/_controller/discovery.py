@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from apportion._controller.cache.watched_kinds import CRDS, WATCHED, WatchedKinds
 from apportion._controller.kueue_config import config_map_in
 from apportion._controller.settings import ControllerSettings
-from apportion._engine.options import STAGES
+from apportion._engine import STAGES
 from apportion._kube.client import EVERYTHING, KubeClient
 from apportion._kube.errors import KubeError
 from apportion._kube.resources import ApiResource
@@ -39,7 +39,7 @@ class Discovery:
         self._served: dict[GroupKind, ApiResource] = {}
         self._answered: set[str] = set()
 
-    def sources(self, stages: tuple[str, ...]) -> WatchedKinds:
+    def watched_kinds(self, stages: tuple[str, ...]) -> WatchedKinds:
         resources = {
             kind: self._served[kind]
             for stage in stages
@@ -104,7 +104,7 @@ class Discovery:
     async def _missing_rights(self, stage: str) -> str:
         denied = [
             str(resource)
-            for kind, resource in self.sources((stage,)).resources.items()
+            for kind, resource in self.watched_kinds((stage,)).resources.items()
             if not await self._client.may_list(resource, self._selections.get(kind, EVERYTHING))
         ]
         problem = f"you may not list {', '.join(sorted(denied))}"

@@ -1,6 +1,6 @@
 """Judging other schedulers' decisions, without writing anything.
 
-Each is held against what the engine would do in the state just before it. That trial is undone,
+Each is compared with what the engine would do in the state just before it. That trial is undone,
 and the real outcome is adopted, so one difference does not cause more.
 """
 
@@ -50,27 +50,25 @@ class DryRun:
     def __init__(
         self,
         client: KubeClient,
-        sources: WatchedKinds,
+        watched: WatchedKinds,
         metrics: ControllerMetrics,
         configuration: Object | None,
         *,
         atomic: bool,
     ) -> None:
         self.counts: Counter[str] = Counter()
-        self._engine = Engine(Options(sources.stages, atomic, on_eviction="await_release"))
+        self._engine = Engine(Options(watched.stages, atomic, on_eviction="await_release"))
         self._hub = self._engine.hub
-        self.stages = sources.stages
+        self.stages = watched.stages
         self._metrics = metrics
         # Changes wait their turn, since judging one may take many pauses.
         self._watched: asyncio.Queue[tuple[Ref, Raw | None, bool]] = asyncio.Queue()
-        self._informers = Informers(client, sources, self._on_watched)
+        self._informers = Informers(client, watched, self._on_watched)
         self._changes: list[tuple[Object | None, Object | None]] = []
         store = Store()
         store.on_change = lambda old, new: self._changes.append((old, new))
         invalid = InvalidObjects(metrics)
-        self._sync = EngineSync(
-            self._engine, store, sources.resources, invalid, configuration, as_onlooker=True
-        )
+        self._sync = EngineSync(self._engine, store, watched, invalid, configuration, dry_run=True)
         self._has_begun = False
         for decision in (each for stage in self.stages for each in _DECISIONS[stage]):
             for verdict in VERDICTS:
@@ -93,7 +91,7 @@ class DryRun:
         await until(lambda: self._informers.are_current)
         for _ in range(self._watched.qsize()):
             await self._take_change()
-        await self._sync()
+        await self._sync_engine()
         if "admit" in self.stages:
             warn_of_unsupported(self._sync)
         self._has_begun = True
@@ -101,7 +99,7 @@ class DryRun:
         while True:
             await self._take_change()
             if self._watched.empty():
-                await self._sync()
+                await self._sync_engine()
 
     async def _take_change(self) -> None:
         await asyncio.sleep(0)
@@ -117,7 +115,7 @@ class DryRun:
         while self._changes:
             self._sync.changed(*self._changes.pop(0))
 
-    async def _sync(self) -> None:
+    async def _sync_engine(self) -> None:
         await self._sync.sync(lambda: True)
         self._engine.take_decisions()
 
@@ -139,7 +137,7 @@ class DryRun:
         return ""
 
     async def _judge(self, decision: str, old: Object, new: Object) -> Verdict:
-        await self._sync()
+        await self._sync_engine()
         try:
             with self._engine.transaction():
                 if decision == "placement":

@@ -3,8 +3,8 @@
 Nothing outlives a term. A list made after the Lease was won shows all that the last leader wrote.
 
 A round tells the engine what has changed, lets it decide, and queues the writes. Each part pauses
-often, so that the Leases, the probes and the watches go on. A pause may fall within a decision, so
-whatever reads the engine waits until the round has stopped deciding.
+often, so that the Leases, the probes and the watches go on. A pause may fall within a join or a
+decision, so whatever reads the engine or the records waits until the round has stopped deciding.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ from apportion._controller.metrics import ControllerMetrics
 from apportion._controller.reconcilers.binding import HOLD_SECONDS, BindingReconciler
 from apportion._controller.reconcilers.cleanup import CleanupReconciler
 from apportion._controller.reconcilers.context import ReconcileContext
-from apportion._controller.reconcilers.job import Jobs
+from apportion._controller.reconcilers.job import JobReconciler
 from apportion._controller.reconcilers.pending_status import PendingStatusReconciler
 from apportion._controller.reconcilers.pod import Binder
 from apportion._controller.reconcilers.queue import QueueReconciler
@@ -42,69 +42,69 @@ from apportion._manifests.objects import Object
 log = logging.getLogger(__name__)
 
 # A round stops deciding after a while, so that writes go out and changes come in. Changes can set
-# the engine back, so the while grows with the time since it was last at rest, until it gets there.
+# the engine back, so the while grows with the time since it last settled, until it does again.
 _DECIDING_SECONDS = 0.1
 _DECIDING_SHARE = 0.25
 # The first change after a pause is acted on at once. Those that follow it cost less together.
 _ROUND_SECONDS = 0.04
-_SWEEP_SECONDS = 0.2
-_SWEEP_SHARE = 0.02  # of the time, at most
+_RESYNC_SECONDS = 0.2
+_RESYNC_SHARE = 0.02  # of the time, at most
 _EXPIRY_SECONDS = 10
-_LONGEST_REST = 30
+_LONGEST_BACKOFF = 30
 
 
-class _RestingOutbox(WorkQueue[WorkRecord]):
-    """An work_queue whose lulls, in which status_queue are written, also need the engine at rest."""
+class _SettledWorkQueue(WorkQueue[WorkRecord]):
+    """A queue that is idle, so that statuses are written, only once the engine has settled too."""
 
     def __init__(
-        self, serve: Callable[[WorkRecord], Awaitable[None]], at_rest: asyncio.Event
+        self, serve: Callable[[WorkRecord], Awaitable[None]], is_settled: asyncio.Event
     ) -> None:
         super().__init__(serve)
-        self._at_rest = at_rest
+        self._is_settled = is_settled
 
     async def until_idle(self, since: float | None = None) -> None:
         await super().until_idle(since)
-        await _until_set(self._at_rest)
+        await _until_set(self._is_settled)
 
 
 class Leader:
     def __init__(
         self,
         client: KubeClient,
-        sources: WatchedKinds,
+        watched: WatchedKinds,
         metrics: ControllerMetrics,
         configuration: Object | None,
         *,
         atomic: bool,
         sees_other_schedulers: Callable[[], bool],
     ) -> None:
-        self._engine = Engine(Options(sources.stages, atomic, on_eviction="await_release"))
-        self.stages = sources.stages
+        self._engine = Engine(Options(watched.stages, atomic, on_eviction="await_release"))
+        self.stages = watched.stages
         self._sees_other_schedulers = sees_other_schedulers
         self._between_decisions = asyncio.Event()
-        self._at_rest = asyncio.Event()
+        self._is_settled = asyncio.Event()
         self._metrics = metrics
         store = Store()
         store.on_change = self._changed
-        self._informers = Informers(client, sources, store.watched)
+        self._informers = Informers(client, watched, store.watched)
         self._sync = EngineSync(
-            self._engine, store, sources.resources, InvalidObjects(metrics), configuration
+            self._engine, store, watched, InvalidObjects(metrics), configuration
         )
-        self._work_queue = _RestingOutbox(self._serve, self._at_rest)
+        self._work_queue = _SettledWorkQueue(self._serve, self._is_settled)
         # Few Events may wait, so that none is still being written long after a burst.
         recorder = Recorder(client, per_second=10, capacity=50)
-        writer = Writer(client, sources.resources, store, metrics)
+        writer = Writer(client, watched.resources, store, metrics)
         context = self._context = ReconcileContext(
             self._sync, writer, recorder, metrics, self._work_queue, asyncio.Event()
         )
-        self._admitting = WorkloadReconciler(context)
-        self._jobs = Jobs(context, self._admitting)
-        self._waiting = PendingStatusReconciler(context)
+        self._workloads = WorkloadReconciler(context)
+        self._jobs = JobReconciler(context, self._workloads)
+        self._pending = PendingStatusReconciler(context)
         self._queues = QueueReconciler(context)
-        self._placing = BindingReconciler(context)
+        self._bindings = BindingReconciler(context)
         self._binder = Binder(context)
-        self._housekeeping = CleanupReconciler(context, client)
-        self._settled = asyncio.Event()
+        self._cleanup = CleanupReconciler(context, client)
+        self._resync_due = asyncio.Event()
         self._has_begun = self._is_ending = False
 
     @property
@@ -112,20 +112,18 @@ class Leader:
         return self._has_begun and self._is_current()
 
     async def run(self) -> None:
-        reporters = (self._waiting, self._queues, self._binder, self._housekeeping)
+        with_statuses = (self._pending, self._queues, self._binder, self._cleanup)
         jobs: list[Coroutine[Any, Any, Any]] = [
             *(each.run() for each in self._informers.informers),
             *(self._work_queue.work() for _ in range(MOST_IN_FLIGHT)),
-            *(each.status_queue.work() for each in reporters),
-            *(self._decide(), self._sweep(), self._expire(), self._context.recorder.run()),
+            *(each.status_queue.work() for each in with_statuses),
+            *(self._decide(), self._resync(), self._expire(), self._context.recorder.run()),
         ]
 
         def backlog() -> int:
-            is_sweep_due = "admit" in self.stages and self._settled.is_set()
-            status_queue = sum(len(each.status_queue) for each in reporters)
-            return (
-                len(self._work_queue) + status_queue + (is_sweep_due or not self._at_rest.is_set())
-            )
+            is_resync_due = "admit" in self.stages and self._resync_due.is_set()
+            queued = len(self._work_queue) + sum(len(each.status_queue) for each in with_statuses)
+            return queued + (is_resync_due or not self._is_settled.is_set())
 
         self._metrics.backlog.set_function(backlog)
         try:
@@ -134,9 +132,8 @@ class Leader:
                     group.create_task(job)
         finally:
             self._metrics.reset_gauges()
-            for family in self._sync.families.by_key.values():
-                if family.timer:
-                    family.timer.cancel()
+            for work in self._sync.records.values():
+                work.cancel_timer()
 
     async def wind_down(self, seconds: float) -> None:
         """Begin nothing new, and let what has begun end, so that no gang is left half bound."""
@@ -149,13 +146,13 @@ class Leader:
     def _changed(self, old: Object | None, new: Object | None) -> None:
         self._sync.changed(old, new)
         if new and new.meta.deletion_timestamp:
-            self._housekeeping.note(new)
+            self._cleanup.note(new)
         self._context.changes.set()
 
     def _begin(self) -> None:
         if "admit" in self.stages:
             warn_of_unsupported(self._sync)
-        self._placing.restore_assumed()
+        self._bindings.restore_assumed()
         self._has_begun = True
         self._metrics.deciding.set(1)
         log.info("deciding", extra={"stages": ",".join(self.stages)})
@@ -164,134 +161,126 @@ class Leader:
         adopting = True
         while True:
             await until(self._is_current)
-            self._at_rest.clear()
+            self._is_settled.clear()
             started = time.monotonic()
             while not await self._round(time.monotonic() - started, adopting=adopting):
                 await asyncio.sleep(_ROUND_SECONDS)
             adopting = False
-            self._at_rest.set()
-            self._settled.set()
+            self._is_settled.set()
+            self._resync_due.set()
             await asyncio.sleep(_ROUND_SECONDS)
             await self._context.changes.wait()
 
     async def _round(self, busy_for: float, *, adopting: bool) -> bool:
-        """Whether the engine has come to rest."""
+        """Whether the engine has settled."""
         started = time.perf_counter()
-        families = await self._sync.sync(self._is_current)
         self._context.changes.clear()
+        self._between_decisions.clear()
+        changed = await self._sync.sync(self._is_current)
         if not self._has_begun:
             self._begin()
-        self._between_decisions.clear()
         deadline = time.monotonic() + max(_DECIDING_SECONDS, busy_for * _DECIDING_SHARE)
-        is_at_rest = await self._advance(deadline)
+        is_settled = await self._advance(deadline)
         for decision in self._engine.take_decisions():
             # Work that was interrupted by one change may have been deleted by the next.
             if not isinstance(decision, Interrupted) or self._engine.work(decision.work):
-                families[self._note(decision)] = None
+                changed[self._note(decision)] = None
         self._between_decisions.set()
-        await run_in_slices(self._queue_writes(families, adopting=adopting))
+        await run_in_slices(self._queue_writes(changed, adopting=adopting))
         self._metrics.rounds.observe(time.perf_counter() - started)
-        return is_at_rest
+        return is_settled
 
     async def _advance(self, deadline: float) -> bool:
-        """Decide until at rest, which gives True, or until a decision ends after the deadline."""
-        is_at_rest = False
+        """Decide until settled, which gives True, or until a decision ends after the deadline."""
+        is_settled = False
 
         def steps() -> Iterator[None]:
-            nonlocal is_at_rest
+            nonlocal is_settled
             # Whole seconds, as in a status, so that an admission reads back as it was decided.
             for step in self._engine.steps(int(time.time())):
                 if step is not None and time.monotonic() > deadline:
                     return
                 yield
-            is_at_rest = True
+            is_settled = True
 
         await run_in_slices(steps())
-        return is_at_rest
+        return is_settled
 
     def _note(self, decision: Decision) -> WorkRecord:
-        family = self._sync.families.by_key[decision.work]
+        work = self._sync.record(decision.work)
         if isinstance(decision, Admitted | Evicted):
-            key = decision.workload if isinstance(decision, Admitted) else decision.eviction.victim
-            # A Workload may be deleted or replaced during a pause. The next round takes this back.
-            ticket = self._sync.families.tickets.get(key)
-            if family.draft or (ticket and ticket.read_from):
-                self._admitting.note(decision, family)
+            self._workloads.note(decision, work)
         elif isinstance(decision, Packed):
-            self._binder.note(decision, family)
-        return family
+            self._binder.note(decision, work)
+        return work
 
-    def _queue_writes(self, families: Iterable[WorkRecord], *, adopting: bool) -> Iterator[None]:
-        for family in families:
-            if self._reconcile(family, adopting=adopting):
-                self._work_queue.add(family)
-            if family.tickets:
-                self._waiting.note(family)
-            if family.waiting and "pack" in self.stages:
-                self._binder.explain(family, adopting=adopting)
+    def _queue_writes(self, changed: Iterable[WorkRecord], *, adopting: bool) -> Iterator[None]:
+        for work in changed:
+            if self._reconcile(work, adopting=adopting):
+                self._work_queue.add(work)
+            self._pending.note(work)
+            self._binder.queue_reasons(work, adopting=adopting)
             yield
 
-    def _reconcile(self, family: WorkRecord, *, adopting: bool = False) -> Write | None:
-        """A family has one write at a time, and each is worked out from the answer to the last."""
-        if family.busy or family.refused or family in self._sync.families.dirty:
+    def _reconcile(self, work: WorkRecord, *, adopting: bool = False) -> Write | None:
+        """Work has one write at a time, and each is worked out from the answer to the last."""
+        if work.busy or work.refused or work in self._sync.dirty:
             return None
         try:
             return (
-                self._housekeeping.reconcile(family)
-                or self._admitting.reconcile(family)
-                or self._jobs.reconcile(family)
-                or self._placing.reconcile(family, adopting=adopting)
-                or self._binder.reconcile(family)
+                self._cleanup.reconcile(work)
+                or self._workloads.reconcile(work)
+                or self._jobs.reconcile(work)
+                or self._bindings.reconcile(work, adopting=adopting)
+                or self._binder.reconcile(work)
             )
-        except Exception:  # One family must not stop the others.
-            log.exception("cannot work out what to write", extra={"work": family.key})
+        except Exception:  # One piece of work must not stop the others.
+            log.exception("cannot work out what to write", extra={"work": work.name})
             return None
 
-    async def _serve(self, family: WorkRecord) -> None:
+    async def _serve(self, work: WorkRecord) -> None:
         while not (self._is_current() and self._between_decisions.is_set()):
             await until(self._is_current)
             await self._between_decisions.wait()
-        if self._is_ending or (act := self._reconcile(family)) is None:
+        if self._is_ending or (write := self._reconcile(work)) is None:
             return
-        family.busy = True
+        work.busy = True
         try:
-            await act()
-            family.backoff = None
+            await write()
+            work.backoff = None
         except StaleObject:
             pass
         except WriteRefused as refusal:
             refusal.log()
-            self._rest(family, refusal)
+            self._back_off(work, refusal)
         except Exception:
-            log.exception("cannot write", extra={"work": family.key})
-            self._rest(family, WriteRefused(family.head[:2], family.key, None))
+            log.exception("cannot write", extra={"work": work.name})
+            self._back_off(work, WriteRefused(work.objects.ref[:2], work.name, None))
         finally:
-            family.busy = False
-            self._context.touch(family)
+            work.busy = False
+            self._context.enqueue(work)
 
-    def _rest(self, family: WorkRecord, refusal: WriteRefused) -> None:
+    def _back_off(self, work: WorkRecord, refusal: WriteRefused) -> None:
         """What was decided for the refused object is taken back, so that others can have it."""
-        family.refused = refusal.kind
-        family.backoff = family.backoff or Backoff(0.5, _LONGEST_REST)
-        if family.timer:
-            family.timer.cancel()
-            family.timer = None
-        self._context.requeue_after(family, time.time() + family.backoff.next())
+        work.refused = refusal.kind
+        work.backoff = work.backoff or Backoff(0.5, _LONGEST_BACKOFF)
+        work.cancel_timer()
+        self._context.requeue_at(work, time.time() + work.backoff.next())
 
-    async def _sweep(self) -> None:
-        """StatusQueue that depend on many objects are brought up to date together."""
+    async def _resync(self) -> None:
+        """Statuses that depend on many objects are brought up to date together."""
         while "admit" in self.stages:
-            await self._settled.wait()
+            await self._resync_due.wait()
             await self._work_queue.until_idle()
-            self._settled.clear()
-            seconds = await self._paced(chain(self._queues.sweep(), self._waiting.sweep()))
-            await asyncio.sleep(max(_SWEEP_SECONDS, seconds / _SWEEP_SHARE))
+            self._resync_due.clear()
+            seconds = await self._paced(chain(self._queues.resync(), self._pending.resync()))
+            await asyncio.sleep(max(_RESYNC_SECONDS, seconds / _RESYNC_SHARE))
 
     async def _paced(self, steps: Iterator[object]) -> float:
-        """Take steps that read the engine, in slices while it is at rest. Their CPU seconds."""
+        """Take steps that read the engine, in slices while it is settled. Their CPU seconds."""
         seconds = 0.0
         while True:
-            await _until_set(self._at_rest)
+            await _until_set(self._is_settled)
             started = time.process_time()
             is_done = run_slice(steps)
             seconds += time.process_time() - started

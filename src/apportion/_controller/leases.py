@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from apportion._controller.other_schedulers import OtherSchedulers
 from apportion._controller.settings import ControllerSettings
-from apportion._engine.options import STAGES
+from apportion._engine import STAGES
 from apportion._kube.backoff import Backoff
 from apportion._kube.client import KubeClient
 from apportion._kube.election import Election, LeadershipLost, Timing, new_identity

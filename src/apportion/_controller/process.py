@@ -19,7 +19,7 @@ from apportion._controller.metrics import ControllerMetrics
 from apportion._controller.monitoring import RequestMetrics, serve_monitoring
 from apportion._controller.settings import ControllerSettings
 from apportion._controller.writes.writer import MOST_IN_FLIGHT
-from apportion._engine.options import STAGES
+from apportion._engine import STAGES
 from apportion._kube.backoff import Backoff
 from apportion._kube.client import KubeClient, connect
 from apportion._kube.errors import Forbidden, KubeError
@@ -104,7 +104,7 @@ class _Controller:
                 await informer.sync()
             await first_of(
                 self._discovery.run(self._lagging),
-                self._look_on() if self._settings.dry_run else self._contend(),
+                self._dry_run() if self._settings.dry_run else self._contend(),
                 *(each.run() for each in informers),
             )
         except Forbidden as error:
@@ -147,14 +147,14 @@ class _Controller:
             return _READING
         return "" if leases.is_led_by_another(stage) else "no controller holds its Lease"
 
-    async def _look_on(self) -> NoReturn:
+    async def _dry_run(self) -> NoReturn:
         await self._discovery.until_checked()
         while True:
             await until(self._available)
             stages = self._available()
             self._work = DryRun(
                 self._client,
-                self._discovery.sources(stages),
+                self._discovery.watched_kinds(stages),
                 self.metrics,
                 self._configuration,
                 atomic=self._settings.atomic,
@@ -192,9 +192,9 @@ class _Controller:
     async def _term(self, stages: tuple[str, ...]) -> None:
         leases, client = self._leases, KubeClient(self._client.transport, MOST_IN_FLIGHT)
         client.gate = leases.gate(stages)
-        term = self._work = Leader(
+        leader = self._work = Leader(
             client,
-            self._discovery.sources(stages),
+            self._discovery.watched_kinds(stages),
             self.metrics,
             self._configuration,
             atomic=self._settings.atomic,
@@ -202,10 +202,10 @@ class _Controller:
         )
         leases.in_use = stages
         try:
-            await first_of(term.run(), self._end_with_leases(term, client.gate))
+            await first_of(leader.run(), self._end_with_leases(leader, client.gate))
         finally:
             self._work, leases.in_use = None, ()
 
-    async def _end_with_leases(self, term: Leader, gate: WriteGate) -> None:
-        await until(lambda: self._leases.held != set(term.stages))
-        await first_of(term.wind_down(_WIND_DOWN_SECONDS), until(lambda: gate.reasons))
+    async def _end_with_leases(self, leader: Leader, gate: WriteGate) -> None:
+        await until(lambda: self._leases.held != set(leader.stages))
+        await first_of(leader.wind_down(_WIND_DOWN_SECONDS), until(lambda: gate.reasons))

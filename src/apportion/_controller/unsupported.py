@@ -1,15 +1,17 @@
-"""What the cluster is set up to use, and the controller does not drive."""
+"""What the cluster is set up to use, and the controller does not support."""
 
 import logging
 from collections.abc import Iterator
 
 from apportion._controller.cache.sync import EngineSync
 from apportion._manifests import kinds
+from apportion._manifests.jobs.registry import LIVE_INTEGRATIONS
 from apportion._manifests.objects import KUEUE
 
 log = logging.getLogger(__name__)
 
 _KUEUES_CHECKS = (f"{KUEUE}/provisioning-request", f"{KUEUE}/multikueue")
+_FRAMEWORKS = {each.framework for each in LIVE_INTEGRATIONS.values()}
 
 
 def warn_of_unsupported(sync: EngineSync) -> None:
@@ -25,7 +27,7 @@ def warn_of_unsupported(sync: EngineSync) -> None:
 
 def _unsupported(sync: EngineSync) -> Iterator[tuple[str, str]]:
     configuration = sync.config.env.configuration
-    if others := sorted((configuration.frameworks or set()) - {"batch/job"}):
+    if others := sorted((configuration.frameworks or set()) - _FRAMEWORKS):
         yield "integrations.frameworks", f"nothing of these kinds is admitted: {', '.join(others)}"
     if configuration.manages_unlabelled:
         yield "manageJobsWithoutQueueName", "a Job that names no queue is left alone"

@@ -8,7 +8,7 @@ from harness.control_plane import wait_until
 from tests import builders
 from tests.builders import GPU, KUEUE, manifest, node
 from tests.controller.cluster import condition, holds, name_of
-from tests.controller.objects import PREEMPTING, job, kueue_config, queue, urgent
+from tests.controller.objects import PREEMPTING, job, kueue_config, queue, urgent, workload
 
 pytestmark = pytest.mark.server
 
@@ -144,6 +144,33 @@ def test_a_job_that_is_edited_or_loses_its_workload_is_stopped_and_queued_again(
     cluster.delete("Job", "growing")
     cluster.until_gone("Workload", name)
     cluster.until_holds("Workload", cluster.workload_of("next"), "Admitted")
+
+
+def test_a_job_that_another_controller_runs_gets_quota_but_is_left_alone(cluster, start):
+    theirs = job("theirs", 2)
+    theirs["spec"]["managedBy"] = "example.com/dispatcher"
+    cluster.create(*queue(2, **PREEMPTING), urgent(), theirs)
+    controller = start("--stages=admit").deciding()
+    name = cluster.workload_of("theirs")
+    cluster.until_holds("Workload", name, "Admitted")
+    cluster.create(job("next", priority_class="urgent"))
+    cluster.until_told("Workload", cluster.workload_of("next"), "not enough")
+    controller.at_rest()
+    assert cluster.get("Job", "theirs")["metadata"]["generation"] == 1
+    assert not condition(cluster.get("Workload", name), "Evicted")
+    cluster.delete("Job", "theirs")
+    cluster.until("Job", "next", lambda j: not j["spec"]["suspend"])
+
+
+def test_a_job_runs_under_its_prebuilt_workload_and_gets_no_other(cluster, start):
+    made = job("waits")
+    made["metadata"]["labels"]["kueue.x-k8s.io/prebuilt-workload-name"] = "built"
+    cluster.create(*queue(1), made)
+    start("--stages=admit").deciding().at_rest()
+    assert not cluster.all("Workload")
+    cluster.create(workload("built"))
+    cluster.until("Job", "waits", lambda j: not j["spec"]["suspend"])
+    assert [name_of(each) for each in cluster.all("Workload")] == [cluster.workload_of("waits")]
 
 
 def test_a_job_may_start_smaller_and_gives_back_the_quota_of_pods_that_are_done(cluster, start):

@@ -6,17 +6,22 @@ import pytest
 
 from harness.control_plane import wait_until
 from tests import builders
-from tests.builders import GPU, manifest, node
+from tests.builders import GPU, QUEUE_LABEL, manifest, node
 from tests.controller.cluster import condition, name_of
 from tests.controller.objects import OURS, job, pod, queue, workload
 
 pytestmark = pytest.mark.server
 
 
-def in_group(name, size):
-    labels = {"kueue.x-k8s.io/pod-group-name": "group"}
+def in_group(name, size, *, queue="team"):
+    labels = {"kueue.x-k8s.io/pod-group-name": "group"} | ({QUEUE_LABEL: queue} if queue else {})
     annotations = {"kueue.x-k8s.io/pod-group-total-count": str(size)}
     return pod(name, metadata={"labels": labels, "annotations": annotations})
+
+
+def owned_by(obj):
+    reference = {name: obj[name] for name in ("apiVersion", "kind")} | {"controller": True}
+    return {"ownerReferences": [reference | {"name": name_of(obj), "uid": obj["metadata"]["uid"]}]}
 
 
 def is_unbound(cluster, *names):
@@ -44,6 +49,26 @@ def test_a_gang_is_bound_whole_or_not_at_all_beside_other_schedulers_pods(cluste
     cluster.create(in_group("two", 2))
     assert set(cluster.until_bound(2)) == {"one", "two"}
     assert not cluster.get("Pod", "for-another")["status"].get("conditions")
+
+
+def test_the_pods_of_a_group_that_names_no_queue_are_independent(cluster, start):
+    cluster.create(node("a", 2), *(in_group(name, 4, queue=None) for name in ("p1", "p2", "p3")))
+    start("--stages=pack")
+    assert set(cluster.until_bound(2)) == {"p1", "p2"}
+    cluster.until_told("Pod", "p3", "Unschedulable")
+
+
+def test_a_daemon_sets_pod_is_bound_to_its_node(cluster, start):
+    daemon = builders.deployment("agent", 1) | {"kind": "DaemonSet"}
+    del daemon["spec"]["replicas"]
+    on_b = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["b"]}]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [on_b]}}
+    agent = pod(
+        "agent", metadata=owned_by(cluster.create(daemon)), affinity={"nodeAffinity": required}
+    )
+    cluster.create(node("a", 1), node("b", 4), agent)
+    start("--stages=pack")
+    assert cluster.until_bound(1) == {"agent": "b"}
 
 
 def test_a_pod_that_a_binding_cannot_serve_stays_pending_with_the_reason(cluster, start):
@@ -93,7 +118,29 @@ def test_a_replica_set_gets_as_many_as_fit_unless_it_names_a_strategy(cluster, s
     assert Counter(cluster.until_bound(6).values()) == {"a": 4, "b": 2}
 
 
-def test_pods_go_where_they_fit_now_and_as_they_are_not_where_their_workload_was_seated(
+def test_a_deployment_is_one_piece_of_work_across_its_replica_sets(cluster, start):
+    web = builders.deployment("web", 2)
+    web["metadata"]["annotations"] = {"apportion.dev/strategy": "auto"}
+    owner = owned_by(cluster.create(node("a", 16), web))
+
+    def replica_set(name, replicas):
+        made = builders.deployment(name, replicas) | {"kind": "ReplicaSet"}
+        made["metadata"] |= owner
+        made["spec"]["template"]["spec"] |= OURS
+        return made
+
+    cluster.create(replica_set("old", 1))
+    start("--stages=pack")
+    (first,) = wait_until(lambda: cluster.all("Pod"), "a Pod")
+    cluster.until_told("Pod", name_of(first), "it waits for all 2 Pods")
+    cluster.patch("ReplicaSet", "old", spec={"replicas": 2})
+    cluster.until_bound(2)
+    # `auto` evens out the Pods of both ReplicaSets, although `a` has more capacity left.
+    cluster.create(node("b", 2), replica_set("new", 2))
+    assert Counter(cluster.until_bound(4).values()) == {"a": 2, "b": 2}
+
+
+def test_pods_go_where_they_fit_now_and_as_they_are_not_where_their_workload_had_reserved(
     cluster, start
 ):
     planned = workload("planned", 1)
@@ -107,7 +154,9 @@ def test_pods_go_where_they_fit_now_and_as_they_are_not_where_their_workload_was
 
     cluster.until_holds("Workload", "planned", "Admitted")
     cluster.create(pod("late"))
-    cluster.until_told("Pod", "late", "Unschedulable")  # the admitted work holds the only seat
+    cluster.until_told(
+        "Pod", "late", "Unschedulable"
+    )  # the admitted work has reserved the only node
     cluster.delete("Pod", "late")
     cluster.create(builders.pod("theirs", "a", 1), under("planned", 1))
     cluster.until_told("Pod", "planned", "Unschedulable")

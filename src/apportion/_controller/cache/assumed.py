@@ -1,21 +1,21 @@
-"""A Workload as the engine should have it: what the cluster shows, and what we have decided."""
+"""Each Workload as the engine should have it: what the cluster shows, and what we have decided."""
 
 import logging
 import time
 
 from msgspec.structs import replace
 
-from apportion._controller import job_edits
 from apportion._controller.cache.cluster_config import ClusterConfig
-from apportion._controller.cache.invalid_objects import InvalidObjects, check_annotations
 from apportion._controller.cache.records import WorkloadRecord, WorkRecord
 from apportion._engine import Engine
 from apportion._files import Document
 from apportion._manifests import kinds
-from apportion._manifests.jobs.adapters import JOB
+from apportion._manifests.jobs.equivalence import equivalent_to_workload
 from apportion._manifests.jobs.job import Job
-from apportion._manifests.join.cluster import as_its_job
-from apportion._manifests.kueue import transitions
+from apportion._manifests.jobs.registry import LIVE_INTEGRATIONS
+from apportion._manifests.join.annotations import check_annotations
+from apportion._manifests.join.owners import is_owned_by
+from apportion._manifests.kueue import names, transitions
 from apportion._manifests.kueue.forming import Queueing, form_workloads, workload_manifest
 from apportion._manifests.kueue.workloads import read_workload
 from apportion._manifests.objects import KUEUE, Object
@@ -25,131 +25,166 @@ from apportion._model.workloads import Workload
 
 log = logging.getLogger(__name__)
 
-_UNDRIVEN_ANNOTATIONS = {
+_UNSUPPORTED_ANNOTATIONS = {
     f"{KUEUE}/elastic-job": "it is an elastic job, whose Pods need gates",
     f"{KUEUE}/admission-gated-by": "its admission is gated",
 }
 
 
 class AssumedWorkloads:
-    def __init__(
-        self, engine: Engine, config: ClusterConfig, invalid: InvalidObjects, version: str
-    ) -> None:
-        self._version = version  # of Kueue's API
+    """`records` has the Workloads that exist, by key. `version` is that of Kueue's API."""
+
+    def __init__(self, engine: Engine, config: ClusterConfig, version: str) -> None:
+        self.records: dict[str, WorkloadRecord] = {}
+        self.uncreated: dict[str, WorkRecord] = {}  # the work that wants each key
         self._engine = engine
         self._config = config
-        self._invalid = invalid
+        self._invalid = config.invalid
+        self._version = version
 
-    def read(self, ticket: WorkloadRecord) -> Workload | None:
-        """Bring `ticket.workload` up to date, and drop the decisions that no longer stand."""
-        obj, env = ticket.obj, self._config.env
-        if ticket.read_from == (obj, env):
-            return ticket.workload
-        old = ticket.workload
-        is_edited = bool(ticket.read_from) and ticket.generation != obj.meta.generation
-        if is_edited and ticket.writing and old:
-            return old  # until we know whether the write came before the edit
-        new = self._invalid.reading(obj, self._read)
-        if self._invalid.about(obj.ref):
-            new = None if transitions.is_finished(obj) else self._salvaged(obj) or old
-        ticket.workload, ticket.read_from, ticket.generation = new, (obj, env), obj.meta.generation
+    def read(self, obj: Object) -> WorkloadRecord:
+        """A Workload's record, up to date and without the decisions that no longer stand."""
+        record, env = self.records.get(obj.key), self._config.env
+        if record is None or record.obj.meta.uid != obj.meta.uid:
+            record = self.records[obj.key] = WorkloadRecord(obj)
+        record.obj, old, before = obj, record.workload, record.read_from
+        if before == (obj, env):
+            return record
+        is_edited = before and before[0].meta.generation != obj.meta.generation
+        if is_edited and old and self._may_be_written(record):
+            return record  # until we know whether the write came before the edit
+        new = self._invalid.read(obj, self._read)
+        if self._invalid.problem(obj.ref):
+            new = None if transitions.is_finished(obj) else self._without_templates(obj) or old
+        record.workload, record.read_from = new, (obj, env)
         if is_edited or new is None:
-            ticket.admission = ticket.eviction = None
+            record.admission = record.eviction = None
         elif old and old.evicting and not new.admission:
-            # So that it sees preemption going in circles.
+            # So that the engine can detect a preemption loop.
             self._engine.apply(Release(old.key, quota_only=True))
-        return new
+        return record
 
-    def draft(self, job: Job, queueing: Queueing, family: WorkRecord) -> WorkloadRecord:
-        """The Workload for a Job. It queues even before it is created, or Jobs that came together
-        would be admitted in the order that the server answered."""
+    def update(self, work: WorkRecord) -> None:
+        """Give a piece of work the records of the Workloads that it has now."""
+        records = [self.read(obj) for obj in work.objects.workloads.values()]
+        work.workloads = sorted(records, key=_seniority)
+        job = work.objects.root if work.is_of_live_kind else None
+        for each in records:
+            each.work, each.owner = work, job if job and is_owned_by(each.obj, job) else None
+
+    def update_uncreated(self, work: WorkRecord) -> None:
+        """A job queues even before its Workload exists.
+
+        Otherwise jobs that came together would be admitted in the order that the server answered.
+        """
+        old, joined = work.uncreated_workload, work.joined
+        work.uncreated_workload = None
+        if old and (made := work.job_workload) and made.obj.name == old.obj.name:
+            made.admission, made.eviction = old.admission, old.eviction
+        if old:
+            self.uncreated.pop(old.obj.key, None)
+        if work.workloads or not (joined and joined.job and joined.work.workloads):
+            return
+        if names.marked(joined.job.obj, names.PREBUILT_WORKLOAD):
+            return
+        if (obj := self.manifest(joined.job)).key not in self.records:
+            new = old if old and old.obj.raw == obj.raw else WorkloadRecord(obj)
+            new.work, new.owner, new.workload = work, joined.job.obj, joined.work.workloads[0]
+            work.uncreated_workload, self.uncreated[obj.key] = new, work
+
+    def manifest(self, job: Job) -> Object:
+        """The Workload to create for a queued job."""
+        queueing = Queueing(job.labels[names.QUEUE], "job")
         (workload,) = form_workloads(job, queueing, self._config.env, "")
         raw = workload_manifest(job, workload, self._version)
-        # So that deleting the Workload stops the Job before it frees the quota.
+        # So that deleting the Workload stops the job before it frees the quota.
         raw["metadata"]["finalizers"] = [transitions.IN_USE]
-        if family.draft and family.draft.obj.raw == raw:
-            return family.draft
-        obj = Object.of(Document(raw))
-        return WorkloadRecord(obj, family, replace(workload, key=obj.key))
+        return Object.of(Document(raw))
 
-    def offer(self, ticket: WorkloadRecord) -> Workload:
-        """The value for the engine, of a ticket that has been read and has not finished."""
-        workload, family = ticket.workload, ticket.family
-        assert workload is not None
-        foreign = self._why_foreign(ticket, workload)
-        if foreign != ticket.foreign and foreign and not family.unseen_owner:
-            details = {"object": ticket.obj.subject, "why": foreign}
+    def with_assumed(self, record: WorkloadRecord, workload: Workload) -> Workload:
+        """A Workload as the join gave it, with our unwritten decisions."""
+        unmanaged = self._why_unmanaged(record, workload)
+        if unmanaged not in ("", record.unmanaged) and not record.work.unseen_owner:
+            details = {"object": record.obj.subject, "why": unmanaged}
             log.warning("this Workload is counted, but never admitted or evicted", extra=details)
-        ticket.foreign, ticket.held = foreign, self._is_held(ticket, workload)
-        if not ticket.writing:
-            _prune(ticket, workload)
-        if family.job:
-            # Quota is reclaimed once the Workload says so, or the two would add up to too much.
-            joined = as_its_job(workload, family.job)
-            pairs = zip(joined.pod_sets, workload.pod_sets, strict=True)
-            pod_sets = tuple(replace(new, reclaimable=old.reclaimable) for new, old in pairs)
-            workload = replace(joined, pod_sets=pod_sets)
+        record.unmanaged, record.gated = unmanaged, self._is_gated(record)
+        if record is record.work.uncreated_workload or not self._may_be_written(record):
+            _drop_outdated_decisions(record, workload)
         return replace(
             workload,
-            admission=ticket.admission or workload.admission,
-            evicting=workload.evicting or bool(ticket.eviction),
-            managed=not (foreign or ticket.held),
+            admission=record.admission or workload.admission,
+            evicting=workload.evicting or bool(record.eviction),
+            managed=not (unmanaged or record.gated),
         )
 
+    def _may_be_written(self, record: WorkloadRecord) -> bool:
+        """Whether a write is under way, or its answer may have come since the join began."""
+        return record.writing or self._config.store.get(record.obj.ref) is not record.obj
+
     def _read(self, obj: Object) -> Workload | None:
-        check_annotations(obj, self._config.env)
+        check_annotations(obj)
         return read_workload(obj, self._config.env)
 
-    def _why_foreign(self, ticket: WorkloadRecord, workload: Workload) -> str:
-        obj, family = ticket.obj, ticket.family
-        job = family.top if family.head[:2] == JOB else None
-        for name, why in _UNDRIVEN_ANNOTATIONS.items():
+    def _without_templates(self, obj: Object) -> Workload | None:
+        """Its admission says what quota it has, whatever is wrong with its pod templates."""
+        pod_sets = obj.raw.get("spec", {}).get("podSets", ())
+        bare = [each | {"template": {}, "minCount": None} for each in pod_sets]
+        try:
+            return read_workload(obj.with_part("spec", podSets=bare), self._config.env)
+        except InputError:
+            return None
+
+    def _why_unmanaged(self, record: WorkloadRecord, workload: Workload) -> str:
+        obj, job, admission = record.obj, record.owner, workload.admission
+        for name, why in _UNSUPPORTED_ANNOTATIONS.items():
             if name in obj.meta.annotations or (job and name in job.meta.annotations):
                 return why
         if job is None:
             owners = obj.meta.owner_references
             return f"it is owned by a {owners[0].kind}, which we cannot start" if owners else ""
-        if job_edits.is_run_elsewhere(job):
-            return "its Job is run by another controller"
-        if admission := workload.admission:
-            needs_gates = any(each.domains for each in admission.assignments)
-        else:
+        if admission is None:
             needs_gates = any(each.topology for each in workload.pod_sets)
-            needs_gates |= self._config.lays_out_topology(obj.namespace, workload.queue)
+            needs_gates |= self._config.always_assigns_topology(obj.namespace, workload.queue)
+        elif LIVE_INTEGRATIONS[job.group_kind].is_run_elsewhere(job):
+            # It gets quota, but is not evicted, since we could not stop it.
+            return (
+                "" if admission.awaited_checks else f"its {job.kind} is run by another controller"
+            )
+        else:
+            needs_gates = any(each.domains for each in admission.assignments)
         return "its Pods need topology gates, which we do not lift" if needs_gates else ""
 
-    def _is_held(self, ticket: WorkloadRecord, workload: Workload) -> bool:
+    def _is_gated(self, record: WorkloadRecord) -> bool:
         """Whether something else must happen before the engine may admit or evict it."""
-        obj, family = ticket.obj, ticket.family
-        if obj.meta.deletion_timestamp or family.refused == kinds.WORKLOAD:
+        obj, work, workload = record.obj, record.work, record.workload
+        assert workload is not None
+        if obj.meta.deletion_timestamp or work.refused == kinds.WORKLOAD:
             return True
-        if self._invalid.about(obj.ref) or transitions.has_lost_its_job(obj):
+        if self._invalid.problem(obj.ref) or transitions.has_lost_its_job(obj):
             return True
-        if family.head[:2] == JOB:
-            job = family.job
-            if job is None or ticket is not (family.ticket or family.draft):
+        if record.owner:
+            if (job := work.job) is None or record is not (work.job_workload or work.queued[0]):
                 return True  # nothing would stop its Pods
-            if not workload.admission and not job_edits.awaits(job, ticket):
+            may_start = job.is_stopped or job.integration.is_run_elsewhere(job.obj)
+            if not (
+                workload.admission or (may_start and equivalent_to_workload(job, workload, obj))
+            ):
                 return True
         return not workload.admission and transitions.requeue_time(obj) > time.time()
 
-    def _salvaged(self, obj: Object) -> Workload | None:
-        """Its admission says what quota it holds, whatever is wrong with its Pods' templates."""
-        spec = obj.raw.get("spec", {})
-        bare = [each | {"template": {}, "minCount": None} for each in spec.get("podSets", ())]
-        try:
-            salvage = replace(obj, raw=obj.raw | {"spec": spec | {"podSets": bare}})
-            return read_workload(salvage, self._config.env)
-        except InputError:
-            return None
+
+def _seniority(record: WorkloadRecord) -> tuple[bool, bool, float]:
+    if workload := record.workload:
+        return False, workload.admission is None, workload.created
+    return True, True, 0
 
 
-def _prune(ticket: WorkloadRecord, workload: Workload) -> None:
-    """Drop the decisions that the cluster now shows, or that there is no more point in writing."""
-    shown, decided = workload.admission, ticket.admission
-    if ticket.foreign or ticket.held:
-        ticket.admission = ticket.eviction = None
+def _drop_outdated_decisions(record: WorkloadRecord, workload: Workload) -> None:
+    """Drop those that the cluster now shows, or that there is no more point in writing."""
+    shown, decided = workload.admission, record.admission
+    if record.unmanaged or record.gated:
+        record.admission = record.eviction = None
     elif decided and shown and (decided.awaited_checks or not shown.awaited_checks):
-        ticket.admission = None
-    if ticket.eviction and (workload.evicting or not shown):
-        ticket.admission = ticket.eviction = None
+        record.admission = None
+    if record.eviction and (workload.evicting or not shown):
+        record.admission = record.eviction = None

@@ -1,74 +1,44 @@
-"""The room that Pods use, whoever bound them."""
+"""The Pods that use capacity on nodes, whoever bound them."""
 
 from collections.abc import Iterable
 
-from msgspec.structs import replace
-
-from apportion._controller.cache.cluster_config import ClusterConfig
-from apportion._controller.cache.invalid_objects import InvalidObjects, salvaged
-from apportion._controller.cache.records import Member
-from apportion._engine import Engine
-from apportion._manifests.jobs.roles import MAIN
-from apportion._manifests.join.pods import Membership
 from apportion._manifests.objects import Object
-from apportion._manifests.pods.bound import PodObject
-from apportion._model.events import Put, Remove
 from apportion._model.packing import NodeReservation
 from apportion._model.pods import Pod
-from apportion._model.workloads import Workload
 
 
 class BoundPods:
-    """Also keeps a clock of surprises, since a seat may be stale by the time that it is used."""
+    """Tracks unplanned changes on each node, so that no stale reservation is bound."""
 
-    def __init__(self, engine: Engine, config: ClusterConfig, invalid: InvalidObjects) -> None:
-        self.clock = 0
-        self._engine = engine
-        self._config = config
-        self._invalid = invalid
-        self._disturbed: dict[str, int] = {}  # by node; "" stands for all
+    def __init__(self) -> None:
+        self.pods: dict[str, Pod] = {}  # as the engine has them
+        self.assumed: dict[str, str] = {}  # the node that we bind, or have bound, each Pod to
+        self.generation = 0
+        self._changed_at: dict[str, int] = {}  # by node; "" stands for all
 
-    def update(self, member: Member, workload: Workload | None) -> None:
-        """`workload` is the one that the Pod runs under, in its own family or not."""
-        old, new = member.pod, None
-        if member.state in ("bound", "terminating"):
+    def with_assumed(self, pod: Object) -> Object:
+        """A Pod as it will be once its binding has been written."""
+        node = self.assumed.get(pod.path)
+        is_behind = node and not pod.raw["spec"].get("nodeName")
+        return pod.with_part("spec", nodeName=node) if is_behind else pod
 
-            def read(obj: Object) -> Pod:
-                return self.read(member, workload, obj)
+    def put(self, pod: Pod) -> None:
+        old, self.pods[pod.key] = self.pods.get(pod.key), pod
+        if old and old.node == pod.node:
+            is_planned = old.template == pod.template
+        else:
+            is_planned = self.assumed.get(pod.key) == pod.node
+        if not is_planned:
+            self.invalidate("" if pod.template.anti_affinity else pod.node)
 
-            new = self._invalid.reading(member.obj, read) or salvaged(member.obj, read) or old
-        if new == old:
-            return
-        member.pod = new
-        if new is None:
-            assert old is not None
-            self._engine.apply(Remove(old))
-            return
-        self._engine.apply(Put(new))
-        is_expected = member.assumed or (old and old.node == new.node)
-        if not is_expected or (old and old.template != new.template):
-            self.disturb("" if new.template.anti_affinity else new.node)
-
-    def read(self, member: Member, workload: Workload | None, obj: Object) -> Pod:
-        """A Pod as it is, or would be, on a node."""
-        family, pod = member.family, PodObject.of(obj)
-        if not pod.spec.node_name:
-            pod = replace(pod, spec=replace(pod.spec, node_name=member.assumed or "some node"))
-        membership = Membership(family.owner, (), [workload] if workload else ())
-        (read,) = membership.pods([pod], self._config.env.templates)
-        if read.owner != family.owner:
-            return replace(read, owner=family.owner, pod_set=MAIN)
-        return read
-
-    def disturb(self, node: str = "") -> None:
-        self.clock += 1
+    def invalidate(self, node: str) -> None:
+        """Make the reservations on a node stale, or with no name, those on all nodes."""
+        self.generation += 1
         if not node:
-            self._disturbed.clear()
-        self._disturbed[node] = self.clock
+            self._changed_at.clear()
+        self._changed_at[node] = self.generation
 
-    def is_fresh(self, seats: Iterable[NodeReservation], since: int) -> bool:
-        """Whether nothing that the engine did not plan has happened on these seats' nodes."""
-        if since == self.clock:
-            return True
-        nodes = ("", *(seat.node for seat in seats))
-        return all(self._disturbed.get(node, 0) <= since for node in nodes)
+    def are_fresh(self, reservations: Iterable[NodeReservation], generation: int) -> bool:
+        """Whether nothing unplanned has happened on their nodes since they were made."""
+        nodes = ("", *(each.node for each in reservations))
+        return all(self._changed_at.get(node, 0) <= generation for node in nodes)

@@ -6,7 +6,7 @@ from enum import Flag, auto
 
 from msgspec.structs import replace
 
-from apportion._controller.cache.invalid_objects import InvalidObjects, salvaged
+from apportion._controller.cache.invalid_objects import InvalidObjects, read_without_annotations
 from apportion._controller.cache.store import Store
 from apportion._engine import Engine
 from apportion._manifests import karmada, kinds
@@ -31,7 +31,7 @@ _IN_ENVIRONMENT = (*_READ_AT_ONCE, *_VOLUMES, kinds.CONFIG_MAP, kinds.RUNTIME_CL
 
 
 class Invalidation(Flag):
-    """Which work must be looked at again after a change."""
+    """Which work must be joined again after a change."""
 
     NONE = 0
     WITH_VOLUMES = auto()
@@ -40,8 +40,8 @@ class Invalidation(Flag):
     ALL = auto()
 
 
-class _Backed(Catalog):
-    """A few objects that are known to be sound. Others are looked up in the store when needed."""
+class _StoreCatalog(Catalog):
+    """A few objects that are known to be valid. Others are looked up in the store when needed."""
 
     def __init__(self, objects: Iterable[Object], store: Store) -> None:
         super().__init__(objects)
@@ -58,14 +58,14 @@ class ClusterConfig:
         self, engine: Engine, store: Store, invalid: InvalidObjects, configuration: Object | None
     ) -> None:
         self.values: dict[Ref, Value] = {}
-        self.notices: list[InputWarning] = []
+        self.warnings: list[InputWarning] = []
         self.changed_nodes: list[str] = []
         self._engine = engine
         self.store = store
         self.invalid = invalid
         self._configuration = configuration
-        self._sound: dict[Ref, Object] = {}
-        self._reach = Invalidation.NONE
+        self._valid: dict[Ref, Object] = {}
+        self._invalidation = Invalidation.NONE
         self._dirty: set[Ref] = set()
         self.env = self._new_environment()
 
@@ -77,17 +77,20 @@ class ClusterConfig:
         for ref in sorted(self._dirty):
             self._dirty.remove(ref)
             is_environment = ref[:2] in _IN_ENVIRONMENT
-            self._reach |= (self._update_environment if is_environment else self._update_value)(ref)
+            self._invalidation |= (
+                self._update_environment if is_environment else self._update_value
+            )(ref)
             yield
 
-    def take_reach(self) -> Invalidation:
+    def take_invalidation(self) -> Invalidation:
         """After the last step: the work that the changes since the last call concern."""
-        reach, self._reach = self._reach, Invalidation.NONE
-        if reach & (Invalidation.ALL | Invalidation.WITH_VOLUMES):
+        invalidation, self._invalidation = self._invalidation, Invalidation.NONE
+        if invalidation & (Invalidation.ALL | Invalidation.WITH_VOLUMES):
             self.env = self._new_environment()
-        return reach
+            self.invalid.recheck()
+        return invalidation
 
-    def lays_out_topology(self, namespace: str, local_queue: str) -> bool:
+    def always_assigns_topology(self, namespace: str, local_queue: str) -> bool:
         """Whether all that a LocalQueue admits gets a topology assignment, asked for or not."""
         local = self.values.get((*kinds.LOCAL_QUEUE, namespace, local_queue))
         name = local.cluster_queue if isinstance(local, LocalQueue) else ""
@@ -97,8 +100,8 @@ class ClusterConfig:
         return bool(flavors) and all(isinstance(f, Flavor) and f.topology for f in flavors)
 
     def _new_environment(self) -> Environment:
-        catalog = _Backed(self._sound.values(), self.store)
-        env = Environment(catalog, self.notices, configured_by=self._configuration)
+        catalog = _StoreCatalog(self._valid.values(), self.store)
+        env = Environment(catalog, self.warnings, configured_by=self._configuration)
         if "admit" in self._engine.options.stages:
             self._engine.apply(Put(env.configuration.settings))
         return env
@@ -106,17 +109,17 @@ class ClusterConfig:
     def _update_environment(self, ref: Ref) -> Invalidation:
         obj = self.store.get(ref)
         if obj is None:
-            self._sound.pop(ref, None)
+            self._valid.pop(ref, None)
         elif ref[:2] == kinds.CONFIG_MAP:
-            if self.invalid.reading(obj, lambda each: read_configuration(each, [])):
+            if self.invalid.read(obj, lambda each: read_configuration(each, [])):
                 self._configuration = obj
-        elif ref[:2] in _READ_AT_ONCE and self.invalid.reading(obj, _reads_alone):
-            self._sound[ref] = obj
+        elif ref[:2] in _READ_AT_ONCE and self.invalid.read(obj, _is_readable):
+            self._valid[ref] = obj
         return Invalidation.WITH_VOLUMES if ref[:2] in _VOLUMES else Invalidation.ALL
 
     def _update_value(self, ref: Ref) -> Invalidation:
         old, obj = self.values.get(ref), self.store.get(ref)
-        new = self.invalid.reading(obj, self._read) or self._in_place_of(obj) if obj else None
+        new = self.invalid.read(obj, self._read) or self._stand_in(obj) if obj else None
         if new == old:
             return Invalidation.NONE
         if new:
@@ -126,32 +129,32 @@ class ClusterConfig:
             self._engine.apply(Remove(self.values.pop(ref)))
         if isinstance(old, Node):
             self.changed_nodes.append(old.name)
-        if ref[:2] == kinds.CLUSTER and _but_room(old) != _but_room(new):
+        if ref[:2] == kinds.CLUSTER and _without_capacity(old) != _without_capacity(new):
             return Invalidation.BINDINGS
         return Invalidation.JOBS if ref[:2] in kinds.QUEUE_SETTINGS else Invalidation.NONE
 
     def _read(self, obj: Object) -> Value:
         kind = obj.group_kind
         if kind == kinds.NODE:
-            return read_node(obj, self.notices)
+            return read_node(obj, self.warnings)
         if kind == kinds.NAMESPACE:
             return read_namespace(obj)
         if kind == kinds.CLUSTER:
             return karmada.read_cluster(obj)
-        value = read_queue_setting(obj, self.notices)
+        value = read_queue_setting(obj, self.warnings)
         is_ending = isinstance(value, ClusterQueue) and obj.meta.deletion_timestamp
         return _on_hold(value) if is_ending else value
 
-    def _in_place_of(self, obj: Object) -> Value | None:
+    def _stand_in(self, obj: Object) -> Value | None:
         """A malformed ClusterQueue admits nothing, but what runs in it is still counted."""
-        value = salvaged(obj, self._read)
+        value = read_without_annotations(obj, self._read)
         if obj.group_kind == kinds.CLUSTER_QUEUE:
             cohort = obj.raw.get("spec", {}).get("cohortName", "")
             return _on_hold(value or ClusterQueue(obj.name, cohort=cohort))
         return value or self.values.get(obj.ref)
 
 
-def _reads_alone(obj: Object) -> bool:
+def _is_readable(obj: Object) -> bool:
     return bool(Environment(Catalog([obj]), []))
 
 
@@ -161,7 +164,7 @@ def _on_hold(value: Value) -> Value:
     return value
 
 
-def _but_room(value: Value | None) -> Value | None:
+def _without_capacity(value: Value | None) -> Value | None:
     if isinstance(value, Cluster):
         return replace(value, allocatable=None, used=EMPTY, grades=())
     return value

@@ -14,15 +14,15 @@ OnWatched = Callable[[Ref, Raw | None], None]
 
 
 class Informers:
-    def __init__(self, client: KubeClient, sources: WatchedKinds, on_watched: OnWatched) -> None:
+    def __init__(self, client: KubeClient, watched: WatchedKinds, on_watched: OnWatched) -> None:
         self.informers = [
             Informer(
                 client,
                 resource,
                 partial(_tell, on_watched, kind),
-                sources.selections.get(kind, EVERYTHING),
+                watched.selections.get(kind, EVERYTHING),
             )
-            for kind, resource in sources.resources.items()
+            for kind, resource in watched.resources.items()
         ]
 
     @property

@@ -1,92 +1,92 @@
 """What the controller keeps about each piece of work, beside its objects."""
 
 import asyncio
-from collections import Counter
 from dataclasses import dataclass, field
-from typing import Literal
 
 from apportion._kube.backoff import Backoff
+from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.job import Job
+from apportion._manifests.jobs.registry import LIVE_INTEGRATIONS
+from apportion._manifests.join import JoinedWork, WorkObjects
 from apportion._manifests.objects import GroupKind, Object, Ref
+from apportion._manifests.pods.bound import PodObject
 from apportion._model.clusters import Binding
-from apportion._model.pods import Pod, PodTemplate
 from apportion._model.work import Work
 from apportion._model.workloads import Admission, Eviction, Workload
-
-# `waiting` is ours to bind. `unbound` is another scheduler's, or gated.
-PodState = Literal["waiting", "unbound", "bound", "terminating", "succeeded", "ended"]
 
 
 @dataclass(slots=True, eq=False)
 class WorkloadRecord:
-    """A Workload, and what was decided about it that the cluster does not show yet."""
+    """A Workload, and the decisions about it that the cluster does not show yet."""
 
     obj: Object
-    family: "WorkRecord"
+    work: "WorkRecord" = field(init=False)
+    owner: Object | None = None  # the job that owns it, if we start and stop that kind
     workload: Workload | None = None  # as the cluster shows it; None once it has finished
-    read_from: tuple[object, ...] = ()
-    generation: int = 0  # that it was last read at
+    read_from: tuple[Object, Environment] | None = None
     admission: Admission | None = None
     eviction: Eviction | None = None
     writing: bool = False
-    foreign: str = ""  # why it is never admitted or evicted
-    held: bool = False  # kept out of its queue for now
-    reported: tuple[object, ...] = ()  # what its status as a waiting Workload was found right for
+    unmanaged: str = ""  # why it is never admitted or evicted
+    gated: bool = False  # kept out of its queue for now
+    reported: tuple[object, ...] = ()  # the inputs for which its pending status was found right
     is_readiness_kept: bool = False  # this leader has found its PodsReady condition right
     keeps_pod_sets: bool = False  # the server has refused to change their form
 
 
 @dataclass(slots=True, eq=False)
-class Member:
-    """A Pod."""
-
-    obj: Object
-    family: "WorkRecord"
-    state: PodState = "ended"
-    assumed: str = ""  # the node that we are binding it to
-    pod: Pod | None = None  # as the engine has it
-    template: PodTemplate | None = None  # read while it waits
-    holdup: str = ""  # why it is not offered for packing
-
-
-@dataclass(slots=True, eq=False)
-class Errand:
-    """A ResourceBinding."""
-
-    obj: Object
-    family: "WorkRecord"
-    binding: Binding | None = None  # as the engine has it
-    writing: bool = False
-
-
-@dataclass(slots=True, eq=False)
 class WorkRecord:
-    head: Ref
-    key: str
-    tickets: dict[str, WorkloadRecord] = field(default_factory=dict)
-    errand: Errand | None = None
-    members: dict[str, Member] = field(default_factory=dict)
-    waiting: dict[str, Member] = field(default_factory=dict)
-    states: Counter[PodState] = field(default_factory=Counter)
-    # An owner that the store lacks. Its watch may only be behind, so we ask before we act.
+    objects: WorkObjects
+    spec: Work | None = None  # as the engine has it
+    # Its Workloads: those with quota first, then the oldest, and the finished ones last.
+    workloads: list[WorkloadRecord] = field(default_factory=list)
+    uncreated_workload: WorkloadRecord | None = None  # the one that a queued job is about to get
+    binding: Binding | None = None  # as the engine has it
+    is_writing_binding: bool = False
+    waiting: dict[str, PodObject] = field(default_factory=dict)  # the Pods that are ours to bind
+    gate_reasons: dict[str, str] = field(default_factory=dict)  # why some of those are not packed
+    reserved_at: dict[str, int] = field(default_factory=dict)  # `BoundPods.generation`, by unit
+    # An owner that the store lacks, and its UID. Its watch may only be behind, so we ask first.
     unseen_owner: tuple[Ref, str] | None = None
     is_orphan: bool = False
-    # Read from the objects.
-    top: Object | None = None
-    job: Job | None = None
-    ticket: WorkloadRecord | None = None  # the Workload that its Pods run under
-    draft: WorkloadRecord | None = None  # the Workload that a queued Job is about to get
-    work: Work | None = None  # as the engine has it
-    gang: dict[str, list[Member]] = field(default_factory=dict)  # ready to bind, by pod set
-    actual: dict[str, PodTemplate] = field(default_factory=dict)  # where Pods defy the Workload
-    seated_at: int = 0  # by the occupancy's clock
     # The state of its writes.
     busy: bool = False
-    refused: GroupKind | None = None  # it rests after a write of this kind was refused
+    refused: GroupKind | None = None  # it backs off after a write of this kind was refused
     backoff: Backoff | None = None
     timer: asyncio.TimerHandle | None = None
 
     @property
-    def owner(self) -> str:
-        """The key that its Pods and seats are held under."""
-        return self.ticket.obj.key if self.ticket else self.key
+    def name(self) -> str:
+        """For the log."""
+        return "/".join(filter(None, self.objects.ref[1:]))
+
+    @property
+    def joined(self) -> JoinedWork | None:
+        """There are several only for the Pods of a malformed group, and those are not bound."""
+        return self.objects.joined[0] if len(self.objects.joined) == 1 else None
+
+    @property
+    def job(self) -> Job | None:
+        """None if its job has ended or is malformed, too."""
+        return self.joined.job if self.joined else None
+
+    @property
+    def is_of_live_kind(self) -> bool:
+        return self.objects.root is not None and self.objects.ref[:2] in LIVE_INTEGRATIONS
+
+    @property
+    def job_workload(self) -> WorkloadRecord | None:
+        """The Workload that its job runs under."""
+        return next((each for each in self.workloads if each.owner and each.workload), None)
+
+    @property
+    def queued(self) -> list[WorkloadRecord]:
+        """The Workloads that the engine is given."""
+        if self.uncreated_workload:
+            return [self.uncreated_workload]
+        return [each for each in self.workloads if each.workload]
+
+    def cancel_timer(self) -> None:
+        if self.timer:
+            self.timer.cancel()
+            self.timer = None

@@ -3,184 +3,266 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
 from apportion._controller.cache.assumed import AssumedWorkloads
 from apportion._controller.cache.bound_pods import BoundPods
 from apportion._controller.cache.cluster_config import ClusterConfig, Invalidation
-from apportion._controller.cache.families import Families
 from apportion._controller.cache.invalid_objects import InvalidObjects
-from apportion._controller.cache.records import Errand, Member, WorkloadRecord, WorkRecord
+from apportion._controller.cache.reader import LiveReader
+from apportion._controller.cache.records import WorkloadRecord, WorkRecord
 from apportion._controller.cache.store import Store
-from apportion._controller.cache.watched_kinds import OWNERS
-from apportion._controller.cache.works import Works
+from apportion._controller.cache.waiting_pods import WaitingPods, is_waiting
+from apportion._controller.cache.watched_kinds import WatchedKinds
 from apportion._engine import Engine, count_pods
-from apportion._kube.resources import ApiResource
-from apportion._kube.tasks import run_slice, until
-from apportion._manifests import kinds
-from apportion._manifests.objects import GroupKind, Object
-from apportion._model.events import ExpectPods, Put, Remove
+from apportion._kube.tasks import run_in_slices, run_slice, until
+from apportion._manifests import karmada, kinds
+from apportion._manifests.jobs.job import Job
+from apportion._manifests.jobs.registry import LIVE_OWNERS
+from apportion._manifests.join import Join, WorkObjects
+from apportion._manifests.join.owners import direct_owner, is_owned_by, owner_ref
+from apportion._manifests.objects import Object, Ref
+from apportion._model.clusters import Binding
+from apportion._model.events import HUB, ExpectPods, Forget, Put, Remove
+from apportion._model.frozen import EMPTY
+from apportion._model.pods import Pod
 from apportion._model.work import Work
-from apportion._model.workloads import Workload
 
 log = logging.getLogger(__name__)
 
-_IN_FAMILIES = frozenset((*OWNERS, *kinds.BINDINGS, kinds.POD, kinds.WORKLOAD))
-_FEWEST_BETWEEN_MIXES = 10
+_JOINED_KINDS = frozenset((*LIVE_OWNERS, *kinds.BINDINGS, kinds.POD, kinds.WORKLOAD))
+_FEWEST_BETWEEN_COUNTS = 10
 
 
 class EngineSync:
-    """With `as_onlooker`, the engine gets only what other schedulers have done, and the queues."""
+    """In a `dry_run`, the engine gets only the queues, and what other schedulers have done.
+
+    The join, the records and the engine change only during `sync`, and agree once it has ended.
+    """
 
     def __init__(
         self,
         engine: Engine,
         store: Store,
-        followed: Mapping[GroupKind, ApiResource],
+        watched: WatchedKinds,
         invalid: InvalidObjects,
         configuration: Object | None,
         *,
-        as_onlooker: bool = False,
+        dry_run: bool = False,
     ) -> None:
-        self.engine = engine
-        self.store = store
-        self.invalid = invalid
-        self.families = Families(store, followed)
+        self.engine, self.store, self.invalid = engine, store, invalid
+        self.records: dict[WorkObjects, WorkRecord] = {}
+        self.dirty: set[WorkRecord] = set()  # what has changed since it was last joined
         self.config = ClusterConfig(engine, store, invalid, configuration)
-        self.occupancy = BoundPods(engine, self.config, invalid)
-        self._as_onlooker = as_onlooker
-        version = followed[kinds.WORKLOAD].version if kinds.WORKLOAD in followed else ""
-        self.tickets = AssumedWorkloads(engine, self.config, invalid, version)
-        self.works = Works(engine, self.families, self.config, self.occupancy, self.tickets)
+        self.bound_pods = BoundPods()
+        admits, workloads = "admit" in watched.stages, watched.resources.get(kinds.WORKLOAD)
+        self.workloads = AssumedWorkloads(
+            engine, self.config, workloads.version if workloads else ""
+        )
+        reader = LiveReader(self.config, self.workloads, admits=admits)
+        self._join = Join({HUB: self.config.env}, karmada.Policies([]), reader, {})
+        self._waiting_pods = WaitingPods(invalid, admits=admits)
+        self._watched, self._dry_run = watched, dry_run
         self._with_volumes: set[WorkRecord] = set()
-        self._until_next_mix = 1
+        self._until_next_count = 1
 
     def changed(self, old: Object | None, new: Object | None) -> None:
         obj = new or old
         assert obj is not None
         if new is None:
             self.invalid.forget(obj.ref)
-        if obj.group_kind in _IN_FAMILIES:
-            self.families.changed(old, new)
-        else:
+        if obj.group_kind not in _JOINED_KINDS:
             self.config.changed(obj.ref)
+            return
+        is_pod = obj.group_kind == kinds.POD
+        if new:
+            self._join.put(self.bound_pods.with_assumed(new) if is_pod else new)
+        else:
+            self._join.remove(HUB, obj.ref)
+            if is_pod:
+                self.bound_pods.assumed.pop(obj.path, None)
+        for work in filter(None, (self.containing(obj.ref), self.workloads.uncreated.get(obj.key))):
+            self.touch(work)
+
+    def touch(self, work: WorkRecord) -> None:
+        """Have a piece of work joined and given to the engine again."""
+        if work.objects in self.records:
+            self._join.touch(work.objects)
+            self.dirty.add(work)
+
+    def assume(self, pod: Object, node: str) -> None:
+        """Count a Pod as bound to a node, or with no node, as the cluster shows it."""
+        if (latest := self.store.get(pod.ref)) and latest.meta.uid == pod.meta.uid:
+            self.bound_pods.assumed[pod.path] = node
+            self.changed(latest, latest)
+
+    def record(self, key: str) -> WorkRecord:
+        """The record of the work that the engine has under a key."""
+        return self.records[self._join.work(key).objects]
+
+    def containing(self, ref: Ref) -> WorkRecord | None:
+        objects = self._join.containing(HUB, ref)
+        return self.records.get(objects) if objects else None
+
+    def is_queued(self, job: Job) -> bool:
+        return self._join.clusters[HUB].queueing(job, None) is not None
 
     async def sync(self, is_current: Callable[[], bool]) -> dict[WorkRecord, None]:
-        """Tell the engine all that has changed, also during the pauses. The families concerned."""
-        fed: dict[WorkRecord, None] = {}
+        """Tell the engine what has changed, and return the work that it concerns."""
         await until(is_current)
-        while not run_slice(self._steps(fed)):
+        while not run_slice(self.config.steps()):
             await asyncio.sleep(0)
             await until(is_current)
-        return fed
+        self._invalidate(self.config.take_invalidation())
+        changed: dict[WorkRecord, None] = {}
+        await run_in_slices(self._steps(changed))
+        return changed
 
-    def _steps(self, fed: dict[WorkRecord, None]) -> Iterator[None]:
-        """May be dropped at any step. If anything changes meanwhile, it must be."""
-        families, config = self.families, self.config
-        yield from config.steps()
-        if reach := config.take_reach():
-            self._spread(reach)
-        while config.changed_nodes:
-            self.occupancy.disturb(config.changed_nodes.pop())
-        while families.departed:
-            self.engine.apply(Remove(families.departed.pop()))
+    def _invalidate(self, what: Invalidation) -> None:
+        self._join.clusters[HUB].set_environment(self.config.env)
+        while self.config.changed_nodes:
+            self.bound_pods.invalidate(self.config.changed_nodes.pop())
+        for work in self._with_volumes if Invalidation.WITH_VOLUMES in what else ():
+            self.touch(work)
+        for work in self.records.values() if what & ~Invalidation.WITH_VOLUMES else ():
+            if Invalidation.JOBS in what and work.job and work.queued:
+                work.reserved_at.clear()  # a flavor may mean other nodes now
+                self.touch(work)
+            spec, binding = work.spec, work.binding
+            if Invalidation.BINDINGS in what and spec and binding and not binding.skip_reason:
+                # A binding that never settles, such as a duplicated one, follows the clusters.
+                self.engine.apply(Put(replace(spec, binding=_suspended(binding))))
+                self.touch(work)
+            if Invalidation.ALL in what:
+                self.touch(work)
+
+    def _steps(self, changed: dict[WorkRecord, None]) -> Iterator[None]:
+        self.dirty.clear()
+        earlier: list[WorkloadRecord] = []
+        for objects in self._join.steps():
+            if objects:
+                work = self.records.get(objects) or WorkRecord(objects)
+                self.records[objects], changed[work] = work, None
+                earlier += work.workloads
+                self.workloads.update(work)
             yield
-        for family in list(families.dirty):
-            fed[family] = None
+        # Only now is it known which of them have gone, and which have moved to other work.
+        for each in earlier:
+            if each not in each.work.workloads and self.workloads.records.get(each.obj.key) is each:
+                del self.workloads.records[each.obj.key]
+        for work in changed:
             try:
-                self._feed(family, families.dirty.pop(family))
-            except Exception:  # One family must not stop the others.
-                log.exception("cannot follow a piece of work", extra={"work": family.key})
+                self._update(work)
+            except Exception:  # One piece of work must not stop the others.
+                log.exception("cannot follow a piece of work", extra={"work": work.name})
             yield
-        self.invalid.warn(config.notices)
-        config.notices.clear()
-        if self._until_next_mix <= 0:
-            self._expect()
+        for event in self._with_assumed(self._join.take_events()):
+            self.engine.apply(event)
+            yield
+        self.invalid.warn(self.config.warnings)
+        self.config.warnings.clear()
+        if self._until_next_count <= 0:
+            self._expect_pods()
 
-    def _withdraw_moved(self, family: WorkRecord) -> None:
-        """A Workload that has changed families must leave the one before it joins the other."""
-        parts, by_key = self.engine.hub.units, self.families.by_key
-        keys = (ticket.obj.key for ticket in family.tickets.values())
-        for each in (family, *(by_key[parts[key].task.work.key] for key in keys if key in parts)):
-            if each.work and any(self._has_left(each, one) for one in each.work.workloads):
-                self._put(each, None)
+    def _with_assumed(self, events: Iterable[Put | Remove]) -> Iterator[Put | Remove]:
+        """The join's events, with work as we want it. Removals go first, to free their keys."""
+        puts = []
+        for event in events:
+            value = event.value
+            if isinstance(value, Work) and isinstance(event, Put):
+                if spec := self.record(value.key).spec:
+                    self._until_next_count -= spec.packs and not self.engine.work(spec.key)
+                    puts.append(Put(spec))
+                    continue
+                event = Remove(value)
+            elif isinstance(value, Pod) and isinstance(event, Put):
+                self.bound_pods.put(value)
+            elif isinstance(value, Pod):
+                self.bound_pods.pods.pop(value.key, None)
+            yield event
+        yield from puts
 
-    def _has_left(self, family: WorkRecord, workload: Workload) -> bool:
-        ticket = self.families.tickets.get(workload.key)
-        return ticket is not None and ticket.family is not family
+    def _update(self, work: WorkRecord) -> None:
+        objects = work.objects
+        if (owner := self._unseen_owner(objects)) != work.unseen_owner:
+            work.unseen_owner, work.is_orphan = owner, False
+        if "pack" in self._watched.stages:
+            work.waiting = {name: pod for name, pod in objects.pods.items() if is_waiting(pod)}
+        work.gate_reasons = {}
+        work.spec = self._as_shown(work) if self._dry_run else self._spec(work)
+        (self._with_volumes.add if _has_volumes(work) else self._with_volumes.discard)(work)
+        if not (objects.root or objects.workloads or objects.pods or objects.binding):
+            del self.records[objects]
+            work.cancel_timer()
 
-    def _spread(self, reach: Invalidation) -> None:
-        everyone = reach is not Invalidation.WITH_VOLUMES
-        for family in list(self.families.by_key.values() if everyone else self._with_volumes):
-            if Invalidation.ALL in reach or (
-                Invalidation.WITH_VOLUMES in reach and family in self._with_volumes
-            ):
-                for member in family.waiting.values():
-                    member.template = None
-                if family.waiting or family.tickets or family.job:
-                    self.families.touch(family)
-            if Invalidation.JOBS in reach and family.job and family.ticket:
-                family.seated_at = -1  # a flavor may mean other nodes now
-                self.families.touch(family)
-            if Invalidation.BINDINGS in reach and family.errand:
-                self._reopen(family, family.errand)
+    def _spec(self, work: WorkRecord) -> Work | None:
+        """What the engine is to have of a piece of work."""
+        self.workloads.update_uncreated(work)
+        work.binding, joined = self._binding(work), work.joined
+        if joined and (queued := work.queued):
+            given = {each.key: each for each in joined.work.workloads}
+            workloads = tuple(self.workloads.with_assumed(r, given[r.obj.key]) for r in queued)
+            # Starting a job changes its templates, which would cost it its node reservations.
+            assert queued[0].workload is not None
+            pod_sets = queued[0].workload.pod_sets
+            spec = replace(joined.work, pod_sets=pod_sets, workloads=workloads, pods=EMPTY)
+            spec = replace(spec, binding=work.binding, packs=False)
+            return (
+                self._waiting_pods.of_queued(work, spec) if "pack" in self._watched.stages else spec
+            )
+        if joined and work.binding and not joined.work.workloads:
+            return replace(joined.work, pod_sets=(), pods=EMPTY, binding=work.binding)
+        return self._waiting_pods.of_unqueued(work)
 
-    def _reopen(self, family: WorkRecord, errand: Errand) -> None:
-        """A binding that never settles, such as a duplicated one, follows the set of clusters."""
-        if family.work and errand.binding and not errand.binding.skip_reason:
-            paused = replace(errand.binding, skip_reason="suspended")
-            self.engine.apply(Put(replace(family.work, binding=paused)))
-            self.families.touch(family)
+    def _as_shown(self, work: WorkRecord) -> Work | None:
+        """Only its Workloads, as the cluster shows them."""
+        workloads = tuple(each.workload for each in work.workloads if each.workload)
+        if not (work.joined and workloads):
+            return None
+        return Work(work.joined.work.key, workloads=workloads, packs=False)
 
-    def _feed(self, family: WorkRecord, members: Iterable[Member]) -> None:
-        self._withdraw_moved(family)
-        owner = family.owner
-        self.works.read_top(family)
-        live = [ticket for ticket in family.tickets.values() if self.tickets.read(ticket)]
-        live.sort(key=_seniority)
-        family.ticket, family.gang = live[0] if live else None, {}
-        for member in members if family.owner == owner else family.members.values():
-            ticket = family.ticket or self.works.named_ticket(member)
-            self.occupancy.update(member, ticket.workload if ticket else None)
-        compose = self.works.looked_on if self._as_onlooker else self.works.of
-        self._put(family, compose(family, live))
-        if _has_volumes(family):
-            self._with_volumes.add(family)
-        else:
-            self._with_volumes.discard(family)
-        self.families.retire(family)
+    def _binding(self, work: WorkRecord) -> Binding | None:
+        if work.is_writing_binding and work.objects.binding:
+            return work.binding
+        binding = work.joined.work.binding if work.joined else None
+        if binding and work.refused in kinds.BINDINGS:
+            binding = _suspended(binding)
+        view = self.engine.work(work.spec.key) if work.spec and binding != work.binding else None
+        placed = view.result if view else None
+        if placed and work.binding and not (binding and binding.previous == placed.clusters):
+            self.engine.apply(Forget("placement", work.binding.key))  # it was never written
+        return binding
 
-    def _put(self, family: WorkRecord, work: Work | None) -> None:
-        if work:
-            self._until_next_mix -= work.packs and not family.work
-            self.engine.apply(Put(work))
-        elif family.work:
-            self.engine.apply(Remove(family.work))
-        family.work = work
+    def _unseen_owner(self, objects: WorkObjects) -> tuple[Ref, str] | None:
+        pods = (pod.obj for pod in objects.pods.values())
+        obj = objects.root or next(iter(objects.workloads.values()), None) or next(pods, None)
+        ref = owner_ref(obj) if obj else None
+        if not (obj and ref and ref[:2] in LIVE_OWNERS and ref[:2] in self._watched.resources):
+            return None
+        found = self.store.get(ref)
+        return None if found and is_owned_by(obj, found) else (ref, direct_owner(obj).uid)
 
-    def _expect(self) -> None:
-        """Count the shapes again once as much work has come as there was, so at a constant cost."""
-        families = self.families.by_key.values()
-        mix = count_pods(family.work for family in families if family.work)
-        idle = (family.members.values() for family in families if not family.work)
-        mix += Counter(m.pod.template.requirements for members in idle for m in members if m.pod)
-        self.engine.apply(ExpectPods(mix))
-        self._until_next_mix = max(len(families), _FEWEST_BETWEEN_MIXES)
+    def _expect_pods(self) -> None:
+        """Count again once as much work has come as there was, so that the cost is constant."""
+        counts = count_pods(work.spec for work in self.records.values() if work.spec)
+        others = [p for p in self.bound_pods.pods.values() if p.owner not in self.workloads.records]
+        counts += Counter(pod.template.requirements for pod in others)
+        self.engine.apply(ExpectPods(counts))
+        unowned = sum(not pod.owner for pod in others)
+        self._until_next_count = max(len(self.records) + unowned, _FEWEST_BETWEEN_COUNTS)
 
 
-def _seniority(ticket: WorkloadRecord) -> tuple[bool, float, str]:
-    assert ticket.workload is not None
-    return ticket.workload.admission is None, ticket.workload.created, ticket.obj.name
+def _suspended(binding: Binding) -> Binding:
+    return replace(binding, skip_reason="suspended")
 
 
-def _has_volumes(family: WorkRecord) -> bool:
-    """Whether a claim or volume could change where the family's Pods may go."""
-    specs = [member.obj.raw["spec"] for member in family.waiting.values()]
-    if family.ticket:
-        pod_sets = family.ticket.obj.raw["spec"]["podSets"]
-        specs += [each.get("template", {}).get("spec", {}) for each in pod_sets]
+def _has_volumes(work: WorkRecord) -> bool:
+    """Whether a claim or volume could change where the work's Pods may go."""
+    specs = [pod.obj.raw["spec"] for pod in work.waiting.values()]
+    for record in work.queued:
+        specs += [s.get("template", {}).get("spec", {}) for s in record.obj.raw["spec"]["podSets"]]
     return any(
         "persistentVolumeClaim" in each for spec in specs for each in spec.get("volumes", ())
     )

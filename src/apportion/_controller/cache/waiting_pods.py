@@ -1,182 +1,106 @@
-"""Which of a family's waiting Pods are offered for packing, and as what.
+"""Which of the Pods that name this scheduler are offered for packing, and why others are not."""
 
-A Pod is packed as it is, not as its owner's template describes it: webhooks add containers and
-constraints, and a StatefulSet gives each Pod its own volumes.
-"""
-
-from collections.abc import Callable
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from apportion._controller.cache.bound_pods import BoundPods
-from apportion._controller.cache.cluster_config import ClusterConfig
-from apportion._controller.cache.families import POD_GROUP
-from apportion._controller.cache.invalid_objects import InvalidObjects, check_annotations
-from apportion._controller.cache.records import Member, WorkloadRecord, WorkRecord
-from apportion._manifests.annotations import annotations_of
-from apportion._manifests.jobs.adapters import JOB, STATEFUL_SET
-from apportion._manifests.jobs.job import read_job
-from apportion._manifests.jobs.roles import MAIN
-from apportion._manifests.join.owners import WorkRecord as Relatives
-from apportion._manifests.join.work import described
+from apportion._controller.cache.invalid_objects import InvalidObjects
+from apportion._controller.cache.records import WorkloadRecord, WorkRecord
+from apportion._manifests import kinds
+from apportion._manifests.jobs.registry import INTEGRATIONS
+from apportion._manifests.join.gangs import gang_size, with_only
+from apportion._manifests.join.pods import PodsByOwner
 from apportion._manifests.kueue import names
-from apportion._manifests.objects import Object
-from apportion._model.errors import InputError
-from apportion._model.frozen import Labels
+from apportion._manifests.pods.bound import PodObject
+from apportion._model.frozen import FrozenMap
 from apportion._model.pods import PodTemplate
 from apportion._model.work import Work
-from apportion._model.workloads import PodSet, Workload
 
-_INCOMPLETE = "its gang is not complete"
+SCHEDULER_NAME = "apportion"
+
 _NOT_ADMITTED = "it is not admitted"
-_FIRST = 2**31  # above every priority
-_PER_POD_LABELS = frozenset(
-    {
-        "apps.kubernetes.io/pod-index",
-        "batch.kubernetes.io/job-completion-index",
-        "statefulset.kubernetes.io/pod-name",
-    }
-)
+_NEVER_ADMITTED = f"{_NOT_ADMITTED}: it names a queue, and only Jobs and Workloads are admitted"
 
 
-class Gangs:
-    """Sets each family's `gang`, and the `holdup` of each waiting Pod that is left out of it.
+class WaitingPods:
+    """Sets the `gate_reasons` of each piece of work that it is given."""
 
-    `ticket_of` finds the Workload that a Pod names. It is None if admission is not ours.
-    """
-
-    def __init__(
-        self,
-        config: ClusterConfig,
-        occupancy: BoundPods,
-        invalid: InvalidObjects,
-        ticket_of: Callable[[Member], WorkloadRecord | None] | None,
-    ) -> None:
-        self._config = config
-        self._occupancy = occupancy
+    def __init__(self, invalid: InvalidObjects, *, admits: bool) -> None:
         self._invalid = invalid
-        self._ticket_of = ticket_of
+        self._admits = admits
 
-    def of_workload(self, family: WorkRecord, workload: Workload) -> Workload:
-        """The Workload, with the templates of the Pods that were found to differ from it."""
-        if not workload.admission:
-            family.actual = {}
-        if family.waiting:
-            self._gather(family, workload)
-        if not family.actual:
-            return workload
-        pod_sets = [
-            replace(s, template=family.actual.get(s.name, s.template)) for s in workload.pod_sets
-        ]
-        return replace(workload, pod_sets=tuple(pod_sets))
+    def of_queued(self, work: WorkRecord, spec: Work) -> Work:
+        """Work that has Workloads. Its templates stand for the Pods that are not offered."""
+        may_bind = self._gate_singly(work) if work.waiting else _will_name_us(work.queued)
+        pods = self._gate_gangs(work) if work.waiting else spec.pods
+        return replace(spec, pods=pods, packs=may_bind and work.refused != kinds.POD)
 
-    def without_workload(self, family: WorkRecord) -> Work | None:
-        members = self._fit_to_bind(family)
-        if family.job is None and family.head[:2] == JOB:
-            return _hold(members, "its Job has ended or cannot be read")
-        if family.job and family.job.suspended:
-            return _hold(members, "its Job is suspended")
-        if not members:
+    def of_unqueued(self, work: WorkRecord) -> Work | None:
+        """Other work reserves nodes only for the Pods that can be bound now."""
+        if (work.unseen_owner and not work.is_orphan) or not self._gate_singly(work):
             return None
-        try:
-            work = self._describe(family, members[0])
-        except InputError as error:
-            return _hold(members, f"its gang is malformed: {error}")
-        bound = family.states["bound"]
-        if (size := work.pod_sets[0].count) > bound + len(members):
-            return _hold(members, f"{_INCOMPLETE}: it waits for all {size:,} Pods")
-        alike: dict[PodTemplate, list[Member]] = {}
-        for member in members:
-            assert member.template is not None
-            alike.setdefault(member.template, []).append(member)
-        pod_sets = []
-        for index, (template, group) in enumerate(alike.items()):
-            # The Pods that run count as the first set's.
-            name, count = (f"{MAIN}-{index}", len(group)) if index else (MAIN, len(group) + bound)
-            pod_sets.append(PodSet(name, count, template))
-            family.gang[name] = group
-        # A gang that has begun, perhaps under a leader that died, goes before all that has not.
-        priority = _FIRST if size and bound else work.priority
-        return replace(work, pod_sets=tuple(pod_sets), priority=priority)
+        if (joined := work.joined) is None or joined.work.workloads or joined.job is None:
+            _gate(work, work.waiting, self._why_no_work(work))
+            return None
+        pods = self._gate_gangs(work)
+        return with_only(joined, pods) if pods and work.refused != kinds.POD else None
 
-    def _gather(self, family: WorkRecord, workload: Workload) -> None:
-        members, shown = self._fit_to_bind(family), family.ticket and family.ticket.workload
-        admission = shown.admission if shown and not workload.evicting else None
-        is_idle = _is_job(family) and (family.job is None or family.job.suspended)
-        if not admission or admission.awaited_checks or is_idle:
-            _hold(members, f"{_NOT_ADMITTED}: it waits for Workload {workload.name}")
-            return
-        gang: dict[str, list[Member]] = {}
-        for member in members:
-            name = workload.pod_sets[0].name
-            if len(workload.pod_sets) > 1:
-                name = self._occupancy.read(member, workload, member.obj).pod_set
-            gang.setdefault(name, []).append(member)
-        granted = {each.pod_set: each.count for each in admission.assignments}
-        size = sum(min(s.count - s.reclaimable, granted.get(s.name, 0)) for s in workload.pod_sets)
-        present = len(members) + family.states["bound"]
-        if family.job:
-            size = min(size, _pods_wanted(family))
-        else:
-            present += family.states["succeeded"]
-        if present < size:
-            _hold(members, f"{_INCOMPLETE}: it waits for all {size:,} Pods")
-        else:
-            family.gang = gang
+    def _gate_singly(self, work: WorkRecord) -> bool:
+        """Gate the Pods that cannot be bound, whatever the others do. Whether any is left."""
+        pending = work.joined.work.pods.values() if work.joined else ()
+        templates = {n: each.template for groups in pending for each in groups for n in each.names}
+        for name, pod in work.waiting.items():
+            if why := self._why_gated(work, pod, templates.get(name)):
+                work.gate_reasons[name] = why
+        return len(work.gate_reasons) < len(work.waiting)
 
-    def _describe(self, family: WorkRecord, first: Member) -> Work:
-        """The family's place in the order, and as its one pod set's count, the size of its gang."""
-        env = self._config.env
-        job = family.job or read_job(first.obj, env)
-        work = described(Work(family.key), env, Relatives(job.obj.ref, job.obj), job, None)
-        size = 0
-        if family.head[:2] == POD_GROUP:
-            total = annotations_of(first.obj).number(names.POD_GROUP_SIZE, least=1) or 0
-            size, work = max(total - family.states["succeeded"], 0), replace(work, loose=False)
-        elif family.job and work.strategy and _starts_one_by_one(job.obj):
-            work = replace(work, strategy="auto") if work.strategy in ("fill", "each") else work
-        elif family.job and (work.strategy or not work.elastic):
-            size = _pods_wanted(family)
-        return replace(work, pod_sets=(PodSet(MAIN, size, PodTemplate()),))
-
-    def _fit_to_bind(self, family: WorkRecord) -> list[Member]:
-        members = [member for _, member in sorted(family.waiting.items())]
-        for member in members:
-            member.holdup = self._holdup(member)
-        return [member for member in members if not member.holdup]
-
-    def _holdup(self, member: Member) -> str:
-        obj, family = member.obj, member.family
-        if member.template is None:
-            member.template = self._invalid.reading(obj, self._template)
-        if member.template is None:
-            return self._invalid.about(obj.ref)
-        if why := why_unbindable(member.template):
+    def _why_gated(self, work: WorkRecord, pod: PodObject, template: PodTemplate | None) -> str:
+        if why := self._invalid.problem(pod.obj.ref) or (template and why_unbindable(template)):
             return why
-        if (
-            family.top
-            and family.head[:2] != POD_GROUP
-            and (why := self._invalid.about(family.head))
-        ):
-            return f"its {family.top.kind} is malformed: {why}"
-        if self._ticket_of and not family.ticket and names.QUEUE in obj.meta.labels:
-            ticket = self._ticket_of(member)
-            if not (ticket and ticket.workload and ticket.workload.admission) and not _is_job(
-                family
-            ):
-                return (
-                    f"{_NOT_ADMITTED}: it names a queue, and only Jobs and Workloads are admitted"
-                )
-        return ""
+        if (root := work.objects.root) and (why := self._invalid.problem(root.ref)):
+            return f"its {root.kind} is malformed: {why}"
+        needs_workload = self._admits and names.QUEUE in pod.obj.meta.labels
+        return "" if work.queued or work.is_of_live_kind or not needs_workload else _NEVER_ADMITTED
 
-    def _template(self, obj: Object) -> PodTemplate:
-        env = self._config.env
-        check_annotations(obj, env)
-        template = env.templates.read(obj, "", obj.raw).pod
-        if _PER_POD_LABELS.isdisjoint(template.labels):
-            return template
-        shared = Labels(each for each in template.labels.items() if each[0] not in _PER_POD_LABELS)
-        return replace(template, labels=shared)
+    def _gate_gangs(self, work: WorkRecord) -> PodsByOwner:
+        """The remaining Pods, in the gangs that are admitted and complete. The others are gated."""
+        assert work.joined is not None
+        queued = {each.obj.key: each for each in work.queued}
+        left = work.waiting.keys() - work.gate_reasons.keys()
+        offered = {}
+        for owner, groups in work.joined.work.pods.items():
+            ours = [replace(g, names=tuple(n for n in g.names if n in left)) for g in groups]
+            pods, record = [name for each in ours for name in each.names], queued.get(owner)
+            if not pods or (queued and not (record and _may_run(record))):
+                continue
+            left.difference_update(pods)
+            size, placed = gang_size(work.joined, record.workload if record else None)
+            if placed + len(pods) < size:
+                _gate(work, pods, f"its gang is not complete: it waits for all {size:,} Pods")
+            else:
+                offered[owner] = tuple(each for each in ours if each.names)
+        if awaited := next((each for each in queued.values() if not _may_run(each)), None):
+            _gate(work, left, f"{_NOT_ADMITTED}: it waits for Workload {awaited.obj.name}")
+        elif queued:
+            _gate(work, left, _NEVER_ADMITTED)
+        return FrozenMap(offered)
+
+    def _why_no_work(self, work: WorkRecord) -> str:
+        objects, root = work.objects, work.objects.root
+        if root and root.group_kind in INTEGRATIONS:
+            if work.job or INTEGRATIONS[root.group_kind].is_suspended(root):
+                return _NOT_ADMITTED if work.job else f"its {root.kind} is suspended"
+            return f"its {root.kind} has ended or cannot be read"
+        if objects.workloads:
+            return f"{_NOT_ADMITTED}: its Workload has finished or cannot be read"
+        problems = (self._invalid.problem(pod.obj.ref) for pod in objects.pods.values())
+        return f"its gang is malformed: {next(filter(None, problems), 'its owner is missing')}"
+
+
+def is_waiting(pod: PodObject) -> bool:
+    """Whether a Pod waits for this scheduler to bind it."""
+    is_ready = pod.is_pending and not pod.spec.scheduling_gates
+    return is_ready and pod.obj.raw["spec"].get("schedulerName") == SCHEDULER_NAME
 
 
 def why_unbindable(template: PodTemplate) -> str:
@@ -184,44 +108,32 @@ def why_unbindable(template: PodTemplate) -> str:
         return f"it has a constraint that is not modelled: {', '.join(template.unmodelled)}"
     if template.requirements.gpu_share:
         return "it asks for a GPU share: a binding cannot assign one"
+    if template.requirements.pinned:
+        return "it asks for pinned cores: a binding cannot assign them"
+    return ""
+
+
+def _gate(work: WorkRecord, pods: Iterable[str], why: str) -> None:
+    work.gate_reasons = dict.fromkeys(pods, why) | work.gate_reasons
+
+
+def _may_run(record: WorkloadRecord) -> bool:
+    """Whether the cluster shows a Workload as admitted, and its job as started."""
+    workload, job = record.workload, record.work.job
+    if not (workload and workload.admission) or workload.admission.awaited_checks:
+        return False
+    is_stopped = record.owner and (job is None or job.suspended)
+    return not (is_stopped or workload.evicting or record.eviction)
+
+
+def _will_name_us(queued: list[WorkloadRecord]) -> bool:
+    """Whether we will bind a Workload's Pods, so that it reserves nodes before they exist."""
+    record = queued[0]
+    assert record.workload is not None
+    specs = (each.get("template", {}).get("spec", {}) for each in record.obj.raw["spec"]["podSets"])
     return (
-        "it asks for pinned cores: a binding cannot assign them"
-        if template.requirements.pinned
-        else ""
+        len(queued) == 1
+        and not record.unmanaged
+        and all(spec.get("schedulerName") == SCHEDULER_NAME for spec in specs)
+        and not any(why_unbindable(each.template) for each in record.workload.pod_sets)
     )
-
-
-def suits(planned: PodTemplate, actual: PodTemplate) -> bool:
-    """Whether a seat that was planned for one template is sure to do for another."""
-    ours, theirs = planned.requirements.claim, actual.requirements.claim
-    if not theirs.selector.items() <= ours.selector.items():
-        return False
-    if not set(ours.tolerations) <= set(theirs.tolerations):
-        return False
-    claim = replace(theirs, selector=ours.selector, tolerations=ours.tolerations)
-    return planned == replace(actual, requirements=replace(actual.requirements, claim=claim))
-
-
-def _hold(members: list[Member], why: str) -> Work | None:
-    for member in members:
-        member.holdup = why
-    return None
-
-
-def _is_job(family: WorkRecord) -> bool:
-    return family.head[:2] == JOB
-
-
-def _pods_wanted(family: WorkRecord) -> int:
-    """How many Pods a family's owner keeps at once, from here on."""
-    assert family.job is not None
-    pod_set, spec = family.job.pod_sets[0], family.job.obj.raw["spec"]
-    # With no set number of completions, the first success ends the making of Pods.
-    if _is_job(family) and spec.get("completions") is None and pod_set.reclaimable:
-        return 0
-    return pod_set.count - pod_set.reclaimable
-
-
-def _starts_one_by_one(obj: Object) -> bool:
-    is_ordered = obj.raw["spec"].get("podManagementPolicy") != "Parallel"
-    return obj.group_kind == STATEFUL_SET and is_ordered

@@ -1,4 +1,4 @@
-"""The resources that each stage follows."""
+"""The resources that each stage watches."""
 
 from collections.abc import Mapping
 
@@ -7,10 +7,8 @@ from msgspec import Struct
 from apportion._kube.client import Selection
 from apportion._kube.resources import ApiResource
 from apportion._manifests import kinds
-from apportion._manifests.jobs.adapters import JOB, REPLICA_SET, STATEFUL_SET
+from apportion._manifests.jobs.registry import LIVE_INTEGRATIONS, LIVE_OWNERS
 from apportion._manifests.objects import GroupKind
-
-OWNERS = (JOB, REPLICA_SET, STATEFUL_SET)
 
 CRDS: Mapping[str, Mapping[GroupKind, str]] = {
     "admit": {
@@ -26,14 +24,15 @@ _PODS_ON_NODES = (kinds.NAMESPACE, kinds.NODE, kinds.POD, kinds.VOLUME, kinds.VO
 WATCHED = {
     "admit": (
         *(*kinds.QUEUE_SETTINGS, kinds.WORKLOAD, kinds.WORKLOAD_PRIORITY_CLASS, kinds.CONFIG_MAP),
-        *(*_PODS_ON_NODES, kinds.LIMIT_RANGE, kinds.RUNTIME_CLASS, kinds.PRIORITY_CLASS, JOB),
+        *(*_PODS_ON_NODES, kinds.LIMIT_RANGE, kinds.RUNTIME_CLASS, kinds.PRIORITY_CLASS),
+        *LIVE_INTEGRATIONS,
     ),
     "place": (kinds.CLUSTER, *kinds.BINDINGS),
-    "pack": (*_PODS_ON_NODES, *OWNERS),
+    "pack": (*_PODS_ON_NODES, *LIVE_OWNERS),
 }
 
 
 class WatchedKinds(Struct, frozen=True):
     stages: tuple[str, ...]
     resources: Mapping[GroupKind, ApiResource]
-    selections: Mapping[GroupKind, Selection]  # of the kinds that are not followed whole
+    selections: Mapping[GroupKind, Selection]  # of the kinds that are not watched whole

@@ -5,20 +5,21 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from apportion._controller.cache.records import Errand, WorkRecord
+from apportion._controller.cache.records import WorkRecord
 from apportion._controller.reconcilers.context import (
     ReconcileContext,
     condition_message,
     has_same_cause,
 )
 from apportion._controller.writes.work_queue import Write
-from apportion._controller.writes.writer import StaleObject, merge_patch
+from apportion._controller.writes.writer import StaleObject
 from apportion._files.schema import Raw
 from apportion._manifests import karmada
 from apportion._manifests.conditions import condition, status_of
 from apportion._manifests.karmada.bindings import OUR_SCHEDULERS
 from apportion._manifests.kueue.status import Conditions
 from apportion._manifests.objects import Object
+from apportion._manifests.patches import merge_patch
 from apportion._manifests.values import latest_time
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.errors import InputError
@@ -37,45 +38,44 @@ class BindingReconciler:
         self._engine = context.sync.engine
 
     def restore_assumed(self) -> None:
-        """Count the placements of the leader before us, where nothing says that they run yet."""
-        for family in self._sync.families.by_key.values():
-            errand = family.errand
-            if errand is None or errand.binding is None or not errand.binding.previous:
+        """Count the placements of the last leader, where nothing says that they run yet."""
+        for work in self._sync.records.values():
+            obj, binding = work.objects.binding, work.binding
+            if not (obj and binding and binding.previous):
                 continue
-            status = status_of(errand.obj)
+            status = status_of(obj)
             # With no time, its status was never written, so it has only just been placed.
             at = latest_time([status.get("lastScheduledTime") or ""])
-            if not at and not errand.binding.skip_reason:
+            if not at and not binding.skip_reason:
                 at = time.time()
             if at > time.time() - HOLD_SECONDS:
-                status_queue = status.get("aggregatedStatus") or ()
-                seen = {
-                    each["clusterName"] for each in status_queue if each.get("health") == "Healthy"
-                }
-                clusters = errand.binding.previous
-                counted = FrozenMap({name: n for name, n in clusters.items() if name in seen})
-                binding = replace(errand.binding, previous=counted)
-                self._engine.apply(Assume(binding, ScheduleResult(clusters), at))
+                reports = status.get("aggregatedStatus") or ()
+                seen = {each["clusterName"] for each in reports if each.get("health") == "Healthy"}
+                counted = FrozenMap(
+                    {name: n for name, n in binding.previous.items() if name in seen}
+                )
+                result = ScheduleResult(binding.previous)
+                self._engine.apply(Assume(replace(binding, previous=counted), result, at))
 
-    def reconcile(self, family: WorkRecord, *, adopting: bool = False) -> Write | None:
+    def reconcile(self, work: WorkRecord, *, adopting: bool = False) -> Write | None:
         """While `adopting`, a binding that says why it is not placed is not told again."""
-        errand, task = family.errand, self._engine.work(family.key)
-        if errand is None or errand.writing:
+        if (obj := work.objects.binding) is None:
             return None
-        if problem := self._sync.invalid.about(errand.obj.ref):
-            return self._complain(errand.obj, problem)
-        result = task.fit_error or task.result if task else None
-        if task is None or task.scheduled_binding is None or result is None:
+        if problem := self._sync.invalid.problem(obj.ref):
+            return self._report_malformed(obj, problem)
+        view = self._engine.work(work.spec.key) if work.spec else None
+        asked, result = (
+            (view.scheduled_binding, view.fit_error or view.result) if view else (None, None)
+        )
+        if asked is None or result is None:
             return None
-        ticket = family.ticket or family.draft
-        if ticket and not (ticket.workload and ticket.workload.admission):
+        if work.queued and not ((shown := work.queued[0].workload) and shown.admission):
             return None  # it goes no further until its admission has been written
-        wanted = _written(errand.obj, task.scheduled_binding, result, adopting=adopting)
-        if wanted == errand.obj.raw:
+        if _written(obj, asked, result, adopting=adopting) == obj.raw:
             return None
-        return partial(self._write, errand, task.scheduled_binding, result)
+        return partial(self._write, work, obj, asked, result)
 
-    def _complain(self, obj: Object, problem: str) -> Write | None:
+    def _report_malformed(self, obj: Object, problem: str) -> Write | None:
         if obj.raw["spec"].get("schedulerName", "") not in OUR_SCHEDULERS:
             return None
         if condition(obj, "Scheduled").get("message") == problem:
@@ -85,32 +85,31 @@ class BindingReconciler:
         status = status_of(obj) | {"conditions": conditions.written()}
         return partial(self._context.writer.patch_status, obj, status)
 
-    async def _write(self, errand: Errand, asked: Binding, result: ScheduleResult | Reason) -> None:
+    async def _write(
+        self, work: WorkRecord, first: Object, asked: Binding, result: ScheduleResult | Reason
+    ) -> None:
         """The spec, and then the status, which names the generation that the first write made."""
-        writer, question = self._context.writer, _question(errand.obj)
-        errand.writing = True
+        writer, store, request = self._context.writer, self._sync.store, _request(first)
+        work.is_writing_binding = True
         try:
             # Karmada's other controllers write the status too, so a conflict is no reason to stop.
-            while _question(obj := errand.obj) == question:
+            while (obj := store.get(first.ref)) and _request(obj) == request:
                 changes = merge_patch(obj.raw, _written(obj, asked, result))
                 status = changes.pop("status", None)
                 try:
                     if changes:
-                        obj = await writer.patch(obj, changes)
-                        if errand.obj.meta.generation < obj.meta.generation:
-                            return  # it has been deleted
+                        await writer.patch(obj, changes)
                         continue
                     if status:
                         await writer.patch(obj, {"status": status}, subresource="status")
                 except StaleObject:
-                    if errand.obj is obj:
+                    if store.get(obj.ref) is obj:
                         raise
                     continue
                 self._record_event(obj, asked, result)
                 return
         finally:
-            errand.writing = False
-            self._context.touch(errand.family)
+            work.is_writing_binding = False
 
     def _record_event(self, obj: Object, asked: Binding, result: ScheduleResult | Reason) -> None:
         if isinstance(result, Reason):
@@ -125,14 +124,14 @@ class BindingReconciler:
             )
 
 
-def _question(obj: Object) -> object:
-    """What a binding asks, which our own writes do not change."""
+def _request(obj: Object) -> object:
+    """Which binding this is and what it asks, which our own writes do not change."""
     try:
         binding = karmada.read_binding(obj, "")
     except InputError:
         return None
     is_ours = binding.skip_reason in (None, "settled")
-    return replace(binding, previous=EMPTY, skip_reason=None), is_ours
+    return obj.meta.uid, replace(binding, previous=EMPTY, skip_reason=None), is_ours
 
 
 def _written(

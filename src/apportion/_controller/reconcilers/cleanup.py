@@ -1,4 +1,4 @@
-"""Small duties that belong to no one stage."""
+"""What belongs to no one stage: missing owners, Pod finalizers and `Malformed` Events."""
 
 from functools import partial
 
@@ -19,7 +19,7 @@ _MALFORMED = "Malformed"
 
 class CleanupReconciler:
     def __init__(self, context: ReconcileContext, client: KubeClient) -> None:
-        self.status_queue: StatusQueue[Ref] = StatusQueue(self._report, context.work_queue)
+        self.status_queue: StatusQueue[Ref] = StatusQueue(self._write, context.work_queue)
         self._context = context
         self._client = client
         self._sync = context.sync
@@ -27,38 +27,38 @@ class CleanupReconciler:
         context.sync.invalid.on_new = self.status_queue.add
 
     def note(self, obj: Object) -> None:
-        if obj.group_kind == kinds.POD and self._is_held_by_kueue(obj):
+        if obj.group_kind == kinds.POD and self._is_kept_by_kueue(obj):
             self.status_queue.add(obj.ref)
 
-    def reconcile(self, family: WorkRecord) -> Write | None:
-        matters = family.waiting or family.ticket
-        if matters and family.unseen_owner and not family.is_orphan:
-            return partial(self._look_for_owner, family, *family.unseen_owner)
+    def reconcile(self, work: WorkRecord) -> Write | None:
+        matters = work.waiting or work.queued
+        if matters and work.unseen_owner and not work.is_orphan:
+            return partial(self._look_for_owner, work, *work.unseen_owner)
         return None
 
-    async def _look_for_owner(self, family: WorkRecord, owner: Ref, uid: str) -> None:
+    async def _look_for_owner(self, work: WorkRecord, owner: Ref, uid: str) -> None:
         store = self._sync.store
         try:
             raw = await self._context.writer.fetch(owner[:2], Key(*owner[2:]))
         except KubeError as error:
             raise WriteRefused(owner[:2], "/".join(owner[2:]), error) from None
         if raw is None or raw["metadata"]["uid"] != uid:
-            family.is_orphan = family.unseen_owner == (owner, uid)
+            work.is_orphan = work.unseen_owner == (owner, uid)
         elif store.answered(raw) is not store.get(owner):
             raise WriteRefused(owner[:2], "/".join(owner[2:]), None)  # its watch will catch up
 
-    def _is_held_by_kueue(self, pod: Object) -> bool:
+    def _is_kept_by_kueue(self, pod: Object) -> bool:
         """Whether a Pod that Kueue queued cannot be deleted, now that Kueue has gone."""
         is_deleted = self._admits and pod.meta.deletion_timestamp
         return bool(is_deleted) and transitions.has_finalizer(pod, _POD_FINALIZER)
 
-    async def _report(self, ref: Ref) -> bool:
+    async def _write(self, ref: Ref) -> bool:
         if (obj := self._sync.store.get(ref)) is None:
             return False
-        if obj.group_kind == kinds.POD and self._is_held_by_kueue(obj):
+        if obj.group_kind == kinds.POD and self._is_kept_by_kueue(obj):
             await self._context.writer.drop_finalizer(obj, _POD_FINALIZER)
             return True
-        if not (problem := self._sync.invalid.about(ref)):
+        if not (problem := self._sync.invalid.problem(ref)):
             return False
         # A restart finds the same faults, and must not report them again.
         fields = f"involvedObject.uid={obj.meta.uid},reason={_MALFORMED}"

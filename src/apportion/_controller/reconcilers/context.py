@@ -1,4 +1,4 @@
-"""What the writers of every stage share."""
+"""What the reconcilers share."""
 
 import asyncio
 import logging
@@ -11,7 +11,6 @@ from apportion._controller.metrics import ControllerMetrics
 from apportion._controller.writes.work_queue import WorkQueue
 from apportion._controller.writes.writer import Writer
 from apportion._kube.recorder import Recorder
-from apportion._manifests.jobs.adapters import JOB
 from apportion._manifests.kueue.configuration import PodsReady
 from apportion._manifests.objects import Object
 from apportion._model.reasons import Reason
@@ -28,24 +27,22 @@ class ReconcileContext:
     work_queue: WorkQueue[WorkRecord]
     changes: asyncio.Event  # set when there is something to tell the engine
 
-    def touch(self, family: WorkRecord) -> None:
-        self.sync.families.touch(family)
+    def enqueue(self, work: WorkRecord) -> None:
+        """Reconcile a piece of work in the next round."""
+        self.sync.touch(work)
         self.changes.set()
 
-    def requeue_after(self, family: WorkRecord, moment: float) -> None:
-        """Look at a family again at a time of day, if not sooner."""
+    def requeue_at(self, work: WorkRecord, moment: float) -> None:
+        """Reconcile a piece of work at a Unix time, if not sooner."""
         loop = asyncio.get_running_loop()
         when = loop.time() + moment - time.time()
-        if family.timer and family.timer.when() <= when + 0.01:
-            return
-        if family.timer:
-            family.timer.cancel()
-        family.timer = loop.call_at(when, self._ring, family)
+        if not work.timer or work.timer.when() > when + 0.01:
+            work.cancel_timer()
+            work.timer = loop.call_at(when, self._on_timer, work)
 
-    def pods_ready(self, ticket: WorkloadRecord) -> PodsReady | None:
-        """The settings of `waitForPodsReady`, if it is on and the Workload is a Job's."""
-        is_of_job = ticket.family.head[:2] == JOB
-        return self.sync.config.env.configuration.pods_ready if is_of_job else None
+    def pods_ready(self, record: WorkloadRecord) -> PodsReady | None:
+        """The settings of `waitForPodsReady`, if it is on and the Workload is a job's."""
+        return self.sync.config.env.configuration.pods_ready if record.owner else None
 
     def record_event(
         self, obj: Object, reason: str, message: str, *, warning: bool = False
@@ -54,13 +51,13 @@ class ReconcileContext:
         self.recorder.record(obj.raw, reason, message, warning=warning)
         log.info(message, extra={"object": obj.subject, "reason": reason})
 
-    def _ring(self, family: WorkRecord) -> None:
-        family.timer = family.refused = None
-        self.touch(family)
+    def _on_timer(self, work: WorkRecord) -> None:
+        work.timer = work.refused = None
+        self.enqueue(work)
 
 
 def condition_message(reason: Reason) -> str:
-    """The message of a waiting object: its cause, then the figures of the moment."""
+    """The message of a pending object: its cause, then the current figures."""
     heading, sentence = reason.heading(), str(reason)
     return heading if sentence == heading else f"{heading}: {sentence}"
 

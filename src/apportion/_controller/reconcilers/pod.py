@@ -1,12 +1,10 @@
-"""Binding Pods to the seats that the engine gave them, and telling the rest why they wait."""
+"""Binding Pods to the nodes that the engine reserved, and telling the others why they wait."""
 
 import asyncio
 import time
-from collections.abc import Iterator
 from functools import partial
 
-from apportion._controller.cache.records import Member, WorkRecord
-from apportion._controller.cache.waiting_pods import suits
+from apportion._controller.cache.records import WorkRecord
 from apportion._controller.reconcilers.context import (
     ReconcileContext,
     condition_message,
@@ -16,130 +14,107 @@ from apportion._controller.writes.work_queue import StatusQueue, Write
 from apportion._controller.writes.writer import StaleObject, WriteRefused
 from apportion._engine import Packed, UnitView
 from apportion._manifests.conditions import condition
+from apportion._manifests.objects import Object, Ref
 from apportion._manifests.values import format_time
 from apportion._model.events import Forget
-from apportion._model.packing import Packing
 
 
 class Binder:
     def __init__(self, context: ReconcileContext) -> None:
-        self.status_queue: StatusQueue[Member] = StatusQueue(self._report, context.work_queue)
+        self.status_queue: StatusQueue[Ref] = StatusQueue(self._write_reason, context.work_queue)
         self._context = context
         self._sync = context.sync
-        self._occupancy = context.sync.occupancy
+        self._bound_pods = context.sync.bound_pods
         self._engine = context.sync.engine
         self._hub = context.sync.engine.hub
 
-    def note(self, decision: Packed, family: WorkRecord) -> None:
-        part, seats = self._hub.units.get(decision.owner), decision.packing.reservations
-        if seats and part and part.packing and len(part.packing.reservations) == len(seats):
-            family.seated_at = self._occupancy.clock  # it has none from before
+    def note(self, decision: Packed, work: WorkRecord) -> None:
+        unit, added = self._hub.units.get(decision.owner), decision.packing.reservations
+        if added and unit and unit.packing and len(unit.packing.reservations) == len(added):
+            work.reserved_at[unit.key] = self._bound_pods.generation  # it has none from before
 
-    def explain(self, family: WorkRecord, *, adopting: bool) -> None:
+    def queue_reasons(self, work: WorkRecord, *, adopting: bool) -> None:
         """While `adopting`, a Pod that says why it waits is not told again."""
-        for member in family.waiting.values():
-            is_told = adopting and _written_reason(member)
-            if not is_told and self._news(member):
-                self.status_queue.add(member)
+        for name, pod in work.waiting.items():
+            if not (adopting and _written_reason(pod.obj)) and self._new_reason(work, name):
+                self.status_queue.add(pod.obj.ref)
 
-    def reconcile(self, family: WorkRecord) -> Write | None:
-        part = self._hub.units.get(family.owner) if family.gang else None
-        if part is None or part.packing is None or not part.is_schedulable:
-            return None
-        if self._adopt_templates(family, part) or not self._is_fresh(family, part.packing):
-            self._engine.apply(Forget("nodes", part.key))
-            self._context.touch(family)
-            return None
-        is_whole = not part.packing.unplaced or (part.workload is None and part.work.spec.elastic)
-        if is_whole and any(_pairs(family, part.packing)):
-            return partial(self._bind, family, part)
+    def reconcile(self, work: WorkRecord) -> Write | None:
+        for owner in work.spec.pods if work.spec else ():
+            unit = self._hub.units.get(owner)
+            if not (unit and unit.is_schedulable and unit.packing and unit.packing.reservations):
+                continue
+            generation = work.reserved_at.get(owner, -1)
+            if not self._bound_pods.are_fresh(unit.packing.reservations, generation):
+                self._engine.apply(Forget("nodes", owner))
+                self._context.enqueue(work)
+                return None
+            may_be_partial = unit.workload is None and unit.work.spec.elastic
+            if (may_be_partial or not unit.missing_pods()) and any(unit.reserved_pods()):
+                return partial(self._bind, work, unit)
         return None
 
-    def _adopt_templates(self, family: WorkRecord, part: UnitView) -> bool:
-        """Have the Pods that differ from their Workload packed as they are. Whether any do."""
-        differ = False
-        for demand in part.pods() if part.workload else ():
-            if members := family.gang.get(demand.pod_set):
-                actual = members[0].template
-                assert actual is not None
-                if actual != family.actual.get(demand.pod_set) and not suits(
-                    demand.template, actual
-                ):
-                    family.actual[demand.pod_set], differ = actual, True
-        return differ
-
-    def _is_fresh(self, family: WorkRecord, packing: Packing) -> bool:
-        return not packing.reservations or self._occupancy.is_fresh(
-            packing.reservations, family.seated_at
-        )
-
-    async def _bind(self, family: WorkRecord, part: UnitView) -> None:
-        """The Pods take their seats' place in the engine before any request leaves."""
-        assert part.packing is not None
-        pairs = list(_pairs(family, part.packing))
-        self._engine.apply(Forget("nodes", part.key))
-        for member, node in pairs:
-            self._sync.families.assume(member, node)
-        self._context.touch(family)
+    async def _bind(self, work: WorkRecord, unit: UnitView) -> None:
+        """The Pods replace their reservations before anything else is decided."""
+        pairs = [(work.waiting[name].obj, each.node) for name, each in unit.reserved_pods()]
+        self._engine.apply(Forget("nodes", unit.key))
+        for pod, node in pairs:
+            self._sync.assume(pod, node)
+        self._context.enqueue(work)
         if len(pairs) == 1:
             await self._bind_one(*pairs[0])
             return
-        sent = (self._bind_one(member, node) for member, node in pairs)
+        sent = (self._bind_one(pod, node) for pod, node in pairs)
         for result in await asyncio.gather(*sent, return_exceptions=True):
             if isinstance(result, BaseException) and not isinstance(result, StaleObject):
                 raise result
 
-    async def _bind_one(self, member: Member, node: str) -> None:
+    async def _bind_one(self, pod: Object, node: str) -> None:
         try:
-            await self._context.writer.bind(member.obj, node)
+            await self._context.writer.bind(pod, node)
         except WriteRefused:
-            self._sync.families.assume(member, "")
+            self._sync.assume(pod, "")
+            self._context.changes.set()
             raise
         self._context.metrics.decided("bound")
         if not self._context.recorder.is_full:
-            self._context.recorder.record(member.obj.raw, "Scheduled", f"Bound to {node}")
+            self._context.recorder.record(pod.raw, "Scheduled", f"Bound to {node}")
 
-    def _news(self, member: Member) -> str:
-        family, message = member.family, member.holdup
-        if member.state != "waiting" or family in self._sync.families.dirty:
+    def _new_reason(self, work: WorkRecord, name: str) -> str:
+        """Why a Pod waits, if its condition does not say so yet."""
+        if name not in work.waiting or work in self._sync.dirty:
             return ""
-        if not message and family.gang and not family.refused:
-            part = self._hub.units.get(family.owner)
-            if not self._hub.knows_nodes:
-                message = "the cluster has no nodes"
-            elif part and part.packing and part.packing.reason:
-                message = condition_message(part.packing.reason)
-        return "" if has_same_cause(_written_reason(member), message) else message
+        message = work.gate_reasons.get(name) or self._why_unschedulable(work)
+        return "" if has_same_cause(_written_reason(work.waiting[name].obj), message) else message
 
-    async def _report(self, member: Member) -> bool:
-        if member.family.busy or not (message := self._news(member)):
+    def _why_unschedulable(self, work: WorkRecord) -> str:
+        for owner in work.spec.pods if work.spec and not work.refused else ():
+            if not self._hub.knows_nodes:
+                return "the cluster has no nodes"
+            unit = self._hub.units.get(owner)
+            if unit and unit.packing and unit.packing.reason:
+                return condition_message(unit.packing.reason)
+        return ""
+
+    async def _write_reason(self, ref: Ref) -> bool:
+        work, name = self._sync.containing(ref), ref[3]
+        if work is None or work.busy or not (message := self._new_reason(work, name)):
             return False
-        obj, before = member.obj, condition(member.obj, "PodScheduled")
-        # Autoscalers add nodes for Unschedulable Pods, which would not lift a holdup.
-        reason = "SchedulerError" if member.holdup else "Unschedulable"
+        obj = work.waiting[name].obj
+        before = condition(obj, "PodScheduled")
+        # Autoscalers add nodes for Unschedulable Pods, which would not help a gated one.
+        reason = "SchedulerError" if name in work.gate_reasons else "Unschedulable"
         since = before.get("status") == "False" and before.get("lastTransitionTime")
         new = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
         others = [c for c in obj.raw["status"].get("conditions", ()) if c["type"] != "PodScheduled"]
         conditions = [*others, new | {"lastTransitionTime": since or format_time(time.time())}]
-        await self._context.writer.patch(
-            obj, {"status": {"conditions": conditions}}, subresource="status"
-        )
+        changes = {"status": {"conditions": conditions}}
+        await self._context.writer.patch(obj, changes, subresource="status")
         self._context.recorder.record(obj.raw, "FailedScheduling", message, warning=True)
         return True
 
 
-def _pairs(family: WorkRecord, packing: Packing) -> Iterator[tuple[Member, str]]:
-    """Pods and their nodes. Those unlike the first of their pod set wait for the next round."""
-    queues = {
-        name: iter([each for each in members if each.template == members[0].template])
-        for name, members in family.gang.items()
-    }
-    for seat in packing.reservations:
-        for _, member in zip(range(seat.count), queues.get(seat.pod_set, ()), strict=False):
-            yield member, seat.node
-
-
-def _written_reason(member: Member) -> str:
-    told = condition(member.obj, "PodScheduled")
-    is_ours = told.get("status") == "False" and told.get("reason") != "SchedulingGated"
-    return str(told.get("message", "")) if is_ours else ""
+def _written_reason(pod: Object) -> str:
+    written = condition(pod, "PodScheduled")
+    is_ours = written.get("status") == "False" and written.get("reason") != "SchedulingGated"
+    return str(written.get("message", "")) if is_ours else ""

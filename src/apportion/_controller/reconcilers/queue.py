@@ -27,13 +27,13 @@ _Due = tuple[Callable[[Object], Awaitable[bool]], Ref]
 
 class QueueReconciler:
     def __init__(self, context: ReconcileContext) -> None:
-        self.status_queue: StatusQueue[_Due] = StatusQueue(self._report, context.work_queue)
+        self.status_queue: StatusQueue[_Due] = StatusQueue(self._write, context.work_queue)
         self._context = context
         self._sync = context.sync
         self._admitter = context.sync.engine.hub.admitter
         self._seen: dict[Ref, tuple[QueueUsage, Object]] = {}
 
-    def sweep(self) -> Iterator[None]:
+    def resync(self) -> Iterator[None]:
         """Note the writes that are due. Yields after each object, and any may change meanwhile."""
         store, pending = self._sync.store, self._context.metrics.pending
         for guarded in store.of(*_GUARDED):
@@ -64,7 +64,7 @@ class QueueReconciler:
         for name, usage in self._admitter.cohorts().items():
             yield (*kinds.COHORT, "", name), usage
 
-    async def _report(self, due: _Due) -> bool:
+    async def _write(self, due: _Due) -> bool:
         write, ref = due
         obj = self._sync.store.get(ref)
         return obj is not None and await write(obj)
@@ -89,7 +89,7 @@ class QueueReconciler:
     def _status(self, obj: Object, usage: QueueUsage) -> Raw:
         if obj.group_kind == kinds.COHORT:
             return cohort_status(obj, usage)
-        if problem := self._sync.invalid.about(obj.ref):
+        if problem := self._sync.invalid.problem(obj.ref):
             usage = replace(usage, inactive=("Malformed", problem))
         if obj.group_kind == kinds.LOCAL_QUEUE:
             return local_queue_status(obj, usage, time.time())
@@ -102,7 +102,7 @@ class QueueReconciler:
         if not (obj.meta.deletion_timestamp and transitions.has_finalizer(obj)):
             return False
         if obj.group_kind == kinds.CLUSTER_QUEUE:
-            # Counted afresh: work may have been admitted since the sweep.
+            # Counted afresh: work may have been admitted since the resync.
             usage = self._admitter.cluster_queue_usage(obj.name)
             return usage is None or not usage.reserving
         values = self._sync.config.values.values()

@@ -6,7 +6,6 @@ import time
 from collections.abc import Awaitable
 from functools import partial
 
-from apportion._controller import job_edits
 from apportion._controller.cache.records import WorkloadRecord, WorkRecord
 from apportion._controller.reconcilers.context import ReconcileContext
 from apportion._controller.writes.work_queue import Write
@@ -14,7 +13,8 @@ from apportion._controller.writes.writer import Writer
 from apportion._engine import Admitted, Evicted
 from apportion._files.schema import Raw
 from apportion._manifests.conditions import condition, is_condition_true, is_same_status, status_of
-from apportion._manifests.jobs.adapters import JOB
+from apportion._manifests.jobs.registry import LIVE_INTEGRATIONS
+from apportion._manifests.join.owners import direct_owner, owner_ref
 from apportion._manifests.kueue import transitions
 from apportion._manifests.kueue.configuration import PodsReady
 from apportion._manifests.objects import Object
@@ -22,7 +22,7 @@ from apportion._model.workloads import Admission, Eviction, Workload
 
 log = logging.getLogger(__name__)
 
-# Kueue's own, so that either of us can take away what the other wrote.
+# Kueue's own, so that either of us can remove what the other wrote.
 _MANAGER = "kueue-admission"
 _READINESS_MANAGER = "kueue-job-controller-PodsReady"
 _CREATION_SECONDS = 30  # how long an Event waits for the preemptor's Workload to be created
@@ -45,158 +45,154 @@ class WorkloadReconciler:
         self._sync = context.sync
         self._admitter = context.sync.engine.hub.admitter
 
-    def note(self, decision: Admitted | Evicted, family: WorkRecord) -> None:
-        tickets = self._sync.families.tickets
+    def note(self, decision: Admitted | Evicted, work: WorkRecord) -> None:
+        """Assume a decision until it is written."""
+        records = self._sync.workloads.records
         if isinstance(decision, Admitted):
-            (family.draft or tickets[decision.workload]).admission = decision.admission
+            (work.uncreated_workload or records[decision.workload]).admission = decision.admission
         else:
-            (family.draft or tickets[decision.eviction.victim]).eviction = decision.eviction
-            self._context.touch(family)  # its admission may be one that need not be written
+            victim = work.uncreated_workload or records[decision.eviction.victim]
+            victim.eviction = decision.eviction
+            self._context.enqueue(work)  # its admission may be one that need not be written
 
-    def reconcile(self, family: WorkRecord) -> Write | None:
-        for ticket in family.tickets.values():
-            if not ticket.writing and (act := self._ending(ticket) or self._next(ticket)):
-                return act
+    def reconcile(self, work: WorkRecord) -> Write | None:
+        for record in work.workloads:
+            if not record.writing and (write := self._ending(record) or self._next(record)):
+                return write
         return None
 
-    def _ending(self, ticket: WorkloadRecord) -> Write | None:
-        obj, family = ticket.obj, ticket.family
-        job = _job_of(family)
+    def _ending(self, record: WorkloadRecord) -> Write | None:
+        obj, job = record.obj, record.owner
         is_finished = transitions.is_finished(obj)
         if is_finished or obj.meta.deletion_timestamp:
-            is_free = is_finished or job is None or self._job_has_stopped(ticket, job)
+            is_free = is_finished or job is None or self._job_has_stopped(record, job)
             if is_free and transitions.has_finalizer(obj):
                 return partial(self._context.writer.drop_finalizer, obj, transitions.IN_USE)
             return None
-        if family.is_orphan or transitions.has_lost_its_job(obj):
-            return partial(self.finish, ticket, "OwnerNotFound", "Its owner no longer exists")
-        for kind, reason in (("Complete", "Succeeded"), ("Failed", "Failed")):
-            if job and is_condition_true(job, kind):
-                message = condition(job, kind).get("message") or f"The Job is {kind}"
-                return partial(self.finish, ticket, reason, message)
-        return None
+        if _is_orphan(record) or transitions.has_lost_its_job(obj):
+            return partial(self.finish, record, "OwnerNotFound", "Its owner no longer exists")
+        finished = job and LIVE_INTEGRATIONS[job.group_kind].finished(job)
+        return partial(self.finish, record, *finished) if finished else None
 
-    def _next(self, ticket: WorkloadRecord) -> Write | None:
-        obj, workload = ticket.obj, ticket.workload
+    def _next(self, record: WorkloadRecord) -> Write | None:
+        obj, workload = record.obj, record.workload
         if workload is None or obj.meta.deletion_timestamp:
             return None
-        job = _job_of(ticket.family)
-        if workload.evicting and job and self._job_has_stopped(ticket, job):
-            awaits_pods = bool(self._context.pods_ready(ticket))
+        if workload.evicting and record.owner and self._job_has_stopped(record, record.owner):
+            awaits_pods = bool(self._context.pods_ready(record))
             status = transitions.released(obj, time.time(), awaits_pods=awaits_pods)
-            return partial(self._write, ticket, status)
-        if ticket.foreign or self._sync.invalid.about(obj.ref):
-            return self._readiness(ticket, workload)  # or Kueue would evict it on its return
+            return partial(self._write, record, status)
+        if record.unmanaged or self._sync.invalid.problem(obj.ref):
+            return self._readiness(record, workload)  # or Kueue would evict it on its return
         if workload.active and is_condition_true(obj, "DeactivationTarget"):
             return partial(self._context.writer.patch, obj, {"spec": {"active": False}})
         if workload.active and (check := _rejecting_check(workload)):
             why = f"admission check {check} rejected it"
-            return partial(self._deactivate, ticket, "AdmissionCheck", why)
-        if ticket.eviction and workload.admission:
-            return partial(self._evict, ticket, workload, ticket.eviction)
-        if ticket.admission:
-            return partial(self._admit, ticket, workload, ticket.admission)
+            return partial(self._deactivate, record, "AdmissionCheck", why)
+        if record.eviction and workload.admission:
+            return partial(self._evict, record, workload, record.eviction)
+        if record.admission:
+            return partial(self._admit, record, workload, record.admission)
         if not workload.admission:
-            return self._while_waiting(ticket, workload)
+            return self._while_waiting(record, workload)
         if workload.evicting:
             return None
-        return self._readiness(ticket, workload) or self._while_reserving(ticket, workload)
+        return self._readiness(record, workload) or self._while_reserving(record, workload)
 
-    def _readiness(self, ticket: WorkloadRecord, workload: Workload) -> Write | None:
+    def _readiness(self, record: WorkloadRecord, workload: Workload) -> Write | None:
         """Until a Workload has quota, its PodsReady condition goes with the other writes."""
-        obj, family, rules = ticket.obj, ticket.family, self._context.pods_ready(ticket)
-        if not (rules and family.top and workload.admission and ticket is family.ticket):
+        obj, work, rules = record.obj, record.work, self._context.pods_ready(record)
+        if not (rules and record.owner and workload.admission and record is work.job_workload):
             return None
-        is_ready = job_edits.is_ready(family.top)
+        is_ready = LIVE_INTEGRATIONS[record.owner.group_kind].ready(record.owner)
         reason = transitions.readiness_reason(
             obj,
             rules,
             is_ready=is_ready,
-            has_run=is_ready or job_edits.has_run(family),
-            unwatched_until=0 if ticket.is_readiness_kept else time.time(),
+            has_run=is_ready or any(p.phase != "Pending" for p in work.objects.pods.values()),
+            unwatched_until=0 if record.is_readiness_kept else time.time(),
         )
         if reason == condition(obj, "PodsReady").get("reason"):
-            ticket.is_readiness_kept = True
+            record.is_readiness_kept = True
             return None
         status = {"conditions": [transitions.readiness(obj, reason, time.time())]}
         return partial(self._context.writer.apply_status, obj, status, _READINESS_MANAGER)
 
-    def _while_waiting(self, ticket: WorkloadRecord, workload: Workload) -> Write | None:
-        obj, now = ticket.obj, time.time()
+    def _while_waiting(self, record: WorkloadRecord, workload: Workload) -> Write | None:
+        obj, now = record.obj, time.time()
         if not workload.active:
-            return self._write_if_new(ticket, transitions.deactivated_status(obj, now))
+            return self._write_if_new(record, transitions.deactivated_status(obj, now))
         if not (moment := transitions.requeue_time(obj)):
             return None
         if moment > now:
-            self._context.requeue_after(ticket.family, moment)
+            self._context.requeue_at(record.work, moment)
             return None
-        return partial(self._write, ticket, transitions.backed_off(obj, now))
+        return partial(self._write, record, transitions.backed_off(obj, now))
 
-    def _while_reserving(self, ticket: WorkloadRecord, workload: Workload) -> Write | None:
-        obj, family, now = ticket.obj, ticket.family, time.time()
+    def _while_reserving(self, record: WorkloadRecord, workload: Workload) -> Write | None:
+        obj, work, now = record.obj, record.work, time.time()
         if not is_condition_true(obj, "Admitted"):
             admission = self._admitter.admission(workload.key)
             if admission is None or is_same_status(
-                status_of(obj), self._admitted(ticket, workload, admission)
+                status_of(obj), self._admitted(record, workload, admission)
             ):
                 return None
-            return partial(self._admit, ticket, workload, admission)
+            return partial(self._admit, record, workload, admission)
         if moment := transitions.must_end_by(obj):
             if moment <= now:
                 why = "it exceeded its maximum execution time"
-                return partial(self._deactivate, ticket, "MaximumExecutionTimeExceeded", why)
-            self._context.requeue_after(family, moment)
-        rules = self._context.pods_ready(ticket)
-        if rules and family.job and ticket is family.ticket:
-            return self._await_pods(ticket, workload, rules)
+                return partial(self._deactivate, record, "MaximumExecutionTimeExceeded", why)
+            self._context.requeue_at(work, moment)
+        rules = self._context.pods_ready(record)
+        if rules and work.job and record is work.job_workload:
+            return self._await_pods(record, workload, rules)
         return None
 
     def _await_pods(
-        self, ticket: WorkloadRecord, workload: Workload, rules: PodsReady
+        self, record: WorkloadRecord, workload: Workload, rules: PodsReady
     ) -> Write | None:
-        obj, now = ticket.obj, time.time()
+        obj, now = record.obj, time.time()
         if (moment := transitions.ready_by(obj, rules)) is None:
             return None
         if moment > now:
-            self._context.requeue_after(ticket.family, moment)
+            self._context.requeue_at(record.work, moment)
             return None
         if rules.backoff_limit is not None and transitions.requeues(obj) >= rules.backoff_limit:
             why = "its Pods were not ready, too many times"
-            return partial(self._deactivate, ticket, "RequeuingLimitExceeded", why)
+            return partial(self._deactivate, record, "RequeuingLimitExceeded", why)
         status = transitions.timed_out(obj, workload, rules, now)
-        return partial(self._write_eviction, ticket, status, "Its Pods were not ready in time")
+        return partial(self._write_eviction, record, status, "Its Pods were not ready in time")
 
-    def _job_has_stopped(self, ticket: WorkloadRecord, job: Object) -> bool:
-        """Whether a Job no longer runs under this Workload."""
-        family = ticket.family
-        if ticket is not family.ticket or job_edits.is_run_elsewhere(job):
+    def _job_has_stopped(self, record: WorkloadRecord, job: Object) -> bool:
+        """Whether a job no longer runs under this Workload."""
+        work, kind = record.work, LIVE_INTEGRATIONS[job.group_kind]
+        if record is not work.job_workload or kind.is_run_elsewhere(job):
             return True
-        if family.job and not (family.job.suspended and not job_edits.bears_marks(job)):
+        if work.job and not work.job.is_stopped:
             return False
-        if not job.meta.deletion_timestamp and status_of(job).get("active"):
+        if kind.active(job) and not job.meta.deletion_timestamp:
             return False
-        # Atomic admission would find the nodes still full, and preempt more.
-        lingering = self._sync.engine.options.atomic and family.states["terminating"]
-        states = family.states
-        return not (lingering or states["waiting"] or states["unbound"] or states["bound"])
+        # Atomic admission would find a terminating Pod's node still full, and preempt more.
+        is_atomic, pods = self._sync.engine.options.atomic, work.objects.pods.values()
+        return all(pod.leaving and not (is_atomic and pod.uses_room) for pod in pods)
 
-    async def finish(self, ticket: WorkloadRecord, reason: str, message: str) -> None:
-        await self._write(ticket, transitions.finished(ticket.obj, reason, message, time.time()))
-        log.info(message, extra={"object": ticket.obj.subject, "reason": "Finished"})
-        if job := _job_of(ticket.family):
-            message = f"Workload {ticket.obj.path} has finished"
+    async def finish(self, record: WorkloadRecord, reason: str, message: str) -> None:
+        await self._write(record, transitions.finished(record.obj, reason, message, time.time()))
+        log.info(message, extra={"object": record.obj.subject, "reason": "Finished"})
+        if job := record.owner:
+            message = f"Workload {record.obj.path} has finished"
             self._context.recorder.record(job.raw, "FinishedWorkload", message)
 
-    def _admitted(self, ticket: WorkloadRecord, workload: Workload, admission: Admission) -> Raw:
-        awaits_pods = bool(self._context.pods_ready(ticket))
+    def _admitted(self, record: WorkloadRecord, workload: Workload, admission: Admission) -> Raw:
+        awaits_pods = bool(self._context.pods_ready(record))
         now = time.time()
-        return transitions.admitted(ticket.obj, workload, admission, now, awaits_pods=awaits_pods)
+        return transitions.admitted(record.obj, workload, admission, now, awaits_pods=awaits_pods)
 
     async def _admit(
-        self, ticket: WorkloadRecord, workload: Workload, admission: Admission
+        self, record: WorkloadRecord, workload: Workload, admission: Admission
     ) -> None:
-        obj, queue = ticket.obj, admission.cluster_queue
-        await self._write(ticket, self._admitted(ticket, workload, admission))
+        obj, queue = record.obj, admission.cluster_queue
+        await self._write(record, self._admitted(record, workload, admission))
         self._context.metrics.decided("reserved" if admission.awaited_checks else "admitted")
         reserved = f"Quota reserved in ClusterQueue {queue}"
         if admission.awaited_checks:
@@ -206,51 +202,51 @@ class WorkloadReconciler:
             self._context.recorder.record(obj.raw, "QuotaReserved", reserved)
         self._context.record_event(obj, "Admitted", f"Admitted by ClusterQueue {queue}")
 
-    async def _evict(self, ticket: WorkloadRecord, workload: Workload, eviction: Eviction) -> None:
-        obj, message = ticket.obj, f"It was {eviction}"
+    async def _evict(self, record: WorkloadRecord, workload: Workload, eviction: Eviction) -> None:
+        obj, message = record.obj, f"It was {eviction}"
         status = transitions.evicted(obj, workload, eviction, time.time())
-        await self._write_eviction(ticket, status, message)
+        await self._write_eviction(record, status, message)
         if eviction.preemptor:
             self._context.recorder.record(obj.raw, "Preempted", message)
             message = f"Preempted Workload {obj.path} in ClusterQueue {eviction.cluster_queue}"
             self._tell_preemptor(eviction.preemptor, message, _CREATION_SECONDS)
 
-    async def _write_eviction(self, ticket: WorkloadRecord, status: Raw, message: str) -> None:
-        written = await self._write(ticket, status)
+    async def _write_eviction(self, record: WorkloadRecord, status: Raw, message: str) -> None:
+        written = await self._write(record, status)
         self._context.metrics.decided("evicted")
         reason = condition(written, "Evicted")["reason"]
         self._context.record_event(written, f"EvictedDueTo{reason}", message)
 
     def _tell_preemptor(self, key: str, message: str, seconds: int) -> None:
-        """A Job can preempt before its Workload exists."""
-        if ticket := self._sync.families.tickets.get(key):
-            record = partial(self._context.recorder.record, ticket.obj.raw)
-            record("PreemptedWorkload", message)
+        """A job can preempt before its Workload exists."""
+        if preemptor := self._sync.workloads.records.get(key):
+            tell = partial(self._context.recorder.record, preemptor.obj.raw)
+            tell("PreemptedWorkload", message)
             # Its victims often stop before its status would say so.
-            record("WaitingForPreemptedWorkloads", "It waits for its victims to stop", warning=True)
+            tell("WaitingForPreemptedWorkloads", "It waits for its victims to stop", warning=True)
         elif seconds:
             loop = asyncio.get_running_loop()
             loop.call_later(1, self._tell_preemptor, key, message, seconds - 1)
 
-    async def _deactivate(self, ticket: WorkloadRecord, cause: str, why: str) -> None:
+    async def _deactivate(self, record: WorkloadRecord, cause: str, why: str) -> None:
         """The next write sets `spec.active`, and the engine then evicts it."""
         await self._write(
-            ticket, transitions.to_be_deactivated(ticket.obj, cause, why, time.time())
+            record, transitions.to_be_deactivated(record.obj, cause, why, time.time())
         )
         reason = "AdmissionCheckRejected" if cause == "AdmissionCheck" else cause
-        self._context.record_event(ticket.obj, reason, f"Deactivated: {why}", warning=True)
+        self._context.record_event(record.obj, reason, f"Deactivated: {why}", warning=True)
 
-    def _write_if_new(self, ticket: WorkloadRecord, status: Raw) -> Write | None:
-        is_new = not is_same_status(status_of(ticket.obj), status)
-        return partial(self._write, ticket, status) if is_new else None
+    def _write_if_new(self, record: WorkloadRecord, status: Raw) -> Write | None:
+        is_new = not is_same_status(status_of(record.obj), status)
+        return partial(self._write, record, status) if is_new else None
 
-    async def _write(self, ticket: WorkloadRecord, status: Raw) -> Object:
-        ticket.writing = True
+    async def _write(self, record: WorkloadRecord, status: Raw) -> Object:
+        record.writing = True
         try:
-            return await write_status(self._context.writer, ticket.obj, status)
+            return await write_status(self._context.writer, record.obj, status)
         finally:
-            ticket.writing = False
-            self._context.touch(ticket.family)
+            record.writing = False
+            self._context.enqueue(record.work)
 
 
 def write_status(writer: Writer, obj: Object, status: Raw) -> Awaitable[Object]:
@@ -278,8 +274,12 @@ def _paths(status: Raw) -> set[str]:
     }
 
 
-def _job_of(family: WorkRecord) -> Object | None:
-    return family.top if family.head[:2] == JOB else None
+def _is_orphan(record: WorkloadRecord) -> bool:
+    """Whether the server has said that its owner, a job of a kind that we start, has gone."""
+    work, ref = record.work, owner_ref(record.obj)
+    if not (work.is_orphan and ref and ref[:2] in LIVE_INTEGRATIONS):
+        return False
+    return work.unseen_owner == (ref, direct_owner(record.obj).uid)
 
 
 def _rejecting_check(workload: Workload) -> str:

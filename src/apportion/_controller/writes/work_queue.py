@@ -1,8 +1,8 @@
 """The order and pace of writes.
 
 A write costs the API server far more than a decision costs us. So decisions go first and at once,
-while status_queue (why work waits, how full a queue is) wait for a lull, or else trickle. What waits is
-only a name: the write is worked out when its turn comes, so many changes make one write, or none.
+while statuses (why work waits, how full a queue is) wait until decisions pause, or else go slowly.
+Only a key is queued: the write is worked out in its turn, so many changes make one write, or none.
 """
 
 import asyncio
@@ -19,8 +19,8 @@ T = TypeVar("T", bound=Hashable)
 Write = Callable[[], Awaitable[object]]
 
 _IDLE_SECONDS = 0.25
-_GATHER_SECONDS = 1.0  # how long a report waits for a lull
-_TRICKLE_SECONDS = 0.1
+_GATHER_SECONDS = 1.0  # how long a status waits for decisions to pause
+_PACE_SECONDS = 0.1
 _RETRY_SECONDS = 10
 
 
@@ -38,14 +38,14 @@ class WorkQueue(Generic[T]):
         return len(self._waiting) + self._serving
 
     @property
-    def is_quiet(self) -> bool:
+    def is_idle(self) -> bool:
         return not len(self) and time.monotonic() - self._last_served >= _IDLE_SECONDS
 
     async def until_idle(self, since: float | None = None) -> None:
         """Wait for a pause in the decisions, but not for long after `since`, or after now."""
         deadline = (since or time.monotonic()) + _GATHER_SECONDS
-        while not self.is_quiet and time.monotonic() < deadline:
-            await asyncio.sleep(_TRICKLE_SECONDS)
+        while not self.is_idle and time.monotonic() < deadline:
+            await asyncio.sleep(_PACE_SECONDS)
 
     def add(self, item: T) -> None:
         if item not in self._waiting:
@@ -65,7 +65,7 @@ class WorkQueue(Generic[T]):
 
 
 class StatusQueue(Generic[T]):
-    """StatusQueue of one sort, oldest first. `serve` says whether it wrote anything."""
+    """Statuses of one kind, oldest first. `serve` says whether it wrote anything."""
 
     def __init__(self, serve: Callable[[T], Awaitable[bool]], work_queue: WorkQueue[Any]) -> None:
         self._serve = serve
@@ -92,7 +92,7 @@ class StatusQueue(Generic[T]):
             await self._wake.wait()
             self._wake.clear()
             # A burst of changes with no decision among them is gathered too.
-            await asyncio.sleep(_TRICKLE_SECONDS)
+            await asyncio.sleep(_PACE_SECONDS)
             for item in list(self._since):
                 await self._in_turn(item)
 
@@ -101,7 +101,7 @@ class StatusQueue(Generic[T]):
             await self._work_queue.until_idle(since)
         if self._since.pop(item, None) is not None:
             wrote = await self._attempt(item)
-            await asyncio.sleep(_TRICKLE_SECONDS if wrote and not self._work_queue.is_quiet else 0)
+            await asyncio.sleep(_PACE_SECONDS if wrote and not self._work_queue.is_idle else 0)
 
     async def _attempt(self, item: T) -> bool:
         try:

@@ -20,6 +20,7 @@ from apportion._kube.backoff import Backoff
 from apportion._kube.client import KubeClient
 from apportion._kube.resources import ApiResource, Key
 from apportion._manifests.objects import GroupKind, Object
+from apportion._manifests.patches import merge_patch
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ class WriteRefused(Exception):
 
 
 class Writer:
-    """Every call may raise StaleObject or WriteRefused. What the server answers goes to the store."""
+    """Every call may raise StaleObject or WriteRefused. The server's answers go to the store."""
 
     def __init__(
         self,
@@ -188,17 +189,6 @@ class Writer:
         if is_stale or not in_doubt:
             self._metrics.wrote(obj.kind, "refused")
             raise WriteRefused(obj.group_kind, obj.subject, error)
-
-
-def merge_patch(old: Raw, new: Raw) -> Raw:
-    """The JSON merge patch that turns one mapping into another."""
-    changes: Raw = dict.fromkeys(old.keys() - new.keys())
-    for name, value in new.items():
-        before = old.get(name)
-        if before != value:
-            nested = isinstance(before, dict) and isinstance(value, dict)
-            changes[name] = merge_patch(old[name], value) if nested else value
-    return changes
 
 
 def _may_yet_land(error: errors.KubeError) -> bool:

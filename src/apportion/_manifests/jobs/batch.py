@@ -13,6 +13,9 @@ from apportion._manifests.objects import KUEUE, Object
 from apportion._manifests.patches import Patch
 
 _COMPLETIONS_FOLLOW = f"{KUEUE}/job-completions-equal-parallelism"
+_JOB_INDEX_LABEL = "batch.kubernetes.io/job-completion-index"
+# The API server adds these to a Job's template, and Kueue leaves them out of its Workload.
+_DROPPED_JOB_LABELS = ("job-name", "controller-uid", "batch.kubernetes.io/controller-uid")
 
 BATCH_FIELDS = ("parallelism", "completions", "template")
 
@@ -73,7 +76,24 @@ def _makes_no_more_pods(obj: Object) -> bool:
     return obj.at("spec.completions") is None and _succeeded(obj.decode(_Status, "status")) > 0
 
 
+def _workload_pod_set(written: Raw) -> Raw:
+    """With the labels and the topology request that Kueue gives it."""
+    template = dict(written["template"])
+    metadata = dict(template.pop("metadata", ()))
+    labels = metadata.pop("labels", {})
+    if kept := {name: text for name, text in labels.items() if name not in _DROPPED_JOB_LABELS}:
+        metadata["labels"] = kept
+    request = written.get("topologyRequest", {}) | {"podIndexLabel": _JOB_INDEX_LABEL}
+    template = ({"metadata": metadata} if metadata else {}) | template
+    return written | {"template": template, "topologyRequest": request}
+
+
 class _BatchJob(Integration, frozen=True):
+    def is_outdated(self, pod_set: Raw) -> bool:
+        # Kueue leaves this label out, so the Workload is ours.
+        is_ours = "job-name" in pod_set["template"].get("metadata", {}).get("labels", ())
+        return is_ours and "podIndexLabel" not in pod_set.get("topologyRequest", ())
+
     def _resized(self, obj: Object, raw: Raw, count: int) -> Raw:
         follows = obj.meta.annotations.get(_COMPLETIONS_FOLLOW, "").lower() == "true"
         sizes = {"parallelism": count} | ({"completions": count} if follows else {})
@@ -97,6 +117,8 @@ INTEGRATIONS = {
         active=lambda obj: bool(obj.at("status.active")),
         ending=by_condition("SuccessCriteriaMet", "FailureTarget"),
         sequential=_makes_no_more_pods,
+        workload_pod_set=_workload_pod_set,
+        manager="kubernetes.io/job-controller",
         suspend="spec.suspend",
         deadline="spec.activeDeadlineSeconds",
     ),
@@ -109,6 +131,7 @@ INTEGRATIONS = {
             *("spec.jobTemplate.metadata", "status.lastScheduleTime"),
         ),
         ending=lambda obj: obj.at("status.lastScheduleTime"),
+        workload_pod_set=_workload_pod_set,
         suspend="spec.suspend",
         deadline="spec.jobTemplate.spec.activeDeadlineSeconds",
     ),

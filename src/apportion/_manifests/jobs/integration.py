@@ -3,7 +3,7 @@
 Nothing here does I/O. Most kinds are data: an `Integration` with the paths of a few fields.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -59,6 +59,9 @@ class Integration(Struct, frozen=True):
     active: Callable[[Object], bool] = _never  # whether its status still shows Pods
     ending: Callable[[Object], object] = _never  # whether it wants no more Pods, though unfinished
     sequential: Callable[[Object], bool] = _never  # whether its missing Pods may not all be made
+    # A Workload's raw pod set, with what Kueue adds or leaves out for this kind.
+    workload_pod_set: Callable[[Raw], Raw] = dict
+    manager: str = ""  # the `spec.managedBy` of the controller that makes its Pods in this cluster
     suspend: str = ""
     deadline: str = ""
     priority_class: str = ""
@@ -81,13 +84,17 @@ class Integration(Struct, frozen=True):
     def is_suspended(self, obj: Object) -> bool:
         return bool(self.suspend) and obj.get(bool, self.suspend, False)
 
-    def start(
-        self, obj: Object, specs: Sequence[PodSetSpec], infos: Mapping[str, PodSetInfo]
-    ) -> Patch:
+    def is_run_elsewhere(self, obj: Object) -> bool:
+        return bool(self.manager) and obj.at("spec.managedBy") not in (None, self.manager)
+
+    def is_outdated(self, pod_set: Raw) -> bool:
+        """Whether an earlier release wrote this pod set of a Workload, in a form unlike Kueue's."""
+        return False
+
+    def start(self, obj: Object, specs: Sequence[PodSetSpec], infos: Sequence[PodSetInfo]) -> Patch:
         """The next patch that runs a suspended job as admitted. Raises PodSetInfoConflict."""
         raw = with_value(obj.raw, self.suspend, False)
-        for spec in specs:
-            info = infos[spec.name]
+        for spec, info in zip(specs, infos, strict=True):
             raw = with_value(raw, spec.field, info.merge_into(obj.at(spec.field)))
             if info.count is not None:
                 raw = self._resized(obj, raw, info.count)
@@ -104,10 +111,9 @@ class Integration(Struct, frozen=True):
             return Patch(changes)
         if not has_pod_set_info(obj, specs):
             return None
-        originals = {each["name"]: each for each in workload.at("spec.podSets")} if workload else {}
-        raw = obj.raw
+        raw, originals = obj.raw, iter(workload.at("spec.podSets") if workload else ())
         for spec in specs:
-            original = originals.get(spec.name, {})
+            original: Raw = next(originals, {})
             restored = restore_template(obj.at(spec.field), original.get("template"))
             raw = with_value(raw, spec.field, restored)
             if "minCount" in original:

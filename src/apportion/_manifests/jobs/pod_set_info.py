@@ -41,15 +41,16 @@ class PodSetInfo(Struct, frozen=True):
         return _with_fields(template, fields)
 
 
-def pod_set_infos(workload: Object, flavors: Iterable[Object]) -> dict[str, PodSetInfo]:
-    """For each pod set of an admitted Workload. `flavors` are those of its admission."""
+def pod_set_infos(workload: Object, flavors: Iterable[Object]) -> list[PodSetInfo]:
+    """One for each pod set of an admitted Workload, in order. `flavors` are its admission's."""
     spec, status = workload.raw["spec"], workload.raw["status"]
     admission, by_name = status["admission"], {each.name: each for each in flavors}
-    partial = {each["name"] for each in spec["podSets"] if "minCount" in each}
+    assignments = {each["name"]: each for each in admission["podSetAssignments"]}
     queues = {_LOCAL_QUEUE: spec.get("queueName", ""), _CLUSTER_QUEUE: admission["clusterQueue"]}
-    infos = {}
-    for assignment in admission["podSetAssignments"]:
-        name, updates = assignment["name"], []
+    infos = []
+    for pod_set in spec["podSets"]:
+        name, updates = pod_set["name"], []
+        assignment = assignments[name]
         for flavor in (by_name[each] for each in sorted({*assignment.get("flavors", {}).values()})):
             given = flavor.raw.get("spec", {})
             updates.append((flavor.subject, given | {"nodeSelector": given.get("nodeLabels")}))
@@ -57,12 +58,9 @@ def pod_set_infos(workload: Object, flavors: Iterable[Object]) -> dict[str, PodS
             own = (each for each in check.get("podSetUpdates", ()) if each["name"] == name)
             updates += [(f"admission check {check['name']}", each) for each in own]
         labels = {names.POD_SET: name, **queues}
-        infos[name] = PodSetInfo(
-            assignment.get("count") if name in partial else None,
-            {label: text for label, text in labels.items() if _LABEL_VALUE.fullmatch(text)},
-            {names.WORKLOAD: workload.name},
-            updates,
-        )
+        labels = {label: text for label, text in labels.items() if _LABEL_VALUE.fullmatch(text)}
+        count = assignment.get("count") if "minCount" in pod_set else None
+        infos.append(PodSetInfo(count, labels, {names.WORKLOAD: workload.name}, updates))
     return infos
 
 

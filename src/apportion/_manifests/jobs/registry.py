@@ -1,5 +1,6 @@
 """The job kinds. A new one is a module with an `INTEGRATIONS` table, listed here."""
 
+from apportion._manifests import kinds
 from apportion._manifests.jobs import (
     app_wrapper,
     apps,
@@ -20,3 +21,8 @@ _PLAIN = {kind: each for module in _MODULES for kind, each in module.INTEGRATION
 # The kinds that Kueue queues, and with them those that only Karmada knows.
 INTEGRATIONS: dict[GroupKind, Integration] = {**_PLAIN, **app_wrapper.integrations(_PLAIN)}
 ALL_INTEGRATIONS = INTEGRATIONS | THIRD_PARTY
+
+# The kinds that the controller starts and stops.
+LIVE_INTEGRATIONS = {kind: each for kind, each in INTEGRATIONS.items() if each.is_live}
+# With those, the built-in kinds that keep Pods running: the owners that the controller watches.
+LIVE_OWNERS = (*LIVE_INTEGRATIONS, *(kind for kind in apps.INTEGRATIONS if kind != kinds.POD))

@@ -23,6 +23,12 @@ def with_annotations(work: Work, obj: Object, job: Job | None, notices: list[Inp
     return work
 
 
+def check_annotations(obj: Object, job: Job | None = None) -> None:
+    """Raise what `with_annotations` would."""
+    if job or obj.meta.annotations:
+        with_annotations(Work(""), obj, job, [])
+
+
 def _as_asked(work: Work, texts: Texts) -> Work:
     limit, run_time = texts.number(LIMIT), texts.duration(RUN_TIME)
     return replace(

@@ -20,6 +20,7 @@ from apportion._manifests.kueue import names
 from apportion._manifests.kueue.forming import Queueing, form_workloads, queueing_of
 from apportion._manifests.kueue.workloads import ran_to_its_end
 from apportion._manifests.objects import Object, Ref
+from apportion._model.outcome import scoped
 from apportion._model.workloads import PodSet, Workload
 
 _NO_WORKLOAD = "it runs, but the input lacks its Workload, so it queues as if it were new"
@@ -50,11 +51,11 @@ class ClusterJoin:
 
     def job(self, objects: WorkObjects) -> Job | None:
         root, kind = objects.root, objects.ref[:2]
-        if root:
-            return self._reader.job(root, self._read_job) if kind in ALL_INTEGRATIONS else None
+        if root and kind in ALL_INTEGRATIONS:
+            return self._reader.job(objects, root, self._read_job)
         if objects.pods and not objects.workloads and kind == kinds.WORKLOAD:
             pods = list(objects.pods.values())
-            return self._reader.job(pods[0].obj, lambda _: read_pod_group(pods, self.env))
+            return self._reader.job(objects, pods[0].obj, lambda _: read_pod_group(pods, self.env))
         return None
 
     def queueing(self, job: Job, objects: WorkObjects | None) -> Queueing | None:
@@ -85,6 +86,8 @@ class ClusterJoin:
 
         The objects of those that exist are added to `sources`, by key.
         """
+        if job and queueing and not self._reader.shares_keys:
+            key = scoped(self.name, f"{job.obj.namespace}/{names.workload_name(job.obj)}")
         if not objects.workloads:
             if not (job and queueing):
                 return ()
@@ -100,9 +103,9 @@ class ClusterJoin:
             formed = form_workloads(job, queueing, self.env, key, self.name, existing)
             if queueing.unit == "job" and unfinished and self._reader.predicts:
                 self._compare(job, *unfinished[0])
-        is_sole = len(existing) + len(formed) == 1
+        takes_key = self._reader.shares_keys and len(existing) + len(formed) == 1
         for index, (obj, workload) in enumerate(unfinished):
-            wanted = key if is_sole else obj.key
+            wanted = key if takes_key else obj.key
             if workload.key != wanted:
                 existing[index] = replace(existing[index], key=wanted)
             sources[wanted] = obj

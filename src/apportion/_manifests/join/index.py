@@ -1,7 +1,7 @@
 """Which objects of one cluster are the same piece of work, kept current as objects change."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from apportion._manifests import karmada, kinds
@@ -9,6 +9,7 @@ from apportion._manifests.jobs.registry import INTEGRATIONS
 from apportion._manifests.join.dependencies import Dependencies, References
 from apportion._manifests.join.objects import WorkObjects
 from apportion._manifests.join.owners import ANY_DEPLOYMENT, Owners, owner_ref
+from apportion._manifests.join.reader import ObjectReader
 from apportion._manifests.kinds import CRON_JOB, DEPLOYMENT
 from apportion._manifests.kueue import names
 from apportion._manifests.objects import GroupKind, Object, Ref, group_of
@@ -24,14 +25,16 @@ _NEVER_PROPAGATED = {kinds.NODE, kinds.NAMESPACE, kinds.CLUSTER, *kinds.POLICIES
 class OwnerIndex:
     """Sorts a cluster's objects into WorkObjects. `hub` is None in the hub itself."""
 
-    def __init__(self, name: str, policies: karmada.Policies, hub: "OwnerIndex | None") -> None:
+    def __init__(
+        self, name: str, policies: karmada.Policies, reader: ObjectReader, hub: "OwnerIndex | None"
+    ) -> None:
         self.work: dict[Ref, WorkObjects] = {}
         # What `update` found, for the caller to take.
         self.changed: dict[WorkObjects, None] = {}
         self.unowned_pods: list[PodObject] = []  # part of no work
         self.outdated_pods: list[PodObject] = []  # replaced by a later version, or removed
-        self._name, self._policies, self._hub = name, policies, hub
-        self._owners = Owners(self._in_hub, self._deployments, self._invalidate)
+        self._name, self._policies, self._reader, self._hub = name, policies, reader, hub
+        self._owners = Owners(self._in_hub, self.deployments, self._invalidate)
         self._objects = self._owners.objects
         self._pods: dict[Ref, PodObject] = {}
         self._filed_under: dict[Ref, Ref] = {}  # for each object of any work, its key in `work`
@@ -43,15 +46,28 @@ class OwnerIndex:
         self._stale: defaultdict[GroupKind, dict[Ref, None]] = defaultdict(dict)
         self._shrunk: set[Ref] = set()
 
-    def update(self, changes: Mapping[Ref, Object | None]) -> None:
-        """Take in new and changed objects, and None for removed ones. Update the hub first."""
+    def containing(self, ref: Ref) -> WorkObjects | None:
+        """The work that an object was last found to be part of."""
+        return self.work.get(self._filed_under.get(ref, ref))
+
+    def deployments(self) -> Iterable[Object]:
+        """Those of this cluster and of the hub."""
+        own = [obj for ref, obj in self._objects.items() if ref[:2] == DEPLOYMENT]
+        return [*own, *self._hub.deployments()] if self._hub else own
+
+    def update(self, changes: Mapping[Ref, Object | None]) -> Iterator[None]:
+        """Take in new and changed objects, and None for removed ones. Yields after each object.
+
+        Update the hub first.
+        """
         if self._hub and self._objects:
             for objects in self._hub.changed:
                 self._invalidate(objects.ref)
         for ref, obj in changes.items():
             self._store(ref, obj)
+            yield
         while self._stale:
-            self._file_stale()
+            yield from self._file_stale()
         while self._shrunk:
             objects = self.work[key := self._shrunk.pop()]
             has_root = self._filed_under.get(key) == key
@@ -63,21 +79,23 @@ class OwnerIndex:
 
     def _store(self, ref: Ref, obj: Object | None) -> None:
         kind, old = ref[:2], self._objects.pop(ref, None)
-        if obj:
-            self._objects[ref] = obj
         if kind == kinds.POD:
             if old:
                 self.outdated_pods.append(self._pods.pop(ref))
-            if obj:
-                self._pods[ref] = PodObject.of(obj)
+            if pod := obj and self._reader.read(obj, PodObject.of):
+                self._pods[ref] = pod
+            else:
+                obj = None
         elif kind in kinds.BINDINGS:
-            self._bindings_of.set(ref, (obj and not self._hub and _resource(obj)) or None, ref)
+            self._bindings_of.set(ref, self._resource(obj) if obj and not self._hub else None, ref)
         elif old or (obj and obj.meta.owner_references):
             owner = owner_ref(obj) if obj else None
             if kind == kinds.WORKLOAD:
                 self._owners.workloads_of.set(ref, owner, None)
             elif kind in INTEGRATIONS:
                 self._runs_of.set(ref, owner if owner and owner[:2] == CRON_JOB else None, None)
+        if obj:
+            self._objects[ref] = obj
         if old and obj and _identity(old) == _identity(obj):
             self._stale[kind][ref] = None
         else:
@@ -95,17 +113,23 @@ class OwnerIndex:
             self._owners.selectors = None
             self._invalidate(ANY_DEPLOYMENT)
 
-    def _file_stale(self) -> None:
+    def _file_stale(self) -> Iterator[None]:
         """In an order in which one pass nearly always settles everything."""
         for ref in self._take_stale(*_JOB_KINDS):
             self._file(ref, self._place_job(ref))
-        pods = [self._follow_owners(ref) for ref in self._take_stale(kinds.POD)]
+            yield
+        pods = []
+        for ref in self._take_stale(kinds.POD):
+            pods.append(self._follow_owners(ref))
+            yield
         for ref in self._take_stale(kinds.WORKLOAD):
             self._file(ref, self._place_workload(ref))
+            yield
         for ref, root, looked_up in pods:
             self._stale[kinds.POD].pop(ref, None)
             self._owners.looked_up = looked_up
             self._file(ref, root and self._place_pod(self._pods[ref], root))
+            yield
         if not self._stale[kinds.POD]:
             del self._stale[kinds.POD]
         others = sorted(self._stale.keys() - INTEGRATIONS.keys() - _NEVER_ROOTS)
@@ -113,6 +137,7 @@ class OwnerIndex:
             self._file(ref, ref if self._is_propagated(ref) else None)
         for ref in self._take_stale(*kinds.BINDINGS):
             self._file(ref, self._place_binding(ref))
+            yield
 
     def _take_stale(self, *wanted: GroupKind) -> list[Ref]:
         return [ref for kind in wanted for ref in sorted(self._stale.pop(kind, ()))]
@@ -157,7 +182,9 @@ class OwnerIndex:
         if root[:2] != kinds.POD or self._owners.workloads_of.to(root):
             return root
         runs = pod.spec.node_name and names.QUEUE not in obj.meta.labels
-        if pod.leaving or (runs and not self._in_hub(root)) or pod.belongs_to_node:
+        # A plan leaves a DaemonSet's pending Pod out, but a scheduler that it names must bind it.
+        is_skipped = (pod.spec.node_name or self._reader.predicts) and pod.belongs_to_node
+        if pod.leaving or (runs and not self._in_hub(root)) or is_skipped:
             self.unowned_pods.append(pod)
             return None
         return root
@@ -173,7 +200,7 @@ class OwnerIndex:
         """Of several bindings of one resource, all but the first are work of their own."""
         if self._hub or (obj := self._objects.get(ref)) is None:
             return None
-        self._owners.looked_up.add(resource := _resource(obj))
+        self._owners.looked_up.add(resource := self._resource(obj))
         first = min(self._bindings_of.to(resource), key=lambda each: (not each[2], each))
         return resource if first == ref else ref
 
@@ -204,20 +231,17 @@ class OwnerIndex:
             joined.workloads[name] = self._objects[ref]
         elif kind in kinds.BINDINGS:
             joined.binding = self._objects[ref]
-            joined.ref = _resource(joined.binding) if key == ref else key
+            joined.ref = self._resource(joined.binding) if key == ref else key
         self.changed[joined] = None
 
     def _in_hub(self, ref: Ref) -> bool:
         return ref in self._hub.work if self._hub else bool(self._bindings_of.to(ref))
 
-    def _deployments(self) -> Iterable[Object]:
-        own = [obj for ref, obj in self._objects.items() if ref[:2] == DEPLOYMENT]
-        return [*own, *self._hub._deployments()] if self._hub else own
-
-
-def _resource(binding: Object) -> Ref:
-    resource = karmada.resource_of(binding)
-    return group_of(resource.api_version), resource.kind, resource.namespace, resource.name
+    def _resource(self, binding: Object) -> Ref:
+        """What a binding places, or the binding itself if that cannot be read."""
+        if (resource := self._reader.read(binding, karmada.resource_of)) is None:
+            return binding.ref
+        return group_of(resource.api_version), resource.kind, resource.namespace, resource.name
 
 
 def _named_workload(pod: Object) -> Ref | None:

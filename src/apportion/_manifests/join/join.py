@@ -1,7 +1,7 @@
 """From objects to the engine's events, for a whole input or one change at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 
 from apportion._manifests import karmada
 from apportion._manifests.environment import Environment
@@ -13,6 +13,8 @@ from apportion._manifests.join.reader import ObjectReader
 from apportion._manifests.join.work import Copies, WorkBuilder
 from apportion._manifests.objects import Object, Ref
 from apportion._model.events import HUB, Put, Remove
+
+_PODS_PER_STEP = 50
 
 
 class Join:
@@ -31,9 +33,9 @@ class Join:
         self.clusters = {
             name: ClusterJoin(name, env, reader, replaced) for name, env in environments.items()
         }
-        hub = OwnerIndex(HUB, policies, None)
+        hub = OwnerIndex(HUB, policies, reader, None)
         self._indexes = {HUB: hub}
-        self._indexes |= {n: OwnerIndex(n, policies, hub) for n in environments if n != HUB}
+        self._indexes |= {n: OwnerIndex(n, policies, reader, hub) for n in environments if n != HUB}
         self._reader = reader
         self._keys = WorkKeys()
         self._builder = WorkBuilder(self.clusters, policies, reader, self._keys)
@@ -57,9 +59,12 @@ class Join:
             pass
         return self.take_events()
 
-    def steps(self) -> Iterator[WorkObjects]:
-        """Join what has changed, yielding each piece of work. Later changes wait for next time."""
-        stale = self._update_indexes()
+    def steps(self) -> Iterator[WorkObjects | None]:
+        """Join what has changed, yielding each piece of work, and None for a pause.
+
+        Take all the steps. Changes that come in between wait for the next call.
+        """
+        stale = yield from self._update_indexes()
         while stale:
             for objects in [each for each in stale if each.cluster == HUB]:
                 copies = None
@@ -87,6 +92,10 @@ class Join:
         """The objects under a root owner."""
         return self._indexes[cluster].work.get(ref)
 
+    def containing(self, cluster: str, ref: Ref) -> WorkObjects | None:
+        """The objects that one was last joined with."""
+        return self._indexes[cluster].containing(ref)
+
     def _build(self, objects: WorkObjects, copies: Copies | None) -> WorkObjects:
         try:
             self._keys.replace(objects, self._builder.build(objects, copies))
@@ -94,15 +103,17 @@ class Join:
             self._reader.failed(objects, error)
         return objects
 
-    def _update_indexes(self) -> dict[WorkObjects, None]:
+    def _update_indexes(self) -> Generator[None, None, dict[WorkObjects, None]]:
         changes, self._changes = self._changes, defaultdict(dict)
         stale, self._touched = self._touched, {}
         for name, index in self._indexes.items():
-            index.update(changes[name])
+            yield from index.update(changes[name])
         for name, index in self._indexes.items():
             pods = self.clusters[name].pods
             pods.outdate(index.outdated_pods)
-            pods.add_unowned(index.unowned_pods)
+            for start in range(0, len(index.unowned_pods), _PODS_PER_STEP):
+                pods.add_unowned(index.unowned_pods[start : start + _PODS_PER_STEP])
+                yield
             stale |= index.changed
             for objects in index.changed if name != HUB else ():
                 self._note_copy(objects, exists=objects.ref in index.work)

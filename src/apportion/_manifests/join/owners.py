@@ -80,7 +80,7 @@ class Owners:
             return None
         if (parent := self.get(ref)) is None:
             return self._past_absent(obj, ref)
-        if not owns(parent, obj):
+        if not _has_uid_of(obj, parent):
             return None
         if kind in POD_OWNERS and any(map(self.is_propagated, (ref, owner_ref(parent)))):
             return ref  # through its owner too, as a UnitedDeployment's CloneSet is
@@ -131,18 +131,23 @@ class Owners:
 
 
 def owner_ref(obj: Object) -> Ref | None:
-    """An object's controller, or else its first owner."""
+    """The ref of an object's `direct_owner`, if it has one."""
     if not obj.meta.owner_references:
         return None
-    owner = _controller(obj)
+    owner = direct_owner(obj)
     group = group_of(owner.api_version) if owner.api_version else _GROUPS.get(owner.kind, "")
     return group, owner.kind, obj.namespace, owner.name
 
 
-def owns(owner: Object, obj: Object) -> bool:
-    """Given the object that `owner_ref` names: whether it is not a later one of that name."""
-    uid = _controller(obj).uid
-    return not (uid and owner.meta.uid) or uid == owner.meta.uid
+def is_owned_by(obj: Object, owner: Object) -> bool:
+    """Whether its `direct_owner` is this object, and not an earlier one of that name."""
+    return owner_ref(obj) == owner.ref and _has_uid_of(obj, owner)
+
+
+def is_part_of_another_job(job: Object) -> bool:
+    """Whether its owner is queued in its place, as a JobSet is."""
+    owner = owner_ref(job)
+    return owner is not None and owner[:2] in INTEGRATIONS and owner[:2] != CRON_JOB
 
 
 def sole_pod(workload: Object) -> str | None:
@@ -151,11 +156,17 @@ def sole_pod(workload: Object) -> str | None:
     return owners[0].name if len(owners) == 1 and owners[0].kind == "Pod" else None
 
 
-def _controller(obj: Object) -> OwnerReference:
+def direct_owner(obj: Object) -> OwnerReference:
+    """An object's controller, or else its first owner."""
     owners = obj.meta.owner_references
     if len(owners) == 1:
         return owners[0]
     return next((each for each in owners if each.controller), owners[0])
+
+
+def _has_uid_of(obj: Object, owner: Object) -> bool:
+    uid = direct_owner(obj).uid
+    return not (uid and owner.meta.uid) or uid == owner.meta.uid
 
 
 def _group_of(obj: Object) -> Ref:

@@ -16,17 +16,23 @@ T = TypeVar("T")
 
 
 class ObjectReader:
-    """A plan's way: it refuses a malformed object, and takes every kind of job to be queued."""
+    """The reader of a plan. It raises on a malformed object, and queues every kind of job."""
 
     # Whether to go by what Kueue and Karmada are about to write, such as the end of a finished
     # job's Workload. A controller may not free quota before that has been written.
     predicts = True
+    # Whether a work's only Workload takes the work's key. A controller's statuses and Events name
+    # Workloads by their keys, so there each keeps its own.
+    shares_keys = True
 
     def read(self, obj: Object, read: Callable[[Object], T]) -> T | None:
         """What an object reads as, or None if it is malformed and to be left out."""
         return read(obj)
 
-    def job(self, obj: Object, read: Callable[[Object], Job | None]) -> Job | None:
+    def job(
+        self, objects: WorkObjects, obj: Object, read: Callable[[Object], Job | None]
+    ) -> Job | None:
+        """`obj` is the root owner of `objects`, or else the first Pod of their group."""
         return read(obj)
 
     def workload(self, obj: Object, env: Environment, key: str) -> Workload | None:

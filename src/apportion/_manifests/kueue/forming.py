@@ -22,9 +22,6 @@ from apportion._model.workloads import PodSet, Workload
 
 MOST_WORKLOADS = 100_000  # of one job
 _DEFAULT_QUEUE = "default"
-_JOB_INDEX_LABEL = "batch.kubernetes.io/job-completion-index"
-# The API server adds these to a Job's template, and Kueue leaves them out of its Workload.
-_DROPPED_JOB_LABELS = ("job-name", "controller-uid", "batch.kubernetes.io/controller-uid")
 # Kueue handles these through their Pods, so enabling one enables plain Pods too.
 _POD_BASED = frozenset(
     {"pod", "deployment", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset"}
@@ -146,28 +143,17 @@ def workload_manifest(job: Job, workload: Workload, version: str = "v1beta2") ->
         "queueName": workload.queue,
         "priority": workload.priority,
         **priority_class_fields(job, version),
-        "podSets": [_pod_set(s, templates[s.name].template) for s in workload.pod_sets],
+        "podSets": [
+            job.integration.workload_pod_set(_pod_set(each, templates[each.name].template))
+            for each in workload.pod_sets
+        ],
     }
-    if obj.group_kind in (kinds.JOB, kinds.CRON_JOB):
-        spec["podSets"] = [job_pod_set(each) for each in spec["podSets"]]
     if not workload.queue:
         del spec["queueName"]
     if names.MAX_RUN_TIME in job.labels:
         spec["maximumExecutionTimeSeconds"] = int(job.labels[names.MAX_RUN_TIME])
     api_version = f"{KUEUE}/{version}"
     return {"apiVersion": api_version, "kind": "Workload", "metadata": metadata, "spec": spec}
-
-
-def job_pod_set(written: Raw) -> Raw:
-    """A batch Job's pod set, with the labels and the topology request that Kueue gives it."""
-    template = dict(written["template"])
-    metadata = dict(template.pop("metadata", ()))
-    labels = metadata.pop("labels", {})
-    if kept := {name: text for name, text in labels.items() if name not in _DROPPED_JOB_LABELS}:
-        metadata["labels"] = kept
-    request = written.get("topologyRequest", {}) | {"podIndexLabel": _JOB_INDEX_LABEL}
-    template = ({"metadata": metadata} if metadata else {}) | template
-    return written | {"template": template, "topologyRequest": request}
 
 
 def priority_class_fields(job: Job, version: str) -> Raw:

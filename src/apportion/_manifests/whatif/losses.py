@@ -10,6 +10,7 @@ from apportion._manifests import kinds
 from apportion._manifests.catalog import Catalog
 from apportion._manifests.environment import Environment
 from apportion._manifests.inventory import Inventory, catalogs
+from apportion._manifests.join import ObjectReader
 from apportion._manifests.join.index import OwnerIndex
 from apportion._manifests.karmada import Policies
 from apportion._manifests.karmada.bindings import APPLIED_PLACEMENT
@@ -122,8 +123,9 @@ def _tied_to(catalog: Catalog, lost: dict[str, Object]) -> tuple[set[Ref], set[R
             rows = each.domains.counts if each.domains and by_host else ()
             if any(values[-1] in hosts for values, _ in rows):
                 workloads.add(obj.ref)
-    index = OwnerIndex(HUB, Policies(()), None)
-    index.update({obj.ref: obj for obj in catalog} if workloads else {})
+    index = OwnerIndex(HUB, Policies(()), ObjectReader(), None)
+    for _ in index.update({obj.ref: obj for obj in catalog} if workloads else {}):
+        pass
     return workloads, {
         pod.obj.ref
         for objects in index.work.values()
