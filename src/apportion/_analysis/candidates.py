@@ -33,6 +33,8 @@ _LACKS_QUOTA = ("short", "exceeds", "reclaims", "preempts")  # verdicts on a fla
 
 
 class Candidates:
+    """Proposes changes from what the work lacks in a trial plan."""
+
     def __init__(self, original: IndexedInput) -> None:
         self._original = original
         self._nodes = NodeCandidates(original)
@@ -94,7 +96,7 @@ class Candidates:
                 yield from self._nodes.for_pods([cluster], pods)
 
     def _for_stopped(self, unit: UnitView, facts: QuotaFacts) -> Iterator[Activate | ResumeQueue]:
-        """For a deactivated Workload, and for stopped queues that this trial has not resumed."""
+        """Activate a deactivated Workload, and resume the queues that are still stopped."""
         if unit.workload and not (unit.workload.active or unit.workload.absent_pods):
             yield Activate()
         cluster, admitter = unit.cluster.name, unit.cluster.admitter

@@ -44,6 +44,8 @@ class IndexedInput:
 
 
 class EditedInput:
+    """The input plus edits. The original events are not changed."""
+
     def __init__(self, original: IndexedInput) -> None:
         self._original = original
         self._edited: dict[int, Put] = {}  # by position
@@ -59,6 +61,7 @@ class EditedInput:
         return events
 
     def differences(self) -> Iterator[Put]:
+        """Only the events that were edited or added."""
         yield from self._edited.values()
         yield from self._added
 

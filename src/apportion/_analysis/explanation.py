@@ -21,11 +21,15 @@ _MOST_SHOWN = 3  # of a Deployment's many Workloads, or of its clusters
 
 
 class AdmissionExplanation(Struct):
+    """What admission decided for one Workload, and the quota figures behind that."""
+
     outcome: WorkloadOutcome
     facts: QuotaFacts
 
 
 class Explanation(Struct):
+    """All that `apportion explain` reports."""
+
     target: ExplainTarget
     blocked_at: BlockedAt
     now: float

@@ -52,7 +52,7 @@ class NodeCandidates:
             yield smaller
 
     def _more_nodes(self, cluster: ClusterView, pods: PendingPods) -> MoreNodes | None:
-        """The fewest new nodes that take the pods that do not fit, and the smallest that do."""
+        """The fewest new nodes for the pods that do not fit, like the smallest node that serves."""
         table = self._empty[cluster.name]
         fits = table.fits(pods.template.requirements)
         if not fits.any():

@@ -18,13 +18,16 @@ _LEAST_BUDGET = 20_000
 _BUDGET_IN_PLANS = 2.25
 _SETUP_EFFORT = 50
 _ESTIMATE_BELOW = 40  # with a budget of fewer plans, sizes are estimated on the settled engine
-# A new plan packs all work differently, and with few plans too few nodes cost more than too many.
+# Estimates of nodes are multiplied by this: a new plan packs all work differently, and when few
+# plans are allowed, one that fails for lack of nodes is costly.
 _NODE_MARGIN = 3
 _MOST_ROUNDS = 24
 _MOST_NODES = 10_000
 
 
 class Remedy(Struct):
+    """Changes that together let the work run."""
+
     changes: ChangeSet
     smallest: bool  # the next smaller size of each change was tried, and failed
 
@@ -104,7 +107,7 @@ class RemedySearch:
         return changes
 
     def _grown(self, changes: ChangeSet, trial: TrialPlan, growth: Fraction) -> ChangeSet:
-        """The changes plus what the work lacked with them; empty if nothing can be added."""
+        """The changes, enlarged by what the work still lacked with them; empty if nothing helps."""
         sizes = {change.sized(0): change.size for change in changes}
         candidates = self._candidates.for_blocker(trial)
         # Keep to the flavor or cluster that the changes began with.

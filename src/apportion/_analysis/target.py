@@ -1,4 +1,4 @@
-"""Which piece of work a name means."""
+"""Finding the work that a key, an alias or an abbreviation names."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
@@ -14,6 +14,8 @@ _MOST_COMPARED = 2000  # difflib takes about 20 µs a name
 
 
 class ExplainTarget(Struct, frozen=True, order=True):
+    """The key of a piece of work, and perhaps of one of its Workloads."""
+
     work: str
     workload: str = ""  # one of the work's several Workloads, if only that is meant
 

@@ -22,6 +22,8 @@ class BlockedAt(IntEnum):
 
 
 class TrialPlan:
+    """A plan on one engine, with the state of the target read from that engine."""
+
     def __init__(self, engine: Engine, target: ExplainTarget, start: float) -> None:
         self.engine = engine
         self.target = target

@@ -1,1 +1,1 @@
-"""The calls behind the commands and the public API: read, decide, present."""
+"""The calls behind the commands and the public API. Each reads input and runs the engine."""

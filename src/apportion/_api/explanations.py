@@ -15,6 +15,7 @@ def make_explanation(
     plans: int | None = None,
     progress: Progress | None = None,
 ) -> Explanation:
+    """Explain the work that `key` names. `plans` limits the search for remedies."""
     try:
         target = find_target(key, fleet.events, fleet.aliases)
     except InputError:

@@ -1,4 +1,4 @@
-"""From what the user names to the objects that it holds."""
+"""Reading the paths and values that the user gives, with `--with` and `--without` applied."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +16,7 @@ ClusterDocument = tuple[str, Document]  # with the member cluster that it was re
 
 
 class Edits(Struct, frozen=True):
-    """A what-if: objects laid over the input, and nodes or clusters taken from it."""
+    """The `--with` and `--without` options: objects to change, and nodes or clusters to remove."""
 
     overlays: Sequence[str] = ()  # PATH or NAME=PATH
     without: Sequence[str] = ()
@@ -32,6 +32,7 @@ class Edits(Struct, frozen=True):
 
 
 def read(sources: Iterable[Source], cluster: str = HUB) -> list[ClusterDocument]:
+    """The objects in the sources, each paired with `cluster`."""
     return [
         (cluster, document)
         for source in sources

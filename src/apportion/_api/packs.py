@@ -1,4 +1,4 @@
-"""Answering "where would N more of these go?"."""
+"""`apportion pack`: where N more pods of one kind would go."""
 
 from collections.abc import Iterable, Sequence
 from math import ceil
@@ -23,12 +23,12 @@ from apportion._model.work import Strategy, Work
 from apportion._pack import Packer
 from apportion._report.pack_table import PackResult
 
-_OWNER = "the instances"  # no key has a space
+_OWNER = "the instances"  # of the pods to pack; it clashes with no key, since keys have no spaces
 _GPU_FRACTION = "gpu-fraction"
 
 
 class PodOptions(Struct, frozen=True):
-    """What to pack, as the user gave it. The other fields change the pod that `like` names."""
+    """The options that describe the pod. With `like`, the others change a copy of that pod."""
 
     request: str = ""
     like: str = ""
@@ -37,6 +37,7 @@ class PodOptions(Struct, frozen=True):
     pin_cores: bool = False
 
     def template(self, base: PodTemplate) -> PodTemplate:
+        """`base` with these options applied."""
         requests, share = dict(base.requirements.requests), base.requirements.gpu_share
         for name, text in _pairs("--request", self.request, "cpu=2,memory=4Gi").items():
             if name == _GPU_FRACTION:
@@ -63,7 +64,7 @@ class PodOptions(Struct, frozen=True):
 def deploy(
     fleet: Fleet, pod: PodOptions, strategy: Strategy | None, count: int, limit: int
 ) -> PackResult:
-    """Pack onto the nodes as they are, those of all clusters together. Waiting work takes none."""
+    """Pack the pods onto the nodes of all clusters together. Waiting work is left out."""
     model = _find(fleet, pod.like) if pod.like else None
     template = pod.template(model.pod_sets[0].template if model else PodTemplate())
     packer = _load(fleet.events, model)
@@ -78,6 +79,7 @@ def deploy(
 
 
 def _load(events: Iterable[Put], model: Work | None) -> Packer:
+    """A packer with every node and bound Pod. The model's own Pods are given to `_OWNER`."""
     owners = {model.key, *(each.key for each in model.workloads)} if model else set()
     if model and model.copies:
         owners.update(each.key for copy in model.copies.existing.values() for each in copy)

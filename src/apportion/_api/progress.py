@@ -9,6 +9,7 @@ class Progress:
         self._count: Callable[[], int] | None = None
 
     def begin(self, phase: str, count: Callable[[], int] | None = None) -> None:
+        """Enter a phase. `count`, if given, returns how much of it is done."""
         self._phase, self._count = phase, count
 
     def __str__(self) -> str:

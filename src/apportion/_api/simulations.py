@@ -36,6 +36,7 @@ class SimulationInputs(Struct):
 def read_inputs(
     paths: Iterable[str], trace_paths: Iterable[str] = (), clusters: Iterable[str] = ()
 ) -> SimulationInputs:
+    """Read the files, telling manifests, job traces and request traces apart by their content."""
     inputs = SimulationInputs(read_members(clusters))
     for path in paths:
         _add(inputs, path, is_trace=False)
@@ -50,12 +51,13 @@ def read_inputs(
 def simulate_jobs(
     inputs: SimulationInputs, variants: Sequence[Variant], progress: Progress | None = None
 ) -> tuple[JobResults, list[InputWarning]]:
+    """Run each variant on the same input. Returns the results, and the warnings of all runs."""
     names = [variant.name for variant in variants]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"two runs are named {repeated[0]!r}", field="--compare")
     from_traces = [(HUB, document) for trace in inputs.traces for document in trace.objects]
     inventory = collect(inputs.documents + from_traces)
-    # A fault in the last variant's input should not take all the other runs to find.
+    # Edit them all first, so that bad input is reported before any long run.
     inventories = [_edited(inventory, variant.edits) for variant in variants]
     warnings: set[InputWarning] = set()
 
@@ -81,7 +83,7 @@ def simulate_requests(
     compared: Sequence[str],
     model: requests.ReplicaModel,
 ) -> requests.RequestResults:
-    """Each of `compared` is a built-in policy or the path of a config, and follows the default."""
+    """Replay the trace. `compared` names built-in policies or configs to run after the default."""
     (file, text), settings = inputs.requests[0], variant.settings
     policies = {name: _policy(name) for name in ("default", *compared)} if compared else None
     return requests.simulate_requests(
@@ -90,7 +92,7 @@ def simulate_requests(
 
 
 def _edited(inventory: Inventory, edits: Edits) -> Inventory:
-    """As for a plan, but `--with` may also name a list of nodes."""
+    """The inventory with the edits applied. Here `--with` may also name a CSV of nodes."""
     tables = [path for path in edits.overlays if _is_table(path)]
     for path in tables:
         trace = traces.read_job_table(read_text(path), path)
@@ -102,7 +104,7 @@ def _edited(inventory: Inventory, edits: Edits) -> Inventory:
 
 
 def _add(inputs: SimulationInputs, path: str, *, is_trace: bool) -> None:
-    """A pipe can be read only once, so it is taken for what the way it was named suggests."""
+    """Add a file to the inputs. A pipe can be read only once, so `is_trace` decides its format."""
     is_file = path != STDIN and _is_file(path)
     if is_file or (is_trace and not Path(path).is_dir()):
         file, text = display_name(path), read_text(path)

@@ -1,4 +1,4 @@
-"""One way to run a simulation, and the others that `--compare` derives from it."""
+"""The settings of one simulation run, and of the further runs that `--compare` asks for."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -42,13 +42,15 @@ _BETWEEN = re.compile(r",(?! *(?:admit|place|pack) *(?:,|$))")
 
 
 class Variant(Struct, frozen=True):
+    """One run's name, and all that may differ between runs."""
+
     name: str
     options: Options
     settings: SimulationSettings
     edits: Edits
 
     def changed(self, changes: Iterable[tuple[str, str]]) -> "Variant":
-        """Each change is an option's name, without its dashes, and its text."""
+        """A copy with options changed. Each is given as its name, without dashes, and its text."""
         variant = self
         for name, text in changes:
             try:
@@ -60,7 +62,7 @@ class Variant(Struct, frozen=True):
         return variant
 
     def compared(self, text: str) -> "Variant":
-        """From a list such as `atomic,strategy=best-fit`, which is also its name by default."""
+        """A copy changed by a list such as `atomic,strategy=best-fit`, and named after it."""
         items = (item.strip().removeprefix("--").partition("=") for item in _BETWEEN.split(text))
         changes = [(name, value) for name, _, value in items]
         subject = f"--compare {text[:80]}"
@@ -102,5 +104,6 @@ class Variant(Struct, frozen=True):
 
 
 def baseline(changes: Iterable[tuple[str, str]] = ()) -> Variant:
+    """The first run: the defaults, changed by the options on the command line."""
     options = Options(on_eviction="requeue")
     return Variant("baseline", options, SimulationSettings(), Edits()).changed(changes)

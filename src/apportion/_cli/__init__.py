@@ -1,4 +1,4 @@
-"""The command line: one thin module per command. Each imports its engine only when it runs."""
+"""The command line: a module for each command. Slow imports wait until a command runs."""
 
 from apportion._cli.app import main
 

@@ -1,4 +1,4 @@
-"""The `apportion` program: its commands, and how it ends."""
+"""The `apportion` program: its commands and its exit codes."""
 
 import os
 import sys

@@ -43,7 +43,7 @@ def new_page() -> "Page":
 
 
 def show(result: object) -> None:
-    """UTF-8 whatever the locale, since the output is as often a file as a screen."""
+    """Print a result as UTF-8 whatever the locale, since it often goes to a file."""
     sys.stdout.buffer.write(str(result).encode(errors="backslashreplace"))
 
 
@@ -57,7 +57,7 @@ def warn(warnings: Sequence[object], *, everything: bool = False) -> None:
 
 @contextmanager
 def working() -> Iterator["Progress"]:
-    """A one-shot command's work, with a spinner on a terminal once it has taken a while."""
+    """Wrap an offline command's work. On a terminal, a spinner shows if it takes a while."""
     from apportion._api.progress import Progress
 
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
@@ -84,12 +84,12 @@ def loading() -> Iterator[None]:
 
 
 def keep_until_exit(*values: object) -> None:
-    """Freeing a large fleet object by object takes a tenth as long as planning it."""
+    """Never free these values: freeing a large fleet takes a tenth as long as planning it."""
     _kept.extend(values)
 
 
 def leave(code: int) -> NoReturn:
-    """End the process, whose output has been flushed."""
+    """End the process, without freeing what `keep_until_exit` holds. Flush the output first."""
     if _kept:
         os._exit(code)
     sys.exit(code)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from apportion._simulation.requests import RequestResults
     from apportion._simulation.results import JobResults
 
-_FOR_BOTH = ("load", "seed")
+_FOR_BOTH = ("load", "seed")  # the options that apply to requests as well as to jobs
 
 
 class SimulateFormat(StrEnum):
@@ -110,14 +110,14 @@ def simulate(
         | {"run-time": run_time, "estimates": estimates, "checkpoint": checkpoint}
         | {"patience": patience, "with": overlays, "without": without, "outage": outages}
     )
-    figures: dict[str, Any] = {
+    replica_options: dict[str, Any] = {
         "replicas": replicas,
         "cache_blocks": cache_blocks,
         "prefill_tokens_per_second": prefill_rate,
         "decode_seconds_per_token": decode_time,
         "max_running": max_running,
     }
-    figures = {name: value for name, value in figures.items() if value is not None}
+    replica_options = {name: value for name, value in replica_options.items() if value is not None}
     warnings: Sequence[object] = ()
     starved = False
     with console.working() as progress:
@@ -128,20 +128,20 @@ def simulate(
         with console.loading():
             sources = simulations.read_inputs(paths or (), traces or (), clusters or ())
         if sources.requests:
-            if unfit := [name for name, _ in changes if name not in _FOR_BOTH]:
-                raise InputError("applies to jobs, not to requests", field=f"--{unfit[0]}")
+            if job_options := [name for name, _ in changes if name not in _FOR_BOTH]:
+                raise InputError("applies to jobs, not to requests", field=f"--{job_options[0]}")
             progress.begin("Simulating")
-            model = ReplicaModel(**figures)
-            routed = simulations.simulate_requests(sources, first, compare or (), model)
-            result = _present_requests(routed, output)
+            model = ReplicaModel(**replica_options)
+            measured = simulations.simulate_requests(sources, first, compare or (), model)
+            result = _present_requests(measured, output)
         else:
-            if figures:
+            if replica_options:
                 raise InputError("the replica model's options need a trace of requests")
             runs = [first, *map(first.compared, compare or ())]
-            played, warnings = simulations.simulate_jobs(sources, runs, progress)
+            results, warnings = simulations.simulate_jobs(sources, runs, progress)
             progress.begin("Writing")
-            result = _present_jobs(played, warnings, output, everything=everything)
-            starved = any(run.summary.starved for run in played.runs)
+            result = _present_jobs(results, warnings, output, everything=everything)
+            starved = any(run.summary.starved for run in results.runs)
     console.warn(warnings, everything=everything)
     console.show(result)
     if check and starved:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class StandardStream(io.FileIO):
-    """A write never raises: Typer would exit 1, and a server must outlive its log."""
+    """Records a failed write and does not raise: Typer would exit 1, and a server would stop."""
 
     failure: OSError | None = None
 

@@ -1,4 +1,4 @@
-"""Bytes to plain values and back: files as people save them, within stated limits."""
+"""Reading YAML, JSON and CSV files into plain values, and writing YAML."""
 
 from apportion._files.documents import Document, read_documents, unpack
 from apportion._files.text import read_text

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """For work that makes many objects and few cycles, where looking for them would take longer."""
+    """Turn the collector off for work that makes many objects and few reference cycles."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

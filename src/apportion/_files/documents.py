@@ -19,7 +19,7 @@ _SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson")
 
 
 class _Source(Struct, frozen=True):
-    """A way back to the text. Only that of a pipe, which cannot be read again, is kept."""
+    """Gives a file's text again, to find a line. Only a pipe's text is kept in memory."""
 
     path: PathLike
     kept: bytes | None
@@ -35,8 +35,8 @@ class Document(Struct, gc=False):
     file: str = ""
     line: int = 0  # 0 if unknown, as in JSON, where `line_of("")` finds it
     _source: _Source | None = None
-    _column: int = 0  # in YAML
-    _steps: Steps = ()  # in JSON
+    _column: int = 0  # where it starts, in YAML
+    _steps: Steps = ()  # its path from the top of the file, in JSON
 
     def error(self, field: str, problem: str) -> InputError:
         """An error that names the file, the field and its line."""
@@ -85,6 +85,7 @@ def unpack(value: object, file: str = "") -> list[Document]:
 
 
 def _manifests_under(root: Path) -> list[Path]:
+    """The manifest files at any depth, in order of name. One reached twice by links comes once."""
     files, pending, seen = [], [root], set()
     while pending:
         path = pending.pop()
@@ -134,7 +135,7 @@ def _from_yaml(data: bytes, source: _Source) -> list[Document]:
 
 
 class _Flattener:
-    """Takes objects out of arrays and Lists. YAML places them by marks, and JSON by steps."""
+    """Takes the objects out of arrays and Lists, and notes where in the file each one is."""
 
     def __init__(
         self, file: str, source: _Source | None = None, marks: dict[int, Mark] | None = None
@@ -151,7 +152,7 @@ class _Flattener:
         if isinstance(value, list | tuple):
             for index, item in enumerate(value):
                 place = steps and (*steps, index)
-                if _is_whole_object(item):  # Nearly all are, so spare them three calls.
+                if _is_whole_object(item):  # A fast path, which nearly all items take.
                     line, column = self._marks.get(id(item), mark)
                     document = Document(item, self._file, line, self._source, column, place)
                     self.documents.append(document)
@@ -184,6 +185,7 @@ class _Flattener:
 
 
 def _is_whole_object(value: Any) -> bool:
+    """Whether it has its own kind and apiVersion, and is surely no List."""
     if type(value) is not dict or not value.get("apiVersion"):
         return False
     kind = value.get("kind")

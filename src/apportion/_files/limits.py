@@ -1,4 +1,4 @@
-"""How much one file may ask of us. docs/files.md lists these for users."""
+"""Limits on the size and nesting of an input file. docs/files.md lists them for users."""
 
 MIB = 1 << 20
 
@@ -14,7 +14,7 @@ TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
 
 MAX_DIGITS = 1000
 
-# What aliases may add to a file. A value costs its text and VALUE_BYTES more.
+# How far YAML aliases may expand a file. A value counts as its text plus VALUE_BYTES.
 MAX_ALIAS_RATIO = 20
 ALIAS_ALLOWANCE = 32 * MIB
 VALUE_BYTES = 16

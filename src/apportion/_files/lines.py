@@ -18,7 +18,10 @@ _PUNCTUATION = re.compile(r"[\s,:]*")
 
 
 def steps_to(field: str, value: Any) -> Steps:
-    """As much of `spec.taints[0].key` as the value has. Its keys settle which dots divide."""
+    """The keys and indexes of a path such as `spec.taints[0].key`, as far as the value has them.
+
+    A key may itself hold dots, so the path is split by the keys that the value has.
+    """
     steps: list[str | int] = []
     rest = field.removeprefix("$")
     while rest := rest.removeprefix("."):
@@ -44,7 +47,7 @@ def _leading_key(path: str, mapping: dict[Any, Any]) -> tuple[str, str] | None:
 
 
 def json_line(text: str, steps: Steps) -> int:
-    """The first step says which of the file's values is meant."""
+    """The line that the steps lead to. The first is the index of a top-level value."""
     nearest, inside = 0, 0
     with suppress(ValueError, IndexError):
         for step in steps:
@@ -76,7 +79,7 @@ def _skip_punctuation(text: str, at: int) -> int:
 
 
 def yaml_line(data: bytes, start: Mark, steps: Steps) -> int:
-    """Parses from the object's own start, so the size of the file does not matter."""
+    """The line that the steps lead to, from the object at `start`. Only that object is parsed."""
     tail = data.split(b"\n", start.line - 1)[-1]
     head, newline, rest = tail.partition(b"\n")
     head = (" " * start.column + head.decode()[start.column :]).encode()

@@ -1,4 +1,4 @@
-"""Typed views of raw fields, and what to tell the user when a field does not fit its type."""
+"""Converting raw values to typed ones, with msgspec's errors reworded for users."""
 
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
@@ -22,6 +22,8 @@ class Schema(Struct, rename="camel", frozen=True, gc=False):
 
 
 class FieldError(ValueError):
+    """A field that does not fit its type. The caller adds the file and the object."""
+
     def __init__(self, field: str, problem: str) -> None:
         super().__init__(problem)
         self.field = field
@@ -52,7 +54,7 @@ def fingerprint(value: object) -> bytes:
 
 
 def likely(word: str, known: Iterable[str]) -> str:
-    """The end of a message that names the nearest of some words, if one is near."""
+    """`; did you mean X?` for the known word that is most like this one, or "" if none is."""
     by_case = {each.lower(): each for each in known}
     close = get_close_matches(word.lower()[:253], by_case, n=1)
     return f"; did you mean {by_case[close[0]]}?" if close else ""
@@ -79,6 +81,7 @@ def unknown_fields(value: object, kind: Any, field: str) -> Iterator[FieldError]
 
 
 def _first_error(value: object, kind: Any, field: str, strict: bool) -> FieldError:
+    """The error of the innermost part that does not convert."""
     kind = _required(kind)
     for path, item, item_kind in _parts(value, kind, field):
         try:

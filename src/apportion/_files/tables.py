@@ -57,7 +57,7 @@ def has_header(text: str, layouts: Layouts) -> bool:
 
 
 class Table:
-    """Rows are made as they are iterated over, which may be done more than once."""
+    """A CSV table. Its rows are parsed anew each time that it is iterated over."""
 
     def __init__(
         self, text: str, file: str, layout: str, separator: str, line: int, header: list[str]
@@ -123,7 +123,7 @@ class Table:
 
 
 class CsvRow:
-    """An empty cell or an absent column gives the default, and is an error if there is none."""
+    """One row. An empty cell or an absent column gives the default, or without one an error."""
 
     __slots__ = ("_cells", "_table", "line")
 
@@ -201,6 +201,6 @@ def _records(
 
 
 def _leading_records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """A title need not be sound CSV, and under the wrong separator nothing need be."""
+    """The first rows, up to any invalid one: a title or a wrong separator may give such a row."""
     with suppress(InputError):
         yield from islice(_records(text[: 1 << 20], separator, strict=False), _HEADER_WITHIN)

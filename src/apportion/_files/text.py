@@ -47,7 +47,7 @@ def line_at(data: bytes, offset: int) -> int:
 
 @contextmanager
 def errors_naming(path: PathLike) -> Iterator[None]:
-    """Turn each way that reading can fail into an InputError that names the file."""
+    """Give the file's name to each InputError raised inside, and turn I/O errors into such."""
     file = display_name(path)
     try:
         yield
@@ -100,7 +100,7 @@ def _gunzip(data: bytes) -> bytes:
 
 
 def _check_expansion(packed: int, unpacked: int) -> None:
-    """Of the part read so far, so that a large bomb is refused as quickly as a small one."""
+    """Checks the part read so far, so that a large bomb is refused as quickly as a small one."""
     if unpacked > GZIP_ALLOWANCE + MAX_GZIP_RATIO * packed:
         raise InputError(
             f"expands to more than {MAX_GZIP_RATIO} times its size, as a gzip bomb does; "
@@ -111,7 +111,7 @@ def _check_expansion(packed: int, unpacked: int) -> None:
 
 
 def _as_utf8(data: bytes) -> bytes:
-    # It names a byte order only when it has guessed one, and a binary file would pass for that.
+    # These two answers come from a byte order mark. Others are guesses, wrong for binary files.
     if (encoding := json.detect_encoding(data)) in ("utf-16", "utf-32"):
         try:
             data = data.decode(encoding).encode()

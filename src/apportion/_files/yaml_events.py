@@ -1,8 +1,8 @@
 """YAML values, built from libyaml's events.
 
 Building them here, without recursion, gives kubectl's scalars, line numbers and firm limits.
-An alias shares its target rather than copying it, but is charged the target's expanded size,
-which is what anything that later walks the value will pay.
+An alias shares its target rather than copying it. But the target's expanded size counts against
+the file's limit, since later code that walks the value visits it once for each alias.
 """
 
 import base64
@@ -32,7 +32,7 @@ _TYPED_TAGS = {
 }
 _BAD_KEY = "a key must be text, not null, a list or a mapping"
 
-# What the open collection does with the next value, when it is not to store it under a key.
+# A slot says where the next value goes: it is the key to store it under, or one of these.
 _AS_KEY = object()
 _AS_ITEM = object()
 _MERGE = object()  # also the value of an unquoted `<<`
@@ -55,11 +55,11 @@ class _Extent(NamedTuple):
 
 
 class BadKey(InputError):
-    """Also what an unquoted `{{ .Values.name }}` amounts to."""
+    """A key that is not a scalar, which is also how YAML reads an unquoted `{{ .Values.x }}`."""
 
 
 class _Aliases:
-    """A file's anchors, and what its aliases have cost."""
+    """A file's anchors, and how much further its aliases may expand it."""
 
     def __init__(self, budget: int) -> None:
         self.anchors: dict[str, Any] = {}
@@ -78,7 +78,7 @@ class _Aliases:
         return value
 
     def merge(self, mapping: dict[str, Any], sources: list[dict[str, Any]]) -> None:
-        """Add the keys that the mapping lacks. Its size counts those that it has already, too."""
+        """Add the keys that the mapping lacks. The size of the others is counted too."""
         size, depth = self._measure(mapping)
         for source in sources:
             self._charge(limits.VALUE_BYTES * len(source), "<<")

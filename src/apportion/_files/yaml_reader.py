@@ -68,7 +68,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> InputError:
 
 
 def _template_error(data: bytes, first: int, last: int) -> InputError | None:
-    """Blame a template only if an unquoted action stands on one of these lines."""
+    """The error for an unrendered Helm template, if one of these lines has an unquoted `{{`."""
     if b"{{" not in data:
         return None
     first = max(first, 1)

@@ -1,4 +1,4 @@
-"""Plain values as a block-style YAML stream, many times faster than a general emitter."""
+"""Writing plain values as block-style YAML, many times faster than PyYAML does."""
 
 import json
 import math
@@ -9,7 +9,7 @@ from typing import Any
 
 from apportion._files.scalars import plain_scalar
 
-# Narrower than YAML allows, so that every reader takes these for text: words, and quantities.
+# What is left unquoted: words and quantities, which every YAML reader takes for text.
 _PLAIN = re.compile(r"[A-Za-z/](?:[\w ./,()=+-]*[\w./)])?|[0-9]+(?:[mkMGTP]|[KMGTPE]i)", re.ASCII)
 _NOT_ASCII = re.compile(r"[^ -~]")
 _LONGEST_SIMPLE_KEY = 1000

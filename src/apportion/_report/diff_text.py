@@ -1,4 +1,4 @@
-"""A difference for a terminal, and for a pull-request comment."""
+"""A difference between plans as text: a table for a terminal, or Markdown."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -36,6 +36,7 @@ def usage_row(usage: UsageChange) -> tuple[str, ...]:
 
 
 def sides(change: WorkChange) -> tuple[str, str]:
+    """The status before and after, in words."""
     absent = "not asked for (absent, finished or suspended)"
     return str(change.before or absent), str(change.after or absent)
 
@@ -82,7 +83,7 @@ def _section(
 
 
 def _code(text: str) -> str:
-    """A code span, in which a name cannot become a link, a mention or HTML."""
+    """A Markdown code span, in which a name cannot become a link, a mention or HTML."""
     text = printable(text).replace("\\|", "\\\\|").replace("|", "\\|")
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     space = " " if len(fence) > 1 else ""

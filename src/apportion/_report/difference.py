@@ -10,7 +10,7 @@ from apportion._model.text import counted
 from apportion._report.saved import SavedPlan, SavedQueue
 from apportion._report.terminal import listed, with_count
 
-# Harm first.
+# The most harmful first, which is the order of the output.
 Kind = Literal[
     "preempted", "stops", "shrinks", "waits", "moves", "still-waits", "removed", "grows", "starts"
 ]
@@ -18,7 +18,7 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 class WorkStatus(Struct, rename="camel", omit_defaults=True):
-    """Where one key stands in one plan, over all the stages."""
+    """Whether one piece of work runs in a plan, and where or why not."""
 
     state: Literal["runs", "waits", "evicted"]
     why: str = ""
@@ -84,6 +84,7 @@ class Difference(Struct):
 
 
 def compare(old: SavedPlan, new: SavedPlan) -> Difference:
+    """The work and the queue usage that differ, the most harmful changes first."""
     changes = []
     for key in old.keys() | new.keys():
         before, after = _status(old, key), _status(new, key)
@@ -124,6 +125,7 @@ def _status(plan: SavedPlan, key: str) -> WorkStatus | None:
 
 
 def _kind(before: WorkStatus | None, after: WorkStatus | None) -> Kind | None:
+    """How the work changed, or None if it did not. A status is None where the plan lacks it."""
     ran = before is not None and before.state == "runs"
     if after is None:
         return "stops" if ran else "removed"

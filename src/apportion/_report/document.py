@@ -27,7 +27,7 @@ def to_json(value: object) -> str:
 
 
 def plan_document(outcome: Outcome, summary: PlanSummary) -> Json:
-    """Entries may share their parts, so copy the result before changing it."""
+    """The plan document. Its entries may share parts, so copy it before changing it."""
     entries = EntryBuilder()
     stranded = stranded_work(outcome)
     return {
@@ -51,7 +51,7 @@ def plan_document(outcome: Outcome, summary: PlanSummary) -> Json:
 
 
 class EntryBuilder:
-    """Thousands of entries have the same reason or assignments, so each is worded once."""
+    """Builds entries. Thousands share a reason or assignments, so each of those is built once."""
 
     def __init__(self) -> None:
         self._reasons: dict[int, Json] = {}

@@ -20,7 +20,7 @@ def state_of(explanation: Explanation) -> str:
 
 
 def explanation_document(explanation: Explanation) -> Json:
-    """Entries are those of the plan document, with each stage's facts added."""
+    """The work's entries as in the plan document, with each stage's facts added."""
     entries, binding = EntryBuilder(), explanation.binding
     return {
         "version": VERSION,

@@ -1,4 +1,4 @@
-"""An explanation for a person: the verdict, each stage's facts, then what would help."""
+"""An explanation for a terminal: the verdict, each stage's facts, then what would help."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta

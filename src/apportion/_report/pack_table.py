@@ -1,4 +1,4 @@
-"""Where more instances would go, with each node before and after."""
+"""The result of `apportion pack`, as JSON or a table, with each node before and after."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -26,11 +26,12 @@ class PackResult(Struct, frozen=True):
 
     @property
     def added(self) -> Counter[str]:
+        """The new pods on each node."""
         return Counter(PackingOutcome("", [("", self.packing)]).nodes)
 
     @property
     def resources(self) -> list[str]:
-        """Those that an instance asks for."""
+        """The resources that the pod asks for, CPU and memory first."""
         pod = self.requirements
         names = {*pod.requests, *([GPU] if pod.gpu_share else [])} or {PODS}
         return sorted(names, key=lambda name: (name != CPU, name != MEMORY, name))

@@ -1,4 +1,4 @@
-"""A plan for a person: a summary, then what waits and why, then what changes."""
+"""A plan for a terminal: a summary, then what waits and why, then what changes."""
 
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
@@ -148,7 +148,7 @@ class PlanTable:
 
 
 def reservation_labels(outcome: PackingOutcome) -> list[str]:
-    """Such as `east/n1 x2` and `east/n2 gpu 3`."""
+    """Where the new pods go, such as `east/n1 x2` and `east/n2 gpu 3`."""
     counts: dict[str, int] = {}
     for cluster, packing in outcome.packings:
         for reservation in packing.reservations:

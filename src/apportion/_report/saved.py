@@ -1,4 +1,4 @@
-"""Reading a plan document back. Fields that a later release adds are passed over."""
+"""Reading a plan document back. Fields that a later release adds are ignored."""
 
 from typing import Any
 
@@ -65,6 +65,8 @@ class SavedQueue(Struct, rename="camel"):
 
 
 class SavedPlan(Struct, rename="camel"):
+    """The parts of a plan document that `diff` compares."""
+
     workloads: dict[str, SavedWorkload] = {}
     bindings: dict[str, SavedBinding] = {}
     packing: dict[str, SavedPacking] = {}

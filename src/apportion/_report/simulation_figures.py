@@ -1,4 +1,4 @@
-"""A simulation's figures in words, as both the terminal and the report show them."""
+"""A simulation's figures, labelled and formatted for both the terminal and HTML."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -16,7 +16,7 @@ _HOURS = {GPU: "GPU-hours", CPU: "core-hours", MEMORY: "GiB-hours"}
 
 
 class Figure(NamedTuple):
-    """One measure, in each run."""
+    """One measure, with its value in each run."""
 
     label: str
     values: list[float | None]
@@ -46,7 +46,7 @@ def use_label(basis: Basis, resource: str) -> str:
 
 
 def main_uses(runs: Sequence[RunResult]) -> dict[tuple[Basis, str], list[Utilisation | None]]:
-    """In each run: the use of the first two resources, and the quota of the first."""
+    """Each run's utilisation of the first two resources, and of the first one's quota."""
     found: dict[tuple[Basis, str], list[Utilisation | None]] = {}
     for index, run in enumerate(runs):
         for use in run.utilisation:
@@ -74,7 +74,7 @@ def waits_row(waits: WaitStats) -> list[str]:
 
 
 def job_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
-    """Counts that are zero in every run are left out, apart from the main ones."""
+    """The rows of the summary. Minor ones are left out if they are zero in every run."""
     summaries = [run.summary for run in runs]
     never: list[float | None] = [each.wait.never_started for each in summaries]
 
@@ -112,7 +112,7 @@ def job_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
 def _use_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
     found = main_uses(runs)
     for index, ((basis, resource), each) in enumerate(found.items()):
-        # Reserved quota is no good in itself: it may be held by work that cannot run.
+        # More reserved quota is not better: work that cannot run reserves it too.
         better: Better = None if basis == "quota" else "higher"
         means = [use.mean if use else None for use in each]
         yield Figure(use_label(basis, resource), means, percent, better)
@@ -125,12 +125,13 @@ def _use_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
             unit = _HOURS.get(resource, f"{resource}-hours")
             hours = [each.hours if each else None for each in idle]
             yield Figure(f"Quota held idle, in {unit}", hours, amount, "lower")
-    broken = [run.fragmentation.mean if run.fragmentation else None for run in runs]
+    fragmented = [run.fragmentation.mean if run.fragmentation else None for run in runs]
     if any(run.fragmentation for run in runs):
-        yield Figure("GPU fragmentation", broken, percent, "lower")
+        yield Figure("GPU fragmentation", fragmented, percent, "lower")
 
 
 def _any(*figures: Figure) -> Iterator[Figure]:
+    """The figures that are not zero in every run."""
     return (figure for figure in figures if any(figure.values))
 
 
@@ -146,6 +147,7 @@ def request_figures(results: RequestResults) -> Iterator[Figure]:
 
 
 def request_setting(results: RequestResults) -> str:
+    """A sentence that describes the trace and the replicas."""
     model = results.model
     limit = f", and at most {model.max_running:,} at once" if model.max_running else ""
     return (

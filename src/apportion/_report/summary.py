@@ -63,7 +63,7 @@ def summarise(
 
 
 def stranded_work(outcome: Outcome) -> set[str]:
-    """The Workloads that hold quota although their pods fit nowhere."""
+    """The keys of the Workloads that have quota reserved although their pods fit nowhere."""
     no_cluster = {key for key, each in outcome.bindings.items() if each.division is None}
     no_nodes = {
         (key, cluster)
@@ -87,7 +87,7 @@ def stranded_work(outcome: Outcome) -> set[str]:
 
 
 def waiting_groups(outcome: Outcome) -> list[WaitingGroup]:
-    """The largest group first."""
+    """The waiting work by stage and kind of reason, the largest group first."""
     groups: dict[tuple[str, str], WaitingGroup] = {}
     headings: dict[int, str] = {}
     for stage, key, reason in _waiting(outcome):

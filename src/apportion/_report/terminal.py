@@ -1,4 +1,4 @@
-"""Laying text out for a terminal. Whatever passes through is made printable."""
+"""Laying text out for a terminal. Control characters in it are escaped."""
 
 import textwrap
 from collections.abc import Collection, Iterable, Sequence
@@ -12,7 +12,7 @@ _NARROWEST = 12
 
 
 class Page:
-    """Rich's own tables take a millisecond a row, which is too slow for a whole fleet."""
+    """Headings, paragraphs and tables. Rich's tables, at a millisecond a row, are too slow."""
 
     def __init__(self, width: int = 80, *, bold: bool = False) -> None:
         self._width = max(width, 40)
@@ -51,23 +51,23 @@ class Page:
         right: Collection[int] = (),
         indent: int = 2,
     ) -> None:
-        """Columns that fold, never cut, their cells. Those in `right` are aligned right."""
+        """Columns whose cells wrap and are never cut. Those in `right` are aligned right."""
         cells = [[printable(str(cell)) for cell in row] for row in rows]
         if header:
             cells.insert(0, [name.upper() for name in header])
         widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
         spare = self._width - indent - len(_GAP) * (len(widths) - 1)
         while sum(widths) > spare and max(widths) > _NARROWEST:
-            # The last column is usually prose, which folds better than a name.
+            # The last column is usually prose, which wraps better than a name.
             last = len(widths) - 1
             widest = last if widths[last] > 2 * _NARROWEST else widths.index(max(widths))
             widths[widest] = max(min(widths[widest] - 1, spare), _NARROWEST)
         for row in cells:
-            folded = [self._wrap(cell, width) for cell, width in zip(row, widths, strict=True)]
-            for depth in range(max(map(len, folded))):
+            wrapped = [self._wrap(cell, width) for cell, width in zip(row, widths, strict=True)]
+            for depth in range(max(map(len, wrapped))):
                 padded = (
                     _pad(lines[depth] if depth < len(lines) else "", width, right=index in right)
-                    for index, (lines, width) in enumerate(zip(folded, widths, strict=True))
+                    for index, (lines, width) in enumerate(zip(wrapped, widths, strict=True))
                 )
                 self._lines.append((" " * indent + _GAP.join(padded)).rstrip())
 

@@ -1,1 +1,1 @@
-"""Reports that are each one HTML file, with nothing to fetch."""
+"""HTML reports. Each is a single file that loads nothing else."""

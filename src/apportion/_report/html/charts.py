@@ -1,4 +1,4 @@
-"""The geometry of line charts and bars. Labels stay HTML, so that they keep their size."""
+"""The geometry of line charts. Labels are HTML, not SVG, so that they keep their size."""
 
 from collections.abc import Iterable, Sequence
 from math import ceil, floor, log10
@@ -29,10 +29,13 @@ class Axis(NamedTuple):
         return [(f"{round(v, 9):,.10g}", round(v / self.top * 100, 2)) for v in values]
 
     def share(self, value: float) -> float:
+        """How far along the axis a value is, from 0 to 1."""
         return min(value / self.size / self.top, 1)
 
 
 class ChartLine(NamedTuple):
+    """A series scaled to its chart, with `points` as an SVG polyline takes them."""
+
     name: str
     colour: int
     points: str
@@ -54,6 +57,7 @@ class Series(NamedTuple):
 
 
 def plain_axis(title: str, most: float, unit: str = "", size: float = 1) -> Axis:
+    """An axis from 0 to at least `most`, in steps of 1, 2 or 5 times a power of ten."""
     most = most / size or 1
     power = 10.0 ** floor(log10(most / _MOST_INTERVALS))
     step = next(n * power for n in (1, 2, 5, 10) if most <= n * power * _MOST_INTERVALS)
@@ -76,7 +80,7 @@ def time_axis(title: str, most: float) -> Axis:
 
 
 def steps(values: Iterable[float], step: float, end: float) -> list[Point]:
-    """The outline of a value for each step."""
+    """The points of a step line, where each value lasts for `step`."""
     points: list[Point] = []
     for index, value in enumerate(values):
         if points and points[-1][1] == value:
@@ -104,7 +108,7 @@ def chart(
 
 
 def percentile_chart(title: str, of: str, what: str, runs: dict[str, Sequence[float]]) -> Chart:
-    """Up to the 99th, since the single longest would flatten the rest."""
+    """Times by percentile, up to the 99th: the maximum would flatten the rest."""
     series = [
         Series(name, colour, list(enumerate(values[:100])))
         for colour, (name, values) in enumerate(runs.items())

@@ -13,6 +13,7 @@ class Cell(NamedTuple):
 
 
 def compared(figures: Iterable[Figure]) -> list[tuple[str, list[Cell]]]:
+    """Each figure's label, with a cell for each run."""
     return [(figure.label, _cells(figure)) for figure in figures]
 
 

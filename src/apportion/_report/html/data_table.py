@@ -1,4 +1,4 @@
-"""A table to search, filter and sort, whose rows open. The page draws a part of it at a time."""
+"""The data of a table that static/listing.js draws, searches, filters and sorts."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
@@ -19,18 +19,22 @@ class Column(Struct, frozen=True):
 
 
 class Number(NamedTuple):
+    """A cell that is shown as `text` and sorted by `value`."""
+
     text: str
     value: float
 
 
 class HtmlRow(NamedTuple):
+    """Its `details` are shown when the reader opens the row."""
+
     cells: Sequence[str | Number]
     details: Sequence[Detail]
     tone: Tone = ""
 
 
 class DataTable(Struct):
-    """Texts are given by their place in `texts`, since most of them repeat."""
+    """Rows hold indexes into `texts`, since most texts repeat."""
 
     noun: str
     columns: list[Column]
@@ -40,7 +44,7 @@ class DataTable(Struct):
 
 
 def data_table(noun: str, columns: Sequence[Column], rows: Iterable[HtmlRow]) -> DataTable:
-    """Columns that are empty in every row are left out."""
+    """The table, without the columns that are empty in every row. `noun` names a row."""
     rows = list(rows)
     kept = [at for at in range(len(columns)) if at == 0 or any(row.cells[at] for row in rows)]
     places: dict[str, int] = {}

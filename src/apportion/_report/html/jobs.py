@@ -126,12 +126,13 @@ def _over_time(runs: Sequence[RunResult], end: float) -> Iterator[Chart]:
         note = "Held by work that has no cluster or no nodes."
         yield drawn(title, note, "Share of quota", [each.get(resource, ()) for each in idle])
     if any(run.fragmentation for run in runs):
-        broken = [run.fragmentation.over_time if run.fragmentation else () for run in runs]
+        fragmented = [run.fragmentation.over_time if run.fragmentation else () for run in runs]
         note = "Free, but of no use to a typical GPU pod."
-        yield drawn("GPU fragmentation", note, "Share of GPUs", broken)
+        yield drawn("GPU fragmentation", note, "Share of GPUs", fragmented)
 
 
 def _histogram(runs: Sequence[RunResult]) -> list[tuple[str, list[Cell]]]:
+    """For each range of waits, how many workloads of each run fall in it."""
     edges = list(map(format_duration, _BINS))
     ranges = [f"{low} to {high}" for low, high in pairwise(edges)]
     labels = ["no wait", *ranges, f"over {edges[-1]}"]

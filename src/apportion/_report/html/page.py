@@ -1,4 +1,4 @@
-"""Filling a template, with the style and the scripts inside the page."""
+"""Rendering a template as a page that holds its own style and scripts."""
 
 from base64 import b64encode
 from hashlib import sha256
@@ -39,7 +39,7 @@ def render(template: str, **context: object) -> str:
     return environment.get_template(template).render(
         style=Markup((static / "report.css").read_text("utf-8")),
         script=Markup(script),
-        # The page's policy lets this script run and no other, whatever a name may hold.
+        # For the Content-Security-Policy, so that no script hidden in a name can run.
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
         **context,
     )
@@ -50,5 +50,5 @@ def _shown(value: object) -> object:
 
 
 def _data(value: object) -> Markup:
-    """JSON that cannot end the script element that holds it."""
+    """A value as JSON for a script element, escaped so that it cannot close the element."""
     return Markup(msgspec.json.encode(value).decode().replace("<", "\\u003c"))

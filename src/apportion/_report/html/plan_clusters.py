@@ -20,6 +20,8 @@ _MOST_RESOURCES = 6
 
 
 class Card(NamedTuple):
+    """One cluster's description and usage bars."""
+
     name: str
     about: str
     bars: list[Bar]
@@ -35,11 +37,15 @@ class HeatNode(Struct, array_like=True):
 
 
 class Heat(Struct):
+    """The data of the node heat maps, which static/heat.js draws."""
+
     resources: list[str]
     clusters: list[list[HeatNode]]
 
 
 class ClusterCards:
+    """Builds a card for each cluster, and a heat map for each whose nodes are known."""
+
     def __init__(self, engine: Engine, events: Sequence[Put], outcome: Outcome) -> None:
         clusters = {e.value.name: e.value for e in events if isinstance(e.value, Cluster)}
         nodes = {each.name: each.packer.nodes() for each in engine.clusters() if each.knows_nodes}

@@ -11,6 +11,8 @@ _Name = tuple[bool, str]  # whether it is a cohort, and its key
 
 
 class TreeRow(NamedTuple):
+    """A cohort or a ClusterQueue, at its depth in a tree."""
+
     name: str
     is_cohort: bool
     depth: int
@@ -28,7 +30,7 @@ def queue_trees(outcome: Outcome, members: Collection[str]) -> list[list[TreeRow
         member, colon, _ = name[1].partition(":")
         parent = (True, scoped(member if colon and member in members else "", usage.parent))
         (children.setdefault(parent, []) if parent in usages else roots).append(name)
-    # Cohorts in a loop have no root, and are still there once the others are taken.
+    # `_walk` removes what it visits. What is left after the roots is cohorts in a cycle.
     trees = (list(_walk(name, children, usages)) for name in [*roots, *usages])
     return [tree for tree in trees if tree]
 

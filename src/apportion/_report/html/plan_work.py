@@ -1,4 +1,4 @@
-"""A plan's work as rows: where each stands, and what each stage said."""
+"""A plan's work as table rows: its state, and what each stage decided."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ from apportion._report.terminal import listed
 
 EVICTED, STRANDED, WAITS, IN_PART = "evicted", "stranded", "waits", "runs in part"
 STARTS, RUNS = "starts", "runs"
-# Harm first.
+# The most harmful first, which is the order of the rows.
 _TONES: dict[str, Tone] = {
     EVICTED: "bad",
     STRANDED: "bad",
@@ -70,7 +70,7 @@ def _clusters(binding: BindingOutcome | None) -> list[str]:
 
 
 class _DetailBuilder:
-    """Thousands of rows share a reason, so each is worded once."""
+    """Builds rows' details. Thousands share a reason, so each reason is formatted once."""
 
     def __init__(self) -> None:
         self._reasons: dict[int, str] = {}

@@ -35,7 +35,7 @@ def requests_page(results: RequestResults) -> str:
 
 
 def _balance(results: RequestResults) -> list[tuple[str, list[Cell]]]:
-    """Every replica, or with many the two that differ most."""
+    """The requests of each replica or, if there are many, of the busiest and the idlest."""
     served = [each.requests_by_replica for each in results.policies]
     rows = {f"replica {at}": each for at, each in enumerate(zip(*served, strict=True))}
     if len(rows) > _MOST_BARS:

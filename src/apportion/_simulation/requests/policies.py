@@ -17,11 +17,11 @@ from apportion._simulation.requests.traces import BLOCK_TOKENS, TracedRequest
 PolicySpec = str | Mapping[str, Any]
 
 _BLOCK_BYTES = BLOCK_TOKENS * BYTES_PER_TOKEN
-_STAMP_BYTES = 16
+_DIGEST_BYTES = 16
 
 
 class PolicyContext(Struct, frozen=True):
-    """What a policy is run on."""
+    """The replicas that a policy chooses between, and the seed of its tie-breaks."""
 
     model: ReplicaModel
     replicas: Sequence[Replica]
@@ -29,7 +29,7 @@ class PolicyContext(Struct, frozen=True):
 
 
 class RoutingPolicy:
-    """Requests are known by their number in the trace, and replicas by theirs."""
+    """Chooses a replica for each request. Both are identified by their index."""
 
     def __init__(self, context: PolicyContext) -> None:
         self.replicas = context.replicas
@@ -46,6 +46,7 @@ class RoutingPolicy:
         pass
 
     def least(self, cost: Callable[[Replica], float]) -> int:
+        """The replica with the lowest cost. Ties are broken at random."""
         costs = [cost(replica) for replica in self.replicas]
         lowest = min(costs)
         return self._random.choice([at for at, each in enumerate(costs) if each == lowest])
@@ -62,7 +63,7 @@ class LeastRequests(RoutingPolicy):
 
 
 class SecondBlockHash(RoutingPolicy):
-    """The first block is often a system prompt that all requests share."""
+    """Hashes a prompt's second block, since the first is often a system prompt that all share."""
 
     def choose(self, number: int, request: TracedRequest) -> int:
         key = request.block_ids[1] if len(request.block_ids) > 1 else f"request {number}"
@@ -70,7 +71,7 @@ class SecondBlockHash(RoutingPolicy):
 
 
 class LeastBacklog(RoutingPolicy):
-    """A yardstick that no real router can be: it sees each cache and each prefill's progress."""
+    """A reference that no real router can be: it sees each cache and each prefill's progress."""
 
     def choose(self, number: int, request: TracedRequest) -> int:
         def cost(replica: Replica) -> float:
@@ -122,14 +123,14 @@ class PickerPolicy(RoutingPolicy):
 
 
 def _digest(text: str) -> bytes:
-    return blake2b(text.encode(), digest_size=_STAMP_BYTES).digest()
+    return blake2b(text.encode(), digest_size=_DIGEST_BYTES).digest()
 
 
 def prompt_text(number: int, request: TracedRequest) -> bytes:
-    """A prompt of the request's length that shares with others just the blocks that it should."""
-    stamps = [_digest(str(block)) for block in request.block_ids]
-    stamps += [_digest(f"request {number}")] * (request.blocks - len(stamps))
-    text = b"".join(stamp * (_BLOCK_BYTES // _STAMP_BYTES) for stamp in stamps)
+    """A prompt of the request's length, in which equal block ids give equal text."""
+    digests = [_digest(str(block)) for block in request.block_ids]
+    digests += [_digest(f"request {number}")] * (request.blocks - len(digests))
+    text = b"".join(digest * (_BLOCK_BYTES // _DIGEST_BYTES) for digest in digests)
     return text[: request.prompt_tokens * BYTES_PER_TOKEN]
 
 

@@ -1,4 +1,4 @@
-"""The virtual clock of a replay: arrivals, first tokens and finishes, in order of time."""
+"""Replaying requests in virtual time: arrivals, first tokens and finishes."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -48,6 +48,7 @@ def simulate_requests(
 def replay(
     requests: Sequence[TracedRequest], label: str, spec: PolicySpec, model: ReplicaModel, seed: int
 ) -> PolicyResult:
+    """Run one policy over the requests, and measure it."""
     run = _Run(spec, model, seed)
     for request in requests:
         run.advance(request.arrival)

@@ -34,7 +34,7 @@ class ReplicaModel(Struct, frozen=True, rename="camel"):
 
 
 class RoutedRequest(Struct):
-    """One request's stay on a replica."""
+    """A request, with the replica that it was sent to."""
 
     number: int  # its place in the trace
     request: TracedRequest
@@ -48,6 +48,8 @@ class RoutedRequest(Struct):
 
 
 class Replica:
+    """One simulated server: a queue for prefill, and an LRU cache of blocks."""
+
     def __init__(self, model: ReplicaModel) -> None:
         self._model = model
         self._cache: OrderedDict[int, None] = OrderedDict()  # oldest first
@@ -67,6 +69,7 @@ class Replica:
         return min(self._running_blocks / self._model.cache_blocks, 1.0)
 
     def hit_blocks(self, request: TracedRequest) -> int:
+        """How many of the request's leading blocks are cached."""
         ids = request.block_ids
         return next((at for at, block in enumerate(ids) if block not in self._cache), len(ids))
 
@@ -99,7 +102,7 @@ class Replica:
         return routed, self._prefill_ends
 
     def start_decoding(self, routed: RoutedRequest, now: float) -> float:
-        """When the request will finish."""
+        """End the prefill. Returns the time at which the request will finish."""
         self._prefill_ends = None
         self.running += 1
         self._running_blocks += routed.request.blocks

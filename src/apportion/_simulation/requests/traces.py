@@ -18,7 +18,7 @@ MAX_TOKENS = 10_000_000
 _MAX_SECONDS = 10**15
 
 _AZURE = {"azure": ("TIMESTAMP", "ContextTokens", "GeneratedTokens")}
-# One column may be misnamed. One name alone could as well be a key in a manifest.
+# Any two columns mark a file as this trace, so that a misnamed third gets a clear error.
 _NEARLY_AZURE = {" ".join(pair): pair for pair in combinations(_AZURE["azure"], 2)}
 _MOONCAKE_START = re.compile(r'[\s\[]*\{[^{}]*"(?:input_length|hash_ids)"\s*:')
 _HEAD = 1 << 16  # characters that decide the format
@@ -28,7 +28,7 @@ class TracedRequest(Struct, frozen=True):
     arrival: float  # seconds
     prompt_tokens: int
     output_tokens: int
-    # One id for each leading block, which stands for all before it too. The rest are unshared.
+    # Ids of the leading blocks. Equal ids mean equal prefixes; later blocks are shared with none.
     block_ids: tuple[int, ...] = ()
 
     @property

@@ -36,7 +36,7 @@ def read_pods(table: Table) -> JobTrace:
 
 
 def _run_time(row: CsvRow, created: float) -> float | None:
-    """The wait that the pod had in the real cluster is not part of it."""
+    """From when the pod was scheduled, or else created, until it was deleted."""
     ended, started = duration(row, "deletion_time"), duration(row, "scheduled_time")
     return None if ended is None else max(ended - (created if started is None else started), 0)
 

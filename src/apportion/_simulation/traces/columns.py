@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def cached_by_columns(columns: Sequence[str], read: Callable[[CsvRow], T]) -> Callable[[CsvRow], T]:
-    """`read`, with one result for all the rows that have the same text in these columns."""
+    """`read`, called only once for all the rows that have the same text in these columns."""
     results: dict[tuple[str, ...], T] = {}
 
     def shared(row: CsvRow) -> T:

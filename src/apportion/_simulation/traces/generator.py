@@ -90,7 +90,7 @@ class _Generator(Schema, frozen=True):
 
 
 def is_generator(document: Document) -> bool:
-    """A Helm chart's values may list cohorts too."""
+    """Whether it is a `generator.yaml`. Having `cohorts` is not enough: Helm values may too."""
     cohorts = None if "kind" in document.value else document.value.get("cohorts")
     return isinstance(cohorts, list) and any(
         isinstance(each, dict) and each.keys() & {"className", "queuesSets"} for each in cohorts
@@ -174,7 +174,7 @@ def _queues(generator: _Generator) -> Iterator[tuple[str, str, _QueueSet]]:
 
 
 def _jobs(queue: str, index: int, workload_set: _WorkloadSet) -> Iterator[TracedJob]:
-    """The classes take turns, and the interval passes before each Workload."""
+    """The set's Workloads. Its classes alternate, and each comes one interval after the last."""
     templates = [_template(queue, each) for each in workload_set.workloads]
     for number in range(workload_set.count * len(templates)):
         repeat, turn = divmod(number, len(templates))

@@ -18,14 +18,14 @@ MOST_JOBS = 5_000_000
 
 
 class JobTemplate(Struct, frozen=True, cache_hash=True, gc=False):
-    """All that equal jobs share."""
+    """The fields that many jobs of a trace have in common."""
 
     requests: tuple[tuple[str, str], ...]  # of each pod: (resource, quantity)
     pods: int = 1
     priority: int = 0
     namespace: str = ""
     queue: str = ""
-    queue_is_hint: bool = False  # a class of work, which need not have a queue of its name
+    queue_is_hint: bool = False  # `queue` is a class of work, and no such queue need exist
     gpu_share: int = 0  # thousandths
     gpu_models: tuple[str, ...] = ()
     topology: TopologyRequest | None = None
@@ -58,7 +58,7 @@ class JobTemplate(Struct, frozen=True, cache_hash=True, gc=False):
 
 
 class TracedJob(Struct, frozen=True, gc=False):
-    """Times are in seconds."""
+    """One job of a trace, which arrives `at`. Times are in seconds."""
 
     name: str
     at: float
@@ -69,6 +69,8 @@ class TracedJob(Struct, frozen=True, gc=False):
 
 
 class JobTrace(Struct):
+    """All that was read from one trace file."""
+
     file: str
     jobs: list[TracedJob] = field(default_factory=list)
     objects: list[Document] = field(default_factory=list)  # the nodes and queues that it describes
