@@ -36,9 +36,7 @@ class ModelCatalog:
             for name, value in HeaderView(request.fields.forwarded).items()
             if not name.startswith(_NOT_CREDENTIALS)
         }
-        pages = await asyncio.gather(
-            *(self._fetch_models(each, headers) for each in replicas.values())
-        )
+        pages = await asyncio.gather(*(self._fetch(each, headers) for each in replicas.values()))
         for page in pages:
             if page.status == 200:
                 cards |= {card.id: card for card in read_models(page.body) or ()}
@@ -52,9 +50,7 @@ class ModelCatalog:
             raise no_endpoint()
         return cards
 
-    async def _fetch_models(
-        self, replicas: list[Backend], headers: Mapping[str, str]
-    ) -> FetchedPage:
+    async def _fetch(self, replicas: list[Backend], headers: Mapping[str, str]) -> FetchedPage:
         """One of the backends that list the same models answers for them all."""
         answer = FetchedPage()
         for backend in sorted(replicas, key=lambda each: each.health.suspect)[:MAX_DELIVERIES]:

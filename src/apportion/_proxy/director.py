@@ -59,9 +59,8 @@ class Director:
             backend.backlog_tokens += pick.uncached_tokens
             in_flight = InFlightRequest(backend, pick, now, backend.backlog_tokens)
             if not streamed:
-                due = self._estimates[in_flight] = (
-                    now + in_flight.tokens_ahead / backend.prefill_rate
-                )
+                due = now + in_flight.tokens_ahead / backend.prefill_rate
+                self._estimates[in_flight] = due
                 if due < self._next_due:
                     self._next_due = due
             return in_flight
@@ -94,9 +93,7 @@ class Director:
     def _apply_due_estimates(self) -> float:
         now = self.clock()
         if now >= self._next_due:
-            for in_flight in [
-                in_flight for in_flight, due in self._estimates.items() if due <= now
-            ]:
+            for in_flight in [each for each, due in self._estimates.items() if due <= now]:
                 self._first_token(in_flight)
             self._next_due = min(self._estimates.values(), default=math.inf)
         return now

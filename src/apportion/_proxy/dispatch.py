@@ -104,11 +104,9 @@ class Dispatcher:
     async def _refuse_unrouted(self, request: HttpRequest, model: str) -> Answer:
         """The key is checked first, or the refusal would tell anyone which models exist."""
         await self._catalog.visible_to(request)
-        raise (
-            _unknown_model(model)
-            if self._director.backends.is_unknown_model(model)
-            else no_endpoint()
-        )
+        if self._director.backends.is_unknown_model(model):
+            raise _unknown_model(model)
+        raise no_endpoint()
 
 
 def _model_object(card: ModelCard) -> dict[str, object]:
