@@ -3,14 +3,15 @@
 import pytest
 
 from apportion._files import Document
-from apportion._manifests.kueue.configuration import Configuration, PodsReady, read_configuration
+from apportion._manifests.kueue.configuration import Configuration, read_configuration
 from apportion._manifests.objects import Object
+from apportion._model.queues import PodsReady
 
 KUEUES_DEFAULTS = PodsReady(1800, 1800, False, True, None, 60, 3600)
 
 
 def test_it_is_on_without_any_configuration():
-    assert Configuration().pods_ready == KUEUES_DEFAULTS
+    assert Configuration().settings.pods_ready == KUEUES_DEFAULTS
 
 
 @pytest.mark.parametrize(
@@ -34,5 +35,5 @@ def test_it_is_on_without_any_configuration():
 def test_it_is_read_as_kueue_reads_it(version, body, expected):
     raw = {"apiVersion": f"config.kueue.x-k8s.io/{version}", "kind": "Configuration", **body}
     notices = []
-    assert read_configuration(Object.of(Document(raw)), notices).pods_ready == expected
+    assert read_configuration(Object.of(Document(raw)), notices).settings.pods_ready == expected
     assert not notices

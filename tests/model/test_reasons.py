@@ -4,7 +4,8 @@ import apportion._engine  # noqa: F401 (it imports every stage's reasons)
 from apportion._model.reasons import Reason
 
 TAGS = """
-    already-at-level awaiting-checks awaiting-turn awaiting-victims behind-head check-failed
+    already-at-level awaiting-checks awaiting-turn awaiting-victims backing-off behind-head
+    check-failed
     cluster-queue-inactive deactivated evicted exceeds-quota flavor-scan-loops incomplete-pod-group
     local-queue-stopped namespace-not-selected no-cluster-fits no-clusters no-groups-allowed
     no-local-queue no-matching-flavor no-nodes no-room-or-quota no-single-topology no-topology-fit

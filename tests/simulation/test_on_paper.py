@@ -75,9 +75,10 @@ def test_staged_admission_holds_quota_for_work_that_fits_no_node(simulate):
     fleet = [*quota(8), node("a"), node("b")]
     jobs = table(("giant", 0, HOUR, 6), ("one", 0, HOUR, 2), ("two", 1, HOUR, 2))
     staged, atomic = simulate(fleet, jobs), simulate(fleet, jobs, atomic=True)
-    assert spans(staged)["two"] == (HOUR, 2 * HOUR)
+    # The giant times out after half an hour, and again half an hour after `one` has ended.
+    assert spans(staged)["two"] == (HOUR / 2, 1.5 * HOUR)
     assert spans(atomic)["two"] == (1, HOUR + 1)
-    assert [run["idleQuota"][0]["hours"] for run in (staged, atomic)] == [12, 0]
+    assert [run["idleQuota"][0]["hours"] for run in (staged, atomic)] == [6, 0]
     for run in (staged, atomic):
         assert (run["summary"]["starved"], run["summary"]["wait"]["neverStarted"]) == (1, 1)
         assert "nvidia.com/gpu" in run["work"]["giant"]["message"]

@@ -11,7 +11,7 @@ from apportion._admit.scheduler.scheduler import Cycles, Scheduler
 from apportion._model.errors import InputWarning
 from apportion._model.journal import Journal
 from apportion._model.lifecycle import WorkloadState
-from apportion._model.queues import Flavor, QueueUsage
+from apportion._model.queues import AdmitSettings, Flavor, QueueUsage
 from apportion._model.reasons import Reason
 from apportion._model.workloads import Admission, Eviction, Workload
 
@@ -79,6 +79,10 @@ class Admitter:
         self._journal.edit(self._cache).now = now
         self._journal.edit(self._cache).fit_checker = fit_checker
         return self._scheduler.run()
+
+    @property
+    def settings(self) -> AdmitSettings:
+        return self._cache.hierarchy.settings
 
     def state(self, key: str) -> WorkloadState:
         """A workload's state. One that is unknown is taken to have finished."""

@@ -60,6 +60,14 @@ class NotRequeued(Reason, frozen=True, tag="evicted"):
         return "it was evicted, and has not been queued again"
 
 
+class BackingOff(Reason, frozen=True, tag="backing-off"):
+    def heading(self) -> str:
+        return "backing off"
+
+    def __str__(self) -> str:
+        return "it was evicted, and is not queued again until its requeueState.requeueAt"
+
+
 class NoLocalQueue(Reason, frozen=True, tag="no-local-queue"):
     namespace: str
     local_queue: str

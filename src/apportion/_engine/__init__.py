@@ -3,6 +3,7 @@
 Callers import only this module. They send events to an `Engine`, and read decisions and views.
 Inside, `event_handlers` updates the state, `units` hands Workloads to admission, and what may
 start waits in the `scheduling_queue` for the `place_stage` and the `pack_stage`.
+`timers` holds what falls due later.
 """
 
 from apportion._engine.decisions import (
@@ -12,6 +13,7 @@ from apportion._engine.decisions import (
     Interrupted,
     Packed,
     Placed,
+    Requeued,
 )
 from apportion._engine.engine import Engine
 from apportion._engine.options import STAGES, Options, parse_stages, parse_strategy
@@ -31,6 +33,7 @@ __all__ = [
     "Options",
     "Packed",
     "Placed",
+    "Requeued",
     "UnitView",
     "WorkView",
     "count_pods",

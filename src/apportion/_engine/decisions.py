@@ -18,9 +18,20 @@ class Admitted(Struct, frozen=True):
 
 
 class Evicted(Struct, frozen=True):
+    """A Workload must stop. The eviction says why, and whether it backs off or is deactivated."""
+
     work: str
     cluster: str
     eviction: Eviction
+    waited_for: Reason | None = None  # if it timed out: what kept it from clusters or nodes
+
+
+class Requeued(Struct, frozen=True):
+    """A Workload's back-off has ended. This repeats for each `Put` that still has `requeue_at`."""
+
+    work: str
+    cluster: str
+    workload: str
 
 
 class Placed(Struct, frozen=True):
@@ -50,4 +61,4 @@ class Interrupted(Struct, frozen=True):
     work: str
 
 
-Decision = Admitted | Evicted | Placed | Unschedulable | Packed | Interrupted
+Decision = Admitted | Evicted | Requeued | Placed | Unschedulable | Packed | Interrupted

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from math import inf, nextafter
 
 from apportion._admit import CycleResult
-from apportion._engine.decisions import Admitted, Decision, Evicted
+from apportion._engine.decisions import Admitted, Decision, Evicted, Requeued
 from apportion._engine.event_handlers import EventHandlers
 from apportion._engine.fit_checker import ClusterFitChecker
 from apportion._engine.options import Options
@@ -12,10 +13,12 @@ from apportion._engine.outcome import OutcomeBuilder
 from apportion._engine.pack_stage import PackStage, unschedulable_key
 from apportion._engine.place_stage import PlaceStage
 from apportion._engine.scheduling_queue import Rank, Tier, UnschedulableKey
+from apportion._engine.simulated_status import SimulatedStatus
 from apportion._engine.state import DecisionFacts, FleetState
 from apportion._engine.units import Units
 from apportion._engine.views import ClusterView, UnitView, WorkView
 from apportion._engine.work_state import ClusterState, SchedulingUnit, WorkState
+from apportion._model import lifecycle
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.events import HUB, Assume, Event, ExpectPods, Forget, Put, Release, Remove
 from apportion._model.journal import Transaction
@@ -23,6 +26,8 @@ from apportion._model.outcome import Outcome
 from apportion._model.packing import Gang, Packing, PendingPods
 from apportion._model.pods import PodTemplate
 from apportion._model.reasons import Reason
+from apportion._model.work import Work
+from apportion._model.workloads import Eviction
 from apportion._place import ClusterFacts
 
 # An admission cycle, an item that was tried for clusters or nodes, or None for a pause.
@@ -39,6 +44,7 @@ class Engine:
         self._units = Units(state, self._pack)
         self._place = PlaceStage(state, self._units, self._pack)
         self._handlers = EventHandlers(state, self._units, self._pack, self._place)
+        self._status = SimulatedStatus(state)
         self._sequence = 0  # counts admissions and evictions to order them, so is never undone
 
     def apply(self, event: Event) -> None:
@@ -47,15 +53,16 @@ class Engine:
         match event:
             case Put():
                 self._handlers.put(event)
+                if isinstance(event.value, Work) and event.value.workloads:
+                    self._status.touch(event.value.key)
             case Remove():
                 self._handlers.remove(event)
-            case Release(quota_only=True):
-                state.cluster(event.cluster).admitter.release(event.key, True)
             case Release():
                 if unit := state.cluster(event.cluster).units.get(event.key):
-                    self._release(unit, requeue=True)
+                    self._release(unit, requeue=True, quota_only=event.quota_only)
             case Assume():
                 state.placer.assume(event.binding, event.result, event.at)
+                state.timers.expire_assumed(event.at)
             case Forget(what="placement"):
                 state.placer.forget(event.key)
                 state.on_capacity_freed()
@@ -68,7 +75,7 @@ class Engine:
                     cluster.packer.set_expected_pods(event.counts)
 
     def settle(self, now: float) -> list[Decision]:
-        """Decide all that can be decided. Return the decisions made since the last call."""
+        """Fire the timers that are due, and decide. Return the decisions since the last call."""
         for _ in self.steps(now):
             pass
         return self.take_decisions()
@@ -92,6 +99,9 @@ class Engine:
         """
         state, queue = self._state, self._state.queue
         state.journal.edit(state).now = now
+        while (due := state.timers.next_due()) is not None and due <= now:
+            self._fire(state.timers.pop(), due)
+            yield None
         while True:
             sequence = self._sequence
             if self.options.atomic:
@@ -106,13 +116,12 @@ class Engine:
             is_settled = queue.is_settled and sequence == self._sequence
             yield from queue.drain(Tier.BARE_POD, self._attempt)
             if is_settled:
+                self._status.update()
                 return
 
-    def expire_assumed(self, before: float) -> bool:
-        """Stop counting the placements made before a time. Whether work may now be retried."""
-        if self._state.placer.expire(before):
-            self._state.on_capacity_freed()
-        return not self._state.queue.is_settled
+    def next_due(self) -> float | None:
+        """When the first timer falls due, so that `settle` has work to do without any event."""
+        return self._state.timers.next_due()
 
     def transaction(self) -> Transaction:
         """A block whose events and decisions are undone unless it commits."""
@@ -163,8 +172,7 @@ class Engine:
         for unit in work.units:
             if not unit.is_schedulable and self.options.runs("admit"):
                 return unit.cluster.admitter.why(unit.key)
-        packings = (unit.packing for unit in work.units if unit.packing)
-        return work.fit_error or next((each.reason for each in packings if each.unplaced), None)
+        return work.unschedulable_reason
 
     def explain_placement(self, binding: Binding) -> ClusterFacts:
         """How each cluster would be judged for a binding now."""
@@ -202,29 +210,52 @@ class Engine:
             for key, admission in cycle.admitted:
                 unit = cluster.units[key]
                 self._sequence += 1
+                self._status.touch(unit.work.key)
                 state.report(Admitted(unit.work.key, cluster.name, key, admission))
                 if options.atomic or not admission.awaited_checks:
                     rank = (Tier.ADMITTED, self._sequence, 0, "", key, cluster.name)
                     self._units.assign(unit, admission.assignments, rank)
             for eviction in cycle.evicted:
-                unit = cluster.units[eviction.victim]
-                state.report(Evicted(unit.work.key, cluster.name, eviction))
-                state.journal.edit(unit).eviction = eviction
-                if options.on_eviction != "await_release":
-                    self._release(unit, requeue=options.on_eviction == "requeue")
+                self._stop(cluster.units[eviction.victim], eviction)
                 yield None
             self._sequence += len(cycle.evicted)
             yield cycle
 
-    def _release(self, unit: SchedulingUnit, *, requeue: bool) -> None:
+    def _fire(self, unit: SchedulingUnit | None, due: float) -> None:
+        state = self._state
+        if unit is None:
+            if state.placer.expire(nextafter(due - lifecycle.ASSUMED_SECONDS, inf)):
+                state.on_capacity_freed()
+        elif unit.cluster.admitter.state(unit.key) is lifecycle.WorkloadState.BACKOFF:
+            state.timers.end_backoff(unit)
+            state.report(Requeued(unit.work.key, unit.cluster.name, unit.key))
+        elif eviction := state.timers.time_out(unit, state.now):
+            self._stop(unit, eviction, unit.work.unschedulable_reason)
+
+    def _stop(self, unit: SchedulingUnit, eviction: Eviction, why: Reason | None = None) -> None:
+        """Report an eviction. Offline, the Workload then stops at once."""
+        state = self._state
+        state.report(Evicted(unit.work.key, unit.cluster.name, eviction, why))
+        state.journal.edit(unit).eviction = eviction
+        state.timers.cancel(unit)
+        if not self.options.is_live:
+            self._release(unit, requeue=self.options.is_simulated)
+
+    def _release(self, unit: SchedulingUnit, *, requeue: bool, quota_only: bool = False) -> None:
         unit.cluster.admitter.release(unit.key, requeue)
-        self._fit_checker(unit.cluster).release(unit.key)
-        self._state.on_capacity_freed()
+        self._state.timers.update(unit)
+        self._status.touch(unit.work.key)
+        if not quota_only:
+            self._fit_checker(unit.cluster).release(unit.key)
+            self._state.on_capacity_freed()
 
     def _fit_checker(self, cluster: ClusterState) -> ClusterFitChecker:
         return ClusterFitChecker(cluster, self._state, self._units, self._pack, self._place)
 
     def _attempt(self, item: WorkState | SchedulingUnit, rank: Rank) -> UnschedulableKey | None:
         if isinstance(item, WorkState):
+            self._status.touch(item.key)
             return self._place.place(item, rank)
+        if item.workload or item.work.binding:
+            self._status.touch(item.work.key)
         return unschedulable_key(item) if self._pack.reserve(item) else None

@@ -16,6 +16,7 @@ from apportion._model.clusters import Cluster
 from apportion._model.events import Put, QueueSetting, Remove
 from apportion._model.nodes import Node
 from apportion._model.pods import Namespace, Pod
+from apportion._model.queues import AdmitSettings
 from apportion._model.work import Work
 from apportion._model.workloads import Workload
 
@@ -124,7 +125,7 @@ class EventHandlers:
         spec, state = work.spec, self._state
         if spec.replaces:
             state.placer.release(spec.replaces)
-        stops_at_once = self._admits and state.options.on_eviction != "await_release"
+        stops_at_once = self._admits and not state.options.is_live
         if stops_at_once and spec.workloads and all(each.evicting for each in spec.workloads):
             self._place.unplace(work)
 
@@ -188,6 +189,9 @@ class EventHandlers:
     ) -> None:
         state = self._state
         (cluster.admitter.remove if gone else cluster.admitter.put)(value)
+        if isinstance(value, AdmitSettings):
+            for unit in cluster.units.values():
+                state.timers.update(unit)
         if isinstance(value, Namespace):
             (cluster.packer.remove if gone else cluster.packer.put)(value)
             state.queue.on_pods_added()  # its labels may make more pods match an affinity

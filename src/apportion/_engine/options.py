@@ -21,6 +21,14 @@ class Options(Struct, frozen=True):
     on_eviction: Literal["drop", "requeue", "await_release"] = "drop"
     cycle_seconds: float = 0  # what each admission cycle adds to the time
 
+    @property
+    def is_live(self) -> bool:
+        return self.on_eviction == "await_release"
+
+    @property
+    def is_simulated(self) -> bool:
+        return self.on_eviction == "requeue"
+
     def runs(self, stage: str) -> bool:
         """Whether a stage decides. Atomic admission runs even those that are not reported."""
         return stage in self.stages or (self.atomic and stage != "admit")

@@ -67,6 +67,7 @@ class PlaceStage:
         state.placer.forget(binding.key)
         if binding.previous:
             state.placer.release(binding)
+            state.timers.expire_assumed(state.now)
             self._reschedule(work, EMPTY)
         state.journal.edit(work).result = None
         state.queue.discard(work)
@@ -194,6 +195,7 @@ class PlaceStage:
             if binding.previous is not counted:
                 binding = replace(binding, previous=counted)
             state.placer.assume(binding, result, state.now)
+            state.timers.expire_assumed(state.now)
 
     def _propagate(
         self, work: WorkState, binding: Binding, result: ScheduleResult, pods: Pods

@@ -7,6 +7,7 @@ from apportion._admit import Admitter
 from apportion._engine.decisions import Decision
 from apportion._engine.options import Options
 from apportion._engine.scheduling_queue import SchedulingQueue, UnschedulableKey
+from apportion._engine.timers import Timers
 from apportion._engine.work_state import ClusterState, SchedulingUnit, WorkState
 from apportion._model.events import HUB
 from apportion._model.journal import Journal
@@ -30,6 +31,7 @@ class FleetState:
         self.options = options
         self.journal = Journal()
         self.now = 0.0
+        self.timers = Timers(self.journal, options)
         self.placer = Placer(self.journal, self._fit_count)
         self.queue = SchedulingQueue[WorkState | SchedulingUnit](self.journal, self._may_fit)
         self.clusters: dict[str, ClusterState] = {}

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from apportion._engine.pack_stage import PackStage
 from apportion._engine.scheduling_queue import Rank, Tier
+from apportion._engine.simulated_status import adopted
 from apportion._engine.state import FleetState
 from apportion._engine.work_state import ClusterState, SchedulingUnit, WorkState
 from apportion._model.outcome import scoped
@@ -21,6 +22,7 @@ class Units:
         self._state = state
         self._pack = pack
         self._admits = state.options.runs("admit")
+        self._is_simulated = state.options.is_simulated
 
     def put_queued(
         self, work: WorkState, cluster: ClusterState, workload: Workload
@@ -33,10 +35,12 @@ class Units:
                 given = workload.admission.assignments if workload.admission else ()
                 self.assign(unit, given, rank_by_priority(Tier.ADMITTED, work, unit.key, cluster))
             return unit
-        if workload.evicting and state.options.on_eviction != "await_release":
+        if workload.evicting and not state.options.is_live:
             workload = replace(workload, admission=None, evicting=False)
             self._pack.release(unit)
         cluster.admitter.put_workload(workload)
+        state.journal.edit(unit).timed = adopted(workload) if self._is_simulated else workload
+        state.timers.update(unit)
         admission = workload.admission
         # Atomic admission reserves nodes together with the quota, before the checks have passed.
         if admission and (state.options.atomic or not admission.awaited_checks):
@@ -92,6 +96,7 @@ class Units:
             unit.cluster.admitter.remove_workload(unit.key)
         self._pack.unreserve(unit)
         self._state.queue.discard(unit)
+        self._state.timers.cancel(unit)
         self._state.journal.pop(unit.cluster.units, unit.key)
 
     def _put(
@@ -105,6 +110,7 @@ class Units:
         else:
             if unit.workload and not workload and self._admits:
                 cluster.admitter.remove_workload(key)
+                self._state.timers.cancel(unit)
             journal.edit(unit).workload = workload
         if work.spec.pods or unit.existing_pods:
             owner = key if workload or cluster is work.home else scoped(cluster.name, key)

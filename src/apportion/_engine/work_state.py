@@ -73,6 +73,12 @@ class WorkState:
         """Whether it has all the quota, clusters and nodes that it needs."""
         return not self.lacks_clusters and all(unit.is_running for unit in self.units)
 
+    @property
+    def unschedulable_reason(self) -> Reason | None:
+        """Why its last attempt at clusters or nodes failed, if it did."""
+        packings = (unit.packing for unit in self.units if unit.packing)
+        return self.fit_error or next((each.reason for each in packings if each.unplaced), None)
+
     def is_resized_in(self, cluster: ClusterState) -> bool:
         """Whether it has been given another share of a member than its binding shows."""
         if cluster is self.home or self.binding is None or self.result is None:
@@ -113,7 +119,8 @@ class SchedulingUnit:
     key: str  # its Workload's, or else its work's
     work: WorkState
     cluster: ClusterState
-    workload: Workload | None = None
+    workload: Workload | None = None  # as it was put
+    timed: Workload | None = None  # as its timers have changed it since; None if none run
     unqueued_pods: tuple[PendingPods, ...] = ()  # its pods, if it has no Workload
     existing_pods: tuple[UnboundPods, ...] = ()  # those of its pods that are pending Pods
     assignments: tuple[Assignment, ...] | None = None  # set while it has quota to start with

@@ -20,7 +20,7 @@ def write_manifests(fleet: Fleet, outcome: Outcome) -> list[Raw]:
     """Cohorts, queues, Workloads and bindings. A member's objects are annotated with its name."""
     written = list(_queues(fleet, outcome))
     pods_ready = {
-        cluster: Environment(catalog, []).configuration.pods_ready
+        cluster: Environment(catalog, []).configuration.settings.pods_ready
         for cluster, catalog in fleet.inventory.clusters.items()
     }
     for entry in outcome.workloads.values():
@@ -29,6 +29,8 @@ def write_manifests(fleet: Fleet, outcome: Outcome) -> list[Raw]:
         obj = _workload(fleet, entry)
         awaits_pods = bool(obj.meta.owner_references and pods_ready.get(entry.cluster))
         new = status.workload_status(obj, entry, outcome.now, awaits_pods=awaits_pods)
+        if entry.eviction and entry.eviction.deactivation:
+            obj = obj.with_part("spec", active=False)
         written.append(_with_status(obj, new))
     sources = {j.work.binding.key: j.binding for j in fleet.join.all_work() if j.work.binding}
     for each in outcome.bindings.values():

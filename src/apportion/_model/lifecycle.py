@@ -1,4 +1,4 @@
-"""A Workload's states, and the moves between them.
+"""A Workload's states, the moves between them, and the rules of its timers.
 
 A Workload that is put starts in the state that its status shows. One without quota starts as it
 was before the put, or else as Unqueued.
@@ -7,7 +7,13 @@ was before the put, or else as Unqueued.
 from enum import StrEnum
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from apportion._model.journal import Journal
+from apportion._model.queues import PodsReady
+from apportion._model.workloads import Eviction, Workload
+
+ASSUMED_SECONDS = 300  # how long a placement counts against a cluster whose summary lacks it
 
 
 class WorkloadState(StrEnum):
@@ -58,3 +64,46 @@ def transition(journal: Journal, workload: HasState, to: WorkloadState) -> None:
         if to not in TRANSITIONS[workload.state]:
             raise RuntimeError(f"a Workload cannot go from {workload.state} to {to}")
         journal.edit(workload).state = to
+
+
+def due(workload: Workload, state: WorkloadState, rules: PodsReady | None) -> float | None:
+    """When a Workload's back-off ends, or when it times out if it is admitted."""
+    if state is not _S.ADMITTED:
+        return workload.requeue_at if state is _S.BACKOFF else None
+    if not workload.active:
+        return None  # it is about to be evicted for that
+    times = (_must_end_by(workload), _ready_by(workload, rules))
+    return min((each for each in times if each is not None), default=None)
+
+
+def time_out(workload: Workload, rules: PodsReady | None, now: float) -> tuple[Workload, Eviction]:
+    """What an admitted Workload becomes once it is `due`, and its eviction."""
+    assert workload.admission is not None
+    eviction = Eviction(workload.key, workload.admission.cluster_queue, "Deactivated", at=now)
+    if (end := _must_end_by(workload)) is not None and end <= now:
+        eviction = replace(eviction, deactivation="MaximumExecutionTimeExceeded")
+        return replace(workload, active=False), eviction
+    assert rules is not None
+    if rules.backoff_limit is not None and workload.requeues >= rules.backoff_limit:
+        eviction = replace(eviction, deactivation="RequeuingLimitExceeded")
+        return replace(workload, active=False), eviction
+    requeue_at = now + min(rules.backoff_base * 2 ** min(workload.requeues, 32), rules.backoff_most)
+    queued_at, requeues = now if rules.requeue_by_eviction else None, workload.requeues + 1
+    return (
+        replace(workload, queued_at=queued_at, requeue_at=requeue_at, requeues=requeues),
+        replace(eviction, reason="PodsReadyTimeout", requeue_at=requeue_at, requeues=requeues),
+    )
+
+
+def _must_end_by(workload: Workload) -> float | None:
+    if workload.admitted_at is None or workload.max_execution_time is None:
+        return None
+    return workload.admitted_at + (workload.max_execution_time - workload.past_run_time)
+
+
+def _ready_by(workload: Workload, rules: PodsReady | None) -> float | None:
+    if rules is None or workload.admitted_at is None or workload.pods_ready is not False:
+        return None
+    if workload.unready_since is None:
+        return workload.admitted_at + max(rules.timeout, 1)  # conditions count whole seconds
+    return workload.unready_since + rules.recovery_timeout if rules.recovery_timeout else None

@@ -93,14 +93,27 @@ class AdmissionCheck(Struct, frozen=True):
     active: bool = True  # false only if its status says so
 
 
+class PodsReady(Struct, frozen=True):
+    """`waitForPodsReady`, in seconds."""
+
+    timeout: float = 1800
+    recovery_timeout: float = 1800  # 0 for no limit
+    blocks_admission: bool = False
+    requeue_by_eviction: bool = True
+    backoff_limit: int | None = None
+    backoff_base: int = 60
+    backoff_most: int = 3600
+
+
 class AdmitSettings(Struct, frozen=True):
-    """The part of Kueue's Configuration that its scheduler reads."""
+    """The part of Kueue's Configuration that admission and its timers read."""
 
     fair_sharing: bool = False
     share_strategies: tuple[ShareStrategy, ...] = (
         "LessThanOrEqualToFinalShare",
         "LessThanInitialShare",
     )
+    pods_ready: PodsReady | None = PodsReady()  # None if it is off
 
 
 class ResourceUsage(Struct, frozen=True):

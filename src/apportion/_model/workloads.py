@@ -62,11 +62,18 @@ class Workload(Struct, frozen=True):
     admission: Admission | None = None
     evicting: bool = False  # evicted, but it keeps its quota until it has stopped
     checks: FrozenMap[str] = EMPTY  # Pending, Ready, Retry or Rejected, by admission check
-    max_run_time: float | None = None
+    max_run_time: float | None = None  # the longest that backfill expects it to run
     # False for work that the controller cannot start and stop: it is counted, never touched.
     managed: bool = True
     absent_pods: int = 0  # Pods that its group still lacks, for which it is not `active`
     requeue_at: float | None = None  # while this is set, it is in back-off and is not queued
+    requeues: int = 0  # how often it has backed off because its Pods were not ready
+    retry_after: float = 0  # the longest back-off that a check in the state Retry asks for
+    admitted_at: float | None = None  # of its Admitted condition. Without it, no timeout runs
+    pods_ready: bool | None = None  # its PodsReady condition. Only False can time out
+    unready_since: float | None = None  # set if its Pods were ready once, and must recover
+    max_execution_time: float | None = None  # it is deactivated once admitted for this long
+    past_run_time: float = 0  # the part of that which earlier admissions have used
 
 
 class Eviction(Struct, frozen=True):
@@ -74,13 +81,18 @@ class Eviction(Struct, frozen=True):
     cluster_queue: str  # the victim's
     # Kueue's word: InClusterQueue, InCohortReclamation, InCohortFairSharing or
     # InCohortReclaimWhileBorrowing; with no preemptor, ClusterQueueStopped, LocalQueueStopped,
-    # Deactivated or AdmissionCheck.
+    # Deactivated, AdmissionCheck or PodsReadyTimeout.
     reason: str
     preemptor: str = ""
     policy: str = ""  # what allowed it, such as "withinClusterQueue: LowerPriority"
     at: float = 0
+    # Set if a timer deactivates it, in which case `spec.active` is yet to be made false.
+    deactivation: Literal["", "MaximumExecutionTimeExceeded", "RequeuingLimitExceeded"] = ""
+    requeue_at: float | None = None  # set if it must back off
+    requeues: int = 0  # the new `requeueState.count`, or 0 if that stays as it is
 
     def __str__(self) -> str:
         if not self.preemptor:
-            return f"evicted from ClusterQueue {self.cluster_queue} ({self.reason})"
+            reason = f"{self.reason}: {self.deactivation}" if self.deactivation else self.reason
+            return f"evicted from ClusterQueue {self.cluster_queue} ({reason})"
         return f"preempted by {self.preemptor} under {self.policy} ({self.reason})"

@@ -27,7 +27,7 @@ class Arrival(Struct, frozen=True, gc=False):
         template = self.template
         if self.key == template.key and created == template.created and self.limit is None:
             return template
-        renamer = _Renamer(template.key, self.key, created, self.limit)
+        renamer = _Renamer(template.key, self.key, created, self.limit, self.is_estimate)
         binding = template.binding
         return replace(
             template,
@@ -61,6 +61,7 @@ class _Renamer(Struct, frozen=True, gc=False):
     new: str
     created: float
     limit: float | None
+    is_estimate: bool
 
     def key(self, key: str) -> str:
         """The key of a Workload or binding, which may be named unlike the work itself."""
@@ -71,7 +72,7 @@ class _Renamer(Struct, frozen=True, gc=False):
         return key if self.old == self.new else f"{key} of {self.new}"
 
     def workload(self, workload: Workload) -> Workload:
-        key = self.key(workload.key)
+        key, is_enforced = self.key(workload.key), not (self.limit is None or self.is_estimate)
         return replace(
             workload,
             key=key,
@@ -79,4 +80,5 @@ class _Renamer(Struct, frozen=True, gc=False):
             created=self.created,
             queued_at=None,
             max_run_time=workload.max_run_time if self.limit is None else self.limit,
+            max_execution_time=self.limit if is_enforced else workload.max_execution_time,
         )

@@ -14,14 +14,12 @@ class WorkHistory(Struct, gc=False):
     key: str
     arrived: int
     remaining: int | None  # of its run time; None if it never ends
-    remaining_limit: int | None  # of its maximum run time
     changed: int  # when it last arrived, started or stopped
     was_running: bool = False  # at the start of the run, so its wait is not known
     queue: str = ""
     priority: int = 0
     running: bool = False
-    admitted_since: int | None = None  # set while `remaining_limit` runs down
-    timed_out: bool = False
+    timed_out: bool = False  # it ended, or will end, at its maximum run time
     started: int | None = None  # for the first time
     ended: int | None = None
     waited: int = 0
@@ -34,24 +32,9 @@ class WorkHistory(Struct, gc=False):
     @property
     def due(self) -> int | None:
         """When it will end, if nothing stops it."""
-        finish = self._finish
-        if self.remaining_limit is None or self.admitted_since is None:
-            return finish
-        deadline = self.admitted_since + self.remaining_limit
-        return deadline if finish is None else min(finish, deadline)
-
-    @property
-    def _finish(self) -> int | None:
-        return (
-            self.changed + self.remaining if self.running and self.remaining is not None else None
-        )
-
-    def count_admitted_time(self, now: int, *, admitted: bool) -> None:
-        """As in Kueue, all the time that work is admitted counts, whether or not it has nodes."""
-        if self.remaining_limit is not None:
-            if self.admitted_since is not None:
-                self.remaining_limit -= now - self.admitted_since
-            self.admitted_since = now if admitted else None
+        if self.running and self.remaining is not None:
+            return self.changed + self.remaining
+        return None
 
     def start(self, now: int, size: tuple[int, int]) -> None:
         self.waited += now - self.changed
@@ -71,7 +54,7 @@ class WorkHistory(Struct, gc=False):
 
     def end(self, now: int) -> None:
         self.count_wait(now)
-        self.ended, self.timed_out, self.running = now, self._finish != now, False
+        self.ended, self.running = now, False
 
     def count_wait(self, now: int) -> None:
         """Add its last wait, if it is still waiting."""

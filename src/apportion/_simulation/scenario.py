@@ -85,7 +85,7 @@ def _work_in_manifests(fleet: Fleet) -> tuple[float, list[Arrival], list[Arrival
             since = _running_since(work, owners)
             when = work.created if since is None else since
             (pending if since is None else running).append(
-                (when, _with_checks_passed(work), event.cluster)
+                (when, _with_simulated_workloads(work), event.cluster)
             )
     origin = min((when for when, _, _ in pending), default=fleet.latest)
     started, arrivals = (
@@ -113,14 +113,16 @@ def _running_since(work: Work, owners: set[str]) -> float | None:
     return work.created if has_pods or (work.binding and work.binding.previous) else None
 
 
-def _with_checks_passed(work: Work) -> Work:
-    def passed(workload: Workload) -> Workload:
-        admission = workload.admission
-        admission = admission and replace(admission, awaited_checks=())
-        return replace(workload, admission=admission, checks=EMPTY)
+def _with_simulated_workloads(work: Work) -> Work:
+    """Its checks have passed, and a job's own deadline stops it as Kueue's limit does."""
 
-    if any(each.checks for each in work.workloads):
-        return replace(work, workloads=tuple(map(passed, work.workloads)))
+    def simulated(workload: Workload) -> Workload:
+        admission = workload.admission and replace(workload.admission, awaited_checks=())
+        limit = workload.max_run_time
+        return replace(workload, admission=admission, checks=EMPTY, max_execution_time=limit)
+
+    if any(each.checks or each.max_run_time is not None for each in work.workloads):
+        return replace(work, workloads=tuple(map(simulated, work.workloads)))
     return work
 
 

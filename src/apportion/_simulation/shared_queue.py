@@ -15,7 +15,14 @@ from apportion._model.frozen import FrozenMap
 from apportion._model.nodes import Node
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import CPU, GPU, MEMORY, Amounts, total
-from apportion._model.queues import ClusterQueue, Flavor, FlavorQuotas, Quota, ResourceGroup
+from apportion._model.queues import (
+    AdmitSettings,
+    ClusterQueue,
+    Flavor,
+    FlavorQuotas,
+    Quota,
+    ResourceGroup,
+)
 from apportion._model.selectors import Selector
 from apportion._model.work import Work
 from apportion._model.workloads import PodSet
@@ -44,7 +51,8 @@ def add_to(events: Sequence[Put]) -> list[Put]:
     flavor = FlavorQuotas(NAME, FrozenMap({name: Quota(most) for name, most in quotas.items()}))
     groups = (ResourceGroup(tuple(quotas), (flavor,)),)
     queue = ClusterQueue(NAME, groups, namespace_selector=Selector())
-    return [Put(Flavor(NAME)), Put(queue), *events]
+    # No Kueue runs there to evict work for its Pods, unless a Configuration among the events does.
+    return [Put(AdmitSettings(pods_ready=None)), Put(Flavor(NAME)), Put(queue), *events]
 
 
 def _charged_in_thousandths(work: Work) -> Work:

@@ -3,7 +3,9 @@
 from collections import Counter, deque
 from collections.abc import Iterable
 from heapq import heappop, heappush
+from math import inf
 
+from apportion._admit.reasons import BackingOff
 from apportion._engine import Decision, Engine, Evicted, Interrupted, Options, Packed, WorkView
 from apportion._model.events import ExpectPods, Put
 from apportion._model.pods import PodRequirements
@@ -12,6 +14,7 @@ from apportion._simulation.arrivals import Arrival
 from apportion._simulation.clock import SECOND, ticks
 from apportion._simulation.fleet import SimulatedFleet
 from apportion._simulation.history import WorkHistory, queue_of, size_of
+from apportion._simulation.look_ahead import next_change
 from apportion._simulation.metrics import WAITING, MetricsCollector
 from apportion._simulation.scenario import Scenario, declared_limit
 from apportion._simulation.settings import SimulationSettings
@@ -39,6 +42,7 @@ class Simulator:
         self._outages = deque(scenario.outages)
         self._ends: list[tuple[int, str]] = []  # a heap; an entry is stale if its work has stopped
         self._dirty: set[str] = set()  # work whose history may be behind the engine
+        self._timers_matter_until = -inf  # the time of a start or stop that timers lead to
         self._pod_counts: Counter[PodRequirements] = Counter()
         self._next_expectation = 1  # the number of arrivals at which the engine gets those counts
 
@@ -66,7 +70,16 @@ class Simulator:
             times.append(ticks(self._arrivals[0].at))
         if self._outages and (times or self._unfinished):
             times.append(ticks(self._outages[0].at))
+        if (due := self.engine.next_due()) is not None and (times or self._timers_matter(due)):
+            times.append(max(ticks(due - self._scenario.origin), self.now))
         return min(times, default=None)
+
+    def _timers_matter(self, due: float) -> bool:
+        """With nothing else left to happen: whether any work will yet start or stop."""
+        if due > self._timers_matter_until:
+            running = {key: history.running for key, history in self._unfinished.items()}
+            self._timers_matter_until = next_change(self.engine, running, self._dirty)
+        return due <= self._timers_matter_until
 
     def _is_due(self, at: int, key: str) -> bool:
         return key in self._unfinished and self._unfinished[key].due == at
@@ -83,7 +96,10 @@ class Simulator:
             self._arrive(self._arrivals.popleft())
         if len(self.histories) >= self._next_expectation:
             self._expect_pods()
-        self._observe(self._settle())
+        unfinished = None
+        while unfinished != len(self._unfinished):  # work that times out frees more as it ends
+            unfinished = len(self._unfinished)
+            self._observe(self._settle())
         self.metrics.read_nodes()
         timeline = self.metrics.timeline
         is_drained = timeline.value(WAITING) <= timeline.peak(WAITING) * _DRAINED
@@ -91,7 +107,11 @@ class Simulator:
             timeline.mark_drained()
 
     def _settle(self) -> list[Decision]:
-        return self.engine.settle(self._scenario.origin + self.now / SECOND)
+        origin, due = self._scenario.origin, self.engine.next_due()
+        now = origin + self.now / SECOND
+        # A timer that rounds to this microsecond may lie just after it.
+        is_due = due is not None and ticks(due - origin) <= self.now
+        return self.engine.settle(max(now, due) if due is not None and is_due else now)
 
     def _arrive(self, arrival: Arrival, *, was_running: bool = False) -> None:
         history = self._new_history(arrival, was_running=was_running)
@@ -109,20 +129,25 @@ class Simulator:
             self._fleet.subtract_from_summaries(spec.binding)
 
     def _new_history(self, arrival: Arrival, *, was_running: bool) -> WorkHistory:
-        spent = -arrival.at if was_running else 0
-        remaining, remaining_limit = (
-            None if seconds is None else ticks(max(seconds - spent, 0))
-            for seconds in (
-                arrival.run_time,
-                None if arrival.is_estimate else declared_limit(arrival),
-            )
-        )
-        history = WorkHistory(
-            arrival.key, self.now, remaining, remaining_limit, self.now, was_running
-        )
+        run_time, limit = arrival.run_time, None if arrival.is_estimate else declared_limit(arrival)
+        history = WorkHistory(arrival.key, self.now, None, self.now, was_running)
+        if (
+            limit is not None
+            and not self._has_timers(arrival)
+            and (run_time is None or limit < run_time)
+        ):
+            run_time, history.timed_out = limit, True
+        if run_time is not None:
+            history.remaining = ticks(max(run_time + (arrival.at if was_running else 0), 0))
         self.histories.append(history)
         self._unfinished[history.key] = history
         return history
+
+    def _has_timers(self, arrival: Arrival) -> bool:
+        """Whether the engine keeps a Workload of it, and so stops it at its maximum run time."""
+        work, options = arrival.template, self.engine.options
+        is_queued = bool(work.workloads or (work.copies and work.copies.queued))
+        return is_queued and options.runs("admit") and not options.isolated
 
     def _try_alone(self, event: Put, history: WorkHistory) -> None:
         """Decide on work against only what ran at the start, and then undo that."""
@@ -135,11 +160,15 @@ class Simulator:
             self._record_reason(history.key, history)
 
     def _record_reason(self, key: str, history: WorkHistory) -> None:
-        if not history.running and (reason := self.engine.why(key)):
+        if history.running or not (reason := self.engine.why(key)):
+            return
+        # Work that timed out for lack of clusters or nodes still waits for those, in the end.
+        if key not in self.reasons or not (self.is_settled or isinstance(reason, BackingOff)):
             self.reasons[key] = reason
 
     def _end(self, key: str) -> None:
         self._unfinished.pop(key).end(self.now)
+        self.reasons.pop(key, None)
         self.metrics.forget_work(key)
         if work := self.engine.work(key):
             self._fleet.end(work)
@@ -162,8 +191,7 @@ class Simulator:
     def _observe(self, decisions: Iterable[Decision]) -> None:
         for decision in decisions:
             if isinstance(decision, Evicted):
-                self._fleet.delete_pods(decision.eviction.victim)
-                self._stop(decision.work, preempted=True)
+                self._evict(decision)
             elif isinstance(decision, Interrupted):
                 self._stop(decision.work, preempted=False)
             elif isinstance(decision, Packed) and not decision.packing.reservations:
@@ -180,15 +208,26 @@ class Simulator:
             if not (reports_packing or history.running) and work.member_units:
                 self._dirty.add(key)
 
+    def _evict(self, decision: Evicted) -> None:
+        key, eviction = decision.work, decision.eviction
+        self._fleet.delete_pods(eviction.victim)
+        if eviction.deactivation == "MaximumExecutionTimeExceeded":
+            if history := self._unfinished.get(key):
+                history.timed_out = True
+                self._end(key)
+            return
+        is_timeout = bool(eviction.deactivation) or eviction.reason == "PodsReadyTimeout"
+        self._stop(key, preempted=not is_timeout)
+        if decision.waited_for:
+            self.reasons[key] = decision.waited_for
+
     def _sync(self, history: WorkHistory, work: WorkView) -> None:
         """Update a history, and the metrics, with what the engine has decided."""
         if not history.queue:
             history.queue, history.priority = queue_of(work)
         if not history.running and work.is_running:
             history.start(self.now, size_of(work))
-        if history.remaining_limit is not None:
-            has_quota = any(unit.workload and unit.is_schedulable for unit in work.units)
-            history.count_admitted_time(self.now, admitted=has_quota or history.running)
+            self.reasons.pop(history.key, None)
         if (due := history.due) is not None:
             heappush(self._ends, (due, history.key))
         self.metrics.read_work(work, running=history.running)

@@ -62,7 +62,9 @@ class Diagnosis:
             return reasons.NoLocalQueue(*info.local_queue)
         if local.stop_policy != "None":
             return reasons.LocalQueueStopped("/".join(info.local_queue), local.stop_policy)
-        if queue is None or info.state is WorkloadState.BACKOFF:
+        if info.state is WorkloadState.BACKOFF:
+            return reasons.BackingOff()
+        if queue is None:
             return reasons.NotRequeued()
         if queue.inactive:
             return reasons.ClusterQueueInactive(queue.name, *queue.inactive)

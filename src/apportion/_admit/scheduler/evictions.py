@@ -1,5 +1,7 @@
 """Workloads that have quota: evictions other than preemption, and admission once checks pass."""
 
+from msgspec.structs import replace
+
 from apportion._admit.cache.cache import Cache
 from apportion._admit.cache.cluster_queue import QuotaReservation
 from apportion._admit.cache.workload import failed_checks
@@ -21,7 +23,10 @@ def reconcile_reserved(cache: Cache) -> Pausing[CycleResult]:
             continue
         reservation = cache.reservations[info.key]
         if cause := _eviction_cause(cache, reservation):
-            result.evicted.append(cache.evict(reservation, *cause))
+            eviction = cache.evict(reservation, *cause)
+            if pause := info.workload.retry_after:
+                eviction = replace(eviction, requeue_at=eviction.at + pause)
+            result.evicted.append(eviction)
         elif reservation.admission.awaited_checks:
             cache.set_awaited_checks(reservation, _awaited_checks(reservation))
             if info.state is WorkloadState.ADMITTED:

@@ -17,7 +17,7 @@ from apportion._manifests.values import LabelSelector, read_duration, read_selec
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.frozen import EMPTY
 from apportion._model.quantities import CPU, Amounts, parse_quantity
-from apportion._model.queues import AdmitSettings, ShareStrategy
+from apportion._model.queues import AdmitSettings, PodsReady, ShareStrategy
 from apportion._model.selectors import Requirement, Selector
 
 CONFIG_MAP_NAME = "kueue-manager-config"
@@ -33,18 +33,6 @@ class Transformation(Struct, frozen=True):
     retain: bool
 
 
-class PodsReady(Struct, frozen=True):
-    """`waitForPodsReady`, in seconds."""
-
-    timeout: float = 1800
-    recovery_timeout: float = 1800  # 0 for no limit
-    blocks_admission: bool = False
-    requeue_by_eviction: bool = True
-    backoff_limit: int | None = None
-    backoff_base: int = 60
-    backoff_most: int = 3600
-
-
 def _outside(*namespaces: str) -> Selector:
     return Selector((Requirement("kubernetes.io/metadata.name", "NotIn", namespaces),))
 
@@ -56,7 +44,6 @@ class Configuration(Struct, frozen=True):
     manages_unlabelled: bool = False
     managed_namespaces: Selector = _outside("kube-system", _OWN_NAMESPACE)
     frameworks: frozenset[str] | None = None  # None if it lists none
-    pods_ready: PodsReady | None = PodsReady()
     external_frameworks: tuple[str, ...] = ()
     has_retention: bool = False  # whether Kueue deletes Workloads some time after they end
 
@@ -231,9 +218,11 @@ def _read(obj: Object, notices: list[InputWarning]) -> Configuration:
     spec = obj.decode(ConfigurationSpec)
     # In v1beta1 a section does nothing until it says `enable: true`.
     is_old = spec.api_version.endswith("/v1beta1")
-    settings, fair = AdmitSettings(), spec.fair_sharing
+    settings = AdmitSettings(pods_ready=_pods_ready(obj, spec, is_old=is_old))
+    fair = spec.fair_sharing
     if fair and (not is_old if fair.enable is None else fair.enable):
-        settings = AdmitSettings(True, fair.preemption_strategies or settings.share_strategies)
+        strategies = fair.preemption_strategies or settings.share_strategies
+        settings = replace(settings, fair_sharing=True, share_strategies=strategies)
     selector = spec.managed_jobs_namespace_selector
     configuration = Configuration(
         settings,
@@ -242,12 +231,11 @@ def _read(obj: Object, notices: list[InputWarning]) -> Configuration:
         spec.manage_jobs_without_queue_name,
         read_selector(selector) if selector else _outside("kube-system", spec.namespace),
         frozenset(spec.integrations.frameworks) or None,
-        _pods_ready(obj, spec, is_old=is_old),
         spec.integrations.external_frameworks,
         bool(spec.object_retention_policies),
     )
     notices += obj.misspelt(ConfigurationSpec, "")
-    notices += [obj.notice(*each) for each in _unmodelled(spec, configuration)]
+    notices += [obj.notice(*each) for each in _unmodelled(spec, settings)]
     return configuration
 
 
@@ -283,7 +271,7 @@ def _pods_ready(obj: Object, whole: ConfigurationSpec, *, is_old: bool) -> PodsR
     )
 
 
-def _unmodelled(spec: ConfigurationSpec, read: Configuration) -> Iterator[tuple[str, str]]:
+def _unmodelled(spec: ConfigurationSpec, read: AdmitSettings) -> Iterator[tuple[str, str]]:
     if spec.admission_fair_sharing:
         yield "admissionFairSharing", "admission fair sharing is not modelled"
     if spec.resources.device_class_mappings:

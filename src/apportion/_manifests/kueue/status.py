@@ -21,7 +21,7 @@ _WAITING_CAUSES = {
     "ExceedsMaxQuota": ("exceeds-quota",),
     "Misconfigured": ("namespace-not-selected", "no-local-queue", "not-managed"),
     "NoMatchingFlavor": ("no-matching-flavor", "resource-not-covered"),
-    "PendingEvaluation": ("awaiting-turn", "behind-head", "check-failed", "evicted"),
+    "PendingEvaluation": ("awaiting-turn", "backing-off", "behind-head", "check-failed", "evicted"),
     "Suspended": ("cluster-queue-inactive", "local-queue-stopped"),
     "TopologyPlacementFailed": ("no-single-topology", "no-topology-fit"),
     "WaitingForPreemptedWorkloads": ("awaiting-victims",),
@@ -33,6 +33,11 @@ _REQUEUED_REASONS = {
     "ClusterQueueStopped": "ClusterQueueRestarted",
     "LocalQueueStopped": "LocalQueueRestarted",
     "PodsReadyTimeout": "BackoffFinished",
+}
+RUN_TIME = "accumulatedPastExecutionTimeSeconds"
+_CLEARED_BY = {
+    "MaximumExecutionTimeExceeded": ("requeueState", RUN_TIME),
+    "RequeuingLimitExceeded": ("requeueState",),
 }
 _OUT_OF_QUEUE = ("Deactivated", "Misconfigured", "PendingEvaluation", "Suspended")
 
@@ -91,10 +96,16 @@ def workload_status(
     With `awaits_pods`, it gets a PodsReady condition, which is false until it is admitted.
     """
     status, conditions = obj.decode(Raw, "status"), Conditions(obj, now)
+    requeue_at = outcome.workload.requeue_at
+    if requeue_at is not None and (requeue_at <= now or outcome.is_new) and not outcome.eviction:
+        end_backoff(status, conditions, outcome.admission.reserved_at if outcome.admission else 0)
     if eviction := outcome.eviction:
         set_evicted(status, conditions, eviction)
         if released:
             set_released(status, conditions, str(eviction), eviction.at, awaits_pods=awaits_pods)
+            # Kueue clears what would deactivate it again as soon as it is reactivated.
+            for name in _CLEARED_BY.get(eviction.deactivation, ()):
+                status.pop(name, None)
     elif outcome.admission:
         _reserve(obj, status, conditions, outcome, awaits_pods=awaits_pods)
     else:
@@ -139,8 +150,13 @@ def set_waiting(
 def set_evicted(status: Raw, conditions: Conditions, eviction: Eviction) -> None:
     """Mark a Workload as evicted, and count the eviction. It keeps its quota."""
     if not conditions.holds("Evicted"):
+        if eviction.deactivation:
+            conditions.set("DeactivationTarget", True, eviction.deactivation, "")
         reason = "Preempted" if eviction.preemptor else eviction.reason
         _evict(status, conditions, reason, str(eviction), eviction.at)
+    if eviction.requeue_at is not None:
+        state = {"count": eviction.requeues} if eviction.requeues else status.get("requeueState")
+        status["requeueState"] = (state or {}) | {"requeueAt": format_time(eviction.requeue_at)}
     if eviction.preemptor:
         conditions.set("Preempted", True, eviction.reason, str(eviction), eviction.at)
 
@@ -154,6 +170,13 @@ def set_released(
     reason = "Deactivated" if why == "Deactivated" else "PendingEvaluation"
     _unreserve(status, conditions, reason, message, at, awaits_pods=awaits_pods)
     conditions.set("Requeued", why == "Preempted", why, message, at)
+
+
+def end_backoff(status: Raw, conditions: Conditions, at: float = 0) -> None:
+    """Drop `requeueAt`. The count stays, so that the next back-off is longer."""
+    if count := (status.pop("requeueState", None) or {}).get("count"):
+        status["requeueState"] = {"count": count}
+    set_requeued(conditions, at)
 
 
 def set_requeued(conditions: Conditions, at: float = 0) -> None:

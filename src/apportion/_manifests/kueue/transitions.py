@@ -5,12 +5,12 @@ from msgspec.structs import replace
 from apportion._files.schema import Raw
 from apportion._manifests.conditions import condition, is_condition_true, status_of
 from apportion._manifests.kueue import names
-from apportion._manifests.kueue.configuration import PodsReady
 from apportion._manifests.kueue.status import (
     PODS_NOT_READY,
+    RUN_TIME,
     Conditions,
+    end_backoff,
     set_released,
-    set_requeued,
     set_waiting,
     workload_status,
 )
@@ -18,10 +18,10 @@ from apportion._manifests.objects import KUEUE, Object
 from apportion._manifests.values import format_time, latest_time
 from apportion._model.events import HUB
 from apportion._model.outcome import WorkloadOutcome
+from apportion._model.queues import PodsReady
 from apportion._model.workloads import Admission, Eviction, PodSet, Workload
 
 IN_USE = f"{KUEUE}/resource-in-use"
-_RUN_TIME = "accumulatedPastExecutionTimeSeconds"
 _READINESS = {
     "WaitForStart": (False, PODS_NOT_READY),
     "Started": (True, "All pods are ready or succeeded"),
@@ -42,11 +42,6 @@ def has_lost_its_job(obj: Object) -> bool:
     """Whether its Job was deleted in a way that leaves dependents behind."""
     meta = obj.meta
     return not meta.owner_references and names.JOB_UID in meta.labels and has_finalizer(obj)
-
-
-def requeue_time(obj: Object) -> float:
-    state = status_of(obj).get("requeueState") or {}
-    return latest_time([state["requeueAt"]]) if state.get("requeueAt") else 0
 
 
 def admitted(
@@ -74,22 +69,7 @@ def evicted(obj: Object, workload: Workload, eviction: Eviction, now: float) -> 
     """It keeps its quota. Its admission checks must pass again for the next reservation."""
     outcome = WorkloadOutcome(workload, HUB, "", eviction=eviction)
     status = workload_status(obj, outcome, now, released=False)
-    checks = status.get("admissionChecks", ())
-    pauses = [each.get("requeueAfterSeconds") or 0 for each in checks if each["state"] == "Retry"]
-    if any(pauses):
-        requeue_at = {"requeueAt": format_time(now + max(pauses))}
-        status["requeueState"] = status.get("requeueState", {}) | requeue_at
     return _with_checks_reset(status, ("Ready", "Retry"), now)
-
-
-def timed_out(obj: Object, workload: Workload, rules: PodsReady, now: float) -> Raw:
-    """Evicted because its Pods were not ready in time, with a pause that doubles each time."""
-    assert workload.admission is not None
-    eviction = Eviction(workload.key, workload.admission.cluster_queue, "PodsReadyTimeout", at=now)
-    times = requeues(obj)
-    pause = min(rules.backoff_base * 2 ** min(times, 32), rules.backoff_most)
-    state = {"count": times + 1, "requeueAt": format_time(now + pause)}
-    return evicted(obj, workload, eviction, now) | {"requeueState": state}
 
 
 def released(obj: Object, now: float, *, awaits_pods: bool) -> Raw:
@@ -98,15 +78,14 @@ def released(obj: Object, now: float, *, awaits_pods: bool) -> Raw:
     message = condition(obj, "Evicted")["message"]
     set_released(status, conditions, message, now, awaits_pods=awaits_pods)
     if is_condition_true(obj, "Admitted"):
-        status[_RUN_TIME] = status.get(_RUN_TIME, 0) + max(int(now - _since(obj, "Admitted")), 0)
+        status[RUN_TIME] = status.get(RUN_TIME, 0) + max(int(now - _since(obj, "Admitted")), 0)
     return status | {"conditions": conditions.written()}
 
 
 def backed_off(obj: Object, now: float) -> Raw:
+    """After the engine's `Requeued`."""
     status, conditions = dict(status_of(obj)), Conditions(obj, now)
-    if count := status.pop("requeueState").get("count"):
-        status["requeueState"] = {"count": count}
-    set_requeued(conditions)
+    end_backoff(status, conditions)
     return status | {"conditions": conditions.written()}
 
 
@@ -118,8 +97,8 @@ def to_be_deactivated(obj: Object, cause: str, message: str, now: float) -> Raw:
 def deactivated_status(obj: Object, now: float) -> Raw:
     """A deactivated Workload, cleared of all that would deactivate it again when it is revived."""
     status = {name: value for name, value in status_of(obj).items() if name != "requeueState"}
-    if status.get(_RUN_TIME, 0) >= obj.raw["spec"].get("maximumExecutionTimeSeconds", 2**31):
-        del status[_RUN_TIME]
+    if status.get(RUN_TIME, 0) >= obj.raw["spec"].get("maximumExecutionTimeSeconds", 2**31):
+        del status[RUN_TIME]
     conditions = Conditions(obj, now)
     conditions.remove("DeactivationTarget")
     status["conditions"] = conditions.written()
@@ -159,27 +138,6 @@ def with_current_generation(obj: Object) -> Raw:
     """After an edit of its spec that leaves all of its conditions true."""
     observed = {"observedGeneration": obj.meta.generation}
     return status_of(obj) | {"conditions": [c | observed for c in status_of(obj)["conditions"]]}
-
-
-def ready_by(obj: Object, rules: PodsReady) -> float | None:
-    """When an admitted Workload is evicted, if its Pods are still not ready."""
-    readiness = condition(obj, "PodsReady")
-    if readiness.get("status") == "True":
-        return None
-    if readiness.get("reason") != "WaitForRecovery":
-        return _since(obj, "Admitted") + rules.timeout
-    return _since(obj, "PodsReady") + rules.recovery_timeout if rules.recovery_timeout else None
-
-
-def must_end_by(obj: Object) -> float | None:
-    """When an admitted Workload has used up its `maximumExecutionTimeSeconds`."""
-    limit = obj.raw["spec"].get("maximumExecutionTimeSeconds")
-    used = status_of(obj).get(_RUN_TIME, 0)
-    return None if limit is None else float(_since(obj, "Admitted") + limit - used)
-
-
-def requeues(obj: Object) -> int:
-    return int((status_of(obj).get("requeueState") or {}).get("count", 0))
 
 
 def _since(obj: Object, kind: str) -> float:

@@ -81,10 +81,12 @@ class _Reclaimable(Schema, frozen=True):
 class _CheckState(Schema, frozen=True):
     name: str
     state: Literal["Pending", "Ready", "Retry", "Rejected"] = "Pending"
+    requeue_after_seconds: Count = 0
 
 
 class _RequeueState(Schema, frozen=True):
     requeue_at: str = ""
+    count: Count = 0
 
 
 class _EvictionCount(Schema, frozen=True):
@@ -103,6 +105,8 @@ class _Status(Schema, frozen=True):
     reclaimable_pods: tuple[_Reclaimable, ...] = ()
     admission_checks: tuple[_CheckState, ...] = ()
     requeue_state: _RequeueState | None = None
+    accumulated_past_execution_time_seconds: Count = 0
+    accumulated_past_exexcution_time_seconds: Count = 0  # as v1beta1 spells it
     scheduling_stats: _SchedulingStats | None = None  # only checked here; evictions add to it
 
 
@@ -132,6 +136,7 @@ def read_workload(obj: Object, env: Environment, key: str = "") -> Workload | No
         obj.meta.uid,
         active=spec.active,
         max_run_time=spec.maximum_execution_time_seconds,
+        max_execution_time=spec.maximum_execution_time_seconds,
     )
     return _with_status(workload, obj, status, env) if status else workload
 
@@ -220,17 +225,43 @@ def _with_status(workload: Workload, obj: Object, status: _Status, env: Environm
             _since(obj, status, reserved) if reserved else workload.created,
             () if true_condition(status.conditions, "Admitted") else awaited,
         )
-    elif status.requeue_state and status.requeue_state.requeue_at:
-        message = "backing off is not modelled; it is planned as if its time had come"
-        env.notices.append(obj.notice("status.requeueState.requeueAt", message))
     evicting = bool(evicted and admission)
-    return replace(
+    workload = replace(
         workload, queued_at=queued_at, admission=admission, evicting=evicting, checks=checks
     )
+    return _with_timers(workload, obj, status, evicted)
+
+
+def _with_timers(
+    workload: Workload, obj: Object, status: _Status, evicted: Condition | None
+) -> Workload:
+    """With the fields that its timers read."""
+    past: float = (
+        status.accumulated_past_execution_time_seconds
+        or status.accumulated_past_exexcution_time_seconds
+    )
+    if (state := status.requeue_state) or past or workload.checks:
+        retries = (each for each in status.admission_checks if each.state == "Retry")
+        pause = max((each.requeue_after_seconds for each in retries), default=0)
+        requeues = state.count if state else 0
+        workload = replace(workload, requeues=requeues, retry_after=pause, past_run_time=past)
+    if state and state.requeue_at and (workload.evicting or not workload.admission):
+        requeue_at = read_time(obj, "status.requeueState.requeueAt", state.requeue_at)
+        workload = replace(workload, requeue_at=requeue_at)
+    admitted = workload.admission and true_condition(status.conditions, "Admitted")
+    if not (admitted and admitted.last_transition_time):
+        return workload
+    since = _since(obj, status, admitted)
+    if evicted:
+        return replace(workload, past_run_time=past + max(_since(obj, status, evicted) - since, 0))
+    ready = next((each for each in status.conditions if each.type == "PodsReady"), None)
+    is_ready = {"True": True, "False": False}.get(ready.status) if ready else None
+    lost_at = _since(obj, status, ready) if ready and ready.reason == "WaitForRecovery" else None
+    return replace(workload, admitted_at=since, pods_ready=is_ready, unready_since=lost_at)
 
 
 def _requeues_by_eviction(reason: str, env: Environment) -> bool:
-    waiting = env.configuration.pods_ready
+    waiting = env.configuration.settings.pods_ready
     if reason == "PodsReadyTimeout":
         return waiting is None or waiting.requeue_by_eviction
     return reason == "AdmissionCheck"
