@@ -51,7 +51,7 @@ def test_a_stage_needs_only_its_own_crds_and_names_those_that_are_missing(bare, 
 
 def test_a_lack_of_rights_or_a_bad_setting_is_a_clear_error(bare, tmp_path):
     nobody = bare.plane.kubeconfig_for(NAMESPACE, "nobody")
-    assert "you may not list jobs.batch, namespaces" in error_of(
+    assert "you may not list deployments.apps, jobs.batch" in error_of(
         nobody, "--stages=pack", "--dry-run"
     )
     reader = ("create", "clusterrolebinding", "reader", "--clusterrole=apportion-read")

@@ -16,9 +16,10 @@ from apportion._engine import STAGES, Admitted, Engine, Options
 from apportion._files import Document
 from apportion._kube import tasks
 from apportion._kube.resources import ApiResource
+from apportion._manifests import kinds
 from apportion._manifests.objects import Object
 from tests import builders
-from tests.controller.objects import queue, workload
+from tests.controller.objects import pod, queue, workload
 from tests.manifests.join.random_objects import any_object
 
 RESOURCES = {
@@ -99,3 +100,26 @@ async def test_an_admission_whose_answer_comes_during_a_join_keeps_its_quota(mon
     record.writing = False
     await joining
     assert not [each for each in sync.engine.settle(0) if isinstance(each, Admitted)]
+
+
+def test_a_bare_pod_whose_binding_is_refused_late_still_backs_off():
+    sync, bare = new_sync(), pod("bare") | {"status": {"phase": "Pending"}}
+    for each in (builders.node("a"), bare):
+        sync.store.watched(ref_of(each), each)
+    catch_up(sync)
+    work, obj = sync.record("default/pod/bare"), sync.store.get(ref_of(bare))
+    work.busy = True
+    sync.assume(obj, "a")
+    assert state_of(sync)["pods"]["default/bare"].node == "a"
+
+    sync.assume(obj, "")
+    work.busy, work.refused = False, kinds.POD
+    sync.touch(work)
+    state = state_of(sync)
+    assert (state["pods"], state["work"]) == ({}, {})
+    work.refused = None
+    sync.touch(work)
+    assert list(state_of(sync)["work"]) == ["default/pod/bare"]
+    sync.store.watched(obj.ref, None)
+    catch_up(sync)
+    assert not sync.records

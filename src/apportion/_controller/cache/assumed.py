@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -71,6 +72,13 @@ class AssumedWorkloads:
         job = work.objects.root if work.is_of_live_kind else None
         for each in records:
             each.work, each.owner = work, job if job and is_owned_by(each.obj, job) else None
+
+    def forget_removed(self, records: Iterable[WorkloadRecord]) -> None:
+        """Call it once all work is updated, since a Workload may only have moved to other work."""
+        for each in records:
+            is_removed = each.obj.name not in each.work.objects.workloads
+            if is_removed and self.records.get(each.obj.key) is each:
+                del self.records[each.obj.key]
 
     def update_uncreated(self, work: WorkRecord) -> None:
         """A job queues even before its Workload exists.

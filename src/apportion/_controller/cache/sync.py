@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -31,6 +32,8 @@ from apportion._model.pods import Pod
 from apportion._model.work import Work
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _JOINED_KINDS = frozenset((*LIVE_OWNERS, *kinds.BINDINGS, kinds.POD, kinds.WORKLOAD))
 _FEWEST_BETWEEN_COUNTS = 10
@@ -65,6 +68,7 @@ class EngineSync:
         self._join = Join({HUB: self.config.env}, karmada.Policies([]), reader, {})
         self._waiting_pods = WaitingPods(invalid, admits=admits)
         self._watched, self._dry_run = watched, dry_run
+        self._emptied: dict[Ref, WorkRecord] = {}  # kept for the state of their writes
         self._with_volumes: set[WorkRecord] = set()
         self._until_next_count = 1
 
@@ -143,28 +147,29 @@ class EngineSync:
         earlier: list[WorkloadRecord] = []
         for objects in self._join.steps():
             if objects:
-                work = self.records.get(objects) or WorkRecord(objects)
-                self.records[objects], changed[work] = work, None
+                changed[work := self._record_of(objects)] = None
                 earlier += work.workloads
-                self.workloads.update(work)
+                _log_faults(self.workloads.update, work)
             yield
-        # Only now is it known which of them have gone, and which have moved to other work.
-        for each in earlier:
-            if each not in each.work.workloads and self.workloads.records.get(each.obj.key) is each:
-                del self.workloads.records[each.obj.key]
+        self.workloads.forget_removed(earlier)
         for work in changed:
-            try:
-                self._update(work)
-            except Exception:  # One piece of work must not stop the others.
-                log.exception("cannot follow a piece of work", extra={"work": work.name})
+            _log_faults(self._update, work)
             yield
         for event in self._with_assumed(self._join.take_events()):
-            self.engine.apply(event)
+            _log_faults(self.engine.apply, event)
             yield
         self.invalid.warn(self.config.warnings)
         self.config.warnings.clear()
         if self._until_next_count <= 0:
             self._expect_pods()
+
+    def _record_of(self, objects: WorkObjects) -> WorkRecord:
+        """A bare Pod is no work while we bind it. If that is refused, it keeps its back-off."""
+        if (work := self.records.get(objects)) is None:
+            work = self._emptied.pop(objects.ref, None) or WorkRecord(objects)
+            self.records.pop(work.objects, None)
+            work.objects, self.records[objects] = objects, work
+        return work
 
     def _with_assumed(self, events: Iterable[Put | Remove]) -> Iterator[Put | Remove]:
         """The join's events, with work as we want it. Removals go first, to free their keys."""
@@ -172,7 +177,7 @@ class EngineSync:
         for event in events:
             value = event.value
             if isinstance(value, Work) and isinstance(event, Put):
-                if spec := self.record(value.key).spec:
+                if (spec := self.record(value.key).spec) and spec.key == value.key:
                     self._until_next_count -= spec.packs and not self.engine.work(spec.key)
                     puts.append(Put(spec))
                     continue
@@ -193,9 +198,15 @@ class EngineSync:
         work.gate_reasons = {}
         work.spec = self._as_shown(work) if self._dry_run else self._spec(work)
         (self._with_volumes.add if _has_volumes(work) else self._with_volumes.discard)(work)
-        if not (objects.root or objects.workloads or objects.pods or objects.binding):
-            del self.records[objects]
-            work.cancel_timer()
+        if objects.root or objects.workloads or objects.pods or objects.binding:
+            return
+        if work.busy or work.refused:
+            self._emptied[objects.ref] = work
+            return
+        if self._emptied.get(objects.ref) is work:
+            del self._emptied[objects.ref]
+        del self.records[objects]
+        work.cancel_timer()
 
     def _spec(self, work: WorkRecord) -> Work | None:
         """What the engine is to have of a piece of work."""
@@ -252,6 +263,15 @@ class EngineSync:
         self.engine.apply(ExpectPods(counts))
         unowned = sum(not pod.owner for pod in others)
         self._until_next_count = max(len(self.records) + unowned, _FEWEST_BETWEEN_COUNTS)
+
+
+def _log_faults(step: Callable[[T], object], item: T) -> None:
+    """One piece of work must not stop the others."""
+    try:
+        step(item)
+    except Exception:
+        name = item.name if isinstance(item, WorkRecord) else ""
+        log.exception("cannot follow a piece of work", extra={"work": name})
 
 
 def _suspended(binding: Binding) -> Binding:
