@@ -199,7 +199,9 @@ def test_without_any_kubeconfig_the_error_says_where_we_looked():
     ("cluster", "user", "expected"),
     [
         ({"server": "https://127.0.0.1:port"}, {}, "cluster c: server: expected an address"),
-        ({"server": 5}, {}, "cluster c: .*server"),
+        ({"server": 5}, {}, "cluster c: server: expected text$"),
+        ({}, {"token": 123456}, "user u: token: expected text$"),
+        ({}, {"exec": {"command": "x"}}, "user u: exec.apiVersion: missing"),
         ({"certificate-authority-data": "x"}, {}, "certificate-authority-data: expected base64"),
         ({"certificate-authority-data": "eA==", "insecure-skip-tls-verify": True}, {}, "insecure"),
         ({"proxy-url": "socks5://127.0.0.1:1"}, {}, "only HTTP proxies"),

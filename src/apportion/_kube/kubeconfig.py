@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 from urllib.parse import quote, urlsplit
 
-import msgspec
 from msgspec import Struct, field
 
 from apportion._files import read_documents, read_text
+from apportion._files.schema import FieldError, convert
 from apportion._kube.connection import Connection, proxy_from_environment
 from apportion._kube.credentials import CredentialSource, ExecPlugin, Stored
 from apportion._model.errors import InputError
@@ -87,13 +87,11 @@ class _Entry(NamedTuple):
     value: Any
 
     def decoded(self, shape: type[T]) -> T:
-        value = self.value or {}
-        if isinstance(value, dict):
-            value = {key: item for key, item in value.items() if item is not None}
         try:
-            return msgspec.convert(value, shape)
-        except msgspec.ValidationError as error:
-            raise self.error(str(error)) from None
+            return convert(self.value or {}, shape, "")
+        except FieldError as error:
+            # The value may be a secret.
+            raise self.error(error.problem.partition(", got ")[0], error.field) from None
 
     def path(self, relative: str) -> Path:
         return self.file.absolute().parent / relative
