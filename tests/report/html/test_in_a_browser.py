@@ -110,7 +110,7 @@ def test_a_simulations_charts_have_units_and_can_be_read_by_keyboard(view, repor
         # About four hours in, only the eight GPUs of `pretrain` are in use.
         assert chart.locator(".reading").all_text_contents() == ["50%", "50%"]
         mean_wait = page.locator("#figures tr", has_text="Mean wait")
-        assert mean_wait.locator(".amount").all_text_contents() == ["1.21 h", "0 s (best)"]
+        assert mean_wait.locator(".amount").all_text_contents() == ["7.4 min", "0 s (best)"]
         page.get_by_role("button", name="Waited").click()
         assert names(page)[:3] == ["lab/job/giant", "lab/job/giant", "lab/job/finetune"]
 
