@@ -2,20 +2,20 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
+from functools import partial
 
 _NUMBER = re.compile(r"[-+]?(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})(?:[eE][-+]?\d{1,2})?", re.ASCII)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,. '\u2019\u00a0\u202f])\d{3}(?:\1\d{3})*(?:[.,]\d+)?")
-_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)")
+_YEAR_FIRST = re.compile(r"\d{4}[-/.](\d\d?)[-/.](\d\d?)(?!\d)")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
-_CLOCK = re.compile(
-    r"(?:,? +|T)(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?)\s*(?P<half>[AP]M)?"
-    r" *(?P<zone>[-+]\d\d(?::?\d\d)?)? *(?:Z|UTC|GMT)?$",
-    re.IGNORECASE,
-)
-_NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%a %d %b %Y")
+# No zone means UTC anyway, and beside an offset dateutil would ignore or negate that offset.
+_UTC_NAME = re.compile(r"UTC|GMT|Z$", re.IGNORECASE)
+# dateutil refuses 18:17 PM.
+_NEEDLESS_HALF = re.compile(r"(?<![\d:])((?:1[3-9]|2\d):[\d:.,]+)\s*PM", re.IGNORECASE)
+_LONGEST_DATE = 80
 
 
 class DateOrder(Enum):
@@ -50,47 +50,48 @@ def date_order_shown(text: str) -> DateOrder | None:
 
 
 def parse_time(text: str, order: DateOrder | None, decimal_comma: bool) -> float:
+    """A number as it is, or a date as seconds since 1970. `order` is that of its column."""
     if _NUMBER.fullmatch(text.replace(",", ".")) or _GROUPED.fullmatch(text):
         return float(parse_number(text, decimal_comma))
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
-        moment = _spelt_otherwise(text, order)
+        moment = _parse_date(text, order)
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-def _spelt_otherwise(text: str, order: DateOrder | None) -> datetime:
-    clock = _CLOCK.search(text[:80])
-    date = _iso_date(text[: clock.start()] if clock else text, order)
-    try:
-        return datetime.fromisoformat(f"{date}T{_iso_clock(clock)}" if clock else date)
-    except ValueError:
-        expected = "seconds, or a date such as 2024-03-31 14:05:00"
-        raise ValueError(f"expected {expected}, found {text[:40]!r}") from None
+def _parse_date(text: str, order: DateOrder | None) -> datetime:
+    """A date in any spelling, but only if dateutil had to guess no part of it."""
+    from dateutil.parser import parse  # Late, since few inputs need it.
 
-
-def _iso_date(text: str, order: DateOrder | None) -> str:
-    """Empty if the text is no date."""
-    if found := _YEAR_FIRST.fullmatch(text):
-        return f"{found[1]}-{found[2]:0>2}-{found[3]:0>2}"
-    if found := _YEAR_LAST.fullmatch(text):
-        day, _, month, year = found.groups()
-        if order is None and int(day) != int(month):
+    written, day_first = None, False  # the month and the day, where both are numbers
+    if found := _YEAR_FIRST.match(text):
+        written = int(found[1]), int(found[2])
+    elif found := _YEAR_LAST.match(text):
+        first, second = int(found[1]), int(found[3])
+        if order is None and first != second:
             raise ValueError(
                 f"{text!r} may have the day or the month first; write it as YYYY-MM-DD"
             )
-        if order is DateOrder.MONTH_FIRST:
-            day, month = month, day
-        return f"{year if len(year) == 4 else '20' + year}-{month:0>2}-{day:0>2}"
-    words = re.sub(r"[-,. ]+", " ", text)
-    for spelling in _NAMED_MONTHS:
-        with suppress(ValueError):
-            return datetime.strptime(words, spelling).date().isoformat()
-    return ""
+        day_first = order is DateOrder.DAY_FIRST
+        written = (second, first) if day_first else (first, second)
+    plain = _NEEDLESS_HALF.sub(r"\1", _UTC_NAME.sub(" ", text[:_LONGEST_DATE]))
+    read = partial(parse, plain, dayfirst=day_first, tzinfos=_offset_zone)
+    with suppress(ValueError, ArithmeticError):
+        moment = read(default=datetime(4, 1, 1))
+        # A part that is missing is taken from the default, so a second default reveals it.
+        may_lack = moment.year == 4 or 1 in (moment.month, moment.day)
+        is_whole = not may_lack or moment == read(default=datetime(8, 3, 3))
+        names_month = f"{moment:%b}".lower() in text.lower()
+        is_as_written = written == (moment.month, moment.day) if written else names_month
+        if is_whole and is_as_written and len(text) <= _LONGEST_DATE:
+            return moment
+    expected = "seconds, or a date such as 2024-03-31 14:05:00"
+    raise ValueError(f"expected {expected}, found {text[:40]!r}")
 
 
-def _iso_clock(clock: re.Match[str]) -> str:
-    hour = int(clock["hour"])
-    if clock["half"] and hour <= 12:
-        hour = hour % 12 + (12 if clock["half"].upper() == "PM" else 0)
-    return f"{hour:02}{clock['rest']}{clock['zone'] or ''}"
+def _offset_zone(name: str | None, offset: int | None) -> timezone:
+    """Named zones are refused: CST is several, and dateutil would read it as the local one."""
+    if name not in (None, "UTC"):
+        raise ValueError(name)
+    return timezone(timedelta(seconds=offset or 0))
