@@ -188,7 +188,7 @@ class Cluster:
             cycle = run_to_end(self.admitter.cycle(self.now + tick, self.checker))
             if cycle is None:
                 return admitted
-            self.journal.assign(self, "now", self.now + tick)
+            self.journal.edit(self).now += tick
             admitted += [key for key, _ in cycle.admitted]
             self.evictions += cycle.evicted
             for eviction in cycle.evicted if victims != "linger" else ():

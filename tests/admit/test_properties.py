@@ -59,7 +59,7 @@ class History:
             ]
         )
         self.cluster.add(value)
-        self.cluster.journal.assign(self, "settings", [*self.settings, value])
+        self.cluster.journal.edit(self).settings = [*self.settings, value]
 
     def rebuilt(self):
         """A new cluster that is given only what a dump of this one would hold."""

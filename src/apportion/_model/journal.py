@@ -47,11 +47,6 @@ class Journal:
         """The target, to set a field on: `journal.edit(node).ready = True`. Do not keep it."""
         return cast(T, _RecordingSetter(self, target)) if self.recording else target
 
-    def assign(self, target: object, attribute: str, value: object) -> None:
-        if self.recording:
-            self._inverses.append((setattr, (target, attribute, getattr(target, attribute))))
-        setattr(target, attribute, value)
-
     def _begin(self) -> int:
         self._depth += 1
         self.recording = True
