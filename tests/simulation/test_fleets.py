@@ -2,6 +2,7 @@
 
 import pytest
 
+import apportion
 from apportion import InputError
 from tests import builders
 from tests.builders import cluster, inside, node, policy
@@ -102,3 +103,12 @@ def test_work_tied_to_a_lost_node_by_a_topology_is_admitted_anew(simulate):
 def test_a_bad_outage_is_explained(simulate, outage, message):
     with pytest.raises(InputError, match=f"^--outage: .*{message}"):
         simulate(two_clusters(), table(("j", 0, 1, 1)), outage=outage)
+
+
+def test_an_ignored_strategy_has_one_warning_as_in_a_plan(simulate):
+    web = builders.deployment("web", 2, queue="main")
+    web["metadata"]["annotations"] = {"apportion.dev/strategy": "fill"}
+    fleet = [*quota(4), builders.node("a"), web]
+    (warning,) = apportion.plan(fleet).to_dict()["warnings"]
+    assert "fill does not apply to pods admitted one by one" in warning
+    assert simulate(fleet)["warnings"] == [warning]

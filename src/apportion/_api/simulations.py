@@ -68,7 +68,7 @@ def simulate_jobs(
             phase = f"Simulating {variant.name}, {len(scenario.arrivals):,} workloads; arrived"
             progress.begin(phase, lambda: len(simulator.histories))
         simulator.run()
-        warnings.update(scenario.warnings)
+        warnings.update(simulator.warnings)
         for cluster in simulator.engine.clusters():
             warnings.update(cluster.admitter.warnings() if cluster.has_queues else ())
         return summarise_run(variant.name, simulator, variant.settings)

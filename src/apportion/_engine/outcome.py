@@ -90,16 +90,9 @@ class OutcomeBuilder:
             entry.packings.append((unit.cluster.name, unit.packing))
             reserved = sum(each.count for each in unit.packing.reservations)
             entry.running += sum(unit.cluster.packer.running(unit.key).values()) - reserved
-            if unit.packing.strategy and unit.ignores_strategy:
-                self._warn_of_ignored_strategy(work)
+            if warning := unit.strategy_warning:
+                self._warnings.add(warning)
         self._packing.update(entries)
-
-    def _warn_of_ignored_strategy(self, work: WorkView) -> None:
-        if work.spec.strategy and len(work.spec.workloads) > 1:
-            return  # its annotation had a warning when it was read
-        name = work.spec.strategy or self._options.strategy
-        message = f"{name} does not apply to pods admitted one by one; auto is used"
-        self._warnings.add(InputWarning(work.key, "strategy", message))
 
 
 def _workload_outcome(unit: UnitView) -> WorkloadOutcome:

@@ -185,6 +185,15 @@ class SchedulingUnit:
             return len(spec.workloads) > 1
         return self.workload is not None and self.key != scoped(self.cluster.name, spec.key)
 
+    @property
+    def strategy_warning(self) -> InputWarning | None:
+        """Set if it was packed without the strategy that was asked for."""
+        if not (self.packing and self.packing.strategy and self.ignores_strategy):
+            return None
+        name = self.work.spec.strategy or self.cluster.options.strategy
+        message = f"{name} does not apply to pods admitted one by one; auto is used"
+        return InputWarning(self.work.key, "strategy", message)
+
     def pods(self) -> tuple[PendingPods, ...]:
         """All of its pods, running or not, restricted to their flavors and topology domains."""
         if self.workload is None:

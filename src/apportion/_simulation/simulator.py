@@ -7,6 +7,7 @@ from math import inf
 
 from apportion._admit.reasons import BackingOff
 from apportion._engine import Decision, Engine, Evicted, Interrupted, Options, Packed, WorkView
+from apportion._model.errors import InputWarning
 from apportion._model.events import ExpectPods, Put
 from apportion._model.pods import PodRequirements
 from apportion._model.reasons import Reason
@@ -32,6 +33,7 @@ class Simulator:
         self.is_settled = False  # the run ended because nothing more could happen
         self.histories: list[WorkHistory] = []
         self.reasons: dict[str, Reason] = {}  # why work still waits at the end
+        self.warnings: set[InputWarning] = set(scenario.warnings)
         self._scenario = scenario
         self._until = None if settings.until is None else ticks(settings.until)
         self._checkpoint = ticks(settings.checkpoint or 0)
@@ -230,6 +232,8 @@ class Simulator:
             self.reasons.pop(history.key, None)
         if (due := history.due) is not None:
             heappush(self._ends, (due, history.key))
+        if work.spec.strategy or self.engine.options.strategy:
+            self.warnings.update(filter(None, (unit.strategy_warning for unit in work.units)))
         self.metrics.read_work(work, running=history.running)
 
     def _stop(self, key: str, *, preempted: bool) -> None:

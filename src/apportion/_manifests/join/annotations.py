@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from apportion._manifests.annotations import LIMIT, RUN_TIME, STRATEGY, Texts, annotations_of
+from apportion._manifests.annotations import LIMIT, RUN_TIME, Texts, annotations_of
 from apportion._manifests.jobs.job import Job
 from apportion._manifests.objects import Object
 from apportion._model.errors import InputWarning
@@ -17,9 +17,6 @@ def with_annotations(work: Work, obj: Object, job: Job | None, notices: list[Inp
     texts = annotations_of(obj)
     work = _as_asked(work, texts)
     notices += texts.misspelt()
-    if work.strategy in ("fill", "each") and len(work.workloads) > 1:
-        message = f"{work.strategy} does not apply to pods admitted one by one; auto is used"
-        notices.append(obj.notice(f"metadata.annotations.{STRATEGY}", message))
     return work
 
 
