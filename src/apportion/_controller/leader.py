@@ -9,8 +9,10 @@ decision, so whatever reads the engine or the records waits until the round has 
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import Any, NoReturn
 
@@ -21,7 +23,7 @@ from apportion._controller.cache.store import Store
 from apportion._controller.cache.sync import EngineSync
 from apportion._controller.cache.watched_kinds import WatchedKinds
 from apportion._controller.metrics import ControllerMetrics
-from apportion._controller.reconcilers.binding import HOLD_SECONDS, BindingReconciler
+from apportion._controller.reconcilers.binding import BindingReconciler
 from apportion._controller.reconcilers.cleanup import CleanupReconciler
 from apportion._controller.reconcilers.context import ReconcileContext
 from apportion._controller.reconcilers.job import JobReconciler
@@ -32,7 +34,16 @@ from apportion._controller.reconcilers.workload import WorkloadReconciler
 from apportion._controller.unsupported import warn_of_unsupported
 from apportion._controller.writes.work_queue import WorkQueue, Write
 from apportion._controller.writes.writer import MOST_IN_FLIGHT, StaleObject, Writer, WriteRefused
-from apportion._engine import Admitted, Decision, Engine, Evicted, Interrupted, Options, Packed
+from apportion._engine import (
+    Admitted,
+    Decision,
+    Engine,
+    Evicted,
+    Interrupted,
+    Options,
+    Packed,
+    Requeued,
+)
 from apportion._kube.backoff import Backoff
 from apportion._kube.client import KubeClient
 from apportion._kube.recorder import Recorder
@@ -49,7 +60,6 @@ _DECIDING_SHARE = 0.25
 _ROUND_SECONDS = 0.04
 _RESYNC_SECONDS = 0.2
 _RESYNC_SHARE = 0.02  # of the time, at most
-_EXPIRY_SECONDS = 10
 _LONGEST_BACKOFF = 30
 
 
@@ -117,7 +127,7 @@ class Leader:
             *(each.run() for each in self._informers.informers),
             *(self._work_queue.work() for _ in range(MOST_IN_FLIGHT)),
             *(each.status_queue.work() for each in with_statuses),
-            *(self._decide(), self._resync(), self._expire(), self._context.recorder.run()),
+            *(self._decide(), self._resync(), self._context.recorder.run()),
         ]
 
         def backlog() -> int:
@@ -132,8 +142,6 @@ class Leader:
                     group.create_task(job)
         finally:
             self._metrics.reset_gauges()
-            for work in self._sync.records.values():
-                work.cancel_timer()
 
     async def wind_down(self, seconds: float) -> None:
         """Begin nothing new, and let what has begun end, so that no gang is left half bound."""
@@ -169,7 +177,11 @@ class Leader:
             self._is_settled.set()
             self._resync_due.set()
             await asyncio.sleep(_ROUND_SECONDS)
-            await self._context.changes.wait()
+            # The engine is told the time in whole seconds.
+            due = self._engine.next_due()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None if due is None else math.ceil(due) - time.time()):
+                    await self._context.changes.wait()
 
     async def _round(self, busy_for: float, *, adopting: bool) -> bool:
         """Whether the engine has settled."""
@@ -208,7 +220,7 @@ class Leader:
 
     def _note(self, decision: Decision) -> WorkRecord:
         work = self._sync.record(decision.work)
-        if isinstance(decision, Admitted | Evicted):
+        if isinstance(decision, Admitted | Evicted | Requeued):
             self._workloads.note(decision, work)
         elif isinstance(decision, Packed):
             self._binder.note(decision, work)
@@ -264,8 +276,11 @@ class Leader:
         """What was decided for the refused object is taken back, so that others can have it."""
         work.refused = refusal.kind
         work.backoff = work.backoff or Backoff(0.5, _LONGEST_BACKOFF)
-        work.cancel_timer()
-        self._context.requeue_at(work, time.time() + work.backoff.next())
+        asyncio.get_running_loop().call_later(work.backoff.next(), self._retry, work)
+
+    def _retry(self, work: WorkRecord) -> None:
+        work.refused = None
+        self._context.enqueue(work)
 
     async def _resync(self) -> None:
         """Statuses that depend on many objects are brought up to date together."""
@@ -287,13 +302,6 @@ class Leader:
             if is_done:
                 return seconds
             await asyncio.sleep(0)
-
-    async def _expire(self) -> None:
-        while "place" in self.stages:
-            await asyncio.sleep(_EXPIRY_SECONDS)
-            await _until_set(self._between_decisions)
-            if self._engine.expire_assumed(time.time() - HOLD_SECONDS):
-                self._context.changes.set()
 
 
 async def _until_set(event: asyncio.Event) -> None:

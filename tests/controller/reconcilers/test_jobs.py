@@ -214,12 +214,14 @@ def test_admission_checks_hold_a_job_back_add_to_its_pods_and_can_reject_it(clus
         cluster.set_status("Workload", name, admissionChecks=[asked | {"state": state, **more}])
         return asked["state"]
 
-    assert answer("Retry") == "Pending"
+    assert answer("Retry", requeueAfterSeconds=3) == "Pending"
+    cluster.until_told("Workload", name, "requeueAt")
     assert cluster.get("Job", "checked")["spec"]["suspend"]
     cluster.until_told("Workload", name, "Previously: Retry")
     answer("Ready", podSetUpdates=[{"name": "main", "nodeSelector": {"paid": "yes"}}])
     started = cluster.until("Job", "checked", lambda j: not j["spec"]["suspend"])
     assert started["spec"]["template"]["spec"]["nodeSelector"] == {"paid": "yes"}
+    assert "requeueState" not in cluster.get("Workload", name)["status"]
     answer("Rejected")
     rejected = cluster.until_told("Workload", name, "it is deactivated")
     assert condition(rejected, "Evicted")["reason"] == "DeactivatedDueToAdmissionCheck"

@@ -11,6 +11,7 @@ from apportion._controller.cache.records import WorkloadRecord, WorkRecord
 from apportion._engine import Engine
 from apportion._files import Document
 from apportion._manifests import kinds
+from apportion._manifests.conditions import condition
 from apportion._manifests.jobs.equivalence import equivalent_to_workload
 from apportion._manifests.jobs.job import Job
 from apportion._manifests.jobs.registry import LIVE_INTEGRATIONS
@@ -22,6 +23,7 @@ from apportion._manifests.kueue.workloads import read_workload
 from apportion._manifests.objects import KUEUE, Object
 from apportion._model.errors import InputError
 from apportion._model.events import Release
+from apportion._model.queues import PodsReady
 from apportion._model.workloads import Workload
 
 log = logging.getLogger(__name__)
@@ -58,6 +60,8 @@ class AssumedWorkloads:
         if self._invalid.problem(obj.ref):
             new = None if transitions.is_finished(obj) else self._without_templates(obj) or old
         record.workload, record.read_from = new, (obj, env)
+        if new is None or new.requeue_at != record.ended_backoff:
+            record.ended_backoff = None
         if is_edited or new is None:
             record.admission = record.eviction = None
         elif old and old.evicting and not new.admission:
@@ -72,6 +76,7 @@ class AssumedWorkloads:
         job = work.objects.root if work.is_of_live_kind else None
         for each in records:
             each.work, each.owner = work, job if job and is_owned_by(each.obj, job) else None
+            each.awaits_pods = bool(each.owner and self._pods_ready)
 
     def forget_removed(self, records: Iterable[WorkloadRecord]) -> None:
         """Call it once all work is updated, since a Workload may only have moved to other work."""
@@ -118,12 +123,37 @@ class AssumedWorkloads:
         record.unmanaged, record.gated = unmanaged, self._is_gated(record)
         if record is record.work.uncreated_workload or not self._may_be_written(record):
             _drop_outdated_decisions(record, workload)
+        record.new_readiness = self._new_readiness(record, workload)
         return replace(
             workload,
             admission=record.admission or workload.admission,
             evicting=workload.evicting or bool(record.eviction),
             managed=not (unmanaged or record.gated),
+            requeue_at=None if record.ended_backoff is not None else workload.requeue_at,
+            # Only a condition that we keep, and that is up to date, may run out of time.
+            pods_ready=workload.pods_ready if record.owner and not record.new_readiness else None,
         )
+
+    @property
+    def _pods_ready(self) -> PodsReady | None:
+        return self._config.env.configuration.settings.pods_ready
+
+    def _new_readiness(self, record: WorkloadRecord, workload: Workload) -> str:
+        """Until a Workload has quota, its PodsReady condition goes with the other writes."""
+        job, work, rules = record.owner, record.work, self._pods_ready
+        if not (rules and job and workload.admission and record is work.job_workload):
+            return ""
+        is_ready = LIVE_INTEGRATIONS[job.group_kind].ready(job)
+        reason = transitions.readiness_reason(
+            record.obj,
+            rules,
+            is_ready=is_ready,
+            has_run=is_ready or any(pod.phase != "Pending" for pod in work.objects.pods.values()),
+            unwatched_until=0 if record.is_readiness_kept else time.time(),
+        )
+        is_right = reason == condition(record.obj, "PodsReady").get("reason")
+        record.is_readiness_kept |= is_right
+        return "" if is_right else reason
 
     def _may_be_written(self, record: WorkloadRecord) -> bool:
         """Whether a write is under way, or its answer may have come since the join began."""
@@ -170,15 +200,14 @@ class AssumedWorkloads:
             return True
         if self._invalid.problem(obj.ref) or transitions.has_lost_its_job(obj):
             return True
-        if record.owner:
-            if (job := work.job) is None or record is not (work.job_workload or work.queued[0]):
-                return True  # nothing would stop its Pods
-            may_start = job.is_stopped or job.integration.is_run_elsewhere(job.obj)
-            if not (
-                workload.admission or (may_start and equivalent_to_workload(job, workload, obj))
-            ):
-                return True
-        return not workload.admission and transitions.requeue_time(obj) > time.time()
+        if record.owner is None:
+            return False
+        if (job := work.job) is None or record is not (work.job_workload or work.queued[0]):
+            return True  # nothing would stop its Pods
+        may_start = job.is_stopped or job.integration.is_run_elsewhere(job.obj)
+        return not (
+            workload.admission or (may_start and equivalent_to_workload(job, workload, obj))
+        )
 
 
 def _seniority(record: WorkloadRecord) -> tuple[bool, bool, float]:

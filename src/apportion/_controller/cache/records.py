@@ -1,6 +1,5 @@
 """What the controller keeps about each piece of work, beside its objects."""
 
-import asyncio
 from dataclasses import dataclass, field
 
 from apportion._kube.backoff import Backoff
@@ -26,10 +25,13 @@ class WorkloadRecord:
     read_from: tuple[Object, Environment] | None = None
     admission: Admission | None = None
     eviction: Eviction | None = None
+    ended_backoff: float | None = None  # the `requeueAt` that the engine has seen pass
     writing: bool = False
     unmanaged: str = ""  # why it is never admitted or evicted
     gated: bool = False  # kept out of its queue for now
     reported: tuple[object, ...] = ()  # the inputs for which its pending status was found right
+    awaits_pods: bool = False  # `waitForPodsReady` is on, and it is a job's
+    new_readiness: str = ""  # the reason that its PodsReady condition should have, but has not
     is_readiness_kept: bool = False  # this leader has found its PodsReady condition right
     keeps_pod_sets: bool = False  # the server has refused to change their form
 
@@ -53,7 +55,6 @@ class WorkRecord:
     busy: bool = False
     refused: GroupKind | None = None  # it backs off after a write of this kind was refused
     backoff: Backoff | None = None
-    timer: asyncio.TimerHandle | None = None
 
     @property
     def name(self) -> str:
@@ -85,8 +86,3 @@ class WorkRecord:
         if self.uncreated_workload:
             return [self.uncreated_workload]
         return [each for each in self.workloads if each.workload]
-
-    def cancel_timer(self) -> None:
-        if self.timer:
-            self.timer.cancel()
-            self.timer = None

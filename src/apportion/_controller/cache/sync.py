@@ -206,7 +206,6 @@ class EngineSync:
         if self._emptied.get(objects.ref) is work:
             del self._emptied[objects.ref]
         del self.records[objects]
-        work.cancel_timer()
 
     def _spec(self, work: WorkRecord) -> Work | None:
         """What the engine is to have of a piece of work."""

@@ -25,10 +25,8 @@ from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.errors import InputError
 from apportion._model.events import Assume
 from apportion._model.frozen import EMPTY, FrozenMap
+from apportion._model.lifecycle import ASSUMED_SECONDS
 from apportion._model.reasons import Reason
-
-# A summary that has not shown a placement by then is taken to include it.
-HOLD_SECONDS = 300
 
 
 class BindingReconciler:
@@ -48,7 +46,7 @@ class BindingReconciler:
             at = latest_time([status.get("lastScheduledTime") or ""])
             if not at and not binding.skip_reason:
                 at = time.time()
-            if at > time.time() - HOLD_SECONDS:
+            if at > time.time() - ASSUMED_SECONDS:
                 reports = status.get("aggregatedStatus") or ()
                 seen = {each["clusterName"] for each in reports if each.get("health") == "Healthy"}
                 counted = FrozenMap(

@@ -2,16 +2,14 @@
 
 import asyncio
 import logging
-import time
 from dataclasses import dataclass
 
-from apportion._controller.cache.records import WorkloadRecord, WorkRecord
+from apportion._controller.cache.records import WorkRecord
 from apportion._controller.cache.sync import EngineSync
 from apportion._controller.metrics import ControllerMetrics
 from apportion._controller.writes.work_queue import WorkQueue
 from apportion._controller.writes.writer import Writer
 from apportion._kube.recorder import Recorder
-from apportion._manifests.kueue.configuration import PodsReady
 from apportion._manifests.objects import Object
 from apportion._model.reasons import Reason
 
@@ -32,28 +30,12 @@ class ReconcileContext:
         self.sync.touch(work)
         self.changes.set()
 
-    def requeue_at(self, work: WorkRecord, moment: float) -> None:
-        """Reconcile a piece of work at a Unix time, if not sooner."""
-        loop = asyncio.get_running_loop()
-        when = loop.time() + moment - time.time()
-        if not work.timer or work.timer.when() > when + 0.01:
-            work.cancel_timer()
-            work.timer = loop.call_at(when, self._on_timer, work)
-
-    def pods_ready(self, record: WorkloadRecord) -> PodsReady | None:
-        """The settings of `waitForPodsReady`, if it is on and the Workload is a job's."""
-        return self.sync.config.env.configuration.pods_ready if record.owner else None
-
     def record_event(
         self, obj: Object, reason: str, message: str, *, warning: bool = False
     ) -> None:
         """An Event and a line in the log, for something that was just written."""
         self.recorder.record(obj.raw, reason, message, warning=warning)
         log.info(message, extra={"object": obj.subject, "reason": reason})
-
-    def _on_timer(self, work: WorkRecord) -> None:
-        work.timer = work.refused = None
-        self.enqueue(work)
 
 
 def condition_message(reason: Reason) -> str:

@@ -57,7 +57,7 @@ class PendingStatusReconciler:
         written = condition(obj, "QuotaReserved")
         is_known = written.get("reason") == reason
         is_known = is_known and has_same_cause(written.get("message", ""), message)
-        awaits_pods = bool(self._context.pods_ready(record))
+        awaits_pods = record.awaits_pods
         if is_known and record.reported == (obj, workload, awaits_pods):
             return None
         status = transitions.waiting(
@@ -83,7 +83,7 @@ class PendingStatusReconciler:
         if record.unmanaged:
             message = f"it is never admitted: {record.unmanaged}"
             return ("Misconfigured", message) if job else None
-        if record.workload is None or record.gated:
+        if record.workload is None or record.gated or record.workload.requeue_at is not None:
             written = condition(record.obj, "QuotaReserved")
             is_deprecated = written.get("reason") == "Pending"
             return ("PendingEvaluation", written["message"]) if is_deprecated else None

@@ -10,13 +10,12 @@ from apportion._controller.cache.records import WorkloadRecord, WorkRecord
 from apportion._controller.reconcilers.context import ReconcileContext
 from apportion._controller.writes.work_queue import Write
 from apportion._controller.writes.writer import Writer
-from apportion._engine import Admitted, Evicted
+from apportion._engine import Admitted, Evicted, Requeued
 from apportion._files.schema import Raw
 from apportion._manifests.conditions import condition, is_condition_true, is_same_status, status_of
 from apportion._manifests.jobs.registry import LIVE_INTEGRATIONS
 from apportion._manifests.join.owners import direct_owner, owner_ref
 from apportion._manifests.kueue import transitions
-from apportion._manifests.kueue.configuration import PodsReady
 from apportion._manifests.objects import Object
 from apportion._model.workloads import Admission, Eviction, Workload
 
@@ -26,6 +25,10 @@ log = logging.getLogger(__name__)
 _MANAGER = "kueue-admission"
 _READINESS_MANAGER = "kueue-job-controller-PodsReady"
 _CREATION_SECONDS = 30  # how long an Event waits for the preemptor's Workload to be created
+_DEACTIVATIONS = {
+    "MaximumExecutionTimeExceeded": "it exceeded its maximum execution time",
+    "RequeuingLimitExceeded": "its Pods were not ready, too many times",
+}
 _OUR_FIELDS = (
     *("admission", "admissionChecks", "requeueState", "accumulatedPastExecutionTimeSeconds"),
     *("resourceRequests", "schedulingStats", "clusterName", "nominatedClusterNames"),
@@ -45,14 +48,16 @@ class WorkloadReconciler:
         self._sync = context.sync
         self._admitter = context.sync.engine.hub.admitter
 
-    def note(self, decision: Admitted | Evicted, work: WorkRecord) -> None:
+    def note(self, decision: Admitted | Evicted | Requeued, work: WorkRecord) -> None:
         """Assume a decision until it is written."""
-        records = self._sync.workloads.records
+        key = decision.eviction.victim if isinstance(decision, Evicted) else decision.workload
+        record = work.uncreated_workload or self._sync.workloads.records[key]
         if isinstance(decision, Admitted):
-            (work.uncreated_workload or records[decision.workload]).admission = decision.admission
+            record.admission = decision.admission
+        elif isinstance(decision, Requeued):
+            record.ended_backoff = record.workload.requeue_at if record.workload else None
         else:
-            victim = work.uncreated_workload or records[decision.eviction.victim]
-            victim.eviction = decision.eviction
+            record.eviction = decision.eviction
             self._context.enqueue(work)  # its admission may be one that need not be written
 
     def reconcile(self, work: WorkRecord) -> Write | None:
@@ -79,89 +84,51 @@ class WorkloadReconciler:
         if workload is None or obj.meta.deletion_timestamp:
             return None
         if workload.evicting and record.owner and self._job_has_stopped(record, record.owner):
-            awaits_pods = bool(self._context.pods_ready(record))
-            status = transitions.released(obj, time.time(), awaits_pods=awaits_pods)
-            return partial(self._write, record, status)
+            released = transitions.released(obj, time.time(), awaits_pods=record.awaits_pods)
+            return partial(self._write, record, released)
         if record.unmanaged or self._sync.invalid.problem(obj.ref):
-            return self._readiness(record, workload)  # or Kueue would evict it on its return
-        if workload.active and is_condition_true(obj, "DeactivationTarget"):
-            return partial(self._context.writer.patch, obj, {"spec": {"active": False}})
-        if workload.active and (check := _rejecting_check(workload)):
-            why = f"admission check {check} rejected it"
-            return partial(self._deactivate, record, "AdmissionCheck", why)
+            return self._readiness(record)  # or Kueue would evict it on its return
+        if workload.active and (write := self._deactivation(record, workload)):
+            return write
         if record.eviction and workload.admission:
             return partial(self._evict, record, workload, record.eviction)
+        if workload.active and record.ended_backoff is not None:
+            return partial(self._write, record, transitions.backed_off(obj, time.time()))
         if record.admission:
             return partial(self._admit, record, workload, record.admission)
-        if not workload.admission:
-            return self._while_waiting(record, workload)
-        if workload.evicting:
-            return None
-        return self._readiness(record, workload) or self._while_reserving(record, workload)
+        if workload.admission:
+            return None if workload.evicting else self._while_reserving(record, workload)
+        status = None if workload.active else transitions.deactivated_status(obj, time.time())
+        is_new = status and not is_same_status(status_of(obj), status)
+        return partial(self._write, record, status) if status and is_new else None
 
-    def _readiness(self, record: WorkloadRecord, workload: Workload) -> Write | None:
-        """Until a Workload has quota, its PodsReady condition goes with the other writes."""
-        obj, work, rules = record.obj, record.work, self._context.pods_ready(record)
-        if not (rules and record.owner and workload.admission and record is work.job_workload):
-            return None
-        is_ready = LIVE_INTEGRATIONS[record.owner.group_kind].ready(record.owner)
-        reason = transitions.readiness_reason(
-            obj,
-            rules,
-            is_ready=is_ready,
-            has_run=is_ready or any(p.phase != "Pending" for p in work.objects.pods.values()),
-            unwatched_until=0 if record.is_readiness_kept else time.time(),
-        )
-        if reason == condition(obj, "PodsReady").get("reason"):
-            record.is_readiness_kept = True
-            return None
-        status = {"conditions": [transitions.readiness(obj, reason, time.time())]}
-        return partial(self._context.writer.apply_status, obj, status, _READINESS_MANAGER)
-
-    def _while_waiting(self, record: WorkloadRecord, workload: Workload) -> Write | None:
-        obj, now = record.obj, time.time()
-        if not workload.active:
-            return self._write_if_new(record, transitions.deactivated_status(obj, now))
-        if not (moment := transitions.requeue_time(obj)):
-            return None
-        if moment > now:
-            self._context.requeue_at(record.work, moment)
-            return None
-        return partial(self._write, record, transitions.backed_off(obj, now))
-
-    def _while_reserving(self, record: WorkloadRecord, workload: Workload) -> Write | None:
-        obj, work, now = record.obj, record.work, time.time()
-        if not is_condition_true(obj, "Admitted"):
-            admission = self._admitter.admission(workload.key)
-            if admission is None or is_same_status(
-                status_of(obj), self._admitted(record, workload, admission)
-            ):
-                return None
-            return partial(self._admit, record, workload, admission)
-        if moment := transitions.must_end_by(obj):
-            if moment <= now:
-                why = "it exceeded its maximum execution time"
-                return partial(self._deactivate, record, "MaximumExecutionTimeExceeded", why)
-            self._context.requeue_at(work, moment)
-        rules = self._context.pods_ready(record)
-        if rules and work.job and record is work.job_workload:
-            return self._await_pods(record, workload, rules)
+    def _deactivation(self, record: WorkloadRecord, workload: Workload) -> Write | None:
+        """As under Kueue: first the cause, then `spec.active`. The engine then evicts it."""
+        if is_condition_true(record.obj, "DeactivationTarget"):
+            return partial(self._context.writer.patch, record.obj, {"spec": {"active": False}})
+        for check, state in workload.checks.items():
+            if state == "Rejected":
+                why = f"admission check {check} rejected it"
+                return partial(self._deactivate, record, "AdmissionCheck", why)
+        if cause := record.eviction and record.eviction.deactivation:
+            return partial(self._deactivate, record, cause, _DEACTIVATIONS[cause])
         return None
 
-    def _await_pods(
-        self, record: WorkloadRecord, workload: Workload, rules: PodsReady
-    ) -> Write | None:
-        obj, now = record.obj, time.time()
-        if (moment := transitions.ready_by(obj, rules)) is None:
+    def _readiness(self, record: WorkloadRecord) -> Write | None:
+        if not record.new_readiness:
             return None
-        if moment > now:
-            self._context.requeue_at(record.work, moment)
-            return None
-        if rules.backoff_limit is not None and transitions.requeues(obj) >= rules.backoff_limit:
-            why = "its Pods were not ready, too many times"
-            return partial(self._deactivate, record, "RequeuingLimitExceeded", why)
-        status = transitions.timed_out(obj, workload, rules, now)
-        return partial(self._write_eviction, record, status, "Its Pods were not ready in time")
+        status = {
+            "conditions": [transitions.readiness(record.obj, record.new_readiness, time.time())]
+        }
+        return partial(self._context.writer.apply_status, record.obj, status, _READINESS_MANAGER)
+
+    def _while_reserving(self, record: WorkloadRecord, workload: Workload) -> Write | None:
+        """The admission checks that it awaits may change before it is admitted."""
+        obj, admission = record.obj, self._admitter.admission(workload.key)
+        if record.new_readiness or admission is None or is_condition_true(obj, "Admitted"):
+            return self._readiness(record)
+        is_new = not is_same_status(status_of(obj), self._admitted(record, workload, admission))
+        return partial(self._admit, record, workload, admission) if is_new else None
 
     def _job_has_stopped(self, record: WorkloadRecord, job: Object) -> bool:
         """Whether a job no longer runs under this Workload."""
@@ -184,9 +151,8 @@ class WorkloadReconciler:
             self._context.recorder.record(job.raw, "FinishedWorkload", message)
 
     def _admitted(self, record: WorkloadRecord, workload: Workload, admission: Admission) -> Raw:
-        awaits_pods = bool(self._context.pods_ready(record))
-        now = time.time()
-        return transitions.admitted(record.obj, workload, admission, now, awaits_pods=awaits_pods)
+        obj, now = record.obj, time.time()
+        return transitions.admitted(obj, workload, admission, now, awaits_pods=record.awaits_pods)
 
     async def _admit(
         self, record: WorkloadRecord, workload: Workload, admission: Admission
@@ -203,19 +169,17 @@ class WorkloadReconciler:
         self._context.record_event(obj, "Admitted", f"Admitted by ClusterQueue {queue}")
 
     async def _evict(self, record: WorkloadRecord, workload: Workload, eviction: Eviction) -> None:
-        obj, message = record.obj, f"It was {eviction}"
-        status = transitions.evicted(obj, workload, eviction, time.time())
-        await self._write_eviction(record, status, message)
+        status = transitions.evicted(record.obj, workload, eviction, time.time())
+        obj = await self._write(record, status)
+        self._context.metrics.decided("evicted")
+        reason = condition(obj, "Evicted")["reason"]
+        is_timeout = eviction.reason == "PodsReadyTimeout"
+        message = "Its Pods were not ready in time" if is_timeout else f"It was {eviction}"
+        self._context.record_event(obj, f"EvictedDueTo{reason}", message)
         if eviction.preemptor:
             self._context.recorder.record(obj.raw, "Preempted", message)
             message = f"Preempted Workload {obj.path} in ClusterQueue {eviction.cluster_queue}"
             self._tell_preemptor(eviction.preemptor, message, _CREATION_SECONDS)
-
-    async def _write_eviction(self, record: WorkloadRecord, status: Raw, message: str) -> None:
-        written = await self._write(record, status)
-        self._context.metrics.decided("evicted")
-        reason = condition(written, "Evicted")["reason"]
-        self._context.record_event(written, f"EvictedDueTo{reason}", message)
 
     def _tell_preemptor(self, key: str, message: str, seconds: int) -> None:
         """A job can preempt before its Workload exists."""
@@ -229,16 +193,10 @@ class WorkloadReconciler:
             loop.call_later(1, self._tell_preemptor, key, message, seconds - 1)
 
     async def _deactivate(self, record: WorkloadRecord, cause: str, why: str) -> None:
-        """The next write sets `spec.active`, and the engine then evicts it."""
-        await self._write(
-            record, transitions.to_be_deactivated(record.obj, cause, why, time.time())
-        )
+        status = transitions.to_be_deactivated(record.obj, cause, why, time.time())
+        await self._write(record, status)
         reason = "AdmissionCheckRejected" if cause == "AdmissionCheck" else cause
         self._context.record_event(record.obj, reason, f"Deactivated: {why}", warning=True)
-
-    def _write_if_new(self, record: WorkloadRecord, status: Raw) -> Write | None:
-        is_new = not is_same_status(status_of(record.obj), status)
-        return partial(self._write, record, status) if is_new else None
 
     async def _write(self, record: WorkloadRecord, status: Raw) -> Object:
         record.writing = True
@@ -280,7 +238,3 @@ def _is_orphan(record: WorkloadRecord) -> bool:
     if not (work.is_orphan and ref and ref[:2] in LIVE_INTEGRATIONS):
         return False
     return work.unseen_owner == (ref, direct_owner(record.obj).uid)
-
-
-def _rejecting_check(workload: Workload) -> str:
-    return next((name for name, state in workload.checks.items() if state == "Rejected"), "")
