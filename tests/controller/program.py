@@ -47,9 +47,9 @@ class Controller:
         return self
 
     def stages(self):
-        """The stages of its latest term, as in `--stages`."""
-        terms = self.logged('"deciding"')
-        return terms[-1]["stages"] if terms else ""
+        """The stages that it last began to run, as in `--stages`."""
+        entries = self.logged('"deciding"')
+        return entries[-1]["stages"] if entries else ""
 
     def until_running(self, stages):
         wait_until(lambda: self.deciding().stages() == stages, f"it to run {stages}", seconds=90)

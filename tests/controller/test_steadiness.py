@@ -135,7 +135,7 @@ def test_an_unchanged_cluster_gets_no_writes_idle_after_a_relist_or_after_a_rest
 
 def test_a_busy_queues_status_is_written_at_most_once_a_second(cluster, gateway, start):
     cluster.create(*queue(61), workload("slow"))
-    gateway.faults["/slow"] = after(threading.Event())  # so that there is never a lull
+    gateway.faults["/slow"] = after(threading.Event())  # so that decisions never pause
     start("--stages=admit", kubeconfig=gateway.kubeconfig).deciding()
     began = time.monotonic()
     cluster.create(*(workload(f"w{n}") for n in range(60)))

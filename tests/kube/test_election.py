@@ -45,21 +45,21 @@ def lease(namespace):
 
 
 @pytest.fixture
-async def rival(plane):
+async def other(plane):
     async with connect(find_connection(plane.kubeconfig)) as connected:
         yield connected
 
 
-async def test_only_the_leader_writes_and_it_hands_over_as_it_stops(client, rival, lease):
+async def test_only_the_leader_writes_and_it_hands_over_as_it_stops(client, other, lease):
     first = Election(client, lease, timing=QUICK)
-    second = Election(rival, lease, timing=QUICK, identity="second")
+    second = Election(other, lease, timing=QUICK, identity="second")
     async with running(first.lead(forever)) as leading:
         await eventually(lambda: first.leading)
         async with running(second.lead(forever)):
             await asyncio.sleep(QUICK.lease + 1)
             await client.create(CONFIG_MAPS, config_map("a", lease.namespace))
             with pytest.raises(WritesClosed):
-                await rival.create(CONFIG_MAPS, config_map("b", lease.namespace))
+                await other.create(CONFIG_MAPS, config_map("b", lease.namespace))
             leading.cancel()
             await asyncio.wait([leading])
             assert client.gate.reasons
@@ -94,7 +94,7 @@ async def test_a_standby_leads_within_20_seconds_of_a_kill(client, plane, lease)
     assert time.monotonic() - killed > Timing().renew_deadline
 
 
-async def test_a_leader_that_is_cut_off_stops_before_the_standby_starts(rival, plane, lease):
+async def test_a_leader_that_is_cut_off_stops_before_the_standby_starts(other, plane, lease):
     async with Relay(plane.port) as relay:
         connection = replace(find_connection(plane.kubeconfig), server=relay.url)
         async with connect(connection) as distant:
@@ -113,7 +113,7 @@ async def test_a_leader_that_is_cut_off_stops_before_the_standby_starts(rival, p
             async with running(first.lead(work)) as leading:
                 await eventually(lambda: first.leading)
                 relay.cut = True
-                second = Election(rival, lease, timing=QUICK)
+                second = Election(other, lease, timing=QUICK)
                 assert await second.lead(state_of_the_first) == (True, True)
                 with pytest.raises(LeadershipLost):
                     await leading
@@ -129,16 +129,16 @@ async def test_a_leader_that_was_paused_cannot_write_on_waking(client, lease):
     assert (await client.list_all(CONFIG_MAPS, Selection(lease.namespace))).objects == []
 
 
-async def test_a_leader_survives_an_edit_of_its_lease_but_not_a_new_holder(client, rival, lease):
+async def test_a_leader_survives_an_edit_of_its_lease_but_not_a_new_holder(client, other, lease):
     election = Election(client, lease, timing=QUICK)
     async with running(election.lead(forever)) as leading:
         await eventually(lambda: election.leading)
-        await rival.patch(LEASES, lease, {"metadata": {"labels": {"a": "b"}}})
+        await other.patch(LEASES, lease, {"metadata": {"labels": {"a": "b"}}})
         await eventually(lambda: client.transport.answers["PUT", 200] > 2)
-        await rival.patch(LEASES, lease, {"spec": {"holderIdentity": "usurper"}})
+        await other.patch(LEASES, lease, {"spec": {"holderIdentity": "usurper"}})
         with pytest.raises(LeadershipLost, match="held by usurper"):
             await leading
-    assert (await rival.get(LEASES, lease))["spec"]["holderIdentity"] == "usurper"
+    assert (await other.get(LEASES, lease))["spec"]["holderIdentity"] == "usurper"
 
 
 async def test_no_right_to_the_lease_is_an_error_and_not_a_wait(plane, lease):

@@ -1,6 +1,6 @@
-"""One term as leader: list the cluster, then decide and write until cancelled.
+"""The leader: it lists the cluster, then decides and writes until it is cancelled.
 
-Nothing outlives a term. A list made after the Lease was won shows all that the last leader wrote.
+Each starts afresh. A list made after the Lease was won shows all that the last leader wrote.
 
 A round tells the engine what has changed, lets it decide, and queues the writes. Each part pauses
 often, so that the Leases, the probes and the watches go on. A pause may fall within a join or a
@@ -52,8 +52,8 @@ from apportion._manifests.objects import Object
 
 log = logging.getLogger(__name__)
 
-# A round stops deciding after a while, so that writes go out and changes come in. Changes can set
-# the engine back, so the while grows with the time since it last settled, until it does again.
+# A round stops deciding at a deadline, so that writes go out and changes come in. Changes can undo
+# its progress, so the deadline grows with the time since the engine last settled.
 _DECIDING_SECONDS = 0.1
 _DECIDING_SHARE = 0.25
 # The first change after a pause is acted on at once. Those that follow it cost less together.

@@ -56,7 +56,7 @@ async def _run(settings: ControllerSettings) -> None:
     configuration = read_configuration_file(path) if path else None
     connection = find_connection(settings.kubeconfig, settings.context)
     async with connect(connection, patience=_FIRST_CONTACT_SECONDS) as client:
-        client.gate.close("only a term writes")
+        client.gate.close("only a leader writes")
         controller = _Controller(client, settings, configuration)
         registry = controller.metrics.registry
         registry.register(RequestMetrics(client))
@@ -173,7 +173,7 @@ class _Controller:
         await first_of(self._leases.run(), self._lead())
 
     async def _lead(self) -> NoReturn:
-        """A term lasts for as long as we hold the same stages."""
+        """Run a Leader for as long as we hold the same stages, and then the next."""
         leases, backoff = self._leases, Backoff(2, 20)
         while True:
             await leases.until_gathered()
@@ -181,15 +181,15 @@ class _Controller:
             stages = tuple(stage for stage in STAGES if stage in leases.held)
             try:
                 if stages:
-                    await self._term(stages)
+                    await self._run_leader(stages)
                 backoff.reset()
             except Exception:
-                # A new term builds its state afresh, so a fault of ours is not carried into it.
+                # A new Leader builds its state afresh, so a fault of ours is not carried into it.
                 log.exception("no longer leading")
                 leases.stand_down(backoff.next())
                 await until(lambda: not leases.held, _WIND_DOWN_SECONDS)
 
-    async def _term(self, stages: tuple[str, ...]) -> None:
+    async def _run_leader(self, stages: tuple[str, ...]) -> None:
         leases, client = self._leases, KubeClient(self._client.transport, MOST_IN_FLIGHT)
         client.gate = leases.gate(stages)
         leader = self._work = Leader(

@@ -1,1 +1,1 @@
-"""Everything that talks to a Kubernetes API server."""
+"""The client of a Kubernetes API server, and snapshots taken with it."""

@@ -197,7 +197,7 @@ class Election:
         self.gate.open(_NOT_LEADER, until=self._ours_until)
 
     async def _release(self) -> None:
-        """A courtesy: if it fails, the Lease runs out."""
+        """If this fails, the Lease expires."""
         with suppress(KubeError, TimeoutError):
             async with asyncio.timeout(self._timing.period):
                 await self.observe()

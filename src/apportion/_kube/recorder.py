@@ -1,4 +1,4 @@
-"""Kubernetes Events. They are a courtesy, so they never block, fail or crowd out real writes."""
+"""Kubernetes Events. They are best effort, so they never block, raise or delay other writes."""
 
 import asyncio
 import logging

@@ -52,7 +52,7 @@ def has_anything_to_plan(snapshot: Snapshot) -> bool:
 async def _resources(client: KubeClient, wanted: Mapping[GroupKind, str]) -> list[ApiResource]:
     """Those that are served, each in the version that is wanted, or else the preferred one."""
     served = await client.discover({group for group, _ in wanted}, wanted)
-    # Work is listed before its Pods, so a Pod made meanwhile is seen and its room is counted.
+    # Work is listed before its Pods, so a Pod made meanwhile is seen and its requests are counted.
     order = sorted(wanted, key=lambda kind: (kind == kinds.POD, kind))
     return [served[kind] for kind in order if kind in served]
 

@@ -1,6 +1,5 @@
 """All that is not work: queues, nodes and clusters, and what says how work is read."""
 
-import logging
 from collections.abc import Iterable, Iterator
 from enum import Flag, auto
 
@@ -22,8 +21,6 @@ from apportion._model.events import Put, Remove, Value
 from apportion._model.frozen import EMPTY
 from apportion._model.nodes import Node
 from apportion._model.queues import ClusterQueue, Flavor, LocalQueue
-
-log = logging.getLogger(__name__)
 
 _VOLUMES = (kinds.VOLUME, kinds.VOLUME_CLAIM)
 _READ_AT_ONCE = (kinds.LIMIT_RANGE, kinds.PRIORITY_CLASS, kinds.WORKLOAD_PRIORITY_CLASS)
@@ -76,10 +73,8 @@ class ClusterConfig:
         """Tell the engine what has changed. May be dropped at any step."""
         for ref in sorted(self._dirty):
             self._dirty.remove(ref)
-            is_environment = ref[:2] in _IN_ENVIRONMENT
-            self._invalidation |= (
-                self._update_environment if is_environment else self._update_value
-            )(ref)
+            update = self._update_environment if ref[:2] in _IN_ENVIRONMENT else self._update_value
+            self._invalidation |= update(ref)
             yield
 
     def take_invalidation(self) -> Invalidation:
@@ -119,7 +114,7 @@ class ClusterConfig:
 
     def _update_value(self, ref: Ref) -> Invalidation:
         old, obj = self.values.get(ref), self.store.get(ref)
-        new = self.invalid.read(obj, self._read) or self._stand_in(obj) if obj else None
+        new = self.invalid.read(obj, self._read) or self._fallback(obj) if obj else None
         if new == old:
             return Invalidation.NONE
         if new:
@@ -145,7 +140,7 @@ class ClusterConfig:
         is_ending = isinstance(value, ClusterQueue) and obj.meta.deletion_timestamp
         return _on_hold(value) if is_ending else value
 
-    def _stand_in(self, obj: Object) -> Value | None:
+    def _fallback(self, obj: Object) -> Value | None:
         """A malformed ClusterQueue admits nothing, but what runs in it is still counted."""
         value = read_without_annotations(obj, self._read)
         if obj.group_kind == kinds.CLUSTER_QUEUE:

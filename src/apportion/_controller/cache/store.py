@@ -19,7 +19,7 @@ def version_of(obj: Object) -> str:
 
 
 class Store(Catalog):
-    """Calls `on_change(old, new)` after each change. An object never goes back in time."""
+    """Calls `on_change(old, new)` after each change. No object is replaced by an older version."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -41,7 +41,7 @@ class Store(Catalog):
         return [obj for kind in kinds for _, obj in sorted(self._by_kind.get(kind, {}).items())]
 
     def watched(self, ref: Ref, raw: Raw | None) -> None:
-        """Take a watch's word on an object, which has gone if there is no `raw`."""
+        """Store what a watch shows of an object. With no `raw`, it has been deleted."""
         if raw is None:
             self._remove(ref)
             return
@@ -55,7 +55,7 @@ class Store(Catalog):
         self._put(_read(raw))
 
     def answered(self, raw: Raw) -> Object:
-        """Take the server's answer about an object, unless its watch has said more since."""
+        """Store the server's answer about an object, unless its watch has shown a later version."""
         obj = _read(raw)
         known = self._objects.get(obj.ref)
         if known is None and obj.meta.uid not in self._ended:
@@ -91,7 +91,7 @@ class Store(Catalog):
 
 
 def _lead(known: Object, raw: Raw) -> int:
-    """How far what we know is ahead of another version. Those of one resource only grow."""
+    """How far the stored version is ahead of another. A resource's versions only grow."""
     return int(version_of(known)) - int(raw["metadata"]["resourceVersion"])
 
 

@@ -49,9 +49,7 @@ class BindingReconciler:
             if at > time.time() - ASSUMED_SECONDS:
                 reports = status.get("aggregatedStatus") or ()
                 seen = {each["clusterName"] for each in reports if each.get("health") == "Healthy"}
-                counted = FrozenMap(
-                    {name: n for name, n in binding.previous.items() if name in seen}
-                )
+                counted = FrozenMap(each for each in binding.previous.items() if each[0] in seen)
                 result = ScheduleResult(binding.previous)
                 self._engine.apply(Assume(replace(binding, previous=counted), result, at))
 
@@ -62,10 +60,8 @@ class BindingReconciler:
         if problem := self._sync.invalid.problem(obj.ref):
             return self._report_malformed(obj, problem)
         view = self._engine.work(work.spec.key) if work.spec else None
-        asked, result = (
-            (view.scheduled_binding, view.fit_error or view.result) if view else (None, None)
-        )
-        if asked is None or result is None:
+        result = view.fit_error or view.result if view else None
+        if view is None or result is None or (asked := view.scheduled_binding) is None:
             return None
         if work.queued and not ((shown := work.queued[0].workload) and shown.admission):
             return None  # it goes no further until its admission has been written
@@ -111,15 +107,13 @@ class BindingReconciler:
 
     def _record_event(self, obj: Object, asked: Binding, result: ScheduleResult | Reason) -> None:
         if isinstance(result, Reason):
-            self._context.record_event(
-                obj, "ScheduleBindingFailed", condition_message(result), warning=True
-            )
+            message = condition_message(result)
+            self._context.record_event(obj, "ScheduleBindingFailed", message, warning=True)
         elif not asked.skip_reason:
             self._context.metrics.decided("placed")
             shares = ", ".join(f"{name}: {count}" for name, count in result.clusters.items())
-            self._context.record_event(
-                obj, "ScheduleBindingSucceed", f"Placed on {shares or 'nothing'}"
-            )
+            message = f"Placed on {shares or 'nothing'}"
+            self._context.record_event(obj, "ScheduleBindingSucceed", message)
 
 
 def _request(obj: Object) -> object:

@@ -19,9 +19,7 @@ from apportion._manifests.kueue.status import waiting_reason
 
 class PendingStatusReconciler:
     def __init__(self, context: ReconcileContext) -> None:
-        self.status_queue: StatusQueue[WorkloadRecord] = StatusQueue(
-            self._write, context.work_queue
-        )
+        self.status_queue = StatusQueue(self._write, context.work_queue)
         self._context = context
         self._sync = context.sync
         self._admitter = context.sync.engine.hub.admitter

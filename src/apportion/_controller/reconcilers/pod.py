@@ -21,7 +21,7 @@ from apportion._model.events import Forget
 
 class Binder:
     def __init__(self, context: ReconcileContext) -> None:
-        self.status_queue: StatusQueue[Ref] = StatusQueue(self._write_reason, context.work_queue)
+        self.status_queue = StatusQueue(self._write_reason, context.work_queue)
         self._context = context
         self._sync = context.sync
         self._bound_pods = context.sync.bound_pods

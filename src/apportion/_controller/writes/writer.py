@@ -46,7 +46,7 @@ class WriteRefused(Exception):
         self._error = error
 
     def log(self) -> None:
-        """An object that has just been deleted is no cause for alarm."""
+        """An object that has just been deleted needs no warning."""
         if self._error and not isinstance(self._error, errors.NotFound | errors.WritesClosed):
             log.warning("a write was refused", extra={"object": self._subject, "error": str(self)})
 
@@ -192,7 +192,7 @@ class Writer:
 
 
 def _may_yet_land(error: errors.KubeError) -> bool:
-    """A plain 500 is the API server's last word. After a timeout or a gateway's error it is not."""
+    """After a plain 500 a write cannot take effect. After a timeout or a gateway's error it may."""
     if isinstance(error, errors.ServerError) and error.code == 500:
         return "etcdserver" in error.message or "deadline" in error.message
     return error.maybe_applied

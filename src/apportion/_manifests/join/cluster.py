@@ -133,7 +133,7 @@ class ClusterJoin:
         ]
 
     def _merge_job(self, workload: Workload, job: Job) -> Workload:
-        """With what the job knows better: its pods' metadata, its progress and its deadline."""
+        """The Workload with its job's pod metadata, progress and deadline."""
         known = {pod_set.name: pod_set for pod_set in job.pod_sets}
         pod_sets = tuple(self._merged(each, known.get(each.name)) for each in workload.pod_sets)
         limits = [each for each in (workload.max_run_time, job.max_run_time()) if each is not None]

@@ -1,4 +1,4 @@
-"""How the join reads single objects. It holds all in which a plan and a controller differ."""
+"""How the join reads single objects. A plan and a controller differ only in this."""
 
 from collections.abc import Callable
 from typing import TypeVar

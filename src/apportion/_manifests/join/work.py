@@ -176,7 +176,7 @@ class WorkBuilder:
     def _ordered(
         self, work: Work, cluster: ClusterJoin, objects: WorkObjects, job: Job | None
     ) -> Work:
-        """With what gives it its place in the order, and what its annotations ask for."""
+        """The work with its priority and creation time, and what its annotations ask for."""
         env, workloads = cluster.env, work.workloads
         obj = job.obj if job else objects.root or next(iter(objects.workloads.values()), None)
         obj = obj or objects.binding
@@ -201,7 +201,7 @@ class WorkBuilder:
 def _pod_sets(
     workloads: tuple[Workload, ...], binding: Binding | None, namespace: str
 ) -> tuple[PodSet, ...]:
-    """Without its job, work has the pods that its Workloads or its binding speak of."""
+    """Without its job, work has the pods that its Workloads or its binding describe."""
     if len(workloads) == 1:
         return workloads[0].pod_sets
     if binding and binding.replicas and binding.requirements:
