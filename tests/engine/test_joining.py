@@ -37,10 +37,10 @@ def test_work_that_is_not_admitted_goes_no_further():
     assert result["packing"][A]["nodes"] == {"east/n": 1}
 
 
-def test_admitted_work_is_packed_before_unqueued_work_and_loose_pods_come_last():
-    loose = pod("c", "", 2)
-    loose["status"] = {}
-    work = [job("a", 2, queue="q", at=9), job("b", 2, at=5), loose]
+def test_admitted_work_is_packed_before_unqueued_work_and_bare_pods_come_last():
+    bare = pod("c", "", 2)
+    bare["status"] = {}
+    work = [job("a", 2, queue="q", at=9), job("b", 2, at=5), bare]
     result = plan(flavor(), *queue("q", 8), node("n", 4), *work)
     unplaced = {key: entry["unplaced"] for key, entry in result["packing"].items()}
     assert unplaced == {A: 0, B: 0, "default/pod/c": 1}

@@ -153,7 +153,7 @@ class EventHandlers:
 
     def _enqueue_unqueued(self, work: WorkState) -> None:
         """Queue work that needs no admission in its home cluster."""
-        tier = Tier.BARE_POD if work.spec.loose else Tier.UNQUEUED
+        tier = Tier.BARE_POD if work.spec.bare else Tier.UNQUEUED
         if work.queues_in_members:
             tier = Tier.QUEUED_IN_MEMBERS
         rank = rank_by_priority(tier, work, work.key, work.home)
@@ -228,7 +228,7 @@ class EventHandlers:
         cluster.admitter.remove(node)
         for owner in sorted(cluster.packer.remove(node) or ()):
             unit = cluster.units[owner]
-            if unit.work.spec.elastic and (packing := unit.packing):
+            if unit.work.spec.allows_partial and (packing := unit.packing):
                 kept = tuple(each for each in packing.reservations if each.node != node.name)
                 self._state.journal.edit(unit).packing = replace(packing, reservations=kept)
             else:

@@ -109,7 +109,7 @@ class PlaceStage:
         if self._state.options.atomic:
             error = self._place_whole(work, binding, pods)
             # These may yet run: in part, where they are, or once their member has preempted.
-            may_run = work.spec.elastic or binding.skip_reason or work.queues_in_members
+            may_run = work.spec.allows_partial or binding.skip_reason or work.queues_in_members
             if error is None or not may_run:
                 return error
         result = self._schedule(work, binding, pods, frozenset())

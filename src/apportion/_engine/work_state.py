@@ -244,4 +244,6 @@ class SchedulingUnit:
             return Gang(pods, "auto")
         spec = self.work.spec
         strategy = spec.strategy or self.cluster.options.strategy
-        return Gang(pods, strategy, spec.limit, spec.elastic and strategy is None and not whole)
+        return Gang(
+            pods, strategy, spec.limit, spec.allows_partial and strategy is None and not whole
+        )

@@ -43,10 +43,10 @@ class Work(Struct, frozen=True):
     copies: Copies | None = None
     priority: int = 0
     created: float = 0
-    loose: bool = False  # a Pod with no owner and no queue
+    bare: bool = False  # a Pod with no owner and no queue
     strategy: Strategy | None = None
     limit: int = 0
-    elastic: bool = False  # with no strategy named, it takes as many replicas as fit
+    allows_partial: bool = False  # with no strategy named, it takes as many replicas as fit
     run_time: float | None = None  # how long it runs once started, for simulation
     packs: bool = True  # false if another scheduler binds its pods
     # By member: how many pods its copy still needs, where some have finished there.

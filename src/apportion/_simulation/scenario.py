@@ -136,7 +136,7 @@ def _with_run_time(arrival: Arrival, settings: SimulationSettings) -> Arrival:
 
 
 def _is_job(work: Work) -> bool:
-    return bool(work.pod_sets) and not work.elastic
+    return bool(work.pod_sets) and not work.allows_partial
 
 
 def _scaled(

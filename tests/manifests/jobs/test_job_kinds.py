@@ -196,7 +196,12 @@ def test_the_sooner_of_two_time_limits_applies():
 
 def test_annotations_choose_the_strategy_and_the_run_time():
     work = work_of(annotated(deployment("d", 4), strategy="each", limit="2", run_time="1h30m"))
-    assert (work.strategy, work.limit, work.run_time, work.elastic) == ("each", 2, 5400, True)
+    assert (work.strategy, work.limit, work.run_time, work.allows_partial) == (
+        "each",
+        2,
+        5400,
+        True,
+    )
 
 
 def test_fill_on_pods_admitted_one_by_one_is_warned_about():

@@ -49,7 +49,7 @@ class Binder:
                 self._engine.apply(Forget("nodes", owner))
                 self._context.enqueue(work)
                 return None
-            may_be_partial = unit.workload is None and unit.work.spec.elastic
+            may_be_partial = unit.workload is None and unit.work.spec.allows_partial
             if (may_be_partial or not unit.missing_pods()) and any(unit.reserved_pods()):
                 return partial(self._bind, work, unit)
         return None

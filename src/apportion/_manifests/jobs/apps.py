@@ -22,13 +22,13 @@ INTEGRATIONS = {
         finished=by_state("status.phase", "Succeeded", "Failed"),
         deadline="spec.activeDeadlineSeconds",
     ),
-    kinds.DEPLOYMENT: Integration("deployment", replicas, _FIELDS, unit="pod", elastic=True),
-    kinds.REPLICA_SET: Integration("pod", replicas, _FIELDS, unit="pod", elastic=True),
+    kinds.DEPLOYMENT: Integration("deployment", replicas, _FIELDS, unit="pod", allows_partial=True),
+    kinds.REPLICA_SET: Integration("pod", replicas, _FIELDS, unit="pod", allows_partial=True),
     kinds.STATEFUL_SET: Integration(
         "statefulset",
         replicas,
         (*_FIELDS, "spec.volumeClaimTemplates", "spec.podManagementPolicy"),
         sequential=lambda obj: obj.at("spec.podManagementPolicy") != "Parallel",
-        elastic=True,
+        allows_partial=True,
     ),
 }

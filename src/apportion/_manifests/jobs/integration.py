@@ -67,7 +67,7 @@ class Integration(Struct, frozen=True):
     priority_class: str = ""
     unit: Unit = "job"
     groups: str = ""  # the number of groups, if that is the unit
-    elastic: bool = False
+    allows_partial: bool = False
     name_label: str = ""  # holds the job's name on its pods
     role_label: str = ""  # holds the name of each pod's pod set
 

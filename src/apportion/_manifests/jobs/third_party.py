@@ -48,7 +48,7 @@ def _notebook(obj: Object, field: str, _: Environment) -> Sequence[PodSetSpec]:
 
 
 _REPLICAS = ("spec.replicas", "spec.template")
-_REPLICATED = Integration("pod", replicas, _REPLICAS, unit="pod", elastic=True)
+_REPLICATED = Integration("pod", replicas, _REPLICAS, unit="pod", allows_partial=True)
 
 # Their fields include those that `karmada.interpreters` reads.
 THIRD_PARTY: dict[GroupKind, Integration] = {

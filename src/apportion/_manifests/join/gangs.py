@@ -31,7 +31,7 @@ def gang_size(joined: JoinedWork, workload: Workload | None) -> GangSize:
     if _has_fast_admission(joined):
         size = 0
     elif workload is None:
-        size = size if work.strategy or not work.elastic else 0
+        size = size if work.strategy or not work.allows_partial else 0
     elif job:
         size = min(size, _pods_admitted(workload))
     elif joined.objects.ref[:2] == kinds.WORKLOAD:  # An unseen owner may make its Pods in stages.
@@ -51,7 +51,7 @@ def with_only(joined: JoinedWork, pods: PodsByOwner) -> Work:
     if work.strategy in ("fill", "each") and job and job.integration.sequential(job.obj):
         work = replace(work, strategy="auto")
     if _has_fast_admission(joined):
-        return replace(work, elastic=True)
+        return replace(work, allows_partial=True)
     # A gang that is partly bound, perhaps by a leader that died, goes before all others.
     return replace(work, priority=_ABOVE_ALL_PRIORITIES) if all(gang_size(joined, None)) else work
 

@@ -187,8 +187,8 @@ class WorkBuilder:
             work,
             priority=workloads[0].priority if workloads else priority,
             created=env.created(obj) if job or not workloads else workloads[0].created,
-            loose=objects.ref[:2] == kinds.POD and not (workloads or obj.meta.owner_references),
-            elastic=bool(integration and integration.elastic),
+            bare=objects.ref[:2] == kinds.POD and not (workloads or obj.meta.owner_references),
+            allows_partial=bool(integration and integration.allows_partial),
         )
         has_any = job and job.templates and job.templates[0].spec.metadata.annotations
         return self._annotated(work, cluster, obj, job) if has_any or obj.meta.annotations else work

@@ -62,7 +62,7 @@ def queueing_of(job: Job, env: Environment, *, is_new: bool = True) -> Queueing 
 
 def count_workloads(job: Job, unit: Unit) -> int:
     if unit == "job":
-        return 0 if job.integration.elastic and not job.pods else 1
+        return 0 if job.integration.allows_partial and not job.pods else 1
     wanted = job.groups if unit == "group" else job.pods - job.pod_sets[0].reclaimable
     if wanted > MOST_WORKLOADS:
         problem = f"would queue as {wanted:,} Workloads; expected at most {MOST_WORKLOADS:,}"
@@ -176,7 +176,7 @@ def _is_enabled(framework: str, frameworks: frozenset[str] | None) -> bool:
 
 def _workload_class(job: Job) -> str:
     name = job.labels.get(names.PRIORITY_CLASS, "")
-    if not name and len(job.pod_sets) == 1 and job.integration.elastic:
+    if not name and len(job.pod_sets) == 1 and job.integration.allows_partial:
         return job.pod_sets[0].template.labels.get(names.PRIORITY_CLASS, "")
     return name
 
