@@ -23,7 +23,7 @@ from apportion._model.queues import (
 )
 from apportion._model.reasons import Reason
 from apportion._model.selectors import HOSTNAME, NodeClaim, Selector
-from apportion._model.workloads import Admission, Assignment, PodSet, Workload
+from apportion._model.workloads import Admission, PodSet, PodSetAssignment, Workload
 
 GPU = "gpu"
 BY_PRIORITY = Preemption("LowerPriority")
@@ -71,7 +71,7 @@ def job(key, queue, *pod_sets, **fields):
 
 def running(workload, flavor="plain", since=0, awaited=()):
     assignments = tuple(
-        Assignment(
+        PodSetAssignment(
             each.name,
             each.count,
             FrozenMap(dict.fromkeys(each.charge, flavor)),

@@ -4,7 +4,7 @@ from apportion._model.frozen import FrozenMap
 from apportion._model.packing import Gang, PendingPods
 from apportion._model.selectors import NodeClaim
 from apportion._model.work import STRATEGIES
-from apportion._model.workloads import Domains
+from apportion._model.workloads import TopologyAssignment
 from tests.pack.builders import ZONE, gang, node, packer_of, pod, spread, template, term, where
 
 SIZES = node("a", 2), node("b", 8), node("c", 5)
@@ -127,9 +127,9 @@ def test_a_leader_goes_where_the_workers_that_must_join_it_fit():
 def test_pods_keep_to_their_topology_assignment(strategy):
     nodes = node("a", zone="x"), node("b", zone="y"), node("c", 64, zone="z")
     packer = packer_of(*nodes, pod("up", "a", owner="job"))
-    domains = Domains((ZONE,), ((("x",), 2), (("y",), 3)))
+    domains = TopologyAssignment((ZONE,), ((("x",), 2), (("y",), 3)))
     assert where(packer.pack("job", gang(4, None, strategy, domains))) == {"a": 1, "b": 3}
-    gone = Domains((ZONE,), ((("w",), 1),))
+    gone = TopologyAssignment((ZONE,), ((("w",), 1),))
     reason = packer.pack("late", gang(1, None, strategy, gone)).reason
     assert str(reason) == "0 of 1 pod would fit; of 3 nodes: 3 outside its topology assignment"
 

@@ -11,7 +11,7 @@ from apportion._model.frozen import FrozenMap
 from apportion._model.quantities import PODS, Amounts
 from apportion._model.queues import Flavor
 from apportion._model.selectors import NodeClaim, Selector, untolerated
-from apportion._model.workloads import Assignment, PodSet
+from apportion._model.workloads import PodSet, PodSetAssignment
 
 FlavorResource = tuple[str, str]  # a flavor and a resource; variables are `fr`, as in Kueue
 Usage = dict[FlavorResource, int]  # without zeros
@@ -63,7 +63,7 @@ class AssignedQuota:
 
     __slots__ = ("assignments", "flavor_resources", "usage")
 
-    def __init__(self, assignments: tuple[Assignment, ...]) -> None:
+    def __init__(self, assignments: tuple[PodSetAssignment, ...]) -> None:
         self.assignments = assignments
         self.usage: Usage = {}
         named: list[FlavorResource] = []
@@ -103,11 +103,11 @@ class FlavorCandidates:
         """How many of `groups` belong to earlier pod sets."""
         return sum(group.pod_set < pod_set for group in self.groups) if pod_set else 0
 
-    def _assignment(self, pod_set: int, count: int, flavors: FlavorChoice) -> Assignment:
+    def _assignment(self, pod_set: int, count: int, flavors: FlavorChoice) -> PodSetAssignment:
         per_pod = [each for option in self.flavors_of(pod_set, flavors) for each in option.per_pod]
         by_resource = FrozenMap({resource: flavor for (flavor, resource), _ in per_pod})
         usage = Amounts({resource: amount * count for (_, resource), amount in per_pod})
-        return Assignment(self.pod_sets[pod_set].name, count, by_resource, usage)
+        return PodSetAssignment(self.pod_sets[pod_set].name, count, by_resource, usage)
 
 
 class WorkloadRequests:

@@ -25,7 +25,7 @@ from apportion._model.quantities import CPU, is_bytes
 from apportion._model.queues import ClusterQueue, LocalQueue
 from apportion._model.selectors import untolerated
 from apportion._model.work import Work
-from apportion._model.workloads import Assignment
+from apportion._model.workloads import PodSetAssignment
 from apportion._pack.reasons import UnevenDivision
 
 _MOST_CANDIDATES = 4
@@ -159,7 +159,7 @@ class Candidates:
         )
 
 
-def likely_assignments(facts: QuotaFacts) -> tuple[Assignment, ...]:
+def likely_assignments(facts: QuotaFacts) -> tuple[PodSetAssignment, ...]:
     """The flavors that a pending Workload is closest to getting, to ask which nodes it needs."""
     assignments = []
     for pod_set in facts.pod_sets:
@@ -168,7 +168,7 @@ def likely_assignments(facts: QuotaFacts) -> tuple[Assignment, ...]:
             suited = (each for each in group if each.verdict not in ("mismatch", "uncovered"))
             if flavor := min(suited, key=_shortfall, default=None):
                 flavors[flavor.resources[0].resource] = flavor.flavor
-        assignments.append(Assignment(pod_set.name, pod_set.count, FrozenMap(flavors), EMPTY))
+        assignments.append(PodSetAssignment(pod_set.name, pod_set.count, FrozenMap(flavors), EMPTY))
     return tuple(assignments)
 
 

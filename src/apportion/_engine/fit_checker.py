@@ -13,7 +13,7 @@ from apportion._engine.work_state import ClusterState
 from apportion._model.packing import Gang
 from apportion._model.pauses import Pausing
 from apportion._model.reasons import Reason
-from apportion._model.workloads import Assignment, Workload
+from apportion._model.workloads import PodSetAssignment, Workload
 
 
 class ClusterFitChecker:
@@ -33,7 +33,9 @@ class ClusterFitChecker:
         self._pack = pack
         self._place = place
 
-    def reserve(self, workload: Workload, assignments: tuple[Assignment, ...]) -> Reason | None:
+    def reserve(
+        self, workload: Workload, assignments: tuple[PodSetAssignment, ...]
+    ) -> Reason | None:
         unit, journal = self._cluster.units[workload.key], self._state.journal
         with journal.transaction() as attempt:
             journal.edit(unit).assignments = tuple(assignments)
@@ -45,7 +47,7 @@ class ClusterFitChecker:
                 attempt.commit()
         return reason
 
-    def may_fit(self, workload: Workload, assignments: tuple[Assignment, ...]) -> bool:
+    def may_fit(self, workload: Workload, assignments: tuple[PodSetAssignment, ...]) -> bool:
         unit, packer = self._cluster.units[workload.key], self._cluster.packer
         if not unit.needs_nodes or unit.existing_pods or packer.running(unit.key):
             return True
@@ -73,7 +75,10 @@ class ClusterFitChecker:
             self._place.unplace(unit.work)
 
     def order_victims(
-        self, workload: Workload, assignments: tuple[Assignment, ...], candidates: list[Workload]
+        self,
+        workload: Workload,
+        assignments: tuple[PodSetAssignment, ...],
+        candidates: list[Workload],
     ) -> Pausing[list[Workload]]:
         unit = self._cluster.units[workload.key]
         gang = unit.gang(unit.pods_with(assignments), whole=True)
@@ -87,7 +92,7 @@ class ClusterFitChecker:
         return min(orders, key=lambda each: each[0])[1] if orders else candidates
 
     def _cost(
-        self, workload: Workload, assignments: tuple[Assignment, ...], order: list[Workload]
+        self, workload: Workload, assignments: tuple[PodSetAssignment, ...], order: list[Workload]
     ) -> Pausing[tuple[float, int]]:
         """The highest priority, and the number, of the victims that this order needs for a fit."""
         highest = -float("inf")

@@ -11,7 +11,7 @@ from apportion._model.packing import NodeReservation, PendingPods
 from apportion._model.pods import PodRequirements, PodTemplate, UnboundPods
 from apportion._model.quantities import Amounts
 from apportion._model.queues import Flavor
-from apportion._model.workloads import Assignment, PodSet, Workload
+from apportion._model.workloads import PodSet, PodSetAssignment, Workload
 
 
 def of_pod_sets(pod_sets: Iterable[PodSet]) -> tuple[PendingPods, ...]:
@@ -21,7 +21,7 @@ def of_pod_sets(pod_sets: Iterable[PodSet]) -> tuple[PendingPods, ...]:
 
 def assigned(
     workload: Workload,
-    assignments: Iterable[Assignment],
+    assignments: Iterable[PodSetAssignment],
     find_flavor: Callable[[str], Flavor | None],
 ) -> tuple[PendingPods, ...]:
     """A Workload's pods, with the counts, flavors and topology domains of an admission."""
@@ -79,7 +79,7 @@ def with_existing(
 
 def on_flavors(
     group: UnboundPods,
-    assignments: Iterable[Assignment],
+    assignments: Iterable[PodSetAssignment],
     find_flavor: Callable[[str], Flavor | None],
 ) -> UnboundPods:
     """Pods that exist keep to their flavors' nodes too, but gain no toleration."""

@@ -17,7 +17,7 @@ from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
 from apportion._model.pods import PodTemplate, UnboundPods
 from apportion._model.reasons import Reason
 from apportion._model.work import Work
-from apportion._model.workloads import Assignment, Eviction, Workload
+from apportion._model.workloads import Eviction, PodSetAssignment, Workload
 from apportion._pack import Packer
 
 
@@ -123,7 +123,7 @@ class SchedulingUnit:
     timed: Workload | None = None  # as its timers have changed it since; None if none run
     unqueued_pods: tuple[PendingPods, ...] = ()  # its pods, if it has no Workload
     existing_pods: tuple[UnboundPods, ...] = ()  # those of its pods that are pending Pods
-    assignments: tuple[Assignment, ...] | None = None  # set while it has quota to start with
+    assignments: tuple[PodSetAssignment, ...] | None = None  # set while it has quota to start with
     rank: Rank | None = None  # its position in the scheduling queue
     eviction: Eviction | None = None
     packing: Packing | None = None
@@ -200,7 +200,7 @@ class SchedulingUnit:
             return self.unqueued_pods
         return self.pods_with(self.assignments or ())
 
-    def pods_with(self, assignments: Iterable[Assignment]) -> tuple[PendingPods, ...]:
+    def pods_with(self, assignments: Iterable[PodSetAssignment]) -> tuple[PendingPods, ...]:
         """Its Workload's pods, were it given these flavors and topology domains."""
         assert self.workload is not None
         return pending_pods.assigned(self.workload, assignments, self.cluster.admitter.flavor)

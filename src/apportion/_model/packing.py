@@ -5,7 +5,7 @@ from msgspec import Struct
 from apportion._model.pods import PodTemplate
 from apportion._model.reasons import Reason
 from apportion._model.work import Strategy
-from apportion._model.workloads import Domains
+from apportion._model.workloads import TopologyAssignment
 
 
 class PendingPods(Struct, frozen=True, cache_hash=True):
@@ -14,7 +14,7 @@ class PendingPods(Struct, frozen=True, cache_hash=True):
     pod_set: str
     count: int
     template: PodTemplate  # with its flavors' node labels and tolerations
-    domains: Domains | None = None  # the whole assignment, running pods included
+    domains: TopologyAssignment | None = None  # the whole assignment, running pods included
 
 
 class Gang(Struct, frozen=True, cache_hash=True):

@@ -25,24 +25,24 @@ class PodSet(Struct, frozen=True, cache_hash=True):
     reclaimable: int = 0  # pods that have finished and need neither quota nor nodes
 
 
-class Domains(Struct, frozen=True):
+class TopologyAssignment(Struct, frozen=True):
     """A topology assignment: how many pods go to each domain."""
 
     levels: tuple[str, ...]  # only the hostname if that is the topology's last level
     counts: tuple[tuple[tuple[str, ...], int], ...]  # (a value for each level, pods), sorted
 
 
-class Assignment(Struct, frozen=True):
+class PodSetAssignment(Struct, frozen=True):
     pod_set: str
     count: int
     flavors: FrozenMap[str]  # by resource
     usage: Amounts  # of all `count` pods
-    domains: Domains | None = None
+    domains: TopologyAssignment | None = None
 
 
 class Admission(Struct, frozen=True):
     cluster_queue: str
-    assignments: tuple[Assignment, ...]
+    assignments: tuple[PodSetAssignment, ...]
     reserved_at: float
     # Admission checks that are not Ready. Until they are, it has quota reserved but cannot start.
     awaited_checks: tuple[str, ...] = ()

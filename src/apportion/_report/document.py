@@ -15,7 +15,7 @@ from apportion._model.packing import NodeReservation
 from apportion._model.quantities import format_amount
 from apportion._model.queues import QueueUsage
 from apportion._model.reasons import Reason
-from apportion._model.workloads import Assignment, Eviction
+from apportion._model.workloads import Eviction, PodSetAssignment
 from apportion._report.summary import PlanSummary, stranded_work
 
 Json = dict[str, Any]
@@ -55,7 +55,7 @@ class EntryBuilder:
 
     def __init__(self) -> None:
         self._reasons: dict[int, Json] = {}
-        self._pod_sets: dict[tuple[Assignment, ...], Json] = {}
+        self._pod_sets: dict[tuple[PodSetAssignment, ...], Json] = {}
 
     def workload(self, outcome: WorkloadOutcome, *, stranded: bool = False) -> Json:
         entry: Json = {"state": outcome.state}
@@ -106,14 +106,14 @@ class EntryBuilder:
             self._reasons[id(reason)] = reason.to_dict()
         return self._reasons[id(reason)]
 
-    def _assigned(self, assignments: tuple[Assignment, ...]) -> Json:
+    def _assigned(self, assignments: tuple[PodSetAssignment, ...]) -> Json:
         pod_sets = self._pod_sets.get(assignments)
         if pod_sets is None:
             pod_sets = self._pod_sets[assignments] = {a.pod_set: _pod_set(a) for a in assignments}
         return pod_sets
 
 
-def _pod_set(assignment: Assignment) -> Json:
+def _pod_set(assignment: PodSetAssignment) -> Json:
     entry: Json = {"count": assignment.count, "flavors": dict(sorted(assignment.flavors.items()))}
     if assignment.domains:
         entry["nodes"] = {"/".join(values): count for values, count in assignment.domains.counts}

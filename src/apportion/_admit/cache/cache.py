@@ -34,7 +34,7 @@ from apportion._model.nodes import Node
 from apportion._model.pods import Namespace, Pod
 from apportion._model.quantities import Amounts
 from apportion._model.queues import ClusterQueue, Flavor, LocalQueue, Topology
-from apportion._model.workloads import Admission, Assignment, Eviction, Workload
+from apportion._model.workloads import Admission, Eviction, PodSetAssignment, Workload
 
 CachedObject = QueueSetting | Namespace | Node | Pod
 
@@ -325,8 +325,8 @@ def _topology_usage(admission: Admission, workload: Workload) -> Iterator[Domain
 
 
 def _without_reclaimable(
-    given: tuple[Assignment, ...], workload: Workload
-) -> tuple[Assignment, ...]:
+    given: tuple[PodSetAssignment, ...], workload: Workload
+) -> tuple[PodSetAssignment, ...]:
     left = {s.name: max(s.count - s.reclaimable, 0) for s in workload.pod_sets}
     return tuple(
         replace(each, usage=Amounts({r: n // each.count * count for r, n in each.usage.items()}))

@@ -17,7 +17,7 @@ from apportion._admit.requests import (
 )
 from apportion._admit.topology.assignment import TopologyFailure, TopologyFit
 from apportion._admit.topology.flavor import TopologyUsage
-from apportion._model.workloads import Admission, Assignment
+from apportion._model.workloads import Admission, PodSetAssignment
 
 
 class AssignmentMode(IntEnum):
@@ -70,7 +70,7 @@ class Nomination:
     def succeeds(self) -> bool:
         return self.mode is FIT or bool(self.victims)
 
-    def assignments(self, topology: TopologyFit | None = None) -> tuple[Assignment, ...]:
+    def assignments(self, topology: TopologyFit | None = None) -> tuple[PodSetAssignment, ...]:
         """Its pod set assignments, with the domains given or else its own."""
         assignments = self.quota.assignments
         if (fit := topology or self.topology) is None:

@@ -11,7 +11,7 @@ from apportion._admit.topology.flavor import (
     TopologyUsage,
     topology_usage,
 )
-from apportion._model.workloads import Domains
+from apportion._model.workloads import TopologyAssignment
 
 
 class TopologyFailure(NamedTuple):
@@ -21,7 +21,7 @@ class TopologyFailure(NamedTuple):
 
 
 class TopologyFit(Struct):
-    domains: dict[int, Domains] = {}  # by pod set
+    domains: dict[int, TopologyAssignment] = {}  # by pod set
     usage: TopologyUsage = ()
     flavors: list[TopologyFlavor] = []  # one for each item of `usage`
 

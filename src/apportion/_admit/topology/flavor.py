@@ -19,7 +19,7 @@ from apportion._model.pods import Pod, PodRequirements
 from apportion._model.quantities import PODS, total
 from apportion._model.queues import Flavor
 from apportion._model.selectors import HOSTNAME
-from apportion._model.workloads import Domains, PodSet
+from apportion._model.workloads import PodSet, TopologyAssignment
 
 _HOSTS = ""  # the scope of usage on hosts, which all flavors share
 
@@ -36,7 +36,7 @@ class DomainUsage(NamedTuple):
 TopologyUsage = tuple[DomainUsage, ...]
 
 
-def topology_usage(flavor: str, pod_set: PodSet, domains: Domains) -> TopologyUsage:
+def topology_usage(flavor: str, pod_set: PodSet, domains: TopologyAssignment) -> TopologyUsage:
     each = PodRequirements(pod_set.template.requirements.requests)
     if domains.levels[-1:] == (HOSTNAME,):
         return tuple(DomainUsage(_HOSTS, leaf[-1:], each, pods) for leaf, pods in domains.counts)
@@ -88,7 +88,9 @@ class TopologyFlavor:
         requests = usage.requirements.requests.items()
         return all(row.free.get(name, 0) >= n * usage.pods for name, n in requests if name != PODS)
 
-    def assign(self, pod_set: PodSet, count: int, *, simulate_empty: bool) -> Domains | int:
+    def assign(
+        self, pod_set: PodSet, count: int, *, simulate_empty: bool
+    ) -> TopologyAssignment | int:
         """Domains for the pods, or else the most pods that would fit."""
         pod = PodRequirements(pod_set.template.requirements.requests)
         if self._by_host:
@@ -99,7 +101,9 @@ class TopologyFlavor:
         if (most := self._tree.max_pods(fits, pod_set.topology)) < count:
             return most
         assigned = self._tree.assign(fits, pod_set.topology, count).items()
-        return Domains(self._levels, tuple(sorted((self._leaves[at], n) for at, n in assigned)))
+        return TopologyAssignment(
+            self._levels, tuple(sorted((self._leaves[at], n) for at, n in assigned))
+        )
 
 
 def _is_in_flavor(node: Node, flavor: Flavor, levels: Levels) -> bool:

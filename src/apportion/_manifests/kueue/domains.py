@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from apportion._files.schema import Count, Raw, Schema
 from apportion._manifests.objects import Object
-from apportion._model.workloads import Domains
+from apportion._model.workloads import TopologyAssignment
 
 _SLICE_SIZE = 100_000  # the most that the CRD allows
 _Row = tuple[tuple[str, ...], int]
@@ -38,13 +38,13 @@ class _Domain(Schema, frozen=True):
     count: Count = 0
 
 
-class TopologyAssignment(Schema, frozen=True):
+class TopologyAssignmentSpec(Schema, frozen=True):
     levels: tuple[str, ...] = ()
     slices: tuple[_Slice, ...] = ()
     domains: tuple[_Domain, ...] = ()  # v1beta1
 
 
-def read_domains(obj: Object, field: str, spec: TopologyAssignment) -> Domains:
+def read_domains(obj: Object, field: str, spec: TopologyAssignmentSpec) -> TopologyAssignment:
     rows = [(domain.values, domain.count) for domain in spec.domains]
     for index, each in enumerate(spec.slices):
         rows += _rows(obj, f"{field}.slices[{index}]", each)
@@ -53,10 +53,10 @@ def read_domains(obj: Object, field: str, spec: TopologyAssignment) -> Domains:
         if not values or len(values) != len(spec.levels):
             raise obj.error(field, f"expected a value for each of its {len(spec.levels)} levels")
         counts[values] += count
-    return Domains(spec.levels, tuple(sorted(counts.items())))
+    return TopologyAssignment(spec.levels, tuple(sorted(counts.items())))
 
 
-def write_domains(domains: Domains, version: str) -> Raw:
+def write_domains(domains: TopologyAssignment, version: str) -> Raw:
     levels, rows = list(domains.levels), domains.counts
     if version == "v1beta1":
         listed = [{"values": list(values), "count": count} for values, count in rows]

@@ -11,7 +11,7 @@ from apportion._model.outcome import WorkloadOutcome
 from apportion._model.quantities import format_amount, format_amounts, scaled
 from apportion._model.queues import QueueUsage
 from apportion._model.reasons import Reason
-from apportion._model.workloads import Admission, Assignment, Eviction, PodSet
+from apportion._model.workloads import Admission, Eviction, PodSet, PodSetAssignment
 
 _LONGEST_MESSAGE = 32_768
 PODS_NOT_READY = "Not all pods are ready or succeeded"
@@ -208,7 +208,7 @@ def write_admission(admission: Admission, version: str) -> Raw:
     return {"clusterQueue": admission.cluster_queue, "podSetAssignments": assignments}
 
 
-def _assignment(assignment: Assignment, version: str) -> Raw:
+def _assignment(assignment: PodSetAssignment, version: str) -> Raw:
     written = {
         "name": assignment.pod_set,
         "count": assignment.count,

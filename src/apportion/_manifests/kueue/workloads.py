@@ -8,13 +8,19 @@ from msgspec.structs import replace
 
 from apportion._files.schema import Count, Int32, Schema
 from apportion._manifests.environment import Environment
-from apportion._manifests.kueue.domains import TopologyAssignment, read_domains
+from apportion._manifests.kueue.domains import TopologyAssignmentSpec, read_domains
 from apportion._manifests.objects import KUEUE, Object
 from apportion._manifests.pods.spec import Quantities
 from apportion._manifests.values import Condition, read_amounts, read_time, true_condition
 from apportion._model.frozen import FrozenMap
 from apportion._model.quantities import scaled
-from apportion._model.workloads import Admission, Assignment, PodSet, TopologyRequest, Workload
+from apportion._model.workloads import (
+    Admission,
+    PodSet,
+    PodSetAssignment,
+    TopologyRequest,
+    Workload,
+)
 
 # Annotations of a job or its Workload.
 UNMODELLED_ANNOTATIONS = {
@@ -65,7 +71,7 @@ class _Assignment(Schema, frozen=True):
     count: Count | None = None
     flavors: dict[str, str] | None = None
     resource_usage: Quantities | None = None
-    topology_assignment: TopologyAssignment | None = None
+    topology_assignment: TopologyAssignmentSpec | None = None
 
 
 class _Admission(Schema, frozen=True):
@@ -274,7 +280,7 @@ def _since(obj: Object, status: _Status, condition: Condition) -> float:
 
 def _assignments(
     obj: Object, admission: _Admission, pod_sets: tuple[PodSet, ...]
-) -> Iterator[Assignment]:
+) -> Iterator[PodSetAssignment]:
     by_name = {pod_set.name: pod_set for pod_set in pod_sets}
     for index, each in enumerate(admission.pod_set_assignments):
         field = f"status.admission.podSetAssignments[{index}]"
@@ -287,7 +293,7 @@ def _assignments(
         else:
             usage = read_amounts(obj, f"{field}.resourceUsage", each.resource_usage)
         domains = each.topology_assignment
-        yield Assignment(
+        yield PodSetAssignment(
             each.name,
             count,
             FrozenMap(sorted((each.flavors or {}).items())),
