@@ -141,8 +141,8 @@ def test_a_very_deep_tree_with_many_queues_is_stopped_until_it_is_cut_down():
     cluster = Cluster(AdmitSettings(True), *chain, *queues, queue("apart", 1), *work)
     assert cluster.settle() == ["free"]
     assert cluster.why("deep").condition == "CohortTooDeep"
-    (notice,) = cluster.admitter.warnings()
-    assert "200 levels, which may have 125 ClusterQueues and has 200" in notice.message
+    (warning,) = cluster.admitter.warnings()
+    assert "200 levels, which may have 125 ClusterQueues and has 200" in warning.message
     assert cluster.add(cohort("c100")).settle() == ["deep"]
     assert cluster.admitter.warnings() == []
 

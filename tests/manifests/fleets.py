@@ -34,7 +34,7 @@ def work_of(*objects):
 
 
 def warnings(*objects):
-    return [str(notice) for notice in read(*objects).notices]
+    return [str(warning) for warning in read(*objects).warnings]
 
 
 def plan(*objects, **options):

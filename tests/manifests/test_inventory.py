@@ -44,7 +44,7 @@ def test_unrelated_documents_are_counted_by_kind():
     fleet = read(other_cluster, {"replicas": 3}, manifest("v1", "Service", "web"), node("n"))
     assert fleet.skipped == {"(no kind)": 1, "Cluster": 1, "Service": 1}
     assert len(values(fleet, Node)) == 1
-    assert not fleet.notices
+    assert not fleet.warnings
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,6 @@ def test_it_is_on_without_any_configuration():
 )
 def test_it_is_read_as_kueue_reads_it(version, body, expected):
     raw = {"apiVersion": f"config.kueue.x-k8s.io/{version}", "kind": "Configuration", **body}
-    notices = []
-    assert read_configuration(Object.of(Document(raw)), notices).settings.pods_ready == expected
-    assert not notices
+    warnings = []
+    assert read_configuration(Object.of(Document(raw)), warnings).settings.pods_ready == expected
+    assert not warnings

@@ -76,7 +76,7 @@ def test_the_configuration_excludes_and_transforms_resources(wrap):
     (pods,) = values(fleet, Work)[0].pod_sets
     assert pods.charge == {"credits": 22, "total": 20, "vmem": 10, GPU: 2}
     assert pods.template.requirements.requests == asked
-    assert (fleet.skipped, fleet.notices) == ({}, [])
+    assert (fleet.skipped, fleet.warnings) == ({}, [])
 
 
 def test_clusters_without_a_configuration_are_named():

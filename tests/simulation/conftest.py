@@ -32,9 +32,9 @@ def simulate(save):
             for each in (value if isinstance(value, list) else [value])
         ]
         sources = simulations.read_inputs(paths)
-        results, notices = simulations.simulate_jobs(sources, [variants.baseline(changes)])
+        results, warnings = simulations.simulate_jobs(sources, [variants.baseline(changes)])
         run = json.loads(msgspec.json.encode(results.runs[0]))
         run["work"] = {each["key"].rpartition("/")[2]: each for each in run["work"]}
-        return run | {"warnings": [str(notice) for notice in notices]}
+        return run | {"warnings": [str(warning) for warning in warnings]}
 
     return simulate

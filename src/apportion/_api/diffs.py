@@ -43,7 +43,7 @@ def diff(
         if isinstance(side, SavedPlan):
             return side
         planned = make_plan(assemble(side), options, progress)
-        warnings.update(planned.outcome.notices)
+        warnings.update(planned.outcome.warnings)
         return read_plan(Document(planned.document()))
 
     return compare(plan_of(old), plan_of(new)), sorted(warnings)

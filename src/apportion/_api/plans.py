@@ -73,6 +73,6 @@ def make_plan(fleet: Fleet, options: Options, progress: Progress | None = None) 
     engine = Engine(options)
     if progress:
         progress.begin("Decisions made", lambda: engine.decision_count)
-    outcome = plan_all(engine, fleet.events, fleet.latest, fleet.notices)
+    outcome = plan_all(engine, fleet.events, fleet.latest, fleet.warnings)
     default_config = fleet.default_config if outcome.workloads else []
     return PlanResult(fleet, engine, outcome, summarise(outcome, fleet.skipped, default_config))

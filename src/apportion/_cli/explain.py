@@ -51,7 +51,7 @@ def explain(
         console.keep_until_exit(fleet)
         explanation = make_explanation(key, fleet, how, plans, progress)
         result = _present(explanation, output, everything=everything)
-    console.warn(sorted(fleet.notices), everything=everything)
+    console.warn(sorted(fleet.warnings), everything=everything)
     console.show(result)
     if check and not explanation.runs:
         raise console.CheckFailed

@@ -100,7 +100,7 @@ def pack(
         with console.loading():
             fleet = read_fleet(sources, clusters or (), Edits())
         result = deploy(fleet, pod, chosen, count, limit)
-    console.warn(fleet.notices, everything=everything)
+    console.warn(fleet.warnings, everything=everything)
     if output is PackFormat.JSON:
         console.show(to_json(pack_document(result)))
     else:

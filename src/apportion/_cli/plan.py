@@ -44,7 +44,7 @@ def plan(
         console.keep_until_exit(planned)
         progress.begin("Writing")
         result = _present(planned, output, everything=everything)
-    console.warn(planned.outcome.notices, everything=everything)
+    console.warn(planned.outcome.warnings, everything=everything)
     console.show(result)
     if check and planned.summary.waits:
         raise console.CheckFailed

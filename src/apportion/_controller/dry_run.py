@@ -166,8 +166,8 @@ class DryRun:
             verdict = f"it got {theirs}; we would give it {_outline(admission)}"
         else:
             return AGREED, ""
-        if env.notices:
-            return NOT_COMPARED, str(env.notices[0])
+        if env.warnings:
+            return NOT_COMPARED, str(env.warnings[0])
         return DIFFERED, verdict
 
     async def _judge_eviction(self, new: Object) -> Verdict:
@@ -195,8 +195,8 @@ class DryRun:
         clusters = ours.clusters if isinstance(ours, ScheduleResult) else {}
         if clusters == theirs.previous:
             return AGREED, ""
-        if notices := karmada.notices_for(old):
-            return NOT_COMPARED, str(notices[0])
+        if warnings := karmada.warnings_for(old):
+            return NOT_COMPARED, str(warnings[0])
         instead = (
             f"choose {dict(clusters)}" if isinstance(ours, ScheduleResult) else f"refuse: {ours}"
         )

@@ -67,7 +67,7 @@ class OutcomeBuilder:
             cluster_queues=usage(lambda admitter: admitter.cluster_queues()),
             local_queues=usage(lambda admitter: admitter.local_queues()),
             cohorts=usage(lambda admitter: admitter.cohorts()),
-            notices=sorted(self._warnings),
+            warnings=sorted(self._warnings),
             now=now,
         )
 

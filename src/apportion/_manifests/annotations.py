@@ -100,7 +100,7 @@ class Texts(Struct, frozen=True, gc=False):
             if name.startswith(PREFIX) and short not in NAMES:
                 for close in get_close_matches(short[:253], NAMES, n=1, cutoff=0.75):
                     message = f"unknown annotation, ignored; did you mean {PREFIX}{close}?"
-                    yield self.obj.notice(f"{self.field}.{name}", message)
+                    yield self.obj.warning(f"{self.field}.{name}", message)
 
     def _pairs(self, name: str) -> Iterator[tuple[str, str]]:
         for item in self.values.get(name, "").split(","):

@@ -24,17 +24,17 @@ UNMODELLED_KINDS = {*_UNMODELLED, (KUEUE, "MultiKueueCluster"), (KUEUE, "MultiKu
 
 def doubts_about(obj: Object) -> Iterator[InputWarning]:
     if field := _queue_label(obj):
-        yield obj.notice(field, f"{obj.kind} is not a job kind that is modelled, so it is skipped")
+        yield obj.warning(field, f"{obj.kind} is not a job kind that is modelled, so it is skipped")
     if meant := _likely_kind(obj.group_kind):
         group, kind = meant
         field = "apiVersion" if kind == obj.kind else "kind"
-        yield obj.notice(field, f"skipped; did you mean {kind} of {group or 'the core group'}?")
+        yield obj.warning(field, f"skipped; did you mean {kind} of {group or 'the core group'}?")
     if obj.group == KUEUE and obj.kind.startswith("MultiKueue"):
-        yield obj.notice("kind", "MultiKueue is not modelled, so it is skipped")
+        yield obj.warning("kind", "MultiKueue is not modelled, so it is skipped")
     if message := _UNMODELLED.get(obj.group_kind):
-        yield obj.notice("spec", message)
+        yield obj.warning("spec", message)
     if obj.group_kind == ("", "ResourceQuota") and _limits_pods(obj):
-        yield obj.notice("spec.hard", "not modelled; pods are planned as if it allowed them")
+        yield obj.warning("spec.hard", "not modelled; pods are planned as if it allowed them")
 
 
 def unrendered(objects: Iterable[Object]) -> Iterator[InputWarning]:
@@ -42,7 +42,7 @@ def unrendered(objects: Iterable[Object]) -> Iterator[InputWarning]:
     for obj in objects:
         if "{{" in obj.name or "{{" in obj.namespace:
             field = "metadata.name" if "{{" in obj.name else "metadata.namespace"
-            yield obj.notice(field, "read as text; if this is a Helm template, render it first")
+            yield obj.warning(field, "read as text; if this is a Helm template, render it first")
 
 
 def _limits_pods(quota: Object) -> bool:

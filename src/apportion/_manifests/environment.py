@@ -31,26 +31,26 @@ class PriorityClassFields(Schema, frozen=True):
 class Environment:
     """Reads `kinds.ENVIRONMENT` and Kueue's ConfigMap. Make a new one when any of them changes.
 
-    Warnings, its own and those of the readers that are given it, collect in `notices`.
+    Warnings, its own and those of the readers that are given it, collect in `warnings`.
     """
 
     def __init__(
         self,
         catalog: Catalog,
-        notices: list[InputWarning],
+        warnings: list[InputWarning],
         now: float = 0,
         *,
         configured_by: Object | None = None,
     ) -> None:
         self.catalog = catalog
-        self.notices = notices
+        self.warnings = warnings
         self.templates = Templates(catalog)
         self._now = now
         self._pod_sets: Slots[PodSet] = slots()
         self.configured_by = configured_by or find_configuration(catalog)
         self.configuration = Configuration()
         if self.configured_by:
-            self.configuration = read_configuration(self.configured_by, notices)
+            self.configuration = read_configuration(self.configured_by, warnings)
         self.has_queues = not {kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE}.isdisjoint(catalog.kinds)
         classes = {
             obj.name: obj.decode(PriorityClassFields) for obj in catalog.of(kinds.PRIORITY_CLASS)
@@ -89,7 +89,7 @@ class Environment:
         """A template of pods that are yet to be placed, with a warning for what goes unchecked."""
         template = self.templates.read(obj, field, raw, pinned=pinned)
         for inner, message in template.warnings:
-            self.notices.append(obj.notice(f"{field}.{inner}".lstrip("."), message))
+            self.warnings.append(obj.warning(f"{field}.{inner}".lstrip("."), message))
         return template
 
     def pod_set(

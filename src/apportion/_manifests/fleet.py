@@ -22,7 +22,7 @@ _KARMADAS = (*kinds.POLICIES, *kinds.BINDINGS)
 
 class Fleet(Struct):
     events: list[Put]  # queue settings, namespaces, clusters, nodes, pods, then work
-    notices: list[InputWarning]
+    warnings: list[InputWarning]
     skipped: dict[str, int]  # objects that no stage reads, by kind
     latest: float  # the input's latest timestamp
     default_config: list[str]  # the clusters that have queues but no Kueue configuration
@@ -45,25 +45,25 @@ class Fleet(Struct):
 
 def assemble(inventory: Inventory) -> Fleet:
     """Read and join everything. The result does not depend on the order of the input."""
-    notices: list[InputWarning] = []
+    warnings: list[InputWarning] = []
     latest = latest_time(_timestamps(inventory))
     now = latest + 1 if latest else 0
-    envs = {name: Environment(each, notices, now) for name, each in inventory.clusters.items()}
-    events = [*_settings(envs, notices), *_clusters_and_nodes(inventory, notices)]
+    envs = {name: Environment(each, warnings, now) for name, each in inventory.clusters.items()}
+    events = [*_settings(envs, warnings), *_clusters_and_nodes(inventory, warnings)]
     catalog = inventory.clusters[HUB]
     policies = karmada.Policies(catalog.of(*kinds.POLICIES))
     for obj in catalog.of(*_KARMADAS):
-        notices += karmada.notices_for(obj)
+        warnings += karmada.warnings_for(obj)
     join = Join(envs, policies, ObjectReader(), inventory.replaced)
     for obj in inventory:
         join.put(obj)
     events += [event for event in join.flush() if isinstance(event, Put)]
-    skipped = _unread(inventory, join, notices)
-    notices += unrendered(inventory)
-    notices += _without_nodes(inventory, join)
+    skipped = _unread(inventory, join, warnings)
+    warnings += unrendered(inventory)
+    warnings += _without_nodes(inventory, join)
     return Fleet(
         events,
-        sorted(set(notices)),
+        sorted(set(warnings)),
         dict(sorted(skipped.items())),
         latest,
         [name for name, env in envs.items() if env.has_queues and not env.configured_by],
@@ -88,40 +88,40 @@ def _timestamps(inventory: Inventory) -> set[str]:
     return found
 
 
-def _settings(envs: Mapping[str, Environment], notices: list[InputWarning]) -> Iterator[Put]:
+def _settings(envs: Mapping[str, Environment], warnings: list[InputWarning]) -> Iterator[Put]:
     for name, env in envs.items():
         if env.configured_by:
             yield Put(env.configuration.settings, name)
         for obj in env.catalog.of(*kinds.QUEUE_SETTINGS):
-            yield Put(read_queue_setting(obj, notices), name)
+            yield Put(read_queue_setting(obj, warnings), name)
     for name, env in envs.items():
         yield from (Put(read_namespace(obj), name) for obj in env.catalog.of(kinds.NAMESPACE))
 
 
-def _clusters_and_nodes(inventory: Inventory, notices: list[InputWarning]) -> Iterator[Put]:
+def _clusters_and_nodes(inventory: Inventory, warnings: list[InputWarning]) -> Iterator[Put]:
     clusters: dict[str, Object] = {}
     for catalog in inventory.clusters.values():
         for obj in catalog.of(kinds.CLUSTER):
             clusters.setdefault(obj.name, obj)
     for _, obj in sorted(clusters.items()):
         yield Put(karmada.read_cluster(obj))
-        notices += karmada.notices_for(obj)
+        warnings += karmada.warnings_for(obj)
     for name, catalog in inventory.clusters.items():
-        yield from (Put(read_node(obj, notices), name) for obj in catalog.of(kinds.NODE))
+        yield from (Put(read_node(obj, warnings), name) for obj in catalog.of(kinds.NODE))
 
 
-def _unread(inventory: Inventory, join: Join, notices: list[InputWarning]) -> Counter[str]:
+def _unread(inventory: Inventory, join: Join, warnings: list[InputWarning]) -> Counter[str]:
     skipped = Counter(inventory.unnamed)
     for name, catalog in inventory.clusters.items():
         configuration = join.clusters[name].env.configured_by
         for obj in catalog.of(*(kind for kind in catalog.kinds if kind not in KNOWN_KINDS)):
             objects, in_hub = join.objects(name, obj.ref), join.objects(HUB, obj.ref)
             if not (objects and objects.workloads):
-                notices += doubts_about(obj)
+                warnings += doubts_about(obj)
             if not (objects or (in_hub and in_hub.binding) or obj is configuration):
                 skipped[obj.kind] += 1
         for obj in catalog.of(*_KARMADAS) if name != HUB else ():
-            notices.append(obj.notice("", "skipped: policies and bindings belong in the hub"))
+            warnings.append(obj.warning("", "skipped: policies and bindings belong in the hub"))
             skipped[obj.kind] += 1
     return skipped
 
@@ -133,4 +133,4 @@ def _without_nodes(inventory: Inventory, join: Join) -> Iterator[InputWarning]:
         work = joined.work
         obj = joined.job.obj if joined.job else joined.workloads.get(work.key)
         if obj and obj.cluster == HUB and not work.binding and any(s.count for s in work.pod_sets):
-            yield obj.notice("", "no policy selects it, and only member clusters have nodes")
+            yield obj.warning("", "no policy selects it, and only member clusters have nodes")

@@ -31,7 +31,7 @@ class NodeFields(Schema, frozen=True):
     status: _Status = _Status()
 
 
-def read_node(obj: Object, notices: list[InputWarning]) -> Node:
+def read_node(obj: Object, warnings: list[InputWarning]) -> Node:
     node = obj.convert(obj.raw, NodeFields, "")
     spec, status = node.spec, node.status
     if status.allocatable is None:
@@ -39,13 +39,13 @@ def read_node(obj: Object, notices: list[InputWarning]) -> Node:
     else:
         allocatable = read_amounts(obj, "status.allocatable", status.allocatable)
     if not allocatable:
-        notices.append(obj.notice("status.allocatable", "missing, so the node has no resources"))
+        warnings.append(obj.warning("status.allocatable", "missing, so the node has no resources"))
     allocatable.setdefault(PODS, _POD_SLOTS)
     taints = read_taints(spec.taints)
     if spec.unschedulable and CORDON not in taints:
         taints += (CORDON,)
     texts = annotations_of(obj)
-    notices.extend(texts.misspelt())
+    warnings.extend(texts.misspelt())
     return Node(
         obj.name,
         allocatable,

@@ -182,13 +182,13 @@ class Object(Struct, eq=False, gc=False):
     def misspelt(self, kind: type[Schema], field: str = "spec") -> list[InputWarning]:
         """A warning for each field under a path that the Schema does not declare."""
         found = unknown_fields(self.at(field), kind, field)
-        return sorted(self.notice(each.field, each.problem) for each in found)
+        return sorted(self.warning(each.field, each.problem) for each in found)
 
     def error(self, field: str, problem: str) -> InputError:
         file, line = self.document.file, self.document.line_of(field)
         return InputError(problem, file=file, line=line, subject=self.subject, field=field)
 
-    def notice(self, field: str, message: str) -> InputWarning:
+    def warning(self, field: str, message: str) -> InputWarning:
         return InputWarning(self.subject, field, message)
 
 

@@ -96,5 +96,5 @@ class Outcome(Struct):
     cluster_queues: dict[str, QueueUsage]
     local_queues: dict[str, QueueUsage]
     cohorts: dict[str, QueueUsage]
-    notices: list[InputWarning]
+    warnings: list[InputWarning]
     now: float

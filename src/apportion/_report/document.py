@@ -46,7 +46,7 @@ def plan_document(outcome: Outcome, summary: PlanSummary) -> Json:
             name: _queue(usage, "clusterQueue") for name, usage in outcome.local_queues.items()
         },
         "cohorts": {name: _queue(usage, "parent") for name, usage in outcome.cohorts.items()},
-        "warnings": [str(warning) for warning in outcome.notices],
+        "warnings": [str(warning) for warning in outcome.warnings],
     }
 
 

@@ -36,7 +36,7 @@ def build_scenario(
     inventory: Inventory, traces: Sequence[JobTrace], settings: SimulationSettings
 ) -> Scenario:
     fleet, traced = trace_work.join(inventory, traces)
-    warnings = {*fleet.notices, *(warning for trace in traces for warning in trace.warnings)}
+    warnings = {*fleet.warnings, *(warning for trace in traces for warning in trace.warnings)}
     initial_state = [
         _as_simulated(event, settings, warnings)
         for event in fleet.events

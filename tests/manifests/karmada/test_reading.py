@@ -1,6 +1,6 @@
 import pytest
 
-from apportion._manifests.karmada import notices_for, read_cluster, resource_of
+from apportion._manifests.karmada import read_cluster, resource_of, warnings_for
 from apportion._model.errors import InputError
 from tests.manifests.karmada.reading import parsed, read
 from tests.place.manifests import (
@@ -140,9 +140,9 @@ def test_bad_input_names_the_object_and_the_field(raw, field, words):
     ],
 )
 def test_misspelt_and_unmodelled_fields_warn(raw, field, words):
-    (notice,) = notices_for(parsed(raw))
-    assert notice.field.endswith(field)
-    assert words in notice.message
+    (warning,) = warnings_for(parsed(raw))
+    assert warning.field.endswith(field)
+    assert words in warning.message
 
 
 def test_fields_that_do_not_bear_on_placement_are_quiet():
@@ -151,4 +151,4 @@ def test_fields_that_do_not_bear_on_placement_are_quiet():
         policy(conflictResolution="Abort", preemption="Never", propagateDeps=True),
         binding(None, requiredBy=[{"name": "web"}]),
     ]
-    assert [notices_for(parsed(raw)) for raw in quiet] == [[], [], []]
+    assert [warnings_for(parsed(raw)) for raw in quiet] == [[], [], []]

@@ -2,7 +2,7 @@ from copy import deepcopy
 
 import pytest
 
-from apportion._manifests.karmada import notices_for, read_binding, refresh_binding, write_binding
+from apportion._manifests.karmada import read_binding, refresh_binding, warnings_for, write_binding
 from apportion._model.clusters import ScheduleResult
 from apportion._model.frozen import FrozenMap
 from apportion._model.pods import PodRequirements
@@ -118,7 +118,7 @@ def test_work_that_a_policy_takes_gets_a_whole_binding_that_reads_back():
     assert '"replicaDivisionPreference":"Weighted"' in raw["metadata"]["annotations"][APPLIED]
     back = read(raw)
     assert (back.placement, back.requirements, back.uid) == (made.placement, shape, "u-1")
-    assert (back.skip_reason, notices_for(parsed(raw))) == ("settled", [])
+    assert (back.skip_reason, warnings_for(parsed(raw))) == ("settled", [])
 
 
 def refreshed(raw, replicas, *raws, shape=ONE_CPU):

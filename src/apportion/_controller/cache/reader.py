@@ -75,7 +75,7 @@ class LiveReader(ObjectReader):
     def _read_binding(self, obj: Object) -> Binding:
         binding = karmada.read_binding(obj, obj.key)
         check_annotations(obj)
-        self._warnings += karmada.notices_for(obj)
+        self._warnings += karmada.warnings_for(obj)
         if binding.skip_reason == "settled" and not is_condition_true(obj, "Scheduled"):
             return replace(binding, skip_reason=None)  # its clusters were written, but no status
         return binding

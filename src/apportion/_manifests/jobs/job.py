@@ -119,10 +119,10 @@ def read_job(obj: Object, env: Environment) -> Job:
         labels = labels | obj.decode(Metadata, "spec.jobTemplate.metadata").labels
     elif kind == STATEFUL_SET and obj.get(list[Raw], "spec.volumeClaimTemplates", None):
         message = "not modelled; a new replica's own claims keep it to no node"
-        env.notices.append(obj.notice("spec.volumeClaimTemplates", message))
+        env.warnings.append(obj.warning("spec.volumeClaimTemplates", message))
     if obj.at("spec.managedBy") == _MULTIKUEUE:
         message = "MultiKueue is not modelled; it is planned as if it ran in this cluster"
-        env.notices.append(obj.notice("spec.managedBy", message))
+        env.warnings.append(obj.warning("spec.managedBy", message))
     groups = obj.get(int, integration.groups, 1) if integration.groups else 1
     return Job(obj, integration, labels, specs, templates, pod_sets, groups)
 
@@ -138,9 +138,9 @@ def read_pod_set(obj: Object, spec: PodSetSpec, env: Environment) -> tuple[Templ
     if annotations := template.spec.metadata.annotations:
         texts = Texts(obj, annotations, f"{spec.field}.metadata.annotations".lstrip("."))
         topology = _topology(texts)
-        env.notices += texts.misspelt()
+        env.warnings += texts.misspelt()
         for name in UNMODELLED_ANNOTATIONS.keys() & annotations.keys():
-            env.notices.append(obj.notice(f"{texts.field}.{name}", UNMODELLED_ANNOTATIONS[name]))
+            env.warnings.append(obj.warning(f"{texts.field}.{name}", UNMODELLED_ANNOTATIONS[name]))
     pod_set = env.pod_set(spec.name, spec.count, template, spec.min_count, topology, spec.done)
     return template, pod_set
 

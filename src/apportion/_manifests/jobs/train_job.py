@@ -47,10 +47,10 @@ def _pod_sets(obj: Object, field: str, env: Environment) -> Sequence[PodSetSpec]
         runtime = env.catalog.get((*kinds.CLUSTER_TRAINING_RUNTIME, "", name))
     if runtime is None:
         message = f"{name} is not in the input, so only the trainer's own nodes are planned"
-        env.notices.append(obj.notice(f"{field}.runtimeRef", message))
+        env.warnings.append(obj.warning(f"{field}.runtimeRef", message))
     for patches in _PATCHES:
         if obj.at(f"{field}.{patches}"):
-            env.notices.append(obj.notice(f"{field}.{patches}", "not modelled, and ignored"))
+            env.warnings.append(obj.warning(f"{field}.{patches}", "not modelled, and ignored"))
     if nodes is None:
         nodes = runtime.get(Count, "spec.mlPolicy.numNodes", 1) if runtime else 1
     resources = _checked(obj, f"{field}.trainer.resourcesPerNode", spec.trainer.resources_per_node)

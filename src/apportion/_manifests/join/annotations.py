@@ -9,14 +9,16 @@ from apportion._model.errors import InputWarning
 from apportion._model.work import Work
 
 
-def with_annotations(work: Work, obj: Object, job: Job | None, notices: list[InputWarning]) -> Work:
+def with_annotations(
+    work: Work, obj: Object, job: Job | None, warnings: list[InputWarning]
+) -> Work:
     """The object's own annotations outrank those of its job's first pod template."""
     if job and job.templates and (given := job.templates[0].spec.metadata.annotations):
         field = f"{job.specs[0].field}.metadata.annotations".lstrip(".")
         work = _as_asked(work, Texts(obj, given, field))
     texts = annotations_of(obj)
     work = _as_asked(work, texts)
-    notices += texts.misspelt()
+    warnings += texts.misspelt()
     return work
 
 

@@ -15,7 +15,7 @@ _NOT_COUNTED = "Karmada counts no replicas, so it goes whole to each chosen clus
 
 class BindingJoin:
     def __init__(self, hub: Environment, policies: karmada.Policies, reader: ObjectReader) -> None:
-        self._notices, self._policies, self._reader = hub.notices, policies, reader
+        self._warnings, self._policies, self._reader = hub.warnings, policies, reader
         self._interpreters = karmada.Interpreters(hub)
 
     def binding(
@@ -33,7 +33,7 @@ class BindingJoin:
             binding = policy.binding_for(root, key, *self._interpreters.count(root, job))
             is_divided = binding.placement.division != "duplicated"
             if is_divided and not binding.replicas and job and job.pods:
-                self._notices.append(root.notice("kind", _NOT_COUNTED))
+                self._warnings.append(root.warning("kind", _NOT_COUNTED))
         else:
             return None, None
         return binding and self._with_revision(binding), source or root

@@ -92,7 +92,7 @@ class ClusterJoin:
             if not (job and queueing):
                 return ()
             if self._reader.predicts and any(pod.is_running for pod in objects.pods.values()):
-                self.env.notices.append(job.obj.notice("", _NO_WORKLOAD))
+                self.env.warnings.append(job.obj.warning("", _NO_WORKLOAD))
             return form_workloads(job, queueing, self.env, key, self.name)
         unfinished = self._unfinished(objects, key if len(objects.workloads) == 1 else "")
         if not unfinished and (job is None or _has_run(job, objects)):
@@ -118,7 +118,7 @@ class ClusterJoin:
         count = sum(pod_set.count for pod_set in workload.pod_sets)
         if count < job.pods:
             message = f"has {count:,} of its job's {job.pods:,} pods; only those are planned"
-            self.env.notices.append(obj.notice("spec.podSets", message))
+            self.env.warnings.append(obj.warning("spec.podSets", message))
 
     def _unfinished(self, objects: WorkObjects, key: str) -> list[tuple[Object, Workload]]:
         """A Workload of one Pod is about to end with that Pod."""

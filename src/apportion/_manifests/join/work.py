@@ -194,8 +194,10 @@ class WorkBuilder:
         return self._annotated(work, cluster, obj, job) if has_any or obj.meta.annotations else work
 
     def _annotated(self, work: Work, cluster: ClusterJoin, obj: Object, job: Job | None) -> Work:
-        notices = cluster.env.notices
-        return self._reader.read(obj, lambda obj: with_annotations(work, obj, job, notices)) or work
+        warnings = cluster.env.warnings
+        return (
+            self._reader.read(obj, lambda obj: with_annotations(work, obj, job, warnings)) or work
+        )
 
 
 def _pod_sets(

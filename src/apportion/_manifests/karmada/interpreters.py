@@ -115,7 +115,7 @@ def _flink_deployment(obj: Object, _: Job | None, env: Environment) -> ReplicaCo
         requests.append({r: read_amount(obj, f"{field}.{r}", r, q) for r, q in given.items() if q})
         if str(memory).endswith("m"):
             message = f"{_MILLIBYTES}; write {str(memory)[:-1]}Mi"
-            env.notices.append(obj.notice(f"{field}.memory", message))
+            env.warnings.append(obj.warning(f"{field}.memory", message))
     pod = obj.decode(TemplateSpec, "spec.podTemplate").spec
     claim = node_claim(PodSpec(node_selector=pod.node_selector, tolerations=pod.tolerations))
     return ReplicaCount(
@@ -187,7 +187,7 @@ class Interpreters:
         """The figures of a new binding. Karmada gives a kind that it does not know no replicas."""
         if self._custom and (custom := self._custom_for(_COUNT, obj.api_version, obj.kind)):
             message = f"it has no binding, and {custom.subject}, which counts it, is not run"
-            self._env.notices.append(obj.notice("kind", message))
+            self._env.warnings.append(obj.warning("kind", message))
         known = _BUILT_IN.get((obj.api_version, obj.kind))
         return known.read(obj, job, self._env) if known else ReplicaCount()
 
@@ -201,7 +201,7 @@ class Interpreters:
         except InputError as error:
             # Karmada fails on it too, and leaves the binding as it is.
             message = f"Karmada cannot count it, so its binding's figures stand: {error.problem}"
-            self._env.notices.append(obj.notice(error.field, message))
+            self._env.warnings.append(obj.warning(error.field, message))
             return None
 
     def revision(self, api_version: str, kind: str) -> Revision:

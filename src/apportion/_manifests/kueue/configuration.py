@@ -199,22 +199,22 @@ def _data(config_map: Object) -> dict[str, str]:
     return config_map.get(dict[str, str], "data", dict[str, str]())
 
 
-def read_configuration(obj: Object, notices: list[InputWarning]) -> Configuration:
+def read_configuration(obj: Object, warnings: list[InputWarning]) -> Configuration:
     """From a Configuration, or from the ConfigMap that holds one."""
     if obj.group_kind != kinds.CONFIG_MAP:
-        return _read(obj, notices)
+        return _read(obj, warnings)
     field, data = f"data.{DATA_KEY}", _data(obj)
     try:
         text = data.get(DATA_KEY) or next(iter(data.values()), "")
         values = [each for each in parse_yaml(text.encode(errors="replace")).values if each]
         if [isinstance(each, dict) and each.get("kind") for each in values] != ["Configuration"]:
             raise InputError("expected one Kueue Configuration")
-        return _read(replace(obj, raw=values[0]), notices)
+        return _read(replace(obj, raw=values[0]), warnings)
     except InputError as error:
         raise obj.error(field, ": ".join(filter(None, (error.field, error.problem)))) from None
 
 
-def _read(obj: Object, notices: list[InputWarning]) -> Configuration:
+def _read(obj: Object, warnings: list[InputWarning]) -> Configuration:
     spec = obj.decode(ConfigurationSpec)
     # In v1beta1 a section does nothing until it says `enable: true`.
     is_old = spec.api_version.endswith("/v1beta1")
@@ -234,8 +234,8 @@ def _read(obj: Object, notices: list[InputWarning]) -> Configuration:
         spec.integrations.external_frameworks,
         bool(spec.object_retention_policies),
     )
-    notices += obj.misspelt(ConfigurationSpec, "")
-    notices += [obj.notice(*each) for each in _unmodelled(spec, settings)]
+    warnings += obj.misspelt(ConfigurationSpec, "")
+    warnings += [obj.warning(*each) for each in _unmodelled(spec, settings)]
     return configuration
 
 

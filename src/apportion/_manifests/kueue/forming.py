@@ -48,7 +48,7 @@ def queueing_of(job: Job, env: Environment, *, is_new: bool = True) -> Queueing 
     if not _is_enabled(framework, env.configuration.frameworks):
         if queue:
             message = f"ignored, since Kueue's configuration does not enable {framework}"
-            env.notices.append(job.obj.notice(f"metadata.labels.{names.QUEUE}", message))
+            env.warnings.append(job.obj.warning(f"metadata.labels.{names.QUEUE}", message))
         return None
     if queue:
         return Queueing(queue, unit)
@@ -121,7 +121,7 @@ def priority_of(job: Job, env: Environment) -> int:
     if name := _workload_class(job):
         if name not in env.workload_priorities:
             message = f"WorkloadPriorityClass {name} is not in the input, so the priority is 0"
-            env.notices.append(job.obj.notice(f"metadata.labels.{names.PRIORITY_CLASS}", message))
+            env.warnings.append(job.obj.warning(f"metadata.labels.{names.PRIORITY_CLASS}", message))
         return env.workload_priorities.get(name, 0)
     return job.pod_priority(env)
 
@@ -184,7 +184,9 @@ def _workload_class(job: Job) -> str:
 def _absent(job: Job, env: Environment) -> int:
     if absent := absent_pods(job):
         message = f"its group is {absent:,} short of this count, and is not queued until whole"
-        env.notices.append(job.obj.notice(f"metadata.annotations.{names.POD_GROUP_SIZE}", message))
+        env.warnings.append(
+            job.obj.warning(f"metadata.annotations.{names.POD_GROUP_SIZE}", message)
+        )
     return absent
 
 

@@ -141,30 +141,30 @@ class _Check(Schema, frozen=True):
     retry_delay_minutes: Any = None
 
 
-def read_queue_setting(obj: Object, notices: list[InputWarning]) -> QueueSetting:
+def read_queue_setting(obj: Object, warnings: list[InputWarning]) -> QueueSetting:
     """Any of `kinds.QUEUE_SETTINGS`."""
     schema, read = READERS[obj.group_kind]
-    notices += obj.misspelt(schema)
-    return read(obj, obj.decode(schema, "spec"), notices)
+    warnings += obj.misspelt(schema)
+    return read(obj, obj.decode(schema, "spec"), warnings)
 
 
-def _cluster_queue(obj: Object, spec: _ClusterQueue, notices: list[InputWarning]) -> ClusterQueue:
+def _cluster_queue(obj: Object, spec: _ClusterQueue, warnings: list[InputWarning]) -> ClusterQueue:
     if spec.admission_scope.admission_mode == "UsageBasedAdmissionFairSharing":
         message = "admission fair sharing is not modelled; work is ordered by priority and age"
-        notices.append(obj.notice("spec.admissionScope", message))
+        warnings.append(obj.warning("spec.admissionScope", message))
     if spec.concurrent_admission_policy is not None:
         message = "concurrent admission is not modelled; work stays on the flavor it is given"
-        notices.append(obj.notice("spec.concurrentAdmissionPolicy", message))
+        warnings.append(obj.warning("spec.concurrentAdmissionPolicy", message))
     if spec.cohort and obj.version == "v1beta2":
         message = "read as cohortName, which is the only spelling that v1beta2 accepts"
-        notices.append(obj.notice("spec.cohort", message))
+        warnings.append(obj.warning("spec.cohort", message))
     texts = annotations_of(obj)
-    notices += texts.misspelt()
+    warnings += texts.misspelt()
     preemption, scan = spec.preemption, spec.flavor_fungibility
     rules = spec.admission_checks_strategy.admission_checks
     return ClusterQueue(
         obj.name,
-        _resource_groups(obj, spec.resource_groups, notices),
+        _resource_groups(obj, spec.resource_groups, warnings),
         spec.cohort_name or spec.cohort,
         read_selector(spec.namespace_selector) if spec.namespace_selector else None,
         spec.queueing_strategy == "StrictFIFO",
@@ -186,15 +186,15 @@ def _cluster_queue(obj: Object, spec: _ClusterQueue, notices: list[InputWarning]
     )
 
 
-def _cohort(obj: Object, spec: _Cohort, notices: list[InputWarning]) -> Cohort:
-    groups = _resource_groups(obj, spec.resource_groups, notices)
+def _cohort(obj: Object, spec: _Cohort, warnings: list[InputWarning]) -> Cohort:
+    groups = _resource_groups(obj, spec.resource_groups, warnings)
     parent = spec.parent_name or spec.parent
     return Cohort(obj.name, parent, groups, _weight(obj, spec.fair_sharing))
 
 
-def _local_queue(obj: Object, spec: _LocalQueue, notices: list[InputWarning]) -> LocalQueue:
+def _local_queue(obj: Object, spec: _LocalQueue, warnings: list[InputWarning]) -> LocalQueue:
     if spec.fair_sharing and read_ratio(obj, _WEIGHT, spec.fair_sharing.weight) != 1:
-        notices.append(obj.notice("spec.fairSharing", "admission fair sharing is not modelled"))
+        warnings.append(obj.warning("spec.fairSharing", "admission fair sharing is not modelled"))
     return LocalQueue(obj.namespace, obj.name, spec.cluster_queue, spec.stop_policy)
 
 
@@ -216,10 +216,10 @@ def _topology(obj: Object, spec: _Topology, _: list[InputWarning]) -> Topology:
     return Topology(obj.name, levels)
 
 
-def _check(obj: Object, spec: _Check, notices: list[InputWarning]) -> AdmissionCheck:
+def _check(obj: Object, spec: _Check, warnings: list[InputWarning]) -> AdmissionCheck:
     if spec.controller_name == f"{KUEUE}/multikueue":
         message = "MultiKueue is not modelled; work waits for this check as for any other"
-        notices.append(obj.notice("spec.controllerName", message))
+        warnings.append(obj.warning("spec.controllerName", message))
     conditions = obj.get(tuple[Condition, ...], "status.conditions", tuple[Condition, ...]())
     inactive = any(each.type == "Active" and each.status == "False" for each in conditions)
     return AdmissionCheck(obj.name, not inactive)
@@ -230,7 +230,7 @@ def _weight(obj: Object, spec: _FairSharing) -> Fraction:
 
 
 def _resource_groups(
-    obj: Object, specs: tuple[_ResourceGroup, ...], notices: list[InputWarning]
+    obj: Object, specs: tuple[_ResourceGroup, ...], warnings: list[InputWarning]
 ) -> tuple[ResourceGroup, ...]:
     groups = []
     for index, spec in enumerate(specs):
@@ -238,7 +238,7 @@ def _resource_groups(
         listed = (quota.name for flavor in spec.flavors for quota in flavor.resources)
         covered = spec.covered_resources or tuple(dict.fromkeys(listed))
         flavors = tuple(
-            _flavor_quotas(obj, f"{field}.flavors[{place}].resources", flavor, covered, notices)
+            _flavor_quotas(obj, f"{field}.flavors[{place}].resources", flavor, covered, warnings)
             for place, flavor in enumerate(spec.flavors)
         )
         groups.append(ResourceGroup(covered, flavors))
@@ -252,21 +252,21 @@ def _flavor_quotas(
     field: str,
     spec: _FlavorQuotas,
     covered: tuple[str, ...],
-    notices: list[InputWarning],
+    warnings: list[InputWarning],
 ) -> FlavorQuotas:
     _check_distinct(obj, field, (quota.name for quota in spec.resources))
     given = {
-        quota.name: _quota(obj, f"{field}[{index}]", quota, notices)
+        quota.name: _quota(obj, f"{field}[{index}]", quota, warnings)
         for index, quota in enumerate(spec.resources)
     }
     for name in given.keys() - set(covered):
-        notices.append(obj.notice(field, f"{name} is not in coveredResources, and is ignored"))
+        warnings.append(obj.warning(field, f"{name} is not in coveredResources, and is ignored"))
     for name in set(covered) - given.keys():
-        notices.append(obj.notice(field, f"{name} is covered but not listed, so it has no quota"))
+        warnings.append(obj.warning(field, f"{name} is covered but not listed, so it has no quota"))
     return FlavorQuotas(spec.name, FrozenMap({name: given.get(name, Quota(0)) for name in covered}))
 
 
-def _quota(obj: Object, field: str, spec: _Quota, notices: list[InputWarning]) -> Quota:
+def _quota(obj: Object, field: str, spec: _Quota, warnings: list[InputWarning]) -> Quota:
     nominal, borrowing, lending = (
         None if quantity is None else read_amount(obj, f"{field}.{name}", spec.name, quantity)
         for name, quantity in (
@@ -276,7 +276,7 @@ def _quota(obj: Object, field: str, spec: _Quota, notices: list[InputWarning]) -
         )
     )
     if nominal is None:
-        notices.append(obj.notice(f"{field}.nominalQuota", "missing, and taken as 0"))
+        warnings.append(obj.warning(f"{field}.nominalQuota", "missing, and taken as 0"))
     return Quota(nominal or 0, borrowing, lending)
 
 

@@ -128,7 +128,7 @@ def read_workload(obj: Object, env: Environment, key: str = "") -> Workload | No
     if status and true_condition(status.conditions, "Finished"):
         return None
     if spec.preemption_gates:
-        env.notices.append(obj.notice("spec.preemptionGates", "not modelled; taken as open"))
+        env.warnings.append(obj.warning("spec.preemptionGates", "not modelled; taken as open"))
     if obj.meta.annotations:
         warn_of_annotations(obj, env)
     workload = Workload(
@@ -160,7 +160,9 @@ def priority_class_of(obj: Object) -> tuple[str, str]:
 
 def warn_of_annotations(obj: Object, env: Environment) -> None:
     for name in UNMODELLED_ANNOTATIONS.keys() & obj.meta.annotations.keys():
-        env.notices.append(obj.notice(f"metadata.annotations.{name}", UNMODELLED_ANNOTATIONS[name]))
+        env.warnings.append(
+            obj.warning(f"metadata.annotations.{name}", UNMODELLED_ANNOTATIONS[name])
+        )
 
 
 def _pod_sets(
@@ -193,9 +195,9 @@ def _topology(
     obj: Object, field: str, spec: _TopologyRequest, env: Environment
 ) -> TopologyRequest | None:
     if spec.pod_set_slice_required_topology or spec.slice_layers:
-        env.notices.append(obj.notice(f"{field}.podSetSliceRequiredTopology", SLICES))
+        env.warnings.append(obj.warning(f"{field}.podSetSliceRequiredTopology", SLICES))
     if spec.pod_set_group_name:
-        env.notices.append(obj.notice(f"{field}.podSetGroupName", POD_SET_GROUPS))
+        env.warnings.append(obj.warning(f"{field}.podSetGroupName", POD_SET_GROUPS))
     if spec.required:
         return TopologyRequest("required", spec.required)
     if spec.preferred:

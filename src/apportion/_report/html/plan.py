@@ -30,7 +30,7 @@ def plan_page(outcome: Outcome, summary: PlanSummary, engine: Engine, events: Se
         heat=clusters.heat,
         isolated=engine.options.isolated,
         work=data_table("workload", plan_work.COLUMNS, rows),
-        warnings=[str(warning) for warning in outcome.notices],
+        warnings=[str(warning) for warning in outcome.warnings],
     )
 
 

@@ -21,12 +21,12 @@ from apportion._model.errors import InputWarning
 _BINDING_FIELDS = frozenset(each.encode_name for each in fields(BindingSpec))
 
 
-def notices_for(obj: Object) -> list[InputWarning]:
+def warnings_for(obj: Object) -> list[InputWarning]:
     """The warnings for a Cluster, a policy or a binding. Other kinds have none."""
     if obj.group_kind in BINDINGS:
-        return sorted([obj.notice(*doubt) for doubt in _about_binding(obj)])
+        return sorted([obj.warning(*doubt) for doubt in _about_binding(obj)])
     if obj.group_kind in POLICIES:
-        doubts = [obj.notice(*doubt) for doubt in _about_policy(obj)]
+        doubts = [obj.warning(*doubt) for doubt in _about_policy(obj)]
         return sorted(doubts + obj.misspelt(PolicySpec))
     if obj.group_kind == CLUSTER:
         return obj.misspelt(ClusterSpec) + obj.misspelt(Summary, "status.resourceSummary")
