@@ -60,6 +60,8 @@ Revision = Literal["replicas", "workers", "none"]
 
 
 class Binding(Struct, frozen=True):
+    """A ResourceBinding: what is to be placed, under which rules, and where it is now."""
+
     key: str  # as in the plan document
     api_version: str  # of the resource
     kind: str
@@ -71,7 +73,7 @@ class Binding(Struct, frozen=True):
     evicted_from: tuple[str, ...] = ()
     observed_affinity: str = ""
     fresh: bool = False
-    # Karmada would not schedule it again, or it is not ours to: it stays on `previous`.
+    # Why it is not scheduled again, and so stays on `previous`.
     skip_reason: Literal["settled", "suspended", "other-scheduler"] | None = None
     revision: Revision = "replicas"
 

@@ -1,4 +1,4 @@
-"""What is wrong with the user's input, fatal or not."""
+"""Errors and warnings about the user's input."""
 
 from msgspec import Struct
 
@@ -22,7 +22,7 @@ class InputError(ValueError):
 
 
 class InputWarning(Struct, frozen=True, order=True):
-    """A warning. It names no file, so that a plan does not depend on where its input lay."""
+    """A warning. It names no file, so that a plan does not depend on its input's paths."""
 
     subject: str  # such as "Job lab/train"
     field: str

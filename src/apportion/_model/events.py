@@ -1,4 +1,4 @@
-"""What happens to a fleet. These are the engine's only inputs, apart from the time."""
+"""The engine's events. They are its only inputs, apart from the time."""
 
 from collections.abc import Mapping
 from typing import Literal

@@ -1,7 +1,7 @@
 """The one undo log that every stage writes to.
 
 State is changed in place. While a transaction is open each change also records its inverse, so
-trying something costs what it touches. Outside a transaction nothing is recorded.
+an undo takes time in proportion to the changes. Outside a transaction nothing is recorded.
 """
 
 from collections.abc import Callable

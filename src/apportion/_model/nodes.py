@@ -1,4 +1,4 @@
-"""Nodes."""
+"""Nodes, and the cores that they offer for pinning."""
 
 from msgspec import Struct
 

@@ -52,7 +52,7 @@ class WorkloadOutcome(Struct):
 class BindingOutcome(Struct):
     binding: Binding
     division: ScheduleResult | None = None
-    reason: Reason | None = None  # why there is no division
+    reason: Reason | None = None  # why it has no clusters
 
     @property
     def is_new(self) -> bool:
@@ -60,6 +60,8 @@ class BindingOutcome(Struct):
 
 
 class PackingOutcome(Struct):
+    """The nodes that a plan chose for one Workload or piece of work, in all clusters."""
+
     work: str
     packings: list[tuple[str, Packing]]  # (cluster, what this plan adds there)
     running: int = 0  # pods that ran before the plan
@@ -81,9 +83,9 @@ class PackingOutcome(Struct):
         """The pods that this plan adds, by `cluster/node`."""
         counts: dict[str, int] = {}
         for cluster, packing in self.packings:
-            for seat in packing.reservations:
-                node = node_name(cluster, seat.node)
-                counts[node] = counts.get(node, 0) + seat.count
+            for reservation in packing.reservations:
+                node = node_name(cluster, reservation.node)
+                counts[node] = counts.get(node, 0) + reservation.count
         return dict(sorted(counts.items()))
 
 

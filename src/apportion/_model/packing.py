@@ -1,4 +1,4 @@
-"""What the pack stage is asked, and what it answers."""
+"""The pack stage's requests and results."""
 
 from msgspec import Struct
 

@@ -1,4 +1,4 @@
-"""Pods, as far as scheduling reads them."""
+"""The fields of Pods and Namespaces that scheduling reads."""
 
 from msgspec import Struct
 
@@ -46,6 +46,8 @@ class TopologySpread(Struct, frozen=True, cache_hash=True):
 
 
 class PodTemplate(Struct, frozen=True, cache_hash=True):
+    """All that scheduling reads of a pod, but for its name and node."""
+
     requirements: PodRequirements = PodRequirements()
     namespace: str = "default"
     labels: Labels = EMPTY

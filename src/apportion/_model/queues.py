@@ -138,5 +138,5 @@ class QueueUsage(Struct, frozen=True):
     inactive: tuple[str, str] | None = None
 
     def borrowed(self, used: int, row: ResourceUsage) -> int:
-        """With no cohort there is nobody to borrow from, even when over quota."""
+        """The part of `used` above the nominal quota. It is 0 without a cohort."""
         return max(used - row.nominal, 0) if self.parent else 0

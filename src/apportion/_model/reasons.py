@@ -12,7 +12,7 @@ class Reason(Struct, frozen=True, tag_field="cause", rename="camel"):
     """
 
     def heading(self) -> str:
-        """A short phrase shared by all work with the same trouble, for grouping."""
+        """A short phrase shared by all work with the same cause, for grouping."""
         raise NotImplementedError
 
     def __str__(self) -> str:

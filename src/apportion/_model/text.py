@@ -1,4 +1,4 @@
-"""Users' text, made safe to show."""
+"""Escaping and plurals for messages."""
 
 
 def printable(text: str) -> str:

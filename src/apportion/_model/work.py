@@ -15,7 +15,7 @@ STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
 
 
 class Copies(Protocol):
-    """What propagated work is, or would be, inside the member clusters."""
+    """The copies of propagated work that the member clusters have, or would get."""
 
     @property
     def queued(self) -> bool:
@@ -37,7 +37,7 @@ class Work(Struct, frozen=True):
     key: str  # as in the plan document
     # Every pod that it wants, running or not. Empty for a kind that has no pods.
     pod_sets: tuple[PodSet, ...] = ()
-    # What it queues as in its own cluster. A single Workload has the work's key.
+    # Its Workloads in its own cluster. A single one has the work's key.
     workloads: tuple[Workload, ...] = ()
     binding: Binding | None = None
     copies: Copies | None = None
@@ -45,7 +45,7 @@ class Work(Struct, frozen=True):
     created: float = 0
     bare: bool = False  # a Pod with no owner and no queue
     strategy: Strategy | None = None
-    limit: int = 0
+    limit: int = 0  # the strategy's: most pods on a node, or the number of nodes
     allows_partial: bool = False  # with no strategy named, it takes as many replicas as fit
     run_time: float | None = None  # how long it runs once started, for simulation
     packs: bool = True  # false if another scheduler binds its pods

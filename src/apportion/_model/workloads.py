@@ -15,6 +15,8 @@ class TopologyRequest(Struct, frozen=True):
 
 
 class PodSet(Struct, frozen=True, cache_hash=True):
+    """A number of pods with one template."""
+
     name: str
     count: int
     template: PodTemplate
@@ -26,13 +28,15 @@ class PodSet(Struct, frozen=True, cache_hash=True):
 
 
 class TopologyAssignment(Struct, frozen=True):
-    """A topology assignment: how many pods go to each domain."""
+    """How many pods of a pod set go to each topology domain."""
 
     levels: tuple[str, ...]  # only the hostname if that is the topology's last level
     counts: tuple[tuple[tuple[str, ...], int], ...]  # (a value for each level, pods), sorted
 
 
 class PodSetAssignment(Struct, frozen=True):
+    """The flavors, count and topology domains that one pod set was admitted with."""
+
     pod_set: str
     count: int
     flavors: FrozenMap[str]  # by resource
@@ -49,6 +53,8 @@ class Admission(Struct, frozen=True):
 
 
 class Workload(Struct, frozen=True):
+    """Kueue's Workload: its spec, and the parts of its status that decisions read."""
+
     key: str  # as in the plan document
     namespace: str
     name: str
@@ -63,7 +69,7 @@ class Workload(Struct, frozen=True):
     evicting: bool = False  # evicted, but it keeps its quota until it has stopped
     checks: FrozenMap[str] = EMPTY  # Pending, Ready, Retry or Rejected, by admission check
     max_run_time: float | None = None  # the longest that backfill expects it to run
-    # False for work that the controller cannot start and stop: it is counted, never touched.
+    # False for work that the controller cannot start and stop: its quota is only counted.
     managed: bool = True
     absent_pods: int = 0  # Pods that its group still lacks, for which it is not `active`
     requeue_at: float | None = None  # while this is set, it is in back-off and is not queued
@@ -77,9 +83,11 @@ class Workload(Struct, frozen=True):
 
 
 class Eviction(Struct, frozen=True):
+    """Why a Workload must give up its quota. It is a preemption if it has a preemptor."""
+
     victim: str
     cluster_queue: str  # the victim's
-    # Kueue's word: InClusterQueue, InCohortReclamation, InCohortFairSharing or
+    # Kueue's reason: InClusterQueue, InCohortReclamation, InCohortFairSharing or
     # InCohortReclaimWhileBorrowing; with no preemptor, ClusterQueueStopped, LocalQueueStopped,
     # Deactivated, AdmissionCheck or PodsReadyTimeout.
     reason: str
