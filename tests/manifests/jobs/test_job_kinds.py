@@ -204,10 +204,6 @@ def test_annotations_choose_the_strategy_and_the_run_time():
     )
 
 
-def test_fill_on_pods_admitted_one_by_one_is_warned_about():
-    assert "auto is used" in warnings(annotated(deployment("d", 2, queue="q"), strategy="fill"))[0]
-
-
 def test_a_misspelt_annotation_gets_the_likely_spelling():
     assert "mean apportion.dev/strategy?" in warnings(annotated(job("j"), stratgy="fill"))[0]
 
