@@ -46,8 +46,8 @@ def planned(fleet):
 
 
 def what_if(objects, changes=(), without=()):
-    inventory = overlay(collect(documents(objects)), documents(changes), without)
-    return planned(assemble(inventory)).document()
+    fleet_objects = overlay(collect(documents(objects)), documents(changes), without)
+    return planned(assemble(fleet_objects)).document()
 
 
 def written(*objects):

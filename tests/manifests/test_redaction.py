@@ -11,7 +11,7 @@ import apportion
 from apportion import _manifests
 from apportion._files import read_documents
 from apportion._files.schema import Schema
-from apportion._manifests.inventory import KNOWN_KINDS, collect
+from apportion._manifests.fleet_objects import KNOWN_KINDS, collect
 from apportion._manifests.kueue.configuration import find_configuration
 from apportion._manifests.redaction import allow_list, redacted
 from apportion._model.errors import InputError
@@ -45,8 +45,8 @@ OPEN_MAPS = {
 
 
 def all_redacted(objects):
-    catalogs = collect(documents(objects)).clusters.values()
-    configs = [found.raw for each in catalogs if (found := find_configuration(each))]
+    by_cluster = collect(documents(objects)).clusters.values()
+    configs = [found.raw for each in by_cluster if (found := find_configuration(each))]
     return [redacted(each, configures_kueue=each in configs) for each in objects]
 
 

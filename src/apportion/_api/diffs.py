@@ -8,12 +8,12 @@ from apportion._api.progress import Progress
 from apportion._engine import Options
 from apportion._files import Document
 from apportion._files.text import display_name
-from apportion._manifests import Inventory, assemble, collect
+from apportion._manifests import FleetObjects, assemble, collect
 from apportion._model.errors import InputError, InputWarning
 from apportion._report.difference import Difference, compare
 from apportion._report.saved import SavedPlan, is_plan, read_plan
 
-Side = Inventory | SavedPlan
+Side = FleetObjects | SavedPlan
 
 
 def read_sides(
@@ -25,7 +25,7 @@ def read_sides(
     members = read_members(clusters)
     before = _read_side(old, members)
     after = before if new in (None, old) else _read_side(new or old, members)
-    if isinstance(after, Inventory):
+    if isinstance(after, FleetObjects):
         return before, edits.apply(after)
     if edits:
         problem = "a saved plan cannot be changed by --with or --without; name manifests"

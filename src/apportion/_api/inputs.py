@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from apportion._files import Document, read_documents, unpack
-from apportion._manifests import Fleet, Inventory, assemble, collect, overlay
+from apportion._manifests import Fleet, FleetObjects, assemble, collect, overlay
 from apportion._model.errors import InputError
 from apportion._model.events import HUB
 
@@ -24,11 +24,11 @@ class Edits(Struct, frozen=True):
     def __bool__(self) -> bool:
         return bool(self.overlays or self.without)
 
-    def apply(self, inventory: Inventory) -> Inventory:
+    def apply(self, fleet_objects: FleetObjects) -> FleetObjects:
         if not self:
-            return inventory
+            return fleet_objects
         documents = [each for path in self.overlays for each in _read_overlay(path)]
-        return overlay(inventory, documents, self.without)
+        return overlay(fleet_objects, documents, self.without)
 
 
 def read(sources: Iterable[Source], cluster: str = HUB) -> list[ClusterDocument]:
@@ -53,7 +53,7 @@ def read_members(clusters: Iterable[str]) -> list[ClusterDocument]:
     return documents
 
 
-def read_inventory(sources: Iterable[Source], clusters: Iterable[str] = ()) -> Inventory:
+def read_inventory(sources: Iterable[Source], clusters: Iterable[str] = ()) -> FleetObjects:
     return collect(read(sources) + read_members(clusters))
 
 

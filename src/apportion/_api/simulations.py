@@ -11,7 +11,7 @@ from apportion._api.variants import Variant
 from apportion._files import read_documents, read_text
 from apportion._files.schema import likely
 from apportion._files.text import STDIN, display_name
-from apportion._manifests import Inventory, collect, overlay
+from apportion._manifests import FleetObjects, collect, overlay
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.events import HUB
 from apportion._simulation import requests, traces
@@ -56,9 +56,9 @@ def simulate_jobs(
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"two runs are named {repeated[0]!r}", field="--compare")
     from_traces = [(HUB, document) for trace in inputs.traces for document in trace.objects]
-    inventory = collect(inputs.documents + from_traces)
+    fleet_objects = collect(inputs.documents + from_traces)
     # Edit them all first, so that bad input is reported before any long run.
-    inventories = [_edited(inventory, variant.edits) for variant in variants]
+    inventories = [_edited(fleet_objects, variant.edits) for variant in variants]
     warnings: set[InputWarning] = set()
 
     def simulate(variant: Variant, index: int) -> RunResult:
@@ -91,16 +91,16 @@ def simulate_requests(
     )
 
 
-def _edited(inventory: Inventory, edits: Edits) -> Inventory:
-    """The inventory with the edits applied. Here `--with` may also name a CSV of nodes."""
+def _edited(fleet_objects: FleetObjects, edits: Edits) -> FleetObjects:
+    """The objects with the edits applied. Here `--with` may also name a CSV of nodes."""
     tables = [path for path in edits.overlays if _is_table(path)]
     for path in tables:
         trace = traces.read_job_table(read_text(path), path)
         if trace.jobs:
             raise InputError("holds jobs, and --with takes only nodes or manifests", file=path)
-        inventory = overlay(inventory, [(HUB, node) for node in trace.objects], ())
+        fleet_objects = overlay(fleet_objects, [(HUB, node) for node in trace.objects], ())
     rest = [path for path in edits.overlays if path not in tables]
-    return Edits(rest, edits.without).apply(inventory)
+    return Edits(rest, edits.without).apply(fleet_objects)
 
 
 def _add(inputs: SimulationInputs, path: str, *, is_trace: bool) -> None:

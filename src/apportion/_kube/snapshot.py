@@ -10,8 +10,7 @@ from apportion._kube.errors import ApiError, Forbidden, NotFound
 from apportion._kube.resources import CONFIG_MAPS, ApiResource, Key, key_of
 from apportion._kube.snapshot_file import ALL_NAMESPACES, Snapshot, SnapshotRequest
 from apportion._manifests import kinds, objects
-from apportion._manifests.doubts import UNMODELLED_KINDS
-from apportion._manifests.inventory import KNOWN_KINDS
+from apportion._manifests.fleet_objects import KNOWN_KINDS
 from apportion._manifests.jobs.registry import INTEGRATIONS
 from apportion._manifests.kueue.configuration import (
     CONFIG_MAP_NAME,
@@ -20,6 +19,7 @@ from apportion._manifests.kueue.configuration import (
 )
 from apportion._manifests.objects import KUEUE, GroupKind, group_of
 from apportion._manifests.redaction import redacted
+from apportion._manifests.unread_kinds import UNMODELLED_KINDS
 
 _ALWAYS = KNOWN_KINDS | UNMODELLED_KINDS | {kinds.RESOURCE_QUOTA, kinds.DISRUPTION_BUDGET}
 _HAVE_NO_PODS = (_ALWAYS | {kinds.CONFIG_MAP}) - {*INTEGRATIONS, kinds.WORKLOAD}

@@ -6,8 +6,8 @@ that they use take one object at a time, so a controller calls the same ones.
 """
 
 from apportion._manifests.fleet import Fleet, assemble
-from apportion._manifests.inventory import Inventory, collect
+from apportion._manifests.fleet_objects import FleetObjects, collect
 from apportion._manifests.whatif.overlays import overlay
 from apportion._manifests.writing import write_manifests
 
-__all__ = ["Fleet", "Inventory", "assemble", "collect", "overlay", "write_manifests"]
+__all__ = ["Fleet", "FleetObjects", "assemble", "collect", "overlay", "write_manifests"]

@@ -37,7 +37,7 @@ _CORE_RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 _FLAGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
-class Texts(Struct, frozen=True, gc=False):
+class MetadataReader(Struct, frozen=True, gc=False):
     """An object's annotations or labels, read as typed values."""
 
     obj: Object
@@ -128,9 +128,9 @@ class Texts(Struct, frozen=True, gc=False):
         return self.obj.error(f"{self.field}.{name}", problem)
 
 
-def annotations_of(obj: Object) -> Texts:
-    return Texts(obj, obj.meta.annotations)
+def annotations_of(obj: Object) -> MetadataReader:
+    return MetadataReader(obj, obj.meta.annotations)
 
 
-def labels_of(obj: Object) -> Texts:
-    return Texts(obj, obj.meta.labels, "metadata.labels")
+def labels_of(obj: Object) -> MetadataReader:
+    return MetadataReader(obj, obj.meta.labels, "metadata.labels")

@@ -2,7 +2,7 @@
 
 from apportion._files.schema import Int32, Schema
 from apportion._manifests import kinds
-from apportion._manifests.catalog import Catalog
+from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.kueue.configuration import (
     Configuration,
     find_configuration,
@@ -36,24 +36,27 @@ class Environment:
 
     def __init__(
         self,
-        catalog: Catalog,
+        cluster_objects: ClusterObjects,
         warnings: list[InputWarning],
         now: float = 0,
         *,
         configured_by: Object | None = None,
     ) -> None:
-        self.catalog = catalog
+        self.cluster_objects = cluster_objects
         self.warnings = warnings
-        self.templates = Templates(catalog)
+        self.templates = Templates(cluster_objects)
         self._now = now
         self._pod_sets: Slots[PodSet] = slots()
-        self.configured_by = configured_by or find_configuration(catalog)
+        self.configured_by = configured_by or find_configuration(cluster_objects)
         self.configuration = Configuration()
         if self.configured_by:
             self.configuration = read_configuration(self.configured_by, warnings)
-        self.has_queues = not {kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE}.isdisjoint(catalog.kinds)
+        self.has_queues = not {kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE}.isdisjoint(
+            cluster_objects.kinds
+        )
         classes = {
-            obj.name: obj.decode(PriorityClassFields) for obj in catalog.of(kinds.PRIORITY_CLASS)
+            obj.name: obj.decode(PriorityClassFields)
+            for obj in cluster_objects.of(kinds.PRIORITY_CLASS)
         }
         defaults = (each.value for each in classes.values() if each.global_default)
         self.pod_priorities = {
@@ -63,7 +66,7 @@ class Environment:
         }
         self.workload_priorities = {
             obj.name: obj.decode(PriorityClassFields).value
-            for obj in catalog.of(kinds.WORKLOAD_PRIORITY_CLASS)
+            for obj in cluster_objects.of(kinds.WORKLOAD_PRIORITY_CLASS)
         }
 
     def created(self, obj: Object) -> float:
@@ -77,11 +80,11 @@ class Environment:
         return self.pod_priorities.get(spec.priority_class_name, 0)
 
     def has_local_queue(self, namespace: str, name: str) -> bool:
-        return self.catalog.get((*kinds.LOCAL_QUEUE, namespace, name)) is not None
+        return self.cluster_objects.get((*kinds.LOCAL_QUEUE, namespace, name)) is not None
 
     def manages(self, namespace: str) -> bool:
         """Whether Kueue takes up the namespace's jobs without being asked."""
-        obj = self.catalog.get((*kinds.NAMESPACE, "", namespace))
+        obj = self.cluster_objects.get((*kinds.NAMESPACE, "", namespace))
         labels = namespace_labels(namespace, obj.meta.labels if obj else {})
         return self.configuration.managed_namespaces.matches(labels)
 

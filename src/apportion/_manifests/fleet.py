@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 
 from apportion._manifests import karmada, kinds
-from apportion._manifests.doubts import doubts_about, unrendered
 from apportion._manifests.environment import Environment
-from apportion._manifests.inventory import KNOWN_KINDS, Inventory
+from apportion._manifests.fleet_objects import KNOWN_KINDS, FleetObjects
 from apportion._manifests.join import Join, ObjectReader
 from apportion._manifests.kueue.queues import read_queue_setting
 from apportion._manifests.nodes import read_namespace, read_node
 from apportion._manifests.objects import Object
+from apportion._manifests.unread_kinds import unrendered, warnings_for_unread
 from apportion._manifests.values import latest_time
 from apportion._model.errors import InputWarning
 from apportion._model.events import HUB, Put
@@ -26,7 +26,7 @@ class Fleet(Struct):
     skipped: dict[str, int]  # objects that no stage reads, by kind
     latest: float  # the input's latest timestamp
     default_config: list[str]  # the clusters that have queues but no Kueue configuration
-    inventory: Inventory
+    fleet_objects: FleetObjects
     policies: karmada.Policies
     join: Join
 
@@ -43,40 +43,40 @@ class Fleet(Struct):
         return aliases
 
 
-def assemble(inventory: Inventory) -> Fleet:
+def assemble(fleet_objects: FleetObjects) -> Fleet:
     """Read and join everything. The result does not depend on the order of the input."""
     warnings: list[InputWarning] = []
-    latest = latest_time(_timestamps(inventory))
+    latest = latest_time(_timestamps(fleet_objects))
     now = latest + 1 if latest else 0
-    envs = {name: Environment(each, warnings, now) for name, each in inventory.clusters.items()}
-    events = [*_settings(envs, warnings), *_clusters_and_nodes(inventory, warnings)]
-    catalog = inventory.clusters[HUB]
-    policies = karmada.Policies(catalog.of(*kinds.POLICIES))
-    for obj in catalog.of(*_KARMADAS):
+    envs = {name: Environment(each, warnings, now) for name, each in fleet_objects.clusters.items()}
+    events = [*_settings(envs, warnings), *_clusters_and_nodes(fleet_objects, warnings)]
+    cluster_objects = fleet_objects.clusters[HUB]
+    policies = karmada.Policies(cluster_objects.of(*kinds.POLICIES))
+    for obj in cluster_objects.of(*_KARMADAS):
         warnings += karmada.warnings_for(obj)
-    join = Join(envs, policies, ObjectReader(), inventory.replaced)
-    for obj in inventory:
+    join = Join(envs, policies, ObjectReader(), fleet_objects.replaced)
+    for obj in fleet_objects:
         join.put(obj)
     events += [event for event in join.flush() if isinstance(event, Put)]
-    skipped = _unread(inventory, join, warnings)
-    warnings += unrendered(inventory)
-    warnings += _without_nodes(inventory, join)
+    skipped = _unread(fleet_objects, join, warnings)
+    warnings += unrendered(fleet_objects)
+    warnings += _without_nodes(fleet_objects, join)
     return Fleet(
         events,
         sorted(set(warnings)),
         dict(sorted(skipped.items())),
         latest,
         [name for name, env in envs.items() if env.has_queues and not env.configured_by],
-        inventory,
+        fleet_objects,
         policies,
         join,
     )
 
 
-def _timestamps(inventory: Inventory) -> set[str]:
-    found = {obj.meta.creation_timestamp for obj in inventory}
-    for catalog in inventory.clusters.values():
-        for obj in catalog.of(kinds.WORKLOAD, *kinds.BINDINGS, *kinds.QUEUE_SETTINGS):
+def _timestamps(fleet_objects: FleetObjects) -> set[str]:
+    found = {obj.meta.creation_timestamp for obj in fleet_objects}
+    for cluster_objects in fleet_objects.clusters.values():
+        for obj in cluster_objects.of(kinds.WORKLOAD, *kinds.BINDINGS, *kinds.QUEUE_SETTINGS):
             if isinstance(status := obj.raw.get("status"), dict):
                 conditions = status.get("conditions")
                 times = [status.get("lastScheduledTime")] + [
@@ -92,43 +92,47 @@ def _settings(envs: Mapping[str, Environment], warnings: list[InputWarning]) -> 
     for name, env in envs.items():
         if env.configured_by:
             yield Put(env.configuration.settings, name)
-        for obj in env.catalog.of(*kinds.QUEUE_SETTINGS):
+        for obj in env.cluster_objects.of(*kinds.QUEUE_SETTINGS):
             yield Put(read_queue_setting(obj, warnings), name)
     for name, env in envs.items():
-        yield from (Put(read_namespace(obj), name) for obj in env.catalog.of(kinds.NAMESPACE))
+        yield from (
+            Put(read_namespace(obj), name) for obj in env.cluster_objects.of(kinds.NAMESPACE)
+        )
 
 
-def _clusters_and_nodes(inventory: Inventory, warnings: list[InputWarning]) -> Iterator[Put]:
+def _clusters_and_nodes(fleet_objects: FleetObjects, warnings: list[InputWarning]) -> Iterator[Put]:
     clusters: dict[str, Object] = {}
-    for catalog in inventory.clusters.values():
-        for obj in catalog.of(kinds.CLUSTER):
+    for cluster_objects in fleet_objects.clusters.values():
+        for obj in cluster_objects.of(kinds.CLUSTER):
             clusters.setdefault(obj.name, obj)
     for _, obj in sorted(clusters.items()):
         yield Put(karmada.read_cluster(obj))
         warnings += karmada.warnings_for(obj)
-    for name, catalog in inventory.clusters.items():
-        yield from (Put(read_node(obj, warnings), name) for obj in catalog.of(kinds.NODE))
+    for name, cluster_objects in fleet_objects.clusters.items():
+        yield from (Put(read_node(obj, warnings), name) for obj in cluster_objects.of(kinds.NODE))
 
 
-def _unread(inventory: Inventory, join: Join, warnings: list[InputWarning]) -> Counter[str]:
-    skipped = Counter(inventory.unnamed)
-    for name, catalog in inventory.clusters.items():
+def _unread(fleet_objects: FleetObjects, join: Join, warnings: list[InputWarning]) -> Counter[str]:
+    skipped = Counter(fleet_objects.unnamed)
+    for name, cluster_objects in fleet_objects.clusters.items():
         configuration = join.clusters[name].env.configured_by
-        for obj in catalog.of(*(kind for kind in catalog.kinds if kind not in KNOWN_KINDS)):
+        for obj in cluster_objects.of(
+            *(kind for kind in cluster_objects.kinds if kind not in KNOWN_KINDS)
+        ):
             objects, in_hub = join.objects(name, obj.ref), join.objects(HUB, obj.ref)
             if not (objects and objects.workloads):
-                warnings += doubts_about(obj)
+                warnings += warnings_for_unread(obj)
             if not (objects or (in_hub and in_hub.binding) or obj is configuration):
                 skipped[obj.kind] += 1
-        for obj in catalog.of(*_KARMADAS) if name != HUB else ():
+        for obj in cluster_objects.of(*_KARMADAS) if name != HUB else ():
             warnings.append(obj.warning("", "skipped: policies and bindings belong in the hub"))
             skipped[obj.kind] += 1
     return skipped
 
 
-def _without_nodes(inventory: Inventory, join: Join) -> Iterator[InputWarning]:
+def _without_nodes(fleet_objects: FleetObjects, join: Join) -> Iterator[InputWarning]:
     """Work in a hub that has no nodes can run only if a policy sends it to a member."""
-    with_nodes = [name for name, each in inventory.clusters.items() if kinds.NODE in each.kinds]
+    with_nodes = [name for name, each in fleet_objects.clusters.items() if kinds.NODE in each.kinds]
     for joined in join.all_work() if with_nodes and HUB not in with_nodes else ():
         work = joined.work
         obj = joined.job.obj if joined.job else joined.workloads.get(work.key)

@@ -2,7 +2,7 @@
 
 from apportion._files.schema import Quantity, Schema
 from apportion._manifests import annotations
-from apportion._manifests.annotations import Texts, annotations_of
+from apportion._manifests.annotations import MetadataReader, annotations_of
 from apportion._manifests.objects import Object
 from apportion._manifests.values import Condition, TaintSpec, read_amounts, read_taints
 from apportion._model.errors import InputWarning
@@ -44,8 +44,8 @@ def read_node(obj: Object, warnings: list[InputWarning]) -> Node:
     taints = read_taints(spec.taints)
     if spec.unschedulable and CORDON not in taints:
         taints += (CORDON,)
-    texts = annotations_of(obj)
-    warnings.extend(texts.misspelt())
+    metadata = annotations_of(obj)
+    warnings.extend(metadata.misspelt())
     return Node(
         obj.name,
         allocatable,
@@ -53,7 +53,7 @@ def read_node(obj: Object, warnings: list[InputWarning]) -> Node:
         taints,
         spec.unschedulable,
         any(each.type == "Ready" and each.status == "True" for each in status.conditions),
-        _cpu_layout(texts),
+        _cpu_layout(metadata),
     )
 
 
@@ -65,17 +65,17 @@ def namespace_labels(name: str, labels: dict[str, str]) -> Labels:
     return Labels({**labels, _NAME_LABEL: name})
 
 
-def _cpu_layout(texts: Texts) -> CpuLayout | None:
-    if annotations.CORES not in texts.values and annotations.NUMA not in texts.values:
+def _cpu_layout(metadata: MetadataReader) -> CpuLayout | None:
+    if annotations.CORES not in metadata.values and annotations.NUMA not in metadata.values:
         return None
-    base = texts.number(annotations.SHARE_BASE, least=1) or annotations.DEFAULT_SHARES
-    most_split = texts.number(annotations.MAX_SHARE, least=-1)
-    zones = texts.zones_by_core()
-    cores = texts.shares_by_core(annotations.CORES, base) or dict.fromkeys(zones, base)
+    base = metadata.number(annotations.SHARE_BASE, least=1) or annotations.DEFAULT_SHARES
+    most_split = metadata.number(annotations.MAX_SHARE, least=-1)
+    zones = metadata.zones_by_core()
+    cores = metadata.shares_by_core(annotations.CORES, base) or dict.fromkeys(zones, base)
     return CpuLayout(
         FrozenMap(cores),
         FrozenMap(zones),
-        FrozenMap(texts.memory_by_zone()),
+        FrozenMap(metadata.memory_by_zone()),
         base,
         -1 if most_split is None else most_split,
     )

@@ -10,7 +10,7 @@ from apportion._manifests import karmada, kinds
 from apportion._manifests.environment import Environment
 from apportion._manifests.fleet import Fleet
 from apportion._manifests.kueue import status
-from apportion._manifests.kueue.forming import workload_manifest
+from apportion._manifests.kueue.construct import workload_manifest
 from apportion._manifests.objects import CACHED_FROM, Object
 from apportion._manifests.values import format_time
 from apportion._model.outcome import BindingOutcome, Outcome, WorkloadOutcome, scoped
@@ -20,8 +20,8 @@ def write_manifests(fleet: Fleet, outcome: Outcome) -> list[Raw]:
     """Cohorts, queues, Workloads and bindings. A member's objects are annotated with its name."""
     written = list(_queues(fleet, outcome))
     pods_ready = {
-        cluster: Environment(catalog, []).configuration.settings.pods_ready
-        for cluster, catalog in fleet.inventory.clusters.items()
+        cluster: Environment(cluster_objects, []).configuration.settings.pods_ready
+        for cluster, cluster_objects in fleet.fleet_objects.clusters.items()
     }
     for entry in outcome.workloads.values():
         if entry.workload.absent_pods:
@@ -39,14 +39,14 @@ def write_manifests(fleet: Fleet, outcome: Outcome) -> list[Raw]:
 
 
 def _queues(fleet: Fleet, outcome: Outcome) -> Iterator[Raw]:
-    for cluster, catalog in fleet.inventory.clusters.items():
-        for obj in catalog.of(kinds.COHORT):
+    for cluster, cluster_objects in fleet.fleet_objects.clusters.items():
+        for obj in cluster_objects.of(kinds.COHORT):
             if usage := outcome.cohorts.get(scoped(cluster, obj.path)):
                 yield _with_status(obj, status.cohort_status(obj, usage))
-        for obj in catalog.of(kinds.CLUSTER_QUEUE):
+        for obj in cluster_objects.of(kinds.CLUSTER_QUEUE):
             if usage := outcome.cluster_queues.get(scoped(cluster, obj.path)):
                 yield _with_status(obj, status.cluster_queue_status(obj, usage, outcome.now))
-        for obj in catalog.of(kinds.LOCAL_QUEUE):
+        for obj in cluster_objects.of(kinds.LOCAL_QUEUE):
             if usage := outcome.local_queues.get(scoped(cluster, obj.path)):
                 yield _with_status(obj, status.local_queue_status(obj, usage, outcome.now))
 
@@ -60,7 +60,7 @@ def _workload(fleet: Fleet, entry: WorkloadOutcome) -> Object:
         return obj
     assert job is not None
     # A member's copy has a UID of its own, which the reference to it must carry.
-    own = fleet.inventory.get(entry.cluster, job.obj.ref) or job.obj
+    own = fleet.fleet_objects.get(entry.cluster, job.obj.ref) or job.obj
     raw = workload_manifest(replace(job, obj=own), workload)
     if job.obj.meta.creation_timestamp:
         raw["metadata"]["creationTimestamp"] = format_time(workload.created)

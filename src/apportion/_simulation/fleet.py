@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._engine import Engine, WorkView
-from apportion._manifests import Inventory
+from apportion._manifests import FleetObjects
 from apportion._manifests.whatif import losses
 from apportion._model.clusters import Binding, Cluster
 from apportion._model.errors import InputError
@@ -31,16 +31,16 @@ class OutageEvent(Struct, frozen=True, order=True):
     node: str
 
 
-def outage_events(outages: Iterable[Outage], inventory: Inventory) -> list[OutageEvent]:
+def outage_events(outages: Iterable[Outage], fleet_objects: FleetObjects) -> list[OutageEvent]:
     """The start and the end of each outage, in order of time."""
     events = []
     for outage in outages:
         try:
             if outage.kind == "node":
-                found = losses.find_node(inventory, outage.name)
+                found = losses.find_node(fleet_objects, outage.name)
                 cluster, node = found.cluster, found.name
             else:
-                cluster, node = losses.find_cluster(inventory, outage.name), _WHOLE_CLUSTER
+                cluster, node = losses.find_cluster(fleet_objects, outage.name), _WHOLE_CLUSTER
         except InputError as error:
             raise InputError(error.problem, field="--outage") from None
         events.append(OutageEvent(outage.start, False, cluster, node))

@@ -6,7 +6,7 @@ from random import Random
 from msgspec import Struct
 from msgspec.structs import replace
 
-from apportion._manifests import Fleet, Inventory
+from apportion._manifests import Fleet, FleetObjects
 from apportion._manifests.annotations import RUN_TIME
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.events import Put
@@ -33,9 +33,9 @@ class Scenario(Struct, frozen=True):
 
 
 def build_scenario(
-    inventory: Inventory, traces: Sequence[JobTrace], settings: SimulationSettings
+    fleet_objects: FleetObjects, traces: Sequence[JobTrace], settings: SimulationSettings
 ) -> Scenario:
-    fleet, traced = trace_work.join(inventory, traces)
+    fleet, traced = trace_work.join(fleet_objects, traces)
     warnings = {*fleet.warnings, *(warning for trace in traces for warning in trace.warnings)}
     initial_state = [
         _as_simulated(event, settings, warnings)
@@ -50,7 +50,7 @@ def build_scenario(
     if not arrivals and not running:
         raise InputError("there is no work to simulate; name manifests with jobs, or a --trace")
     warnings.update(_run_time_warnings(running + arrivals, initial_state))
-    outages = outage_events(settings.outages, inventory)
+    outages = outage_events(settings.outages, fleet_objects)
     return Scenario(origin, initial_state, running, arrivals, outages, sorted(warnings))
 
 

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from apportion._files import Document
 from apportion._files.schema import Raw, likely
-from apportion._manifests import Fleet, Inventory, assemble, kinds
-from apportion._manifests.inventory import catalogs, identify
+from apportion._manifests import Fleet, FleetObjects, assemble, kinds
+from apportion._manifests.fleet_objects import by_cluster, identify
 from apportion._manifests.objects import resource_key
 from apportion._model.errors import InputError
 from apportion._model.events import HUB, Put
@@ -19,16 +19,16 @@ from apportion._simulation.traces.jobs import KUEUE_API, JobTemplate, JobTrace, 
 Address = tuple[str, str]  # namespace and LocalQueue
 
 
-def join(inventory: Inventory, traces: Sequence[JobTrace]) -> tuple[Fleet, list[Arrival]]:
+def join(fleet_objects: FleetObjects, traces: Sequence[JobTrace]) -> tuple[Fleet, list[Arrival]]:
     """The fleet with its own work alone, and the traces' jobs. Each trace starts at 0."""
     if not any(trace.jobs for trace in traces):
-        return assemble(inventory), []
-    queues = _QueueFinder(inventory)
-    by_template = _JobTemplates(inventory, queues)
+        return assemble(fleet_objects), []
+    queues = _QueueFinder(fleet_objects)
+    by_template = _JobTemplates(fleet_objects, queues)
     rows = [row for trace in traces for row in by_template.add(trace)]
     added = [*by_template.manifests.values(), *queues.missing()]
     objects, _ = identify((HUB, document) for document in added)
-    fleet = assemble(replace(inventory, clusters=catalogs([*inventory, *objects])))
+    fleet = assemble(replace(fleet_objects, clusters=by_cluster([*fleet_objects, *objects])))
     events = shared_queue.add_to(fleet.events) if queues.are_implicit else fleet.events
     templates: dict[str, Work] = {}
     rest: list[Put] = []
@@ -46,14 +46,15 @@ def join(inventory: Inventory, traces: Sequence[JobTrace]) -> tuple[Fleet, list[
 class _QueueFinder:
     """Finds the LocalQueue that a job means. With no queues in the input, it is created."""
 
-    def __init__(self, inventory: Inventory) -> None:
+    def __init__(self, fleet_objects: FleetObjects) -> None:
         self._known: dict[Address, str] = {
             (obj.namespace, obj.name): obj.get(str, "spec.clusterQueue", "")
-            for catalog in inventory.clusters.values()
-            for obj in catalog.of(kinds.LOCAL_QUEUE)
+            for cluster_objects in fleet_objects.clusters.values()
+            for obj in cluster_objects.of(kinds.LOCAL_QUEUE)
         }
         self.are_implicit = not self._known and not any(
-            kinds.CLUSTER_QUEUE in catalog.kinds for catalog in inventory.clusters.values()
+            kinds.CLUSTER_QUEUE in cluster_objects.kinds
+            for cluster_objects in fleet_objects.clusters.values()
         )
         self._implicit: set[Address] = set()
 
@@ -91,10 +92,10 @@ class _QueueFinder:
 class _JobTemplates:
     """Names each job, and keeps a manifest of the first with each template."""
 
-    def __init__(self, inventory: Inventory, queues: _QueueFinder) -> None:
+    def __init__(self, fleet_objects: FleetObjects, queues: _QueueFinder) -> None:
         self.manifests: dict[str, Document] = {}  # by key
         self._queues = queues
-        self._names = UniqueNames(obj.key for obj in inventory)
+        self._names = UniqueNames(obj.key for obj in fleet_objects)
         self._seen: dict[JobTemplate, tuple[str, str]] = {}  # its keys' prefix, and the first key
 
     def add(self, trace: JobTrace) -> Iterator[tuple[float, str, str, TracedJob]]:

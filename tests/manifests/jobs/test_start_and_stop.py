@@ -5,7 +5,7 @@ import copy
 import pytest
 
 from apportion._files import Document
-from apportion._manifests.catalog import Catalog
+from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.equivalence import equivalent_to_workload
 from apportion._manifests.jobs.job import read_job
@@ -17,7 +17,7 @@ from tests.manifests.fleets import written
 
 SPOT = {"key": "spot", "operator": "Exists"}
 FLAVOR = flavor(nodeLabels={"pool": "spot"}, tolerations=[SPOT])
-ENV = Environment(Catalog(), [])
+ENV = Environment(ClusterObjects(), [])
 
 
 def pytorch_job():

@@ -6,7 +6,7 @@ import pytest
 
 from apportion._files import Document
 from apportion._manifests import karmada
-from apportion._manifests.catalog import Catalog
+from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.environment import Environment
 from apportion._manifests.join import Join, ObjectReader
 from apportion._manifests.objects import Object
@@ -15,7 +15,7 @@ from tests.manifests.join.random_objects import any_object
 
 
 def new_join():
-    return Join({HUB: Environment(Catalog(), [])}, karmada.Policies(()), ObjectReader(), {})
+    return Join({HUB: Environment(ClusterObjects(), [])}, karmada.Policies(()), ObjectReader(), {})
 
 
 def follow(join, state):

@@ -18,7 +18,7 @@ from apportion._manifests.jobs.registry import LIVE_INTEGRATIONS
 from apportion._manifests.join.annotations import check_annotations
 from apportion._manifests.join.owners import is_owned_by
 from apportion._manifests.kueue import names, transitions
-from apportion._manifests.kueue.forming import Queueing, form_workloads, workload_manifest
+from apportion._manifests.kueue.construct import Queueing, construct_workloads, workload_manifest
 from apportion._manifests.kueue.workloads import read_workload
 from apportion._manifests.objects import KUEUE, Object
 from apportion._model.errors import InputError
@@ -108,7 +108,7 @@ class AssumedWorkloads:
     def manifest(self, job: Job) -> Object:
         """The Workload to create for a queued job."""
         queueing = Queueing(job.labels[names.QUEUE], "job")
-        (workload,) = form_workloads(job, queueing, self._config.env, "")
+        (workload,) = construct_workloads(job, queueing, self._config.env, "")
         raw = workload_manifest(job, workload, self._version)
         # So that deleting the Workload stops the job before it frees the quota.
         raw["metadata"]["finalizers"] = [transitions.IN_USE]

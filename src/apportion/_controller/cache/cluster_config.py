@@ -9,7 +9,7 @@ from apportion._controller.cache.invalid_objects import InvalidObjects, read_wit
 from apportion._controller.cache.store import Store
 from apportion._engine import Engine
 from apportion._manifests import karmada, kinds
-from apportion._manifests.catalog import Catalog
+from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.environment import Environment
 from apportion._manifests.kueue.configuration import read_configuration
 from apportion._manifests.kueue.queues import read_queue_setting
@@ -37,7 +37,7 @@ class Invalidation(Flag):
     ALL = auto()
 
 
-class _StoreCatalog(Catalog):
+class _StoreCatalog(ClusterObjects):
     """A few objects that are known to be valid. Others are looked up in the store when needed."""
 
     def __init__(self, objects: Iterable[Object], store: Store) -> None:
@@ -95,8 +95,8 @@ class ClusterConfig:
         return bool(flavors) and all(isinstance(f, Flavor) and f.topology for f in flavors)
 
     def _new_environment(self) -> Environment:
-        catalog = _StoreCatalog(self._valid.values(), self.store)
-        env = Environment(catalog, self.warnings, configured_by=self._configuration)
+        cluster_objects = _StoreCatalog(self._valid.values(), self.store)
+        env = Environment(cluster_objects, self.warnings, configured_by=self._configuration)
         if "admit" in self._engine.options.stages:
             self._engine.apply(Put(env.configuration.settings))
         return env
@@ -150,7 +150,7 @@ class ClusterConfig:
 
 
 def _is_readable(obj: Object) -> bool:
-    return bool(Environment(Catalog([obj]), []))
+    return bool(Environment(ClusterObjects([obj]), []))
 
 
 def _on_hold(value: Value) -> Value:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from apportion._files import Document
 from apportion._files.schema import Raw
 from apportion._manifests import kinds
-from apportion._manifests.catalog import Catalog
+from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.objects import GroupKind, Object, Ref
 
 OnChange = Callable[[Object | None, Object | None], None]
@@ -18,7 +18,7 @@ def version_of(obj: Object) -> str:
     return str(obj.raw["metadata"].get("resourceVersion", ""))
 
 
-class Store(Catalog):
+class Store(ClusterObjects):
     """Calls `on_change(old, new)` after each change. No object is replaced by an older version."""
 
     def __init__(self) -> None:

@@ -141,7 +141,7 @@ class WorkloadReconciler:
             return False
         # Atomic admission would find a terminating Pod's node still full, and preempt more.
         is_atomic, pods = self._sync.engine.options.atomic, work.objects.pods.values()
-        return all(pod.leaving and not (is_atomic and pod.uses_room) for pod in pods)
+        return all(pod.leaving and not (is_atomic and pod.occupies_node) for pod in pods)
 
     async def finish(self, record: WorkloadRecord, reason: str, message: str) -> None:
         await self._write(record, transitions.finished(record.obj, reason, message, time.time()))

@@ -2,7 +2,7 @@
 
 from apportion._manifests.jobs.job import Job
 from apportion._manifests.kueue import names
-from apportion._manifests.kueue.forming import priority_class_fields
+from apportion._manifests.kueue.construct import priority_class_fields
 from apportion._manifests.objects import Object
 from apportion._model.workloads import PodSet, Workload
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._files.schema import Raw
-from apportion._manifests.annotations import PIN_CORES, Texts, annotations_of, labels_of
+from apportion._manifests.annotations import PIN_CORES, MetadataReader, annotations_of, labels_of
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.integration import Integration, PodSetSpec, has_pod_set_info
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
@@ -136,11 +136,15 @@ def read_pod_set(obj: Object, spec: PodSetSpec, env: Environment) -> tuple[Templ
         template = env.template(obj, spec.field, _as_created(obj, spec), pinned=pinned)
     topology = None
     if annotations := template.spec.metadata.annotations:
-        texts = Texts(obj, annotations, f"{spec.field}.metadata.annotations".lstrip("."))
-        topology = _topology(texts)
-        env.warnings += texts.misspelt()
+        metadata = MetadataReader(
+            obj, annotations, f"{spec.field}.metadata.annotations".lstrip(".")
+        )
+        topology = _topology(metadata)
+        env.warnings += metadata.misspelt()
         for name in UNMODELLED_ANNOTATIONS.keys() & annotations.keys():
-            env.warnings.append(obj.warning(f"{texts.field}.{name}", UNMODELLED_ANNOTATIONS[name]))
+            env.warnings.append(
+                obj.warning(f"{metadata.field}.{name}", UNMODELLED_ANNOTATIONS[name])
+            )
     pod_set = env.pod_set(spec.name, spec.count, template, spec.min_count, topology, spec.done)
     return template, pod_set
 
@@ -159,9 +163,9 @@ def _as_created(obj: Object, spec: PodSetSpec) -> Raw:
     return {**spec.template, "metadata": labelled}
 
 
-def _topology(texts: Texts) -> TopologyRequest | None:
-    if level := texts.values.get(names.REQUIRED_TOPOLOGY):
+def _topology(metadata: MetadataReader) -> TopologyRequest | None:
+    if level := metadata.values.get(names.REQUIRED_TOPOLOGY):
         return TopologyRequest("required", level)
-    if level := texts.values.get(names.PREFERRED_TOPOLOGY):
+    if level := metadata.values.get(names.PREFERRED_TOPOLOGY):
         return TopologyRequest("preferred", level)
-    return TopologyRequest("unconstrained") if texts.flag(names.UNCONSTRAINED_TOPOLOGY) else None
+    return TopologyRequest("unconstrained") if metadata.flag(names.UNCONSTRAINED_TOPOLOGY) else None

@@ -61,7 +61,7 @@ def ray_cluster(obj: Object, field: str, _: Environment) -> list[PodSetSpec]:
     head = PodSetSpec("head", 1, spec.head_group_spec.template, f"{field}.headGroupSpec.template")
     is_marked = obj.meta.annotations.get(FAULT_TOLERANT, "").lower() == "true"
     if is_marked or spec.gcs_fault_tolerance_options is not None:
-        head = _with_room_for_cleanup(obj, head)
+        head = _sized_for_cleanup(obj, head)
     if spec.enable_in_tree_autoscaling:
         resources = spec.autoscaler_options.resources or _AUTOSCALER
         head = _with_container(obj, head, {"name": "autoscaler", "resources": resources})
@@ -93,7 +93,7 @@ def ray_service(obj: Object, field: str, env: Environment) -> Sequence[PodSetSpe
     return ray_cluster(obj, f"{field}.rayClusterConfig", env)
 
 
-def _with_room_for_cleanup(obj: Object, head: PodSetSpec) -> PodSetSpec:
+def _sized_for_cleanup(obj: Object, head: PodSetSpec) -> PodSetSpec:
     """The job that clears Redis runs on the head's quota, so the head asks for at least as much."""
     containers = obj.decode(TemplateSpec, head.field).spec.containers
     if not containers:

@@ -42,9 +42,9 @@ def _pod_sets(obj: Object, field: str, env: Environment) -> Sequence[PodSetSpec]
     spec = obj.decode(_TrainJob, field)
     name, nodes = spec.runtime_ref.name, spec.trainer.num_nodes
     if spec.runtime_ref.kind == kinds.TRAINING_RUNTIME[1]:
-        runtime = env.catalog.get((*kinds.TRAINING_RUNTIME, obj.namespace, name))
+        runtime = env.cluster_objects.get((*kinds.TRAINING_RUNTIME, obj.namespace, name))
     else:
-        runtime = env.catalog.get((*kinds.CLUSTER_TRAINING_RUNTIME, "", name))
+        runtime = env.cluster_objects.get((*kinds.CLUSTER_TRAINING_RUNTIME, "", name))
     if runtime is None:
         message = f"{name} is not in the input, so only the trainer's own nodes are planned"
         env.warnings.append(obj.warning(f"{field}.runtimeRef", message))

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from apportion._manifests.annotations import LIMIT, RUN_TIME, Texts, annotations_of
+from apportion._manifests.annotations import LIMIT, RUN_TIME, MetadataReader, annotations_of
 from apportion._manifests.jobs.job import Job
 from apportion._manifests.objects import Object
 from apportion._model.errors import InputWarning
@@ -15,10 +15,10 @@ def with_annotations(
     """The object's own annotations outrank those of its job's first pod template."""
     if job and job.templates and (given := job.templates[0].spec.metadata.annotations):
         field = f"{job.specs[0].field}.metadata.annotations".lstrip(".")
-        work = _as_asked(work, Texts(obj, given, field))
-    texts = annotations_of(obj)
-    work = _as_asked(work, texts)
-    warnings += texts.misspelt()
+        work = _as_asked(work, MetadataReader(obj, given, field))
+    metadata = annotations_of(obj)
+    work = _as_asked(work, metadata)
+    warnings += metadata.misspelt()
     return work
 
 
@@ -28,11 +28,11 @@ def check_annotations(obj: Object, job: Job | None = None) -> None:
         with_annotations(Work(""), obj, job, [])
 
 
-def _as_asked(work: Work, texts: Texts) -> Work:
-    limit, run_time = texts.number(LIMIT), texts.duration(RUN_TIME)
+def _as_asked(work: Work, metadata: MetadataReader) -> Work:
+    limit, run_time = metadata.number(LIMIT), metadata.duration(RUN_TIME)
     return replace(
         work,
-        strategy=texts.strategy() or work.strategy,
+        strategy=metadata.strategy() or work.strategy,
         limit=work.limit if limit is None else limit,
         run_time=work.run_time if run_time is None else run_time,
     )

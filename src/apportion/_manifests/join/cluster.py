@@ -17,7 +17,7 @@ from apportion._manifests.join.pods import ClusterPods
 from apportion._manifests.join.reader import ObjectReader
 from apportion._manifests.kinds import CRON_JOB
 from apportion._manifests.kueue import names
-from apportion._manifests.kueue.forming import Queueing, form_workloads, queueing_of
+from apportion._manifests.kueue.construct import Queueing, construct_workloads, queueing_of
 from apportion._manifests.kueue.workloads import ran_to_its_end
 from apportion._manifests.objects import Object, Ref
 from apportion._model.outcome import scoped
@@ -93,14 +93,14 @@ class ClusterJoin:
                 return ()
             if self._reader.predicts and any(pod.is_running for pod in objects.pods.values()):
                 self.env.warnings.append(job.obj.warning("", _NO_WORKLOAD))
-            return form_workloads(job, queueing, self.env, key, self.name)
+            return construct_workloads(job, queueing, self.env, key, self.name)
         unfinished = self._unfinished(objects, key if len(objects.workloads) == 1 else "")
         if not unfinished and (job is None or _has_run(job, objects)):
             return None
         existing = [self._merge_job(each, job) if job else each for _, each in unfinished]
         formed: tuple[Workload, ...] = ()
         if job and queueing:
-            formed = form_workloads(job, queueing, self.env, key, self.name, existing)
+            formed = construct_workloads(job, queueing, self.env, key, self.name, existing)
             if queueing.unit == "job" and unfinished and self._reader.predicts:
                 self._compare(job, *unfinished[0])
         takes_key = self._reader.shares_keys and len(existing) + len(formed) == 1

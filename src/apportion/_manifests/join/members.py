@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from apportion._manifests.jobs.job import Job, read_job
 from apportion._manifests.join.cluster import ClusterJoin
 from apportion._manifests.join.objects import WorkObjects
-from apportion._manifests.kueue.forming import Queueing, count_workloads, form_workloads
+from apportion._manifests.kueue.construct import Queueing, construct_workloads, count_workloads
 from apportion._manifests.objects import Object
 from apportion._model.clusters import Binding
 from apportion._model.outcome import scoped
@@ -95,7 +95,7 @@ class MemberCopies:
             elif sum(each.count for workload in kept for each in workload.pod_sets) != job.pods:
                 kept = ()  # Kueue replaces the Workload of a job that changes size
         env, key = self._members[cluster].env, scoped(cluster, self._key)
-        return kept + form_workloads(job, queueing, env, key, cluster, kept)
+        return kept + construct_workloads(job, queueing, env, key, cluster, kept)
 
     def _copy(self, cluster: str, replicas: int) -> Job | None:
         """The job as the member would read it, with its own defaults and priorities."""

@@ -64,7 +64,7 @@ class ClusterPods:
 
     def add_unowned(self, pods: Iterable[PodObject]) -> None:
         for pod in pods:
-            if pod.uses_room:
+            if pod.occupies_node:
                 self._add_bound(pod, "", MAIN, in_topology=False)
 
     def add(
@@ -83,7 +83,7 @@ class ClusterPods:
         matcher = _PodSetMatcher(objects, pod_sets, workloads, self.env.templates)
         pending = []
         for pod in objects.pods.values():
-            if pod.uses_room:
+            if pod.occupies_node:
                 workload, pod_set = matcher.match(pod)
                 owner = workload.key if workload else key
                 in_topology = bool(workload and _has_topology(workload, pod_set.name))

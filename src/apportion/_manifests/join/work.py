@@ -17,7 +17,7 @@ from apportion._manifests.join.objects import JoinedWork, WorkObjects
 from apportion._manifests.join.reader import ObjectReader
 from apportion._manifests.kinds import CRON_JOB
 from apportion._manifests.kueue import names
-from apportion._manifests.kueue.forming import Queueing
+from apportion._manifests.kueue.construct import Queueing
 from apportion._manifests.objects import Object, Ref, resource_key
 from apportion._manifests.whatif import job_changes
 from apportion._model.clusters import Binding

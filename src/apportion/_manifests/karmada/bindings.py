@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from apportion._files.schema import Count, FieldError, Schema, convert
 from apportion._manifests.karmada.placements import PlacementSpec, read_placement, with_defaults
-from apportion._manifests.karmada.requirements import read_shape
+from apportion._manifests.karmada.requirements import read_requirements
 from apportion._manifests.objects import Object
 from apportion._manifests.values import Condition, read_time
 from apportion._model.clusters import Binding
@@ -20,7 +20,7 @@ APPLIED_PLACEMENT = "policy.karmada.io/applied-placement"
 OUR_SCHEDULERS = ("", "default-scheduler", "apportion")
 
 
-class Resource(Schema, frozen=True):
+class ObjectReference(Schema, frozen=True):
     """The object that a binding places."""
 
     api_version: str
@@ -44,7 +44,7 @@ class _Suspension(Schema, frozen=True):
 
 
 class BindingSpec(Schema, frozen=True):
-    resource: Resource
+    resource: ObjectReference
     replicas: Count = 0
     replica_requirements: Any = None
     placement: Any = None
@@ -69,9 +69,9 @@ class BindingStatus(Schema, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
 
-def resource_of(obj: Object) -> Resource:
+def resource_of(obj: Object) -> ObjectReference:
     """What a binding places. A ResourceBinding's resource is in the binding's own namespace."""
-    resource = obj.decode(Resource, "spec.resource")
+    resource = obj.decode(ObjectReference, "spec.resource")
     return resource if resource.namespace else replace(resource, namespace=obj.namespace)
 
 
@@ -84,7 +84,7 @@ def read_binding(obj: Object, key: str) -> Binding:
         spec.resource.kind,
         read.placement,
         spec.replicas,
-        read_shape(obj, spec.replica_requirements),
+        read_requirements(obj, spec.replica_requirements),
         spec.resource.uid,
         previous=FrozenMap({c.name: c.replicas for c in spec.clusters}) if spec.clusters else EMPTY,
         evicted_from=tuple([task.from_cluster for task in spec.graceful_eviction_tasks]),

@@ -65,7 +65,7 @@ class _Modeling(Schema, frozen=True):
     count: Count = 0
 
 
-class Summary(Schema, frozen=True):
+class ResourceSummary(Schema, frozen=True):
     allocatable: dict[str, Quantity] | None = None
     allocated: dict[str, Quantity] | None = None
     allocating: dict[str, Quantity] | None = None
@@ -74,12 +74,12 @@ class Summary(Schema, frozen=True):
 
 class ClusterStatusSpec(Schema, frozen=True):
     api_enablements: tuple[_Api, ...] = ()
-    resource_summary: Summary | None = None
+    resource_summary: ResourceSummary | None = None
 
 
 def read_cluster(obj: Object) -> Cluster:
     spec, status = obj.decode(ClusterSpec, "spec"), obj.decode(ClusterStatusSpec, "status")
-    summary = status.resource_summary or Summary()
+    summary = status.resource_summary or ResourceSummary()
     allocatable = read_amounts(obj, f"{_SUMMARY}.allocatable", summary.allocatable)
     allocated = read_amounts(obj, f"{_SUMMARY}.allocated", summary.allocated)
     allocating = read_amounts(obj, f"{_SUMMARY}.allocating", summary.allocating)
@@ -102,7 +102,7 @@ def read_cluster(obj: Object) -> Cluster:
     )
 
 
-def _grades(obj: Object, spec: ClusterSpec, summary: Summary) -> tuple[Grade, ...]:
+def _grades(obj: Object, spec: ClusterSpec, summary: ResourceSummary) -> tuple[Grade, ...]:
     """Grades without nodes are kept: that a cluster counts its nodes at all changes estimates."""
     if not summary.allocatable_modelings:
         return ()

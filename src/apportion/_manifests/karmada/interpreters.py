@@ -65,14 +65,14 @@ def _pods(obj: Object, job: Job | None, env: Environment) -> ReplicaCount:
     """A kind with one pod template, whose replicas are its pods."""
     assert job is not None
     template = job.templates[0]
-    shape = template.pod.requirements
+    requirements = template.pod.requirements
     pod = template.spec.spec
     # Without these, what its pods need is just what Karmada reads, and is already worked out.
     differs = pod.init_containers or pod.resources or pod.runtime_class_name or pod.node_name
-    if differs or shape.claim.volumes or kinds.LIMIT_RANGE in env.catalog.kinds:
+    if differs or requirements.claim.volumes or kinds.LIMIT_RANGE in env.cluster_objects.kinds:
         written = _requirements(obj, job.specs[0].field, pod)
-        shape = replace(shape, requests=written.requests, claim=written.claim)
-    return _counted(job.pod_sets[0].count, shape)
+        requirements = replace(requirements, requests=written.requests, claim=written.claim)
+    return _counted(job.pod_sets[0].count, requirements)
 
 
 def _replicated(obj: Object, *_: object) -> ReplicaCount:
@@ -180,7 +180,9 @@ class Interpreters:
     def __init__(self, env: Environment) -> None:
         self._env = env
         self._custom = [
-            (rule, obj) for obj in env.catalog.of(*kinds.INTERPRETERS) for rule in _rules(obj)
+            (rule, obj)
+            for obj in env.cluster_objects.of(*kinds.INTERPRETERS)
+            for rule in _rules(obj)
         ]
 
     def count(self, obj: Object, job: Job | None) -> ReplicaCount:
@@ -225,8 +227,11 @@ def _rules(obj: Object) -> list[_Rule]:
     return [_Rule(operations, (group,), (version,), (spec.target.kind,))]
 
 
-def _counted(replicas: int, shape: PodRequirements) -> ReplicaCount:
-    return ReplicaCount(replicas, shape if shape.requests or shape != _NO_REQUIREMENTS else None)
+def _counted(replicas: int, requirements: PodRequirements) -> ReplicaCount:
+    return ReplicaCount(
+        replicas,
+        requirements if requirements.requests or requirements != _NO_REQUIREMENTS else None,
+    )
 
 
 def _template(obj: Object, field: str) -> PodRequirements:

@@ -19,7 +19,7 @@ from apportion._model.clusters import ClusterAffinity, Placement, SpreadConstrai
 from apportion._model.selectors import Requirement, Selector
 
 FIELD = "spec.placement"
-Doubts = tuple[tuple[str, str], ...]  # (field, warning)
+FieldWarnings = tuple[tuple[str, str], ...]  # (field, warning)
 
 
 class _FieldExpression(Schema, frozen=True):
@@ -82,7 +82,7 @@ class PlacementSpec(Schema, frozen=True):
 class ReadPlacement(Struct, frozen=True):
     spec: PlacementSpec  # with Karmada's defaults
     placement: Placement
-    doubts: Doubts
+    warnings: FieldWarnings
 
 
 @by_content
@@ -100,7 +100,7 @@ def read_placement(obj: Object, raw: object) -> ReadPlacement:
     )
     placement = _divided(placement, spec.replica_scheduling)
     misspelt = ((each.field, each.problem) for each in unknown_fields(raw, PlacementSpec, FIELD))
-    return ReadPlacement(spec, placement, (*misspelt, *_doubts(spec, placement)))
+    return ReadPlacement(spec, placement, (*misspelt, *_warnings(spec, placement)))
 
 
 def with_defaults(spec: PlacementSpec) -> PlacementSpec:
@@ -186,7 +186,7 @@ def _check(obj: Object, spec: PlacementSpec) -> None:
             raise obj.error(f"{where}.maxGroups", problem)
 
 
-def _doubts(spec: PlacementSpec, placement: Placement) -> Iterator[tuple[str, str]]:
+def _warnings(spec: PlacementSpec, placement: Placement) -> Iterator[tuple[str, str]]:
     if spec.workload_affinity:
         yield f"{FIELD}.workloadAffinity", "not modelled; it is off by default in Karmada"
     fields = [each.field for each in placement.spread if each.field]

@@ -52,7 +52,7 @@ class PolicySpec(Schema, frozen=True):
     schedule_priority: Any = None
 
 
-class Policy(Struct, frozen=True, eq=False):
+class PropagationPolicy(Struct, frozen=True, eq=False):
     id: PolicyId
     spec: PolicySpec
     read: ReadPlacement
@@ -66,16 +66,16 @@ class Policy(Struct, frozen=True, eq=False):
         return {CLUSTER_CLAIM: name}
 
     def binding_for(
-        self, obj: Object, key: str, replicas: int, shape: PodRequirements | None
+        self, obj: Object, key: str, replicas: int, requirements: PodRequirements | None
     ) -> Binding:
-        """The binding that Karmada would make. A kind without replicas has 0 and no shape."""
+        """The binding that Karmada would make. A kind with no replicas has no requirements."""
         return Binding(
             key,
             obj.api_version,
             obj.kind,
             self.read.placement,
             replicas,
-            shape,
+            requirements,
             obj.meta.uid,
             skip_reason=None if self.spec.scheduler_name in OUR_SCHEDULERS else "other-scheduler",
         )
@@ -86,7 +86,7 @@ class _Rule(Struct, frozen=True):
 
     rank: tuple[bool, int, int, str]
     labels: Selector
-    policy: Policy
+    policy: PropagationPolicy
 
 
 def claimant(annotations: Mapping[str, str]) -> PolicyId | None:
@@ -96,15 +96,17 @@ def claimant(annotations: Mapping[str, str]) -> PolicyId | None:
 
 
 class Policies:
-    """Selectors are indexed by what they demand, so an object meets only those that may match."""
+    """Selectors are indexed by what they require, so only those that may match are tried."""
 
     def __init__(self, objects: Iterable[Object]) -> None:
-        self._by_id: dict[PolicyId, Policy] = {}
+        self._by_id: dict[PolicyId, PropagationPolicy] = {}
         # (apiVersion, kind, namespace or "") -> a name, a (label, value) or None -> rules
         self._rules: dict[tuple[str, str, str], dict[object, list[_Rule]]] = {}
         for obj in objects:
             spec = obj.decode(PolicySpec, "spec")
-            policy = Policy((obj.namespace, obj.name), spec, read_placement(obj, spec.placement))
+            policy = PropagationPolicy(
+                (obj.namespace, obj.name), spec, read_placement(obj, spec.placement)
+            )
             self._by_id[policy.id] = policy
             for selector in () if obj.meta.deletion_timestamp else spec.resource_selectors:
                 self._index(policy, selector)
@@ -112,10 +114,12 @@ class Policies:
     def __len__(self) -> int:
         return len(self._by_id)
 
-    def named(self, policy: PolicyId) -> Policy | None:
+    def named(self, policy: PolicyId) -> PropagationPolicy | None:
         return self._by_id.get(policy)
 
-    def policy_for(self, obj: Object, claimed_by: PolicyId | None = None) -> Policy | None:
+    def policy_for(
+        self, obj: Object, claimed_by: PolicyId | None = None
+    ) -> PropagationPolicy | None:
         """The policy that has claimed the object, as long as it matches, or else the best."""
         rules = list(self._matching(obj)) if self._rules else []
         if not rules or _is_reserved(obj.namespace):
@@ -123,29 +127,29 @@ class Policies:
         claimed_by = claimed_by or claimant(obj.meta.annotations)
         return min(rules, key=lambda rule: (rule.policy.id != claimed_by, rule.rank)).policy
 
-    def _index(self, policy: Policy, selector: _ResourceSelector) -> None:
+    def _index(self, policy: PropagationPolicy, selector: _ResourceSelector) -> None:
         namespace, name = policy.id
         if namespace and selector.namespace not in ("", namespace):
             return
         scope = (selector.api_version, selector.kind, namespace or selector.namespace)
         rules = self._rules.setdefault(scope, defaultdict(list))
-        demand: object = None
+        required: object = None
         labels, closeness = Selector(), _BY_KIND
         if selector.name:
-            demand, closeness = selector.name, _BY_NAME
+            required, closeness = selector.name, _BY_NAME
         elif selector.label_selector:
             labels, closeness = read_selector(selector.label_selector), _BY_LABEL
             pairs = (selector.label_selector.match_labels or {}).items()
-            demand = min(pairs, key=lambda pair: len(rules[pair]), default=None)
+            required = min(pairs, key=lambda pair: len(rules[pair]), default=None)
         rank = (not namespace, -policy.spec.priority, closeness, name)
-        rules[demand].append(_Rule(rank, labels, policy))
+        rules[required].append(_Rule(rank, labels, policy))
 
     def _matching(self, obj: Object) -> Iterator[_Rule]:
         labels = obj.meta.labels
         for namespace in {obj.namespace, ""}:
             if rules := self._rules.get((obj.api_version, obj.kind, namespace)):
-                for demand in (None, obj.name, *labels.items()):
-                    yield from (r for r in rules.get(demand, ()) if r.labels.matches(labels))
+                for required in (None, obj.name, *labels.items()):
+                    yield from (r for r in rules.get(required, ()) if r.labels.matches(labels))
 
 
 def _is_reserved(namespace: str) -> bool:

@@ -6,13 +6,13 @@ from apportion._files.schema import Raw
 from apportion._manifests.karmada.bindings import GROUP, BindingSpec
 from apportion._manifests.karmada.interpreters import ReplicaCount
 from apportion._manifests.karmada.placements import read_placement, write_placement
-from apportion._manifests.karmada.policies import Policies, Policy, claimant
-from apportion._manifests.karmada.requirements import as_bound, read_shape, write_shape
+from apportion._manifests.karmada.policies import Policies, PropagationPolicy, claimant
+from apportion._manifests.karmada.requirements import as_bound, read_requirements, write_shape
 from apportion._manifests.objects import Object
 from apportion._model.clusters import Binding
 
 
-def new_binding(job: Object, binding: Binding, policy: Policy) -> Object:
+def new_binding(job: Object, binding: Binding, policy: PropagationPolicy) -> Object:
     """The binding object of work that a policy has taken, not yet scheduled."""
     namespace = {"namespace": job.namespace} if job.namespace else {}
     resource = {"apiVersion": job.api_version, "kind": job.kind, **namespace, "name": job.name}
@@ -58,14 +58,16 @@ def _scheduler(name: str) -> str:
 
 
 def _resized(obj: Object, spec: BindingSpec, count: ReplicaCount) -> Raw:
-    replicas, shape = count
+    replicas, requirements = count
     changes: Raw = {} if replicas == spec.replicas else {"replicas": replicas or None}
-    if read_shape(obj, spec.replica_requirements) != (shape and as_bound(shape)):
-        changes["replicaRequirements"] = shape and write_shape(shape)
+    if read_requirements(obj, spec.replica_requirements) != (
+        requirements and as_bound(requirements)
+    ):
+        changes["replicaRequirements"] = requirements and write_shape(requirements)
     return changes
 
 
-def _policy(obj: Object, job: Object | None, policies: Policies) -> Policy | None:
+def _policy(obj: Object, job: Object | None, policies: Policies) -> PropagationPolicy | None:
     """The policy to copy from. If the input lacks the binding's own, there is none to trust."""
     claimed_by = claimant(obj.meta.annotations) or (claimant(job.meta.annotations) if job else None)
     own = policies.named(claimed_by) if claimed_by else None

@@ -34,7 +34,7 @@ class RequirementsSpec(Schema, frozen=True):
 
 
 @by_content
-def read_shape(obj: Object, raw: object) -> PodRequirements | None:
+def read_requirements(obj: Object, raw: object) -> PodRequirements | None:
     if raw is None:
         return None
     spec = obj.convert(raw, RequirementsSpec, _FIELD)
@@ -57,16 +57,16 @@ def misspelt_requirements(_: Object, raw: object) -> tuple[tuple[str, str], ...]
     )
 
 
-def as_bound(shape: PodRequirements) -> PodRequirements:
-    """The part of a shape that a binding can hold."""
-    claim = shape.claim
+def as_bound(requirements: PodRequirements) -> PodRequirements:
+    """The part of a pod's requirements that a binding can hold."""
+    claim = requirements.claim
     return PodRequirements(
-        shape.requests, NodeClaim(claim.selector, claim.affinity, claim.tolerations)
+        requirements.requests, NodeClaim(claim.selector, claim.affinity, claim.tolerations)
     )
 
 
-def write_shape(shape: PodRequirements) -> Raw:
-    claim, terms = shape.claim, [_term(term) for term in shape.claim.affinity]
+def write_shape(requirements: PodRequirements) -> Raw:
+    claim, terms = requirements.claim, [_term(term) for term in requirements.claim.affinity]
     written = _set_fields(
         hardNodeAffinity=_set_fields(nodeSelectorTerms=terms),
         nodeSelector=dict(sorted(claim.selector.items())),
@@ -75,7 +75,7 @@ def write_shape(shape: PodRequirements) -> Raw:
             for each in claim.tolerations
         ],
     )
-    return _set_fields(nodeClaim=written, resourceRequest=format_amounts(shape.requests))
+    return _set_fields(nodeClaim=written, resourceRequest=format_amounts(requirements.requests))
 
 
 def _term(term: NodeTerm) -> Raw:

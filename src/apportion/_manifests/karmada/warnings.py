@@ -11,7 +11,7 @@ from apportion._manifests.karmada.bindings import (
     BindingSpec,
     applied_placement,
 )
-from apportion._manifests.karmada.clusters import CLUSTER, ClusterSpec, Summary
+from apportion._manifests.karmada.clusters import CLUSTER, ClusterSpec, ResourceSummary
 from apportion._manifests.karmada.placements import FIELD, read_placement
 from apportion._manifests.karmada.policies import POLICIES, PolicySpec
 from apportion._manifests.karmada.requirements import misspelt_requirements
@@ -24,12 +24,12 @@ _BINDING_FIELDS = frozenset(each.encode_name for each in fields(BindingSpec))
 def warnings_for(obj: Object) -> list[InputWarning]:
     """The warnings for a Cluster, a policy or a binding. Other kinds have none."""
     if obj.group_kind in BINDINGS:
-        return sorted([obj.warning(*doubt) for doubt in _about_binding(obj)])
+        return sorted([obj.warning(*each) for each in _about_binding(obj)])
     if obj.group_kind in POLICIES:
-        doubts = [obj.warning(*doubt) for doubt in _about_policy(obj)]
-        return sorted(doubts + obj.misspelt(PolicySpec))
+        warnings = [obj.warning(*each) for each in _about_policy(obj)]
+        return sorted(warnings + obj.misspelt(PolicySpec))
     if obj.group_kind == CLUSTER:
-        return obj.misspelt(ClusterSpec) + obj.misspelt(Summary, "status.resourceSummary")
+        return obj.misspelt(ClusterSpec) + obj.misspelt(ResourceSummary, "status.resourceSummary")
     return []
 
 
@@ -40,7 +40,7 @@ def _about_binding(obj: Object) -> Iterator[tuple[str, str]]:
     if unknown := spec.keys() - _BINDING_FIELDS:
         found = unknown_fields(dict.fromkeys(unknown), BindingSpec, "spec")
         yield from ((each.field, each.problem) for each in found)
-    yield from read_placement(obj, spec.get("placement")).doubts
+    yield from read_placement(obj, spec.get("placement")).warnings
     yield from misspelt_requirements(obj, spec.get("replicaRequirements"))
     yield from _about_dispatching(spec)
     if spec.get("placement") is None and not spec.get("requiredBy"):
@@ -55,7 +55,7 @@ def _about_binding(obj: Object) -> Iterator[tuple[str, str]]:
 
 def _about_policy(obj: Object) -> Iterator[tuple[str, str]]:
     spec = obj.decode(PolicySpec, "spec")
-    yield from read_placement(obj, spec.placement).doubts
+    yield from read_placement(obj, spec.placement).warnings
     yield from _about_dispatching(obj.raw["spec"])
     if spec.preemption == "Always":
         problem = "not modelled; it is off by default in Karmada, so claimed work keeps its policy"

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from apportion._files.schema import Count, Quantity, Schema
 from apportion._files.yaml_reader import parse_yaml
 from apportion._manifests import kinds
-from apportion._manifests.catalog import Catalog
+from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.objects import Object
 from apportion._manifests.values import LabelSelector, read_duration, read_selector
 from apportion._model.errors import InputError, InputWarning
@@ -155,14 +155,14 @@ class ConfigurationSpec(Schema, frozen=True):
     webhook: Any = None
 
 
-def find_configuration(catalog: Catalog) -> Object | None:
+def find_configuration(cluster_objects: ClusterObjects) -> Object | None:
     """A cluster's Configuration, or else Kueue's ConfigMap. A team's namesake is never that."""
-    if given := catalog.of(kinds.CONFIGURATION):
+    if given := cluster_objects.of(kinds.CONFIGURATION):
         return given[0]
-    if not (maps := catalog.of(kinds.CONFIG_MAP)):
+    if not (maps := cluster_objects.of(kinds.CONFIG_MAP)):
         return None
-    names = mounted_config_maps(catalog.of(_DEPLOYMENT))
-    mounted = (catalog.get((*kinds.CONFIG_MAP, *name)) for name in names)
+    names = mounted_config_maps(cluster_objects.of(_DEPLOYMENT))
+    mounted = (cluster_objects.get((*kinds.CONFIG_MAP, *name)) for name in names)
     usual = [obj for obj in maps if obj.name == CONFIG_MAP_NAME]
     found = [
         *(obj for obj in mounted if obj and holds_configuration(obj)),

@@ -158,8 +158,8 @@ def _cluster_queue(obj: Object, spec: _ClusterQueue, warnings: list[InputWarning
     if spec.cohort and obj.version == "v1beta2":
         message = "read as cohortName, which is the only spelling that v1beta2 accepts"
         warnings.append(obj.warning("spec.cohort", message))
-    texts = annotations_of(obj)
-    warnings += texts.misspelt()
+    metadata = annotations_of(obj)
+    warnings += metadata.misspelt()
     preemption, scan = spec.preemption, spec.flavor_fungibility
     rules = spec.admission_checks_strategy.admission_checks
     return ClusterQueue(
@@ -168,7 +168,7 @@ def _cluster_queue(obj: Object, spec: _ClusterQueue, warnings: list[InputWarning
         spec.cohort_name or spec.cohort,
         read_selector(spec.namespace_selector) if spec.namespace_selector else None,
         spec.queueing_strategy == "StrictFIFO",
-        texts.flag(BACKFILL),
+        metadata.flag(BACKFILL),
         Preemption(
             preemption.within_cluster_queue,
             preemption.reclaim_within_cohort,

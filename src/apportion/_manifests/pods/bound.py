@@ -1,4 +1,4 @@
-"""Pods as objects: their state, and the room that they use once bound."""
+"""Pods as objects: their state, and what they use once bound."""
 
 from msgspec import Struct
 
@@ -27,7 +27,7 @@ class PodObject(Struct, eq=False, gc=False):
     spec: PodSpec
     phase: str
     leaving: bool  # it has finished, or is being deleted
-    uses_room: bool
+    occupies_node: bool
     bound: Pod | None = None  # as the engine has it
 
     @classmethod
@@ -41,11 +41,11 @@ class PodObject(Struct, eq=False, gc=False):
 
     @property
     def is_running(self) -> bool:
-        return self.uses_room and not self.leaving
+        return self.occupies_node and not self.leaving
 
     @property
     def is_pending(self) -> bool:
-        return not (self.uses_room or self.leaving)
+        return not (self.occupies_node or self.leaving)
 
     @property
     def belongs_to_node(self) -> bool:
@@ -58,13 +58,13 @@ class PodObject(Struct, eq=False, gc=False):
 def read_pod(
     obj: Object, spec: PodSpec, templates: Templates, owner: str, pod_set: str, in_topology: bool
 ) -> Pod:
-    """A Pod that uses room."""
+    """A Pod that is bound and has not finished."""
     device, cores = None, {}
     given = obj.meta.annotations
     if annotations.GPU_DEVICE in given or annotations.PINNED_CORES in given:
-        texts = annotations_of(obj)
-        device = texts.number(annotations.GPU_DEVICE)
-        cores = texts.shares_by_core(annotations.PINNED_CORES, annotations.DEFAULT_SHARES)
+        metadata = annotations_of(obj)
+        device = metadata.number(annotations.GPU_DEVICE)
+        cores = metadata.shares_by_core(annotations.PINNED_CORES, annotations.DEFAULT_SHARES)
     return Pod(
         f"{obj.namespace}/{obj.name}",
         spec.node_name,

@@ -25,7 +25,7 @@ class Bounds(NamedTuple):
         return min((*over, *under), default=None)
 
 
-class Limits(Struct, frozen=True):
+class LimitRanges(Struct, frozen=True):
     """All the LimitRanges of a namespace."""
 
     default_requests: _Sums
@@ -45,8 +45,8 @@ class LimitRangeSpec(Schema, frozen=True):
     limits: tuple[_LimitItem, ...] = ()
 
 
-def read_limits(limit_ranges: Iterable[Object]) -> Limits:
-    limits = Limits({}, Bounds({}, {}), Bounds({}, {}))
+def read_limits(limit_ranges: Iterable[Object]) -> LimitRanges:
+    limits = LimitRanges({}, Bounds({}, {}), Bounds({}, {}))
     for obj in limit_ranges:
         for index, item in enumerate(obj.decode(LimitRangeSpec, "spec").limits):
             field = f"spec.limits[{index}]"
@@ -83,7 +83,7 @@ class Requests:
         """As Kueue works them out: a default comes before a container's own limit."""
         return self._total(defaults or {}, for_quota=True)
 
-    def breach(self, limits: Limits) -> str | None:
+    def breach(self, limits: LimitRanges) -> str | None:
         """A resource whose request the LimitRanges forbid."""
         defaults = limits.default_requests
         for group in ("containers", "initContainers"):

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from apportion._files.schema import Schema, fingerprint
 from apportion._manifests import kinds
-from apportion._manifests.annotations import GPU_FRACTION, PIN_CORES, Texts
-from apportion._manifests.catalog import Catalog
+from apportion._manifests.annotations import GPU_FRACTION, PIN_CORES, MetadataReader
+from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.memo import CACHE_SIZE, Slots, slots
 from apportion._manifests.objects import Object
 from apportion._manifests.pods import constraints
-from apportion._manifests.pods.requests import Limits, Requests, read_limits
+from apportion._manifests.pods.requests import LimitRanges, Requests, read_limits
 from apportion._manifests.pods.spec import PodSpec, Quantities, TemplateSpec
 from apportion._manifests.pods.volumes import read_volumes
 from apportion._manifests.values import TolerationSpec, read_amounts, read_tolerations
@@ -63,9 +63,9 @@ class RuntimeClassFields(Schema, frozen=True):
 class Templates:
     """Reads templates as one cluster would create their pods."""
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
-        ranges = groupby(catalog.of(kinds.LIMIT_RANGE), key=lambda obj: obj.namespace)
+    def __init__(self, cluster_objects: ClusterObjects) -> None:
+        self._cluster_objects = cluster_objects
+        ranges = groupby(cluster_objects.of(kinds.LIMIT_RANGE), key=lambda obj: obj.namespace)
         self._limits = {namespace: read_limits(objects) for namespace, objects in ranges}
         self._templates: Slots[Template] = slots()
         self._specs: Slots[_ReadSpec] = slots()
@@ -92,7 +92,9 @@ class Templates:
             return slot[0]
         requirements = PodRequirements(_without_zeros(Requests(obj, "spec", spec, None).on_node()))
         if GPU_FRACTION in meta.annotations or PIN_CORES in meta.annotations:
-            requirements = self._annotated(requirements, Texts(obj, meta.annotations), pinned=False)
+            requirements = self._annotated(
+                requirements, MetadataReader(obj, meta.annotations), pinned=False
+            )
         template = PodTemplate(
             requirements,
             obj.namespace,
@@ -114,8 +116,8 @@ class Templates:
         read = slot[0]
         requirements, annotations = read.requirements, template.metadata.annotations
         if annotations or pinned:
-            texts = Texts(obj, annotations or {}, f"{prefix}metadata.annotations")
-            requirements = self._annotated(requirements, texts, pinned=pinned)
+            metadata = MetadataReader(obj, annotations or {}, f"{prefix}metadata.annotations")
+            requirements = self._annotated(requirements, metadata, pinned=pinned)
         labels = self._intern(Labels(given)) if (given := template.metadata.labels) else EMPTY
         pod = PodTemplate(
             requirements, namespace, labels, read.host_ports, unmodelled=read.unmodelled
@@ -134,7 +136,7 @@ class Templates:
         claim, overhead = self._under_runtime(spec, constraints.node_claim(spec))
         unmodelled = list(constraints.unmodelled(spec))
         if spec.volumes:
-            affinities, others = read_volumes(spec.volumes, obj.namespace, self._catalog)
+            affinities, others = read_volumes(spec.volumes, obj.namespace, self._cluster_objects)
             claim = replace(claim, volumes=affinities)
             unmodelled += others
         requests, limits = Requests(obj, field, spec, overhead), self._limits.get(obj.namespace)
@@ -152,7 +154,7 @@ class Templates:
 
     def _under_runtime(self, spec: PodSpec, claim: NodeClaim) -> tuple[NodeClaim, Amounts | None]:
         """A RuntimeClass adds a selector, tolerations and overhead."""
-        obj = self._catalog.get((*kinds.RUNTIME_CLASS, "", spec.runtime_class_name))
+        obj = self._cluster_objects.get((*kinds.RUNTIME_CLASS, "", spec.runtime_class_name))
         if obj is None:
             return claim, None
         runtime = obj.decode(RuntimeClassFields)
@@ -164,9 +166,9 @@ class Templates:
         return claim, read_amounts(obj, "overhead.podFixed", runtime.overhead.pod_fixed)
 
     def _annotated(
-        self, requirements: PodRequirements, texts: Texts, *, pinned: bool
+        self, requirements: PodRequirements, metadata: MetadataReader, *, pinned: bool
     ) -> PodRequirements:
-        share, pinned = texts.gpu_share(), texts.flag(PIN_CORES) or pinned
+        share, pinned = metadata.gpu_share(), metadata.flag(PIN_CORES) or pinned
         if not (share or pinned):
             return requirements
         return self._intern(replace(requirements, gpu_share=share, pinned=pinned))
@@ -182,7 +184,7 @@ def _without_zeros(amounts: dict[str, int]) -> Amounts:
     return Amounts([item for item in items if item[1]] if 0 in amounts.values() else items)
 
 
-def _forbidden(requests: Requests, limits: Limits | None) -> tuple[FieldWarning, ...]:
+def _forbidden(requests: Requests, limits: LimitRanges | None) -> tuple[FieldWarning, ...]:
     if limits and (resource := requests.breach(limits)):
         message = f"a LimitRange forbids this request for {resource}; planned as if it did not"
         return (("spec.containers", message),)

@@ -6,7 +6,7 @@ from apportion._files import Document, write_yaml
 from apportion._files.schema import Raw
 from apportion._files.yaml_reader import parse_yaml
 from apportion._manifests import environment, kinds, nodes
-from apportion._manifests.inventory import KNOWN_KINDS
+from apportion._manifests.fleet_objects import KNOWN_KINDS
 from apportion._manifests.jobs import job_set
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
 from apportion._manifests.karmada import (
@@ -64,7 +64,7 @@ _CLUSTER = merged(
         "spec": fields_of(clusters.ClusterSpec, strict=True),
         "status": fields_of(clusters.ClusterStatusSpec),
     },
-    at("status.resourceSummary", fields_of(clusters.Summary, strict=True)),
+    at("status.resourceSummary", fields_of(clusters.ResourceSummary, strict=True)),
     at("spec.resourceModels.ranges.max", scalar),
     at("spec.syncMode", scalar),
 )

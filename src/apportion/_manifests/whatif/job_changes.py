@@ -13,7 +13,7 @@ from apportion._manifests.join.objects import WorkObjects
 from apportion._manifests.join.owners import sole_pod
 from apportion._manifests.kinds import STATEFUL_SET
 from apportion._manifests.kueue import names
-from apportion._manifests.kueue.forming import (
+from apportion._manifests.kueue.construct import (
     Queueing,
     count_workloads,
     priority_class_fields,

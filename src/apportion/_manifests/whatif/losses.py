@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from apportion._files.schema import Raw
 from apportion._manifests import kinds
-from apportion._manifests.catalog import Catalog
+from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.environment import Environment
-from apportion._manifests.inventory import Inventory, catalogs
+from apportion._manifests.fleet_objects import FleetObjects, by_cluster
 from apportion._manifests.join import ObjectReader
 from apportion._manifests.join.index import OwnerIndex
 from apportion._manifests.karmada import Policies
@@ -24,42 +24,42 @@ from apportion._model.selectors import HOSTNAME
 _OPTION = "--without"
 
 
-def without(inventory: Inventory, arguments: Sequence[str]) -> Inventory:
+def without(fleet_objects: FleetObjects, arguments: Sequence[str]) -> FleetObjects:
     clusters: set[str] = set()
     nodes: dict[str, dict[str, Object]] = {}
     for argument in arguments:
         kind, _, name = argument.partition("/")
         if kind.lower() in ("cluster", "clusters") and name:
-            clusters.add(find_cluster(inventory, name))
+            clusters.add(find_cluster(fleet_objects, name))
         elif kind.lower() in ("node", "nodes") and name:
-            node = find_node(inventory, name)
+            node = find_node(fleet_objects, name)
             nodes.setdefault(node.cluster, {})[node.name] = node
         else:
             raise InputError(f"expected node/NAME or cluster/NAME, got {argument!r}", field=_OPTION)
     objects = (
         _off_clusters(obj, clusters) if clusters and obj.group_kind in kinds.BINDINGS else obj
-        for name, catalog in inventory.clusters.items()
+        for name, cluster_objects in fleet_objects.clusters.items()
         if name not in clusters
-        for obj in (_off_nodes(catalog, nodes[name]) if name in nodes else catalog)
+        for obj in (_off_nodes(cluster_objects, nodes[name]) if name in nodes else cluster_objects)
         if not (obj.group_kind == kinds.CLUSTER and obj.name in clusters)
     )
-    return replace(inventory, clusters=catalogs(objects))
+    return replace(fleet_objects, clusters=by_cluster(objects))
 
 
-def find_cluster(inventory: Inventory, name: str) -> str:
-    known = {obj.name for each in inventory.clusters.values() for obj in each.of(kinds.CLUSTER)}
-    known.update(filter(None, inventory.clusters))
+def find_cluster(fleet_objects: FleetObjects, name: str) -> str:
+    known = {obj.name for each in fleet_objects.clusters.values() for obj in each.of(kinds.CLUSTER)}
+    known.update(filter(None, fleet_objects.clusters))
     if name not in known:
         raise _unknown("cluster", name, sorted(known))
     return name
 
 
-def find_node(inventory: Inventory, name: str) -> Object:
+def find_node(fleet_objects: FleetObjects, name: str) -> Object:
     """By `NAME`, or by `CLUSTER/NAME` as the plan has it."""
     known = {
         node_name(cluster, obj.name): obj
-        for cluster, catalog in inventory.clusters.items()
-        for obj in catalog.of(kinds.NODE)
+        for cluster, cluster_objects in fleet_objects.clusters.items()
+        for obj in cluster_objects.of(kinds.NODE)
     }
     found = [name] if name in known else [each for each, obj in known.items() if obj.name == name]
     if not found:
@@ -88,12 +88,12 @@ def _off_clusters(binding: Object, lost: set[str]) -> Object:
     return replace(moved, meta=replace(binding.meta, annotations=marks))
 
 
-def _off_nodes(catalog: Catalog, lost: dict[str, Object]) -> Iterator[Object]:
+def _off_nodes(cluster_objects: ClusterObjects, lost: dict[str, Object]) -> Iterator[Object]:
     """Pods of lost nodes wait for another. Work that a topology tied to them queues again."""
-    requeued, unbound = _tied_to(catalog, lost)
-    for obj in catalog:
+    requeued, unbound = _tied_to(cluster_objects, lost)
+    for obj in cluster_objects:
         if obj.group_kind == kinds.NODE and obj.name in lost:
-            if len(lost) == len(catalog.of(kinds.NODE)) and obj.name == min(lost):
+            if len(lost) == len(cluster_objects.of(kinds.NODE)) and obj.name == min(lost):
                 yield _emptied(obj)
         elif obj.ref in requeued:
             yield obj.with_part("status", admission=None, conditions=None)
@@ -111,12 +111,12 @@ def _emptied(node: Object) -> Object:
     return empty.with_part("spec", taints=None, unschedulable=None)
 
 
-def _tied_to(catalog: Catalog, lost: dict[str, Object]) -> tuple[set[Ref], set[Ref]]:
+def _tied_to(cluster_objects: ClusterObjects, lost: dict[str, Object]) -> tuple[set[Ref], set[Ref]]:
     """The Workloads whose topology assignment names a lost node, and their Pods."""
     hosts = {obj.meta.labels.get(HOSTNAME, obj.name) for obj in lost.values()}
-    env = Environment(catalog, [])
+    env = Environment(cluster_objects, [])
     workloads: set[Ref] = set()
-    for obj in catalog.of(kinds.WORKLOAD):
+    for obj in cluster_objects.of(kinds.WORKLOAD):
         workload = read_workload(obj, env)
         for each in workload.admission.assignments if workload and workload.admission else ():
             by_host = each.domains and each.domains.levels[-1:] == (HOSTNAME,)
@@ -124,7 +124,7 @@ def _tied_to(catalog: Catalog, lost: dict[str, Object]) -> tuple[set[Ref], set[R
             if any(values[-1] in hosts for values, _ in rows):
                 workloads.add(obj.ref)
     index = OwnerIndex(HUB, Policies(()), ObjectReader(), None)
-    for _ in index.update({obj.ref: obj for obj in catalog} if workloads else {}):
+    for _ in index.update({obj.ref: obj for obj in cluster_objects} if workloads else {}):
         pass
     return workloads, {
         pod.obj.ref

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from apportion._files import Document
 from apportion._files.schema import Raw
 from apportion._manifests import kinds
-from apportion._manifests.inventory import Inventory, catalogs, identify
+from apportion._manifests.fleet_objects import FleetObjects, by_cluster, identify
 from apportion._manifests.kueue.workloads import priority_class_of
 from apportion._manifests.objects import Object, Ref
 from apportion._manifests.whatif import losses
@@ -27,32 +27,38 @@ _SIZED_BY_STATUS = (kinds.NODE, kinds.CLUSTER)
 
 
 def overlay(
-    inventory: Inventory, documents: Iterable[tuple[str, Document]], without: Sequence[str] = ()
-) -> Inventory:
-    """A new inventory. `without` holds names such as `node/a1` or `cluster/east`."""
-    objects = {(obj.cluster, obj.ref): obj for obj in inventory}
-    replaced = dict(inventory.replaced)
-    changed, unnamed = identify(documents, inventory)
+    fleet_objects: FleetObjects,
+    documents: Iterable[tuple[str, Document]],
+    without: Sequence[str] = (),
+) -> FleetObjects:
+    """The objects after a what-if. `without` holds names such as `node/a1` or `cluster/east`."""
+    objects = {(obj.cluster, obj.ref): obj for obj in fleet_objects}
+    replaced = dict(fleet_objects.replaced)
+    changed, unnamed = identify(documents, fleet_objects)
     for obj in changed:
-        obj.cluster = obj.cluster or _home(inventory, obj)
+        obj.cluster = obj.cluster or _home(fleet_objects, obj)
         live = objects.get(identity := (obj.cluster, obj.ref))
         objects[identity] = _laid_over(live, obj) if live else obj
         replaced.setdefault(identity, live)
     _reprioritise(objects, changed)
-    unnamed.update(inventory.unnamed)
-    edited = Inventory(catalogs(objects.values()), unnamed, replaced)
+    unnamed.update(fleet_objects.unnamed)
+    edited = FleetObjects(by_cluster(objects.values()), unnamed, replaced)
     stated = {
         obj.name
         for obj in changed
         if obj.group_kind == kinds.CLUSTER and obj.at("status.resourceSummary")
     }
-    edited = following_nodes(inventory, edited, stated)
+    edited = following_nodes(fleet_objects, edited, stated)
     return following_nodes(edited, losses.without(edited, without), ()) if without else edited
 
 
-def _home(inventory: Inventory, obj: Object) -> str:
+def _home(fleet_objects: FleetObjects, obj: Object) -> str:
     """An edit that names no cluster goes to the one that has the object, if only one has."""
-    homes = [name for name, catalog in inventory.clusters.items() if catalog.get(obj.ref)]
+    homes = [
+        name
+        for name, cluster_objects in fleet_objects.clusters.items()
+        if cluster_objects.get(obj.ref)
+    ]
     if len(homes) > 1 and HUB not in homes:
         problem = f"is in the clusters {', '.join(homes)}; say which with --with NAME=PATH"
         raise obj.error("", problem)

@@ -7,18 +7,20 @@ from msgspec.structs import replace
 
 from apportion._files.schema import Raw
 from apportion._manifests import karmada, kinds
-from apportion._manifests.inventory import Inventory, catalogs
+from apportion._manifests.fleet_objects import FleetObjects, by_cluster
 from apportion._manifests.nodes import read_node
 from apportion._manifests.objects import Object
 from apportion._model.quantities import Amounts, format_amounts
 
 
-def following_nodes(before: Inventory, after: Inventory, stated: Collection[str]) -> Inventory:
+def following_nodes(
+    before: FleetObjects, after: FleetObjects, stated: Collection[str]
+) -> FleetObjects:
     """`after`, with each summary moved by the change in its nodes, unless it was `stated` anew."""
     moved = {
         obj.name: _moved(obj, growth)
-        for catalog in after.clusters.values()
-        for obj in catalog.of(kinds.CLUSTER)
+        for cluster_objects in after.clusters.values()
+        for obj in cluster_objects.of(kinds.CLUSTER)
         if obj.name not in stated and (growth := _growth(before, after, obj.name))
     }
     if not moved:
@@ -27,10 +29,10 @@ def following_nodes(before: Inventory, after: Inventory, stated: Collection[str]
         moved[obj.name] if obj.group_kind == kinds.CLUSTER and obj.name in moved else obj
         for obj in after
     )
-    return replace(after, clusters=catalogs(objects))
+    return replace(after, clusters=by_cluster(objects))
 
 
-def _growth(before: Inventory, after: Inventory, cluster: str) -> dict[str, int]:
+def _growth(before: FleetObjects, after: FleetObjects, cluster: str) -> dict[str, int]:
     growth: Counter[str] = Counter()
     for one, other, count in ((after, before, growth.update), (before, after, growth.subtract)):
         for obj in one.clusters[cluster].of(kinds.NODE) if cluster in one.clusters else ():

@@ -7,7 +7,7 @@ from operator import attrgetter
 from apportion._manifests.objects import GroupKind, Object, Ref
 
 
-class Catalog:
+class ClusterObjects:
     """Gives objects in the order of their names, whatever order they came in."""
 
     def __init__(self, objects: Iterable[Object] = ()) -> None:

@@ -70,7 +70,7 @@ def count_workloads(job: Job, unit: Unit) -> int:
     return wanted
 
 
-def form_workloads(
+def construct_workloads(
     job: Job,
     queueing: Queueing,
     env: Environment,
@@ -106,7 +106,7 @@ def form_workloads(
         name
         for index in count()
         if (name := names.workload_name(obj, index)) not in taken
-        if env.catalog.get((*kinds.WORKLOAD, obj.namespace, name)) is None
+        if env.cluster_objects.get((*kinds.WORKLOAD, obj.namespace, name)) is None
     )
     if missing == 1 and not existing:
         return (replace(workload, name=next(free)),)
@@ -127,7 +127,7 @@ def priority_of(job: Job, env: Environment) -> int:
 
 
 def workload_manifest(job: Job, workload: Workload, version: str = "v1beta2") -> Raw:
-    """The object, without a status, for a Workload that `form_workloads` gave."""
+    """The object, without a status, for a Workload that `construct_workloads` gave."""
     obj = job.obj
     owners = job.pod_group or (obj,)
     metadata: Raw = {

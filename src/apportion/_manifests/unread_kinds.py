@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from functools import lru_cache
 
 from apportion._files.schema import fingerprint
-from apportion._manifests.inventory import KNOWN_KINDS
+from apportion._manifests.fleet_objects import KNOWN_KINDS
 from apportion._manifests.kueue import names
 from apportion._manifests.objects import KUEUE, GroupKind, Object
 from apportion._model.errors import InputWarning
@@ -22,7 +22,7 @@ _UNMODELLED = {
 UNMODELLED_KINDS = {*_UNMODELLED, (KUEUE, "MultiKueueCluster"), (KUEUE, "MultiKueueConfig")}
 
 
-def doubts_about(obj: Object) -> Iterator[InputWarning]:
+def warnings_for_unread(obj: Object) -> Iterator[InputWarning]:
     if field := _queue_label(obj):
         yield obj.warning(field, f"{obj.kind} is not a job kind that is modelled, so it is skipped")
     if meant := _likely_kind(obj.group_kind):

@@ -10,7 +10,7 @@ from msgspec import Struct
 from apportion._files import Document
 from apportion._files.schema import Raw, without_nulls
 from apportion._manifests import kinds
-from apportion._manifests.catalog import Catalog
+from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.jobs.registry import INTEGRATIONS
 from apportion._manifests.objects import Object, Ref
 from apportion._model.events import HUB
@@ -21,27 +21,27 @@ _KNOWN_NAMES = {kind for _, kind in KNOWN_KINDS}
 _Found = dict[str, dict[Ref, Object]]
 
 
-class Inventory(Struct, frozen=True):
-    clusters: Mapping[str, Catalog]  # sorted by name, and the hub is always there
+class FleetObjects(Struct, frozen=True):
+    clusters: Mapping[str, ClusterObjects]  # sorted by name, and the hub is always there
     unnamed: Mapping[str, int] = EMPTY  # documents that are no object of a cluster, by kind
     # For each object that an overlay gave, by cluster and ref, the one that it replaced if any.
     replaced: Mapping[tuple[str, Ref], Object | None] = {}
 
     def __iter__(self) -> Iterator[Object]:
-        return (obj for catalog in self.clusters.values() for obj in catalog)
+        return (obj for cluster_objects in self.clusters.values() for obj in cluster_objects)
 
     def get(self, cluster: str, ref: Ref) -> Object | None:
         return self.clusters[cluster].get(ref) if cluster in self.clusters else None
 
 
-def collect(documents: Iterable[tuple[str, Document]]) -> Inventory:
+def collect(documents: Iterable[tuple[str, Document]]) -> FleetObjects:
     """Identify documents, each given with the member cluster that it was read under, or ""."""
     objects, unnamed = identify(documents)
-    return Inventory(catalogs(objects), unnamed)
+    return FleetObjects(by_cluster(objects), unnamed)
 
 
 def identify(
-    documents: Iterable[tuple[str, Document]], beside: Inventory | None = None
+    documents: Iterable[tuple[str, Document]], beside: FleetObjects | None = None
 ) -> tuple[list[Object], Counter[str]]:
     """Each object once, and a count of the rest. Generated names avoid those of `beside`."""
     found: _Found = {}
@@ -69,11 +69,11 @@ def identify(
     return [obj for objects in found.values() for obj in objects.values()], unnamed
 
 
-def catalogs(objects: Iterable[Object]) -> dict[str, Catalog]:
+def by_cluster(objects: Iterable[Object]) -> dict[str, ClusterObjects]:
     clusters: dict[str, list[Object]] = {HUB: []}
     for obj in objects:
         clusters.setdefault(obj.cluster, []).append(obj)
-    return {name: Catalog(clusters[name]) for name in sorted(clusters)}
+    return {name: ClusterObjects(clusters[name]) for name in sorted(clusters)}
 
 
 def _check_identity(obj: Object) -> None:
@@ -98,7 +98,7 @@ def _content(obj: Object) -> Raw:
     return raw | {"metadata": raw.get("metadata", {}) | {"namespace": obj.namespace}}
 
 
-def _number(generated: list[Object], found: _Found, beside: Inventory | None) -> None:
+def _number(generated: list[Object], found: _Found, beside: FleetObjects | None) -> None:
     """Name each object by its prefix and a number, in an order that only content decides."""
     numbers: dict[tuple[str, Ref], Iterator[int]] = {}
     for obj in sorted(generated, key=lambda each: json.dumps(each.raw, sort_keys=True)):
