@@ -10,9 +10,9 @@ from harness.machine import shared
 from tests.builders import job, node, queue, running, workload
 from tests.manifests.fleets import annotated, applied, edited, plan, read, what_if, written
 from tests.manifests.join.test_joining import members, settled
-from tests.manifests.test_overlays import propagated
-from tests.manifests.test_queue_objects import config_map, configuration
+from tests.manifests.kueue.test_queue_objects import config_map, configuration
 from tests.manifests.test_stable_status import FLEETS
+from tests.manifests.whatif.test_overlays import propagated
 
 LIMITS = "spec.template.spec.containers.0.resources.limits"
 QUOTA = "spec.resourceGroups.0.flavors.0.resources.0"

@@ -8,11 +8,10 @@ from msgspec.structs import replace
 from apportion._model.clusters import Cluster
 from apportion._model.events import Put
 from apportion._model.frozen import FrozenMap
-from apportion._model.mapped_copies import MappedCopies
 from apportion._model.nodes import Node
 from apportion._model.pods import Pod, PodRequirements, UnboundPods
 from apportion._model.queues import ClusterQueue, LocalQueue
-from apportion._model.work import Work
+from apportion._model.work import MappedCopies, Work
 from apportion._model.workloads import PodSet, Workload
 
 E = TypeVar("E", bound=ClusterQueue | LocalQueue | Cluster | Work)

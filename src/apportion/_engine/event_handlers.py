@@ -13,10 +13,10 @@ from apportion._engine.state import FleetState
 from apportion._engine.units import Units, rank_by_priority
 from apportion._engine.work_state import ClusterState, WorkState
 from apportion._model.clusters import Cluster
-from apportion._model.events import Put, QueueSetting, Remove
+from apportion._model.events import Put, Remove
 from apportion._model.nodes import Node
 from apportion._model.pods import Namespace, Pod
-from apportion._model.queues import AdmitSettings
+from apportion._model.queues import AdmitSettings, QueueSetting
 from apportion._model.work import Work
 from apportion._model.workloads import Workload
 

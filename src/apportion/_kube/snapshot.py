@@ -18,7 +18,7 @@ from apportion._manifests.kueue.configuration import (
     mounted_config_maps,
 )
 from apportion._manifests.objects import KUEUE, GroupKind, group_of
-from apportion._manifests.redaction import redacted
+from apportion._manifests.redaction.allow_list import redacted
 from apportion._manifests.unread_kinds import UNMODELLED_KINDS
 
 _ALWAYS = KNOWN_KINDS | UNMODELLED_KINDS | {kinds.RESOURCE_QUOTA, kinds.DISRUPTION_BUDGET}

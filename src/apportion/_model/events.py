@@ -8,20 +8,9 @@ from msgspec import Struct
 from apportion._model.clusters import Binding, Cluster, ScheduleResult
 from apportion._model.nodes import Node
 from apportion._model.pods import Namespace, Pod, PodRequirements
-from apportion._model.queues import (
-    AdmissionCheck,
-    AdmitSettings,
-    ClusterQueue,
-    Cohort,
-    Flavor,
-    LocalQueue,
-    Topology,
-)
+from apportion._model.queues import QueueSetting
 from apportion._model.work import Work
 
-QueueSetting = (
-    AdmissionCheck | AdmitSettings | ClusterQueue | Cohort | Flavor | LocalQueue | Topology
-)
 Value = QueueSetting | Cluster | Namespace | Node | Pod | Work
 HUB = ""  # the cluster of objects that belong to no member
 

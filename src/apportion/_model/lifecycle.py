@@ -87,7 +87,7 @@ def time_out(workload: Workload, rules: PodsReady | None, now: float) -> tuple[W
     if rules.backoff_limit is not None and workload.requeues >= rules.backoff_limit:
         eviction = replace(eviction, deactivation="RequeuingLimitExceeded")
         return replace(workload, active=False), eviction
-    requeue_at = now + min(rules.backoff_base * 2 ** min(workload.requeues, 32), rules.backoff_most)
+    requeue_at = now + min(rules.backoff_base * 2 ** min(workload.requeues, 32), rules.backoff_max)
     queued_at, requeues = now if rules.requeue_by_eviction else None, workload.requeues + 1
     return (
         replace(workload, queued_at=queued_at, requeue_at=requeue_at, requeues=requeues),

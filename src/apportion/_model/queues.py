@@ -102,7 +102,7 @@ class PodsReady(Struct, frozen=True):
     requeue_by_eviction: bool = True
     backoff_limit: int | None = None
     backoff_base: int = 60
-    backoff_most: int = 3600
+    backoff_max: int = 3600
 
 
 class AdmitSettings(Struct, frozen=True):
@@ -114,6 +114,11 @@ class AdmitSettings(Struct, frozen=True):
         "LessThanInitialShare",
     )
     pods_ready: PodsReady | None = PodsReady()  # None if it is off
+
+
+QueueSetting = (
+    AdmissionCheck | AdmitSettings | ClusterQueue | Cohort | Flavor | LocalQueue | Topology
+)
 
 
 class ResourceUsage(Struct, frozen=True):

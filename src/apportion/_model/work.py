@@ -1,6 +1,6 @@
 """A piece of work: one top-level object, joined with its Workloads and its binding."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal, Protocol, get_args
 
 from msgspec import Struct
@@ -31,6 +31,24 @@ class Copies(Protocol):
         Those in `existing` that still apply come back as they are. There are none if the work
         names no queue or the member has no queues. Work placed whole has 0 replicas.
         """
+
+
+class MappedCopies(Struct, frozen=True):
+    """`Copies`, with a change made to each of their Workloads."""
+
+    copies: Copies
+    change: Callable[[Workload], Workload]
+
+    @property
+    def queued(self) -> bool:
+        return self.copies.queued
+
+    @property
+    def existing(self) -> Mapping[str, tuple[Workload, ...]]:
+        return {name: tuple(map(self.change, each)) for name, each in self.copies.existing.items()}
+
+    def workloads(self, cluster: str, replicas: int) -> tuple[Workload, ...]:
+        return tuple(map(self.change, self.copies.workloads(cluster, replicas)))
 
 
 class Work(Struct, frozen=True):

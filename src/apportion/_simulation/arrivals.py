@@ -6,8 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._model.events import HUB
-from apportion._model.mapped_copies import MappedCopies
-from apportion._model.work import Work
+from apportion._model.work import MappedCopies, Work
 from apportion._model.workloads import Workload
 
 

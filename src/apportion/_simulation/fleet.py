@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from apportion._engine import Engine, WorkView
 from apportion._manifests import FleetObjects
-from apportion._manifests.whatif import losses
+from apportion._manifests.whatif import removals
 from apportion._model.clusters import Binding, Cluster
 from apportion._model.errors import InputError
 from apportion._model.events import Put, Release, Remove
@@ -37,10 +37,10 @@ def outage_events(outages: Iterable[Outage], fleet_objects: FleetObjects) -> lis
     for outage in outages:
         try:
             if outage.kind == "node":
-                found = losses.find_node(fleet_objects, outage.name)
+                found = removals.find_node(fleet_objects, outage.name)
                 cluster, node = found.cluster, found.name
             else:
-                cluster, node = losses.find_cluster(fleet_objects, outage.name), _WHOLE_CLUSTER
+                cluster, node = removals.find_cluster(fleet_objects, outage.name), _WHOLE_CLUSTER
         except InputError as error:
             raise InputError(error.problem, field="--outage") from None
         events.append(OutageEvent(outage.start, False, cluster, node))

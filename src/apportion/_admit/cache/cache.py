@@ -26,14 +26,13 @@ from apportion._admit.topology.flavor import (
     TopologyUsage,
     topology_usage,
 )
-from apportion._model.events import QueueSetting
 from apportion._model.frozen import FrozenMap, Labels
 from apportion._model.journal import Journal
 from apportion._model.lifecycle import WorkloadState, transition
 from apportion._model.nodes import Node
 from apportion._model.pods import Namespace, Pod
 from apportion._model.quantities import Amounts
-from apportion._model.queues import ClusterQueue, Flavor, LocalQueue, Topology
+from apportion._model.queues import ClusterQueue, Flavor, LocalQueue, QueueSetting, Topology
 from apportion._model.workloads import Admission, Eviction, PodSetAssignment, Workload
 
 CachedObject = QueueSetting | Namespace | Node | Pod

@@ -98,7 +98,7 @@ class AssumedWorkloads:
             self.uncreated.pop(old.obj.key, None)
         if work.workloads or not (joined and joined.job and joined.work.workloads):
             return
-        if names.marked(joined.job.obj, names.PREBUILT_WORKLOAD):
+        if names.value_of(joined.job.obj, names.PREBUILT_WORKLOAD):
             return
         if (obj := self.manifest(joined.job)).key not in self.records:
             new = old if old and old.obj.raw == obj.raw else WorkloadRecord(obj)

@@ -14,7 +14,7 @@ from apportion._manifests.jobs.equivalence import equivalent_to_workload
 from apportion._manifests.jobs.job import Job
 from apportion._manifests.jobs.pod_set_info import PodSetInfoConflict, pod_set_infos
 from apportion._manifests.kueue import names, transitions
-from apportion._manifests.kueue.workloads import ran_to_its_end
+from apportion._manifests.kueue.workloads import ended_with_job
 from apportion._manifests.objects import Object
 from apportion._manifests.patches import Patch
 from apportion._model.workloads import Admission, Workload
@@ -54,9 +54,9 @@ class JobReconciler:
 
     def _without_workload(self, work: WorkRecord, job: Job) -> Write | None:
         earlier = [each.obj for each in work.workloads if each.owner]
-        if not all(map(transitions.is_finished, earlier)) or any(map(ran_to_its_end, earlier)):
+        if not all(map(transitions.is_finished, earlier)) or any(map(ended_with_job, earlier)):
             return None
-        if name := names.marked(job.obj, names.PREBUILT_WORKLOAD):
+        if name := names.value_of(job.obj, names.PREBUILT_WORKLOAD):
             return self._adopt(job, name)
         if write := self._stop(job, None):
             return write
@@ -94,7 +94,7 @@ class JobReconciler:
         """Give Kueue's form to the pod sets of a Workload that an earlier release made."""
         kind, pod_sets = job.integration, record.obj.raw["spec"]["podSets"]
         # A prebuilt Workload is its author's.
-        if record.keeps_pod_sets or names.marked(job.obj, names.PREBUILT_WORKLOAD):
+        if record.keeps_pod_sets or names.value_of(job.obj, names.PREBUILT_WORKLOAD):
             return None
         if not any(map(kind.is_outdated, pod_sets)):
             return None

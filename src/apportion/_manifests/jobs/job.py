@@ -12,7 +12,7 @@ from apportion._manifests.jobs.integration import Integration, PodSetSpec, has_p
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
 from apportion._manifests.kinds import CRON_JOB, JOB, STATEFUL_SET
 from apportion._manifests.kueue import names
-from apportion._manifests.kueue.workloads import POD_SET_GROUPS, SLICES
+from apportion._manifests.kueue.topology import POD_SET_GROUPS, SLICES
 from apportion._manifests.objects import KUEUE, Metadata, Object
 from apportion._manifests.pods.templates import Template
 from apportion._model.workloads import PodSet, TopologyRequest

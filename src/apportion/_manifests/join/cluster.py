@@ -18,7 +18,7 @@ from apportion._manifests.join.reader import ObjectReader
 from apportion._manifests.kinds import CRON_JOB
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.construct import Queueing, construct_workloads, queueing_of
-from apportion._manifests.kueue.workloads import ran_to_its_end
+from apportion._manifests.kueue.workloads import ended_with_job
 from apportion._manifests.objects import Object, Ref
 from apportion._model.outcome import scoped
 from apportion._model.workloads import PodSet, Workload
@@ -154,7 +154,7 @@ class ClusterJoin:
 
 
 def _has_run(job: Job, objects: WorkObjects) -> bool:
-    return job.integration.ends and any(map(ran_to_its_end, objects.workloads.values()))
+    return job.integration.ends and any(map(ended_with_job, objects.workloads.values()))
 
 
 def _has_queued_pods(job: Job) -> bool:

@@ -147,7 +147,7 @@ class OwnerIndex:
         obj = self._objects.get(ref)
         if obj and obj.meta.owner_references and self._owners.root_of(obj) != ref:
             obj = None
-        name = names.marked(obj, names.PREBUILT_WORKLOAD) if obj else ""
+        name = names.value_of(obj, names.PREBUILT_WORKLOAD) if obj else ""
         self._claims_on.set(ref, (*kinds.WORKLOAD, ref[2], name) if name else None, (False, ref))
         return ref if obj and not self._runs_of.to(ref) else None
 

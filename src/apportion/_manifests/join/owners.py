@@ -172,7 +172,7 @@ def _has_uid_of(obj: Object, owner: Object) -> bool:
 def _group_of(obj: Object) -> Ref:
     """Kueue groups only the Pods that it queues."""
     is_queued = obj.group_kind == kinds.POD and names.QUEUE in obj.meta.labels
-    if is_queued and (group := names.marked(obj, names.POD_GROUP)):
+    if is_queued and (group := names.value_of(obj, names.POD_GROUP)):
         return (*kinds.WORKLOAD, obj.namespace, group)
     return obj.ref
 

@@ -176,7 +176,7 @@ class _PodSetMatcher:
     def _named_by(self, pod: PodObject) -> Workload | None:
         obj = pod.obj
         for mark in (names.WORKLOAD, names.PREBUILT_WORKLOAD, names.POD_GROUP):
-            if workload := self._by_name.get(names.marked(obj, mark)):
+            if workload := self._by_name.get(names.value_of(obj, mark)):
                 return workload
         index = obj.meta.labels.get(_GROUP_INDEX, "")
         if self._root and index.isdecimal() and len(index) < 10:

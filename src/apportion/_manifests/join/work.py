@@ -102,7 +102,7 @@ class WorkBuilder:
         restarted, earlier, before = False, None, None
         if job and (old := cluster.replaced(job.obj)) and not job.pod_group:
             before = read_job(old, cluster.env)
-            objects = job_changes.refreshed(objects, before, job, queueing, cluster.env)
+            objects = job_changes.after_change(objects, before, job, queueing, cluster.env)
             lost_workloads = bool(given.workloads and not objects.workloads)
             restarted = lost_workloads or job_changes.changes_pods(before, job)
             if restarted and job.integration.ends and binding and objects.binding:

@@ -97,7 +97,7 @@ class _Requeuing(Schema, frozen=True):
     timestamp: Literal["Eviction", "Creation"] = "Eviction"
     backoff_limit_count: Count | None = None
     backoff_base_seconds: Count = PodsReady().backoff_base
-    backoff_max_seconds: Count = PodsReady().backoff_most
+    backoff_max_seconds: Count = PodsReady().backoff_max
 
 
 class _WaitForPodsReady(Schema, frozen=True):

@@ -20,7 +20,7 @@ from apportion._manifests.objects import KUEUE, Object
 from apportion._model.outcome import scoped
 from apportion._model.workloads import PodSet, Workload
 
-MOST_WORKLOADS = 100_000  # of one job
+_MAX_WORKLOADS = 100_000  # of one job
 _DEFAULT_QUEUE = "default"
 # Kueue handles these through their Pods, so enabling one enables plain Pods too.
 _POD_BASED = frozenset(
@@ -64,8 +64,8 @@ def count_workloads(job: Job, unit: Unit) -> int:
     if unit == "job":
         return 0 if job.integration.allows_partial and not job.pods else 1
     wanted = job.groups if unit == "group" else job.pods - job.pod_sets[0].reclaimable
-    if wanted > MOST_WORKLOADS:
-        problem = f"would queue as {wanted:,} Workloads; expected at most {MOST_WORKLOADS:,}"
+    if wanted > _MAX_WORKLOADS:
+        problem = f"would queue as {wanted:,} Workloads; expected at most {_MAX_WORKLOADS:,}"
         raise job.obj.error("spec.replicas", problem)
     return wanted
 
@@ -89,7 +89,7 @@ def construct_workloads(
     workload = Workload(
         key,
         obj.namespace,
-        names.marked(obj, names.POD_GROUP) if job.pod_group else names.workload_name(obj),
+        names.value_of(obj, names.POD_GROUP) if job.pod_group else names.workload_name(obj),
         queueing.queue,
         _pod_sets(job, queueing.unit),
         priority_of(job, env),

@@ -34,6 +34,6 @@ def workload_name(owner: Object, index: int | None = None) -> str:
     return f"{stem}-{digest[:_HASH_LENGTH]}"
 
 
-def marked(obj: Object, name: str) -> str:
+def value_of(obj: Object, name: str) -> str:
     """A value that Kueue keeps in a label or, in other versions, in an annotation."""
     return obj.meta.labels.get(name) or obj.meta.annotations.get(name, "")

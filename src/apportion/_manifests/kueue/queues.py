@@ -20,7 +20,6 @@ from apportion._manifests.values import (
     read_tolerations,
 )
 from apportion._model.errors import InputWarning
-from apportion._model.events import QueueSetting
 from apportion._model.frozen import FrozenMap, Labels
 from apportion._model.queues import (
     AdmissionCheck,
@@ -32,6 +31,7 @@ from apportion._model.queues import (
     Fungibility,
     LocalQueue,
     Preemption,
+    QueueSetting,
     Quota,
     ResourceGroup,
     StopPolicy,

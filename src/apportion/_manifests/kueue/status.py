@@ -4,7 +4,7 @@ from itertools import groupby
 from typing import Any
 
 from apportion._files.schema import Raw
-from apportion._manifests.kueue.domains import write_domains
+from apportion._manifests.kueue.topology import write_assignment
 from apportion._manifests.objects import Object
 from apportion._manifests.values import format_time
 from apportion._model.outcome import WorkloadOutcome
@@ -214,7 +214,7 @@ def _assignment(assignment: PodSetAssignment, version: str) -> Raw:
         "count": assignment.count,
         "flavors": dict(sorted(assignment.flavors.items())),
         "resourceUsage": format_amounts(assignment.usage),
-        "topologyAssignment": assignment.domains and write_domains(assignment.domains, version),
+        "topologyAssignment": assignment.domains and write_assignment(assignment.domains, version),
     }
     return {name: value for name, value in written.items() if value or name == "count"}
 

@@ -3,24 +3,17 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from msgspec import field as renamed
 from msgspec.structs import replace
 
 from apportion._files.schema import Count, Int32, Schema
 from apportion._manifests.environment import Environment
-from apportion._manifests.kueue.domains import TopologyAssignmentSpec, read_domains
+from apportion._manifests.kueue import topology
 from apportion._manifests.objects import KUEUE, Object
 from apportion._manifests.pods.spec import Quantities
 from apportion._manifests.values import Condition, read_amounts, read_time, true_condition
 from apportion._model.frozen import FrozenMap
 from apportion._model.quantities import scaled
-from apportion._model.workloads import (
-    Admission,
-    PodSet,
-    PodSetAssignment,
-    TopologyRequest,
-    Workload,
-)
+from apportion._model.workloads import Admission, PodSet, PodSetAssignment, Workload
 
 # Annotations of a job or its Workload.
 UNMODELLED_ANNOTATIONS = {
@@ -28,17 +21,6 @@ UNMODELLED_ANNOTATIONS = {
     f"{KUEUE}/admission-gated-by": "admission gates are not modelled; it is planned as if open",
     f"{KUEUE}/workload-allowed-resource-flavors": "not modelled; every flavor is tried",
 }
-SLICES = "topology slices are not modelled; only the pod set's own level applies"
-POD_SET_GROUPS = "pod set groups are not modelled; each pod set is placed alone"
-
-
-class _TopologyRequest(Schema, frozen=True):
-    required: str = ""
-    preferred: str = ""
-    unconstrained: bool = False
-    pod_set_group_name: str = ""
-    pod_set_slice_required_topology: str = ""
-    slice_layers: Any = renamed(default=None, name="podsetSliceRequiredTopologyConstraints")
 
 
 class _PodSet(Schema, frozen=True):
@@ -46,7 +28,7 @@ class _PodSet(Schema, frozen=True):
     count: Count = 1
     min_count: Count | None = None
     template: Any = None
-    topology_request: _TopologyRequest | None = None
+    topology_request: topology.RequestSpec | None = None
 
 
 class _ClassReference(Schema, frozen=True):
@@ -71,7 +53,7 @@ class _Assignment(Schema, frozen=True):
     count: Count | None = None
     flavors: dict[str, str] | None = None
     resource_usage: Quantities | None = None
-    topology_assignment: TopologyAssignmentSpec | None = None
+    topology_assignment: topology.AssignmentSpec | None = None
 
 
 class _Admission(Schema, frozen=True):
@@ -147,7 +129,7 @@ def read_workload(obj: Object, env: Environment, key: str = "") -> Workload | No
     return _with_status(workload, obj, status, env) if status else workload
 
 
-def ran_to_its_end(obj: Object) -> bool:
+def ended_with_job(obj: Object) -> bool:
     """Whether a Workload finished with its job, and not because another took its place."""
     finished = true_condition(obj.decode(_Status, "status").conditions, "Finished")
     return finished is not None and finished.reason not in ("OutOfSync", "WorkloadSliceReplaced")
@@ -184,25 +166,11 @@ def _pod_sets(
                 each.count,
                 env.template(obj, f"{field}.template", each.template),
                 each.min_count,
-                _topology(obj, f"{field}.topologyRequest", request, env) if request else None,
+                topology.read_request(obj, field, request, env.warnings) if request else None,
                 min(done.get(each.name, 0), each.count) if done else 0,
             )
         )
     return tuple(pod_sets)
-
-
-def _topology(
-    obj: Object, field: str, spec: _TopologyRequest, env: Environment
-) -> TopologyRequest | None:
-    if spec.pod_set_slice_required_topology or spec.slice_layers:
-        env.warnings.append(obj.warning(f"{field}.podSetSliceRequiredTopology", SLICES))
-    if spec.pod_set_group_name:
-        env.warnings.append(obj.warning(f"{field}.podSetGroupName", POD_SET_GROUPS))
-    if spec.required:
-        return TopologyRequest("required", spec.required)
-    if spec.preferred:
-        return TopologyRequest("preferred", spec.preferred)
-    return TopologyRequest("unconstrained") if spec.unconstrained else None
 
 
 def _priority_class(spec: _Spec) -> tuple[str, str]:
@@ -294,11 +262,11 @@ def _assignments(
             usage = scaled(pod_set.charge, count)
         else:
             usage = read_amounts(obj, f"{field}.resourceUsage", each.resource_usage)
-        domains = each.topology_assignment
+        domains, where = each.topology_assignment, f"{field}.topologyAssignment"
         yield PodSetAssignment(
             each.name,
             count,
             FrozenMap(sorted((each.flavors or {}).items())),
             usage,
-            read_domains(obj, f"{field}.topologyAssignment", domains) if domains else None,
+            topology.read_assignment(obj, where, domains) if domains else None,
         )

@@ -40,7 +40,7 @@ def changes_pods(old: Job, new: Job) -> bool:
     )
 
 
-def refreshed(
+def after_change(
     objects: WorkObjects, old: Job, new: Job, queueing: Queueing | None, env: Environment
 ) -> WorkObjects:
     """The objects as they will be when Kubernetes and Kueue have caught up with the new job."""
@@ -66,7 +66,7 @@ def refreshed(
         pods = {
             name: pod
             for name, pod in pods.items()
-            if name not in gone_pods and names.marked(pod.obj, names.WORKLOAD) not in gone
+            if name not in gone_pods and names.value_of(pod.obj, names.WORKLOAD) not in gone
         }
     updated = {obj.name: _updated(obj, old, new, queueing, env) for obj in workloads}
     return replace(objects, workloads=updated, pods=pods)

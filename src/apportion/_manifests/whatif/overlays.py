@@ -10,7 +10,7 @@ from apportion._manifests import kinds
 from apportion._manifests.fleet_objects import FleetObjects, by_cluster, identify
 from apportion._manifests.kueue.workloads import priority_class_of
 from apportion._manifests.objects import Object, Ref
-from apportion._manifests.whatif import losses
+from apportion._manifests.whatif import removals
 from apportion._manifests.whatif.summaries import following_nodes
 from apportion._model.events import HUB
 
@@ -49,7 +49,7 @@ def overlay(
         if obj.group_kind == kinds.CLUSTER and obj.at("status.resourceSummary")
     }
     edited = following_nodes(fleet_objects, edited, stated)
-    return following_nodes(edited, losses.without(edited, without), ()) if without else edited
+    return following_nodes(edited, removals.without(edited, without), ()) if without else edited
 
 
 def _home(fleet_objects: FleetObjects, obj: Object) -> str:

@@ -13,7 +13,8 @@ from apportion._files import read_documents
 from apportion._files.schema import Schema
 from apportion._manifests.fleet_objects import KNOWN_KINDS, collect
 from apportion._manifests.kueue.configuration import find_configuration
-from apportion._manifests.redaction import allow_list, redacted
+from apportion._manifests.redaction import allow_list
+from apportion._manifests.redaction.allow_list import redacted
 from apportion._model.errors import InputError
 from harness.machine import ROOT, shared
 from tests.builders import (
@@ -32,7 +33,7 @@ from tests.builders import (
 from tests.manifests.fleets import applied, documents, edited, written
 from tests.manifests.jobs.test_job_kinds import KINDS
 from tests.manifests.karmada.test_interpreters import COUNTED, propagated
-from tests.manifests.test_queue_objects import config_map, configuration
+from tests.manifests.kueue.test_queue_objects import config_map, configuration
 from tests.manifests.test_stable_status import FLEETS
 
 SECRET = "hunter2"

@@ -1,14 +1,29 @@
-"""Topology assignments, to and from the forms that a Workload's status keeps them in."""
+"""A Workload's topology requests, and its topology assignments in v1beta1's and v1beta2's forms."""
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
+
+from msgspec import field as renamed
 
 from apportion._files.schema import Count, Raw, Schema
 from apportion._manifests.objects import Object
-from apportion._model.workloads import TopologyAssignment
+from apportion._model.errors import InputWarning
+from apportion._model.workloads import TopologyAssignment, TopologyRequest
 
+SLICES = "topology slices are not modelled; only the pod set's own level applies"
+POD_SET_GROUPS = "pod set groups are not modelled; each pod set is placed alone"
 _SLICE_SIZE = 100_000  # the most that the CRD allows
 _Row = tuple[tuple[str, ...], int]
+
+
+class RequestSpec(Schema, frozen=True):
+    required: str = ""
+    preferred: str = ""
+    unconstrained: bool = False
+    pod_set_group_name: str = ""
+    pod_set_slice_required_topology: str = ""
+    slice_layers: Any = renamed(default=None, name="podsetSliceRequiredTopologyConstraints")
 
 
 class _Individual(Schema, frozen=True):
@@ -38,13 +53,28 @@ class _Domain(Schema, frozen=True):
     count: Count = 0
 
 
-class TopologyAssignmentSpec(Schema, frozen=True):
+class AssignmentSpec(Schema, frozen=True):
     levels: tuple[str, ...] = ()
     slices: tuple[_Slice, ...] = ()
     domains: tuple[_Domain, ...] = ()  # v1beta1
 
 
-def read_domains(obj: Object, field: str, spec: TopologyAssignmentSpec) -> TopologyAssignment:
+def read_request(
+    obj: Object, pod_set: str, spec: RequestSpec, warnings: list[InputWarning]
+) -> TopologyRequest | None:
+    field = f"{pod_set}.topologyRequest"
+    if spec.pod_set_slice_required_topology or spec.slice_layers:
+        warnings.append(obj.warning(f"{field}.podSetSliceRequiredTopology", SLICES))
+    if spec.pod_set_group_name:
+        warnings.append(obj.warning(f"{field}.podSetGroupName", POD_SET_GROUPS))
+    if spec.required:
+        return TopologyRequest("required", spec.required)
+    if spec.preferred:
+        return TopologyRequest("preferred", spec.preferred)
+    return TopologyRequest("unconstrained") if spec.unconstrained else None
+
+
+def read_assignment(obj: Object, field: str, spec: AssignmentSpec) -> TopologyAssignment:
     rows = [(domain.values, domain.count) for domain in spec.domains]
     for index, each in enumerate(spec.slices):
         rows += _rows(obj, f"{field}.slices[{index}]", each)
@@ -56,7 +86,7 @@ def read_domains(obj: Object, field: str, spec: TopologyAssignmentSpec) -> Topol
     return TopologyAssignment(spec.levels, tuple(sorted(counts.items())))
 
 
-def write_domains(domains: TopologyAssignment, version: str) -> Raw:
+def write_assignment(domains: TopologyAssignment, version: str) -> Raw:
     levels, rows = list(domains.levels), domains.counts
     if version == "v1beta1":
         listed = [{"values": list(values), "count": count} for values, count in rows]
