@@ -55,7 +55,7 @@ class Fungibility(Struct, frozen=True):
     preference: Literal["BorrowingOverPreemption", "PreemptionOverBorrowing"] | None = None
 
 
-class CheckRule(Struct, frozen=True):
+class CheckRule(Struct, frozen=True, rename="camel"):
     name: str
     on_flavors: tuple[str, ...] = ()  # empty means every flavor
 

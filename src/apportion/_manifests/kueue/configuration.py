@@ -23,7 +23,6 @@ from apportion._model.selectors import Requirement, Selector
 CONFIG_MAP_NAME = "kueue-manager-config"
 DATA_KEY = "controller_manager_config.yaml"
 _OWN_NAMESPACE = "kueue-system"
-_DEPLOYMENT = ("apps", "Deployment")
 _NO_PODS_READY_GATE = "DisableWaitForPodsReady"
 
 
@@ -33,7 +32,7 @@ class Transformation(Struct, frozen=True):
     retain: bool
 
 
-def _outside(*namespaces: str) -> Selector:
+def _namespaces_except(*namespaces: str) -> Selector:
     return Selector((Requirement("kubernetes.io/metadata.name", "NotIn", namespaces),))
 
 
@@ -42,7 +41,7 @@ class Configuration(Struct, frozen=True):
     excluded: tuple[str, ...] = ()  # prefixes of resources
     transformations: Mapping[str, Transformation] = EMPTY
     manages_unlabelled: bool = False
-    managed_namespaces: Selector = _outside("kube-system", _OWN_NAMESPACE)
+    managed_namespaces: Selector = _namespaces_except("kube-system", _OWN_NAMESPACE)
     frameworks: frozenset[str] | None = None  # None if it lists none
     external_frameworks: tuple[str, ...] = ()
     has_retention: bool = False  # whether Kueue deletes Workloads some time after they end
@@ -56,17 +55,17 @@ class Configuration(Struct, frozen=True):
             for name, amount in requests.items()
             if not name.startswith(self.excluded)
         }
-        kept, made = dict(given), dict[str, Fraction]()
+        kept, produced = dict(given), dict[str, Fraction]()
         for name, value in given.items():
             if rule := self.transformations.get(name):
                 for output, factor in rule.outputs.items():
                     more = value * given.get(rule.multiply_by, 1) * factor
-                    made[output] = made.get(output, 0) + more
+                    produced[output] = produced.get(output, 0) + more
                 if not rule.retain:
                     del kept[name]
         return Amounts(
-            (name, ceil((kept.get(name, 0) + max(made.get(name, 0), 0)) * _scale(name)))
-            for name in sorted(kept | made)
+            (name, ceil((kept.get(name, 0) + max(produced.get(name, 0), 0)) * _scale(name)))
+            for name in sorted(kept | produced)
         )
 
 
@@ -156,12 +155,12 @@ class ConfigurationSpec(Schema, frozen=True):
 
 
 def find_configuration(cluster_objects: ClusterObjects) -> Object | None:
-    """A cluster's Configuration, or else Kueue's ConfigMap. A team's namesake is never that."""
+    """A cluster's Configuration, or else Kueue's ConfigMap, not just any one of that name."""
     if given := cluster_objects.of(kinds.CONFIGURATION):
         return given[0]
     if not (maps := cluster_objects.of(kinds.CONFIG_MAP)):
         return None
-    names = mounted_config_maps(cluster_objects.of(_DEPLOYMENT))
+    names = mounted_config_maps(cluster_objects.of(kinds.DEPLOYMENT))
     mounted = (cluster_objects.get((*kinds.CONFIG_MAP, *name)) for name in names)
     usual = [obj for obj in maps if obj.name == CONFIG_MAP_NAME]
     found = [
@@ -174,25 +173,22 @@ def find_configuration(cluster_objects: ClusterObjects) -> Object | None:
 
 def mounted_config_maps(deployments: Iterable[Object]) -> Iterator[tuple[str, str]]:
     """The namespace and name of each ConfigMap that Kueue's manager mounts."""
-    for manager in sorted(filter(is_kueues_deployment, deployments), key=_is_elsewhere):
+    managers = filter(is_kueues_deployment, deployments)
+    for manager in sorted(managers, key=lambda obj: obj.namespace != _OWN_NAMESPACE):
         for volume in manager.decode(ManagerPodSpec, "spec.template.spec").volumes:
             if volume.config_map:
                 yield manager.namespace, volume.config_map.name
 
 
 def holds_configuration(config_map: Object) -> bool:
-    """The manager may mount others too, such as a bundle of certificates."""
+    """Whether a mounted ConfigMap is the configuration, and not, say, a bundle of certificates."""
     return config_map.name.endswith("manager-config") or DATA_KEY in _data(config_map)
 
 
 def is_kueues_deployment(deployment: Object) -> bool:
-    """By the label of Kueue's kustomization and chart, or by its usual name."""
+    """Whether it has the label of Kueue's kustomization and chart, or Kueue's usual name."""
     labelled = deployment.meta.labels.get("app.kubernetes.io/name") == "kueue"
     return labelled or deployment.name == "kueue-controller-manager"
-
-
-def _is_elsewhere(obj: Object) -> bool:
-    return obj.namespace != _OWN_NAMESPACE
 
 
 def _data(config_map: Object) -> dict[str, str]:
@@ -229,7 +225,7 @@ def _read(obj: Object, warnings: list[InputWarning]) -> Configuration:
         spec.resources.exclude_resource_prefixes,
         dict(_transformations(obj, spec.resources)),
         spec.manage_jobs_without_queue_name,
-        read_selector(selector) if selector else _outside("kube-system", spec.namespace),
+        read_selector(selector) if selector else _namespaces_except("kube-system", spec.namespace),
         frozenset(spec.integrations.frameworks) or None,
         spec.integrations.external_frameworks,
         bool(spec.object_retention_policies),

@@ -1,4 +1,4 @@
-"""From a job to its queue and its Workloads, as Kueue's integrations form them."""
+"""A job's queue and Workloads, as Kueue's integrations construct them."""
 
 from collections.abc import Sequence
 from itertools import count, islice
@@ -29,14 +29,12 @@ _POD_BASED = frozenset(
 
 
 class Queueing(Struct, frozen=True, gc=False):
-    """How a job is queued."""
-
-    queue: str  # empty if Kueue holds the job although it names none
+    queue: str  # empty if Kueue suspends the job although it names no queue
     unit: Unit
 
 
 def queueing_of(job: Job, env: Environment, *, is_new: bool = True) -> Queueing | None:
-    """None if Kueue leaves the job alone. Only a new job is given the default queue."""
+    """None if Kueue does not manage the job. Only a new job is given the default queue."""
     if not job.pod_sets:
         return None
     unit, framework = job.integration.unit, job.integration.framework
@@ -53,11 +51,9 @@ def queueing_of(job: Job, env: Environment, *, is_new: bool = True) -> Queueing 
     if queue:
         return Queueing(queue, unit)
     namespace = job.obj.namespace
-    if is_new and env.has_local_queue(namespace, _DEFAULT_QUEUE) and env.manages(namespace):
-        return Queueing(_DEFAULT_QUEUE, unit)
-    if is_new and env.configuration.manages_unlabelled and env.manages(namespace):
-        return Queueing("", unit)
-    return None
+    queue = _DEFAULT_QUEUE if env.has_local_queue(namespace, _DEFAULT_QUEUE) else ""
+    may_queue = is_new and (queue or env.configuration.manages_unlabelled)
+    return Queueing(queue, unit) if may_queue and env.manages(namespace) else None
 
 
 def count_workloads(job: Job, unit: Unit) -> int:
@@ -78,14 +74,16 @@ def construct_workloads(
     cluster: str = "",
     existing: Sequence[Workload] = (),
 ) -> tuple[Workload, ...]:
-    """The Workloads that a job lacks. If one is all that it has, that one takes `key`."""
+    """The Workloads that a job lacks. If it needs only one in all, that one gets `key`."""
     missing = count_workloads(job, queueing.unit) - len(existing)
     if missing <= 0:
         return ()
     obj = job.obj
     if obj.meta.annotations:
         warn_of_annotations(obj, env)
-    absent = _absent(job, env) if job.pod_group else 0
+    if absent := absent_pods(job) if job.pod_group else 0:
+        message = f"its group is {absent:,} short of this count, and is not queued until whole"
+        env.warnings.append(obj.warning(f"metadata.annotations.{names.POD_GROUP_SIZE}", message))
     workload = Workload(
         key,
         obj.namespace,
@@ -127,7 +125,7 @@ def priority_of(job: Job, env: Environment) -> int:
 
 
 def workload_manifest(job: Job, workload: Workload, version: str = "v1beta2") -> Raw:
-    """The object, without a status, for a Workload that `construct_workloads` gave."""
+    """The object, without a status, for a Workload from `construct_workloads`."""
     obj = job.obj
     owners = job.pod_group or (obj,)
     metadata: Raw = {
@@ -140,7 +138,7 @@ def workload_manifest(job: Job, workload: Workload, version: str = "v1beta2") ->
     templates = {role.name: role for role in job.specs}
     spec: Raw = {
         "active": workload.active,
-        "queueName": workload.queue,
+        **({"queueName": workload.queue} if workload.queue else {}),
         "priority": workload.priority,
         **priority_class_fields(job, version),
         "podSets": [
@@ -148,8 +146,6 @@ def workload_manifest(job: Job, workload: Workload, version: str = "v1beta2") ->
             for each in workload.pod_sets
         ],
     }
-    if not workload.queue:
-        del spec["queueName"]
     if names.MAX_RUN_TIME in job.labels:
         spec["maximumExecutionTimeSeconds"] = int(job.labels[names.MAX_RUN_TIME])
     api_version = f"{KUEUE}/{version}"
@@ -181,15 +177,6 @@ def _workload_class(job: Job) -> str:
     return name
 
 
-def _absent(job: Job, env: Environment) -> int:
-    if absent := absent_pods(job):
-        message = f"its group is {absent:,} short of this count, and is not queued until whole"
-        env.warnings.append(
-            job.obj.warning(f"metadata.annotations.{names.POD_GROUP_SIZE}", message)
-        )
-    return absent
-
-
 def _pod_sets(job: Job, unit: Unit) -> tuple[PodSet, ...]:
     if unit == "job":
         return job.pod_sets
@@ -215,7 +202,7 @@ def _pod_set(pod_set: PodSet, template: Any) -> Raw:
 
 
 def _template(raw: Raw) -> Raw:
-    """A pod template, which may have been cut from a whole Pod."""
+    """A pod template, from a job's template or from a whole Pod."""
     metadata, spec = raw.get("metadata", {}), {"containers": []} | raw.get("spec", {})
     if "kind" in raw:
         spec.pop("nodeName", None)

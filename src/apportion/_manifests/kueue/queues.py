@@ -1,42 +1,18 @@
 """Flavors, topologies, admission checks, queues and cohorts, in v1beta1 and v1beta2."""
 
 from collections.abc import Callable, Iterable
-from fractions import Fraction
 from typing import Any, Literal
 
 from apportion._files.schema import Int32, Quantity, Schema
-from apportion._manifests import kinds
+from apportion._manifests import kinds, values
 from apportion._manifests.annotations import BACKFILL, annotations_of
 from apportion._manifests.objects import KUEUE, GroupKind, Object
-from apportion._manifests.values import (
-    Condition,
-    LabelSelector,
-    TaintSpec,
-    TolerationSpec,
-    read_amount,
-    read_ratio,
-    read_selector,
-    read_taints,
-    read_tolerations,
-)
+from apportion._model import queues as model
 from apportion._model.errors import InputWarning
 from apportion._model.frozen import FrozenMap, Labels
-from apportion._model.queues import (
-    AdmissionCheck,
-    CheckRule,
-    ClusterQueue,
-    Cohort,
-    Flavor,
-    FlavorQuotas,
-    Fungibility,
-    LocalQueue,
-    Preemption,
-    QueueSetting,
-    Quota,
-    ResourceGroup,
-    StopPolicy,
-    Topology,
-)
+
+_Warnings = list[InputWarning]
+_WEIGHT = "spec.fairSharing.weight"
 
 
 class _Quota(Schema, frozen=True):
@@ -78,13 +54,8 @@ class _Preemption(Schema, frozen=True):
     borrow_within_cohort: _BorrowWithinCohort = _BorrowWithinCohort()
 
 
-class _CheckRule(Schema, frozen=True):
-    name: str
-    on_flavors: tuple[str, ...] = ()
-
-
 class _ChecksStrategy(Schema, frozen=True):
-    admission_checks: tuple[_CheckRule, ...] = ()
+    admission_checks: tuple[model.CheckRule, ...] = ()
 
 
 class _AdmissionScope(Schema, frozen=True):
@@ -95,13 +66,13 @@ class _ClusterQueue(Schema, frozen=True):
     resource_groups: tuple[_ResourceGroup, ...] = ()
     cohort_name: str = ""
     cohort: str = ""
-    namespace_selector: LabelSelector | None = None
+    namespace_selector: values.LabelSelector | None = None
     queueing_strategy: Literal["BestEffortFIFO", "StrictFIFO"] = "BestEffortFIFO"
     flavor_fungibility: _Fungibility = _Fungibility()
     preemption: _Preemption = _Preemption()
     admission_checks: tuple[str, ...] = ()
     admission_checks_strategy: _ChecksStrategy = _ChecksStrategy()
-    stop_policy: StopPolicy = "None"
+    stop_policy: model.StopPolicy = "None"
     fair_sharing: _FairSharing = _FairSharing()
     admission_scope: _AdmissionScope = _AdmissionScope()
     concurrent_admission_policy: Any = None
@@ -116,14 +87,14 @@ class _Cohort(Schema, frozen=True):
 
 class _LocalQueue(Schema, frozen=True):
     cluster_queue: str = ""
-    stop_policy: StopPolicy = "None"
+    stop_policy: model.StopPolicy = "None"
     fair_sharing: _FairSharing | None = None
 
 
 class _Flavor(Schema, frozen=True):
     node_labels: dict[str, str] | None = None
-    node_taints: tuple[TaintSpec, ...] = ()
-    tolerations: tuple[TolerationSpec, ...] = ()
+    node_taints: tuple[values.TaintSpec, ...] = ()
+    tolerations: tuple[values.TolerationSpec, ...] = ()
     topology_name: str = ""
 
 
@@ -141,14 +112,14 @@ class _Check(Schema, frozen=True):
     retry_delay_minutes: Any = None
 
 
-def read_queue_setting(obj: Object, warnings: list[InputWarning]) -> QueueSetting:
+def read_queue_setting(obj: Object, warnings: _Warnings) -> model.QueueSetting:
     """Any of `kinds.QUEUE_SETTINGS`."""
     schema, read = READERS[obj.group_kind]
     warnings += obj.misspelt(schema)
     return read(obj, obj.decode(schema, "spec"), warnings)
 
 
-def _cluster_queue(obj: Object, spec: _ClusterQueue, warnings: list[InputWarning]) -> ClusterQueue:
+def _cluster_queue(obj: Object, spec: _ClusterQueue, warnings: _Warnings) -> model.ClusterQueue:
     if spec.admission_scope.admission_mode == "UsageBasedAdmissionFairSharing":
         message = "admission fair sharing is not modelled; work is ordered by priority and age"
         warnings.append(obj.warning("spec.admissionScope", message))
@@ -160,78 +131,71 @@ def _cluster_queue(obj: Object, spec: _ClusterQueue, warnings: list[InputWarning
         warnings.append(obj.warning("spec.cohort", message))
     metadata = annotations_of(obj)
     warnings += metadata.misspelt()
-    preemption, scan = spec.preemption, spec.flavor_fungibility
+    preemption, fungibility = spec.preemption, spec.flavor_fungibility
     rules = spec.admission_checks_strategy.admission_checks
-    return ClusterQueue(
+    return model.ClusterQueue(
         obj.name,
         _resource_groups(obj, spec.resource_groups, warnings),
         spec.cohort_name or spec.cohort,
-        read_selector(spec.namespace_selector) if spec.namespace_selector else None,
+        values.read_selector(spec.namespace_selector) if spec.namespace_selector else None,
         spec.queueing_strategy == "StrictFIFO",
         metadata.flag(BACKFILL),
-        Preemption(
+        model.Preemption(
             preemption.within_cluster_queue,
             preemption.reclaim_within_cohort,
             preemption.borrow_within_cohort.policy,
             preemption.borrow_within_cohort.max_priority_threshold,
         ),
-        Fungibility(
-            "TryNextFlavor" if scan.when_can_borrow == "TryNextFlavor" else "MayStopSearch",
-            "TryNextFlavor" if scan.when_can_preempt == "TryNextFlavor" else "MayStopSearch",
-            scan.preference,
+        model.Fungibility(
+            "TryNextFlavor" if fungibility.when_can_borrow == "TryNextFlavor" else "MayStopSearch",
+            "TryNextFlavor" if fungibility.when_can_preempt == "TryNextFlavor" else "MayStopSearch",
+            fungibility.preference,
         ),
-        _weight(obj, spec.fair_sharing),
+        values.read_ratio(obj, _WEIGHT, spec.fair_sharing.weight),
         spec.stop_policy,
-        (*map(CheckRule, spec.admission_checks), *(CheckRule(r.name, r.on_flavors) for r in rules)),
+        (*map(model.CheckRule, spec.admission_checks), *rules),
     )
 
 
-def _cohort(obj: Object, spec: _Cohort, warnings: list[InputWarning]) -> Cohort:
+def _cohort(obj: Object, spec: _Cohort, warnings: _Warnings) -> model.Cohort:
     groups = _resource_groups(obj, spec.resource_groups, warnings)
-    parent = spec.parent_name or spec.parent
-    return Cohort(obj.name, parent, groups, _weight(obj, spec.fair_sharing))
+    weight = values.read_ratio(obj, _WEIGHT, spec.fair_sharing.weight)
+    return model.Cohort(obj.name, spec.parent_name or spec.parent, groups, weight)
 
 
-def _local_queue(obj: Object, spec: _LocalQueue, warnings: list[InputWarning]) -> LocalQueue:
-    if spec.fair_sharing and read_ratio(obj, _WEIGHT, spec.fair_sharing.weight) != 1:
+def _local_queue(obj: Object, spec: _LocalQueue, warnings: _Warnings) -> model.LocalQueue:
+    if spec.fair_sharing and values.read_ratio(obj, _WEIGHT, spec.fair_sharing.weight) != 1:
         warnings.append(obj.warning("spec.fairSharing", "admission fair sharing is not modelled"))
-    return LocalQueue(obj.namespace, obj.name, spec.cluster_queue, spec.stop_policy)
+    return model.LocalQueue(obj.namespace, obj.name, spec.cluster_queue, spec.stop_policy)
 
 
-def _flavor(obj: Object, spec: _Flavor, _: list[InputWarning]) -> Flavor:
-    return Flavor(
-        obj.name,
-        Labels(sorted((spec.node_labels or {}).items())),
-        read_taints(spec.node_taints),
-        read_tolerations(spec.tolerations),
-        spec.topology_name,
-    )
+def _flavor(obj: Object, spec: _Flavor, _: _Warnings) -> model.Flavor:
+    labels = Labels(sorted((spec.node_labels or {}).items()))
+    taints = values.read_taints(spec.node_taints)
+    tolerations = values.read_tolerations(spec.tolerations)
+    return model.Flavor(obj.name, labels, taints, tolerations, spec.topology_name)
 
 
-def _topology(obj: Object, spec: _Topology, _: list[InputWarning]) -> Topology:
+def _topology(obj: Object, spec: _Topology, _: _Warnings) -> model.Topology:
     levels = tuple(level.node_label for level in spec.levels)
     if not levels:
         raise obj.error("spec.levels", "missing; expected at least one level with a nodeLabel")
     _check_distinct(obj, "spec.levels", levels)
-    return Topology(obj.name, levels)
+    return model.Topology(obj.name, levels)
 
 
-def _check(obj: Object, spec: _Check, warnings: list[InputWarning]) -> AdmissionCheck:
+def _check(obj: Object, spec: _Check, warnings: _Warnings) -> model.AdmissionCheck:
     if spec.controller_name == f"{KUEUE}/multikueue":
         message = "MultiKueue is not modelled; work waits for this check as for any other"
         warnings.append(obj.warning("spec.controllerName", message))
-    conditions = obj.get(tuple[Condition, ...], "status.conditions", tuple[Condition, ...]())
+    conditions = obj.get(list[values.Condition], "status.conditions", list[values.Condition]())
     inactive = any(each.type == "Active" and each.status == "False" for each in conditions)
-    return AdmissionCheck(obj.name, not inactive)
-
-
-def _weight(obj: Object, spec: _FairSharing) -> Fraction:
-    return read_ratio(obj, _WEIGHT, spec.weight)
+    return model.AdmissionCheck(obj.name, not inactive)
 
 
 def _resource_groups(
-    obj: Object, specs: tuple[_ResourceGroup, ...], warnings: list[InputWarning]
-) -> tuple[ResourceGroup, ...]:
+    obj: Object, specs: tuple[_ResourceGroup, ...], warnings: _Warnings
+) -> tuple[model.ResourceGroup, ...]:
     groups = []
     for index, spec in enumerate(specs):
         field = f"spec.resourceGroups[{index}]"
@@ -241,19 +205,15 @@ def _resource_groups(
             _flavor_quotas(obj, f"{field}.flavors[{place}].resources", flavor, covered, warnings)
             for place, flavor in enumerate(spec.flavors)
         )
-        groups.append(ResourceGroup(covered, flavors))
+        groups.append(model.ResourceGroup(covered, flavors))
     _check_distinct(obj, "spec.resourceGroups", (name for g in groups for name in g.resources))
     _check_distinct(obj, "spec.resourceGroups", (f.name for g in groups for f in g.flavors))
     return tuple(groups)
 
 
 def _flavor_quotas(
-    obj: Object,
-    field: str,
-    spec: _FlavorQuotas,
-    covered: tuple[str, ...],
-    warnings: list[InputWarning],
-) -> FlavorQuotas:
+    obj: Object, field: str, spec: _FlavorQuotas, covered: tuple[str, ...], warnings: _Warnings
+) -> model.FlavorQuotas:
     _check_distinct(obj, field, (quota.name for quota in spec.resources))
     given = {
         quota.name: _quota(obj, f"{field}[{index}]", quota, warnings)
@@ -263,21 +223,19 @@ def _flavor_quotas(
         warnings.append(obj.warning(field, f"{name} is not in coveredResources, and is ignored"))
     for name in set(covered) - given.keys():
         warnings.append(obj.warning(field, f"{name} is covered but not listed, so it has no quota"))
-    return FlavorQuotas(spec.name, FrozenMap({name: given.get(name, Quota(0)) for name in covered}))
+    quotas = FrozenMap({name: given.get(name, model.Quota(0)) for name in covered})
+    return model.FlavorQuotas(spec.name, quotas)
 
 
-def _quota(obj: Object, field: str, spec: _Quota, warnings: list[InputWarning]) -> Quota:
-    nominal, borrowing, lending = (
-        None if quantity is None else read_amount(obj, f"{field}.{name}", spec.name, quantity)
-        for name, quantity in (
-            ("nominalQuota", spec.nominal_quota),
-            ("borrowingLimit", spec.borrowing_limit),
-            ("lendingLimit", spec.lending_limit),
-        )
-    )
-    if nominal is None:
+def _quota(obj: Object, field: str, spec: _Quota, warnings: _Warnings) -> model.Quota:
+    def read(name: str, given: Quantity | None) -> int | None:
+        where = f"{field}.{name}"
+        return None if given is None else values.read_amount(obj, where, spec.name, given)
+
+    if (nominal := read("nominalQuota", spec.nominal_quota)) is None:
         warnings.append(obj.warning(f"{field}.nominalQuota", "missing, and taken as 0"))
-    return Quota(nominal or 0, borrowing, lending)
+    borrowing = read("borrowingLimit", spec.borrowing_limit)
+    return model.Quota(nominal or 0, borrowing, read("lendingLimit", spec.lending_limit))
 
 
 def _check_distinct(obj: Object, field: str, names: Iterable[str]) -> None:
@@ -288,8 +246,7 @@ def _check_distinct(obj: Object, field: str, names: Iterable[str]) -> None:
         seen.add(name)
 
 
-_WEIGHT = "spec.fairSharing.weight"
-_Reader = Callable[[Object, Any, list[InputWarning]], QueueSetting]
+_Reader = Callable[[Object, Any, _Warnings], model.QueueSetting]
 READERS: dict[GroupKind, tuple[type[Schema], _Reader]] = {
     kinds.ADMISSION_CHECK: (_Check, _check),
     kinds.CLUSTER_QUEUE: (_ClusterQueue, _cluster_queue),

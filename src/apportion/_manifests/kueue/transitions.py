@@ -5,15 +5,7 @@ from msgspec.structs import replace
 from apportion._files.schema import Raw
 from apportion._manifests.conditions import condition, is_condition_true, status_of
 from apportion._manifests.kueue import names
-from apportion._manifests.kueue.status import (
-    PODS_NOT_READY,
-    RUN_TIME,
-    Conditions,
-    end_backoff,
-    set_released,
-    set_waiting,
-    workload_status,
-)
+from apportion._manifests.kueue.status import RUN_TIME, WorkloadStatus, workload_status
 from apportion._manifests.objects import KUEUE, Object
 from apportion._manifests.values import format_time, latest_time
 from apportion._model.events import HUB
@@ -22,12 +14,6 @@ from apportion._model.queues import PodsReady
 from apportion._model.workloads import Admission, Eviction, PodSet, Workload
 
 IN_USE = f"{KUEUE}/resource-in-use"
-_READINESS = {
-    "WaitForStart": (False, PODS_NOT_READY),
-    "Started": (True, "All pods are ready or succeeded"),
-    "WaitForRecovery": (False, "Some pods are no longer ready"),
-    "Recovered": (True, "All pods are ready or succeeded again"),
-}
 
 
 def is_finished(obj: Object) -> bool:
@@ -39,7 +25,7 @@ def has_finalizer(obj: Object, finalizer: str = IN_USE) -> bool:
 
 
 def has_lost_its_job(obj: Object) -> bool:
-    """Whether its Job was deleted in a way that leaves dependents behind."""
+    """Whether its Job was deleted with `--cascade=orphan`."""
     meta = obj.meta
     return not meta.owner_references and names.JOB_UID in meta.labels and has_finalizer(obj)
 
@@ -52,61 +38,54 @@ def admitted(
 
 
 def waiting(
-    obj: Object,
-    reason: str,
-    message: str,
-    pod_sets: tuple[PodSet, ...],
-    now: float,
-    *,
-    awaits_pods: bool,
+    obj: Object, reason: str, why: str, pod_sets: tuple[PodSet, ...], now: float, awaits_pods: bool
 ) -> Raw:
-    status, conditions = dict(status_of(obj)), Conditions(obj, now)
-    set_waiting(status, conditions, reason, message, pod_sets, awaits_pods=awaits_pods)
-    return status | {"conditions": conditions.written()}
+    status = WorkloadStatus(obj, now, awaits_pods)
+    status.set_waiting(reason, why, pod_sets)
+    return status.whole()
 
 
 def evicted(obj: Object, workload: Workload, eviction: Eviction, now: float) -> Raw:
     """It keeps its quota. Its admission checks must pass again for the next reservation."""
     outcome = WorkloadOutcome(workload, HUB, "", eviction=eviction)
-    status = workload_status(obj, outcome, now, released=False)
+    status = workload_status(obj, outcome, now, released=False, awaits_pods=False)
     return _with_checks_reset(status, ("Ready", "Retry"), now)
 
 
 def released(obj: Object, now: float, *, awaits_pods: bool) -> Raw:
     """An evicted Workload whose Job has stopped."""
-    status, conditions = dict(status_of(obj)), Conditions(obj, now)
-    message = condition(obj, "Evicted")["message"]
-    set_released(status, conditions, message, now, awaits_pods=awaits_pods)
+    status = WorkloadStatus(obj, now, awaits_pods)
+    status.set_released(condition(obj, "Evicted")["message"], now)
     if is_condition_true(obj, "Admitted"):
-        status[RUN_TIME] = status.get(RUN_TIME, 0) + max(int(now - _since(obj, "Admitted")), 0)
-    return status | {"conditions": conditions.written()}
+        seconds = max(int(now - _since(obj, "Admitted")), 0)
+        status.fields[RUN_TIME] = status.fields.get(RUN_TIME, 0) + seconds
+    return status.whole()
 
 
 def backed_off(obj: Object, now: float) -> Raw:
-    """After the engine's `Requeued`."""
-    status, conditions = dict(status_of(obj)), Conditions(obj, now)
-    end_backoff(status, conditions)
-    return status | {"conditions": conditions.written()}
+    """A Workload whose back-off has ended."""
+    status = WorkloadStatus(obj, now)
+    status.end_backoff()
+    return status.whole()
 
 
 def to_be_deactivated(obj: Object, cause: str, message: str, now: float) -> Raw:
-    """The condition keeps the cause until the eviction that names it."""
-    return _with(obj, now, "DeactivationTarget", True, cause, message)
+    """DeactivationTarget records the cause, which the eviction that follows takes as its reason."""
+    return _with_true_condition(obj, "DeactivationTarget", cause, message, now)
 
 
 def deactivated_status(obj: Object, now: float) -> Raw:
-    """A deactivated Workload, cleared of all that would deactivate it again when it is revived."""
-    status = {name: value for name, value in status_of(obj).items() if name != "requeueState"}
-    if status.get(RUN_TIME, 0) >= obj.raw["spec"].get("maximumExecutionTimeSeconds", 2**31):
-        del status[RUN_TIME]
-    conditions = Conditions(obj, now)
-    conditions.remove("DeactivationTarget")
-    status["conditions"] = conditions.written()
-    return _with_checks_reset(status, ("Retry", "Rejected"), now)
+    """A deactivated Workload, without the fields that would deactivate it again if reactivated."""
+    status = WorkloadStatus(obj, now)
+    status.remove("DeactivationTarget")
+    status.fields.pop("requeueState", None)
+    if status.fields.get(RUN_TIME, 0) >= obj.raw["spec"].get("maximumExecutionTimeSeconds", 2**31):
+        del status.fields[RUN_TIME]
+    return _with_checks_reset(status.whole(), ("Retry", "Rejected"), now)
 
 
 def finished(obj: Object, reason: str, message: str, now: float) -> Raw:
-    return _with(obj, now, "Finished", True, reason, message)
+    return _with_true_condition(obj, "Finished", reason, message, now)
 
 
 def readiness_reason(
@@ -120,22 +99,21 @@ def readiness_reason(
         return "Recovered" if before in ("WaitForRecovery", "Recovered") else "Started"
     if before == "WaitForRecovery" or is_condition_true(obj, "PodsReady"):
         return "WaitForRecovery"
-    # If its time to start ran out while nobody kept the condition, it may well have been ready
-    # since. WaitForStart would have it evicted at once, by us or by Kueue.
+    # If the timeout passed while no controller updated the condition, its pods may have been ready
+    # in between. WaitForStart would have it evicted at once, by us or by Kueue.
     was_unwatched = _since(obj, "Admitted") + rules.timeout <= unwatched_until
     return "WaitForRecovery" if was_unwatched and (has_run or not before) else "WaitForStart"
 
 
 def readiness(obj: Object, reason: str, now: float) -> Raw:
-    """The PodsReady condition alone. Its time is that of its reason, since a timer runs from it."""
-    truth, message = _READINESS[reason]
-    conditions = Conditions(replace(obj, raw={}), now)
-    conditions.set("PodsReady", truth, reason, message)
-    return conditions.written()[0]
+    """The PodsReady condition alone. Each new reason resets its time, from which timeouts run."""
+    status = WorkloadStatus(replace(obj, raw={}), now)
+    status.set_pods_ready(reason)
+    return status.written()[0]
 
 
 def with_current_generation(obj: Object) -> Raw:
-    """After an edit of its spec that leaves all of its conditions true."""
+    """After an edit of its spec that makes none of its conditions out of date."""
     observed = {"observedGeneration": obj.meta.generation}
     return status_of(obj) | {"conditions": [c | observed for c in status_of(obj)["conditions"]]}
 
@@ -144,18 +122,18 @@ def _since(obj: Object, kind: str) -> float:
     return latest_time([condition(obj, kind).get("lastTransitionTime", "")])
 
 
-def _with(obj: Object, now: float, kind: str, truth: bool, reason: str, message: str) -> Raw:
-    conditions = Conditions(obj, now)
-    conditions.set(kind, truth, reason, message)
-    return status_of(obj) | {"conditions": conditions.written()}
+def _with_true_condition(obj: Object, kind: str, reason: str, message: str, now: float) -> Raw:
+    status = WorkloadStatus(obj, now)
+    status.set(kind, True, reason, message)
+    return status.whole()
 
 
 def _with_checks_reset(status: Raw, states: tuple[str, ...], now: float) -> Raw:
-    def reset(check: Raw) -> Raw:
-        message = f"Reset to Pending. Previously: {check['state']}"
-        since = format_time(now)
-        new = {"name": check["name"], "state": "Pending", "message": message}
-        return new | {"lastTransitionTime": since} if check["state"] in states else check
-
-    checks = status.get("admissionChecks")
-    return status | {"admissionChecks": [reset(each) for each in checks]} if checks else status
+    checks = []
+    for check in status.get("admissionChecks") or ():
+        if check["state"] in states:
+            message = f"Reset to Pending. Previously: {check['state']}"
+            check = {"name": check["name"], "state": "Pending", "message": message}
+            check["lastTransitionTime"] = format_time(now)
+        checks.append(check)
+    return status | {"admissionChecks": checks} if checks else status

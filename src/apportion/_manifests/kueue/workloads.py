@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from msgspec import field as renamed
 from msgspec.structs import replace
 
 from apportion._files.schema import Count, Int32, Schema
@@ -15,7 +16,7 @@ from apportion._model.frozen import FrozenMap
 from apportion._model.quantities import scaled
 from apportion._model.workloads import Admission, PodSet, PodSetAssignment, Workload
 
-# Annotations of a job or its Workload.
+# On a job or on its Workload.
 UNMODELLED_ANNOTATIONS = {
     f"{KUEUE}/elastic-job": "elastic jobs are not modelled; it is planned at its present size",
     f"{KUEUE}/admission-gated-by": "admission gates are not modelled; it is planned as if open",
@@ -94,7 +95,7 @@ class _Status(Schema, frozen=True):
     admission_checks: tuple[_CheckState, ...] = ()
     requeue_state: _RequeueState | None = None
     accumulated_past_execution_time_seconds: Count = 0
-    accumulated_past_exexcution_time_seconds: Count = 0  # as v1beta1 spells it
+    v1beta1_past_seconds: Count = renamed(default=0, name="accumulatedPastExexcutionTimeSeconds")
     scheduling_stats: _SchedulingStats | None = None  # only checked here; evictions add to it
 
 
@@ -104,7 +105,7 @@ class WorkloadFields(Schema, frozen=True):
 
 
 def read_workload(obj: Object, env: Environment, key: str = "") -> Workload | None:
-    """The Workload under `key`, or under its own. None if it has finished."""
+    """The Workload, with `key` in place of its own if one is given. None if it has finished."""
     read = obj.convert(obj.raw, WorkloadFields, "")
     spec, status = read.spec, read.status
     if status and true_condition(status.conditions, "Finished"):
@@ -119,7 +120,7 @@ def read_workload(obj: Object, env: Environment, key: str = "") -> Workload | No
         obj.name,
         spec.queue_name,
         _pod_sets(obj, spec, status, env),
-        _priority(spec, env) if spec.priority is None else spec.priority,
+        _class_priority(spec, env) if spec.priority is None else spec.priority,
         env.created(obj),
         obj.meta.uid,
         active=spec.active,
@@ -141,10 +142,9 @@ def priority_class_of(obj: Object) -> tuple[str, str]:
 
 
 def warn_of_annotations(obj: Object, env: Environment) -> None:
-    for name in UNMODELLED_ANNOTATIONS.keys() & obj.meta.annotations.keys():
-        env.warnings.append(
-            obj.warning(f"metadata.annotations.{name}", UNMODELLED_ANNOTATIONS[name])
-        )
+    for name, message in UNMODELLED_ANNOTATIONS.items():
+        if name in obj.meta.annotations:
+            env.warnings.append(obj.warning(f"metadata.annotations.{name}", message))
 
 
 def _pod_sets(
@@ -180,7 +180,7 @@ def _priority_class(spec: _Spec) -> tuple[str, str]:
     return "WorkloadPriorityClass" if is_kueues else "PriorityClass", spec.priority_class_name
 
 
-def _priority(spec: _Spec, env: Environment) -> int:
+def _class_priority(spec: _Spec, env: Environment) -> int:
     kind, name = _priority_class(spec)
     classes = env.workload_priorities if kind == "WorkloadPriorityClass" else env.pod_priorities
     return classes.get(name, 0) if name else 0
@@ -211,16 +211,13 @@ def _with_status(workload: Workload, obj: Object, status: _Status, env: Environm
 def _with_timers(
     workload: Workload, obj: Object, status: _Status, evicted: Condition | None
 ) -> Workload:
-    """With the fields that its timers read."""
-    past: float = (
-        status.accumulated_past_execution_time_seconds
-        or status.accumulated_past_exexcution_time_seconds
-    )
+    """The Workload with the fields that its back-off and timeouts depend on."""
+    past = status.accumulated_past_execution_time_seconds or status.v1beta1_past_seconds
     if (state := status.requeue_state) or past or workload.checks:
         retries = (each for each in status.admission_checks if each.state == "Retry")
-        pause = max((each.requeue_after_seconds for each in retries), default=0)
+        delay = max((each.requeue_after_seconds for each in retries), default=0)
         requeues = state.count if state else 0
-        workload = replace(workload, requeues=requeues, retry_after=pause, past_run_time=past)
+        workload = replace(workload, requeues=requeues, retry_after=delay, past_run_time=past)
     if state and state.requeue_at and (workload.evicting or not workload.admission):
         requeue_at = read_time(obj, "status.requeueState.requeueAt", state.requeue_at)
         workload = replace(workload, requeue_at=requeue_at)
