@@ -14,10 +14,9 @@ from apportion._manifests.values import Condition, read_time
 from apportion._model.clusters import Binding
 from apportion._model.frozen import EMPTY, FrozenMap
 
-GROUP = "work.karmada.io"
-BINDINGS = frozenset({(GROUP, "ResourceBinding"), (GROUP, "ClusterResourceBinding")})
 APPLIED_PLACEMENT = "policy.karmada.io/applied-placement"
-OUR_SCHEDULERS = ("", "default-scheduler", "apportion")
+DEFAULT_SCHEDULER = "default-scheduler"
+OUR_SCHEDULERS = ("", DEFAULT_SCHEDULER, "apportion")
 
 
 class ObjectReference(Schema, frozen=True):
@@ -77,12 +76,12 @@ def resource_of(obj: Object) -> ObjectReference:
 
 def read_binding(obj: Object, key: str) -> Binding:
     spec, status = obj.decode(BindingSpec, "spec"), obj.decode(BindingStatus, "status")
-    read = read_placement(obj, spec.placement)
+    parsed = read_placement(obj, spec.placement)
     binding = Binding(
         key,
         spec.resource.api_version,
         spec.resource.kind,
-        read.placement,
+        parsed.value,
         spec.replicas,
         read_requirements(obj, spec.replica_requirements),
         spec.resource.uid,
@@ -91,7 +90,7 @@ def read_binding(obj: Object, key: str) -> Binding:
         observed_affinity=status.scheduler_observing_affinity_name,
         fresh=_is_fresh(obj, spec, status),
     )
-    skip_reason = _left_alone(obj, spec, binding, read.spec)
+    skip_reason = _skip_reason(obj, spec, binding, parsed.spec)
     return replace(binding, skip_reason=skip_reason) if skip_reason else binding
 
 
@@ -109,13 +108,14 @@ def applied_placement(text: str) -> PlacementSpec | None:
 
 
 def _is_fresh(obj: Object, spec: BindingSpec, status: BindingStatus) -> bool:
+    """Whether it is to be scheduled from scratch, which is Karmada's "fresh" mode."""
     if not spec.reschedule_triggered_at or not status.last_scheduled_time:
         return False
     scheduled = read_time(obj, "status.lastScheduledTime", status.last_scheduled_time)
     return triggered_at(obj, spec) > scheduled
 
 
-def _left_alone(
+def _skip_reason(
     obj: Object, spec: BindingSpec, binding: Binding, placement: PlacementSpec
 ) -> Literal["settled", "suspended", "other-scheduler"] | None:
     if spec.scheduler_name not in OUR_SCHEDULERS:
@@ -128,7 +128,7 @@ def _left_alone(
     applied = obj.meta.annotations.get(APPLIED_PLACEMENT)
     if not applied or binding.fresh or _has_changed(placement, applied, binding.observed_affinity):
         return None
-    # Karmada always goes over copies again, so that they reach clusters that have joined since.
+    # Karmada always schedules duplicated work again, so that it reaches newly joined clusters.
     is_workload = binding.replicas or binding.requirements
     if not is_workload or binding.placement.division == "duplicated":
         return None
@@ -140,14 +140,10 @@ def _has_changed(placement: PlacementSpec, annotation: str, group: str) -> bool:
     applied = applied_placement(annotation)
     if applied is None or applied == placement:
         return False
-    now, before = (
-        replace(
-            spec,
-            cluster_affinities=tuple(
-                g for g in spec.cluster_affinities if g.affinity_name == group
-            ),
-            workload_affinity=None,
-        )
-        for spec in (placement, applied)
-    )
-    return not now.cluster_affinities or now != before
+    now = _with_only_group(placement, group)
+    return not now.cluster_affinities or now != _with_only_group(applied, group)
+
+
+def _with_only_group(spec: PlacementSpec, name: str) -> PlacementSpec:
+    groups = tuple(group for group in spec.cluster_affinities if group.affinity_name == name)
+    return replace(spec, cluster_affinities=groups, workload_affinity=None)

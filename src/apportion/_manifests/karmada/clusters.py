@@ -1,4 +1,4 @@
-"""Cluster objects."""
+"""Reading Karmada's Cluster objects."""
 
 from collections import Counter
 from typing import Any
@@ -12,9 +12,8 @@ from apportion._model.clusters import Cluster, Grade
 from apportion._model.frozen import Labels
 from apportion._model.quantities import CPU, MEMORY, Amounts, total
 
-CLUSTER = ("cluster.karmada.io", "Cluster")
 _SUMMARY = "status.resourceSummary"
-# What Karmada gives a cluster that names no models: (cores, GiB) at the foot of each grade.
+# Karmada's default resource models: the lower bound of each grade, as (cores, GiB).
 _DEFAULT_BOUNDS = {
     grade: Amounts({CPU: cores * 1000, MEMORY: gibibytes << 30})
     for grade, (cores, gibibytes) in enumerate(
@@ -79,7 +78,7 @@ class ClusterStatusSpec(Schema, frozen=True):
 
 def read_cluster(obj: Object) -> Cluster:
     spec, status = obj.decode(ClusterSpec, "spec"), obj.decode(ClusterStatusSpec, "status")
-    summary = status.resource_summary or ResourceSummary()
+    apis, summary = status.api_enablements, status.resource_summary or ResourceSummary()
     allocatable = read_amounts(obj, f"{_SUMMARY}.allocatable", summary.allocatable)
     allocated = read_amounts(obj, f"{_SUMMARY}.allocated", summary.allocated)
     allocating = read_amounts(obj, f"{_SUMMARY}.allocating", summary.allocating)
@@ -91,11 +90,7 @@ def read_cluster(obj: Object) -> Cluster:
         zones=spec.zones or ((spec.zone,) if spec.zone else ()),
         taints=read_taints(spec.taints),
         deleting=bool(obj.meta.deletion_timestamp),
-        apis=frozenset(
-            (api.group_version, resource.kind)
-            for api in status.api_enablements
-            for resource in api.resources
-        ),
+        apis=frozenset((api.group_version, each.kind) for api in apis for each in api.resources),
         allocatable=allocatable if status.resource_summary else None,
         used=total((allocated, allocating)),
         grades=_grades(obj, spec, summary),
@@ -103,10 +98,10 @@ def read_cluster(obj: Object) -> Cluster:
 
 
 def _grades(obj: Object, spec: ClusterSpec, summary: ResourceSummary) -> tuple[Grade, ...]:
-    """Grades without nodes are kept: that a cluster counts its nodes at all changes estimates."""
+    """Grades without nodes are kept, since a cluster that has any grades is estimated by them."""
     if not summary.allocatable_modelings:
         return ()
-    nodes: Counter[int] = Counter()
+    nodes = Counter[int]()
     for modeling in summary.allocatable_modelings:
         nodes[modeling.grade] += modeling.count
     bounds = _lower_bounds(obj, spec.resource_models) if spec.resource_models else _DEFAULT_BOUNDS

@@ -37,11 +37,6 @@ class ReplicaCount(NamedTuple):
     requirements: PodRequirements | None = None
 
 
-class _Interpreter(NamedTuple):
-    read: Callable[[Object, Job | None, Environment], ReplicaCount]
-    revision: Revision = "replicas"
-
-
 class _Workflow(Schema, frozen=True):
     parallelism: Count = 1
     affinity: Affinity | None = None
@@ -67,7 +62,7 @@ def _pods(obj: Object, job: Job | None, env: Environment) -> ReplicaCount:
     template = job.templates[0]
     requirements = template.pod.requirements
     pod = template.spec.spec
-    # Without these, what its pods need is just what Karmada reads, and is already worked out.
+    # Without these fields, Karmada's requirements equal the pods' own, which are already read.
     differs = pod.init_containers or pod.resources or pod.runtime_class_name or pod.node_name
     if differs or requirements.claim.volumes or kinds.LIMIT_RANGE in env.cluster_objects.kinds:
         written = _requirements(obj, job.specs[0].field, pod)
@@ -95,12 +90,10 @@ def _ray_service(obj: Object, *_: object) -> ReplicaCount:
     """The head's requirements, with as much CPU and memory as any worker asks for."""
     field = "spec.rayClusterConfig"
     groups = obj.decode(_RayCluster, field).worker_group_specs
-    head = _template(obj, f"{field}.headGroupSpec.template")
-    workers = [
-        _template(obj, f"{field}.workerGroupSpecs[{i}].template") for i in range(len(groups))
-    ]
+    paths = ["headGroupSpec", *(f"workerGroupSpecs[{index}]" for index in range(len(groups)))]
+    head, *workers = (_template(obj, f"{field}.{path}.template") for path in paths)
     if head != _NO_REQUIREMENTS:  # without any of the head's, Karmada drops the workers' too
-        most = _most([each.requests for each in (head, *workers)])
+        most = _max_requests([each.requests for each in (head, *workers)])
         head = replace(head, requests=Amounts(sorted({**head.requests, **most}.items())))
     return _counted(1 + sum(group.replicas for group in groups), head)
 
@@ -118,26 +111,29 @@ def _flink_deployment(obj: Object, _: Job | None, env: Environment) -> ReplicaCo
             env.warnings.append(obj.warning(f"{field}.memory", message))
     pod = obj.decode(TemplateSpec, "spec.podTemplate").spec
     claim = node_claim(PodSpec(node_selector=pod.node_selector, tolerations=pod.tolerations))
-    return ReplicaCount(
-        sum(count_managers(obj, spec, None)), PodRequirements(_most(requests), claim)
-    )
+    replicas = sum(count_managers(obj, spec, None))
+    return ReplicaCount(replicas, PodRequirements(_max_requests(requests), claim))
 
 
-_BUILT_IN: dict[tuple[str, str], _Interpreter] = {
-    ("v1", "Pod"): _Interpreter(_pods),
-    ("apps/v1", "Deployment"): _Interpreter(_pods),
-    ("apps/v1", "ReplicaSet"): _Interpreter(_pods),
-    ("apps/v1", "StatefulSet"): _Interpreter(_pods),
-    ("batch/v1", "Job"): _Interpreter(_pods),
-    ("apps.kruise.io/v1alpha1", "BroadcastJob"): _Interpreter(_pods),
-    ("apps.kruise.io/v1alpha1", "CloneSet"): _Interpreter(_replicated),
-    ("apps.kruise.io/v1alpha1", "SidecarSet"): _Interpreter(lambda *_: ReplicaCount()),
-    ("apps.kruise.io/v1alpha1", "UnitedDeployment"): _Interpreter(_replicated),
-    ("apps.kruise.io/v1beta1", "StatefulSet"): _Interpreter(_replicated),
-    ("argoproj.io/v1alpha1", "Workflow"): _Interpreter(_workflow),
-    ("flink.apache.org/v1beta1", "FlinkDeployment"): _Interpreter(_flink_deployment, "none"),
-    ("kubeflow.org/v1", "Notebook"): _Interpreter(_notebook),
-    ("ray.io/v1", "RayService"): _Interpreter(_ray_service, "workers"),
+_BUILT_IN: dict[tuple[str, str], Callable[[Object, Job | None, Environment], ReplicaCount]] = {
+    ("v1", "Pod"): _pods,
+    ("apps/v1", "Deployment"): _pods,
+    ("apps/v1", "ReplicaSet"): _pods,
+    ("apps/v1", "StatefulSet"): _pods,
+    ("batch/v1", "Job"): _pods,
+    ("apps.kruise.io/v1alpha1", "BroadcastJob"): _pods,
+    ("apps.kruise.io/v1alpha1", "CloneSet"): _replicated,
+    ("apps.kruise.io/v1alpha1", "SidecarSet"): lambda *_: ReplicaCount(),
+    ("apps.kruise.io/v1alpha1", "UnitedDeployment"): _replicated,
+    ("apps.kruise.io/v1beta1", "StatefulSet"): _replicated,
+    ("argoproj.io/v1alpha1", "Workflow"): _workflow,
+    ("flink.apache.org/v1beta1", "FlinkDeployment"): _flink_deployment,
+    ("kubeflow.org/v1", "Notebook"): _notebook,
+    ("ray.io/v1", "RayService"): _ray_service,
+}
+_REVISIONS: dict[tuple[str, str], Revision] = {
+    ("flink.apache.org/v1beta1", "FlinkDeployment"): "none",
+    ("ray.io/v1", "RayService"): "workers",
 }
 
 
@@ -161,9 +157,7 @@ class _Rule(Schema, frozen=True):
         group, _, version = api_version.rpartition("/")
         listed = (self.operations, self.api_groups, self.api_versions, self.kinds)
         wanted = (operation, group, version, kind)
-        return all(
-            word in words or "*" in words for word, words in zip(wanted, listed, strict=True)
-        )
+        return all(one in some or "*" in some for one, some in zip(wanted, listed, strict=True))
 
 
 class _Webhook(Schema, frozen=True):
@@ -179,27 +173,24 @@ class Interpreters:
 
     def __init__(self, env: Environment) -> None:
         self._env = env
-        self._custom = [
-            (rule, obj)
-            for obj in env.cluster_objects.of(*kinds.INTERPRETERS)
-            for rule in _rules(obj)
-        ]
+        objects = env.cluster_objects.of(*kinds.INTERPRETERS)
+        self._custom = [(rule, obj) for obj in objects for rule in _rules(obj)]
 
     def count(self, obj: Object, job: Job | None) -> ReplicaCount:
-        """The figures of a new binding. Karmada gives a kind that it does not know no replicas."""
+        """The count for a new binding. Karmada gives no replicas to a kind that it does not know."""
         if self._custom and (custom := self._custom_for(_COUNT, obj.api_version, obj.kind)):
             message = f"it has no binding, and {custom.subject}, which counts it, is not run"
             self._env.warnings.append(obj.warning("kind", message))
-        known = _BUILT_IN.get((obj.api_version, obj.kind))
-        return known.read(obj, job, self._env) if known else ReplicaCount()
+        read = _BUILT_IN.get((obj.api_version, obj.kind))
+        return read(obj, job, self._env) if read else ReplicaCount()
 
     def recount(self, obj: Object, job: Job | None, api_version: str) -> ReplicaCount | None:
-        """The figures for a binding of this version of the object, or None if its own stand."""
-        known = _BUILT_IN.get((api_version, obj.kind)) if api_version == obj.api_version else None
-        if known is None or self._custom_for(_COUNT, api_version, obj.kind):
+        """The count for a binding that names this apiVersion, or None to keep its own."""
+        read = _BUILT_IN.get((api_version, obj.kind)) if api_version == obj.api_version else None
+        if read is None or self._custom_for(_COUNT, api_version, obj.kind):
             return None
         try:
-            return known.read(obj, job, self._env)
+            return read(obj, job, self._env)
         except InputError as error:
             # Karmada fails on it too, and leaves the binding as it is.
             message = f"Karmada cannot count it, so its binding's figures stand: {error.problem}"
@@ -207,10 +198,8 @@ class Interpreters:
             return None
 
     def revision(self, api_version: str, kind: str) -> Revision:
-        known = _BUILT_IN.get((api_version, kind))
-        if known is None or (self._custom and self._custom_for(_REVISE, api_version, kind)):
-            return "replicas"
-        return known.revision
+        known = _REVISIONS.get((api_version, kind))
+        return known if known and not self._custom_for(_REVISE, api_version, kind) else "replicas"
 
     def _custom_for(self, operation: str, api_version: str, kind: str) -> Object | None:
         matching = (obj for rule, obj in self._custom if rule.matches(operation, api_version, kind))
@@ -228,10 +217,8 @@ def _rules(obj: Object) -> list[_Rule]:
 
 
 def _counted(replicas: int, requirements: PodRequirements) -> ReplicaCount:
-    return ReplicaCount(
-        replicas,
-        requirements if requirements.requests or requirements != _NO_REQUIREMENTS else None,
-    )
+    has_any = requirements.requests or requirements != _NO_REQUIREMENTS
+    return ReplicaCount(replicas, requirements if has_any else None)
 
 
 def _template(obj: Object, field: str) -> PodRequirements:
@@ -239,15 +226,13 @@ def _template(obj: Object, field: str) -> PodRequirements:
 
 
 def _requirements(obj: Object, field: str, spec: PodSpec) -> PodRequirements:
-    """Karmada takes a sidecar for an init container, and reads no pod-level requests."""
+    """Karmada treats a sidecar as an init container, and reads no pod-level requests."""
     inits = tuple(replace(each, restart_policy="") for each in spec.init_containers)
     spec = replace(spec, init_containers=inits, resources=None, node_name="")
     requests = Requests(obj, f"{field}.spec".lstrip("."), spec, None).on_node()
-    return PodRequirements(
-        Amounts(sorted(each for each in requests.items() if each[1])), node_claim(spec)
-    )
+    return PodRequirements(Amounts(sorted(r for r in requests.items() if r[1])), node_claim(spec))
 
 
-def _most(requests: Sequence[Mapping[str, int]]) -> Amounts:
+def _max_requests(requests: Sequence[Mapping[str, int]]) -> Amounts:
     most = {name: max(each.get(name, 0) for each in requests) for name in (CPU, MEMORY)}
     return Amounts({name: amount for name, amount in most.items() if amount})

@@ -7,19 +7,13 @@ from msgspec import Meta, Struct, to_builtins
 from msgspec.structs import replace
 
 from apportion._files.schema import Count, Raw, Schema, unknown_fields
+from apportion._manifests import values
 from apportion._manifests.memo import by_content
 from apportion._manifests.objects import Object
-from apportion._manifests.values import (
-    LabelSelector,
-    TolerationSpec,
-    read_selector,
-    read_tolerations,
-)
 from apportion._model.clusters import ClusterAffinity, Placement, SpreadConstraint
 from apportion._model.selectors import Requirement, Selector
 
 FIELD = "spec.placement"
-FieldWarnings = tuple[tuple[str, str], ...]  # (field, warning)
 
 
 class _FieldExpression(Schema, frozen=True):
@@ -33,7 +27,7 @@ class _FieldSelector(Schema, frozen=True):
 
 
 class _Affinity(Schema, frozen=True):
-    label_selector: LabelSelector | None = None
+    label_selector: values.LabelSelector | None = None
     field_selector: _FieldSelector | None = None
     cluster_names: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
@@ -73,34 +67,32 @@ class _Scheduling(Schema, frozen=True):
 class PlacementSpec(Schema, frozen=True):
     cluster_affinity: _Affinity | None = None
     cluster_affinities: tuple[_Group, ...] = ()
-    cluster_tolerations: tuple[TolerationSpec, ...] = ()
+    cluster_tolerations: tuple[values.TolerationSpec, ...] = ()
     spread_constraints: tuple[_Spread, ...] = ()
     replica_scheduling: _Scheduling | None = None
     workload_affinity: Any = None
 
 
-class ReadPlacement(Struct, frozen=True):
+class ParsedPlacement(Struct, frozen=True):
     spec: PlacementSpec  # with Karmada's defaults
-    placement: Placement
-    warnings: FieldWarnings
+    value: Placement
+    warnings: tuple[tuple[str, str], ...]  # (field, message)
 
 
 @by_content
-def read_placement(obj: Object, raw: object) -> ReadPlacement:
+def read_placement(obj: Object, raw: object) -> ParsedPlacement:
     spec = with_defaults(obj.convert({} if raw is None else raw, PlacementSpec, FIELD))
     _check(obj, spec)
     single = (_affinity(spec.cluster_affinity),) if spec.cluster_affinity else ()
-    placement = Placement(
-        affinities=single or tuple(map(_group, spec.cluster_affinities)),
-        tolerations=read_tolerations(spec.cluster_tolerations),
-        spread=tuple(
-            SpreadConstraint(each.spread_by_field, each.min_groups, each.max_groups)
-            for each in spec.spread_constraints
-        ),
+    affinities = single or tuple(map(_group, spec.cluster_affinities))
+    tolerations = values.read_tolerations(spec.cluster_tolerations)
+    spread = tuple(
+        SpreadConstraint(each.spread_by_field, each.min_groups, each.max_groups)
+        for each in spec.spread_constraints
     )
-    placement = _divided(placement, spec.replica_scheduling)
+    placement = _with_division(Placement(affinities, tolerations, spread), spec.replica_scheduling)
     misspelt = ((each.field, each.problem) for each in unknown_fields(raw, PlacementSpec, FIELD))
-    return ReadPlacement(spec, placement, (*misspelt, *_warnings(spec, placement)))
+    return ParsedPlacement(spec, placement, (*misspelt, *_warnings(spec, placement)))
 
 
 def with_defaults(spec: PlacementSpec) -> PlacementSpec:
@@ -137,14 +129,10 @@ def _without_unset(value: Any, field: str = "") -> Any:
 
 
 def _affinity(spec: _Affinity, name: str = "") -> ClusterAffinity:
-    fields = spec.field_selector.match_expressions if spec.field_selector else ()
-    return ClusterAffinity(
-        name,
-        labels=read_selector(spec.label_selector or LabelSelector()),
-        fields=Selector(tuple(Requirement(f.key, f.operator, f.values) for f in fields)),
-        names=spec.cluster_names,
-        exclude=spec.exclude,
-    )
+    labels = values.read_selector(spec.label_selector or values.LabelSelector())
+    expressions = spec.field_selector.match_expressions if spec.field_selector else ()
+    fields = Selector(tuple(Requirement(e.key, e.operator, e.values) for e in expressions))
+    return ClusterAffinity(name, labels, fields, spec.cluster_names, spec.exclude)
 
 
 def _group(spec: _Group) -> ClusterAffinity:
@@ -152,7 +140,7 @@ def _group(spec: _Group) -> ClusterAffinity:
     return replace(_affinity(spec, spec.affinity_name), overflow=overflow)
 
 
-def _divided(placement: Placement, scheduling: _Scheduling | None) -> Placement:
+def _with_division(placement: Placement, scheduling: _Scheduling | None) -> Placement:
     if scheduling is None or scheduling.replica_scheduling_type == "Duplicated":
         return placement
     if scheduling.replica_division_preference == "Aggregated":
@@ -160,7 +148,7 @@ def _divided(placement: Placement, scheduling: _Scheduling | None) -> Placement:
     preference = scheduling.weight_preference
     if preference and preference.dynamic_weight:
         return replace(placement, division="dynamic")
-    # No preference is a rule that weighs every cluster 1. An empty preference has no rule, and
+    # Without a weightPreference, one rule gives every cluster 1. An empty one has no rules, and
     # only then does Karmada apply spread constraints to static weights.
     rules = preference.static_weight_list if preference else (_Weight(_Affinity(), 1),)
     weights = tuple((_affinity(rule.target_cluster), rule.weight) for rule in rules)
@@ -168,7 +156,7 @@ def _divided(placement: Placement, scheduling: _Scheduling | None) -> Placement:
 
 
 def _check(obj: Object, spec: PlacementSpec) -> None:
-    """Refuse what has no meaning. Karmada's webhook refuses it too."""
+    """Raise an error for contradictory fields, which Karmada's webhook refuses too."""
     if spec.cluster_affinity and spec.cluster_affinities:
         problem = "expected either clusterAffinity or clusterAffinities, got both"
         raise obj.error(f"{FIELD}.clusterAffinities", problem)

@@ -1,22 +1,21 @@
-"""Propagation policies, and which one takes an object."""
+"""Propagation policies, and which one applies to an object."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from apportion._files.schema import Int32, Schema
 from apportion._manifests.karmada.bindings import OUR_SCHEDULERS
-from apportion._manifests.karmada.placements import ReadPlacement, read_placement
+from apportion._manifests.karmada.placements import ParsedPlacement, read_placement
 from apportion._manifests.objects import Object
 from apportion._manifests.values import LabelSelector, read_selector
 from apportion._model.clusters import Binding
 from apportion._model.pods import PodRequirements
 from apportion._model.selectors import Selector
 
-_GROUP = "policy.karmada.io"
-POLICIES = frozenset({(_GROUP, "PropagationPolicy"), (_GROUP, "ClusterPropagationPolicy")})
 CLAIM_NAMESPACE = "propagationpolicy.karmada.io/namespace"
 CLAIM_NAME = "propagationpolicy.karmada.io/name"
 CLUSTER_CLAIM = "clusterpropagationpolicy.karmada.io/name"
@@ -52,14 +51,14 @@ class PolicySpec(Schema, frozen=True):
     schedule_priority: Any = None
 
 
-class PropagationPolicy(Struct, frozen=True, eq=False):
+class Policy(Struct, frozen=True, eq=False):
     id: PolicyId
     spec: PolicySpec
-    read: ReadPlacement
+    placement: ParsedPlacement
 
     @property
     def claim(self) -> dict[str, str]:
-        """The annotations by which Karmada marks what the policy has taken."""
+        """The annotations that Karmada puts on the objects that the policy has claimed."""
         namespace, name = self.id
         if namespace:
             return {CLAIM_NAME: name, CLAIM_NAMESPACE: namespace}
@@ -69,16 +68,10 @@ class PropagationPolicy(Struct, frozen=True, eq=False):
         self, obj: Object, key: str, replicas: int, requirements: PodRequirements | None
     ) -> Binding:
         """The binding that Karmada would make. A kind with no replicas has no requirements."""
-        return Binding(
-            key,
-            obj.api_version,
-            obj.kind,
-            self.read.placement,
-            replicas,
-            requirements,
-            obj.meta.uid,
-            skip_reason=None if self.spec.scheduler_name in OUR_SCHEDULERS else "other-scheduler",
-        )
+        placement, uid = self.placement.value, obj.meta.uid
+        binding = Binding(key, obj.api_version, obj.kind, placement, replicas, requirements, uid)
+        is_ours = self.spec.scheduler_name in OUR_SCHEDULERS
+        return binding if is_ours else replace(binding, skip_reason="other-scheduler")
 
 
 class _Rule(Struct, frozen=True):
@@ -86,10 +79,11 @@ class _Rule(Struct, frozen=True):
 
     rank: tuple[bool, int, int, str]
     labels: Selector
-    policy: PropagationPolicy
+    policy: Policy
 
 
-def claimant(annotations: Mapping[str, str]) -> PolicyId | None:
+def claiming_policy(obj: Object) -> PolicyId | None:
+    annotations = obj.meta.annotations
     if name := annotations.get(CLAIM_NAME):
         return annotations.get(CLAIM_NAMESPACE, ""), name
     return ("", name) if (name := annotations.get(CLUSTER_CLAIM)) else None
@@ -99,49 +93,43 @@ class Policies:
     """Selectors are indexed by what they require, so only those that may match are tried."""
 
     def __init__(self, objects: Iterable[Object]) -> None:
-        self._by_id: dict[PolicyId, PropagationPolicy] = {}
+        self._by_id: dict[PolicyId, Policy] = {}
         # (apiVersion, kind, namespace or "") -> a name, a (label, value) or None -> rules
         self._rules: dict[tuple[str, str, str], dict[object, list[_Rule]]] = {}
         for obj in objects:
             spec = obj.decode(PolicySpec, "spec")
-            policy = PropagationPolicy(
-                (obj.namespace, obj.name), spec, read_placement(obj, spec.placement)
-            )
+            placement = read_placement(obj, spec.placement)
+            policy = Policy((obj.namespace, obj.name), spec, placement)
             self._by_id[policy.id] = policy
             for selector in () if obj.meta.deletion_timestamp else spec.resource_selectors:
                 self._index(policy, selector)
 
-    def __len__(self) -> int:
-        return len(self._by_id)
-
-    def named(self, policy: PolicyId) -> PropagationPolicy | None:
+    def named(self, policy: PolicyId) -> Policy | None:
         return self._by_id.get(policy)
 
-    def policy_for(
-        self, obj: Object, claimed_by: PolicyId | None = None
-    ) -> PropagationPolicy | None:
+    def policy_for(self, obj: Object, claimed_by: PolicyId | None = None) -> Policy | None:
         """The policy that has claimed the object, as long as it matches, or else the best."""
         rules = list(self._matching(obj)) if self._rules else []
         if not rules or _is_reserved(obj.namespace):
             return None
-        claimed_by = claimed_by or claimant(obj.meta.annotations)
+        claimed_by = claimed_by or claiming_policy(obj)
         return min(rules, key=lambda rule: (rule.policy.id != claimed_by, rule.rank)).policy
 
-    def _index(self, policy: PropagationPolicy, selector: _ResourceSelector) -> None:
+    def _index(self, policy: Policy, selector: _ResourceSelector) -> None:
         namespace, name = policy.id
         if namespace and selector.namespace not in ("", namespace):
             return
         scope = (selector.api_version, selector.kind, namespace or selector.namespace)
         rules = self._rules.setdefault(scope, defaultdict(list))
         required: object = None
-        labels, closeness = Selector(), _BY_KIND
+        labels, precedence = Selector(), _BY_KIND
         if selector.name:
-            required, closeness = selector.name, _BY_NAME
+            required, precedence = selector.name, _BY_NAME
         elif selector.label_selector:
-            labels, closeness = read_selector(selector.label_selector), _BY_LABEL
+            labels, precedence = read_selector(selector.label_selector), _BY_LABEL
             pairs = (selector.label_selector.match_labels or {}).items()
             required = min(pairs, key=lambda pair: len(rules[pair]), default=None)
-        rank = (not namespace, -policy.spec.priority, closeness, name)
+        rank = (not namespace, -policy.spec.priority, precedence, name)
         rules[required].append(_Rule(rank, labels, policy))
 
     def _matching(self, obj: Object) -> Iterator[_Rule]:

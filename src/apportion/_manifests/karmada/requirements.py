@@ -2,28 +2,24 @@
 
 from typing import Any
 
+from msgspec.structs import asdict, replace
+
 from apportion._files.schema import Quantity, Raw, Schema, unknown_fields
+from apportion._manifests import values
 from apportion._manifests.memo import by_content
 from apportion._manifests.objects import Object
-from apportion._manifests.values import (
-    NodeSelector,
-    TolerationSpec,
-    read_amounts,
-    read_node_terms,
-    read_tolerations,
-)
 from apportion._model.frozen import Labels
 from apportion._model.pods import PodRequirements
 from apportion._model.quantities import Amounts, format_amounts
-from apportion._model.selectors import NodeClaim, NodeTerm, Selector
+from apportion._model.selectors import NodeClaim, Selector
 
 _FIELD = "spec.replicaRequirements"
 
 
 class _Claim(Schema, frozen=True):
-    hard_node_affinity: NodeSelector | None = None
+    hard_node_affinity: values.NodeSelector | None = None
     node_selector: dict[str, str] | None = None
-    tolerations: tuple[TolerationSpec, ...] = ()
+    tolerations: tuple[values.TolerationSpec, ...] = ()
 
 
 class RequirementsSpec(Schema, frozen=True):
@@ -38,58 +34,43 @@ def read_requirements(obj: Object, raw: object) -> PodRequirements | None:
     if raw is None:
         return None
     spec = obj.convert(raw, RequirementsSpec, _FIELD)
-    requests = read_amounts(obj, f"{_FIELD}.resourceRequest", spec.resource_request)
-    claim = spec.node_claim
-    return PodRequirements(
-        Amounts({name: amount for name, amount in requests.items() if amount}),
-        NodeClaim(
-            Labels(claim.node_selector or {}),
-            read_node_terms(claim.hard_node_affinity),
-            read_tolerations(claim.tolerations),
-        ),
-    )
+    requests = values.read_amounts(obj, f"{_FIELD}.resourceRequest", spec.resource_request)
+    selector = Labels(spec.node_claim.node_selector or {})
+    affinity = values.read_node_terms(spec.node_claim.hard_node_affinity)
+    claim = NodeClaim(selector, affinity, values.read_tolerations(spec.node_claim.tolerations))
+    return PodRequirements(Amounts({name: n for name, n in requests.items() if n}), claim)
 
 
 @by_content
-def misspelt_requirements(_: Object, raw: object) -> tuple[tuple[str, str], ...]:
-    return tuple(
-        (each.field, each.problem) for each in unknown_fields(raw, RequirementsSpec, _FIELD)
-    )
+def misspelt_requirements(_: Object, raw: object) -> list[tuple[str, str]]:
+    return [(each.field, each.problem) for each in unknown_fields(raw, RequirementsSpec, _FIELD)]
 
 
-def as_bound(requirements: PodRequirements) -> PodRequirements:
+def as_in_binding(requirements: PodRequirements) -> PodRequirements:
     """The part of a pod's requirements that a binding can hold."""
+    return PodRequirements(requirements.requests, replace(requirements.claim, volumes=()))
+
+
+def write_requirements(requirements: PodRequirements) -> Raw:
     claim = requirements.claim
-    return PodRequirements(
-        requirements.requests, NodeClaim(claim.selector, claim.affinity, claim.tolerations)
-    )
-
-
-def write_shape(requirements: PodRequirements) -> Raw:
-    claim, terms = requirements.claim, [_term(term) for term in requirements.claim.affinity]
-    written = _set_fields(
-        hardNodeAffinity=_set_fields(nodeSelectorTerms=terms),
+    terms = [
+        _non_empty(matchExpressions=_expressions(t.labels), matchFields=_expressions(t.fields))
+        for t in claim.affinity
+    ]
+    written = _non_empty(
+        hardNodeAffinity=_non_empty(nodeSelectorTerms=terms),
         nodeSelector=dict(sorted(claim.selector.items())),
-        tolerations=[
-            _set_fields(key=each.key, operator=each.operator, value=each.value, effect=each.effect)
-            for each in claim.tolerations
-        ],
+        tolerations=[_non_empty(**asdict(each)) for each in claim.tolerations],
     )
-    return _set_fields(nodeClaim=written, resourceRequest=format_amounts(requirements.requests))
-
-
-def _term(term: NodeTerm) -> Raw:
-    return _set_fields(
-        matchExpressions=_expressions(term.labels), matchFields=_expressions(term.fields)
-    )
+    return _non_empty(nodeClaim=written, resourceRequest=format_amounts(requirements.requests))
 
 
 def _expressions(selector: Selector) -> list[Raw]:
     return [
-        _set_fields(key=each.key, operator=each.operator, values=list(each.values))
+        _non_empty(key=each.key, operator=each.operator, values=list(each.values))
         for each in selector.requirements
     ]
 
 
-def _set_fields(**fields: object) -> Raw:
+def _non_empty(**fields: object) -> Raw:
     return {name: value for name, value in fields.items() if value}

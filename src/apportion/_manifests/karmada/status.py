@@ -3,13 +3,9 @@
 import json
 
 from apportion._files.schema import Raw, without_nulls
-from apportion._manifests.karmada.bindings import (
-    APPLIED_PLACEMENT,
-    BINDINGS,
-    BindingSpec,
-    applied_placement,
-    triggered_at,
-)
+from apportion._manifests import kinds
+from apportion._manifests.karmada import bindings
+from apportion._manifests.karmada.bindings import APPLIED_PLACEMENT, BindingSpec
 from apportion._manifests.karmada.placements import read_placement
 from apportion._manifests.karmada.policies import Policies
 from apportion._manifests.karmada.propagation import new_binding
@@ -19,11 +15,10 @@ from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.reasons import Reason
 
 _SUCCESS = "Binding has been scheduled successfully."  # tools match on Karmada's wording
-_NO_CLUSTER_FIT = "NoClusterFit"
 # Karmada's reason for each cause in the place stage. For the rest it is Unschedulable.
 _REASONS = {
-    "no-clusters": _NO_CLUSTER_FIT,
-    "no-cluster-fits": _NO_CLUSTER_FIT,
+    "no-clusters": "NoClusterFit",
+    "no-cluster-fits": "NoClusterFit",
     "no-groups-allowed": "SchedulerError",
     "regions-too-small": "SchedulerError",
     "spread-short-of-room": "SchedulerError",
@@ -33,21 +28,24 @@ _REASONS = {
 
 
 def write_binding(
-    source: Object,
+    obj: Object,
     binding: Binding,
     result: ScheduleResult | Reason,
     now: float,
     policies: Policies | None = None,
 ) -> Raw:
-    """The whole binding object after a decision. It equals `source.raw` if there is no news.
+    """The whole binding object after a decision. It equals `obj.raw` if nothing has changed.
 
-    `source` is the binding's object, or else the job that one of `policies` has taken.
+    If the binding has no object yet, `obj` is its job, which one of `policies` selects.
     """
-    obj = source if source.group_kind in BINDINGS else _made_for(source, binding, policies)
+    if obj.group_kind not in kinds.BINDINGS:
+        policy = policies.policy_for(obj) if policies else None
+        assert policy is not None
+        obj = new_binding(obj, binding, policy)
     if binding.skip_reason in ("suspended", "other-scheduler"):
         return obj.raw
     if isinstance(result, Reason):
-        return _refused(obj, result, now)
+        return _unscheduled(obj, result, now)
     if binding.skip_reason and result.clusters == binding.previous:
         return _with_status(obj.raw, _observed(obj))
     status = _observed(obj) | _scheduled(obj, "True", "Success", _SUCCESS, now)
@@ -57,36 +55,30 @@ def write_binding(
     if raw == obj.raw and not binding.fresh:
         return obj.raw
     # A trigger from a clock ahead of ours would otherwise ask for rescheduling for ever.
-    time = max(now, triggered_at(obj, obj.decode(BindingSpec, "spec")))
+    time = max(now, bindings.triggered_at(obj, obj.decode(BindingSpec, "spec")))
     return _with_status(raw, {"lastScheduledTime": format_time(time)})
 
 
-def _made_for(job: Object, binding: Binding, policies: Policies | None) -> Object:
-    policy = policies.policy_for(job) if policies else None
-    assert policy is not None, "only work that a policy selects has a binding without an object"
-    return new_binding(job, binding, policy)
-
-
-def _refused(obj: Object, why: Reason, now: float) -> Raw:
-    """Work stays on its clusters when room is short, but leaves them when none is allowed."""
+def _unscheduled(obj: Object, why: Reason, now: float) -> Raw:
+    """Work keeps its clusters if capacity is short, but loses them if the filters pass none."""
     reason = _REASONS.get(why.to_dict()["reason"], "Unschedulable")
-    raw = _with_clusters(obj, {}) if reason == _NO_CLUSTER_FIT else obj.raw
+    raw = _with_clusters(obj, {}) if reason == "NoClusterFit" else obj.raw
     return _with_status(raw, _scheduled(obj, "False", reason, str(why), now))
 
 
 def _with_clusters(obj: Object, clusters: dict[str, int]) -> Raw:
-    held = obj.decode(BindingSpec, "spec")
+    old = obj.decode(BindingSpec, "spec")
     spec, metadata = dict(obj.raw["spec"]), obj.at("metadata") or {}
-    if clusters != {target.name: target.replicas for target in held.clusters}:
+    if clusters != {target.name: target.replicas for target in old.clusters}:
         spec["clusters"] = [
             {"name": name, "replicas": replicas} if replicas else {"name": name}
             for name, replicas in clusters.items()
         ]
         if not clusters:
             del spec["clusters"]
-    applied = applied_placement(obj.meta.annotations.get(APPLIED_PLACEMENT, ""))
-    if applied != read_placement(obj, held.placement).spec:
-        text = json.dumps(without_nulls(held.placement), separators=(",", ":"), sort_keys=True)
+    applied = bindings.applied_placement(obj.meta.annotations.get(APPLIED_PLACEMENT, ""))
+    if applied != read_placement(obj, old.placement).spec:
+        text = json.dumps(without_nulls(old.placement), separators=(",", ":"), sort_keys=True)
         metadata = metadata | {"annotations": obj.meta.annotations | {APPLIED_PLACEMENT: text}}
     return obj.raw | {"metadata": metadata, "spec": spec}
 
@@ -101,18 +93,9 @@ def _observed(obj: Object) -> Raw:
 
 def _scheduled(obj: Object, status: str, reason: str, message: str, now: float) -> Raw:
     conditions: list[Raw] = [each for each in obj.at("status.conditions") or () if each is not None]
-    at = next((i for i, c in enumerate(conditions) if c.get("type") == "Scheduled"), None)
-    old = {} if at is None else conditions[at]
-    kept_time = old.get("status") == status and old.get("lastTransitionTime")
-    new = old | {
-        "type": "Scheduled",
-        "status": status,
-        "reason": reason,
-        "message": message,
-        "lastTransitionTime": kept_time or format_time(now),
-    }
-    if at is None:
-        conditions.append(new)
-    else:
-        conditions[at] = new
-    return {"conditions": conditions}
+    old = next((each for each in conditions if each.get("type") == "Scheduled"), {})
+    since = (old.get("status") == status and old.get("lastTransitionTime")) or format_time(now)
+    new = old | {"type": "Scheduled", "status": status, "reason": reason, "message": message}
+    new["lastTransitionTime"] = since
+    updated = [new if each is old else each for each in conditions]
+    return {"conditions": updated if old else [*conditions, new]}

@@ -5,15 +5,11 @@ from collections.abc import Iterator
 from msgspec.structs import fields
 
 from apportion._files.schema import Raw, unknown_fields
-from apportion._manifests.karmada.bindings import (
-    APPLIED_PLACEMENT,
-    BINDINGS,
-    BindingSpec,
-    applied_placement,
-)
-from apportion._manifests.karmada.clusters import CLUSTER, ClusterSpec, ResourceSummary
+from apportion._manifests import kinds
+from apportion._manifests.karmada.bindings import APPLIED_PLACEMENT, BindingSpec, applied_placement
+from apportion._manifests.karmada.clusters import ClusterSpec, ResourceSummary
 from apportion._manifests.karmada.placements import FIELD, read_placement
-from apportion._manifests.karmada.policies import POLICIES, PolicySpec
+from apportion._manifests.karmada.policies import PolicySpec
 from apportion._manifests.karmada.requirements import misspelt_requirements
 from apportion._manifests.objects import Object
 from apportion._model.errors import InputWarning
@@ -23,12 +19,12 @@ _BINDING_FIELDS = frozenset(each.encode_name for each in fields(BindingSpec))
 
 def warnings_for(obj: Object) -> list[InputWarning]:
     """The warnings for a Cluster, a policy or a binding. Other kinds have none."""
-    if obj.group_kind in BINDINGS:
+    if obj.group_kind in kinds.BINDINGS:
         return sorted([obj.warning(*each) for each in _about_binding(obj)])
-    if obj.group_kind in POLICIES:
+    if obj.group_kind in kinds.POLICIES:
         warnings = [obj.warning(*each) for each in _about_policy(obj)]
         return sorted(warnings + obj.misspelt(PolicySpec))
-    if obj.group_kind == CLUSTER:
+    if obj.group_kind == kinds.CLUSTER:
         return obj.misspelt(ClusterSpec) + obj.misspelt(ResourceSummary, "status.resourceSummary")
     return []
 
