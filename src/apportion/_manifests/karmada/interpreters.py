@@ -177,7 +177,7 @@ class Interpreters:
         self._custom = [(rule, obj) for obj in objects for rule in _rules(obj)]
 
     def count(self, obj: Object, job: Job | None) -> ReplicaCount:
-        """The count for a new binding. Karmada gives no replicas to a kind that it does not know."""
+        """The count for a new binding. A kind that Karmada does not know has no replicas."""
         if self._custom and (custom := self._custom_for(_COUNT, obj.api_version, obj.kind)):
             message = f"it has no binding, and {custom.subject}, which counts it, is not run"
             self._env.warnings.append(obj.warning("kind", message))

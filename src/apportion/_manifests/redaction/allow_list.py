@@ -1,4 +1,4 @@
-"""The fields that are kept of each kind. They follow the readers' schemas, so cannot drift."""
+"""The fields that are kept of each kind. Most are derived from the readers' schemas."""
 
 from typing import Any
 
@@ -9,35 +9,18 @@ from apportion._manifests import environment, kinds, nodes
 from apportion._manifests.fleet_objects import KNOWN_KINDS
 from apportion._manifests.jobs import job_set
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
-from apportion._manifests.karmada import (
-    bindings,
-    clusters,
-    interpreters,
-    placements,
-    policies,
-    requirements,
-)
+from apportion._manifests.karmada import bindings, clusters, interpreters, placements, policies
+from apportion._manifests.karmada.requirements import RequirementsSpec
 from apportion._manifests.kueue import configuration, names, queues, workloads
 from apportion._manifests.objects import GroupKind, Object, group_of
 from apportion._manifests.pods import requests, templates
-from apportion._manifests.redaction import conditions, work
-from apportion._manifests.redaction.masks import (
-    OTHERS,
-    REDACTED,
-    Fields,
-    at,
-    fields_of,
-    masked,
-    merged,
-    placeholder,
-    scalar,
-    scalars,
-)
+from apportion._manifests.redaction import conditions, masks, work
+from apportion._manifests.redaction.masks import Fields, at, fields_of, merged, scalar, scalars
 from apportion._manifests.redaction.metadata import METADATA
 from apportion._manifests.values import NodeSelector
 from apportion._model.errors import InputError
 
-_AMOUNTS: Fields = {OTHERS: scalar}
+_AMOUNTS: Fields = {masks.OTHERS: scalar}
 _CONFIGURATION = fields_of(configuration.ConfigurationSpec, strict=True) | scalars("kind")
 _WORKLOAD = merged(
     fields_of(workloads.WorkloadFields),
@@ -55,15 +38,16 @@ _POLICY = merged(fields_of(policies.PolicySpec, strict=True), _PROPAGATION)
 _BINDING = merged(
     fields_of(bindings.BindingSpec),
     _PROPAGATION,
-    {"replicaRequirements": fields_of(requirements.RequirementsSpec, strict=True)},
-    {"replicaRequirements": scalars("namespace", "priorityClassName"), OTHERS: placeholder},
+    {"replicaRequirements": fields_of(RequirementsSpec, strict=True)},
+    {
+        "replicaRequirements": scalars("namespace", "priorityClassName"),
+        masks.OTHERS: masks.placeholder,
+    },
 )
 _BINDING_STATUS = fields_of(bindings.BindingStatus) | {"conditions": conditions.binding_conditions}
 _CLUSTER = merged(
-    {
-        "spec": fields_of(clusters.ClusterSpec, strict=True),
-        "status": fields_of(clusters.ClusterStatusSpec),
-    },
+    at("spec", fields_of(clusters.ClusterSpec, strict=True)),
+    at("status", fields_of(clusters.ClusterStatusSpec)),
     at("status.resourceSummary", fields_of(clusters.ResourceSummary, strict=True)),
     at("spec.resourceModels.ranges.max", scalar),
     at("spec.syncMode", scalar),
@@ -72,25 +56,21 @@ _NODE = merged(fields_of(nodes.NodeFields), at("status.conditions", conditions.s
 _INTERPRETER = merged(
     fields_of(interpreters.WebhookFields),
     {"spec": fields_of(interpreters.CustomizationSpec)},
-    at("spec.customizations", dict.fromkeys(interpreters.SCRIPTS, placeholder)),
+    at("spec.customizations", dict.fromkeys(interpreters.SCRIPTS, masks.placeholder)),
 )
 _RUNTIME = merged(
     at("spec.template.spec", work.job_fields(job_set.KIND)["spec"]),
     at("spec.mlPolicy.numNodes", scalar),
 )
-_RESOURCE_QUOTA: Fields = {
-    "spec": {
-        "hard": _AMOUNTS,
-        "scopes": scalar,
-        "scopeSelector": {"matchExpressions": scalars("scopeName", "operator", "values")},
-    },
-    "status": {"hard": _AMOUNTS, "used": _AMOUNTS},
-}
+_RESOURCE_QUOTA = merged(
+    {"spec": {"hard": _AMOUNTS, "scopes": scalar}, "status": {"hard": _AMOUNTS, "used": _AMOUNTS}},
+    at("spec.scopeSelector.matchExpressions", scalars("scopeName", "operator", "values")),
+)
 _DISRUPTION_BUDGET: Fields = {
     "spec": scalars("minAvailable", "maxUnavailable", "unhealthyPodEvictionPolicy")
     | {"selector": work.SELECTOR},
     "status": scalars("disruptionsAllowed", "currentHealthy", "desiredHealthy", "expectedPods")
-    | {"observedGeneration": scalar, "disruptedPods": {OTHERS: scalar}},
+    | {"observedGeneration": scalar, "disruptedPods": {masks.OTHERS: scalar}},
 }
 
 _BY_KIND: dict[GroupKind, Fields] = {
@@ -133,12 +113,12 @@ def redacted(obj: Raw, *, configures_kueue: bool = False) -> Raw:
         fields = merged(fields, _MOUNTS)
     elif kind not in KNOWN_KINDS:
         fields = merged(_queue_labels({"spec": obj.get("spec")}), fields)
-    kept: Raw = masked(obj, fields | _IDENTITY)
+    kept: Raw = masks.masked(obj, fields | _IDENTITY)
     return kept
 
 
 def _queue_labels(value: Any) -> Fields:
-    """The queue labels in a value of unknown form, each of which gets a warning."""
+    """The mask for the queue labels in a kind that is not read. `plan` warns of each."""
     if isinstance(value, list):
         return merged(*map(_queue_labels, value))
     fields: Fields = {}
@@ -151,12 +131,12 @@ def _queue_labels(value: Any) -> Fields:
 
 
 def _configuration_data(data: Any) -> Any:
-    """The one entry that is read. What cannot be parsed stays unreadable."""
+    """The ConfigMap's one entry that is read. If it is not YAML, a placeholder stands for it."""
     if not (isinstance(data, dict) and data):
-        return placeholder(data)
+        return masks.placeholder(data)
     key = configuration.DATA_KEY if data.get(configuration.DATA_KEY) else next(iter(data))
     try:
         documents = parse_yaml(str(data[key]).encode(errors="replace")).values
     except InputError:
-        return {key: REDACTED}
-    return {key: write_yaml(masked(each, _CONFIGURATION) for each in documents if each)}
+        return {key: masks.REDACTED}
+    return {key: write_yaml(masks.masked(each, _CONFIGURATION) for each in documents if each)}

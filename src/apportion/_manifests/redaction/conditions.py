@@ -1,9 +1,10 @@
-"""What is kept of conditions. A message may quote anything, unless a scheduler wrote it."""
+"""What is kept of conditions. Messages may quote anything, so only a scheduler's are kept."""
 
+from functools import partial
 from typing import Any
 
 from apportion._files.schema import Raw
-from apportion._manifests.redaction.masks import masked, scalars
+from apportion._manifests.redaction.masks import Fields, masked, scalars
 
 _STATES = scalars("type", "status")
 # For Kueue's and Karmada's objects, whose reasons are single words and whose times are read.
@@ -24,18 +25,12 @@ def states(conditions: Any) -> Any:
     return masked(conditions, _STATES)
 
 
-def pod_conditions(conditions: Any) -> list[Raw]:
-    return [
-        masked(each, _MESSAGES if _is_unschedulable(each) else _STATES)
-        for each in _mappings(conditions)
-    ]
+def _with_unschedulable_messages(usual: Fields, conditions: Any) -> list[Raw]:
+    return [masked(c, _MESSAGES if _is_unschedulable(c) else usual) for c in _mappings(conditions)]
 
 
-def binding_conditions(conditions: Any) -> list[Raw]:
-    return [
-        masked(each, _MESSAGES if _is_unschedulable(each) else REASONS)
-        for each in _mappings(conditions)
-    ]
+pod_conditions = partial(_with_unschedulable_messages, _STATES)
+binding_conditions = partial(_with_unschedulable_messages, REASONS)
 
 
 def workload_conditions(conditions: Any) -> list[Raw]:
@@ -48,10 +43,10 @@ def workload_conditions(conditions: Any) -> list[Raw]:
         for each in given
     )
     waiting = REASONS if may_quote else _MESSAGES
-    return [masked(each, waiting if _waits(each) else REASONS) for each in given]
+    return [masked(each, waiting if _lacks_quota(each) else REASONS) for each in given]
 
 
-def _waits(condition: Raw) -> bool:
+def _lacks_quota(condition: Raw) -> bool:
     return (condition.get("type"), condition.get("status")) == ("QuotaReserved", "False")
 
 

@@ -67,7 +67,7 @@ def merged(*masks: Mapping[str, Mask]) -> Fields:
 
 
 def fields_of(schema: type[Struct], *, strict: bool = False) -> Fields:
-    """The fields that a reader's schema declares. Those that it gives no type get a placeholder.
+    """The fields that a reader's schema declares. Those of type `Any` get a placeholder.
 
     Under `strict` so do unknown fields, for a reader that warns of them.
     """

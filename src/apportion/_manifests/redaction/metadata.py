@@ -12,16 +12,8 @@ from apportion._manifests.karmada.placements import write_placement
 from apportion._manifests.kueue import names, workloads
 from apportion._manifests.objects import CACHED_FROM, Metadata
 from apportion._manifests.pods import bound
-from apportion._manifests.redaction.masks import (
-    OTHERS,
-    REDACTED,
-    Fields,
-    fields_of,
-    masked,
-    placeholder,
-    scalar,
-    scalars,
-)
+from apportion._manifests.redaction import masks
+from apportion._manifests.redaction.masks import OTHERS, Fields, placeholder, scalar, scalars
 
 
 def _placement(text: Any) -> Any:
@@ -47,11 +39,11 @@ _ANNOTATIONS: Fields = {
 def _annotations(given: Any) -> Any:
     if not isinstance(given, dict):
         return placeholder(given)
-    # A misspelt one of ours gets a warning.
-    ours = {name: REDACTED for name in given if name.startswith(annotations.PREFIX)}
-    return ours | masked(given, _ANNOTATIONS)
+    # The names of all our annotations are kept, so that `plan` can warn of a misspelt one.
+    ours = {name: masks.REDACTED for name in given if name.startswith(annotations.PREFIX)}
+    return ours | masks.masked(given, _ANNOTATIONS)
 
 
 # A selector, in the cluster or in a what-if, may ask for any label.
 TEMPLATE_METADATA: Fields = {"labels": {OTHERS: scalar}, "annotations": _annotations}
-METADATA = fields_of(Metadata) | TEMPLATE_METADATA
+METADATA = masks.fields_of(Metadata) | TEMPLATE_METADATA

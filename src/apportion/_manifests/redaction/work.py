@@ -10,19 +10,9 @@ from apportion._manifests.jobs.registry import ALL_INTEGRATIONS, INTEGRATIONS
 from apportion._manifests.objects import GroupKind, group_of
 from apportion._manifests.pods import bound
 from apportion._manifests.pods.spec import PodSpec, Resources
+from apportion._manifests.redaction import masks
 from apportion._manifests.redaction.conditions import pod_conditions, states
-from apportion._manifests.redaction.masks import (
-    REDACTED,
-    Fields,
-    Mask,
-    at,
-    fields_of,
-    masked,
-    merged,
-    placeholder,
-    scalar,
-    scalars,
-)
+from apportion._manifests.redaction.masks import Fields, at, fields_of, merged, scalar, scalars
 from apportion._manifests.redaction.metadata import TEMPLATE_METADATA
 from apportion._manifests.values import LabelSelector
 
@@ -38,8 +28,8 @@ TEMPLATE: Fields = {"metadata": TEMPLATE_METADATA, "spec": POD_SPEC}
 
 def _components(components: Any) -> Any:
     if not isinstance(components, list):
-        return placeholder(components)
-    return [masked(each, _component_fields(each)) for each in components]
+        return masks.placeholder(components)
+    return [masks.masked(each, _component_fields(each)) for each in components]
 
 
 def _component_fields(component: Any) -> Fields:
@@ -60,18 +50,13 @@ def _component_fields(component: Any) -> Fields:
     return fields
 
 
-_ONLY_WARNED_ABOUT = (
-    "clusterSelector",
-    "podSpecOverrides",
-    "podTemplateOverrides",
-    "runtimePatches",
-    "volumeClaimTemplates",
-)
+_OVERRIDES = ("podSpecOverrides", "podTemplateOverrides", "runtimePatches")
 # By the last name in a path of `Integration.fields`. Any other names a template or a scalar.
 _BY_NAME: Fields = {
     **{name: POD_SPEC[name] for name in ("affinity", "nodeSelector", "tolerations")},
     **dict.fromkeys(("resources", "resourcesPerNode"), fields_of(Resources)),
-    **dict.fromkeys(_ONLY_WARNED_ABOUT, placeholder),
+    # These are only warned about.
+    **dict.fromkeys((*_OVERRIDES, "clusterSelector", "volumeClaimTemplates"), masks.placeholder),
     "components": _components,
     "metadata": TEMPLATE_METADATA,
     "selector": SELECTOR,
@@ -84,11 +69,11 @@ def _mask_of(path: str) -> Fields:
     return at(path, TEMPLATE if name.lower().endswith("template") else _BY_NAME.get(name, scalar))
 
 
-def _job_status(fields: Mask, status: Any) -> Any:
-    """Any status at all shows that Kueue's webhook has seen the job, so that is kept too."""
-    kept: Raw = masked(status, fields)
+def _job_status(fields: masks.Mask, status: Any) -> Any:
+    """A status that is not empty stays so, since it shows that Kueue's webhook saw the job."""
+    kept: Raw = masks.masked(status, fields)
     if isinstance(status, dict) and any(status.values()) and not any(kept.values()):
-        kept[REDACTED] = True
+        kept[masks.REDACTED] = True
     return kept
 
 

@@ -1,4 +1,4 @@
-"""What becomes of a job's Workloads and Pods once an overlay has changed the job."""
+"""A job's Workloads and Pods after a what-if has changed the job."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -36,14 +36,14 @@ def changes_pods(old: Job, new: Job) -> bool:
         return before != after
     # Kueue adds its flavor's selector to a job that it starts, which a user's copy lacks.
     return before.keys() != after.keys() or any(
-        replace(shape, claim=after[name].claim) != after[name] for name, shape in before.items()
+        replace(each, claim=after[name].claim) != after[name] for name, each in before.items()
     )
 
 
 def after_change(
     objects: WorkObjects, old: Job, new: Job, queueing: Queueing | None, env: Environment
 ) -> WorkObjects:
-    """The objects as they will be when Kubernetes and Kueue have caught up with the new job."""
+    """The objects as they will be when Kubernetes and Kueue have reconciled the new job."""
     restarted = objects.bare()
     if changes_pods(old, new):
         return restarted
@@ -52,7 +52,7 @@ def after_change(
         if new.suspended and not old.suspended:
             return restarted
         if new.pods < old.pods:
-            return replace(objects, pods=_kept(objects.pods, new))
+            return replace(objects, pods=_remaining_pods(objects.pods, new))
         return objects
     workloads, pods = list(objects.workloads.values()), objects.pods
     if (queueing.unit if queueing else new.integration.unit) == "job":
@@ -80,29 +80,29 @@ def without_outdated_pods(objects: WorkObjects, old: Job, new: Job) -> WorkObjec
 
 
 def unscheduled(binding: Binding) -> Binding:
-    """A job that runs to an end cannot be changed, only submitted again and placed anew."""
+    """The binding without its clusters. A batch job cannot be edited, only submitted again."""
     skip_reason = None if binding.skip_reason == "settled" else binding.skip_reason
     return replace(binding, previous=EMPTY, skip_reason=skip_reason)
 
 
-def _kept(pods: dict[str, PodObject], job: Job) -> dict[str, PodObject]:
+def _remaining_pods(pods: dict[str, PodObject], job: Job) -> dict[str, PodObject]:
     """The Pods that remain of a job that was scaled down.
 
     A StatefulSet deletes its highest ordinals. Other kinds delete their pending Pods, and then
-    thin out their fullest nodes.
+    those on the nodes that have most of them.
     """
-    if len(job.pod_sets) > 1:  # which of them shrank is left to their templates' counts
+    if len(job.pod_sets) > 1:  # the Pods that are missing are made again from the templates
         return {name: pod for name, pod in pods.items() if not pod.is_pending}
     active = [pod for pod in pods.values() if not pod.leaving]
     if job.obj.group_kind == STATEFUL_SET:
         active.sort(key=lambda pod: (len(pod.obj.name), pod.obj.name))
     else:
         active.sort(key=lambda pod: (pod.obj.meta.creation_timestamp, pod.obj.name))
-        turns: defaultdict[str, Iterator[int]] = defaultdict(count)
-        nth = {pod: (pod.is_pending, next(turns[pod.spec.node_name])) for pod in active}
+        counters: defaultdict[str, Iterator[int]] = defaultdict(count)
+        nth = {pod: (pod.is_pending, next(counters[pod.spec.node_name])) for pod in active}
         active.sort(key=nth.__getitem__)
-    shed = set(active[job.pods :])
-    return {name: pod for name, pod in pods.items() if pod not in shed}
+    deleted = set(active[job.pods :])
+    return {name: pod for name, pod in pods.items() if pod not in deleted}
 
 
 def _updated(

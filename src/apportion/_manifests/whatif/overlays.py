@@ -1,4 +1,4 @@
-"""What-ifs: laying changed objects over a dump, and taking nodes or clusters from it."""
+"""Applying a what-if to the input: first `--with`, and then `--without`."""
 
 from collections.abc import Iterable, Sequence
 
@@ -11,18 +11,18 @@ from apportion._manifests.fleet_objects import FleetObjects, by_cluster, identif
 from apportion._manifests.kueue.workloads import priority_class_of
 from apportion._manifests.objects import Object, Ref
 from apportion._manifests.whatif import removals
-from apportion._manifests.whatif.summaries import following_nodes
+from apportion._manifests.whatif.summaries import update_summaries
 from apportion._model.events import HUB
 
-# What the cluster, not the author, wrote.
+# Fields that the cluster writes, not the author. They are kept from the live object.
 _LIVE_METADATA = ("uid", "creationTimestamp", "generation", "resourceVersion")
 _LIVE_SPEC = {
     kinds.POD: ("nodeName",),
     kinds.VOLUME_CLAIM: ("volumeName",),
     **dict.fromkeys(kinds.BINDINGS, ("clusters",)),
 }
-_SYSTEM_MARKS = ("karmada.io/", "kubernetes.io/")
-# For these the status is the very thing that a what-if edits.
+_SYSTEM_DOMAINS = ("karmada.io/", "kubernetes.io/")
+# These have their capacity in the status, so a what-if may edit that too.
 _SIZED_BY_STATUS = (kinds.NODE, kinds.CLUSTER)
 
 
@@ -36,52 +36,41 @@ def overlay(
     replaced = dict(fleet_objects.replaced)
     changed, unnamed = identify(documents, fleet_objects)
     for obj in changed:
-        obj.cluster = obj.cluster or _home(fleet_objects, obj)
+        obj.cluster = obj.cluster or _cluster_of(fleet_objects, obj)
         live = objects.get(identity := (obj.cluster, obj.ref))
-        objects[identity] = _laid_over(live, obj) if live else obj
+        objects[identity] = _merged(live, obj) if live else obj
         replaced.setdefault(identity, live)
     _reprioritise(objects, changed)
     unnamed.update(fleet_objects.unnamed)
     edited = FleetObjects(by_cluster(objects.values()), unnamed, replaced)
-    stated = {
-        obj.name
-        for obj in changed
-        if obj.group_kind == kinds.CLUSTER and obj.at("status.resourceSummary")
-    }
-    edited = following_nodes(fleet_objects, edited, stated)
-    return following_nodes(edited, removals.without(edited, without), ()) if without else edited
+    clusters = (obj for obj in changed if obj.group_kind == kinds.CLUSTER)
+    stated = {obj.name for obj in clusters if obj.at("status.resourceSummary")}
+    edited = update_summaries(fleet_objects, edited, stated)
+    return update_summaries(edited, removals.without(edited, without), ()) if without else edited
 
 
-def _home(fleet_objects: FleetObjects, obj: Object) -> str:
+def _cluster_of(fleet_objects: FleetObjects, obj: Object) -> str:
     """An edit that names no cluster goes to the one that has the object, if only one has."""
-    homes = [
-        name
-        for name, cluster_objects in fleet_objects.clusters.items()
-        if cluster_objects.get(obj.ref)
-    ]
-    if len(homes) > 1 and HUB not in homes:
-        problem = f"is in the clusters {', '.join(homes)}; say which with --with NAME=PATH"
+    clusters = [name for name in fleet_objects.clusters if fleet_objects.get(name, obj.ref)]
+    if len(clusters) > 1 and HUB not in clusters:
+        problem = f"is in the clusters {', '.join(clusters)}; say which with --with NAME=PATH"
         raise obj.error("", problem)
-    return homes[0] if homes else HUB
+    return clusters[0] if clusters else HUB
 
 
-def _laid_over(live: Object, new: Object) -> Object:
+def _merged(live: Object, new: Object) -> Object:
     before, metadata = live.decode(Raw, "metadata"), new.decode(Raw, "metadata")
     metadata |= {name: before[name] for name in _LIVE_METADATA if name in before}
     if "ownerReferences" in before:
         metadata.setdefault("ownerReferences", before["ownerReferences"])
-    for field, old, given in (
-        ("labels", live.meta.labels, new.meta.labels),
-        ("annotations", live.meta.annotations, new.meta.annotations),
-    ):
-        if kept := {name: old[name] for name in old if any(m in name for m in _SYSTEM_MARKS)}:
+    for field in ("labels", "annotations"):
+        old, given = getattr(live.meta, field), getattr(new.meta, field)
+        if kept := {name: old[name] for name in old if any(d in name for d in _SYSTEM_DOMAINS)}:
             metadata[field] = kept | given
     raw = new.raw | {"metadata": metadata}
     if fields := _LIVE_SPEC.get(new.group_kind):
-        spec = live.decode(Raw, "spec")
-        raw["spec"] = {name: spec[name] for name in fields if name in spec} | new.decode(
-            Raw, "spec"
-        )
+        old, given = live.decode(Raw, "spec"), new.decode(Raw, "spec")
+        raw["spec"] = {name: old[name] for name in fields if name in old} | given
     if new.group_kind in _SIZED_BY_STATUS:
         raw["status"] = live.decode(Raw, "status") | new.decode(Raw, "status")
     else:
@@ -92,7 +81,7 @@ def _laid_over(live: Object, new: Object) -> Object:
 
 
 def _reprioritise(objects: dict[tuple[str, Ref], Object], changed: Iterable[Object]) -> None:
-    """Kueue carries a WorkloadPriorityClass's new value to the Workloads that name it."""
+    """Kueue copies a WorkloadPriorityClass's new value to the Workloads that name it."""
     values = {
         (obj.cluster, obj.kind, obj.name): obj.get(int, "value", 0)
         for obj in changed

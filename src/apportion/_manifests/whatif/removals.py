@@ -1,4 +1,4 @@
-"""Taking nodes and clusters from an input, so that what ran there is planned again."""
+"""Removing nodes and clusters from the input, so that what ran there is planned again."""
 
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
@@ -22,11 +22,12 @@ from apportion._model.outcome import node_name
 from apportion._model.selectors import HOSTNAME
 
 _OPTION = "--without"
+_Nodes = dict[str, Object]  # by name
 
 
 def without(fleet_objects: FleetObjects, arguments: Sequence[str]) -> FleetObjects:
     clusters: set[str] = set()
-    nodes: dict[str, dict[str, Object]] = {}
+    nodes: dict[str, _Nodes] = {}
     for argument in arguments:
         kind, _, name = argument.partition("/")
         if kind.lower() in ("cluster", "clusters") and name:
@@ -37,10 +38,10 @@ def without(fleet_objects: FleetObjects, arguments: Sequence[str]) -> FleetObjec
         else:
             raise InputError(f"expected node/NAME or cluster/NAME, got {argument!r}", field=_OPTION)
     objects = (
-        _off_clusters(obj, clusters) if clusters and obj.group_kind in kinds.BINDINGS else obj
-        for name, cluster_objects in fleet_objects.clusters.items()
+        _without_clusters(obj, clusters) if clusters and obj.group_kind in kinds.BINDINGS else obj
+        for name, given in fleet_objects.clusters.items()
         if name not in clusters
-        for obj in (_off_nodes(cluster_objects, nodes[name]) if name in nodes else cluster_objects)
+        for obj in (_without_nodes(given, nodes[name]) if name in nodes else given)
         if not (obj.group_kind == kinds.CLUSTER and obj.name in clusters)
     )
     return replace(fleet_objects, clusters=by_cluster(objects))
@@ -56,11 +57,8 @@ def find_cluster(fleet_objects: FleetObjects, name: str) -> str:
 
 def find_node(fleet_objects: FleetObjects, name: str) -> Object:
     """By `NAME`, or by `CLUSTER/NAME` as the plan has it."""
-    known = {
-        node_name(cluster, obj.name): obj
-        for cluster, cluster_objects in fleet_objects.clusters.items()
-        for obj in cluster_objects.of(kinds.NODE)
-    }
+    nodes = (obj for each in fleet_objects.clusters.values() for obj in each.of(kinds.NODE))
+    known = {node_name(obj.cluster, obj.name): obj for obj in nodes}
     found = [name] if name in known else [each for each, obj in known.items() if obj.name == name]
     if not found:
         raise _unknown("node", name, list(known))
@@ -76,21 +74,19 @@ def _unknown(kind: str, name: str, known: list[str]) -> InputError:
     return InputError(f"the input has no {kind} {name}{hint}", field=_OPTION)
 
 
-def _off_clusters(binding: Object, lost: set[str]) -> Object:
+def _without_clusters(binding: Object, lost: set[str]) -> Object:
     targets = binding.get(list[Raw], "spec.clusters", list[Raw]())
     kept = [each for each in targets if str(each.get("name")) not in lost]
     if len(kept) == len(targets):
         return binding
-    marks = {
-        name: text for name, text in binding.meta.annotations.items() if name != APPLIED_PLACEMENT
-    }
-    moved = binding.with_part("spec", clusters=kept).with_part("metadata", annotations=marks)
-    return replace(moved, meta=replace(binding.meta, annotations=marks))
+    others = {name: t for name, t in binding.meta.annotations.items() if name != APPLIED_PLACEMENT}
+    updated = binding.with_part("spec", clusters=kept).with_part("metadata", annotations=others)
+    return replace(updated, meta=replace(binding.meta, annotations=others))
 
 
-def _off_nodes(cluster_objects: ClusterObjects, lost: dict[str, Object]) -> Iterator[Object]:
-    """Pods of lost nodes wait for another. Work that a topology tied to them queues again."""
-    requeued, unbound = _tied_to(cluster_objects, lost)
+def _without_nodes(cluster_objects: ClusterObjects, lost: _Nodes) -> Iterator[Object]:
+    """The nodes' Pods become pending, and Workloads that were assigned to them lose their quota."""
+    requeued, unbound = _assigned_to(cluster_objects, lost)
     for obj in cluster_objects:
         if obj.group_kind == kinds.NODE and obj.name in lost:
             if len(lost) == len(cluster_objects.of(kinds.NODE)) and obj.name == min(lost):
@@ -106,12 +102,12 @@ def _off_nodes(cluster_objects: ClusterObjects, lost: dict[str, Object]) -> Iter
 
 
 def _emptied(node: Object) -> Object:
-    """A cluster keeps one useless node: having none left is not the same as showing none."""
+    """A node without capacity. It stays, since an input without Nodes means that they are unknown."""
     empty = node.with_part("status", allocatable={"pods": 0}, conditions=None)
     return empty.with_part("spec", taints=None, unschedulable=None)
 
 
-def _tied_to(cluster_objects: ClusterObjects, lost: dict[str, Object]) -> tuple[set[Ref], set[Ref]]:
+def _assigned_to(cluster_objects: ClusterObjects, lost: _Nodes) -> tuple[set[Ref], set[Ref]]:
     """The Workloads whose topology assignment names a lost node, and their Pods."""
     hosts = {obj.meta.labels.get(HOSTNAME, obj.name) for obj in lost.values()}
     env = Environment(cluster_objects, [])
@@ -119,8 +115,8 @@ def _tied_to(cluster_objects: ClusterObjects, lost: dict[str, Object]) -> tuple[
     for obj in cluster_objects.of(kinds.WORKLOAD):
         workload = read_workload(obj, env)
         for each in workload.admission.assignments if workload and workload.admission else ():
-            by_host = each.domains and each.domains.levels[-1:] == (HOSTNAME,)
-            rows = each.domains.counts if each.domains and by_host else ()
+            domains = each.domains
+            rows = domains.counts if domains and domains.levels[-1:] == (HOSTNAME,) else ()
             if any(values[-1] in hosts for values, _ in rows):
                 workloads.add(obj.ref)
     index = OwnerIndex(HUB, Policies(()), ObjectReader(), None)

@@ -1,4 +1,4 @@
-"""Keeping a Cluster's summary in step with the nodes that a what-if adds, resizes or takes away."""
+"""Updating a Cluster's resource summary for the nodes that a what-if adds, resizes or removes."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -13,39 +13,34 @@ from apportion._manifests.objects import Object
 from apportion._model.quantities import Amounts, format_amounts
 
 
-def following_nodes(
+def update_summaries(
     before: FleetObjects, after: FleetObjects, stated: Collection[str]
 ) -> FleetObjects:
-    """`after`, with each summary moved by the change in its nodes, unless it was `stated` anew."""
-    moved = {
-        obj.name: _moved(obj, growth)
+    """`after`, with its summaries updated. Those of the `stated` clusters are left as given."""
+    updated = {
+        obj.name: _updated(obj, changes)
         for cluster_objects in after.clusters.values()
         for obj in cluster_objects.of(kinds.CLUSTER)
-        if obj.name not in stated and (growth := _growth(before, after, obj.name))
+        if obj.name not in stated and (changes := _node_changes(before, after, obj.name))
     }
-    if not moved:
-        return after
-    objects = (
-        moved[obj.name] if obj.group_kind == kinds.CLUSTER and obj.name in moved else obj
-        for obj in after
-    )
-    return replace(after, clusters=by_cluster(objects))
+    objects = (updated.get(o.name, o) if o.group_kind == kinds.CLUSTER else o for o in after)
+    return replace(after, clusters=by_cluster(objects)) if updated else after
 
 
-def _growth(before: FleetObjects, after: FleetObjects, cluster: str) -> dict[str, int]:
-    growth: Counter[str] = Counter()
-    for one, other, count in ((after, before, growth.update), (before, after, growth.subtract)):
+def _node_changes(before: FleetObjects, after: FleetObjects, cluster: str) -> dict[str, int]:
+    changes: Counter[str] = Counter()
+    for one, other, count in ((after, before, changes.update), (before, after, changes.subtract)):
         for obj in one.clusters[cluster].of(kinds.NODE) if cluster in one.clusters else ():
             if other.get(cluster, obj.ref) is not obj:
                 count(read_node(obj, []).allocatable)
-    return {name: amount for name, amount in growth.items() if amount}
+    return {name: amount for name, amount in changes.items() if amount}
 
 
-def _moved(cluster: Object, growth: dict[str, int]) -> Object:
-    held = karmada.read_cluster(cluster).allocatable
-    if held is None:
+def _updated(cluster: Object, changes: dict[str, int]) -> Object:
+    old = karmada.read_cluster(cluster).allocatable
+    if old is None:
         return cluster
-    totals = {name: max(held.get(name, 0) + growth.get(name, 0), 0) for name in held | growth}
+    totals = {name: max(old.get(name, 0) + changes.get(name, 0), 0) for name in old | changes}
     summary = cluster.decode(Raw, "status.resourceSummary")
     # The models count the old nodes. Without them, the summary and the nodes themselves decide.
     kept = {name: value for name, value in summary.items() if name != "allocatableModelings"}
