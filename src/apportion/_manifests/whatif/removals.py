@@ -102,7 +102,7 @@ def _without_nodes(cluster_objects: ClusterObjects, lost: _Nodes) -> Iterator[Ob
 
 
 def _emptied(node: Object) -> Object:
-    """A node without capacity. It stays, since an input without Nodes means that they are unknown."""
+    """A node without capacity. One must stay, since showing no Nodes means they are unknown."""
     empty = node.with_part("status", allocatable={"pods": 0}, conditions=None)
     return empty.with_part("spec", taints=None, unschedulable=None)
 
