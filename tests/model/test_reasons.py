@@ -1,5 +1,7 @@
 """The `reason` tags are part of the plan document, so no rename may change one."""
 
+from string import Formatter
+
 import apportion._engine  # noqa: F401 (it imports every stage's reasons)
 from apportion._model.reasons import Reason
 
@@ -25,3 +27,11 @@ def test_the_tags_are_the_released_ones():
     ours = [each for each in subclasses(Reason) if each.__module__.startswith("apportion.")]
     public = [each for each in ours if not each.__name__.startswith("_")]
     assert {each.__struct_config__.tag for each in public} == set(TAGS.split())
+
+
+def test_a_message_names_only_fields_of_its_reason():
+    with_message = [each for each in subclasses(Reason) if each.MESSAGE]
+    assert with_message
+    for each in with_message:
+        named = {name for _, name, _, _ in Formatter().parse(each.MESSAGE) if name}
+        assert named <= set(each.__struct_fields__), each

@@ -26,18 +26,13 @@ def _listed(names: tuple[str, ...], between: str = ", ") -> str:
 
 
 class Deactivated(Reason, frozen=True, tag="deactivated"):
-    def heading(self) -> str:
-        return "deactivated"
-
-    def __str__(self) -> str:
-        return "it is deactivated (spec.active is false)"
+    HEADING = "deactivated"
+    MESSAGE = "it is deactivated (spec.active is false)"
 
 
 class IncompletePodGroup(Reason, frozen=True, tag="incomplete-pod-group"):
+    HEADING = "pod group is incomplete"
     absent_pods: int
-
-    def heading(self) -> str:
-        return "pod group is incomplete"
 
     def __str__(self) -> str:
         lacks = counted(self.absent_pods, "Pod")
@@ -45,35 +40,24 @@ class IncompletePodGroup(Reason, frozen=True, tag="incomplete-pod-group"):
 
 
 class NotManaged(Reason, frozen=True, tag="not-managed"):
-    def heading(self) -> str:
-        return "not managed"
-
-    def __str__(self) -> str:
-        return "it is of a kind that apportion cannot start and stop"
+    HEADING = "not managed"
+    MESSAGE = "it is of a kind that apportion cannot start and stop"
 
 
 class NotRequeued(Reason, frozen=True, tag="evicted"):
-    def heading(self) -> str:
-        return "evicted"
-
-    def __str__(self) -> str:
-        return "it was evicted, and has not been queued again"
+    HEADING = "evicted"
+    MESSAGE = "it was evicted, and has not been queued again"
 
 
 class BackingOff(Reason, frozen=True, tag="backing-off"):
-    def heading(self) -> str:
-        return "backing off"
-
-    def __str__(self) -> str:
-        return "it was evicted, and is not queued again until its requeueState.requeueAt"
+    HEADING = "backing off"
+    MESSAGE = "it was evicted, and is not queued again until its requeueState.requeueAt"
 
 
 class NoLocalQueue(Reason, frozen=True, tag="no-local-queue"):
+    HEADING = "no such LocalQueue"
     namespace: str
     local_queue: str
-
-    def heading(self) -> str:
-        return "no such LocalQueue"
 
     def __str__(self) -> str:
         if not self.local_queue:
@@ -82,63 +66,46 @@ class NoLocalQueue(Reason, frozen=True, tag="no-local-queue"):
 
 
 class LocalQueueStopped(Reason, frozen=True, tag="local-queue-stopped"):
+    HEADING = "LocalQueue is stopped"
+    MESSAGE = "LocalQueue {local_queue} is stopped ({stop_policy})"
     local_queue: str
     stop_policy: str
 
-    def heading(self) -> str:
-        return "LocalQueue is stopped"
-
-    def __str__(self) -> str:
-        return f"LocalQueue {self.local_queue} is stopped ({self.stop_policy})"
-
 
 class ClusterQueueInactive(Reason, frozen=True, tag="cluster-queue-inactive"):
+    MESSAGE = "ClusterQueue {cluster_queue} {detail}"
     cluster_queue: str
     condition: str
     detail: str = field(name="trouble")
 
     def heading(self) -> str:
-        return (
-            "no such ClusterQueue" if self.condition == "NotFound" else "ClusterQueue is inactive"
-        )
-
-    def __str__(self) -> str:
-        return f"ClusterQueue {self.cluster_queue} {self.detail}"
+        is_missing = self.condition == "NotFound"
+        return "no such ClusterQueue" if is_missing else "ClusterQueue is inactive"
 
 
 class NamespaceNotSelected(Reason, frozen=True, tag="namespace-not-selected"):
+    HEADING = "namespace is not selected"
     cluster_queue: str
     namespace: str
     selector: str | None
 
-    def heading(self) -> str:
-        return "namespace is not selected"
-
     def __str__(self) -> str:
-        queue = f"ClusterQueue {self.cluster_queue}"
+        problem = f"selects namespaces with {self.selector}, which {self.namespace} is not"
         if self.selector is None:
-            return (
-                f"{queue} has no namespaceSelector, so it selects no namespace ({{}} selects all)"
-            )
-        return f"{queue} selects namespaces with {self.selector}, which {self.namespace} is not"
+            problem = "has no namespaceSelector, so it selects no namespace ({} selects all)"
+        return f"ClusterQueue {self.cluster_queue} {problem}"
 
 
 class AdmissionCheckFailed(Reason, frozen=True, tag="check-failed"):
+    HEADING = "an admission check failed"
+    MESSAGE = "admission check {check} is in state {state}"
     check: str
     state: str
 
-    def heading(self) -> str:
-        return "an admission check failed"
-
-    def __str__(self) -> str:
-        return f"admission check {self.check} is in state {self.state}"
-
 
 class AwaitingChecks(Reason, frozen=True, tag="awaiting-checks"):
+    HEADING = "waiting for admission checks"
     checks: tuple[str, ...]
-
-    def heading(self) -> str:
-        return "waiting for admission checks"
 
     def __str__(self) -> str:
         return f"it holds quota, and starts once these checks are Ready: {', '.join(self.checks)}"
@@ -158,12 +125,10 @@ class ResourceNotCovered(Reason, frozen=True, tag="resource-not-covered"):
 
 
 class NoMatchingFlavor(Reason, frozen=True, tag="no-matching-flavor"):
+    HEADING = "no flavor matches"
     cluster_queue: str
     pod_set: str
     mismatches: tuple[tuple[str, str], ...] = field(name="obstacles")  # each flavor, and why
-
-    def heading(self) -> str:
-        return "no flavor matches"
 
     def __str__(self) -> str:
         causes = _listed(tuple(f"{flavor} {why}" for flavor, why in self.mismatches), "; ")
@@ -209,26 +174,22 @@ class ExceedsQuota(_Shortage, frozen=True, tag="exceeds-quota"):
 
 
 class NoCapacityOrQuota(Reason, frozen=True, tag="no-room-or-quota"):
+    MESSAGE = "{capacity}; besides, {quota}"
     capacity: Reason = field(name="room")
     quota: ShortOfQuota
 
     def heading(self) -> str:
         return f"{self.capacity.heading()}, and quota is short too"
 
-    def __str__(self) -> str:
-        return f"{self.capacity}; besides, {self.quota}"
-
 
 class NoTopologyFit(Reason, frozen=True, tag="no-topology-fit"):
+    HEADING = "no room in the topology"
     pod_set: str
     flavor: str
     level: str  # if all the pods must be in one of its domains
     pods: int
     most: int
     when_empty: bool  # it would not fit even if no admitted work ran
-
-    def heading(self) -> str:
-        return "no room in the topology"
 
     def __str__(self) -> str:
         where = f" in one {self.level}" if self.level else ""
@@ -238,11 +199,9 @@ class NoTopologyFit(Reason, frozen=True, tag="no-topology-fit"):
 
 
 class NoSingleTopology(Reason, frozen=True, tag="no-single-topology"):
+    HEADING = "no single topology"
     pod_set: str
     flavors: tuple[str, ...]
-
-    def heading(self) -> str:
-        return "no single topology"
 
     def __str__(self) -> str:
         found = f"gets {_listed(self.flavors)}" if self.flavors else "asks for nothing from one"
@@ -250,33 +209,23 @@ class NoSingleTopology(Reason, frozen=True, tag="no-single-topology"):
 
 
 class BehindHead(Reason, frozen=True, tag="behind-head"):
+    HEADING = "behind blocked work"
+    MESSAGE = "it waits behind {head}, which blocks ClusterQueue {cluster_queue}"
     cluster_queue: str
     head: str
-
-    def heading(self) -> str:
-        return "behind blocked work"
-
-    def __str__(self) -> str:
-        return f"it waits behind {self.head}, which blocks ClusterQueue {self.cluster_queue}"
 
 
 class WouldDelayHead(Reason, frozen=True, tag="would-delay-head"):
+    HEADING = "could delay a reserved start"
+    MESSAGE = "it fits now, but could delay {head}, which is ahead in {cluster_queue}"
     cluster_queue: str
     head: str
 
-    def heading(self) -> str:
-        return "could delay a reserved start"
-
-    def __str__(self) -> str:
-        return f"it fits now, but could delay {self.head}, which is ahead in {self.cluster_queue}"
-
 
 class QuotaSetAside(Reason, frozen=True, tag="quota-held-back"):
+    HEADING = "quota is held back for other work"
     holder: str
     cluster_queue: str  # the holder's
-
-    def heading(self) -> str:
-        return "quota is held back for other work"
 
     def __str__(self) -> str:
         holder = f"{self.holder}, which waits in ClusterQueue {self.cluster_queue}"
@@ -284,30 +233,24 @@ class QuotaSetAside(Reason, frozen=True, tag="quota-held-back"):
 
 
 class AwaitingVictims(Reason, frozen=True, tag="awaiting-victims"):
+    HEADING = "waiting for preempted work to stop"
     victims: tuple[str, ...]
-
-    def heading(self) -> str:
-        return "waiting for preempted work to stop"
 
     def __str__(self) -> str:
         return f"it starts once this preempted work has stopped: {_listed(self.victims)}"
 
 
 class PreemptionWouldLoop(Reason, frozen=True, tag="preemption-would-loop"):
+    HEADING = "preempting would loop"
     spared: tuple[str, ...]
-
-    def heading(self) -> str:
-        return "preempting would loop"
 
     def __str__(self) -> str:
         return f"preempting {_listed(self.spared)} would go round in a loop, so what runs is kept"
 
 
 class FlavorScanLoops(Reason, frozen=True, tag="flavor-scan-loops"):
+    HEADING = "no flavors fit all pod sets"
     cluster_queue: str
-
-    def heading(self) -> str:
-        return "no flavors fit all pod sets"
 
     def __str__(self) -> str:
         scan = f"the scan of {self.cluster_queue}'s flavors goes round"
@@ -315,10 +258,6 @@ class FlavorScanLoops(Reason, frozen=True, tag="flavor-scan-loops"):
 
 
 class AwaitingTurn(Reason, frozen=True, tag="awaiting-turn"):
+    HEADING = "waiting for its turn"
+    MESSAGE = "it could be admitted, and waits for its next turn in {cluster_queue}"
     cluster_queue: str
-
-    def heading(self) -> str:
-        return "waiting for its turn"
-
-    def __str__(self) -> str:
-        return f"it could be admitted, and waits for its next turn in {self.cluster_queue}"

@@ -13,11 +13,10 @@ V = TypeVar("V")
 
 
 class Journal:
-    __slots__ = ("_depth", "_inverses", "recording")
+    __slots__ = ("_inverses", "recording")
 
     def __init__(self) -> None:
         self.recording = False
-        self._depth = 0
         self._inverses: list[tuple[Callable[..., object], tuple[Any, ...]]] = []
 
     def transaction(self) -> "Transaction":
@@ -47,25 +46,6 @@ class Journal:
         """The target, to set a field on: `journal.edit(node).ready = True`. Do not keep it."""
         return cast(T, _RecordingSetter(self, target)) if self.recording else target
 
-    def _begin(self) -> int:
-        self._depth += 1
-        self.recording = True
-        return len(self._inverses)
-
-    def _end(self, undo_to: int | None) -> None:
-        depth, inverses = self._depth - 1, self._inverses
-        try:
-            if undo_to is not None:
-                # Inverses run as if no transaction were open, so they may open their own.
-                self._depth, self._inverses, self.recording = 0, [], False
-                while len(inverses) > undo_to:
-                    inverse, arguments = inverses.pop()
-                    inverse(*arguments)
-        finally:
-            self._depth, self._inverses, self.recording = depth, inverses, depth > 0
-            if not depth:
-                inverses.clear()
-
 
 class _RecordingSetter:
     """Sets a target's fields, and records their old values. Reads go through, for `+=`."""
@@ -88,14 +68,15 @@ class _RecordingSetter:
 
 
 class Transaction:
-    __slots__ = ("_committed", "_journal", "_mark")
+    __slots__ = ("_committed", "_is_nested", "_journal", "_mark")
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._committed = False
 
     def __enter__(self) -> Self:
-        self._mark = self._journal._begin()
+        self._mark, self._is_nested = len(self._journal._inverses), self._journal.recording
+        self._journal.recording = True
         return self
 
     def commit(self) -> None:
@@ -103,4 +84,15 @@ class Transaction:
         self._committed = True
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        self._journal._end(None if self._committed and not error_type else self._mark)
+        journal, inverses = self._journal, self._journal._inverses
+        try:
+            if error_type or not self._committed:
+                # Inverses run as if no transaction were open, so they may open their own.
+                journal._inverses, journal.recording = [], False
+                while len(inverses) > self._mark:
+                    inverse, arguments = inverses.pop()
+                    inverse(*arguments)
+        finally:
+            journal._inverses, journal.recording = inverses, self._is_nested
+            if not self._is_nested:
+                inverses.clear()

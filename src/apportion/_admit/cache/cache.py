@@ -1,7 +1,6 @@
 """All that the admit stage knows, and the changes that events and decisions make to it."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -9,23 +8,10 @@ from apportion._admit.cache import preemption_history
 from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
 from apportion._admit.cache.dirty import DirtySet
 from apportion._admit.cache.hierarchy import Hierarchy, set_entry
-from apportion._admit.cache.workload import (
-    IN_QUEUE,
-    LocalQueueKey,
-    WorkloadInfo,
-    failed_checks,
-    initial_state,
-    queued_state,
-    reserved_state,
-)
+from apportion._admit.cache.workload import IN_QUEUE, LocalQueueKey, WorkloadInfo, reserved_state
 from apportion._admit.fit_checker import FitChecker
 from apportion._admit.requests import AssignedQuota, RequestsCache, Usage
-from apportion._admit.topology.flavor import (
-    DomainUsage,
-    TopologyCache,
-    TopologyUsage,
-    topology_usage,
-)
+from apportion._admit.topology.flavor import TopologyCache, TopologyUsage, admitted_usage
 from apportion._model.frozen import FrozenMap, Labels
 from apportion._model.journal import Journal
 from apportion._model.lifecycle import WorkloadState, transition
@@ -134,8 +120,8 @@ class Cache:
         old, old_reservation = self.workloads.get(workload.key), self.reservations.get(workload.key)
         if old and _is_up_to_date(old, old_reservation, workload):
             return
-        state = initial_state(workload, None if old_reservation else old)
-        info = WorkloadInfo(workload, self._requests.get(workload.pod_sets), state)
+        waiting = None if old_reservation else old
+        info = WorkloadInfo(workload, self._requests.get(workload.pod_sets), waiting)
         reservation = self._read_admission(info, workload.admission) if workload.admission else None
         keeps_quota = old is not None and self._replace(old, info, reservation)
         self.journal.put(self.workloads, info.key, info)
@@ -164,7 +150,7 @@ class Cache:
         transition(self.journal, info, WorkloadState.EVICTING)  # if it stopped without an eviction
         if workload.admission or workload.checks:
             # Checks that had passed must pass again for the next reservation.
-            failed = FrozenMap(failed_checks(workload))
+            failed = FrozenMap(info.failed_checks())
             workload = replace(workload, admission=None, evicting=False, checks=failed)
             self.journal.edit(info).workload = workload
         if requeue:
@@ -217,7 +203,7 @@ class Cache:
         self._dequeue(info)
         journal, local = self.journal, self.local_queues.get(info.local_queue)
         is_open = local is not None and local.stop_policy == "None"
-        transition(journal, info, queued_state(info, is_open))
+        transition(journal, info, info.queued_state(is_open))
         if not (local and is_open and info.workload.active):
             return None
         queue = self.hierarchy.queue(local.cluster_queue)
@@ -278,7 +264,7 @@ class Cache:
         queue = self.hierarchy.queue(admission.cluster_queue)
         quota = AssignedQuota(_without_reclaimable(admission.assignments, info.workload))
         queue.node.ensure_quotas(quota.usage)
-        in_topology = tuple(_topology_usage(admission, info.workload))
+        in_topology = tuple(admitted_usage(admission, info.workload.pod_sets))
         return QuotaReservation(info, queue, admission, quota, in_topology)
 
     def _free(self, reservation: QuotaReservation) -> None:
@@ -311,16 +297,6 @@ def _effect(reservation: QuotaReservation) -> tuple[object, ...]:
     info = reservation.info
     terms = reservation.is_evicting, info.workload.managed, info.workload.max_run_time, info.rank
     return reservation.queue, reservation.usage, reservation.topology_usage, terms
-
-
-def _topology_usage(admission: Admission, workload: Workload) -> Iterator[DomainUsage]:
-    for given in admission.assignments:
-        for pod_set in workload.pod_sets:
-            if given.domains and pod_set.name == given.pod_set:
-                # Only one of its flavors has a topology, but they may not have been read yet.
-                flavors = sorted(set(given.flavors.values()))
-                usage = [u for f in flavors for u in topology_usage(f, pod_set, given.domains)]
-                yield from dict.fromkeys(usage)
 
 
 def _without_reclaimable(

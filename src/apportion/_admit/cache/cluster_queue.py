@@ -23,7 +23,10 @@ from apportion._model.lifecycle import WorkloadState
 from apportion._model.queues import ClusterQueue
 from apportion._model.workloads import Admission
 
+# The reason of a false Active condition, and what follows the queue's name in a sentence.
+Inactive = tuple[str, str]
 BY_END = attrgetter("end")
+_CandidateKind = tuple[bool, frozenset[FlavorResource]]  # whether it is evicting, and what it uses
 _NO_GROUPS = ResourceGroups(())
 _EVICTING = WorkloadState.EVICTING
 
@@ -121,8 +124,7 @@ class ClusterQueueState:
     def __init__(self, name: str, journal: Journal) -> None:
         self.name = name
         self.spec = ClusterQueue(name)
-        # The reason of a false Active condition, and what follows the queue's name in a sentence.
-        self.inactive: tuple[str, str] | None = ("NotFound", "does not exist")
+        self.inactive: Inactive | None = ("NotFound", "does not exist")
         self.can_preempt = False
         self.resource_groups = _NO_GROUPS
         self.node = ResourceNode(name)
@@ -130,10 +132,7 @@ class ClusterQueueState:
         self.pending = PendingQueue(journal)
         self.generation = 0  # counts admissions and releases, which outdate a `LastAssignment`
         self.reservations: dict[str, QuotaReservation] = {}
-        # Lists in rank order, by whether their workloads are being evicted and by what they use.
-        self.preemption_candidates: dict[
-            tuple[bool, frozenset[FlavorResource]], list[QuotaReservation]
-        ] = {}
+        self.preemption_candidates: dict[_CandidateKind, list[QuotaReservation]] = {}  # by rank
         self.ending: list[QuotaReservation] = []  # those with a maximum run time, soonest first
         self.backfill: BackfillReservation | None = None  # cached only under `--atomic`
         self.local_queues: dict[LocalQueueKey, LocalQueueUsage] = defaultdict(LocalQueueUsage)

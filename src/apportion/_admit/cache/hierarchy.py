@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from apportion._admit.cache.cluster_queue import ClusterQueueState, CohortTree
+from apportion._admit.cache.cluster_queue import ClusterQueueState, CohortTree, Inactive
 from apportion._admit.cache.quota import NodeQuotas, ResourceNode, quotas_of, update_subtree_quota
 from apportion._admit.requests import GroupFlavors, Levels, ResourceGroups
 from apportion._model.errors import InputWarning
@@ -236,7 +236,7 @@ class Hierarchy:
         topology = self.topologies.get(self.flavors[name].topology)
         return self.flavors[name], topology.levels if topology else ()
 
-    def _why_inactive(self, spec: ClusterQueue | None) -> tuple[str, str] | None:
+    def _why_inactive(self, spec: ClusterQueue | None) -> Inactive | None:
         if spec is None:
             return "NotFound", "does not exist"
         names, checks = _flavor_names(spec), [rule.name for rule in spec.checks]

@@ -1,7 +1,7 @@
 """The usage of ClusterQueues, LocalQueues and Cohorts, as their status reports it."""
 
 from apportion._admit.cache.cache import Cache
-from apportion._admit.cache.cluster_queue import ClusterQueueState, LocalQueueUsage
+from apportion._admit.cache.cluster_queue import ClusterQueueState, Inactive, LocalQueueUsage
 from apportion._admit.cache.fair_sharing import weighted_share
 from apportion._admit.cache.hierarchy import Hierarchy
 from apportion._admit.cache.quota import ResourceNode, quotas_of
@@ -75,11 +75,7 @@ def _share(hierarchy: Hierarchy, node: ResourceNode) -> int | None:
 
 
 def _status(
-    nominal: Usage,
-    used: LocalQueueUsage,
-    parent: str,
-    share: int | None,
-    inactive: tuple[str, str] | None,
+    nominal: Usage, used: LocalQueueUsage, parent: str, share: int | None, inactive: Inactive | None
 ) -> QueueUsage:
     rows = []
     for fr, amount in nominal.items():

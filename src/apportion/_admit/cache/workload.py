@@ -27,13 +27,14 @@ class WorkloadInfo:
     """A put that changes the Workload makes a new one. Only `transition` changes `state`."""
 
     def __init__(
-        self, workload: Workload, requests: WorkloadRequests, state: WorkloadState
+        self, workload: Workload, requests: WorkloadRequests, waiting: "WorkloadInfo | None"
     ) -> None:
+        """`waiting` is the workload's old record, if that had no quota."""
         self.workload = workload
         self.key = workload.key
         self.local_queue: LocalQueueKey = (workload.namespace, workload.queue)
         self.requests = requests
-        self.state = state
+        self.state = _initial_state(workload, waiting)
         self.queued_at = workload.created if workload.queued_at is None else workload.queued_at
         self.rank = (-workload.priority, self.queued_at, workload.uid, self.key)  # lowest first
         self.pending_in: str | None = None  # the ClusterQueue whose status counts it as pending
@@ -48,32 +49,29 @@ class WorkloadInfo:
     def is_preempting(self) -> bool:
         return self.state is WorkloadState.PREEMPTING
 
+    def failed_checks(self) -> dict[str, str]:
+        """The admission checks that turned it down, with their states."""
+        return {name: s for name, s in self.workload.checks.items() if s in ("Retry", "Rejected")}
 
-def initial_state(workload: Workload, waiting: WorkloadInfo | None) -> WorkloadState:
-    """The state of a workload that is put. `waiting` is its old record, if that had no quota."""
-    if workload.admission:
-        return WorkloadState.EVICTING if workload.evicting else reserved_state(workload.admission)
-    if waiting is None or waiting.state is WorkloadState.EVICTED:
-        return WorkloadState.UNQUEUED
-    return waiting.state
+    def queued_state(self, has_local_queue: bool) -> WorkloadState:
+        """The state that it should have without quota. A stopped LocalQueue counts as none."""
+        workload = self.workload
+        if not workload.active:
+            return WorkloadState.UNQUEUED if workload.absent_pods else WorkloadState.DEACTIVATED
+        if workload.requeue_at is not None:
+            return WorkloadState.BACKOFF
+        if not (has_local_queue and workload.managed) or (workload.checks and self.failed_checks()):
+            return WorkloadState.UNQUEUED
+        return self.state if self.state in IN_QUEUE else WorkloadState.PENDING
 
 
 def reserved_state(admission: Admission) -> WorkloadState:
     return WorkloadState.QUOTA_RESERVED if admission.awaited_checks else WorkloadState.ADMITTED
 
 
-def queued_state(info: WorkloadInfo, has_local_queue: bool) -> WorkloadState:
-    """The state for a workload without quota. A stopped LocalQueue counts as none."""
-    workload = info.workload
-    if not workload.active:
-        return WorkloadState.UNQUEUED if workload.absent_pods else WorkloadState.DEACTIVATED
-    if workload.requeue_at is not None:
-        return WorkloadState.BACKOFF
-    if not (has_local_queue and workload.managed) or (workload.checks and failed_checks(workload)):
+def _initial_state(workload: Workload, waiting: WorkloadInfo | None) -> WorkloadState:
+    if workload.admission:
+        return WorkloadState.EVICTING if workload.evicting else reserved_state(workload.admission)
+    if waiting is None or waiting.state is WorkloadState.EVICTED:
         return WorkloadState.UNQUEUED
-    return info.state if info.state in IN_QUEUE else WorkloadState.PENDING
-
-
-def failed_checks(workload: Workload) -> dict[str, str]:
-    """The admission checks that turned a workload down, with their states."""
-    return {name: s for name, s in workload.checks.items() if s in ("Retry", "Rejected")}
+    return waiting.state

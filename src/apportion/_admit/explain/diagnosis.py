@@ -6,7 +6,7 @@ from apportion._admit import reasons
 from apportion._admit.cache.cache import Cache
 from apportion._admit.cache.cluster_queue import ClusterQueueState, CohortTree
 from apportion._admit.cache.pending import EquivalenceClass
-from apportion._admit.cache.workload import WorkloadInfo, failed_checks
+from apportion._admit.cache.workload import WorkloadInfo
 from apportion._admit.explain.shortages import no_fit_reason, simple_shortage
 from apportion._admit.flavors.assigner import FlavorAssigner
 from apportion._admit.flavors.nomination import PREEMPT, Nomination
@@ -36,26 +36,22 @@ class Diagnosis:
         equals = queue.pending.class_of.get(info) if queue else None
         if not (queue and equals) or queue.inactive or not cache.selects_namespace(queue, info):
             return self._why_not_queued(info, queue)
-        head = queue.pending.head()
         fit_key = cache.fit_checker.equivalence_key(info.workload) if cache.fit_checker else None
-        key = (equals, info is head, fit_key)
-        reason = self._reasons.get(key)
-        if reason is None:
-            ahead = None if info is head or equals in queue.pending.inadmissible else head
-            reason = self._reasons[key] = self._why_queued(info, queue, equals, ahead)
+        key = (equals, info is queue.pending.head(), fit_key)
+        if (reason := self._reasons.get(key)) is None:
+            reason = self._reasons[key] = self._why_queued(info, queue)
         return reason
 
     def _why_not_queued(self, info: WorkloadInfo, queue: ClusterQueueState | None) -> Reason:
         workload = info.workload
         if info.state in (WorkloadState.QUOTA_RESERVED, WorkloadState.ADMITTED):
-            return reasons.AwaitingChecks(
-                self._cache.reservations[info.key].admission.awaited_checks
-            )
+            admission = self._cache.reservations[info.key].admission
+            return reasons.AwaitingChecks(admission.awaited_checks)
         if workload.absent_pods:
             return reasons.IncompletePodGroup(workload.absent_pods)
         if not workload.active:
             return reasons.Deactivated()
-        if failed := failed_checks(workload):
+        if failed := info.failed_checks():
             return reasons.AdmissionCheckFailed(*min(failed.items()))
         local = self._cache.local_queues.get(info.local_queue)
         if local is None:
@@ -74,13 +70,9 @@ class Diagnosis:
         text = None if selector is None else str(selector)
         return reasons.NamespaceNotSelected(queue.name, workload.namespace, text)
 
-    def _why_queued(
-        self,
-        info: WorkloadInfo,
-        queue: ClusterQueueState,
-        equals: EquivalenceClass,
-        ahead: WorkloadInfo | None,
-    ) -> Reason:
+    def _why_queued(self, info: WorkloadInfo, queue: ClusterQueueState) -> Reason:
+        equals, head = queue.pending.class_of[info], queue.pending.head()
+        ahead = None if info is head or equals in queue.pending.inadmissible else head
         first = info if info is queue.pending.sticky_workload else equals.members[0]
         found = self._if_alone(first, queue)
         if isinstance(found, Reason):
@@ -121,9 +113,8 @@ class Diagnosis:
         nomination, min_counts = assigner.assign(), info.requests.min_counts
         if nomination.succeeds and nomination.has_quota():
             return nomination
-        least = (
-            nomination if nomination.counts == min_counts else assigner.assign_flavors(min_counts)
-        )
+        is_least = nomination.counts == min_counts
+        least = nomination if is_least else assigner.assign_flavors(min_counts)
         return no_fit_reason(least) or nomination
 
     def _with_capacity(

@@ -107,10 +107,8 @@ class _FactsBuilder:
         self._assigner.may_preempt &= reservation is None
 
     def pod_sets(self) -> tuple[PodSetQuotaFacts, ...]:
-        pod_sets, assigned = (
-            self._info.workload.pod_sets,
-            {a.pod_set: a.count for a in self._assigned},
-        )
+        pod_sets = self._info.workload.pod_sets
+        assigned = {each.pod_set: each.count for each in self._assigned}
         pairs = zip(pod_sets, self._info.requests.counts, strict=True)
         counts = tuple(min(count, assigned.get(each.name, count)) for each, count in pairs)
         own_usage = self._reservation.usage if self._reservation else {}

@@ -6,13 +6,7 @@ from math import inf
 
 from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
 from apportion._admit.cache.quota import ResourceNode
-from apportion._admit.preemption.preemptor import (
-    IN_CLUSTER_QUEUE,
-    RECLAMATION,
-    WHILE_BORROWING,
-    Preemptor,
-    Victims,
-)
+from apportion._admit.preemption.preemptor import PreemptionReason, Preemptor, Victims
 
 # Kueue's classes of candidates, in order. Another queue's are of the first class if, below the
 # common cohort, the preemptor's side of the tree stays within its quota.
@@ -41,8 +35,8 @@ class ClassicalPreemptor(Preemptor):
     def attempts(self) -> Iterator[tuple[bool, Iterable[QuotaReservation]]]:
         return ((may_borrow, self._candidates(may_borrow)) for may_borrow in self._plan_attempts())
 
-    def reason_to_evict(self, candidate: QuotaReservation) -> str:
-        return self._reason(candidate) if self._is_preemptible(candidate.queue) else ""
+    def reason_to_evict(self, candidate: QuotaReservation) -> PreemptionReason | None:
+        return self._reason(candidate) if self._is_preemptible(candidate.queue) else None
 
     def _plan_attempts(self) -> Iterator[bool]:
         """Find the sources, and yield for each attempt whether the preemptor may borrow in it."""
@@ -160,10 +154,10 @@ class ClassicalPreemptor(Preemptor):
         priority, threshold = self.info.workload.priority, self.policy.max_priority_while_borrowing
         return priority if threshold is None else min(priority, threshold + 1)
 
-    def _reason(self, candidate: QuotaReservation) -> str:
+    def _reason(self, candidate: QuotaReservation) -> PreemptionReason:
         kind = self._sources[candidate.queue][0]
         if kind == _SAME_QUEUE:
-            return IN_CLUSTER_QUEUE
+            return "InClusterQueue"
         if kind == _PRIORITY and candidate.priority < self._limit_while_borrowing():
-            return WHILE_BORROWING
-        return RECLAMATION
+            return "InCohortReclaimWhileBorrowing"
+        return "InCohortReclamation"

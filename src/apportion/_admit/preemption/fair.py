@@ -6,16 +6,11 @@ from heapq import merge
 from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
 from apportion._admit.cache.fair_sharing import ZERO_SHARE, Share, dominant_resource_share
 from apportion._admit.cache.quota import ResourceNode
-from apportion._admit.preemption.preemptor import (
-    FAIR_SHARING,
-    IN_CLUSTER_QUEUE,
-    RECLAMATION,
-    Preemptor,
-    Victims,
-)
+from apportion._admit.preemption.preemptor import PreemptionReason, Preemptor, Victims
 from apportion._admit.requests import Usage
 from apportion._model.queues import AdmitSettings, ShareStrategy
 
+_Run = Iterator[QuotaReservation]  # a queue's candidates, in order
 _NextCandidates = dict[ResourceNode, QuotaReservation]  # by ClusterQueue
 
 
@@ -26,6 +21,7 @@ class FairPreemptor(Preemptor):
     _own_child: dict[ResourceNode | None, ResourceNode]  # of each cohort on that path
     _shares: dict[ResourceNode, Share | None]
     _victims: Victims
+    _retries: _NextCandidates  # the first that the first strategy refused in each queue
 
     def victims(self) -> Victims:
         runs = {queue.node: self._candidates(queue) for queue in self._sources()}
@@ -33,11 +29,9 @@ class FairPreemptor(Preemptor):
         if not firsts:
             return {}
         self._reset_shares()
-        self._victims = {}
-        retries: _NextCandidates = {}
-        if self._run_first_strategy(firsts, runs, retries) or (
-            len(self._strategies) > 1 and self._run_second_strategy(retries)
-        ):
+        self._victims, self._retries = {}, {}
+        fits = self._run_first_strategy(firsts, runs)
+        if fits or (len(self._strategies) > 1 and self._run_second_strategy()):
             return self.fill_back(self._victims, True)
         self.restore(self._victims)
         return {}
@@ -45,18 +39,19 @@ class FairPreemptor(Preemptor):
     def attempts(self) -> Iterator[tuple[bool, Iterable[QuotaReservation]]]:
         yield True, merge(*map(self._candidates, self._sources()), key=self._order)
 
-    def reason_to_evict(self, candidate: QuotaReservation) -> str:
+    def reason_to_evict(self, candidate: QuotaReservation) -> PreemptionReason | None:
         if candidate.queue is self.queue:
-            return IN_CLUSTER_QUEUE
+            return "InClusterQueue"
         self._reset_shares()
         node = candidate.queue.node
         while node not in self._path:
             if self._borrowed_share(node) is None or node.parent is None:
-                return ""
+                return None
             node = node.parent
         if self._is_within_nominal():
-            return RECLAMATION
-        return FAIR_SHARING if any(self._allows(s, candidate) for s in self._strategies) else ""
+            return "InCohortReclamation"
+        is_allowed = any(self._allows(strategy, candidate) for strategy in self._strategies)
+        return "InCohortFairSharing" if is_allowed else None
 
     @property
     def _strategies(self) -> tuple[ShareStrategy, ...]:
@@ -68,27 +63,22 @@ class FairPreemptor(Preemptor):
         queues = self.queue.tree.active_queues.values()
         return [q for q in queues if q is self.queue or q.node.is_borrowing(self.lacking)]
 
-    def _candidates(self, queue: ClusterQueueState) -> Iterator[QuotaReservation]:
+    def _candidates(self, queue: ClusterQueueState) -> _Run:
         runs = self.candidates_in(queue)
         return runs[0] if len(runs) == 1 else iter(merge(*runs, key=self._order))
 
     def _order(self, candidate: QuotaReservation) -> tuple[bool, bool, tuple[int, float, str, str]]:
         return not candidate.is_evicting, candidate.queue is self.queue, candidate.rank
 
-    def _run_first_strategy(
-        self,
-        firsts: _NextCandidates,
-        runs: dict[ResourceNode, Iterator[QuotaReservation]],
-        retries: _NextCandidates,
-    ) -> bool:
-        """Returns whether the preemptor fits. Each queue's first refusal goes into `retries`."""
-        is_within_nominal = self._is_within_nominal()
+    def _run_first_strategy(self, firsts: _NextCandidates, runs: dict[ResourceNode, _Run]) -> bool:
+        """Returns whether the preemptor fits."""
+        reclaims = self._is_within_nominal()
+        in_cohort: PreemptionReason = "InCohortReclamation" if reclaims else "InCohortFairSharing"
         for node in self._target_queues(firsts):
             victim: QuotaReservation | None = firsts.pop(node)
-            reason = IN_CLUSTER_QUEUE if node is self.queue.node else RECLAMATION
-            if victim and reason == RECLAMATION and not is_within_nominal:
-                reason = FAIR_SHARING
-                victim = self._first_allowed(victim, runs[node], retries)
+            reason = "InClusterQueue" if node is self.queue.node else in_cohort
+            if victim and reason == "InCohortFairSharing":
+                victim = self._first_allowed(victim, runs[node])
             if victim:
                 if self._evict(victim, reason):
                     return True
@@ -96,13 +86,11 @@ class FairPreemptor(Preemptor):
                     firsts[node] = following
         return False
 
-    def _first_allowed(
-        self, first: QuotaReservation, rest: Iterator[QuotaReservation], retries: _NextCandidates
-    ) -> QuotaReservation | None:
+    def _first_allowed(self, first: QuotaReservation, rest: _Run) -> QuotaReservation | None:
         strategy = self._strategies[0]
         if self._allows(strategy, first):
             return first
-        retries.setdefault(first.queue.node, first)
+        self._retries.setdefault(first.queue.node, first)
         ours, theirs = self._below_common_cohort(first.queue.node)
         if strategy == "LessThanInitialShare" or self._share(ours) > self._share(theirs):
             return None  # the answer is the same for every candidate
@@ -113,15 +101,16 @@ class FairPreemptor(Preemptor):
             refused = candidate.usage
         return None
 
-    def _run_second_strategy(self, retries: _NextCandidates) -> bool:
+    def _run_second_strategy(self) -> bool:
         """Each queue may lose one more workload, if its share is still above the preemptor's."""
-        for node in self._target_queues(retries):
-            victim = retries.pop(node)
-            if self._allows("LessThanInitialShare", victim) and self._evict(victim, FAIR_SHARING):
+        for node in self._target_queues(self._retries):
+            victim = self._retries.pop(node)
+            is_allowed = self._allows("LessThanInitialShare", victim)
+            if is_allowed and self._evict(victim, "InCohortFairSharing"):
                 return True
         return False
 
-    def _evict(self, victim: QuotaReservation, reason: str) -> bool:
+    def _evict(self, victim: QuotaReservation, reason: PreemptionReason) -> bool:
         """Returns whether the preemptor now fits."""
         self._victims[victim] = reason
         self.add_usage(victim, -1)

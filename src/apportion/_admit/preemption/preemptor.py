@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
 from math import inf
+from typing import Literal
 
 from apportion._admit.cache.cache import Cache
 from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
@@ -11,21 +12,19 @@ from apportion._admit.cache.workload import WorkloadInfo
 from apportion._admit.requests import FlavorResource, Usage
 from apportion._model.queues import Preemption
 
-IN_CLUSTER_QUEUE = "InClusterQueue"
-RECLAMATION = "InCohortReclamation"
-WHILE_BORROWING = "InCohortReclaimWhileBorrowing"
-FAIR_SHARING = "InCohortFairSharing"
-
-Victims = dict[QuotaReservation, str]  # with Kueue's reason, in the order that they were chosen
+PreemptionReason = Literal[
+    "InClusterQueue", "InCohortReclamation", "InCohortReclaimWhileBorrowing", "InCohortFairSharing"
+]
+Victims = dict[QuotaReservation, PreemptionReason]  # in the order that they were chosen
 
 
-def policy_text(policy: Preemption, reason: str) -> str:
+def policy_text(policy: Preemption, reason: PreemptionReason) -> str:
     """The setting of the preemptor's queue that allows an eviction for this reason."""
-    if reason == IN_CLUSTER_QUEUE:
+    if reason == "InClusterQueue":
         return f"withinClusterQueue: {policy.within_queue}"
-    if reason == WHILE_BORROWING:
+    if reason == "InCohortReclaimWhileBorrowing":
         return f"borrowWithinCohort: {policy.while_borrowing}"
-    fair = " with fair sharing" if reason == FAIR_SHARING else ""
+    fair = " with fair sharing" if reason == "InCohortFairSharing" else ""
     return f"reclaimWithinCohort: {policy.reclaim}{fair}"
 
 
@@ -60,8 +59,8 @@ class Preemptor(ABC):
         """For a search in another order: whether each attempt may borrow, and its candidates."""
 
     @abstractmethod
-    def reason_to_evict(self, candidate: QuotaReservation) -> str:
-        """Why a candidate may be evicted at the current usage, or "" if it may not."""
+    def reason_to_evict(self, candidate: QuotaReservation) -> PreemptionReason | None:
+        """Why a candidate may be evicted at the current usage, or None if it may not."""
 
     def fits(self, may_borrow: bool) -> bool:
         node = self.queue.node

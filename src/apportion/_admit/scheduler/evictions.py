@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from apportion._admit.cache.cache import Cache
 from apportion._admit.cache.cluster_queue import QuotaReservation
-from apportion._admit.cache.workload import failed_checks
 from apportion._admit.scheduler.cycle import CycleResult
 from apportion._model.lifecycle import WorkloadState
 from apportion._model.pauses import Pausing
@@ -41,7 +40,7 @@ def _eviction_cause(cache: Cache, reservation: QuotaReservation) -> tuple[str, s
     info, spec = reservation.info, reservation.queue.spec
     if not info.workload.active:
         return "Deactivated", "active: false"
-    if info.workload.checks and (failed := failed_checks(info.workload)):
+    if info.workload.checks and (failed := info.failed_checks()):
         return "AdmissionCheck", ": ".join(min(failed.items()))
     # Hold lets an admitted workload run on, but cancels a mere quota reservation.
     evicts = ("HoldAndDrain",) if info.state is WorkloadState.ADMITTED else ("Hold", "HoldAndDrain")

@@ -5,12 +5,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from apportion._admit.requests import Counts, FlavorCandidates, FlavorChoice
-from apportion._admit.topology.flavor import (
-    TopologyCache,
-    TopologyFlavor,
-    TopologyUsage,
-    topology_usage,
-)
+from apportion._admit.topology.flavor import TopologyCache, TopologyFlavor, TopologyUsage, usage_of
 from apportion._model.workloads import TopologyAssignment
 
 
@@ -48,13 +43,13 @@ def assign_topology(
     fit = TopologyFit()
     for name, at, flavor in sorted(pod_sets):
         for earlier in fit.usage:
-            flavor.add_usage(earlier, 1, simulate_empty=simulate_empty)
-        domains = flavor.assign(candidates.pod_sets[at], counts[at], simulate_empty=simulate_empty)
+            flavor.add_usage(earlier, 1, simulate_empty)
+        domains = flavor.assign(candidates.pod_sets[at], counts[at], simulate_empty)
         for earlier in fit.usage:
-            flavor.add_usage(earlier, -1, simulate_empty=simulate_empty)
+            flavor.add_usage(earlier, -1, simulate_empty)
         if isinstance(domains, int):
             return TopologyFailure(at, (name,), domains)
-        usage = topology_usage(name, candidates.pod_sets[at], domains)
+        usage = usage_of(name, candidates.pod_sets[at], domains)
         fit.domains[at] = domains
         fit.usage += usage
         fit.flavors += [flavor] * len(usage)

@@ -4,7 +4,7 @@ Nodes, pods and usage are only stored until a flavor with a topology needs them.
 `TopologyFlavor` then follows every change and every undo, so it is never journaled itself.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from apportion._model.pods import Pod, PodRequirements
 from apportion._model.quantities import PODS, total
 from apportion._model.queues import Flavor
 from apportion._model.selectors import HOSTNAME
-from apportion._model.workloads import PodSet, TopologyAssignment
+from apportion._model.workloads import Admission, PodSet, TopologyAssignment
 
 _HOSTS = ""  # the scope of usage on hosts, which all flavors share
 
@@ -36,11 +36,21 @@ class DomainUsage(NamedTuple):
 TopologyUsage = tuple[DomainUsage, ...]
 
 
-def topology_usage(flavor: str, pod_set: PodSet, domains: TopologyAssignment) -> TopologyUsage:
+def usage_of(flavor: str, pod_set: PodSet, domains: TopologyAssignment) -> TopologyUsage:
     each = PodRequirements(pod_set.template.requirements.requests)
     if domains.levels[-1:] == (HOSTNAME,):
         return tuple(DomainUsage(_HOSTS, leaf[-1:], each, pods) for leaf, pods in domains.counts)
     return tuple(DomainUsage(flavor, leaf, each, pods) for leaf, pods in domains.counts)
+
+
+def admitted_usage(admission: Admission, pod_sets: tuple[PodSet, ...]) -> Iterator[DomainUsage]:
+    for given in admission.assignments:
+        for pod_set in pod_sets:
+            if given.domains and pod_set.name == given.pod_set:
+                # Only one of its flavors has a topology, but they may not have been read yet.
+                flavors = sorted(set(given.flavors.values()))
+                usage = [u for f in flavors for u in usage_of(f, pod_set, given.domains)]
+                yield from dict.fromkeys(usage)
 
 
 class TopologyFlavor:
@@ -76,7 +86,7 @@ class TopologyFlavor:
             self._live.reserve(row, pod.template.requirements, sign)
             self._empty.reserve(row, pod.template.requirements, sign)
 
-    def add_usage(self, usage: DomainUsage, sign: int, *, simulate_empty: bool = False) -> None:
+    def add_usage(self, usage: DomainUsage, sign: int, simulate_empty: bool = False) -> None:
         if usage.scope == self._scope and (row := self._row_of_leaf.get(usage.leaf)):
             table = self._empty if simulate_empty else self._live
             table.reserve(row, usage.requirements, sign * usage.pods)
@@ -88,9 +98,7 @@ class TopologyFlavor:
         requests = usage.requirements.requests.items()
         return all(row.free.get(name, 0) >= n * usage.pods for name, n in requests if name != PODS)
 
-    def assign(
-        self, pod_set: PodSet, count: int, *, simulate_empty: bool
-    ) -> TopologyAssignment | int:
+    def assign(self, pod_set: PodSet, count: int, simulate_empty: bool) -> TopologyAssignment | int:
         """Domains for the pods, or else the most pods that would fit."""
         pod = PodRequirements(pod_set.template.requirements.requests)
         if self._by_host:
@@ -101,9 +109,8 @@ class TopologyFlavor:
         if (most := self._tree.max_pods(fits, pod_set.topology)) < count:
             return most
         assigned = self._tree.assign(fits, pod_set.topology, count).items()
-        return TopologyAssignment(
-            self._levels, tuple(sorted((self._leaves[at], n) for at, n in assigned))
-        )
+        counts = tuple(sorted((self._leaves[at], pods) for at, pods in assigned))
+        return TopologyAssignment(self._levels, counts)
 
 
 def _is_in_flavor(node: Node, flavor: Flavor, levels: Levels) -> bool:
