@@ -6,7 +6,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 from apportion._files import read_text
-from apportion._simulation.requests import BUILT_IN_POLICIES, ReplicaModel, simulate_requests
+from apportion._simulation.requests.policies import BUILT_IN_POLICIES
+from apportion._simulation.requests.replay import simulate_requests
+from apportion._simulation.requests.replica import ReplicaModel
 from benchmarks.rig import shared
 
 MOONCAKE = "mooncake_conversation_trace.jsonl.gz"

@@ -14,15 +14,18 @@ from apportion._files.text import STDIN, display_name
 from apportion._manifests import FleetObjects, collect, overlay
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.events import HUB
-from apportion._simulation import requests, traces
-from apportion._simulation.requests.policies import PolicySpec
+from apportion._simulation.requests.measures import RequestResults
+from apportion._simulation.requests.policies import BUILT_IN_POLICIES, PolicySpec
+from apportion._simulation.requests.replay import simulate_requests
+from apportion._simulation.requests.replica import ReplicaModel
+from apportion._simulation.requests.traces import is_request_trace
 from apportion._simulation.results import JobResults, RunResult
 from apportion._simulation.scenario import build_scenario
 from apportion._simulation.simulator import Simulator
 from apportion._simulation.statistics import summarise_run
-from apportion._simulation.traces import JobTrace
-
-_TABLE_SUFFIXES = (".csv", ".tsv")
+from apportion._simulation.traces.generator import is_generator, read_generator
+from apportion._simulation.traces.jobs import JobTrace
+from apportion._simulation.traces.tables import is_job_table, read_job_table
 
 
 class SimulationInputs(Struct):
@@ -61,8 +64,8 @@ def simulate_jobs(
     inventories = [_edited(fleet_objects, variant.edits) for variant in variants]
     warnings: set[InputWarning] = set()
 
-    def simulate(variant: Variant, index: int) -> RunResult:
-        scenario = build_scenario(inventories[index], inputs.traces, variant.settings)
+    def simulate(variant: Variant, inventory: FleetObjects) -> RunResult:
+        scenario = build_scenario(inventory, inputs.traces, variant.settings)
         simulator = Simulator(scenario, variant.options, variant.settings)
         if progress:
             phase = f"Simulating {variant.name}, {len(scenario.arrivals):,} workloads; arrived"
@@ -73,29 +76,23 @@ def simulate_jobs(
             warnings.update(cluster.admitter.warnings() if cluster.has_queues else ())
         return summarise_run(variant.name, simulator, variant.settings)
 
-    runs = tuple(simulate(variant, index) for index, variant in enumerate(variants))
-    return JobResults(runs), sorted(warnings)
+    return JobResults(tuple(map(simulate, variants, inventories))), sorted(warnings)
 
 
-def simulate_requests(
-    inputs: SimulationInputs,
-    variant: Variant,
-    compared: Sequence[str],
-    model: requests.ReplicaModel,
-) -> requests.RequestResults:
+def simulate_request_trace(
+    inputs: SimulationInputs, variant: Variant, compared: Sequence[str], model: ReplicaModel
+) -> RequestResults:
     """Replay the trace. `compared` names built-in policies or configs to run after the default."""
-    (file, text), settings = inputs.requests[0], variant.settings
+    (file, text), load, seed = inputs.requests[0], variant.settings.load, variant.settings.seed
     policies = {name: _policy(name) for name in ("default", *compared)} if compared else None
-    return requests.simulate_requests(
-        text, policies, model=model, load=settings.load, seed=settings.seed, file=file
-    )
+    return simulate_requests(text, policies, model=model, load=load, seed=seed, file=file)
 
 
 def _edited(fleet_objects: FleetObjects, edits: Edits) -> FleetObjects:
     """The objects with the edits applied. Here `--with` may also name a CSV of nodes."""
     tables = [path for path in edits.overlays if _is_table(path)]
     for path in tables:
-        trace = traces.read_job_table(read_text(path), path)
+        trace = read_job_table(read_text(path), path)
         if trace.jobs:
             raise InputError("holds jobs, and --with takes only nodes or manifests", file=path)
         fleet_objects = overlay(fleet_objects, [(HUB, node) for node in trace.objects], ())
@@ -108,28 +105,24 @@ def _add(inputs: SimulationInputs, path: str, *, is_trace: bool) -> None:
     is_file = path != STDIN and _is_file(path)
     if is_file or (is_trace and not Path(path).is_dir()):
         file, text = display_name(path), read_text(path)
-        if requests.is_request_trace(text):
+        if is_request_trace(text):
             inputs.requests.append((file, text))
             return
-        if (
-            _is_table(path)
-            or traces.is_job_table(text)
-            or (is_trace and not _may_be_manifests(text))
-        ):
-            inputs.traces.append(traces.read_job_table(text, file))
+        if _is_table(path) or is_job_table(text) or (is_trace and not _may_be_manifests(text)):
+            inputs.traces.append(read_job_table(text, file))
             return
         if not is_file:
             raise InputError("is no CSV or request trace; name manifests as a PATH", file=file)
         del text
     for cluster, document in read([path]):
-        if traces.is_generator(document):
-            inputs.traces.append(traces.read_generator(document))
+        if is_generator(document):
+            inputs.traces.append(read_generator(document))
         else:
             inputs.documents.append((cluster, document))
 
 
 def _is_table(path: str) -> bool:
-    return path.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES)
+    return path.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
 
 
 def _is_file(path: str) -> bool:
@@ -144,10 +137,10 @@ def _may_be_manifests(text: str) -> bool:
 
 
 def _policy(name: str) -> PolicySpec:
-    if name in requests.BUILT_IN_POLICIES:
+    if name in BUILT_IN_POLICIES:
         return name
     if not _is_file(name):
-        known = requests.BUILT_IN_POLICIES
+        known = BUILT_IN_POLICIES
         problem = f"expected a config file or one of {', '.join(known)}, got {name[:60]!r}"
         raise InputError(problem + likely(name, known), field="--compare")
     values = [document.value for document in read_documents(name)]

@@ -10,7 +10,7 @@ from apportion._cli import console, options
 from apportion._model.errors import InputError
 
 if TYPE_CHECKING:
-    from apportion._simulation.requests import RequestResults
+    from apportion._simulation.requests.measures import RequestResults
     from apportion._simulation.results import JobResults
 
 _FOR_BOTH = ("load", "seed")  # the options that apply to requests as well as to jobs
@@ -122,7 +122,7 @@ def simulate(
     starved = False
     with console.working() as progress:
         from apportion._api import simulations, variants
-        from apportion._simulation.requests import ReplicaModel
+        from apportion._simulation.requests.replica import ReplicaModel
 
         first = variants.baseline(changes)
         with console.loading():
@@ -132,7 +132,7 @@ def simulate(
                 raise InputError("applies to jobs, not to requests", field=f"--{job_options[0]}")
             progress.begin("Simulating")
             model = ReplicaModel(**replica_options)
-            measured = simulations.simulate_requests(sources, first, compare or (), model)
+            measured = simulations.simulate_request_trace(sources, first, compare or (), model)
             result = _present_requests(measured, output)
         else:
             if replica_options:

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from apportion._report.document import Json
-from apportion._simulation.requests import RequestResults
+from apportion._simulation.requests.measures import RequestResults
 from apportion._simulation.results import JobResults
 
 VERSION = 1

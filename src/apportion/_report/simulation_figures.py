@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from apportion._model.durations import format_duration
 from apportion._model.quantities import CPU, GPU, MEMORY
 from apportion._model.text import counted
-from apportion._simulation.requests import RequestResults
+from apportion._simulation.requests.measures import RequestResults
 from apportion._simulation.results import Basis, RunResult, Utilisation, WaitStats
 
 Better = Literal["lower", "higher"] | None

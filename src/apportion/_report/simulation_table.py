@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from apportion._model.durations import format_duration
 from apportion._report import simulation_figures as figures
 from apportion._report.terminal import Page
-from apportion._simulation.requests import RequestResults
+from apportion._simulation.requests.measures import RequestResults
 from apportion._simulation.results import JobResults, RunResult, WaitStats
 
 _GROUPS, _STARVED = 12, 5

@@ -21,7 +21,7 @@ from harness.machine import shared
 
 @cache
 def requests_of(name):
-    return read_trace(read_text(shared(f"data/traces/{name}"))).requests
+    return read_trace(read_text(shared(f"data/traces/{name}")))[1]
 
 
 def run(name, policy):

@@ -1,12 +1,15 @@
 import json
-import math
 from random import Random
 
 import msgspec
 import pytest
 
+from apportion._api import simulations
+from apportion._api.variants import baseline
 from apportion._model.errors import InputError
-from apportion._simulation.requests import BUILT_IN_POLICIES, ReplicaModel, simulate_requests
+from apportion._simulation.requests.policies import BUILT_IN_POLICIES
+from apportion._simulation.requests.replay import simulate_requests
+from apportion._simulation.requests.replica import ReplicaModel
 from tests.route.builders import config
 
 
@@ -98,11 +101,8 @@ def test_a_seed_fixes_the_run():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"load": 0}, "load: expected"),
-        ({"load": math.nan}, "load: expected"),
         ({"replicas": 0}, "replicas: expected 1 to"),
         ({"max_running": 0}, "max running: expected 1 to"),
-        ({"policy": "best"}, "policy only: expected a config or one of default"),
         ({"policy": config("nope")}, "policy only: .*unsupported plugin type nope"),
         ({"policy": config("prefill-filter")}, "policy only: its filters keep no replica"),
     ],
@@ -110,3 +110,15 @@ def test_a_seed_fixes_the_run():
 def test_a_bad_option_is_named(options, message):
     with pytest.raises(InputError, match=message):
         run(PAPER, **options)
+
+
+@pytest.mark.parametrize("load", ["0", "nan"])
+def test_a_bad_load_is_named(load):
+    with pytest.raises(InputError, match="--load: expected"):
+        baseline([("load", load)])
+
+
+def test_an_unknown_policy_is_named(save):
+    inputs = simulations.read_inputs([save(PAPER)])
+    with pytest.raises(InputError, match="--compare: expected a config file or one of default"):
+        simulations.simulate_request_trace(inputs, baseline(), ["best"], ReplicaModel())

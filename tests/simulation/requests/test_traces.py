@@ -5,8 +5,8 @@ from random import Random
 import pytest
 
 from apportion._model.errors import InputError
-from apportion._simulation.requests import is_request_trace, simulate_requests
-from apportion._simulation.requests.traces import TracedRequest, read_trace
+from apportion._simulation.requests.replay import simulate_requests
+from apportion._simulation.requests.traces import TracedRequest, is_request_trace, read_trace
 
 AZURE = (
     "TIMESTAMP,ContextTokens,GeneratedTokens\r\n"
@@ -37,9 +37,8 @@ MOONCAKE = "".join(json.dumps(record) + "\n" for record in RECORDS)
 )
 def test_an_azure_trace_reads_alike_however_it_was_saved(text):
     assert is_request_trace(text)
-    trace = read_trace(text)
-    assert trace.format == "azure"
-    assert trace.requests == [TracedRequest(0, 1200, 40), TracedRequest(2.5, 300, 7)]
+    expected = [TracedRequest(0, 1200, 40), TracedRequest(2.5, 300, 7)]
+    assert read_trace(text) == ("azure", expected)
 
 
 @pytest.mark.parametrize(
@@ -55,9 +54,8 @@ def test_an_azure_trace_reads_alike_however_it_was_saved(text):
 )
 def test_a_mooncake_trace_reads_alike_however_it_was_saved(text):
     assert is_request_trace(text)
-    trace = read_trace(text)
-    assert trace.format == "mooncake"
-    assert trace.requests == [TracedRequest(0, 600, 5, (0, 1)), TracedRequest(2.5, 1024, 9, (0, 2))]
+    expected = [TracedRequest(0, 600, 5, (0, 1)), TracedRequest(2.5, 1024, 9, (0, 2))]
+    assert read_trace(text) == ("mooncake", expected)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from apportion._report.html import charts
 from apportion._report.html.comparison import Cell, compared
 from apportion._report.html.data_table import Column, HtmlRow, Number, data_table
 from apportion._report.html.page import render
-from apportion._simulation.requests import RequestResults
+from apportion._simulation.requests.measures import RequestResults
 
 _MOST_BARS = 32
 _COLUMNS = (

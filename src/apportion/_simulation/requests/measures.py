@@ -37,19 +37,18 @@ class RequestResults(Struct, frozen=True, rename="camel"):
     caveat: str = CAVEAT
 
 
-def measure(policy: str, routed_requests: Sequence[RoutedRequest], replicas: int) -> PolicyResult:
-    waits = np.array([routed.wait for routed in routed_requests])
+def measure(policy: str, routed: Sequence[RoutedRequest], replicas: int) -> PolicyResult:
+    waits = np.array([each.wait for each in routed])
     percentiles = tuple(np.percentile(waits, range(101)).round(6).tolist())
-    served = np.bincount([routed.replica for routed in routed_requests], minlength=replicas)
-    blocks = sum(routed.request.blocks for routed in routed_requests)
-    tokens = sum(routed.request.prompt_tokens for routed in routed_requests)
+    mean = round(float(waits.mean()), 6)
+    served = np.bincount([each.replica for each in routed], minlength=replicas)
+    blocks = sum(each.request.blocks for each in routed)
+    tokens = sum(each.request.prompt_tokens for each in routed)
     return PolicyResult(
         policy=policy,
-        time_to_first_token=LatencyStats(
-            round(float(waits.mean()), 6), percentiles[50], percentiles[99], percentiles
-        ),
-        block_hit_rate=sum(routed.hit_blocks for routed in routed_requests) / max(blocks, 1),
-        token_hit_rate=sum(routed.hit_tokens for routed in routed_requests) / max(tokens, 1),
+        time_to_first_token=LatencyStats(mean, percentiles[50], percentiles[99], percentiles),
+        block_hit_rate=sum(each.hit_blocks for each in routed) / max(blocks, 1),
+        token_hit_rate=(tokens - sum(each.uncached_tokens for each in routed)) / max(tokens, 1),
         requests_by_replica=tuple(served.tolist()),
         busiest_over_mean=float(served.max() / served.mean()),
     )

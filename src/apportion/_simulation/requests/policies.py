@@ -1,40 +1,31 @@
 """Routing policies for a replay: the real picker, and simple ones to compare it with."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from hashlib import blake2b
 from random import Random
 from typing import Any
 
-from msgspec import Struct
-
 from apportion._model.errors import InputError
 from apportion._route.picker import Pick, Picker
 from apportion._route.values import BYTES_PER_TOKEN, Endpoint, NoEndpoint, Request
-from apportion._simulation.requests.replica import Replica, ReplicaModel
+from apportion._simulation.requests.replica import Replica
 from apportion._simulation.requests.traces import BLOCK_TOKENS, TracedRequest
 
-# The name of a built-in policy, or an EndpointPickerConfig.
-PolicySpec = str | Mapping[str, Any]
+Config = Mapping[str, Any]  # an EndpointPickerConfig
+PolicySpec = str | Config  # text names a built-in policy
 
 _BLOCK_BYTES = BLOCK_TOKENS * BYTES_PER_TOKEN
 _DIGEST_BYTES = 16
 
 
-class PolicyContext(Struct, frozen=True):
-    """The replicas that a policy chooses between, and the seed of its tie-breaks."""
-
-    model: ReplicaModel
-    replicas: Sequence[Replica]
-    seed: int
-
-
 class RoutingPolicy:
     """Chooses a replica for each request. Both are identified by their index."""
 
-    def __init__(self, context: PolicyContext) -> None:
-        self.replicas = context.replicas
-        self.seed = context.seed
-        self._random = Random(context.seed)
+    def __init__(self, replicas: Sequence[Replica], seed: int) -> None:
+        self.replicas = replicas
+        self.seed = seed
+        self._random = Random(seed)
 
     def choose(self, number: int, request: TracedRequest) -> int:
         raise NotImplementedError
@@ -75,8 +66,7 @@ class LeastBacklog(RoutingPolicy):
 
     def choose(self, number: int, request: TracedRequest) -> int:
         def cost(replica: Replica) -> float:
-            own = replica.prefill_seconds(request, replica.hit_blocks(request))
-            return replica.backlog_seconds(request.arrival) + 4 * own
+            return replica.backlog_seconds(request.arrival) + 4 * replica.prefill_seconds(request)
 
         return self.least(cost)
 
@@ -85,14 +75,14 @@ class PickerPolicy(RoutingPolicy):
     """The real picker. If `scraped`, it gets exact metrics before each pick; if not, none."""
 
     def __init__(
-        self, context: PolicyContext, config: Mapping[str, Any] | None, scraped: bool
+        self, replicas: Sequence[Replica], seed: int, config: Config | None, scraped: bool = True
     ) -> None:
-        super().__init__(context)
+        super().__init__(replicas, seed)
         self._scraped = scraped
-        self._cache_tokens = context.model.cache_blocks * BLOCK_TOKENS
+        self._cache_tokens = replicas[0].model.cache_blocks * BLOCK_TOKENS
         self._picks: dict[int, Pick] = {}
-        self._picker = Picker.from_config(config, context.seed)
-        names = map(str, range(len(self.replicas)))
+        self._picker = Picker.from_config(config, seed)
+        names = map(str, range(len(replicas)))
         self._picker.update(Endpoint(name, cache_tokens=self._cache_tokens) for name in names)
 
     def choose(self, number: int, request: TracedRequest) -> int:
@@ -134,51 +124,36 @@ def prompt_text(number: int, request: TracedRequest) -> bytes:
     return text[: request.prompt_tokens * BYTES_PER_TOKEN]
 
 
-def _llm_d_baseline() -> dict[str, Any]:
-    """llm-d's optimized baseline, with its default match length and the replicas' block size."""
-    prefix = {"blockSizeTokens": BLOCK_TOKENS, "maxPrefixTokensToMatch": 131_072}
-    return {
-        "apiVersion": "llm-d.ai/v1alpha1",
-        "kind": "EndpointPickerConfig",
-        "plugins": [
-            {"type": "approx-prefix-cache-producer", "parameters": prefix},
-            {"type": "prefix-cache-affinity-filter"},
-            {"type": "token-load-scorer"},
-        ],
-    }
+def _llm_d_config(prefix: dict[str, int], *plugins: str) -> dict[str, Any]:
+    """A config of these plugins, which matches prefixes in the replicas' blocks."""
+    parameters = {"blockSizeTokens": BLOCK_TOKENS, **prefix}
+    producer = {"type": "approx-prefix-cache-producer", "parameters": parameters}
+    listed = [producer, *({"type": name} for name in plugins)]
+    return {"apiVersion": "llm-d.ai/v1alpha1", "kind": "EndpointPickerConfig", "plugins": listed}
 
 
-def _llm_d_weights() -> dict[str, Any]:
-    """The scorers that llm-d used to recommend, matching whole prompts in the replicas' blocks."""
-    prefix = {"blockSizeTokens": BLOCK_TOKENS, "maxPrefixBlocksToMatch": 0}
-    weights = {"queue-scorer": 2, "kv-cache-utilization-scorer": 2, "prefix-cache-scorer": 3}
-    producer = {"type": "approx-prefix-cache-producer", "parameters": prefix}
-    return {
-        "apiVersion": "llm-d.ai/v1alpha1",
-        "kind": "EndpointPickerConfig",
-        "plugins": [producer, *({"type": name} for name in weights)],
-        "schedulingProfiles": [
-            {"plugins": [{"pluginRef": name, "weight": each} for name, each in weights.items()]}
-        ],
-    }
+# llm-d's optimized baseline, with its default match length.
+_BASELINE = _llm_d_config(
+    {"maxPrefixTokensToMatch": 131_072}, "prefix-cache-affinity-filter", "token-load-scorer"
+)
+# The scorers that llm-d used to recommend, matching whole prompts.
+_WEIGHTS = {"queue-scorer": 2, "kv-cache-utilization-scorer": 2, "prefix-cache-scorer": 3}
+_PROFILE = {"plugins": [{"pluginRef": name, "weight": each} for name, each in _WEIGHTS.items()]}
+_WEIGHTED = _llm_d_config({"maxPrefixBlocksToMatch": 0}, *_WEIGHTS)
 
-
-_BUILT_IN: Mapping[str, Callable[[PolicyContext], RoutingPolicy]] = {
-    "default": lambda context: PickerPolicy(context, None, scraped=True),
-    "default-no-metrics": lambda context: PickerPolicy(context, None, scraped=False),
-    "llm-d-baseline": lambda context: PickerPolicy(context, _llm_d_baseline(), scraped=True),
-    "llm-d-weights": lambda context: PickerPolicy(context, _llm_d_weights(), scraped=True),
+BUILT_IN_POLICIES: Mapping[str, Callable[[Sequence[Replica], int], RoutingPolicy]] = {
+    "default": partial(PickerPolicy, config=None),
+    "default-no-metrics": partial(PickerPolicy, config=None, scraped=False),
+    "llm-d-baseline": partial(PickerPolicy, config=_BASELINE),
+    "llm-d-weights": partial(PickerPolicy, config=_WEIGHTED | {"schedulingProfiles": [_PROFILE]}),
     "round-robin": RoundRobin,
     "least-requests": LeastRequests,
     "second-block-hash": SecondBlockHash,
     "least-backlog": LeastBacklog,
 }
-BUILT_IN_POLICIES = tuple(_BUILT_IN)
 
 
-def make_policy(spec: PolicySpec, context: PolicyContext) -> RoutingPolicy:
-    if not isinstance(spec, str):
-        return PickerPolicy(context, spec, scraped=True)
-    if spec not in _BUILT_IN:
-        raise InputError(f"expected a config or one of {', '.join(_BUILT_IN)}")
-    return _BUILT_IN[spec](context)
+def make_policy(spec: PolicySpec, replicas: Sequence[Replica], seed: int) -> RoutingPolicy:
+    if isinstance(spec, str):
+        return BUILT_IN_POLICIES[spec](replicas, seed)
+    return PickerPolicy(replicas, seed, spec)

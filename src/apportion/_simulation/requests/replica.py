@@ -5,7 +5,7 @@ from collections import OrderedDict, deque
 from msgspec import Struct
 
 from apportion._model.errors import InputError
-from apportion._simulation.requests.traces import BLOCK_TOKENS, TracedRequest
+from apportion._simulation.requests.traces import TracedRequest
 
 _LIMITS = {
     "replicas": (1, 10_000),
@@ -40,18 +40,15 @@ class RoutedRequest(Struct):
     request: TracedRequest
     replica: int
     hit_blocks: int
+    uncached_tokens: int
     wait: float = 0.0  # seconds to its first token
-
-    @property
-    def hit_tokens(self) -> int:
-        return min(self.hit_blocks * BLOCK_TOKENS, self.request.prompt_tokens)
 
 
 class Replica:
     """One simulated server: a queue for prefill, and an LRU cache of blocks."""
 
     def __init__(self, model: ReplicaModel) -> None:
-        self._model = model
+        self.model = model
         self._cache: OrderedDict[int, None] = OrderedDict()  # oldest first
         self._queue: deque[RoutedRequest] = deque()
         self._queued_tokens = 0
@@ -66,7 +63,7 @@ class Replica:
 
     @property
     def kv_cache_usage(self) -> float:
-        return min(self._running_blocks / self._model.cache_blocks, 1.0)
+        return min(self._running_blocks / self.model.cache_blocks, 1.0)
 
     def hit_blocks(self, request: TracedRequest) -> int:
         """How many of the request's leading blocks are cached."""
@@ -75,43 +72,39 @@ class Replica:
 
     def backlog_seconds(self, now: float) -> float:
         current = 0.0 if self._prefill_ends is None else self._prefill_ends - now
-        return current + self._queued_tokens / self._model.prefill_tokens_per_second
+        return current + self._queued_tokens / self.model.prefill_tokens_per_second
 
-    def prefill_seconds(self, request: TracedRequest, hit_blocks: int) -> float:
-        return _uncached(request, hit_blocks) / self._model.prefill_tokens_per_second
+    def prefill_seconds(self, request: TracedRequest) -> float:
+        uncached = request.tokens_after(self.hit_blocks(request))
+        return uncached / self.model.prefill_tokens_per_second
 
     def accept(self, routed: RoutedRequest) -> None:
         """Queue a request. Its blocks count as cached at once, the last as the oldest."""
         self._queue.append(routed)
-        self._queued_tokens += _uncached(routed.request, routed.hit_blocks)
+        self._queued_tokens += routed.uncached_tokens
         for block in reversed(routed.request.block_ids):
             self._cache[block] = None
             self._cache.move_to_end(block)
-        while len(self._cache) > self._model.cache_blocks:
+        while len(self._cache) > self.model.cache_blocks:
             self._cache.popitem(last=False)
 
     def start_prefill(self, now: float) -> tuple[RoutedRequest, float] | None:
         """The request whose prefill starts now, if one can, and when its first token comes."""
-        if not self._queue or self._prefill_ends is not None:
-            return None
-        if self.running == self._model.max_running:
+        is_busy = self._prefill_ends is not None or self.running == self.model.max_running
+        if is_busy or not self._queue:
             return None
         routed = self._queue.popleft()
-        self._queued_tokens -= _uncached(routed.request, routed.hit_blocks)
-        self._prefill_ends = now + self.prefill_seconds(routed.request, routed.hit_blocks)
+        self._queued_tokens -= routed.uncached_tokens
+        self._prefill_ends = now + routed.uncached_tokens / self.model.prefill_tokens_per_second
         return routed, self._prefill_ends
 
-    def start_decoding(self, routed: RoutedRequest, now: float) -> float:
+    def start_decoding(self, request: TracedRequest, now: float) -> float:
         """End the prefill. Returns the time at which the request will finish."""
         self._prefill_ends = None
         self.running += 1
-        self._running_blocks += routed.request.blocks
-        return now + routed.request.output_tokens * self._model.decode_seconds_per_token
+        self._running_blocks += request.blocks
+        return now + request.output_tokens * self.model.decode_seconds_per_token
 
-    def finish(self, routed: RoutedRequest) -> None:
+    def finish(self, request: TracedRequest) -> None:
         self.running -= 1
-        self._running_blocks -= routed.request.blocks
-
-
-def _uncached(request: TracedRequest, hit_blocks: int) -> int:
-    return max(request.prompt_tokens - hit_blocks * BLOCK_TOKENS, 0)
+        self._running_blocks -= request.blocks

@@ -35,10 +35,8 @@ class TracedRequest(Struct, frozen=True):
     def blocks(self) -> int:
         return -(-self.prompt_tokens // BLOCK_TOKENS)
 
-
-class Trace(Struct, frozen=True):
-    format: str
-    requests: list[TracedRequest]  # in order of arrival, the first at 0
+    def tokens_after(self, blocks: int) -> int:
+        return max(self.prompt_tokens - blocks * BLOCK_TOKENS, 0)
 
 
 class _MooncakeRecord(Struct):
@@ -53,7 +51,8 @@ def is_request_trace(text: str) -> bool:
     return bool(_MOONCAKE_START.match(text, 0, _HEAD)) or has_header(text, _NEARLY_AZURE)
 
 
-def read_trace(text: str, file: str = "") -> Trace:
+def read_trace(text: str, file: str = "") -> tuple[str, list[TracedRequest]]:
+    """The name of the trace's format, and its requests in order of arrival, the first at 0."""
     with errors_naming(file):
         if _MOONCAKE_START.match(text, 0, _HEAD):
             kind, requests = "mooncake", _read_mooncake(text)
@@ -64,7 +63,7 @@ def read_trace(text: str, file: str = "") -> Trace:
     requests.sort(key=lambda request: request.arrival)
     start = requests[0].arrival
     # Dates as floats are good to a microsecond; rounding makes every spelling read alike.
-    return Trace(kind, [replace(r, arrival=round(r.arrival - start, 6)) for r in requests])
+    return kind, [replace(each, arrival=round(each.arrival - start, 6)) for each in requests]
 
 
 def _read_mooncake(text: str) -> list[TracedRequest]:

@@ -23,7 +23,7 @@ from apportion._model.workloads import TopologyRequest
 from apportion._simulation.traces.jobs import KUEUE_API, MOST_JOBS, JobTemplate, JobTrace, TracedJob
 
 _MOST_OBJECTS = 100_000
-_NODE_GROUP = ("tas-node-group", "tas")
+_GROUP_LABEL, _GROUP = "tas-node-group", "tas"
 _BALANCED = "topology slices are not modelled; its pods may go to any domains"
 
 
@@ -36,6 +36,10 @@ class _Class(Schema, frozen=True):
     tas_constraint: Literal["", "required", "preferred", "balanced"] = ""
     tas_level: str = ""
     slice_size: Count = 0
+
+    @property
+    def is_balanced(self) -> bool:
+        return bool(self.tas_level) and self.tas_constraint == "balanced"
 
 
 class _WorkloadSet(Schema, frozen=True):
@@ -115,10 +119,9 @@ def read_generator(document: Document) -> JobTrace:
         _add_queue(trace, name, cohort, queues, generator.resource_flavor.name)
         for index, workload_set in enumerate(queues.workloads_sets):
             trace.jobs += _jobs(name, index, workload_set)
-    balanced = {each.class_name for _, each in _classes(generator) if _is_balanced(each)}
-    trace.warnings += [
-        InputWarning(f"class {name}", "tasConstraint", _BALANCED) for name in balanced
-    ]
+    balanced = {each.class_name for _, each in _classes(generator) if each.is_balanced}
+    for name in balanced:
+        trace.warnings.append(InputWarning(f"class {name}", "tasConstraint", _BALANCED))
     return trace
 
 
@@ -186,7 +189,7 @@ def _jobs(queue: str, index: int, workload_set: _WorkloadSet) -> Iterator[Traced
 
 def _template(queue: str, each: _Class) -> JobTemplate:
     topology = None
-    if _is_balanced(each):
+    if each.is_balanced:
         topology = TopologyRequest("unconstrained")
     elif each.tas_level and each.tas_constraint in ("required", "preferred"):
         topology = TopologyRequest(each.tas_constraint, each.tas_level)
@@ -201,15 +204,10 @@ def _template(queue: str, each: _Class) -> JobTemplate:
     )
 
 
-def _is_balanced(each: _Class) -> bool:
-    return bool(each.tas_level) and each.tas_constraint == "balanced"
-
-
 def _add_flavor(trace: JobTrace, flavor: _Flavor) -> None:
     spec: Raw = {}
     if flavor.topology_name:
-        label, value = _NODE_GROUP
-        labels = {flavor.node_label or label: value}
+        labels = {flavor.node_label or _GROUP_LABEL: _GROUP}
         spec = {"topologyName": flavor.topology_name, "nodeLabels": labels}
     trace.add_object(KUEUE_API, "ResourceFlavor", {"name": flavor.name}, spec=spec)
 
@@ -224,7 +222,7 @@ def _add_topology(trace: JobTrace, topology: _Topology) -> None:
         name = "node" + "".join(f"-{level.name[:1]}{number}" for level, number in place)
         labels = {level.node_label: f"{level.name}-{number}" for level, number in place}
         # The runner repeats hostnames from rack to rack, and real nodes do not.
-        trace.add_node(name, dict([_NODE_GROUP]) | labels | {HOSTNAME: name}, allocatable)
+        trace.add_node(name, {_GROUP_LABEL: _GROUP, **labels, HOSTNAME: name}, allocatable)
 
 
 def _add_queue(trace: JobTrace, name: str, cohort: str, queues: _QueueSet, flavor: str) -> None:

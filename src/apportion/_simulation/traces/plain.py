@@ -28,10 +28,8 @@ _SPELLINGS = {
     "gpu": ("gpus", GPU),
 }
 _TEMPLATE_COLUMNS = ("namespace", "queue", "priority", "pods", "cpu", "memory", "gpu")
-LAYOUTS = {
-    " ".join(columns): columns
-    for columns in product(*((name, *_SPELLINGS[name]) for name in COLUMNS))
-}
+_HEADERS = product(*((name, *_SPELLINGS[name]) for name in COLUMNS))
+LAYOUTS = {" ".join(columns): columns for columns in _HEADERS}
 
 
 def read_jobs(table: Table) -> JobTrace:
@@ -56,9 +54,8 @@ def _unread(table: Table, header: dict[str, str]) -> Iterator[InputWarning]:
     read = {table.position(column) for column in header.values()}
     for column in dict.fromkeys(table.columns):
         if table.columns.count(column) > 1 or table.position(column) not in read:
-            yield InputWarning(
-                "job trace", f"column {column}", f"ignored{likely(column, _SPELLINGS)}"
-            )
+            hint = likely(column, _SPELLINGS)
+            yield InputWarning("job trace", f"column {column}", f"ignored{hint}")
 
 
 def _template(row: CsvRow, header: dict[str, str]) -> JobTemplate:
