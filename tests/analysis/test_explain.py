@@ -13,8 +13,7 @@ from apportion._api.inputs import read_inventory
 from apportion._api.plans import plan_options
 from apportion._manifests import assemble
 from apportion._report.document import to_json
-from apportion._report.explanation import explanation_document
-from apportion._report.explanation_table import ExplanationTable
+from apportion._report.explanation import ExplanationTable, explanation_document
 from apportion._report.terminal import Page
 from tests.builders import (
     GPU,
@@ -38,10 +37,9 @@ from tests.engine.fleets import fleets, node_key, of_kind, runs
 def explain(key, *objects, plans=None, atomic=False, isolated=False):
     options = plan_options(atomic=atomic, isolated=isolated, stages=None, strategy=None)
     explanation = make_explanation(key, assemble(read_inventory(objects)), options, plans)
-    page = Page()
-    ExplanationTable(page, explanation, everything=False).write()
+    text = ExplanationTable(Page(), explanation, everything=False).text()
     document = json.loads(to_json(explanation_document(explanation)))
-    return document | {"text": " ".join(str(page).split())}
+    return document | {"text": " ".join(text.split())}
 
 
 def remedies(result):

@@ -109,25 +109,23 @@ class Candidates:
             if queue and queue.stop_policy != "None":
                 usage = read_usage(name)
                 if usage is None or usage.inactive is not None:
-                    yield ResumeQueue(cluster, name, local=queue is local)
+                    yield ResumeQueue(cluster, name, type(queue))
 
     def _for_quota(self, unit: UnitView, facts: QuotaFacts) -> Iterator[ChangeSet]:
         """For the first resource group that no flavor supplies, a candidate for each flavor."""
         assert unit.workload is not None
+        cluster = unit.cluster
         for pod_set, given in zip(facts.pod_sets, unit.workload.pod_sets, strict=False):
             for flavors in _by_resource_group(pod_set.flavors):
                 if any(flavor.verdict in ("fits", "borrows") for flavor in flavors):
                     continue
                 tolerations = given.template.requirements.claim.tolerations
                 for flavor in sorted(flavors, key=_shortfall):
-                    spec = unit.cluster.admitter.flavor(flavor.flavor)
+                    spec = cluster.admitter.flavor(flavor.flavor)
+                    taint = spec and untolerated(spec.node_taints, tolerations + spec.tolerations)
                     if flavor.verdict in _LACKS_QUOTA:
-                        yield tuple(
-                            self._more_quota(unit.cluster.name, facts.cluster_queue, flavor)
-                        )
-                    elif spec and (
-                        taint := untolerated(spec.node_taints, tolerations + spec.tolerations)
-                    ):
+                        yield tuple(self._more_quota(cluster.name, facts.cluster_queue, flavor))
+                    elif taint:
                         yield (Tolerate(taint),)
                 return
 
@@ -154,9 +152,9 @@ class Candidates:
         assert binding is not None
         facts = trial.engine.explain_placement(binding)
         yield from self._nodes.for_pods(trial.feasible_clusters(facts), pods)
-        yield from (
-            (Tolerate(each.taint, in_policy=True),) for each in facts.clusters if each.taint
-        )
+        for each in facts.clusters:
+            if each.taint:
+                yield (Tolerate(each.taint, in_policy=True),)
 
 
 def likely_assignments(facts: QuotaFacts) -> tuple[PodSetAssignment, ...]:

@@ -1,6 +1,6 @@
 """The changes that a user could make so that work runs."""
 
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,13 +19,12 @@ from apportion._model.text import counted
 from apportion._model.work import Work
 from apportion._model.workloads import PodSet
 
-Q = TypeVar("Q", LocalQueue, ClusterQueue)
-
 
 class InputChange(Struct, frozen=True, kw_only=True):
     """A change to the input. A greater `size` makes more of the same change."""
 
     name: ClassVar[str]  # in JSON
+    message: ClassVar[str]  # formatted with the details, unless `__str__` is replaced
     # Whether a larger one is worth trying when the work is short of the same thing again.
     adds_capacity: ClassVar[bool] = False
     is_fallback: ClassVar[bool] = False  # always tried, whatever the work lacks
@@ -35,7 +34,10 @@ class InputChange(Struct, frozen=True, kw_only=True):
         raise NotImplementedError
 
     def details(self) -> dict[str, Any]:
-        raise NotImplementedError
+        return {}
+
+    def __str__(self) -> str:
+        return self.message.format_map(self.details())
 
     def sized(self, size: int) -> Self:
         return replace(self, size=size)
@@ -49,6 +51,10 @@ ChangeSet = tuple[InputChange, ...]
 
 class MoreQuota(InputChange, frozen=True):
     name = "quota"
+    message = (
+        "raise the {resource} quota of ClusterQueue {clusterQueue} on flavor {flavor} "
+        "from {from} to {to}"
+    )
     adds_capacity = True
     cluster: str
     queue: str
@@ -82,15 +88,10 @@ class MoreQuota(InputChange, frozen=True):
             "to": format_amount(self.resource, self.nominal + self.size * self.step),
         }
 
-    def __str__(self) -> str:
-        return (
-            "raise the {resource} quota of ClusterQueue {clusterQueue} on flavor {flavor} "
-            "from {from} to {to}"
-        ).format_map(self.details())
-
 
 class HigherPriority(InputChange, frozen=True):
     name = "priority"
+    message = "raise its priority from {from} to {to}"
     is_fallback = True
     priority: int
     steps: tuple[int, ...]  # the priorities at which it passes other work; `size` picks one
@@ -102,9 +103,6 @@ class HigherPriority(InputChange, frozen=True):
 
     def details(self) -> dict[str, Any]:
         return {"from": self.priority, "to": self.steps[self.size - 1]}
-
-    def __str__(self) -> str:
-        return "raise its priority from {from} to {to}".format_map(self.details())
 
 
 class FewerReplicas(InputChange, frozen=True):
@@ -129,9 +127,8 @@ class FewerReplicas(InputChange, frozen=True):
         if binding := work.binding:
             replicas = max(binding.replicas - self.size, min(binding.replicas, 1))
             skip_reason = None if binding.skip_reason == "settled" else binding.skip_reason
-            work = replace(
-                work, binding=replace(binding, replicas=replicas, skip_reason=skip_reason)
-            )
+            binding = replace(binding, replicas=replicas, skip_reason=skip_reason)
+            work = replace(work, binding=binding)
         if len(work.workloads) == self.count:  # one for each pod: those that wait go first
             kept = sorted(work.workloads, key=lambda workload: workload.admission is None)
             work = replace(work, workloads=tuple(kept[: -self.size]))
@@ -148,6 +145,7 @@ class FewerReplicas(InputChange, frozen=True):
 
 class SmallerPods(InputChange, frozen=True):
     name = "request"
+    message = "ask for {to} {resource} a pod, not {from}"
     resource: str
     request: int
     most: int
@@ -164,9 +162,6 @@ class SmallerPods(InputChange, frozen=True):
     def details(self) -> dict[str, Any]:
         before, after = (format_amount(self.resource, n) for n in (self.request, self.most))
         return {"resource": self.resource, "from": before, "to": after}
-
-    def __str__(self) -> str:
-        return "ask for {to} {resource} a pod, not {from}".format_map(self.details())
 
 
 class Tolerate(InputChange, frozen=True):
@@ -242,34 +237,23 @@ class ResumeQueue(InputChange, frozen=True):
     name = "resume"
     cluster: str
     queue: str
-    local: bool
+    kind: type[LocalQueue | ClusterQueue]
 
     def apply(self, edited: EditedInput) -> None:
-        if self.local:
-            edited.edit(LocalQueue, self.cluster, self.queue, _resumed)
-        else:
-            edited.edit(ClusterQueue, self.cluster, self.queue, _resumed)
+        edited.edit(self.kind, self.cluster, self.queue, lambda q: replace(q, stop_policy="None"))
 
     def details(self) -> dict[str, Any]:
-        return {"localQueue" if self.local else "clusterQueue": scoped(self.cluster, self.queue)}
+        field = "localQueue" if self.kind is LocalQueue else "clusterQueue"
+        return {field: scoped(self.cluster, self.queue)}
 
     def __str__(self) -> str:
-        kind = "LocalQueue" if self.local else "ClusterQueue"
-        return f"set the stopPolicy of {kind} {scoped(self.cluster, self.queue)} to None"
+        queue = scoped(self.cluster, self.queue)
+        return f"set the stopPolicy of {self.kind.__name__} {queue} to None"
 
 
 class Activate(InputChange, frozen=True):
     name = "activate"
+    message = "set its Workload's spec.active to true"
 
     def apply(self, edited: EditedInput) -> None:
         edited.edit_workloads(lambda workload: replace(workload, active=True))
-
-    def details(self) -> dict[str, Any]:
-        return {}
-
-    def __str__(self) -> str:
-        return "set its Workload's spec.active to true"
-
-
-def _resumed(queue: Q) -> Q:
-    return replace(queue, stop_policy="None")

@@ -1,6 +1,6 @@
 """The input with some changes made, ready to be planned again."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from apportion._model.workloads import PodSet, Workload
 
 E = TypeVar("E", bound=ClusterQueue | LocalQueue | Cluster | Work)
 P = TypeVar("P", PodSet, UnboundPods)
+PodGroups = Iterable[UnboundPods]
 Address = tuple[type, str, str]  # kind, cluster, name
 
 
@@ -59,10 +60,9 @@ class EditedInput:
         events[first_work:first_work] = self._added
         return events
 
-    def differences(self) -> Iterator[Put]:
+    def differences(self) -> list[Put]:
         """Only the events that were edited or added."""
-        yield from self._edited.values()
-        yield from self._added
+        return [*self._edited.values(), *self._added]
 
     def add(self, node: Node, cluster: str) -> None:
         self._added.append(Put(node, cluster))
@@ -81,13 +81,12 @@ class EditedInput:
 
     def edit_workloads(self, change: Callable[[Workload], Workload]) -> None:
         """Change the work's Workloads, in its own cluster and in the members."""
-        self.edit_work(
-            lambda work: replace(
-                work,
-                workloads=tuple(map(change, work.workloads)),
-                copies=work.copies and MappedCopies(work.copies, change),
-            )
-        )
+
+        def in_work(work: Work) -> Work:
+            copies = work.copies and MappedCopies(work.copies, change)
+            return replace(work, workloads=tuple(map(change, work.workloads)), copies=copies)
+
+        self.edit_work(in_work)
 
     def edit_pod_sets(self, change: Callable[[PodSet], PodSet]) -> None:
         self.edit_work(lambda work: replace(work, pod_sets=tuple(map(change, work.pod_sets))))
@@ -96,7 +95,7 @@ class EditedInput:
     def limit_pods(self, pod_set: str, count: int) -> None:
         """Delete the pending Pods beyond a count, of one pod set or, for "", of the only one."""
 
-        def kept(owner: str, groups: Iterable[UnboundPods]) -> Iterator[UnboundPods]:
+        def kept(owner: str, groups: PodGroups) -> PodGroups:
             left = count - sum(
                 pod.owner == owner and pod_set in ("", pod.pod_set) and not pod.terminating
                 for event in self._original.events
@@ -127,9 +126,7 @@ class EditedInput:
         self._edit_pods(lambda _, groups: map(in_template, groups))
         self.edit_work(in_binding)
 
-    def _edit_pods(
-        self, change: Callable[[str, Iterable[UnboundPods]], Iterable[UnboundPods]]
-    ) -> None:
+    def _edit_pods(self, change: Callable[[str, PodGroups], PodGroups]) -> None:
         def in_work(work: Work) -> Work:
             pods = {owner: tuple(change(owner, groups)) for owner, groups in work.pods.items()}
             return replace(work, pods=FrozenMap(pods))

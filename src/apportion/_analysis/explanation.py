@@ -49,11 +49,7 @@ class Explanation(Struct):
 
 
 def explain(
-    engine: Engine,
-    target: ExplainTarget,
-    events: Sequence[Put],
-    start: float,
-    plans: int | None = None,
+    engine: Engine, target: ExplainTarget, events: Sequence[Put], start: float, plans: int | None
 ) -> Explanation:
     """Plan the input on a new engine, and explain the target. `plans` bounds the search."""
     trial = TrialPlan(engine, target, start)
@@ -68,7 +64,7 @@ def explain(
 
 
 def _explanation(trial: TrialPlan, facts: DecisionFacts) -> Explanation:
-    engine, work = trial.engine, trial.work
+    engine, work, is_atomic = trial.engine, trial.work, trial.engine.options.atomic
     outcome = engine.outcome(work.key)
     queued = [unit for unit in trial.units if unit.workload and unit.key in outcome.workloads]
     admissions = [
@@ -85,9 +81,7 @@ def _explanation(trial: TrialPlan, facts: DecisionFacts) -> Explanation:
     pods: Sequence[PendingPods] = ()
     if stage is BlockedAt.PLACE:
         pods = work.pods()
-    elif (
-        unit and admissions and engine.options.atomic and not (unit.is_schedulable or unit.eviction)
-    ):
+    elif unit and admissions and is_atomic and not (unit.is_schedulable or unit.eviction):
         # Every attempt was undone, and its facts with it, so ask what one would find now.
         pods = unit.pods_with(likely_assignments(admissions[0].facts))
         if not unit.is_propagated:

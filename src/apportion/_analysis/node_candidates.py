@@ -1,5 +1,6 @@
 """Guesses at what would give pods a node: more nodes, a toleration, or smaller pods."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -24,11 +25,10 @@ _NEVER_TOLERATED = "node.kubernetes.io/"
 
 class NodeCandidates:
     def __init__(self, original: IndexedInput) -> None:
-        self._empty: dict[str, NodeTable] = {}  # each cluster's nodes, with nothing on them
+        # Each cluster's nodes, with nothing on them.
+        self._empty: dict[str, NodeTable] = defaultdict(lambda: NodeTable(Journal()))
         for event in original.events:
             if isinstance(event.value, Node):
-                if event.cluster not in self._empty:
-                    self._empty[event.cluster] = NodeTable(Journal())
                 self._empty[event.cluster].put_node(event.value)
 
     def for_pods(

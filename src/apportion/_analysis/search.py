@@ -1,6 +1,8 @@
 """Finding the smallest changes that let work run, each confirmed by planning the input again."""
 
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from fractions import Fraction
 from math import ceil
 
@@ -54,17 +56,13 @@ class RemedySearch:
     def remedies(self) -> list[Remedy]:
         """Find one remedy of each kind, and then shrink them with the plans that are left."""
         first, candidates, found = self._first, self._candidates, []
-        try:
+        with suppress(_OutOfPlans):
             for start in (*candidates.fallbacks(first), *candidates.for_blocker(first)):
                 if changes := self._complete(start):
                     found.append(Remedy(changes, smallest=False))
-        except _OutOfPlans:
-            self.cut_short = True
         for remedy in found:
-            try:
+            with suppress(_OutOfPlans):
                 self._shrink(remedy)
-            except _OutOfPlans:
-                self.cut_short = True
         return _distinct(found)
 
     def _complete(self, changes: ChangeSet) -> ChangeSet | None:
@@ -108,12 +106,12 @@ class RemedySearch:
 
     def _grown(self, changes: ChangeSet, trial: TrialPlan, growth: Fraction) -> ChangeSet:
         """The changes, enlarged by what the work still lacked with them; empty if nothing helps."""
-        sizes = {change.sized(0): change.size for change in changes}
+        sizes = _sizes(changes)
         candidates = self._candidates.for_blocker(trial)
         # Keep to the flavor or cluster that the changes began with.
         candidates.sort(key=lambda each: all(change.sized(0) not in sizes for change in each))
         for change in candidates[0] if candidates else ():
-            size = sizes.get(change.sized(0), 0)
+            size = sizes[change.sized(0)]
             if change.adds_capacity or not size:
                 sizes[change.sized(0)] = max(size + change.size, ceil(size * growth))
         grown = tuple(change.sized(size) for change, size in sizes.items())
@@ -135,11 +133,8 @@ class RemedySearch:
 
     def _try_size(self, remedy: Remedy, change: InputChange, size: int) -> bool:
         """Resize one change of a remedy, if the work still runs then."""
-        resized = (
-            each.sized(size) if each.sized(0) == change.sized(0) else each
-            for each in remedy.changes
-        )
-        changes = tuple(each for each in resized if each.size)
+        sizes = {**_sizes(remedy.changes), change.sized(0): size}
+        changes = tuple(each.sized(size) for each, size in sizes.items() if size)
         if frozenset(changes) not in self._runs_with:
             self._plan(changes)
         if runs := self._runs_with[frozenset(changes)]:
@@ -149,6 +144,7 @@ class RemedySearch:
     def _plan(self, changes: ChangeSet) -> TrialPlan:
         is_spent = self._most_plans is None and self._budget < self._plan_effort
         if is_spent or self.plans == self._most_plans:
+            self.cut_short = True
             raise _OutOfPlans
         self.plans += 1
         first = self._first
@@ -178,11 +174,11 @@ def _distinct(remedies: list[Remedy]) -> list[Remedy]:
     """The remedies that do not include another, the simplest first."""
     kept: list[Remedy] = []
     for remedy in sorted(remedies, key=lambda each: len(each.changes)):
-        if not any(_includes(remedy.changes, other.changes) for other in kept):
+        if not any(_sizes(remedy.changes) >= _sizes(other.changes) for other in kept):
             kept.append(remedy)
     return kept
 
 
-def _includes(changes: ChangeSet, other: ChangeSet) -> bool:
-    sizes = {change.sized(0): change.size for change in changes}
-    return all(sizes.get(change.sized(0), 0) >= change.size for change in other)
+def _sizes(changes: ChangeSet) -> Counter[InputChange]:
+    """The size of each change, keyed by the same change at size 0."""
+    return Counter({change.sized(0): change.size for change in changes})

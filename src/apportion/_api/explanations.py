@@ -1,19 +1,15 @@
 """Explaining one piece of work."""
 
-from apportion._analysis import ExplainTarget, Explanation, explain, find_target
+from apportion._analysis.explanation import Explanation, explain
+from apportion._analysis.target import ExplainTarget, find_target
 from apportion._api.plans import make_plan
-from apportion._api.progress import Progress
 from apportion._engine import Engine, Options
 from apportion._manifests import Fleet
 from apportion._model.errors import InputError
 
 
 def make_explanation(
-    key: str,
-    fleet: Fleet,
-    options: Options,
-    plans: int | None = None,
-    progress: Progress | None = None,
+    key: str, fleet: Fleet, options: Options, plans: int | None = None
 ) -> Explanation:
     """Explain the work that `key` names. `plans` limits the search for remedies."""
     try:
@@ -24,6 +20,4 @@ def make_explanation(
         if key not in formed:
             raise
         target = ExplainTarget(formed[key].work, key)
-    if progress:
-        progress.begin("Planning, and trying changes")
     return explain(Engine(options), target, fleet.events, fleet.latest, plans)

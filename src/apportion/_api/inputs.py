@@ -33,13 +33,8 @@ class Edits(Struct, frozen=True):
 
 def read(sources: Iterable[Source], cluster: str = HUB) -> list[ClusterDocument]:
     """The objects in the sources, each paired with `cluster`."""
-    return [
-        (cluster, document)
-        for source in sources
-        for document in (
-            read_documents(source) if isinstance(source, str | os.PathLike) else unpack(source)
-        )
-    ]
+    parsed = (read_documents(s) if isinstance(s, str | os.PathLike) else unpack(s) for s in sources)
+    return [(cluster, document) for documents in parsed for document in documents]
 
 
 def read_members(clusters: Iterable[str]) -> list[ClusterDocument]:

@@ -6,7 +6,7 @@ from math import ceil
 from msgspec import Struct
 from msgspec.structs import replace
 
-from apportion._analysis import find_target
+from apportion._analysis.target import find_target
 from apportion._engine import count_pods
 from apportion._manifests import Fleet
 from apportion._model.errors import InputError
@@ -47,14 +47,12 @@ class PodOptions(Struct, frozen=True):
         if self.pin_cores and not requests.get(CPU):
             raise InputError("needs a request for cpu", field="--pin-cores")
         claim = base.requirements.claim
-        selector = _pairs("--node-selector", self.node_selector, "disk=ssd,zone=a")
+        selector = claim.selector | _pairs("--node-selector", self.node_selector, "disk=ssd,zone=a")
         tolerations = claim.tolerations + tuple(map(_toleration, self.tolerate))
         requirements = replace(
             base.requirements,
             requests=Amounts({name: amount for name, amount in requests.items() if amount}),
-            claim=replace(
-                claim, selector=Labels(claim.selector | selector), tolerations=tolerations
-            ),
+            claim=replace(claim, selector=Labels(selector), tolerations=tolerations),
             gpu_share=share,
             pinned=base.requirements.pinned or self.pin_cores,
         )
@@ -83,6 +81,7 @@ def _load(events: Iterable[Put], model: Work | None) -> Packer:
     owners = {model.key, *(each.key for each in model.workloads)} if model else set()
     if model and model.copies:
         owners.update(each.key for copy in model.copies.existing.values() for each in copy)
+    pod_set = model.pod_sets[0].name if model else ""
     packer = Packer(Journal())
     for event in events:
         value, cluster = event.value, event.cluster
@@ -91,11 +90,8 @@ def _load(events: Iterable[Put], model: Work | None) -> Packer:
         elif isinstance(value, Namespace):
             packer.put(value)
         elif isinstance(value, Pod):
-            is_instance = (
-                model and value.owner in owners and value.pod_set == model.pod_sets[0].name
-            )
             key, node = scoped(cluster, value.key), node_name(cluster, value.node)
-            owner = _OWNER if is_instance else ""
+            owner = _OWNER if value.owner in owners and value.pod_set == pod_set else ""
             packer.put(replace(value, key=key, node=node, owner=owner, pod_set="main"))
     return packer
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from apportion._cli.options import Atomic, Context, Kubeconfig
+from apportion._cli.options import Atomic, Context, Kubeconfig, option
 
 
 def _namespace(name: str) -> str:
@@ -20,32 +20,26 @@ def controller(
     kubeconfig: Kubeconfig = None,
     context: Context = "",
     stages: Annotated[
-        str | None,
-        typer.Option(
-            metavar="LIST", help="Some of admit,place,pack. Default: those whose CRDs are there."
-        ),
+        str | None, option("LIST", "Some of admit,place,pack. Default: those whose CRDs are there.")
     ] = None,
     atomic: Atomic = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Write nothing; judge what other schedulers decide.")
     ] = False,
     kueue_config: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Kueue's Configuration, in place of its ConfigMap."),
+        Path | None, option("FILE", "Kueue's Configuration, in place of its ConfigMap.")
     ] = None,
     kueue_namespace: Annotated[
-        str,
-        typer.Option(metavar="NAME", callback=_namespace, help="Of Kueue's Lease and ConfigMap."),
+        str, option("NAME", "Of Kueue's Lease and ConfigMap.", callback=_namespace)
     ] = "kueue-system",
     karmada_namespace: Annotated[
-        str,
-        typer.Option(metavar="NAME", callback=_namespace, help="Of karmada-scheduler's Lease."),
+        str, option("NAME", "Of karmada-scheduler's Lease.", callback=_namespace)
     ] = "karmada-system",
     listen: Annotated[
         str | None,
-        typer.Option(
-            metavar="HOST:PORT",
-            help="For /metrics, /healthz and /readyz. Default: 127.0.0.1:8081, or a free port.",
+        option(
+            "HOST:PORT",
+            "For /metrics, /healthz and /readyz. Default: 127.0.0.1:8081, or a free port.",
         ),
     ] = None,
 ) -> None:

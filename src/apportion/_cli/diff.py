@@ -1,22 +1,13 @@
 """`apportion diff`."""
 
-from collections.abc import Sequence
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from apportion._cli import console, options
 
-if TYPE_CHECKING:
-    from apportion._report.difference import Difference
-
-
-class DiffFormat(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-    MARKDOWN = "markdown"
-    HTML = "html"
+DiffFormat = StrEnum("DiffFormat", "TABLE JSON MARKDOWN HTML")
 
 
 def diff(
@@ -41,33 +32,25 @@ def diff(
         from apportion._api import diffs
         from apportion._api.inputs import Edits
         from apportion._api.plans import plan_options
+        from apportion._report import diff_text
+        from apportion._report.document import to_json
 
         how = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
         edits = Edits(overlays or (), without or ())
         with console.loading():
             before, after = diffs.read_sides(old, new, clusters or (), edits)
         difference, warnings = diffs.diff(before, after, how, progress)
-        result = _present(difference, warnings, output, everything=everything)
+        if output is DiffFormat.JSON:
+            result = to_json(difference)
+        elif output is DiffFormat.MARKDOWN:
+            result = diff_text.to_markdown(difference, everything=everything)
+        elif output is DiffFormat.HTML:
+            from apportion._report.html.diff import diff_page
+
+            result = diff_page(difference, warnings)
+        else:
+            result = diff_text.to_table(console.new_page(), difference, everything=everything)
     console.warn(warnings, everything=everything)
     console.show(result)
     if check and difference:
         raise console.CheckFailed
-
-
-def _present(
-    difference: "Difference", warnings: Sequence[object], output: DiffFormat, *, everything: bool
-) -> object:
-    from apportion._report import diff_text
-    from apportion._report.document import to_json
-
-    if output is DiffFormat.JSON:
-        return to_json(difference)
-    if output is DiffFormat.MARKDOWN:
-        return diff_text.to_markdown(difference, everything=everything)
-    if output is DiffFormat.HTML:
-        from apportion._report.html.diff import diff_page
-
-        return diff_page(difference, warnings)
-    page = console.new_page()
-    diff_text.write_table(page, difference, everything=everything)
-    return page

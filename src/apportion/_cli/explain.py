@@ -1,19 +1,13 @@
 """`apportion explain`."""
 
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from apportion._cli import console, options
 
-if TYPE_CHECKING:
-    from apportion._analysis import Explanation
-
-
-class ExplainFormat(StrEnum):
-    TABLE = "table"
-    JSON = "json"
+ExplainFormat = StrEnum("ExplainFormat", "TABLE JSON")
 
 
 def explain(
@@ -44,26 +38,19 @@ def explain(
         from apportion._api.explanations import make_explanation
         from apportion._api.inputs import Edits, read_fleet
         from apportion._api.plans import plan_options
+        from apportion._report.document import to_json
+        from apportion._report.explanation import ExplanationTable, explanation_document
 
         how = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
         with console.loading():
             fleet = read_fleet(sources, clusters or (), Edits(overlays or (), without or ()))
         console.keep_until_exit(fleet)
-        explanation = make_explanation(key, fleet, how, plans, progress)
-        result = _present(explanation, output, everything=everything)
+        progress.begin("Planning, and trying changes")
+        explanation = make_explanation(key, fleet, how, plans)
     console.warn(sorted(fleet.warnings), everything=everything)
-    console.show(result)
+    if output is ExplainFormat.JSON:
+        console.show(to_json(explanation_document(explanation)))
+    else:
+        console.show(ExplanationTable(console.new_page(), explanation, everything).text())
     if check and not explanation.runs:
         raise console.CheckFailed
-
-
-def _present(explanation: "Explanation", output: ExplainFormat, *, everything: bool) -> object:
-    from apportion._report.document import to_json
-    from apportion._report.explanation import explanation_document
-    from apportion._report.explanation_table import ExplanationTable
-
-    if output is ExplainFormat.JSON:
-        return to_json(explanation_document(explanation))
-    page = console.new_page()
-    ExplanationTable(page, explanation, everything=everything).write()
-    return page

@@ -1,22 +1,34 @@
 """The options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from apportion._model.work import STRATEGIES
 
+
+def option(metavar: str, text: str, *names: str, **settings: Any) -> Any:
+    """An option that takes a value. Unless `names` are given, it is named after its parameter."""
+    return typer.Option(*names, metavar=metavar, help=text, **settings)
+
+
+def strategy_option(text: str) -> Any:
+    """`--strategy`. The strategies' names replace `{}` in the text."""
+    listed = ", ".join(STRATEGIES)
+    return option("NAME", text.format(listed), autocompletion=lambda: list(STRATEGIES))
+
+
 OUTPUT = typer.Option("--output", "-o", help="What to print.")
+Repeated = list[str] | None
 Paths = Annotated[
-    list[str] | None,
+    Repeated,
     typer.Argument(
         metavar="PATH...", help="YAML or JSON files (gzip too), folders, or - for standard input."
     ),
 ]
 Clusters = Annotated[
-    list[str] | None,
-    typer.Option("--cluster", metavar="NAME=PATH", help="A member cluster's objects. Repeatable."),
+    Repeated, option("NAME=PATH", "A member cluster's objects. Repeatable.", "--cluster")
 ]
 Atomic = Annotated[
     bool, typer.Option("--atomic", help="Admit and preempt only for work that then has nodes.")
@@ -24,35 +36,19 @@ Atomic = Annotated[
 Isolated = Annotated[
     bool, typer.Option("--isolated", help="Decide each pending item as if it were the only one.")
 ]
-Stages = Annotated[
-    str | None, typer.Option("--stages", metavar="LIST", help="Some of admit,place,pack.")
-]
-Strategy = Annotated[
-    str | None,
-    typer.Option(
-        "--strategy",
-        metavar="NAME",
-        help=f"How to pack work that names no strategy: {', '.join(STRATEGIES)}.",
-        autocompletion=lambda: list(STRATEGIES),
-    ),
-]
+Stages = Annotated[str | None, option("LIST", "Some of admit,place,pack.")]
+Strategy = Annotated[str | None, strategy_option("How to pack work that names no strategy: {}.")]
 With = Annotated[
-    list[str] | None,
-    typer.Option(
+    Repeated,
+    option(
+        "[NAME=]PATH",
+        "Changed objects to lay over the input, or over member NAME. Repeatable.",
         "--with",
-        metavar="[NAME=]PATH",
-        help="Changed objects to lay over the input, or over member NAME. Repeatable.",
     ),
 ]
-Without = Annotated[
-    list[str] | None,
-    typer.Option("--without", metavar="KIND/NAME", help="A node or cluster to lose. Repeatable."),
-]
+Without = Annotated[Repeated, option("KIND/NAME", "A node or cluster to lose. Repeatable.")]
 Everything = Annotated[bool, typer.Option("--all", help="List every row of a table.")]
 Kubeconfig = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="Default: KUBECONFIG, ~/.kube/config, or in-cluster."),
+    Path | None, option("FILE", "Default: KUBECONFIG, ~/.kube/config, or in-cluster.")
 ]
-Context = Annotated[
-    str, typer.Option(metavar="NAME", help="Default: the current context.", show_default=False)
-]
+Context = Annotated[str, option("NAME", "Default: the current context.", show_default=False)]

@@ -1,21 +1,13 @@
 """`apportion plan`."""
 
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from apportion._cli import console, options
 
-if TYPE_CHECKING:
-    from apportion._api.plans import PlanResult
-
-
-class PlanFormat(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-    MANIFESTS = "manifests"
-    HTML = "html"
+PlanFormat = StrEnum("PlanFormat", "TABLE JSON MANIFESTS HTML")
 
 
 def plan(
@@ -36,6 +28,10 @@ def plan(
     with console.working() as progress:
         from apportion._api.inputs import Edits, read_fleet
         from apportion._api.plans import make_plan, plan_options
+        from apportion._files import write_yaml
+        from apportion._manifests import write_manifests
+        from apportion._report.document import to_json
+        from apportion._report.plan_table import PlanTable
 
         how = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
         with console.loading():
@@ -43,27 +39,18 @@ def plan(
         planned = make_plan(fleet, how, progress)
         console.keep_until_exit(planned)
         progress.begin("Writing")
-        result = _present(planned, output, everything=everything)
-    console.warn(planned.outcome.warnings, everything=everything)
+        outcome, summary = planned.outcome, planned.summary
+        if output is PlanFormat.JSON:
+            result = to_json(planned.document())
+        elif output is PlanFormat.MANIFESTS:
+            result = write_yaml(write_manifests(fleet, outcome))
+        elif output is PlanFormat.HTML:
+            from apportion._report.html.plan import plan_page
+
+            result = plan_page(outcome, summary, planned.engine, fleet.events)
+        else:
+            result = PlanTable(console.new_page(), outcome, summary, everything).text()
+    console.warn(outcome.warnings, everything=everything)
     console.show(result)
-    if check and planned.summary.waits:
+    if check and summary.waits:
         raise console.CheckFailed
-
-
-def _present(planned: "PlanResult", output: PlanFormat, *, everything: bool) -> object:
-    from apportion._files import write_yaml
-    from apportion._manifests import write_manifests
-    from apportion._report.document import to_json
-    from apportion._report.plan_table import PlanTable
-
-    if output is PlanFormat.JSON:
-        return to_json(planned.document())
-    if output is PlanFormat.MANIFESTS:
-        return write_yaml(write_manifests(planned.fleet, planned.outcome))
-    if output is PlanFormat.HTML:
-        from apportion._report.html.plan import plan_page
-
-        return plan_page(planned.outcome, planned.summary, planned.engine, planned.fleet.events)
-    page = console.new_page()
-    PlanTable(page, planned.outcome, planned.summary, everything=everything).write()
-    return page

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from apportion._cli.options import Repeated, option
 from apportion._model.errors import InputError
 from apportion._proxy.settings import Listener, ProxyLimits, ProxySettings
 
@@ -19,67 +20,53 @@ def _finite(seconds: float) -> float:
     return seconds
 
 
-def _seconds(purpose: str, least: float = 0.01) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(
-        metavar="SECONDS", min=least, callback=_finite, help=purpose
-    )
-    return option
+def _seconds(purpose: str, least: float = 0.01) -> object:
+    return option("SECONDS", purpose, min=least, callback=_finite)
 
 
-def _listener(text: str | None, option: str) -> Listener | None:
-    return Listener.parse(text, option) if text else None
+def _listener(text: str | None, flag: str) -> Listener | None:
+    return Listener.parse(text, flag) if text else None
 
 
 def route(
-    endpoint: Annotated[
-        list[str] | None, typer.Option(metavar="URL", help="A model server. May be repeated.")
-    ] = None,
+    endpoint: Annotated[Repeated, option("URL", "A model server. May be repeated.")] = None,
     endpoints_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A list of endpoints, watched for changes.")
+        Path | None, option("FILE", "A list of endpoints, watched for changes.")
     ] = None,
     dns: Annotated[
-        list[str] | None,
-        typer.Option(metavar="URL", help="Use each address of this URL's host. May be repeated."),
+        Repeated, option("URL", "Use each address of this URL's host. May be repeated.")
     ] = None,
     config: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="An llm-d EndpointPickerConfig to use as the policy."),
+        Path | None, option("FILE", "An llm-d EndpointPickerConfig to use as the policy.")
     ] = None,
-    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where clients connect.")] = str(
-        _DEFAULTS.listen
-    ),
+    listen: Annotated[str, option("HOST:PORT", "Where clients connect.")] = str(_DEFAULTS.listen),
     admin_listen: Annotated[
-        str | None,
-        typer.Option(metavar="HOST:PORT", help="Serve metrics here, and on loopback scores too."),
+        str | None, option("HOST:PORT", "Serve metrics here, and on loopback scores too.")
     ] = None,
-    metrics_listen: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Serve only metrics here.")
-    ] = None,
+    metrics_listen: Annotated[str | None, option("HOST:PORT", "Serve only metrics here.")] = None,
     allow_path: Annotated[
-        list[str] | None,
-        typer.Option(metavar="PATH", help="Also relay /path or /prefix/*. May be repeated."),
+        Repeated, option("PATH", "Also relay /path or /prefix/*. May be repeated.")
     ] = None,
     endpoint_key: Annotated[
         str,
-        typer.Option(
-            metavar="KEY",
+        option(
+            "KEY",
+            "The API key for reading endpoints' models and metrics.",
             envvar="APPORTION_ENDPOINT_KEY",
             show_default=False,
-            help="The API key for reading endpoints' models and metrics.",
         ),
     ] = "",
     ca_file: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Trust these certificates instead of the system's."),
+        Path | None, option("FILE", "Trust these certificates instead of the system's.")
     ] = None,
     max_body_bytes: Annotated[
-        int, typer.Option(metavar="N", min=1, help="The largest request body.")
+        int, option("N", "The largest request body.", min=1)
     ] = _LIMITS.max_body_bytes,
     max_held_bytes: Annotated[
-        int, typer.Option(metavar="N", min=1, help="The most bytes held for all clients together.")
+        int, option("N", "The most bytes held for all clients together.", min=1)
     ] = _LIMITS.max_held_bytes,
     max_header_bytes: Annotated[
-        int, typer.Option(metavar="N", min=256, help="The largest request line with headers.")
+        int, option("N", "The largest request line with headers.", min=256)
     ] = _LIMITS.max_header_bytes,
     idle_timeout: Annotated[
         float, _seconds("How long a client may send nothing.")

@@ -1,7 +1,7 @@
 """A difference between plans as text: a table for a terminal, or Markdown."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from apportion._model.text import printable
 from apportion._report.difference import Difference, Kind, UsageChange, WorkChange
@@ -19,13 +19,12 @@ TITLES: dict[Kind, str] = {
     "starts": "Starts",
 }
 USAGE_HEADER = ("queue", "flavor", "resource", "before", "after", "change", "borrowed")
-SAME = "No difference."
 _ROWS = 20
 
 
 def headline(difference: Difference) -> str:
     counts = [f"{TITLES[kind]}: {len(group):,}." for kind, group in difference.by_kind().items()]
-    return " ".join(counts) or ("Only queue usage changes." if difference else SAME)
+    return " ".join(counts) or ("Only queue usage changes." if difference else "No difference.")
 
 
 def usage_row(usage: UsageChange) -> tuple[str, ...]:
@@ -41,7 +40,7 @@ def sides(change: WorkChange) -> tuple[str, str]:
     return str(change.before or absent), str(change.after or absent)
 
 
-def write_table(page: Page, difference: Difference, *, everything: bool) -> None:
+def to_table(page: Page, difference: Difference, *, everything: bool) -> str:
     most = None if everything else _ROWS
     page.text(headline(difference), 0)
     for kind, changes in difference.by_kind().items():
@@ -50,36 +49,32 @@ def write_table(page: Page, difference: Difference, *, everything: bool) -> None
             page.text(change.key)
             for lead, side in zip(("was: ", "now: "), sides(change), strict=True):
                 page.text(side, 4, lead=lead)
-        for line in _rest(changes, most):
-            page.text(line)
+        if rest := _rest(changes, most):
+            page.text(rest)
     if difference.usage:
         page.heading("Queue usage")
         page.table(USAGE_HEADER, map(usage_row, difference.usage[:most]), right=(3, 4, 5, 6))
-        for line in _rest(difference.usage, most):
-            page.text(line)
+        if rest := _rest(difference.usage, most):
+            page.text(rest)
+    return str(page)
 
 
 def to_markdown(difference: Difference, *, everything: bool) -> str:
     most = None if everything else _ROWS
-    lines = [f"**apportion:** {headline(difference)}"]
+    blocks = [f"**apportion:** {headline(difference)}"]
     for kind, changes in difference.by_kind().items():
         rows = ((change.key, *sides(change)) for change in changes[:most])
-        lines += _section(TITLES[kind], ("work", "before", "after"), rows, _rest(changes, most))
-    if difference.usage:
-        usage = map(usage_row, difference.usage[:most])
-        lines += _section("Queue usage", USAGE_HEADER, usage, _rest(difference.usage, most))
-    return "\n".join(lines) + "\n"
+        table = _markdown_table(("work", "before", "after"), rows)
+        blocks += [f"### {TITLES[kind]}", table, _rest(changes, most)]
+    if usage := difference.usage:
+        table = _markdown_table(USAGE_HEADER, map(usage_row, usage[:most]))
+        blocks += ["### Queue usage", table, _rest(usage, most)]
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _section(
-    title: str, header: Sequence[str], rows: Iterable[Sequence[str]], notes: Iterable[str]
-) -> Iterator[str]:
-    yield from ("", f"### {title}", "")
-    yield f"| {' | '.join(name.capitalize() for name in header)} |"
-    yield "|" + " --- |" * len(header)
-    yield from (f"| {' | '.join(map(_code, row))} |" for row in rows)
-    for note in notes:
-        yield from ("", note)
+def _markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [map(str.capitalize, header), ["---"] * len(header), *(map(_code, row) for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def _code(text: str) -> str:
@@ -90,6 +85,6 @@ def _code(text: str) -> str:
     return f"{fence}{space}{text}{space}{fence}" if text else ""
 
 
-def _rest(items: Sequence[object], most: int | None) -> Iterator[str]:
-    if most is not None and len(items) > most:
-        yield f"... and {len(items) - most:,} more; see --all"
+def _rest(items: Sequence[object], most: int | None) -> str:
+    rest = len(items) - len(items[:most])
+    return f"... and {rest:,} more; see --all" if rest else ""

@@ -1,6 +1,7 @@
 """What changes between two plan documents."""
 
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -70,17 +71,14 @@ class UsageChange(Struct, rename="camel"):
 
 class Difference(Struct):
     version: int
-    work: list[WorkChange]
+    work: list[WorkChange]  # sorted by kind
     usage: list[UsageChange]
 
     def __bool__(self) -> bool:
         return bool(self.work or self.usage)
 
     def by_kind(self) -> dict[Kind, list[WorkChange]]:
-        groups: dict[Kind, list[WorkChange]] = {}
-        for change in self.work:
-            groups.setdefault(change.change, []).append(change)
-        return groups
+        return {kind: list(group) for kind, group in groupby(self.work, lambda each: each.change)}
 
 
 def compare(old: SavedPlan, new: SavedPlan) -> Difference:

@@ -1,5 +1,6 @@
 """The plan document: what `-o json` prints and `Plan.to_dict()` returns."""
 
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -15,7 +16,7 @@ from apportion._model.packing import NodeReservation
 from apportion._model.quantities import format_amount
 from apportion._model.queues import QueueUsage
 from apportion._model.reasons import Reason
-from apportion._model.workloads import Eviction, PodSetAssignment
+from apportion._model.workloads import PodSetAssignment
 from apportion._report.summary import PlanSummary, stranded_work
 
 Json = dict[str, Any]
@@ -39,13 +40,9 @@ def plan_document(outcome: Outcome, summary: PlanSummary) -> Json:
         },
         "bindings": {key: entries.binding(each) for key, each in outcome.bindings.items()},
         "packing": {key: entries.packing(each) for key, each in outcome.packing.items()},
-        "clusterQueues": {
-            name: _queue(usage, "cohort") for name, usage in outcome.cluster_queues.items()
-        },
-        "localQueues": {
-            name: _queue(usage, "clusterQueue") for name, usage in outcome.local_queues.items()
-        },
-        "cohorts": {name: _queue(usage, "parent") for name, usage in outcome.cohorts.items()},
+        "clusterQueues": {k: _queue(q, "cohort") for k, q in outcome.cluster_queues.items()},
+        "localQueues": {k: _queue(q, "clusterQueue") for k, q in outcome.local_queues.items()},
+        "cohorts": {k: _queue(q, "parent") for k, q in outcome.cohorts.items()},
         "warnings": [str(warning) for warning in outcome.warnings],
     }
 
@@ -55,7 +52,7 @@ class EntryBuilder:
 
     def __init__(self) -> None:
         self._reasons: dict[int, Json] = {}
-        self._pod_sets: dict[tuple[PodSetAssignment, ...], Json] = {}
+        self._pod_sets = cache(lambda assignments: {a.pod_set: _pod_set(a) for a in assignments})
 
     def workload(self, outcome: WorkloadOutcome, *, stranded: bool = False) -> Json:
         entry: Json = {"state": outcome.state}
@@ -63,11 +60,13 @@ class EntryBuilder:
             entry["clusterQueue"] = outcome.cluster_queue
         if admission := outcome.admission:
             entry["new"] = outcome.is_new
-            entry["podSets"] = self._assigned(admission.assignments)
+            entry["podSets"] = self._pod_sets(admission.assignments)
         if stranded:
             entry["stranded"] = True
-        if outcome.eviction:
-            entry |= _eviction(outcome.eviction)
+        if eviction := outcome.eviction:
+            entry |= {"reason": eviction.reason, "message": str(eviction)}
+            if eviction.preemptor:
+                entry |= {"preemptedBy": eviction.preemptor, "policy": eviction.policy}
         elif outcome.reason:
             entry |= self._reason(outcome.reason)
         if outcome.work != outcome.workload.key:
@@ -106,24 +105,11 @@ class EntryBuilder:
             self._reasons[id(reason)] = reason.to_dict()
         return self._reasons[id(reason)]
 
-    def _assigned(self, assignments: tuple[PodSetAssignment, ...]) -> Json:
-        pod_sets = self._pod_sets.get(assignments)
-        if pod_sets is None:
-            pod_sets = self._pod_sets[assignments] = {a.pod_set: _pod_set(a) for a in assignments}
-        return pod_sets
-
 
 def _pod_set(assignment: PodSetAssignment) -> Json:
     entry: Json = {"count": assignment.count, "flavors": dict(sorted(assignment.flavors.items()))}
     if assignment.domains:
         entry["nodes"] = {"/".join(values): count for values, count in assignment.domains.counts}
-    return entry
-
-
-def _eviction(eviction: Eviction) -> Json:
-    entry = {"reason": eviction.reason, "message": str(eviction)}
-    if eviction.preemptor:
-        entry |= {"preemptedBy": eviction.preemptor, "policy": eviction.policy}
     return entry
 
 

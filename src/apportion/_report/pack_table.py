@@ -1,7 +1,7 @@
 """The result of `apportion pack`, as JSON or a table, with each node before and after."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
@@ -44,20 +44,18 @@ def pack_document(result: PackResult) -> Json:
     for before, after in zip(result.before, result.after, strict=True):
         name = before.node.name
         running = result.running.get(name, 0)
+        was, now = ({r: _used(usage, r) for r in resources} for usage in (before, after))
         by_node[name] = {
             "allocatable": {r: format_amount(r, before.allocatable.get(r, 0)) for r in resources},
-            "before": {"instances": running, "used": {r: _used(before, r) for r in resources}},
-            "after": {
-                "instances": running + added[name],
-                "used": {r: _used(after, r) for r in resources},
-            },
+            "before": {"instances": running, "used": was},
+            "after": {"instances": running + added[name], "used": now},
         }
     running = sum(result.running.values())
     entry = EntryBuilder().packing(PackingOutcome("", [("", result.packing)], running))
     return {"version": VERSION, "strategy": result.packing.strategy, **entry, "room": by_node}
 
 
-def write_pack_table(page: Page, result: PackResult, *, everything: bool) -> None:
+def pack_table(page: Page, result: PackResult, *, everything: bool) -> str:
     packing, added = result.packing, result.added
     if packing.reason:
         page.heading("Refused" if packing.unplaced else "Nothing to add")
@@ -67,8 +65,7 @@ def write_pack_table(page: Page, result: PackResult, *, everything: bool) -> Non
             f"{packing.strategy} adds {counted(added.total(), 'pod')} "
             f"on {len(added):,} of {counted(len(result.before), 'node')}"
         )
-    nodes = list(zip(result.before, result.after, strict=True))
-    shown = nodes
+    shown = nodes = list(zip(result.before, result.after, strict=True))
     if len(nodes) > _ROWS and not everything:
         shown = ([pair for pair in nodes if pair[0].node.name in added] or nodes)[:_ROWS]
     page.blank()
@@ -81,6 +78,7 @@ def write_pack_table(page: Page, result: PackResult, *, everything: bool) -> Non
     page.table(("node", "instances", *result.resources), rows)
     page.more(len(nodes) - len(shown), "node")
     _write_devices(page, packing.reservations, {before.node.name for before, _ in shown})
+    return str(page)
 
 
 def _write_devices(page: Page, reservations: tuple[NodeReservation, ...], nodes: set[str]) -> None:
@@ -104,19 +102,14 @@ def _devices(reservation: NodeReservation) -> str:
 
 
 def _cell(before: NodeUsage, after: NodeUsage, resource: str) -> str:
-    old, new = (
-        _used(usage, GPU)
-        if resource == GPU
-        else readable_amount(resource, usage.used.get(resource, 0))
-        for usage in (before, after)
-    )
+    old, new = (_used(usage, resource, readable_amount) for usage in (before, after))
     allocatable = readable_amount(resource, before.allocatable.get(resource, 0))
     return f"{_change(old, new)} of {allocatable}"
 
 
-def _used(usage: NodeUsage, resource: str) -> str:
+def _used(usage: NodeUsage, resource: str, show: Callable[[str, int], str] = format_amount) -> str:
     if resource != GPU:
-        return format_amount(resource, usage.used.get(resource, 0))
+        return show(resource, usage.used.get(resource, 0))
     whole, part = divmod(usage.gpu_used, WHOLE_GPU)
     return f"{whole}.{part:03}".rstrip("0") if part else str(whole)
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
+from msgspec import Struct
+
 from apportion._model.outcome import Outcome, PackingOutcome, WorkloadOutcome, node_name, scoped
 from apportion._model.quantities import format_amount, readable_amount
 from apportion._model.text import counted
@@ -13,27 +15,24 @@ T = TypeVar("T")
 _ROWS, _CAUSES, _NAMES = 15, 10, 3
 
 
-class PlanTable:
-    def __init__(
-        self, page: Page, outcome: Outcome, summary: PlanSummary, *, everything: bool
-    ) -> None:
-        self._page = page
-        self._outcome = outcome
-        self._summary = summary
-        self._everything = everything
+class PlanTable(Struct):
+    page: Page
+    outcome: Outcome
+    summary: PlanSummary
+    everything: bool
 
-    def write(self) -> None:
+    def text(self) -> str:
         self._write_summary()
         self._write_waiting()
         self._write_evictions()
         self._write_starts()
         self._write_quota()
+        return str(self.page)
 
     def _write_summary(self) -> None:
-        page, summary = self._page, self._summary
+        page, summary = self.page, self.summary
         page.heading("Summary")
-        rows = list(self._stage_rows())
-        if rows:
+        if rows := list(self._stage_rows()):
             page.table(None, rows)
         else:
             page.text("Nothing to plan: no work here has a queue, a policy or nodes to run on.")
@@ -46,16 +45,13 @@ class PlanTable:
             page.text(f"No Kueue Configuration was given{scope}, so its defaults apply.")
         if summary.skipped:
             kinds = [f"{count:,} {kind}" for kind, count in summary.skipped.items()]
-            page.text(f"Skipped as unrelated: {listed(kinds, None if self._everything else 6)}.")
+            page.text(f"Skipped as unrelated: {listed(kinds, None if self.everything else 6)}.")
 
     def _stage_rows(self) -> Iterator[tuple[str, str]]:
-        outcome, s = self._outcome, self._summary
+        outcome, s = self.outcome, self.summary
         if outcome.workloads:
-            rest = {
-                "already admitted": s.admitted - s.newly_admitted,
-                "waiting": s.pending,
-                "evicted": s.evicted,
-            }
+            already = s.admitted - s.newly_admitted
+            rest = {"already admitted": already, "waiting": s.pending, "evicted": s.evicted}
             yield "admit", _figures(f"{counted(s.newly_admitted, 'workload')} admitted", rest)
         if outcome.bindings:
             rest = {"left as they are": s.settled, "with no cluster": s.unschedulable}
@@ -65,39 +61,37 @@ class PlanTable:
             yield "pack", _figures(f"{counted(s.pods_packed, 'pod')} packed", rest)
 
     def _write_waiting(self) -> None:
-        groups = waiting_groups(self._outcome)
-        if groups:
-            self._page.heading("Waiting")
+        if groups := waiting_groups(self.outcome):
+            self.page.heading("Waiting")
         for cause in self._first(groups, _CAUSES):
             self._write_group(cause)
         self._write_rest(groups, _CAUSES, "cause")
 
     def _write_group(self, cause: WaitingGroup) -> None:
-        page = self._page
+        page = self.page
         page.text(f"{cause.heading} ({len(cause.work):,})", lead=f"{cause.stage:<7}")
-        shown = cause.work if self._everything or len(cause.work) <= _NAMES else cause.work[:1]
+        shown = cause.work if self.everything or len(cause.work) <= _NAMES else cause.work[:1]
         for key, reason in shown:
             page.text(f"{key}: {reason}", 9, lead="- ")
         if rest := [key for key, _ in cause.work[len(shown) :]]:
             page.text(listed(rest, _NAMES - 1), 9, lead="- also ")
 
     def _write_evictions(self) -> None:
-        rows = [(key, e.eviction) for key, e in self._outcome.workloads.items() if e.eviction]
+        rows = [(key, e.eviction) for key, e in self.outcome.workloads.items() if e.eviction]
         if rows:
-            self._page.heading("Evicted")
-            self._page.table(("work", "why"), self._first(rows, _ROWS))
+            self.page.heading("Evicted")
+            self.page.table(("work", "why"), self._first(rows, _ROWS))
             self._write_rest(rows, _ROWS, "eviction")
 
     def _write_starts(self) -> None:
-        outcome = self._outcome
+        outcome = self.outcome
         # What a member admits of propagated work is listed with that work.
         admitted = {
             each.work if each.cluster and each.work in outcome.bindings else key: each
             for key, each in outcome.workloads.items()
             if each.is_new and not each.reason
         }
-        keys = set(admitted)
-        keys |= {key for key, each in outcome.bindings.items() if each.is_new}
+        keys = admitted.keys() | {key for key, each in outcome.bindings.items() if each.is_new}
         # Work that gets no pod at all is listed as waiting, not here.
         keys -= {key for key, each in outcome.bindings.items() if each.division is None}
         keys -= {key for key, each in outcome.packing.items() if each.unplaced}
@@ -111,40 +105,40 @@ class PlanTable:
         ]
         header = ("work", "queue (flavor)", "where")
         used = [index for index in range(len(header)) if any(row[index] for row in rows)]
-        self._page.heading("Starting")
-        self._page.table([header[i] for i in used], [[row[i] for i in used] for row in rows])
+        self.page.heading("Starting")
+        self.page.table([header[i] for i in used], [[row[i] for i in used] for row in rows])
         self._write_rest(ordered, _ROWS, "start")
 
     def _where(self, key: str) -> str:
-        packing, binding = self._outcome.packing.get(key), self._outcome.bindings.get(key)
+        packing, binding = self.outcome.packing.get(key), self.outcome.bindings.get(key)
         places = reservation_labels(packing) if packing else []
         if binding and binding.division:
             packed = {cluster for cluster, _ in packing.packings} if packing else set()
             clusters = binding.division.clusters.items()
             places += [with_count(name, count) for name, count in clusters if name not in packed]
-        return listed(places, None if self._everything else 4)
+        return listed(places, None if self.everything else 4)
 
     def _write_quota(self) -> None:
-        amount = format_amount if self._everything else readable_amount
+        amount = format_amount if self.everything else readable_amount
         rows = []
-        for name, usage in self._outcome.cluster_queues.items():
+        for name, usage in self.outcome.cluster_queues.items():
             for row in usage.rows:
-                if row.reserved or self._everything:
+                if row.reserved or self.everything:
                     used, quota = (amount(row.resource, n) for n in (row.reserved, row.nominal))
                     borrowed = usage.borrowed(row.reserved, row)
                     beyond = amount(row.resource, borrowed) if borrowed else ""
                     rows.append((name, row.flavor, row.resource, used, quota, beyond))
         if rows:
             header = ("queue", "flavor", "resource", "used", "quota", "borrowed")
-            self._page.heading("Quota in use")
-            self._page.table(header, self._first(rows, _ROWS), right=(3, 4, 5))
+            self.page.heading("Quota in use")
+            self.page.table(header, self._first(rows, _ROWS), right=(3, 4, 5))
             self._write_rest(rows, _ROWS, "row")
 
     def _first(self, items: Sequence[T], most: int) -> Sequence[T]:
-        return items if self._everything else items[:most]
+        return items if self.everything else items[:most]
 
     def _write_rest(self, items: Sequence[object], most: int, noun: str) -> None:
-        self._page.more(len(items) - len(self._first(items, most)), noun)
+        self.page.more(len(items) - len(self._first(items, most)), noun)
 
 
 def reservation_labels(outcome: PackingOutcome) -> list[str]:

@@ -15,17 +15,40 @@ _NOUNS = {GPU: "GPU", CPU: "CPU"}
 _HOURS = {GPU: "GPU-hours", CPU: "core-hours", MEMORY: "GiB-hours"}
 
 
+class Cell(NamedTuple):
+    """One run's value in a row that compares runs."""
+
+    text: str
+    bar: float  # percent of the row's largest
+    best: bool = False
+
+
 class Figure(NamedTuple):
     """One measure, with its value in each run."""
 
     label: str
-    values: list[float | None]
+    values: Sequence[float | None]
     show: Callable[[float], str]
     better: Better = None
 
     @property
     def texts(self) -> list[str]:
         return ["-" if value is None else self.show(value) for value in self.values]
+
+    @property
+    def cells(self) -> list[Cell]:
+        """A cell for each run. Where they differ, each has a bar and the best is marked."""
+        known = [value for value in self.values if value is not None]
+        texts, largest = self.texts, max(known, default=0)
+        if len(set(map(self.show, known))) < 2:
+            return [Cell(text, 0) for text in texts]
+        best = None
+        if self.better:
+            best = self.show(min(known) if self.better == "lower" else largest)
+        return [
+            Cell(text, round((value or 0) / largest * 100, 1), text == best)
+            for value, text in zip(self.values, texts, strict=True)
+        ]
 
 
 def percent(share: float) -> str:
@@ -76,7 +99,7 @@ def waits_row(waits: WaitStats) -> list[str]:
 def job_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
     """The rows of the summary. Minor ones are left out if they are zero in every run."""
     summaries = [run.summary for run in runs]
-    never: list[float | None] = [each.wait.never_started for each in summaries]
+    never = [each.wait.never_started for each in summaries]
 
     def count(label: str, field: str, better: Better = None) -> Figure:
         return Figure(label, [getattr(each, field) for each in summaries], amount, better)
@@ -97,9 +120,8 @@ def job_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
     yield count("Starved", "starved", "lower")
     yield Figure("Time simulated", [each.seconds for each in summaries], format_duration)
     yield from (wait("Mean wait", "mean"), wait("Median wait", "p50"), wait("p99 wait", "p99"))
-    yield Figure(
-        "Most waiting at once", [r.time_series.most_waiting for r in runs], amount, "lower"
-    )
+    peaks = [run.time_series.most_waiting for run in runs]
+    yield Figure("Most waiting at once", peaks, amount, "lower")
     yield from _use_figures(runs)
     yield count("Preemptions", "preemptions", "lower")
     yield from _any(
@@ -142,7 +164,7 @@ def request_figures(results: RequestResults) -> Iterator[Figure]:
         yield Figure(f"First token, {label}", values, format_duration, "lower")
     yield Figure("Block hits", [each.block_hit_rate for each in policies], percent, "higher")
     yield Figure("Token hits", [each.token_hit_rate for each in policies], percent, "higher")
-    balance: list[float | None] = [each.busiest_over_mean for each in policies]
+    balance = [each.busiest_over_mean for each in policies]
     yield Figure("Busiest over mean", balance, "{:.2f}".format, "lower")
 
 

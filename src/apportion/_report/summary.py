@@ -52,9 +52,7 @@ def summarise(
         placed=sum(each.division is not None and not each.binding.skip_reason for each in bindings),
         settled=sum(bool(each.binding.skip_reason) for each in bindings),
         unschedulable=sum(each.division is None for each in bindings),
-        pods_packed=sum(
-            reservation.count for packing in packings for reservation in packing.reservations
-        ),
+        pods_packed=sum(each.count for packing in packings for each in packing.reservations),
         pods_running=sum(each.running for each in outcome.packing.values()),
         pods_unplaced=sum(packing.unplaced for packing in packings),
         skipped=dict(sorted(skipped.items())),
@@ -88,14 +86,13 @@ def stranded_work(outcome: Outcome) -> set[str]:
 
 def waiting_groups(outcome: Outcome) -> list[WaitingGroup]:
     """The waiting work by stage and kind of reason, the largest group first."""
-    groups: dict[tuple[str, str], WaitingGroup] = {}
+    work: dict[tuple[str, str], list[tuple[str, Reason]]] = {}
     headings: dict[int, str] = {}
     for stage, key, reason in _waiting(outcome):
         heading = headings.get(id(reason)) or headings.setdefault(id(reason), reason.heading())
-        if (stage, heading) not in groups:
-            groups[stage, heading] = WaitingGroup(stage, heading, [])
-        groups[stage, heading].work.append((key, reason))
-    return sorted(groups.values(), key=lambda group: (-len(group.work), group.heading))
+        work.setdefault((stage, heading), []).append((key, reason))
+    groups = (WaitingGroup(stage, heading, each) for (stage, heading), each in work.items())
+    return sorted(groups, key=lambda group: (-len(group.work), group.heading))
 
 
 def _waiting(outcome: Outcome) -> Iterator[tuple[str, str, Reason]]:

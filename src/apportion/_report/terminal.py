@@ -2,11 +2,13 @@
 
 import textwrap
 from collections.abc import Collection, Iterable, Sequence
+from itertools import zip_longest
 
 from rich.cells import cell_len
 
 from apportion._model.text import counted, printable
 
+Rows = Iterable[Sequence[object]]
 _GAP = "  "
 _NARROWEST = 12
 
@@ -43,20 +45,13 @@ class Page:
         if count > 0:
             self.text(f"... and {counted(count, f'more {noun}')}; see --all")
 
-    def table(
-        self,
-        header: Sequence[str] | None,
-        rows: Iterable[Sequence[object]],
-        *,
-        right: Collection[int] = (),
-        indent: int = 2,
-    ) -> None:
+    def table(self, header: Sequence[str] | None, rows: Rows, right: Collection[int] = ()) -> None:
         """Columns whose cells wrap and are never cut. Those in `right` are aligned right."""
         cells = [[printable(str(cell)) for cell in row] for row in rows]
         if header:
             cells.insert(0, [name.upper() for name in header])
         widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-        spare = self._width - indent - len(_GAP) * (len(widths) - 1)
+        spare = self._width - len(_GAP) * len(widths)  # a gap comes before each column
         while sum(widths) > spare and max(widths) > _NARROWEST:
             # The last column is usually prose, which wraps better than a name.
             last = len(widths) - 1
@@ -64,12 +59,9 @@ class Page:
             widths[widest] = max(min(widths[widest] - 1, spare), _NARROWEST)
         for row in cells:
             wrapped = [self._wrap(cell, width) for cell, width in zip(row, widths, strict=True)]
-            for depth in range(max(map(len, wrapped))):
-                padded = (
-                    _pad(lines[depth] if depth < len(lines) else "", width, right=index in right)
-                    for index, (lines, width) in enumerate(zip(wrapped, widths, strict=True))
-                )
-                self._lines.append((" " * indent + _GAP.join(padded)).rstrip())
+            for line in zip_longest(*wrapped, fillvalue=""):
+                padded = (_pad(text, widths[at], right=at in right) for at, text in enumerate(line))
+                self._lines.append((_GAP + _GAP.join(padded)).rstrip())
 
     @staticmethod
     def _wrap(text: str, width: int) -> list[str]:

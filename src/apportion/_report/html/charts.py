@@ -1,17 +1,13 @@
 """The geometry of line charts. Labels are HTML, not SVG, so that they keep their size."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import ceil, floor, log10
 from typing import NamedTuple
 
 Point = tuple[float, float]
+Series = Mapping[str, Sequence[Point]]  # a line for each run, by its name
 SIZE = 1000  # of the square that lines are drawn in, which is then stretched
-_TIME_UNITS = (
-    ("d", "days", 86_400),
-    ("h", "hours", 3600),
-    ("min", "minutes", 60),
-    ("s", "seconds", 1),
-)
+_TIME_UNITS = {86_400: ("d", "days"), 3600: ("h", "hours"), 60: ("min", "minutes")}
 _MOST_INTERVALS = 5
 
 
@@ -33,27 +29,13 @@ class Axis(NamedTuple):
         return min(value / self.size / self.top, 1)
 
 
-class ChartLine(NamedTuple):
-    """A series scaled to its chart, with `points` as an SVG polyline takes them."""
-
-    name: str
-    colour: int
-    points: str
-
-
 class Chart(NamedTuple):
     title: str
     note: str
     x: Axis
     y: Axis
-    lines: list[ChartLine]
+    lines: dict[str, str]  # each run's points, as an SVG polyline takes them
     bands: list[Point]  # shaded spans of x: where each starts and its width, in percent
-
-
-class Series(NamedTuple):
-    name: str
-    colour: int
-    points: Sequence[Point]
 
 
 def plain_axis(title: str, most: float, unit: str = "", size: float = 1) -> Axis:
@@ -74,8 +56,8 @@ def share_axis(title: str, most: float = 1) -> Axis:
 
 
 def time_axis(title: str, most: float) -> Axis:
-    fitting = (unit for unit in _TIME_UNITS if most >= unit[2] * 3)
-    short, long, size = next(fitting, _TIME_UNITS[-1])
+    size = next((seconds for seconds in _TIME_UNITS if most >= seconds * 3), 1)
+    short, long = _TIME_UNITS.get(size, ("s", "seconds"))
     return plain_axis(f"{title} ({long})", most, f" {short}", size)
 
 
@@ -91,27 +73,24 @@ def steps(values: Iterable[float], step: float, end: float) -> list[Point]:
     return points
 
 
-def highest(series: Iterable[Series]) -> float:
-    return max((y for each in series for _, y in each.points), default=0)
+def highest(series: Series) -> float:
+    return max((y for points in series.values() for _, y in points), default=0)
 
 
 def chart(
-    title: str, note: str, x: Axis, y: Axis, series: Iterable[Series], bands: Iterable[Point] = ()
+    title: str, note: str, x: Axis, y: Axis, series: Series, bands: Iterable[Point] = ()
 ) -> Chart:
     def drawn(points: Sequence[Point]) -> str:
         places = ((x.share(a) * SIZE, (1 - y.share(b)) * SIZE) for a, b in points)
         return " ".join(f"{round(a, 1):g},{round(b, 3):g}" for a, b in places)
 
-    lines = [ChartLine(each.name, each.colour, drawn(each.points)) for each in series]
+    lines = {name: drawn(points) for name, points in series.items()}
     spans = [(x.share(start) * 100, x.share(end) * 100) for start, end in bands]
     return Chart(title, note, x, y, lines, [(round(a, 2), round(b - a, 2)) for a, b in spans])
 
 
-def percentile_chart(title: str, of: str, what: str, runs: dict[str, Sequence[float]]) -> Chart:
+def percentile_chart(title: str, of: str, what: str, runs: Mapping[str, Sequence[float]]) -> Chart:
     """Times by percentile, up to the 99th: the maximum would flatten the rest."""
-    series = [
-        Series(name, colour, list(enumerate(values[:100])))
-        for colour, (name, values) in enumerate(runs.items())
-    ]
+    series = {name: list(enumerate(values[:100])) for name, values in runs.items()}
     x = Axis(f"Percentile of {of} (%)", "%", 1, 100, 25)
     return chart(title, "Up to the 99th percentile.", x, time_axis(what, highest(series)), series)

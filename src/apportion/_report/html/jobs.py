@@ -2,17 +2,17 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from apportion._model.durations import format_duration
 from apportion._model.text import counted
 from apportion._report import simulation_figures as figures
 from apportion._report.html import charts
-from apportion._report.html.charts import Chart, Series
-from apportion._report.html.comparison import Cell, compared
+from apportion._report.html.charts import Chart
 from apportion._report.html.data_table import Column, Detail, HtmlRow, Number, data_table
 from apportion._report.html.page import Tile, Tone, render
+from apportion._report.simulation_figures import Cell
 from apportion._simulation.results import FinalState, JobResults, RunResult, WaitStats, WorkResult
 
 _MOST_ROWS = 20_000
@@ -41,18 +41,17 @@ def jobs_page(results: JobResults, warnings: Sequence[object], *, everything: bo
     most = None if everything else _MOST_ROWS // len(runs)
     rows = (_row(w, run.name if len(runs) > 1 else "") for run in runs for w in run.work[:most])
     end = max(run.time_series.seconds for run in runs)
+    percentiles = {run.name: run.wait_percentiles for run in runs}
     return render(
         "jobs.html",
         lead=_lead(runs),
         names=[run.name for run in runs],
         tiles=list(_tiles(runs[0])),
-        figures=compared(figures.job_figures(runs)),
+        figures=[(each.label, each.cells) for each in figures.job_figures(runs)],
         over_time=list(_over_time(runs, end)) if end else [],
         has_outages=any(run.settings.outages for run in runs),
         cut_at=format_duration(end) if any(r.summary.seconds > end for r in runs) else "",
-        percentiles=charts.percentile_chart(
-            "Wait by percentile", "work", "Wait", {run.name: run.wait_percentiles for run in runs}
-        ),
+        percentiles=charts.percentile_chart("Wait by percentile", "work", "Wait", percentiles),
         histogram=_histogram(runs),
         waits_header=figures.WAITS_HEADER,
         waits={noun: _wait_rows(groups) for noun, groups in figures.wait_groups(runs).items()},
@@ -96,10 +95,10 @@ def _over_time(runs: Sequence[RunResult], end: float) -> Iterator[Chart]:
 
     def drawn(title: str, note: str, share: str, values: Sequence[Sequence[float]]) -> Chart:
         """A line for each run. `share` titles the y axis; without it the values are counts."""
-        series = []
-        for colour, (run, each) in enumerate(zip(runs, values, strict=True)):
-            points = charts.steps(each, run.time_series.step, run.time_series.seconds)
-            series.append(Series(run.name, colour, points))
+        series = {
+            run.name: charts.steps(each, run.time_series.step, run.time_series.seconds)
+            for run, each in zip(runs, values, strict=True)
+        }
         top = charts.highest(series)
         if share:
             axis = charts.share_axis(share, 1 if top > 0.5 else top)
@@ -107,15 +106,11 @@ def _over_time(runs: Sequence[RunResult], end: float) -> Iterator[Chart]:
             axis = charts.count_axis("Workloads", top)
         return charts.chart(title, note, x, axis, series, outages)
 
-    uses = [
-        drawn(
-            figures.use_label(basis, resource),
-            "",
-            "Share of quota" if basis == "quota" else "Share of capacity",
-            [use.over_time if use else () for use in each],
-        )
-        for (basis, resource), each in figures.main_uses(runs).items()
-    ]
+    uses = []
+    for (basis, resource), found in figures.main_uses(runs).items():
+        share = "Share of quota" if basis == "quota" else "Share of capacity"
+        values = [use.over_time if use else () for use in found]
+        uses.append(drawn(figures.use_label(basis, resource), "", share, values))
     yield from uses[:1]
     yield drawn("Queue length", "", "", [run.time_series.waiting for run in runs])
     yield from uses[1:_MOST_USES]
@@ -152,9 +147,7 @@ def _histogram(runs: Sequence[RunResult]) -> list[tuple[str, list[Cell]]]:
     return rows
 
 
-def _wait_rows(
-    runs: Sequence[Mapping[str, WaitStats]],
-) -> list[tuple[str, list[tuple[int, list[str]]]]]:
+def _wait_rows(runs: list[dict[str, WaitStats]]) -> list[tuple[str, list[tuple[int, list[str]]]]]:
     """For each group, its figures in each run that has it."""
     return [
         (name, [(at, figures.waits_row(run[name])) for at, run in enumerate(runs) if name in run])

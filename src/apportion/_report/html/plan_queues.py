@@ -50,12 +50,5 @@ def _bars(usage: QueueUsage) -> list[Bar]:
     rows = [row for row in usage.rows if row.nominal or row.reserved]
     flavors = list(dict.fromkeys(row.flavor for row in rows))
     rows.sort(key=lambda row: (flavors.index(row.flavor), scarce_first(row.resource)))
-    return [
-        bar(
-            f"{row.resource} on {row.flavor}" if len(flavors) > 1 else row.resource,
-            row.resource,
-            row.reserved,
-            row.nominal,
-        )
-        for row in rows
-    ]
+    on = {flavor: f" on {flavor}" if len(flavors) > 1 else "" for flavor in flavors}
+    return [bar(r.resource + on[r.flavor], r.resource, r.reserved, r.nominal) for r in rows]

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from apportion._report import simulation_figures as figures
 from apportion._report.html import charts
-from apportion._report.html.comparison import Cell, compared
 from apportion._report.html.data_table import Column, HtmlRow, Number, data_table
 from apportion._report.html.page import render
+from apportion._report.simulation_figures import Cell
 from apportion._simulation.requests.measures import RequestResults
 
 _MOST_BARS = 32
@@ -26,8 +26,8 @@ def requests_page(results: RequestResults) -> str:
         lead=figures.request_setting(results),
         caveat=results.caveat,
         names=[each.policy for each in policies],
-        figures=compared(figures.request_figures(results)),
-        percentiles=charts.percentile_chart("Time to first token", "requests", "Time", dict(waits)),
+        figures=[(each.label, each.cells) for each in figures.request_figures(results)],
+        percentiles=charts.percentile_chart("Time to first token", "requests", "Time", waits),
         balance=_balance(results),
         replicas=data_table("row", _COLUMNS, _rows(results)),
         warnings=[],

@@ -1,18 +1,40 @@
-"""A simulation for a terminal: the runs side by side, then who waits and who starves."""
+"""The result of `apportion simulate`, as JSON or for a terminal."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+
+from msgspec import to_builtins
+from msgspec.structs import replace
 
 from apportion._model.durations import format_duration
 from apportion._report import simulation_figures as figures
+from apportion._report.document import Json
 from apportion._report.terminal import Page
 from apportion._simulation.requests.measures import RequestResults
 from apportion._simulation.results import JobResults, RunResult, WaitStats
 
+VERSION = 1
+_LISTED = 100  # workloads of each run in JSON, unless all are asked for
 _GROUPS, _STARVED = 12, 5
-_TOO_EASY = "Nothing waited. To find the fleet's limit, raise --load or --copies."
 
 
-def write_jobs(page: Page, results: JobResults, *, everything: bool) -> None:
+def jobs_document(results: JobResults, warnings: Sequence[object], *, everything: bool) -> Json:
+    runs = [run if everything else replace(run, work=run.work[:_LISTED]) for run in results.runs]
+    return {
+        "version": VERSION,
+        "simulated": "jobs",
+        "summary": runs[0].summary,
+        "runs": runs,
+        "warnings": [str(warning) for warning in warnings],
+    }
+
+
+def requests_document(results: RequestResults) -> Json:
+    summary = {"finished": results.requests}
+    return {"version": VERSION, "simulated": "requests", "summary": summary, **to_builtins(results)}
+
+
+def jobs_table(page: Page, results: JobResults, *, everything: bool) -> str:
+    """The runs side by side, then who waits and who starves."""
     runs = results.runs
     names = [run.name for run in runs] if len(runs) > 1 else []
     page.heading("Summary")
@@ -20,20 +42,17 @@ def write_jobs(page: Page, results: JobResults, *, everything: bool) -> None:
     page.table(None, [("", *names), *rows] if names else rows, right=range(1, len(runs) + 1))
     if not any(run.time_series.most_waiting or run.summary.waiting for run in runs):
         page.blank()
-        page.text(_TOO_EASY)
-        return
+        page.text("Nothing waited. To find the fleet's limit, raise --load or --copies.")
+        return str(page)
     for noun, groups in figures.wait_groups(runs).items():
         _write_waits(page, noun, groups, names, None if everything else _GROUPS)
     for run in runs:
         _write_starved(page, run, run.name if names else "", None if everything else _STARVED)
+    return str(page)
 
 
 def _write_waits(
-    page: Page,
-    noun: str,
-    runs: Sequence[Mapping[str, WaitStats]],
-    names: list[str],
-    most: int | None,
+    page: Page, noun: str, runs: list[dict[str, WaitStats]], names: list[str], most: int | None
 ) -> None:
     groups = list(dict.fromkeys(group for run in runs for group in run))
     if rest := len(groups) - len(groups[:most]):
@@ -62,7 +81,7 @@ def _write_starved(page: Page, run: RunResult, name: str, most: int | None) -> N
     page.more(len(starved) - len(starved[:most]), "workload")
 
 
-def write_requests(page: Page, results: RequestResults) -> None:
+def requests_table(page: Page, results: RequestResults) -> str:
     page.text(figures.request_setting(results), 0)
     page.heading("Time to first token, cache hits and balance")
     header = ("policy", "mean", "p50", "p99", "blocks", "tokens", "busiest")
@@ -71,3 +90,4 @@ def write_requests(page: Page, results: RequestResults) -> None:
     page.table(header, zip(names, *columns, strict=True), right=range(1, len(header)))
     page.blank()
     page.text(results.caveat, 0)
+    return str(page)
