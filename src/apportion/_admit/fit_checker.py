@@ -5,28 +5,23 @@ from typing import Protocol
 
 from apportion._model.pauses import Pausing
 from apportion._model.reasons import Reason
-from apportion._model.workloads import PodSetAssignment, Workload
+from apportion._model.workloads import Assignments, Workload
 
 
 class FitChecker(Protocol):
     """Its changes go through the journal, so a transaction can try them and undo them."""
 
-    def reserve(
-        self, workload: Workload, assignments: tuple[PodSetAssignment, ...]
-    ) -> Reason | None:
+    def reserve(self, workload: Workload, assignments: Assignments) -> Reason | None:
         """Reserve clusters and nodes for all the pods, or reserve nothing and return why."""
 
-    def may_fit(self, workload: Workload, assignments: tuple[PodSetAssignment, ...]) -> bool:
+    def may_fit(self, workload: Workload, assignments: Assignments) -> bool:
         """A quick test that changes nothing. False only if `reserve` would fail."""
 
     def release(self, key: str) -> None:
         """Free the clusters and nodes that a workload uses."""
 
     def order_victims(
-        self,
-        workload: Workload,
-        assignments: tuple[PodSetAssignment, ...],
-        candidates: list[Workload],
+        self, workload: Workload, assignments: Assignments, candidates: list[Workload]
     ) -> Pausing[list[Workload]]:
         """The candidates, in the order of eviction that makes the workload fit soonest."""
 

@@ -11,7 +11,7 @@ from apportion._model.frozen import FrozenMap
 from apportion._model.quantities import PODS, Amounts
 from apportion._model.queues import Flavor
 from apportion._model.selectors import NodeClaim, Selector, untolerated
-from apportion._model.workloads import PodSet, PodSetAssignment
+from apportion._model.workloads import Assignments, PodSet, PodSetAssignment
 
 FlavorResource = tuple[str, str]  # a flavor and a resource; variables are `fr`, as in Kueue
 Usage = dict[FlavorResource, int]  # without zeros
@@ -63,7 +63,7 @@ class AssignedQuota:
 
     __slots__ = ("assignments", "flavor_resources", "usage")
 
-    def __init__(self, assignments: tuple[PodSetAssignment, ...]) -> None:
+    def __init__(self, assignments: Assignments) -> None:
         self.assignments = assignments
         self.usage: Usage = {}
         named: list[FlavorResource] = []
@@ -89,8 +89,7 @@ class FlavorCandidates:
 
     def quota(self, counts: Counts, flavors: FlavorChoice) -> AssignedQuota:
         """The quota for these counts on these flavors."""
-        quota = self._quotas.get((counts, flavors))
-        if quota is None:
+        if (quota := self._quotas.get((counts, flavors))) is None:
             assignments = (self._assignment(at, count, flavors) for at, count in enumerate(counts))
             quota = self._quotas[counts, flavors] = AssignedQuota(tuple(assignments))
         return quota
@@ -124,8 +123,7 @@ class WorkloadRequests:
         self._candidates: dict[ResourceGroups, FlavorCandidates] = {}
 
     def candidates(self, offered: ResourceGroups) -> FlavorCandidates:
-        candidates = self._candidates.get(offered)
-        if candidates is None:
+        if (candidates := self._candidates.get(offered)) is None:
             candidates = self._candidates[offered] = FlavorCandidates(self.pod_sets, offered)
         return candidates
 
@@ -143,8 +141,7 @@ class RequestsCache:
 
     def get(self, pod_sets: tuple[PodSet, ...]) -> WorkloadRequests:
         key = tuple(map(_admission_key, pod_sets))
-        requests = self._known.get(key)
-        if requests is None:
+        if (requests := self._known.get(key)) is None:
             requests = self._known[key] = WorkloadRequests(pod_sets)
         return requests
 

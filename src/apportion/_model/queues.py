@@ -1,7 +1,7 @@
 """Kueue's flavors, queues and cohorts."""
 
 from fractions import Fraction
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -109,10 +109,7 @@ class AdmitSettings(Struct, frozen=True):
     """The part of Kueue's Configuration that admission and its timers read."""
 
     fair_sharing: bool = False
-    share_strategies: tuple[ShareStrategy, ...] = (
-        "LessThanOrEqualToFinalShare",
-        "LessThanInitialShare",
-    )
+    share_strategies: tuple[ShareStrategy, ...] = get_args(ShareStrategy)  # in the order of use
     pods_ready: PodsReady | None = PodsReady()  # None if it is off
 
 

@@ -44,9 +44,12 @@ class PodSetAssignment(Struct, frozen=True):
     domains: TopologyAssignment | None = None
 
 
+Assignments = tuple[PodSetAssignment, ...]
+
+
 class Admission(Struct, frozen=True):
     cluster_queue: str
-    assignments: tuple[PodSetAssignment, ...]
+    assignments: Assignments
     reserved_at: float
     # Admission checks that are not Ready. Until they are, it has quota reserved but cannot start.
     awaited_checks: tuple[str, ...] = ()

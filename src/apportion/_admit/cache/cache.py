@@ -19,7 +19,7 @@ from apportion._model.nodes import Node
 from apportion._model.pods import Namespace, Pod
 from apportion._model.quantities import Amounts
 from apportion._model.queues import ClusterQueue, Flavor, LocalQueue, QueueSetting, Topology
-from apportion._model.workloads import Admission, Eviction, PodSetAssignment, Workload
+from apportion._model.workloads import Admission, Assignments, Eviction, Workload
 
 CachedObject = QueueSetting | Namespace | Node | Pod
 
@@ -299,9 +299,7 @@ def _effect(reservation: QuotaReservation) -> tuple[object, ...]:
     return reservation.queue, reservation.usage, reservation.topology_usage, terms
 
 
-def _without_reclaimable(
-    given: tuple[PodSetAssignment, ...], workload: Workload
-) -> tuple[PodSetAssignment, ...]:
+def _without_reclaimable(given: Assignments, workload: Workload) -> Assignments:
     left = {s.name: max(s.count - s.reclaimable, 0) for s in workload.pod_sets}
     return tuple(
         replace(each, usage=Amounts({r: n // each.count * count for r, n in each.usage.items()}))

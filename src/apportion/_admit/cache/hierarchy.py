@@ -60,8 +60,7 @@ class Hierarchy:
         self._groups = WeakValueDictionary[tuple[GroupFlavors, ...], ResourceGroups]()
 
     def queue(self, name: str) -> ClusterQueueState:
-        queue = self.queues.get(name)
-        if queue is None:
+        if (queue := self.queues.get(name)) is None:
             queue = ClusterQueueState(name, self._journal)
             self._journal.put(self.queues, name, queue)
         return queue

@@ -53,8 +53,7 @@ class PendingQueue:
     def add(self, info: WorkloadInfo) -> None:
         """Add a workload to its class. An inadmissible class stays so unless this is its first."""
         key = (info.requests, info.workload.priority, info.fit_key)
-        equals = self.classes.get(key)
-        if equals is None:
+        if (equals := self.classes.get(key)) is None:
             equals = EquivalenceClass(key, info)
         elif info.rank < equals.rank and equals in self.inadmissible:
             self.activate(equals)

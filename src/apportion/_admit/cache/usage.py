@@ -12,7 +12,7 @@ from apportion._model.queues import ClusterQueue, Cohort, LocalQueue, QueueUsage
 def of_cluster_queue(hierarchy: Hierarchy, name: str) -> QueueUsage:
     queue = hierarchy.queues[name]
     inactive = queue.inactive and (queue.inactive[0], f"ClusterQueue {name} {queue.inactive[1]}")
-    share = _share(hierarchy, queue.node)
+    share = weighted_share(queue.node) if hierarchy.settings.fair_sharing else None
     return _status(_nominal(queue.spec), _total(queue), queue.spec.cohort, share, inactive)
 
 
@@ -45,10 +45,11 @@ def of_cohorts(hierarchy: Hierarchy) -> dict[str, QueueUsage]:
         for quota, usage in parts + [totals[child.name] for child in node.cohorts]:
             accumulate(nominal, quota, 1)
             used.include(usage)
-        share, inactive = _share(hierarchy, node), None
+        share = inactive = None
         if invalid := hierarchy.invalid_cohorts.get(name):
-            share = None
             inactive = (invalid.condition, f"Cohort {name} is in or under {invalid.phrase}")
+        elif hierarchy.settings.fair_sharing:
+            share = weighted_share(node)
         statuses[name] = _status(_by_flavor(nominal), used, spec.parent, share, inactive)
     return dict(sorted(statuses.items()))
 
@@ -68,10 +69,6 @@ def _total(queue: ClusterQueueState) -> LocalQueueUsage:
     for each in queue.local_queues.values():
         total.include(each)
     return total
-
-
-def _share(hierarchy: Hierarchy, node: ResourceNode) -> int | None:
-    return weighted_share(node) if hierarchy.settings.fair_sharing else None
 
 
 def _status(

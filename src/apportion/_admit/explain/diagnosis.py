@@ -14,7 +14,7 @@ from apportion._admit.scheduler.forecast import Forecast
 from apportion._model.lifecycle import WorkloadState
 from apportion._model.pauses import run_to_end
 from apportion._model.reasons import Reason
-from apportion._model.workloads import PodSetAssignment
+from apportion._model.workloads import Assignments
 
 # These would remain if no workload were ahead.
 _PERMANENT = (reasons.ExceedsQuota, reasons.NoMatchingFlavor, reasons.ResourceNotCovered)
@@ -133,7 +133,7 @@ class Diagnosis:
         return reasons.NoCapacityOrQuota(no_capacity, shortage) if no_capacity else shortage
 
     def _why_no_nodes(
-        self, info: WorkloadInfo, assignments: tuple[PodSetAssignment, ...], evicted: Iterable[str]
+        self, info: WorkloadInfo, assignments: Assignments, evicted: Iterable[str]
     ) -> Reason | None:
         if (checker := self._cache.fit_checker) is None:
             return None

@@ -98,10 +98,10 @@ class _FactsBuilder:
     """Compares one workload's requests with each flavor's quota."""
 
     def __init__(self, cache: Cache, info: WorkloadInfo, queue: ClusterQueueState) -> None:
-        self._info = info
-        self._queue = queue
-        self._reservation = reservation = cache.reservations.get(info.key)
+        reservation = cache.reservations.get(info.key)
+        self._info, self._queue = info, queue
         self._assigned = reservation.admission.assignments if reservation else ()
+        self._own_usage = reservation.usage if reservation else {}
         self._assigner = FlavorAssigner(cache, info, queue)
         self._assigner.avoids_loops = False
         self._assigner.may_preempt &= reservation is None
@@ -111,14 +111,13 @@ class _FactsBuilder:
         assigned = {each.pod_set: each.count for each in self._assigned}
         pairs = zip(pod_sets, self._info.requests.counts, strict=True)
         counts = tuple(min(count, assigned.get(each.name, count)) for each, count in pairs)
-        own_usage = self._reservation.usage if self._reservation else {}
-        self._queue.node.add_usage(own_usage, -1)
+        self._queue.node.add_usage(self._own_usage, -1)
         nomination = self._assigner.assign_flavors(counts)
         facts = tuple(
             PodSetQuotaFacts(each.name, counts[at], each.min_count, self._flavors(nomination, at))
             for at, each in enumerate(pod_sets)
         )
-        self._queue.node.add_usage(own_usage, 1)
+        self._queue.node.add_usage(self._own_usage, 1)
         return facts
 
     def _flavors(self, nomination: Nomination, pod_set: int) -> tuple[FlavorFacts, ...]:

@@ -8,7 +8,7 @@ from apportion._admit.cache.fair_sharing import ZERO_SHARE, Share, dominant_reso
 from apportion._admit.cache.quota import ResourceNode
 from apportion._admit.preemption.preemptor import PreemptionReason, Preemptor, Victims
 from apportion._admit.requests import Usage
-from apportion._model.queues import AdmitSettings, ShareStrategy
+from apportion._model.queues import ShareStrategy
 
 _Run = Iterator[QuotaReservation]  # a queue's candidates, in order
 _NextCandidates = dict[ResourceNode, QuotaReservation]  # by ClusterQueue
@@ -55,7 +55,7 @@ class FairPreemptor(Preemptor):
 
     @property
     def _strategies(self) -> tuple[ShareStrategy, ...]:
-        return self.cache.hierarchy.settings.share_strategies or AdmitSettings().share_strategies
+        return self.cache.hierarchy.settings.share_strategies
 
     def _sources(self) -> list[ClusterQueueState]:
         if self.policy.reclaim == "Never":

@@ -169,8 +169,7 @@ class TopologyCache:
                 flavor.add_usage(usage, sign)
 
     def flavor(self, spec: Flavor, levels: Levels) -> TopologyFlavor:
-        flavor = self._flavors.get((spec, levels))
-        if flavor is None:
+        if (flavor := self._flavors.get((spec, levels))) is None:
             flavor = TopologyFlavor(spec, levels, self._nodes.values())
             self._flavors[spec, levels] = flavor
             for pod in self._pods.values():

@@ -1,5 +1,6 @@
 """Propagation policies, and which one applies to an object."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
@@ -19,8 +20,8 @@ from apportion._model.selectors import Selector
 CLAIM_NAMESPACE = "propagationpolicy.karmada.io/namespace"
 CLAIM_NAME = "propagationpolicy.karmada.io/name"
 CLUSTER_CLAIM = "clusterpropagationpolicy.karmada.io/name"
-_RESERVED_NAMESPACES = ("karmada-system", "karmada-cluster")
-_RESERVED_PREFIXES = ("karmada-es-", "kube-")
+# Karmada propagates nothing from its own namespaces, nor by default from Kubernetes'.
+_RESERVED_NAMESPACE = re.compile(r"karmada-(system|cluster)\Z|karmada-es-|kube-")
 _BY_NAME, _BY_LABEL, _BY_KIND = range(3)
 
 PolicyId = tuple[str, str]  # (namespace, name); a cluster-wide policy has no namespace
@@ -110,7 +111,7 @@ class Policies:
     def policy_for(self, obj: Object, claimed_by: PolicyId | None = None) -> Policy | None:
         """The policy that has claimed the object, as long as it matches, or else the best."""
         rules = list(self._matching(obj)) if self._rules else []
-        if not rules or _is_reserved(obj.namespace):
+        if not rules or _RESERVED_NAMESPACE.match(obj.namespace):
             return None
         claimed_by = claimed_by or claiming_policy(obj)
         return min(rules, key=lambda rule: (rule.policy.id != claimed_by, rule.rank)).policy
@@ -138,8 +139,3 @@ class Policies:
             if rules := self._rules.get((obj.api_version, obj.kind, namespace)):
                 for required in (None, obj.name, *labels.items()):
                     yield from (r for r in rules.get(required, ()) if r.labels.matches(labels))
-
-
-def _is_reserved(namespace: str) -> bool:
-    """Karmada propagates nothing from its own namespaces, nor by default from Kubernetes'."""
-    return namespace in _RESERVED_NAMESPACES or namespace.startswith(_RESERVED_PREFIXES)

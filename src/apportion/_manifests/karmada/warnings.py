@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import fields
 
-from apportion._files.schema import Raw, unknown_fields
+from apportion._files.schema import unknown_fields
 from apportion._manifests import kinds
 from apportion._manifests.karmada.bindings import APPLIED_PLACEMENT, BindingSpec, applied_placement
 from apportion._manifests.karmada.clusters import ClusterSpec, ResourceSummary
@@ -38,7 +38,7 @@ def _about_binding(obj: Object) -> Iterator[tuple[str, str]]:
         yield from ((each.field, each.problem) for each in found)
     yield from read_placement(obj, spec.get("placement")).warnings
     yield from misspelt_requirements(obj, spec.get("replicaRequirements"))
-    yield from _about_dispatching(spec)
+    yield from _about_dispatching(spec.get("suspension"))
     if spec.get("placement") is None and not spec.get("requiredBy"):
         yield FIELD, "missing, so Karmada does not schedule this binding"
     if spec.get("components"):
@@ -52,7 +52,7 @@ def _about_binding(obj: Object) -> Iterator[tuple[str, str]]:
 def _about_policy(obj: Object) -> Iterator[tuple[str, str]]:
     spec = obj.decode(PolicySpec, "spec")
     yield from read_placement(obj, spec.placement).warnings
-    yield from _about_dispatching(obj.raw["spec"])
+    yield from _about_dispatching(spec.suspension)
     if spec.preemption == "Always":
         problem = "not modelled; it is off by default in Karmada, so claimed work keeps its policy"
         yield "spec.preemption", problem
@@ -68,8 +68,7 @@ def _about_policy(obj: Object) -> Iterator[tuple[str, str]]:
             yield f"spec.resourceSelectors[{index}].namespace", problem
 
 
-def _about_dispatching(spec: Raw) -> Iterator[tuple[str, str]]:
-    suspension = spec.get("suspension")
-    for name in ("dispatching", "dispatchingOnClusters") if isinstance(suspension, dict) else ():
-        if spec["suspension"].get(name):
+def _about_dispatching(suspension: object) -> Iterator[tuple[str, str]]:
+    for name in ("dispatching", "dispatchingOnClusters"):
+        if isinstance(suspension, dict) and suspension.get(name):
             yield f"spec.suspension.{name}", "not modelled; the work is planned as if dispatched"

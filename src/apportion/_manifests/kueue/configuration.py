@@ -24,6 +24,8 @@ CONFIG_MAP_NAME = "kueue-manager-config"
 DATA_KEY = "controller_manager_config.yaml"
 _OWN_NAMESPACE = "kueue-system"
 _NO_PODS_READY_GATE = "DisableWaitForPodsReady"
+# Kueue handles these through their Pods, so enabling one enables plain Pods too.
+_POD_BASED = ("deployment", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset")
 
 
 class Transformation(Struct, frozen=True):
@@ -45,6 +47,11 @@ class Configuration(Struct, frozen=True):
     frameworks: frozenset[str] | None = None  # None if it lists none
     external_frameworks: tuple[str, ...] = ()
     has_retention: bool = False  # whether Kueue deletes Workloads some time after they end
+
+    def enables(self, framework: str) -> bool:
+        if self.frameworks is None or framework in self.frameworks:
+            return True
+        return framework == "pod" and not self.frameworks.isdisjoint(_POD_BASED)
 
     def charge(self, requests: Amounts) -> Amounts:
         """What quota is charged for a pod with these requests."""
@@ -163,11 +170,9 @@ def find_configuration(cluster_objects: ClusterObjects) -> Object | None:
     names = mounted_config_maps(cluster_objects.of(kinds.DEPLOYMENT))
     mounted = (cluster_objects.get((*kinds.CONFIG_MAP, *name)) for name in names)
     usual = [obj for obj in maps if obj.name == CONFIG_MAP_NAME]
-    found = [
-        *(obj for obj in mounted if obj and holds_configuration(obj)),
-        *(obj for obj in usual if obj.meta.namespace == _OWN_NAMESPACE),
-        *(obj for obj in usual if not obj.meta.namespace),
-    ]
+    found = [obj for obj in mounted if obj and holds_configuration(obj)]
+    found += [obj for obj in usual if obj.meta.namespace == _OWN_NAMESPACE]
+    found += [obj for obj in usual if not obj.meta.namespace]
     return found[0] if found else None
 
 
@@ -213,10 +218,10 @@ def read_configuration(obj: Object, warnings: list[InputWarning]) -> Configurati
 def _read(obj: Object, warnings: list[InputWarning]) -> Configuration:
     spec = obj.decode(ConfigurationSpec)
     # In v1beta1 a section does nothing until it says `enable: true`.
-    is_old = spec.api_version.endswith("/v1beta1")
-    settings = AdmitSettings(pods_ready=_pods_ready(obj, spec, is_old=is_old))
+    is_beta1 = spec.api_version.endswith("/v1beta1")
+    settings = AdmitSettings(pods_ready=_pods_ready(obj, spec, is_beta1=is_beta1))
     fair = spec.fair_sharing
-    if fair and (not is_old if fair.enable is None else fair.enable):
+    if fair and (not is_beta1 if fair.enable is None else fair.enable):
         strategies = fair.preemption_strategies or settings.share_strategies
         settings = replace(settings, fair_sharing=True, share_strategies=strategies)
     selector = spec.managed_jobs_namespace_selector
@@ -247,19 +252,19 @@ def _transformations(obj: Object, resources: _Resources) -> Iterator[tuple[str, 
         yield rule.input, Transformation(outputs, rule.multiply_by, rule.strategy == "Retain")
 
 
-def _pods_ready(obj: Object, whole: ConfigurationSpec, *, is_old: bool) -> PodsReady | None:
+def _pods_ready(obj: Object, whole: ConfigurationSpec, *, is_beta1: bool) -> PodsReady | None:
     """In v1beta2 it is on even if the section is absent, and only a feature gate turns it off."""
     spec = whole.wait_for_pods_ready or _WaitForPodsReady()
     is_gated_off = (whole.feature_gates or {}).get(_NO_PODS_READY_GATE)
-    if is_gated_off or (is_old if spec.enable is None else not spec.enable):
+    if is_gated_off or (is_beta1 if spec.enable is None else not spec.enable):
         return None
     timeout = read_duration(obj, "waitForPodsReady.timeout", spec.timeout or "0s")
-    timeout = timeout or (300 if is_old else PodsReady().timeout)
+    timeout = timeout or (300 if is_beta1 else PodsReady().timeout)
     recovery, requeuing = spec.recovery_timeout, spec.requeuing_strategy
     return PodsReady(
         timeout,
         read_duration(obj, "waitForPodsReady.recoveryTimeout", recovery) if recovery else timeout,
-        is_old if spec.block_admission is None else spec.block_admission,
+        is_beta1 if spec.block_admission is None else spec.block_admission,
         requeuing.timestamp == "Eviction",
         requeuing.backoff_limit_count,
         requeuing.backoff_base_seconds,

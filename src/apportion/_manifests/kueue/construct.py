@@ -22,10 +22,6 @@ from apportion._model.workloads import PodSet, Workload
 
 _MAX_WORKLOADS = 100_000  # of one job
 _DEFAULT_QUEUE = "default"
-# Kueue handles these through their Pods, so enabling one enables plain Pods too.
-_POD_BASED = frozenset(
-    {"pod", "deployment", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset"}
-)
 
 
 class Queueing(Struct, frozen=True, gc=False):
@@ -43,7 +39,7 @@ def queueing_of(job: Job, env: Environment, *, is_new: bool = True) -> Queueing 
         queue = job.pod_sets[0].template.labels.get(names.QUEUE)
         if queue:
             unit, framework = "pod", "pod"
-    if not _is_enabled(framework, env.configuration.frameworks):
+    if not env.configuration.enables(framework):
         if queue:
             message = f"ignored, since Kueue's configuration does not enable {framework}"
             env.warnings.append(job.obj.warning(f"metadata.labels.{names.QUEUE}", message))
@@ -162,12 +158,6 @@ def priority_class_fields(job: Job, version: str) -> Raw:
     if version == "v1beta1":
         return {"priorityClassName": name, "priorityClassSource": f"{group}/{kind.lower()}"}
     return {"priorityClassRef": {"group": group, "kind": kind, "name": name}}
-
-
-def _is_enabled(framework: str, frameworks: frozenset[str] | None) -> bool:
-    if frameworks is None or framework in frameworks:
-        return True
-    return framework == "pod" and not _POD_BASED.isdisjoint(frameworks)
 
 
 def _workload_class(job: Job) -> str:

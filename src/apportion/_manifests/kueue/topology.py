@@ -100,7 +100,7 @@ def _rows(obj: Object, field: str, spec: _Slice) -> Iterator[_Row]:
     lengths = {len(level.individual.roots) for level in levels if level.individual}
     if counts.individual is not None:
         lengths.add(len(counts.individual))
-    # With nothing listed one by one, every domain would be the same one.
+    # If no level and no count is individual, all domains are equal, so there can be only one.
     if (lengths or {1}) != {spec.domain_count}:
         raise obj.error(f"{field}.domainCount", "expected the number of domains that it lists")
     for index in range(spec.domain_count):

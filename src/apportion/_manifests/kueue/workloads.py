@@ -153,23 +153,17 @@ def _pod_sets(
     specs = spec.pod_sets
     if len(specs) != 1 and (not specs or len({each.name for each in specs}) < len(specs)):
         raise obj.error("spec.podSets", "expected one or more pod sets, each with its own name")
-    done = {each.name: each.count for each in status.reclaimable_pods} if status else {}
+    reclaimable = {r.name: r.count for r in status.reclaimable_pods} if status else {}
     pod_sets = []
     for index, each in enumerate(specs):
         field = f"spec.podSets[{index}]"
         if each.min_count is not None and each.min_count > each.count:
             raise obj.error(f"{field}.minCount", f"expected no more than the count, {each.count}")
-        request = each.topology_request
-        pod_sets.append(
-            env.pod_set(
-                each.name,
-                each.count,
-                env.template(obj, f"{field}.template", each.template),
-                each.min_count,
-                topology.read_request(obj, field, request, env.warnings) if request else None,
-                min(done.get(each.name, 0), each.count) if done else 0,
-            )
-        )
+        template = env.template(obj, f"{field}.template", each.template)
+        given = each.topology_request
+        request = topology.read_request(obj, field, given, env.warnings) if given else None
+        done = min(reclaimable.get(each.name, 0), each.count) if reclaimable else 0
+        pod_sets.append(env.pod_set(each.name, each.count, template, each.min_count, request, done))
     return tuple(pod_sets)
 
 
@@ -259,11 +253,7 @@ def _assignments(
             usage = scaled(pod_set.charge, count)
         else:
             usage = read_amounts(obj, f"{field}.resourceUsage", each.resource_usage)
-        domains, where = each.topology_assignment, f"{field}.topologyAssignment"
-        yield PodSetAssignment(
-            each.name,
-            count,
-            FrozenMap(sorted((each.flavors or {}).items())),
-            usage,
-            topology.read_assignment(obj, where, domains) if domains else None,
-        )
+        given, where = each.topology_assignment, f"{field}.topologyAssignment"
+        domains = topology.read_assignment(obj, where, given) if given else None
+        flavors = FrozenMap(sorted((each.flavors or {}).items()))
+        yield PodSetAssignment(each.name, count, flavors, usage, domains)
