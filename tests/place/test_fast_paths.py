@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from apportion._model.clusters import Grade
 from apportion._model.frozen import FrozenMap
 from apportion._model.pods import PodRequirements
-from apportion._place.regions import Region, choose_regions
 from apportion._place.resource_models import ModelNodes, ModelTable
+from apportion._place.selection import Region, choose_regions
 from apportion._place.webster import apportion, prefers_last_name
 from tests.place.builders import binding, cluster, place, placer_of
 

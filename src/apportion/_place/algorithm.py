@@ -9,29 +9,25 @@ from msgspec.structs import replace
 from apportion._model.clusters import Binding, ClusterAffinity, ScheduleResult
 from apportion._model.frozen import FrozenMap
 from apportion._model.selectors import untolerated
+from apportion._place import reasons
 from apportion._place.assignment import assign_replicas
 from apportion._place.estimator import Estimator
-from apportion._place.filters import ClusterFilters, FeasibleClusters
+from apportion._place.filters import ClusterFilters
 from apportion._place.ranking import Ranking, rank
-from apportion._place.reasons import (
-    FitError,
-    InsufficientClusterCapacity,
-    NoClusterFits,
-    NoClusters,
-)
+from apportion._place.reasons import FitError
 from apportion._place.selection import select_clusters
 
 _ANYWHERE = (ClusterAffinity(),)
+_Result = ScheduleResult | FitError
 
 
 class Attempt(Struct, gc=False):
     """The result for one affinity group, with the steps that `explain` shows."""
 
     affinity: str
-    feasible: FeasibleClusters
     ranking: Ranking
     selected: list[int] = []
-    result: ScheduleResult | FitError = NoClusters()
+    result: _Result = reasons.NoClusters()
 
 
 def try_affinities(
@@ -47,17 +43,17 @@ def try_affinities(
     for group in groups:
         feasible = filters.feasible(binding, group)
         ranking = rank(binding, feasible.rows(binding, without), feasible, estimator)
-        attempts.append(attempt := Attempt(group.name, feasible, ranking))
+        attempts.append(attempt := Attempt(group.name, ranking))
         if ranking.estimates:
             attempt.result = _select_and_assign(binding, attempt, estimator)
         elif filters.names:
-            attempt.result = _none_feasible(binding, without, feasible)
+            attempt.result = _none_feasible(binding, without, ranking)
         if isinstance(attempt.result, ScheduleResult):
             break
     return attempts
 
 
-def final_result(attempts: list[Attempt]) -> ScheduleResult | FitError:
+def final_result(attempts: list[Attempt]) -> _Result:
     """The success, or else the first group's error, which is the one that Karmada reports."""
     first, last = attempts[0].result, attempts[-1].result
     if isinstance(last, ScheduleResult) or not attempts[0].affinity:
@@ -65,21 +61,19 @@ def final_result(attempts: list[Attempt]) -> ScheduleResult | FitError:
     return replace(first, affinities=tuple(attempt.affinity for attempt in attempts))
 
 
-def _select_and_assign(
-    binding: Binding, attempt: Attempt, estimator: Estimator
-) -> ScheduleResult | FitError:
-    ranking, filters = attempt.ranking, attempt.feasible.filters
-    selected = select_clusters(binding, ranking, filters.regions)
+def _select_and_assign(binding: Binding, attempt: Attempt, estimator: Estimator) -> _Result:
+    ranking, filters = attempt.ranking, attempt.ranking.feasible.filters
+    selected = select_clusters(binding, ranking)
     if isinstance(selected, FitError):
         error, rows = selected, list(ranking.estimates)
     else:
         attempt.selected = rows = selected
-        replicas = assign_replicas(binding, ranking, rows, attempt.feasible)
+        replicas = assign_replicas(binding, ranking, rows)
         if not isinstance(replicas, FitError):
             clusters = FrozenMap({filters.names[row]: replicas[row] for row in sorted(replicas)})
             return ScheduleResult(clusters, attempt.affinity)
         error = replicas
-    if not isinstance(error, InsufficientClusterCapacity):
+    if not isinstance(error, reasons.InsufficientClusterCapacity):
         return error
     by_summary = estimator.by_summaries(binding.requirements)
     best = max(rows, key=lambda row: (ranking.available(row), by_summary.item(row)))
@@ -87,10 +81,8 @@ def _select_and_assign(
     return replace(error, best=filters.names[best], limit=limit)
 
 
-def _none_feasible(
-    binding: Binding, without: Collection[str], feasible: FeasibleClusters
-) -> FitError:
-    failures = feasible.failures(binding, without)
-    tainted = (feasible.filters.clusters[row] for row, why in failures.items() if why == "taint")
+def _none_feasible(binding: Binding, without: Collection[str], ranking: Ranking) -> FitError:
+    failures, filters = ranking.feasible.failures(binding, without), ranking.feasible.filters
+    tainted = (filters.clusters[row] for row, why in failures.items() if why == "taint")
     taints = (untolerated(cluster.taints, binding.placement.tolerations) for cluster in tainted)
-    return NoClusterFits(dict(Counter(failures.values())), next(taints, None))
+    return reasons.NoClusterFits(dict(Counter(failures.values())), next(taints, None))

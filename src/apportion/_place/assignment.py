@@ -1,31 +1,27 @@
 """How many replicas each chosen cluster gets."""
 
 from apportion._model.clusters import Binding
-from apportion._place.filters import FeasibleClusters, is_workload
+from apportion._place.filters import is_workload
 from apportion._place.ranking import Ranking
-from apportion._place.reasons import InsufficientClusterCapacity
+from apportion._place.reasons import FitError, InsufficientClusterCapacity
 from apportion._place.webster import apportion, prefers_last_name
 
 Replicas = dict[int, int]  # by row
 
 
-def assign_replicas(
-    binding: Binding, ranking: Ranking, rows: list[int], clusters: FeasibleClusters
-) -> Replicas | InsufficientClusterCapacity:
+def assign_replicas(binding: Binding, ranking: Ranking, rows: list[int]) -> Replicas | FitError:
     if not is_workload(binding):
         return dict.fromkeys(rows, 0)
-    if ranking.tiers is None:
-        assigned = _divide(binding, binding.replicas, ranking, rows, clusters)
+    if ranking.feasible.tiers is None:
+        assigned = _divide(binding, binding.replicas, ranking, rows)
     else:
-        assigned = _overflow(binding, ranking, rows, clusters)
+        assigned = _overflow(binding, ranking, rows)
     if assigned is None:
         return InsufficientClusterCapacity(binding.replicas, ranking.total(rows), len(rows))
     return assigned
 
 
-def _overflow(
-    binding: Binding, ranking: Ranking, rows: list[int], clusters: FeasibleClusters
-) -> Replicas | None:
+def _overflow(binding: Binding, ranking: Ranking, rows: list[int]) -> Replicas | None:
     """Each tier takes all that it can before the next gets any."""
     tiers: dict[int, list[int]] = {}
     for row in rows:
@@ -34,21 +30,19 @@ def _overflow(
     remaining = binding.replicas
     for _, in_tier in sorted(tiers.items()):
         replicas = min(remaining, ranking.total(in_tier))
-        assigned |= _divide(binding, replicas, ranking, in_tier, clusters) or {}
+        assigned |= _divide(binding, replicas, ranking, in_tier) or {}
         remaining -= replicas
     return None if remaining else assigned
 
 
-def _divide(
-    binding: Binding, replicas: int, ranking: Ranking, rows: list[int], clusters: FeasibleClusters
-) -> Replicas | None:
+def _divide(binding: Binding, replicas: int, ranking: Ranking, rows: list[int]) -> Replicas | None:
     division = binding.placement.division
     if not replicas:
         return {}
     if division == "duplicated":
         return dict.fromkeys(rows, replicas)
     if division == "static":
-        by_row = clusters.weights
+        by_row = ranking.feasible.weights
         weights = {row: by_row[row] for row in rows if by_row[row]} or dict.fromkeys(rows, 1)
         return apportion(replicas, weights, prefers_last_name(binding.uid))
     if binding.fresh:
@@ -60,17 +54,15 @@ def _divide(
     return _by_weight(binding, missing, {row: ranking.estimates[row] for row in rows}, kept)
 
 
-def _by_weight(
-    binding: Binding, replicas: int, weights: Replicas, kept: Replicas
-) -> Replicas | None:
-    """Add replicas to those that are kept. No cluster can take more than its weight."""
-    if sum(weights.values()) < replicas:
+def _by_weight(binding: Binding, count: int, weights: Replicas, kept: Replicas) -> Replicas | None:
+    """Add `count` replicas to those that are kept. No cluster can take more than its weight."""
+    if sum(weights.values()) < count:
         return None
     if binding.placement.division == "aggregated":
-        weights = _fewest(replicas, weights, kept)
-    assigned = apportion(replicas, weights, prefers_last_name(binding.uid))
-    for row, count in kept.items():
-        assigned[row] = assigned.get(row, 0) + count
+        weights = _fewest(count, weights, kept)
+    assigned = apportion(count, weights, prefers_last_name(binding.uid))
+    for row, replicas in kept.items():
+        assigned[row] = assigned.get(row, 0) + replicas
     return assigned
 
 

@@ -7,13 +7,12 @@ changes cancel out the difference, `expire` drops them later.
 """
 
 from collections import Counter
-from collections.abc import Mapping
 from functools import lru_cache
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from apportion._model.clusters import Binding, Cluster
+from apportion._model.clusters import Binding, Cluster, ScheduleResult
 from apportion._model.frozen import EMPTY
 from apportion._model.journal import Journal
 from apportion._model.pods import PodRequirements
@@ -28,7 +27,7 @@ def replica_requests(pod: PodRequirements | None) -> Amounts:
     return Amounts({PODS: 1} | {name: amount for name, amount in requests.items() if amount})
 
 
-class AssumedReplicas(Struct, frozen=True, gc=False):
+class _Replicas(Struct, frozen=True, gc=False):
     """Replicas of one binding that came to a cluster, or left it, since its last summary."""
 
     requests: Amounts
@@ -37,13 +36,13 @@ class AssumedReplicas(Struct, frozen=True, gc=False):
     seen: int = 0  # if they came: the binding's other replicas there, which the summary counts
 
 
-class AssumedTotals(Struct):
+class _Totals(Struct):
     """A cluster's assumed or released replicas, and the sum of their requests."""
 
-    by_binding: dict[str, AssumedReplicas] = {}
+    by_binding: dict[str, _Replicas] = {}
     amounts: dict[str, int] = {}
 
-    def swap(self, key: str, new: AssumedReplicas | None) -> AssumedReplicas | None:
+    def swap(self, key: str, new: _Replicas | None) -> _Replicas | None:
         old, amounts = self.by_binding.pop(key, None), self.amounts
         if old:
             for resource, amount in old.requests.items():
@@ -66,8 +65,8 @@ class ClusterUsage(Struct, eq=False):
     """A cluster, and the corrections to its summary."""
 
     cluster: Cluster
-    assumed: AssumedTotals = field(default_factory=AssumedTotals)
-    released: AssumedTotals = field(default_factory=AssumedTotals)
+    assumed: _Totals = field(default_factory=_Totals)
+    released: _Totals = field(default_factory=_Totals)
     cached_nodes: ModelNodes | None = None  # None until `model_nodes` computes it
 
     def free(self, resource: str) -> int:
@@ -107,10 +106,11 @@ class AssumedCache:
         self._drop_seen(usage, usage.assumed, growth)
         self._drop_seen(usage, usage.released, {name: -more for name, more in growth.items()})
 
-    def assume(self, binding: Binding, clusters: Mapping[str, int], now: float) -> None:
+    def assume(self, binding: Binding, result: ScheduleResult, now: float) -> None:
+        """Use up capacity for the replicas that a result adds, in place of any assumed earlier."""
         key, requests = binding.key, replica_requests(binding.requirements)
         assumed_on = []
-        for name, replicas in clusters.items():
+        for name, replicas in result.clusters.items():
             if (usage := self.clusters.get(name)) is None:
                 continue
             # `previous` may by now include replicas that were assumed earlier, not yet shown.
@@ -118,7 +118,7 @@ class AssumedCache:
             seen = old.seen if old else binding.previous.get(name, 0)
             if replicas > seen:
                 at = old.at if old and replicas - seen <= old.replicas else now
-                new = AssumedReplicas(requests, replicas - seen, at, seen)
+                new = _Replicas(requests, replicas - seen, at, seen)
                 self._set(usage, usage.assumed, key, new)
                 assumed_on.append(usage)
         self.forget(key, but_on=tuple(assumed_on))
@@ -133,13 +133,15 @@ class AssumedCache:
             self._journal.put(self._assumed_on, key, but_on)
 
     def release(self, binding: Binding) -> None:
+        """Count the binding's previous replicas as gone, until the summaries show that."""
         requests = replica_requests(binding.requirements)
         for name, replicas in binding.previous.items():
             if replicas and (usage := self.clusters.get(name)):
-                gone = AssumedReplicas(requests, replicas, self.latest)
+                gone = _Replicas(requests, replicas, self.latest)
                 self._set(usage, usage.released, binding.key, gone)
 
     def expire(self, before: float) -> bool:
+        """Drop all that was assumed or released before a time. Return whether there was any."""
         expired = [
             (usage, totals, key)
             for usage in self.clusters.values()
@@ -151,9 +153,7 @@ class AssumedCache:
             self._set(usage, totals, key, None)
         return bool(expired)
 
-    def _drop_seen(
-        self, usage: ClusterUsage, totals: AssumedTotals, change: dict[str, int]
-    ) -> None:
+    def _drop_seen(self, usage: ClusterUsage, totals: _Totals, change: dict[str, int]) -> None:
         """Drop the oldest replicas that account for this change in the summary's usage."""
         for key, old in sorted(totals.by_binding.items(), key=lambda each: (each[1].at, each[0])):
             reported = {name: amount for name, amount in old.requests.items() if name in change}
@@ -164,9 +164,7 @@ class AssumedCache:
                 rest = replace(old, replicas=old.replicas - shown, seen=old.seen + shown)
                 self._set(usage, totals, key, rest if rest.replicas else None)
 
-    def _set(
-        self, usage: ClusterUsage, totals: AssumedTotals, key: str, new: AssumedReplicas | None
-    ) -> None:
+    def _set(self, usage: ClusterUsage, totals: _Totals, key: str, new: _Replicas | None) -> None:
         if new == (old := totals.by_binding.get(key)):
             return
         if usage.cluster.grades:

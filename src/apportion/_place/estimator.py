@@ -1,6 +1,6 @@
 """How many more replicas fit in each cluster: by its summary, its resource models and its nodes."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Set
 
 import numpy as np
 
@@ -19,14 +19,9 @@ _ANY_POD = PodRequirements()
 class Estimator:
     """Columns of free capacity over a fixed list of clusters, updated from the cache."""
 
-    def __init__(
-        self,
-        cache: AssumedCache,
-        names: Sequence[str],
-        with_nodes: Collection[str],
-        node_estimator: NodeEstimator,
-    ) -> None:
-        self._cache, self._node_estimator = cache, node_estimator
+    def __init__(self, cache: AssumedCache, with_nodes: Set[str], by_nodes: NodeEstimator) -> None:
+        self._cache, self._node_estimator = cache, by_nodes
+        names = sorted(cache.clusters)
         self._usages = usages = [cache.clusters[name] for name in names]
         self._row_of = {usage: row for row, usage in enumerate(self._usages)}
         self._with_nodes = {row for row, name in enumerate(names) if name in with_nodes}

@@ -56,10 +56,10 @@ def explain(
     skipped = binding.skip_reason
     attempt = attempts[-1] if isinstance(result, ScheduleResult) and not skipped else attempts[0]
     given = result.clusters if isinstance(result, ScheduleResult) else {}
-    failures = attempt.feasible.failures(binding, ())
     pod, ranking, clusters = binding.requirements, attempt.ranking, []
+    failures = ranking.feasible.failures(binding, ())
     for rank, row in enumerate([*ranking.estimates, *sorted(failures)], 1):
-        cluster, failure = attempt.feasible.filters.clusters[row], failures.get(row)
+        cluster, failure = ranking.feasible.filters.clusters[row], failures.get(row)
         fact = ClusterFact(
             name=cluster.name,
             region=cluster.region,

@@ -18,6 +18,7 @@ _SPREAD_NEEDS: dict[str, tuple[FilterName, str]] = {
     "provider": ("no-provider", "provider"),
 }
 _Filter = tuple[FilterName, Mask]  # with the clusters that pass
+_Api = tuple[str, str]  # apiVersion and kind
 
 
 def is_workload(binding: Binding) -> bool:
@@ -41,10 +42,10 @@ class ClusterFilters:
         return self._feasible(binding.placement, group, api, is_workload(binding))
 
     def _find_feasible(
-        self, placement: Placement, group: ClusterAffinity, api: tuple[str, str], overflows: bool
+        self, placement: Placement, group: ClusterAffinity, api: _Api, overflows: bool
     ) -> "FeasibleClusters":
         tiers = (group, *group.overflow) if overflows else (group,)
-        return FeasibleClusters(self, placement, tiers, api)
+        return FeasibleClusters(self, placement, np.array(list(map(self.matching, tiers))), api)
 
     def rows_of(self, names: Iterable[str]) -> list[int]:
         return [self.row_of[name] for name in names if name in self.row_of]
@@ -70,16 +71,12 @@ class FeasibleClusters:
     """The clusters that pass the filters, for one affinity group of one placement."""
 
     def __init__(
-        self,
-        filters: ClusterFilters,
-        placement: Placement,
-        tiers: Sequence[ClusterAffinity],
-        api: tuple[str, str],
+        self, filters: ClusterFilters, placement: Placement, matches: Mask, api: _Api
     ) -> None:
+        """`matches` has a row for the group's affinity, then one for each overflow affinity."""
         self.filters = filters
         self._placement = placement
-        matches = np.array([filters.matching(tier) for tier in tiers])
-        self.tiers: Ints | None = matches.argmax(axis=0) if len(tiers) > 1 else None
+        self.tiers: Ints | None = matches.argmax(axis=0) if len(matches) > 1 else None
         self._for_all: list[_Filter] = [
             ("deleting", ~filters.mask(getattr, "deleting")),
             ("affinity", np.logical_or.reduce(matches)),
@@ -94,9 +91,7 @@ class FeasibleClusters:
             ("api", filters.mask(_has_api, api)),
         ]
         self._passes_if_placed: Mask = np.logical_and.reduce([mask for _, mask in self._for_all])
-        self._passes = self._passes_if_placed & np.logical_and.reduce(
-            [mask for _, mask in self._for_new]
-        )
+        self._passes = np.logical_and.reduce([mask for _, mask in self._for_all + self._for_new])
         self._passing_rows: Ints = np.flatnonzero(self._passes)
 
     def rows(self, binding: Binding, without: Collection[str]) -> Ints:
@@ -132,15 +127,14 @@ class FeasibleClusters:
         weights = np.zeros(len(self.filters.names), np.int64)
         for affinity, weight in sorted(self._placement.weights, key=lambda rule: rule[1]):
             weights[self.filters.matching(affinity)] = weight
-        by_row: list[int] = weights.tolist()
-        return by_row
+        return list(weights.tolist())
 
 
 def _is_tolerated(cluster: Cluster, tolerations: tuple[Toleration, ...]) -> bool:
     return not untolerated(cluster.taints, tolerations)
 
 
-def _has_api(cluster: Cluster, api: tuple[str, str]) -> bool:
+def _has_api(cluster: Cluster, api: _Api) -> bool:
     return api in cluster.apis
 
 

@@ -25,7 +25,9 @@ class Placer:
 
     def __init__(self, journal: Journal, node_estimator: NodeEstimator) -> None:
         self._journal, self._node_estimator = journal, node_estimator
-        self._cache = AssumedCache(journal)
+        self._cache = cache = AssumedCache(journal)
+        self.assume, self.forget = cache.assume, cache.forget
+        self.release, self.expire = cache.release, cache.expire
         self._nodes_known: dict[str, bool] = {}
         self._built: tuple[ClusterFilters, Estimator] | None = None
 
@@ -70,26 +72,11 @@ class Placer:
         attempts = try_affinities(binding, (), filters, estimator)
         return facts.explain(binding, attempts, self.schedule(binding), estimator)
 
-    def assume(self, binding: Binding, result: ScheduleResult, now: float) -> None:
-        """Use up capacity for the replicas that a result adds, in place of any assumed earlier."""
-        self._cache.assume(binding, result.clusters, now)
-
-    def forget(self, key: str) -> None:
-        self._cache.forget(key)
-
-    def release(self, binding: Binding) -> None:
-        """Count the binding's previous replicas as gone, until the summaries show that."""
-        self._cache.release(binding)
-
-    def expire(self, before: float) -> bool:
-        """Drop all that was assumed or released before a time. Return whether there was any."""
-        return self._cache.expire(before)
-
     def _columns(self) -> tuple[ClusterFilters, Estimator]:
         if self._built is None:
             cache, with_nodes = self._cache, {n for n, known in self._nodes_known.items() if known}
             filters = ClusterFilters([each.cluster for _, each in sorted(cache.clusters.items())])
-            self._built = filters, Estimator(cache, filters.names, with_nodes, self._node_estimator)
+            self._built = filters, Estimator(cache, with_nodes, self._node_estimator)
         return self._built
 
     def _drop_columns(self) -> None:

@@ -18,7 +18,7 @@ class Ranking(Struct, gc=False):
 
     estimates: dict[int, int]  # how many more replicas fit, by row, best first
     previous: dict[int, int]  # the binding's replicas on known clusters, in its order
-    tiers: Ints | None  # by row, if there are overflow affinities
+    feasible: FeasibleClusters
 
     def available(self, row: int) -> int:
         return self.estimates[row] + self.previous.get(row, 0)
@@ -30,7 +30,7 @@ class Ranking(Struct, gc=False):
         return LOCALITY_SCORE if row in self.previous else 0
 
     def tier(self, row: int) -> int:
-        return 0 if self.tiers is None else self.tiers.item(row)
+        return 0 if self.feasible.tiers is None else self.feasible.tiers.item(row)
 
 
 def rank(binding: Binding, rows: Ints, feasible: FeasibleClusters, estimator: Estimator) -> Ranking:
@@ -49,4 +49,4 @@ def rank(binding: Binding, rows: Ints, feasible: FeasibleClusters, estimator: Es
         keys -= bonus[rows]
     order = keys.argsort(kind="stable")
     estimates = dict(zip(rows[order].tolist(), counts[order].tolist(), strict=True))
-    return Ranking(estimates, previous, feasible.tiers)
+    return Ranking(estimates, previous, feasible)

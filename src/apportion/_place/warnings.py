@@ -21,9 +21,8 @@ def warnings_for(
     binding: Binding, result: ScheduleResult, filters: ClusterFilters, estimator: Estimator
 ) -> list[InputWarning]:
     placement = binding.placement
-    found = []
-    if placement.spread:
-        found = [InputWarning(binding.key, _SPREAD, each) for each in _ignored_counts(placement)]
+    ignored = _ignored_counts(placement) if placement.spread else ()
+    found = [InputWarning(binding.key, _SPREAD, each) for each in ignored]
     is_unchecked = placement.division in _UNCHECKED and binding.replicas
     if is_unchecked and (over := _overfilled(binding, result, filters, estimator)):
         message = f"{_UNCHECKED[placement.division]} not check room: {over}"
@@ -51,10 +50,9 @@ def _overfilled(
     """A phrase that names the clusters which get more new replicas than fit, if any."""
     rows = filters.rows_of(result.clusters)
     counts = estimator.estimates(binding.requirements, np.array(rows, np.int64)).tolist()
-    names, given, previous = filters.names, result.clusters, binding.previous
-    over = []
+    given, previous, over = result.clusters, binding.previous, []
     for row, count in zip(rows, counts, strict=True):
-        name = names[row]
+        name = filters.names[row]
         if given[name] > (available := count + previous.get(name, 0)):
             over.append((name, available))
     words = [f"{name} gets {given[name]:,} with room for {fit:,}" for name, fit in over[:_NAMED]]
