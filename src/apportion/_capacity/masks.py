@@ -6,15 +6,9 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from apportion._capacity.arrays import Ints, Mask, lru_method
+from apportion._model import selectors
 from apportion._model.nodes import Node
-from apportion._model.selectors import (
-    NodeClaim,
-    NodeTerm,
-    Requirement,
-    Taint,
-    Toleration,
-    untolerated,
-)
+from apportion._model.selectors import NodeClaim, NodeTerm, Requirement, Taint, Toleration
 
 T = TypeVar("T", bound=Hashable)
 
@@ -64,11 +58,11 @@ class NodeMasks:
         return self.tolerated(claim.tolerations) & self.selected(claim) & self.mountable(claim)
 
     def tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
-        return self._taints.where(lambda taints: untolerated(taints, tolerations) is None)
+        return self._taints.where(lambda taints: not selectors.untolerated(taints, tolerations))
 
     def tainted(self, tolerations: tuple[Toleration, ...]) -> list[tuple[Taint, Mask]]:
         """Each taint that is some node's first untolerated one, and those nodes."""
-        first = Categorical(untolerated(each, tolerations) for each in self._taints.code_of)
+        first = Categorical(selectors.untolerated(of, tolerations) for of in self._taints.code_of)
         codes = first.codes[self._taints.codes]
         return [(taint, codes == code) for taint, code in first.code_of.items() if taint]
 

@@ -1,17 +1,19 @@
 """One node's free capacity, in plain integers. The table's columns are copies of these."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
 from apportion._capacity.arrays import MOST_PODS
 from apportion._capacity.cores import CpuPlan, FreeCores
 from apportion._model.nodes import CpuLayout, Node
+from apportion._model.packing import NodeReservation
 from apportion._model.pods import WHOLE_GPU, Pod, PodRequirements
 from apportion._model.quantities import CPU, GPU, MEMORY, PODS
 
 
-class DeviceAllocation(Struct, frozen=True):
+class DeviceAllocation(NamedTuple):
     """The GPU that has a pod's share, and the cores that the pod is pinned to."""
 
     device: int | None = None
@@ -20,6 +22,7 @@ class DeviceAllocation(Struct, frozen=True):
 
 
 NO_DEVICES = DeviceAllocation()
+Devices = DeviceAllocation | NodeReservation  # a reservation has the same three fields
 
 
 def is_pinned(pod: PodRequirements) -> bool:
@@ -53,7 +56,7 @@ class NodeInfo(Struct, eq=False):
                 self.free[resource] = self.free.get(resource, 0) + sign * amount
         self.node = node
 
-    def add(self, pod: PodRequirements, count: int, devices: DeviceAllocation = NO_DEVICES) -> None:
+    def add(self, pod: PodRequirements, count: int, devices: Devices = NO_DEVICES) -> None:
         """Use the capacity of `count` pods, or free it if that is negative."""
         free = self.free
         free[PODS] -= count

@@ -15,7 +15,7 @@ from msgspec import Struct
 from apportion._capacity.arrays import ALL, MOST_PODS, Ints, Mask, lru_method
 from apportion._capacity.columns import NodeColumns
 from apportion._capacity.masks import NodeMasks
-from apportion._capacity.node_info import NO_DEVICES, DeviceAllocation, NodeInfo
+from apportion._capacity.node_info import NO_DEVICES, DeviceAllocation, Devices, NodeInfo
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
 from apportion._model.pods import Pod, PodRequirements
@@ -75,7 +75,7 @@ class NodeTable:
             self._set_pod(key, None)
 
     def reserve(
-        self, node: str, pod: PodRequirements, count: int, devices: DeviceAllocation = NO_DEVICES
+        self, node: str, pod: PodRequirements, count: int, devices: Devices = NO_DEVICES
     ) -> None:
         """Use capacity for unbound pods, whether or not they fit. A negative count frees it.
 
@@ -139,7 +139,7 @@ class NodeTable:
         return self._current_fits(pod).counts
 
     def fit_count(self, pod: PodRequirements) -> int:
-        """The sum of `fits`."""
+        """How many more such pods fit over all nodes: the sum of `fits`."""
         return self._current_fits(pod).total
 
     def sync(self) -> int:

@@ -9,7 +9,7 @@ from apportion._engine.state import FleetState
 from apportion._engine.work_state import SchedulingUnit
 from apportion._model.packing import Packing
 from apportion._model.reasons import Reason
-from apportion._pack import in_cluster
+from apportion._pack.reasons import in_cluster
 
 _NOTHING = Packing()
 

@@ -6,15 +6,6 @@ table and `filters` say where a pod may go, one of the `strategies` chooses, and
 
 from apportion._pack.facts import NodeFacts, PodSetNodeFacts
 from apportion._pack.packer import Packer
-from apportion._pack.reasons import in_cluster
 from apportion._pack.usage import GpuTotals, NodeUsage, ResourceTotals
 
-__all__ = [
-    "GpuTotals",
-    "NodeFacts",
-    "NodeUsage",
-    "Packer",
-    "PodSetNodeFacts",
-    "ResourceTotals",
-    "in_cluster",
-]
+__all__ = ["GpuTotals", "NodeFacts", "NodeUsage", "Packer", "PodSetNodeFacts", "ResourceTotals"]

@@ -3,29 +3,16 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-from msgspec import Struct
 
 from apportion._capacity import NodeTable
 from apportion._capacity.arrays import Ints
-from apportion._capacity.node_info import NO_DEVICES, DeviceAllocation
 from apportion._model.journal import Journal
-from apportion._model.packing import PendingPods
-from apportion._model.pods import Pod, PodTemplate
-from apportion._pack.counts import add_count
-from apportion._pack.filters.pod_index import PodIndex
+from apportion._model.packing import NodeReservation, PendingPods
+from apportion._model.pods import Pod
+from apportion._pack.filters.pod_index import PodIndex, add_count
 from apportion._pack.strategies.scorer import NodeScorer
 
 _NO_ROWS = np.zeros(0, np.int64)
-
-
-class NodeAllocation(Struct, frozen=True):
-    """Pods of one template on one node, bound or only reserved for."""
-
-    pod_set: str
-    template: PodTemplate
-    node: str
-    count: int
-    devices: DeviceAllocation = NO_DEVICES
 
 
 class NodeCache:
@@ -34,31 +21,32 @@ class NodeCache:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self.table = NodeTable(journal)
-        self.pod_index = PodIndex(journal)
+        self.pod_index = PodIndex()
         self.scorer = NodeScorer(self.table, {})
-        self._reserved: dict[str, list[NodeAllocation]] = {}  # by owner
+        self._reserved: dict[str, list[NodeReservation]] = {}  # by owner
         self._reserved_on: dict[str, dict[str, int]] = {}  # by node, then owner
         self._pods_of: dict[str, dict[str, int]] = {}  # by owner, then key
         self._running: dict[str, dict[str, int]] = {}  # by owner, then pod set
         self._replicas: dict[tuple[str, str], dict[str, int]] = {}  # by (owner, pod set), then node
 
-    def running(self, owner: str) -> Mapping[str, int]:
-        return self._running.get(owner, {})
+    def running(self, owner: str) -> dict[str, int]:
+        """By pod set, the bound pods that are not terminating, plus the reserved ones."""
+        return dict(self._running.get(owner, ()))
 
     def replicas(self, owner: str, pod_set: str) -> Mapping[str, int]:
         """The running and reserved pods of a pod set, by node."""
         return self._replicas.get((owner, pod_set), {})
 
-    def reserved(self, owner: str) -> list[NodeAllocation]:
+    def reserved(self, owner: str) -> list[NodeReservation]:
         return self._reserved.get(owner, [])
 
-    def allocations(self, owner: str) -> Iterator[NodeAllocation]:
-        """An owner's reservations and bound pods."""
+    def allocations(self, owner: str) -> Iterator[NodeReservation]:
+        """An owner's reservations and, in the same form, its bound pods."""
         yield from self.reserved(owner)
         for key in self._pods_of.get(owner, ()):
             if pod := self.table.pod(key):
                 devices = self.table.devices(key)
-                yield NodeAllocation(pod.pod_set, pod.template, pod.node, 1, devices)
+                yield NodeReservation(pod.pod_set, pod.template, pod.node, 1, *devices)
 
     def unfilled_domains(self, owner: str, pods: PendingPods) -> list[tuple[Ints, int]]:
         """The rows of each assigned topology domain that lacks pods, and how many it lacks."""
@@ -89,14 +77,14 @@ class NodeCache:
         self.table.remove_node(name)
         return owners
 
-    def reserve(self, owner: str, pods: NodeAllocation) -> None:
+    def reserve(self, owner: str, pods: NodeReservation) -> None:
         if owner in self._reserved:
             self._reserved[owner].append(pods)
             self.journal.on_undo(self._reserved[owner].pop)
         else:
             self.journal.put(self._reserved, owner, [pods])
         self._count_reserved(owner, pods, pods.count)
-        self.table.reserve(pods.node, pods.template.requirements, pods.count, pods.devices)
+        self.table.reserve(pods.node, pods.template.requirements, pods.count, pods)
 
     def unreserve(self, owner: str, node: str | None = None) -> None:
         """Drop an owner's reservations: all of them, or those on one node."""
@@ -104,13 +92,14 @@ class NodeCache:
         for pods in self.journal.pop(self._reserved, owner) or ():
             if node is None or pods.node == node:
                 self._count_reserved(owner, pods, -pods.count)
-                self.table.reserve(pods.node, pods.template.requirements, -pods.count, pods.devices)
+                self.table.reserve(pods.node, pods.template.requirements, -pods.count, pods)
             else:
                 kept.append(pods)
         if kept:
             self.journal.put(self._reserved, owner, kept)
 
     def release(self, owner: str) -> None:
+        """Drop the reservations, and forget the bound pods."""
         self.unreserve(owner)
         for key in list(self._pods_of.get(owner, ())):
             self.remove_pod(key)
@@ -123,7 +112,7 @@ class NodeCache:
                 self._count_replicas(pod.owner, pod.pod_set, pod.node, change)
         self.journal.on_undo(self._count_pod, pod, -change)
 
-    def _count_reserved(self, owner: str, pods: NodeAllocation, change: int) -> None:
+    def _count_reserved(self, owner: str, pods: NodeReservation, change: int) -> None:
         self.pod_index.add(pods.template, pods.node, change, False)
         add_count(self._reserved_on, pods.node, owner, change)
         self._count_replicas(owner, pods.pod_set, pods.node, change)

@@ -3,7 +3,6 @@
 import numpy as np
 from msgspec import Struct, field
 
-from apportion._capacity import NodeTable
 from apportion._capacity.node_info import NodeInfo
 from apportion._model.packing import Gang, Packing
 from apportion._model.pods import WHOLE_GPU, PodRequirements
@@ -97,7 +96,7 @@ def _pod_set_facts(packer: PodSetPacker, gang: Gang, packing: Packing) -> PodSet
         if not packer.reserved:
             packer.reserve(partial=True)
         diagnosis = packer.diagnose()
-        closest = _closest_nodes(packer.table, packer.requirements, diagnosis)
+        closest = _closest_nodes(packer, diagnosis)
     return PodSetNodeFacts(
         pods.pod_set,
         pods.count,
@@ -138,10 +137,9 @@ def _rank_in_words(packer: PodSetPacker, index: int) -> str:
     return why
 
 
-def _closest_nodes(
-    table: NodeTable, pod: PodRequirements, diagnosis: NodeDiagnosis
-) -> list[ClosestNode]:
+def _closest_nodes(packer: PodSetPacker, diagnosis: NodeDiagnosis) -> list[ClosestNode]:
     """The nodes with the fewest failures, then the smallest part of the request missing."""
+    table, pod = packer.table, packer.requirements
     filters, failed = diagnosis.failure_counts()
     missing = np.zeros(len(table))
     for name, amount in pod.requests.items():

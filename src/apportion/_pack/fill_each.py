@@ -90,13 +90,7 @@ class _EvenPlan:
     def _too_few(self, able: int, fit: int) -> Reason:
         packer, capacity = self._packer, self._packer.capacity()
         added = 0 if self.is_possible else np.minimum(capacity, self._shares - 1)
+        pod_set, causes = packer.pods.pod_set, packer.diagnose(added).summary()
         return TooFewNodes(
-            strategy=packer.strategy,
-            pod_set=packer.pods.pod_set,
-            per_node=self._per_node,
-            wanted_nodes=self._nodes,
-            able_nodes=able,
-            fit=fit,
-            nodes=len(capacity),
-            causes=packer.diagnose(added).summary(),
+            packer.strategy, pod_set, self._per_node, self._nodes, able, fit, len(capacity), causes
         )

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Sequence
 from operator import itemgetter
 
+from msgspec.structs import replace
+
 from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
 from apportion._model.pods import PodTemplate
 from apportion._model.reasons import Reason
 from apportion._pack import fill_each
-from apportion._pack.cache import NodeAllocation, NodeCache
+from apportion._pack.cache import NodeCache
 from apportion._pack.pod_set import EVEN, PodSetPacker, strategy_for
 from apportion._pack.reasons import NoNodes
 
@@ -85,14 +87,12 @@ def _reserve_in_turn(
     return failed, first_reason
 
 
-def _reservations(allocations: Iterable[NodeAllocation]) -> tuple[NodeReservation, ...]:
+def _reservations(allocations: Iterable[NodeReservation]) -> tuple[NodeReservation, ...]:
     """One for equal plain pods on a node, and one for each pod with a GPU share or cores."""
     merged: dict[tuple[str, str, int, PodTemplate], NodeReservation] = {}
     for nth, pods in enumerate(allocations):
-        on, template = pods.devices, pods.template
-        key = pods.pod_set, pods.node, nth if on.device is not None or on.cores else -1, template
-        count = pods.count + (merged[key].count if key in merged else 0)
-        merged[key] = NodeReservation(
-            pods.pod_set, template, pods.node, count, on.device, on.cores, on.zone
-        )
+        has_devices = pods.device is not None or pods.cores
+        key = pods.pod_set, pods.node, nth if has_devices else -1, pods.template
+        same = merged.get(key)
+        merged[key] = replace(pods, count=same.count + pods.count) if same else pods
     return tuple([merged[key] for key in sorted(merged, key=_WITHOUT_TEMPLATE)])

@@ -12,7 +12,7 @@ from apportion._model.pods import Namespace, Pod, PodRequirements
 from apportion._pack import facts, gangs, preemption
 from apportion._pack.cache import NodeCache
 from apportion._pack.strategies.scorer import NodeScorer
-from apportion._pack.usage import GpuTotals, NodeUsage, ResourceTotals, UsageCounter
+from apportion._pack.usage import NodeUsage, UsageCounter
 
 
 class _LastFailure(Struct):
@@ -29,9 +29,11 @@ class Packer:
     """
 
     def __init__(self, journal: Journal) -> None:
-        self._cache = NodeCache(journal)
-        self._table = self._cache.table
-        self._usage = UsageCounter(self._cache)
+        self._cache = cache = NodeCache(journal)
+        self._table, usage = cache.table, UsageCounter(cache)
+        self.fit_count, self.running = cache.table.fit_count, cache.running
+        self.unreserve, self.release = cache.unreserve, cache.release
+        self.totals, self.gpu_totals = usage.totals, usage.gpu_totals
         self._last_failure = lru_cache(4096)(lambda gang: _LastFailure())
 
     def put(self, value: Node | Pod | Namespace) -> None:
@@ -40,7 +42,7 @@ class Packer:
         elif isinstance(value, Node):
             self._table.put_node(value)
         else:
-            self._cache.pod_index.put_namespace(value)
+            self._cache.journal.put(self._cache.pod_index.namespaces, value.name, value.labels)
             self._forget_failures()
 
     def remove(self, value: Node | Pod | Namespace) -> list[str]:
@@ -50,7 +52,7 @@ class Packer:
         if isinstance(value, Pod):
             self._cache.remove_pod(value.key)
         else:
-            self._cache.pod_index.remove_namespace(value.name)
+            self._cache.journal.pop(self._cache.pod_index.namespaces, value.name)
             self._forget_failures()
         return []
 
@@ -58,10 +60,6 @@ class Packer:
         """Set how many pods of each size `least-fragment` should expect."""
         self._cache.journal.edit(self._cache).scorer = NodeScorer(self._table, pods)
         self._forget_failures()
-
-    def fit_count(self, requirements: PodRequirements) -> int:
-        """How many pods fit over all nodes, by their free capacity, labels and taints."""
-        return self._table.fit_count(requirements)
 
     def pack(self, owner: str, gang: Gang) -> Packing:
         """Add to the owner's reservations. A failure changes nothing."""
@@ -83,24 +81,12 @@ class Packer:
         """What `running` counts for one pod set, by node."""
         return dict(self._cache.replicas(owner, pod_set))
 
-    def running(self, owner: str) -> Mapping[str, int]:
-        """By pod set, the bound pods that are not terminating, plus the reserved ones."""
-        return dict(self._cache.running(owner))
-
     def bound(self, owner: str) -> Mapping[str, int]:
         """By pod set, the bound pods that are not terminating."""
-        counts = dict(self._cache.running(owner))
+        counts = self._cache.running(owner)
         for each in self._cache.reserved(owner):
             counts[each.pod_set] -= each.count
         return counts
-
-    def unreserve(self, owner: str) -> None:
-        """Drop the reservations. Bound pods stay."""
-        self._cache.unreserve(owner)
-
-    def release(self, owner: str) -> None:
-        """Drop the reservations, and forget the bound pods."""
-        self._cache.release(owner)
 
     def order_victims(self, gang: Gang, candidates: Sequence[tuple[str, int]]) -> list[str]:
         """Order (owner, priority) pairs so that a few of low priority make the gang fit first."""
@@ -112,12 +98,6 @@ class Packer:
 
     def nodes(self) -> list[NodeUsage]:
         return [NodeUsage.of(row) for row in self._table.rows]
-
-    def totals(self) -> ResourceTotals:
-        return self._usage.totals()
-
-    def gpu_totals(self) -> GpuTotals:
-        return self._usage.gpu_totals()
 
     def _forget_failures(self) -> None:
         self._last_failure.cache_clear()

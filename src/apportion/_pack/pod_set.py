@@ -3,12 +3,12 @@
 import numpy as np
 
 from apportion._capacity.arrays import ALL, MOST_PODS, Ints, Mask, Rows
-from apportion._capacity.node_info import DeviceAllocation, NodeInfo, is_pinned
-from apportion._model.packing import Gang, PendingPods
+from apportion._capacity.node_info import NodeInfo, is_pinned
+from apportion._model.packing import Gang, NodeReservation, PendingPods
 from apportion._model.quantities import GPU
 from apportion._model.reasons import Reason
 from apportion._model.work import Strategy
-from apportion._pack.cache import NodeAllocation, NodeCache
+from apportion._pack.cache import NodeCache
 from apportion._pack.diagnosis import NodeDiagnosis
 from apportion._pack.filters.inter_pod import InterPodFilters
 from apportion._pack.reasons import InsufficientNodeCapacity, TooManyPods
@@ -85,12 +85,9 @@ class PodSetPacker:
     def too_many(self) -> Reason | None:
         """A reason, if the pods must be planned one by one and are too many for that."""
         one_by_one = self.requirements.gpu_share or self.requirements.pinned or self.is_one_by_one
-        if (
-            one_by_one
-            and self.pods.count > _MOST_ONE_BY_ONE
-            and self.fit_count() > _MOST_ONE_BY_ONE
-        ):
-            return TooManyPods(self.pods.pod_set, self.pods.count, _MOST_ONE_BY_ONE)
+        pods = self.pods
+        if one_by_one and pods.count > _MOST_ONE_BY_ONE and self.fit_count() > _MOST_ONE_BY_ONE:
+            return TooManyPods(pods.pod_set, pods.count, _MOST_ONE_BY_ONE)
         return None
 
     def diagnose(self, added: Ints | int = 0) -> NodeDiagnosis:
@@ -111,10 +108,10 @@ class PodSetPacker:
             plans = row.core_plans(requirements, count) if is_pinned(requirements) else []
             for nth in range(count):
                 cores = (tuple(plans[nth].cores.items()), plans[nth].zone) if plans else ()
-                devices = DeviceAllocation(self._choose_gpu(row), *cores)
-                self.cache.reserve(self._owner, NodeAllocation(*place, 1, devices))
+                device = self._choose_gpu(row)
+                self.cache.reserve(self._owner, NodeReservation(*place, 1, device, *cores))
         else:
-            self.cache.reserve(self._owner, NodeAllocation(*place, count))
+            self.cache.reserve(self._owner, NodeReservation(*place, count))
         self.reserved += count
         if self._running is not None:
             self._running[index] += count
@@ -143,7 +140,7 @@ class PodSetPacker:
     def _reserve_among(self, rows: Rows, count: int) -> None:
         """Reserve for up to `count` pods on these rows."""
         goal = self.reserved + count
-        choose = self._choose_by_score if self.strategy in SCORED else self._choose_by_eru_strategy
+        choose = self._choose_by_score if self.strategy in SCORED else self._choose_by_eru
         while self.reserved < goal:
             capacity, left = self.capacity(rows), goal - self.reserved
             if self.filters and self.is_one_by_one:
@@ -167,9 +164,7 @@ class PodSetPacker:
             pods = pods // 2 if pods > _SCORED_SINGLY else 1
         return [(best, pods)] if pods else []
 
-    def _choose_by_eru_strategy(
-        self, rows: Rows, capacity: Ints, count: int
-    ) -> list[tuple[int, int]]:
+    def _choose_by_eru(self, rows: Rows, capacity: Ints, count: int) -> list[tuple[int, int]]:
         if self.avoids_gpus:
             without_gpus = capacity * ~self.table.columns.has_gpus[rows]
             capacity = without_gpus if without_gpus.any() else capacity

@@ -13,9 +13,9 @@ from msgspec import Struct
 
 from apportion._capacity.arrays import MOST_PODS, Ints
 from apportion._capacity.node_info import NodeInfo
-from apportion._model.packing import Gang, PendingPods
+from apportion._model.packing import Gang, NodeReservation, PendingPods
 from apportion._model.pods import PodRequirements, PodTemplate
-from apportion._pack.cache import NodeAllocation, NodeCache
+from apportion._pack.cache import NodeCache
 from apportion._pack.filters.inter_pod import InterPodFilters
 from apportion._pack.filters.pod_index import ports_conflict
 from apportion._pack.gangs import hardest_first
@@ -26,7 +26,7 @@ class _Victim(Struct, eq=False):
     owner: str
     priority: int
     position: int  # in the order given, which breaks ties
-    allocations: dict[int, list[NodeAllocation]]  # by row
+    allocations: dict[int, list[NodeReservation]]  # by row
     blocks: set[int] = set()  # the rows that it keeps the pod off, whatever is free there
 
 
@@ -165,9 +165,8 @@ class _VictimSearch:
         allowed = [victim for victim in others if victim.priority <= highest]
         for victim in allowed[taken:]:
             _add_victim(row, victim, -1)
-        for victim in sorted(
-            allowed, key=lambda v: (self._size(v, index), -v.priority, -v.position)
-        ):
+        allowed.sort(key=lambda v: (self._size(v, index), -v.priority, -v.position))
+        for victim in allowed:
             _add_victim(row, victim, 1)
             if self._fit_on(row) <= fits[index]:
                 _add_victim(row, victim, -1)
@@ -193,14 +192,11 @@ class _VictimSearch:
 
     def _size(self, victim: _Victim, index: int) -> float:
         """How much of what the pod lacks on this node the victim uses."""
-        free = self._rows[index].free
+        free, batch = self._rows[index].free, self._batch
         return sum(
-            min(
-                each.template.requirements.requests.get(name, 0) * each.count / amount,
-                self._batch,
-            )
+            min(each.template.requirements.requests.get(name, 0) * each.count / amount, batch)
             for name, amount in self._pod.requests.items()
-            if amount * self._batch > max(free.get(name, 0), 0)
+            if amount * batch > max(free.get(name, 0), 0)
             for each in victim.allocations[index]
         )
 
@@ -255,7 +251,7 @@ class _VictimSearch:
 
 def _add_victim(row: NodeInfo, victim: _Victim, sign: int) -> None:
     for each in victim.allocations.get(row.index, ()):
-        row.add(each.template.requirements, sign * each.count, each.devices)
+        row.add(each.template.requirements, sign * each.count, each)
 
 
 def _lowest_first(victim: _Victim) -> tuple[int, int]:

@@ -84,9 +84,8 @@ class InsufficientNodeCapacity(Reason, frozen=True, omit_defaults=True, tag="sho
 
 def in_cluster(reason: Reason, cluster: str) -> Reason:
     """The reason, saying whose nodes it counts, for work that could be in several clusters."""
-    return (
-        replace(reason, cluster=cluster) if isinstance(reason, InsufficientNodeCapacity) else reason
-    )
+    counts_nodes = isinstance(reason, InsufficientNodeCapacity)
+    return replace(reason, cluster=cluster) if counts_nodes else reason
 
 
 class UnevenDivision(Reason, frozen=True, tag="uneven-division"):

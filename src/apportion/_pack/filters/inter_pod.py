@@ -63,7 +63,9 @@ class InterPodFilters:
         self._own_anti_affinity: list[_Domains] = []  # of the terms that select the pod itself
         self._own_affinity: list[_Domains] = []  # likewise, until the first pod has a node
         self._spreads: list[_Spread] = []
-        self._add_ports()
+        for port in template.host_ports:
+            taken = table.column(dict.fromkeys(index.nodes_using(port), 1))
+            self._fixed.append(("host-port", str(port.port), taken > 0))
         self._add_affinity()
         self._add_anti_affinity()
         self._add_spread()
@@ -77,9 +79,8 @@ class InterPodFilters:
     @property
     def change_with_each_pod(self) -> bool:
         """Whether each pod changes which other nodes the next may go to."""
-        return any(each.matches_self for each in self._spreads) or not all(
-            each.are_single_nodes for each in self._own_anti_affinity
-        )
+        by_node = all(each.are_single_nodes for each in self._own_anti_affinity)
+        return not by_node or any(each.matches_self for each in self._spreads)
 
     def _rejections(self) -> Iterator[_Rejection]:
         yield from self._fixed
@@ -143,20 +144,14 @@ class InterPodFilters:
             if spread.matches_self and spread.counted[index]:
                 spread.domains.pods[spread.domains.codes[index]] += count
 
-    def _add_ports(self) -> None:
-        for port in self._template.host_ports:
-            taken = self._table.column(dict.fromkeys(self._index.nodes_using(port), 1))
-            self._fixed.append(("host-port", str(port.port), taken > 0))
-
     def _add_affinity(self) -> None:
         if not (terms := self._template.affinity):
             return
         pods = self._index.matching(terms)
         counts = [self._domains(term, pods) for term in terms]
         # The first of some pods with affinity to each other may go anywhere, or none could start.
-        is_first = not any(each.pods.any() for each in counts) and all(
-            map(self._matches_self, terms)
-        )
+        has_peers = any(each.pods.any() for each in counts)
+        is_first = not has_peers and all(map(self._matches_self, terms))
         for domains in counts:
             allowed = domains.labelled if is_first else domains.occupied()
             self._fixed.append(("pod-affinity", domains.key, ~allowed))

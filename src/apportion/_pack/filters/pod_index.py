@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from apportion._model.frozen import Labels
-from apportion._model.journal import Journal
-from apportion._model.pods import HostPort, Namespace, PodTemplate, PodTerm
+from apportion._model.pods import HostPort, PodTemplate, PodTerm
 from apportion._model.selectors import Selector
-from apportion._pack.counts import add_count
 
+K = TypeVar("K")
+L = TypeVar("L")
 _Label = tuple[str, str]
 _UNINDEXED: _Label = ("", "")  # the key for a selector that names no label value
 _ANY_ADDRESS = ("", "0.0.0.0")
@@ -23,6 +23,21 @@ class _LabelGroup(NamedTuple):
     terminating: bool
 
 
+def add_count(counts: dict[K, dict[L, int]], key: K, inner_key: L, change: int) -> bool:
+    """Change a count, keeping no zeros. Return whether `key` was added or removed."""
+    inner = counts.get(key)
+    if inner is None:
+        counts[key] = {inner_key: change}
+        return True
+    if total := inner.get(inner_key, 0) + change:
+        inner[inner_key] = total
+    else:
+        del inner[inner_key]
+        if not inner:
+            del counts[key]
+    return not inner
+
+
 def ports_conflict(one: HostPort, other: HostPort) -> bool:
     return (one.port, one.protocol) == (other.port, other.protocol) and (
         one.address == other.address or one.address in _ANY_ADDRESS or other.address in _ANY_ADDRESS
@@ -32,20 +47,13 @@ def ports_conflict(one: HostPort, other: HostPort) -> bool:
 class PodIndex:
     """Counts bound pods and reservations alike. Answers are pod counts by node name."""
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
-        self._namespaces: dict[str, Labels] = {}
+    def __init__(self) -> None:
+        self.namespaces: dict[str, Labels] = {}
         self._nodes_of: dict[_LabelGroup, dict[str, int]] = {}
         self._groups_with: dict[_Label, dict[_LabelGroup, int]] = {}
         self._anti_affinity: dict[PodTerm, dict[str, int]] = {}
         self._terms_for: dict[_Label, dict[PodTerm, int]] = {}
         self._ports: dict[int, dict[tuple[HostPort, str], int]] = {}
-
-    def put_namespace(self, namespace: Namespace) -> None:
-        self._journal.put(self._namespaces, namespace.name, namespace.labels)
-
-    def remove_namespace(self, name: str) -> None:
-        self._journal.pop(self._namespaces, name)
 
     def add(self, template: PodTemplate, node: str, count: int, terminating: bool) -> None:
         """Add pods, or remove them if `count` is negative. The caller records the inverse."""
@@ -66,7 +74,7 @@ class PodIndex:
             return False
         if namespace in term.namespaces:
             return True
-        known = self._namespaces.get(namespace, {"kubernetes.io/metadata.name": namespace})
+        known = self.namespaces.get(namespace, {"kubernetes.io/metadata.name": namespace})
         return term.namespace_selector is not None and term.namespace_selector.matches(known)
 
     def matching(self, terms: Sequence[PodTerm]) -> Counter[str]:
@@ -81,25 +89,19 @@ class PodIndex:
         """The pods that a spread constraint counts. To kube-scheduler, `{}` counts none."""
         if selector is None or not selector.requirements:
             return Counter()
-        return self._count(
-            group
-            for group in self._candidates(selector)
-            if group.namespace == namespace
-            and not group.terminating
-            and selector.matches(group.labels)
-        )
+        live = (group for group in self._candidates(selector) if not group.terminating)
+        near = (group for group in live if group.namespace == namespace)
+        return self._count(group for group in near if selector.matches(group.labels))
 
-    def anti_affinity_against(
-        self, template: PodTemplate
-    ) -> list[tuple[PodTerm, Mapping[str, int]]]:
+    def anti_affinity_against(self, pod: PodTemplate) -> list[tuple[PodTerm, Mapping[str, int]]]:
         """Other pods' anti-affinity terms that select this pod, and where those pods are."""
         if not self._terms_for:
             return []
         return [
             (term, self._anti_affinity[term])
-            for label in (_UNINDEXED, *template.labels.items())
+            for label in (_UNINDEXED, *pod.labels.items())
             for term in self._terms_for.get(label, ())
-            if self.selects(term, template.namespace, template.labels)
+            if self.selects(term, pod.namespace, pod.labels)
         ]
 
     def nodes_using(self, port: HostPort) -> Iterator[str]:
@@ -110,9 +112,8 @@ class PodIndex:
     def _candidates(self, selector: Selector | None) -> Iterable[_LabelGroup]:
         if selector is None:
             return ()
-        labels = min(
-            _required_labels(selector), key=lambda any_of: sum(map(len, map(self._with, any_of)))
-        )
+        choices = _required_labels(selector)
+        labels = min(choices, key=lambda any_of: sum(map(len, map(self._with, any_of))))
         return [group for label in labels for group in self._with(label)]
 
     def _with(self, label: _Label) -> Mapping[_LabelGroup, object]:

@@ -34,7 +34,8 @@ def auto(capacity: Exact, running: Exact, count: int, allowed: Exact) -> Exact:
         middle = (low + high) // 2
     added = up_to(low)
     rising = np.flatnonzero(up_to(low + 1) > added)
-    added[rising[_least(count - int(added.sum()), (added - capacity)[rising])]] += 1
+    rest, keys = count - int(added.sum()), (added - capacity)[rising]
+    added[rising[keys.argmin() if rest == 1 else _order(keys)[:rest]]] += 1
     return added
 
 
@@ -47,7 +48,9 @@ def global_(capacity: Exact, usage: Floats, rate: Floats, count: int) -> Exact:
     while (possible - sure).sum() > max(len(allowed) // 2, _FEW_INSTANCES):
         middle = low / 2 + high / 2
         if not low < middle < high:
-            return sure + _among_equals(capacity - sure, possible - sure, count - int(sure.sum()))
+            # The rest tie on usage, so they go to the nodes with the most capacity left.
+            left = capacity - sure
+            return sure + auto(left, left.max() - left, count - int(sure.sum()), possible - sure)
         added = np.maximum(_reaching(middle, usage, rate, possible), sure)
         if added.sum() <= count:
             low, sure = middle, added
@@ -94,15 +97,6 @@ def _reaching(level: float, usage: Floats, rate: Floats, allowed: Exact) -> Exac
         whole = np.minimum(steps, 2.0**62).astype(np.int64)
     added: Exact = np.minimum(whole, allowed)
     return added
-
-
-def _among_equals(capacity: Exact, allowed: Exact, count: int) -> Exact:
-    """Give instances that all tie on usage to the nodes with the most capacity left."""
-    return auto(capacity, capacity.max() - capacity, count, allowed)
-
-
-def _least(count: int, keys: Exact) -> Ints:
-    return np.array([keys.argmin()]) if count == 1 else _order(keys)[:count]
 
 
 def _order(*keys: Exact) -> Ints:

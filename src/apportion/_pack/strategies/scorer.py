@@ -5,7 +5,7 @@ with equal free resources are scored once.
 """
 
 from collections.abc import Callable, Mapping
-from functools import lru_cache, partial
+from functools import lru_cache
 from operator import sub
 
 import numpy as np
@@ -70,7 +70,17 @@ class NodeScorer:
         return free.usable - self._usable_after(pod, free)[0] - milli_gpus(pod)
 
     def _unscored(self, pod: PodRequirements, fragments: bool) -> _CachedScores:
-        score = partial(_score, self._expected, pod, self._expected.requests(pod), fragments)
+        expected, requests = self._expected, self._expected.requests(pod)
+
+        def score(free: FreeResources) -> float:
+            fullness = -_FULLNESS * free.emptiness
+            if not (fragments and free.milli_gpus):
+                return fullness
+            left = list(map(sub, free.amounts, requests))
+            starved = expected.starved(left, free.milli_gpus - milli_gpus(pod))
+            usable = expected.usable_after(pod, free, left)[0]
+            return fullness + usable - free.usable - _STARVING * (starved - free.starved)
+
         return _CachedScores(np.empty(len(self._table)), lru_cache(len(self._table) + 1000)(score))
 
     def _usable_after(self, pod: PodRequirements, free: FreeResources) -> tuple[float, int]:
@@ -110,19 +120,3 @@ class NodeScorer:
         usable = pods.usable(pods.fitting(classes, free), gpus, shares) if gpu else 0.0
         starved = pods.starved(free, gpu)
         return FreeResources(classes, free, gpus, shares, gpu, usable, starved, emptiness)
-
-
-def _score(
-    expected: ExpectedPods,
-    pod: PodRequirements,
-    requests: tuple[int, ...],
-    fragments: bool,
-    free: FreeResources,
-) -> float:
-    score = -_FULLNESS * free.emptiness
-    if not (fragments and free.milli_gpus):
-        return score
-    left = list(map(sub, free.amounts, requests))
-    starved = expected.starved(left, free.milli_gpus - milli_gpus(pod))
-    usable = expected.usable_after(pod, free, left)[0]
-    return score + usable - free.usable - _STARVING * (starved - free.starved)

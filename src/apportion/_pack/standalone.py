@@ -1,19 +1,24 @@
-"""Eru's strategies for callers who have worked out each node's capacity themselves."""
+"""Eru's strategies and CPU planner, for callers who track what is free themselves."""
 
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from fractions import Fraction
+from math import ceil
 from operator import index
 from typing import Any
 
 import numpy as np
 
 from apportion._capacity.arrays import LARGEST, Exact, Floats
+from apportion._capacity.cores import CpuPlan, FreeCores
 from apportion._model.errors import InputError
 from apportion._model.text import counted
 from apportion._pack.strategies import eru
 
 _STRATEGIES = ("auto", "fill", "each", "global", "drained")
 _TOO_LARGE = 10**40
+_MOST_PLANS = 1_000_000
 
 
 class InsufficientCapacity(Exception):
@@ -62,7 +67,7 @@ def deploy(strategy: str, slots: Slots, count: int, limit: int = 0) -> dict[str,
     if strategy not in _STRATEGIES:
         problem = f"expected one of {', '.join(_STRATEGIES)}, got {strategy!r}"
         raise InputError(problem, field="strategy")
-    count, limit = whole("count", count), whole("limit", limit)
+    count, limit = _whole("count", count), _whole("limit", limit)
     capacity, running = slots._capacity, slots._count
     largest = max(int(capacity.max(initial=0)), int(running.max(initial=0)), count, limit)
     if largest * (len(capacity) + 4) > LARGEST // 2:
@@ -85,7 +90,53 @@ def deploy(strategy: str, slots: Slots, count: int, limit: int = 0) -> dict[str,
     return dict(zip(slots._names[chosen].tolist(), added[chosen].tolist(), strict=True))
 
 
-def whole(field: str, value: Any) -> int:
+class CpuPool:
+    """The free shares of each core, and the free bytes of the node and of its NUMA zones.
+
+    `numa` gives each core's zone. `share_base` shares make one CPU, and at most `max_share` cores
+    may be split between instances, or any number for -1.
+    """
+
+    def __init__(
+        self,
+        cores: Mapping[str, int],
+        memory: int,
+        numa: Mapping[str, str] | None = None,
+        numa_memory: Mapping[str, int] | None = None,
+        share_base: int = 100,
+        max_share: int = -1,
+    ) -> None:
+        if not _whole("share_base", share_base):
+            raise InputError("expected 1 or more", field="share_base")
+        self._free = FreeCores(
+            {str(core): _whole("cores", shares) for core, shares in cores.items()},
+            _whole("memory", memory),
+            {str(core): str(zone) for core, zone in (numa or {}).items()},
+            {str(zone): _whole("numa_memory", free) for zone, free in (numa_memory or {}).items()},
+            int(share_base),
+            -1 if max_share == -1 else _whole("max_share", max_share),
+        )
+
+    def plans(self, cpu: float | str | Decimal | Fraction, memory: int = 0) -> list[CpuPlan]:
+        """As many instances as fit together, each with its `cores` (shares by core) and `zone`.
+
+        `cpu` counts as the decimal that it prints as, and is rounded up to a whole share. The
+        pool is not changed.
+        """
+        try:
+            exact = cpu if isinstance(cpu, Fraction) else Fraction(str(float(cpu)))
+        except (TypeError, ValueError, OverflowError):
+            exact = Fraction(0)
+        if exact <= 0:
+            raise InputError(f"expected a number above zero, got {cpu!r}", field="cpu")
+        free, memory = self._free, _whole("memory", memory)
+        shares = ceil(exact * free.share_base)
+        if sum(free.cores.values()) > shares * _MOST_PLANS and free.memory >= memory * _MOST_PLANS:
+            raise InputError(f"more than {_MOST_PLANS:,} would fit, too many to list", field="cpu")
+        return free.plans(shares, memory)
+
+
+def _whole(field: str, value: Any) -> int:
     """An argument that must be a whole number."""
     try:
         if 0 <= index(value) < _TOO_LARGE:
@@ -121,8 +172,8 @@ def _whole_column(field: str, values: Sequence[int], length: int) -> Exact:
         # Unlike NumPy, `array` refuses what it would have to round or wrap.
         column = np.array(array("q", values), np.int64)
     except (TypeError, OverflowError):
-        return np.array([whole(field, value) for value in values], object)
-    whole(field, column.min(initial=0))
+        return np.array([_whole(field, value) for value in values], object)
+    _whole(field, column.min(initial=0))
     return column
 
 
