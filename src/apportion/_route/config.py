@@ -9,12 +9,10 @@ import msgspec
 from apportion._files.schema import FieldError, Raw, Schema, convert, unknown_fields
 from apportion._model.errors import InputError
 from apportion._route.plugins import filters, pickers, scorers
-from apportion._route.plugins.context_length import ContextLength
 from apportion._route.plugins.interface import Filter, PickerPlugin, Plugin, Scorer
-from apportion._route.profile import MAX_WEIGHT, SchedulerProfile, WeightedScorer
-from apportion._route.settings import PrefixSettings
+from apportion._route.prefix import PrefixSettings
+from apportion._route.profile import MAX_WEIGHT, SchedulerProfile
 
-_KIND = "EndpointPickerConfig"
 _PREFIX_PRODUCER = "approx-prefix-cache-producer"
 _PREFIX_SCORER = "prefix-cache-scorer"
 _MAX_DEPTH = 16  # nothing that is read lies deeper, and a caller's dict may contain itself
@@ -38,7 +36,7 @@ PLUGINS: Mapping[str, type[Plugin]] = {
     "prefill-filter": filters.PrefillRole,
     "decode-filter": filters.DecodeRole,
     "prefix-cache-affinity-filter": filters.PrefixAffinity,
-    "context-length-aware": ContextLength,
+    "context-length-aware": scorers.ContextLength,
     "active-request-scorer": scorers.ActiveRequests,
     "kv-cache-utilization-scorer": scorers.KvCache,
     "load-aware-scorer": scorers.LoadAware,
@@ -97,7 +95,7 @@ def read_profile(config: object) -> SchedulerProfile:
     try:
         return _read_profile(_plain(config))
     except FieldError as error:
-        raise InputError(error.problem, subject=_KIND, field=error.field) from None
+        raise InputError(error.problem, subject="EndpointPickerConfig", field=error.field) from None
 
 
 def _read_profile(config: Any) -> SchedulerProfile:
@@ -109,14 +107,13 @@ def _read_profile(config: Any) -> SchedulerProfile:
     for section in _UNSUPPORTED:
         if config.get(section):
             raise FieldError(section, "is not supported; remove it")
-    plugins = _build_plugins(manifest.plugins)
-    used = _used_plugins(manifest.scheduling_profiles, plugins)
+    used = _used_plugins(manifest)
     chosen = [plugin for plugin, _ in used if isinstance(plugin, PickerPlugin)]
     if len(chosen) > 1:
         raise FieldError("schedulingProfiles[0].plugins", "a profile takes only one picker")
     return SchedulerProfile(
         filters=tuple(plugin for plugin, _ in used if isinstance(plugin, Filter)),
-        scorers=tuple(WeightedScorer(p, weight) for p, weight in used if isinstance(p, Scorer)),
+        scorers=tuple((plugin, weight) for plugin, weight in used if isinstance(plugin, Scorer)),
         picker=chosen[0] if chosen else pickers.MaxScore(),
         prefix=_prefix_settings(manifest.plugins),
     )
@@ -143,17 +140,13 @@ def _check_types(specs: tuple[_PluginSpec, ...]) -> None:
     raise FieldError("plugins", problem)
 
 
-def _parameters_field(spec: _PluginSpec) -> str:
-    return f"plugins[{spec.name or spec.type}].parameters"
-
-
 def _build_plugins(specs: tuple[_PluginSpec, ...]) -> dict[str, Plugin]:
     plugins: dict[str, Plugin] = {}
     for spec in specs:
         name = spec.name or spec.type
         if name in plugins:
             raise FieldError("plugins", f"two plugins are named {name}")
-        field = _parameters_field(spec)
+        field = f"plugins[{name}].parameters"
         plugins[name] = convert(spec.parameters, PLUGINS[spec.type], field)
         try:
             plugins[name].check()
@@ -162,10 +155,9 @@ def _build_plugins(specs: tuple[_PluginSpec, ...]) -> dict[str, Plugin]:
     return plugins
 
 
-def _used_plugins(
-    profiles: tuple[_ProfileSpec, ...], plugins: Mapping[str, Plugin]
-) -> list[tuple[Plugin, float]]:
+def _used_plugins(manifest: _Manifest) -> list[tuple[Plugin, float]]:
     """The plugins of the one profile, with their weights. With no profile, all are used."""
+    plugins, profiles = _build_plugins(manifest.plugins), manifest.scheduling_profiles
     if not profiles:
         return [(plugin, 1.0) for plugin in plugins.values()]
     if len(profiles) > 1:
@@ -186,7 +178,7 @@ def _prefix_settings(specs: tuple[_PluginSpec, ...]) -> PrefixSettings:
         raise FieldError("plugins", f"only one {_PREFIX_PRODUCER} is supported")
     settings, merged = PrefixSettings(), {}
     for spec in [spec for spec in specs if spec.type == _PREFIX_SCORER] + producers:
-        field = _parameters_field(spec)
+        field = f"plugins[{spec.name or spec.type}].parameters"
         if "blockSize" in spec.parameters and "blockSizeTokens" not in spec.parameters:
             raise FieldError(f"{field}.blockSize", "is obsolete; set blockSizeTokens")
         merged.update(spec.parameters)

@@ -1,23 +1,38 @@
 """The public `Picker`: runs a scheduler profile on the endpoint pool, and tracks its picks."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from random import Random
 from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
 from apportion._model.errors import InputError
-from apportion._route.candidates import EndpointCandidates
 from apportion._route.config import read_profile
-from apportion._route.plugins.custom import (
-    CustomFilter,
-    CustomScorer,
-    FilterFunction,
-    ScoreFunction,
-)
-from apportion._route.pool import EndpointPool, EndpointSet, EndpointState, Scores
-from apportion._route.profile import MAX_WEIGHT, SchedulerProfile, WeightedScorer, default_profile
-from apportion._route.values import Endpoint, Request, prompt_bytes
+from apportion._route.plugins.interface import EndpointCandidates, Filter, Scorer
+from apportion._route.pool import Column, EndpointPool, EndpointSet, EndpointState, Scores, clamped
+from apportion._route.profile import MAX_WEIGHT, SchedulerProfile
+from apportion._route.values import BYTES_PER_TOKEN, Endpoint, Request, prompt_bytes
+
+FilterFunction = Callable[[Request, Endpoint], bool]
+ScoreFunction = Callable[[Request, Endpoint], float | None]
+
+
+class _CustomFilter(Filter):
+    function: FilterFunction
+
+    def keep(self, candidates: EndpointCandidates, rng: Random | None) -> EndpointSet:
+        request, subset = candidates.request, candidates.subset
+        return subset.where(np.array([bool(self.function(request, e)) for e in subset.endpoints]))
+
+
+class _CustomScorer(Scorer):
+    function: ScoreFunction
+
+    def score(self, candidates: EndpointCandidates) -> Column:
+        request, endpoints = candidates.request, candidates.subset.endpoints
+        scores = np.array([self.function(request, e) for e in endpoints], dtype=np.float64)
+        return clamped(np.where(np.isfinite(scores), scores, 0.0))
 
 
 def _by_name(subset: EndpointSet, totals: Scores) -> dict[str, float]:
@@ -69,17 +84,13 @@ class Picker:
         `filters` and `scorers` (each with its weight) are functions of a request and an endpoint
         that join those of the policy. A config that cannot be followed raises a ValueError.
         """
-        profile = default_profile() if config is None else read_profile(config)
-        added = [WeightedScorer(CustomScorer(function), weight) for function, weight in scorers]
-        if not all(abs(each.weight) <= MAX_WEIGHT for each in added):
+        profile = SchedulerProfile() if config is None else read_profile(config)
+        added = [(_CustomScorer(function), weight) for function, weight in scorers]
+        if not all(abs(weight) <= MAX_WEIGHT for _, weight in added):
             raise InputError("a weight must be a finite number", field="scorers")
         # Users' filters go first, so that prefix affinity narrows only what they allow.
-        profile = replace(
-            profile,
-            filters=(*map(CustomFilter, filters), *profile.filters),
-            scorers=(*profile.scorers, *added),
-        )
-        return cls(profile, seed)
+        in_order = (*map(_CustomFilter, filters), *profile.filters)
+        return cls(replace(profile, filters=in_order, scorers=(*profile.scorers, *added)), seed)
 
     def update(self, endpoints: Iterable[Endpoint]) -> None:
         """Replace the endpoints. Those that stay keep their prefixes and in-flight counts."""
@@ -100,11 +111,10 @@ class Picker:
         candidates = EndpointCandidates(request, pool, pool.subset(among))
         totals = profile.totals(candidates, self._rng)
         state = candidates.subset.states[profile.picker.choose(totals, self._rng)]
-        pick = Pick(state, candidates.uncached_tokens_at(state.slot), candidates.subset, totals)
+        uncached = candidates.prompt_size - candidates.match.cached_at(state.slot)
+        pick = Pick(state, uncached // BYTES_PER_TOKEN, candidates.subset, totals)
         for scorer, _ in profile.scorers:
-            scorer.picked(candidates, state.endpoint)
-            if headers := scorer.reply_headers(state.endpoint):
-                pick.reply_headers.update(headers)
+            scorer.picked(candidates, state.endpoint, pick.reply_headers)
         pool.index.add(request.model, candidates.indexed, state.slot)
         pool.start(state, pick.uncached_tokens)
         return pick

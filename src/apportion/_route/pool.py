@@ -11,8 +11,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from apportion._model.errors import InputError
-from apportion._route.prefix import PrefixIndex
-from apportion._route.settings import PrefixSettings
+from apportion._route.prefix import PrefixIndex, PrefixSettings
 from apportion._route.values import BYTES_PER_TOKEN, Endpoint
 
 Column = NDArray[np.float64]
@@ -30,6 +29,11 @@ _MAX_METRIC = 1e15
 def known(metric: float | None) -> float:
     """A scraped number, or NaN if it is missing or broken."""
     return metric if metric is not None and abs(metric) <= _MAX_METRIC else math.nan
+
+
+def clamped(scores: Column) -> Column:
+    """Scores brought into 0..1, with 0 for NaN."""
+    return np.minimum(np.fmax(scores, 0.0), 1.0)
 
 
 class EndpointState(Struct, eq=False):

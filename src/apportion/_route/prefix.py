@@ -11,10 +11,37 @@ that a newer tip still needs.
 """
 
 from collections import OrderedDict, defaultdict
+from typing import Annotated
 
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 from numpy.typing import NDArray
+
+_DEFAULT_CAPACITY = 31_250
+_Natural = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+
+
+class PrefixSettings(Struct, frozen=True, rename="camel"):
+    """The parameters of llm-d's `approx-prefix-cache-producer`."""
+
+    block_size_tokens: Annotated[int, Meta(ge=1, le=2**31)] = 16
+    max_prefix_blocks_to_match: _Natural = 256
+    max_prefix_tokens_to_match: _Natural = 0
+    lru_capacity_per_server: _Natural = _DEFAULT_CAPACITY
+    auto_tune: bool = True
+
+    @property
+    def max_blocks(self) -> int | None:
+        """How many of a prompt's blocks are used; None for all."""
+        if self.max_prefix_tokens_to_match:
+            return self.max_prefix_tokens_to_match // self.block_size_tokens
+        return self.max_prefix_blocks_to_match or None
+
+    def capacity(self, cache_tokens: float) -> int:
+        """How many blocks to remember for an endpoint. Its cache size is NaN if unknown."""
+        if self.auto_tune and cache_tokens > 0:
+            return int(cache_tokens // self.block_size_tokens)
+        return self.lru_capacity_per_server or _DEFAULT_CAPACITY
 
 
 class _Node:

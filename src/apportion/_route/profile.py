@@ -1,33 +1,28 @@
 """A routing policy: filters, then weighted scorers, then a picker plugin."""
 
 from random import Random
-from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
-from apportion._route.candidates import EndpointCandidates
 from apportion._route.plugins.first_token import FirstToken
-from apportion._route.plugins.interface import Filter, PickerPlugin, Scorer
+from apportion._route.plugins.interface import EndpointCandidates, Filter, PickerPlugin, Scorer
 from apportion._route.plugins.pickers import MaxScore
 from apportion._route.pool import Scores
-from apportion._route.settings import PrefixSettings
+from apportion._route.prefix import PrefixSettings
 from apportion._route.values import NoEndpoint
 
 # Far above any weight in use, and low enough that totals stay finite.
 MAX_WEIGHT = 1e100
 
 
-class WeightedScorer(NamedTuple):
-    scorer: Scorer
-    weight: float
-
-
 class SchedulerProfile(Struct, frozen=True):
-    filters: tuple[Filter, ...]
-    scorers: tuple[WeightedScorer, ...]
-    picker: PickerPlugin
-    prefix: PrefixSettings
+    """The defaults are our own policy, which matches whole prompts."""
+
+    filters: tuple[Filter, ...] = ()
+    scorers: tuple[tuple[Scorer, float], ...] = ((FirstToken(), 1.0),)  # each with its weight
+    picker: PickerPlugin = field(default_factory=MaxScore)
+    prefix: PrefixSettings = PrefixSettings(max_prefix_blocks_to_match=0)
 
     def totals(self, candidates: EndpointCandidates, rng: Random | None) -> Scores:
         """Narrow the candidates by the filters, and give the total of each that is left."""
@@ -37,14 +32,10 @@ class SchedulerProfile(Struct, frozen=True):
             candidates.subset = each.keep(candidates, rng)
             if not candidates.subset:
                 raise NoEndpoint("no endpoint passed the filters")
-        if len(self.scorers) == 1 and self.scorers[0].weight == 1:
-            return self.scorers[0].scorer.score(candidates)
+        match self.scorers:
+            case [(scorer, 1)]:
+                return scorer.score(candidates)
         totals = np.zeros(len(candidates.subset))
         for scorer, weight in self.scorers:
             totals += np.multiply(weight, scorer.score(candidates))
         return totals
-
-
-def default_profile() -> SchedulerProfile:
-    whole_prompt = PrefixSettings(max_prefix_blocks_to_match=0)
-    return SchedulerProfile((), (WeightedScorer(FirstToken(), 1.0),), MaxScore(), whole_prompt)

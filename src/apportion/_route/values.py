@@ -41,7 +41,3 @@ def prompt_bytes(request: Request) -> bytes:
     prompt = request.prompt
     # JSON can carry half of a surrogate pair, which strict UTF-8 refuses.
     return prompt.encode(errors="surrogatepass") if isinstance(prompt, str) else prompt
-
-
-def header(request: Request, lower_name: str) -> str | None:
-    return next((v for name, v in request.headers.items() if name.lower() == lower_name), None)

@@ -10,10 +10,8 @@ from msgspec import Struct, field
 
 from apportion._files.schema import FieldError
 from apportion._model.selectors import Requirement, Selector
-from apportion._route.candidates import EndpointCandidates
-from apportion._route.plugins.interface import Filter
+from apportion._route.plugins.interface import EndpointCandidates, Filter, Share
 from apportion._route.pool import EndpointSet
-from apportion._route.settings import Share
 
 _ROLE_LABEL = "llm-d.ai/role"
 

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from apportion._route.candidates import EndpointCandidates
-from apportion._route.plugins.interface import Scorer, clamped
-from apportion._route.pool import Column, EndpointSet, Scores
+from apportion._route.plugins.interface import EndpointCandidates, Scorer
+from apportion._route.pool import Column, EndpointSet, Scores, clamped
 from apportion._route.values import BYTES_PER_TOKEN
 
 # A token prefilled again delays this request, those queued behind it, and evicts another prefix.

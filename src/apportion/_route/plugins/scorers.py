@@ -2,39 +2,33 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Mapping
 from functools import cached_property
+from random import Random
 from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta, Struct
 
 from apportion._files.schema import FieldError
-from apportion._route.candidates import EndpointCandidates
-from apportion._route.plugins.interface import Scorer, clamped
-from apportion._route.pool import Column, EndpointSet, known
-from apportion._route.settings import Integer, Share
-from apportion._route.values import BYTES_PER_TOKEN, Endpoint, header
+from apportion._route.plugins.interface import EndpointCandidates, Filter, Integer, Scorer, Share
+from apportion._route.pool import Column, EndpointSet, Mask, clamped, known
+from apportion._route.values import BYTES_PER_TOKEN, Endpoint
 
 
 class _MetricScorer(Scorer):
     """A scorer that reads scraped metrics alone, so its answer holds until the next update."""
 
     def score(self, candidates: EndpointCandidates) -> Column:
-        return candidates.subset.cached(self._clamped)
-
-    def _clamped(self, subset: EndpointSet) -> Column:
-        return clamped(self.rate(subset))
+        return candidates.subset.cached(self.rate)
 
     def rate(self, subset: EndpointSet) -> Column:
         raise NotImplementedError
 
 
 def _lowest_is_best(counts: Column) -> Column:
-    """1 for the lowest count down to 0 for the highest. Unknown counts stay NaN."""
+    """1 for the lowest count down to 0 for the highest. An unknown count scores 0."""
     high, low = np.fmax.reduce(counts), np.fmin.reduce(counts)
-    scores: Column = (high - counts) / (high - low) if high > low else counts * 0.0 + 1.0
-    return scores
+    return clamped((high - counts) / (high - low) if high > low else counts * 0.0 + 1.0)
 
 
 class QueueScorer(_MetricScorer):
@@ -49,7 +43,7 @@ class RunningRequests(_MetricScorer):
 
 class KvCache(_MetricScorer):
     def rate(self, subset: EndpointSet) -> Column:
-        return 1.0 - subset.column(lambda endpoint: endpoint.kv_cache_usage)
+        return clamped(1.0 - subset.column(lambda endpoint: endpoint.kv_cache_usage))
 
 
 class LoadAware(_MetricScorer):
@@ -57,7 +51,7 @@ class LoadAware(_MetricScorer):
 
     def rate(self, subset: EndpointSet) -> Column:
         threshold = self.threshold if self.threshold > 0 else 128
-        return 0.5 * (1.0 - subset.column(lambda endpoint: endpoint.waiting) / threshold)
+        return clamped(0.5 * (1.0 - subset.column(lambda endpoint: endpoint.waiting) / threshold))
 
 
 class LoraAffinity(Scorer):
@@ -101,14 +95,14 @@ class SessionAffinity(Scorer):
         return self.encoded_endpoint_header_config.header.lower() or "x-session-token"
 
     def score(self, candidates: EndpointCandidates) -> Column:
-        scores = np.zeros(len(candidates.subset))
-        token = header(candidates.request, self._header)
+        scores, wanted = np.zeros(len(candidates.subset)), self._header
+        token = next((v for k, v in candidates.request.headers.items() if k.lower() == wanted), "")
         if token and (row := candidates.subset.cached(_rows_by_token).get(token)) is not None:
             scores[row] = 1.0
         return scores
 
-    def reply_headers(self, endpoint: Endpoint) -> Mapping[str, str]:
-        return {self._header: _session_token(endpoint)}
+    def picked(self, candidates: EndpointCandidates, to: Endpoint, reply: dict[str, str]) -> None:
+        reply[self._header] = _session_token(to)
 
 
 class PrefixCache(Scorer):
@@ -135,9 +129,8 @@ class ActiveRequests(Scorer):
         counts = candidates.in_flight()
         most = max(counts.max(), 1.0)
         ceiling = self.max_busy_score if 0 <= self.max_busy_score <= 1 else 1.0
-        return np.where(
-            counts <= max(self.idle_threshold, 0), 1.0, (most - counts) / most * ceiling
-        )
+        idle = counts <= max(self.idle_threshold, 0)
+        return np.where(idle, 1.0, (most - counts) / most * ceiling)
 
 
 class TokenLoad(Scorer):
@@ -145,7 +138,8 @@ class TokenLoad(Scorer):
 
     def score(self, candidates: EndpointCandidates) -> Column:
         threshold = self.queue_threshold_tokens if self.queue_threshold_tokens > 0 else 4 * 2**20
-        return clamped(1.0 - (candidates.backlog() + candidates.uncached_tokens()) / threshold)
+        uncached = (candidates.prompt_size - candidates.cached_bytes()) / BYTES_PER_TOKEN
+        return clamped(1.0 - (candidates.backlog() + uncached) / threshold)
 
 
 class NoHitLru(Scorer, dict=True):
@@ -168,10 +162,55 @@ class NoHitLru(Scorer, dict=True):
         scores[order] = np.linspace(1.0, 0.0, len(endpoints))
         return scores
 
-    def picked(self, candidates: EndpointCandidates, endpoint: Endpoint) -> None:
+    def picked(self, candidates: EndpointCandidates, to: Endpoint, reply: dict[str, str]) -> None:
         if candidates.cached_bytes().any():
             return
-        self._recent.pop(endpoint.name, None)
-        self._recent[endpoint.name] = None
+        self._recent.pop(to.name, None)
+        self._recent[to.name] = None
         if len(self._recent) > (self.lru_size if self.lru_size > 0 else 1024):
             del self._recent[next(iter(self._recent))]
+
+
+def _bounds(text: str | None) -> tuple[float, float]:
+    found = re.fullmatch(r"\s*\+?([0-9]{1,18})\s*-\s*\+?([0-9]{1,18})\s*", text or "")
+    if found is None or int(found[1]) > int(found[2]):
+        return np.nan, np.nan
+    return float(found[1]), float(found[2])
+
+
+class ContextLength(Filter, Scorer):
+    """For endpoints labelled with the prompt lengths that suit them. It may also filter."""
+
+    label: str = "llm-d.ai/context-length-range"
+    enable_filtering: bool = False
+
+    def check(self) -> None:
+        if not self.label:
+            raise FieldError("label", "is empty")
+
+    def _ranges(self, subset: EndpointSet) -> tuple[Mask, Column, Column]:
+        """Which endpoints lack the label, and the bounds: NaN unless it is a valid range."""
+        texts = [endpoint.labels.get(self.label) for endpoint in subset.endpoints]
+        low, high = np.array([_bounds(text) for text in texts]).T
+        return np.array([text is None for text in texts]), low, high
+
+    def keep(self, candidates: EndpointCandidates, rng: Random | None) -> EndpointSet:
+        subset = candidates.subset
+        if not self.enable_filtering:
+            return subset
+        unlabelled, low, high = subset.cached(self._ranges)
+        tokens = candidates.prompt_size // BYTES_PER_TOKEN
+        return subset.where(unlabelled | ((low <= tokens) & (tokens <= high)))
+
+    def score(self, candidates: EndpointCandidates) -> Column:
+        unlabelled, low, high = candidates.subset.cached(self._ranges)
+        tokens = candidates.prompt_size // BYTES_PER_TOKEN
+        width = high - low
+        distance = np.maximum(low - tokens, tokens - high)
+        # Inside a range, a narrow one whose upper bound is far off is best.
+        fit = 0.7 / (1 + width / 10_000) + 0.3 * (high - tokens) / np.maximum(width, 1.0)
+        return np.select(
+            [unlabelled, np.isnan(width), distance > 0, width == 0],
+            [0.5, 0.0, 0.3 / (1 + np.abs(distance) / 1000), 1.0],
+            0.3 + 0.7 * fit,
+        )
