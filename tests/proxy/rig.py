@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from unittest.mock import patch
 
 from apportion._proxy.server import Proxy
 from apportion._proxy.settings import Listener, ProxyLimits, ProxySettings
@@ -38,7 +39,8 @@ class Rig(AsyncExitStack):
         settings = ProxySettings(
             listen=ANY_PORT, admin_listen=ANY_PORT, limits=ProxyLimits(**limits), **usual | options
         )
-        proxy, started, stop = Proxy(settings, resolver), asyncio.Event(), asyncio.Event()
+        self.enter_context(patch("apportion._proxy.backends.discovery.resolve", resolver))
+        proxy, started, stop = Proxy(settings), asyncio.Event(), asyncio.Event()
 
         async def run():
             async with proxy.running():

@@ -7,7 +7,7 @@ import pytest
 from apportion._proxy.backends.backend import Backend
 from apportion._proxy.backends.backend_set import BackendSet
 from apportion._proxy.director import Director
-from apportion._proxy.endpoint_spec import Address, EndpointSpec
+from apportion._proxy.settings import Address, EndpointSpec
 from apportion.route import Picker, Request
 
 
@@ -42,7 +42,9 @@ def test_a_stream_stays_in_the_backlog_until_its_first_event():
     bench = Bench()
     in_flight = bench.assign("a", 1000, streamed=True)
     assert bench.backlog_at(60) == 1000
-    assert bench.director.stream_began(in_flight) == 60
+    bench.director.stream_began(in_flight)
+    registry = bench.director.metrics.registry
+    assert registry.get_sample_value("apportion_route_first_token_seconds_sum") == 60
     assert bench.backlog_at(60) == 0
 
 

@@ -94,7 +94,7 @@ def test_json_that_model_servers_accept_is_routed(extra):
 def test_a_bad_body_is_refused_without_being_quoted(body, code):
     with pytest.raises(Refusal) as caught:
         read_request_body(body)
-    assert (caught.value.answer.status, caught.value.code) == (400, code)
+    assert (caught.value.answer.status, caught.value.answer.error_code) == (400, code)
     assert b"private" not in caught.value.answer.body
 
 

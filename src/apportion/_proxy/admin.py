@@ -6,60 +6,54 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from apportion._proxy.director import Director
 from apportion._proxy.http.answers import Refusal
-from apportion._proxy.metrics import ProxyMetrics
 from apportion._proxy.request_body import read_request_body
 from apportion._route.values import Request
 
 
-def metrics_app(metrics: ProxyMetrics, max_body_bytes: int) -> web.Application:
-    async def show_metrics(_: web.Request) -> web.Response:
-        page = generate_latest(metrics.registry)
-        return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
-
-    app = web.Application(client_max_size=max_body_bytes)
-    app.router.add_get("/metrics", show_metrics)
-    return app
-
-
-def add_private_pages(app: web.Application, director: Director) -> None:
-    """These have no key, and tell the backends' addresses and whether a prompt was sent."""
+def admin_app(director: Director, max_body_bytes: int, *, private: bool) -> web.Application:
+    """`private` pages have no key, and tell backends' addresses and which prompts were sent."""
     backends = director.backends
 
+    async def show_metrics(_: web.Request) -> web.Response:
+        page = generate_latest(director.metrics.registry)
+        return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
     async def show_endpoints(_: web.Request) -> web.Response:
-        return _json(
-            {
-                name: {
-                    "url": backend.spec.address.url,
-                    "state": backend.health.state,
-                    "models": sorted(backend.models),
-                    "labels": dict(backend.spec.labels),
-                    "in_flight": backends.picker.in_flight(name),
-                    "backlog_tokens": backend.backlog_tokens,
-                    "gauges": backend.metrics,
-                }
-                for name, backend in sorted(backends.by_name.items())
+        endpoints = {
+            name: {
+                "url": backend.spec.address.url,
+                "state": backend.health.state,
+                "models": sorted(backend.models),
+                "labels": dict(backend.spec.labels),
+                "in_flight": backends.picker.in_flight(name),
+                "backlog_tokens": backend.backlog_tokens,
+                "gauges": backend.metrics,
             }
-        )
+            for name, backend in sorted(backends.by_name.items())
+        }
+        return _json(endpoints)
 
     async def show_picks(_: web.Request) -> web.Response:
-        return _json(
-            [
-                {"endpoint": p.endpoint, "uncached_tokens": p.uncached_tokens, "scores": p.scores}
-                for p in reversed(director.recent)
-            ]
-        )
+        picks = [
+            {"endpoint": p.endpoint, "uncached_tokens": p.uncached_tokens, "scores": p.scores}
+            for p in reversed(director.recent)
+        ]
+        return _json(picks)
 
     async def show_scores(request: web.Request) -> web.Response:
         try:
             body = read_request_body(await request.read())
         except Refusal as refusal:
-            answer = refusal.answer
-            return web.json_response(body=answer.body, status=answer.status)
+            return web.json_response(body=refusal.answer.body, status=refusal.answer.status)
         return _json(director.scores(Request(body.model, body.prompt, request.headers)))
 
-    app.router.add_get("/endpoints", show_endpoints)
-    app.router.add_get("/picks", show_picks)
-    app.router.add_post("/scores", show_scores)
+    app = web.Application(client_max_size=max_body_bytes)
+    app.router.add_get("/metrics", show_metrics)
+    if private:
+        app.router.add_get("/endpoints", show_endpoints)
+        app.router.add_get("/picks", show_picks)
+        app.router.add_post("/scores", show_scores)
+    return app
 
 
 def _json(value: object) -> web.Response:

@@ -90,7 +90,7 @@ class ClientConnection(asyncio.Protocol):
         if self._exchange is None:
             return self.stalled and not self._closing
         if self._can_send_interim():
-            self._check_presence_soon(ask=True)
+            asyncio.get_running_loop().call_later(_PRESENCE_INTERVAL, self._check_presence, True)
             return True
         self._abandon()
         return False
@@ -105,14 +105,14 @@ class ClientConnection(asyncio.Protocol):
         self._quiet = 0.0
         self._recount()
         if isinstance(self._exchange, Exchange):
-            self._exchange.pause()
+            self._exchange.set_paused(True)
 
     def resume_writing(self) -> None:
         self.stalled = False
         self._quiet = 0.0
         self._recount()
         if isinstance(self._exchange, Exchange):
-            self._exchange.resume()
+            self._exchange.set_paused(False)
         else:
             # Not from within the transport's own write.
             asyncio.get_running_loop().call_soon(self._advance)
@@ -144,10 +144,6 @@ class ClientConnection(asyncio.Protocol):
         self._send_answer(answer)
         self._advance()
 
-    def refuse(self, refusal: Refusal) -> None:
-        self._send_refusal(refusal)
-        self._advance()
-
     def abort(self) -> None:
         self._abandon()
         self._transport.abort()
@@ -170,7 +166,7 @@ class ClientConnection(asyncio.Protocol):
         elif self._closing:
             self.abort()
         elif self._reader.begun:
-            self._send_refusal(Refusal(408, "request_timeout", "The request took too long."))
+            self._send_answer(Refusal(408, "request_timeout", "The request took too long.").answer)
         else:
             self._closing = True
             self._transport.close()
@@ -213,8 +209,7 @@ class ClientConnection(asyncio.Protocol):
             try:
                 outcome = self._dispatcher.dispatch(request, self)
             except Refusal as refusal:
-                self._send_refusal(refusal)
-                continue
+                outcome = refusal.answer
             if isinstance(outcome, Answer):
                 self._send_answer(outcome)
             else:
@@ -223,7 +218,7 @@ class ClientConnection(asyncio.Protocol):
     def _await_request(self) -> None:
         reader = self._reader
         if reader.refusal is not None:
-            self._send_refusal(reader.refusal)
+            self._send_answer(reader.refusal.answer)
         elif self._half_closed:
             self._close()
         elif reader.unfinished is None or self._may_read_body(reader.unfinished):
@@ -245,7 +240,7 @@ class ClientConnection(asyncio.Protocol):
             try:
                 self._budget.enqueue(share, lambda: call_soon(self._advance))
             except Refusal as refusal:
-                self._send_refusal(refusal)
+                self._send_answer(refusal.answer)
         return share.reserved > 0
 
     def _shed(self) -> None:
@@ -278,11 +273,9 @@ class ClientConnection(asyncio.Protocol):
         self._reading_paused = False
         self._pipelined_bytes = 0
 
-    def _send_refusal(self, refusal: Refusal) -> None:
-        self._dispatcher.metrics.refusals.labels(refusal.code).inc()
-        self._send_answer(refusal.answer)
-
     def _send_answer(self, answer: Answer) -> None:
+        if answer.error_code:
+            self._dispatcher.director.metrics.refusals.labels(answer.error_code).inc()
         request = self._request
         if request is None:  # it could not be read
             self.write(answer.head(b"connection: close\r\n") + answer.body)
@@ -303,7 +296,7 @@ class ClientConnection(asyncio.Protocol):
     def _abandon(self) -> None:
         self._closing = True
         if self._exchange is not None:
-            self._exchange.abandon()
+            self._exchange.cancel()
         self._request = self._exchange = None
         self._reader.discard()
         self.body_released()
@@ -324,16 +317,10 @@ class ClientConnection(asyncio.Protocol):
         first resets. An interim reply is the only thing to write that does no harm.
         """
         exchange, request = self._exchange, self._request
-        return (
-            exchange is not None
-            and request is not None
-            and not (exchange.relaying or request.legacy)
-        )
+        relaying = isinstance(exchange, Exchange) and exchange.relaying
+        return bool(exchange and request and not (relaying or request.legacy))
 
-    def _check_presence_soon(self, ask: bool) -> None:
-        asyncio.get_running_loop().call_later(_PRESENCE_INTERVAL, self._check_presence, ask)
-
-    def _check_presence(self, ask: bool) -> None:
+    def _check_presence(self, ask: bool = False) -> None:
         if self._transport.is_closing():
             return
         # The transport no longer reads, so it would not notice the reset.
@@ -342,7 +329,7 @@ class ClientConnection(asyncio.Protocol):
             return
         if ask and self._can_send_interim():
             self.write(CONTINUE)
-        self._check_presence_soon(ask=False)
+        asyncio.get_running_loop().call_later(_PRESENCE_INTERVAL, self._check_presence)
 
     def _socket(self) -> socket.socket:
         return cast(socket.socket, self._transport.get_extra_info("socket"))

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from apportion._proxy.backends.backend import Backend
 from apportion._proxy.backends.backend_set import BackendSet
+from apportion._proxy.metrics import ProxyMetrics
 from apportion._proxy.responses import ResponseLocations
 from apportion._route.picker import Pick
 from apportion._route.values import NoEndpoint, Request
@@ -39,6 +40,7 @@ class Director:
         self.backends = backends
         self.clock = clock
         self.recent: deque[Pick] = deque(maxlen=RECENT_PICKS)
+        self.metrics = ProxyMetrics(backends)
         self.responses = ResponseLocations()
         self._picker = backends.picker
         self._estimates: dict[InFlightRequest, float] = {}
@@ -76,15 +78,15 @@ class Director:
                 continue
         return {}
 
-    def stream_began(self, in_flight: InFlightRequest) -> float:
-        """Record a stream's first token. Returns the seconds since the pick."""
+    def stream_began(self, in_flight: InFlightRequest) -> None:
+        """Record a stream's first token."""
         waited = self.clock() - in_flight.made_at
+        self.metrics.first_token.observe(waited)
         if in_flight.tokens_ahead >= _MIN_TOKENS_FOR_RATE and waited > 0:
             # Smoothing the logarithm keeps one unforeseen cache hit from outweighing the rest.
             ratio = in_flight.tokens_ahead / waited / in_flight.backend.prefill_rate
             in_flight.backend.prefill_rate *= ratio**_RATE_SMOOTHING
         self._first_token(in_flight)
-        return waited
 
     def release(self, in_flight: InFlightRequest) -> None:
         self._end_prefill(in_flight)

@@ -8,46 +8,34 @@ from urllib.parse import unquote
 import msgspec
 
 from apportion._proxy.backends.model_cards import ModelCard
-from apportion._proxy.catalog import ModelCatalog
+from apportion._proxy.backends.pages import PageFetcher
+from apportion._proxy.catalog import visible_models
 from apportion._proxy.director import Director
 from apportion._proxy.exchange import Downstream, Exchange, no_endpoint
 from apportion._proxy.http.answers import Answer, Refusal
 from apportion._proxy.http.requests import HttpRequest
-from apportion._proxy.metrics import ProxyMetrics
 from apportion._proxy.paths import INFERENCE_PATHS, AllowList, stored_response_call
 from apportion._proxy.request_body import ROUTER_ONLY_FIELD, RequestBody, read_request_body
 
 _MODELS = b"/v1/models"
+PendingAnswer = asyncio.Task[None]  # the proxy's own, which waits for the backends' key check
 
 
-class PendingAnswer:
-    """An answer of the proxy's own that waits for the backends' key check."""
-
-    relaying = False
-
-    def __init__(self, client: Downstream, answer: Callable[[], Awaitable[Answer]]) -> None:
-        self._task = asyncio.create_task(self._deliver(client, answer))
-
-    def abandon(self) -> None:
-        self._task.cancel()
-
-    @staticmethod
-    async def _deliver(client: Downstream, answer: Callable[[], Awaitable[Answer]]) -> None:
+def _answer_later(client: Downstream, answer: Callable[[], Awaitable[Answer]]) -> PendingAnswer:
+    async def deliver() -> None:
         try:
             client.answer(await answer())
         except Refusal as refusal:
-            client.refuse(refusal)
+            client.answer(refusal.answer)
+
+    return asyncio.create_task(deliver())
 
 
-class Dispatcher:
-    def __init__(
-        self, director: Director, catalog: ModelCatalog, allowed: AllowList, metrics: ProxyMetrics
-    ) -> None:
-        self.metrics = metrics
-        self.draining = False
-        self._director = director
-        self._catalog = catalog
-        self._allowed = allowed
+class Dispatcher(msgspec.Struct):
+    director: Director
+    fetcher: PageFetcher
+    allowed: AllowList
+    draining: bool = False
 
     def dispatch(
         self, request: HttpRequest, client: Downstream
@@ -62,25 +50,25 @@ class Dispatcher:
         elif path in (b"/healthz", b"/readyz"):
             return self._probe(needs_endpoint=path == b"/readyz")
         elif path == _MODELS:
-            return PendingAnswer(client, partial(self._list_models, request))
+            return _answer_later(client, partial(self._list_models, request))
         elif path.startswith(_MODELS + b"/") and reads:
             model = unquote(path.removeprefix(_MODELS + b"/"))
-            return PendingAnswer(client, partial(self._show_model, request, model))
-        elif response_id := stored_response_call(request.method, path, self._allowed):
+            return _answer_later(client, partial(self._show_model, request, model))
+        elif response_id := stored_response_call(request.method, path, self.allowed):
             body = RequestBody(response_id=response_id)
-        elif path in self._allowed:
+        elif path in self.allowed:
             body = _request_body_if_any(request)
         elif path in INFERENCE_PATHS:
             raise _wrong_method("POST")
         else:
             raise Refusal(404, "unknown_path", "This path is not served.")
-        exchange = Exchange(client, request, body, self._director, self.metrics)
+        exchange = Exchange(client, request, body, self.director)
         if exchange.begin():
             return exchange
-        return PendingAnswer(client, partial(self._refuse_unrouted, request, body.model))
+        return _answer_later(client, partial(self._refuse_unrouted, request, body.model))
 
     def _probe(self, needs_endpoint: bool) -> Answer:
-        backends = self._director.backends
+        backends = self.director.backends
         states = [backend.health.state for backend in backends.by_name.values()]
         status = "ok"
         if self.draining:
@@ -91,20 +79,21 @@ class Dispatcher:
         return Answer(200 if status == "ok" else 503, msgspec.json.encode(report))
 
     async def _list_models(self, request: HttpRequest) -> Answer:
-        cards = await self._catalog.visible_to(request)
+        cards = await visible_models(request, self.director.backends, self.fetcher)
         listed = [_model_object(cards[name]) for name in sorted(cards)]
         return Answer(200, msgspec.json.encode({"object": "list", "data": listed}))
 
     async def _show_model(self, request: HttpRequest, model: str) -> Answer:
-        for card in (await self._catalog.visible_to(request)).values():
+        cards = await visible_models(request, self.director.backends, self.fetcher)
+        for card in cards.values():
             if model == card.id or model in card.aliases:
                 return Answer(200, msgspec.json.encode(_model_object(card)))
         raise _unknown_model(model)
 
     async def _refuse_unrouted(self, request: HttpRequest, model: str) -> Answer:
         """The key is checked first, or the refusal would tell anyone which models exist."""
-        await self._catalog.visible_to(request)
-        if self._director.backends.is_unknown_model(model):
+        await visible_models(request, self.director.backends, self.fetcher)
+        if self.director.backends.is_unknown_model(model):
             raise _unknown_model(model)
         raise no_endpoint()
 
@@ -127,6 +116,6 @@ def _request_body_if_any(request: HttpRequest) -> RequestBody:
     try:
         return read_request_body(request.body)
     except Refusal as refusal:
-        if refusal.code == ROUTER_ONLY_FIELD:
+        if refusal.answer.error_code == ROUTER_ONLY_FIELD:
             raise
         return RequestBody()

@@ -14,10 +14,8 @@ from apportion._proxy.backends.upstream import Upstream, is_unreachable
 from apportion._proxy.director import Director, InFlightRequest
 from apportion._proxy.http.answers import Answer, Refusal
 from apportion._proxy.http.fields import HeaderView
-from apportion._proxy.http.relay import ReplyWriter, interim_reply, with_relative_location
-from apportion._proxy.http.replies import ReplyHead, ReplyReader
+from apportion._proxy.http.replies import ReplyHead, ReplyReader, ReplyWriter
 from apportion._proxy.http.requests import HttpRequest
-from apportion._proxy.metrics import ProxyMetrics
 from apportion._proxy.request_body import RequestBody
 from apportion._proxy.responses import ResponseScanner
 from apportion._route.values import Request
@@ -55,31 +53,23 @@ class Downstream(Protocol):
 
     def answer(self, answer: Answer) -> None: ...
 
-    def refuse(self, refusal: Refusal) -> None: ...
-
 
 class Exchange:
-    """Once begun, ends with `abandon`, or with one call to the client: ended, broke or refuse.
+    """Once begun, ends with `cancel`, or with one call to the client: ended, broke or answer.
 
     A failure counts against a backend only when another then serves the request, so that requests
     which fail everywhere eject nobody.
     """
 
     def __init__(
-        self,
-        client: Downstream,
-        request: HttpRequest,
-        body: RequestBody,
-        director: Director,
-        metrics: ProxyMetrics,
+        self, client: Downstream, request: HttpRequest, body: RequestBody, director: Director
     ) -> None:
         self._client = client
         self._request = request
         self._routed = Request(body.model, body.prompt, HeaderView(request.fields.forwarded))
         self._streamed = body.streamed
         self._response_id = body.response_id
-        self._director = director
-        self._metrics = metrics
+        self._director, self._backends = director, director.backends
         self._tried: tuple[Backend, ...] = ()
         self._failures: tuple[tuple[Backend, str], ...] = ()
         self._deliveries = 0
@@ -97,7 +87,7 @@ class Exchange:
 
     def begin(self) -> bool:
         """Send the request to a backend. Returns False if no backend can take it."""
-        director, backends = self._director, self._director.backends
+        director, backends = self._director, self._backends
         if self._response_id and (address := director.responses.get(self._response_id)):
             self._storing = backends.by_address.get(address)
         choices: Iterable[frozenset[str]]
@@ -111,22 +101,18 @@ class Exchange:
             self._start(in_flight)
         return in_flight is not None
 
-    def abandon(self) -> None:
+    def cancel(self) -> None:
         """The client is gone. Safe to repeat."""
         in_flight = self._in_flight
         if self._upstream is not None and self._writer is None:
             waited = self._director.clock() - in_flight.made_at
             if min(waited, in_flight.backend.health.since_reply) >= _CLIENT_TIMED_OUT:
-                self._director.backends.failed(in_flight.backend, self._client_id())
+                self._backends.failed(in_flight.backend, self._client_id())
         self._release()
 
-    def pause(self) -> None:
+    def set_paused(self, paused: bool) -> None:
         if self._upstream is not None:
-            self._upstream.pause()
-
-    def resume(self) -> None:
-        if self._upstream is not None:
-            self._upstream.resume()
+            self._upstream.set_paused(paused)
 
     def tick(self, seconds: float, timeout: float) -> None:
         upstream, backend = self._upstream, self._in_flight.backend
@@ -161,12 +147,11 @@ class Exchange:
         if self._streamed and self._succeeding and _ERROR_EVENT.search(piece):
             self._succeeding = False
             backend.failures["status"] += 1
-            self._director.backends.failed(backend, self._client_id())
+            self._backends.failed(backend, self._client_id())
         self._client.write(writer.frame(piece, reply.complete))
         if reply.complete:
-            backends = self._director.backends
-            if self._succeeding and (backend.health.suspect or backends.failed_clients):
-                backends.served(backend, self._routed.model, self._client_id())
+            if self._succeeding and (backend.health.suspect or self._backends.failed_clients):
+                self._backends.served(backend, self._routed.model, self._client_id())
             self._release()
             self._client.reply_ended()
 
@@ -212,7 +197,7 @@ class Exchange:
             self._connecting = None
             backend.failures["connect"] += 1
             if is_unreachable(error):
-                self._director.backends.mark_down(backend, str(error) or "timed out")
+                self._backends.mark_down(backend, str(error) or "timed out")
             self._retry_or_refuse(no_endpoint())
             return
         self._connecting = None
@@ -228,12 +213,12 @@ class Exchange:
         self._deliveries += 1
         upstream.send(self._request, self)
         if self._client.stalled:
-            upstream.pause()
+            upstream.set_paused(True)
 
     def _begin_reply(self, reply: ReplyReader) -> ReplyWriter | None:
         """A writer, once the reply's body has begun and the request will not be retried."""
         while reply.interim:
-            self._client.write(interim_reply(reply.interim.pop(0), self._request))
+            self._client.write(reply.interim.pop(0).as_interim(self._request))
         head, backend = reply.head, self._in_flight.backend
         if head is None or not (reply.body or reply.complete):
             return None
@@ -242,8 +227,7 @@ class Exchange:
         elif self._retried_elsewhere(head):
             return None
         if head.status != 200:
-            pool = backend.pool
-            head.lines = with_relative_location(head.lines, pool.host_header, pool.base_path)
+            head.make_location_relative(backend.pool.host_header, backend.pool.base_path)
         backend.replies[head.status] += 1
         lines = backend.name_line
         for name, value in self._in_flight.pick.reply_headers.items():
@@ -258,15 +242,13 @@ class Exchange:
     def _accept(self) -> None:
         self._succeeding = True
         for backend, why in self._failures:
-            self._director.backends.count_failure(
-                backend, f"{why}, and another endpoint served the request"
-            )
+            self._backends.count_failure(backend, f"{why}, and another endpoint served the request")
         if self._response_id:
             self._record_response(self._response_id)
         if self._request.target.startswith(b"/v1/responses"):
             self._scanner = ResponseScanner(self._streamed)
         elif self._streamed:
-            self._first_token()
+            self._director.stream_began(self._in_flight)
 
     def _scan(self, scanner: ResponseScanner, piece: bytes) -> None:
         had_id, awaited_token = bool(scanner.response_id), scanner.awaits_token
@@ -274,15 +256,12 @@ class Exchange:
         if scanner.response_id and not had_id:
             self._record_response(scanner.response_id)
         if awaited_token and not scanner.awaits_token:
-            self._first_token()
+            self._director.stream_began(self._in_flight)
         if scanner.response_id and not scanner.awaits_token:
             self._scanner = None
 
     def _record_response(self, response_id: str) -> None:
         self._director.responses.record(response_id, self._in_flight.backend.spec.address)
-
-    def _first_token(self) -> None:
-        self._metrics.first_token.observe(self._director.stream_began(self._in_flight))
 
     def _retried_elsewhere(self, head: ReplyHead) -> bool:
         """Retry after an error status, if it calls for that. Returns whether it was retried."""
@@ -305,26 +284,26 @@ class Exchange:
         if self._writer is None:
             self._retry_or_refuse(refusal)
         else:
-            self._director.backends.failed(self._in_flight.backend, self._client_id())
+            self._backends.failed(self._in_flight.backend, self._client_id())
             self._release()
             self._client.reply_broke(reset=self._writer.ends_at_close)
 
     def _retry_or_refuse(self, refusal: Refusal) -> None:
         if not self._retry():
             self._release()
-            self._client.refuse(refusal)
+            self._client.answer(refusal.answer)
 
     def _retry(self, forget_tried: bool = False) -> bool:
         """Send the request to another backend. Returns False if none may take it."""
         if self._deliveries >= MAX_DELIVERIES or self._storing is not None:
             return False
         tried = (*(() if forget_tried else self._tried), self._in_flight.backend)
-        choices = self._director.backends.choices(self._routed.model, tried)
+        choices = self._backends.choices(self._routed.model, tried)
         in_flight = self._director.assign(self._routed, self._streamed, choices)
         if in_flight is None:
             return False
         self._tried = tried
-        self._metrics.retries.inc()
+        self._director.metrics.retries.inc()
         self._release()
         self._start(in_flight)
         return True

@@ -11,8 +11,9 @@ from apportion._proxy.backends.backend_set import BackendSet
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
-class ProxyMetrics:
+class ProxyMetrics(Collector):
     def __init__(self, backends: BackendSet) -> None:
+        self._backends = backends
         self.registry = registry = CollectorRegistry()
         self.refusals = Counter(
             "apportion_route_errors", "Errors that the proxy answered.", ["code"], registry=registry
@@ -26,17 +27,11 @@ class ProxyMetrics:
             buckets=_SECONDS,
             registry=registry,
         )
-        registry.register(_PerEndpoint(backends))
+        registry.register(self)
         ProcessCollector(registry=registry)
 
-
-class _PerEndpoint(Collector):
-    """Read from the backends when asked for, so that the series of one that left go with it."""
-
-    def __init__(self, backends: BackendSet) -> None:
-        self._backends = backends
-
     def collect(self) -> Iterator[Metric]:
+        """Read from the backends when asked for, so that the series of one that left go with it."""
         up = GaugeMetricFamily(
             "apportion_route_endpoint_up", "1 unless it is down or ejected.", labels=["endpoint"]
         )

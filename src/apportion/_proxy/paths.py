@@ -9,23 +9,20 @@ from collections.abc import Iterable
 
 from apportion._model.errors import InputError
 
-INFERENCE_PATHS = frozenset(
-    {
-        b"/v1/completions",
-        b"/v1/chat/completions",
-        b"/v1/responses",
-        b"/v1/responses/compact",
-        b"/v1/responses/input_tokens",
-        b"/v1/messages",
-        b"/v1/messages/count_tokens",
-        b"/v1/embeddings",
-    }
-)
+INFERENCE_PATHS = {
+    b"/v1/completions",
+    b"/v1/chat/completions",
+    b"/v1/responses",
+    b"/v1/responses/compact",
+    b"/v1/responses/input_tokens",
+    b"/v1/messages",
+    b"/v1/messages/count_tokens",
+    b"/v1/embeddings",
+}
 
 _STORED_RESPONSE = re.compile(rb"/v1/responses/([\w-][\w=-]*)(/.*)?")
-_STORED_RESPONSE_CALLS = frozenset(
-    {(b"GET", None), (b"DELETE", None), (b"POST", b"/cancel"), (b"GET", b"/input_items")}
-)
+# The calls on a stored response, as a method and the rest of the path.
+_CALLS = {(b"GET", None), (b"DELETE", None), (b"POST", b"/cancel"), (b"GET", b"/input_items")}
 
 # No escapes, parameters, backslashes, or segments that are empty or all dots.
 _PLAIN_PATH = re.compile(rb"(?:/(?!\.+(?:/|\Z))[\w.~:@-]+)*/?")
@@ -35,21 +32,18 @@ class AllowList:
     """Further paths that the user allows: `/exact`, or `/prefix/*` for all below a prefix."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
-        exact, prefixes = set(), []
+        self._exact: set[bytes] = set()
+        self._prefixes: tuple[bytes, ...] = ()
         for pattern in patterns:
             path = pattern.encode(errors="replace")
             if path.endswith(b"/*"):
                 path = path[:-1]
-                prefixes.append(path)
+                self._prefixes += (path,)
             else:
-                exact.add(path)
+                self._exact.add(path)
             if not path or not _PLAIN_PATH.fullmatch(path):
-                raise InputError(
-                    f"{pattern!r} is not a path such as /tokenize or /v1/audio/*",
-                    field="--allow-path",
-                )
-        self._exact = frozenset(exact)
-        self._prefixes = tuple(prefixes)
+                problem = f"{pattern!r} is not a path such as /tokenize or /v1/audio/*"
+                raise InputError(problem, field="--allow-path")
 
     def __contains__(self, path: bytes) -> bool:
         return path in self._exact or (
@@ -60,6 +54,6 @@ class AllowList:
 def stored_response_call(method: bytes, path: bytes, allowed: AllowList) -> str:
     """The id of the stored response that a call is about, or "" if it is no such call."""
     found = None if path in INFERENCE_PATHS else _STORED_RESPONSE.fullmatch(path)
-    if found and ((method, found[2]) in _STORED_RESPONSE_CALLS or path in allowed):
+    if found and ((method, found[2]) in _CALLS or path in allowed):
         return found[1].decode()
     return ""

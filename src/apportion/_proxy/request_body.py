@@ -16,19 +16,17 @@ from apportion._proxy.http.answers import Refusal
 
 # Clients add, move or drop these between turns, and no chat template renders them.
 _UNRENDERED = frozenset({"annotations", "cache_control", "id", "role", "status", "type"})
-_MEDIA = frozenset(
-    {
-        "audio_url",
-        "document",
-        "file",
-        "image",
-        "image_url",
-        "input_audio",
-        "input_file",
-        "input_image",
-        "video_url",
-    }
-)
+_MEDIA = {
+    "audio_url",
+    "document",
+    "file",
+    "image",
+    "image_url",
+    "input_audio",
+    "input_file",
+    "input_image",
+    "video_url",
+}
 # An attachment counts as 512 tokens. The length of its base64 says little about its cost.
 _DIGESTS_PER_ATTACHMENT = 64
 # Far beyond any context window. Without it, a body of tiny attachments would grow 100-fold.

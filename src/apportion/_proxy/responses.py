@@ -3,7 +3,7 @@
 import re
 from collections import OrderedDict
 
-from apportion._proxy.endpoint_spec import Address
+from apportion._proxy.settings import Address
 
 _REMEMBERED = 65_536
 # Inside a JSON string the quotes would be escaped, so generated text cannot match.

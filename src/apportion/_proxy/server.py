@@ -7,6 +7,7 @@ import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -14,24 +15,21 @@ from aiohttp import web
 
 from apportion._files import read_documents
 from apportion._model.errors import InputError
-from apportion._proxy.admin import add_private_pages, metrics_app
+from apportion._proxy.admin import admin_app
 from apportion._proxy.backends.backend_set import BackendSet
-from apportion._proxy.backends.discovery import EndpointDiscovery, Resolver, resolve
+from apportion._proxy.backends.discovery import EndpointDiscovery
 from apportion._proxy.backends.monitor import Monitor
 from apportion._proxy.backends.pages import PageFetcher
 from apportion._proxy.budget import MemoryBudget
-from apportion._proxy.catalog import ModelCatalog
 from apportion._proxy.client import ClientConnection
 from apportion._proxy.director import Director
 from apportion._proxy.dispatch import Dispatcher
-from apportion._proxy.metrics import ProxyMetrics
 from apportion._proxy.paths import AllowList
 from apportion._proxy.settings import Listener, ProxySettings
 from apportion._route.picker import Picker
 
 log = logging.getLogger(__name__)
 
-_BACKLOG = 4096
 _TICK = 0.25
 _DISCOVERY_EVERY = 2  # scrape intervals
 
@@ -43,14 +41,13 @@ class Proxy:
     _server: asyncio.Server
     _dispatcher: Dispatcher
 
-    def __init__(self, settings: ProxySettings, resolver: Resolver = resolve) -> None:
+    def __init__(self, settings: ProxySettings) -> None:
         """Raises InputError. Call it with the event loop running."""
         self._settings = settings
         self._tls = _tls_context(settings.ca_file)
-        self._discovery = EndpointDiscovery(settings, resolver)
+        self._discovery = EndpointDiscovery(settings)
         self._backends = BackendSet(_picker(settings.config))
         self._director = Director(self._backends, asyncio.get_running_loop().time)
-        self._metrics = ProxyMetrics(self._backends)
         self._allowed = AllowList(settings.allowed_paths)
         self.budget = MemoryBudget(settings.limits.max_held_bytes, settings.limits.max_body_bytes)
         self._connections: set[ClientConnection] = set()
@@ -62,11 +59,8 @@ class Proxy:
         async with AsyncExitStack() as stack:
             fetcher = PageFetcher(self._tls)
             stack.push_async_callback(fetcher.close)
-            catalog = ModelCatalog(self._backends, fetcher)
-            self._dispatcher = Dispatcher(self._director, catalog, self._allowed, self._metrics)
-            monitor = Monitor(
-                self._backends, fetcher, self._tls, settings.endpoint_key, settings.scrape_interval
-            )
+            self._dispatcher = Dispatcher(self._director, fetcher, self._allowed)
+            monitor = Monitor(self._backends, fetcher, settings)
             stack.push_async_callback(monitor.close)
             await monitor.follow(await self._discovery.specs())
             if listener := settings.admin_listen:
@@ -96,13 +90,11 @@ class Proxy:
                 return
 
     async def _listen_for_clients(self, listener: Listener) -> None:
-        limits = self._settings.limits
+        limits, loop = self._settings.limits, asyncio.get_running_loop()
+        accept = partial(ClientConnection, self._dispatcher, limits, self.budget, self._connections)
         with _binding(listener, "--listen"):
-            self._server = await asyncio.get_running_loop().create_server(
-                lambda: ClientConnection(self._dispatcher, limits, self.budget, self._connections),
-                listener.host,
-                listener.port,
-                backlog=_BACKLOG,
+            self._server = await loop.create_server(
+                accept, listener.host, listener.port, backlog=4096
             )
         self.listening = Listener(listener.host, self._server.sockets[0].getsockname()[1])
         log.info("listening on http://%s", self.listening)
@@ -111,11 +103,10 @@ class Proxy:
         self, listener: Listener, stack: AsyncExitStack, *, admin: bool
     ) -> Listener:
         """Serve until the stack closes. Returns the listener with its real port."""
-        app = metrics_app(self._metrics, self._settings.limits.max_body_bytes)
         with _binding(listener, "--admin-listen" if admin else "--metrics-listen"):
             # Not the peer's address: behind a mesh's sidecar, every peer is on loopback.
-            if private := admin and await _is_loopback(listener.host):
-                add_private_pages(app, self._director)
+            private = admin and await _is_loopback(listener.host)
+            app = admin_app(self._director, self._settings.limits.max_body_bytes, private=private)
             runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
             await runner.setup()
             stack.push_async_callback(runner.cleanup)

@@ -1,14 +1,68 @@
-"""The proxy's options. Times are in seconds."""
+"""The proxy's options, and the endpoints that they name. Times are in seconds."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from apportion._model.errors import InputError
-from apportion._proxy.endpoint_spec import authority
+from apportion._model.frozen import EMPTY
 
 _HOST_AND_PORT = re.compile(r"(?:\[([^\]]+)\]|([^:\[\]]*)):([0-9]{1,5})")
+_URL = re.compile(
+    r"https?://([\w-]{1,63}(\.[\w-]{1,63})*\.?|\[[0-9a-f:.]+\])(:\d{1,5})?(/[\w.~%/-]*)?",
+    re.ASCII | re.IGNORECASE,
+)
+
+
+def _authority(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+class Address(Struct, frozen=True):
+    tls: bool
+    host: str  # to connect to
+    port: int
+    base_path: str
+    server_name: str  # for the Host header and the certificate; under DNS discovery, not `host`
+
+    @classmethod
+    def parse(cls, url: str, field: str = "") -> "Address":
+        if "@" in url:
+            raise InputError("a URL must not hold a user name or password", field=field)
+        problem = InputError(f"{url!r} is not a URL such as http://127.0.0.1:8000", field=field)
+        if not _URL.fullmatch(url):
+            raise problem
+        try:
+            parts = urlsplit(url)
+            tls, host, port = parts.scheme == "https", parts.hostname or "", parts.port
+        except ValueError:
+            raise problem from None
+        if port == 0:
+            raise problem
+        # People paste the base URL that they gave their OpenAI client.
+        base_path = parts.path.rstrip("/").removesuffix("/v1")
+        return cls(tls, host, port or (443 if tls else 80), base_path, host)
+
+    @property
+    def url(self) -> str:
+        scheme = "https" if self.tls else "http"
+        return f"{scheme}://{_authority(self.host, self.port)}{self.base_path}"
+
+    @property
+    def host_header(self) -> str:
+        return _authority(self.server_name, self.port).removesuffix(":443" if self.tls else ":80")
+
+
+class EndpointSpec(Struct, frozen=True):
+    """Where a model server is, and what the user said about it."""
+
+    name: str  # what clients and metrics see; empty until discovery names one that the user did not
+    address: Address
+    labels: Mapping[str, str] = EMPTY
+    cache_tokens: int | None = None
 
 
 class Listener(Struct, frozen=True):
@@ -23,7 +77,7 @@ class Listener(Struct, frozen=True):
         return cls(match[1] or match[2] or "127.0.0.1", int(match[3]))
 
     def __str__(self) -> str:
-        return authority(self.host, self.port)
+        return _authority(self.host, self.port)
 
 
 class ProxyLimits(Struct, frozen=True):

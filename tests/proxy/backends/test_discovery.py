@@ -77,7 +77,7 @@ async def test_a_file_cut_within_a_line_keeps_the_last_endpoints(rig, tmp_path, 
 async def test_a_file_seen_half_written_removes_no_endpoint(tmp_path):
     rewrite(file := tmp_path / "endpoints", "http://a\nhttp://b\n")
     discovery, seen = (
-        EndpointDiscovery(ProxySettings(listen=ANY_PORT, endpoints_file=file), resolve),
+        EndpointDiscovery(ProxySettings(listen=ANY_PORT, endpoints_file=file)),
         [],
     )
     for text in ["http://c\n", "http://c\nhttp://b\n", "http://c\nhttp://b\n"]:
@@ -90,7 +90,7 @@ async def test_a_file_seen_half_written_removes_no_endpoint(tmp_path):
 async def test_a_name_that_the_operator_gave_is_not_given_again(tmp_path):
     file = tmp_path / "endpoints"
     rewrite(file, "endpoints: ['http://a', {url: 'http://b', name: endpoint-1}]")
-    discovery = EndpointDiscovery(ProxySettings(listen=ANY_PORT, endpoints_file=file), resolve)
+    discovery = EndpointDiscovery(ProxySettings(listen=ANY_PORT, endpoints_file=file))
     assert [each.name for each in await discovery.specs()] == ["endpoint-2", "endpoint-1"]
 
 

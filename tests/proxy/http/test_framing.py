@@ -7,8 +7,7 @@ from random import Random
 import h11
 
 from apportion._proxy.http.fields import Fields
-from apportion._proxy.http.relay import ReplyWriter
-from apportion._proxy.http.replies import BadReply, ReplyReader
+from apportion._proxy.http.replies import BadReply, ReplyReader, ReplyWriter
 from apportion._proxy.http.requests import HttpRequest, RequestReader
 from tests.proxy.damage import damaged, fragments
 

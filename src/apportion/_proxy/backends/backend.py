@@ -6,8 +6,8 @@ from collections import Counter
 from apportion._proxy.backends.endpoint_metrics import EndpointMetrics
 from apportion._proxy.backends.model_cards import ModelCard
 from apportion._proxy.backends.upstream import ConnectionPool
-from apportion._proxy.endpoint_spec import EndpointSpec
 from apportion._proxy.http.fields import ENDPOINT_HEADER
+from apportion._proxy.settings import EndpointSpec
 from apportion._route.values import Endpoint
 
 FAILURES_TO_EJECT = 3

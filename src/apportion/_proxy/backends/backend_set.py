@@ -3,22 +3,15 @@
 import logging
 from collections.abc import Collection, Iterable, Iterator
 
-from msgspec import Struct
-
 from apportion._proxy.backends.backend import FAILURES_TO_EJECT, HUNG_AFTER, Backend
 from apportion._proxy.backends.endpoint_metrics import EndpointMetrics
 from apportion._proxy.backends.model_cards import ModelCard
-from apportion._proxy.endpoint_spec import Address
+from apportion._proxy.settings import Address
 from apportion._route.picker import Picker
 
 log = logging.getLogger(__name__)
 
-
-class _Eligible(Struct, frozen=True):
-    """The names of the backends that serve one model."""
-
-    up: frozenset[str]
-    ejected: frozenset[str]
+_Eligible = tuple[frozenset[str], frozenset[str]]  # those up and those ejected, that serve a model
 
 
 class BackendSet:
@@ -72,19 +65,19 @@ class BackendSet:
         self, model: str, tried: Collection[Backend], client: int | None = None
     ) -> Iterator[frozenset[str]]:
         """Sets of names to pick from, best first. An ejected backend is better than none."""
-        eligible = self._eligible_for(model)
+        up, ejected = self._eligible_for(model)
         if not tried:
             if client is not None:
                 failed = self.failed_clients.items()
-                yield eligible.up - {each.name for each, clients in failed if client in clients}
-            yield eligible.up
-            yield eligible.ejected
+                yield up - {each.name for each, clients in failed if client in clients}
+            yield up
+            yield ejected
             return
         tried_names = {backend.name for backend in tried}
-        up = eligible.up - tried_names
+        up -= tried_names
         yield frozenset(name for name in up if not self.by_name[name].health.suspect)
         yield up
-        yield eligible.ejected - tried_names
+        yield ejected - tried_names
 
     def is_unknown_model(self, model: str) -> bool:
         """Whether the model is unknown, rather than only unreachable for now."""
@@ -108,7 +101,8 @@ class BackendSet:
 
     def count_failure(self, backend: Backend, why: str, count: int = 1) -> None:
         """Count a failure that is known to be the backend's. The last one up is never ejected."""
-        if backend.health.add_failures(count) and self._eligible_for("").up - {backend.name}:
+        up, _ = self._eligible_for("")
+        if backend.health.add_failures(count) and up - {backend.name}:
             backend.health.eject()
             log.warning("%s is ejected for %g s: %s", backend, backend.health.ejected_for, why)
             self._eligible.clear()
@@ -125,9 +119,8 @@ class BackendSet:
         clients.add(client)
         if len(clients) >= FAILURES_TO_EJECT:
             del self.failed_clients[backend]
-            self.count_failure(
-                backend, "it left several clients without a whole reply", len(clients)
-            )
+            why = "it left several clients without a whole reply"
+            self.count_failure(backend, why, len(clients))
 
     def served(self, backend: Backend, model: str, client: int | None) -> None:
         """Record a whole reply. Others that failed this client were at fault, unless it did too."""
@@ -141,9 +134,8 @@ class BackendSet:
                 if not clients:
                     del self.failed_clients[other]
                 if not failed_here_too:
-                    self.count_failure(
-                        other, "it left a client without a whole reply, and another did not"
-                    )
+                    why = "it left a client without a whole reply, and another did not"
+                    self.count_failure(other, why)
 
     def tick(self, seconds: float) -> None:
         for backend in self.by_name.values():
@@ -176,8 +168,8 @@ class BackendSet:
         eligible = self._eligible.get(key)
         if eligible is None:
             serving = [each for each in self.by_name.values() if each.serves(key or model)]
-            eligible = self._eligible[key] = _Eligible(
-                up=frozenset(each.name for each in serving if each.health.state == "up"),
-                ejected=frozenset(each.name for each in serving if each.health.state == "ejected"),
+            eligible = self._eligible[key] = (
+                frozenset(each.name for each in serving if each.health.state == "up"),
+                frozenset(each.name for each in serving if each.health.state == "ejected"),
             )
         return eligible

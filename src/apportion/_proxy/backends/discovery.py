@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Collection
 from itertools import count
 
 from msgspec.structs import replace
@@ -11,12 +11,9 @@ from msgspec.structs import replace
 from apportion._files import read_text
 from apportion._model.errors import InputError
 from apportion._proxy.backends.endpoints_file import is_cut_short, read_endpoints_file
-from apportion._proxy.endpoint_spec import Address, EndpointSpec
-from apportion._proxy.settings import ProxySettings
+from apportion._proxy.settings import Address, EndpointSpec, ProxySettings
 
 log = logging.getLogger(__name__)
-
-Resolver = Callable[[str], Awaitable[list[str]]]
 
 _RESOLVE_TIMEOUT = 5.0
 # A headless Service with no ready Pod has no records. Other errors say nothing about the name.
@@ -33,14 +30,12 @@ async def resolve(name: str) -> list[str]:
 class EndpointDiscovery:
     """A source that cannot be read keeps the endpoints that it last gave."""
 
-    def __init__(self, settings: ProxySettings, resolver: Resolver) -> None:
+    def __init__(self, settings: ProxySettings) -> None:
         """Raises InputError, since at the start there is nothing to fall back on."""
-        given = _addresses(settings.endpoints, "--endpoint")
+        given = [Address.parse(url, "--endpoint") for url in settings.endpoints]
         self._given = [EndpointSpec("", address) for address in given]
-        self._resolved: dict[Address, list[EndpointSpec]] = {
-            address: [] for address in _addresses(settings.dns, "--dns")
-        }
-        self._resolver = resolver
+        names = [Address.parse(url, "--dns") for url in settings.dns]
+        self._resolved: dict[Address, list[EndpointSpec]] = {address: [] for address in names}
         self._file = settings.endpoints_file
         self._text, self._listed = self._last_read = self._read_file()
         self._opaque_names: dict[Address, str] = {}
@@ -97,7 +92,7 @@ class EndpointDiscovery:
     async def _look_up(self, address: Address) -> None:
         try:
             async with asyncio.timeout(_RESOLVE_TIMEOUT):
-                hosts = await self._resolver(address.host)
+                hosts = await resolve(address.host)
         except OSError as error:
             if isinstance(error, socket.gaierror) and error.errno in _NO_SUCH_NAME:
                 self._resolved[address] = []
@@ -111,10 +106,3 @@ class EndpointDiscovery:
         if self._warned.get(source) != warning:
             self._warned[source] = warning
             log.warning("%s", warning)
-
-
-def _addresses(urls: Iterable[str], option: str) -> list[Address]:
-    try:
-        return [Address.parse(url) for url in urls]
-    except InputError as error:
-        raise InputError(error.problem, field=option) from None

@@ -56,14 +56,10 @@ def read_endpoint_metrics(page: bytes) -> EndpointMetrics:
     waiting, running = _per_engine(series, *_WAITING), _per_engine(series, *_RUNNING)
     usage = _per_engine(series, *_KV_USAGE)
     progress = [sample.value for name in _PROGRESS for sample in series[name]]
+    configs = [sample.labels for sample in series[_CACHE_CONFIG]]
+    sizes = [_count(c.get("block_size")) * _count(c.get("num_gpu_blocks")) for c in configs]
     # vLLM repeats the total of all its engines for each of them.
-    cache_tokens = sum(_per_engine(series, _CACHE_TOKENS)) or max(
-        (
-            _count(config.labels.get("block_size")) * _count(config.labels.get("num_gpu_blocks"))
-            for config in series[_CACHE_CONFIG]
-        ),
-        default=0,
-    )
+    cache_tokens = sum(_per_engine(series, _CACHE_TOKENS)) or max(sizes, default=0)
     # Every set of adapters ever seen stays on the page, valued by when it was last current.
     newest = max(series[_ADAPTERS], key=lambda sample: sample.value, default=None)
     adapters = newest.labels if newest else {}
@@ -91,11 +87,9 @@ def _series(page: bytes) -> defaultdict[str, list[Sample]]:
 
 def _sample(line: bytes) -> Sample | None:
     try:
-        for family in text_string_to_metric_families(line.decode()):
-            return family.samples[0]
-    except (ValueError, IndexError, OverflowError):
-        pass
-    return None
+        return next(iter(text_string_to_metric_families(line.decode()))).samples[0]
+    except (ValueError, IndexError, OverflowError, StopIteration):
+        return None
 
 
 def _per_engine(series: defaultdict[str, list[Sample]], *names: str) -> list[float]:

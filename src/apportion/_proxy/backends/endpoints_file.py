@@ -9,7 +9,7 @@ from msgspec import Meta
 from apportion._files import Document, read_documents, read_text
 from apportion._files.schema import FieldError, Schema, convert, unknown_fields
 from apportion._model.errors import InputError
-from apportion._proxy.endpoint_spec import Address, EndpointSpec
+from apportion._proxy.settings import Address, EndpointSpec
 
 T = TypeVar("T")
 
@@ -51,8 +51,8 @@ def read_endpoints_file(path: Path) -> list[EndpointSpec]:
     specs = []
     for number, url in lines.items():
         try:
-            specs.append(_spec(url))
-        except FieldError as error:
+            specs.append(EndpointSpec("", Address.parse(url)))
+        except InputError as error:
             raise InputError(error.problem, file=str(path), line=number) from None
     return specs
 
@@ -69,19 +69,16 @@ def _listed(document: Document) -> list[EndpointSpec]:
         if entries is None:
             raise FieldError("endpoints", _EMPTY)
         return [_spec(entry, f"endpoints[{index}]") for index, entry in enumerate(entries)]
-    except FieldError as error:
+    except (FieldError, InputError) as error:
         line = document.line_of(error.field)
         raise InputError(error.problem, file=document.file, line=line, field=error.field) from None
 
 
-def _spec(value: object, field: str = "") -> EndpointSpec:
+def _spec(value: object, field: str) -> EndpointSpec:
     if not isinstance(value, str | dict):
         raise FieldError(field, "expected a URL, or a mapping with a `url`")
     entry = _Entry(value) if isinstance(value, str) else _convert_exactly(value, _Entry, field)
-    try:
-        address = Address.parse(entry.url)
-    except InputError as error:
-        raise FieldError(field, error.problem) from None
+    address = Address.parse(entry.url, field)
     if entry.name is not None and not _NAME.fullmatch(entry.name):
         raise FieldError(field, "a name is 1 to 253 ASCII characters, without spaces")
     return EndpointSpec(entry.name or "", address, entry.labels or {}, entry.cache_tokens)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import ssl
 from collections.abc import Awaitable, Iterable
 
 from apportion._proxy.backends.backend import Backend
@@ -11,7 +10,7 @@ from apportion._proxy.backends.endpoint_metrics import EndpointMetrics, read_end
 from apportion._proxy.backends.model_cards import read_models
 from apportion._proxy.backends.pages import KEY_REFUSED, PAGE_ABSENT, FetchedPage, PageFetcher
 from apportion._proxy.backends.upstream import is_unreachable
-from apportion._proxy.endpoint_spec import EndpointSpec
+from apportion._proxy.settings import EndpointSpec, ProxySettings
 
 log = logging.getLogger(__name__)
 
@@ -24,19 +23,12 @@ _ABSENT = KEY_REFUSED | PAGE_ABSENT
 
 
 class Monitor:
-    def __init__(
-        self,
-        backends: BackendSet,
-        fetcher: PageFetcher,
-        tls: ssl.SSLContext,
-        key: str,
-        interval: float,
-    ) -> None:
+    def __init__(self, backends: BackendSet, fetcher: PageFetcher, settings: ProxySettings) -> None:
         self.backends = backends
-        self.interval = interval
+        self.interval = settings.scrape_interval
+        key = settings.endpoint_key
         self.credentials = {"Authorization": f"Bearer {key}"} if key else {}
         self._fetcher = fetcher
-        self._tls = tls
         self._polling: dict[Backend, asyncio.Task[None]] = {}
         self._publishing: asyncio.TimerHandle | None = None
 
@@ -91,7 +83,7 @@ class Monitor:
     def _backend_for(self, spec: EndpointSpec) -> Backend:
         backend = self.backends.by_name.get(spec.name)
         if backend is None or backend.spec.address != spec.address:
-            return Backend(spec, self._tls)
+            return Backend(spec, self._fetcher.tls)
         if backend.spec != spec:
             backend.observe(spec, backend.metrics)
         return backend

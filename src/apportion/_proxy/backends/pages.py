@@ -7,7 +7,7 @@ import aiohttp
 from msgspec import Struct
 
 from apportion._proxy.backends.upstream import CONNECT_TIMEOUT
-from apportion._proxy.endpoint_spec import Address
+from apportion._proxy.settings import Address
 
 KEY_REFUSED = frozenset({401, 403})
 PAGE_ABSENT = frozenset({404, 405, 501})
@@ -24,6 +24,7 @@ class FetchedPage(Struct, frozen=True):
 
 class PageFetcher:
     def __init__(self, tls: ssl.SSLContext) -> None:
+        self.tls = tls
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=tls, use_dns_cache=False),
             cookie_jar=aiohttp.DummyCookieJar(),

@@ -7,9 +7,9 @@ import ssl
 from collections import deque
 from typing import Protocol, cast
 
-from apportion._proxy.endpoint_spec import Address
 from apportion._proxy.http.replies import BadReply, ReplyReader
 from apportion._proxy.http.requests import HttpRequest
+from apportion._proxy.settings import Address
 
 CONNECT_TIMEOUT = 3.0
 # vLLM, SGLang and llama.cpp close a connection that is idle for 5 s. Ours close first.
@@ -53,15 +53,10 @@ class Upstream(asyncio.Protocol):
         head = request.head_for(self._pool.base_path, self._pool.host_header)
         self.transport.writelines((head, request.body))
 
-    def pause(self) -> None:
-        if not self._paused and not self.transport.is_closing():
-            self._paused = True
-            self.transport.pause_reading()
-
-    def resume(self) -> None:
-        if self._paused and not self.transport.is_closing():
-            self._paused = False
-            self.transport.resume_reading()
+    def set_paused(self, paused: bool) -> None:
+        if paused != self._paused and not self.transport.is_closing():
+            self._paused = paused
+            (self.transport.pause_reading if paused else self.transport.resume_reading)()
 
     def release(self) -> None:
         """Return to the pool if both messages are whole. Otherwise close, to cancel the work."""
@@ -71,7 +66,7 @@ class Upstream(asyncio.Protocol):
             reply.body.clear()
             self.quiet = 0.0
             self._maybe_stale = True
-            self.resume()
+            self.set_paused(False)
             self._pool.put(self)
         else:
             self.transport.abort()

@@ -17,6 +17,7 @@ class Answer(msgspec.Struct, frozen=True):
     status: int
     body: bytes  # JSON
     extra_lines: bytes = b""
+    error_code: str = ""  # set if it is a refusal
 
     def head(self, connection_line: bytes) -> bytes:
         return b"%bdate: %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%b\r\n" % (
@@ -34,5 +35,4 @@ class Refusal(Exception):
         super().__init__(message)
         kind = "invalid_request_error" if status < 500 else "server_error"
         error = {"message": message, "type": kind, "param": None, "code": code}
-        self.code = code
-        self.answer = Answer(status, msgspec.json.encode({"error": error}), extra_lines)
+        self.answer = Answer(status, msgspec.json.encode({"error": error}), extra_lines, code)

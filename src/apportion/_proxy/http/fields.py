@@ -6,39 +6,33 @@ from msgspec import Struct
 
 ENDPOINT_HEADER = b"x-apportion-endpoint"
 
-# Model servers, llm-d's sidecar and gateways obey these, and connect to the addresses in them.
-_ROUTER_ONLY = frozenset(
-    {
-        ENDPOINT_HEADER,
-        b"x-data-parallel-host-port",
-        b"x-data-parallel-rank",
-        b"x-encoder-hosts-ports",
-        b"x-gateway-destination-endpoint",
-        b"x-gateway-destination-endpoint-scores",
-        b"x-gateway-destination-endpoint-served",
-        b"x-gateway-destination-endpoint-subset",
-        b"x-kv-cache-source-host-port",
-        b"x-prefiller-host-port",
-    }
-)
-# The hop-by-hop fields of RFC 9110 section 7.6.1, and those that the proxy writes itself.
-_NOT_FORWARDED = _ROUTER_ONLY | frozenset(
-    {
-        b"connection",
-        b"content-length",
-        b"expect",
-        b"host",
-        b"http2-settings",
-        b"keep-alive",
-        b"proxy-authenticate",
-        b"proxy-authorization",
-        b"proxy-connection",
-        b"te",
-        b"trailer",
-        b"transfer-encoding",
-        b"upgrade",
-    }
-)
+_NOT_FORWARDED = {
+    # Model servers, llm-d's sidecar and gateways obey these, and connect to the addresses in them.
+    ENDPOINT_HEADER,
+    b"x-data-parallel-host-port",
+    b"x-data-parallel-rank",
+    b"x-encoder-hosts-ports",
+    b"x-gateway-destination-endpoint",
+    b"x-gateway-destination-endpoint-scores",
+    b"x-gateway-destination-endpoint-served",
+    b"x-gateway-destination-endpoint-subset",
+    b"x-kv-cache-source-host-port",
+    b"x-prefiller-host-port",
+    # The hop-by-hop fields of RFC 9110 section 7.6.1, and those that the proxy writes itself.
+    b"connection",
+    b"content-length",
+    b"expect",
+    b"host",
+    b"http2-settings",
+    b"keep-alive",
+    b"proxy-authenticate",
+    b"proxy-authorization",
+    b"proxy-connection",
+    b"te",
+    b"trailer",
+    b"transfer-encoding",
+    b"upgrade",
+}
 
 
 class Fields(Struct, gc=False):
@@ -71,9 +65,8 @@ class FieldCollector:
         options = local.get(b"connection")
         if options is not None and options != b"keep-alive":
             named = {option.strip() for option in options.lower().split(b",")}
-            forwarded = b"".join(
-                line for line in lines if line.partition(b":")[0].lower() not in named
-            )
+            kept = [line for line in lines if line.partition(b":")[0].lower() not in named]
+            forwarded = b"".join(kept)
         return Fields(forwarded, local, size)
 
     def _drop_trailers(self) -> None:

@@ -1,9 +1,13 @@
-"""Bytes from a backend in, a reply's head and the pieces of its body out."""
+"""A backend's reply: read as a head and the pieces of a body, then framed for the client."""
+
+import re
 
 import httptools
 from msgspec import Struct
 
+from apportion._proxy.http.answers import STATUS_LINES
 from apportion._proxy.http.fields import FieldCollector
+from apportion._proxy.http.requests import HttpRequest
 
 MAX_HEADER_BYTES = 64 * 1024
 
@@ -21,6 +25,17 @@ class ReplyHead(Struct, gc=False):
     lines: bytes
     length: int | None  # as declared
     bodiless: bool = False  # whatever length is declared
+
+    def as_interim(self, request: HttpRequest) -> bytes:
+        """A 1xx reply as the client gets it. The proxy has dealt with `100 Continue` itself."""
+        if request.legacy or self.status == 100:
+            return b""
+        return b"%b%b\r\n" % (STATUS_LINES[self.status], self.lines)
+
+    def make_location_relative(self, host: bytes, base_path: bytes) -> None:
+        """Have `Location` lead to the proxy, if it names the backend."""
+        backend = rb"https?://%b%b/" % (re.escape(host), re.escape(base_path))
+        self.lines = re.sub(rb"(?im)^(location: )%b/*" % backend, rb"\1/", self.lines)
 
 
 class ReplyReader(FieldCollector):
@@ -92,3 +107,34 @@ class ReplyReader(FieldCollector):
     def on_message_complete(self) -> None:
         self.complete = self.head is not None
         self._drop_trailers()
+
+
+class ReplyWriter:
+    """A declared length is kept. Any other body is chunked, or for HTTP/1.0 ends at the close."""
+
+    __slots__ = ("_chunked", "_unsent", "ends_at_close")
+
+    def __init__(self, head: ReplyHead, request: HttpRequest, extra_lines: bytes) -> None:
+        self._chunked = self.ends_at_close = False
+        framing = b""
+        if head.length is not None:
+            framing = b"content-length: %d\r\n" % head.length
+        elif not head.bodiless and request.legacy:
+            self.ends_at_close = True
+            request.keep_alive = False
+        elif not head.bodiless:
+            self._chunked = True
+            framing = b"transfer-encoding: chunked\r\n"
+        status, connection = STATUS_LINES[head.status], request.connection_line()
+        self._unsent = b"".join((status, head.lines, extra_lines, framing, connection, b"\r\n"))
+
+    def frame(self, body: bytes, last: bool) -> bytes:
+        """The bytes to send for a piece of the body. The head goes with the first."""
+        if self._chunked:
+            if body:
+                body = b"%x\r\n%b\r\n" % (len(body), body)
+            if last:
+                body += b"0\r\n\r\n"
+        if self._unsent:
+            body, self._unsent = self._unsent + body, b""
+        return body

@@ -144,9 +144,8 @@ class RequestReader(FieldCollector):
         if declared_length(fields) > self._max_body_bytes:
             raise self._body_too_large()
         self._overhead = 0
-        self._await_body(
-            HttpRequest(method, _origin_form(target), fields, legacy, parser.should_keep_alive())
-        )
+        keep_alive = parser.should_keep_alive()
+        self._await_body(HttpRequest(method, _origin_form(target), fields, legacy, keep_alive))
 
     def _await_body(self, request: HttpRequest) -> None:
         self.unfinished = request
