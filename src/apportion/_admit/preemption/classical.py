@@ -27,8 +27,7 @@ class ClassicalPreemptor(Preemptor):
                 self.add_usage(candidate, -1)
                 if self.fits(may_borrow):
                     return self.fill_back(victims, may_borrow)
-                # Once it would fit by borrowing, other queues' victims would all be filled back.
-                if not may_borrow and self.fits_topology is None and self.fits(True):
+                if not may_borrow and self._only_own_queue_helps():
                     self._skips_other_queues = True
             self.restore(victims)
         return {}
@@ -58,6 +57,10 @@ class ClassicalPreemptor(Preemptor):
                 yield from (True, False) if self._has_candidates(_HIERARCHY) else (False, True)
             elif self._sources:
                 yield True
+
+    def _only_own_queue_helps(self) -> bool:
+        """Once it would fit by borrowing, victims from other queues would all be filled back."""
+        return self.fits_topology is None and self.fits(True)
 
     def _has_other_borrowers(self) -> bool:
         for fr in self.lacking:

@@ -43,11 +43,8 @@ def workload_conditions(conditions: Any) -> list[Raw]:
         for each in given
     )
     waiting = REASONS if may_quote else _MESSAGES
-    return [masked(each, waiting if _lacks_quota(each) else REASONS) for each in given]
-
-
-def _lacks_quota(condition: Raw) -> bool:
-    return (condition.get("type"), condition.get("status")) == ("QuotaReserved", "False")
+    pending = {"type": "QuotaReserved", "status": "False"}.items()
+    return [masked(each, waiting if pending <= each.items() else REASONS) for each in given]
 
 
 def _is_unschedulable(condition: Raw) -> bool:
