@@ -3,6 +3,7 @@
 Equal workloads share these objects, so taints and selectors are matched once for all of them.
 """
 
+from functools import lru_cache
 from weakref import WeakValueDictionary
 
 from msgspec import Struct
@@ -138,8 +139,9 @@ class RequestsCache:
 
     def __init__(self) -> None:
         self._known: WeakValueDictionary[object, WorkloadRequests] = WeakValueDictionary()
+        self.get = lru_cache(1 << 10)(self._get)  # equal pod sets are found without their key
 
-    def get(self, pod_sets: tuple[PodSet, ...]) -> WorkloadRequests:
+    def _get(self, pod_sets: tuple[PodSet, ...]) -> WorkloadRequests:
         key = tuple(map(_admission_key, pod_sets))
         if (requests := self._known.get(key)) is None:
             requests = self._known[key] = WorkloadRequests(pod_sets)

@@ -44,7 +44,8 @@ def new_page() -> "Page":
 
 def show(result: object) -> None:
     """Print a result as UTF-8 whatever the locale, since it often goes to a file."""
-    sys.stdout.buffer.write(str(result).encode(errors="backslashreplace"))
+    data = result if isinstance(result, bytes) else str(result).encode(errors="backslashreplace")
+    sys.stdout.buffer.write(data)
 
 
 def warn(warnings: Sequence[object], *, everything: bool = False) -> None:

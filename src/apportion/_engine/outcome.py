@@ -1,7 +1,6 @@
 """Collecting an engine's decisions into an `Outcome`."""
 
 from collections.abc import Callable, Iterable
-from operator import itemgetter
 from typing import TypeVar
 
 from apportion._engine.options import Options
@@ -33,7 +32,7 @@ class OutcomeBuilder:
     def add(self, work: WorkView) -> None:
         """Add the entries of a piece of work as it stands, in place of its earlier ones."""
         stages = self._options.stages
-        for unit in self._member_units.pop(work.key, ()):
+        for unit in self._member_units.pop(work.key, ()) if self._member_units else ():
             self._workloads.pop(unit.key, None)
         if work.member_units:
             self._member_units[work.key] = work.member_units
@@ -112,4 +111,4 @@ def _workload_outcome(unit: UnitView) -> WorkloadOutcome:
 
 
 def _sorted(entries: dict[str, V]) -> dict[str, V]:
-    return dict(sorted(entries.items(), key=itemgetter(0)))
+    return {key: entries[key] for key in sorted(entries)}

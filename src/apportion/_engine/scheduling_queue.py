@@ -86,7 +86,10 @@ class SchedulingQueue(Generic[T]):
         self, last: Tier, attempt: Callable[[T, Rank], UnschedulableKey | None]
     ) -> Iterator[T]:
         """Attempt the active items, up to and including a tier. Yield each after its attempt."""
-        self._activate_groups()
+        if self._capacity_freed or self._pods_added:
+            self._activate_groups()
+        if not self._active:
+            return
         heap = [(rank, item) for item, rank in self._active.items() if rank[0] <= last]
         heapify(heap)
         while heap:
@@ -106,12 +109,11 @@ class SchedulingQueue(Generic[T]):
             yield item
 
     def _activate_groups(self) -> None:
-        if self._capacity_freed or self._pods_added:
-            for key in self._groups:
-                if (self._capacity_freed or key.depends_on_pods) and self._may_fit(key):
-                    self._activate_first(key)
-            self._journal.edit(self)._capacity_freed = False
-            self._journal.edit(self)._pods_added = False
+        for key in self._groups:
+            if (self._capacity_freed or key.depends_on_pods) and self._may_fit(key):
+                self._activate_first(key)
+        self._journal.edit(self)._capacity_freed = False
+        self._journal.edit(self)._pods_added = False
 
     def _activate_first(self, key: UnschedulableKey) -> tuple[Rank, T] | None:
         group = self._groups.get(key)

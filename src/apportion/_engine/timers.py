@@ -12,11 +12,16 @@ from apportion._engine.work_state import SchedulingUnit
 from apportion._model import lifecycle
 from apportion._model.journal import Journal
 from apportion._model.lifecycle import WorkloadState
-from apportion._model.workloads import Eviction
+from apportion._model.workloads import Eviction, Workload
 
 # A unit's cluster and key. An assumed placement's timer has no key, and its time as the cluster.
 _Name = tuple[str, str]
-_UNSET = (None, None)
+
+
+def has_timer(workload: Workload) -> bool:
+    """False if it can have none, whatever its state."""
+    limited = workload.max_execution_time is not None or workload.pods_ready is False
+    return limited or workload.requeue_at is not None
 
 
 class Timers:
@@ -46,7 +51,7 @@ class Timers:
     def update(self, unit: SchedulingUnit) -> None:
         """Set, move or cancel a unit's timer, as its Workload's state and fields call for."""
         workload, admitter, due = unit.timed, unit.cluster.admitter, None
-        if workload and workload.managed and (workload.admitted_at, workload.requeue_at) != _UNSET:
+        if workload and workload.managed and has_timer(workload):
             due = lifecycle.due(workload, admitter.state(unit.key), admitter.settings.pods_ready)
         if due is None:
             self.cancel(unit)

@@ -1,5 +1,6 @@
 """The objects in a file, a folder or a value, each with the place it came from."""
 
+import json
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -73,12 +74,13 @@ def unpack(value: object, file: str = "") -> list[Document]:
     """The objects in a caller's value: an object, a List or an array. The value is copied."""
     try:
         plain = msgspec.to_builtins(value, str_keys=True)
+        text = json.dumps(plain)
     except RecursionError:
         raise InputError(limits.TOO_DEEP, file=file) from None
     except (TypeError, ValueError) as error:
         raise InputError(f"expected JSON values: {error}", file=file) from None
     with errors_naming(file):
-        json_reader.check_depth([plain])
+        json_reader.check_depth(text.encode())
     flattener = _Flattener(file)
     flattener.add(plain, (), Mark(0, 0))
     return flattener.documents

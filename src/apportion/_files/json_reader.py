@@ -1,7 +1,6 @@
 """Parsing JSON: one value, one a line, or several run together."""
 
 import re
-from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -15,6 +14,9 @@ from apportion._model.errors import InputError
 _STARTS_AS_JSON = re.compile(rb'\s*(?=[{\[])[\s\[\]]*+(?:\{\s*["}/]|\Z)')
 _COMMENT = re.compile(rb"[ \t]*/[/*]")
 _OFFSET = re.compile(r" \(byte (\d+)\)")
+_ESCAPE = re.compile(rb'\\[\\"]')
+_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 class LooseJson(InputError):
@@ -50,20 +52,20 @@ def parse_json(data: bytes) -> list[Any]:
         raise InputError(f"cannot read a number: {error}") from None
     except msgspec.DecodeError as error:
         raise _syntax_error(str(error), data) from None
-    check_depth(values)
+    check_depth(data)
     return values
 
 
-def check_depth(values: Iterable[Any], levels_left: int = limits.MAX_DEPTH) -> None:
-    """Raise InputError if any of the values is nested too deep."""
-    if levels_left < 0:
-        raise InputError(limits.TOO_DEEP)
-    for value in values:
-        kind = type(value)
-        if kind is dict:
-            check_depth(value.values(), levels_left - 1)
-        elif kind is list or kind is tuple:
-            check_depth(value, levels_left - 1)
+def check_depth(data: bytes) -> None:
+    """Raise InputError if valid JSON is nested too deep. A walk of its values takes longer."""
+    if b"\\" in data:
+        data = _ESCAPE.sub(b"", data)
+    marks = data.translate(_AS_BRACKETS, _NOT_MARKS).replace(b'""', b"")
+    brackets = b"".join(marks.split(b'"')[::2])  # those outside strings
+    for _ in range(limits.MAX_DEPTH):
+        if not (brackets := brackets.replace(b"[]", b"")):  # the innermost level goes
+            return
+    raise InputError(limits.TOO_DEEP)
 
 
 def _syntax_error(message: str, data: bytes) -> InputError:

@@ -98,7 +98,7 @@ def _first_error(value: object, kind: Any, field: str, strict: bool) -> FieldErr
 
 def _parts(value: object, kind: Any, field: str) -> Iterator[tuple[str, object, Any]]:
     """The path, value and type of each thing directly inside a value."""
-    origin, arguments = get_origin(kind), get_args(kind)
+    origin, arguments = _generic(kind)
     if isinstance(value, dict) and _is_struct(kind):
         for name, info in _fields(kind).items():
             if name in value:
@@ -111,6 +111,12 @@ def _parts(value: object, kind: Any, field: str) -> Iterator[tuple[str, object, 
             yield f"{field}[{index}]", item, arguments[0]
 
 
+@cache
+def _generic(kind: Any) -> tuple[Any, tuple[Any, ...]]:
+    return get_origin(kind), get_args(kind)
+
+
+@cache
 def _required(kind: Any) -> Any:
     """`X` for `X | None`."""
     if get_origin(kind) in (Union, UnionType):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 from operator import attrgetter
 
 from apportion._manifests.objects import GroupKind, Object, Ref
@@ -22,7 +23,7 @@ class ClusterObjects:
             alike.sort(key=attrgetter("namespace"))
 
     def __iter__(self) -> Iterator[Object]:
-        return (obj for objects in self._kinds.values() for obj in objects)
+        return chain.from_iterable(self._kinds.values())
 
     @property
     def kinds(self) -> Collection[GroupKind]:

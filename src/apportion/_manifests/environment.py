@@ -15,7 +15,7 @@ from apportion._manifests.pods.spec import PodSpec
 from apportion._manifests.pods.templates import Template, Templates
 from apportion._manifests.values import read_time
 from apportion._model.errors import InputWarning
-from apportion._model.workloads import PodSet, TopologyRequest
+from apportion._model.workloads import PodSet, PodSetAssignment, TopologyRequest
 
 _BUILT_IN_PRIORITIES = {
     "system-cluster-critical": 2_000_000_000,
@@ -47,6 +47,9 @@ class Environment:
         self.templates = Templates(cluster_objects)
         self._now = now
         self._pod_sets: Slots[PodSet] = slots()
+        # For the reader of Workloads. Their keys are long, so few are kept.
+        self.workload_pod_sets: Slots[tuple[PodSet, ...]] = slots(1024)
+        self.assignments: Slots[tuple[PodSetAssignment, ...]] = slots(1024)
         self.configured_by = configured_by or find_configuration(cluster_objects)
         self.configuration = Configuration()
         if self.configured_by:

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import count
+from itertools import chain, count
 
 from msgspec import Struct
 
@@ -28,7 +28,7 @@ class FleetObjects(Struct, frozen=True):
     replaced: Mapping[tuple[str, Ref], Object | None] = {}
 
     def __iter__(self) -> Iterator[Object]:
-        return (obj for cluster_objects in self.clusters.values() for obj in cluster_objects)
+        return chain.from_iterable(self.clusters.values())
 
     def get(self, cluster: str, ref: Ref) -> Object | None:
         return self.clusters[cluster].get(ref) if cluster in self.clusters else None

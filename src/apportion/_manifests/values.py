@@ -165,4 +165,7 @@ def read_taints(specs: Iterable[TaintSpec]) -> tuple[Taint, ...]:
 
 
 def true_condition(conditions: Iterable[Condition], kind: str) -> Condition | None:
-    return next((c for c in conditions if c.type == kind and c.status == "True"), None)
+    for each in conditions:
+        if each.type == kind and each.status == "True":
+            return each
+    return None

@@ -7,9 +7,12 @@ an undo takes time in proportion to the changes. Outside a transaction nothing i
 from collections.abc import Callable
 from typing import Any, Self, TypeVar, cast
 
+from msgspec import Struct
+
 K = TypeVar("K")
 T = TypeVar("T")
 V = TypeVar("V")
+_Inverse = tuple[Callable[..., object], tuple[Any, ...]]  # a function, and its arguments
 
 
 class Journal:
@@ -17,7 +20,7 @@ class Journal:
 
     def __init__(self) -> None:
         self.recording = False
-        self._inverses: list[tuple[Callable[..., object], tuple[Any, ...]]] = []
+        self._inverses: list[_Inverse] = []
 
     def transaction(self) -> "Transaction":
         """A `with` block whose changes are undone unless it commits. Blocks may nest."""
@@ -44,26 +47,21 @@ class Journal:
 
     def edit(self, target: T) -> T:
         """The target, to set a field on: `journal.edit(node).ready = True`. Do not keep it."""
-        return cast(T, _RecordingSetter(self, target)) if self.recording else target
+        return cast(T, _RecordingSetter(self._inverses, target)) if self.recording else target
 
 
-class _RecordingSetter:
+class _RecordingSetter(Struct, gc=False):
     """Sets a target's fields, and records their old values. Reads go through, for `+=`."""
 
-    __slots__ = ("_journal", "_target")
-    _journal: Journal
+    _inverses: list[_Inverse]
     _target: object
-
-    def __init__(self, journal: Journal, target: object) -> None:
-        object.__setattr__(self, "_journal", journal)
-        object.__setattr__(self, "_target", target)
 
     def __getattr__(self, name: str) -> object:
         return getattr(self._target, name)
 
     def __setattr__(self, name: str, value: object) -> None:
         target = self._target
-        self._journal.on_undo(setattr, target, name, getattr(target, name))
+        self._inverses.append((setattr, (target, name, getattr(target, name))))
         setattr(target, name, value)
 
 

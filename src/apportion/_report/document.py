@@ -23,8 +23,8 @@ Json = dict[str, Any]
 VERSION = 1
 
 
-def to_json(value: object) -> str:
-    return msgspec.json.format(msgspec.json.encode(value)).decode() + "\n"
+def to_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
 
 
 def plan_document(outcome: Outcome, summary: PlanSummary) -> Json:

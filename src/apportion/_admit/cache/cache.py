@@ -1,6 +1,7 @@
 """All that the admit stage knows, and the changes that events and decisions make to it."""
 
 from collections import defaultdict
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -19,7 +20,7 @@ from apportion._model.nodes import Node
 from apportion._model.pods import Namespace, Pod
 from apportion._model.quantities import Amounts
 from apportion._model.queues import ClusterQueue, Flavor, LocalQueue, QueueSetting, Topology
-from apportion._model.workloads import Admission, Assignments, Eviction, Workload
+from apportion._model.workloads import PodSet, Admission, Assignments, Eviction, Workload
 
 CachedObject = QueueSetting | Namespace | Node | Pod
 
@@ -262,7 +263,7 @@ class Cache:
 
     def _read_admission(self, info: WorkloadInfo, admission: Admission) -> QuotaReservation:
         queue = self.hierarchy.queue(admission.cluster_queue)
-        quota = AssignedQuota(_without_reclaimable(admission.assignments, info.workload))
+        quota = _assigned_quota(admission.assignments, info.workload.pod_sets)
         queue.node.ensure_quotas(quota.usage)
         in_topology = tuple(admitted_usage(admission, info.workload.pod_sets))
         return QuotaReservation(info, queue, admission, quota, in_topology)
@@ -299,11 +300,14 @@ def _effect(reservation: QuotaReservation) -> tuple[object, ...]:
     return reservation.queue, reservation.usage, reservation.topology_usage, terms
 
 
-def _without_reclaimable(given: Assignments, workload: Workload) -> Assignments:
-    left = {s.name: max(s.count - s.reclaimable, 0) for s in workload.pod_sets}
-    return tuple(
+@lru_cache(maxsize=1 << 10)
+def _assigned_quota(given: Assignments, pod_sets: tuple[PodSet, ...]) -> AssignedQuota:
+    """Without the share of the pods that are reclaimable."""
+    left = {s.name: max(s.count - s.reclaimable, 0) for s in pod_sets}
+    kept = tuple(
         replace(each, usage=Amounts({r: n // each.count * count for r, n in each.usage.items()}))
         if (count := left.get(each.pod_set, each.count)) < each.count
         else each
         for each in given
     )
+    return AssignedQuota(kept)

@@ -1,6 +1,6 @@
 """Indexes that tell which objects to examine again after a change."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from typing import Generic, TypeVar
 
 from apportion._manifests.objects import Ref
@@ -12,21 +12,19 @@ class Dependencies:
     """The refs that were looked up for each object, and the objects that looked up each ref."""
 
     def __init__(self) -> None:
-        self._looked_up: dict[Ref, set[Ref]] = {}
-        self._dependents: dict[Ref, set[Ref]] = {}
+        self.on: dict[Ref, set[Ref]] = {}  # by the ref that they looked up
+        self._looked_up: dict[Ref, tuple[Ref, ...]] = {}
 
-    def set(self, ref: Ref, looked_up: set[Ref]) -> None:
-        for each in self._looked_up.pop(ref, ()):
-            self._dependents[each].remove(ref)
-            if not self._dependents[each]:
-                del self._dependents[each]
+    def take(self, ref: Ref, looked_up: set[Ref]) -> None:
+        """Record what an object depends on now, and empty the set."""
+        for each in self._looked_up.pop(ref, ()) if self._looked_up else ():
+            self.on[each].remove(ref)
+            if not self.on[each]:
+                del self.on[each]
         if looked_up:
-            self._looked_up[ref] = looked_up
-            for each in looked_up:
-                self._dependents.setdefault(each, set()).add(ref)
-
-    def on(self, ref: Ref) -> Iterable[Ref]:
-        return self._dependents.get(ref, ())
+            self._looked_up[ref] = tuple(looked_up)
+            while looked_up:
+                self.on.setdefault(looked_up.pop(), set()).add(ref)
 
 
 class References(Generic[V]):
@@ -38,9 +36,10 @@ class References(Generic[V]):
         self._counts: dict[Ref, dict[V, int]] = {}
 
     def set(self, source: Ref, target: Ref | None, value: V) -> None:
-        if self._made.get(source) == (target, value):
+        if (old := self._made.get(source)) == (target, value):
             return
-        if old := self._made.pop(source, None):
+        if old:
+            del self._made[source]
             self._count(*old, -1)
         if target:
             self._made[source] = target, value
@@ -48,6 +47,9 @@ class References(Generic[V]):
 
     def to(self, target: Ref) -> Collection[V]:
         return self._counts.get(target, ())
+
+    def target(self, source: Ref) -> Ref | None:
+        return made[0] if (made := self._made.get(source)) else None
 
     def _count(self, target: Ref, value: V, change: int) -> None:
         counts = self._counts.setdefault(target, {})

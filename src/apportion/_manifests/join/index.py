@@ -1,7 +1,7 @@
 """Which objects of one cluster are the same piece of work, kept current as objects change."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from apportion._manifests import karmada, kinds
@@ -10,15 +10,18 @@ from apportion._manifests.join.dependencies import Dependencies, References
 from apportion._manifests.join.objects import WorkObjects
 from apportion._manifests.join.owners import ANY_DEPLOYMENT, Owners, owner_ref
 from apportion._manifests.join.reader import ObjectReader
-from apportion._manifests.kinds import CRON_JOB, DEPLOYMENT
+from apportion._manifests.kinds import BINDINGS, CRON_JOB, DEPLOYMENT, POD, WORKLOAD
 from apportion._manifests.kueue import names
 from apportion._manifests.objects import GroupKind, Object, Ref, group_of
 from apportion._manifests.pods.bound import PodObject
+from apportion._model.pauses import batches
 
 V = TypeVar("V")
+# A Pod, its root owner, and what was looked up to find that.
+_OwnedPod = tuple[Ref, Ref | None, tuple[Ref, ...]]
 
-_JOB_KINDS = [kind for kind in INTEGRATIONS if kind != kinds.POD]
-_NEVER_ROOTS = {kinds.WORKLOAD, *kinds.BINDINGS}
+_JOB_KINDS = dict.fromkeys(kind for kind in INTEGRATIONS if kind != POD)  # an ordered set
+_NEVER_ROOTS = {WORKLOAD, *BINDINGS}
 _NEVER_PROPAGATED = {kinds.NODE, kinds.NAMESPACE, kinds.CLUSTER, *kinds.POLICIES, *_NEVER_ROOTS}
 
 
@@ -56,15 +59,16 @@ class OwnerIndex:
         return [*own, *self._hub.deployments()] if self._hub else own
 
     def update(self, changes: Mapping[Ref, Object | None]) -> Iterator[None]:
-        """Take in new and changed objects, and None for removed ones. Yields after each object.
+        """Take in new and changed objects, and None for removed ones. Yields to pause.
 
         Update the hub first.
         """
         if self._hub and self._objects:
             for objects in self._hub.changed:
                 self._invalidate(objects.ref)
-        for ref, obj in changes.items():
-            self._store(ref, obj)
+        for batch in batches(changes.items()):
+            for ref, obj in batch:
+                self._store(ref, obj)
             yield
         while self._stale:
             yield from self._file_stale()
@@ -79,35 +83,36 @@ class OwnerIndex:
 
     def _store(self, ref: Ref, obj: Object | None) -> None:
         kind, old = ref[:2], self._objects.pop(ref, None)
-        if kind == kinds.POD:
+        if kind == POD:
             if old:
                 self.outdated_pods.append(self._pods.pop(ref))
             if pod := obj and self._reader.read(obj, PodObject.of):
                 self._pods[ref] = pod
             else:
                 obj = None
-        elif kind in kinds.BINDINGS:
+        elif kind in BINDINGS:
             self._bindings_of.set(ref, self._resource(obj) if obj and not self._hub else None, ref)
         elif old or (obj and obj.meta.owner_references):
             owner = owner_ref(obj) if obj else None
-            if kind == kinds.WORKLOAD:
+            if kind == WORKLOAD:
                 self._owners.workloads_of.set(ref, owner, None)
             elif kind in INTEGRATIONS:
                 self._runs_of.set(ref, owner if owner and owner[:2] == CRON_JOB else None, None)
         if obj:
             self._objects[ref] = obj
-        if old and obj and _identity(old) == _identity(obj):
-            self._stale[kind][ref] = None
-        else:
+        self._stale[kind][ref] = None
+        has_dependents = ref in self._dependencies.on or kind == DEPLOYMENT
+        if has_dependents and not (old and obj and _identity(old) == _identity(obj)):
             self._invalidate(ref)
-        if (objects := self.work.get(ref)) and kind not in _NEVER_ROOTS:
+        if self.work and (objects := self.work.get(ref)) and kind not in _NEVER_ROOTS:
             objects.root = obj
             self.changed[objects] = None
 
     def _invalidate(self, ref: Ref) -> None:
         """Have an object filed again, with all whose place depends on it."""
-        self._stale[ref[:2]][ref] = None
-        for each in self._dependencies.on(ref):
+        if ref in self._objects:
+            self._stale[ref[:2]][ref] = None
+        for each in self._dependencies.on.get(ref, ()):
             self._stale[each[:2]][each] = None
         if ref[:2] == DEPLOYMENT and ref != ANY_DEPLOYMENT:
             self._owners.selectors = None
@@ -115,28 +120,28 @@ class OwnerIndex:
 
     def _file_stale(self) -> Iterator[None]:
         """In an order in which one pass nearly always settles everything."""
-        for ref in self._take_stale(*_JOB_KINDS):
-            self._file(ref, self._place_job(ref))
+        yield from self._file_each(self._take_stale(*_JOB_KINDS), self._place_job)
+        pods: list[_OwnedPod] = []
+        for refs in batches(self._take_stale(POD)):
+            pods += map(self._follow_owners, refs)
             yield
-        pods = []
-        for ref in self._take_stale(kinds.POD):
-            pods.append(self._follow_owners(ref))
+        yield from self._file_each(self._take_stale(WORKLOAD), self._place_workload)
+        for batch in batches(pods):
+            for ref, root, looked_up in batch:
+                self._stale[POD].pop(ref, None)
+                self._owners.looked_up.update(looked_up)
+                self._file(ref, root and self._place_pod(self._pods[ref], root))
             yield
-        for ref in self._take_stale(kinds.WORKLOAD):
-            self._file(ref, self._place_workload(ref))
-            yield
-        for ref, root, looked_up in pods:
-            self._stale[kinds.POD].pop(ref, None)
-            self._owners.looked_up = looked_up
-            self._file(ref, root and self._place_pod(self._pods[ref], root))
-            yield
-        if not self._stale[kinds.POD]:
-            del self._stale[kinds.POD]
+        if not self._stale[POD]:
+            del self._stale[POD]
         others = sorted(self._stale.keys() - INTEGRATIONS.keys() - _NEVER_ROOTS)
-        for ref in self._take_stale(*others):
-            self._file(ref, ref if self._is_propagated(ref) else None)
-        for ref in self._take_stale(*kinds.BINDINGS):
-            self._file(ref, self._place_binding(ref))
+        yield from self._file_each(self._take_stale(*others), self._place_other)
+        yield from self._file_each(self._take_stale(*BINDINGS), self._place_binding)
+
+    def _file_each(self, refs: list[Ref], place: Callable[[Ref], Ref | None]) -> Iterator[None]:
+        for batch in batches(refs):
+            for ref in batch:
+                self._file(ref, place(ref))
             yield
 
     def _take_stale(self, *wanted: GroupKind) -> list[Ref]:
@@ -148,17 +153,16 @@ class OwnerIndex:
         if obj and obj.meta.owner_references and self._owners.root_of(obj) != ref:
             obj = None
         name = names.value_of(obj, names.PREBUILT_WORKLOAD) if obj else ""
-        self._claims_on.set(ref, (*kinds.WORKLOAD, ref[2], name) if name else None, (False, ref))
+        self._claims_on.set(ref, (*WORKLOAD, ref[2], name) if name else None, (False, ref))
         return ref if obj and not self._runs_of.to(ref) else None
 
-    def _follow_owners(self, ref: Ref) -> tuple[Ref, Ref | None, set[Ref]]:
-        """A Pod, its root owner, and what was looked up to find that."""
+    def _follow_owners(self, ref: Ref) -> _OwnedPod:
         obj = self._objects.get(ref)
         root = self._owners.root_of(obj) if obj else None
-        is_jobs = root and root[:2] in INTEGRATIONS and root[:2] != kinds.POD
-        named = _named_workload(obj) if obj and is_jobs else None
+        named = _named_workload(obj) if obj and root and root[:2] in _JOB_KINDS else None
         self._claims_on.set(ref, named if named in self._objects else None, (True, root or ref))
-        looked_up, self._owners.looked_up = self._owners.looked_up, set()
+        looked_up = tuple(self._owners.looked_up)
+        self._owners.looked_up.clear()
         return ref, root, looked_up
 
     def _place_workload(self, ref: Ref) -> Ref | None:
@@ -171,7 +175,7 @@ class OwnerIndex:
             if claims := self._claims_on.to(root):
                 root = min(claims)[1]
         if root != self._filed_under.get(ref):
-            for pod in self._dependencies.on(ref):
+            for pod in self._dependencies.on.get(ref, ()):
                 self._stale[pod[:2]][pod] = None
         return root
 
@@ -179,41 +183,44 @@ class OwnerIndex:
         obj = pod.obj
         if (named := _named_workload(obj)) and self._owners.get(named):
             return self._filed_under[named]
-        if root[:2] != kinds.POD or self._owners.workloads_of.to(root):
+        if root[:2] != POD or self._owners.workloads_of.to(root):
             return root
         runs = pod.spec.node_name and names.QUEUE not in obj.meta.labels
         # A plan leaves a DaemonSet's pending Pod out, but a scheduler that it names must bind it.
-        is_skipped = (pod.spec.node_name or self._reader.predicts) and pod.belongs_to_node
-        if pod.leaving or (runs and not self._in_hub(root)) or is_skipped:
+        may_skip = pod.spec.node_name or self._reader.predicts
+        if pod.leaving or (runs and not self._in_hub(root)) or (may_skip and pod.belongs_to_node):
             self.unowned_pods.append(pod)
             return None
         return root
 
-    def _is_propagated(self, ref: Ref) -> bool:
+    def _place_other(self, ref: Ref) -> Ref | None:
         """An object that is no job is work too, if Karmada propagates it."""
-        obj = None if ref[:2] in _NEVER_PROPAGATED else self._objects.get(ref)
-        if obj is None or self._owners.is_propagated(ref):
-            return obj is not None
-        return not self._hub and self._policies.policy_for(obj) is not None
+        if ref[:2] in _NEVER_PROPAGATED or (obj := self._objects.get(ref)) is None:
+            return None
+        if self._owners.is_propagated(ref) or (not self._hub and self._policies.policy_for(obj)):
+            return ref
+        return None
 
     def _place_binding(self, ref: Ref) -> Ref | None:
         """Of several bindings of one resource, all but the first are work of their own."""
-        if self._hub or (obj := self._objects.get(ref)) is None:
+        if (resource := self._bindings_of.target(ref)) is None:
             return None
-        self._owners.looked_up.add(resource := self._resource(obj))
+        self._owners.looked_up.add(resource)
         first = min(self._bindings_of.to(resource), key=lambda each: (not each[2], each))
         return resource if first == ref else ref
 
     def _file(self, ref: Ref, key: Ref | None) -> None:
         """Move an object to the work under a key, or out of all work."""
-        self._dependencies.set(ref, self._owners.looked_up)
-        self._owners.looked_up = set()
-        kind, name, old = ref[:2], ref[3], self._filed_under.pop(ref, None)
+        self._dependencies.take(ref, self._owners.looked_up)
+        old = self._filed_under.pop(ref, None)
+        if not (old or key):
+            return
+        kind, name = ref[:2], ref[3]
         if old and old != key:
             objects = self.work[old]
-            if kind == kinds.POD:
+            if kind == POD:
                 del objects.pods[name]
-            elif kind == kinds.WORKLOAD:
+            elif kind == WORKLOAD:
                 del objects.workloads[name]
             elif objects.binding and objects.binding.ref == ref:
                 objects.binding = None
@@ -225,13 +232,13 @@ class OwnerIndex:
         if (joined := self.work.get(key)) is None:
             root = None if key[:2] in _NEVER_ROOTS else self._objects.get(key)
             joined = self.work[key] = WorkObjects(self._name, key, root)
-        if kind == kinds.POD:
+        if kind == POD:
             joined.pods[name] = self._pods[ref]
-        elif kind == kinds.WORKLOAD:
+        elif kind == WORKLOAD:
             joined.workloads[name] = self._objects[ref]
-        elif kind in kinds.BINDINGS:
+        elif kind in BINDINGS:
             joined.binding = self._objects[ref]
-            joined.ref = self._resource(joined.binding) if key == ref else key
+            joined.ref = self._bindings_of.target(ref) or key
         self.changed[joined] = None
 
     def _in_hub(self, ref: Ref) -> bool:
@@ -246,7 +253,7 @@ class OwnerIndex:
 
 def _named_workload(pod: Object) -> Ref | None:
     name = pod.meta.annotations.get(names.WORKLOAD)
-    return (*kinds.WORKLOAD, pod.namespace, name) if name else None
+    return (*WORKLOAD, pod.namespace, name) if name else None
 
 
 def _identity(obj: Object) -> object:

@@ -13,8 +13,7 @@ from apportion._manifests.join.reader import ObjectReader
 from apportion._manifests.join.work import Copies, WorkBuilder
 from apportion._manifests.objects import Object, Ref
 from apportion._model.events import HUB, Put, Remove
-
-_PODS_PER_STEP = 50
+from apportion._model.pauses import batches
 
 
 class Join:
@@ -111,8 +110,8 @@ class Join:
         for name, index in self._indexes.items():
             pods = self.clusters[name].pods
             pods.outdate(index.outdated_pods)
-            for start in range(0, len(index.unowned_pods), _PODS_PER_STEP):
-                pods.add_unowned(index.unowned_pods[start : start + _PODS_PER_STEP])
+            for batch in batches(index.unowned_pods):
+                pods.add_unowned(batch)
                 yield
             stale |= index.changed
             for objects in index.changed if name != HUB else ():

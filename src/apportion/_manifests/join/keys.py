@@ -43,8 +43,8 @@ class WorkKeys:
 
     def take_events(self) -> list[Put | Remove]:
         previous, self._previous = self._previous, {}
-        now = [self.by_key[key] for key in previous if key in self.by_key]
-        before = [each for each in previous.values() if each]
+        now = list(filter(None, map(self.by_key.get, previous)))
+        before = list(filter(None, previous.values()))
         owners = {w.key: j.work.key for j in now for w in j.work.workloads} if before else {}
         # A Workload that moves to other work must first leave the work that it was in.
         ended = [
@@ -53,7 +53,7 @@ class WorkKeys:
             if (key := old.work.key) not in self.by_key
             or any(owners.get(each.key, key) != key for each in old.work.workloads)
         ]
-        return [*ended, *(Put(each.work, each.objects.cluster) for each in now)]
+        return [*ended, *[Put(each.work, each.objects.cluster) for each in now]]
 
 
 def _rank(objects: WorkObjects) -> tuple[bool, bool, bool, tuple[str, ...]]:

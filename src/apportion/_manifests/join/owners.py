@@ -50,16 +50,15 @@ class Owners:
 
     def root_of(self, start: Object) -> Ref:
         """The job at the top of an object's owners, or else the object or its pod group."""
-        obj = start
-        for _ in range(_DEEPEST):
-            above = self._above(obj) if obj.meta.owner_references else None
-            if above is None:
-                return _group_of(obj) if obj.meta.labels else obj.ref
+        obj, depth = start, 0
+        while obj.meta.owner_references and (above := self._above(obj)):
             parent = self.objects.get(above)
             if parent is None or above[:2] not in ALL_INTEGRATIONS:
                 return above
-            obj = parent
-        return start.ref
+            obj, depth = parent, depth + 1
+            if depth == _DEEPEST:
+                return start.ref
+        return _group_of(obj) if obj.meta.labels else obj.ref
 
     def is_propagated(self, ref: Ref | None) -> bool:
         """Whether this is one of the `POD_OWNERS`, and the hub knows of it."""

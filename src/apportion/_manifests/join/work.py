@@ -52,6 +52,8 @@ class WorkBuilder:
             return []
         if copies is not None:
             self._propagated.discard(objects.ref)
+        if len(objects.workloads) == 1 and not (objects.root or objects.binding):
+            return self._lone_workload(cluster, objects)
         ended = cluster.has_ended(objects)
         # A CronJob that has had its first run wants no pods, but a policy still propagates it.
         is_kept = objects.ref[:2] == CRON_JOB or (objects.workloads and not self._reader.predicts)
@@ -59,10 +61,8 @@ class WorkBuilder:
             cluster.pods.add_unowned(objects.pods.values())
             return []
         job = None if ended else cluster.job(objects)
-        if job or objects.root or objects.binding or len(objects.workloads) > 1:
+        if job or objects.root or objects.binding or objects.workloads:
             return self._join(cluster, objects, job, copies)
-        if objects.workloads:
-            return self._lone_workload(cluster, objects)
         return self._each_pod(cluster, objects)
 
     def _each_pod(self, cluster: ClusterJoin, objects: WorkObjects) -> list[JoinedWork]:
@@ -85,7 +85,7 @@ class WorkBuilder:
             return []
         pod_sets = workload.pod_sets
         work = Work(key, pod_sets, (workload,), None, None, workload.priority, workload.created)
-        if pods := cluster.pods.add(objects, key, pod_sets, work.workloads):
+        if objects.pods and (pods := cluster.pods.add(objects, key, pod_sets, work.workloads)):
             work = replace(work, pods=pods)
         if obj.meta.annotations:
             work = self._annotated(work, cluster, obj, None)

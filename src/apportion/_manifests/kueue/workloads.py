@@ -6,13 +6,13 @@ from typing import Any, Literal
 from msgspec import field as renamed
 from msgspec.structs import replace
 
-from apportion._files.schema import Count, Int32, Schema
+from apportion._files.schema import Count, Int32, Schema, fingerprint
 from apportion._manifests.environment import Environment
 from apportion._manifests.kueue import topology
 from apportion._manifests.objects import KUEUE, Object
 from apportion._manifests.pods.spec import Quantities
 from apportion._manifests.values import Condition, read_amounts, read_time, true_condition
-from apportion._model.frozen import FrozenMap
+from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.quantities import scaled
 from apportion._model.workloads import Admission, PodSet, PodSetAssignment, Workload
 
@@ -150,11 +150,13 @@ def warn_of_annotations(obj: Object, env: Environment) -> None:
 def _pod_sets(
     obj: Object, spec: _Spec, status: _Status | None, env: Environment
 ) -> tuple[PodSet, ...]:
-    specs = spec.pod_sets
+    specs, reclaimable = spec.pod_sets, status.reclaimable_pods if status else ()
+    if slot := env.workload_pod_sets(fingerprint((specs, reclaimable))):
+        return slot[0]
     if len(specs) != 1 and (not specs or len({each.name for each in specs}) < len(specs)):
         raise obj.error("spec.podSets", "expected one or more pod sets, each with its own name")
-    reclaimable = {r.name: r.count for r in status.reclaimable_pods} if status else {}
-    pod_sets = []
+    reclaimable = {r.name: r.count for r in reclaimable}
+    pod_sets, warned = [], len(env.warnings)
     for index, each in enumerate(specs):
         field = f"spec.podSets[{index}]"
         if each.min_count is not None and each.min_count > each.count:
@@ -164,6 +166,8 @@ def _pod_sets(
         request = topology.read_request(obj, field, given, env.warnings) if given else None
         done = min(reclaimable.get(each.name, 0), each.count) if reclaimable else 0
         pod_sets.append(env.pod_set(each.name, each.count, template, each.min_count, request, done))
+    if len(env.warnings) == warned:  # or else each Workload needs its own warnings
+        slot.append(tuple(pod_sets))
     return tuple(pod_sets)
 
 
@@ -181,17 +185,22 @@ def _class_priority(spec: _Spec, env: Environment) -> int:
 
 
 def _with_status(workload: Workload, obj: Object, status: _Status, env: Environment) -> Workload:
-    checks = FrozenMap[str](sorted((each.name, each.state) for each in status.admission_checks))
+    checks: FrozenMap[str] = EMPTY
+    if status.admission_checks:
+        checks = FrozenMap(sorted((each.name, each.state) for each in status.admission_checks))
     evicted = true_condition(status.conditions, "Evicted")
     queued_at = admission = None
     if evicted and _requeues_by_eviction(evicted.reason, env):
         queued_at = _since(obj, status, evicted)
     reserved = next((each for each in status.conditions if each.type == "QuotaReserved"), None)
     if status.admission and not (reserved and reserved.status == "False"):
-        awaited = tuple(name for name, state in checks.items() if state != "Ready")
+        awaited = tuple([name for name, state in checks.items() if state != "Ready"])
+        given, pod_sets = status.admission.pod_set_assignments, workload.pod_sets
+        if not (slot := env.assignments((fingerprint(given), pod_sets))):
+            slot.append(tuple(_assignments(obj, status.admission, pod_sets)))
         admission = Admission(
             status.admission.cluster_queue,
-            tuple(_assignments(obj, status.admission, workload.pod_sets)),
+            slot[0],
             _since(obj, status, reserved) if reserved else workload.created,
             () if true_condition(status.conditions, "Admitted") else awaited,
         )

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
+
+from msgspec import Struct
 
 from apportion._model.frozen import Labels
 from apportion._model.pods import HostPort, PodTemplate, PodTerm
@@ -15,7 +17,7 @@ _UNINDEXED: _Label = ("", "")  # the key for a selector that names no label valu
 _ANY_ADDRESS = ("", "0.0.0.0")
 
 
-class _LabelGroup(NamedTuple):
+class _LabelGroup(Struct, frozen=True, gc=False):
     """Pods that no selector tells apart."""
 
     namespace: str
