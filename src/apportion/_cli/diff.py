@@ -41,7 +41,7 @@ def diff(
             before, after = diffs.read_sides(old, new, clusters or (), edits)
         difference, warnings = diffs.diff(before, after, how, progress)
         if output is DiffFormat.JSON:
-            result = to_json(difference)
+            result: str | bytes = to_json(difference)
         elif output is DiffFormat.MARKDOWN:
             result = diff_text.to_markdown(difference, everything=everything)
         elif output is DiffFormat.HTML:

@@ -41,7 +41,7 @@ def plan(
         progress.begin("Writing")
         outcome, summary = planned.outcome, planned.summary
         if output is PlanFormat.JSON:
-            result = to_json(planned.document())
+            result: str | bytes = to_json(planned.document())
         elif output is PlanFormat.MANIFESTS:
             result = write_yaml(write_manifests(fleet, outcome))
         elif output is PlanFormat.HTML:

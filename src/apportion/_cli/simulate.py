@@ -140,7 +140,7 @@ def _changes(given: Mapping[str, object]) -> list[tuple[str, str]]:
 
 def _present_jobs(
     results: "JobResults", warnings: Sequence[object], output: SimulateFormat, *, everything: bool
-) -> str:
+) -> str | bytes:
     from apportion._report.document import to_json
     from apportion._report.simulation_text import jobs_document, jobs_table
 
@@ -153,7 +153,7 @@ def _present_jobs(
     return jobs_table(console.new_page(), results, everything=everything)
 
 
-def _present_requests(results: "RequestResults", output: SimulateFormat) -> str:
+def _present_requests(results: "RequestResults", output: SimulateFormat) -> str | bytes:
     from apportion._report.document import to_json
     from apportion._report.simulation_text import requests_document, requests_table
 

@@ -53,7 +53,7 @@ class Engine:
         match event:
             case Put():
                 self._handlers.put(event)
-                if isinstance(event.value, Work) and event.value.workloads:
+                if self._status.is_on and isinstance(event.value, Work) and event.value.workloads:
                     self._status.touch(event.value.key)
             case Remove():
                 self._handlers.remove(event)
@@ -107,7 +107,8 @@ class Engine:
             if self.options.atomic:
                 for _ in queue.drain(Tier.ALREADY_ADMITTED, self._attempt):
                     yield None
-            yield from self._admit(state.hub)
+            if state.hub.has_queues:
+                yield from self._admit(state.hub)
             yield from queue.drain(Tier.QUEUED_IN_MEMBERS, self._attempt)
             self._place.drop_provisional()
             for cluster in state.clusters_with_queues:
@@ -199,7 +200,7 @@ class Engine:
     def _admit(self, cluster: ClusterState) -> Iterator[Step]:
         """Run a cluster's admission cycles until one decides nothing."""
         state, options = self._state, self.options
-        if not options.runs("admit") or not cluster.has_queues:
+        if not options.runs("admit"):
             return
         checker = self._fit_checker(cluster) if options.atomic else None
         while cycle := (

@@ -31,34 +31,31 @@ class EventHandlers:
 
     def put(self, event: Put) -> None:
         state, value = self._state, event.value
-        if isinstance(value, Cluster):
+        if isinstance(value, Work):
+            put_work = self._put_admitted if event.admitted_only else self._put_work
+            put_work(state.cluster(event.cluster), value)
+        elif isinstance(value, Pod):
+            self._change_pod(state.cluster(event.cluster), value, gone=False)
+        elif isinstance(value, Node):
+            self._put_node(state.cluster(event.cluster), value)
+        elif isinstance(value, Cluster):
             state.placer.put(value)
             state.on_capacity_freed()
-            return
-        cluster = state.cluster(event.cluster)
-        if isinstance(value, Work):
-            (self._put_admitted if event.admitted_only else self._put_work)(cluster, value)
-        elif isinstance(value, Pod):
-            self._change_pod(cluster, value, gone=False)
-        elif isinstance(value, Node):
-            self._put_node(cluster, value)
         else:
-            self._change_setting(cluster, value, gone=False)
+            self._change_setting(state.cluster(event.cluster), value, gone=False)
 
     def remove(self, event: Remove) -> None:
-        value = event.value
-        if isinstance(value, Cluster):
-            self._remove_cluster(value)
-            return
-        cluster = self._state.cluster(event.cluster)
+        state, value = self._state, event.value
         if isinstance(value, Work):
             self._remove_work(value.key, in_summaries=event.in_summaries)
         elif isinstance(value, Pod):
-            self._change_pod(cluster, value, gone=True)
+            self._change_pod(state.cluster(event.cluster), value, gone=True)
         elif isinstance(value, Node):
-            self._remove_node(cluster, value)
+            self._remove_node(state.cluster(event.cluster), value)
+        elif isinstance(value, Cluster):
+            self._remove_cluster(value)
         else:
-            self._change_setting(cluster, value, gone=True)
+            self._change_setting(state.cluster(event.cluster), value, gone=True)
 
     def _put_work(self, home: ClusterState, spec: Work) -> None:
         state, units = self._state, self._units
@@ -94,6 +91,8 @@ class EventHandlers:
         state = self._state
         if spec.binding:
             self._release_stopped(WorkState(spec.key, spec, home, spec.binding))
+        if not (spec.workloads or spec.copies):
+            return
         at_home = self._with_quota(home.name, spec.workloads)
         existing = sorted(spec.copies.existing.items()) if spec.copies else []
         in_members = [each for name, copy in existing for each in self._with_quota(name, copy)]

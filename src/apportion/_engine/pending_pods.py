@@ -27,16 +27,15 @@ def assigned(
     """A Workload's pods, with the counts, flavors and topology domains of an admission."""
     by_pod_set = {each.pod_set: each for each in assignments}
     result = []
-    for pods in of_pod_sets(workload.pod_sets):
-        if assignment := by_pod_set.get(pods.pod_set):
-            template = pods.template
+    for each in workload.pod_sets:
+        count, template, domains = max(each.count - each.reclaimable, 0), each.template, None
+        if assignment := by_pod_set.get(each.name):
             for name in sorted(set(assignment.flavors.values())):
                 flavor = find_flavor(name)
                 if flavor and (flavor.node_labels or flavor.tolerations):
                     template = _with_flavor(template, flavor)
-            count = min(pods.count, assignment.count)
-            pods = PendingPods(pods.pod_set, count, template, assignment.domains)
-        result.append(pods)
+            count, domains = min(count, assignment.count), assignment.domains
+        result.append(PendingPods(each.name, count, template, domains))
     return tuple(result)
 
 

@@ -237,9 +237,9 @@ class PlaceStage:
 
     def _set_member_units(self, work: WorkState, units: tuple[SchedulingUnit, ...]) -> None:
         """Remove the work's other member units, and its Pods from the clusters that it leaves."""
-        kept, clusters = set(units), {unit.cluster for unit in units}
-        for unit in work.member_units:
-            if unit not in kept:
+        if work.member_units:
+            kept, clusters = set(units), {unit.cluster for unit in units}
+            for unit in (each for each in work.member_units if each not in kept):
                 self._units.remove(unit)
                 if unit.cluster not in clusters:
                     self._pack.release(unit)

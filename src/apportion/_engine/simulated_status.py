@@ -23,12 +23,12 @@ def adopted(workload: Workload) -> Workload:
 class SimulatedStatus:
     def __init__(self, state: FleetState) -> None:
         self._state = state
-        self._is_on = state.options.is_simulated and state.options.runs("admit")
+        self.is_on = state.options.is_simulated and state.options.runs("admit")
         self.touched: dict[str, None] = {}
 
     def touch(self, key: str) -> None:
         """Note that a piece of work may have gained or lost quota, clusters or nodes."""
-        if self._is_on:
+        if self.is_on:
             self._state.journal.put(self.touched, key, None)
 
     def update(self) -> None:

@@ -8,7 +8,8 @@ V = TypeVar("V")
 class FrozenMap(dict[str, V]):
     """A dict that is never changed once made. It stays a dict to keep reads at C speed."""
 
-    __slots__ = ("_hash",)
+    # `Labels(...)` sets `__orig_class__`. Without the slot, failing to do so doubles its cost.
+    __slots__ = ("__orig_class__", "_hash")
     _hash: int
 
     def __hash__(self) -> int:  # type: ignore[override]

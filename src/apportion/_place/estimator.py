@@ -26,6 +26,7 @@ class Estimator:
         self._row_of = {usage: row for row, usage in enumerate(self._usages)}
         self._with_nodes = {row for row, name in enumerate(names) if name in with_nodes}
         self._with_models = {row for row, each in enumerate(self._usages) if each.cluster.grades}
+        self._unlimited: Exact = np.full(len(names), UNLIMITED)
         self._models = ModelTable(len(names))
         self._stale_models = set(self._with_models)
         self._free = FreeColumns(lambda resource: [usage.free(resource) for usage in usages])
@@ -71,7 +72,7 @@ class Estimator:
         return MODELS if by_models == estimate else NODES
 
     def _count_by_summaries(self, requests: Amounts) -> Ints:
-        least: Exact = np.full(len(self._usages), UNLIMITED)
+        least = self._unlimited
         for resource, amount in requests.items():
             least = np.minimum(least, divided(self._free.column(resource), amount))
         return least.astype(np.int64, copy=False)

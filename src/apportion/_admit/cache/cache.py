@@ -20,7 +20,7 @@ from apportion._model.nodes import Node
 from apportion._model.pods import Namespace, Pod
 from apportion._model.quantities import Amounts
 from apportion._model.queues import ClusterQueue, Flavor, LocalQueue, QueueSetting, Topology
-from apportion._model.workloads import PodSet, Admission, Assignments, Eviction, Workload
+from apportion._model.workloads import Admission, Assignments, Eviction, PodSet, Workload
 
 CachedObject = QueueSetting | Namespace | Node | Pod
 

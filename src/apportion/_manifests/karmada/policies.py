@@ -113,6 +113,8 @@ class Policies:
         rules = list(self._matching(obj)) if self._rules else []
         if not rules or _RESERVED_NAMESPACE.match(obj.namespace):
             return None
+        if len(rules) == 1:
+            return rules[0].policy
         claimed_by = claimed_by or claiming_policy(obj)
         return min(rules, key=lambda rule: (rule.policy.id != claimed_by, rule.rank)).policy
 
@@ -138,4 +140,5 @@ class Policies:
         for namespace in {obj.namespace, ""}:
             if rules := self._rules.get((obj.api_version, obj.kind, namespace)):
                 for required in (None, obj.name, *labels.items()):
-                    yield from (r for r in rules.get(required, ()) if r.labels.matches(labels))
+                    if required in rules:
+                        yield from (r for r in rules[required] if r.labels.matches(labels))
