@@ -98,7 +98,8 @@ class Engine:
         discard it if it stops there. At any other step it may read the engine, or stop.
         """
         state, queue = self._state, self._state.queue
-        state.journal.edit(state).now = now
+        if now != state.now:
+            state.journal.edit(state).now = now
         while (due := state.timers.next_due()) is not None and due <= now:
             self._fire(state.timers.pop(), due)
             yield None
@@ -116,7 +117,8 @@ class Engine:
                     yield from self._admit(cluster)
             is_settled = queue.is_settled and sequence == self._sequence
             yield from queue.drain(Tier.BARE_POD, self._attempt)
-            if is_settled:
+            if is_settled or (queue.is_idle and not state.clusters_with_queues):
+                self._place.drop_provisional()
                 self._status.update()
                 return
 

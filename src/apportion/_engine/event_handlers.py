@@ -71,9 +71,10 @@ class EventHandlers:
             home_units = ()
         else:
             home_units = (units.put_unqueued(work, home, pending_pods.of_pod_sets(spec.pod_sets)),)
-        for unit in set(work.home_units).difference(home_units) if work.home_units else ():
-            units.remove(unit)
-        state.journal.edit(work).home_units = home_units
+        if home_units != work.home_units:
+            for unit in set(work.home_units).difference(home_units) if work.home_units else ():
+                units.remove(unit)
+            state.journal.edit(work).home_units = home_units
         if spec.copies and not work.member_units:
             # Workloads that members already have hold quota there from the start.
             state.journal.edit(work).member_units = tuple(

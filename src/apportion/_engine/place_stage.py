@@ -173,7 +173,8 @@ class PlaceStage:
                 state.report(Placed(work.key, result))
         journal.edit(work).scheduled_binding = binding
         journal.edit(work).result = result
-        journal.edit(work).fit_error = None
+        if work.fit_error:
+            journal.edit(work).fit_error = None
         return self._propagate(work, binding, result, pods)
 
     def _assume(

@@ -58,6 +58,11 @@ class SchedulingQueue(Generic[T]):
         may_retry = self._groups and (self._capacity_freed or self._pods_added)
         return not (self._active or may_retry)
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether `drain` would do nothing at all."""
+        return not (self._active or self._capacity_freed or self._pods_added)
+
     def add(self, item: T, rank: Rank) -> None:
         self._remove_unschedulable(item)
         self._journal.put(self._active, item, rank)

@@ -71,8 +71,8 @@ class Metadata(Schema, frozen=True):
     namespace: str = ""
     uid: str = ""
     generation: int = 0
-    labels: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
-    annotations: dict[str, str] = {}  # noqa: RUF012
+    labels: dict[str, str] = EMPTY
+    annotations: dict[str, str] = EMPTY
     owner_references: tuple[OwnerReference, ...] = ()
     creation_timestamp: str = ""
     deletion_timestamp: str = ""
@@ -81,7 +81,7 @@ class Metadata(Schema, frozen=True):
 class _Head(Schema, frozen=True):
     api_version: str = ""
     kind: str = ""
-    metadata: Metadata = Metadata(labels=EMPTY, annotations=EMPTY)
+    metadata: Metadata = Metadata()
 
 
 class Object(Struct, eq=False, gc=False):

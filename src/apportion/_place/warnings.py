@@ -55,6 +55,8 @@ def _overfilled(
         name = filters.names[row]
         if given[name] > (available := count + previous.get(name, 0)):
             over.append((name, available))
+    if not over:
+        return ""
     words = [f"{name} gets {given[name]:,} with room for {fit:,}" for name, fit in over[:_NAMED]]
     if len(over) > _NAMED:
         words.append(f"and {counted(len(over) - _NAMED, 'more cluster')} likewise")

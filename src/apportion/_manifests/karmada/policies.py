@@ -105,6 +105,9 @@ class Policies:
             for selector in () if obj.meta.deletion_timestamp else spec.resource_selectors:
                 self._index(policy, selector)
 
+    def __bool__(self) -> bool:
+        return bool(self._by_id)
+
     def named(self, policy: PolicyId) -> Policy | None:
         return self._by_id.get(policy)
 

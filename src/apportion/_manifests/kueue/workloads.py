@@ -150,12 +150,12 @@ def warn_of_annotations(obj: Object, env: Environment) -> None:
 def _pod_sets(
     obj: Object, spec: _Spec, status: _Status | None, env: Environment
 ) -> tuple[PodSet, ...]:
-    specs, reclaimable = spec.pod_sets, status.reclaimable_pods if status else ()
-    if slot := env.workload_pod_sets(fingerprint((specs, reclaimable))):
+    specs, finished = spec.pod_sets, status.reclaimable_pods if status else ()
+    if slot := env.workload_pod_sets(fingerprint((specs, finished))):
         return slot[0]
     if len(specs) != 1 and (not specs or len({each.name for each in specs}) < len(specs)):
         raise obj.error("spec.podSets", "expected one or more pod sets, each with its own name")
-    reclaimable = {r.name: r.count for r in reclaimable}
+    reclaimable = {r.name: r.count for r in finished}
     pod_sets, warned = [], len(env.warnings)
     for index, each in enumerate(specs):
         field = f"spec.podSets[{index}]"

@@ -69,7 +69,7 @@ class Templates:
         self._limits = {namespace: read_limits(objects) for namespace, objects in ranges}
         self._templates: Slots[Template] = slots()
         self._specs: Slots[_ReadSpec] = slots()
-        self._bound: Slots[PodTemplate] = slots()
+        self._bound: Slots[PodTemplate] = slots(4096)  # equal Pods come together, by their names
         self._interned = lru_cache(CACHE_SIZE)(lambda value: value)
 
     def read(self, obj: Object, field: str, raw: object, *, pinned: bool = False) -> Template:
