@@ -32,7 +32,7 @@ async def test_the_monitoring_server_reports_health_readiness_and_metrics():
     registry, problems = CollectorRegistry(), ["", "listing pods"]
     async with (
         scripted({}) as (client, _),
-        serve_monitoring("127.0.0.1", 0, registry, problems.pop) as port,
+        serve_monitoring(registry, problems.pop, "127.0.0.1", 0) as port,
         aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session,
     ):
 
@@ -48,5 +48,5 @@ async def test_the_monitoring_server_reports_health_readiness_and_metrics():
         _, metrics = await get("/metrics")
         assert 'apportion_api_requests_total{code="200",method="GET"} 1.0' in metrics
         with pytest.raises(InputError, match="cannot listen"):
-            async with serve_monitoring("127.0.0.1", port, registry, str):
+            async with serve_monitoring(registry, str, "127.0.0.1", port):
                 pass

@@ -39,7 +39,7 @@ async def test_an_object_is_created_updated_patched_and_deleted(client, namespac
 async def test_each_refusal_has_its_own_type(client, plane, namespace):
     first = await client.create(CONFIG_MAPS, config_map("a", namespace))
     await client.patch(CONFIG_MAPS, key_of(first), {"data": {"x": "1"}})
-    with pytest.raises(errors.AlreadyExists):
+    with pytest.raises(errors.Conflict, match="already exists"):
         await client.create(CONFIG_MAPS, config_map("a", namespace))
     with pytest.raises(errors.Conflict):
         await client.update(CONFIG_MAPS, first)

@@ -104,10 +104,8 @@ async def test_in_a_pod_the_rotated_token_is_picked_up(plane, namespace, tmp_pat
     monkeypatch.setattr(kubeconfig, "SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setattr(credentials, "_REREAD_SECONDS", 0)
     plane.authority.cert_pem.write_to_path(tmp_path / "ca.crt")
-    (tmp_path / "namespace").write_text(namespace)
     (tmp_path / "token").write_text(plane.token_for(namespace, "first"))
     connection = find_connection()
-    assert connection.namespace == namespace
     async with connect(connection) as client:
         assert await user_of(client) == "first"
         (tmp_path / "token").write_text(plane.token_for(namespace, "second"))
@@ -176,15 +174,15 @@ async def test_no_token_is_sent_without_tls(tmp_path):
 def test_the_first_file_to_name_a_thing_wins(tmp_path, monkeypatch):
     (tmp_path / "a").write_text(
         "current-context: mine\nclusters: null\n"
-        "contexts: [{name: mine, context: {cluster: c, namespace: lab}}]"
+        "contexts: [{name: mine, context: {cluster: d, namespace: lab}}]"
     )
     write_config(tmp_path / "b", {"server": "https://127.0.0.1:2/prefix/"})
     write_config(tmp_path / "c")
-    paths = [str(tmp_path / name) for name in ("absent", "a", "b", "c")]
+    (tmp_path / "d").write_text("clusters: [{name: d, cluster: {server: 'https://127.0.0.1:3'}}]")
+    paths = [str(tmp_path / name) for name in ("absent", "a", "b", "c", "d")]
     monkeypatch.setenv("KUBECONFIG", os.pathsep.join(paths))
-    connection = find_connection()
-    assert (connection.server, connection.namespace) == ("https://127.0.0.1:2/prefix", "lab")
-    assert find_connection(context="x").namespace == "default"
+    assert find_connection().server == "https://127.0.0.1:3"
+    assert find_connection(context="x").server == "https://127.0.0.1:2/prefix"
     assert find_connection(tmp_path / "c").server == "https://127.0.0.1:1"
     with pytest.raises(InputError, match="no context is named 'typo'; found mine, x"):
         find_connection(context="typo")

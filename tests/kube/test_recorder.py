@@ -44,17 +44,16 @@ async def test_an_event_about_a_cluster_wide_object_goes_to_the_default_namespac
 
 async def test_a_flood_is_paced_and_loses_its_oldest_and_a_quick_repeat_is_not_written():
     async with scripted(*[config_map("event")] * 9) as (client, requests):
-        recorder = Recorder(client, per_second=20, capacity=3)
+        recorder = Recorder(client, capacity=3)
         for number in range(10):
             recorder.record(SUBJECT, "Pending", str(number))
         started = time.monotonic()
         async with running(recorder.run()):
             await eventually(lambda: len(requests) == 3)
-            assert time.monotonic() - started >= 0.1
+            assert time.monotonic() - started >= 0.2
             recorder.record(SUBJECT, "Pending", "9")
-            await asyncio.sleep(0.2)
+            await asyncio.sleep(0.3)
         assert [(await request.json())["message"] for request in requests] == ["7", "8", "9"]
-    assert recorder.dropped == 7
 
 
 async def test_a_refused_event_does_not_stop_the_next():
@@ -64,4 +63,4 @@ async def test_a_refused_event_does_not_stop_the_next():
         recorder.record(SUBJECT, "Second", "")
         async with running(recorder.run()):
             await eventually(lambda: len(requests) == 2)
-    assert recorder.dropped == 1
+    assert (await requests[1].json())["reason"] == "Second"

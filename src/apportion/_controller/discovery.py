@@ -5,10 +5,9 @@ import logging
 from collections.abc import Callable, Collection
 
 from apportion._controller.cache.watched_kinds import CRDS, WATCHED, WatchedKinds
-from apportion._controller.kueue_config import config_map_in
-from apportion._controller.settings import ControllerSettings
+from apportion._controller.settings import Settings
 from apportion._engine import STAGES
-from apportion._kube.client import EVERYTHING, KubeClient
+from apportion._kube.client import EVERYTHING, KubeClient, Selection
 from apportion._kube.errors import KubeError
 from apportion._kube.resources import ApiResource
 from apportion._kube.tasks import until
@@ -31,11 +30,10 @@ class Discovery:
     for; otherwise the stage is left out. Later, both may be an API server that is restarting.
     """
 
-    def __init__(self, client: KubeClient, settings: ControllerSettings) -> None:
+    def __init__(self, client: KubeClient, settings: Settings, config_map: Selection) -> None:
         self.problems = dict.fromkeys(settings.stages or STAGES, _UNCHECKED)
-        self._client = client
-        self._settings = settings
-        self._selections = {kinds.CONFIG_MAP: config_map_in(settings.kueue_namespace)}
+        self._client, self._settings = client, settings
+        self._selections = {kinds.CONFIG_MAP: config_map}
         self._served: dict[GroupKind, ApiResource] = {}
         self._answered: set[str] = set()
 

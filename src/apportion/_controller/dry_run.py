@@ -7,18 +7,13 @@ and the real outcome is adopted, so one difference does not cause more.
 import asyncio
 import logging
 import time
-from collections import Counter
 from typing import NoReturn
 
-from apportion._controller.cache.informers import Informers
-from apportion._controller.cache.invalid_objects import InvalidObjects
-from apportion._controller.cache.store import Store
 from apportion._controller.cache.sync import EngineSync
 from apportion._controller.cache.waiting_pods import why_unbindable
-from apportion._controller.cache.watched_kinds import WatchedKinds
-from apportion._controller.metrics import ControllerMetrics
+from apportion._controller.metrics import Metrics
 from apportion._controller.unsupported import warn_of_unsupported
-from apportion._engine import Admitted, Decision, Engine, Evicted, Options
+from apportion._engine import Admitted, Decision, Evicted
 from apportion._files.schema import Raw
 from apportion._kube.client import KubeClient
 from apportion._kube.tasks import first_of, run_in_slices, until
@@ -34,41 +29,24 @@ log = logging.getLogger(__name__)
 
 AGREED, DIFFERED, NOT_COMPARED = VERDICTS = ("agreed", "differed", "not_compared")
 _DECISIONS = {"admit": ("admission", "eviction"), "place": ("placement",), "pack": ("pod",)}
-_ENGINES_EVICTIONS = (
-    "Preempted",
-    "ClusterQueueStopped",
-    "LocalQueueStopped",
-    "Deactivated",
-    "AdmissionCheck",
-)
+_QUEUE_STOPS = ("ClusterQueueStopped", "LocalQueueStopped")
+_ENGINES_EVICTIONS = ("Preempted", "Deactivated", "AdmissionCheck", *_QUEUE_STOPS)
 _UNSEEN = (NOT_COMPARED, "the state just before it was not seen")
 
 Verdict = tuple[str, str]  # and what to say about it
 
 
 class DryRun:
-    def __init__(
-        self,
-        client: KubeClient,
-        watched: WatchedKinds,
-        metrics: ControllerMetrics,
-        configuration: Object | None,
-        *,
-        atomic: bool,
-    ) -> None:
-        self.counts: Counter[str] = Counter()
-        self._engine = Engine(Options(watched.stages, atomic, on_eviction="await_release"))
-        self._hub = self._engine.hub
-        self.stages = watched.stages
+    def __init__(self, client: KubeClient, sync: EngineSync, metrics: Metrics) -> None:
+        self.stages = sync.watched.stages
+        self._sync, self._engine, self._hub = sync, sync.engine, sync.engine.hub
         self._metrics = metrics
+        self._counts = dict.fromkeys(VERDICTS, 0)
         # Changes wait their turn, since judging one may take many pauses.
         self._watched: asyncio.Queue[tuple[Ref, Raw | None, bool]] = asyncio.Queue()
-        self._informers = Informers(client, watched, self._on_watched)
+        self._informers = sync.watched.informers(client, self._on_watched)
         self._changes: list[tuple[Object | None, Object | None]] = []
-        store = Store()
-        store.on_change = lambda old, new: self._changes.append((old, new))
-        invalid = InvalidObjects(metrics)
-        self._sync = EngineSync(self._engine, store, watched, invalid, configuration, dry_run=True)
+        sync.store.on_change = lambda old, new: self._changes.append((old, new))
         self._has_begun = False
         for decision in (each for stage in self.stages for each in _DECISIONS[stage]):
             for verdict in VERDICTS:
@@ -76,24 +54,26 @@ class DryRun:
 
     @property
     def is_ready(self) -> bool:
-        return self._has_begun and self._informers.are_current
+        return self._has_begun and self._is_current()
 
     async def run(self) -> None:
         try:
-            await first_of(self._follow(), *(each.run() for each in self._informers.informers))
+            await first_of(self._follow(), *(each.run() for each in self._informers))
         finally:
-            log.info("the dry run has ended", extra={each: self.counts[each] for each in VERDICTS})
+            log.info("the dry run has ended", extra=self._counts)
+
+    def _is_current(self) -> bool:
+        return all(each.current for each in self._informers)
 
     def _on_watched(self, ref: Ref, raw: Raw | None) -> None:
-        self._watched.put_nowait((ref, raw, self._informers.are_current))
+        self._watched.put_nowait((ref, raw, self._is_current()))
 
     async def _follow(self) -> NoReturn:
-        await until(lambda: self._informers.are_current)
+        await until(self._is_current)
         for _ in range(self._watched.qsize()):
             await self._take_change()
         await self._sync_engine()
-        if "admit" in self.stages:
-            warn_of_unsupported(self._sync)
+        warn_of_unsupported(self._sync)
         self._has_begun = True
         log.info("watching, and writing nothing", extra={"stages": ",".join(self.stages)})
         while True:
@@ -125,13 +105,13 @@ class DryRun:
 
     def _decision_in(self, old: Object | None, new: Object) -> str:
         kind = new.group_kind
-        if kind == kinds.WORKLOAD and _is_reserving(new):
-            if not (old and _is_reserving(old)):
+        if kind == kinds.WORKLOAD and "admission" in status_of(new):
+            if not (old and "admission" in status_of(old)):
                 return "admission"
             is_new = is_condition_true(new, "Evicted") and not is_condition_true(old, "Evicted")
             return "eviction" if is_new else ""
         if kind in kinds.BINDINGS:
-            return "placement" if _is_placed_anew(old, new) else ""
+            return "placement" if _clusters_of(old) != _clusters_of(new) else ""
         if kind == kinds.POD and "pack" in self.stages and old:
             return "pod" if _node_of(new) and not _node_of(old) else ""
         return ""
@@ -144,11 +124,9 @@ class DryRun:
                     return self._judge_placement(old, new)
                 if decision == "pod":
                     return self._judge_pod(new)
-                return await (
-                    self._judge_admission(new)
-                    if decision == "admission"
-                    else self._judge_eviction(new)
-                )
+                if decision == "admission":
+                    return await self._judge_admission(new)
+                return await self._judge_eviction(new)
         except InputError as error:
             return NOT_COMPARED, str(error)
 
@@ -178,29 +156,21 @@ class DryRun:
         victims = sorted(each.eviction.victim for each in decisions if isinstance(each, Evicted))
         if new.key in victims:
             return AGREED, ""
-        return (
-            DIFFERED,
-            f"it was evicted ({reason}); we would evict {', '.join(victims) or 'nothing'}",
-        )
+        instead = ", ".join(victims) or "nothing"
+        return DIFFERED, f"it was evicted ({reason}); we would evict {instead}"
 
     def _judge_placement(self, old: Object, new: Object) -> Verdict:
         binding, theirs = karmada.read_binding(old, old.key), karmada.read_binding(new, new.key)
-        is_same_question = (binding.replicas, binding.placement) == (
-            theirs.replicas,
-            theirs.placement,
-        )
-        ours = self._engine.try_place(binding) if is_same_question else None
-        if ours is None:
+        is_same = binding.replicas == theirs.replicas and binding.placement == theirs.placement
+        if not is_same or (ours := self._engine.try_place(binding)) is None:
             return NOT_COMPARED, "its clusters were not changed by scheduling"
         clusters = ours.clusters if isinstance(ours, ScheduleResult) else {}
         if clusters == theirs.previous:
             return AGREED, ""
         if warnings := karmada.warnings_for(old):
             return NOT_COMPARED, str(warnings[0])
-        instead = (
-            f"choose {dict(clusters)}" if isinstance(ours, ScheduleResult) else f"refuse: {ours}"
-        )
-        return DIFFERED, f"it went to {dict(theirs.previous)}; we would {instead}"
+        act = f"choose {dict(clusters)}" if isinstance(ours, ScheduleResult) else f"refuse: {ours}"
+        return DIFFERED, f"it went to {dict(theirs.previous)}; we would {act}"
 
     def _judge_pod(self, new: Object) -> Verdict:
         """A Pod that names its node accepts no other, so packing it tests that very node."""
@@ -215,25 +185,16 @@ class DryRun:
         return AGREED, ""
 
     def _count(self, decision: str, obj: Object, verdict: str, message: str) -> None:
-        self.counts[verdict] += 1
+        self._counts[verdict] += 1
         self._metrics.verdicts.labels(decision, verdict).inc()
         level = logging.WARNING if verdict == DIFFERED else logging.INFO
         details = {"decision": decision, "verdict": verdict, "object": obj.subject}
         log.log(level, message or "we would do the same", extra=details)
 
 
-def _is_reserving(workload: Object) -> bool:
-    return "admission" in status_of(workload)
-
-
-def _is_placed_anew(old: Object | None, new: Object) -> bool:
-    before, after = (
-        {each["name"]: each.get("replicas", 0) for each in obj.raw["spec"].get("clusters") or ()}
-        if obj
-        else {}
-        for obj in (old, new)
-    )
-    return before != after
+def _clusters_of(binding: Object | None) -> dict[str, int]:
+    clusters = binding.raw["spec"].get("clusters") if binding else None
+    return {each["name"]: each.get("replicas", 0) for each in clusters or ()}
 
 
 def _node_of(pod: Object) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from apportion._files import Document, read_documents
 from apportion._files.schema import Raw
-from apportion._kube.client import KubeClient, Selection
+from apportion._kube.client import KubeClient, only
 from apportion._kube.informer import Informer
 from apportion._kube.resources import CONFIG_MAPS, Key
 from apportion._manifests import kinds
@@ -27,7 +27,8 @@ class ConfigMapWatch:
     def __init__(self, client: KubeClient, namespace: str) -> None:
         self.last_good: Object | None = None
         self.problem = ""
-        self.informer = Informer(client, CONFIG_MAPS, self._observe, config_map_in(namespace))
+        selection = only(Key(namespace, CONFIG_MAP_NAME))
+        self.informer = Informer(client, CONFIG_MAPS, self._observe, selection)
 
     def _observe(self, key: Key, raw: Raw | None) -> None:
         self.problem = ""
@@ -43,10 +44,6 @@ class ConfigMapWatch:
             problem = f"Kueue's ConfigMap {key} cannot be read: {error.field}: {error.problem}"
             self.problem = "" if self.last_good else problem
             log.error(self.problem or f"{problem}; {_KEPT}")
-
-
-def config_map_in(namespace: str) -> Selection:
-    return Selection(namespace, fields=f"metadata.name={CONFIG_MAP_NAME}")
 
 
 def read_configuration_file(path: Path) -> Object:

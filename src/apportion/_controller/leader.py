@@ -11,21 +11,17 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from apportion._controller.cache.informers import Informers
-from apportion._controller.cache.invalid_objects import InvalidObjects
 from apportion._controller.cache.records import WorkRecord
-from apportion._controller.cache.store import Store
 from apportion._controller.cache.sync import EngineSync
-from apportion._controller.cache.watched_kinds import WatchedKinds
-from apportion._controller.metrics import ControllerMetrics
+from apportion._controller.metrics import Metrics
 from apportion._controller.reconcilers.binding import BindingReconciler
 from apportion._controller.reconcilers.cleanup import CleanupReconciler
-from apportion._controller.reconcilers.context import ReconcileContext
+from apportion._controller.reconcilers.context import Context
 from apportion._controller.reconcilers.job import JobReconciler
 from apportion._controller.reconcilers.pending_status import PendingStatusReconciler
 from apportion._controller.reconcilers.pod import Binder
@@ -34,21 +30,11 @@ from apportion._controller.reconcilers.workload import WorkloadReconciler
 from apportion._controller.unsupported import warn_of_unsupported
 from apportion._controller.writes.work_queue import WorkQueue, Write
 from apportion._controller.writes.writer import MOST_IN_FLIGHT, StaleObject, Writer, WriteRefused
-from apportion._engine import (
-    Admitted,
-    Decision,
-    Engine,
-    Evicted,
-    Interrupted,
-    Options,
-    Packed,
-    Requeued,
-)
-from apportion._kube.backoff import Backoff
+from apportion._engine import Admitted, Evicted, Interrupted, Packed, Requeued
 from apportion._kube.client import KubeClient
 from apportion._kube.recorder import Recorder
-from apportion._kube.tasks import run_in_slices, run_slice, until
-from apportion._manifests.objects import Object
+from apportion._kube.tasks import Backoff, first_of, run_in_slices, run_slice, until
+from apportion._manifests.objects import GroupKind, Object
 
 log = logging.getLogger(__name__)
 
@@ -63,57 +49,29 @@ _RESYNC_SHARE = 0.02  # of the time, at most
 _LONGEST_BACKOFF = 30
 
 
-class _SettledWorkQueue(WorkQueue[WorkRecord]):
-    """A queue that is idle, so that statuses are written, only once the engine has settled too."""
-
-    def __init__(
-        self, serve: Callable[[WorkRecord], Awaitable[None]], is_settled: asyncio.Event
-    ) -> None:
-        super().__init__(serve)
-        self._is_settled = is_settled
-
-    async def until_idle(self, since: float | None = None) -> None:
-        await super().until_idle(since)
-        await _until_set(self._is_settled)
-
-
 class Leader:
+    """`can_see` says whether we are current on the Leases of the schedulers that we replace."""
+
     def __init__(
-        self,
-        client: KubeClient,
-        watched: WatchedKinds,
-        metrics: ControllerMetrics,
-        configuration: Object | None,
-        *,
-        atomic: bool,
-        sees_other_schedulers: Callable[[], bool],
+        self, client: KubeClient, sync: EngineSync, metrics: Metrics, can_see: Callable[[], bool]
     ) -> None:
-        self._engine = Engine(Options(watched.stages, atomic, on_eviction="await_release"))
-        self.stages = watched.stages
-        self._sees_other_schedulers = sees_other_schedulers
+        self.stages = sync.watched.stages
+        self._sync, self._engine, self._metrics = sync, sync.engine, metrics
+        self._can_see = can_see
         self._between_decisions = asyncio.Event()
-        self._is_settled = asyncio.Event()
-        self._metrics = metrics
-        store = Store()
-        store.on_change = self._changed
-        self._informers = Informers(client, watched, store.watched)
-        self._sync = EngineSync(
-            self._engine, store, watched, InvalidObjects(metrics), configuration
-        )
-        self._work_queue = _SettledWorkQueue(self._serve, self._is_settled)
-        # Few Events may wait, so that none is still being written long after a burst.
-        recorder = Recorder(client, per_second=10, capacity=50)
-        writer = Writer(client, watched.resources, store, metrics)
-        context = self._context = ReconcileContext(
-            self._sync, writer, recorder, metrics, self._work_queue, asyncio.Event()
-        )
+        sync.store.on_change = self._changed
+        self._informers = sync.watched.informers(client, sync.store.watched)
+        self._work_queue = WorkQueue(self._serve)
+        self._is_settled = self._work_queue.is_settled
+        writer = Writer(client, sync.watched.resources, sync.store, metrics)
+        context = self._context = Context(sync, writer, Recorder(client), metrics, self._work_queue)
         self._workloads = WorkloadReconciler(context)
         self._jobs = JobReconciler(context, self._workloads)
         self._pending = PendingStatusReconciler(context)
         self._queues = QueueReconciler(context)
         self._bindings = BindingReconciler(context)
         self._binder = Binder(context)
-        self._cleanup = CleanupReconciler(context, client)
+        self._cleanup = CleanupReconciler(context)
         self._resync_due = asyncio.Event()
         self._has_begun = self._is_ending = False
 
@@ -123,23 +81,19 @@ class Leader:
 
     async def run(self) -> None:
         with_statuses = (self._pending, self._queues, self._binder, self._cleanup)
-        jobs: list[Coroutine[Any, Any, Any]] = [
-            *(each.run() for each in self._informers.informers),
-            *(self._work_queue.work() for _ in range(MOST_IN_FLIGHT)),
-            *(each.status_queue.work() for each in with_statuses),
-            *(self._decide(), self._resync(), self._context.recorder.run()),
-        ]
 
         def backlog() -> int:
-            is_resync_due = "admit" in self.stages and self._resync_due.is_set()
             queued = len(self._work_queue) + sum(len(each.status_queue) for each in with_statuses)
-            return queued + (is_resync_due or not self._is_settled.is_set())
+            return queued + (self._resync_due.is_set() or not self._is_settled.is_set())
 
         self._metrics.backlog.set_function(backlog)
         try:
-            async with asyncio.TaskGroup() as group:
-                for job in jobs:
-                    group.create_task(job)
+            await first_of(
+                *(each.run() for each in self._informers),
+                *(self._work_queue.work() for _ in range(MOST_IN_FLIGHT)),
+                *(each.status_queue.work() for each in with_statuses),
+                *(self._decide(), self._resync(), self._context.recorder.run()),
+            )
         finally:
             self._metrics.reset_gauges()
 
@@ -149,17 +103,16 @@ class Leader:
         await until(lambda: not len(self._work_queue), seconds)
 
     def _is_current(self) -> bool:
-        return self._informers.are_current and self._sees_other_schedulers()
+        return all(each.current for each in self._informers) and self._can_see()
 
     def _changed(self, old: Object | None, new: Object | None) -> None:
         self._sync.changed(old, new)
-        if new and new.meta.deletion_timestamp:
+        if new:
             self._cleanup.note(new)
         self._context.changes.set()
 
     def _begin(self) -> None:
-        if "admit" in self.stages:
-            warn_of_unsupported(self._sync)
+        warn_of_unsupported(self._sync)
         self._bindings.restore_assumed()
         self._has_begun = True
         self._metrics.deciding.set(1)
@@ -175,7 +128,8 @@ class Leader:
                 await asyncio.sleep(_ROUND_SECONDS)
             adopting = False
             self._is_settled.set()
-            self._resync_due.set()
+            if "admit" in self.stages:
+                self._resync_due.set()
             await asyncio.sleep(_ROUND_SECONDS)
             # The engine is told the time in whole seconds.
             due = self._engine.next_due()
@@ -195,8 +149,13 @@ class Leader:
         is_settled = await self._advance(deadline)
         for decision in self._engine.take_decisions():
             # Work that was interrupted by one change may have been deleted by the next.
-            if not isinstance(decision, Interrupted) or self._engine.work(decision.work):
-                changed[self._note(decision)] = None
+            if isinstance(decision, Interrupted) and not self._engine.work(decision.work):
+                continue
+            changed[work := self._sync.record(decision.work)] = None
+            if isinstance(decision, Admitted | Evicted | Requeued):
+                self._workloads.note(decision, work)
+            elif isinstance(decision, Packed):
+                self._binder.note(decision, work)
         self._between_decisions.set()
         await run_in_slices(self._queue_writes(changed, adopting=adopting))
         self._metrics.rounds.observe(time.perf_counter() - started)
@@ -217,14 +176,6 @@ class Leader:
 
         await run_in_slices(steps())
         return is_settled
-
-    def _note(self, decision: Decision) -> WorkRecord:
-        work = self._sync.record(decision.work)
-        if isinstance(decision, Admitted | Evicted | Requeued):
-            self._workloads.note(decision, work)
-        elif isinstance(decision, Packed):
-            self._binder.note(decision, work)
-        return work
 
     def _queue_writes(self, changed: Iterable[WorkRecord], *, adopting: bool) -> Iterator[None]:
         for work in changed:
@@ -264,17 +215,17 @@ class Leader:
             pass
         except WriteRefused as refusal:
             refusal.log()
-            self._back_off(work, refusal)
+            self._back_off(work, refusal.kind)
         except Exception:
             log.exception("cannot write", extra={"work": work.name})
-            self._back_off(work, WriteRefused(work.objects.ref[:2], work.name, None))
+            self._back_off(work, work.objects.ref[:2])
         finally:
             work.busy = False
             self._context.enqueue(work)
 
-    def _back_off(self, work: WorkRecord, refusal: WriteRefused) -> None:
+    def _back_off(self, work: WorkRecord, kind: GroupKind) -> None:
         """What was decided for the refused object is taken back, so that others can have it."""
-        work.refused = refusal.kind
+        work.refused = kind
         work.backoff = work.backoff or Backoff(0.5, _LONGEST_BACKOFF)
         asyncio.get_running_loop().call_later(work.backoff.next(), self._retry, work)
 
@@ -282,9 +233,9 @@ class Leader:
         work.refused = None
         self._context.enqueue(work)
 
-    async def _resync(self) -> None:
+    async def _resync(self) -> NoReturn:
         """Statuses that depend on many objects are brought up to date together."""
-        while "admit" in self.stages:
+        while True:
             await self._resync_due.wait()
             await self._work_queue.until_idle()
             self._resync_due.clear()
@@ -295,16 +246,10 @@ class Leader:
         """Take steps that read the engine, in slices while it is settled. Their CPU seconds."""
         seconds = 0.0
         while True:
-            await _until_set(self._is_settled)
+            await self._work_queue.until_settled()
             started = time.process_time()
             is_done = run_slice(steps)
             seconds += time.process_time() - started
             if is_done:
                 return seconds
             await asyncio.sleep(0)
-
-
-async def _until_set(event: asyncio.Event) -> None:
-    """Unlike after `wait`, the event is still set when the caller resumes."""
-    while not event.is_set():
-        await event.wait()

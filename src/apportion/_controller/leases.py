@@ -13,39 +13,31 @@ from functools import partial
 from typing import NoReturn
 
 from apportion._controller.other_schedulers import OtherSchedulers
-from apportion._controller.settings import ControllerSettings
+from apportion._controller.settings import Settings
 from apportion._engine import STAGES
-from apportion._kube.backoff import Backoff
 from apportion._kube.client import KubeClient
-from apportion._kube.election import Election, LeadershipLost, Timing, new_identity
+from apportion._kube.election import TIMING, Election, LeadershipLost, new_identity
 from apportion._kube.errors import KubeError
 from apportion._kube.gate import WriteGate
 from apportion._kube.resources import Key
-from apportion._kube.tasks import first_of, until
+from apportion._kube.tasks import Backoff, first_of, until
 
 log = logging.getLogger(__name__)
 
 _NAMESPACE = "kube-system"
 _OFFER = "apportion.dev/stages"
 _OTHER_SCHEDULER = "another scheduler has its Lease"
-# Shorter than Kubernetes' usual, to leave a standby time to list the cluster within 20 s.
-_TIMING = Timing(lease=12, renew_deadline=8, period=2)
 
 
 class StageLeases:
     """`held` are the stages to run now. None is released while it is in `in_use`."""
 
     def __init__(
-        self,
-        client: KubeClient,
-        settings: ControllerSettings,
-        available: Callable[[], Collection[str]],
+        self, client: KubeClient, settings: Settings, available: Callable[[], Collection[str]]
     ) -> None:
         self.held: set[str] = set()
         self.in_use: Collection[str] = ()
-        self.other_schedulers = OtherSchedulers(
-            client, settings, settings.stages or STAGES, self._close
-        )
+        self.other_schedulers = OtherSchedulers(client, settings, self._close)
         self._available = available
         self._resume_at = 0.0
         identity = new_identity()
@@ -54,7 +46,6 @@ class StageLeases:
                 client.independent(),
                 Key(_NAMESPACE, f"apportion-{stage}"),
                 identity=identity,
-                timing=_TIMING,
                 annotations=lambda: {_OFFER: ",".join(filter(self._can_run, STAGES))},
             )
             for stage in STAGES
@@ -85,7 +76,7 @@ class StageLeases:
     async def until_gathered(self) -> None:
         """Wait to hold some stages, and then briefly for the others that are coming to us."""
         await until(lambda: self.held)
-        await until(lambda: not any(map(self._is_coming, STAGES)), 3 * _TIMING.period)
+        await until(lambda: not any(map(self._is_coming, STAGES)), 3 * TIMING.period)
 
     def _can_run(self, stage: str) -> bool:
         is_ours = stage in self._available() and stage not in self.other_schedulers.objections
@@ -97,9 +88,8 @@ class StageLeases:
         return self._can_run(stage) and not any(stage in offer.split(",") for offer in offers)
 
     def _may_acquire(self, stage: str) -> bool:
-        if stage in self.in_use or not (
-            self._wants(stage) and self.other_schedulers.is_current(stage)
-        ):
+        is_free = stage not in self.in_use and self.other_schedulers.are_current(stage)
+        if not (is_free and self._wants(stage)):
             return False
         earlier = filter(self._wants, _before(stage))
         return all(each in self.held or self.is_led_by_another(each) for each in earlier)

@@ -1,45 +1,28 @@
 """What /metrics shows."""
 
+from functools import partial
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 
-class ControllerMetrics:
+class Metrics:
     def __init__(self) -> None:
-        registry = self.registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        self.deciding = Gauge(
-            "apportion_deciding", "1 while this replica is the one that decides.", registry=registry
-        )
-        self._decisions = Counter(
-            "apportion_decisions", "Decisions that took effect.", ["decision"], registry=registry
-        )
-        self.verdicts = Counter(
-            "apportion_dry_run_decisions",
-            "Other schedulers' decisions that a dry run judged.",
-            ["decision", "verdict"],
-            registry=registry,
-        )
-        self.backlog = Gauge(
-            "apportion_write_backlog", "Objects that wait to be written.", registry=registry
-        )
-        self.pending = Gauge(
-            "apportion_pending_workloads",
-            "Workloads that wait for quota.",
-            ["cluster_queue"],
-            registry=registry,
-        )
-        self.malformed = Gauge(
-            "apportion_malformed_objects", "Objects that cannot be read.", registry=registry
-        )
-        self.rounds = Histogram(
-            "apportion_round_seconds", "The time of one round of decisions.", registry=registry
-        )
-        self._writes = Counter(
-            "apportion_writes",
-            "Writes other than Events and the Lease.",
-            ["kind", "result"],
-            registry=registry,
-        )
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        gauge = partial(Gauge, namespace="apportion", registry=self.registry)
+        counter = partial(Counter, namespace="apportion", registry=self.registry)
+        histogram = partial(Histogram, namespace="apportion", registry=self.registry)
+        self.deciding = gauge("deciding", "1 while this replica is the one that decides.")
+        self._decisions = counter("decisions", "Decisions that took effect.", ["decision"])
+        judged = "Other schedulers' decisions that a dry run judged."
+        self.verdicts = counter("dry_run_decisions", judged, ["decision", "verdict"])
+        self.backlog = gauge("write_backlog", "Objects that wait to be written.")
+        waiting = "Workloads that wait for quota."
+        self.pending = gauge("pending_workloads", waiting, ["cluster_queue"])
+        self.malformed = gauge("malformed_objects", "Objects that cannot be read.")
+        self.rounds = histogram("round_seconds", "The time of one round of decisions.")
+        written = "Writes other than Events and the Lease."
+        self._writes = counter("writes", written, ["kind", "result"])
 
     def reset_gauges(self) -> None:
         self.deciding.set(0)

@@ -29,7 +29,7 @@ class RequestMetrics(Collector):
 
 @asynccontextmanager
 async def serve_monitoring(
-    host: str, port: int, registry: CollectorRegistry, why_not_ready: Callable[[], str]
+    registry: CollectorRegistry, why_not_ready: Callable[[], str], host: str, port: int
 ) -> AsyncIterator[int]:
     """Serve for the length of the block, and give the port.
 
@@ -48,9 +48,7 @@ async def serve_monitoring(
         return web.Response(status=503 if problem else 200, text=f"{problem or 'ok'}\n")
 
     app = web.Application()
-    app.add_routes(
-        [web.get("/metrics", metrics), web.get("/healthz", healthz), web.get("/readyz", readyz)]
-    )
+    app.add_routes(web.get(f"/{page.__name__}", page) for page in (metrics, healthz, readyz))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:

@@ -1,12 +1,12 @@
 """Whether a scheduler that we replace still owns its stage, going by its Lease."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 
-from apportion._controller.settings import ControllerSettings
+from apportion._controller.settings import Settings
 from apportion._files.schema import Raw
-from apportion._kube.client import KubeClient, Selection
+from apportion._kube.client import KubeClient, only
 from apportion._kube.informer import Informer
 from apportion._kube.resources import LEASES, Key
 
@@ -19,32 +19,21 @@ class OtherSchedulers:
     A Lease counts even if it is released or expired, since its scheduler may be restarting.
     """
 
-    def __init__(
-        self,
-        client: KubeClient,
-        settings: ControllerSettings,
-        stages: Iterable[str],
-        on_seen: Callable[[str], None],
-    ) -> None:
+    def __init__(self, client: KubeClient, given: Settings, on_seen: Callable[[str], None]) -> None:
         leases = {
-            "admit": ("Kueue", Key(settings.kueue_namespace, "c1f6bfd2.kueue.x-k8s.io")),
-            "place": ("Karmada's scheduler", Key(settings.karmada_namespace, "karmada-scheduler")),
+            "admit": ("Kueue", Key(given.kueue_namespace, "c1f6bfd2.kueue.x-k8s.io")),
+            "place": ("Karmada's scheduler", Key(given.karmada_namespace, "karmada-scheduler")),
         }
         self.objections: dict[str, str] = {}  # by stage
         self._on_seen = on_seen
         self.informers = {
-            stage: Informer(
-                client,
-                LEASES,
-                partial(self._observe, stage, scheduler),
-                Selection(key.namespace, fields=f"metadata.name={key.name}"),
-            )
+            stage: Informer(client, LEASES, partial(self._observe, stage, scheduler), only(key))
             for stage, (scheduler, key) in leases.items()
-            if stage in stages
+            if not given.stages or stage in given.stages
         }
 
-    def is_current(self, stage: str) -> bool:
-        return stage not in self.informers or self.informers[stage].current
+    def are_current(self, *stages: str) -> bool:
+        return all(each.current for stage, each in self.informers.items() if stage in stages)
 
     def _observe(self, stage: str, scheduler: str, key: Key, lease: Raw | None) -> None:
         if lease is None:

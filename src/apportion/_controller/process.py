@@ -9,23 +9,23 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import NoReturn
 
+from apportion._controller.cache.sync import EngineSync
 from apportion._controller.discovery import Discovery
 from apportion._controller.dry_run import DryRun
 from apportion._controller.kueue_config import ConfigMapWatch, read_configuration_file
 from apportion._controller.leader import Leader
 from apportion._controller.leases import StageLeases
 from apportion._controller.logs import log_as_json
-from apportion._controller.metrics import ControllerMetrics
+from apportion._controller.metrics import Metrics
 from apportion._controller.monitoring import RequestMetrics, serve_monitoring
-from apportion._controller.settings import ControllerSettings
+from apportion._controller.settings import Settings
 from apportion._controller.writes.writer import MOST_IN_FLIGHT
 from apportion._engine import STAGES
-from apportion._kube.backoff import Backoff
 from apportion._kube.client import KubeClient, connect
 from apportion._kube.errors import Forbidden, KubeError
 from apportion._kube.gate import WriteGate
 from apportion._kube.kubeconfig import find_connection
-from apportion._kube.tasks import first_of, until
+from apportion._kube.tasks import Backoff, first_of, until
 from apportion._manifests.objects import Object
 from apportion._model.errors import InputError
 
@@ -38,7 +38,7 @@ _WIND_DOWN_SECONDS = 10
 _ALLOCATIONS_PER_COLLECTION = 50_000
 
 
-def run(settings: ControllerSettings) -> None:
+def run(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT."""
     log_as_json()
     # The store is most of the heap, and has no cycles to find.
@@ -51,7 +51,7 @@ def run(settings: ControllerSettings) -> None:
         uvloop.run(_run(settings))
 
 
-async def _run(settings: ControllerSettings) -> None:
+async def _run(settings: Settings) -> None:
     path = settings.kueue_config
     configuration = read_configuration_file(path) if path else None
     connection = find_connection(settings.kubeconfig, settings.context)
@@ -62,29 +62,23 @@ async def _run(settings: ControllerSettings) -> None:
         registry.register(RequestMetrics(client))
         async with AsyncExitStack() as stack:
             host, port = settings.listen or _USUAL_ADDRESS
-            serve = partial(
-                serve_monitoring, registry=registry, why_not_ready=controller.why_not_ready
-            )
+            serve = partial(serve_monitoring, registry, controller.why_not_ready, host)
             try:
-                port = await stack.enter_async_context(serve(host, port))
+                port = await stack.enter_async_context(serve(port))
             except InputError:
                 if settings.listen:
                     raise
-                port = await stack.enter_async_context(serve(host, 0))  # a second replica is here
+                port = await stack.enter_async_context(serve(0))  # a second replica is here
             log.info("serving metrics and health", extra={"host": host, "port": port})
             await first_of(controller.run(), controller.until_stopped())
 
 
 class _Controller:
-    def __init__(
-        self, client: KubeClient, settings: ControllerSettings, file: Object | None
-    ) -> None:
-        self.metrics = ControllerMetrics()
-        self._client = client
-        self._settings = settings
-        self._file = file
+    def __init__(self, client: KubeClient, settings: Settings, file: Object | None) -> None:
+        self.metrics = Metrics()
+        self._client, self._settings, self._file = client, settings, file
         self._config_map = ConfigMapWatch(client, settings.kueue_namespace)
-        self._discovery = Discovery(client, settings)
+        self._discovery = Discovery(client, settings, self._config_map.informer.selection)
         self._leases = StageLeases(client, settings, self._available)
         self._work: Leader | DryRun | None = None
         self._has_started = self._is_stopping = False
@@ -95,9 +89,8 @@ class _Controller:
         return "\n".join(f"{stage}: {problem}" for stage, problem in problems if problem)
 
     async def run(self) -> None:
-        informers = []
-        if not self._file and "admit" in self._discovery.problems:
-            informers.append(self._config_map.informer)
+        needs_config_map = not self._file and "admit" in self._discovery.problems
+        informers = [self._config_map.informer] if needs_config_map else []
         try:
             await self._client.discover(())  # fails now if the cluster cannot be reached
             for informer in informers:
@@ -123,9 +116,11 @@ class _Controller:
         if isinstance(self._work, Leader):
             await self._work.wind_down(_WIND_DOWN_SECONDS)
 
-    @property
-    def _configuration(self) -> Object | None:
-        return self._file or self._config_map.last_good
+    def _new_sync(self, stages: tuple[str, ...]) -> EngineSync:
+        configuration = self._file or self._config_map.last_good
+        sync = EngineSync(self._discovery.watched_kinds(stages), configuration, self._settings)
+        self.metrics.malformed.set_function(sync.invalid.problems.__len__)
+        return sync
 
     def _why_unavailable(self, stage: str) -> str:
         is_admit = stage == "admit"
@@ -152,13 +147,7 @@ class _Controller:
         while True:
             await until(self._available)
             stages = self._available()
-            self._work = DryRun(
-                self._client,
-                self._discovery.watched_kinds(stages),
-                self.metrics,
-                self._configuration,
-                atomic=self._settings.atomic,
-            )
+            self._work = DryRun(self._client, self._new_sync(stages), self.metrics)
             await first_of(self._work.run(), until(partial(self._has_other_stages, stages)))
             self._work = None
 
@@ -192,14 +181,8 @@ class _Controller:
     async def _run_leader(self, stages: tuple[str, ...]) -> None:
         leases, client = self._leases, KubeClient(self._client.transport, MOST_IN_FLIGHT)
         client.gate = leases.gate(stages)
-        leader = self._work = Leader(
-            client,
-            self._discovery.watched_kinds(stages),
-            self.metrics,
-            self._configuration,
-            atomic=self._settings.atomic,
-            sees_other_schedulers=lambda: all(map(leases.other_schedulers.is_current, stages)),
-        )
+        can_see = partial(leases.other_schedulers.are_current, *stages)
+        leader = self._work = Leader(client, self._new_sync(stages), self.metrics, can_see)
         leases.in_use = stages
         try:
             await first_of(leader.run(), self._end_with_leases(leader, client.gate))

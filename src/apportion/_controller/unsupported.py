@@ -15,10 +15,10 @@ _FRAMEWORKS = {each.framework for each in LIVE_INTEGRATIONS.values()}
 
 
 def warn_of_unsupported(sync: EngineSync) -> None:
-    if source := sync.config.env.configured_by:
-        log.info(
-            "read Kueue's configuration", extra={"from": source.document.file or source.subject}
-        )
+    if "admit" not in sync.watched.stages:
+        return
+    if obj := sync.config.env.configured_by:
+        log.info("read Kueue's configuration", extra={"from": obj.document.file or obj.subject})
     else:
         log.warning("found neither Kueue's ConfigMap nor --kueue-config, so Kueue's defaults apply")
     for feature, consequence in _unsupported(sync):

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping
 from contextlib import aclosing, asynccontextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct, field
@@ -24,15 +24,18 @@ class Selection(Struct, frozen=True):
     """Which of a resource's objects to list or watch. By default, all."""
 
     namespace: str = ""
-    labels: str = ""
     fields: str = ""
 
-    def query(self, **more: str) -> dict[str, str]:
-        query = {"labelSelector": self.labels, "fieldSelector": self.fields, **more}
-        return {name: value for name, value in query.items() if value}
+    def request(self, resource: ApiResource, **query: str) -> ApiRequest:
+        path = resource.path(self.namespace)
+        return ApiRequest("GET", path, {"fieldSelector": self.fields, **query})
 
 
 EVERYTHING = Selection()
+
+
+def only(key: Key) -> Selection:
+    return Selection(key.namespace, f"metadata.name={key.name}")
 
 
 class ListResult(Struct):
@@ -148,9 +151,8 @@ class KubeClient:
             return await self._list(resource, selection, limit="")
 
     async def may_list(self, resource: ApiResource, selection: Selection = EVERYTHING) -> bool:
-        request = ApiRequest("GET", resource.path(selection.namespace), selection.query(limit="1"))
         try:
-            await self.transport.send(request)
+            await self.transport.send(selection.request(resource, limit="1"))
         except errors.Forbidden:
             return False
         return True
@@ -159,13 +161,8 @@ class KubeClient:
         self, resource: ApiResource, selection: Selection, version: str, seconds: int
     ) -> AsyncGenerator[list[WatchEvent], None]:
         """Batches of the events after `version`, until the server hangs up after `seconds`."""
-        query = selection.query(
-            watch="true",
-            resourceVersion=version,
-            allowWatchBookmarks="true",
-            timeoutSeconds=str(seconds),
-        )
-        request = ApiRequest("GET", resource.path(selection.namespace), query)
+        query = {"watch": "true", "resourceVersion": version, "allowWatchBookmarks": "true"}
+        request = selection.request(resource, **query, timeoutSeconds=str(seconds))
         silence = seconds + min(seconds, _WATCH_GRACE_SECONDS)
         async with aclosing(self.transport.stream(request, silence)) as batches:
             async for lines in batches:
@@ -175,7 +172,8 @@ class KubeClient:
                     if event.type == "ERROR":
                         yield events
                         raise errors.api_error(0, msgspec.json.encode(event.object))
-                    if not _has_version(event.object):
+                    metadata = event.object.get("metadata")
+                    if not (isinstance(metadata, dict) and "resourceVersion" in metadata):
                         raise _not_an_api_server("a watch event has no resourceVersion")
                     _tidied(event.object)
                     events.append(event)
@@ -183,27 +181,17 @@ class KubeClient:
 
     async def create(self, resource: ApiResource, obj: Raw, *, manager: str = "") -> Raw:
         path = resource.path(key_of(obj).namespace)
-        return await self._write("POST", path, _typed(resource, obj), _managed_by(manager))
+        return await self._write("POST", path, _typed(resource, obj), fieldManager=manager)
 
-    async def update(
-        self, resource: ApiResource, obj: Raw, *, subresource: str = "", manager: str = ""
-    ) -> Raw:
-        path = _object_path(resource, key_of(obj), subresource)
-        return await self._write("PUT", path, _typed(resource, obj), _managed_by(manager))
+    async def update(self, resource: ApiResource, obj: Raw) -> Raw:
+        return await self._write("PUT", _object_path(resource, key_of(obj)), _typed(resource, obj))
 
     async def patch(
-        self,
-        resource: ApiResource,
-        key: Key,
-        changes: Raw,
-        *,
-        subresource: str = "",
-        manager: str = "",
+        self, resource: ApiResource, key: Key, body: Raw, subresource: str = "", manager: str = ""
     ) -> Raw:
         """A JSON merge patch: None removes a field, and a list replaces the whole list."""
         path = _object_path(resource, key, subresource)
-        query = _managed_by(manager)
-        return await self._write("PATCH", path, changes, query, "application/merge-patch+json")
+        return await self._write("PATCH", path, body, "merge-patch+json", fieldManager=manager)
 
     async def apply(
         self, resource: ApiResource, obj: Raw, *, manager: str, subresource: str = ""
@@ -211,17 +199,14 @@ class KubeClient:
         """Server-side apply. It takes fields from other managers, as a controller should."""
         path = _object_path(resource, key_of(obj), subresource)
         query = {"fieldManager": manager, "force": "true"}
-        body = _typed(resource, obj)
-        return await self._write("PATCH", path, body, query, "application/apply-patch+yaml")
+        return await self._write("PATCH", path, _typed(resource, obj), "apply-patch+yaml", **query)
 
-    async def delete(
-        self, resource: ApiResource, key: Key, *, uid: str = "", grace_seconds: int | None = None
-    ) -> None:
+    async def delete(self, resource: ApiResource, key: Key, *, uid: str = "") -> None:
         """Dependents follow in the background. With `uid`, a namesake raises Conflict."""
-        options: Raw = {"propagationPolicy": "Background", "gracePeriodSeconds": grace_seconds}
+        options: Raw = {"propagationPolicy": "Background", "gracePeriodSeconds": None}
         if uid:
             options["preconditions"] = {"uid": uid}
-        await self._write("DELETE", _object_path(resource, key), options, {})
+        await self._write("DELETE", _object_path(resource, key), options)
 
     async def bind(self, pod: Key, node: str, *, uid: str = "") -> None:
         """Raises Conflict if the Pod is bound or gated, or is a namesake of `uid`."""
@@ -231,34 +216,26 @@ class KubeClient:
             "metadata": {"namespace": pod.namespace, "name": pod.name, "uid": uid},
             "target": {"kind": "Node", "name": node},
         }
-        await self._write("POST", _object_path(PODS, pod, "binding"), binding, {})
+        await self._write("POST", _object_path(PODS, pod, "binding"), binding)
 
     async def _list(self, resource: ApiResource, selection: Selection, limit: str) -> ListResult:
         objects: list[Raw] = []
         token = ""
         while True:
-            query = selection.query(limit=limit, **{"continue": token})
-            request = ApiRequest("GET", resource.path(selection.namespace), query)
+            request = selection.request(resource, limit=limit, **{"continue": token})
             page = _decode(await self.transport.send(request), _Page)
             objects += [_typed(resource, _tidied(item)) for item in page.items or ()]
-            token = page.metadata.token
-            if not token:
+            if not (token := page.metadata.token):
                 return ListResult(objects, page.metadata.resource_version)
 
     async def _read(self, path: str, shape: type[T]) -> T:
         return _decode(await self.transport.send(ApiRequest("GET", path)), shape)
 
     async def _write(
-        self,
-        method: str,
-        path: str,
-        body: Raw,
-        query: dict[str, str],
-        content_type: str = "application/json",
+        self, method: str, path: str, body: Raw, subtype: str = "json", **query: str
     ) -> Raw:
-        request = ApiRequest(
-            method, path, query, msgspec.json.encode(body), content_type, self.gate
-        )
+        data = msgspec.json.encode(body)
+        request = ApiRequest(method, path, query, data, f"application/{subtype}", self.gate)
         async with self._slots:
             return _tidied(_decode(await self.transport.send(request), Raw))
 
@@ -274,18 +251,13 @@ def _not_an_api_server(problem: str) -> errors.Unreachable:
     return errors.Unreachable(f"the answer is not an API server's: {problem}", maybe_applied=True)
 
 
-def _has_version(obj: Raw) -> bool:
-    metadata = obj.get("metadata")
-    return isinstance(metadata, dict) and "resourceVersion" in metadata
-
-
 def _object_path(resource: ApiResource, key: Key, subresource: str = "") -> str:
     if not key.name:  # The path would be the collection's, and a delete would empty it.
         raise errors.Invalid(400, f"a {resource.kind} needs a name")
     return resource.path(key.namespace, key.name, subresource)
 
 
-def _typed(resource: ApiResource, obj: Raw) -> dict[str, Any]:
+def _typed(resource: ApiResource, obj: Raw) -> Raw:
     return {"apiVersion": resource.api_version, "kind": resource.kind, **obj}
 
 
@@ -293,7 +265,3 @@ def _tidied(obj: Raw) -> Raw:
     if metadata := obj.get("metadata"):
         metadata.pop("managedFields", None)
     return obj
-
-
-def _managed_by(manager: str) -> dict[str, str]:
-    return {"fieldManager": manager} if manager else {}

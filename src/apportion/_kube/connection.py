@@ -24,7 +24,6 @@ _RETRY_RENEWAL_SECONDS = 5
 class Connection(Struct, frozen=True):
     server: str
     credentials: CredentialSource
-    namespace: str = "default"
     authority: bytes = b""  # PEM; empty means the system's authorities
     verify: bool = True
     server_name: str = ""  # the name in the certificate, if not the server's own
@@ -102,12 +101,8 @@ def _tls_context(connection: Connection, credential: Credential) -> ssl.SSLConte
             context.load_default_certs()
     except (ssl.SSLError, ValueError):
         raise CredentialsFailed("the certificate authority is not a PEM certificate") from None
-    if credential.certificate:
-        _load_certificate(context, credential)
-    return context
-
-
-def _load_certificate(context: ssl.SSLContext, credential: Credential) -> None:
+    if not credential.certificate:
+        return context
     try:
         # The ssl module takes a key only from a file. This folder is private and short-lived.
         with tempfile.TemporaryDirectory() as folder:
@@ -116,6 +111,7 @@ def _load_certificate(context: ssl.SSLContext, credential: Credential) -> None:
             context.load_cert_chain(pem, password="")
     except OSError as error:
         raise CredentialsFailed(f"cannot use the client certificate and key: {error}") from None
+    return context
 
 
 def proxy_from_environment(server: str) -> str:

@@ -59,7 +59,7 @@ class _ExecStatus(Struct, rename="camel"):
     token: str = ""
     client_certificate_data: str = ""
     client_key_data: str = ""
-    expiration_timestamp: datetime | None = None
+    expiry: datetime | None = msgspec.field(default=None, name="expirationTimestamp")
 
 
 class _ExecCredential(Struct, rename="camel"):
@@ -89,14 +89,13 @@ class ExecPlugin(Struct, frozen=True):
         status = answer.status
         if answer.api_version != self.api_version:
             raise self._failed(f"answered in {answer.api_version}, not {self.api_version}")
-        if not status.token and not (status.client_certificate_data and status.client_key_data):
+        certificate, key = status.client_certificate_data, status.client_key_data
+        if not status.token and not (certificate and key):
             raise self._failed("gave neither a token nor a certificate and key")
-        return Credential(
-            status.token,
-            status.client_certificate_data.encode(),
-            status.client_key_data.encode(),
-            _renewal_time(status.expiration_timestamp),
-        )
+        expiry = status.expiry.timestamp() if status.expiry else math.inf
+        # Plugins hand out a cached credential to its last second; do not ask on every request.
+        renew_at = max(expiry - _EXPIRY_MARGIN_SECONDS, time.time() + 1)
+        return Credential(status.token, certificate.encode(), key.encode(), renew_at)
 
     async def _run(self) -> bytes:
         interactive = self.may_prompt and sys.stdin is not None and sys.stdin.isatty()
@@ -127,10 +126,3 @@ class ExecPlugin(Struct, frozen=True):
 
     def _failed(self, problem: str) -> CredentialsFailed:
         return CredentialsFailed(f"the credential plugin {self.command} {problem}")
-
-
-def _renewal_time(expiry: datetime | None) -> float:
-    if expiry is None:
-        return math.inf
-    # Plugins hand out a cached credential to its last second; do not ask again on every request.
-    return max(expiry.timestamp() - _EXPIRY_MARGIN_SECONDS, time.time() + 1)

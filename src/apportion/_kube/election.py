@@ -39,12 +39,13 @@ class LeadershipLost(Exception):
 class Timing(Struct, frozen=True):
     """In seconds. A standby takes over at most `lease + period` after the leader dies."""
 
-    lease: int = 15
-    renew_deadline: float = 10
+    # Shorter than Kubernetes' usual, to leave a standby time to list the cluster within 20 s.
+    lease: int = 12
+    renew_deadline: float = 8
     period: float = 2
 
 
-DEFAULT_TIMING = Timing()
+TIMING = Timing()
 
 
 def new_identity() -> str:
@@ -63,7 +64,7 @@ class Election:
         lease: Key,
         *,
         identity: str = "",
-        timing: Timing = DEFAULT_TIMING,
+        timing: Timing = TIMING,
         annotations: Callable[[], Mapping[str, str]] = dict,
     ) -> None:
         self.identity = identity or new_identity()

@@ -52,11 +52,7 @@ class NotFound(ApiError):
 
 
 class Conflict(ApiError):
-    """The object is not as the write assumed. Go by its current state, which may be our own."""
-
-
-class AlreadyExists(Conflict):
-    """The name is taken."""
+    """The object, or its absence, is not as the write assumed. The change may be our own."""
 
 
 class Expired(ApiError):
@@ -110,9 +106,7 @@ def api_error(code: int, body: bytes, retry_after: str = "") -> ApiError:
         status = _Status(message=body[:200].decode(errors="replace").strip())
     code = code or status.code
     kind = _BY_CODE.get(code, ServerError if code >= 500 else ApiError)
-    if status.reason == "AlreadyExists":
-        kind = AlreadyExists
-    elif any(cause.reason == "ResourceVersionTooLarge" for cause in status.details.causes):
+    if any(cause.reason == "ResourceVersionTooLarge" for cause in status.details.causes):
         kind = Expired
     wait = float(retry_after) if retry_after.isdecimal() else None
     return kind(code, status.message or status.reason or "the request failed", wait)

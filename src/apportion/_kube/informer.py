@@ -6,27 +6,22 @@ import random
 import time
 from collections.abc import Callable
 from contextlib import aclosing
-from typing import NamedTuple, NoReturn
+from dataclasses import dataclass, field
+from typing import NoReturn
 
 from apportion._files.schema import Raw
-from apportion._kube.backoff import Backoff
 from apportion._kube.client import EVERYTHING, KubeClient, Selection, WatchEvent
 from apportion._kube.errors import ApiError, Expired, KubeError
 from apportion._kube.resources import ApiResource, Key, key_of
+from apportion._kube.tasks import Backoff
 
 log = logging.getLogger(__name__)
-
-OnChange = Callable[[Key, Raw | None], None]
 
 _CHANGES_PER_TURN = 200
 _HEALTHY_WATCH_SECONDS = 1
 
 
-class _Seen(NamedTuple):
-    uid: str
-    version: str
-
-
+@dataclass(eq=False)
 class Informer:
     """Calls `on_change(key, object)` for each new state, and `on_change(key, None)` for each end.
 
@@ -35,29 +30,20 @@ class Informer:
     while it knows that it is behind, which is no time to decide anything.
     """
 
-    def __init__(
-        self,
-        client: KubeClient,
-        resource: ApiResource,
-        on_change: OnChange,
-        selection: Selection = EVERYTHING,
-        *,
-        watch_seconds: int = 30,
-    ) -> None:
-        self.resource = resource
-        self.current = False
-        self._client = client
-        self._on_change = on_change
-        self._selection = selection
-        # Watches are short because only their end tells a quiet connection from a dead one.
-        self._watch_seconds = watch_seconds
-        self._seen: dict[Key, _Seen] = {}
-        self._version = ""
+    client: KubeClient
+    resource: ApiResource
+    on_change: Callable[[Key, Raw | None], None]
+    selection: Selection = EVERYTHING
+    # Watches are short because only their end tells a quiet connection from a dead one.
+    watch_seconds: int = 30
+    current: bool = False
+    _seen: dict[Key, tuple[str, str]] = field(default_factory=dict)  # UID and version
+    _version: str = ""
 
     async def sync(self) -> None:
         """List once, raising any KubeError. Call it before `run` to fail early at start-up."""
         self.current = False
-        listing = await self._client.list_all(self.resource, self._selection)
+        listing = await self.client.list_all(self.resource, self.selection)
         gone = set(self._seen)
         for count, obj in enumerate(listing.objects, 1):
             gone.discard(self._store(obj))
@@ -93,8 +79,8 @@ class Informer:
             await asyncio.sleep(max(asked, backoff.next()))
 
     async def _watch(self) -> None:
-        seconds = random.randint(self._watch_seconds, self._watch_seconds * 3 // 2)
-        watch = self._client.watch(self.resource, self._selection, self._version, seconds)
+        seconds = random.randint(self.watch_seconds, self.watch_seconds * 3 // 2)
+        watch = self.client.watch(self.resource, self.selection, self._version, seconds)
         async with aclosing(watch) as batches:
             async for events in batches:
                 for event in events:
@@ -110,12 +96,11 @@ class Informer:
 
     def _store(self, obj: Raw) -> Key:
         key, metadata = key_of(obj), obj["metadata"]
-        seen = _Seen(metadata.get("uid", ""), metadata.get("resourceVersion", ""))
-        before = self._seen.get(key)
-        if before != seen:
-            if before and before.uid != seen.uid:
+        uid, version = metadata.get("uid", ""), metadata.get("resourceVersion", "")
+        if (before := self._seen.get(key)) != (uid, version):
+            if before and before[0] != uid:
                 self._forget(key)
-            self._seen[key] = seen
+            self._seen[key] = uid, version
             self._tell(key, obj)
         return key
 
@@ -125,7 +110,7 @@ class Informer:
 
     def _tell(self, key: Key, obj: Raw | None) -> None:
         try:
-            self._on_change(key, obj)
+            self.on_change(key, obj)
         except Exception:  # One object must not stop the others.
             details = {"resource": str(self.resource), "object": str(key)}
             log.exception("cannot handle a change", extra=details)

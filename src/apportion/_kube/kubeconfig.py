@@ -23,7 +23,6 @@ _EXEC_EXTENSION = "client.authentication.k8s.io/exec"
 class _Context(Struct):
     cluster: str
     user: str = ""
-    namespace: str = ""
 
 
 class _Extension(Struct):
@@ -96,7 +95,10 @@ class _Entry(NamedTuple):
     def path(self, relative: str) -> Path:
         return self.file.absolute().parent / relative
 
-    def pem(self, name: str, data: str, path: str) -> bytes | Path:
+    def pem(self, name: str) -> bytes | Path:
+        """A field that names a file, or its `-data` twin. Call it once the entry is decoded."""
+        fields = self.value or {}
+        data, path = fields.get(f"{name}-data") or "", fields.get(name)
         try:
             return self.path(path) if path and not data else base64.b64decode(data)
         except ValueError:
@@ -138,21 +140,16 @@ def find_connection(kubeconfig: Path | None = None, context: str = "") -> Connec
     if paths := [Path(path) for path in listed.split(os.pathsep) if path and Path(path).exists()]:
         return _from_files(paths, context)
     if os.environ.get("KUBERNETES_SERVICE_HOST") and not context:
-        return in_cluster(SERVICE_ACCOUNT)
+        return _in_cluster()
     raise InputError(f"no kubeconfig at {listed}; give --kubeconfig, or set KUBECONFIG")
 
 
-def in_cluster(account: Path) -> Connection:
+def _in_cluster() -> Connection:
     host = os.environ["KUBERNETES_SERVICE_HOST"]
     port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    return Connection(
-        server,
-        Stored(token=account / "token"),
-        namespace=read_text(account / "namespace").strip(),
-        authority=read_text(account / "ca.crt").encode(),
-        proxy=proxy_from_environment(server),
-    )
+    token, authority = SERVICE_ACCOUNT / "token", read_text(SERVICE_ACCOUNT / "ca.crt").encode()
+    return Connection(server, Stored(token), authority, proxy=proxy_from_environment(server))
 
 
 def _from_files(paths: list[Path], context_name: str) -> Connection:
@@ -175,7 +172,6 @@ def _from_files(paths: list[Path], context_name: str) -> Connection:
     return Connection(
         server,
         credentials,
-        namespace=context.namespace or "default",
         authority=authority,
         verify=not cluster.insecure_skip_tls_verify,
         server_name=cluster.tls_server_name,
@@ -196,9 +192,7 @@ def _server(entry: _Entry, cluster: _Cluster) -> str:
 
 
 def _authority(entry: _Entry, cluster: _Cluster) -> bytes:
-    pem = entry.pem(
-        "certificate-authority", cluster.certificate_authority_data, cluster.certificate_authority
-    )
+    pem = entry.pem("certificate-authority")
     if pem and cluster.insecure_skip_tls_verify:
         raise entry.error("cannot be set with a certificate authority", "insecure-skip-tls-verify")
     return read_text(pem).encode() if isinstance(pem, Path) else pem
@@ -206,10 +200,7 @@ def _authority(entry: _Entry, cluster: _Cluster) -> bytes:
 
 def _credentials(entry: _Entry, user: _User, cluster_info: dict[str, Any]) -> CredentialSource:
     token = entry.path(user.token_file) if user.token_file else user.token.encode()
-    certificate = entry.pem(
-        "client-certificate", user.client_certificate_data, user.client_certificate
-    )
-    key = entry.pem("client-key", user.client_key_data, user.client_key)
+    certificate, key = entry.pem("client-certificate"), entry.pem("client-key")
     if certificate and not key:
         raise entry.error("a client certificate needs its key", "client-key")
     if token or certificate:
@@ -225,10 +216,8 @@ def _credentials(entry: _Entry, user: _User, cluster_info: dict[str, Any]) -> Cr
             cluster=cluster_info if plugin.provide_cluster_info else None,
         )
     if user.auth_provider or user.username:
-        raise entry.error(
-            "is not supported; use a token, a client certificate or an exec plugin",
-            "auth-provider" if user.auth_provider else "username",
-        )
+        problem = "is not supported; use a token, a client certificate or an exec plugin"
+        raise entry.error(problem, "auth-provider" if user.auth_provider else "username")
     return Stored()
 
 

@@ -14,18 +14,17 @@ from apportion._files.schema import Raw
 from apportion._kube.client import KubeClient
 from apportion._kube.errors import KubeError, NotFound, WritesClosed
 from apportion._kube.resources import EVENTS, Key, key_of
+from apportion._model.frozen import FrozenMap
 
 log = logging.getLogger(__name__)
 
+_PAUSE_SECONDS = 0.1
 _LONGEST_MESSAGE = 1024
 _LONGEST_NAME_PREFIX = 230  # A name has at most 253 characters.
 
 
 class _Occurrence(NamedTuple):
-    api_version: str
-    kind: str
-    key: Key
-    uid: str
+    subject: FrozenMap[str]
     type: str
     reason: str
     message: str
@@ -42,21 +41,13 @@ class _Series(Struct):
 
 
 class Recorder:
-    """Writes at most `per_second` Events. A repeat only raises the count of the first, and is
-    written no sooner than `repeat_seconds` after it. When too many wait, the oldest are dropped.
+    """Writes Events slowly. A repeat only raises the count of the first, `repeat_seconds` later.
+
+    Only the newest `capacity` may wait, so that none is still being written long after a burst.
     """
 
-    def __init__(
-        self,
-        client: KubeClient,
-        *,
-        per_second: float = 10,
-        repeat_seconds: float = 600,
-        capacity: int = 1000,
-    ) -> None:
-        self.dropped = 0
+    def __init__(self, client: KubeClient, repeat_seconds: float = 600, capacity: int = 50) -> None:
         self._client = client
-        self._interval = 1 / per_second
         self._repeat_seconds = repeat_seconds
         self._capacity = capacity
         self._known: OrderedDict[_Occurrence, _Series] = OrderedDict()
@@ -69,15 +60,10 @@ class Recorder:
         return len(self._waiting) >= self._capacity
 
     def record(self, obj: Raw, reason: str, message: str, *, warning: bool = False) -> None:
-        occurrence = _Occurrence(
-            obj["apiVersion"],
-            obj["kind"],
-            key_of(obj),
-            obj["metadata"].get("uid", ""),
-            "Warning" if warning else "Normal",
-            reason,
-            message[:_LONGEST_MESSAGE],
-        )
+        subject = {"apiVersion": obj["apiVersion"], "kind": obj["kind"], **key_of(obj)._asdict()}
+        subject["uid"] = obj["metadata"].get("uid", "")
+        level = "Warning" if warning else "Normal"
+        occurrence = _Occurrence(FrozenMap(subject), level, reason, message[:_LONGEST_MESSAGE])
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         series = self._known.setdefault(occurrence, _Series(now))
         self._known.move_to_end(occurrence)
@@ -90,7 +76,6 @@ class Recorder:
             self._wake.set()
             if len(self._waiting) > self._capacity:
                 self._waiting.popitem(last=False)
-                self.dropped += 1
 
     async def run(self) -> NoReturn:
         while True:
@@ -102,11 +87,10 @@ class Recorder:
             try:
                 await self._write(occurrence, series)
             except KubeError as error:
-                self.dropped += 1
                 series.quiet_until = 0
                 if not isinstance(error, WritesClosed):
                     log.warning("cannot write an Event", extra={"error": str(error)})
-            await asyncio.sleep(self._interval)
+            await asyncio.sleep(_PAUSE_SECONDS)
 
     async def _write(self, occurrence: _Occurrence, series: _Series) -> None:
         if series.event:
@@ -118,17 +102,11 @@ class Recorder:
 
 
 def _event(occurrence: _Occurrence, series: _Series) -> Raw:
-    namespace, name = occurrence.key
+    namespace, name = occurrence.subject["namespace"], occurrence.subject["name"]
     prefix = name[:_LONGEST_NAME_PREFIX].rstrip(".-")
     return {
         "metadata": {"namespace": namespace or "default", "name": f"{prefix}.{time.time_ns():x}"},
-        "involvedObject": {
-            "apiVersion": occurrence.api_version,
-            "kind": occurrence.kind,
-            "namespace": namespace,
-            "name": name,
-            "uid": occurrence.uid,
-        },
+        "involvedObject": dict(occurrence.subject),
         "type": occurrence.type,
         "reason": occurrence.reason,
         "message": occurrence.message,

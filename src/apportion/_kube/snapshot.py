@@ -1,6 +1,6 @@
 """Listing what `plan` needs from a cluster."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from http import HTTPStatus
 
 from apportion._files import Document
@@ -35,8 +35,10 @@ async def take_snapshot(client: KubeClient) -> Snapshot:
     while wanted:
         seen |= wanted.keys()
         start = len(snapshot.objects)
-        for resource in await _resources(client, wanted):
-            await _add_kind(client, resource, snapshot)
+        served = await client.discover({group for group, _ in wanted}, wanted)
+        # Work is listed before its Pods, so a Pod made meanwhile is seen and its requests counted.
+        for kind in sorted(wanted.keys() & served, key=lambda kind: (kind == kinds.POD, kind)):
+            await _add_kind(client, served[kind], snapshot)
         referred = sorted(set(_references(snapshot.objects[start:])))
         wanted = {kind: version for kind, version in referred if kind not in seen}
     await _add_kueue_config(client, snapshot)
@@ -47,14 +49,6 @@ def has_anything_to_plan(snapshot: Snapshot) -> bool:
     """Whether it holds more than what only changes how other objects are read."""
     passive = {*kinds.ENVIRONMENT, kinds.CONFIG_MAP, kinds.RESOURCE_QUOTA, kinds.DISRUPTION_BUDGET}
     return any(_kind_of(obj) not in passive for obj in snapshot.objects)
-
-
-async def _resources(client: KubeClient, wanted: Mapping[GroupKind, str]) -> list[ApiResource]:
-    """Those that are served, each in the version that is wanted, or else the preferred one."""
-    served = await client.discover({group for group, _ in wanted}, wanted)
-    # Work is listed before its Pods, so a Pod made meanwhile is seen and its requests are counted.
-    order = sorted(wanted, key=lambda kind: (kind == kinds.POD, kind))
-    return [served[kind] for kind in order if kind in served]
 
 
 async def _add_kind(client: KubeClient, resource: ApiResource, snapshot: Snapshot) -> None:

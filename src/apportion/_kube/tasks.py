@@ -1,7 +1,8 @@
-"""Ways for tasks to share one event loop."""
+"""Ways for tasks to wait, and to share one event loop."""
 
 import asyncio
 import math
+import random
 import time
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
@@ -9,6 +10,21 @@ from typing import Any
 # The longest that a task computes before the Leases, the probes and the watches get their turn.
 SLICE_SECONDS = 0.01
 _POLL_SECONDS = 0.05
+
+
+class Backoff:
+    """Delays that double up to a ceiling, with jitter so that clients do not return together."""
+
+    def __init__(self, first: float = 0.1, ceiling: float = 5.0) -> None:
+        self._first = self._delay = first
+        self._ceiling = ceiling
+
+    def next(self) -> float:
+        delay, self._delay = self._delay, min(2 * self._delay, self._ceiling)
+        return delay * random.uniform(0.5, 1)
+
+    def reset(self) -> None:
+        self._delay = self._first
 
 
 async def until(condition: Callable[[], object], seconds: float = math.inf) -> None:

@@ -12,9 +12,9 @@ from msgspec import Struct
 from yarl import URL
 
 from apportion._kube import errors
-from apportion._kube.backoff import Backoff
 from apportion._kube.connection import Authenticator, Connection
 from apportion._kube.gate import WriteGate
+from apportion._kube.tasks import Backoff
 
 _CONNECT_SECONDS = 10
 _NEVER_SENT = (
@@ -27,7 +27,7 @@ _NEVER_SENT = (
 class ApiRequest(Struct, frozen=True):
     method: str
     path: str  # already escaped
-    query: Mapping[str, str] = {}
+    query: Mapping[str, str] = {}  # empty values are left out
     body: bytes | None = None
     content_type: str = "application/json"
     gate: WriteGate | None = None
@@ -98,10 +98,10 @@ class Transport:
         identity = await self._authenticator.identity()
         if request.gate:
             request.gate.check()
-        query = f"?{urlencode(request.query)}" if request.query else ""
+        query = urlencode({name: value for name, value in request.query.items() if value})
         response = await self._session.request(
             request.method,
-            URL(f"{self._server}{request.path}{query}", encoded=True),
+            URL(f"{self._server}{request.path}?{query}".removesuffix("?"), encoded=True),
             data=request.body,
             headers=(*identity.headers, ("Content-Type", request.content_type)),
             ssl=identity.tls,

@@ -7,12 +7,10 @@ import random
 
 import pytest
 
-from apportion._controller.cache.invalid_objects import InvalidObjects
-from apportion._controller.cache.store import Store
 from apportion._controller.cache.sync import EngineSync
 from apportion._controller.cache.watched_kinds import WATCHED, WatchedKinds
-from apportion._controller.metrics import ControllerMetrics
-from apportion._engine import STAGES, Admitted, Engine, Options
+from apportion._controller.settings import Settings
+from apportion._engine import STAGES, Admitted
 from apportion._files import Document
 from apportion._kube import tasks
 from apportion._kube.resources import ApiResource
@@ -30,10 +28,9 @@ RESOURCES = {
 
 
 def new_sync():
-    store, engine = Store(), Engine(Options(on_eviction="await_release"))
-    watched = WatchedKinds(STAGES, RESOURCES, {})
-    sync = EngineSync(engine, store, watched, InvalidObjects(ControllerMetrics()), None)
-    store.on_change = sync.changed
+    settings = Settings(kueue_namespace="", karmada_namespace="")
+    sync = EngineSync(WatchedKinds(STAGES, RESOURCES, {}), None, settings)
+    sync.store.on_change = sync.changed
     return sync
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from apportion._controller.cache.store import Store, version_of
-from apportion._controller.metrics import ControllerMetrics
+from apportion._controller.metrics import Metrics
 from apportion._controller.writes import writer
 from apportion._kube.resources import CONFIG_MAPS
 from apportion._manifests import kinds
@@ -38,7 +38,7 @@ async def test_a_write_ends_only_when_its_effect_is_known(
     store, raised = Store(), None
     store.watched(REF, at(9))
     async with scripted(*answers) as (client, requests):
-        writes = writer.Writer(client, {kinds.CONFIG_MAP: CONFIG_MAPS}, store, ControllerMetrics())
+        writes = writer.Writer(client, {kinds.CONFIG_MAP: CONFIG_MAPS}, store, Metrics())
         try:
             await writes.patch(store.get(REF), {"data": {"new": "value"}})
         except (writer.StaleObject, writer.WriteRefused) as error:

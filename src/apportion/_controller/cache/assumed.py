@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from apportion._controller.cache.cluster_config import ClusterConfig
 from apportion._controller.cache.records import WorkloadRecord, WorkRecord
-from apportion._engine import Engine
 from apportion._files import Document
 from apportion._manifests import kinds
 from apportion._manifests.conditions import condition
@@ -23,7 +22,6 @@ from apportion._manifests.kueue.workloads import read_workload
 from apportion._manifests.objects import KUEUE, Object
 from apportion._model.errors import InputError
 from apportion._model.events import Release
-from apportion._model.queues import PodsReady
 from apportion._model.workloads import Workload
 
 log = logging.getLogger(__name__)
@@ -37,13 +35,10 @@ _UNSUPPORTED_ANNOTATIONS = {
 class AssumedWorkloads:
     """`records` has the Workloads that exist, by key. `version` is that of Kueue's API."""
 
-    def __init__(self, engine: Engine, config: ClusterConfig, version: str) -> None:
+    def __init__(self, config: ClusterConfig, version: str) -> None:
         self.records: dict[str, WorkloadRecord] = {}
         self.uncreated: dict[str, WorkRecord] = {}  # the work that wants each key
-        self._engine = engine
-        self._config = config
-        self._invalid = config.invalid
-        self._version = version
+        self._config, self._invalid, self._version = config, config.invalid, version
 
     def read(self, obj: Object) -> WorkloadRecord:
         """A Workload's record, up to date and without the decisions that no longer stand."""
@@ -66,7 +61,7 @@ class AssumedWorkloads:
             record.admission = record.eviction = None
         elif old and old.evicting and not new.admission:
             # So that the engine can detect a preemption loop.
-            self._engine.apply(Release(old.key, quota_only=True))
+            self._config.engine.apply(Release(old.key, quota_only=True))
         return record
 
     def update(self, work: WorkRecord) -> None:
@@ -76,7 +71,7 @@ class AssumedWorkloads:
         job = work.objects.root if work.is_of_live_kind else None
         for each in records:
             each.work, each.owner = work, job if job and is_owned_by(each.obj, job) else None
-            each.awaits_pods = bool(each.owner and self._pods_ready)
+            each.awaits_pods = bool(each.owner and self._config.settings.pods_ready)
 
     def forget_removed(self, records: Iterable[WorkloadRecord]) -> None:
         """Call it once all work is updated, since a Workload may only have moved to other work."""
@@ -100,15 +95,15 @@ class AssumedWorkloads:
             return
         if names.value_of(joined.job.obj, names.PREBUILT_WORKLOAD):
             return
-        if (obj := self.manifest(joined.job)).key not in self.records:
+        if (obj := self.manifest(joined.job, joined.work.workloads[0])).key not in self.records:
             new = old if old and old.obj.raw == obj.raw else WorkloadRecord(obj)
             new.work, new.owner, new.workload = work, joined.job.obj, joined.work.workloads[0]
             work.uncreated_workload, self.uncreated[obj.key] = new, work
 
-    def manifest(self, job: Job) -> Object:
+    def manifest(self, job: Job, workload: Workload | None = None) -> Object:
         """The Workload to create for a queued job."""
         queueing = Queueing(job.labels[names.QUEUE], "job")
-        (workload,) = construct_workloads(job, queueing, self._config.env, "")
+        workload = workload or construct_workloads(job, queueing, self._config.env, "")[0]
         raw = workload_manifest(job, workload, self._version)
         # So that deleting the Workload stops the job before it frees the quota.
         raw["metadata"]["finalizers"] = [transitions.IN_USE]
@@ -134,13 +129,9 @@ class AssumedWorkloads:
             pods_ready=workload.pods_ready if record.owner and not record.new_readiness else None,
         )
 
-    @property
-    def _pods_ready(self) -> PodsReady | None:
-        return self._config.env.configuration.settings.pods_ready
-
     def _new_readiness(self, record: WorkloadRecord, workload: Workload) -> str:
         """Until a Workload has quota, its PodsReady condition goes with the other writes."""
-        job, work, rules = record.owner, record.work, self._pods_ready
+        job, work, rules = record.owner, record.work, self._config.settings.pods_ready
         if not (rules and job and workload.admission and record is work.job_workload):
             return ""
         is_ready = LIVE_INTEGRATIONS[job.group_kind].ready(job)
@@ -185,9 +176,8 @@ class AssumedWorkloads:
             needs_gates |= self._config.always_assigns_topology(obj.namespace, workload.queue)
         elif LIVE_INTEGRATIONS[job.group_kind].is_run_elsewhere(job):
             # It gets quota, but is not evicted, since we could not stop it.
-            return (
-                "" if admission.awaited_checks else f"its {job.kind} is run by another controller"
-            )
+            why = f"its {job.kind} is run by another controller"
+            return "" if admission.awaited_checks else why
         else:
             needs_gates = any(each.domains for each in admission.assignments)
         return "its Pods need topology gates, which we do not lift" if needs_gates else ""

@@ -57,14 +57,12 @@ class ClusterConfig:
         self.values: dict[Ref, Value] = {}
         self.warnings: list[InputWarning] = []
         self.changed_nodes: list[str] = []
-        self._engine = engine
-        self.store = store
-        self.invalid = invalid
+        self.engine, self.store, self.invalid = engine, store, invalid
         self._configuration = configuration
         self._valid: dict[Ref, Object] = {}
         self._invalidation = Invalidation.NONE
         self._dirty: set[Ref] = set()
-        self.env = self._new_environment()
+        self._renew_environment()
 
     def changed(self, ref: Ref) -> None:
         self._dirty.add(ref)
@@ -81,7 +79,7 @@ class ClusterConfig:
         """After the last step: the work that the changes since the last call concern."""
         invalidation, self._invalidation = self._invalidation, Invalidation.NONE
         if invalidation & (Invalidation.ALL | Invalidation.WITH_VOLUMES):
-            self.env = self._new_environment()
+            self._renew_environment()
             self.invalid.recheck()
         return invalidation
 
@@ -94,12 +92,12 @@ class ClusterConfig:
         flavors = [self.values.get((*kinds.FLAVOR, "", f.name)) for g in groups for f in g.flavors]
         return bool(flavors) and all(isinstance(f, Flavor) and f.topology for f in flavors)
 
-    def _new_environment(self) -> Environment:
+    def _renew_environment(self) -> None:
         cluster_objects = _StoreCatalog(self._valid.values(), self.store)
-        env = Environment(cluster_objects, self.warnings, configured_by=self._configuration)
-        if "admit" in self._engine.options.stages:
-            self._engine.apply(Put(env.configuration.settings))
-        return env
+        self.env = Environment(cluster_objects, self.warnings, configured_by=self._configuration)
+        self.settings = self.env.configuration.settings
+        if "admit" in self.engine.options.stages:
+            self.engine.apply(Put(self.settings))
 
     def _update_environment(self, ref: Ref) -> Invalidation:
         obj = self.store.get(ref)
@@ -119,9 +117,9 @@ class ClusterConfig:
             return Invalidation.NONE
         if new:
             self.values[ref] = new
-            self._engine.apply(Put(new))
+            self.engine.apply(Put(new))
         else:
-            self._engine.apply(Remove(self.values.pop(ref)))
+            self.engine.apply(Remove(self.values.pop(ref)))
         if isinstance(old, Node):
             self.changed_nodes.append(old.name)
         if ref[:2] == kinds.CLUSTER and _without_capacity(old) != _without_capacity(new):

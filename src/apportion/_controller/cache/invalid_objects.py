@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from apportion._controller.metrics import ControllerMetrics
 from apportion._manifests.memo import Slots, slots
 from apportion._manifests.objects import Object, Ref
 from apportion._model.errors import InputError, InputWarning
@@ -19,15 +18,14 @@ T = TypeVar("T")
 class InvalidObjects:
     """An object may be read in several ways. It is invalid if any of them fails."""
 
-    def __init__(self, metrics: ControllerMetrics) -> None:
+    def __init__(self) -> None:
         self.on_new: Callable[[Ref], None] = lambda ref: None
-        self._problems: dict[Ref, str] = {}
+        self.problems: dict[Ref, str] = {}
         self._found_in: dict[Ref, Object] = {}  # the version that each problem is known to hold for
         self._logged: Slots[bool] = slots()
-        metrics.malformed.set_function(self._problems.__len__)
 
     def problem(self, ref: Ref) -> str:
-        return self._problems.get(ref, "")
+        return self.problems.get(ref, "")
 
     def read(self, obj: Object, read: Callable[[Object], T]) -> T | None:
         """What an object reads as, or None if it is malformed."""
@@ -36,7 +34,7 @@ class InvalidObjects:
         except InputError as error:
             self.add(obj, error)
             return None
-        if self._problems and self._found_in.get(obj.ref) is not obj:
+        if self.problems and self._found_in.get(obj.ref) is not obj:
             self.forget(obj.ref)
         return value
 
@@ -44,16 +42,15 @@ class InvalidObjects:
         if self._found_in.get(obj.ref) is obj:
             return
         subject = "" if error.subject == obj.subject else error.subject
-        problem = ": ".join(
-            filter(None, ("it cannot be read", subject, error.field, error.problem))
-        )
-        self._problems[obj.ref], self._found_in[obj.ref] = problem, obj
+        parts = ("it cannot be read", subject, error.field, error.problem)
+        problem = ": ".join(filter(None, parts))
+        self.problems[obj.ref], self._found_in[obj.ref] = problem, obj
         if self._is_new((obj.ref, obj.meta.uid, problem)):
             log.warning("malformed object", extra={"object": obj.subject, "problem": problem})
             self.on_new(obj.ref)
 
     def forget(self, ref: Ref) -> None:
-        self._problems.pop(ref, None)
+        self.problems.pop(ref, None)
         self._found_in.pop(ref, None)
 
     def recheck(self) -> None:

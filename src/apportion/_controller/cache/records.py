@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from apportion._kube.backoff import Backoff
+from apportion._files.schema import Raw
+from apportion._kube.tasks import Backoff
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.job import Job
 from apportion._manifests.jobs.registry import LIVE_INTEGRATIONS
@@ -34,6 +35,10 @@ class WorkloadRecord:
     new_readiness: str = ""  # the reason that its PodsReady condition should have, but has not
     is_readiness_kept: bool = False  # this leader has found its PodsReady condition right
     keeps_pod_sets: bool = False  # the server has refused to change their form
+
+    @property
+    def pod_specs(self) -> list[Raw]:
+        return [s.get("template", {}).get("spec", {}) for s in self.obj.raw["spec"]["podSets"]]
 
 
 @dataclass(slots=True, eq=False)

@@ -1,14 +1,11 @@
 """The cluster's objects as last seen, by a watch or in the answer to a write."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable
 
 from apportion._files import Document
 from apportion._files.schema import Raw
 from apportion._manifests import kinds
-from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.objects import GroupKind, Object, Ref
-
-OnChange = Callable[[Object | None, Object | None], None]
 
 _ENDS_REMEMBERED = 4096
 _UNREAD_IN_CONTAINERS = ("env", "envFrom", "command", "args", "volumeMounts")
@@ -18,24 +15,20 @@ def version_of(obj: Object) -> str:
     return str(obj.raw["metadata"].get("resourceVersion", ""))
 
 
-class Store(ClusterObjects):
+class Store:
     """Calls `on_change(old, new)` after each change. No object is replaced by an older version."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self.on_change: OnChange = lambda old, new: None
+        self.on_change: Callable[[Object | None, Object | None], None] = lambda old, new: None
+        self._objects: dict[Ref, Object] = {}
         self._by_kind: dict[GroupKind, dict[Ref, Object]] = {}
         # Objects known from an answer that their watch has yet to reach, and whether that watch
         # has shown them at all.
         self._ahead: dict[Ref, bool] = {}
         self._ended: dict[str, None] = {}  # uids
 
-    def __iter__(self) -> Iterator[Object]:
-        return iter(self._objects.values())
-
-    @property
-    def kinds(self) -> Collection[GroupKind]:
-        return [kind for kind, objects in self._by_kind.items() if objects]
+    def get(self, ref: Ref) -> Object | None:
+        return self._objects.get(ref)
 
     def of(self, *kinds: GroupKind) -> list[Object]:
         return [obj for kind in kinds for _, obj in sorted(self._by_kind.get(kind, {}).items())]

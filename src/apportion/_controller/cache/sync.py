@@ -17,7 +17,8 @@ from apportion._controller.cache.records import WorkloadRecord, WorkRecord
 from apportion._controller.cache.store import Store
 from apportion._controller.cache.waiting_pods import WaitingPods, is_waiting
 from apportion._controller.cache.watched_kinds import WatchedKinds
-from apportion._engine import Engine, count_pods
+from apportion._controller.settings import Settings
+from apportion._engine import Engine, Options, count_pods
 from apportion._kube.tasks import run_in_slices, run_slice, until
 from apportion._manifests import karmada, kinds
 from apportion._manifests.jobs.job import Job
@@ -40,34 +41,26 @@ _FEWEST_BETWEEN_COUNTS = 10
 
 
 class EngineSync:
-    """In a `dry_run`, the engine gets only the queues, and what other schedulers have done.
+    """In a dry run, the engine gets only the queues, and what other schedulers have done.
 
     The join, the records and the engine change only during `sync`, and agree once it has ended.
     """
 
-    def __init__(
-        self,
-        engine: Engine,
-        store: Store,
-        watched: WatchedKinds,
-        invalid: InvalidObjects,
-        configuration: Object | None,
-        *,
-        dry_run: bool = False,
-    ) -> None:
-        self.engine, self.store, self.invalid = engine, store, invalid
+    def __init__(self, watched: WatchedKinds, kueue_config: Object | None, given: Settings) -> None:
+        self.watched, self._dry_run = watched, given.dry_run
+        self._packs = "pack" in watched.stages
+        self.engine = Engine(Options(watched.stages, given.atomic, on_eviction="await_release"))
+        self.store = Store()
+        self.invalid = InvalidObjects()
+        self.bound_pods = BoundPods()
         self.records: dict[WorkObjects, WorkRecord] = {}
         self.dirty: set[WorkRecord] = set()  # what has changed since it was last joined
-        self.config = ClusterConfig(engine, store, invalid, configuration)
-        self.bound_pods = BoundPods()
+        self.config = ClusterConfig(self.engine, self.store, self.invalid, kueue_config)
         admits, workloads = "admit" in watched.stages, watched.resources.get(kinds.WORKLOAD)
-        self.workloads = AssumedWorkloads(
-            engine, self.config, workloads.version if workloads else ""
-        )
-        reader = LiveReader(self.config, self.workloads, admits=admits)
+        self.workloads = AssumedWorkloads(self.config, workloads.version if workloads else "")
+        reader = LiveReader(self.invalid, self.config.warnings, self.workloads, admits)
         self._join = Join({HUB: self.config.env}, karmada.Policies([]), reader, {})
-        self._waiting_pods = WaitingPods(invalid, admits=admits)
-        self._watched, self._dry_run = watched, dry_run
+        self._waiting_pods = WaitingPods(self.invalid, admits)
         self._emptied: dict[Ref, WorkRecord] = {}  # kept for the state of their writes
         self._with_volumes: set[WorkRecord] = set()
         self._until_next_count = 1
@@ -193,7 +186,7 @@ class EngineSync:
         objects = work.objects
         if (owner := self._unseen_owner(objects)) != work.unseen_owner:
             work.unseen_owner, work.is_orphan = owner, False
-        if "pack" in self._watched.stages:
+        if self._packs:
             work.waiting = {name: pod for name, pod in objects.pods.items() if is_waiting(pod)}
         work.gate_reasons = {}
         work.spec = self._as_shown(work) if self._dry_run else self._spec(work)
@@ -219,9 +212,7 @@ class EngineSync:
             pod_sets = queued[0].workload.pod_sets
             spec = replace(joined.work, pod_sets=pod_sets, workloads=workloads, pods=EMPTY)
             spec = replace(spec, binding=work.binding, packs=False)
-            return (
-                self._waiting_pods.of_queued(work, spec) if "pack" in self._watched.stages else spec
-            )
+            return self._waiting_pods.of_queued(work, spec) if self._packs else spec
         if joined and work.binding and not joined.work.workloads:
             return replace(joined.work, pod_sets=(), pods=EMPTY, binding=work.binding)
         return self._waiting_pods.of_unqueued(work)
@@ -249,7 +240,7 @@ class EngineSync:
         pods = (pod.obj for pod in objects.pods.values())
         obj = objects.root or next(iter(objects.workloads.values()), None) or next(pods, None)
         ref = owner_ref(obj) if obj else None
-        if not (obj and ref and ref[:2] in LIVE_OWNERS and ref[:2] in self._watched.resources):
+        if not (obj and ref and ref[:2] in LIVE_OWNERS and ref[:2] in self.watched.resources):
             return None
         found = self.store.get(ref)
         return None if found and is_owned_by(obj, found) else (ref, direct_owner(obj).uid)
@@ -280,8 +271,5 @@ def _suspended(binding: Binding) -> Binding:
 def _has_volumes(work: WorkRecord) -> bool:
     """Whether a claim or volume could change where the work's Pods may go."""
     specs = [pod.obj.raw["spec"] for pod in work.waiting.values()]
-    for record in work.queued:
-        specs += [s.get("template", {}).get("spec", {}) for s in record.obj.raw["spec"]["podSets"]]
-    return any(
-        "persistentVolumeClaim" in each for spec in specs for each in spec.get("volumes", ())
-    )
+    specs += [spec for record in work.queued for spec in record.pod_specs]
+    return any("persistentVolumeClaim" in v for spec in specs for v in spec.get("volumes", ()))

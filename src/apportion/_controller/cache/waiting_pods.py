@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._controller.cache.invalid_objects import InvalidObjects
@@ -22,12 +23,11 @@ _NOT_ADMITTED = "it is not admitted"
 _NEVER_ADMITTED = f"{_NOT_ADMITTED}: it names a queue, and only Jobs and Workloads are admitted"
 
 
-class WaitingPods:
+class WaitingPods(Struct):
     """Sets the `gate_reasons` of each piece of work that it is given."""
 
-    def __init__(self, invalid: InvalidObjects, *, admits: bool) -> None:
-        self._invalid = invalid
-        self._admits = admits
+    invalid: InvalidObjects
+    admits: bool
 
     def of_queued(self, work: WorkRecord, spec: Work) -> Work:
         """Work that has Workloads. Its templates stand for the Pods that are not offered."""
@@ -42,6 +42,8 @@ class WaitingPods:
         if (joined := work.joined) is None or joined.work.workloads or joined.job is None:
             _gate(work, work.waiting, self._why_no_work(work))
             return None
+        if [pod.obj for pod in work.objects.pods.values()] == [work.objects.root]:
+            return joined.work if work.refused != kinds.POD else None  # a lone Pod is no gang
         pods = self._gate_gangs(work)
         return with_only(joined, pods) if pods and work.refused != kinds.POD else None
 
@@ -55,11 +57,11 @@ class WaitingPods:
         return len(work.gate_reasons) < len(work.waiting)
 
     def _why_gated(self, work: WorkRecord, pod: PodObject, template: PodTemplate | None) -> str:
-        if why := self._invalid.problem(pod.obj.ref) or (template and why_unbindable(template)):
+        if why := self.invalid.problem(pod.obj.ref) or (template and why_unbindable(template)):
             return why
-        if (root := work.objects.root) and (why := self._invalid.problem(root.ref)):
+        if (root := work.objects.root) and (why := self.invalid.problem(root.ref)):
             return f"its {root.kind} is malformed: {why}"
-        needs_workload = self._admits and names.QUEUE in pod.obj.meta.labels
+        needs_workload = self.admits and names.QUEUE in pod.obj.meta.labels
         return "" if work.queued or work.is_of_live_kind or not needs_workload else _NEVER_ADMITTED
 
     def _gate_gangs(self, work: WorkRecord) -> PodsByOwner:
@@ -93,7 +95,7 @@ class WaitingPods:
             return f"its {root.kind} has ended or cannot be read"
         if objects.workloads:
             return f"{_NOT_ADMITTED}: its Workload has finished or cannot be read"
-        problems = (self._invalid.problem(pod.obj.ref) for pod in objects.pods.values())
+        problems = (self.invalid.problem(pod.obj.ref) for pod in objects.pods.values())
         return f"its gang is malformed: {next(filter(None, problems), 'its owner is missing')}"
 
 
@@ -130,10 +132,9 @@ def _will_name_us(queued: list[WorkloadRecord]) -> bool:
     """Whether we will bind a Workload's Pods, so that it reserves nodes before they exist."""
     record = queued[0]
     assert record.workload is not None
-    specs = (each.get("template", {}).get("spec", {}) for each in record.obj.raw["spec"]["podSets"])
     return (
         len(queued) == 1
         and not record.unmanaged
-        and all(spec.get("schedulerName") == SCHEDULER_NAME for spec in specs)
+        and all(spec.get("schedulerName") == SCHEDULER_NAME for spec in record.pod_specs)
         and not any(why_unbindable(each.template) for each in record.workload.pod_sets)
     )

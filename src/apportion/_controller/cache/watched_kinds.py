@@ -1,14 +1,17 @@
-"""The resources that each stage watches."""
+"""The resources that each stage watches, and their informers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 from msgspec import Struct
 
-from apportion._kube.client import Selection
-from apportion._kube.resources import ApiResource
+from apportion._files.schema import Raw
+from apportion._kube.client import EVERYTHING, KubeClient, Selection
+from apportion._kube.informer import Informer
+from apportion._kube.resources import ApiResource, Key
 from apportion._manifests import kinds
 from apportion._manifests.jobs.registry import LIVE_INTEGRATIONS, LIVE_OWNERS
-from apportion._manifests.objects import GroupKind
+from apportion._manifests.objects import GroupKind, Ref
 
 CRDS: Mapping[str, Mapping[GroupKind, str]] = {
     "admit": {
@@ -36,3 +39,14 @@ class WatchedKinds(Struct, frozen=True):
     stages: tuple[str, ...]
     resources: Mapping[GroupKind, ApiResource]
     selections: Mapping[GroupKind, Selection]  # of the kinds that are not watched whole
+
+    def informers(
+        self, client: KubeClient, on_watched: Callable[[Ref, Raw | None], None]
+    ) -> list[Informer]:
+        def tell(kind: GroupKind, key: Key, raw: Raw | None) -> None:
+            on_watched((*kind, *key), raw)
+
+        return [
+            Informer(client, resource, partial(tell, kind), self.selections.get(kind, EVERYTHING))
+            for kind, resource in self.resources.items()
+        ]

@@ -6,11 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from apportion._controller.cache.records import WorkRecord
-from apportion._controller.reconcilers.context import (
-    ReconcileContext,
-    condition_message,
-    has_same_cause,
-)
+from apportion._controller.reconcilers.context import Context, condition_message, has_same_cause
 from apportion._controller.writes.work_queue import Write
 from apportion._controller.writes.writer import StaleObject
 from apportion._files.schema import Raw
@@ -30,9 +26,8 @@ from apportion._model.reasons import Reason
 
 
 class BindingReconciler:
-    def __init__(self, context: ReconcileContext) -> None:
-        self._context = context
-        self._sync = context.sync
+    def __init__(self, context: Context) -> None:
+        self._context, self._sync = context, context.sync
         self._engine = context.sync.engine
 
     def restore_assumed(self) -> None:

@@ -3,10 +3,10 @@
 from functools import partial
 
 from apportion._controller.cache.records import WorkRecord
-from apportion._controller.reconcilers.context import ReconcileContext
+from apportion._controller.reconcilers.context import Context
 from apportion._controller.writes.work_queue import StatusQueue, Write
 from apportion._controller.writes.writer import WriteRefused
-from apportion._kube.client import KubeClient, Selection
+from apportion._kube.client import Selection
 from apportion._kube.errors import KubeError
 from apportion._kube.resources import EVENTS, Key
 from apportion._manifests import kinds
@@ -18,16 +18,14 @@ _MALFORMED = "Malformed"
 
 
 class CleanupReconciler:
-    def __init__(self, context: ReconcileContext, client: KubeClient) -> None:
+    def __init__(self, context: Context) -> None:
         self.status_queue: StatusQueue[Ref] = StatusQueue(self._write, context.work_queue)
-        self._context = context
-        self._client = client
-        self._sync = context.sync
+        self._context, self._sync = context, context.sync
         self._admits = "admit" in context.sync.engine.options.stages
         context.sync.invalid.on_new = self.status_queue.add
 
     def note(self, obj: Object) -> None:
-        if obj.group_kind == kinds.POD and self._is_kept_by_kueue(obj):
+        if self._is_kept_by_kueue(obj):
             self.status_queue.add(obj.ref)
 
     def reconcile(self, work: WorkRecord) -> Write | None:
@@ -47,29 +45,26 @@ class CleanupReconciler:
         elif store.answered(raw) is not store.get(owner):
             raise WriteRefused(owner[:2], "/".join(owner[2:]), None)  # its watch will catch up
 
-    def _is_kept_by_kueue(self, pod: Object) -> bool:
+    def _is_kept_by_kueue(self, obj: Object) -> bool:
         """Whether a Pod that Kueue queued cannot be deleted, now that Kueue has gone."""
-        is_deleted = self._admits and pod.meta.deletion_timestamp
-        return bool(is_deleted) and transitions.has_finalizer(pod, _POD_FINALIZER)
+        is_deleted = self._admits and obj.meta.deletion_timestamp and obj.group_kind == kinds.POD
+        return bool(is_deleted) and transitions.has_finalizer(obj, _POD_FINALIZER)
 
     async def _write(self, ref: Ref) -> bool:
         if (obj := self._sync.store.get(ref)) is None:
             return False
-        if obj.group_kind == kinds.POD and self._is_kept_by_kueue(obj):
+        if self._is_kept_by_kueue(obj):
             await self._context.writer.drop_finalizer(obj, _POD_FINALIZER)
             return True
         if not (problem := self._sync.invalid.problem(ref)):
             return False
         # A restart finds the same faults, and must not report them again.
         fields = f"involvedObject.uid={obj.meta.uid},reason={_MALFORMED}"
+        selection = Selection(obj.namespace or "default", fields)
         try:
-            told = await self._client.list_all(
-                EVENTS, Selection(obj.namespace or "default", fields=fields)
-            )
+            told = await self._context.writer.client.list_all(EVENTS, selection)
         except KubeError as error:
             raise WriteRefused(obj.group_kind, obj.subject, error) from None
-        if not any(
-            each.get("message") and problem.startswith(each["message"]) for each in told.objects
-        ):
+        if not any(e.get("message") and problem.startswith(e["message"]) for e in told.objects):
             self._context.recorder.record(obj.raw, _MALFORMED, problem, warning=True)
         return True

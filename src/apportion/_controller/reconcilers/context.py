@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from apportion._controller.cache.records import WorkRecord
 from apportion._controller.cache.sync import EngineSync
-from apportion._controller.metrics import ControllerMetrics
+from apportion._controller.metrics import Metrics
 from apportion._controller.writes.work_queue import WorkQueue
 from apportion._controller.writes.writer import Writer
 from apportion._kube.recorder import Recorder
@@ -17,22 +17,20 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True, eq=False)
-class ReconcileContext:
+class Context:
     sync: EngineSync
     writer: Writer
     recorder: Recorder
-    metrics: ControllerMetrics
+    metrics: Metrics
     work_queue: WorkQueue[WorkRecord]
-    changes: asyncio.Event  # set when there is something to tell the engine
+    changes: asyncio.Event = field(default_factory=asyncio.Event)  # set if the engine is behind
 
     def enqueue(self, work: WorkRecord) -> None:
         """Reconcile a piece of work in the next round."""
         self.sync.touch(work)
         self.changes.set()
 
-    def record_event(
-        self, obj: Object, reason: str, message: str, *, warning: bool = False
-    ) -> None:
+    def record_event(self, obj: Object, reason: str, message: str, warning: bool = False) -> None:
         """An Event and a line in the log, for something that was just written."""
         self.recorder.record(obj.raw, reason, message, warning=warning)
         log.info(message, extra={"object": obj.subject, "reason": reason})

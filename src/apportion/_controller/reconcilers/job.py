@@ -3,7 +3,7 @@
 from functools import partial
 
 from apportion._controller.cache.records import WorkloadRecord, WorkRecord
-from apportion._controller.reconcilers.context import ReconcileContext
+from apportion._controller.reconcilers.context import Context
 from apportion._controller.reconcilers.workload import WorkloadReconciler, write_status
 from apportion._controller.writes.work_queue import Write
 from apportion._controller.writes.writer import WriteRefused
@@ -21,10 +21,8 @@ from apportion._model.workloads import Admission, Workload
 
 
 class JobReconciler:
-    def __init__(self, context: ReconcileContext, workloads: WorkloadReconciler) -> None:
-        self._context = context
-        self._sync = context.sync
-        self._writer = context.writer
+    def __init__(self, context: Context, workloads: WorkloadReconciler) -> None:
+        self._context, self._sync, self._writer = context, context.sync, context.writer
         self._workloads = workloads
 
     def reconcile(self, work: WorkRecord) -> Write | None:

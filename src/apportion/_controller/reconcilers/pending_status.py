@@ -4,11 +4,7 @@ import time
 from collections.abc import Iterator
 
 from apportion._controller.cache.records import WorkloadRecord, WorkRecord
-from apportion._controller.reconcilers.context import (
-    ReconcileContext,
-    condition_message,
-    has_same_cause,
-)
+from apportion._controller.reconcilers.context import Context, condition_message, has_same_cause
 from apportion._controller.reconcilers.workload import write_status
 from apportion._controller.writes.work_queue import StatusQueue
 from apportion._files.schema import Raw
@@ -18,10 +14,9 @@ from apportion._manifests.kueue.status import waiting_reason
 
 
 class PendingStatusReconciler:
-    def __init__(self, context: ReconcileContext) -> None:
+    def __init__(self, context: Context) -> None:
         self.status_queue = StatusQueue(self._write, context.work_queue)
-        self._context = context
-        self._sync = context.sync
+        self._context, self._sync = context, context.sync
         self._admitter = context.sync.engine.hub.admitter
         self._records: set[WorkloadRecord] = set()
 

@@ -5,11 +5,7 @@ import time
 from functools import partial
 
 from apportion._controller.cache.records import WorkRecord
-from apportion._controller.reconcilers.context import (
-    ReconcileContext,
-    condition_message,
-    has_same_cause,
-)
+from apportion._controller.reconcilers.context import Context, condition_message, has_same_cause
 from apportion._controller.writes.work_queue import StatusQueue, Write
 from apportion._controller.writes.writer import StaleObject, WriteRefused
 from apportion._engine import Packed, UnitView
@@ -20,10 +16,9 @@ from apportion._model.events import Forget
 
 
 class Binder:
-    def __init__(self, context: ReconcileContext) -> None:
+    def __init__(self, context: Context) -> None:
         self.status_queue = StatusQueue(self._write_reason, context.work_queue)
-        self._context = context
-        self._sync = context.sync
+        self._context, self._sync = context, context.sync
         self._bound_pods = context.sync.bound_pods
         self._engine = context.sync.engine
         self._hub = context.sync.engine.hub

@@ -5,17 +5,12 @@ from collections.abc import Awaitable, Callable, Iterator
 
 from msgspec.structs import replace
 
-from apportion._controller.reconcilers.context import ReconcileContext
+from apportion._controller.reconcilers.context import Context
 from apportion._controller.writes.work_queue import StatusQueue
 from apportion._files.schema import Raw
 from apportion._manifests import kinds
 from apportion._manifests.conditions import is_same_status, status_of
-from apportion._manifests.kueue import transitions
-from apportion._manifests.kueue.status import (
-    cluster_queue_status,
-    cohort_status,
-    local_queue_status,
-)
+from apportion._manifests.kueue import status, transitions
 from apportion._manifests.objects import Object, Ref
 from apportion._model.queues import ClusterQueue, Flavor, QueueUsage
 
@@ -26,10 +21,9 @@ _Due = tuple[Callable[[Object], Awaitable[bool]], Ref]
 
 
 class QueueReconciler:
-    def __init__(self, context: ReconcileContext) -> None:
+    def __init__(self, context: Context) -> None:
         self.status_queue: StatusQueue[_Due] = StatusQueue(self._write, context.work_queue)
-        self._context = context
-        self._sync = context.sync
+        self._context, self._sync = context, context.sync
         self._admitter = context.sync.engine.hub.admitter
         self._seen: dict[Ref, tuple[QueueUsage, Object]] = {}
 
@@ -80,22 +74,21 @@ class QueueReconciler:
 
     async def _write_status(self, obj: Object) -> bool:
         seen = self._seen.get(obj.ref)
-        status = self._status(obj, seen[0]) if seen else None
-        if status is None or is_same_status(status_of(obj), status):
+        if not seen or is_same_status(status_of(obj), new := self._status(obj, seen[0])):
             return False
-        await self._context.writer.patch_status(obj, status)
+        await self._context.writer.patch_status(obj, new)
         return True
 
     def _status(self, obj: Object, usage: QueueUsage) -> Raw:
         if obj.group_kind == kinds.COHORT:
-            return cohort_status(obj, usage)
+            return status.cohort_status(obj, usage)
         if problem := self._sync.invalid.problem(obj.ref):
             usage = replace(usage, inactive=("Malformed", problem))
         if obj.group_kind == kinds.LOCAL_QUEUE:
-            return local_queue_status(obj, usage, time.time())
+            return status.local_queue_status(obj, usage, time.time())
         if obj.meta.deletion_timestamp:
             usage = replace(usage, inactive=("Terminating", "It is being deleted"))
-        return cluster_queue_status(obj, usage, time.time())
+        return status.cluster_queue_status(obj, usage, time.time())
 
     def _may_go(self, obj: Object) -> bool:
         """Whether only Kueue's finalizer keeps a setting that nothing uses any more."""

@@ -7,7 +7,7 @@ from collections.abc import Awaitable
 from functools import partial
 
 from apportion._controller.cache.records import WorkloadRecord, WorkRecord
-from apportion._controller.reconcilers.context import ReconcileContext
+from apportion._controller.reconcilers.context import Context
 from apportion._controller.writes.work_queue import Write
 from apportion._controller.writes.writer import Writer
 from apportion._engine import Admitted, Evicted, Requeued
@@ -34,18 +34,15 @@ _OUR_FIELDS = (
     *("resourceRequests", "schedulingStats", "clusterName", "nominatedClusterNames"),
     *("unhealthyNodes", "preemptionGates"),
 )
-_OUR_CONDITIONS = frozenset(
-    {
-        *("QuotaReserved", "Admitted", "Evicted", "Preempted", "Requeued"),
-        *("DeactivationTarget", "Finished", "PodsReady"),
-    }
+_OUR_CONDITIONS = (
+    *("QuotaReserved", "Admitted", "Evicted", "Preempted", "Requeued"),
+    *("DeactivationTarget", "Finished", "PodsReady"),
 )
 
 
 class WorkloadReconciler:
-    def __init__(self, context: ReconcileContext) -> None:
-        self._context = context
-        self._sync = context.sync
+    def __init__(self, context: Context) -> None:
+        self._context, self._sync = context, context.sync
         self._admitter = context.sync.engine.hub.admitter
 
     def note(self, decision: Admitted | Evicted | Requeued, work: WorkRecord) -> None:
@@ -117,9 +114,8 @@ class WorkloadReconciler:
     def _readiness(self, record: WorkloadRecord) -> Write | None:
         if not record.new_readiness:
             return None
-        status = {
-            "conditions": [transitions.readiness(record.obj, record.new_readiness, time.time())]
-        }
+        ready = transitions.readiness(record.obj, record.new_readiness, time.time())
+        status = {"conditions": [ready]}
         return partial(self._context.writer.apply_status, record.obj, status, _READINESS_MANAGER)
 
     def _while_reserving(self, record: WorkloadRecord, workload: Workload) -> Write | None:
@@ -154,14 +150,12 @@ class WorkloadReconciler:
         obj, now = record.obj, time.time()
         return transitions.admitted(obj, workload, admission, now, awaits_pods=record.awaits_pods)
 
-    async def _admit(
-        self, record: WorkloadRecord, workload: Workload, admission: Admission
-    ) -> None:
-        obj, queue = record.obj, admission.cluster_queue
-        await self._write(record, self._admitted(record, workload, admission))
-        self._context.metrics.decided("reserved" if admission.awaited_checks else "admitted")
+    async def _admit(self, record: WorkloadRecord, workload: Workload, given: Admission) -> None:
+        obj, queue = record.obj, given.cluster_queue
+        await self._write(record, self._admitted(record, workload, given))
+        self._context.metrics.decided("reserved" if given.awaited_checks else "admitted")
         reserved = f"Quota reserved in ClusterQueue {queue}"
-        if admission.awaited_checks:
+        if given.awaited_checks:
             self._context.record_event(obj, "QuotaReserved", reserved)
             return
         if not is_condition_true(obj, "QuotaReserved"):

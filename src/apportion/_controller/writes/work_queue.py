@@ -28,6 +28,7 @@ class WorkQueue(Generic[T]):
     """Decisions, first come first served, by as many workers as call `work`."""
 
     def __init__(self, serve: Callable[[T], Awaitable[None]]) -> None:
+        self.is_settled = asyncio.Event()  # set while the engine has nothing left to decide
         self._serve = serve
         self._queue: asyncio.Queue[T] = asyncio.Queue()
         self._waiting: set[T] = set()
@@ -42,10 +43,16 @@ class WorkQueue(Generic[T]):
         return not len(self) and time.monotonic() - self._last_served >= _IDLE_SECONDS
 
     async def until_idle(self, since: float | None = None) -> None:
-        """Wait for a pause in the decisions, but not for long after `since`, or after now."""
+        """Wait for a pause in the writes, though not long after `since` or now, then to settle."""
         deadline = (since or time.monotonic()) + _GATHER_SECONDS
         while not self.is_idle and time.monotonic() < deadline:
             await asyncio.sleep(_PACE_SECONDS)
+        await self.until_settled()
+
+    async def until_settled(self) -> None:
+        """Unlike after `wait`, the event is still set when the caller resumes."""
+        while not self.is_settled.is_set():
+            await self.is_settled.wait()
 
     def add(self, item: T) -> None:
         if item not in self._waiting:
@@ -94,14 +101,11 @@ class StatusQueue(Generic[T]):
             # A burst of changes with no decision among them is gathered too.
             await asyncio.sleep(_PACE_SECONDS)
             for item in list(self._since):
-                await self._in_turn(item)
-
-    async def _in_turn(self, item: T) -> None:
-        if since := self._since.get(item):
-            await self._work_queue.until_idle(since)
-        if self._since.pop(item, None) is not None:
-            wrote = await self._attempt(item)
-            await asyncio.sleep(_PACE_SECONDS if wrote and not self._work_queue.is_idle else 0)
+                if since := self._since.get(item):
+                    await self._work_queue.until_idle(since)
+                if self._since.pop(item, None) is not None:
+                    is_paced = await self._attempt(item) and not self._work_queue.is_idle
+                    await asyncio.sleep(_PACE_SECONDS if is_paced else 0)
 
     async def _attempt(self, item: T) -> bool:
         try:

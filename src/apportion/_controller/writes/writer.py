@@ -9,16 +9,17 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
 from apportion._controller.cache.store import Store, version_of
-from apportion._controller.metrics import ControllerMetrics
+from apportion._controller.metrics import Metrics
 from apportion._files.schema import Raw
 from apportion._kube import errors
-from apportion._kube.backoff import Backoff
 from apportion._kube.client import KubeClient
 from apportion._kube.resources import ApiResource, Key
+from apportion._kube.tasks import Backoff
 from apportion._manifests.objects import GroupKind, Object
 from apportion._manifests.patches import merge_patch
 
@@ -41,9 +42,7 @@ class WriteRefused(Exception):
 
     def __init__(self, kind: GroupKind, subject: str, error: errors.KubeError | None) -> None:
         super().__init__(str(error))
-        self.kind = kind
-        self._subject = subject
-        self._error = error
+        self.kind, self._subject, self._error = kind, subject, error
 
     def log(self) -> None:
         """An object that has just been deleted needs no warning."""
@@ -51,40 +50,28 @@ class WriteRefused(Exception):
             log.warning("a write was refused", extra={"object": self._subject, "error": str(self)})
 
 
+@dataclass(eq=False)
 class Writer:
     """Every call may raise StaleObject or WriteRefused. The server's answers go to the store."""
 
-    def __init__(
-        self,
-        client: KubeClient,
-        resources: Mapping[GroupKind, ApiResource],
-        store: Store,
-        metrics: ControllerMetrics,
-    ) -> None:
-        self._client = client
-        self._resources = resources
-        self._store = store
-        self._metrics = metrics
-        self._slots = asyncio.Semaphore(MOST_IN_FLIGHT)
+    client: KubeClient
+    resources: Mapping[GroupKind, ApiResource]
+    store: Store
+    metrics: Metrics
+    _slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MOST_IN_FLIGHT))
 
     async def create(self, obj: Object) -> Object:
-        resource = self._resources[obj.group_kind]
-        return self._store.answered(
-            await self._write(obj, lambda: self._client.create(resource, obj.raw, manager=_MANAGER))
-        )
+        resource = self.resources[obj.group_kind]
+        send = partial(self.client.create, resource, obj.raw, manager=_MANAGER)
+        return self.store.answered(await self._write(obj, send))
 
     async def patch(
         self, obj: Object, changes: Raw, *, subresource: str = "", manager: str = _MANAGER
     ) -> Object:
-        resource = self._resources[obj.group_kind]
+        resource = self.resources[obj.group_kind]
         metadata = changes.get("metadata", {}) | {"resourceVersion": version_of(obj)}
         body = changes | {"metadata": metadata}
-
-        def send() -> Awaitable[Raw]:
-            return self._client.patch(
-                resource, _key(obj), body, subresource=subresource, manager=manager
-            )
-
+        send = partial(self.client.patch, resource, _key(obj), body, subresource, manager)
         return await self._change(obj, send)
 
     async def patch_status(self, obj: Object, status: Raw, manager: str = _MANAGER) -> Object:
@@ -93,13 +80,10 @@ class Writer:
         return await self.patch(obj, {"status": changes}, subresource="status", manager=manager)
 
     async def apply_status(self, obj: Object, status: Raw, manager: str) -> Object:
-        resource = self._resources[obj.group_kind]
+        resource = self.resources[obj.group_kind]
         metadata = {**_key(obj)._asdict(), "resourceVersion": version_of(obj)}
         body = {"metadata": metadata, "status": status}
-
-        def send() -> Awaitable[Raw]:
-            return self._client.apply(resource, body, manager=manager, subresource="status")
-
+        send = partial(self.client.apply, resource, body, manager=manager, subresource="status")
         return await self._change(obj, send)
 
     async def add_finalizer(self, obj: Object, finalizer: str) -> None:
@@ -111,20 +95,20 @@ class Writer:
         await self.patch(obj, {"metadata": {"finalizers": kept or None}})
 
     async def delete(self, obj: Object) -> None:
-        resource = self._resources[obj.group_kind]
-        await self._write(obj, lambda: self._client.delete(resource, _key(obj), uid=obj.meta.uid))
+        resource = self.resources[obj.group_kind]
+        await self._write(obj, lambda: self.client.delete(resource, _key(obj), uid=obj.meta.uid))
         if not await self.refresh(obj):
             raise WriteRefused(obj.group_kind, obj.subject, None)  # until its watch shows it gone
 
     async def bind(self, pod: Object, node: str) -> None:
         """A binding holds for any version of an unbound Pod, so only a bound one is StaleObject."""
-        send = partial(self._client.bind, _key(pod), node, uid=pod.meta.uid)
+        send = partial(self.client.bind, _key(pod), node, uid=pod.meta.uid)
         while True:
             try:
                 await self._write(pod, send)
                 return
             except StaleObject:
-                latest = self._store.get(pod.ref)
+                latest = self.store.get(pod.ref)
                 if latest is None or latest is pod or latest.raw["spec"].get("nodeName"):
                     raise
                 pod = latest
@@ -132,7 +116,7 @@ class Writer:
     async def fetch(self, kind: GroupKind, key: Key) -> Raw | None:
         """An object as it is now, which a watch may not show yet. Raises KubeError."""
         try:
-            return await self._client.get(self._resources[kind], key)
+            return await self.client.get(self.resources[kind], key)
         except errors.NotFound:
             return None
 
@@ -148,12 +132,12 @@ class Writer:
             except errors.KubeError as error:
                 raise WriteRefused(obj.group_kind, obj.subject, error) from None
         if raw is None:
-            self._store.missed(obj)
+            self.store.missed(obj)
             return False
-        return version_of(self._store.answered(raw)) != version_of(obj)
+        return version_of(self.store.answered(raw)) != version_of(obj)
 
     async def _change(self, obj: Object, send: Callable[[], Awaitable[Raw]]) -> Object:
-        new = self._store.answered(await self._write(obj, send))
+        new = self.store.answered(await self._write(obj, send))
         if version_of(new) == version_of(obj):
             # The server pruned or overruled it, and would again.
             raise WriteRefused(obj.group_kind, obj.subject, None)
@@ -165,7 +149,7 @@ class Writer:
             try:
                 async with self._slots, asyncio.timeout(timeout):
                     answer = await send()
-                self._metrics.wrote(obj.kind, "done")
+                self.metrics.wrote(obj.kind, "done")
                 return answer
             except TimeoutError:
                 timeout = min(2 * timeout, _SERVERS_TIMEOUT)
@@ -174,7 +158,7 @@ class Writer:
                 error = raised
             if _may_yet_land(error):
                 in_doubt_until = time.monotonic() + _SERVERS_TIMEOUT
-                self._metrics.wrote(obj.kind, "unanswered")
+                self.metrics.wrote(obj.kind, "unanswered")
                 details = {"object": obj.subject, "error": str(error)}
                 log.warning("a write was not answered", extra=details)
             await self._conclude(obj, error, in_doubt=time.monotonic() < in_doubt_until)
@@ -184,10 +168,10 @@ class Writer:
         """Raise what an error means, unless an attempt could still take effect."""
         is_stale = isinstance(error, errors.Conflict | errors.NotFound)
         if (is_stale or in_doubt or error.maybe_applied) and await self.refresh(obj):
-            self._metrics.wrote(obj.kind, "outdated")
+            self.metrics.wrote(obj.kind, "outdated")
             raise StaleObject
         if is_stale or not in_doubt:
-            self._metrics.wrote(obj.kind, "refused")
+            self.metrics.wrote(obj.kind, "refused")
             raise WriteRefused(obj.group_kind, obj.subject, error)
 
 
