@@ -15,9 +15,10 @@ from apportion._files import Document
 from apportion._kube import tasks
 from apportion._kube.resources import ApiResource
 from apportion._manifests import kinds
+from apportion._manifests.kueue.names import workload_name
 from apportion._manifests.objects import Object
 from tests import builders
-from tests.controller.objects import pod, queue, workload
+from tests.controller.objects import job, pod, queue, workload
 from tests.manifests.join.random_objects import any_object
 
 RESOURCES = {
@@ -52,7 +53,7 @@ def state_of(sync):
         "nodes": engine.hub.packer.nodes(),
         "pods": sync.bound_pods.pods,
         "workloads": {key: each.work.name for key, each in sync.workloads.records.items()},
-        "uncreated": {key: work.name for key, work in sync.workloads.uncreated.items()},
+        "wanted": {key: work.name for key, work in sync.workloads.wanted_by.items()},
         "gated": sorted((w.name, sorted(w.gate_reasons.items())) for w in sync.records.values()),
     }
 
@@ -120,3 +121,30 @@ def test_a_bare_pod_whose_binding_is_refused_late_still_backs_off():
     sync.store.watched(obj.ref, None)
     catch_up(sync)
     assert not sync.records
+
+
+def test_a_job_is_queued_once_another_workload_gives_up_its_name():
+    sync, queued = new_sync(), job("train")
+    name = workload_name(Object.of(Document(queued)))
+    for each in (*queue(1), queued, namesake := workload(name, queue="absent")):
+        sync.store.watched(ref_of(each), each)
+    catch_up(sync)
+    assert not sync.engine.settle(0)
+    sync.store.watched(ref_of(namesake), None)
+    catch_up(sync)
+    assert [each.work for each in sync.engine.settle(0)] == ["default/job/train"]
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {"annotations": {"apportion.dev/limit": "few"}},
+        {"labels": {"kueue.x-k8s.io/max-exec-time-seconds": "soon"}},
+    ],
+)
+def test_a_malformed_pod_is_not_packed_and_the_others_are(metadata):
+    sync, pending = new_sync(), {"status": {"phase": "Pending"}}
+    for each in (builders.node("a"), pod("odd", metadata=metadata) | pending, pod("a") | pending):
+        sync.store.watched(ref_of(each), each)
+    assert list(state_of(sync)["work"]) == ["default/pod/a"]
+    assert "it cannot be read" in sync.invalid.problem((*kinds.POD, "default", "odd"))

@@ -37,7 +37,7 @@ class AssumedWorkloads:
 
     def __init__(self, config: ClusterConfig, version: str) -> None:
         self.records: dict[str, WorkloadRecord] = {}
-        self.uncreated: dict[str, WorkRecord] = {}  # the work that wants each key
+        self.wanted_by: dict[str, WorkRecord] = {}  # by `wanted_key`
         self._config, self._invalid, self._version = config, config.invalid, version
 
     def read(self, obj: Object) -> WorkloadRecord:
@@ -86,19 +86,20 @@ class AssumedWorkloads:
         Otherwise jobs that came together would be admitted in the order that the server answered.
         """
         old, joined = work.uncreated_workload, work.joined
-        work.uncreated_workload = None
+        self.wanted_by.pop(work.wanted_key, None)
+        work.uncreated_workload, work.wanted_key = None, ""
         if old and (made := work.job_workload) and made.obj.name == old.obj.name:
             made.admission, made.eviction = old.admission, old.eviction
-        if old:
-            self.uncreated.pop(old.obj.key, None)
         if work.workloads or not (joined and joined.job and joined.work.workloads):
             return
         if names.value_of(joined.job.obj, names.PREBUILT_WORKLOAD):
             return
-        if (obj := self.manifest(joined.job, joined.work.workloads[0])).key not in self.records:
+        obj = self.manifest(joined.job, joined.work.workloads[0])
+        work.wanted_key, self.wanted_by[obj.key] = obj.key, work
+        if obj.key not in self.records:
             new = old if old and old.obj.raw == obj.raw else WorkloadRecord(obj)
             new.work, new.owner, new.workload = work, joined.job.obj, joined.work.workloads[0]
-            work.uncreated_workload, self.uncreated[obj.key] = new, work
+            work.uncreated_workload = new
 
     def manifest(self, job: Job, workload: Workload | None = None) -> Object:
         """The Workload to create for a queued job."""

@@ -48,6 +48,7 @@ class WorkRecord:
     # Its Workloads: those with quota first, then the oldest, and the finished ones last.
     workloads: list[WorkloadRecord] = field(default_factory=list)
     uncreated_workload: WorkloadRecord | None = None  # the one that a queued job is about to get
+    wanted_key: str = ""  # the key of that Workload, even while another one has it
     binding: Binding | None = None  # as the engine has it
     is_writing_binding: bool = False
     waiting: dict[str, PodObject] = field(default_factory=dict)  # the Pods that are ours to bind
