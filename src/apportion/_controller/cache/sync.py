@@ -80,7 +80,9 @@ class EngineSync:
             self._join.remove(HUB, obj.ref)
             if is_pod:
                 self.bound_pods.assumed.pop(obj.path, None)
-        for work in filter(None, (self.containing(obj.ref), self.workloads.wanted_by.get(obj.key))):
+        if work := self.containing(obj.ref):
+            self.touch(work)
+        if obj.group_kind == kinds.WORKLOAD and (work := self.workloads.wanted_by.get(obj.key)):
             self.touch(work)
 
     def touch(self, work: WorkRecord) -> None:

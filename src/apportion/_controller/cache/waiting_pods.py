@@ -1,6 +1,7 @@
 """Which of the Pods that name this scheduler are offered for packing, and why others are not."""
 
 from collections.abc import Iterable
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -49,20 +50,19 @@ class WaitingPods(Struct):
 
     def _gate_singly(self, work: WorkRecord) -> bool:
         """Gate the Pods that cannot be bound, whatever the others do. Whether any is left."""
-        pending = work.joined.work.pods.values() if work.joined else ()
-        templates = {n: each.template for groups in pending for each in groups for n in each.names}
-        for name, pod in work.waiting.items():
-            if why := self._why_gated(work, pod, templates.get(name)):
+        problems, root, waiting = self.invalid.problems, work.objects.root, work.waiting
+        for name, pod in waiting.items() if problems else ():
+            if why := problems.get(pod.obj.ref):
                 work.gate_reasons[name] = why
-        return len(work.gate_reasons) < len(work.waiting)
-
-    def _why_gated(self, work: WorkRecord, pod: PodObject, template: PodTemplate | None) -> str:
-        if why := self.invalid.problem(pod.obj.ref) or (template and why_unbindable(template)):
-            return why
-        if (root := work.objects.root) and (why := self.invalid.problem(root.ref)):
-            return f"its {root.kind} is malformed: {why}"
-        needs_workload = self.admits and names.QUEUE in pod.obj.meta.labels
-        return "" if work.queued or work.is_of_live_kind or not needs_workload else _NEVER_ADMITTED
+        for group in chain.from_iterable(work.joined.work.pods.values()) if work.joined else ():
+            if why := why_unbindable(group.template):
+                _gate(work, waiting.keys() & group.names, why)
+        if root and (why := problems.get(root.ref)):
+            _gate(work, waiting, f"its {root.kind} is malformed: {why}")
+        if self.admits and not (work.queued or work.is_of_live_kind):
+            labelled = (name for name, pod in waiting.items() if names.QUEUE in pod.obj.meta.labels)
+            _gate(work, labelled, _NEVER_ADMITTED)
+        return len(work.gate_reasons) < len(waiting)
 
     def _gate_gangs(self, work: WorkRecord) -> PodsByOwner:
         """The remaining Pods, in the gangs that are admitted and complete. The others are gated."""
@@ -116,7 +116,9 @@ def why_unbindable(template: PodTemplate) -> str:
 
 
 def _gate(work: WorkRecord, pods: Iterable[str], why: str) -> None:
-    work.gate_reasons = dict.fromkeys(pods, why) | work.gate_reasons
+    """A Pod keeps the first reason that it was given."""
+    for name in pods:
+        work.gate_reasons.setdefault(name, why)
 
 
 def _may_run(record: WorkloadRecord) -> bool:
