@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from urllib.parse import urlencode
 
 import aiohttp
+from aiohttp import ClientResponse, ClientTimeout
 from msgspec import Struct
 from yarl import URL
 
@@ -39,7 +40,7 @@ class Transport:
     def __init__(self, connection: Connection, *, timeout: float, patience: float) -> None:
         self.connection = connection
         self.answers: Counter[tuple[str, int]] = Counter()  # by method and status
-        self._timeout = aiohttp.ClientTimeout(total=timeout, connect=_CONNECT_SECONDS)
+        self._timeout = ClientTimeout(total=timeout, connect=_CONNECT_SECONDS)
         self._patience = patience
         self._server = str(URL(connection.server)).rstrip("/")
         self._authenticator = Authenticator(connection)
@@ -76,7 +77,7 @@ class Transport:
         self, request: ApiRequest, silence: float
     ) -> AsyncGenerator[list[bytes], None]:
         """Whole lines, as many at a time as have come. A longer silence means a dead peer."""
-        timeout = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=silence)
+        timeout = ClientTimeout(connect=_CONNECT_SECONDS, sock_read=silence)
         with self._translated_errors():
             async with await self._open(request, timeout) as response:
                 unfinished = b""
@@ -84,17 +85,13 @@ class Transport:
                     *lines, unfinished = (unfinished + chunk).split(b"\n")
                     yield lines
 
-    async def _open(
-        self, request: ApiRequest, timeout: aiohttp.ClientTimeout
-    ) -> aiohttp.ClientResponse:
+    async def _open(self, request: ApiRequest, timeout: ClientTimeout) -> ClientResponse:
         try:
             return await self._attempt(request, timeout)
         except errors.Unauthorized:
             return await self._attempt(request, timeout)  # with renewed credentials
 
-    async def _attempt(
-        self, request: ApiRequest, timeout: aiohttp.ClientTimeout
-    ) -> aiohttp.ClientResponse:
+    async def _attempt(self, request: ApiRequest, timeout: ClientTimeout) -> ClientResponse:
         identity = await self._authenticator.identity()
         if request.gate:
             request.gate.check()
@@ -136,7 +133,7 @@ class Transport:
 
 async def _send_once(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
+) -> ClientResponse:
     """aiohttp repeats a PUT or DELETE whose connection broke, which hides that the first landed."""
     try:
         return await send(request)

@@ -24,6 +24,8 @@ from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.lifecycle import ASSUMED_SECONDS
 from apportion._model.reasons import Reason
 
+_Result = ScheduleResult | Reason
+
 
 class BindingReconciler:
     def __init__(self, context: Context) -> None:
@@ -75,7 +77,7 @@ class BindingReconciler:
         return partial(self._context.writer.patch_status, obj, status)
 
     async def _write(
-        self, work: WorkRecord, first: Object, asked: Binding, result: ScheduleResult | Reason
+        self, work: WorkRecord, first: Object, asked: Binding, result: _Result
     ) -> None:
         """The spec, and then the status, which names the generation that the first write made."""
         writer, store, request = self._context.writer, self._sync.store, _request(first)
@@ -100,7 +102,7 @@ class BindingReconciler:
         finally:
             work.is_writing_binding = False
 
-    def _record_event(self, obj: Object, asked: Binding, result: ScheduleResult | Reason) -> None:
+    def _record_event(self, obj: Object, asked: Binding, result: _Result) -> None:
         if isinstance(result, Reason):
             message = condition_message(result)
             self._context.record_event(obj, "ScheduleBindingFailed", message, warning=True)
@@ -121,9 +123,7 @@ def _request(obj: Object) -> object:
     return obj.meta.uid, replace(binding, previous=EMPTY, skip_reason=None), is_ours
 
 
-def _written(
-    obj: Object, asked: Binding, result: ScheduleResult | Reason, *, adopting: bool = False
-) -> Raw:
+def _written(obj: Object, asked: Binding, result: _Result, *, adopting: bool = False) -> Raw:
     raw = karmada.write_binding(obj, asked, result, time.time())
     if not isinstance(result, Reason) or raw is obj.raw:
         return raw
