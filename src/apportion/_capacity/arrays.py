@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from types import MethodType
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 import numpy as np
@@ -68,5 +69,6 @@ def lru_method(method: Callable[P, T_co], cells: int = 1) -> _Cached[P, T_co]:
 
     The object is held weakly. In a reference cycle, its arrays would wait for a full collection.
     """
-    size, weak = max(256, _CACHED_CELLS // max(cells, 500)), weakref.WeakMethod(method)
-    return cast(_Cached[P, T_co], lru_cache(size)(lambda *args: cast(Any, weak())(*args)))
+    size, bound = max(256, _CACHED_CELLS // max(cells, 500)), cast(MethodType, method)
+    function, owner = bound.__func__, weakref.ref(bound.__self__)
+    return cast(_Cached[P, T_co], lru_cache(size)(lambda *args: function(owner(), *args)))

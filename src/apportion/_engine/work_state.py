@@ -92,10 +92,9 @@ class WorkState:
         merged: dict[str, PendingPods] = {}
         for unit in self.home_units:
             for pods in unit.pods() if unit.is_schedulable else ():
-                earlier = merged[pods.pod_set].count if pods.pod_set in merged else 0
-                merged[pods.pod_set] = PendingPods(
-                    pods.pod_set, earlier + pods.count, pods.template
-                )
+                name = pods.pod_set
+                count = pods.count + merged[name].count if name in merged else pods.count
+                merged[name] = PendingPods(name, count, pods.template)
         return tuple(merged.values())
 
     def sized_binding(self, binding: Binding, pods: Sequence[PendingPods]) -> Binding:

@@ -116,6 +116,7 @@ def latest_time(texts: Iterable[str]) -> float:
     return latest
 
 
+@lru_cache(maxsize=16)  # the readers of one object often ask for the same time
 def _parse_time(text: str) -> float:
     moment = datetime.fromisoformat(text)
     if moment.year > _LAST_YEAR:

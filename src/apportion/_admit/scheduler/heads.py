@@ -145,11 +145,22 @@ class Heads:
             return False
         elif not cache.selects_namespace(queue, head):
             cache.mark_namespace_mismatch(head, queue)  # Kueue would not have requeued it
-        elif _would_fail_unnoticed(head, equals, queue):
+        elif len(queue.tree.active_queues) == 1 and _would_fail_again(head, equals, queue):
             queue.pending.mark_inadmissible(equals)
+        elif self._is_alone(head, queue) and _would_fail_again(head, equals, queue):
+            queue.pending.mark_inadmissible(equals)
+            self._journal.edit(self)._cycle += 1  # the cycle that it would have had to itself
+            self._journal.edit(queue.tree).idle_cycles = ()
         else:
             return False
         return True
+
+    def _is_alone(self, head: WorkloadInfo, queue: ClusterQueueState) -> bool:
+        """Whether it is this cycle's only head, and one flavor search decides its turn."""
+        cache = self._cache
+        is_only = len(cache.dirty.trees) == len(queue.tree.dirty_queues) == 1
+        groups = head.requests.candidates(queue.resource_groups).groups if is_only else ()
+        return len(groups) == 1 and not cache.fit_checker
 
     def _still_lacks_capacity(
         self, info: WorkloadInfo, equals: EquivalenceClass, queue: ClusterQueueState
@@ -205,11 +216,11 @@ class Heads:
         return bool(looping)
 
 
-def _would_fail_unnoticed(
+def _would_fail_again(
     head: WorkloadInfo, equals: EquivalenceClass, queue: ClusterQueueState
 ) -> bool:
-    """Whether a head is sure to lack quota again, in a turn that could affect no other queue."""
-    if len(queue.tree.active_queues) > 1 or queue.tree.has_topology or queue.can_preempt:
+    """Whether a head is sure to lack quota. Its turn then matters only to other queues' heads."""
+    if queue.tree.has_topology or queue.can_preempt:
         return False
     if equals.requeue_reason != "quota" or equals.failed_at is not None or head.last_assignment:
         return False

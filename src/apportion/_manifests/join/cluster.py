@@ -65,7 +65,7 @@ class ClusterJoin:
         if job.obj.group_kind in THIRD_PARTY and not _has_queued_pods(job):
             return None
         is_new = not objects or not (
-            any(pod.spec.node_name for pod in objects.pods.values())
+            (objects.pods and any(pod.spec.node_name for pod in objects.pods.values()))
             or (objects.root and objects.root.kind != "Pod" and _has_status(objects.root))
         )
         return queueing_of(job, self.env, is_new=is_new)
@@ -162,4 +162,4 @@ def _has_queued_pods(job: Job) -> bool:
 
 
 def _has_status(obj: Object) -> bool:
-    return any(obj.decode(Raw, "status").values())
+    return "status" in obj.raw and any(obj.decode(Raw, "status").values())
