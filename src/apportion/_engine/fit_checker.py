@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._engine import pending_pods
@@ -13,29 +14,19 @@ from apportion._engine.work_state import ClusterState
 from apportion._model.packing import Gang
 from apportion._model.pauses import Pausing
 from apportion._model.reasons import Reason
-from apportion._model.workloads import PodSetAssignment, Workload
+from apportion._model.workloads import Assignments, Workload
 
 
-class ClusterFitChecker:
+class ClusterFitChecker(Struct):
     """The `FitChecker` for the Workloads of one cluster. That protocol describes its methods."""
 
-    def __init__(
-        self,
-        cluster: ClusterState,
-        state: FleetState,
-        units: Units,
-        pack: PackStage,
-        place: PlaceStage,
-    ) -> None:
-        self._cluster = cluster
-        self._state = state
-        self._units = units
-        self._pack = pack
-        self._place = place
+    _cluster: ClusterState
+    _state: FleetState
+    _units: Units
+    _pack: PackStage
+    _place: PlaceStage
 
-    def reserve(
-        self, workload: Workload, assignments: tuple[PodSetAssignment, ...]
-    ) -> Reason | None:
+    def reserve(self, workload: Workload, assignments: Assignments) -> Reason | None:
         unit, journal = self._cluster.units[workload.key], self._state.journal
         with journal.transaction() as attempt:
             journal.edit(unit).assignments = tuple(assignments)
@@ -47,7 +38,7 @@ class ClusterFitChecker:
                 attempt.commit()
         return reason
 
-    def may_fit(self, workload: Workload, assignments: tuple[PodSetAssignment, ...]) -> bool:
+    def may_fit(self, workload: Workload, assignments: Assignments) -> bool:
         unit, packer = self._cluster.units[workload.key], self._cluster.packer
         if not unit.needs_nodes or unit.existing_pods or packer.running(unit.key):
             return True
@@ -77,7 +68,7 @@ class ClusterFitChecker:
     def order_victims(
         self,
         workload: Workload,
-        assignments: tuple[PodSetAssignment, ...],
+        assignments: Assignments,
         candidates: list[Workload],
     ) -> Pausing[list[Workload]]:
         unit = self._cluster.units[workload.key]
@@ -92,7 +83,7 @@ class ClusterFitChecker:
         return min(orders, key=lambda each: each[0])[1] if orders else candidates
 
     def _cost(
-        self, workload: Workload, assignments: tuple[PodSetAssignment, ...], order: list[Workload]
+        self, workload: Workload, assignments: Assignments, order: list[Workload]
     ) -> Pausing[tuple[float, int]]:
         """The highest priority, and the number, of the victims that this order needs for a fit."""
         highest = -float("inf")

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from apportion._engine.state import FleetState
+from apportion._engine.timers import can_time_out
 from apportion._engine.work_state import SchedulingUnit, WorkState
 from apportion._model.workloads import Workload
 
@@ -41,14 +42,10 @@ class SimulatedStatus:
         for work in filter(None, map(state.works.get, touched)):
             unready = _without_nodes(work) if knows_nodes else ()
             for unit in work.units:
-                if (old := unit.timed) and (knows_nodes or _has_timer(old)):
+                if (old := unit.timed) and (knows_nodes or can_time_out(old)):
                     new = _updated(old, unit, state.now, is_ready=unit not in unready)
                     state.journal.edit(unit).timed = new
                     state.timers.update(unit)
-
-
-def _has_timer(workload: Workload) -> bool:
-    return workload.max_execution_time is not None or workload.pods_ready is False
 
 
 def _updated(workload: Workload, unit: SchedulingUnit, now: float, *, is_ready: bool) -> Workload:

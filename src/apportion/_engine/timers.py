@@ -18,10 +18,8 @@ from apportion._model.workloads import Eviction, Workload
 _Name = tuple[str, str]
 
 
-def has_timer(workload: Workload) -> bool:
-    """False if it can have none, whatever its state."""
-    limited = workload.max_execution_time is not None or workload.pods_ready is False
-    return limited or workload.requeue_at is not None
+def can_time_out(workload: Workload) -> bool:
+    return workload.max_execution_time is not None or workload.pods_ready is False
 
 
 class Timers:
@@ -50,9 +48,9 @@ class Timers:
 
     def update(self, unit: SchedulingUnit) -> None:
         """Set, move or cancel a unit's timer, as its Workload's state and fields call for."""
-        workload, admitter, due = unit.timed, unit.cluster.admitter, None
-        if workload and workload.managed and has_timer(workload):
-            due = lifecycle.due(workload, admitter.state(unit.key), admitter.settings.pods_ready)
+        timed, admitter, due = unit.timed, unit.cluster.admitter, None
+        if timed and timed.managed and (timed.requeue_at is not None or can_time_out(timed)):
+            due = lifecycle.due(timed, admitter.state(unit.key), admitter.settings.pods_ready)
         if due is None:
             self.cancel(unit)
         else:

@@ -9,7 +9,7 @@ from apportion._engine.state import FleetState
 from apportion._engine.work_state import ClusterState, SchedulingUnit, WorkState
 from apportion._model.outcome import scoped
 from apportion._model.packing import PendingPods
-from apportion._model.workloads import PodSetAssignment, Workload
+from apportion._model.workloads import Assignments, Workload
 
 
 def rank_by_priority(tier: Tier, work: WorkState, key: str, cluster: ClusterState) -> Rank:
@@ -62,9 +62,7 @@ class Units:
         self._state.journal.edit(unit).unqueued_pods = pods
         return unit
 
-    def assign(
-        self, unit: SchedulingUnit, assignments: tuple[PodSetAssignment, ...], rank: Rank
-    ) -> None:
+    def assign(self, unit: SchedulingUnit, assignments: Assignments, rank: Rank) -> None:
         """Give a unit its flavors, and so make it schedulable."""
         journal = self._state.journal
         journal.edit(unit).assignments = assignments

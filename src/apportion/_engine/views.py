@@ -14,7 +14,7 @@ from apportion._model.pods import PodRequirements
 from apportion._model.queues import Flavor, QueueUsage
 from apportion._model.reasons import Reason
 from apportion._model.work import Work
-from apportion._model.workloads import Admission, Eviction, PodSetAssignment, Workload
+from apportion._model.workloads import Admission, Assignments, Eviction, PodSetAssignment, Workload
 from apportion._pack import GpuTotals, NodeFacts, NodeUsage, ResourceTotals
 
 
@@ -107,7 +107,7 @@ class UnitView(Protocol):
     @property
     def workload(self) -> Workload | None: ...
     @property
-    def assignments(self) -> tuple[PodSetAssignment, ...] | None: ...
+    def assignments(self) -> Assignments | None: ...
     @property
     def eviction(self) -> Eviction | None: ...
     @property

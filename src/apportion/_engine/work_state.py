@@ -17,7 +17,7 @@ from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
 from apportion._model.pods import PodTemplate, UnboundPods
 from apportion._model.reasons import Reason
 from apportion._model.work import Work
-from apportion._model.workloads import Eviction, PodSetAssignment, Workload
+from apportion._model.workloads import Assignments, Eviction, PodSetAssignment, Workload
 from apportion._pack import Packer
 
 
@@ -122,7 +122,7 @@ class SchedulingUnit:
     timed: Workload | None = None  # as its timers have changed it since; None if none run
     unqueued_pods: tuple[PendingPods, ...] = ()  # its pods, if it has no Workload
     existing_pods: tuple[UnboundPods, ...] = ()  # those of its pods that are pending Pods
-    assignments: tuple[PodSetAssignment, ...] | None = None  # set while it has quota to start with
+    assignments: Assignments | None = None  # set while it has quota to start with
     rank: Rank | None = None  # its position in the scheduling queue
     eviction: Eviction | None = None
     packing: Packing | None = None

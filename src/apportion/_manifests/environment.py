@@ -15,7 +15,7 @@ from apportion._manifests.pods.spec import PodSpec
 from apportion._manifests.pods.templates import Template, Templates
 from apportion._manifests.values import read_time
 from apportion._model.errors import InputWarning
-from apportion._model.workloads import PodSet, PodSetAssignment, TopologyRequest
+from apportion._model.workloads import Assignments, PodSet, TopologyRequest
 
 _BUILT_IN_PRIORITIES = {
     "system-cluster-critical": 2_000_000_000,
@@ -49,7 +49,7 @@ class Environment:
         self._pod_sets: Slots[PodSet] = slots()
         # For the reader of Workloads. Their keys are long, so few are kept.
         self.workload_pod_sets: Slots[tuple[PodSet, ...]] = slots(1024)
-        self.assignments: Slots[tuple[PodSetAssignment, ...]] = slots(1024)
+        self.assignments: Slots[Assignments] = slots(1024)
         self.configured_by = configured_by or find_configuration(cluster_objects)
         self.configuration = Configuration()
         if self.configured_by:

@@ -2,6 +2,7 @@
 
 from enum import IntEnum
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
@@ -17,7 +18,7 @@ from apportion._admit.requests import (
 )
 from apportion._admit.topology.assignment import TopologyFailure, TopologyFit
 from apportion._admit.topology.flavor import TopologyUsage
-from apportion._model.workloads import Admission, PodSetAssignment
+from apportion._model.workloads import Admission, Assignments
 
 
 class AssignmentMode(IntEnum):
@@ -36,27 +37,20 @@ class AssignmentMode(IntEnum):
 NO_FIT, NO_CANDIDATES, PREEMPT, RECLAIM, FIT = AssignmentMode
 
 
-class Nomination:
-    def __init__(
-        self,
-        info: WorkloadInfo,
-        queue: ClusterQueueState,
-        candidates: FlavorCandidates,
-        counts: Counts,
-    ) -> None:
-        self.info = info
-        self.queue = queue
-        self.candidates = candidates
-        self.counts = counts
-        self.mode = FIT
-        self.borrowing_level = 0  # the height of the highest cohort that it borrows from
-        self.flavors: FlavorChoice = ()  # up to the first pod set that does not fit
-        self.next_flavor_indexes: FlavorIndexes | None = None  # if the search stopped early
-        self.lacking: tuple[FlavorResource, ...] = ()  # those that need preemption
-        self.victims: Victims = {}
-        self.topology: TopologyFit | None = None
-        self.failed_group: GroupRequest | None = None  # the first that no flavor fits now
-        self.topology_failure: TopologyFailure | None = None
+class Nomination(Struct, eq=False):
+    info: WorkloadInfo
+    queue: ClusterQueueState
+    candidates: FlavorCandidates
+    counts: Counts
+    mode: AssignmentMode = FIT
+    borrowing_level: int = 0  # the height of the highest cohort that it borrows from
+    flavors: FlavorChoice = ()  # up to the first pod set that does not fit
+    next_flavor_indexes: FlavorIndexes | None = None  # if the search stopped early
+    lacking: tuple[FlavorResource, ...] = ()  # those that need preemption
+    victims: Victims = {}
+    topology: TopologyFit | None = None
+    failed_group: GroupRequest | None = None  # the first that no flavor fits now
+    topology_failure: TopologyFailure | None = None
 
     @property
     def quota(self) -> AssignedQuota:
@@ -70,7 +64,7 @@ class Nomination:
     def succeeds(self) -> bool:
         return self.mode is FIT or bool(self.victims)
 
-    def assignments(self, topology: TopologyFit | None = None) -> tuple[PodSetAssignment, ...]:
+    def assignments(self, topology: TopologyFit | None = None) -> Assignments:
         """Its pod set assignments, with the domains given or else its own."""
         assignments = self.quota.assignments
         if (fit := topology or self.topology) is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._files.schema import Raw
@@ -26,17 +27,12 @@ from apportion._model.workloads import PodSet, Workload
 _NO_WORKLOAD = "it runs, but the input lacks its Workload, so it queues as if it were new"
 
 
-class ClusterJoin:
-    def __init__(
-        self,
-        name: str,
-        env: Environment,
-        reader: ObjectReader,
-        replaced: Mapping[tuple[str, Ref], Object | None],
-    ) -> None:
-        self.name, self._reader, self._replaced = name, reader, replaced
-        self.pods = ClusterPods(name, env, reader)
-        self.env = env
+class ClusterJoin(Struct, eq=False):
+    name: str
+    env: Environment
+    pods: ClusterPods
+    _reader: ObjectReader
+    _replaced: Mapping[tuple[str, Ref], Object | None]
 
     def set_environment(self, env: Environment) -> None:
         """Work is read with it from the next time that it is joined."""
@@ -52,7 +48,7 @@ class ClusterJoin:
     def job(self, objects: WorkObjects) -> Job | None:
         root, kind = objects.root, objects.ref[:2]
         if root and kind in ALL_INTEGRATIONS:
-            return self._reader.job(objects, root, self._read_job)
+            return self._reader.job(objects, root, lambda obj: read_job(obj, self.env))
         if objects.pods and not objects.workloads and kind == kinds.WORKLOAD:
             pods = list(objects.pods.values())
             return self._reader.job(objects, pods[0].obj, lambda _: read_pod_group(pods, self.env))
@@ -110,9 +106,6 @@ class ClusterJoin:
                 existing[index] = replace(existing[index], key=wanted)
             sources[wanted] = obj
         return (*existing, *formed)
-
-    def _read_job(self, obj: Object) -> Job:
-        return read_job(obj, self.env)
 
     def _compare(self, job: Job, obj: Object, workload: Workload) -> None:
         count = sum(pod_set.count for pod_set in workload.pod_sets)

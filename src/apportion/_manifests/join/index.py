@@ -37,7 +37,7 @@ class OwnerIndex:
         self.unowned_pods: list[PodObject] = []  # part of no work
         self.outdated_pods: list[PodObject] = []  # replaced by a later version, or removed
         self._name, self._policies, self._reader, self._hub = name, policies, reader, hub
-        self._owners = Owners(self._in_hub, self.deployments, self._invalidate)
+        self._owners = Owners(self._in_hub, self.deployments, References(self._invalidate))
         self._objects = self._owners.objects
         self._pods: dict[Ref, PodObject] = {}
         self._filed_under: dict[Ref, Ref] = {}  # for each object of any work, its key in `work`

@@ -9,6 +9,7 @@ from apportion._manifests.join.cluster import ClusterJoin
 from apportion._manifests.join.index import OwnerIndex
 from apportion._manifests.join.keys import WorkKeys
 from apportion._manifests.join.objects import JoinedWork, WorkObjects
+from apportion._manifests.join.pods import ClusterPods
 from apportion._manifests.join.reader import ObjectReader
 from apportion._manifests.join.work import Copies, WorkBuilder
 from apportion._manifests.objects import Object, Ref
@@ -30,7 +31,8 @@ class Join:
         replaced: Mapping[tuple[str, Ref], Object | None],
     ) -> None:
         self.clusters = {
-            name: ClusterJoin(name, env, reader, replaced) for name, env in environments.items()
+            name: ClusterJoin(name, env, ClusterPods(name, env, reader), reader, replaced)
+            for name, env in environments.items()
         }
         hub = OwnerIndex(HUB, policies, reader, None)
         self._indexes = {HUB: hub}

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from msgspec import Struct
+
 from apportion._manifests.jobs.job import Job, read_job
 from apportion._manifests.join.cluster import ClusterJoin
 from apportion._manifests.join.objects import WorkObjects
@@ -13,41 +15,19 @@ from apportion._model.pods import UnboundPods
 from apportion._model.workloads import PodSet, Workload
 
 
-class MemberCopies:
+class MemberCopies(Struct, eq=False):
     """The model's `Copies`, for one piece of work."""
 
-    __slots__ = (
-        "_formed",
-        "_job",
-        "_key",
-        "_members",
-        "_previous",
-        "_queues",
-        "_replicas",
-        "existing",
-        "pods",
-        "queued",
-        "remaining",
-    )
-
-    def __init__(
-        self,
-        key: str,
-        job: Job | None,
-        members: Mapping[str, ClusterJoin],
-        queues: dict[str, Queueing],
-        binding: Binding,
-        *,
-        queued: bool,
-    ) -> None:
-        """`queues` says how each member that would queue a new copy does so."""
-        self.queued = queued
-        self.existing: dict[str, tuple[Workload, ...]] = {}
-        self.remaining: dict[str, int] = {}
-        self.pods: dict[str, tuple[UnboundPods, ...]] = {}
-        self._key, self._job, self._members = key, job, members
-        self._queues, self._previous, self._replicas = queues, binding.previous, binding.replicas
-        self._formed: dict[tuple[str, int], tuple[Workload, ...]] = {}
+    _key: str
+    _job: Job | None
+    _members: Mapping[str, ClusterJoin]
+    _queues: dict[str, Queueing]  # how each member that would queue a new copy does so
+    _binding: Binding
+    queued: bool
+    existing: dict[str, tuple[Workload, ...]] = {}
+    remaining: dict[str, int] = {}
+    pods: dict[str, tuple[UnboundPods, ...]] = {}
+    _formed: dict[tuple[str, int], tuple[Workload, ...]] = {}
 
     def adopt(
         self,
@@ -57,10 +37,9 @@ class MemberCopies:
         sources: dict[str, Object],
     ) -> None:
         """Take in what a member's input holds of this work."""
-        name, workloads = member.name, None
-        queueing = None
+        name, workloads, queueing = member.name, None, None
         if not member.has_ended(objects):
-            job = member.job(objects) or self._copy(name, self._previous.get(name, 0))
+            job = member.job(objects) or self._copy(name, self._binding.previous.get(name, 0))
             if job and name in self._queues:
                 queueing = member.queueing(job, objects)
             workloads = member.workloads(objects, job, queueing, scoped(name, self._key), sources)
@@ -88,7 +67,7 @@ class MemberCopies:
         job, queueing = self._copy(cluster, replicas), self._queues[cluster]
         assert job is not None
         kept = self.existing.get(cluster, ())
-        if replicas != self._previous.get(cluster):
+        if replicas != self._binding.previous.get(cluster):
             if queueing.unit != "job":
                 ranked = sorted(kept, key=lambda workload: workload.admission is None)
                 kept = tuple(ranked[: count_workloads(job, queueing.unit)])
@@ -102,14 +81,11 @@ class MemberCopies:
         if self._job is None:
             return None
         job = read_job(self._job.obj, self._members[cluster].env)
-        return job if replicas == self._replicas else job.resized(replicas)
+        return job if replicas == self._binding.replicas else job.resized(replicas)
 
 
 def _done(job: Job, objects: WorkObjects) -> int:
     """Without its own job, a copy has the hub's count, which adds up all the members."""
     done = job.pod_sets[0].reclaimable
-    return (
-        done
-        if objects.root
-        else min(done, sum(pod.phase == "Succeeded" for pod in objects.pods.values()))
-    )
+    succeeded = (pod.phase == "Succeeded" for pod in objects.pods.values())
+    return done if objects.root else min(done, sum(succeeded))

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
+from msgspec import Struct
+
 from apportion._manifests import kinds
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS, INTEGRATIONS
 from apportion._manifests.jobs.third_party import THIRD_PARTY, WORKFLOW
@@ -25,24 +27,19 @@ _NAME_LABELS = [(kind, each.name_label) for kind, each in INTEGRATIONS.items() i
 _Selectors = dict[tuple[str, object], list[tuple[Selector, Ref]]]
 
 
-class Owners:
+class Owners(Struct):
     """One cluster's objects. Each ref that an answer depends on is added to `looked_up`.
 
-    `in_hub` tells whether the hub knows of a piece of work, since a member's Pods can belong to a
-    job that only the hub shows. `deployments` lists those of this cluster and of the hub.
+    `_in_hub` tells whether the hub knows of a piece of work, since a member's Pods can belong to a
+    job that only the hub shows. `_deployments` lists those of this cluster and of the hub.
     """
 
-    def __init__(
-        self,
-        in_hub: Callable[[Ref], bool],
-        deployments: Callable[[], Iterable[Object]],
-        on_change: Callable[[Ref], None],
-    ) -> None:
-        self.objects: dict[Ref, Object] = {}
-        self.workloads_of: References[None] = References(on_change)
-        self.looked_up: set[Ref] = set()
-        self.selectors: _Selectors | None = None
-        self._in_hub, self._deployments = in_hub, deployments
+    _in_hub: Callable[[Ref], bool]
+    _deployments: Callable[[], Iterable[Object]]
+    workloads_of: References[None]
+    objects: dict[Ref, Object] = {}
+    looked_up: set[Ref] = set()
+    selectors: _Selectors | None = None
 
     def get(self, ref: Ref) -> Object | None:
         self.looked_up.add(ref)
@@ -108,10 +105,9 @@ class Owners:
             if label in labels:
                 yield (*kind, namespace, labels[label])
         for kind, integration in POD_OWNERS.items():
-            if integration.name_label in labels:
-                yield from filter(
-                    self.is_propagated, [(*kind, namespace, labels[integration.name_label])]
-                )
+            label = integration.name_label
+            if label in labels and self.is_propagated(ref := (*kind, namespace, labels[label])):
+                yield ref
 
     def _is_known(self, ref: Ref) -> bool:
         return bool(self.get(ref) or self.workloads_of.to(ref) or self._in_hub(ref))

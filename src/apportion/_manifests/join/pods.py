@@ -1,10 +1,11 @@
 """A cluster's Pods as the engine has them: each with its Workload and its pod set."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._manifests.environment import Environment
@@ -50,14 +51,14 @@ class _PendingPod(NamedTuple):
     name: str
 
 
-class ClusterPods:
+class ClusterPods(Struct):
     """Collects an event for each bound Pod that is new, has changed or has gone."""
 
-    def __init__(self, cluster: str, env: Environment, reader: ObjectReader) -> None:
-        self.env = env
-        self._cluster, self._reader = cluster, reader
-        self._events: list[Put | Remove] = []
-        self._outdated: dict[str, Pod] = {}  # they are removed, unless a later version is added
+    _cluster: str
+    env: Environment
+    _reader: ObjectReader
+    _events: list[Put | Remove] = []
+    _outdated: dict[str, Pod] = {}  # they are removed, unless a later version is added
 
     def outdate(self, pods: Iterable[PodObject]) -> None:
         self._outdated |= {pod.bound.key: pod.bound for pod in pods if pod.bound}
@@ -194,7 +195,7 @@ class _PodSetMatcher:
             found = min(
                 pod_sets,
                 key=lambda each: (
-                    not _contains(pod.obj.meta.labels, each.template.labels),
+                    not each.template.labels.items() <= pod.obj.meta.labels.items(),
                     each.template.requirements.requests != requests,
                     counted[owner, each.name] >= each.count,
                 ),
@@ -240,7 +241,3 @@ def _named_roles(pod: PodObject) -> Iterator[str]:
     if _WORKER_INDEX in labels:
         yield "leader" if labels[_WORKER_INDEX] == "0" else "worker"
     yield role_of(pod)
-
-
-def _contains(labels: Mapping[str, str], some: Mapping[str, str]) -> bool:
-    return some.items() <= labels.items()

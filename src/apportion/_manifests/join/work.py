@@ -9,7 +9,6 @@ from apportion._manifests.jobs.integration import MAIN
 from apportion._manifests.jobs.job import Job, read_job
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
 from apportion._manifests.join.annotations import with_annotations
-from apportion._manifests.join.bindings import BindingJoin
 from apportion._manifests.join.cluster import ClusterJoin
 from apportion._manifests.join.keys import WorkKeys
 from apportion._manifests.join.members import MemberCopies
@@ -29,6 +28,7 @@ from apportion._model.work import Work
 from apportion._model.workloads import PodSet, Workload
 
 Copies = Mapping[str, WorkObjects]  # by member cluster
+_NOT_COUNTED = "Karmada counts no replicas, so it goes whole to each chosen cluster, fit or not"
 
 
 class WorkBuilder:
@@ -40,8 +40,8 @@ class WorkBuilder:
         keys: WorkKeys,
     ) -> None:
         self._clusters, self._reader, self._keys = clusters, reader, keys
-        self._hub = clusters[HUB]
-        self._bindings = BindingJoin(self._hub.env, policies, reader)
+        self._hub, self._policies = clusters[HUB], policies
+        self._interpreters = karmada.Interpreters(self._hub.env)
         self._with_queues = [c for name, c in clusters.items() if name != HUB and c.env.has_queues]
         self._propagated: set[Ref] = set()  # the hub's work has taken in its copies
 
@@ -95,9 +95,7 @@ class WorkBuilder:
         self, cluster: ClusterJoin, given: WorkObjects, job: Job | None, in_members: Copies | None
     ) -> list[JoinedWork]:
         objects, key = given, self._key(given)
-        binding, source = (
-            self._bindings.binding(objects, job, key) if cluster is self._hub else (None, None)
-        )
+        binding, source = self._binding(objects, job, key) if cluster is self._hub else (None, None)
         queueing = cluster.queueing(job, objects) if job else None
         restarted, earlier, before = False, None, None
         if job and (old := cluster.replaced(job.obj)) and not job.pod_group:
@@ -132,6 +130,31 @@ class WorkBuilder:
             remaining, pods = FrozenMap(copies.remaining), FrozenMap(pods | copies.pods)
             work = replace(work, remaining=remaining, pods=pods)
         return [JoinedWork(self._ordered(work, cluster, objects, job), given, job, sources, source)]
+
+    def _binding(
+        self, objects: WorkObjects, job: Job | None, key: str
+    ) -> tuple[Binding | None, Object | None]:
+        """The binding that exists or that a policy would make, and its source object."""
+        root, source = objects.root, objects.binding
+        if source:
+            if (root or self._policies) and self._reader.predicts:
+                version = karmada.resource_of(source).api_version
+                count = self._interpreters.recount(root, job, version) if root else None
+                source = karmada.refresh_binding(source, root, count, self._policies)
+            binding = self._reader.binding(source, key if root else source.key)
+        elif root and (policy := self._policies.policy_for(root)):
+            binding = policy.binding_for(root, key, *self._interpreters.count(root, job))
+            is_divided = binding.placement.division != "duplicated"
+            if is_divided and not binding.replicas and job and job.pods:
+                self._hub.env.warnings.append(root.warning("kind", _NOT_COUNTED))
+        else:
+            return None, None
+        if binding:
+            revision = self._interpreters.revision(binding.api_version, binding.kind)
+            binding = (
+                binding if revision == binding.revision else replace(binding, revision=revision)
+            )
+        return binding, source or root
 
     def _is_wanted(
         self, job: Job | None, binding: Binding | None, copies: MemberCopies | None
@@ -171,7 +194,7 @@ class WorkBuilder:
             if not queued_in_hub or member.env.has_local_queue(objects.ref[2], queueing.queue)
         }
         queued = bool(queues) and not queued_in_hub
-        return MemberCopies(key, job, self._clusters, queues, binding, queued=queued)
+        return MemberCopies(key, job, self._clusters, queues, binding, queued)
 
     def _ordered(
         self, work: Work, cluster: ClusterJoin, objects: WorkObjects, job: Job | None
@@ -195,9 +218,8 @@ class WorkBuilder:
 
     def _annotated(self, work: Work, cluster: ClusterJoin, obj: Object, job: Job | None) -> Work:
         warnings = cluster.env.warnings
-        return (
-            self._reader.read(obj, lambda obj: with_annotations(work, obj, job, warnings)) or work
-        )
+        read = self._reader.read(obj, lambda obj: with_annotations(work, obj, job, warnings))
+        return read or work
 
 
 def _pod_sets(
