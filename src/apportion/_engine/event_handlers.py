@@ -89,11 +89,11 @@ class EventHandlers:
 
     def _put_admitted(self, home: ClusterState, spec: Work) -> None:
         """Add only those of the work's Workloads that have quota reserved."""
+        if not (spec.workloads or spec.copies or spec.replaces):
+            return
         state = self._state
         if spec.binding:
             self._release_stopped(WorkState(spec.key, spec, home, spec.binding))
-        if not (spec.workloads or spec.copies):
-            return
         at_home = self._with_quota(home.name, spec.workloads)
         existing = sorted(spec.copies.existing.items()) if spec.copies else []
         in_members = [each for name, copy in existing for each in self._with_quota(name, copy)]

@@ -55,8 +55,8 @@ def plan_all(
         with engine.transaction():
             engine.apply(event)
             evicted = [d.work for d in engine.settle(engine.now) if isinstance(d, Evicted)]
-            for changed in (*(each for each in dict.fromkeys(evicted) if each not in victims), key):
-                if work := engine.work(changed):
+            for changed in dict.fromkeys((*evicted, key)):
+                if changed not in victims and (work := engine.work(changed)):
                     builder.add(work)
             victims.update(evicted)
     return builder.build(engine.clusters(), engine.now)

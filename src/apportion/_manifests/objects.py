@@ -143,6 +143,8 @@ class Object(Struct, eq=False, gc=False):
 
     def at(self, field: str) -> Any:
         """The raw value at a path such as `spec.jobs[0].template`, or None."""
+        if field.isalpha():
+            return self.raw.get(field)
         value: Any = self.raw
         for step, parent in steps_of(field):
             if isinstance(step, int):

@@ -151,9 +151,8 @@ class WorkBuilder:
             return None, None
         if binding:
             revision = self._interpreters.revision(binding.api_version, binding.kind)
-            binding = (
-                binding if revision == binding.revision else replace(binding, revision=revision)
-            )
+            if revision != binding.revision:
+                binding = replace(binding, revision=revision)
         return binding, source or root
 
     def _is_wanted(
