@@ -45,12 +45,12 @@ def controller(
 ) -> None:
     """Admit, place and pack on a live cluster."""
     from apportion._controller.process import run
-    from apportion._controller.settings import Settings
+    from apportion._controller.settings import ControllerSettings
     from apportion._engine import parse_stages
     from apportion._proxy.settings import Listener
 
     listener = Listener.parse(listen, "--listen") if listen else None
-    settings = Settings(
+    settings = ControllerSettings(
         kubeconfig=kubeconfig,
         context=context,
         stages=None if stages is None else parse_stages(stages),

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Collection
 
 from apportion._controller.cache.watched_kinds import CRDS, WATCHED, WatchedKinds
-from apportion._controller.settings import Settings
+from apportion._controller.settings import ControllerSettings
 from apportion._engine import STAGES
 from apportion._kube.client import EVERYTHING, KubeClient, Selection
 from apportion._kube.errors import KubeError
@@ -30,7 +30,9 @@ class Discovery:
     for; otherwise the stage is left out. Later, both may be an API server that is restarting.
     """
 
-    def __init__(self, client: KubeClient, settings: Settings, config_map: Selection) -> None:
+    def __init__(
+        self, client: KubeClient, settings: ControllerSettings, config_map: Selection
+    ) -> None:
         self.problems = dict.fromkeys(settings.stages or STAGES, _UNCHECKED)
         self._client, self._settings = client, settings
         self._selections = {kinds.CONFIG_MAP: config_map}

@@ -13,7 +13,7 @@ from functools import partial
 from typing import NoReturn
 
 from apportion._controller.other_schedulers import OtherSchedulers
-from apportion._controller.settings import Settings
+from apportion._controller.settings import ControllerSettings
 from apportion._engine import STAGES
 from apportion._kube.client import KubeClient
 from apportion._kube.election import TIMING, Election, LeadershipLost, new_identity
@@ -33,7 +33,10 @@ class StageLeases:
     """`held` are the stages to run now. None is released while it is in `in_use`."""
 
     def __init__(
-        self, client: KubeClient, settings: Settings, available: Callable[[], Collection[str]]
+        self,
+        client: KubeClient,
+        settings: ControllerSettings,
+        available: Callable[[], Collection[str]],
     ) -> None:
         self.held: set[str] = set()
         self.in_use: Collection[str] = ()

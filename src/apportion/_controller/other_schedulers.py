@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
-from apportion._controller.settings import Settings
+from apportion._controller.settings import ControllerSettings
 from apportion._files.schema import Raw
 from apportion._kube.client import KubeClient, only
 from apportion._kube.informer import Informer
@@ -19,7 +19,9 @@ class OtherSchedulers:
     A Lease counts even if it is released or expired, since its scheduler may be restarting.
     """
 
-    def __init__(self, client: KubeClient, given: Settings, on_seen: Callable[[str], None]) -> None:
+    def __init__(
+        self, client: KubeClient, given: ControllerSettings, on_seen: Callable[[str], None]
+    ) -> None:
         leases = {
             "admit": ("Kueue", Key(given.kueue_namespace, "c1f6bfd2.kueue.x-k8s.io")),
             "place": ("Karmada's scheduler", Key(given.karmada_namespace, "karmada-scheduler")),

@@ -18,7 +18,7 @@ from apportion._controller.leases import StageLeases
 from apportion._controller.logs import log_as_json
 from apportion._controller.metrics import Metrics
 from apportion._controller.monitoring import RequestMetrics, serve_monitoring
-from apportion._controller.settings import Settings
+from apportion._controller.settings import ControllerSettings
 from apportion._controller.writes.writer import MOST_IN_FLIGHT
 from apportion._engine import STAGES
 from apportion._kube.client import KubeClient, connect
@@ -38,7 +38,7 @@ _WIND_DOWN_SECONDS = 10
 _ALLOCATIONS_PER_COLLECTION = 50_000
 
 
-def run(settings: Settings) -> None:
+def run(settings: ControllerSettings) -> None:
     """Run until SIGTERM or SIGINT."""
     log_as_json()
     # The store is most of the heap, and has no cycles to find.
@@ -51,7 +51,7 @@ def run(settings: Settings) -> None:
         uvloop.run(_run(settings))
 
 
-async def _run(settings: Settings) -> None:
+async def _run(settings: ControllerSettings) -> None:
     path = settings.kueue_config
     configuration = read_configuration_file(path) if path else None
     connection = find_connection(settings.kubeconfig, settings.context)
@@ -74,7 +74,9 @@ async def _run(settings: Settings) -> None:
 
 
 class _Controller:
-    def __init__(self, client: KubeClient, settings: Settings, file: Object | None) -> None:
+    def __init__(
+        self, client: KubeClient, settings: ControllerSettings, file: Object | None
+    ) -> None:
         self.metrics = Metrics()
         self._client, self._settings, self._file = client, settings, file
         self._config_map = ConfigMapWatch(client, settings.kueue_namespace)

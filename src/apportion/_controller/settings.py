@@ -5,7 +5,7 @@ from pathlib import Path
 from msgspec import Struct
 
 
-class Settings(Struct, frozen=True, kw_only=True):
+class ControllerSettings(Struct, frozen=True, kw_only=True):
     kubeconfig: Path | None = None
     context: str = ""
     stages: tuple[str, ...] | None = None  # None runs those whose CRDs the cluster has

@@ -9,7 +9,7 @@ import pytest
 
 from apportion._controller.cache.sync import EngineSync
 from apportion._controller.cache.watched_kinds import WATCHED, WatchedKinds
-from apportion._controller.settings import Settings
+from apportion._controller.settings import ControllerSettings
 from apportion._engine import STAGES, Admitted
 from apportion._files import Document
 from apportion._kube import tasks
@@ -29,7 +29,7 @@ RESOURCES = {
 
 
 def new_sync():
-    settings = Settings(kueue_namespace="", karmada_namespace="")
+    settings = ControllerSettings(kueue_namespace="", karmada_namespace="")
     sync = EngineSync(WatchedKinds(STAGES, RESOURCES, {}), None, settings)
     sync.store.on_change = sync.changed
     return sync

@@ -17,7 +17,7 @@ from apportion._controller.cache.records import WorkloadRecord, WorkRecord
 from apportion._controller.cache.store import Store
 from apportion._controller.cache.waiting_pods import WaitingPods, is_waiting
 from apportion._controller.cache.watched_kinds import WatchedKinds
-from apportion._controller.settings import Settings
+from apportion._controller.settings import ControllerSettings
 from apportion._engine import Engine, Options, count_pods
 from apportion._kube.tasks import run_in_slices, run_slice, until
 from apportion._manifests import karmada, kinds
@@ -46,7 +46,9 @@ class EngineSync:
     The join, the records and the engine change only during `sync`, and agree once it has ended.
     """
 
-    def __init__(self, watched: WatchedKinds, kueue_config: Object | None, given: Settings) -> None:
+    def __init__(
+        self, watched: WatchedKinds, kueue_config: Object | None, given: ControllerSettings
+    ) -> None:
         self.watched, self._dry_run = watched, given.dry_run
         self._packs = "pack" in watched.stages
         self.engine = Engine(Options(watched.stages, given.atomic, on_eviction="await_release"))
