@@ -238,3 +238,27 @@ def test_formed_workloads_avoid_the_names_of_other_workloads():
     top = deployment("d", 2, queue="q")
     name = values(read(top), Work)[0].workloads[0].name
     assert len(plan(top, workload(name, queue="q"))["workloads"]) == 3
+
+
+def pending(name, gpus, owners):
+    metadata = {"ownerReferences": owners}
+    return manifest("v1", "Pod", name, metadata=metadata, spec=pod_spec(gpus))
+
+
+def test_old_pods_that_fit_nowhere_do_not_block_a_rollout_that_names_a_strategy():
+    web = edited(deployment("web", 3), "metadata.annotations", {"apportion.dev/strategy": "auto"})
+    objects = [node("n", 4), web]
+    for name, gpus, count in (("old", 8, 3), ("new", 1, 2)):
+        owned = {"ownerReferences": owned_by(web)}
+        replica_set = manifest("apps/v1", "ReplicaSet", name, metadata=owned, spec={})
+        objects += [replica_set]
+        objects += [pending(f"{name}-{n}", gpus, owned_by(replica_set)) for n in range(count)]
+    assert added(plan(*objects)) == {"default/deployment/web": {"n": 2}}
+
+
+@pytest.mark.parametrize("controller", [True, False])
+def test_a_pod_is_part_of_a_job_only_if_the_job_controls_it(controller):
+    done = job("done") | {"status": {"conditions": [{"type": "Complete", "status": "True"}]}}
+    owners = [owned_by(done)[0] | {"uid": "1", "controller": controller}]
+    expected = {} if controller else {"default/pod/after": {"n": 1}}
+    assert added(plan(node("n"), done, pending("after", 1, owners))) == expected

@@ -66,8 +66,8 @@ class Owners(Struct):
 
     def _above(self, obj: Object) -> Ref | None:
         """The owner, if the object's pods are that owner's too."""
-        ref = owner_ref(obj)
-        assert ref is not None
+        if (ref := owner_ref(obj)) is None:
+            return None
         kind = ref[:2]
         if kind == CRON_JOB and obj.group_kind != kinds.WORKLOAD:
             return None
@@ -126,11 +126,15 @@ class Owners(Struct):
 
 
 def owner_ref(obj: Object) -> Ref | None:
-    """The ref of an object's `direct_owner`, if it has one."""
+    """The ref of an object's `direct_owner`, unless that is a job that does not control it."""
     if not obj.meta.owner_references:
         return None
     owner = direct_owner(obj)
     group = group_of(owner.api_version) if owner.api_version else _GROUPS.get(owner.kind, "")
+    # Such a reference is only for garbage collection. One without a UID was written by hand.
+    is_uncontrolled = owner.uid and not owner.controller and obj.group_kind != kinds.WORKLOAD
+    if is_uncontrolled and (group, owner.kind) in INTEGRATIONS:
+        return None
     return group, owner.kind, obj.namespace, owner.name
 
 

@@ -13,6 +13,7 @@ from apportion._manifests.join.cluster import ClusterJoin
 from apportion._manifests.join.keys import WorkKeys
 from apportion._manifests.join.members import MemberCopies
 from apportion._manifests.join.objects import JoinedWork, WorkObjects
+from apportion._manifests.join.owners import owner_ref
 from apportion._manifests.join.reader import ObjectReader
 from apportion._manifests.kinds import CRON_JOB
 from apportion._manifests.kueue import names
@@ -213,12 +214,21 @@ class WorkBuilder:
             allows_partial=bool(integration and integration.allows_partial),
         )
         has_any = job and job.templates and job.templates[0].spec.metadata.annotations
-        return self._annotated(work, cluster, obj, job) if has_any or obj.meta.annotations else work
+        if has_any or obj.meta.annotations:
+            work = self._annotated(work, cluster, obj, job)
+        if work.strategy and work.allows_partial and _is_rolling_out(objects):
+            work = replace(work, strategy=None)  # old Pods that fit nowhere must not block new ones
+        return work
 
     def _annotated(self, work: Work, cluster: ClusterJoin, obj: Object, job: Job | None) -> Work:
         warnings = cluster.env.warnings
         read = self._reader.read(obj, lambda obj: with_annotations(work, obj, job, warnings))
         return read or work
+
+
+def _is_rolling_out(objects: WorkObjects) -> bool:
+    """Whether Pods of several ReplicaSets are pending."""
+    return len({owner_ref(pod.obj) for pod in objects.pods.values() if pod.is_pending}) > 1
 
 
 def _pod_sets(
