@@ -41,7 +41,8 @@ def plan(
         progress.begin("Writing")
         outcome, summary = planned.outcome, planned.summary
         if output is PlanFormat.JSON:
-            result: str | bytes = to_json(planned.document())
+            console.keep_until_exit(document := planned.document())
+            result: str | bytes = to_json(document)
         elif output is PlanFormat.MANIFESTS:
             result = write_yaml(write_manifests(fleet, outcome))
         elif output is PlanFormat.HTML:

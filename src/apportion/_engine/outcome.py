@@ -44,7 +44,8 @@ class OutcomeBuilder:
                     awaits_checks |= unit.cluster is work.home and outcome.state == "reserved"
         if work.binding and "place" in stages:
             self._add_binding(work, work.binding.key, decided=not awaits_checks)
-        if "pack" in stages and not awaits_checks and work.spec.pod_sets:
+        may_pack = work.home.knows_nodes or work.member_units or self._packing
+        if may_pack and "pack" in stages and not awaits_checks and work.spec.pod_sets:
             self._add_packing(work)
 
     def build(self, clusters: Iterable[ClusterView], now: float) -> Outcome:

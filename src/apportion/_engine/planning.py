@@ -26,15 +26,15 @@ def count_pods(work: Iterable[Work]) -> Counter[PodRequirements]:
 
 def load(engine: Engine, events: Sequence[Put]) -> dict[str, Put]:
     """Apply the input. Under `isolated`, return the work by key, to be tried one at a time."""
-    deferred = {}
+    deferred, work, is_isolated = {}, [], engine.options.isolated
     for event in events:
-        if engine.options.isolated and isinstance(event.value, Work):
-            engine.apply(replace(event, admitted_only=True))
-            deferred[event.value.key] = event
-        else:
-            engine.apply(event)
+        if type(value := event.value) is Work:
+            work.append(value)
+            if is_isolated:
+                deferred[value.key], event = event, replace(event, admitted_only=True)
+        engine.apply(event)
     if any(cluster.knows_nodes for cluster in engine.clusters()):
-        engine.apply(ExpectPods(count_pods(e.value for e in events if isinstance(e.value, Work))))
+        engine.apply(ExpectPods(count_pods(work)))
     return deferred
 
 

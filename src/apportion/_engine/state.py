@@ -1,7 +1,8 @@
 """The state that the engine's parts share. Every change goes through the journal."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from apportion._admit import Admitter
 from apportion._engine.decisions import Decision
@@ -16,14 +17,13 @@ from apportion._pack import NodeFacts, Packer
 from apportion._place import ClusterFacts, Placer
 
 
-@dataclass(slots=True)
-class DecisionFacts:
+class DecisionFacts(Struct):
     """What the place and pack stages saw just before they last decided on one piece of work."""
 
     work: str
     workload: str  # if set, the work's other Workloads are left out
     clusters: ClusterFacts | None = None
-    nodes: dict[str, NodeFacts] = field(default_factory=dict)  # by cluster
+    nodes: dict[str, NodeFacts] = {}  # by cluster
 
 
 class FleetState:

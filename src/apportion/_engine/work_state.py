@@ -2,8 +2,8 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._admit import Admitter
@@ -21,8 +21,7 @@ from apportion._model.workloads import Assignments, Eviction, PodSetAssignment, 
 from apportion._pack import Packer
 
 
-@dataclass(slots=True, eq=False)
-class ClusterState:
+class ClusterState(Struct, eq=False):
     """The hub or one member cluster, with its own quota and nodes."""
 
     name: str
@@ -32,11 +31,10 @@ class ClusterState:
     has_queues: bool = False  # any of Kueue's objects was put here
     # Stays true when the last node is lost: having no nodes differs from not knowing them.
     knows_nodes: bool = False
-    units: dict[str, "SchedulingUnit"] = field(default_factory=dict)  # by key
+    units: dict[str, "SchedulingUnit"] = {}  # by key
 
 
-@dataclass(slots=True, eq=False)
-class WorkState:
+class WorkState(Struct, eq=False):
     """A piece of work, and what has been decided for it."""
 
     key: str
@@ -111,8 +109,7 @@ class WorkState:
         return binding
 
 
-@dataclass(slots=True, eq=False)
-class SchedulingUnit:
+class SchedulingUnit(Struct, eq=False):
     """The pods of one piece of work in one cluster that are admitted and packed together."""
 
     key: str  # its Workload's, or else its work's

@@ -111,13 +111,16 @@ def _read_file(path: PathLike) -> list[Document]:
     with errors_naming(path):
         data = read_utf8(path)
         source = _Source(path, None if path != STDIN and Path(path).is_file() else data)
-        if not json_reader.is_json(data):
+        if not json_reader.STARTS_AS_JSON.match(data):
             return _from_yaml(data, source)
         try:
             return _from_json(data, source)
-        except json_reader.LooseJson:
-            with suppress(InputError):
+        except InputError as error:
+            if b"\n---" in data:  # YAML documents in flow style
                 return _from_yaml(data, source)
+            if isinstance(error, json_reader.LooseJson):
+                with suppress(InputError):
+                    return _from_yaml(data, source)
             raise
 
 

@@ -11,7 +11,8 @@ from apportion._files.scalars import exact_number
 from apportion._files.text import line_at
 from apportion._model.errors import InputError
 
-_STARTS_AS_JSON = re.compile(rb'\s*(?=[{\[])[\s\[\]]*+(?:\{\s*["}/]|\Z)')
+# As an object, or an array of them.
+STARTS_AS_JSON = re.compile(rb'\s*(?=[{\[])[\s\[\]]*+(?:\{\s*["}/]|\Z)')
 _COMMENT = re.compile(rb"[ \t]*/[/*]")
 _OFFSET = re.compile(r" \(byte (\d+)\)")
 _ESCAPE = re.compile(rb'\\[\\"]')
@@ -25,11 +26,6 @@ class LooseJson(InputError):
 
 class _BadNumber(Exception):
     """Not a ValueError, which msgspec would replace with its own."""
-
-
-def is_json(data: bytes) -> bool:
-    """Whether the text starts as a JSON object or an array of them, and has no `---` line."""
-    return bool(_STARTS_AS_JSON.match(data)) and b"\n---" not in data
 
 
 def parse_json(data: bytes) -> list[Any]:

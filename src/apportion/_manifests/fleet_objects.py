@@ -106,6 +106,7 @@ def _number(generated: list[Object], found: _Found, beside: FleetObjects | None)
         series = (obj.cluster, (obj.group, obj.kind, obj.namespace, prefix))
         for number in numbers.setdefault(series, count(1)):
             obj.name = f"{prefix}{number}"
+            obj.ref = (*obj.ref[:3], obj.name)
             if obj.ref not in taken and not (beside and beside.get(obj.cluster, obj.ref)):
                 break
         taken[obj.ref] = obj

@@ -90,6 +90,7 @@ class Object(Struct, eq=False, gc=False):
     kind: str
     namespace: str  # "" if the kind has none
     name: str
+    ref: Ref
     cluster: str  # "" in the hub
     meta: Metadata
     raw: Raw  # shared with the input: copy before changing
@@ -106,9 +107,8 @@ class Object(Struct, eq=False, gc=False):
         group, version, kind, has_namespace = _type(head.api_version, head.kind)
         namespace = (meta.namespace or "default") if has_namespace else ""
         cluster = cluster or meta.annotations.get(CACHED_FROM, "")
-        return cls(
-            group, version, kind, namespace, meta.name, cluster, meta, document.value, document
-        )
+        name, ref, raw = meta.name, (group, kind, namespace, meta.name), document.value
+        return cls(group, version, kind, namespace, name, ref, cluster, meta, raw, document)
 
     @property
     def api_version(self) -> str:
@@ -117,10 +117,6 @@ class Object(Struct, eq=False, gc=False):
     @property
     def group_kind(self) -> GroupKind:
         return self.group, self.kind
-
-    @property
-    def ref(self) -> Ref:
-        return self.group, self.kind, self.namespace, self.name
 
     @property
     def path(self) -> str:

@@ -123,7 +123,7 @@ class OwnerIndex:
         yield from self._file_each(self._take_stale(*_JOB_KINDS), self._place_job)
         pods: list[_OwnedPod] = []
         for refs in batches(self._take_stale(POD)):
-            pods += map(self._follow_owners, refs)
+            pods += filter(None, map(self._follow_owners, refs))
             yield
         yield from self._file_each(self._take_stale(WORKLOAD), self._place_workload)
         for batch in batches(pods):
@@ -156,11 +156,17 @@ class OwnerIndex:
         self._claims_on.set(ref, (*WORKLOAD, ref[2], name) if name else None, (False, ref))
         return ref if obj and not self._runs_of.to(ref) else None
 
-    def _follow_owners(self, ref: Ref) -> _OwnedPod:
-        obj = self._objects.get(ref)
+    def _follow_owners(self, ref: Ref) -> _OwnedPod | None:
+        """None for a Pod that is part of no work wherever the Workloads go, as most are."""
+        pod = self._pods.get(ref)
+        obj = pod.obj if pod else None
         root = self._owners.root_of(obj) if obj else None
         named = _named_workload(obj) if obj and root and root[:2] in _JOB_KINDS else None
         self._claims_on.set(ref, named if named in self._objects else None, (True, root or ref))
+        is_alone = obj and root == ref and names.WORKLOAD not in obj.meta.annotations
+        if pod and is_alone and self._place_pod(pod, ref) is None:
+            self._file(ref, None)
+            return None
         looked_up = tuple(self._owners.looked_up)
         self._owners.looked_up.clear()
         return ref, root, looked_up
