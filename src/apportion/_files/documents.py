@@ -10,10 +10,15 @@ from msgspec import Struct
 
 from apportion._files import json_reader, limits
 from apportion._files.collector import collector_paused
-from apportion._files.lines import Steps, json_line, steps_to, yaml_line
-from apportion._files.text import STDIN, PathLike, display_name, errors_naming, read_utf8
-from apportion._files.yaml_events import Mark
-from apportion._files.yaml_reader import TRUNCATED_LIST, parse_yaml
+from apportion._files.text import (
+    STDIN,
+    Mark,
+    PathLike,
+    Steps,
+    display_name,
+    errors_naming,
+    read_utf8,
+)
 from apportion._model.errors import InputError
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson")
@@ -45,6 +50,8 @@ class Document(Struct, gc=False):
 
     def line_of(self, field: str) -> int:
         """The line nearest to a path such as `spec.taints[0].key`. Slow: meant for errors."""
+        from apportion._files.lines import json_line, steps_to, yaml_line
+
         if self._source is None:
             return self.line
         try:
@@ -132,6 +139,8 @@ def _from_json(data: bytes, source: _Source) -> list[Document]:
 
 
 def _from_yaml(data: bytes, source: _Source) -> list[Document]:
+    from apportion._files.yaml_reader import parse_yaml  # JSON need not wait for PyYAML to load
+
     stream = parse_yaml(data)
     flattener = _Flattener(display_name(source.path), source, stream.marks)
     for value, line in zip(stream.values, stream.lines, strict=True):
@@ -181,7 +190,7 @@ class _Flattener:
                 raise document.error("items", "expected a list of objects")
             self.add(items, steps and (*steps, "items"), mark, _implied_by(value))
         elif value.keys() == {"apiVersion", "items"}:
-            raise document.error("", TRUNCATED_LIST)
+            raise document.error("", limits.TRUNCATED_LIST)
         else:
             self.documents.append(document)
 

@@ -12,6 +12,9 @@ GZIP_ALLOWANCE = 8 * MIB
 MAX_DEPTH = 200
 TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
 
+# kubectl writes a List's kind after its items.
+TRUNCATED_LIST = "a List has items but no kind; the file is truncated"
+
 MAX_DIGITS = 1000
 
 # How far YAML aliases may expand a file. A value counts as its text plus VALUE_BYTES.

@@ -9,9 +9,7 @@ from typing import Any
 import yaml
 from yaml.cyaml import CParser  # type: ignore[attr-defined]
 
-from apportion._files.yaml_events import Mark
-
-Steps = tuple[str | int, ...]
+from apportion._files.text import Mark, Steps
 
 _INDEX = re.compile(r"\[(\d{1,9})\]")
 _PUNCTUATION = re.compile(r"[\s,:]*")

@@ -10,16 +10,22 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from apportion._files.limits import GZIP_ALLOWANCE, MAX_BYTES, MAX_GZIP_RATIO, MIB
 from apportion._model.errors import InputError
 
 PathLike = str | os.PathLike[str]
 STDIN = "-"
+Steps = tuple[str | int, ...]  # the keys and indexes that lead to a value
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _TOO_LARGE = f"holds more than {MAX_BYTES // MIB:,} MiB; split it into several files"
+
+
+class Mark(NamedTuple):
+    line: int  # from 1
+    column: int  # from 0
 
 
 def read_text(path: PathLike) -> str:

@@ -21,6 +21,7 @@ from yaml.events import (
 
 from apportion._files import limits
 from apportion._files.scalars import as_key, plain_scalar
+from apportion._files.text import Mark
 from apportion._model.errors import InputError
 
 _TAG = "tag:yaml.org,2002:"
@@ -36,11 +37,6 @@ _BAD_KEY = "a key must be text, not null, a list or a mapping"
 _AS_KEY = object()
 _AS_ITEM = object()
 _MERGE = object()  # also the value of an unquoted `<<`
-
-
-class Mark(NamedTuple):
-    line: int  # from 1
-    column: int  # from 0
 
 
 class YamlStream(NamedTuple):

@@ -9,9 +9,6 @@ from apportion._files.text import line_at
 from apportion._files.yaml_events import BadKey, YamlStream, read_events
 from apportion._model.errors import InputError
 
-# kubectl writes a List's kind after its items.
-TRUNCATED_LIST = "a List has items but no kind; the file is truncated"
-
 _LIST_START = re.compile(rb"apiVersion: \S+\r?\nitems:\r?\n")
 _TOP_LEVEL_KEY = re.compile(rb"\n(?:[^-\s#]|---)")
 _TEMPLATE_ACTION = re.compile(rb"""[ \t]*(?:- +)?(?:[\w./-]+: +(?:[^\s"'#|>][^#]*?)??)?\{\{""")
@@ -21,7 +18,7 @@ _LINES_ABOVE = 2
 
 def parse_yaml(data: bytes) -> YamlStream:
     if _is_truncated_list(data):  # A parser would take long to reach the cut.
-        raise InputError(TRUNCATED_LIST, line=line_at(data, -1))
+        raise InputError(limits.TRUNCATED_LIST, line=line_at(data, -1))
     try:
         return read_events(data)
     except BadKey as error:

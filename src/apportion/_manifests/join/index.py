@@ -112,11 +112,12 @@ class OwnerIndex:
         """Have an object filed again, with all whose place depends on it."""
         if ref in self._objects:
             self._stale[ref[:2]][ref] = None
-        for each in self._dependencies.on.get(ref, ()):
+        for each in (*self._dependencies.on.get(ref, ()), *self._bindings_of.to(ref)):
             self._stale[each[:2]][each] = None
         if ref[:2] == DEPLOYMENT and ref != ANY_DEPLOYMENT:
             self._owners.selectors = None
-            self._invalidate(ANY_DEPLOYMENT)
+            if ANY_DEPLOYMENT in self._dependencies.on:
+                self._invalidate(ANY_DEPLOYMENT)
 
     def _file_stale(self) -> Iterator[None]:
         """In an order in which one pass nearly always settles everything."""
@@ -211,9 +212,9 @@ class OwnerIndex:
         """Of several bindings of one resource, all but the first are work of their own."""
         if (resource := self._bindings_of.target(ref)) is None:
             return None
-        self._owners.looked_up.add(resource)
-        first = min(self._bindings_of.to(resource), key=lambda each: (not each[2], each))
-        return resource if first == ref else ref
+        rivals = self._bindings_of.to(resource)
+        is_first = len(rivals) == 1 or min(rivals, key=lambda each: (not each[2], each)) == ref
+        return resource if is_first else ref
 
     def _file(self, ref: Ref, key: Ref | None) -> None:
         """Move an object to the work under a key, or out of all work."""

@@ -9,7 +9,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._files.schema import Count, Quantity, Schema
-from apportion._files.yaml_reader import parse_yaml
 from apportion._manifests import kinds
 from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.objects import Object
@@ -204,6 +203,8 @@ def read_configuration(obj: Object, warnings: list[InputWarning]) -> Configurati
     """From a Configuration, or from the ConfigMap that holds one."""
     if obj.group_kind != kinds.CONFIG_MAP:
         return _read(obj, warnings)
+    from apportion._files.yaml_reader import parse_yaml  # PyYAML is slow to import
+
     field, data = f"data.{DATA_KEY}", _data(obj)
     try:
         text = data.get(DATA_KEY) or next(iter(data.values()), "")
