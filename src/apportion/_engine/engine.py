@@ -205,11 +205,10 @@ class Engine:
         if not options.runs("admit"):
             return
         checker = self._fit_checker(cluster) if options.atomic else None
-        while cycle := (
-            yield from cluster.admitter.cycle(state.now + options.cycle_seconds, checker)
-        ):
-            if options.cycle_seconds:
-                state.journal.edit(state).now += options.cycle_seconds
+        seconds = options.cycle_seconds
+        while cycle := (yield from cluster.admitter.cycle(state.now + seconds, checker)):
+            if seconds:
+                state.journal.edit(state).now += seconds
             for key, admission in cycle.admitted:
                 unit = cluster.units[key]
                 self._sequence += 1

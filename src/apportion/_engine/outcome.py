@@ -41,7 +41,8 @@ class OutcomeBuilder:
             for unit in work.units:
                 if unit.workload:
                     outcome = self._workloads[unit.key] = _workload_outcome(unit)
-                    awaits_checks |= unit.cluster is work.home and outcome.state == "reserved"
+                    if outcome.admission and outcome.admission.awaited_checks:
+                        awaits_checks |= unit.cluster is work.home
         if work.binding and "place" in stages:
             self._add_binding(work, work.binding.key, decided=not awaits_checks)
         may_pack = work.home.knows_nodes or work.member_units or self._packing
@@ -103,9 +104,8 @@ def _workload_outcome(unit: UnitView) -> WorkloadOutcome:
         outcome.eviction, outcome.cluster_queue = unit.eviction, unit.eviction.cluster_queue
         return outcome
     admission = outcome.admission = admitter.admission(unit.key)
-    outcome.cluster_queue = (
-        admission.cluster_queue if admission else admitter.cluster_queue(unit.key)
-    )
+    queue = admission.cluster_queue if admission else admitter.cluster_queue(unit.key)
+    outcome.cluster_queue = queue
     if admission is None or admission.awaited_checks:
         outcome.reason = admitter.why(unit.key)
     return outcome

@@ -162,9 +162,8 @@ class SchedulingUnit(Struct, eq=False):
         if not cluster.knows_nodes:
             return False
         # Atomic admission reserves nodes for another scheduler, but only for work that it starts.
-        if not (
-            self.work.spec.packs or (options.atomic and self.workload and self.workload.managed)
-        ):
+        is_atomic = options.atomic and self.workload and self.workload.managed
+        if not (self.work.spec.packs or is_atomic):
             return False
         if cluster is self.work.home:
             return options.runs("pack") and not self.work.is_propagated
@@ -240,6 +239,5 @@ class SchedulingUnit(Struct, eq=False):
             return Gang(pods, "auto")
         spec = self.work.spec
         strategy = spec.strategy or self.cluster.options.strategy
-        return Gang(
-            pods, strategy, spec.limit, spec.allows_partial and strategy is None and not whole
-        )
+        partial = spec.allows_partial and strategy is None and not whole
+        return Gang(pods, strategy, spec.limit, partial)

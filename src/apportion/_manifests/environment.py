@@ -54,9 +54,7 @@ class Environment:
         self.configuration = Configuration()
         if self.configured_by:
             self.configuration = read_configuration(self.configured_by, warnings)
-        self.has_queues = not {kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE}.isdisjoint(
-            cluster_objects.kinds
-        )
+        self.has_queues = bool(cluster_objects.of(kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE))
         classes = {
             obj.name: obj.decode(PriorityClassFields)
             for obj in cluster_objects.of(kinds.PRIORITY_CLASS)

@@ -57,7 +57,7 @@ def assemble(fleet_objects: FleetObjects) -> Fleet:
     join = Join(envs, policies, ObjectReader(), fleet_objects.replaced)
     for obj in fleet_objects:
         join.put(obj)
-    events += [event for event in join.flush() if isinstance(event, Put)]
+    events += [event for event in join.flush() if type(event) is Put]
     skipped = _unread(fleet_objects, join, warnings)
     warnings += unrendered(fleet_objects)
     warnings += _without_nodes(fleet_objects, join)
@@ -95,9 +95,8 @@ def _settings(envs: Mapping[str, Environment], warnings: list[InputWarning]) -> 
         for obj in env.cluster_objects.of(*kinds.QUEUE_SETTINGS):
             yield Put(read_queue_setting(obj, warnings), name)
     for name, env in envs.items():
-        yield from (
-            Put(read_namespace(obj), name) for obj in env.cluster_objects.of(kinds.NAMESPACE)
-        )
+        for obj in env.cluster_objects.of(kinds.NAMESPACE):
+            yield Put(read_namespace(obj), name)
 
 
 def _clusters_and_nodes(fleet_objects: FleetObjects, warnings: list[InputWarning]) -> Iterator[Put]:
@@ -116,9 +115,8 @@ def _unread(fleet_objects: FleetObjects, join: Join, warnings: list[InputWarning
     skipped = Counter(fleet_objects.unnamed)
     for name, cluster_objects in fleet_objects.clusters.items():
         configuration = join.clusters[name].env.configured_by
-        for obj in cluster_objects.of(
-            *(kind for kind in cluster_objects.kinds if kind not in KNOWN_KINDS)
-        ):
+        unknown = [kind for kind in cluster_objects.kinds if kind not in KNOWN_KINDS]
+        for obj in cluster_objects.of(*unknown):
             objects, in_hub = join.objects(name, obj.ref), join.objects(HUB, obj.ref)
             if not (objects and objects.workloads):
                 warnings += warnings_for_unread(obj)

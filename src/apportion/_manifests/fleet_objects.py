@@ -1,7 +1,7 @@
 """Telling the input's objects apart: by cluster, kind, namespace and name."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, count
 
@@ -18,7 +18,7 @@ from apportion._model.frozen import EMPTY
 
 KNOWN_KINDS = kinds.READ | INTEGRATIONS.keys()
 _KNOWN_NAMES = {kind for _, kind in KNOWN_KINDS}
-_Found = dict[str, dict[Ref, Object]]
+_Found = defaultdict[str, dict[Ref, Object]]
 
 
 class FleetObjects(Struct, frozen=True):
@@ -44,7 +44,7 @@ def identify(
     documents: Iterable[tuple[str, Document]], beside: FleetObjects | None = None
 ) -> tuple[list[Object], Counter[str]]:
     """Each object once, and a count of the rest. Generated names avoid those of `beside`."""
-    found: _Found = {}
+    found: _Found = defaultdict(dict)
     generated: list[Object] = []
     unnamed: Counter[str] = Counter()
     for cluster, document in documents:
@@ -62,7 +62,7 @@ def identify(
             if not obj.name and obj.group_kind != kinds.CONFIGURATION:
                 unnamed[obj.kind] += 1
                 continue
-        first = found.setdefault(obj.cluster, {}).setdefault(obj.ref, obj)
+        first = found[obj.cluster].setdefault(obj.ref, obj)
         if first is not obj:
             _check_equal(first, obj)
     _number(generated, found, beside)
@@ -70,9 +70,9 @@ def identify(
 
 
 def by_cluster(objects: Iterable[Object]) -> dict[str, ClusterObjects]:
-    clusters: dict[str, list[Object]] = {HUB: []}
+    clusters: dict[str, list[Object]] = defaultdict(list, {HUB: []})
     for obj in objects:
-        clusters.setdefault(obj.cluster, []).append(obj)
+        clusters[obj.cluster].append(obj)
     return {name: ClusterObjects(clusters[name]) for name in sorted(clusters)}
 
 
@@ -102,7 +102,7 @@ def _number(generated: list[Object], found: _Found, beside: FleetObjects | None)
     """Name each object by its prefix and a number, in an order that only content decides."""
     numbers: dict[tuple[str, Ref], Iterator[int]] = {}
     for obj in sorted(generated, key=lambda each: json.dumps(each.raw, sort_keys=True)):
-        prefix, taken = obj.meta.generate_name, found.setdefault(obj.cluster, {})
+        prefix, taken = obj.meta.generate_name, found[obj.cluster]
         series = (obj.cluster, (obj.group, obj.kind, obj.namespace, prefix))
         for number in numbers.setdefault(series, count(1)):
             obj.name = f"{prefix}{number}"

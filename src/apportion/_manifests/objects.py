@@ -218,10 +218,6 @@ def _unidentified(document: Document, error: FieldError) -> InputError:
     metadata = document.value.get("metadata")
     name = metadata.get("name") if isinstance(metadata, dict) else None
     words = (document.value.get("kind"), name)
-    return InputError(
-        error.problem,
-        file=document.file,
-        line=document.line_of(error.field),
-        subject=" ".join(word for word in words if isinstance(word, str)),
-        field=error.field,
-    )
+    named = document.error(error.field, error.problem)
+    named.subject = " ".join(word for word in words if isinstance(word, str))
+    return named

@@ -88,12 +88,10 @@ class MetricsCollector:
         """Call this at the end of each instant."""
         for cluster in self._stale:
             totals, gpus = cluster.packer.totals(), cluster.packer.gpu_totals()
+            by_metric = (Metric.NODES, totals.allocatable), (Metric.PACKED, totals.used)
             samples: list[Sample] = [
                 ((metric, name), amount)
-                for metric, amounts in (
-                    (Metric.NODES, totals.allocatable),
-                    (Metric.PACKED, totals.used),
-                )
+                for metric, amounts in by_metric
                 for name, amount in amounts.items()
                 if name not in (GPU, PODS)
             ]

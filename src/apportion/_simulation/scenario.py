@@ -44,9 +44,8 @@ def build_scenario(
     ]
     origin, running, listed = _work_in_manifests(fleet)
     running = [_with_run_time(each, settings) for each in running]
-    arrivals = _scaled(
-        [_with_run_time(each, settings) for each in listed + traced], running, settings
-    )
+    arrivals = [_with_run_time(each, settings) for each in listed + traced]
+    arrivals = _scaled(arrivals, running, settings)
     if not arrivals and not running:
         raise InputError("there is no work to simulate; name manifests with jobs, or a --trace")
     warnings.update(_run_time_warnings(running + arrivals, initial_state))
@@ -67,9 +66,8 @@ def _as_simulated(event: Put, settings: SimulationSettings, warnings: set[InputW
         return event
     if queue.checks:
         message = "admission checks are not simulated; each passes at once"
-        warnings.add(
-            InputWarning(f"ClusterQueue {queue.name}", "spec.admissionChecksStrategy", message)
-        )
+        subject = f"ClusterQueue {queue.name}"
+        warnings.add(InputWarning(subject, "spec.admissionChecksStrategy", message))
     if policy := settings.queueing:
         queue = replace(queue, strict=policy != "best-effort", backfill=policy == "backfill")
     return Put(replace(queue, checks=()), event.cluster)
@@ -83,10 +81,8 @@ def _work_in_manifests(fleet: Fleet) -> tuple[float, list[Arrival], list[Arrival
     for event in fleet.events:
         if isinstance(work := event.value, Work):
             since = _running_since(work, owners)
-            when = work.created if since is None else since
-            (pending if since is None else running).append(
-                (when, _with_simulated_workloads(work), event.cluster)
-            )
+            group, when = (pending, work.created) if since is None else (running, since)
+            group.append((when, _with_simulated_workloads(work), event.cluster))
     origin = min((when for when, _, _ in pending), default=fleet.latest)
     started, arrivals = (
         [

@@ -133,11 +133,8 @@ class Simulator:
     def _new_history(self, arrival: Arrival, *, was_running: bool) -> WorkHistory:
         run_time, limit = arrival.run_time, None if arrival.is_estimate else declared_limit(arrival)
         history = WorkHistory(arrival.key, self.now, None, self.now, was_running)
-        if (
-            limit is not None
-            and not self._has_timers(arrival)
-            and (run_time is None or limit < run_time)
-        ):
+        is_cut_short = limit is not None and (run_time is None or limit < run_time)
+        if is_cut_short and not self._has_timers(arrival):
             run_time, history.timed_out = limit, True
         if run_time is not None:
             history.remaining = ticks(max(run_time + (arrival.at if was_running else 0), 0))

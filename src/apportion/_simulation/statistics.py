@@ -172,13 +172,10 @@ class _Integrals:
         self, part: GaugeName, whole: GaugeName
     ) -> tuple[float, float | None, tuple[float, ...]]:
         above, below = self._gauge(part), self._gauge(whole)
-        contended = _share(above.contended_area, below.contended_area)
+        waited = below.contended_area
+        contended = _share(above.contended_area, waited) if waited else None
         over_time = tuple(map(_share, self._areas(part), self._areas(whole)))
-        return (
-            _share(above.area, below.area),
-            contended if below.contended_area else None,
-            over_time,
-        )
+        return _share(above.area, below.area), contended, over_time
 
     def _gauge(self, name: GaugeName) -> Gauge:
         return self._gauges.get(name) or Gauge(0)

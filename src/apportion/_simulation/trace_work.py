@@ -83,10 +83,8 @@ class _QueueFinder:
     def missing(self) -> Iterator[Document]:
         for namespace, name in sorted(self._implicit):
             value: Raw = {"apiVersion": KUEUE_API, "kind": "LocalQueue"}
-            metadata = {"name": name, "namespace": namespace}
-            yield Document(
-                value | {"metadata": metadata, "spec": {"clusterQueue": shared_queue.NAME}}
-            )
+            value["metadata"] = {"name": name, "namespace": namespace}
+            yield Document(value | {"spec": {"clusterQueue": shared_queue.NAME}})
 
 
 class _JobTemplates:

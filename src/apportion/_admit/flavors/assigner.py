@@ -204,6 +204,8 @@ class FlavorAssigner:
                 mode = NO_CANDIDATES
                 if self.may_preempt and (level or not is_only):
                     mode, level = self.simulate_preemption(fr, amount)
+            elif not level:
+                continue  # it cannot be the worst resource
             if by_level and mode is not NO_CANDIDATES:
                 score = (_MAX_LEVEL - level) * (FIT + 1) + mode
             else:

@@ -25,14 +25,13 @@ _FIRST_CANDIDATES = 128
 FitBounds = dict[WorkloadInfo, tuple[frozenset[QuotaReservation], bool]]
 
 
-class AtomicFit:
+class AtomicFit(Struct):
     """The fit checker during one cycle. Nodes that a nominated preemptor needs are kept for it."""
 
-    def __init__(self, journal: Journal, checker: FitChecker, bounds: FitBounds) -> None:
-        self._journal = journal
-        self._checker = checker
-        self._bounds = bounds
-        self.nominated: list[Nomination] = []
+    _journal: Journal
+    _checker: FitChecker
+    _bounds: FitBounds
+    nominated: list[Nomination] = []
 
     def reserve(self, nomination: Nomination, *, keep: bool = True) -> Pausing[bool]:
         """Reserve nodes without evicting, unless a nominated preemptor would then not fit."""

@@ -114,15 +114,13 @@ class _QueueBackfill:
             if reserved and reserved.head is info:
                 del self._reserved[queue]
             elif reserved and start is not None and self._end(info) <= start:
-                self._remember(
-                    queue, reserved._replace(backfilled=(*reserved.backfilled, info.key))
-                )
+                backfilled = (*reserved.backfilled, info.key)
+                self._remember(queue, reserved._replace(backfilled=backfilled))
 
     def _remember(self, queue: ClusterQueueState, reserved: BackfillReservation | None) -> None:
         self._reserved[queue] = reserved
-        self._cache.journal.edit(queue).backfill = (
-            reserved if reserved and reserved.blockers else None
-        )
+        cached = reserved if reserved and reserved.blockers else None
+        self._cache.journal.edit(queue).backfill = cached
 
 
 def _competes_for_quota(nomination: Nomination, reserved: BackfillReservation) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from heapq import heappop, heappush
+from operator import attrgetter
 
 from apportion._admit.cache.cache import Cache
 from apportion._admit.cache.cluster_queue import CohortTree
@@ -14,6 +15,7 @@ from apportion._admit.scheduler.cycle import CycleEntry, SchedulingCycle
 # then the entry, the child, and the entry's usage in the child.
 _Contender = tuple[bool, Share, tuple[int, float, bool, str, str], CycleEntry, ResourceNode, Usage]
 _Heaps = dict[ResourceNode, list[_Contender]]  # by cohort
+_CLASSICAL_ORDER = attrgetter("nomination.borrowing_level", "assigner.info.rank")
 
 
 def ordered(
@@ -33,17 +35,13 @@ def ordered(
                 (others if preemptors.isdisjoint(info.preempted_by[-1:]) else last).append(entry)
     for group in groups:
         if not cache.hierarchy.settings.fair_sharing:
-            yield from sorted(group, key=_classical_key)
+            yield from sorted(group, key=_CLASSICAL_ORDER)
             continue
         by_tree: dict[CohortTree, list[CycleEntry]] = {}
         for entry in sorted(group, key=lambda entry: entry.assigner.info.rank):
             by_tree.setdefault(entry.assigner.queue.tree, []).append(entry)
         for in_tree in by_tree.values():
             yield from fair_sharing_order(in_tree, cycle) if len(in_tree) > 1 else in_tree
-
-
-def _classical_key(entry: CycleEntry) -> tuple[int, tuple[int, float, str, str]]:
-    return entry.nomination.borrowing_level, entry.assigner.info.rank
 
 
 def fair_sharing_order(entries: list[CycleEntry], cycle: SchedulingCycle) -> Iterator[CycleEntry]:

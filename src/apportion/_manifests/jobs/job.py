@@ -136,9 +136,8 @@ def read_pod_set(obj: Object, spec: PodSetSpec, env: Environment) -> tuple[Templ
         template = env.template(obj, spec.field, _as_created(obj, spec), pinned=pinned)
     topology = None
     if annotations := template.spec.metadata.annotations:
-        metadata = MetadataReader(
-            obj, annotations, f"{spec.field}.metadata.annotations".lstrip(".")
-        )
+        field = f"{spec.field}.metadata.annotations".lstrip(".")
+        metadata = MetadataReader(obj, annotations, field)
         topology = _topology(metadata)
         env.warnings += metadata.misspelt()
         for name in UNMODELLED_ANNOTATIONS.keys() & annotations.keys():

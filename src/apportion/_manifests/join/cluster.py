@@ -137,9 +137,8 @@ class ClusterJoin(Struct, eq=False):
             return own
         if own.template != jobs.template:
             asked = jobs.template.requirements
-            kept = replace(
-                own.template.requirements, gpu_share=asked.gpu_share, pinned=asked.pinned
-            )
+            kept = own.template.requirements
+            kept = replace(kept, gpu_share=asked.gpu_share, pinned=asked.pinned)
             own = replace(own, template=replace(jobs.template, requirements=kept))
         if self._reader.predicts and own.count == jobs.count and own.reclaimable < jobs.reclaimable:
             own = replace(own, reclaimable=jobs.reclaimable)

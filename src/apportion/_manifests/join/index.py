@@ -17,8 +17,8 @@ from apportion._manifests.pods.bound import PodObject
 from apportion._model.pauses import batches
 
 V = TypeVar("V")
-# A Pod, its root owner, and what was looked up to find that.
-_OwnedPod = tuple[Ref, Ref | None, tuple[Ref, ...]]
+# A Pod, its root owner, the Workload that it names, and what was looked up to find the owner.
+_OwnedPod = tuple[Ref, Ref | None, Ref | None, tuple[Ref, ...]]
 
 _JOB_KINDS = dict.fromkeys(kind for kind in INTEGRATIONS if kind != POD)  # an ordered set
 _NEVER_ROOTS = {WORKLOAD, *BINDINGS}
@@ -128,10 +128,10 @@ class OwnerIndex:
             yield
         yield from self._file_each(self._take_stale(WORKLOAD), self._place_workload)
         for batch in batches(pods):
-            for ref, root, looked_up in batch:
+            for ref, root, named, looked_up in batch:
                 self._stale[POD].pop(ref, None)
                 self._owners.looked_up.update(looked_up)
-                self._file(ref, root and self._place_pod(self._pods[ref], root))
+                self._file(ref, root and self._place_pod(self._pods[ref], root, named))
             yield
         if not self._stale[POD]:
             del self._stale[POD]
@@ -162,15 +162,16 @@ class OwnerIndex:
         pod = self._pods.get(ref)
         obj = pod.obj if pod else None
         root = self._owners.root_of(obj) if obj else None
-        named = _named_workload(obj) if obj and root and root[:2] in _JOB_KINDS else None
-        self._claims_on.set(ref, named if named in self._objects else None, (True, root or ref))
-        is_alone = obj and root == ref and names.WORKLOAD not in obj.meta.annotations
-        if pod and is_alone and self._place_pod(pod, ref) is None:
+        name = obj.meta.annotations.get(names.WORKLOAD) if obj else None
+        named = (*WORKLOAD, ref[2], name) if name else None
+        claims = named and named in self._objects and root and root[:2] in _JOB_KINDS
+        self._claims_on.set(ref, named if claims else None, (True, root or ref))
+        if pod and root == ref and not named and self._place_pod(pod, ref, None) is None:
             self._file(ref, None)
             return None
         looked_up = tuple(self._owners.looked_up)
         self._owners.looked_up.clear()
-        return ref, root, looked_up
+        return ref, root, named, looked_up
 
     def _place_workload(self, ref: Ref) -> Ref | None:
         if (obj := self._objects.get(ref)) is None:
@@ -181,18 +182,17 @@ class OwnerIndex:
                 self._owners.looked_up.add(root)
             if claims := self._claims_on.to(root):
                 root = min(claims)[1]
-        if root != self._filed_under.get(ref):
-            for pod in self._dependencies.on.get(ref, ()):
+        if ref in self._dependencies.on and root != self._filed_under.get(ref):
+            for pod in self._dependencies.on[ref]:
                 self._stale[pod[:2]][pod] = None
         return root
 
-    def _place_pod(self, pod: PodObject, root: Ref) -> Ref | None:
-        obj = pod.obj
-        if (named := _named_workload(obj)) and self._owners.get(named):
+    def _place_pod(self, pod: PodObject, root: Ref, named: Ref | None) -> Ref | None:
+        if named and self._owners.get(named):
             return self._filed_under[named]
         if root[:2] != POD or self._owners.workloads_of.to(root):
             return root
-        runs = pod.spec.node_name and names.QUEUE not in obj.meta.labels
+        runs = pod.spec.node_name and names.QUEUE not in pod.obj.meta.labels
         # A plan leaves a DaemonSet's pending Pod out, but a scheduler that it names must bind it.
         may_skip = pod.spec.node_name or self._reader.predicts
         if pod.leaving or (runs and not self._in_hub(root)) or (may_skip and pod.belongs_to_node):
@@ -256,11 +256,6 @@ class OwnerIndex:
         if (resource := self._reader.read(binding, karmada.resource_of)) is None:
             return binding.ref
         return group_of(resource.api_version), resource.kind, resource.namespace, resource.name
-
-
-def _named_workload(pod: Object) -> Ref | None:
-    name = pod.meta.annotations.get(names.WORKLOAD)
-    return (*WORKLOAD, pod.namespace, name) if name else None
 
 
 def _identity(obj: Object) -> object:

@@ -35,9 +35,8 @@ class PodObject(Struct, eq=False, gc=False):
         pod = obj.convert(obj.raw, _Pod, "")
         finished = pod.status.phase in ("Succeeded", "Failed")
         leaving = finished or bool(obj.meta.deletion_timestamp)
-        return cls(
-            obj, pod.spec, pod.status.phase, leaving, bool(pod.spec.node_name) and not finished
-        )
+        occupies_node = bool(pod.spec.node_name) and not finished
+        return cls(obj, pod.spec, pod.status.phase, leaving, occupies_node)
 
     @property
     def is_running(self) -> bool:

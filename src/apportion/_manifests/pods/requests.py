@@ -125,9 +125,8 @@ class Requests:
 
     def _containers(self, group: str, defaults: _Sums, *, for_quota: bool) -> list[_Sums]:
         spec, found = self._spec, []
-        for index, each in enumerate(
-            spec.containers if group == "containers" else spec.init_containers
-        ):
+        containers = spec.containers if group == "containers" else spec.init_containers
+        for index, each in enumerate(containers):
             requests = self._stated(each.resources, group, index)
             for name, amount in defaults.items():
                 if name not in ((each.resources.requests or ()) if for_quota else requests):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from apportion._files.schema import Schema, fingerprint
 from apportion._manifests import kinds
-from apportion._manifests.annotations import GPU_FRACTION, PIN_CORES, MetadataReader
+from apportion._manifests.annotations import GPU_FRACTION, PIN_CORES, MetadataReader, annotations_of
 from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.memo import CACHE_SIZE, Slots, slots
 from apportion._manifests.objects import Object
@@ -92,21 +92,12 @@ class Templates:
             return slot[0]
         requirements = PodRequirements(_without_zeros(Requests(obj, "spec", spec, None).on_node()))
         if GPU_FRACTION in meta.annotations or PIN_CORES in meta.annotations:
-            requirements = self._annotated(
-                requirements, MetadataReader(obj, meta.annotations), pinned=False
-            )
-        template = PodTemplate(
-            requirements,
-            obj.namespace,
-            self._intern(Labels(meta.labels)) if meta.labels else EMPTY,
-            constraints.host_ports(spec),
-            (),
-            constraints.pod_terms(anti_affinity, obj.namespace, meta.labels)
-            if anti_affinity
-            else (),
-        )
-        slot.append(template)
-        return template
+            requirements = self._annotated(requirements, annotations_of(obj), pinned=False)
+        labels = self._intern(Labels(meta.labels)) if meta.labels else EMPTY
+        apart = constraints.pod_terms(anti_affinity, obj.namespace, labels) if anti_affinity else ()
+        ports = constraints.host_ports(spec)
+        slot.append(PodTemplate(requirements, obj.namespace, labels, ports, (), apart))
+        return slot[0]
 
     def _read(self, obj: Object, prefix: str, template: TemplateSpec, pinned: bool) -> Template:
         spec, namespace = template.spec, obj.namespace
