@@ -148,12 +148,13 @@ def test_a_very_deep_tree_with_many_queues_is_stopped_until_it_is_cut_down():
 
 
 def served(seed):
-    """The order of admission in one queue of two flavors, as work ends bit by bit."""
-    rng = Random(seed)
-    cluster = Cluster(queue("q", group(a=rng.randint(2, 9), b=rng.randint(0, 9))))
+    """The order of admission in one queue or a cohort of two, as work ends bit by bit."""
+    rng, names = Random(seed), "qr"[: 1 + seed % 2]
+    quotas = [group(a=rng.randint(2, 9), b=rng.randint(0, 9)) for _ in names]
+    cluster = Cluster(*(queue(n, q, cohort="all") for n, q in zip(names, quotas, strict=True)))
     for n in range(40):
         wanted = pods(rng.randint(0, 5), rng.randint(1, 4), min_count=rng.choice((None, 1)))
-        cluster.add(job(f"w{n}", "q", wanted, priority=rng.randint(0, 2)))
+        cluster.add(job(f"w{n}", rng.choice(names), wanted, priority=rng.randint(0, 2)))
     history = []
     while True:
         history += [(key, cluster.admitter.admission(key)) for key in cluster.settle()]
@@ -163,6 +164,6 @@ def served(seed):
 
 
 def test_skipping_heads_that_must_fail_equals_nominating_each(monkeypatch):
-    quick = [served(seed) for seed in range(20)]
-    monkeypatch.setattr(heads, "_would_fail_unnoticed", lambda head, equals, queue: False)
-    assert [served(seed) for seed in range(20)] == quick
+    quick = [served(seed) for seed in range(40)]
+    monkeypatch.setattr(heads, "_would_fail_again", lambda head, equals, queue: False)
+    assert [served(seed) for seed in range(40)] == quick

@@ -165,6 +165,16 @@ def test_the_depth_limit_is_exact(read, nested):
         read(nested(limits.MAX_DEPTH + 1))
 
 
+@pytest.mark.parametrize("key", ["]", "{", '"]', "\\", '\\"}', ""])
+def test_brackets_and_escapes_in_strings_do_not_count_as_nesting(read, key):
+    def nested(depth):
+        return f"{{{json.dumps(key)}:" * depth + '"[["' + "}" * depth
+
+    assert len(read(nested(limits.MAX_DEPTH))) == 1
+    with pytest.raises(InputError, match="nested more than 200 deep"):
+        read(nested(limits.MAX_DEPTH + 1))
+
+
 def test_thousands_of_objects_may_share_one_template(read):
     template = json.dumps({f"label-{n}": "some-value" for n in range(50)})
     text = f"- {{kind: A, spec: &t {template}}}\n" + "- {kind: A, spec: *t}\n" * 10_000

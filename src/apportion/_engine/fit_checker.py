@@ -29,7 +29,7 @@ class ClusterFitChecker(Struct):
     def reserve(self, workload: Workload, assignments: Assignments) -> Reason | None:
         unit, journal = self._cluster.units[workload.key], self._state.journal
         with journal.transaction() as attempt:
-            journal.edit(unit).assignments = tuple(assignments)
+            journal.edit(unit).assignments = assignments
             if unit.is_propagated:
                 reason = self._place.place_whole(unit.work)
             else:
@@ -66,10 +66,7 @@ class ClusterFitChecker(Struct):
             self._place.unplace(unit.work)
 
     def order_victims(
-        self,
-        workload: Workload,
-        assignments: Assignments,
-        candidates: list[Workload],
+        self, workload: Workload, assignments: Assignments, candidates: list[Workload]
     ) -> Pausing[list[Workload]]:
         unit = self._cluster.units[workload.key]
         gang = unit.gang(unit.pods_with(assignments), whole=True)

@@ -57,9 +57,8 @@ class OutcomeBuilder:
 
         def usage(read: Callable[[AdmitterView], dict[str, QueueUsage]]) -> dict[str, QueueUsage]:
             shown = admitters.items() if "admit" in self._options.stages else ()
-            return _sorted(
-                {scoped(at, name): used for at, each in shown for name, used in read(each).items()}
-            )
+            found = {scoped(at, n): used for at, each in shown for n, used in read(each).items()}
+            return _sorted(found)
 
         return Outcome(
             workloads=_sorted(self._workloads),

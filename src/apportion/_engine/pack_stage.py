@@ -70,9 +70,7 @@ def unschedulable_key(unit: SchedulingUnit) -> UnschedulableKey:
     """What a unit that failed to pack is waiting for."""
     pods, running = unit.missing_pods(), unit.cluster.packer.running(unit.key)
     gang = unit.gang(pods, whole=False)
-    minimum = tuple(
-        (each.template.requirements, 1 if gang.partial else each.count) for each in pods
-    )
+    minimum = tuple((p.template.requirements, 1 if gang.partial else p.count) for p in pods)
     if gang.partial and len(pods) > 1:
         minimum = ()  # one pod of any pod set will do
     # Strategies count the pods that already run, so a unit that has some is equivalent to no other.

@@ -73,11 +73,8 @@ def _without_nodes(work: WorkState) -> Collection[SchedulingUnit]:
         # Where the hub admits pods one by one, the members' shortfall falls on the newest.
         held = [unit for unit in work.home_units if unit.is_schedulable]
         held.sort(key=lambda unit: bool(unit.timed and unit.timed.pods_ready))
-        lacking = sum(
-            max(unit.packing.unplaced if unit.packing else 1, 1)
-            for unit in work.member_units
-            if unit in unready
-        )
+        packings = (unit.packing for unit in work.member_units if unit in unready)
+        lacking = sum(max(each.unplaced, 1) if each else 1 for each in packings)
         if work.lacks_clusters:
             placed = sum(work.result.clusters.values()) if work.result and len(held) > 1 else 0
             lacking += max(len(held) - placed, 0)

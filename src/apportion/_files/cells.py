@@ -70,9 +70,8 @@ def _parse_date(text: str, order: DateOrder | None) -> datetime:
     elif found := _YEAR_LAST.match(text):
         first, second = int(found[1]), int(found[3])
         if order is None and first != second:
-            raise ValueError(
-                f"{text!r} may have the day or the month first; write it as YYYY-MM-DD"
-            )
+            problem = "may have the day or the month first; write it as YYYY-MM-DD"
+            raise ValueError(f"{text!r} {problem}")
         day_first = order is DateOrder.DAY_FIRST
         written = (second, first) if day_first else (first, second)
     plain = _NEEDLESS_HALF.sub(r"\1", _UTC_NAME.sub(" ", text[:_LONGEST_DATE]))

@@ -148,16 +148,13 @@ def _from_yaml(data: bytes, source: _Source) -> list[Document]:
     return flattener.documents
 
 
-class _Flattener:
+class _Flattener(Struct):
     """Takes the objects out of arrays and Lists, and notes where in the file each one is."""
 
-    def __init__(
-        self, file: str, source: _Source | None = None, marks: dict[int, Mark] | None = None
-    ) -> None:
-        self.documents: list[Document] = []
-        self._file = file
-        self._source = source
-        self._marks = marks or {}
+    _file: str
+    _source: _Source | None = None
+    _marks: dict[int, Mark] = {}
+    documents: list[Document] = []
 
     def add(
         self, value: Any, steps: Steps, mark: Mark, implied: dict[str, Any] | None = None

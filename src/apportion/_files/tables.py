@@ -17,6 +17,8 @@ from decimal import Decimal
 from itertools import islice
 from typing import TypeVar
 
+from msgspec import Struct
+
 from apportion._files.cells import DateOrder, date_order_shown, parse_number, parse_time
 from apportion._model.errors import InputError
 
@@ -56,20 +58,16 @@ def has_header(text: str, layouts: Layouts) -> bool:
     return True
 
 
-class Table:
+class Table(Struct):
     """A CSV table. Its rows are parsed anew each time that it is iterated over."""
 
-    def __init__(
-        self, text: str, file: str, layout: str, separator: str, line: int, header: list[str]
-    ) -> None:
-        self.file = file
-        self.layout = layout
-        self.separator = separator
-        self._text = text
-        self._header_line = line
-        self._header = header
-        self._names = [_normal(cell) for cell in header]
-        self._positions: dict[str, int | None] = {}
+    _text: str
+    file: str
+    layout: str
+    separator: str
+    _header_line: int
+    _header: list[str]
+    _positions: dict[str, int | None] = {}
 
     @property
     def columns(self) -> list[str]:
@@ -81,14 +79,10 @@ class Table:
 
     def position(self, column: str) -> int | None:
         if column not in self._positions:
-            found = [at for at, name in enumerate(self._names) if name == _normal(column)]
+            found = [at for at, cell in enumerate(self._header) if _normal(cell) == _normal(column)]
             if len(found) > 1:
-                raise InputError(
-                    "two columns have this name",
-                    file=self.file,
-                    line=self._header_line,
-                    field=f"column {column}",
-                )
+                header = CsvRow(self, self._header_line, self._header)
+                raise header.error(column, "two columns have this name")
             self._positions[column] = found[0] if found else None
         return self._positions[column]
 
@@ -122,15 +116,12 @@ class Table:
         return [row.parsed(column, lambda text: parse_time(text, order, comma)) for row in rows]
 
 
-class CsvRow:
+class CsvRow(Struct):
     """One row. An empty cell or an absent column gives the default, or without one an error."""
 
-    __slots__ = ("_cells", "_table", "line")
-
-    def __init__(self, table: Table, line: int, cells: list[str]) -> None:
-        self._table = table
-        self._cells = cells
-        self.line = line
+    _table: Table
+    line: int
+    _cells: list[str]
 
     def text(self, column: str) -> str:
         """The cell without surrounding spaces; empty if it is absent."""

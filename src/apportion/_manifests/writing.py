@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from apportion._files import Document
 from apportion._files.schema import Raw
 from apportion._manifests import karmada, kinds
-from apportion._manifests.environment import Environment
 from apportion._manifests.fleet import Fleet
 from apportion._manifests.kueue import status
 from apportion._manifests.kueue.construct import workload_manifest
@@ -19,10 +18,8 @@ from apportion._model.outcome import BindingOutcome, Outcome, WorkloadOutcome, s
 def write_manifests(fleet: Fleet, outcome: Outcome) -> list[Raw]:
     """Cohorts, queues, Workloads and bindings. A member's objects are annotated with its name."""
     written = list(_queues(fleet, outcome))
-    pods_ready = {
-        cluster: Environment(cluster_objects, []).configuration.settings.pods_ready
-        for cluster, cluster_objects in fleet.fleet_objects.clusters.items()
-    }
+    clusters = fleet.join.clusters.items()
+    pods_ready = {name: each.env.configuration.settings.pods_ready for name, each in clusters}
     for entry in outcome.workloads.values():
         if entry.workload.absent_pods:
             continue  # Kueue makes no Workload until the group is whole

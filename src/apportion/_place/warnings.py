@@ -51,12 +51,12 @@ def _overfilled(
     rows = filters.rows_of(result.clusters)
     counts = estimator.estimates(binding.requirements, np.array(rows, np.int64)).tolist()
     given, previous, over = result.clusters, binding.previous, []
+    if not rows or min(counts) >= max(given.values()):
+        return ""
     for row, count in zip(rows, counts, strict=True):
         name = filters.names[row]
         if given[name] > (available := count + previous.get(name, 0)):
             over.append((name, available))
-    if not over:
-        return ""
     words = [f"{name} gets {given[name]:,} with room for {fit:,}" for name, fit in over[:_NAMED]]
     if len(over) > _NAMED:
         words.append(f"and {counted(len(over) - _NAMED, 'more cluster')} likewise")

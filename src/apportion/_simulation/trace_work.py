@@ -52,10 +52,8 @@ class _QueueFinder:
             for cluster_objects in fleet_objects.clusters.values()
             for obj in cluster_objects.of(kinds.LOCAL_QUEUE)
         }
-        self.are_implicit = not self._known and not any(
-            kinds.CLUSTER_QUEUE in cluster_objects.kinds
-            for cluster_objects in fleet_objects.clusters.values()
-        )
+        has_queue = (kinds.CLUSTER_QUEUE in each.kinds for each in fleet_objects.clusters.values())
+        self.are_implicit = not (self._known or any(has_queue))
         self._implicit: set[Address] = set()
 
     def find(self, template: JobTemplate) -> Address:

@@ -8,11 +8,7 @@ from msgspec.structs import replace
 
 from apportion._files.schema import Count, Schema
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.integration import (
-    Integration,
-    PodSetSpec,
-    by_state,
-)
+from apportion._manifests.jobs.integration import Integration, PodSetSpec, by_state
 from apportion._manifests.objects import GroupKind, Object, group_of
 
 _Kinds = Mapping[GroupKind, Integration]

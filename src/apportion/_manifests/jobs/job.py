@@ -141,9 +141,7 @@ def read_pod_set(obj: Object, spec: PodSetSpec, env: Environment) -> tuple[Templ
         topology = _topology(metadata)
         env.warnings += metadata.misspelt()
         for name in UNMODELLED_ANNOTATIONS.keys() & annotations.keys():
-            env.warnings.append(
-                obj.warning(f"{metadata.field}.{name}", UNMODELLED_ANNOTATIONS[name])
-            )
+            env.warnings.append(obj.warning(f"{field}.{name}", UNMODELLED_ANNOTATIONS[name]))
     pod_set = env.pod_set(spec.name, spec.count, template, spec.min_count, topology, spec.done)
     return template, pod_set
 

@@ -5,12 +5,7 @@ from collections.abc import Sequence
 from apportion._files.schema import Count, Schema
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.batch import BATCH_FIELDS, BatchSpec
-from apportion._manifests.jobs.integration import (
-    Integration,
-    PodSetSpec,
-    by_condition,
-    under,
-)
+from apportion._manifests.jobs.integration import Integration, PodSetSpec, by_condition, under
 from apportion._manifests.objects import Object
 
 

@@ -8,11 +8,7 @@ from msgspec.structs import replace
 from apportion._files.schema import Count, Raw, Schema, without_nulls
 from apportion._manifests import kinds
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.integration import (
-    PodSetSpec,
-    by_condition,
-    under,
-)
+from apportion._manifests.jobs.integration import PodSetSpec, by_condition, under
 from apportion._manifests.jobs.job_set import JOB_SET
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.spec import Resources, TemplateSpec

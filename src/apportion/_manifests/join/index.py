@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeVar
 
 from apportion._manifests import karmada, kinds
 from apportion._manifests.jobs.registry import INTEGRATIONS
@@ -16,7 +15,6 @@ from apportion._manifests.objects import GroupKind, Object, Ref, group_of
 from apportion._manifests.pods.bound import PodObject
 from apportion._model.pauses import batches
 
-V = TypeVar("V")
 # A Pod, its root owner, the Workload that it names, and what was looked up to find the owner.
 _OwnedPod = tuple[Ref, Ref | None, Ref | None, tuple[Ref, ...]]
 
@@ -79,7 +77,8 @@ class OwnerIndex:
                 self.work.pop(key).root = None
         for objects in self.changed:
             if len(objects.pods) > 1 or len(objects.workloads) > 1:
-                objects.pods, objects.workloads = _sorted(objects.pods), _sorted(objects.workloads)
+                objects.pods = dict(sorted(objects.pods.items()))
+                objects.workloads = dict(sorted(objects.workloads.items()))
 
     def _store(self, ref: Ref, obj: Object | None) -> None:
         kind, old = ref[:2], self._objects.pop(ref, None)
@@ -262,7 +261,3 @@ def _identity(obj: Object) -> object:
     """What the place of other objects can depend on."""
     meta = obj.meta
     return meta.uid, meta.owner_references, meta.labels, meta.annotations
-
-
-def _sorted(by_name: dict[str, V]) -> dict[str, V]:
-    return {name: by_name[name] for name in sorted(by_name)}

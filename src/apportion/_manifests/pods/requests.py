@@ -64,16 +64,13 @@ def read_limits(limit_ranges: Iterable[Object]) -> LimitRanges:
     return limits
 
 
-class Requests:
-    """Totals the requests of one pod spec, which was found at `field`."""
+class Requests(Struct, gc=False):
+    """Totals the requests of one pod spec, which was found at `_field`."""
 
-    __slots__ = ("_field", "_obj", "_overhead", "_spec")
-
-    def __init__(self, obj: Object, field: str, spec: PodSpec, overhead: Amounts | None) -> None:
-        self._obj, self._field, self._spec = obj, field, spec
-        if spec.overhead:
-            overhead = read_amounts(obj, f"{field}.overhead", spec.overhead)
-        self._overhead = overhead
+    _obj: Object
+    _field: str
+    _spec: PodSpec
+    _overhead: Amounts | None  # of its RuntimeClass, which the spec's own replaces
 
     def on_node(self, defaults: _Sums | None = None) -> _Sums:
         """As the API server leaves them: a container's own limit comes before a default."""
@@ -93,7 +90,9 @@ class Requests:
         return limits.pod.breach(self.for_quota(defaults))
 
     def _total(self, defaults: _Sums, *, for_quota: bool) -> _Sums:
-        spec = self._spec
+        spec, overhead = self._spec, self._overhead
+        if spec.overhead:
+            overhead = read_amounts(self._obj, f"{self._field}.overhead", spec.overhead)
         sums, *others = self._containers("containers", defaults, for_quota=for_quota) or [{}]
         for requests in others:
             _add(sums, requests)
@@ -105,8 +104,8 @@ class Requests:
                 is_pod_level = name in (CPU, MEMORY) or name.startswith("hugepages-")
                 if is_pod_level and (for_quota or name in stated or name not in sums):
                     sums[name] = amount
-        if self._overhead:
-            _add(sums, self._overhead)
+        if overhead:
+            _add(sums, overhead)
         return sums
 
     def _allow_for_init(self, sums: _Sums, defaults: _Sums, *, for_quota: bool) -> None:

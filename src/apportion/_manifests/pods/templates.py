@@ -110,9 +110,8 @@ class Templates:
             metadata = MetadataReader(obj, annotations or {}, f"{prefix}metadata.annotations")
             requirements = self._annotated(requirements, metadata, pinned=pinned)
         labels = self._intern(Labels(given)) if (given := template.metadata.labels) else EMPTY
-        pod = PodTemplate(
-            requirements, namespace, labels, read.host_ports, unmodelled=read.unmodelled
-        )
+        ports, unmodelled = read.host_ports, read.unmodelled
+        pod = PodTemplate(requirements, namespace, labels, ports, unmodelled=unmodelled)
         if affinity := spec.affinity:
             near, apart = (
                 constraints.pod_terms(each.required, namespace, labels)
