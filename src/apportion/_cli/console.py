@@ -44,8 +44,10 @@ def new_page() -> "Page":
 
 def show(result: object) -> None:
     """Print a result as UTF-8 whatever the locale, since it often goes to a file."""
-    data = result if isinstance(result, bytes) else str(result).encode(errors="backslashreplace")
-    sys.stdout.buffer.write(data)
+    if isinstance(result, bytes):  # from `to_json`
+        sys.stdout.buffer.writelines((result, b"\n"))
+    else:
+        sys.stdout.buffer.write(str(result).encode(errors="backslashreplace"))
 
 
 def warn(warnings: Sequence[object], *, everything: bool = False) -> None:

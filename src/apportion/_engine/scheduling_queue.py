@@ -68,8 +68,9 @@ class SchedulingQueue(Generic[T]):
         self._journal.put(self._active, item, rank)
 
     def discard(self, item: T) -> None:
-        self._remove_unschedulable(item)
-        self._journal.pop(self._active, item)
+        if item in self._active or item in self._unschedulable:
+            self._remove_unschedulable(item)
+            self._journal.pop(self._active, item)
 
     def add_unschedulable(self, item: T, rank: Rank, key: UnschedulableKey) -> None:
         if self._unschedulable.get(item) == (key, rank):

@@ -51,10 +51,10 @@ class Timers:
         timed, admitter, due = unit.timed, unit.cluster.admitter, None
         if timed and timed.managed and (timed.requeue_at is not None or can_time_out(timed)):
             due = lifecycle.due(timed, admitter.state(unit.key), admitter.settings.pods_ready)
-        if due is None:
-            self.cancel(unit)
-        else:
+        if due is not None:
             self._put((unit.cluster.name, unit.key), due, unit)
+        elif self._set:
+            self.cancel(unit)
 
     def cancel(self, unit: SchedulingUnit) -> None:
         if self._set:

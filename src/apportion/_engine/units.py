@@ -94,7 +94,8 @@ class Units:
         """Free a unit's quota and node reservations. Its bound Pods go by their own events."""
         if unit.workload and self._admits:
             unit.cluster.admitter.remove_workload(unit.key)
-        self._pack.unreserve(unit)
+        if unit.packing:
+            self._pack.unreserve(unit)
         self._state.queue.discard(unit)
         self._state.timers.cancel(unit)
         self._state.journal.pop(unit.cluster.units, unit.key)

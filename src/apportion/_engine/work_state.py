@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,6 +20,8 @@ from apportion._model.reasons import Reason
 from apportion._model.work import Work
 from apportion._model.workloads import Assignments, Eviction, PodSetAssignment, Workload
 from apportion._pack import Packer
+
+_IS_RUNNING = attrgetter("is_running")
 
 
 class ClusterState(Struct, eq=False):
@@ -64,12 +67,12 @@ class WorkState(Struct, eq=False):
 
     @property
     def lacks_clusters(self) -> bool:
-        return self.is_propagated and bool(self.result is None or self.fit_error)
+        return bool(self.binding and (self.result is None or self.fit_error) and self.is_propagated)
 
     @property
     def is_running(self) -> bool:
         """Whether it has all the quota, clusters and nodes that it needs."""
-        return not self.lacks_clusters and all(unit.is_running for unit in self.units)
+        return not self.lacks_clusters and all(map(_IS_RUNNING, self.units))
 
     @property
     def unschedulable_reason(self) -> Reason | None:
@@ -132,8 +135,10 @@ class SchedulingUnit(Struct, eq=False):
     @property
     def is_admitted(self) -> bool:
         """Under `atomic`, a unit that awaits admission checks is schedulable but not admitted."""
-        admission = self.cluster.admitter.admission(self.key) if self.workload else None
-        return self.is_schedulable and not (admission and admission.awaited_checks)
+        if self.workload is None or self.assignments is None:
+            return self.workload is None
+        admission = self.cluster.admitter.admission(self.key)
+        return not (admission and admission.awaited_checks)
 
     @property
     def is_partially_admitted(self) -> bool:
@@ -153,7 +158,8 @@ class SchedulingUnit(Struct, eq=False):
     @property
     def is_propagated(self) -> bool:
         """Whether it holds quota in the hub for pods that run in members."""
-        return self.cluster is self.work.home and self.work.is_propagated
+        work = self.work
+        return work.binding is not None and self.cluster is work.home and work.is_propagated
 
     @property
     def needs_nodes(self) -> bool:

@@ -14,6 +14,7 @@ Raw = dict[str, Any]
 Quantity = str | int | float
 Int32 = Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+_CONTAINERS = (dict, list, tuple)
 _encode = msgspec.json.Encoder().encode
 
 
@@ -76,7 +77,7 @@ def unknown_fields(value: object, kind: Any, field: str) -> Iterator[FieldError]
         for name in value.keys() - known.keys():
             yield FieldError(_join(field, name), f"unknown field, ignored{likely(name, known)}")
     for path, item, item_kind in _parts(value, kind, field):
-        if isinstance(item, dict | list | tuple):
+        if item_kind is not Any and isinstance(item, _CONTAINERS):
             yield from unknown_fields(item, item_kind, path)
 
 

@@ -24,7 +24,8 @@ VERSION = 1
 
 
 def to_json(value: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+    """Indented, with no final newline: adding one would copy many megabytes."""
+    return msgspec.json.format(msgspec.json.encode(value))
 
 
 def plan_document(outcome: Outcome, summary: PlanSummary) -> Json:

@@ -56,8 +56,8 @@ def build_scenario(
 def declared_limit(arrival: Arrival) -> float | None:
     if arrival.limit is not None:
         return arrival.limit
-    limits = (each.max_run_time for each in arrival.template.workloads)
-    return min((limit for limit in limits if limit is not None), default=None)
+    limits = [w.max_run_time for w in arrival.template.workloads if w.max_run_time is not None]
+    return min(limits) if limits else None
 
 
 def _as_simulated(event: Put, settings: SimulationSettings, warnings: set[InputWarning]) -> Put:

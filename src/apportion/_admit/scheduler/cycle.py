@@ -193,8 +193,9 @@ class SchedulingCycle:
             limit = quota.max_usage if nomination.borrowing_level else quota.subtree_quota
             unused = amount if limit is None else limit - quota.used - uncounted.get(fr, 0)
             if unused > 0:
-                usage[fr] = min(amount, unused)
-        self._reserve_capacity(nomination, usage)
+                usage[fr] = amount if amount < unused else unused
+        if usage or nomination.topology:
+            self._reserve_capacity(nomination, usage)
 
     def _reserve_capacity(self, nomination: Nomination, usage: Usage) -> None:
         """Set quota and domains aside until the cycle closes."""

@@ -127,9 +127,9 @@ class Requests(Struct, gc=False):
         containers = spec.containers if group == "containers" else spec.init_containers
         for index, each in enumerate(containers):
             requests = self._stated(each.resources, group, index)
-            for name, amount in defaults.items():
+            for name in defaults:
                 if name not in ((each.resources.requests or ()) if for_quota else requests):
-                    requests[name] = amount
+                    requests[name] = defaults[name]
             found.append(requests)
         return found
 
