@@ -10,7 +10,7 @@ from apportion._model.frozen import FrozenMap
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
 from apportion._model.pauses import run_to_end
-from apportion._model.pods import PodTemplate, Shape
+from apportion._model.pods import PodRequirements, PodTemplate
 from apportion._model.queues import (
     ClusterQueue,
     Cohort,
@@ -23,7 +23,7 @@ from apportion._model.queues import (
 )
 from apportion._model.reasons import Reason
 from apportion._model.selectors import HOSTNAME, NodeClaim, Selector
-from apportion._model.workloads import Admission, Assignment, PodSet, Workload
+from apportion._model.workloads import Admission, PodSet, PodSetAssignment, Workload
 
 GPU = "gpu"
 BY_PRIORITY = Preemption("LowerPriority")
@@ -57,7 +57,9 @@ def cohort(name, parent="", quota=(), weight=1):
 def pods(each, count=1, name="main", claim=None, **fields):
     charge = FrozenMap(each if isinstance(each, dict) else {GPU: each})
     requests = FrozenMap({resource: amount for resource, amount in charge.items() if amount})
-    return PodSet(name, count, PodTemplate(Shape(requests, claim or NodeClaim())), charge, **fields)
+    return PodSet(
+        name, count, PodTemplate(PodRequirements(requests, claim or NodeClaim())), charge, **fields
+    )
 
 
 def job(key, queue, *pod_sets, **fields):
@@ -69,7 +71,7 @@ def job(key, queue, *pod_sets, **fields):
 
 def running(workload, flavor="plain", since=0, awaited=()):
     assignments = tuple(
-        Assignment(
+        PodSetAssignment(
             each.name,
             each.count,
             FrozenMap(dict.fromkeys(each.charge, flavor)),
@@ -90,24 +92,24 @@ class NoNode(Reason, frozen=True):
 
 
 class Nodes:
-    """A room of GPU nodes, filled first-fit. A node is `(flavor, gpus)`."""
+    """A fit checker over GPU nodes, filled first-fit. A node is `(flavor, gpus)`."""
 
     def __init__(self, journal, **nodes):
         self.journal = journal
         self.nodes = nodes
-        self.seats = {}  # (node, gpus) for each pod, by workload
+        self.reservations = {}  # (node, gpus) for each pod, by workload
         self.asked = 0
 
-    def seat(self, key, *seats):
-        self.journal.put(self.seats, key, seats)
+    def reserve_nodes(self, key, *reservations):
+        self.journal.put(self.reservations, key, reservations)
 
-    def take(self, workload, assignments):
+    def reserve(self, workload, assignments):
         self.asked += 1
         free = {name: gpus for name, (_, gpus) in self.nodes.items()}
-        for seats in self.seats.values():
-            for name, gpus in seats:
+        for reservations in self.reservations.values():
+            for name, gpus in reservations:
                 free[name] -= gpus
-        seats = []
+        reservations = []
         for pod_set, given in zip(workload.pod_sets, assignments, strict=True):
             gpus, flavor = pod_set.charge.get(GPU, 0), given.flavors.get(GPU)
             for _ in range(given.count if gpus else 0):
@@ -115,28 +117,28 @@ class Nodes:
                 if not name:
                     return NoNode()
                 free[name] -= gpus
-                seats.append((name, gpus))
-        self.seat(workload.key, *seats)
+                reservations.append((name, gpus))
+        self.reserve_nodes(workload.key, *reservations)
         return None
 
     def may_fit(self, workload, assignments):
-        used = sum(gpus for seats in self.seats.values() for _, gpus in seats)
+        used = sum(gpus for reservations in self.reservations.values() for _, gpus in reservations)
         wanted = sum(each.usage.get(GPU, 0) for each in assignments)
         return used + wanted <= sum(gpus for _, gpus in self.nodes.values())
 
-    def vacate(self, key):
-        self.journal.pop(self.seats, key)
+    def release(self, key):
+        self.journal.pop(self.reservations, key)
 
-    def order(self, workload, assignments, candidates):
+    def order_victims(self, workload, assignments, candidates):
         """Node by node, starting where the highest priority is lowest."""
         yield
-        home = {c.key: (self.seats.get(c.key) or [("", 0)])[0][0] for c in candidates}
+        home = {c.key: (self.reservations.get(c.key) or [("", 0)])[0][0] for c in candidates}
         cost = {}
         for each in candidates:
             cost[home[each.key]] = max(cost.get(home[each.key], each.priority), each.priority)
         return sorted(candidates, key=lambda c: (cost[home[c.key]], home[c.key], c.priority))
 
-    def likeness(self, workload):
+    def equivalence_key(self, workload):
         return workload.pod_sets
 
 
@@ -149,7 +151,7 @@ class Cluster:
     def __init__(self, *values, nodes=None):
         self.journal = Journal()
         self.admitter = Admitter(self.journal)
-        self.room = Nodes(self.journal, **nodes) if nodes else None
+        self.checker = Nodes(self.journal, **nodes) if nodes else None
         self.workloads = {}
         self.evictions = []
         self.now = 0
@@ -159,7 +161,7 @@ class Cluster:
         for value in values:
             if isinstance(value, Workload):
                 self.journal.put(self.workloads, value.key, value)
-                self.admitter.submit(value)
+                self.admitter.put_workload(value)
                 continue
             if isinstance(value, ClusterQueue):
                 self.admitter.put(LocalQueue("lab", value.name, value.name))
@@ -170,7 +172,7 @@ class Cluster:
 
     def finish(self, key):
         self.journal.pop(self.workloads, key)
-        self.admitter.withdraw(key)
+        self.admitter.remove_workload(key)
         self._vacate(key)
         return self
 
@@ -183,10 +185,10 @@ class Cluster:
         """The keys that are admitted, in order. Evictions are kept in `evictions`."""
         admitted, self.evictions = [], []
         for _ in range(MOST_CYCLES):
-            cycle = run_to_end(self.admitter.cycle(self.now + tick, self.room))
+            cycle = run_to_end(self.admitter.cycle(self.now + tick, self.checker))
             if cycle is None:
                 return admitted
-            self.journal.assign(self, "now", self.now + tick)
+            self.journal.edit(self).now += tick
             admitted += [key for key, _ in cycle.admitted]
             self.evictions += cycle.evicted
             for eviction in cycle.evicted if victims != "linger" else ():
@@ -208,6 +210,6 @@ class Cluster:
         return self.admitter.why(key)
 
     def _vacate(self, key):
-        if self.room:
-            self.room.vacate(key)
-            self.admitter.wake()
+        if self.checker:
+            self.checker.release(key)
+            self.admitter.capacity_freed()

@@ -1,11 +1,14 @@
 """`apportion diff`, as a process."""
 
 import json
+import re
 
 import pytest
 
+from apportion._api.diffs import read_sides
+from apportion._api.inputs import Edits
+from harness.machine import ROOT
 from tests.builders import GPU, flavor, job, node, queue, running, workload
-from tests.support import ROOT
 
 EVICTS = {"withinClusterQueue": "LowerPriority"}
 
@@ -37,6 +40,12 @@ def test_an_overlay_needs_only_the_edited_queue(save, changes):
     assert changes(dump, "--with", save("q.json", queue("q", 3)[0])) == [("stops", "default/job/a")]
 
 
+def test_one_input_is_collected_once_for_both_sides(save):
+    path = str(save("dump.json", node("n")))
+    before, after = read_sides(path, path, (), Edits())
+    assert before is after
+
+
 def test_the_work_of_a_lost_node_is_planned_again(save, changes):
     fleet = [flavor(), *queue("q", 8), *running("z", 4, queue="q", on="m"), node("m")]
     spare, alone = save("spare.json", *fleet, node("n")), save("alone.json", *fleet)
@@ -66,6 +75,20 @@ def test_a_document_of_version_1_still_opens(save, changes):
 def test_a_document_of_a_later_version_is_refused(run, tmp_path):
     (tmp_path / "plan.json").write_text('{"version": 2, "workloads": {}}')
     assert "version" in run("diff", tmp_path / "plan.json", "examples/fleet", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"unplaced": 0', '"unplaced": "x"', ".unplaced: expected a whole number, got 'x'"),
+        ('"total": "', '"total": "x', ".flavorsReservation: expected a quantity"),
+    ],
+)
+def test_a_damaged_document_is_refused_with_its_line_and_field(run, tmp_path, old, new, message):
+    saved = tmp_path / "plan.json"
+    saved.write_text((ROOT / "tests/cli/plan-v1.json").read_text().replace(old, new, 1))
+    error = run("diff", saved, "examples/fleet", code=2).stderr
+    assert re.search(rf"plan\.json:\d+: \S+{message}", error)
 
 
 def test_names_stay_text_in_markdown(run, save):

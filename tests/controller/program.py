@@ -9,7 +9,7 @@ import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.kube.testbed import wait_until
+from harness.control_plane import wait_until
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 # Longer than any report or Event waits when all is quiet.
@@ -47,9 +47,9 @@ class Controller:
         return self
 
     def stages(self):
-        """The stages of its latest term, as in `--stages`."""
-        terms = self.logged('"deciding"')
-        return terms[-1]["stages"] if terms else ""
+        """The stages that it last began to run, as in `--stages`."""
+        entries = self.logged('"deciding"')
+        return entries[-1]["stages"] if entries else ""
 
     def until_running(self, stages):
         wait_until(lambda: self.deciding().stages() == stages, f"it to run {stages}", seconds=90)

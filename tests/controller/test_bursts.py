@@ -6,7 +6,8 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from apportion._kube.controller.sources import FOLLOWED
+from apportion._controller.cache.watched_kinds import WATCHED
+from harness.control_plane import RequestFailed
 from tests import builders
 from tests.builders import BY_ROOM, KUEUE, ONE_CLUSTER, manifest, node
 from tests.controller.cluster import COLLECTIONS, name_of
@@ -20,7 +21,6 @@ from tests.controller.objects import (
     queue,
     workload,
 )
-from tests.kube.testbed import RequestFailed
 
 pytestmark = pytest.mark.server
 
@@ -76,7 +76,7 @@ def work_and_room(draw, name):
         pod(f"{name}-bound", metadata=marks, nodeName=other),
         binding(name, count, placement, **draw.choice([{}, {"resource": of_job}])),
         binding(name, count, placement) | {"kind": "ClusterResourceBinding"},
-        replicas | {"kind": draw.choice(["ReplicaSet", "StatefulSet"])},
+        replicas | {"kind": draw.choice(["Deployment", "ReplicaSet", "StatefulSet"])},
     ]
 
 
@@ -115,7 +115,7 @@ def delete(cluster, path):
 def test_the_bursts_draw_from_every_watched_kind():
     draw = random.Random(0)
     drawn = {any_object(draw)["kind"] for _ in range(1000)}
-    assert drawn == {kind for kinds in FOLLOWED.values() for _, kind in kinds}
+    assert drawn == {kind for kinds in WATCHED.values() for _, kind in kinds}
 
 
 def test_bindings_may_be_deleted_together_with_their_cluster(cluster, start):

@@ -120,6 +120,9 @@ def test_braces_within_text_are_text(read, value):
         ("kind: List\nitems: none\n", ":2: items: expected a list"),
         ('{"kind": "List",\n"items": [\n3]}', ":3: expected an object"),
         ('{"a": 1,\n"b": [1}\n}', ":2: invalid JSON"),
+        ('{"a": 1,}\n{"b": 2}', ":1: invalid JSON: trailing comma"),
+        ('{"a": 1}\n---\nb: [1\nc: 2\n', ":4: invalid YAML"),
+        ("{a: 1,\nb: [1}\n", ":2: invalid YAML"),
         ('{\n  // note\n  "a": 1\n}', ":2: invalid JSON: it may not have comments"),
         ('{"a": 1}\n{"b": NaN}', ":2: invalid JSON.* at 'NaN}'"),
         ("a:\xa01\nb: 2\n", "line 1 has a no-break space"),
@@ -157,6 +160,16 @@ def nested_by_alias(depth):
     ids=["indent", "alias", "JSON"],
 )
 def test_the_depth_limit_is_exact(read, nested):
+    assert len(read(nested(limits.MAX_DEPTH))) == 1
+    with pytest.raises(InputError, match="nested more than 200 deep"):
+        read(nested(limits.MAX_DEPTH + 1))
+
+
+@pytest.mark.parametrize("key", ["]", "{", '"]', "\\", '\\"}', ""])
+def test_brackets_and_escapes_in_strings_do_not_count_as_nesting(read, key):
+    def nested(depth):
+        return f"{{{json.dumps(key)}:" * depth + '"[["' + "}" * depth
+
     assert len(read(nested(limits.MAX_DEPTH))) == 1
     with pytest.raises(InputError, match="nested more than 200 deep"):
         read(nested(limits.MAX_DEPTH + 1))

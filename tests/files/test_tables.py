@@ -3,7 +3,8 @@ from decimal import Decimal
 
 import pytest
 
-from apportion._files.tables import parse_table, read_table
+from apportion._files import read_text
+from apportion._files.tables import parse_table
 from apportion._model.errors import InputError
 
 LAYOUTS = {"requests": ("TIMESTAMP", "ContextTokens"), "jobs": ("name", "cpu")}
@@ -39,7 +40,7 @@ def column(*cells, separator=";"):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_gives_the_same_rows(saved, form):
-    table = read_table(saved(FORMS[form]), LAYOUTS)
+    table = parse_table(read_text(saved(FORMS[form])), LAYOUTS)
     assert table.layout == "requests"
     assert table.times("TIMESTAMP") == TIMES
     assert [row.integer("ContextTokens") for row in table] == [4808, 12]
@@ -56,6 +57,8 @@ def test_each_form_gives_the_same_rows(saved, form):
         ("16 Nov 2023 18:17:03", "December 1, 2023 9:05 AM"),
         ("Thu, 16 Nov 2023 18:17:03 GMT", "01-Dec-23 09:05:00 +0000"),
         ("2023-11-16 18:17:03.0000000", "2023-12-01 09:05:00 UTC"),
+        ("2023/11/16 19:17:03 +0100 UTC", "Fri Dec 1 2023 10:05:00 GMT+0100"),
+        ("16/11/2023 18:17:03 PM", "2023/12/01 09:05"),
         ("1700158623", "1701421500,0"),
     ],
 )
@@ -77,6 +80,14 @@ def test_numbers_may_be_spelt_as_in_other_countries(cell, expected):
         (["01/02/2024"], "t.csv:2: column name: .*day or the month first"),
         (["13/02/2024", "02/13/2024"], "t.csv:3: .*another order than on line 2"),
         (["2024-02-30"], "expected seconds, or a date"),
+        (["2024/13/02"], "expected seconds, or a date"),
+        (["32/01/24"], "expected seconds, or a date"),
+        (["01 02 2024"], "expected seconds, or a date"),
+        (["10:00 01/02/2024"], "expected seconds, or a date"),
+        (["Nov 2023"], "expected seconds, or a date"),
+        (["16 Nov 18:17"], "expected seconds, or a date"),
+        (["18:17"], "expected seconds, or a date"),
+        (["16 Nov 2023 18:17 CST"], "expected seconds, or a date"),
         (["1,234"], "ambiguous; write 1234 or 1.234"),
         ([""], "the cell is empty"),
         (["nan"], "expected seconds"),

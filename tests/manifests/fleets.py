@@ -34,7 +34,7 @@ def work_of(*objects):
 
 
 def warnings(*objects):
-    return [str(notice) for notice in read(*objects).notices]
+    return [str(warning) for warning in read(*objects).warnings]
 
 
 def plan(*objects, **options):
@@ -46,8 +46,8 @@ def planned(fleet):
 
 
 def what_if(objects, changes=(), without=()):
-    inventory = overlay(collect(documents(objects)), documents(changes), without)
-    return planned(assemble(inventory)).document()
+    fleet_objects = overlay(collect(documents(objects)), documents(changes), without)
+    return planned(assemble(fleet_objects)).document()
 
 
 def written(*objects):

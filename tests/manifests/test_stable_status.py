@@ -4,6 +4,7 @@ import jsonschema
 import pytest
 
 from apportion._files import read_documents, write_yaml
+from harness.machine import shared
 from tests.builders import (
     KUEUE,
     cluster,
@@ -19,8 +20,7 @@ from tests.builders import (
 )
 from tests.conformance.cases import cases
 from tests.manifests.fleets import applied, plan, written
-from tests.manifests.test_job_kinds import KINDS, member
-from tests.support import shared
+from tests.manifests.jobs.test_job_kinds import KINDS, member
 
 
 def checked():

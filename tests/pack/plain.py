@@ -32,10 +32,10 @@ def deploy(strategy, nodes, count, limit):
 
     cap = limit if strategy == "auto" and limit else float("inf")
     for _ in range(count):
-        roomy = [n for n in nodes if added[n[0]] < n[1] and n[2] + added[n[0]] < cap]
-        if not roomy:
+        able = [n for n in nodes if added[n[0]] < n[1] and n[2] + added[n[0]] < cap]
+        if not able:
             return None
-        added[min(roomy, key=key)[0]] += 1
+        added[min(able, key=key)[0]] += 1
     return dict(added)
 
 
@@ -43,10 +43,10 @@ def is_overcommitted(node, residents):
     here = [each for each in residents if each.node == node.name]
     used, devices, cores = Counter({PODS: len(here)}), Counter(), Counter()
     for each in here:
-        used.update(each.template.shape.requests)
+        used.update(each.template.requirements.requests)
         cores.update(dict(each.cores))
-        if each.template.shape.gpu_share:
-            devices[each.device] += each.template.shape.gpu_share
+        if each.template.requirements.gpu_share:
+            devices[each.device] += each.template.requirements.gpu_share
     used[GPU] += len(devices)
     return (
         any(amount > node.allocatable.get(name, 0) for name, amount in used.items())
@@ -55,8 +55,8 @@ def is_overcommitted(node, residents):
     )
 
 
-def has_room(node, residents, template):
-    devices = range(node.allocatable.get(GPU, 0) + 1) if template.shape.gpu_share else [None]
+def resources_fit(node, residents, template):
+    devices = range(node.allocatable.get(GPU, 0) + 1) if template.requirements.gpu_share else [None]
     trials = ([*residents, Resident(node.name, template, device)] for device in devices)
     return any(not is_overcommitted(node, trial) for trial in trials)
 
@@ -78,8 +78,8 @@ def is_accepted(node, claim):
 def admits(node, nodes, residents, template):
     """kube-scheduler's filters for one pod."""
     return (
-        is_accepted(node, template.shape.claim)
-        and has_room(node, residents, template)
+        is_accepted(node, template.requirements.claim)
+        and resources_fit(node, residents, template)
         and ports_are_free(node, residents, template)
         and affinity_holds(node, nodes, residents, template)
         and all(spread_holds(node, nodes, residents, template, each) for each in template.spread)
@@ -122,7 +122,7 @@ def affinity_holds(node, nodes, residents, template):
 
 
 def spread_holds(node, nodes, residents, template, constraint):
-    key, claim = constraint.topology_key, template.shape.claim
+    key, claim = constraint.topology_key, template.requirements.claim
     if key not in node.labels:
         return False
     pods = {}

@@ -1,5 +1,7 @@
 """Why a workload waits for quota. Amounts are quantities, and times are Unix seconds."""
 
+from msgspec import field
+
 from apportion._model.quantities import parse_amount, readable_amount
 from apportion._model.reasons import Reason
 from apportion._model.text import counted
@@ -23,47 +25,39 @@ def _listed(names: tuple[str, ...], between: str = ", ") -> str:
     return between.join(names[:3]) + more
 
 
-class Deactivated(Reason, frozen=True):
-    def heading(self) -> str:
-        return "deactivated"
-
-    def __str__(self) -> str:
-        return "it is deactivated (spec.active is false)"
+class Deactivated(Reason, frozen=True, tag="deactivated"):
+    HEADING = "deactivated"
+    MESSAGE = "it is deactivated (spec.active is false)"
 
 
-class IncompletePodGroup(Reason, frozen=True):
+class IncompletePodGroup(Reason, frozen=True, tag="incomplete-pod-group"):
+    HEADING = "pod group is incomplete"
     absent_pods: int
-
-    def heading(self) -> str:
-        return "pod group is incomplete"
 
     def __str__(self) -> str:
         lacks = counted(self.absent_pods, "Pod")
         return f"its pod group lacks {lacks}, and is not queued until it is complete"
 
 
-class NotManaged(Reason, frozen=True):
-    def heading(self) -> str:
-        return "not managed"
-
-    def __str__(self) -> str:
-        return "it is of a kind that apportion cannot start and stop"
+class NotManaged(Reason, frozen=True, tag="not-managed"):
+    HEADING = "not managed"
+    MESSAGE = "it is of a kind that apportion cannot start and stop"
 
 
-class Evicted(Reason, frozen=True):
-    def heading(self) -> str:
-        return "evicted"
-
-    def __str__(self) -> str:
-        return "it was evicted, and has not been queued again"
+class NotRequeued(Reason, frozen=True, tag="evicted"):
+    HEADING = "evicted"
+    MESSAGE = "it was evicted, and has not been queued again"
 
 
-class NoLocalQueue(Reason, frozen=True):
+class BackingOff(Reason, frozen=True, tag="backing-off"):
+    HEADING = "backing off"
+    MESSAGE = "it was evicted, and is not queued again until its requeueState.requeueAt"
+
+
+class NoLocalQueue(Reason, frozen=True, tag="no-local-queue"):
+    HEADING = "no such LocalQueue"
     namespace: str
     local_queue: str
-
-    def heading(self) -> str:
-        return "no such LocalQueue"
 
     def __str__(self) -> str:
         if not self.local_queue:
@@ -71,70 +65,53 @@ class NoLocalQueue(Reason, frozen=True):
         return f"namespace {self.namespace} has no LocalQueue {self.local_queue}"
 
 
-class LocalQueueStopped(Reason, frozen=True):
+class LocalQueueStopped(Reason, frozen=True, tag="local-queue-stopped"):
+    HEADING = "LocalQueue is stopped"
+    MESSAGE = "LocalQueue {local_queue} is stopped ({stop_policy})"
     local_queue: str
     stop_policy: str
 
-    def heading(self) -> str:
-        return "LocalQueue is stopped"
 
-    def __str__(self) -> str:
-        return f"LocalQueue {self.local_queue} is stopped ({self.stop_policy})"
-
-
-class ClusterQueueInactive(Reason, frozen=True):
+class ClusterQueueInactive(Reason, frozen=True, tag="cluster-queue-inactive"):
+    MESSAGE = "ClusterQueue {cluster_queue} {detail}"
     cluster_queue: str
     condition: str
-    trouble: str
+    detail: str = field(name="trouble")
 
     def heading(self) -> str:
-        return (
-            "no such ClusterQueue" if self.condition == "NotFound" else "ClusterQueue is inactive"
-        )
-
-    def __str__(self) -> str:
-        return f"ClusterQueue {self.cluster_queue} {self.trouble}"
+        is_missing = self.condition == "NotFound"
+        return "no such ClusterQueue" if is_missing else "ClusterQueue is inactive"
 
 
-class NamespaceNotSelected(Reason, frozen=True):
+class NamespaceNotSelected(Reason, frozen=True, tag="namespace-not-selected"):
+    HEADING = "namespace is not selected"
     cluster_queue: str
     namespace: str
     selector: str | None
 
-    def heading(self) -> str:
-        return "namespace is not selected"
-
     def __str__(self) -> str:
-        queue = f"ClusterQueue {self.cluster_queue}"
+        problem = f"selects namespaces with {self.selector}, which {self.namespace} is not"
         if self.selector is None:
-            return (
-                f"{queue} has no namespaceSelector, so it selects no namespace ({{}} selects all)"
-            )
-        return f"{queue} selects namespaces with {self.selector}, which {self.namespace} is not"
+            problem = "has no namespaceSelector, so it selects no namespace ({} selects all)"
+        return f"ClusterQueue {self.cluster_queue} {problem}"
 
 
-class CheckFailed(Reason, frozen=True):
+class AdmissionCheckFailed(Reason, frozen=True, tag="check-failed"):
+    HEADING = "an admission check failed"
+    MESSAGE = "admission check {check} is in state {state}"
     check: str
     state: str
 
-    def heading(self) -> str:
-        return "an admission check failed"
 
-    def __str__(self) -> str:
-        return f"admission check {self.check} is in state {self.state}"
-
-
-class AwaitingChecks(Reason, frozen=True):
+class AwaitingChecks(Reason, frozen=True, tag="awaiting-checks"):
+    HEADING = "waiting for admission checks"
     checks: tuple[str, ...]
-
-    def heading(self) -> str:
-        return "waiting for admission checks"
 
     def __str__(self) -> str:
         return f"it holds quota, and starts once these checks are Ready: {', '.join(self.checks)}"
 
 
-class ResourceNotCovered(Reason, frozen=True):
+class ResourceNotCovered(Reason, frozen=True, tag="resource-not-covered"):
     cluster_queue: str
     pod_set: str
     resources: tuple[str, ...]
@@ -147,21 +124,19 @@ class ResourceNotCovered(Reason, frozen=True):
         return f"{wanted}, which ClusterQueue {self.cluster_queue} does not cover"
 
 
-class NoMatchingFlavor(Reason, frozen=True):
+class NoMatchingFlavor(Reason, frozen=True, tag="no-matching-flavor"):
+    HEADING = "no flavor matches"
     cluster_queue: str
     pod_set: str
-    obstacles: tuple[tuple[str, str], ...]  # for each flavor, what rules it out
-
-    def heading(self) -> str:
-        return "no flavor matches"
+    mismatches: tuple[tuple[str, str], ...] = field(name="obstacles")  # each flavor, and why
 
     def __str__(self) -> str:
-        obstacles = _listed(tuple(f"{flavor} {why}" for flavor, why in self.obstacles), "; ")
-        return f"no flavor of {self.cluster_queue} suits {_pods(self.pod_set)}: {obstacles}"
+        causes = _listed(tuple(f"{flavor} {why}" for flavor, why in self.mismatches), "; ")
+        return f"no flavor of {self.cluster_queue} suits {_pods(self.pod_set)}: {causes}"
 
 
 class _Shortage(Reason, frozen=True):
-    """The figures are those of the flavor that comes nearest, at the least count it accepts."""
+    """The figures are those of the flavor that lacks least, at the minimum count."""
 
     cluster_queue: str
     pod_set: str
@@ -182,7 +157,7 @@ class _Shortage(Reason, frozen=True):
         return f"{wanted}, and {self.cluster_queue} {limit} on {self.flavor}{nearest}"
 
 
-class ShortOfQuota(_Shortage, frozen=True):
+class ShortOfQuota(_Shortage, frozen=True, tag="short-of-quota"):
     def heading(self) -> str:
         return f"not enough {self.resource} quota is free"
 
@@ -190,7 +165,7 @@ class ShortOfQuota(_Shortage, frozen=True):
         return self._sentence("has {} free")
 
 
-class ExceedsQuota(_Shortage, frozen=True):
+class ExceedsQuota(_Shortage, frozen=True, tag="exceeds-quota"):
     def heading(self) -> str:
         return f"more {self.resource} than the queue can ever get"
 
@@ -198,27 +173,23 @@ class ExceedsQuota(_Shortage, frozen=True):
         return self._sentence("can never get more than {}")
 
 
-class NoRoomOrQuota(Reason, frozen=True):
-    room: Reason
+class NoCapacityOrQuota(Reason, frozen=True, tag="no-room-or-quota"):
+    MESSAGE = "{capacity}; besides, {quota}"
+    capacity: Reason = field(name="room")
     quota: ShortOfQuota
 
     def heading(self) -> str:
-        return f"{self.room.heading()}, and quota is short too"
-
-    def __str__(self) -> str:
-        return f"{self.room}; besides, {self.quota}"
+        return f"{self.capacity.heading()}, and quota is short too"
 
 
-class NoTopologyFit(Reason, frozen=True):
+class NoTopologyFit(Reason, frozen=True, tag="no-topology-fit"):
+    HEADING = "no room in the topology"
     pod_set: str
     flavor: str
-    level: str  # that one domain of which must hold all the pods, if any
+    level: str  # if all the pods must be in one of its domains
     pods: int
     most: int
     when_empty: bool  # it would not fit even if no admitted work ran
-
-    def heading(self) -> str:
-        return "no room in the topology"
 
     def __str__(self) -> str:
         where = f" in one {self.level}" if self.level else ""
@@ -227,88 +198,66 @@ class NoTopologyFit(Reason, frozen=True):
         return f"{wanted}, and the nodes of flavor {self.flavor} hold {self.most:,}{empty}"
 
 
-class NoSingleTopology(Reason, frozen=True):
+class NoSingleTopology(Reason, frozen=True, tag="no-single-topology"):
+    HEADING = "no single topology"
     pod_set: str
     flavors: tuple[str, ...]
-
-    def heading(self) -> str:
-        return "no single topology"
 
     def __str__(self) -> str:
         found = f"gets {_listed(self.flavors)}" if self.flavors else "asks for nothing from one"
         return f"{_pods(self.pod_set)} needs exactly one flavor with a topology, but {found}"
 
 
-class BehindHead(Reason, frozen=True):
+class BehindHead(Reason, frozen=True, tag="behind-head"):
+    HEADING = "behind blocked work"
+    MESSAGE = "it waits behind {head}, which blocks ClusterQueue {cluster_queue}"
     cluster_queue: str
     head: str
 
-    def heading(self) -> str:
-        return "behind blocked work"
 
-    def __str__(self) -> str:
-        return f"it waits behind {self.head}, which blocks ClusterQueue {self.cluster_queue}"
-
-
-class WouldDelayHead(Reason, frozen=True):
+class WouldDelayHead(Reason, frozen=True, tag="would-delay-head"):
+    HEADING = "could delay a reserved start"
+    MESSAGE = "it fits now, but could delay {head}, which is ahead in {cluster_queue}"
     cluster_queue: str
     head: str
 
-    def heading(self) -> str:
-        return "could delay a reserved start"
 
-    def __str__(self) -> str:
-        return f"it fits now, but could delay {self.head}, which is ahead in {self.cluster_queue}"
-
-
-class QuotaHeldBack(Reason, frozen=True):
+class QuotaSetAside(Reason, frozen=True, tag="quota-held-back"):
+    HEADING = "quota is held back for other work"
     holder: str
     cluster_queue: str  # the holder's
-
-    def heading(self) -> str:
-        return "quota is held back for other work"
 
     def __str__(self) -> str:
         holder = f"{self.holder}, which waits in ClusterQueue {self.cluster_queue}"
         return f"what it needs is free, but is held back for {holder}"
 
 
-class AwaitingVictims(Reason, frozen=True):
+class AwaitingVictims(Reason, frozen=True, tag="awaiting-victims"):
+    HEADING = "waiting for preempted work to stop"
     victims: tuple[str, ...]
-
-    def heading(self) -> str:
-        return "waiting for preempted work to stop"
 
     def __str__(self) -> str:
         return f"it starts once this preempted work has stopped: {_listed(self.victims)}"
 
 
-class PreemptionWouldLoop(Reason, frozen=True):
+class PreemptionWouldLoop(Reason, frozen=True, tag="preemption-would-loop"):
+    HEADING = "preempting would loop"
     spared: tuple[str, ...]
-
-    def heading(self) -> str:
-        return "preempting would loop"
 
     def __str__(self) -> str:
         return f"preempting {_listed(self.spared)} would go round in a loop, so what runs is kept"
 
 
-class FlavorScanLoops(Reason, frozen=True):
+class FlavorScanLoops(Reason, frozen=True, tag="flavor-scan-loops"):
+    HEADING = "no flavors fit all pod sets"
     cluster_queue: str
-
-    def heading(self) -> str:
-        return "no flavors fit all pod sets"
 
     def __str__(self) -> str:
         scan = f"the scan of {self.cluster_queue}'s flavors goes round"
         return f"{scan} without finding room for all its pod sets at once"
 
 
-class AwaitingTurn(Reason, frozen=True):
+class AwaitingTurn(Reason, frozen=True, tag="awaiting-turn"):
+    HEADING = "waiting for its turn"
+    MESSAGE = "it could be admitted, and waits for its next turn in {cluster_queue}"
     cluster_queue: str
-
-    def heading(self) -> str:
-        return "waiting for its turn"
-
-    def __str__(self) -> str:
-        return f"it could be admitted, and waits for its next turn in {self.cluster_queue}"

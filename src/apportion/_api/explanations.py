@@ -1,20 +1,17 @@
 """Explaining one piece of work."""
 
+from apportion._analysis.explanation import Explanation, explain
+from apportion._analysis.target import ExplainTarget, find_target
 from apportion._api.plans import make_plan
-from apportion._api.progress import Progress
 from apportion._engine import Engine, Options
-from apportion._engine.explain import Explanation, Target, explain, find_target
 from apportion._manifests import Fleet
 from apportion._model.errors import InputError
 
 
 def make_explanation(
-    key: str,
-    fleet: Fleet,
-    options: Options,
-    plans: int | None = None,
-    progress: Progress | None = None,
+    key: str, fleet: Fleet, options: Options, plans: int | None = None
 ) -> Explanation:
+    """Explain the work that `key` names. `plans` limits the search for remedies."""
     try:
         target = find_target(key, fleet.events, fleet.aliases)
     except InputError:
@@ -22,7 +19,5 @@ def make_explanation(
         formed = make_plan(fleet, options).outcome.workloads if ":" in key else {}
         if key not in formed:
             raise
-        target = Target(formed[key].work, key)
-    if progress:
-        progress.begin("Planning, and trying changes")
+        target = ExplainTarget(formed[key].work, key)
     return explain(Engine(options), target, fleet.events, fleet.latest, plans)

@@ -1,4 +1,4 @@
-"""From what the user names to the objects that it holds."""
+"""Reading the paths and values that the user gives, with `--with` and `--without` applied."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,16 +7,16 @@ from typing import Any
 from msgspec import Struct
 
 from apportion._files import Document, read_documents, unpack
-from apportion._manifests import Fleet, Inventory, assemble, collect, overlay
+from apportion._manifests import Fleet, FleetObjects, assemble, collect, overlay
 from apportion._model.errors import InputError
 from apportion._model.events import HUB
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
-Scoped = tuple[str, Document]  # with the member cluster that it was read under
+ClusterDocument = tuple[str, Document]  # with the member cluster that it was read under
 
 
 class Edits(Struct, frozen=True):
-    """A what-if: objects laid over the input, and nodes or clusters taken from it."""
+    """The `--with` and `--without` options: objects to change, and nodes or clusters to remove."""
 
     overlays: Sequence[str] = ()  # PATH or NAME=PATH
     without: Sequence[str] = ()
@@ -24,24 +24,20 @@ class Edits(Struct, frozen=True):
     def __bool__(self) -> bool:
         return bool(self.overlays or self.without)
 
-    def apply(self, inventory: Inventory) -> Inventory:
+    def apply(self, fleet_objects: FleetObjects) -> FleetObjects:
         if not self:
-            return inventory
+            return fleet_objects
         documents = [each for path in self.overlays for each in _read_overlay(path)]
-        return overlay(inventory, documents, self.without)
+        return overlay(fleet_objects, documents, self.without)
 
 
-def read(sources: Iterable[Source], cluster: str = HUB) -> list[Scoped]:
-    return [
-        (cluster, document)
-        for source in sources
-        for document in (
-            read_documents(source) if isinstance(source, str | os.PathLike) else unpack(source)
-        )
-    ]
+def read(sources: Iterable[Source], cluster: str = HUB) -> list[ClusterDocument]:
+    """The objects in the sources, each paired with `cluster`."""
+    parsed = (read_documents(s) if isinstance(s, str | os.PathLike) else unpack(s) for s in sources)
+    return [(cluster, document) for documents in parsed for document in documents]
 
 
-def read_members(clusters: Iterable[str]) -> list[Scoped]:
+def read_members(clusters: Iterable[str]) -> list[ClusterDocument]:
     """The objects of each `NAME=PATH`."""
     documents = []
     for argument in clusters:
@@ -52,7 +48,7 @@ def read_members(clusters: Iterable[str]) -> list[Scoped]:
     return documents
 
 
-def read_inventory(sources: Iterable[Source], clusters: Iterable[str] = ()) -> Inventory:
+def read_inventory(sources: Iterable[Source], clusters: Iterable[str] = ()) -> FleetObjects:
     return collect(read(sources) + read_members(clusters))
 
 
@@ -60,7 +56,7 @@ def read_fleet(sources: Iterable[Source], clusters: Iterable[str], edits: Edits)
     return assemble(edits.apply(read_inventory(sources, clusters)))
 
 
-def _read_overlay(argument: str) -> list[Scoped]:
+def _read_overlay(argument: str) -> list[ClusterDocument]:
     if "=" in argument and not os.path.lexists(argument):
         return read_members([argument])
     return read([argument])

@@ -1,33 +1,34 @@
-"""Answering "where would N more of these go?"."""
+"""`apportion pack`: where N more pods of one kind would go."""
 
 from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
 from math import ceil
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from apportion._engine.planning import mix_of
+from apportion._analysis.target import find_target
+from apportion._engine import count_pods
+from apportion._manifests import Fleet
 from apportion._model.errors import InputError
 from apportion._model.events import Put
 from apportion._model.frozen import Labels
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
 from apportion._model.outcome import node_name, scoped
+from apportion._model.packing import Gang, PendingPods
 from apportion._model.pods import WHOLE_GPU, Namespace, Pod, PodTemplate
 from apportion._model.quantities import CPU, PODS, Amounts, parse_amount, parse_quantity
-from apportion._model.seats import Demand
 from apportion._model.selectors import Toleration
 from apportion._model.work import Strategy, Work
 from apportion._pack import Packer
-from apportion._report.pack_table import Deployment
+from apportion._report.pack_table import PackResult
 
-_OWNER = "the instances"  # no key has a space
+_OWNER = "the instances"  # of the pods to pack; it clashes with no key, since keys have no spaces
 _GPU_FRACTION = "gpu-fraction"
 
 
-class Instance(Struct, frozen=True):
-    """What to pack, as the user gave it. The other fields change the pod that `like` names."""
+class PodOptions(Struct, frozen=True):
+    """The options that describe the pod. With `like`, the others change a copy of that pod."""
 
     request: str = ""
     like: str = ""
@@ -36,7 +37,8 @@ class Instance(Struct, frozen=True):
     pin_cores: bool = False
 
     def template(self, base: PodTemplate) -> PodTemplate:
-        requests, share = dict(base.shape.requests), base.shape.gpu_share
+        """`base` with these options applied."""
+        requests, share = dict(base.requirements.requests), base.requirements.gpu_share
         for name, text in _pairs("--request", self.request, "cpu=2,memory=4Gi").items():
             if name == _GPU_FRACTION:
                 share = _share(text)
@@ -44,43 +46,42 @@ class Instance(Struct, frozen=True):
                 requests[name] = _amount(name, text)
         if self.pin_cores and not requests.get(CPU):
             raise InputError("needs a request for cpu", field="--pin-cores")
-        claim = base.shape.claim
-        selector = _pairs("--node-selector", self.node_selector, "disk=ssd,zone=a")
+        claim = base.requirements.claim
+        selector = claim.selector | _pairs("--node-selector", self.node_selector, "disk=ssd,zone=a")
         tolerations = claim.tolerations + tuple(map(_toleration, self.tolerate))
-        shape = replace(
-            base.shape,
+        requirements = replace(
+            base.requirements,
             requests=Amounts({name: amount for name, amount in requests.items() if amount}),
-            claim=replace(
-                claim, selector=Labels(claim.selector | selector), tolerations=tolerations
-            ),
+            claim=replace(claim, selector=Labels(selector), tolerations=tolerations),
             gpu_share=share,
-            pinned=base.shape.pinned or self.pin_cores,
+            pinned=base.requirements.pinned or self.pin_cores,
         )
-        return replace(base, shape=shape)
+        return replace(base, requirements=requirements)
 
 
 def deploy(
-    events: Sequence[Put], instance: Instance, strategy: Strategy | None, count: int, limit: int
-) -> Deployment:
-    """Pack onto the nodes as they are, those of all clusters together. Waiting work takes none."""
-    work = {event.value.key: event.value for event in events if isinstance(event.value, Work)}
-    model = _find(work, instance.like) if instance.like else None
-    template = instance.template(model.pod_sets[0].template if model else PodTemplate())
-    packer = _load(events, model)
+    fleet: Fleet, pod: PodOptions, strategy: Strategy | None, count: int, limit: int
+) -> PackResult:
+    """Pack the pods onto the nodes of all clusters together. Waiting work is left out."""
+    model = _find(fleet, pod.like) if pod.like else None
+    template = pod.template(model.pod_sets[0].template if model else PodTemplate())
+    packer = _load(fleet.events, model)
     if not (before := packer.nodes()):
         raise InputError("the input has no Nodes; try `kubectl get nodes,pods -A -o yaml`")
-    mix = mix_of(work.values())
-    mix[template.shape] += count
-    packer.set_mix(mix)
+    expected = count_pods(e.value for e in fleet.events if isinstance(e.value, Work))
+    expected[template.requirements] += count
+    packer.set_expected_pods(expected)
     running = packer.replicas(_OWNER, "main")
-    packing = packer.deploy(_OWNER, Demand("main", count, template), strategy, limit)
-    return Deployment(template.shape, packing, running, before, packer.nodes())
+    packing = packer.deploy(_OWNER, Gang((PendingPods("main", count, template),), strategy, limit))
+    return PackResult(template.requirements, packing, running, before, packer.nodes())
 
 
 def _load(events: Iterable[Put], model: Work | None) -> Packer:
+    """A packer with every node and bound Pod. The model's own Pods are given to `_OWNER`."""
     owners = {model.key, *(each.key for each in model.workloads)} if model else set()
     if model and model.copies:
         owners.update(each.key for copy in model.copies.existing.values() for each in copy)
+    pod_set = model.pod_sets[0].name if model else ""
     packer = Packer(Journal())
     for event in events:
         value, cluster = event.value, event.cluster
@@ -89,24 +90,20 @@ def _load(events: Iterable[Put], model: Work | None) -> Packer:
         elif isinstance(value, Namespace):
             packer.put(value)
         elif isinstance(value, Pod):
-            is_instance = (
-                model and value.owner in owners and value.pod_set == model.pod_sets[0].name
-            )
             key, node = scoped(cluster, value.key), node_name(cluster, value.node)
-            owner = _OWNER if is_instance else ""
+            owner = _OWNER if value.owner in owners and value.pod_set == pod_set else ""
             packer.put(replace(value, key=key, node=node, owner=owner, pod_set="main"))
     return packer
 
 
-def _find(work: dict[str, Work], name: str) -> Work:
-    keys = sorted(key for key, each in work.items() if each.pod_sets)
-    matches = [name] if name in keys else [key for key in keys if key.endswith(f"/{name}")]
-    if len(matches) != 1:
-        near = matches or get_close_matches(name[:600], keys, n=3, cutoff=0.4)
-        hint = f"; did you mean {' or '.join(near[:5])}?" if near else ""
-        problem = "names several pieces of work" if matches else "names no work with pods"
-        raise InputError(f"{name!r} {problem}{hint}", field="--like")
-    return work[matches[0]]
+def _find(fleet: Fleet, name: str) -> Work:
+    """The work that `--like` names, among those that have a pod to copy."""
+    with_pods = [e for e in fleet.events if isinstance(e.value, Work) and e.value.pod_sets]
+    try:
+        key = find_target(name, with_pods, fleet.aliases).work
+    except InputError as error:
+        raise InputError(error.problem, field="--like") from None
+    return next(e.value for e in with_pods if isinstance(e.value, Work) and e.value.key == key)
 
 
 def _pairs(option: str, text: str, example: str) -> dict[str, str]:

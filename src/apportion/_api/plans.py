@@ -9,22 +9,21 @@ from msgspec import Struct
 
 from apportion._api.inputs import Edits, Source, read_fleet
 from apportion._api.progress import Progress
-from apportion._engine import Engine, Options, planning
-from apportion._engine.options import parse_stages, parse_strategy
+from apportion._engine import Engine, Options, parse_stages, parse_strategy, plan_all
 from apportion._files.collector import collector_paused
 from apportion._manifests import Fleet
 from apportion._model.outcome import Outcome
 from apportion._report.document import Json, plan_document
-from apportion._report.summary import Summary, summarise
+from apportion._report.summary import PlanSummary, summarise
 
 
-class Planned(Struct):
+class PlanResult(Struct):
     """A plan, with the input and the engine that it came from."""
 
     fleet: Fleet
     engine: Engine
     outcome: Outcome
-    summary: Summary
+    summary: PlanSummary
 
     def document(self) -> Json:
         return plan_document(self.outcome, self.summary)
@@ -56,6 +55,7 @@ def plan(
     """
     options = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
     sources = [objects] if isinstance(objects, str | os.PathLike | Mapping) else objects
+    # The collector's thresholds are the caller's, and at Python's own it would slow the plan.
     with collector_paused():
         planned = make_plan(read_fleet(sources, (), Edits()), options)
         return Plan(msgspec.json.encode(planned.document()))
@@ -69,10 +69,10 @@ def plan_options(
     )
 
 
-def make_plan(fleet: Fleet, options: Options, progress: Progress | None = None) -> Planned:
+def make_plan(fleet: Fleet, options: Options, progress: Progress | None = None) -> PlanResult:
     engine = Engine(options)
     if progress:
-        progress.begin("Decisions made", lambda: engine.state.decided)
-    outcome = planning.plan(engine, fleet.events, fleet.latest, fleet.notices)
+        progress.begin("Decisions made", lambda: engine.decision_count)
+    outcome = plan_all(engine, fleet.events, fleet.latest, fleet.warnings)
     default_config = fleet.default_config if outcome.workloads else []
-    return Planned(fleet, engine, outcome, summarise(outcome, fleet.skipped, default_config))
+    return PlanResult(fleet, engine, outcome, summarise(outcome, fleet.skipped, default_config))

@@ -5,126 +5,124 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
-from apportion._api.inputs import Edits, Scoped, read, read_members
+from apportion._api.inputs import ClusterDocument, Edits, read, read_members
 from apportion._api.progress import Progress
 from apportion._api.variants import Variant
 from apportion._files import read_documents, read_text
+from apportion._files.schema import likely
 from apportion._files.text import STDIN, display_name
-from apportion._manifests import Inventory, collect, overlay
-from apportion._manifests.schema import likely
-from apportion._model.errors import InputError, Notice
+from apportion._manifests import FleetObjects, collect, overlay
+from apportion._model.errors import InputError, InputWarning
 from apportion._model.events import HUB
-from apportion._simulation import requests, traces
-from apportion._simulation.measures import measure
-from apportion._simulation.requests.policies import PolicySpec
+from apportion._simulation.requests.measures import RequestResults
+from apportion._simulation.requests.policies import BUILT_IN_POLICIES, PolicySpec
+from apportion._simulation.requests.replay import simulate_requests
+from apportion._simulation.requests.replica import ReplicaModel
+from apportion._simulation.requests.traces import is_request_trace
 from apportion._simulation.results import JobResults, RunResult
-from apportion._simulation.run import Run
-from apportion._simulation.scenario import stage
-from apportion._simulation.traces import JobTrace
+from apportion._simulation.scenario import build_scenario
+from apportion._simulation.simulator import Simulator
+from apportion._simulation.statistics import summarise_run
+from apportion._simulation.traces.generator import is_generator, read_generator
+from apportion._simulation.traces.jobs import JobTrace
+from apportion._simulation.traces.tables import is_job_table, read_job_table
 
-_TABLE_SUFFIXES = (".csv", ".tsv")
 
+class SimulationInputs(Struct):
+    """The input, sorted by format."""
 
-class Sources(Struct):
-    """The input, sorted by its formats."""
-
-    documents: list[Scoped] = field(default_factory=list)
+    documents: list[ClusterDocument] = field(default_factory=list)
     traces: list[JobTrace] = field(default_factory=list)
     requests: list[tuple[str, str]] = field(default_factory=list)  # (file, text)
 
 
-def read_sources(
+def read_inputs(
     paths: Iterable[str], trace_paths: Iterable[str] = (), clusters: Iterable[str] = ()
-) -> Sources:
-    sources = Sources(read_members(clusters))
+) -> SimulationInputs:
+    """Read the files, telling manifests, job traces and request traces apart by their content."""
+    inputs = SimulationInputs(read_members(clusters))
     for path in paths:
-        _add(sources, path, is_trace=False)
+        _add(inputs, path, is_trace=False)
     for path in trace_paths:
-        _add(sources, path, is_trace=True)
-    if sources.requests and (sources.documents or sources.traces or len(sources.requests) > 1):
+        _add(inputs, path, is_trace=True)
+    if inputs.requests and (inputs.documents or inputs.traces or len(inputs.requests) > 1):
         problem = "is a trace of requests, which is simulated alone; compare configs with --compare"
-        raise InputError(problem, file=sources.requests[0][0])
-    return sources
+        raise InputError(problem, file=inputs.requests[0][0])
+    return inputs
 
 
 def simulate_jobs(
-    sources: Sources, variants: Sequence[Variant], progress: Progress | None = None
-) -> tuple[JobResults, list[Notice]]:
+    inputs: SimulationInputs, variants: Sequence[Variant], progress: Progress | None = None
+) -> tuple[JobResults, list[InputWarning]]:
+    """Run each variant on the same input. Returns the results, and the warnings of all runs."""
     names = [variant.name for variant in variants]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"two runs are named {repeated[0]!r}", field="--compare")
-    described = [(HUB, document) for trace in sources.traces for document in trace.objects]
-    inventory = collect(sources.documents + described)
-    # A fault in the last variant's input should not take all the other runs to find.
-    inventories = [_edited(inventory, variant.edits) for variant in variants]
-    notices: set[Notice] = set()
+    from_traces = [(HUB, document) for trace in inputs.traces for document in trace.objects]
+    fleet_objects = collect(inputs.documents + from_traces)
+    # Edit them all first, so that bad input is reported before any long run.
+    inventories = [_edited(fleet_objects, variant.edits) for variant in variants]
+    warnings: set[InputWarning] = set()
 
-    def play(variant: Variant, index: int) -> RunResult:
-        scenario = stage(inventories[index], sources.traces, variant.settings)
-        run = Run(scenario, variant.options, variant.settings)
+    def simulate(variant: Variant, inventory: FleetObjects) -> RunResult:
+        scenario = build_scenario(inventory, inputs.traces, variant.settings)
+        simulator = Simulator(scenario, variant.options, variant.settings)
         if progress:
             phase = f"Simulating {variant.name}, {len(scenario.arrivals):,} workloads; arrived"
-            progress.begin(phase, lambda: len(run.lives))
-        run.play()
-        notices.update(scenario.notices)
-        for site in run.engine.state.sites_with_queues:
-            notices.update(site.admitter.notices())
-        return measure(variant.name, run, variant.settings)
+            progress.begin(phase, lambda: len(simulator.histories))
+        simulator.run()
+        warnings.update(simulator.warnings)
+        for cluster in simulator.engine.clusters():
+            warnings.update(cluster.admitter.warnings() if cluster.has_queues else ())
+        return summarise_run(variant.name, simulator, variant.settings)
 
-    runs = tuple(play(variant, index) for index, variant in enumerate(variants))
-    return JobResults(runs), sorted(notices)
+    return JobResults(tuple(map(simulate, variants, inventories))), sorted(warnings)
 
 
-def simulate_requests(
-    sources: Sources, variant: Variant, compared: Sequence[str], model: requests.ReplicaModel
-) -> requests.RequestResults:
-    """Each of `compared` is a built-in policy or the path of a config, and follows the default."""
-    (file, text), settings = sources.requests[0], variant.settings
+def simulate_request_trace(
+    inputs: SimulationInputs, variant: Variant, compared: Sequence[str], model: ReplicaModel
+) -> RequestResults:
+    """Replay the trace. `compared` names built-in policies or configs to run after the default."""
+    (file, text), load, seed = inputs.requests[0], variant.settings.load, variant.settings.seed
     policies = {name: _policy(name) for name in ("default", *compared)} if compared else None
-    return requests.simulate_requests(
-        text, policies, model=model, load=settings.load, seed=settings.seed, file=file
-    )
+    return simulate_requests(text, policies, model=model, load=load, seed=seed, file=file)
 
 
-def _edited(inventory: Inventory, edits: Edits) -> Inventory:
-    """As for a plan, but `--with` may also name a list of nodes."""
+def _edited(fleet_objects: FleetObjects, edits: Edits) -> FleetObjects:
+    """The objects with the edits applied. Here `--with` may also name a CSV of nodes."""
     tables = [path for path in edits.overlays if _is_table(path)]
     for path in tables:
-        trace = traces.read_job_table(read_text(path), path)
+        trace = read_job_table(read_text(path), path)
         if trace.jobs:
             raise InputError("holds jobs, and --with takes only nodes or manifests", file=path)
-        inventory = overlay(inventory, [(HUB, node) for node in trace.objects], ())
+        fleet_objects = overlay(fleet_objects, [(HUB, node) for node in trace.objects], ())
     rest = [path for path in edits.overlays if path not in tables]
-    return Edits(rest, edits.without).apply(inventory)
+    return Edits(rest, edits.without).apply(fleet_objects)
 
 
-def _add(sources: Sources, path: str, *, is_trace: bool) -> None:
-    """A pipe can be read only once, so it is taken for what the way it was named suggests."""
+def _add(inputs: SimulationInputs, path: str, *, is_trace: bool) -> None:
+    """Add a file to the inputs. A pipe can be read only once, so `is_trace` decides its format."""
     is_file = path != STDIN and _is_file(path)
     if is_file or (is_trace and not Path(path).is_dir()):
         file, text = display_name(path), read_text(path)
-        if requests.is_request_trace(text):
-            sources.requests.append((file, text))
+        if is_request_trace(text):
+            inputs.requests.append((file, text))
             return
-        if (
-            _is_table(path)
-            or traces.is_job_table(text)
-            or (is_trace and not _may_be_manifests(text))
-        ):
-            sources.traces.append(traces.read_job_table(text, file))
+        if _is_table(path) or is_job_table(text) or (is_trace and not _may_be_manifests(text)):
+            inputs.traces.append(read_job_table(text, file))
             return
         if not is_file:
             raise InputError("is no CSV or request trace; name manifests as a PATH", file=file)
         del text
     for cluster, document in read([path]):
-        if traces.is_generator(document):
-            sources.traces.append(traces.read_generator(document))
+        if is_generator(document):
+            inputs.traces.append(read_generator(document))
         else:
-            sources.documents.append((cluster, document))
+            inputs.documents.append((cluster, document))
 
 
 def _is_table(path: str) -> bool:
-    return path.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES)
+    return path.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
 
 
 def _is_file(path: str) -> bool:
@@ -139,10 +137,10 @@ def _may_be_manifests(text: str) -> bool:
 
 
 def _policy(name: str) -> PolicySpec:
-    if name in requests.BUILT_IN_POLICIES:
+    if name in BUILT_IN_POLICIES:
         return name
     if not _is_file(name):
-        known = requests.BUILT_IN_POLICIES
+        known = BUILT_IN_POLICIES
         problem = f"expected a config file or one of {', '.join(known)}, got {name[:60]!r}"
         raise InputError(problem + likely(name, known), field="--compare")
     values = [document.value for document in read_documents(name)]

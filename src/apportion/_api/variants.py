@@ -1,4 +1,4 @@
-"""One way to run a simulation, and the others that `--compare` derives from it."""
+"""The settings of one simulation run, and of the further runs that `--compare` asks for."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -7,12 +7,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._api.inputs import Edits
-from apportion._engine import Options
-from apportion._engine.options import parse_stages, parse_strategy
-from apportion._manifests.schema import likely
+from apportion._engine import Options, parse_stages, parse_strategy
+from apportion._files.schema import likely
+from apportion._model.durations import parse_duration
 from apportion._model.errors import InputError
-from apportion._simulation.clock import parse_duration
-from apportion._simulation.settings import Settings, parse_outage, parse_queueing
+from apportion._simulation.settings import SimulationSettings, parse_outage, parse_queueing
 
 
 def _number(kind: Callable[[str], float], expected: str) -> Callable[[str], float]:
@@ -43,13 +42,15 @@ _BETWEEN = re.compile(r",(?! *(?:admit|place|pack) *(?:,|$))")
 
 
 class Variant(Struct, frozen=True):
+    """One run's name, and all that may differ between runs."""
+
     name: str
     options: Options
-    settings: Settings
+    settings: SimulationSettings
     edits: Edits
 
     def changed(self, changes: Iterable[tuple[str, str]]) -> "Variant":
-        """Each change is an option's name, without its dashes, and its text."""
+        """A copy with options changed. Each is given as its name, without dashes, and its text."""
         variant = self
         for name, text in changes:
             try:
@@ -61,7 +62,7 @@ class Variant(Struct, frozen=True):
         return variant
 
     def compared(self, text: str) -> "Variant":
-        """From a list such as `atomic,strategy=best-fit`, which is also its name by default."""
+        """A copy changed by a list such as `atomic,strategy=best-fit`, and named after it."""
         items = (item.strip().removeprefix("--").partition("=") for item in _BETWEEN.split(text))
         changes = [(name, value) for name, _, value in items]
         subject = f"--compare {text[:80]}"
@@ -103,4 +104,6 @@ class Variant(Struct, frozen=True):
 
 
 def baseline(changes: Iterable[tuple[str, str]] = ()) -> Variant:
-    return Variant("baseline", Options(victims="requeue"), Settings(), Edits()).changed(changes)
+    """The first run: the defaults, changed by the options on the command line."""
+    options = Options(on_eviction="requeue")
+    return Variant("baseline", options, SimulationSettings(), Edits()).changed(changes)

@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from apportion._api.progress import Progress
     from apportion._report.terminal import Page
 
-_PATIENCE = 0.7  # seconds before progress is shown
+_SPINNER_DELAY = 0.7  # seconds before progress is shown
 _WARNINGS = 20
+# Deciding makes many objects and few cycles. Even at a tenth of this, collecting takes 3%.
+_ALLOCATIONS_PER_COLLECTION = 2_000_000
 _kept: list[object] = []
 
 
@@ -41,8 +43,11 @@ def new_page() -> "Page":
 
 
 def show(result: object) -> None:
-    """UTF-8 whatever the locale, since the output is as often a file as a screen."""
-    sys.stdout.buffer.write(str(result).encode(errors="backslashreplace"))
+    """Print a result as UTF-8 whatever the locale, since it often goes to a file."""
+    if isinstance(result, bytes):  # from `to_json`
+        sys.stdout.buffer.writelines((result, b"\n"))
+    else:
+        sys.stdout.buffer.write(str(result).encode(errors="backslashreplace"))
 
 
 def warn(warnings: Sequence[object], *, everything: bool = False) -> None:
@@ -55,11 +60,10 @@ def warn(warnings: Sequence[object], *, everything: bool = False) -> None:
 
 @contextmanager
 def working() -> Iterator["Progress"]:
-    """A one-shot command's work, with a spinner on a terminal once it has taken a while."""
+    """Wrap an offline command's work. On a terminal, a spinner shows if it takes a while."""
     from apportion._api.progress import Progress
 
-    # The process ends soon after, and looking for cycles would take longer than the work.
-    gc.disable()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     progress, done = Progress(), threading.Event()
     spinner = threading.Thread(target=_spin, args=(progress, done), daemon=True)
     if sys.stderr.isatty():
@@ -72,20 +76,30 @@ def working() -> Iterator["Progress"]:
             spinner.join()
 
 
+@contextmanager
+def loading() -> Iterator[None]:
+    """Read the input with the garbage collector off, and keep it out of later collections."""
+    from apportion._files.collector import collector_paused
+
+    with collector_paused():
+        yield
+        gc.freeze()
+
+
 def keep_until_exit(*values: object) -> None:
-    """Freeing a large fleet object by object takes a tenth as long as planning it."""
+    """Never free these values: freeing a large fleet takes a tenth as long as planning it."""
     _kept.extend(values)
 
 
 def leave(code: int) -> NoReturn:
-    """End the process, whose output has been flushed."""
+    """End the process, without freeing what `keep_until_exit` holds. Flush the output first."""
     if _kept:
         os._exit(code)
     sys.exit(code)
 
 
 def _spin(progress: "Progress", done: threading.Event) -> None:
-    if done.wait(_PATIENCE):
+    if done.wait(_SPINNER_DELAY):
         return
     from rich.console import Console
     from rich.text import Text

@@ -1,22 +1,13 @@
 """`apportion diff`."""
 
-from collections.abc import Sequence
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from apportion._cli import console, options
 
-if TYPE_CHECKING:
-    from apportion._report.difference import Difference
-
-
-class Output(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-    MARKDOWN = "markdown"
-    HTML = "html"
+DiffFormat = StrEnum("DiffFormat", "TABLE JSON MARKDOWN HTML")
 
 
 def diff(
@@ -25,7 +16,7 @@ def diff(
         str | None,
         typer.Argument(metavar="[NEW]", help="Likewise. By default OLD, with the changes given."),
     ] = None,
-    output: Annotated[Output, typer.Option("--output", "-o", help="What to print.")] = Output.TABLE,
+    output: Annotated[DiffFormat, options.OUTPUT] = DiffFormat.TABLE,
     clusters: options.Clusters = None,
     atomic: options.Atomic = False,
     isolated: options.Isolated = False,
@@ -41,31 +32,25 @@ def diff(
         from apportion._api import diffs
         from apportion._api.inputs import Edits
         from apportion._api.plans import plan_options
+        from apportion._report import diff_text
+        from apportion._report.document import to_json
 
         how = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
         edits = Edits(overlays or (), without or ())
-        difference, notices = diffs.diff(old, new, clusters or (), edits, how, progress)
-        result = _present(difference, notices, output, everything=everything)
-    console.warn(notices, everything=everything)
+        with console.loading():
+            before, after = diffs.read_sides(old, new, clusters or (), edits)
+        difference, warnings = diffs.diff(before, after, how, progress)
+        if output is DiffFormat.JSON:
+            result: str | bytes = to_json(difference)
+        elif output is DiffFormat.MARKDOWN:
+            result = diff_text.to_markdown(difference, everything=everything)
+        elif output is DiffFormat.HTML:
+            from apportion._report.html.diff import diff_page
+
+            result = diff_page(difference, warnings)
+        else:
+            result = diff_text.to_table(console.new_page(), difference, everything=everything)
+    console.warn(warnings, everything=everything)
     console.show(result)
     if check and difference:
         raise console.CheckFailed
-
-
-def _present(
-    difference: "Difference", notices: Sequence[object], output: Output, *, everything: bool
-) -> object:
-    from apportion._report import diff_text
-    from apportion._report.document import to_json
-
-    if output is Output.JSON:
-        return to_json(difference)
-    if output is Output.MARKDOWN:
-        return diff_text.to_markdown(difference, everything=everything)
-    if output is Output.HTML:
-        from apportion._report.html.diff import diff_page
-
-        return diff_page(difference, notices)
-    page = console.new_page()
-    diff_text.write_table(page, difference, everything=everything)
-    return page

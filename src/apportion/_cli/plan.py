@@ -1,26 +1,18 @@
 """`apportion plan`."""
 
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from apportion._cli import console, options
 
-if TYPE_CHECKING:
-    from apportion._api.plans import Planned
-
-
-class Output(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-    MANIFESTS = "manifests"
-    HTML = "html"
+PlanFormat = StrEnum("PlanFormat", "TABLE JSON MANIFESTS HTML")
 
 
 def plan(
     paths: options.Paths = None,
-    output: Annotated[Output, typer.Option("--output", "-o", help="What to print.")] = Output.TABLE,
+    output: Annotated[PlanFormat, options.OUTPUT] = PlanFormat.TABLE,
     clusters: options.Clusters = None,
     atomic: options.Atomic = False,
     isolated: options.Isolated = False,
@@ -36,33 +28,30 @@ def plan(
     with console.working() as progress:
         from apportion._api.inputs import Edits, read_fleet
         from apportion._api.plans import make_plan, plan_options
+        from apportion._files import write_yaml
+        from apportion._manifests import write_manifests
+        from apportion._report.document import to_json
+        from apportion._report.plan_table import PlanTable
 
         how = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
-        fleet = read_fleet(sources, clusters or (), Edits(overlays or (), without or ()))
+        with console.loading():
+            fleet = read_fleet(sources, clusters or (), Edits(overlays or (), without or ()))
         planned = make_plan(fleet, how, progress)
         console.keep_until_exit(planned)
         progress.begin("Writing")
-        result = _present(planned, output, everything=everything)
-    console.warn(planned.outcome.notices, everything=everything)
+        outcome, summary = planned.outcome, planned.summary
+        if output is PlanFormat.JSON:
+            console.keep_until_exit(document := planned.document())
+            result: str | bytes = to_json(document)
+        elif output is PlanFormat.MANIFESTS:
+            result = write_yaml(write_manifests(fleet, outcome))
+        elif output is PlanFormat.HTML:
+            from apportion._report.html.plan import plan_page
+
+            result = plan_page(outcome, summary, planned.engine, fleet.events)
+        else:
+            result = PlanTable(console.new_page(), outcome, summary, everything).text()
+    console.warn(outcome.warnings, everything=everything)
     console.show(result)
-    if check and planned.summary.waits:
+    if check and summary.waits:
         raise console.CheckFailed
-
-
-def _present(planned: "Planned", output: Output, *, everything: bool) -> object:
-    from apportion._files import write_yaml
-    from apportion._manifests import write_manifests
-    from apportion._report.document import to_json
-    from apportion._report.plan_table import PlanTable
-
-    if output is Output.JSON:
-        return to_json(planned.document())
-    if output is Output.MANIFESTS:
-        return write_yaml(write_manifests(planned.fleet, planned.outcome))
-    if output is Output.HTML:
-        from apportion._report.html.plan import plan_page
-
-        return plan_page(planned.outcome, planned.summary, planned.engine, planned.fleet.events)
-    page = console.new_page()
-    PlanTable(page, planned.outcome, planned.summary, everything=everything).write()
-    return page

@@ -1,14 +1,16 @@
-"""What `Engine.settle` reports. `work` is always the key of the Work concerned."""
+"""What `Engine.settle` returns. `work` is always the key of the Work concerned."""
 
 from msgspec import Struct
 
-from apportion._model.clusters import Division
+from apportion._model.clusters import ScheduleResult
+from apportion._model.packing import Packing
 from apportion._model.reasons import Reason
-from apportion._model.seats import Packing
 from apportion._model.workloads import Admission, Eviction
 
 
 class Admitted(Struct, frozen=True):
+    """A Workload got its quota, or passed its admission checks."""
+
     work: str
     cluster: str
     workload: str
@@ -16,36 +18,47 @@ class Admitted(Struct, frozen=True):
 
 
 class Evicted(Struct, frozen=True):
+    """A Workload must stop. The eviction says why, and whether it backs off or is deactivated."""
+
     work: str
     cluster: str
     eviction: Eviction
+    waited_for: Reason | None = None  # if it timed out: what kept it from clusters or nodes
+
+
+class Requeued(Struct, frozen=True):
+    """A Workload's back-off has ended. This repeats for each `Put` that still has `requeue_at`."""
+
+    work: str
+    cluster: str
+    workload: str
 
 
 class Placed(Struct, frozen=True):
     work: str
-    division: Division
+    result: ScheduleResult
 
 
 class Unschedulable(Struct, frozen=True):
-    """No cluster takes the work. It is tried again when room grows."""
+    """No cluster takes the work. It is tried again when capacity is freed."""
 
     work: str
     reason: Reason
 
 
 class Packed(Struct, frozen=True):
-    """Pods got nodes, or did not. Those left unplaced are tried again when room grows."""
+    """Pods got nodes, or did not. Those left without are tried again when capacity is freed."""
 
     work: str
     cluster: str
-    owner: str
+    owner: str  # the key of their scheduling unit
     packing: Packing
 
 
 class Interrupted(Struct, frozen=True):
-    """The work lost a node or a cluster that it ran on, and is planned again."""
+    """The work lost a node or a cluster that it ran on, and is scheduled again."""
 
     work: str
 
 
-Decision = Admitted | Evicted | Placed | Unschedulable | Packed | Interrupted
+Decision = Admitted | Evicted | Requeued | Placed | Unschedulable | Packed | Interrupted

@@ -1,5 +1,7 @@
 """The objects in a file, a folder or a value, each with the place it came from."""
 
+import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +10,22 @@ from msgspec import Struct
 
 from apportion._files import json_reader, limits
 from apportion._files.collector import collector_paused
-from apportion._files.lines import Steps, json_line, steps_to, yaml_line
-from apportion._files.text import STDIN, PathLike, blamed_on, display_name, read_utf8
-from apportion._files.yaml_events import Mark
-from apportion._files.yaml_reader import TRUNCATED_LIST, parse_yaml
+from apportion._files.text import (
+    STDIN,
+    Mark,
+    PathLike,
+    Steps,
+    display_name,
+    errors_naming,
+    read_utf8,
+)
 from apportion._model.errors import InputError
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson")
 
 
 class _Source(Struct, frozen=True):
-    """A way back to the text. Only that of a pipe, which cannot be read again, is kept."""
+    """Gives a file's text again, to find a line. Only a pipe's text is kept in memory."""
 
     path: PathLike
     kept: bytes | None
@@ -34,11 +41,17 @@ class Document(Struct, gc=False):
     file: str = ""
     line: int = 0  # 0 if unknown, as in JSON, where `line_of("")` finds it
     _source: _Source | None = None
-    _column: int = 0  # in YAML
-    _steps: Steps = ()  # in JSON
+    _column: int = 0  # where it starts, in YAML
+    _steps: Steps = ()  # its path from the top of the file, in JSON
+
+    def error(self, field: str, problem: str) -> InputError:
+        """An error that names the file, the field and its line."""
+        return InputError(problem, file=self.file, line=self.line_of(field), field=field)
 
     def line_of(self, field: str) -> int:
         """The line nearest to a path such as `spec.taints[0].key`. Slow: meant for errors."""
+        from apportion._files.lines import json_line, steps_to, yaml_line
+
         if self._source is None:
             return self.line
         try:
@@ -53,7 +66,7 @@ class Document(Struct, gc=False):
 
 def read_documents(path: PathLike) -> list[Document]:
     """The objects in a file, in a folder's manifests at any depth, or on standard input."""
-    with blamed_on(path), collector_paused():
+    with errors_naming(path), collector_paused():
         if path == "":
             raise InputError("a path is empty")
         if path == STDIN or not Path(path).is_dir():
@@ -68,22 +81,24 @@ def unpack(value: object, file: str = "") -> list[Document]:
     """The objects in a caller's value: an object, a List or an array. The value is copied."""
     try:
         plain = msgspec.to_builtins(value, str_keys=True)
+        text = json.dumps(plain)
     except RecursionError:
         raise InputError(limits.TOO_DEEP, file=file) from None
     except (TypeError, ValueError) as error:
         raise InputError(f"expected JSON values: {error}", file=file) from None
-    with blamed_on(file):
-        json_reader.check_depth([plain])
+    with errors_naming(file):
+        json_reader.check_depth(text.encode())
     flattener = _Flattener(file)
     flattener.add(plain, (), Mark(0, 0))
     return flattener.documents
 
 
 def _manifests_under(root: Path) -> list[Path]:
+    """The manifest files at any depth, in order of name. One reached twice by links comes once."""
     files, pending, seen = [], [root], set()
     while pending:
         path = pending.pop()
-        with blamed_on(path):
+        with errors_naming(path):
             is_folder = path.is_dir()
             if not is_folder and not path.name.lower().removesuffix(".gz").endswith(_SUFFIXES):
                 continue
@@ -100,19 +115,20 @@ def _manifests_under(root: Path) -> list[Path]:
 
 
 def _read_file(path: PathLike) -> list[Document]:
-    with blamed_on(path):
+    with errors_naming(path):
         data = read_utf8(path)
         source = _Source(path, None if path != STDIN and Path(path).is_file() else data)
-        if not json_reader.may_be_json(data):
+        if not json_reader.STARTS_AS_JSON.match(data):
             return _from_yaml(data, source)
         try:
             return _from_json(data, source)
-        except json_reader.MaybeYaml as json_error:
-            try:
+        except InputError as error:
+            if b"\n---" in data:  # YAML documents in flow style
                 return _from_yaml(data, source)
-            except InputError as yaml_error:
-                is_json = json_reader.meant_as_json(data) and yaml_error.line <= json_error.line
-                raise (json_error if is_json else yaml_error) from None
+            if isinstance(error, json_reader.LooseJson):
+                with suppress(InputError):
+                    return _from_yaml(data, source)
+            raise
 
 
 def _from_json(data: bytes, source: _Source) -> list[Document]:
@@ -123,6 +139,8 @@ def _from_json(data: bytes, source: _Source) -> list[Document]:
 
 
 def _from_yaml(data: bytes, source: _Source) -> list[Document]:
+    from apportion._files.yaml_reader import parse_yaml  # JSON need not wait for PyYAML to load
+
     stream = parse_yaml(data)
     flattener = _Flattener(display_name(source.path), source, stream.marks)
     for value, line in zip(stream.values, stream.lines, strict=True):
@@ -130,16 +148,13 @@ def _from_yaml(data: bytes, source: _Source) -> list[Document]:
     return flattener.documents
 
 
-class _Flattener:
-    """Takes objects out of arrays and Lists. YAML places them by marks, and JSON by steps."""
+class _Flattener(Struct):
+    """Takes the objects out of arrays and Lists, and notes where in the file each one is."""
 
-    def __init__(
-        self, file: str, source: _Source | None = None, marks: dict[int, Mark] | None = None
-    ) -> None:
-        self.documents: list[Document] = []
-        self._file = file
-        self._source = source
-        self._marks = marks or {}
+    _file: str
+    _source: _Source | None = None
+    _marks: dict[int, Mark] = {}
+    documents: list[Document] = []
 
     def add(
         self, value: Any, steps: Steps, mark: Mark, implied: dict[str, Any] | None = None
@@ -148,7 +163,7 @@ class _Flattener:
         if isinstance(value, list | tuple):
             for index, item in enumerate(value):
                 place = steps and (*steps, index)
-                if _is_whole_object(item):  # Nearly all are, so spare them three calls.
+                if _is_whole_object(item):  # A fast path, which nearly all items take.
                     line, column = self._marks.get(id(item), mark)
                     document = Document(item, self._file, line, self._source, column, place)
                     self.documents.append(document)
@@ -158,7 +173,7 @@ class _Flattener:
             self._add_mapping(value, steps, mark, implied or {})
         elif value is not None:
             problem = f"expected an object with apiVersion and kind, found {str(value)[:40]!r}"
-            raise self._error(problem, self._document({}, steps, mark), "")
+            raise self._document({}, steps, mark).error("", problem)
 
     def _add_mapping(
         self, value: dict[str, Any], steps: Steps, mark: Mark, implied: dict[str, Any]
@@ -169,21 +184,19 @@ class _Flattener:
         if _is_list(value):
             items = value.get("items")
             if not isinstance(items, list | tuple | None):
-                raise self._error("expected a list of objects", document, "items")
+                raise document.error("items", "expected a list of objects")
             self.add(items, steps and (*steps, "items"), mark, _implied_by(value))
         elif value.keys() == {"apiVersion", "items"}:
-            raise self._error(TRUNCATED_LIST, document, "")
+            raise document.error("", limits.TRUNCATED_LIST)
         else:
             self.documents.append(document)
 
     def _document(self, value: dict[str, Any], steps: Steps, mark: Mark) -> Document:
         return Document(value, self._file, mark.line, self._source, mark.column, steps)
 
-    def _error(self, problem: str, document: Document, field: str) -> InputError:
-        return InputError(problem, file=self._file, line=document.line_of(field), field=field)
-
 
 def _is_whole_object(value: Any) -> bool:
+    """Whether it has its own kind and apiVersion, and is surely no List."""
     if type(value) is not dict or not value.get("apiVersion"):
         return False
     kind = value.get("kind")

@@ -1,6 +1,6 @@
 """CSV as people and spreadsheets save it.
 
-    table = read_table(path, {"azure": ("TIMESTAMP", "ContextTokens"), "jobs": ("name", "cpu")})
+    table = parse_table(text, {"azure": ("TIMESTAMP", "ContextTokens"), "jobs": ("name", "cpu")})
     for row in table:
         row.integer("ContextTokens")
     table.times("TIMESTAMP")
@@ -17,8 +17,9 @@ from decimal import Decimal
 from itertools import islice
 from typing import TypeVar
 
-from apportion._files.cells import BadCell, DateOrder, date_order_shown, parse_number, parse_time
-from apportion._files.text import PathLike, display_name, read_text
+from msgspec import Struct
+
+from apportion._files.cells import DateOrder, date_order_shown, parse_number, parse_time
 from apportion._model.errors import InputError
 
 T = TypeVar("T")
@@ -26,17 +27,13 @@ Layouts = Mapping[str, Collection[str]]
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30  # rows
+_SAMPLE = 1 << 16  # characters
 _MAYBE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 _NOT_IN_A_NAME = re.compile(r"[\W_]+")
 
 
-def read_table(path: PathLike, layouts: Layouts) -> "Table":
-    """The table under the first row that has all the columns of one of the named layouts."""
-    return parse_table(read_text(path), layouts, display_name(path))
-
-
 def parse_table(text: str, layouts: Layouts, file: str = "") -> "Table":
-    """As `read_table`, for text that has been read already."""
+    """The table under the first row that has all the columns of one of the named layouts."""
     nearest, most = "", 0
     for separator in _SEPARATORS:
         for line, cells in _leading_records(text, separator):
@@ -52,20 +49,25 @@ def parse_table(text: str, layouts: Layouts, file: str = "") -> "Table":
     raise InputError(f"expected a CSV header with the columns {expected}{nearest}", file=file)
 
 
-class Table:
-    """Rows are made as they are iterated over, which may be done more than once."""
+def has_header(text: str, layouts: Layouts) -> bool:
+    """Whether the text starts with a table of one of the layouts. Its rows are not read."""
+    try:
+        parse_table(text[:_SAMPLE], layouts)
+    except InputError:
+        return False
+    return True
 
-    def __init__(
-        self, text: str, file: str, layout: str, separator: str, line: int, header: list[str]
-    ) -> None:
-        self.file = file
-        self.layout = layout
-        self.separator = separator
-        self._text = text
-        self._header_line = line
-        self._header = header
-        self._names = [_normal(cell) for cell in header]
-        self._positions: dict[str, int | None] = {}
+
+class Table(Struct):
+    """A CSV table. Its rows are parsed anew each time that it is iterated over."""
+
+    _text: str
+    file: str
+    layout: str
+    separator: str
+    _header_line: int
+    _header: list[str]
+    _positions: dict[str, int | None] = {}
 
     @property
     def columns(self) -> list[str]:
@@ -77,18 +79,14 @@ class Table:
 
     def position(self, column: str) -> int | None:
         if column not in self._positions:
-            found = [at for at, name in enumerate(self._names) if name == _normal(column)]
+            found = [at for at, cell in enumerate(self._header) if _normal(cell) == _normal(column)]
             if len(found) > 1:
-                raise InputError(
-                    "two columns have this name",
-                    file=self.file,
-                    line=self._header_line,
-                    field=f"column {column}",
-                )
+                header = CsvRow(self, self._header_line, self._header)
+                raise header.error(column, "two columns have this name")
             self._positions[column] = found[0] if found else None
         return self._positions[column]
 
-    def __iter__(self) -> Iterator["Row"]:
+    def __iter__(self) -> Iterator["CsvRow"]:
         width = len(self._header)
         for line, cells in _records(self._text, self.separator, self.file, self._header_line):
             # Files that were joined end to end repeat their header.
@@ -98,7 +96,7 @@ class Table:
                 problem = f"the row has {len(cells)} cells, but the header has {width}"
                 hint = f"quote a cell that holds {self.separator!r}"
                 raise InputError(f"{problem}; {hint}", file=self.file, line=line)
-            yield Row(self, line, cells)
+            yield CsvRow(self, line, cells)
 
     def times(self, column: str) -> list[float]:
         """Each row's seconds: a number as it is, a date since 1970 (in UTC if it has no zone).
@@ -118,15 +116,12 @@ class Table:
         return [row.parsed(column, lambda text: parse_time(text, order, comma)) for row in rows]
 
 
-class Row:
-    """An empty cell or an absent column gives the default, and is an error if there is none."""
+class CsvRow(Struct):
+    """One row. An empty cell or an absent column gives the default, or without one an error."""
 
-    __slots__ = ("_cells", "_table", "line")
-
-    def __init__(self, table: Table, line: int, cells: list[str]) -> None:
-        self._table = table
-        self._cells = cells
-        self.line = line
+    _table: Table
+    line: int
+    _cells: list[str]
 
     def text(self, column: str) -> str:
         """The cell without surrounding spaces; empty if it is absent."""
@@ -149,11 +144,22 @@ class Row:
             raise self.error(column, f"expected a whole number, found {text!r}")
         return int(number)
 
+    def count(
+        self, column: str, default: int | None = None, *, least: int = 0, most: int = 2**31 - 1
+    ) -> int:
+        """An integer within bounds."""
+        number = self.integer(column, default)
+        if not least <= number <= most:
+            found = self.text(column)[:40]
+            raise self.error(column, f"expected {least:,} to {most:,}, found {found}")
+        return number
+
     def parsed(self, column: str, parse: Callable[[str], T], default: T | None = None) -> T:
+        """The cell as `parse` reads it. A ValueError becomes an error that names the cell."""
         if text := self.text(column):
             try:
                 return parse(text)
-            except BadCell as error:
+            except ValueError as error:
                 raise self.error(column, str(error)) from None
         if default is None:
             raise self.error(column, "expected a value, but the cell is empty or missing")
@@ -186,6 +192,6 @@ def _records(
 
 
 def _leading_records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """A title need not be sound CSV, and under the wrong separator nothing need be."""
+    """The first rows, up to any invalid one: a title or a wrong separator may give such a row."""
     with suppress(InputError):
         yield from islice(_records(text[: 1 << 20], separator, strict=False), _HEADER_WITHIN)

@@ -3,38 +3,40 @@
 import codecs
 import gzip
 import io
+import json
 import os
 import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from apportion._files.limits import GZIP_ALLOWANCE, MAX_BYTES, MAX_GZIP_RATIO, MIB
 from apportion._model.errors import InputError
 
 PathLike = str | os.PathLike[str]
 STDIN = "-"
+Steps = tuple[str | int, ...]  # the keys and indexes that lead to a value
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _TOO_LARGE = f"holds more than {MAX_BYTES // MIB:,} MiB; split it into several files"
-# UTF-32 comes first because its little-endian mark begins with UTF-16's.
-_WIDE_ENCODINGS = {
-    "UTF-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "UTF-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-}
+
+
+class Mark(NamedTuple):
+    line: int  # from 1
+    column: int  # from 0
 
 
 def read_text(path: PathLike) -> str:
     """The text of a file, or of standard input for `-`. Line endings are left as they are."""
-    with blamed_on(path):
+    with errors_naming(path):  # Decoding too may run out of memory.
         return read_utf8(path).decode()
 
 
 def read_utf8(path: PathLike) -> bytes:
     """As `read_text`, but as valid UTF-8, which the parsers take without a copy."""
-    with blamed_on(path):
+    with errors_naming(path):
         data = _read(path)
         if data.startswith(_GZIP_MAGIC):
             data = _gunzip(data)
@@ -50,8 +52,8 @@ def line_at(data: bytes, offset: int) -> int:
 
 
 @contextmanager
-def blamed_on(path: PathLike) -> Iterator[None]:
-    """Turn each way that reading can fail into an InputError that names the file."""
+def errors_naming(path: PathLike) -> Iterator[None]:
+    """Give the file's name to each InputError raised inside, and turn I/O errors into such."""
     file = display_name(path)
     try:
         yield
@@ -104,7 +106,7 @@ def _gunzip(data: bytes) -> bytes:
 
 
 def _check_expansion(packed: int, unpacked: int) -> None:
-    """Of the part read so far, so that a large bomb is refused as quickly as a small one."""
+    """Checks the part read so far, so that a large bomb is refused as quickly as a small one."""
     if unpacked > GZIP_ALLOWANCE + MAX_GZIP_RATIO * packed:
         raise InputError(
             f"expands to more than {MAX_GZIP_RATIO} times its size, as a gzip bomb does; "
@@ -115,12 +117,12 @@ def _check_expansion(packed: int, unpacked: int) -> None:
 
 
 def _as_utf8(data: bytes) -> bytes:
-    for encoding, marks in _WIDE_ENCODINGS.items():
-        if data.startswith(marks):
-            try:
-                data = data.decode(encoding).encode()
-            except UnicodeDecodeError as error:
-                raise InputError(f"is not valid {encoding}: {error.reason}") from None
+    # These two answers come from a byte order mark. Others are guesses, wrong for binary files.
+    if (encoding := json.detect_encoding(data)) in ("utf-16", "utf-32"):
+        try:
+            data = data.decode(encoding).encode()
+        except UnicodeDecodeError as error:
+            raise InputError(f"is not valid {encoding.upper()}: {error.reason}") from None
     data = data.removeprefix(codecs.BOM_UTF8)
     if b"\0" in data:
         raise InputError("is a binary file, or UTF-16 with no byte order mark; expected text")

@@ -1,41 +1,44 @@
 """Listing what `plan` needs from a cluster."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from http import HTTPStatus
 
 from apportion._files import Document
-from apportion._kube.client import Client
+from apportion._files.schema import Raw
+from apportion._kube.client import KubeClient
 from apportion._kube.errors import ApiError, Forbidden, NotFound
-from apportion._kube.resources import CONFIG_MAPS, Key, Object, Resource, key_of
+from apportion._kube.resources import CONFIG_MAPS, ApiResource, Key, key_of
 from apportion._kube.snapshot_file import ALL_NAMESPACES, Snapshot, SnapshotRequest
 from apportion._manifests import kinds, objects
-from apportion._manifests.doubts import UNMODELLED_KINDS
-from apportion._manifests.inventory import KNOWN_KINDS
-from apportion._manifests.jobs.adapters import ADAPTERS, DEPLOYMENT
+from apportion._manifests.fleet_objects import KNOWN_KINDS
+from apportion._manifests.jobs.registry import INTEGRATIONS
 from apportion._manifests.kueue.configuration import (
     CONFIG_MAP_NAME,
     holds_configuration,
     mounted_config_maps,
 )
 from apportion._manifests.objects import KUEUE, GroupKind, group_of
-from apportion._manifests.redaction import redacted
+from apportion._manifests.redaction.allow_list import redacted
+from apportion._manifests.unread_kinds import UNMODELLED_KINDS
 
 _ALWAYS = KNOWN_KINDS | UNMODELLED_KINDS | {kinds.RESOURCE_QUOTA, kinds.DISRUPTION_BUDGET}
-_HAVE_NO_PODS = (_ALWAYS | {kinds.CONFIG_MAP}) - {*ADAPTERS, kinds.WORKLOAD}
+_HAVE_NO_PODS = (_ALWAYS | {kinds.CONFIG_MAP}) - {*INTEGRATIONS, kinds.WORKLOAD}
 _USUAL_CONFIG = Key("kueue-system", CONFIG_MAP_NAME)
 _SECRET = ("", "Secret")
 _NOT_LISTABLE = (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED)
 
 
-async def take_snapshot(client: Client) -> Snapshot:
+async def take_snapshot(client: KubeClient) -> Snapshot:
     """The redacted objects of the kinds that `plan` reads, and of those that they refer to."""
     snapshot = Snapshot()
     wanted, seen = dict.fromkeys(_ALWAYS, ""), {_SECRET}
     while wanted:
         seen |= wanted.keys()
         start = len(snapshot.objects)
-        for resource in await _resources(client, wanted):
-            await _add_kind(client, resource, snapshot)
+        served = await client.discover({group for group, _ in wanted}, wanted)
+        # Work is listed before its Pods, so a Pod made meanwhile is seen and its requests counted.
+        for kind in sorted(wanted.keys() & served, key=lambda kind: (kind == kinds.POD, kind)):
+            await _add_kind(client, served[kind], snapshot)
         referred = sorted(set(_references(snapshot.objects[start:])))
         wanted = {kind: version for kind, version in referred if kind not in seen}
     await _add_kueue_config(client, snapshot)
@@ -48,15 +51,7 @@ def has_anything_to_plan(snapshot: Snapshot) -> bool:
     return any(_kind_of(obj) not in passive for obj in snapshot.objects)
 
 
-async def _resources(client: Client, wanted: Mapping[GroupKind, str]) -> list[Resource]:
-    """Those that are served, each in the version that is wanted, or else the preferred one."""
-    served = await client.discover({group for group, _ in wanted}, wanted)
-    # Work is listed before its Pods, so a Pod made meanwhile is seen and its room is counted.
-    order = sorted(wanted, key=lambda kind: (kind == kinds.POD, kind))
-    return [served[kind] for kind in order if kind in served]
-
-
-async def _add_kind(client: Client, resource: Resource, snapshot: Snapshot) -> None:
+async def _add_kind(client: KubeClient, resource: ApiResource, snapshot: Snapshot) -> None:
     namespaces = (ALL_NAMESPACES,) if resource.namespaced else ()
     request = SnapshotRequest(resource.api_version, resource.kind, namespaces)
     try:
@@ -72,11 +67,11 @@ async def _add_kind(client: Client, resource: Resource, snapshot: Snapshot) -> N
         snapshot.objects += map(redacted, sorted(listing.objects, key=key_of))
 
 
-async def _add_kueue_config(client: Client, snapshot: Snapshot) -> None:
+async def _add_kueue_config(client: KubeClient, snapshot: Snapshot) -> None:
     """Add the first ConfigMap that `plan` would obey."""
     asked = (*snapshot.listed, *snapshot.forbidden)
     has_kueue = any(group_of(each.api_version) == KUEUE for each in asked)
-    deployments = (_read(obj) for obj in snapshot.objects if _kind_of(obj) == DEPLOYMENT)
+    deployments = (_read(obj) for obj in snapshot.objects if _kind_of(obj) == kinds.DEPLOYMENT)
     for key in dict.fromkeys((*map(Key._make, mounted_config_maps(deployments)), _USUAL_CONFIG)):
         request = SnapshotRequest("v1", CONFIG_MAPS.kind, (key.namespace,), key.name)
         try:
@@ -97,7 +92,7 @@ async def _add_kueue_config(client: Client, snapshot: Snapshot) -> None:
             return
 
 
-def _references(listed: Iterable[Object]) -> Iterator[tuple[GroupKind, str]]:
+def _references(listed: Iterable[Raw]) -> Iterator[tuple[GroupKind, str]]:
     """The kinds that own, or are selected or placed by, these objects.
 
     A selector matches one version alone, so that comes too. Any version of an owner will do.
@@ -115,9 +110,9 @@ def _references(listed: Iterable[Object]) -> Iterator[tuple[GroupKind, str]]:
             yield from ((_kind_of(owner), "") for owner in owners)
 
 
-def _kind_of(reference: Object) -> GroupKind:
+def _kind_of(reference: Raw) -> GroupKind:
     return group_of(reference["apiVersion"]), reference["kind"]
 
 
-def _read(obj: Object) -> objects.Object:
+def _read(obj: Raw) -> objects.Object:
     return objects.Object.of(Document(obj))

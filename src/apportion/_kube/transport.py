@@ -8,13 +8,14 @@ from contextlib import contextmanager
 from urllib.parse import urlencode
 
 import aiohttp
+from aiohttp import ClientResponse, ClientTimeout
 from msgspec import Struct
 from yarl import URL
 
 from apportion._kube import errors
-from apportion._kube.backoff import Backoff
 from apportion._kube.connection import Authenticator, Connection
 from apportion._kube.gate import WriteGate
+from apportion._kube.tasks import Backoff
 
 _CONNECT_SECONDS = 10
 _NEVER_SENT = (
@@ -24,10 +25,10 @@ _NEVER_SENT = (
 )
 
 
-class Request(Struct, frozen=True):
+class ApiRequest(Struct, frozen=True):
     method: str
     path: str  # already escaped
-    query: Mapping[str, str] = {}
+    query: Mapping[str, str] = {}  # empty values are left out
     body: bytes | None = None
     content_type: str = "application/json"
     gate: WriteGate | None = None
@@ -39,7 +40,7 @@ class Transport:
     def __init__(self, connection: Connection, *, timeout: float, patience: float) -> None:
         self.connection = connection
         self.answers: Counter[tuple[str, int]] = Counter()  # by method and status
-        self._timeout = aiohttp.ClientTimeout(total=timeout, connect=_CONNECT_SECONDS)
+        self._timeout = ClientTimeout(total=timeout, connect=_CONNECT_SECONDS)
         self._patience = patience
         self._server = str(URL(connection.server)).rstrip("/")
         self._authenticator = Authenticator(connection)
@@ -55,7 +56,7 @@ class Transport:
         self._authenticator.close()
         await self._session.close()
 
-    async def send(self, request: Request) -> bytes:
+    async def send(self, request: ApiRequest) -> bytes:
         """The body of the answer. A write is sent again only if it surely had no effect."""
         deadline = time.monotonic() + self._patience
         backoff = Backoff()
@@ -72,9 +73,11 @@ class Transport:
                     raise
             await asyncio.sleep(delay)
 
-    async def stream(self, request: Request, silence: float) -> AsyncGenerator[list[bytes], None]:
+    async def stream(
+        self, request: ApiRequest, silence: float
+    ) -> AsyncGenerator[list[bytes], None]:
         """Whole lines, as many at a time as have come. A longer silence means a dead peer."""
-        timeout = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=silence)
+        timeout = ClientTimeout(connect=_CONNECT_SECONDS, sock_read=silence)
         with self._translated_errors():
             async with await self._open(request, timeout) as response:
                 unfinished = b""
@@ -82,24 +85,20 @@ class Transport:
                     *lines, unfinished = (unfinished + chunk).split(b"\n")
                     yield lines
 
-    async def _open(
-        self, request: Request, timeout: aiohttp.ClientTimeout
-    ) -> aiohttp.ClientResponse:
+    async def _open(self, request: ApiRequest, timeout: ClientTimeout) -> ClientResponse:
         try:
             return await self._attempt(request, timeout)
         except errors.Unauthorized:
             return await self._attempt(request, timeout)  # with renewed credentials
 
-    async def _attempt(
-        self, request: Request, timeout: aiohttp.ClientTimeout
-    ) -> aiohttp.ClientResponse:
+    async def _attempt(self, request: ApiRequest, timeout: ClientTimeout) -> ClientResponse:
         identity = await self._authenticator.identity()
         if request.gate:
             request.gate.check()
-        query = f"?{urlencode(request.query)}" if request.query else ""
+        query = urlencode({name: value for name, value in request.query.items() if value})
         response = await self._session.request(
             request.method,
-            URL(f"{self._server}{request.path}{query}", encoded=True),
+            URL(f"{self._server}{request.path}?{query}".removesuffix("?"), encoded=True),
             data=request.body,
             headers=(*identity.headers, ("Content-Type", request.content_type)),
             ssl=identity.tls,
@@ -134,7 +133,7 @@ class Transport:
 
 async def _send_once(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
+) -> ClientResponse:
     """aiohttp repeats a PUT or DELETE whose connection broke, which hides that the first landed."""
     try:
         return await send(request)

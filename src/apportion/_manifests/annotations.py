@@ -8,10 +8,10 @@ from math import ceil
 
 from msgspec import Struct
 
+from apportion._files.schema import likely
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import likely
 from apportion._manifests.values import read_amount, read_duration
-from apportion._model.errors import Notice
+from apportion._model.errors import InputWarning
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import MEMORY
 from apportion._model.work import STRATEGIES, Strategy
@@ -25,7 +25,7 @@ SHARE_BASE, MAX_SHARE = f"{PREFIX}share-base", f"{PREFIX}max-share"
 GPU_FRACTION = "gpu-fraction"
 DEFAULT_SHARES = 100
 
-_NAMES = [
+NAMES = [
     name.removeprefix(PREFIX)
     for name in (
         *(STRATEGY, LIMIT, RUN_TIME, BACKFILL, PIN_CORES, GPU_DEVICE, PINNED_CORES),
@@ -37,7 +37,7 @@ _CORE_RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 _FLAGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
-class Texts(Struct, frozen=True, gc=False):
+class MetadataReader(Struct, frozen=True, gc=False):
     """An object's annotations or labels, read as typed values."""
 
     obj: Object
@@ -94,13 +94,13 @@ class Texts(Struct, frozen=True, gc=False):
             raise self._error(NUMA_MEMORY, "zones and their memory, such as 0=64Gi,1=64Gi")
         return {zone: read_amount(self.obj, field, MEMORY, amount) for zone, amount in pairs}
 
-    def misspelt(self) -> Iterator[Notice]:
+    def misspelt(self) -> Iterator[InputWarning]:
         for name in self.values:
             short = name.removeprefix(PREFIX)
-            if name.startswith(PREFIX) and short not in _NAMES:
-                for close in get_close_matches(short[:253], _NAMES, n=1, cutoff=0.75):
+            if name.startswith(PREFIX) and short not in NAMES:
+                for close in get_close_matches(short[:253], NAMES, n=1, cutoff=0.75):
                     message = f"unknown annotation, ignored; did you mean {PREFIX}{close}?"
-                    yield self.obj.notice(f"{self.field}.{name}", message)
+                    yield self.obj.warning(f"{self.field}.{name}", message)
 
     def _pairs(self, name: str) -> Iterator[tuple[str, str]]:
         for item in self.values.get(name, "").split(","):
@@ -128,9 +128,9 @@ class Texts(Struct, frozen=True, gc=False):
         return self.obj.error(f"{self.field}.{name}", problem)
 
 
-def annotations_of(obj: Object) -> Texts:
-    return Texts(obj, obj.meta.annotations)
+def annotations_of(obj: Object) -> MetadataReader:
+    return MetadataReader(obj, obj.meta.annotations)
 
 
-def labels_of(obj: Object) -> Texts:
-    return Texts(obj, obj.meta.labels, "metadata.labels")
+def labels_of(obj: Object) -> MetadataReader:
+    return MetadataReader(obj, obj.meta.labels, "metadata.labels")

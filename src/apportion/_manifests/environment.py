@@ -1,22 +1,21 @@
 """What a cluster's own objects say about how its jobs, Workloads and Pods are read."""
 
-from collections.abc import Hashable
-
+from apportion._files.schema import Int32, Schema
 from apportion._manifests import kinds
-from apportion._manifests.catalog import Catalog
+from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.kueue.configuration import (
     Configuration,
     find_configuration,
     read_configuration,
 )
+from apportion._manifests.memo import Slots, slots
 from apportion._manifests.nodes import namespace_labels
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.spec import PodSpec
-from apportion._manifests.pods.templates import Template, Templates, remember
-from apportion._manifests.schema import Int32, Schema
+from apportion._manifests.pods.templates import Template, Templates
 from apportion._manifests.values import read_time
-from apportion._model.errors import Notice
-from apportion._model.workloads import PodSet, TopologyRequest
+from apportion._model.errors import InputWarning
+from apportion._model.workloads import Assignments, PodSet, TopologyRequest
 
 _BUILT_IN_PRIORITIES = {
     "system-cluster-critical": 2_000_000_000,
@@ -24,7 +23,7 @@ _BUILT_IN_PRIORITIES = {
 }
 
 
-class _PriorityClass(Schema, frozen=True):
+class PriorityClassFields(Schema, frozen=True):
     value: Int32 = 0
     global_default: bool = False
 
@@ -32,28 +31,34 @@ class _PriorityClass(Schema, frozen=True):
 class Environment:
     """Reads `kinds.ENVIRONMENT` and Kueue's ConfigMap. Make a new one when any of them changes.
 
-    Warnings, its own and those of the readers that are given it, collect in `notices`.
+    Warnings, its own and those of the readers that are given it, collect in `warnings`.
     """
 
     def __init__(
         self,
-        catalog: Catalog,
-        notices: list[Notice],
+        cluster_objects: ClusterObjects,
+        warnings: list[InputWarning],
         now: float = 0,
         *,
         configured_by: Object | None = None,
     ) -> None:
-        self.catalog = catalog
-        self.notices = notices
-        self.templates = Templates(catalog)
+        self.cluster_objects = cluster_objects
+        self.warnings = warnings
+        self.templates = Templates(cluster_objects)
         self._now = now
-        self._pod_sets: dict[Hashable, PodSet] = {}
-        self.configured_by = configured_by or find_configuration(catalog)
+        self._pod_sets: Slots[PodSet] = slots()
+        # For the reader of Workloads. Their keys are long, so few are kept.
+        self.workload_pod_sets: Slots[tuple[PodSet, ...]] = slots(1024)
+        self.assignments: Slots[Assignments] = slots(1024)
+        self.configured_by = configured_by or find_configuration(cluster_objects)
         self.configuration = Configuration()
         if self.configured_by:
-            self.configuration = read_configuration(self.configured_by, notices)
-        self.has_queues = not {kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE}.isdisjoint(catalog.kinds)
-        classes = {obj.name: obj.decode(_PriorityClass) for obj in catalog.of(kinds.PRIORITY_CLASS)}
+            self.configuration = read_configuration(self.configured_by, warnings)
+        self.has_queues = bool(cluster_objects.of(kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE))
+        classes = {
+            obj.name: obj.decode(PriorityClassFields)
+            for obj in cluster_objects.of(kinds.PRIORITY_CLASS)
+        }
         defaults = (each.value for each in classes.values() if each.global_default)
         self.pod_priorities = {
             **_BUILT_IN_PRIORITIES,
@@ -61,8 +66,8 @@ class Environment:
             "": min(defaults, default=0),
         }
         self.workload_priorities = {
-            obj.name: obj.decode(_PriorityClass).value
-            for obj in catalog.of(kinds.WORKLOAD_PRIORITY_CLASS)
+            obj.name: obj.decode(PriorityClassFields).value
+            for obj in cluster_objects.of(kinds.WORKLOAD_PRIORITY_CLASS)
         }
 
     def created(self, obj: Object) -> float:
@@ -76,19 +81,19 @@ class Environment:
         return self.pod_priorities.get(spec.priority_class_name, 0)
 
     def has_local_queue(self, namespace: str, name: str) -> bool:
-        return self.catalog.get((*kinds.LOCAL_QUEUE, namespace, name)) is not None
+        return self.cluster_objects.get((*kinds.LOCAL_QUEUE, namespace, name)) is not None
 
     def manages(self, namespace: str) -> bool:
         """Whether Kueue takes up the namespace's jobs without being asked."""
-        obj = self.catalog.get((*kinds.NAMESPACE, "", namespace))
+        obj = self.cluster_objects.get((*kinds.NAMESPACE, "", namespace))
         labels = namespace_labels(namespace, obj.meta.labels if obj else {})
         return self.configuration.managed_namespaces.matches(labels)
 
     def template(self, obj: Object, field: str, raw: object, *, pinned: bool = False) -> Template:
         """A template of pods that are yet to be placed, with a warning for what goes unchecked."""
         template = self.templates.read(obj, field, raw, pinned=pinned)
-        for inner, message in template.troubles:
-            self.notices.append(obj.notice(f"{field}.{inner}".lstrip("."), message))
+        for inner, message in template.warnings:
+            self.warnings.append(obj.warning(f"{field}.{inner}".lstrip("."), message))
         return template
 
     def pod_set(
@@ -101,9 +106,7 @@ class Environment:
         reclaimable: int = 0,
     ) -> PodSet:
         """Equal pod sets are one object, so that what is cached by them is found at once."""
-        key = (name, count, template, min_count, topology, reclaimable)
-        if pod_set := self._pod_sets.get(key):
-            return pod_set
-        charge = self.configuration.charge(template.requests)
-        pod_set = PodSet(name, count, template.pod, charge, min_count, topology, reclaimable)
-        return remember(self._pod_sets, key, pod_set)
+        if not (slot := self._pod_sets((name, count, template, min_count, topology, reclaimable))):
+            charge = self.configuration.charge(template.requests)
+            slot.append(PodSet(name, count, template.pod, charge, min_count, topology, reclaimable))
+        return slot[0]

@@ -8,8 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._files import Document
-from apportion._manifests.schema import FieldError, Raw, Schema, convert, unknown_fields
-from apportion._model.errors import InputError, Notice
+from apportion._files.schema import FieldError, Raw, Schema, convert, unknown_fields
+from apportion._model.errors import InputError, InputWarning
 from apportion._model.frozen import EMPTY
 from apportion._model.outcome import scoped
 
@@ -71,8 +71,8 @@ class Metadata(Schema, frozen=True):
     namespace: str = ""
     uid: str = ""
     generation: int = 0
-    labels: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
-    annotations: dict[str, str] = {}  # noqa: RUF012
+    labels: dict[str, str] = EMPTY
+    annotations: dict[str, str] = EMPTY
     owner_references: tuple[OwnerReference, ...] = ()
     creation_timestamp: str = ""
     deletion_timestamp: str = ""
@@ -81,7 +81,7 @@ class Metadata(Schema, frozen=True):
 class _Head(Schema, frozen=True):
     api_version: str = ""
     kind: str = ""
-    metadata: Metadata = Metadata(labels=EMPTY, annotations=EMPTY)
+    metadata: Metadata = Metadata()
 
 
 class Object(Struct, eq=False, gc=False):
@@ -90,6 +90,7 @@ class Object(Struct, eq=False, gc=False):
     kind: str
     namespace: str  # "" if the kind has none
     name: str
+    ref: Ref
     cluster: str  # "" in the hub
     meta: Metadata
     raw: Raw  # shared with the input: copy before changing
@@ -106,9 +107,8 @@ class Object(Struct, eq=False, gc=False):
         group, version, kind, has_namespace = _type(head.api_version, head.kind)
         namespace = (meta.namespace or "default") if has_namespace else ""
         cluster = cluster or meta.annotations.get(CACHED_FROM, "")
-        return cls(
-            group, version, kind, namespace, meta.name, cluster, meta, document.value, document
-        )
+        name, ref, raw = meta.name, (group, kind, namespace, meta.name), document.value
+        return cls(group, version, kind, namespace, name, ref, cluster, meta, raw, document)
 
     @property
     def api_version(self) -> str:
@@ -117,10 +117,6 @@ class Object(Struct, eq=False, gc=False):
     @property
     def group_kind(self) -> GroupKind:
         return self.group, self.kind
-
-    @property
-    def ref(self) -> Ref:
-        return self.group, self.kind, self.namespace, self.name
 
     @property
     def path(self) -> str:
@@ -143,8 +139,10 @@ class Object(Struct, eq=False, gc=False):
 
     def at(self, field: str) -> Any:
         """The raw value at a path such as `spec.jobs[0].template`, or None."""
+        if field.isalpha():
+            return self.raw.get(field)
         value: Any = self.raw
-        for step, parent in _steps(field):
+        for step, parent in steps_of(field):
             if isinstance(step, int):
                 items = self.convert(value, list[Any], parent)
                 value = items[step] if step < len(items) else None
@@ -179,17 +177,17 @@ class Object(Struct, eq=False, gc=False):
         kept = {name: value for name, value in merged.items() if value is not None}
         return replace(self, raw=self.raw | {part: kept})
 
-    def misspelt(self, kind: type[Schema], field: str = "spec") -> list[Notice]:
+    def misspelt(self, kind: type[Schema], field: str = "spec") -> list[InputWarning]:
         """A warning for each field under a path that the Schema does not declare."""
         found = unknown_fields(self.at(field), kind, field)
-        return sorted(self.notice(each.field, each.problem) for each in found)
+        return sorted(self.warning(each.field, each.problem) for each in found)
 
     def error(self, field: str, problem: str) -> InputError:
         file, line = self.document.file, self.document.line_of(field)
         return InputError(problem, file=file, line=line, subject=self.subject, field=field)
 
-    def notice(self, field: str, message: str) -> Notice:
-        return Notice(self.subject, field, message)
+    def warning(self, field: str, message: str) -> InputWarning:
+        return InputWarning(self.subject, field, message)
 
 
 def resource_key(namespace: str, kind: str, name: str) -> str:
@@ -208,7 +206,7 @@ def _type(api_version: str, kind: str) -> tuple[str, str, str, bool]:
 
 
 @lru_cache(maxsize=1 << 10)
-def _steps(field: str) -> tuple[tuple[str | int, str], ...]:
+def steps_of(field: str) -> tuple[tuple[str | int, str], ...]:
     """Each key or index of a path, with the path that leads up to it."""
     return tuple(
         (int(step[1]) if step[1] else step[0], field[: step.start()].rstrip("."))
@@ -220,10 +218,6 @@ def _unidentified(document: Document, error: FieldError) -> InputError:
     metadata = document.value.get("metadata")
     name = metadata.get("name") if isinstance(metadata, dict) else None
     words = (document.value.get("kind"), name)
-    return InputError(
-        error.problem,
-        file=document.file,
-        line=document.line_of(error.field),
-        subject=" ".join(word for word in words if isinstance(word, str)),
-        field=error.field,
-    )
+    named = document.error(error.field, error.problem)
+    named.subject = " ".join(word for word in words if isinstance(word, str))
+    return named

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from apportion._files import Document
+from apportion._files.schema import Raw
 from apportion._manifests import karmada, kinds
-from apportion._manifests.environment import Environment
 from apportion._manifests.fleet import Fleet
 from apportion._manifests.kueue import status
-from apportion._manifests.kueue.forming import workload_manifest
+from apportion._manifests.kueue.construct import workload_manifest
 from apportion._manifests.objects import CACHED_FROM, Object
-from apportion._manifests.schema import Raw
 from apportion._manifests.values import format_time
 from apportion._model.outcome import BindingOutcome, Outcome, WorkloadOutcome, scoped
 
@@ -19,52 +18,56 @@ from apportion._model.outcome import BindingOutcome, Outcome, WorkloadOutcome, s
 def write_manifests(fleet: Fleet, outcome: Outcome) -> list[Raw]:
     """Cohorts, queues, Workloads and bindings. A member's objects are annotated with its name."""
     written = list(_queues(fleet, outcome))
-    pods_ready = {
-        cluster: Environment(catalog, []).configuration.pods_ready
-        for cluster, catalog in fleet.inventory.clusters.items()
-    }
+    clusters = fleet.join.clusters.items()
+    pods_ready = {name: each.env.configuration.settings.pods_ready for name, each in clusters}
     for entry in outcome.workloads.values():
         if entry.workload.absent_pods:
             continue  # Kueue makes no Workload until the group is whole
         obj = _workload(fleet, entry)
         awaits_pods = bool(obj.meta.owner_references and pods_ready.get(entry.cluster))
         new = status.workload_status(obj, entry, outcome.now, awaits_pods=awaits_pods)
+        if entry.eviction and entry.eviction.deactivation:
+            obj = obj.with_part("spec", active=False)
         written.append(_with_status(obj, new))
-    return written + [_binding(fleet, each, outcome.now) for each in outcome.bindings.values()]
+    sources = {j.work.binding.key: j.binding for j in fleet.join.all_work() if j.work.binding}
+    for each in outcome.bindings.values():
+        written.append(_binding(fleet, each, sources[each.binding.key], outcome.now))
+    return written
 
 
 def _queues(fleet: Fleet, outcome: Outcome) -> Iterator[Raw]:
-    for cluster, catalog in fleet.inventory.clusters.items():
-        for obj in catalog.of(kinds.COHORT):
+    for cluster, cluster_objects in fleet.fleet_objects.clusters.items():
+        for obj in cluster_objects.of(kinds.COHORT):
             if usage := outcome.cohorts.get(scoped(cluster, obj.path)):
                 yield _with_status(obj, status.cohort_status(obj, usage))
-        for obj in catalog.of(kinds.CLUSTER_QUEUE):
+        for obj in cluster_objects.of(kinds.CLUSTER_QUEUE):
             if usage := outcome.cluster_queues.get(scoped(cluster, obj.path)):
                 yield _with_status(obj, status.cluster_queue_status(obj, usage, outcome.now))
-        for obj in catalog.of(kinds.LOCAL_QUEUE):
+        for obj in cluster_objects.of(kinds.LOCAL_QUEUE):
             if usage := outcome.local_queues.get(scoped(cluster, obj.path)):
                 yield _with_status(obj, status.local_queue_status(obj, usage, outcome.now))
 
 
 def _workload(fleet: Fleet, entry: WorkloadOutcome) -> Object:
     workload = entry.workload
-    obj = fleet.sources.workloads.get(workload.key)
+    joined = fleet.join.work(entry.work)
+    obj, job = joined.workloads.get(workload.key), joined.job
     # A copy that changes size gets a new Workload under the old one's key.
     if obj and (obj.name, obj.meta.uid) == (workload.name, workload.uid):
         return obj
-    job = fleet.sources.jobs[entry.work]
+    assert job is not None
     # A member's copy has a UID of its own, which the reference to it must carry.
-    own = fleet.inventory.get(entry.cluster, job.obj.ref) or job.obj
+    own = fleet.fleet_objects.get(entry.cluster, job.obj.ref) or job.obj
     raw = workload_manifest(replace(job, obj=own), workload)
     if job.obj.meta.creation_timestamp:
         raw["metadata"]["creationTimestamp"] = format_time(workload.created)
     return replace(Object.of(Document(raw)), cluster=entry.cluster)
 
 
-def _binding(fleet: Fleet, entry: BindingOutcome, now: float) -> Raw:
+def _binding(fleet: Fleet, entry: BindingOutcome, source: Object | None, now: float) -> Raw:
     binding, result = entry.binding, entry.division or entry.reason
     assert result is not None
-    source = fleet.sources.bindings[binding.key]
+    assert source is not None
     is_object = source.group_kind in kinds.BINDINGS
     # Admission may have let only some of the replicas go on to be placed.
     if is_object and binding.replicas and source.at("spec.replicas") != binding.replicas:

@@ -5,13 +5,13 @@ from typing import Literal
 from msgspec import Struct
 
 from apportion._model.frozen import EMPTY, FrozenMap, Labels
-from apportion._model.pods import Shape
+from apportion._model.pods import PodRequirements
 from apportion._model.quantities import Amounts
 from apportion._model.selectors import Selector, Taint, Toleration
 
 
 class Grade(Struct, frozen=True):
-    """The nodes of one resource model."""
+    """One grade of a cluster's resource models, and how many nodes are in it."""
 
     lower_bounds: Amounts
     nodes: int
@@ -60,23 +60,25 @@ Revision = Literal["replicas", "workers", "none"]
 
 
 class Binding(Struct, frozen=True):
+    """A ResourceBinding: what is to be placed, under which rules, and where it is now."""
+
     key: str  # as in the plan document
     api_version: str  # of the resource
     kind: str
     placement: Placement
     replicas: int = 0
-    requirements: Shape | None = None
+    requirements: PodRequirements | None = None
     uid: str = ""  # of the resource
     previous: FrozenMap[int] = EMPTY  # spec.clusters, in its order
     evicted_from: tuple[str, ...] = ()
     observed_affinity: str = ""
     fresh: bool = False
-    # Karmada would not schedule it again, or it is not ours to: it stays on `previous`.
-    left_alone: Literal["settled", "suspended", "other-scheduler"] | None = None
+    # Why it is not scheduled again, and so stays on `previous`.
+    skip_reason: Literal["settled", "suspended", "other-scheduler"] | None = None
     revision: Revision = "replicas"
 
 
-class Division(Struct, frozen=True):
+class ScheduleResult(Struct, frozen=True):
     """Where a binding's replicas go."""
 
     clusters: FrozenMap[int]  # sorted by name

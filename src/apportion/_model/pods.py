@@ -1,4 +1,4 @@
-"""Pods, as far as scheduling reads them."""
+"""The fields of Pods and Namespaces that scheduling reads."""
 
 from msgspec import Struct
 
@@ -9,8 +9,8 @@ from apportion._model.selectors import NodeClaim, Selector
 WHOLE_GPU = 1000  # in the thousandths that shares are counted in
 
 
-class Shape(Struct, frozen=True, cache_hash=True):
-    """What one pod takes from a node, and which nodes it accepts. Fit is cached by shape."""
+class PodRequirements(Struct, frozen=True, cache_hash=True):
+    """What one pod takes from a node, and which nodes it accepts. Fit counts are cached by it."""
 
     # As kube-scheduler totals them, without zeros and without the pod's own slot.
     requests: Amounts = EMPTY
@@ -46,7 +46,9 @@ class TopologySpread(Struct, frozen=True, cache_hash=True):
 
 
 class PodTemplate(Struct, frozen=True, cache_hash=True):
-    shape: Shape = Shape()
+    """All that scheduling reads of a pod, but for its name and node."""
+
+    requirements: PodRequirements = PodRequirements()
     namespace: str = "default"
     labels: Labels = EMPTY
     host_ports: tuple[HostPort, ...] = ()
@@ -66,10 +68,18 @@ class Pod(Struct, frozen=True):
     # The key of its Workload in this cluster if it has one, or else of its Work, or else "".
     owner: str = ""
     pod_set: str = "main"
-    terminating: bool = False  # uses room, but no longer counts as one of its owner's replicas
+    terminating: bool = False  # uses capacity, but no longer counts as one of its owner's replicas
     in_topology: bool = False  # its Workload's topology assignment already accounts for it
-    device: int | None = None  # the GPU that holds its share, where that is known
+    device: int | None = None  # the GPU that its share is on, where that is known
     cores: tuple[tuple[str, int], ...] = ()  # pinned (core, shares), where they are known
+
+
+class UnboundPods(Struct, frozen=True):
+    """Equal Pods of one pod set that exist and have no node."""
+
+    pod_set: str
+    template: PodTemplate  # as the Pods are, not as their owner describes them
+    names: tuple[str, ...]  # sorted
 
 
 class Namespace(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """Kueue's flavors, queues and cohorts."""
 
 from fractions import Fraction
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -9,7 +9,7 @@ from apportion._model.frozen import EMPTY, FrozenMap, Labels
 from apportion._model.selectors import Selector, Taint, Toleration
 
 StopPolicy = Literal["None", "Hold", "HoldAndDrain"]
-Scan = Literal["MayStopSearch", "TryNextFlavor"]
+FungibilityPolicy = Literal["MayStopSearch", "TryNextFlavor"]
 ShareStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
 
 
@@ -50,12 +50,12 @@ class Preemption(Struct, frozen=True):
 
 
 class Fungibility(Struct, frozen=True):
-    when_can_borrow: Scan = "MayStopSearch"
-    when_can_preempt: Scan = "TryNextFlavor"
+    when_can_borrow: FungibilityPolicy = "MayStopSearch"
+    when_can_preempt: FungibilityPolicy = "TryNextFlavor"
     preference: Literal["BorrowingOverPreemption", "PreemptionOverBorrowing"] | None = None
 
 
-class CheckRule(Struct, frozen=True):
+class CheckRule(Struct, frozen=True, rename="camel"):
     name: str
     on_flavors: tuple[str, ...] = ()  # empty means every flavor
 
@@ -93,14 +93,29 @@ class AdmissionCheck(Struct, frozen=True):
     active: bool = True  # false only if its status says so
 
 
+class PodsReady(Struct, frozen=True):
+    """`waitForPodsReady`, in seconds."""
+
+    timeout: float = 1800
+    recovery_timeout: float = 1800  # 0 for no limit
+    blocks_admission: bool = False
+    requeue_by_eviction: bool = True
+    backoff_limit: int | None = None
+    backoff_base: int = 60
+    backoff_max: int = 3600
+
+
 class AdmitSettings(Struct, frozen=True):
-    """The part of Kueue's Configuration that its scheduler reads."""
+    """The part of Kueue's Configuration that admission and its timers read."""
 
     fair_sharing: bool = False
-    share_strategies: tuple[ShareStrategy, ...] = (
-        "LessThanOrEqualToFinalShare",
-        "LessThanInitialShare",
-    )
+    share_strategies: tuple[ShareStrategy, ...] = get_args(ShareStrategy)  # in the order of use
+    pods_ready: PodsReady | None = PodsReady()  # None if it is off
+
+
+QueueSetting = (
+    AdmissionCheck | AdmitSettings | ClusterQueue | Cohort | Flavor | LocalQueue | Topology
+)
 
 
 class ResourceUsage(Struct, frozen=True):
@@ -125,5 +140,5 @@ class QueueUsage(Struct, frozen=True):
     inactive: tuple[str, str] | None = None
 
     def borrowed(self, used: int, row: ResourceUsage) -> int:
-        """With no cohort there is nobody to borrow from, even when over quota."""
+        """The part of `used` above the nominal quota. It is 0 without a cohort."""
         return max(used - row.nominal, 0) if self.parent else 0

@@ -1,28 +1,28 @@
 """Why work waits, as data. Each stage defines its own causes."""
 
-import re
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import Struct, to_builtins
+from msgspec.structs import asdict
 
 
-def _cause(class_name: str) -> str:
-    return re.sub(r"(?<=.)(?=[A-Z])", "-", class_name).lower()
-
-
-class Reason(Struct, frozen=True, tag_field="cause", tag=_cause, rename="camel"):
+class Reason(Struct, frozen=True, tag_field="cause", rename="camel"):
     """A cause and its facts. Fields appear in the plan document, so amounts are quantities.
 
-    A subclass `ShortOfQuota` has the cause `short-of-quota`.
+    Each subclass gives its `tag=`, which is the document's `reason` and so never changes.
     """
 
+    # The methods return these unless they are overridden.
+    HEADING: ClassVar[str]
+    MESSAGE: ClassVar[str] = ""  # may name fields, as `{cluster_queue}`
+
     def heading(self) -> str:
-        """A short phrase shared by all work with the same trouble, for grouping."""
-        raise NotImplementedError
+        """A short phrase shared by all work with the same cause, for grouping."""
+        return self.HEADING
 
     def __str__(self) -> str:
         """One sentence in the user's own terms, with this work's figures."""
-        return self.heading()
+        return self.MESSAGE.format_map(asdict(self)) or self.heading()
 
     def to_dict(self) -> dict[str, Any]:
         facts = to_builtins(self)

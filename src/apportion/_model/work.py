@@ -1,12 +1,13 @@
 """A piece of work: one top-level object, joined with its Workloads and its binding."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal, Protocol, get_args
 
 from msgspec import Struct
 
 from apportion._model.clusters import Binding
 from apportion._model.frozen import EMPTY, FrozenMap
+from apportion._model.pods import UnboundPods
 from apportion._model.workloads import PodSet, Workload
 
 Strategy = Literal["auto", "fill", "each", "global", "drained", "best-fit", "least-fragment"]
@@ -14,7 +15,7 @@ STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
 
 
 class Copies(Protocol):
-    """What propagated work is, or would be, inside the member clusters."""
+    """The copies of propagated work that the member clusters have, or would get."""
 
     @property
     def queued(self) -> bool:
@@ -32,22 +33,43 @@ class Copies(Protocol):
         """
 
 
+class MappedCopies(Struct, frozen=True):
+    """`Copies`, with a change made to each of their Workloads."""
+
+    copies: Copies
+    change: Callable[[Workload], Workload]
+
+    @property
+    def queued(self) -> bool:
+        return self.copies.queued
+
+    @property
+    def existing(self) -> Mapping[str, tuple[Workload, ...]]:
+        return {name: tuple(map(self.change, each)) for name, each in self.copies.existing.items()}
+
+    def workloads(self, cluster: str, replicas: int) -> tuple[Workload, ...]:
+        return tuple(map(self.change, self.copies.workloads(cluster, replicas)))
+
+
 class Work(Struct, frozen=True):
     key: str  # as in the plan document
     # Every pod that it wants, running or not. Empty for a kind that has no pods.
     pod_sets: tuple[PodSet, ...] = ()
-    # What it queues as in its own cluster. A single Workload has the work's key.
+    # Its Workloads in its own cluster. A single one has the work's key.
     workloads: tuple[Workload, ...] = ()
     binding: Binding | None = None
     copies: Copies | None = None
     priority: int = 0
     created: float = 0
-    loose: bool = False  # a Pod with no owner and no queue
+    bare: bool = False  # a Pod with no owner and no queue
     strategy: Strategy | None = None
-    limit: int = 0
-    elastic: bool = False  # with no strategy named, it takes as many replicas as fit
+    limit: int = 0  # the strategy's: most pods on a node, or the number of nodes
+    allows_partial: bool = False  # with no strategy named, it takes as many replicas as fit
     run_time: float | None = None  # how long it runs once started, for simulation
     packs: bool = True  # false if another scheduler binds its pods
     # By member: how many pods its copy still needs, where some have finished there.
     remaining: FrozenMap[int] = EMPTY
     replaces: Binding | None = None  # that of an earlier run, whose replicas have been stopped
+    # Its pending Pods, by the key of their Workload. Those without one are under the work's key,
+    # which has `NAME:` before it for a member's copy. Templates stand for the remaining pods.
+    pods: FrozenMap[tuple[UnboundPods, ...]] = EMPTY

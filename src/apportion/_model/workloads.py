@@ -15,6 +15,8 @@ class TopologyRequest(Struct, frozen=True):
 
 
 class PodSet(Struct, frozen=True, cache_hash=True):
+    """A number of pods with one template."""
+
     name: str
     count: int
     template: PodTemplate
@@ -22,33 +24,40 @@ class PodSet(Struct, frozen=True, cache_hash=True):
     charge: Amounts = EMPTY
     min_count: int | None = None
     topology: TopologyRequest | None = None
-    reclaimable: int = 0  # pods that have finished and need neither quota nor room
+    reclaimable: int = 0  # pods that have finished and need neither quota nor nodes
 
 
-class Domains(Struct, frozen=True):
-    """A topology assignment: how many pods go to each domain."""
+class TopologyAssignment(Struct, frozen=True):
+    """How many pods of a pod set go to each topology domain."""
 
     levels: tuple[str, ...]  # only the hostname if that is the topology's last level
     counts: tuple[tuple[tuple[str, ...], int], ...]  # (a value for each level, pods), sorted
 
 
-class Assignment(Struct, frozen=True):
+class PodSetAssignment(Struct, frozen=True):
+    """The flavors, count and topology domains that one pod set was admitted with."""
+
     pod_set: str
     count: int
     flavors: FrozenMap[str]  # by resource
     usage: Amounts  # of all `count` pods
-    domains: Domains | None = None
+    domains: TopologyAssignment | None = None
+
+
+Assignments = tuple[PodSetAssignment, ...]
 
 
 class Admission(Struct, frozen=True):
     cluster_queue: str
-    assignments: tuple[Assignment, ...]
+    assignments: Assignments
     reserved_at: float
-    # Admission checks that are not Ready. Until they are, the work holds quota but cannot start.
+    # Admission checks that are not Ready. Until they are, it has quota reserved but cannot start.
     awaited_checks: tuple[str, ...] = ()
 
 
 class Workload(Struct, frozen=True):
+    """Kueue's Workload: its spec, and the parts of its status that decisions read."""
+
     key: str  # as in the plan document
     namespace: str
     name: str
@@ -60,26 +69,41 @@ class Workload(Struct, frozen=True):
     queued_at: float | None = None  # where Kueue orders it by an eviction, not by `created`
     active: bool = True
     admission: Admission | None = None
-    evicting: bool = False  # told to yield, but still holding its quota
+    evicting: bool = False  # evicted, but it keeps its quota until it has stopped
     checks: FrozenMap[str] = EMPTY  # Pending, Ready, Retry or Rejected, by admission check
-    max_run_time: float | None = None
-    # False for work that the controller cannot start and stop: it is counted, never touched.
+    max_run_time: float | None = None  # the longest that backfill expects it to run
+    # False for work that the controller cannot start and stop: its quota is only counted.
     managed: bool = True
     absent_pods: int = 0  # Pods that its group still lacks, for which it is not `active`
+    requeue_at: float | None = None  # while this is set, it is in back-off and is not queued
+    requeues: int = 0  # how often it has backed off because its Pods were not ready
+    retry_after: float = 0  # the longest back-off that a check in the state Retry asks for
+    admitted_at: float | None = None  # of its Admitted condition. Without it, no timeout runs
+    pods_ready: bool | None = None  # its PodsReady condition. Only False can time out
+    unready_since: float | None = None  # set if its Pods were ready once, and must recover
+    max_execution_time: float | None = None  # it is deactivated once admitted for this long
+    past_run_time: float = 0  # the part of that which earlier admissions have used
 
 
 class Eviction(Struct, frozen=True):
+    """Why a Workload must give up its quota. It is a preemption if it has a preemptor."""
+
     victim: str
     cluster_queue: str  # the victim's
-    # Kueue's word: InClusterQueue, InCohortReclamation, InCohortFairSharing or
+    # Kueue's reason: InClusterQueue, InCohortReclamation, InCohortFairSharing or
     # InCohortReclaimWhileBorrowing; with no preemptor, ClusterQueueStopped, LocalQueueStopped,
-    # Deactivated or AdmissionCheck.
+    # Deactivated, AdmissionCheck or PodsReadyTimeout.
     reason: str
     preemptor: str = ""
     policy: str = ""  # what allowed it, such as "withinClusterQueue: LowerPriority"
     at: float = 0
+    # Set if a timer deactivates it, in which case `spec.active` is yet to be made false.
+    deactivation: Literal["", "MaximumExecutionTimeExceeded", "RequeuingLimitExceeded"] = ""
+    requeue_at: float | None = None  # set if it must back off
+    requeues: int = 0  # the new `requeueState.count`, or 0 if that stays as it is
 
     def __str__(self) -> str:
         if not self.preemptor:
-            return f"evicted from ClusterQueue {self.cluster_queue} ({self.reason})"
+            reason = f"{self.reason}: {self.deactivation}" if self.deactivation else self.reason
+            return f"evicted from ClusterQueue {self.cluster_queue} ({reason})"
         return f"preempted by {self.preemptor} under {self.policy} ({self.reason})"

@@ -1,20 +1,11 @@
-"""The pack stage: which nodes, cores and devices."""
+"""The pack stage: which nodes, cores and devices.
 
-from apportion._pack.facts import Choice, Lack, NearMiss, NodeFacts, PodSetFacts
-from apportion._pack.gauges import GpuTotals, NodeUse, Totals
+`Packer` orders a gang's pod sets (`gangs`) and packs each one (`pod_set`, `fill_each`): the node
+table and `filters` say where a pod may go, one of the `strategies` chooses, and `cache` reserves.
+"""
+
+from apportion._pack.facts import NodeFacts, PodSetNodeFacts
 from apportion._pack.packer import Packer
-from apportion._pack.reasons import Cause, in_cluster
+from apportion._pack.usage import GpuTotals, NodeUsage, ResourceTotals
 
-__all__ = [
-    "Cause",
-    "Choice",
-    "GpuTotals",
-    "Lack",
-    "NearMiss",
-    "NodeFacts",
-    "NodeUse",
-    "Packer",
-    "PodSetFacts",
-    "Totals",
-    "in_cluster",
-]
+__all__ = ["GpuTotals", "NodeFacts", "NodeUsage", "Packer", "PodSetNodeFacts", "ResourceTotals"]

@@ -1,21 +1,24 @@
-"""Which clusters a binding may use. Each test is a mask over the clusters, in name order."""
+"""Which clusters a binding may use. Each filter is a mask over the clusters, in name order."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from apportion._capacity.arrays import Ints, Mask, remember
+from apportion._capacity.arrays import Ints, Mask, lru_method
 from apportion._model.clusters import Binding, Cluster, ClusterAffinity, Placement
-from apportion._model.selectors import Requirement, untolerated
-from apportion._place.reasons import Verdict
+from apportion._model.selectors import Requirement, Selector, Toleration, untolerated
+from apportion._place.reasons import FilterName
 
-_SPREAD_NEEDS: dict[str, tuple[Verdict, Callable[[Cluster], object]]] = {
-    "region": ("no-region", lambda cluster: cluster.region),
-    "zone": ("no-zone", lambda cluster: cluster.zones),
-    "provider": ("no-provider", lambda cluster: cluster.provider),
+# For each field to spread by: its filter, and the attribute that a cluster must have.
+_SPREAD_NEEDS: dict[str, tuple[FilterName, str]] = {
+    "region": ("no-region", "region"),
+    "zone": ("no-zone", "zones"),
+    "provider": ("no-provider", "provider"),
 }
-Test = tuple[Verdict, Mask]
+_Filter = tuple[FilterName, Mask]  # with the clusters that pass
+_Api = tuple[str, str]  # apiVersion and kind
 
 
 def is_workload(binding: Binding) -> bool:
@@ -23,123 +26,129 @@ def is_workload(binding: Binding) -> bool:
     return binding.replicas > 0 or binding.requirements is not None
 
 
-class Filters:
-    """Holds while no cluster comes, goes or changes other than in its summary."""
+class ClusterFilters:
+    """Valid until a cluster is added or removed, or changes in more than its summary."""
 
     def __init__(self, clusters: Sequence[Cluster]) -> None:
         self.clusters = clusters
         self.names = [cluster.name for cluster in clusters]
         self.regions = [cluster.region for cluster in clusters]
         self.row_of = {name: row for row, name in enumerate(self.names)}
-        self._masks: dict[Hashable, Mask] = {}
-        self._screens: dict[Hashable, Screen] = {}
+        self.mask = lru_method(self._mask, len(clusters))
+        self._feasible = lru_method(self._find_feasible, len(clusters))
 
-    def screen(self, binding: Binding, group: ClusterAffinity) -> "Screen":
-        api, overflows = (binding.api_version, binding.kind), is_workload(binding)
-        key = (binding.placement, group, api, overflows)
-        screen = self._screens.get(key)
-        if screen is None:
-            tiers = (group, *group.overflow) if overflows else (group,)
-            screen = Screen(self, binding.placement, tiers, api)
-            remember(self._screens, key, screen, len(self.names))
-        return screen
+    def feasible(self, binding: Binding, group: ClusterAffinity) -> "FeasibleClusters":
+        api = binding.api_version, binding.kind
+        return self._feasible(binding.placement, group, api, is_workload(binding))
 
-    def rows(self, names: Iterable[str]) -> list[int]:
+    def _find_feasible(
+        self, placement: Placement, group: ClusterAffinity, api: _Api, overflows: bool
+    ) -> "FeasibleClusters":
+        tiers = (group, *group.overflow) if overflows else (group,)
+        return FeasibleClusters(self, placement, np.array(list(map(self.matching, tiers))), api)
+
+    def rows_of(self, names: Iterable[str]) -> list[int]:
         return [self.row_of[name] for name in names if name in self.row_of]
 
-    def mask(self, key: Hashable, test: Callable[[Cluster], object]) -> Mask:
-        if key not in self._masks:
-            mask = np.array([bool(test(cluster)) for cluster in self.clusters], np.bool_)
-            remember(self._masks, key, mask, len(mask))
-        return self._masks[key]
+    def _mask(self, test: Callable[[Cluster, Any], object], argument: object) -> Mask:
+        """The clusters for which `test(cluster, argument)` is true."""
+        return np.array([bool(test(cluster, argument)) for cluster in self.clusters], np.bool_)
 
     def matching(self, affinity: ClusterAffinity) -> Mask:
-        labels, fields = affinity.labels, affinity.fields.requirements
-        mask = self.mask(("labels", labels), lambda cluster: labels.matches(cluster.labels))
-        mask = mask & self.mask(("fields", fields), lambda c: all(_meets(c, f) for f in fields))
+        mask = self.mask(_has_labels, affinity.labels) & self.mask(_has_fields, affinity.fields)
         if affinity.names:
             mask &= self.named(affinity.names)
-        mask[self.rows(affinity.exclude)] = False
+        mask[self.rows_of(affinity.exclude)] = False
         return mask
 
     def named(self, names: Iterable[str]) -> Mask:
         mask = np.zeros(len(self.names), np.bool_)
-        mask[self.rows(names)] = True
+        mask[self.rows_of(names)] = True
         return mask
 
 
-class Screen:
-    """What one affinity group of one placement lets through."""
+class FeasibleClusters:
+    """The clusters that pass the filters, for one affinity group of one placement."""
 
     def __init__(
-        self,
-        filters: Filters,
-        placement: Placement,
-        tiers: Sequence[ClusterAffinity],
-        api: tuple[str, str],
+        self, filters: ClusterFilters, placement: Placement, matches: Mask, api: _Api
     ) -> None:
+        """`matches` has a row for the group's affinity, then one for each overflow affinity."""
         self.filters = filters
         self._placement = placement
-        matches = np.array([filters.matching(tier) for tier in tiers])
-        self.tiers: Ints | None = matches.argmax(axis=0) if len(tiers) > 1 else None
-        self._for_all: list[Test] = [
-            ("deleting", filters.mask("deleting", lambda cluster: not cluster.deleting)),
+        self.tiers: Ints | None = matches.argmax(axis=0) if len(matches) > 1 else None
+        self._for_all: list[_Filter] = [
+            ("deleting", ~filters.mask(getattr, "deleting")),
             ("affinity", np.logical_or.reduce(matches)),
         ]
         for constraint in placement.spread:
             if constraint.field in _SPREAD_NEEDS:
-                verdict, test = _SPREAD_NEEDS[constraint.field]
-                self._for_all.append((verdict, filters.mask(verdict, test)))
-        # A cluster that already has the work is spared these.
-        allowed = placement.tolerations
-        self._for_newcomers: list[Test] = [
-            ("taint", filters.mask(allowed, lambda c: not untolerated(c.taints, allowed))),
-            ("api", filters.mask(api, lambda cluster: api in cluster.apis)),
+                name, attribute = _SPREAD_NEEDS[constraint.field]
+                self._for_all.append((name, filters.mask(getattr, attribute)))
+        # A cluster that already has the work need not pass these.
+        self._for_new: list[_Filter] = [
+            ("taint", filters.mask(_is_tolerated, placement.tolerations)),
+            ("api", filters.mask(_has_api, api)),
         ]
-        self._kept: Mask = np.logical_and.reduce([mask for _, mask in self._for_all])
-        self._open = self._kept & np.logical_and.reduce([mask for _, mask in self._for_newcomers])
-        self._open_rows: Ints = np.flatnonzero(self._open)
+        self._passes_if_placed: Mask = np.logical_and.reduce([mask for _, mask in self._for_all])
+        self._passes = np.logical_and.reduce([mask for _, mask in self._for_all + self._for_new])
+        self._passing_rows: Ints = np.flatnonzero(self._passes)
 
-    def candidates(self, binding: Binding, without: Collection[str]) -> Ints:
+    def rows(self, binding: Binding, without: Collection[str]) -> Ints:
         """The rows of the clusters that pass."""
         if not (binding.previous or binding.evicted_from or without):
-            return self._open_rows
-        mask = self._open.copy()
-        for row in self.filters.rows(binding.previous):
-            mask[row] = self._kept[row]
-        for row in self.filters.rows((*binding.evicted_from, *without)):
+            return self._passing_rows
+        mask = self._passes.copy()
+        for row in self.filters.rows_of(binding.previous):
+            mask[row] = self._passes_if_placed[row]
+        for row in self.filters.rows_of((*binding.evicted_from, *without)):
             mask[row] = False
         rows: Ints = mask.nonzero()[0]
         return rows
 
-    def verdicts(self, binding: Binding, without: Collection[str]) -> dict[int, Verdict]:
-        """The first test that each of the other clusters fails, by row."""
+    def failures(self, binding: Binding, without: Collection[str]) -> dict[int, FilterName]:
+        """The first filter that each of the other clusters fails, by row."""
         previous = self.filters.named(binding.previous)
-        tests: list[Test] = [
+        filters: list[_Filter] = [
             *self._for_all,
             ("evicted", ~self.filters.named(binding.evicted_from)),
-            *((verdict, mask | previous) for verdict, mask in self._for_newcomers),
+            *((name, mask | previous) for name, mask in self._for_new),
             ("passed-over", ~self.filters.named(without)),
         ]
-        found: dict[int, Verdict] = {}
-        for verdict, passes in tests:
+        found: dict[int, FilterName] = {}
+        for name, passes in filters:
             for row in np.flatnonzero(~passes).tolist():
-                found.setdefault(row, verdict)
+                found.setdefault(row, name)
         return found
 
     @cached_property
     def weights(self) -> list[int]:
-        """Each cluster's static weight: that of the heaviest rule that matches it."""
+        """Each cluster's static weight: the highest of the rules that match it."""
         weights = np.zeros(len(self.filters.names), np.int64)
         for affinity, weight in sorted(self._placement.weights, key=lambda rule: rule[1]):
             weights[self.filters.matching(affinity)] = weight
-        by_row: list[int] = weights.tolist()
-        return by_row
+        return list(weights.tolist())
 
 
-def _meets(cluster: Cluster, requirement: Requirement) -> bool:
+def _is_tolerated(cluster: Cluster, tolerations: tuple[Toleration, ...]) -> bool:
+    return not untolerated(cluster.taints, tolerations)
+
+
+def _has_api(cluster: Cluster, api: _Api) -> bool:
+    return api in cluster.apis
+
+
+def _has_labels(cluster: Cluster, selector: Selector) -> bool:
+    return selector.matches(cluster.labels)
+
+
+def _has_fields(cluster: Cluster, selector: Selector) -> bool:
+    return all(_matches(cluster, each) for each in selector.requirements)
+
+
+def _matches(cluster: Cluster, requirement: Requirement) -> bool:
     if requirement.key != "zone":
         value = {"provider": cluster.provider, "region": cluster.region}.get(requirement.key)
         return requirement.accepts(value or None)
-    verdicts = map(requirement.accepts, cluster.zones or (None,))
-    return all(verdicts) if requirement.operator == "NotIn" else any(verdicts)
+    zones = map(requirement.accepts, cluster.zones or (None,))
+    return all(zones) if requirement.operator == "NotIn" else any(zones)

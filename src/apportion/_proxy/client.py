@@ -11,7 +11,7 @@ from apportion._proxy.dispatch import Dispatcher, PendingAnswer
 from apportion._proxy.exchange import Exchange
 from apportion._proxy.http.answers import CONTINUE, Answer, Refusal
 from apportion._proxy.http.requests import HttpRequest, RequestReader, declared_length
-from apportion._proxy.settings import Limits
+from apportion._proxy.settings import ProxyLimits
 
 if sys.platform == "linux":
     import fcntl
@@ -27,7 +27,7 @@ _PRESENCE_INTERVAL = 0.05
 # Less than a connection costs in any case. A refused probe would have the proxy restarted.
 _NEVER_SHED_BYTES = 2048
 # In idle timeouts. TCP reports a reader's progress only in steps of 64 KiB or more.
-_READER_PATIENCE = 4
+_SLOW_READER_TIMEOUTS = 4
 # Bytes a second that a large upload must keep up while others wait for its reservation.
 _MIN_UPLOAD_RATE = 16 * 1024
 
@@ -38,7 +38,7 @@ class ClientConnection(asyncio.Protocol):
     def __init__(
         self,
         dispatcher: Dispatcher,
-        limits: Limits,
+        limits: ProxyLimits,
         budget: MemoryBudget,
         connections: set["ClientConnection"],
     ) -> None:
@@ -89,8 +89,8 @@ class ClientConnection(asyncio.Protocol):
         self._half_closed = True
         if self._exchange is None:
             return self.stalled and not self._closing
-        if self._can_be_asked():
-            self._check_presence_soon(ask=True)
+        if self._can_send_interim():
+            asyncio.get_running_loop().call_later(_PRESENCE_INTERVAL, self._check_presence, True)
             return True
         self._abandon()
         return False
@@ -105,14 +105,14 @@ class ClientConnection(asyncio.Protocol):
         self._quiet = 0.0
         self._recount()
         if isinstance(self._exchange, Exchange):
-            self._exchange.pause()
+            self._exchange.set_paused(True)
 
     def resume_writing(self) -> None:
         self.stalled = False
         self._quiet = 0.0
         self._recount()
         if isinstance(self._exchange, Exchange):
-            self._exchange.resume()
+            self._exchange.set_paused(False)
         else:
             # Not from within the transport's own write.
             asyncio.get_running_loop().call_soon(self._advance)
@@ -122,7 +122,8 @@ class ClientConnection(asyncio.Protocol):
             self._transport.write(data)
 
     def body_released(self) -> None:
-        self._end_reservation()
+        if self._share.wanted:
+            self._budget.release(self._share)
         self._recount()
 
     def reply_ended(self) -> None:
@@ -143,10 +144,6 @@ class ClientConnection(asyncio.Protocol):
         self._send_answer(answer)
         self._advance()
 
-    def refuse(self, refusal: Refusal) -> None:
-        self._send_refusal(refusal)
-        self._advance()
-
     def abort(self) -> None:
         self._abandon()
         self._transport.abort()
@@ -162,19 +159,19 @@ class ClientConnection(asyncio.Protocol):
                 self._exchange.tick(seconds, self._limits.reply_timeout)
         elif self._share in self._budget.waiting:
             self._quiet = 0.0
-        elif self._quiet < self._patience():
+        elif self._quiet < self._timeout():
             self._quiet += seconds
         elif unsent := self._unsent_bytes():
             self._await_reader(unsent, seconds)
         elif self._closing:
             self.abort()
         elif self._reader.begun:
-            self._send_refusal(Refusal(408, "request_timeout", "The request took too long."))
+            self._send_answer(Refusal(408, "request_timeout", "The request took too long.").answer)
         else:
             self._closing = True
             self._transport.close()
 
-    def _patience(self) -> float:
+    def _timeout(self) -> float:
         if not self._transport.get_write_buffer_size():
             if self._dispatcher.draining and not self._reader.begun:
                 return _DRAINING_IDLE_TIMEOUT
@@ -193,7 +190,7 @@ class ClientConnection(asyncio.Protocol):
     def _await_reader(self, unsent: int, seconds: float) -> None:
         if unsent != self._last_unsent:
             self._last_unsent, self._quiet = unsent, 0.0
-        elif self._quiet < _READER_PATIENCE * self._limits.idle_timeout:
+        elif self._quiet < _SLOW_READER_TIMEOUTS * self._limits.idle_timeout:
             self._quiet += seconds
         else:
             self.abort()
@@ -212,8 +209,7 @@ class ClientConnection(asyncio.Protocol):
             try:
                 outcome = self._dispatcher.dispatch(request, self)
             except Refusal as refusal:
-                self._send_refusal(refusal)
-                continue
+                outcome = refusal.answer
             if isinstance(outcome, Answer):
                 self._send_answer(outcome)
             else:
@@ -222,7 +218,7 @@ class ClientConnection(asyncio.Protocol):
     def _await_request(self) -> None:
         reader = self._reader
         if reader.refusal is not None:
-            self._send_refusal(reader.refusal)
+            self._send_answer(reader.refusal.answer)
         elif self._half_closed:
             self._close()
         elif reader.unfinished is None or self._may_read_body(reader.unfinished):
@@ -232,7 +228,7 @@ class ClientConnection(asyncio.Protocol):
                 self.write(CONTINUE)
 
     def _may_read_body(self, request: HttpRequest) -> bool:
-        """A large one must be reserved first. `_advance` is called again when it is."""
+        """False until a large body has its reservation. `_advance` is then called again."""
         share = self._share
         if not share.wanted:
             declared = declared_length(request.fields)
@@ -244,16 +240,18 @@ class ClientConnection(asyncio.Protocol):
             try:
                 self._budget.enqueue(share, lambda: call_soon(self._advance))
             except Refusal as refusal:
-                self._send_refusal(refusal)
+                self._send_answer(refusal.answer)
         return share.reserved > 0
 
     def _shed(self) -> None:
+        """Refuse this client's unanswered requests if the budget really is exceeded."""
         self._recount()  # the running count includes framing, which is not kept
         if self._budget.held > self._budget.limit and self._share.held > _NEVER_SHED_BYTES:
             self._reader.refuse(overloaded())
             self._recount()
 
     def _recount(self) -> None:
+        """Set this connection's part of the budget to the bytes that it holds now."""
         reader, held = self._reader, 0
         if not self._closing and (reader.begun or reader.ready):
             held = reader.held_bytes
@@ -263,10 +261,6 @@ class ClientConnection(asyncio.Protocol):
             held += self._transport.get_write_buffer_size()
         self._budget.held += held - self._share.held
         self._share.held = held
-
-    def _end_reservation(self) -> None:
-        if self._share.wanted:
-            self._budget.release(self._share)
 
     def _pause_reading(self) -> None:
         if not self._reading_paused and not self._transport.is_closing():
@@ -279,11 +273,9 @@ class ClientConnection(asyncio.Protocol):
         self._reading_paused = False
         self._pipelined_bytes = 0
 
-    def _send_refusal(self, refusal: Refusal) -> None:
-        self._dispatcher.metrics.refusals.labels(refusal.code).inc()
-        self._send_answer(refusal.answer)
-
     def _send_answer(self, answer: Answer) -> None:
+        if answer.error_code:
+            self._dispatcher.director.metrics.refusals.labels(answer.error_code).inc()
         request = self._request
         if request is None:  # it could not be read
             self.write(answer.head(b"connection: close\r\n") + answer.body)
@@ -304,7 +296,7 @@ class ClientConnection(asyncio.Protocol):
     def _abandon(self) -> None:
         self._closing = True
         if self._exchange is not None:
-            self._exchange.abandon()
+            self._exchange.cancel()
         self._request = self._exchange = None
         self._reader.discard()
         self.body_released()
@@ -318,32 +310,26 @@ class ClientConnection(asyncio.Protocol):
             self._resume_reading()
             self._transport.write_eof()
 
-    def _can_be_asked(self) -> bool:
+    def _can_send_interim(self) -> bool:
         """Whether an interim reply may be sent now.
 
-        A client that left and one that half-closed look alike until they are written to, when the
+        A client that left and one that half-closed poll alike until they are written to, when the
         first resets. An interim reply is the only thing to write that does no harm.
         """
         exchange, request = self._exchange, self._request
-        return (
-            exchange is not None
-            and request is not None
-            and not (exchange.relaying or request.legacy)
-        )
+        relaying = isinstance(exchange, Exchange) and exchange.relaying
+        return bool(exchange and request and not (relaying or request.legacy))
 
-    def _check_presence_soon(self, ask: bool) -> None:
-        asyncio.get_running_loop().call_later(_PRESENCE_INTERVAL, self._check_presence, ask)
-
-    def _check_presence(self, ask: bool) -> None:
+    def _check_presence(self, ask: bool = False) -> None:
         if self._transport.is_closing():
             return
         # The transport no longer reads, so it would not notice the reset.
         if self._socket().getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             self.abort()
             return
-        if ask and self._can_be_asked():
+        if ask and self._can_send_interim():
             self.write(CONTINUE)
-        self._check_presence_soon(ask=False)
+        asyncio.get_running_loop().call_later(_PRESENCE_INTERVAL, self._check_presence)
 
     def _socket(self) -> socket.socket:
         return cast(socket.socket, self._transport.get_extra_info("socket"))

@@ -1,24 +1,25 @@
 """What changes between two plan documents."""
 
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Literal, get_args
 
 from msgspec import Struct
 
-from apportion._model.quantities import format_amount, parse_amount
+from apportion._model.quantities import format_amount
 from apportion._model.text import counted
 from apportion._report.saved import SavedPlan, SavedQueue
-from apportion._report.terminal import listed
+from apportion._report.terminal import listed, with_count
 
-# Harm first.
+# The most harmful first, which is the order of the output.
 Kind = Literal[
     "preempted", "stops", "shrinks", "waits", "moves", "still-waits", "removed", "grows", "starts"
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
-class Standing(Struct, rename="camel", omit_defaults=True):
-    """Where one key stands in one plan, over all the stages."""
+class WorkStatus(Struct, rename="camel", omit_defaults=True):
+    """Whether one piece of work runs in a plan, and where or why not."""
 
     state: Literal["runs", "waits", "evicted"]
     why: str = ""
@@ -50,11 +51,11 @@ class Standing(Struct, rename="camel", omit_defaults=True):
         return " ".join(words) or "runs"
 
 
-class Change(Struct):
+class WorkChange(Struct):
     key: str
     change: Kind
-    before: Standing | None
-    after: Standing | None
+    before: WorkStatus | None
+    after: WorkStatus | None
 
 
 class UsageChange(Struct, rename="camel"):
@@ -70,63 +71,59 @@ class UsageChange(Struct, rename="camel"):
 
 class Difference(Struct):
     version: int
-    work: list[Change]
+    work: list[WorkChange]  # sorted by kind
     usage: list[UsageChange]
 
     def __bool__(self) -> bool:
         return bool(self.work or self.usage)
 
-    def by_kind(self) -> dict[Kind, list[Change]]:
-        groups: dict[Kind, list[Change]] = {}
-        for change in self.work:
-            groups.setdefault(change.change, []).append(change)
-        return groups
+    def by_kind(self) -> dict[Kind, list[WorkChange]]:
+        return {kind: list(group) for kind, group in groupby(self.work, lambda each: each.change)}
 
 
 def compare(old: SavedPlan, new: SavedPlan) -> Difference:
+    """The work and the queue usage that differ, the most harmful changes first."""
     changes = []
     for key in old.keys() | new.keys():
-        before, after = _standing(old, key), _standing(new, key)
+        before, after = _status(old, key), _status(new, key)
         if kind := _kind(before, after):
-            changes.append(Change(key, kind, before, after))
+            changes.append(WorkChange(key, kind, before, after))
     changes.sort(key=lambda change: (KINDS.index(change.change), change.key))
     return Difference(1, changes, list(_usage_changes(old, new)))
 
 
-def _standing(plan: SavedPlan, key: str) -> Standing | None:
-    workload, binding, packing = (
-        plan.workloads.get(key),
-        plan.bindings.get(key),
-        plan.packing.get(key),
-    )
+def _status(plan: SavedPlan, key: str) -> WorkStatus | None:
+    workload, binding = plan.workloads.get(key), plan.bindings.get(key)
+    packing = plan.packing.get(key)
     if not (workload or binding or packing):
         return None
     if workload and workload.state != "admitted":
         evicted = workload.state in ("preempted", "evicted")
-        return Standing("evicted" if evicted else "waits", workload.message, workload.reason)
+        return WorkStatus("evicted" if evicted else "waits", workload.message, workload.reason)
     if binding and binding.unschedulable:
-        return Standing("waits", binding.message, binding.reason)
+        return WorkStatus("waits", binding.message, binding.reason)
     if packing and packing.unplaced and not packing.nodes and not packing.running:
-        return Standing("waits", packing.message, packing.reason)
-    standing = Standing("runs")
+        return WorkStatus("waits", packing.message, packing.reason)
+    status = WorkStatus("runs")
     if workload:
         pod_sets = workload.pod_sets.values()
-        standing.queue = workload.cluster_queue
-        standing.flavors = sorted({name for each in pod_sets for name in each.flavors.values()})
-        standing.domains = {name: n for each in pod_sets for name, n in each.nodes.items()}
-        standing.pods = sum(each.count for each in pod_sets)
+        status.queue = workload.cluster_queue
+        status.flavors = sorted({name for each in pod_sets for name in each.flavors.values()})
+        status.domains = {name: n for each in pod_sets for name, n in each.nodes.items()}
+        status.pods = sum(each.count for each in pod_sets)
     if binding:
-        standing.clusters = binding.clusters
-        standing.pods = sum(binding.clusters.values()) or standing.pods
+        status.clusters = binding.clusters
+        status.pods = sum(binding.clusters.values()) or status.pods
     if packing:
-        standing.nodes, standing.unplaced = packing.nodes, packing.unplaced
+        status.nodes, status.unplaced = packing.nodes, packing.unplaced
         if not binding:
-            standing.pods = sum(packing.nodes.values()) + packing.running + packing.unplaced
-        standing.pods -= packing.unplaced
-    return standing
+            status.pods = sum(packing.nodes.values()) + packing.running + packing.unplaced
+        status.pods -= packing.unplaced
+    return status
 
 
-def _kind(before: Standing | None, after: Standing | None) -> Kind | None:
+def _kind(before: WorkStatus | None, after: WorkStatus | None) -> Kind | None:
+    """How the work changed, or None if it did not. A status is None where the plan lacks it."""
     ran = before is not None and before.state == "runs"
     if after is None:
         return "stops" if ran else "removed"
@@ -147,7 +144,7 @@ def _kind(before: Standing | None, after: Standing | None) -> Kind | None:
 
 def _usage_changes(old: SavedPlan, new: SavedPlan) -> Iterator[UsageChange]:
     for queue in sorted(old.cluster_queues.keys() | new.cluster_queues.keys()):
-        before, after = _usage(old.cluster_queues.get(queue)), _usage(new.cluster_queues.get(queue))
+        before, after = (p.cluster_queues.get(queue, SavedQueue([])).usage() for p in (old, new))
         for flavor, resource in before | after:
             was, now = (side.get((flavor, resource), (0, 0)) for side in (before, after))
             if was != now:
@@ -157,17 +154,5 @@ def _usage_changes(old: SavedPlan, new: SavedPlan) -> Iterator[UsageChange]:
                 yield UsageChange(queue, flavor, resource, first, last, sign + step, *borrowed)
 
 
-def _usage(queue: SavedQueue | None) -> dict[tuple[str, str], tuple[int, int]]:
-    """The total and the borrowed amount, by flavor and resource."""
-    return {
-        (flavor.name, row.name): (
-            parse_amount(row.name, row.total),
-            parse_amount(row.name, row.borrowed),
-        )
-        for flavor in (queue.flavors_reservation if queue else ())
-        for row in flavor.resources
-    }
-
-
 def _places(counts: dict[str, int]) -> str:
-    return listed([f"{name} x{n}" if n > 1 else name for name, n in counts.items()], 4)
+    return listed([with_count(name, n) for name, n in counts.items()], 4)

@@ -1,5 +1,6 @@
 """The plan document: what `-o json` prints and `Plan.to_dict()` returns."""
 
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -11,24 +12,25 @@ from apportion._model.outcome import (
     WorkloadOutcome,
     node_name,
 )
+from apportion._model.packing import NodeReservation
 from apportion._model.quantities import format_amount
 from apportion._model.queues import QueueUsage
 from apportion._model.reasons import Reason
-from apportion._model.seats import Seat
-from apportion._model.workloads import Assignment, Eviction
-from apportion._report.summary import Summary, stranded_work
+from apportion._model.workloads import PodSetAssignment
+from apportion._report.summary import PlanSummary, stranded_work
 
 Json = dict[str, Any]
 VERSION = 1
 
 
-def to_json(value: object) -> str:
-    return msgspec.json.format(msgspec.json.encode(value)).decode() + "\n"
+def to_json(value: object) -> bytes:
+    """Indented, with no final newline: adding one would copy many megabytes."""
+    return msgspec.json.format(msgspec.json.encode(value))
 
 
-def plan_document(outcome: Outcome, summary: Summary) -> Json:
-    """Entries may share their parts, so copy the result before changing it."""
-    entries = Entries()
+def plan_document(outcome: Outcome, summary: PlanSummary) -> Json:
+    """The plan document. Its entries may share parts, so copy it before changing it."""
+    entries = EntryBuilder()
     stranded = stranded_work(outcome)
     return {
         "version": VERSION,
@@ -39,23 +41,19 @@ def plan_document(outcome: Outcome, summary: Summary) -> Json:
         },
         "bindings": {key: entries.binding(each) for key, each in outcome.bindings.items()},
         "packing": {key: entries.packing(each) for key, each in outcome.packing.items()},
-        "clusterQueues": {
-            name: _queue(usage, "cohort") for name, usage in outcome.cluster_queues.items()
-        },
-        "localQueues": {
-            name: _queue(usage, "clusterQueue") for name, usage in outcome.local_queues.items()
-        },
-        "cohorts": {name: _queue(usage, "parent") for name, usage in outcome.cohorts.items()},
-        "warnings": [str(notice) for notice in outcome.notices],
+        "clusterQueues": {k: _queue(q, "cohort") for k, q in outcome.cluster_queues.items()},
+        "localQueues": {k: _queue(q, "clusterQueue") for k, q in outcome.local_queues.items()},
+        "cohorts": {k: _queue(q, "parent") for k, q in outcome.cohorts.items()},
+        "warnings": [str(warning) for warning in outcome.warnings],
     }
 
 
-class Entries:
-    """Thousands of entries have the same reason or assignments, so each is worded once."""
+class EntryBuilder:
+    """Builds entries. Thousands share a reason or assignments, so each of those is built once."""
 
     def __init__(self) -> None:
         self._reasons: dict[int, Json] = {}
-        self._pod_sets: dict[tuple[Assignment, ...], Json] = {}
+        self._pod_sets = cache(lambda assignments: {a.pod_set: _pod_set(a) for a in assignments})
 
     def workload(self, outcome: WorkloadOutcome, *, stranded: bool = False) -> Json:
         entry: Json = {"state": outcome.state}
@@ -63,11 +61,13 @@ class Entries:
             entry["clusterQueue"] = outcome.cluster_queue
         if admission := outcome.admission:
             entry["new"] = outcome.is_new
-            entry["podSets"] = self._assigned(admission.assignments)
+            entry["podSets"] = self._pod_sets(admission.assignments)
         if stranded:
             entry["stranded"] = True
-        if outcome.eviction:
-            entry |= _eviction(outcome.eviction)
+        if eviction := outcome.eviction:
+            entry |= {"reason": eviction.reason, "message": str(eviction)}
+            if eviction.preemptor:
+                entry |= {"preemptedBy": eviction.preemptor, "policy": eviction.policy}
         elif outcome.reason:
             entry |= self._reason(outcome.reason)
         if outcome.work != outcome.workload.key:
@@ -81,8 +81,8 @@ class Entries:
         entry: Json = {"clusters": outcome.division.clusters}
         if outcome.division.affinity:
             entry["affinityName"] = outcome.division.affinity
-        if outcome.binding.left_alone:
-            entry["leftAlone"] = outcome.binding.left_alone
+        if outcome.binding.skip_reason:
+            entry["leftAlone"] = outcome.binding.skip_reason
         return entry
 
     def packing(self, outcome: PackingOutcome) -> Json:
@@ -90,10 +90,10 @@ class Entries:
         if outcome.running:
             entry["running"] = outcome.running
         pods = [
-            _pod(cluster, seat)
+            _pod(cluster, reservation)
             for cluster, packing in outcome.packings
-            for seat in packing.seats
-            if seat.device is not None or seat.cores
+            for reservation in packing.reservations
+            if reservation.device is not None or reservation.cores
         ]
         if pods:
             entry["pods"] = pods
@@ -106,35 +106,22 @@ class Entries:
             self._reasons[id(reason)] = reason.to_dict()
         return self._reasons[id(reason)]
 
-    def _assigned(self, assignments: tuple[Assignment, ...]) -> Json:
-        pod_sets = self._pod_sets.get(assignments)
-        if pod_sets is None:
-            pod_sets = self._pod_sets[assignments] = {a.pod_set: _pod_set(a) for a in assignments}
-        return pod_sets
 
-
-def _pod_set(assignment: Assignment) -> Json:
+def _pod_set(assignment: PodSetAssignment) -> Json:
     entry: Json = {"count": assignment.count, "flavors": dict(sorted(assignment.flavors.items()))}
     if assignment.domains:
         entry["nodes"] = {"/".join(values): count for values, count in assignment.domains.counts}
     return entry
 
 
-def _eviction(eviction: Eviction) -> Json:
-    entry = {"reason": eviction.reason, "message": str(eviction)}
-    if eviction.preemptor:
-        entry |= {"preemptedBy": eviction.preemptor, "policy": eviction.policy}
-    return entry
-
-
-def _pod(cluster: str, seat: Seat) -> Json:
-    entry: Json = {"node": node_name(cluster, seat.node), "podSet": seat.pod_set}
-    if seat.device is not None:
-        entry["device"] = seat.device
-    if seat.cores:
-        entry["cores"] = dict(seat.cores)
-    if seat.zone:
-        entry["zone"] = seat.zone
+def _pod(cluster: str, reservation: NodeReservation) -> Json:
+    entry: Json = {"node": node_name(cluster, reservation.node), "podSet": reservation.pod_set}
+    if reservation.device is not None:
+        entry["device"] = reservation.device
+    if reservation.cores:
+        entry["cores"] = dict(reservation.cores)
+    if reservation.zone:
+        entry["zone"] = reservation.zone
     return entry
 
 

@@ -1,32 +1,54 @@
-"""A simulation's figures in words, as both the terminal and the report show them."""
+"""A simulation's figures, labelled and formatted for both the terminal and HTML."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from apportion._model.durations import format_duration
 from apportion._model.quantities import CPU, GPU, MEMORY
 from apportion._model.text import counted
-from apportion._simulation.clock import format_duration
-from apportion._simulation.requests import RequestResults
-from apportion._simulation.results import Basis, RunResult, Use, Waits
+from apportion._simulation.requests.measures import RequestResults
+from apportion._simulation.results import Basis, RunResult, Utilisation, WaitStats
 
 Better = Literal["lower", "higher"] | None
 WAITS_HEADER = ("started", "never", "mean", "p50", "p99", "max")
-NO_QUEUE = "(no queue)"
 _NOUNS = {GPU: "GPU", CPU: "CPU"}
 _HOURS = {GPU: "GPU-hours", CPU: "core-hours", MEMORY: "GiB-hours"}
 
 
+class Cell(NamedTuple):
+    """One run's value in a row that compares runs."""
+
+    text: str
+    bar: float  # percent of the row's largest
+    best: bool = False
+
+
 class Figure(NamedTuple):
-    """One measure, in each run."""
+    """One measure, with its value in each run."""
 
     label: str
-    values: list[float | None]
+    values: Sequence[float | None]
     show: Callable[[float], str]
     better: Better = None
 
     @property
     def texts(self) -> list[str]:
         return ["-" if value is None else self.show(value) for value in self.values]
+
+    @property
+    def cells(self) -> list[Cell]:
+        """A cell for each run. Where they differ, each has a bar and the best is marked."""
+        known = [value for value in self.values if value is not None]
+        texts, largest = self.texts, max(known, default=0)
+        if len(set(map(self.show, known))) < 2:
+            return [Cell(text, 0) for text in texts]
+        best = None
+        if self.better:
+            best = self.show(min(known) if self.better == "lower" else largest)
+        return [
+            Cell(text, round((value or 0) / largest * 100, 1), text == best)
+            for value, text in zip(self.values, texts, strict=True)
+        ]
 
 
 def percent(share: float) -> str:
@@ -46,9 +68,9 @@ def use_label(basis: Basis, resource: str) -> str:
     return f"{name} quota reserved" if basis == "quota" else f"{name} in use on {basis}"
 
 
-def main_uses(runs: Sequence[RunResult]) -> dict[tuple[Basis, str], list[Use | None]]:
-    """In each run: the use of the first two resources, and the quota of the first."""
-    found: dict[tuple[Basis, str], list[Use | None]] = {}
+def main_uses(runs: Sequence[RunResult]) -> dict[tuple[Basis, str], list[Utilisation | None]]:
+    """Each run's utilisation of the first two resources, and of the first one's quota."""
+    found: dict[tuple[Basis, str], list[Utilisation | None]] = {}
     for index, run in enumerate(runs):
         for use in run.utilisation:
             found.setdefault((use.of, use.resource), [None] * len(runs))[index] = use
@@ -60,16 +82,24 @@ def main_uses(runs: Sequence[RunResult]) -> dict[tuple[Basis, str], list[Use | N
     }
 
 
-def waits_row(waits: Waits) -> list[str]:
+def wait_groups(runs: Sequence[RunResult]) -> dict[str, list[dict[str, WaitStats]]]:
+    """Each run's waits by the name of the queue, and by the priority."""
+    return {
+        "queue": [{name or "(no queue)": w for name, w in r.waits_by_queue.items()} for r in runs],
+        "priority": [{str(rank): w for rank, w in r.waits_by_priority.items()} for r in runs],
+    }
+
+
+def waits_row(waits: WaitStats) -> list[str]:
     times = (waits.mean, waits.p50, waits.p99, waits.max)
     shown = [format_duration(each) if waits.count else "-" for each in times]
     return [f"{waits.count:,}", f"{waits.never_started:,}", *shown]
 
 
 def job_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
-    """Counts that are zero in every run are left out, apart from the main ones."""
+    """The rows of the summary. Minor ones are left out if they are zero in every run."""
     summaries = [run.summary for run in runs]
-    never: list[float | None] = [each.wait.never_started for each in summaries]
+    never = [each.wait.never_started for each in summaries]
 
     def count(label: str, field: str, better: Better = None) -> Figure:
         return Figure(label, [getattr(each, field) for each in summaries], amount, better)
@@ -90,7 +120,8 @@ def job_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
     yield count("Starved", "starved", "lower")
     yield Figure("Time simulated", [each.seconds for each in summaries], format_duration)
     yield from (wait("Mean wait", "mean"), wait("Median wait", "p50"), wait("p99 wait", "p99"))
-    yield Figure("Most waiting at once", [r.course.most_waiting for r in runs], amount, "lower")
+    peaks = [run.time_series.most_waiting for run in runs]
+    yield Figure("Most waiting at once", peaks, amount, "lower")
     yield from _use_figures(runs)
     yield count("Preemptions", "preemptions", "lower")
     yield from _any(
@@ -103,7 +134,7 @@ def job_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
 def _use_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
     found = main_uses(runs)
     for index, ((basis, resource), each) in enumerate(found.items()):
-        # Reserved quota is no good in itself: it may be held by work that cannot run.
+        # More reserved quota is not better: work that cannot run reserves it too.
         better: Better = None if basis == "quota" else "higher"
         means = [use.mean if use else None for use in each]
         yield Figure(use_label(basis, resource), means, percent, better)
@@ -116,12 +147,13 @@ def _use_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
             unit = _HOURS.get(resource, f"{resource}-hours")
             hours = [each.hours if each else None for each in idle]
             yield Figure(f"Quota held idle, in {unit}", hours, amount, "lower")
-    broken = [run.fragmentation.mean if run.fragmentation else None for run in runs]
+    fragmented = [run.fragmentation.mean if run.fragmentation else None for run in runs]
     if any(run.fragmentation for run in runs):
-        yield Figure("GPU fragmentation", broken, percent, "lower")
+        yield Figure("GPU fragmentation", fragmented, percent, "lower")
 
 
 def _any(*figures: Figure) -> Iterator[Figure]:
+    """The figures that are not zero in every run."""
     return (figure for figure in figures if any(figure.values))
 
 
@@ -132,11 +164,12 @@ def request_figures(results: RequestResults) -> Iterator[Figure]:
         yield Figure(f"First token, {label}", values, format_duration, "lower")
     yield Figure("Block hits", [each.block_hit_rate for each in policies], percent, "higher")
     yield Figure("Token hits", [each.token_hit_rate for each in policies], percent, "higher")
-    balance: list[float | None] = [each.busiest_over_mean for each in policies]
+    balance = [each.busiest_over_mean for each in policies]
     yield Figure("Busiest over mean", balance, "{:.2f}".format, "lower")
 
 
 def request_setting(results: RequestResults) -> str:
+    """A sentence that describes the trace and the replicas."""
     model = results.model
     limit = f", and at most {model.max_running:,} at once" if model.max_running else ""
     return (

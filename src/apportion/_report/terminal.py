@@ -1,18 +1,20 @@
-"""Laying text out for a terminal. Whatever passes through is made printable."""
+"""Laying text out for a terminal. Control characters in it are escaped."""
 
 import textwrap
 from collections.abc import Collection, Iterable, Sequence
+from itertools import zip_longest
 
 from rich.cells import cell_len
 
-from apportion._model.text import printable
+from apportion._model.text import counted, printable
 
+Rows = Iterable[Sequence[object]]
 _GAP = "  "
 _NARROWEST = 12
 
 
 class Page:
-    """Rich's own tables take a millisecond a row, which is too slow for a whole fleet."""
+    """Headings, paragraphs and tables. Rich's tables, at a millisecond a row, are too slow."""
 
     def __init__(self, width: int = 80, *, bold: bool = False) -> None:
         self._width = max(width, 40)
@@ -38,33 +40,28 @@ class Page:
             self._lines.append((lead + line).rstrip())
             lead = " " * len(lead)
 
-    def table(
-        self,
-        header: Sequence[str] | None,
-        rows: Iterable[Sequence[object]],
-        *,
-        right: Collection[int] = (),
-        indent: int = 2,
-    ) -> None:
-        """Columns that fold, never cut, their cells. Those in `right` are aligned right."""
+    def more(self, count: int, noun: str) -> None:
+        """Say how many were left out of a list, if any were."""
+        if count > 0:
+            self.text(f"... and {counted(count, f'more {noun}')}; see --all")
+
+    def table(self, header: Sequence[str] | None, rows: Rows, right: Collection[int] = ()) -> None:
+        """Columns whose cells wrap and are never cut. Those in `right` are aligned right."""
         cells = [[printable(str(cell)) for cell in row] for row in rows]
         if header:
             cells.insert(0, [name.upper() for name in header])
         widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-        spare = self._width - indent - len(_GAP) * (len(widths) - 1)
+        spare = self._width - len(_GAP) * len(widths)  # a gap comes before each column
         while sum(widths) > spare and max(widths) > _NARROWEST:
-            # The last column is usually prose, which folds better than a name.
+            # The last column is usually prose, which wraps better than a name.
             last = len(widths) - 1
             widest = last if widths[last] > 2 * _NARROWEST else widths.index(max(widths))
             widths[widest] = max(min(widths[widest] - 1, spare), _NARROWEST)
         for row in cells:
-            folded = [self._wrap(cell, width) for cell, width in zip(row, widths, strict=True)]
-            for depth in range(max(map(len, folded))):
-                padded = (
-                    _pad(lines[depth] if depth < len(lines) else "", width, right=index in right)
-                    for index, (lines, width) in enumerate(zip(folded, widths, strict=True))
-                )
-                self._lines.append((" " * indent + _GAP.join(padded)).rstrip())
+            wrapped = [self._wrap(cell, width) for cell, width in zip(row, widths, strict=True)]
+            for line in zip_longest(*wrapped, fillvalue=""):
+                padded = (_pad(text, widths[at], right=at in right) for at, text in enumerate(line))
+                self._lines.append((_GAP + _GAP.join(padded)).rstrip())
 
     @staticmethod
     def _wrap(text: str, width: int) -> list[str]:
@@ -77,6 +74,11 @@ class Page:
 def _pad(text: str, width: int, *, right: bool) -> str:
     padding = " " * (width - cell_len(text))
     return padding + text if right else text + padding
+
+
+def with_count(name: str, count: int) -> str:
+    """Such as `n1 x2`, or the name alone for one."""
+    return f"{name} x{count}" if count > 1 else name
 
 
 def listed(items: Sequence[str], most: int | None) -> str:

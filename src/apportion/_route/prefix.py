@@ -10,10 +10,38 @@ the newest tip at or below it, so eviction takes the oldest tip and climbs until
 that a newer tip still needs.
 """
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta, Struct, field
 from numpy.typing import NDArray
+
+_DEFAULT_CAPACITY = 31_250
+_Natural = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+
+
+class PrefixSettings(Struct, frozen=True, rename="camel"):
+    """The parameters of llm-d's `approx-prefix-cache-producer`."""
+
+    block_size_tokens: Annotated[int, Meta(ge=1, le=2**31)] = 16
+    max_prefix_blocks_to_match: _Natural = 256
+    max_prefix_tokens_to_match: _Natural = 0
+    lru_capacity_per_server: _Natural = _DEFAULT_CAPACITY
+    auto_tune: bool = True
+
+    @property
+    def max_blocks(self) -> int | None:
+        """How many of a prompt's blocks are used; None for all."""
+        if self.max_prefix_tokens_to_match:
+            return self.max_prefix_tokens_to_match // self.block_size_tokens
+        return self.max_prefix_blocks_to_match or None
+
+    def capacity(self, cache_tokens: float) -> int:
+        """How many blocks to remember for an endpoint. Its cache size is NaN if unknown."""
+        if self.auto_tune and cache_tokens > 0:
+            return int(cache_tokens // self.block_size_tokens)
+        return self.lru_capacity_per_server or _DEFAULT_CAPACITY
 
 
 class _Node:
@@ -32,11 +60,11 @@ class _Node:
 
 
 class Match(list[tuple[_Node, int]]):
-    """The nodes where endpoints part from a text, each with the bytes matched up to there."""
+    """The nodes where some endpoint's match with a text ends, each with the bytes matched."""
 
     __slots__ = ()
 
-    def held_by(self, slot: int) -> int:
+    def cached_at(self, slot: int) -> int:
         held = 0
         for node, length in self:
             if slot not in node.holders:
@@ -44,7 +72,7 @@ class Match(list[tuple[_Node, int]]):
             held = length
         return held
 
-    def held_by_all(self, slot_count: int) -> NDArray[np.float64]:
+    def cached_by_slot(self, slot_count: int) -> NDArray[np.float64]:
         held = np.zeros(slot_count)
         for node, length in self:
             if node.slots is None:
@@ -53,13 +81,12 @@ class Match(list[tuple[_Node, int]]):
         return held
 
 
-class _Cache:
-    __slots__ = ("blocks", "capacity", "tips")
+class _Cache(Struct):
+    """One endpoint's LRU. Sizes are in blocks."""
 
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
-        self.blocks = 0
-        self.tips: OrderedDict[_Node, None] = OrderedDict()  # oldest first
+    capacity: int = 0
+    blocks: int = 0
+    tips: OrderedDict[_Node, None] = field(default_factory=OrderedDict)  # oldest first
 
 
 class PrefixIndex:
@@ -69,7 +96,7 @@ class PrefixIndex:
         self.block_bytes = block_bytes
         self._max_bytes = None if max_blocks is None else max_blocks * block_bytes
         self._root = _Node(None, "", b"")
-        self._caches: dict[int, _Cache] = {}
+        self._caches = defaultdict[int, _Cache](_Cache)
 
     def indexed_part(self, prompt: bytes) -> bytes:
         """The part of a prompt that has blocks, which is what `match` and `add` take."""
@@ -77,9 +104,7 @@ class PrefixIndex:
 
     def resize(self, slot: int, capacity: int) -> None:
         """Start an endpoint's cache, or change how many blocks it holds."""
-        cache = self._caches.get(slot)
-        if cache is None:
-            cache = self._caches[slot] = _Cache(capacity)
+        cache = self._caches[slot]
         cache.capacity = capacity
         self._evict(slot, cache, capacity)
 
@@ -87,7 +112,7 @@ class PrefixIndex:
         self._evict(slot, self._caches[slot], 0)
 
     def match(self, model: str, text: bytes) -> Match:
-        """Who holds how much of the text. It is good until the index changes."""
+        """How much of the text each endpoint holds. Valid until the index changes."""
         match = Match()
         node, offset = self._root.children.get(model), 0
         while node is not None:
@@ -170,7 +195,7 @@ class PrefixIndex:
         head.children[node.key] = node
         return head
 
-    def _tidy(self, node: _Node) -> None:
+    def _prune(self, node: _Node) -> None:
         """Drop a node that nobody holds, or undo a split that no longer marks anything."""
         if not node.holders:
             del node.parent.children[node.key]
@@ -190,7 +215,7 @@ class PrefixIndex:
         while node is not self._root:
             if node.holders[slot] > 1:
                 node.holders[slot] -= 1
-                self._tidy(node)
+                self._prune(node)
                 return
             if cache.blocks <= capacity and node.text:
                 # What is left of the oldest prompt is still the oldest.
@@ -209,5 +234,5 @@ class PrefixIndex:
             cache.blocks -= blocks
             del node.holders[slot]
             node.slots = None
-            self._tidy(node)
+            self._prune(node)
             node = node.parent

@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from apportion._simulation.clock import parse_duration
+from apportion._model.durations import parse_duration
 
 Queueing = Literal["strict", "best-effort", "backfill"]
 QUEUEINGS: tuple[Queueing, ...] = get_args(Queueing)
@@ -19,7 +19,7 @@ class Outage(Struct, frozen=True):
     end: float | None = None
 
 
-class Settings(Struct, frozen=True, rename="camel"):
+class SimulationSettings(Struct, frozen=True, rename="camel"):
     """Times are in seconds from the first arrival."""
 
     load: float = 1.0  # how many times as fast work arrives
@@ -31,7 +31,7 @@ class Settings(Struct, frozen=True, rename="camel"):
     checkpoint: float | None = None  # how often running work saves its progress
     outages: tuple[Outage, ...] = ()
     until: float | None = None
-    patience: float = 86_400.0  # work that waits longer has starved
+    patience: float = 86_400.0  # work that waits longer counts as starved
 
     def check(self) -> None:
         for name, (low, high) in _RANGES.items():

@@ -15,7 +15,14 @@ from apportion._model.frozen import FrozenMap
 from apportion._model.nodes import Node
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import CPU, GPU, MEMORY, Amounts, total
-from apportion._model.queues import ClusterQueue, Flavor, FlavorQuotas, Quota, ResourceGroup
+from apportion._model.queues import (
+    AdmitSettings,
+    ClusterQueue,
+    Flavor,
+    FlavorQuotas,
+    Quota,
+    ResourceGroup,
+)
 from apportion._model.selectors import Selector
 from apportion._model.work import Work
 from apportion._model.workloads import PodSet
@@ -26,26 +33,29 @@ GPU_THOUSANDTHS = "gpu-thousandths"
 
 def add_to(events: Sequence[Put]) -> list[Put]:
     values = [event.value for event in events]
-    room = total(each.allocatable for each in values if isinstance(each, Node)) or total(
+    capacity = total(each.allocatable for each in values if isinstance(each, Node)) or total(
         each.allocatable or {} for each in values if isinstance(each, Cluster)
     )
-    if not room:
+    if not capacity:
         raise InputError("the jobs have nothing to run on; name a list of nodes, or manifests, too")
-    quotas = {name: room.get(name, 0) for name in (CPU, MEMORY, GPU)}
+    quotas = {name: capacity.get(name, 0) for name in (CPU, MEMORY, GPU)}
     pod_sets = (s for each in values if isinstance(each, Work) for s in each.pod_sets)
-    if any(pod_set.template.shape.gpu_share for pod_set in pod_sets):
+    if any(pod_set.template.requirements.gpu_share for pod_set in pod_sets):
         quotas[GPU_THOUSANDTHS] = quotas.pop(GPU) * WHOLE_GPU
         events = [
-            replace(each, value=_recharged(each.value)) if isinstance(each.value, Work) else each
+            replace(each, value=_charged_in_thousandths(each.value))
+            if isinstance(each.value, Work)
+            else each
             for each in events
         ]
     flavor = FlavorQuotas(NAME, FrozenMap({name: Quota(most) for name, most in quotas.items()}))
     groups = (ResourceGroup(tuple(quotas), (flavor,)),)
     queue = ClusterQueue(NAME, groups, namespace_selector=Selector())
-    return [Put(Flavor(NAME)), Put(queue), *events]
+    # No Kueue runs there to evict work for its Pods, unless a Configuration among the events does.
+    return [Put(AdmitSettings(pods_ready=None)), Put(Flavor(NAME)), Put(queue), *events]
 
 
-def _recharged(work: Work) -> Work:
+def _charged_in_thousandths(work: Work) -> Work:
     workloads = (
         replace(each, pod_sets=tuple(map(_in_thousandths, each.pod_sets)))
         for each in work.workloads
@@ -55,6 +65,6 @@ def _recharged(work: Work) -> Work:
 
 def _in_thousandths(pod_set: PodSet) -> PodSet:
     charge = dict(pod_set.charge)
-    if wanted := charge.pop(GPU, 0) * WHOLE_GPU + pod_set.template.shape.gpu_share:
+    if wanted := charge.pop(GPU, 0) * WHOLE_GPU + pod_set.template.requirements.gpu_share:
         charge[GPU_THOUSANDTHS] = wanted
     return replace(pod_set, charge=Amounts(sorted(charge.items())))

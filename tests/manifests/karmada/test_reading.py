@@ -1,6 +1,6 @@
 import pytest
 
-from apportion._manifests.karmada import notices_for, read_cluster, resource_of
+from apportion._manifests.karmada import read_cluster, resource_of, warnings_for
 from apportion._model.errors import InputError
 from tests.manifests.karmada.reading import parsed, read
 from tests.place.manifests import (
@@ -46,7 +46,7 @@ def regrouped(**clusters):
     ],
 )
 def test_a_binding_that_karmada_would_not_schedule_again_is_settled(raw):
-    assert read(raw).left_alone == "settled"
+    assert read(raw).skip_reason == "settled"
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_a_binding_that_karmada_would_not_schedule_again_is_settled(raw):
     ],
 )
 def test_changed_and_duplicated_bindings_are_scheduled_again(raw):
-    assert read(raw).left_alone is None
+    assert read(raw).skip_reason is None
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_changed_and_duplicated_bindings_are_scheduled_again(raw):
     ],
 )
 def test_bindings_that_are_not_ours_to_schedule_are_left_alone(raw, why):
-    assert read(raw).left_alone == why
+    assert read(raw).skip_reason == why
 
 
 def test_a_cluster_resource_binding_has_no_namespace():
@@ -140,9 +140,9 @@ def test_bad_input_names_the_object_and_the_field(raw, field, words):
     ],
 )
 def test_misspelt_and_unmodelled_fields_warn(raw, field, words):
-    (notice,) = notices_for(parsed(raw))
-    assert notice.field.endswith(field)
-    assert words in notice.message
+    (warning,) = warnings_for(parsed(raw))
+    assert warning.field.endswith(field)
+    assert words in warning.message
 
 
 def test_fields_that_do_not_bear_on_placement_are_quiet():
@@ -151,4 +151,4 @@ def test_fields_that_do_not_bear_on_placement_are_quiet():
         policy(conflictResolution="Abort", preemption="Never", propagateDeps=True),
         binding(None, requiredBy=[{"name": "web"}]),
     ]
-    assert [notices_for(parsed(raw)) for raw in quiet] == [[], [], []]
+    assert [warnings_for(parsed(raw)) for raw in quiet] == [[], [], []]

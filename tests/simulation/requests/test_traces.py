@@ -5,8 +5,8 @@ from random import Random
 import pytest
 
 from apportion._model.errors import InputError
-from apportion._simulation.requests import is_request_trace, simulate_requests
-from apportion._simulation.requests.traces import TracedRequest, read_trace
+from apportion._simulation.requests.replay import simulate_requests
+from apportion._simulation.requests.traces import TracedRequest, is_request_trace, read_trace
 
 AZURE = (
     "TIMESTAMP,ContextTokens,GeneratedTokens\r\n"
@@ -37,9 +37,8 @@ MOONCAKE = "".join(json.dumps(record) + "\n" for record in RECORDS)
 )
 def test_an_azure_trace_reads_alike_however_it_was_saved(text):
     assert is_request_trace(text)
-    trace = read_trace(text)
-    assert trace.format == "azure"
-    assert trace.requests == [TracedRequest(0, 1200, 40), TracedRequest(2.5, 300, 7)]
+    expected = [TracedRequest(0, 1200, 40), TracedRequest(2.5, 300, 7)]
+    assert read_trace(text) == ("azure", expected)
 
 
 @pytest.mark.parametrize(
@@ -49,14 +48,14 @@ def test_an_azure_trace_reads_alike_however_it_was_saved(text):
         "\r\n" + MOONCAKE.replace("\n", "\r\n\r\n"),
         MOONCAKE.replace("\n", ""),
         json.dumps(RECORDS[::-1], indent=2, sort_keys=True),
+        MOONCAKE.replace("600", '"600"'),
         MOONCAKE.replace("600", "600.0").replace("}", ', "user": "x"}'),
     ],
 )
 def test_a_mooncake_trace_reads_alike_however_it_was_saved(text):
     assert is_request_trace(text)
-    trace = read_trace(text)
-    assert trace.format == "mooncake"
-    assert trace.requests == [TracedRequest(0, 600, 5, (0, 1)), TracedRequest(2.5, 1024, 9, (0, 2))]
+    expected = [TracedRequest(0, 600, 5, (0, 1)), TracedRequest(2.5, 1024, 9, (0, 2))]
+    assert read_trace(text) == ("mooncake", expected)
 
 
 @pytest.mark.parametrize(
@@ -82,9 +81,13 @@ def test_other_files_are_not_taken_for_request_traces(text):
         (AZURE.replace("Generated", "Output"), "t: expected a CSV header .* lacks GeneratedTokens"),
         (AZURE.splitlines()[0], "t: the trace has no requests"),
         (MOONCAKE[:-9], "t:2: .*truncated"),
-        (MOONCAKE.replace("1024", "-1"), "t: request 2: input_length: expected `int` >= 0"),
+        (
+            MOONCAKE.replace("1024", "-1"),
+            "t: request 2: input_length: expected a whole number from 0",
+        ),
         (MOONCAKE.replace("600", "60"), "t: request 1: hash_ids: expected one id for each 512"),
-        (MOONCAKE.replace('"timestamp"', '"at"'), "t: request 1: .*missing .*`timestamp`"),
+        (MOONCAKE.replace('"timestamp"', '"at"'), "t: request 1: timestamp: missing"),
+        (MOONCAKE.replace("3500", "-1"), "t: request 2: timestamp: expected a number from 0 to"),
         (MOONCAKE + "[" * 200_000, "t: .*nested"),
     ],
     ids=lambda value: value[:30],

@@ -6,21 +6,20 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
+from apportion._files.schema import Count, FieldError, Schema, convert
 from apportion._manifests.karmada.placements import PlacementSpec, read_placement, with_defaults
-from apportion._manifests.karmada.requirements import read_shape
+from apportion._manifests.karmada.requirements import read_requirements
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import Count, FieldError, Schema, convert
 from apportion._manifests.values import Condition, read_time
 from apportion._model.clusters import Binding
 from apportion._model.frozen import EMPTY, FrozenMap
 
-GROUP = "work.karmada.io"
-BINDINGS = frozenset({(GROUP, "ResourceBinding"), (GROUP, "ClusterResourceBinding")})
 APPLIED_PLACEMENT = "policy.karmada.io/applied-placement"
-OUR_SCHEDULERS = ("", "default-scheduler", "apportion")
+DEFAULT_SCHEDULER = "default-scheduler"
+OUR_SCHEDULERS = ("", DEFAULT_SCHEDULER, "apportion")
 
 
-class Resource(Schema, frozen=True):
+class ObjectReference(Schema, frozen=True):
     """The object that a binding places."""
 
     api_version: str
@@ -44,7 +43,7 @@ class _Suspension(Schema, frozen=True):
 
 
 class BindingSpec(Schema, frozen=True):
-    resource: Resource
+    resource: ObjectReference
     replicas: Count = 0
     replica_requirements: Any = None
     placement: Any = None
@@ -69,30 +68,30 @@ class BindingStatus(Schema, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
 
-def resource_of(obj: Object) -> Resource:
+def resource_of(obj: Object) -> ObjectReference:
     """What a binding places. A ResourceBinding's resource is in the binding's own namespace."""
-    resource = obj.decode(Resource, "spec.resource")
+    resource = obj.decode(ObjectReference, "spec.resource")
     return resource if resource.namespace else replace(resource, namespace=obj.namespace)
 
 
 def read_binding(obj: Object, key: str) -> Binding:
     spec, status = obj.decode(BindingSpec, "spec"), obj.decode(BindingStatus, "status")
-    read = read_placement(obj, spec.placement)
+    parsed = read_placement(obj, spec.placement)
     binding = Binding(
         key,
         spec.resource.api_version,
         spec.resource.kind,
-        read.placement,
+        parsed.value,
         spec.replicas,
-        read_shape(obj, spec.replica_requirements),
+        read_requirements(obj, spec.replica_requirements),
         spec.resource.uid,
         previous=FrozenMap({c.name: c.replicas for c in spec.clusters}) if spec.clusters else EMPTY,
         evicted_from=tuple([task.from_cluster for task in spec.graceful_eviction_tasks]),
         observed_affinity=status.scheduler_observing_affinity_name,
         fresh=_is_fresh(obj, spec, status),
     )
-    left_alone = _left_alone(obj, spec, binding, read.spec)
-    return replace(binding, left_alone=left_alone) if left_alone else binding
+    skip_reason = _skip_reason(obj, spec, binding, parsed.spec)
+    return replace(binding, skip_reason=skip_reason) if skip_reason else binding
 
 
 def triggered_at(obj: Object, spec: BindingSpec) -> float:
@@ -109,13 +108,14 @@ def applied_placement(text: str) -> PlacementSpec | None:
 
 
 def _is_fresh(obj: Object, spec: BindingSpec, status: BindingStatus) -> bool:
+    """Whether it is to be scheduled from scratch, which is Karmada's "fresh" mode."""
     if not spec.reschedule_triggered_at or not status.last_scheduled_time:
         return False
     scheduled = read_time(obj, "status.lastScheduledTime", status.last_scheduled_time)
     return triggered_at(obj, spec) > scheduled
 
 
-def _left_alone(
+def _skip_reason(
     obj: Object, spec: BindingSpec, binding: Binding, placement: PlacementSpec
 ) -> Literal["settled", "suspended", "other-scheduler"] | None:
     if spec.scheduler_name not in OUR_SCHEDULERS:
@@ -128,7 +128,7 @@ def _left_alone(
     applied = obj.meta.annotations.get(APPLIED_PLACEMENT)
     if not applied or binding.fresh or _has_changed(placement, applied, binding.observed_affinity):
         return None
-    # Karmada always goes over copies again, so that they reach clusters that have joined since.
+    # Karmada always schedules duplicated work again, so that it reaches newly joined clusters.
     is_workload = binding.replicas or binding.requirements
     if not is_workload or binding.placement.division == "duplicated":
         return None
@@ -140,14 +140,10 @@ def _has_changed(placement: PlacementSpec, annotation: str, group: str) -> bool:
     applied = applied_placement(annotation)
     if applied is None or applied == placement:
         return False
-    now, before = (
-        replace(
-            spec,
-            cluster_affinities=tuple(
-                g for g in spec.cluster_affinities if g.affinity_name == group
-            ),
-            workload_affinity=None,
-        )
-        for spec in (placement, applied)
-    )
-    return not now.cluster_affinities or now != before
+    now = _with_only_group(placement, group)
+    return not now.cluster_affinities or now != _with_only_group(applied, group)
+
+
+def _with_only_group(spec: PlacementSpec, name: str) -> PlacementSpec:
+    groups = tuple(group for group in spec.cluster_affinities if group.affinity_name == name)
+    return replace(spec, cluster_affinities=groups, workload_affinity=None)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from apportion._files.schema import Count, Raw, Schema
 from apportion._manifests import kinds
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.flink import FlinkSpec, count_managers
@@ -17,16 +18,15 @@ from apportion._manifests.objects import Object
 from apportion._manifests.pods.constraints import node_claim
 from apportion._manifests.pods.requests import Requests
 from apportion._manifests.pods.spec import Affinity, PodSpec, TemplateSpec
-from apportion._manifests.schema import Count, Raw, Schema
 from apportion._manifests.values import TolerationSpec, read_amount
 from apportion._model.clusters import Revision
 from apportion._model.errors import InputError
-from apportion._model.pods import Shape
+from apportion._model.pods import PodRequirements
 from apportion._model.quantities import CPU, MEMORY, Amounts
 
 _COUNT, _REVISE = "InterpretReplica", "ReviseReplica"
-_SCRIPTS = {"replicaResource": _COUNT, "replicaRevision": _REVISE}
-_NO_REQUIREMENTS = Shape()
+SCRIPTS = {"replicaResource": _COUNT, "replicaRevision": _REVISE}
+_NO_REQUIREMENTS = PodRequirements()
 _MILLIBYTES = "to Karmada, m is a thousandth of a byte, so this memory barely counts in placing it"
 
 
@@ -34,12 +34,7 @@ class ReplicaCount(NamedTuple):
     """A binding's `replicas` and `replicaRequirements`."""
 
     replicas: int = 0
-    requirements: Shape | None = None
-
-
-class _Interpreter(NamedTuple):
-    read: Callable[[Object, Job | None, Environment], ReplicaCount]
-    revision: Revision = "replicas"
+    requirements: PodRequirements | None = None
 
 
 class _Workflow(Schema, frozen=True):
@@ -65,14 +60,14 @@ def _pods(obj: Object, job: Job | None, env: Environment) -> ReplicaCount:
     """A kind with one pod template, whose replicas are its pods."""
     assert job is not None
     template = job.templates[0]
-    shape = template.pod.shape
+    requirements = template.pod.requirements
     pod = template.spec.spec
-    # Without these, what its pods need is just what Karmada reads, and is already worked out.
+    # Without these fields, Karmada's requirements equal the pods' own, which are already read.
     differs = pod.init_containers or pod.resources or pod.runtime_class_name or pod.node_name
-    if differs or shape.claim.volumes or kinds.LIMIT_RANGE in env.catalog.kinds:
-        written = _requirements(obj, job.roles[0].field, pod)
-        shape = replace(shape, requests=written.requests, claim=written.claim)
-    return _counted(job.pod_sets[0].count, shape)
+    if differs or requirements.claim.volumes or kinds.LIMIT_RANGE in env.cluster_objects.kinds:
+        written = _requirements(obj, job.specs[0].field, pod)
+        requirements = replace(requirements, requests=written.requests, claim=written.claim)
+    return _counted(job.pod_sets[0].count, requirements)
 
 
 def _replicated(obj: Object, *_: object) -> ReplicaCount:
@@ -88,19 +83,17 @@ def _workflow(obj: Object, *_: object) -> ReplicaCount:
     pod = PodSpec(
         affinity=spec.affinity, node_selector=spec.node_selector, tolerations=spec.tolerations
     )
-    return _counted(spec.parallelism, Shape(claim=node_claim(pod)))
+    return _counted(spec.parallelism, PodRequirements(claim=node_claim(pod)))
 
 
 def _ray_service(obj: Object, *_: object) -> ReplicaCount:
     """The head's requirements, with as much CPU and memory as any worker asks for."""
     field = "spec.rayClusterConfig"
     groups = obj.decode(_RayCluster, field).worker_group_specs
-    head = _template(obj, f"{field}.headGroupSpec.template")
-    workers = [
-        _template(obj, f"{field}.workerGroupSpecs[{i}].template") for i in range(len(groups))
-    ]
+    paths = ["headGroupSpec", *(f"workerGroupSpecs[{index}]" for index in range(len(groups)))]
+    head, *workers = (_template(obj, f"{field}.{path}.template") for path in paths)
     if head != _NO_REQUIREMENTS:  # without any of the head's, Karmada drops the workers' too
-        most = _most([each.requests for each in (head, *workers)])
+        most = _max_requests([each.requests for each in (head, *workers)])
         head = replace(head, requests=Amounts(sorted({**head.requests, **most}.items())))
     return _counted(1 + sum(group.replicas for group in groups), head)
 
@@ -115,27 +108,32 @@ def _flink_deployment(obj: Object, _: Job | None, env: Environment) -> ReplicaCo
         requests.append({r: read_amount(obj, f"{field}.{r}", r, q) for r, q in given.items() if q})
         if str(memory).endswith("m"):
             message = f"{_MILLIBYTES}; write {str(memory)[:-1]}Mi"
-            env.notices.append(obj.notice(f"{field}.memory", message))
+            env.warnings.append(obj.warning(f"{field}.memory", message))
     pod = obj.decode(TemplateSpec, "spec.podTemplate").spec
     claim = node_claim(PodSpec(node_selector=pod.node_selector, tolerations=pod.tolerations))
-    return ReplicaCount(sum(count_managers(obj, spec, None)), Shape(_most(requests), claim))
+    replicas = sum(count_managers(obj, spec, None))
+    return ReplicaCount(replicas, PodRequirements(_max_requests(requests), claim))
 
 
-_BUILT_IN: dict[tuple[str, str], _Interpreter] = {
-    ("v1", "Pod"): _Interpreter(_pods),
-    ("apps/v1", "Deployment"): _Interpreter(_pods),
-    ("apps/v1", "ReplicaSet"): _Interpreter(_pods),
-    ("apps/v1", "StatefulSet"): _Interpreter(_pods),
-    ("batch/v1", "Job"): _Interpreter(_pods),
-    ("apps.kruise.io/v1alpha1", "BroadcastJob"): _Interpreter(_pods),
-    ("apps.kruise.io/v1alpha1", "CloneSet"): _Interpreter(_replicated),
-    ("apps.kruise.io/v1alpha1", "SidecarSet"): _Interpreter(lambda *_: ReplicaCount()),
-    ("apps.kruise.io/v1alpha1", "UnitedDeployment"): _Interpreter(_replicated),
-    ("apps.kruise.io/v1beta1", "StatefulSet"): _Interpreter(_replicated),
-    ("argoproj.io/v1alpha1", "Workflow"): _Interpreter(_workflow),
-    ("flink.apache.org/v1beta1", "FlinkDeployment"): _Interpreter(_flink_deployment, "none"),
-    ("kubeflow.org/v1", "Notebook"): _Interpreter(_notebook),
-    ("ray.io/v1", "RayService"): _Interpreter(_ray_service, "workers"),
+_BUILT_IN: dict[tuple[str, str], Callable[[Object, Job | None, Environment], ReplicaCount]] = {
+    ("v1", "Pod"): _pods,
+    ("apps/v1", "Deployment"): _pods,
+    ("apps/v1", "ReplicaSet"): _pods,
+    ("apps/v1", "StatefulSet"): _pods,
+    ("batch/v1", "Job"): _pods,
+    ("apps.kruise.io/v1alpha1", "BroadcastJob"): _pods,
+    ("apps.kruise.io/v1alpha1", "CloneSet"): _replicated,
+    ("apps.kruise.io/v1alpha1", "SidecarSet"): lambda *_: ReplicaCount(),
+    ("apps.kruise.io/v1alpha1", "UnitedDeployment"): _replicated,
+    ("apps.kruise.io/v1beta1", "StatefulSet"): _replicated,
+    ("argoproj.io/v1alpha1", "Workflow"): _workflow,
+    ("flink.apache.org/v1beta1", "FlinkDeployment"): _flink_deployment,
+    ("kubeflow.org/v1", "Notebook"): _notebook,
+    ("ray.io/v1", "RayService"): _ray_service,
+}
+_REVISIONS: dict[tuple[str, str], Revision] = {
+    ("flink.apache.org/v1beta1", "FlinkDeployment"): "none",
+    ("ray.io/v1", "RayService"): "workers",
 }
 
 
@@ -144,7 +142,7 @@ class _Target(Schema, frozen=True):
     kind: str = ""
 
 
-class _Customization(Schema, frozen=True):
+class CustomizationSpec(Schema, frozen=True):
     target: _Target = _Target()
     customizations: Raw | None = None
 
@@ -159,16 +157,14 @@ class _Rule(Schema, frozen=True):
         group, _, version = api_version.rpartition("/")
         listed = (self.operations, self.api_groups, self.api_versions, self.kinds)
         wanted = (operation, group, version, kind)
-        return all(
-            word in words or "*" in words for word, words in zip(wanted, listed, strict=True)
-        )
+        return all(one in some or "*" in some for one, some in zip(wanted, listed, strict=True))
 
 
 class _Webhook(Schema, frozen=True):
     rules: tuple[_Rule, ...] = ()
 
 
-class _Webhooks(Schema, frozen=True):
+class WebhookFields(Schema, frozen=True):
     webhooks: tuple[_Webhook, ...] = ()
 
 
@@ -177,36 +173,33 @@ class Interpreters:
 
     def __init__(self, env: Environment) -> None:
         self._env = env
-        self._custom = [
-            (rule, obj) for obj in env.catalog.of(*kinds.INTERPRETERS) for rule in _rules(obj)
-        ]
+        objects = env.cluster_objects.of(*kinds.INTERPRETERS)
+        self._custom = [(rule, obj) for obj in objects for rule in _rules(obj)]
 
     def count(self, obj: Object, job: Job | None) -> ReplicaCount:
-        """The figures of a new binding. Karmada gives a kind that it does not know no replicas."""
+        """The count for a new binding. A kind that Karmada does not know has no replicas."""
         if self._custom and (custom := self._custom_for(_COUNT, obj.api_version, obj.kind)):
             message = f"it has no binding, and {custom.subject}, which counts it, is not run"
-            self._env.notices.append(obj.notice("kind", message))
-        known = _BUILT_IN.get((obj.api_version, obj.kind))
-        return known.read(obj, job, self._env) if known else ReplicaCount()
+            self._env.warnings.append(obj.warning("kind", message))
+        read = _BUILT_IN.get((obj.api_version, obj.kind))
+        return read(obj, job, self._env) if read else ReplicaCount()
 
     def recount(self, obj: Object, job: Job | None, api_version: str) -> ReplicaCount | None:
-        """The figures for a binding of this version of the object, or None if its own stand."""
-        known = _BUILT_IN.get((api_version, obj.kind)) if api_version == obj.api_version else None
-        if known is None or self._custom_for(_COUNT, api_version, obj.kind):
+        """The count for a binding that names this apiVersion, or None to keep its own."""
+        read = _BUILT_IN.get((api_version, obj.kind)) if api_version == obj.api_version else None
+        if read is None or self._custom_for(_COUNT, api_version, obj.kind):
             return None
         try:
-            return known.read(obj, job, self._env)
+            return read(obj, job, self._env)
         except InputError as error:
             # Karmada fails on it too, and leaves the binding as it is.
             message = f"Karmada cannot count it, so its binding's figures stand: {error.problem}"
-            self._env.notices.append(obj.notice(error.field, message))
+            self._env.warnings.append(obj.warning(error.field, message))
             return None
 
     def revision(self, api_version: str, kind: str) -> Revision:
-        known = _BUILT_IN.get((api_version, kind))
-        if known is None or (self._custom and self._custom_for(_REVISE, api_version, kind)):
-            return "replicas"
-        return known.revision
+        known = _REVISIONS.get((api_version, kind))
+        return known if known and not self._custom_for(_REVISE, api_version, kind) else "replicas"
 
     def _custom_for(self, operation: str, api_version: str, kind: str) -> Object | None:
         matching = (obj for rule, obj in self._custom if rule.matches(operation, api_version, kind))
@@ -215,30 +208,31 @@ class Interpreters:
 
 def _rules(obj: Object) -> list[_Rule]:
     if obj.group_kind == kinds.INTERPRETER_WEBHOOKS:
-        return [rule for webhook in obj.decode(_Webhooks).webhooks for rule in webhook.rules]
-    spec = obj.decode(_Customization, "spec")
+        return [rule for webhook in obj.decode(WebhookFields).webhooks for rule in webhook.rules]
+    spec = obj.decode(CustomizationSpec, "spec")
     group, _, version = spec.target.api_version.rpartition("/")
     scripts = spec.customizations or {}
-    operations = tuple(each for name, each in _SCRIPTS.items() if scripts.get(name) is not None)
+    operations = tuple(each for name, each in SCRIPTS.items() if scripts.get(name) is not None)
     return [_Rule(operations, (group,), (version,), (spec.target.kind,))]
 
 
-def _counted(replicas: int, shape: Shape) -> ReplicaCount:
-    return ReplicaCount(replicas, shape if shape.requests or shape != _NO_REQUIREMENTS else None)
+def _counted(replicas: int, requirements: PodRequirements) -> ReplicaCount:
+    has_any = requirements.requests or requirements != _NO_REQUIREMENTS
+    return ReplicaCount(replicas, requirements if has_any else None)
 
 
-def _template(obj: Object, field: str) -> Shape:
+def _template(obj: Object, field: str) -> PodRequirements:
     return _requirements(obj, field, obj.decode(TemplateSpec, field).spec)
 
 
-def _requirements(obj: Object, field: str, spec: PodSpec) -> Shape:
-    """Karmada takes a sidecar for an init container, and reads no pod-level requests."""
+def _requirements(obj: Object, field: str, spec: PodSpec) -> PodRequirements:
+    """Karmada treats a sidecar as an init container, and reads no pod-level requests."""
     inits = tuple(replace(each, restart_policy="") for each in spec.init_containers)
     spec = replace(spec, init_containers=inits, resources=None, node_name="")
     requests = Requests(obj, f"{field}.spec".lstrip("."), spec, None).on_node()
-    return Shape(Amounts(sorted(each for each in requests.items() if each[1])), node_claim(spec))
+    return PodRequirements(Amounts(sorted(r for r in requests.items() if r[1])), node_claim(spec))
 
 
-def _most(requests: Sequence[Mapping[str, int]]) -> Amounts:
+def _max_requests(requests: Sequence[Mapping[str, int]]) -> Amounts:
     most = {name: max(each.get(name, 0) for each in requests) for name in (CPU, MEMORY)}
     return Amounts({name: amount for name, amount in most.items() if amount})

@@ -1,27 +1,27 @@
-"""Propagation policies, and which one takes an object."""
+"""Propagation policies, and which one applies to an object."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from apportion._files.schema import Int32, Schema
 from apportion._manifests.karmada.bindings import OUR_SCHEDULERS
-from apportion._manifests.karmada.placements import ReadPlacement, read_placement
+from apportion._manifests.karmada.placements import ParsedPlacement, read_placement
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import Int32, Schema
 from apportion._manifests.values import LabelSelector, read_selector
 from apportion._model.clusters import Binding
-from apportion._model.pods import Shape
+from apportion._model.pods import PodRequirements
 from apportion._model.selectors import Selector
 
-_GROUP = "policy.karmada.io"
-POLICIES = frozenset({(_GROUP, "PropagationPolicy"), (_GROUP, "ClusterPropagationPolicy")})
-_CLAIM_NAMESPACE = "propagationpolicy.karmada.io/namespace"
-_CLAIM_NAME = "propagationpolicy.karmada.io/name"
-_CLUSTER_CLAIM = "clusterpropagationpolicy.karmada.io/name"
-_RESERVED_NAMESPACES = ("karmada-system", "karmada-cluster")
-_RESERVED_PREFIXES = ("karmada-es-", "kube-")
+CLAIM_NAMESPACE = "propagationpolicy.karmada.io/namespace"
+CLAIM_NAME = "propagationpolicy.karmada.io/name"
+CLUSTER_CLAIM = "clusterpropagationpolicy.karmada.io/name"
+# Karmada propagates nothing from its own namespaces, nor by default from Kubernetes'.
+_RESERVED_NAMESPACE = re.compile(r"karmada-(system|cluster)\Z|karmada-es-|kube-")
 _BY_NAME, _BY_LABEL, _BY_KIND = range(3)
 
 PolicyId = tuple[str, str]  # (namespace, name); a cluster-wide policy has no namespace
@@ -55,28 +55,24 @@ class PolicySpec(Schema, frozen=True):
 class Policy(Struct, frozen=True, eq=False):
     id: PolicyId
     spec: PolicySpec
-    read: ReadPlacement
+    placement: ParsedPlacement
 
     @property
     def claim(self) -> dict[str, str]:
-        """The annotations by which Karmada marks what the policy has taken."""
+        """The annotations that Karmada puts on the objects that the policy has claimed."""
         namespace, name = self.id
         if namespace:
-            return {_CLAIM_NAME: name, _CLAIM_NAMESPACE: namespace}
-        return {_CLUSTER_CLAIM: name}
+            return {CLAIM_NAME: name, CLAIM_NAMESPACE: namespace}
+        return {CLUSTER_CLAIM: name}
 
-    def binding_for(self, obj: Object, key: str, replicas: int, shape: Shape | None) -> Binding:
-        """The binding that Karmada would make. A kind without replicas has 0 and no shape."""
-        return Binding(
-            key,
-            obj.api_version,
-            obj.kind,
-            self.read.placement,
-            replicas,
-            shape,
-            obj.meta.uid,
-            left_alone=None if self.spec.scheduler_name in OUR_SCHEDULERS else "other-scheduler",
-        )
+    def binding_for(
+        self, obj: Object, key: str, replicas: int, requirements: PodRequirements | None
+    ) -> Binding:
+        """The binding that Karmada would make. A kind with no replicas has no requirements."""
+        placement, uid = self.placement.value, obj.meta.uid
+        binding = Binding(key, obj.api_version, obj.kind, placement, replicas, requirements, uid)
+        is_ours = self.spec.scheduler_name in OUR_SCHEDULERS
+        return binding if is_ours else replace(binding, skip_reason="other-scheduler")
 
 
 class _Rule(Struct, frozen=True):
@@ -87,14 +83,15 @@ class _Rule(Struct, frozen=True):
     policy: Policy
 
 
-def claimant(annotations: Mapping[str, str]) -> PolicyId | None:
-    if name := annotations.get(_CLAIM_NAME):
-        return annotations.get(_CLAIM_NAMESPACE, ""), name
-    return ("", name) if (name := annotations.get(_CLUSTER_CLAIM)) else None
+def claiming_policy(obj: Object) -> PolicyId | None:
+    annotations = obj.meta.annotations
+    if name := annotations.get(CLAIM_NAME):
+        return annotations.get(CLAIM_NAMESPACE, ""), name
+    return ("", name) if (name := annotations.get(CLUSTER_CLAIM)) else None
 
 
 class Policies:
-    """Selectors are indexed by what they demand, so an object meets only those that may match."""
+    """Selectors are indexed by what they require, so only those that may match are tried."""
 
     def __init__(self, objects: Iterable[Object]) -> None:
         self._by_id: dict[PolicyId, Policy] = {}
@@ -102,13 +99,14 @@ class Policies:
         self._rules: dict[tuple[str, str, str], dict[object, list[_Rule]]] = {}
         for obj in objects:
             spec = obj.decode(PolicySpec, "spec")
-            policy = Policy((obj.namespace, obj.name), spec, read_placement(obj, spec.placement))
+            placement = read_placement(obj, spec.placement)
+            policy = Policy((obj.namespace, obj.name), spec, placement)
             self._by_id[policy.id] = policy
             for selector in () if obj.meta.deletion_timestamp else spec.resource_selectors:
                 self._index(policy, selector)
 
-    def __len__(self) -> int:
-        return len(self._by_id)
+    def __bool__(self) -> bool:
+        return bool(self._by_id)
 
     def named(self, policy: PolicyId) -> Policy | None:
         return self._by_id.get(policy)
@@ -116,9 +114,11 @@ class Policies:
     def policy_for(self, obj: Object, claimed_by: PolicyId | None = None) -> Policy | None:
         """The policy that has claimed the object, as long as it matches, or else the best."""
         rules = list(self._matching(obj)) if self._rules else []
-        if not rules or _is_reserved(obj.namespace):
+        if not rules or _RESERVED_NAMESPACE.match(obj.namespace):
             return None
-        claimed_by = claimed_by or claimant(obj.meta.annotations)
+        if len(rules) == 1:
+            return rules[0].policy
+        claimed_by = claimed_by or claiming_policy(obj)
         return min(rules, key=lambda rule: (rule.policy.id != claimed_by, rule.rank)).policy
 
     def _index(self, policy: Policy, selector: _ResourceSelector) -> None:
@@ -127,25 +127,21 @@ class Policies:
             return
         scope = (selector.api_version, selector.kind, namespace or selector.namespace)
         rules = self._rules.setdefault(scope, defaultdict(list))
-        demand: object = None
-        labels, closeness = Selector(), _BY_KIND
+        required: object = None
+        labels, precedence = Selector(), _BY_KIND
         if selector.name:
-            demand, closeness = selector.name, _BY_NAME
+            required, precedence = selector.name, _BY_NAME
         elif selector.label_selector:
-            labels, closeness = read_selector(selector.label_selector), _BY_LABEL
+            labels, precedence = read_selector(selector.label_selector), _BY_LABEL
             pairs = (selector.label_selector.match_labels or {}).items()
-            demand = min(pairs, key=lambda pair: len(rules[pair]), default=None)
-        rank = (not namespace, -policy.spec.priority, closeness, name)
-        rules[demand].append(_Rule(rank, labels, policy))
+            required = min(pairs, key=lambda pair: len(rules[pair]), default=None)
+        rank = (not namespace, -policy.spec.priority, precedence, name)
+        rules[required].append(_Rule(rank, labels, policy))
 
     def _matching(self, obj: Object) -> Iterator[_Rule]:
         labels = obj.meta.labels
         for namespace in {obj.namespace, ""}:
             if rules := self._rules.get((obj.api_version, obj.kind, namespace)):
-                for demand in (None, obj.name, *labels.items()):
-                    yield from (r for r in rules.get(demand, ()) if r.labels.matches(labels))
-
-
-def _is_reserved(namespace: str) -> bool:
-    """Karmada propagates nothing from its own namespaces, nor by default from Kubernetes'."""
-    return namespace in _RESERVED_NAMESPACES or namespace.startswith(_RESERVED_PREFIXES)
+                for required in (None, obj.name, *labels.items()):
+                    if required in rules:
+                        yield from (r for r in rules[required] if r.labels.matches(labels))

@@ -8,23 +8,23 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from apportion._files.yaml_reader import parse_yaml
+from apportion._files.schema import Count, Quantity, Schema
 from apportion._manifests import kinds
-from apportion._manifests.catalog import Catalog
+from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.objects import Object
-from apportion._manifests.schema import Count, Quantity, Schema
 from apportion._manifests.values import LabelSelector, read_duration, read_selector
-from apportion._model.errors import InputError, Notice
+from apportion._model.errors import InputError, InputWarning
 from apportion._model.frozen import EMPTY
 from apportion._model.quantities import CPU, Amounts, parse_quantity
-from apportion._model.queues import AdmitSettings, ShareStrategy
+from apportion._model.queues import AdmitSettings, PodsReady, ShareStrategy
 from apportion._model.selectors import Requirement, Selector
 
 CONFIG_MAP_NAME = "kueue-manager-config"
-_DATA_KEY = "controller_manager_config.yaml"
+DATA_KEY = "controller_manager_config.yaml"
 _OWN_NAMESPACE = "kueue-system"
-_DEPLOYMENT = ("apps", "Deployment")
 _NO_PODS_READY_GATE = "DisableWaitForPodsReady"
+# Kueue handles these through their Pods, so enabling one enables plain Pods too.
+_POD_BASED = ("deployment", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset")
 
 
 class Transformation(Struct, frozen=True):
@@ -33,19 +33,7 @@ class Transformation(Struct, frozen=True):
     retain: bool
 
 
-class PodsReady(Struct, frozen=True):
-    """`waitForPodsReady`, in seconds."""
-
-    timeout: float = 1800
-    recovery_timeout: float = 1800  # 0 for no limit
-    blocks_admission: bool = False
-    requeue_by_eviction: bool = True
-    backoff_limit: int | None = None
-    backoff_base: int = 60
-    backoff_most: int = 3600
-
-
-def _outside(*namespaces: str) -> Selector:
+def _namespaces_except(*namespaces: str) -> Selector:
     return Selector((Requirement("kubernetes.io/metadata.name", "NotIn", namespaces),))
 
 
@@ -54,11 +42,15 @@ class Configuration(Struct, frozen=True):
     excluded: tuple[str, ...] = ()  # prefixes of resources
     transformations: Mapping[str, Transformation] = EMPTY
     manages_unlabelled: bool = False
-    managed_namespaces: Selector = _outside("kube-system", _OWN_NAMESPACE)
+    managed_namespaces: Selector = _namespaces_except("kube-system", _OWN_NAMESPACE)
     frameworks: frozenset[str] | None = None  # None if it lists none
-    pods_ready: PodsReady | None = PodsReady()
     external_frameworks: tuple[str, ...] = ()
     has_retention: bool = False  # whether Kueue deletes Workloads some time after they end
+
+    def enables(self, framework: str) -> bool:
+        if self.frameworks is None or framework in self.frameworks:
+            return True
+        return framework == "pod" and not self.frameworks.isdisjoint(_POD_BASED)
 
     def charge(self, requests: Amounts) -> Amounts:
         """What quota is charged for a pod with these requests."""
@@ -69,17 +61,17 @@ class Configuration(Struct, frozen=True):
             for name, amount in requests.items()
             if not name.startswith(self.excluded)
         }
-        kept, made = dict(given), dict[str, Fraction]()
+        kept, produced = dict(given), dict[str, Fraction]()
         for name, value in given.items():
             if rule := self.transformations.get(name):
                 for output, factor in rule.outputs.items():
                     more = value * given.get(rule.multiply_by, 1) * factor
-                    made[output] = made.get(output, 0) + more
+                    produced[output] = produced.get(output, 0) + more
                 if not rule.retain:
                     del kept[name]
         return Amounts(
-            (name, ceil((kept.get(name, 0) + max(made.get(name, 0), 0)) * _scale(name)))
-            for name in sorted(kept | made)
+            (name, ceil((kept.get(name, 0) + max(produced.get(name, 0), 0)) * _scale(name)))
+            for name in sorted(kept | produced)
         )
 
 
@@ -110,7 +102,7 @@ class _Requeuing(Schema, frozen=True):
     timestamp: Literal["Eviction", "Creation"] = "Eviction"
     backoff_limit_count: Count | None = None
     backoff_base_seconds: Count = PodsReady().backoff_base
-    backoff_max_seconds: Count = PodsReady().backoff_most
+    backoff_max_seconds: Count = PodsReady().backoff_max
 
 
 class _WaitForPodsReady(Schema, frozen=True):
@@ -140,7 +132,7 @@ class ManagerPodSpec(Schema, frozen=True):
     volumes: tuple[_Volume, ...] = ()
 
 
-class _Configuration(Schema, frozen=True):
+class ConfigurationSpec(Schema, frozen=True):
     api_version: str = ""
     namespace: str = _OWN_NAMESPACE
     manage_jobs_without_queue_name: bool = False
@@ -168,86 +160,84 @@ class _Configuration(Schema, frozen=True):
     webhook: Any = None
 
 
-def find_configuration(catalog: Catalog) -> Object | None:
-    """A cluster's Configuration, or else Kueue's ConfigMap. A team's namesake is never that."""
-    if given := catalog.of(kinds.CONFIGURATION):
+def find_configuration(cluster_objects: ClusterObjects) -> Object | None:
+    """A cluster's Configuration, or else Kueue's ConfigMap, not just any one of that name."""
+    if given := cluster_objects.of(kinds.CONFIGURATION):
         return given[0]
-    if not (maps := catalog.of(kinds.CONFIG_MAP)):
+    if not (maps := cluster_objects.of(kinds.CONFIG_MAP)):
         return None
-    names = mounted_config_maps(catalog.of(_DEPLOYMENT))
-    mounted = (catalog.get((*kinds.CONFIG_MAP, *name)) for name in names)
+    names = mounted_config_maps(cluster_objects.of(kinds.DEPLOYMENT))
+    mounted = (cluster_objects.get((*kinds.CONFIG_MAP, *name)) for name in names)
     usual = [obj for obj in maps if obj.name == CONFIG_MAP_NAME]
-    found = [
-        *(obj for obj in mounted if obj and holds_configuration(obj)),
-        *(obj for obj in usual if obj.meta.namespace == _OWN_NAMESPACE),
-        *(obj for obj in usual if not obj.meta.namespace),
-    ]
+    found = [obj for obj in mounted if obj and holds_configuration(obj)]
+    found += [obj for obj in usual if obj.meta.namespace == _OWN_NAMESPACE]
+    found += [obj for obj in usual if not obj.meta.namespace]
     return found[0] if found else None
 
 
 def mounted_config_maps(deployments: Iterable[Object]) -> Iterator[tuple[str, str]]:
     """The namespace and name of each ConfigMap that Kueue's manager mounts."""
-    for manager in sorted(filter(_is_kueues, deployments), key=_is_elsewhere):
+    managers = filter(is_kueues_deployment, deployments)
+    for manager in sorted(managers, key=lambda obj: obj.namespace != _OWN_NAMESPACE):
         for volume in manager.decode(ManagerPodSpec, "spec.template.spec").volumes:
             if volume.config_map:
                 yield manager.namespace, volume.config_map.name
 
 
 def holds_configuration(config_map: Object) -> bool:
-    """The manager may mount others too, such as a bundle of certificates."""
-    return config_map.name.endswith("manager-config") or _DATA_KEY in _data(config_map)
+    """Whether a mounted ConfigMap is the configuration, and not, say, a bundle of certificates."""
+    return config_map.name.endswith("manager-config") or DATA_KEY in _data(config_map)
 
 
-def _is_kueues(deployment: Object) -> bool:
-    """By the label of Kueue's kustomization and chart, or by its usual name."""
+def is_kueues_deployment(deployment: Object) -> bool:
+    """Whether it has the label of Kueue's kustomization and chart, or Kueue's usual name."""
     labelled = deployment.meta.labels.get("app.kubernetes.io/name") == "kueue"
     return labelled or deployment.name == "kueue-controller-manager"
-
-
-def _is_elsewhere(obj: Object) -> bool:
-    return obj.namespace != _OWN_NAMESPACE
 
 
 def _data(config_map: Object) -> dict[str, str]:
     return config_map.get(dict[str, str], "data", dict[str, str]())
 
 
-def read_configuration(obj: Object, notices: list[Notice]) -> Configuration:
+def read_configuration(obj: Object, warnings: list[InputWarning]) -> Configuration:
     """From a Configuration, or from the ConfigMap that holds one."""
     if obj.group_kind != kinds.CONFIG_MAP:
-        return _read(obj, notices)
-    field, data = f"data.{_DATA_KEY}", _data(obj)
+        return _read(obj, warnings)
+    from apportion._files.yaml_reader import parse_yaml  # PyYAML is slow to import
+
+    field, data = f"data.{DATA_KEY}", _data(obj)
     try:
-        text = data.get(_DATA_KEY) or next(iter(data.values()), "")
+        text = data.get(DATA_KEY) or next(iter(data.values()), "")
         values = [each for each in parse_yaml(text.encode(errors="replace")).values if each]
         if [isinstance(each, dict) and each.get("kind") for each in values] != ["Configuration"]:
             raise InputError("expected one Kueue Configuration")
-        return _read(replace(obj, raw=values[0]), notices)
+        return _read(replace(obj, raw=values[0]), warnings)
     except InputError as error:
         raise obj.error(field, ": ".join(filter(None, (error.field, error.problem)))) from None
 
 
-def _read(obj: Object, notices: list[Notice]) -> Configuration:
-    spec = obj.decode(_Configuration)
+def _read(obj: Object, warnings: list[InputWarning]) -> Configuration:
+    spec = obj.decode(ConfigurationSpec)
     # In v1beta1 a section does nothing until it says `enable: true`.
-    is_old = spec.api_version.endswith("/v1beta1")
-    settings, fair = AdmitSettings(), spec.fair_sharing
-    if fair and (not is_old if fair.enable is None else fair.enable):
-        settings = AdmitSettings(True, fair.preemption_strategies or settings.share_strategies)
+    is_beta1 = spec.api_version.endswith("/v1beta1")
+    settings = AdmitSettings(pods_ready=_pods_ready(obj, spec, is_beta1=is_beta1))
+    fair = spec.fair_sharing
+    if fair and (not is_beta1 if fair.enable is None else fair.enable):
+        strategies = fair.preemption_strategies or settings.share_strategies
+        settings = replace(settings, fair_sharing=True, share_strategies=strategies)
     selector = spec.managed_jobs_namespace_selector
     configuration = Configuration(
         settings,
         spec.resources.exclude_resource_prefixes,
         dict(_transformations(obj, spec.resources)),
         spec.manage_jobs_without_queue_name,
-        read_selector(selector) if selector else _outside("kube-system", spec.namespace),
+        read_selector(selector) if selector else _namespaces_except("kube-system", spec.namespace),
         frozenset(spec.integrations.frameworks) or None,
-        _pods_ready(obj, spec, is_old=is_old),
         spec.integrations.external_frameworks,
         bool(spec.object_retention_policies),
     )
-    notices += obj.misspelt(_Configuration, "")
-    notices += [obj.notice(*each) for each in _unmodelled(spec, configuration)]
+    warnings += obj.misspelt(ConfigurationSpec, "")
+    warnings += [obj.warning(*each) for each in _unmodelled(spec, settings)]
     return configuration
 
 
@@ -263,19 +253,19 @@ def _transformations(obj: Object, resources: _Resources) -> Iterator[tuple[str, 
         yield rule.input, Transformation(outputs, rule.multiply_by, rule.strategy == "Retain")
 
 
-def _pods_ready(obj: Object, whole: _Configuration, *, is_old: bool) -> PodsReady | None:
+def _pods_ready(obj: Object, whole: ConfigurationSpec, *, is_beta1: bool) -> PodsReady | None:
     """In v1beta2 it is on even if the section is absent, and only a feature gate turns it off."""
     spec = whole.wait_for_pods_ready or _WaitForPodsReady()
     is_gated_off = (whole.feature_gates or {}).get(_NO_PODS_READY_GATE)
-    if is_gated_off or (is_old if spec.enable is None else not spec.enable):
+    if is_gated_off or (is_beta1 if spec.enable is None else not spec.enable):
         return None
     timeout = read_duration(obj, "waitForPodsReady.timeout", spec.timeout or "0s")
-    timeout = timeout or (300 if is_old else PodsReady().timeout)
+    timeout = timeout or (300 if is_beta1 else PodsReady().timeout)
     recovery, requeuing = spec.recovery_timeout, spec.requeuing_strategy
     return PodsReady(
         timeout,
         read_duration(obj, "waitForPodsReady.recoveryTimeout", recovery) if recovery else timeout,
-        is_old if spec.block_admission is None else spec.block_admission,
+        is_beta1 if spec.block_admission is None else spec.block_admission,
         requeuing.timestamp == "Eviction",
         requeuing.backoff_limit_count,
         requeuing.backoff_base_seconds,
@@ -283,7 +273,7 @@ def _pods_ready(obj: Object, whole: _Configuration, *, is_old: bool) -> PodsRead
     )
 
 
-def _unmodelled(spec: _Configuration, read: Configuration) -> Iterator[tuple[str, str]]:
+def _unmodelled(spec: ConfigurationSpec, read: AdmitSettings) -> Iterator[tuple[str, str]]:
     if spec.admission_fair_sharing:
         yield "admissionFairSharing", "admission fair sharing is not modelled"
     if spec.resources.device_class_mappings:

@@ -15,6 +15,8 @@ POD_SET = f"{KUEUE}/podset"
 POD_GROUP = f"{KUEUE}/pod-group-name"
 POD_GROUP_SIZE = f"{KUEUE}/pod-group-total-count"
 FAST_ADMISSION = f"{KUEUE}/pod-group-fast-admission"
+STOPPING = f"{KUEUE}/stopping"  # on a job, from its suspension until its templates are restored
+ADMISSION_GATE = f"{KUEUE}/admission"  # a scheduling gate
 ROLE_HASH = f"{KUEUE}/role-hash"
 REQUIRED_TOPOLOGY = f"{KUEUE}/podset-required-topology"
 PREFERRED_TOPOLOGY = f"{KUEUE}/podset-preferred-topology"
@@ -32,6 +34,6 @@ def workload_name(owner: Object, index: int | None = None) -> str:
     return f"{stem}-{digest[:_HASH_LENGTH]}"
 
 
-def marked(obj: Object, name: str) -> str:
+def value_of(obj: Object, name: str) -> str:
     """A value that Kueue keeps in a label or, in other versions, in an annotation."""
     return obj.meta.labels.get(name) or obj.meta.annotations.get(name, "")

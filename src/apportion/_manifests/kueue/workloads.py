@@ -6,33 +6,22 @@ from typing import Any, Literal
 from msgspec import field as renamed
 from msgspec.structs import replace
 
+from apportion._files.schema import Count, Int32, Schema, fingerprint
 from apportion._manifests.environment import Environment
-from apportion._manifests.kueue.domains import TopologyAssignment, read_domains
+from apportion._manifests.kueue import topology
 from apportion._manifests.objects import KUEUE, Object
 from apportion._manifests.pods.spec import Quantities
-from apportion._manifests.schema import Count, Int32, Schema
 from apportion._manifests.values import Condition, read_amounts, read_time, true_condition
-from apportion._model.frozen import FrozenMap
+from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.quantities import scaled
-from apportion._model.workloads import Admission, Assignment, PodSet, TopologyRequest, Workload
+from apportion._model.workloads import Admission, PodSet, PodSetAssignment, Workload
 
-# Annotations of a job or its Workload.
+# On a job or on its Workload.
 UNMODELLED_ANNOTATIONS = {
     f"{KUEUE}/elastic-job": "elastic jobs are not modelled; it is planned at its present size",
     f"{KUEUE}/admission-gated-by": "admission gates are not modelled; it is planned as if open",
     f"{KUEUE}/workload-allowed-resource-flavors": "not modelled; every flavor is tried",
 }
-SLICES = "topology slices are not modelled; only the pod set's own level applies"
-POD_SET_GROUPS = "pod set groups are not modelled; each pod set is placed alone"
-
-
-class _TopologyRequest(Schema, frozen=True):
-    required: str = ""
-    preferred: str = ""
-    unconstrained: bool = False
-    pod_set_group_name: str = ""
-    pod_set_slice_required_topology: str = ""
-    slice_layers: Any = renamed(default=None, name="podsetSliceRequiredTopologyConstraints")
 
 
 class _PodSet(Schema, frozen=True):
@@ -40,7 +29,7 @@ class _PodSet(Schema, frozen=True):
     count: Count = 1
     min_count: Count | None = None
     template: Any = None
-    topology_request: _TopologyRequest | None = None
+    topology_request: topology.RequestSpec | None = None
 
 
 class _ClassReference(Schema, frozen=True):
@@ -65,7 +54,7 @@ class _Assignment(Schema, frozen=True):
     count: Count | None = None
     flavors: dict[str, str] | None = None
     resource_usage: Quantities | None = None
-    topology_assignment: TopologyAssignment | None = None
+    topology_assignment: topology.AssignmentSpec | None = None
 
 
 class _Admission(Schema, frozen=True):
@@ -81,10 +70,12 @@ class _Reclaimable(Schema, frozen=True):
 class _CheckState(Schema, frozen=True):
     name: str
     state: Literal["Pending", "Ready", "Retry", "Rejected"] = "Pending"
+    requeue_after_seconds: Count = 0
 
 
 class _RequeueState(Schema, frozen=True):
     requeue_at: str = ""
+    count: Count = 0
 
 
 class _EvictionCount(Schema, frozen=True):
@@ -103,22 +94,24 @@ class _Status(Schema, frozen=True):
     reclaimable_pods: tuple[_Reclaimable, ...] = ()
     admission_checks: tuple[_CheckState, ...] = ()
     requeue_state: _RequeueState | None = None
+    accumulated_past_execution_time_seconds: Count = 0
+    v1beta1_past_seconds: Count = renamed(default=0, name="accumulatedPastExexcutionTimeSeconds")
     scheduling_stats: _SchedulingStats | None = None  # only checked here; evictions add to it
 
 
-class _Workload(Schema, frozen=True):
+class WorkloadFields(Schema, frozen=True):
     spec: _Spec = _Spec()
     status: _Status | None = None
 
 
 def read_workload(obj: Object, env: Environment, key: str = "") -> Workload | None:
-    """The Workload under `key`, or under its own. None if it has finished."""
-    read = obj.convert(obj.raw, _Workload, "")
+    """The Workload, with `key` in place of its own if one is given. None if it has finished."""
+    read = obj.convert(obj.raw, WorkloadFields, "")
     spec, status = read.spec, read.status
     if status and true_condition(status.conditions, "Finished"):
         return None
     if spec.preemption_gates:
-        env.notices.append(obj.notice("spec.preemptionGates", "not modelled; taken as open"))
+        env.warnings.append(obj.warning("spec.preemptionGates", "not modelled; taken as open"))
     if obj.meta.annotations:
         warn_of_annotations(obj, env)
     workload = Workload(
@@ -127,16 +120,17 @@ def read_workload(obj: Object, env: Environment, key: str = "") -> Workload | No
         obj.name,
         spec.queue_name,
         _pod_sets(obj, spec, status, env),
-        _priority(spec, env) if spec.priority is None else spec.priority,
+        _class_priority(spec, env) if spec.priority is None else spec.priority,
         env.created(obj),
         obj.meta.uid,
         active=spec.active,
         max_run_time=spec.maximum_execution_time_seconds,
+        max_execution_time=spec.maximum_execution_time_seconds,
     )
     return _with_status(workload, obj, status, env) if status else workload
 
 
-def ran_to_its_end(obj: Object) -> bool:
+def ended_with_job(obj: Object) -> bool:
     """Whether a Workload finished with its job, and not because another took its place."""
     finished = true_condition(obj.decode(_Status, "status").conditions, "Finished")
     return finished is not None and finished.reason not in ("OutOfSync", "WorkloadSliceReplaced")
@@ -148,48 +142,33 @@ def priority_class_of(obj: Object) -> tuple[str, str]:
 
 
 def warn_of_annotations(obj: Object, env: Environment) -> None:
-    for name in UNMODELLED_ANNOTATIONS.keys() & obj.meta.annotations.keys():
-        env.notices.append(obj.notice(f"metadata.annotations.{name}", UNMODELLED_ANNOTATIONS[name]))
+    for name, message in UNMODELLED_ANNOTATIONS.items():
+        if name in obj.meta.annotations:
+            env.warnings.append(obj.warning(f"metadata.annotations.{name}", message))
 
 
 def _pod_sets(
     obj: Object, spec: _Spec, status: _Status | None, env: Environment
 ) -> tuple[PodSet, ...]:
-    specs = spec.pod_sets
+    specs, finished = spec.pod_sets, status.reclaimable_pods if status else ()
+    if slot := env.workload_pod_sets(fingerprint((specs, finished))):
+        return slot[0]
     if len(specs) != 1 and (not specs or len({each.name for each in specs}) < len(specs)):
         raise obj.error("spec.podSets", "expected one or more pod sets, each with its own name")
-    done = {each.name: each.count for each in status.reclaimable_pods} if status else {}
-    pod_sets = []
+    reclaimable = {r.name: r.count for r in finished}
+    pod_sets, warned = [], len(env.warnings)
     for index, each in enumerate(specs):
         field = f"spec.podSets[{index}]"
         if each.min_count is not None and each.min_count > each.count:
             raise obj.error(f"{field}.minCount", f"expected no more than the count, {each.count}")
-        request = each.topology_request
-        pod_sets.append(
-            env.pod_set(
-                each.name,
-                each.count,
-                env.template(obj, f"{field}.template", each.template),
-                each.min_count,
-                _topology(obj, f"{field}.topologyRequest", request, env) if request else None,
-                min(done.get(each.name, 0), each.count) if done else 0,
-            )
-        )
+        template = env.template(obj, f"{field}.template", each.template)
+        given = each.topology_request
+        request = topology.read_request(obj, field, given, env.warnings) if given else None
+        done = min(reclaimable.get(each.name, 0), each.count) if reclaimable else 0
+        pod_sets.append(env.pod_set(each.name, each.count, template, each.min_count, request, done))
+    if len(env.warnings) == warned:  # or else each Workload needs its own warnings
+        slot.append(tuple(pod_sets))
     return tuple(pod_sets)
-
-
-def _topology(
-    obj: Object, field: str, spec: _TopologyRequest, env: Environment
-) -> TopologyRequest | None:
-    if spec.pod_set_slice_required_topology or spec.slice_layers:
-        env.notices.append(obj.notice(f"{field}.podSetSliceRequiredTopology", SLICES))
-    if spec.pod_set_group_name:
-        env.notices.append(obj.notice(f"{field}.podSetGroupName", POD_SET_GROUPS))
-    if spec.required:
-        return TopologyRequest("required", spec.required)
-    if spec.preferred:
-        return TopologyRequest("preferred", spec.preferred)
-    return TopologyRequest("unconstrained") if spec.unconstrained else None
 
 
 def _priority_class(spec: _Spec) -> tuple[str, str]:
@@ -199,38 +178,66 @@ def _priority_class(spec: _Spec) -> tuple[str, str]:
     return "WorkloadPriorityClass" if is_kueues else "PriorityClass", spec.priority_class_name
 
 
-def _priority(spec: _Spec, env: Environment) -> int:
+def _class_priority(spec: _Spec, env: Environment) -> int:
     kind, name = _priority_class(spec)
     classes = env.workload_priorities if kind == "WorkloadPriorityClass" else env.pod_priorities
     return classes.get(name, 0) if name else 0
 
 
 def _with_status(workload: Workload, obj: Object, status: _Status, env: Environment) -> Workload:
-    checks = FrozenMap[str](sorted((each.name, each.state) for each in status.admission_checks))
+    checks: FrozenMap[str] = EMPTY
+    if status.admission_checks:
+        checks = FrozenMap(sorted((each.name, each.state) for each in status.admission_checks))
     evicted = true_condition(status.conditions, "Evicted")
     queued_at = admission = None
     if evicted and _requeues_by_eviction(evicted.reason, env):
         queued_at = _since(obj, status, evicted)
     reserved = next((each for each in status.conditions if each.type == "QuotaReserved"), None)
     if status.admission and not (reserved and reserved.status == "False"):
-        awaited = tuple(name for name, state in checks.items() if state != "Ready")
+        awaited = tuple([name for name, state in checks.items() if state != "Ready"])
+        given, pod_sets = status.admission.pod_set_assignments, workload.pod_sets
+        if not (slot := env.assignments((fingerprint(given), pod_sets))):
+            slot.append(tuple(_assignments(obj, status.admission, pod_sets)))
         admission = Admission(
             status.admission.cluster_queue,
-            tuple(_assignments(obj, status.admission, workload.pod_sets)),
+            slot[0],
             _since(obj, status, reserved) if reserved else workload.created,
             () if true_condition(status.conditions, "Admitted") else awaited,
         )
-    elif status.requeue_state and status.requeue_state.requeue_at:
-        message = "backing off is not modelled; it is planned as if its time had come"
-        env.notices.append(obj.notice("status.requeueState.requeueAt", message))
     evicting = bool(evicted and admission)
-    return replace(
+    workload = replace(
         workload, queued_at=queued_at, admission=admission, evicting=evicting, checks=checks
     )
+    return _with_timers(workload, obj, status, evicted)
+
+
+def _with_timers(
+    workload: Workload, obj: Object, status: _Status, evicted: Condition | None
+) -> Workload:
+    """The Workload with the fields that its back-off and timeouts depend on."""
+    past = status.accumulated_past_execution_time_seconds or status.v1beta1_past_seconds
+    if (state := status.requeue_state) or past or workload.checks:
+        retries = (each for each in status.admission_checks if each.state == "Retry")
+        delay = max((each.requeue_after_seconds for each in retries), default=0)
+        requeues = state.count if state else 0
+        workload = replace(workload, requeues=requeues, retry_after=delay, past_run_time=past)
+    if state and state.requeue_at and (workload.evicting or not workload.admission):
+        requeue_at = read_time(obj, "status.requeueState.requeueAt", state.requeue_at)
+        workload = replace(workload, requeue_at=requeue_at)
+    admitted = workload.admission and true_condition(status.conditions, "Admitted")
+    if not (admitted and admitted.last_transition_time):
+        return workload
+    since = _since(obj, status, admitted)
+    if evicted:
+        return replace(workload, past_run_time=past + max(_since(obj, status, evicted) - since, 0))
+    ready = next((each for each in status.conditions if each.type == "PodsReady"), None)
+    is_ready = {"True": True, "False": False}.get(ready.status) if ready else None
+    lost_at = _since(obj, status, ready) if ready and ready.reason == "WaitForRecovery" else None
+    return replace(workload, admitted_at=since, pods_ready=is_ready, unready_since=lost_at)
 
 
 def _requeues_by_eviction(reason: str, env: Environment) -> bool:
-    waiting = env.configuration.pods_ready
+    waiting = env.configuration.settings.pods_ready
     if reason == "PodsReadyTimeout":
         return waiting is None or waiting.requeue_by_eviction
     return reason == "AdmissionCheck"
@@ -243,7 +250,7 @@ def _since(obj: Object, status: _Status, condition: Condition) -> float:
 
 def _assignments(
     obj: Object, admission: _Admission, pod_sets: tuple[PodSet, ...]
-) -> Iterator[Assignment]:
+) -> Iterator[PodSetAssignment]:
     by_name = {pod_set.name: pod_set for pod_set in pod_sets}
     for index, each in enumerate(admission.pod_set_assignments):
         field = f"status.admission.podSetAssignments[{index}]"
@@ -255,11 +262,7 @@ def _assignments(
             usage = scaled(pod_set.charge, count)
         else:
             usage = read_amounts(obj, f"{field}.resourceUsage", each.resource_usage)
-        domains = each.topology_assignment
-        yield Assignment(
-            each.name,
-            count,
-            FrozenMap(sorted((each.flavors or {}).items())),
-            usage,
-            read_domains(obj, f"{field}.topologyAssignment", domains) if domains else None,
-        )
+        given, where = each.topology_assignment, f"{field}.topologyAssignment"
+        domains = topology.read_assignment(obj, where, given) if given else None
+        flavors = FrozenMap(sorted((each.flavors or {}).items()))
+        yield PodSetAssignment(each.name, count, flavors, usage, domains)

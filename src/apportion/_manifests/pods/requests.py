@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from apportion._files.schema import Schema
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.spec import PodSpec, Quantities, Resources
-from apportion._manifests.schema import Schema
 from apportion._manifests.values import amount_of, read_amounts
 from apportion._model.quantities import CPU, MEMORY, Amounts
 
@@ -25,7 +25,7 @@ class Bounds(NamedTuple):
         return min((*over, *under), default=None)
 
 
-class Limits(Struct, frozen=True):
+class LimitRanges(Struct, frozen=True):
     """All the LimitRanges of a namespace."""
 
     default_requests: _Sums
@@ -41,14 +41,14 @@ class _LimitItem(Schema, frozen=True):
     max: Quantities | None = None
 
 
-class _LimitRangeSpec(Schema, frozen=True):
+class LimitRangeSpec(Schema, frozen=True):
     limits: tuple[_LimitItem, ...] = ()
 
 
-def read_limits(limit_ranges: Iterable[Object]) -> Limits:
-    limits = Limits({}, Bounds({}, {}), Bounds({}, {}))
+def read_limits(limit_ranges: Iterable[Object]) -> LimitRanges:
+    limits = LimitRanges({}, Bounds({}, {}), Bounds({}, {}))
     for obj in limit_ranges:
-        for index, item in enumerate(obj.decode(_LimitRangeSpec, "spec").limits):
+        for index, item in enumerate(obj.decode(LimitRangeSpec, "spec").limits):
             field = f"spec.limits[{index}]"
             least = read_amounts(obj, f"{field}.min", item.min)
             most = read_amounts(obj, f"{field}.max", item.max)
@@ -64,16 +64,13 @@ def read_limits(limit_ranges: Iterable[Object]) -> Limits:
     return limits
 
 
-class Requests:
-    """Totals the requests of one pod spec, which was found at `field`."""
+class Requests(Struct, gc=False):
+    """Totals the requests of one pod spec, which was found at `_field`."""
 
-    __slots__ = ("_field", "_obj", "_overhead", "_spec")
-
-    def __init__(self, obj: Object, field: str, spec: PodSpec, overhead: Amounts | None) -> None:
-        self._obj, self._field, self._spec = obj, field, spec
-        if spec.overhead:
-            overhead = read_amounts(obj, f"{field}.overhead", spec.overhead)
-        self._overhead = overhead
+    _obj: Object
+    _field: str
+    _spec: PodSpec
+    _overhead: Amounts | None  # of its RuntimeClass, which the spec's own replaces
 
     def on_node(self, defaults: _Sums | None = None) -> _Sums:
         """As the API server leaves them: a container's own limit comes before a default."""
@@ -83,7 +80,7 @@ class Requests:
         """As Kueue works them out: a default comes before a container's own limit."""
         return self._total(defaults or {}, for_quota=True)
 
-    def breach(self, limits: Limits) -> str | None:
+    def breach(self, limits: LimitRanges) -> str | None:
         """A resource whose request the LimitRanges forbid."""
         defaults = limits.default_requests
         for group in ("containers", "initContainers"):
@@ -93,7 +90,9 @@ class Requests:
         return limits.pod.breach(self.for_quota(defaults))
 
     def _total(self, defaults: _Sums, *, for_quota: bool) -> _Sums:
-        spec = self._spec
+        spec, overhead = self._spec, self._overhead
+        if spec.overhead:
+            overhead = read_amounts(self._obj, f"{self._field}.overhead", spec.overhead)
         sums, *others = self._containers("containers", defaults, for_quota=for_quota) or [{}]
         for requests in others:
             _add(sums, requests)
@@ -105,8 +104,8 @@ class Requests:
                 is_pod_level = name in (CPU, MEMORY) or name.startswith("hugepages-")
                 if is_pod_level and (for_quota or name in stated or name not in sums):
                     sums[name] = amount
-        if self._overhead:
-            _add(sums, self._overhead)
+        if overhead:
+            _add(sums, overhead)
         return sums
 
     def _allow_for_init(self, sums: _Sums, defaults: _Sums, *, for_quota: bool) -> None:
@@ -125,13 +124,12 @@ class Requests:
 
     def _containers(self, group: str, defaults: _Sums, *, for_quota: bool) -> list[_Sums]:
         spec, found = self._spec, []
-        for index, each in enumerate(
-            spec.containers if group == "containers" else spec.init_containers
-        ):
+        containers = spec.containers if group == "containers" else spec.init_containers
+        for index, each in enumerate(containers):
             requests = self._stated(each.resources, group, index)
-            for name, amount in defaults.items():
+            for name in defaults:
                 if name not in ((each.resources.requests or ()) if for_quota else requests):
-                    requests[name] = amount
+                    requests[name] = defaults[name]
             found.append(requests)
         return found
 

@@ -2,23 +2,23 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from apportion._model.durations import format_duration
 from apportion._model.text import counted
 from apportion._report import simulation_figures as figures
 from apportion._report.html import charts
-from apportion._report.html.charts import Chart, Series
-from apportion._report.html.comparison import Cell, compared
-from apportion._report.html.listing import Column, Detail, Number, Row, listing
+from apportion._report.html.charts import Chart
+from apportion._report.html.data_table import Column, Detail, HtmlRow, Number, data_table
 from apportion._report.html.page import Tile, Tone, render
-from apportion._simulation.clock import format_duration
-from apportion._simulation.results import JobResults, RunResult, State, Waits, WorkResult
+from apportion._report.simulation_figures import Cell
+from apportion._simulation.results import FinalState, JobResults, RunResult, WaitStats, WorkResult
 
 _MOST_ROWS = 20_000
 _MOST_USES = 3
 _BINS = (0, 0.1, 1, 10, 60, 600, 3600, 6 * 3600, 86_400, 7 * 86_400)
-_STATES: dict[State, tuple[str, Tone]] = {
+_STATES: dict[FinalState, tuple[str, Tone]] = {
     "finished": ("finished", "good"),
     "timed-out": ("timed out", "warn"),
     "running": ("still runs", ""),
@@ -36,31 +36,28 @@ _COLUMNS = (
 )
 
 
-def jobs_page(results: JobResults, notices: Sequence[object], *, everything: bool = False) -> str:
+def jobs_page(results: JobResults, warnings: Sequence[object], *, everything: bool = False) -> str:
     runs = results.runs
     most = None if everything else _MOST_ROWS // len(runs)
     rows = (_row(w, run.name if len(runs) > 1 else "") for run in runs for w in run.work[:most])
-    by_queue = [{name or figures.NO_QUEUE: w for name, w in r.waits_by_queue.items()} for r in runs]
-    by_priority = [{str(rank): w for rank, w in r.waits_by_priority.items()} for r in runs]
-    end = max(run.course.seconds for run in runs)
+    end = max(run.time_series.seconds for run in runs)
+    percentiles = {run.name: run.wait_percentiles for run in runs}
     return render(
         "jobs.html",
         lead=_lead(runs),
         names=[run.name for run in runs],
         tiles=list(_tiles(runs[0])),
-        figures=compared(figures.job_figures(runs)),
+        figures=[(each.label, each.cells) for each in figures.job_figures(runs)],
         over_time=list(_over_time(runs, end)) if end else [],
         has_outages=any(run.settings.outages for run in runs),
         cut_at=format_duration(end) if any(r.summary.seconds > end for r in runs) else "",
-        percentiles=charts.percentile_chart(
-            "Wait by percentile", "work", "Wait", {run.name: run.wait_percentiles for run in runs}
-        ),
+        percentiles=charts.percentile_chart("Wait by percentile", "work", "Wait", percentiles),
         histogram=_histogram(runs),
         waits_header=figures.WAITS_HEADER,
-        waits={"queue": _wait_rows(by_queue), "priority": _wait_rows(by_priority)},
-        work=listing("workload", _COLUMNS, rows),
+        waits={noun: _wait_rows(groups) for noun, groups in figures.wait_groups(runs).items()},
+        work=data_table("workload", _COLUMNS, rows),
         most_rows=most if most and any(len(run.work) > most for run in runs) else 0,
-        warnings=[str(notice) for notice in notices],
+        warnings=[str(warning) for warning in warnings],
     )
 
 
@@ -96,30 +93,26 @@ def _over_time(runs: Sequence[RunResult], end: float) -> Iterator[Chart]:
     x = x._replace(top=end / x.size)
     outages = sorted({(o.start, o.end or end) for run in runs for o in run.settings.outages})
 
-    def drawn(title: str, note: str, y: str, values: Sequence[Sequence[float]]) -> Chart:
-        series = [
-            Series(run.name, colour, charts.steps(each, run.course.step, run.course.seconds))
-            for colour, (run, each) in enumerate(zip(runs, values, strict=True))
-        ]
+    def drawn(title: str, note: str, share: str, values: Sequence[Sequence[float]]) -> Chart:
+        """A line for each run. `share` titles the y axis; without it the values are counts."""
+        series = {
+            run.name: charts.steps(each, run.time_series.step, run.time_series.seconds)
+            for run, each in zip(runs, values, strict=True)
+        }
         top = charts.highest(series)
-        axis = (
-            charts.share_axis(y, 1 if top > 0.5 else top)
-            if y
-            else charts.count_axis("Workloads", top)
-        )
+        if share:
+            axis = charts.share_axis(share, 1 if top > 0.5 else top)
+        else:
+            axis = charts.count_axis("Workloads", top)
         return charts.chart(title, note, x, axis, series, outages)
 
-    uses = [
-        drawn(
-            figures.use_label(basis, resource),
-            "",
-            "Share of quota" if basis == "quota" else "Share of capacity",
-            [use.over_time if use else () for use in each],
-        )
-        for (basis, resource), each in figures.main_uses(runs).items()
-    ]
+    uses = []
+    for (basis, resource), found in figures.main_uses(runs).items():
+        share = "Share of quota" if basis == "quota" else "Share of capacity"
+        values = [use.over_time if use else () for use in found]
+        uses.append(drawn(figures.use_label(basis, resource), "", share, values))
     yield from uses[:1]
-    yield drawn("Queue length", "", "", [run.course.waiting for run in runs])
+    yield drawn("Queue length", "", "", [run.time_series.waiting for run in runs])
     yield from uses[1:_MOST_USES]
     if any(each.hours for run in runs for each in run.idle_quota[:1]):
         resource = next(run.idle_quota[0].resource for run in runs if run.idle_quota)
@@ -128,18 +121,16 @@ def _over_time(runs: Sequence[RunResult], end: float) -> Iterator[Chart]:
         note = "Held by work that has no cluster or no nodes."
         yield drawn(title, note, "Share of quota", [each.get(resource, ()) for each in idle])
     if any(run.fragmentation for run in runs):
-        broken = [run.fragmentation.over_time if run.fragmentation else () for run in runs]
+        fragmented = [run.fragmentation.over_time if run.fragmentation else () for run in runs]
         note = "Free, but of no use to a typical GPU pod."
-        yield drawn("GPU fragmentation", note, "Share of GPUs", broken)
+        yield drawn("GPU fragmentation", note, "Share of GPUs", fragmented)
 
 
 def _histogram(runs: Sequence[RunResult]) -> list[tuple[str, list[Cell]]]:
+    """For each range of waits, how many workloads of each run fall in it."""
     edges = list(map(format_duration, _BINS))
-    labels = [
-        "no wait",
-        *(f"{low} to {high}" for low, high in pairwise(edges)),
-        f"over {edges[-1]}",
-    ]
+    ranges = [f"{low} to {high}" for low, high in pairwise(edges)]
+    labels = ["no wait", *ranges, f"over {edges[-1]}"]
     never = len(labels)
     counts = [
         Counter(never if w.started is None else bisect_left(_BINS, w.waited) for w in run.work)
@@ -149,21 +140,14 @@ def _histogram(runs: Sequence[RunResult]) -> list[tuple[str, list[Cell]]]:
     between = found - {0, never}
     shown = found | set(range(min(between), max(between))) if between else found
     widest = max(max(each.values()) / each.total() for each in counts)
-    return [
-        (
-            labels[at] if at < never else "never started",
-            [
-                Cell(f"{each[at]:,}", round(each[at] / each.total() / widest * 100, 1), False)
-                for each in counts
-            ],
-        )
-        for at in sorted(shown)
-    ]
+    rows = []
+    for at in sorted(shown):
+        cells = [Cell(f"{n[at]:,}", round(n[at] / n.total() / widest * 100, 1)) for n in counts]
+        rows.append((labels[at] if at < never else "never started", cells))
+    return rows
 
 
-def _wait_rows(
-    runs: Sequence[Mapping[str, Waits]],
-) -> list[tuple[str, list[tuple[int, list[str]]]]]:
+def _wait_rows(runs: list[dict[str, WaitStats]]) -> list[tuple[str, list[tuple[int, list[str]]]]]:
     """For each group, its figures in each run that has it."""
     return [
         (name, [(at, figures.waits_row(run[name])) for at, run in enumerate(runs) if name in run])
@@ -171,21 +155,19 @@ def _wait_rows(
     ]
 
 
-def _row(work: WorkResult, run: str) -> Row:
+def _row(work: WorkResult, run: str) -> HtmlRow:
     state, tone = _STARVED if work.starved else _STATES[work.state]
     arrived, waited = (Number(format_duration(t), t) for t in (work.arrived, work.waited))
     priority = Number(str(work.priority), work.priority)
     cells = (work.key, run, state, work.queue, priority, arrived, waited)
-    return Row(cells, list(_details(work)), tone)
+    return HtmlRow(cells, list(_details(work)), tone)
 
 
 def _details(work: WorkResult) -> Iterator[Detail]:
     if work.message:
         yield "Why it waits", f"{work.cause}: {work.message}"
-    yield (
-        "First started",
-        "never" if work.started is None else f"at {format_duration(work.started)}",
-    )
+    started = "never" if work.started is None else f"at {format_duration(work.started)}"
+    yield "First started", started
     if work.ended is not None:
         how = ", on reaching its maximum run time" * (work.state == "timed-out")
         yield "Ended", f"at {format_duration(work.ended)}{how}"

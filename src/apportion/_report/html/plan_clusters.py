@@ -13,13 +13,15 @@ from apportion._model.outcome import Outcome, node_name
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import GPU, PODS
 from apportion._model.text import counted, printable
-from apportion._pack import NodeUse
+from apportion._pack import NodeUsage
 from apportion._report.html.bars import Bar, bar, out_of, scarce_first
 
 _MOST_RESOURCES = 6
 
 
 class Card(NamedTuple):
+    """One cluster's description and usage bars."""
+
     name: str
     about: str
     bars: list[Bar]
@@ -35,15 +37,19 @@ class HeatNode(Struct, array_like=True):
 
 
 class Heat(Struct):
+    """The data of the node heat maps, which static/heat.js draws."""
+
     resources: list[str]
     clusters: list[list[HeatNode]]
 
 
-class Sites:
+class ClusterCards:
+    """Builds a card for each cluster, and a heat map for each whose nodes are known."""
+
     def __init__(self, engine: Engine, events: Sequence[Put], outcome: Outcome) -> None:
         clusters = {e.value.name: e.value for e in events if isinstance(e.value, Cluster)}
-        nodes = {site.name: site.packer.nodes() for site in engine.state.sites_with_nodes()}
-        placed = {} if engine.state.options.isolated else _placed(outcome)
+        nodes = {each.name: each.packer.nodes() for each in engine.clusters() if each.knows_nodes}
+        placed = {} if engine.options.isolated else _placed(outcome)
         used = {name for uses in nodes.values() for use in uses for name in _amounts(use)[0]}
         had = {name for uses in nodes.values() for use in uses for name in _amounts(use)[1]}
         ranked = sorted(had - {PODS}, key=lambda name: (name not in used, scarce_first(name)))
@@ -56,7 +62,7 @@ class Sites:
             for name in sorted({*clusters, *nodes})
         ]
 
-    def _of_nodes(self, name: str, cluster: Cluster | None, nodes: Sequence[NodeUse]) -> Card:
+    def _of_nodes(self, name: str, cluster: Cluster | None, nodes: Sequence[NodeUsage]) -> Card:
         used: Counter[str] = Counter()
         has: Counter[str] = Counter()
         cells = []
@@ -77,7 +83,7 @@ class Sites:
         return Card(name or "This cluster", about, bars, len(self.heat.clusters) - 1)
 
 
-def _amounts(use: NodeUse) -> tuple[dict[str, int], dict[str, int]]:
+def _amounts(use: NodeUsage) -> tuple[dict[str, int], dict[str, int]]:
     """What is used and what there is, without zeros, and with GPUs in thousandths."""
     used = {**use.used, GPU: use.gpu_used}
     has = {**use.allocatable, GPU: use.allocatable.get(GPU, 0) * WHOLE_GPU}
@@ -95,10 +101,12 @@ def _placed(outcome: Outcome) -> dict[str, Counter[str]]:
     """What the plan adds to each cluster's summary."""
     added: dict[str, Counter[str]] = {}
     for each in outcome.bindings.values():
-        shape = each.binding.requirements
-        for name, replicas in each.division.clusters.items() if each.division and shape else ():
-            if shape and (more := replicas - each.binding.previous.get(name, 0)) > 0:
-                amounts = {resource: n * more for resource, n in shape.requests.items()}
+        requirements = each.binding.requirements
+        if not (each.division and requirements):
+            continue
+        for name, replicas in each.division.clusters.items():
+            if (more := replicas - each.binding.previous.get(name, 0)) > 0:
+                amounts = {resource: n * more for resource, n in requirements.requests.items()}
                 added.setdefault(name, Counter()).update(amounts)
     return added
 

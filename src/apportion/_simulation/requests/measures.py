@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from apportion._simulation.requests.replica import ReplicaModel, Visit
+from apportion._simulation.requests.replica import ReplicaModel, RoutedRequest
 
 CAVEAT = "The replica model compares policies with each other. It does not predict real latency."
 
 
-class Waits(Struct, frozen=True, rename="camel"):
+class LatencyStats(Struct, frozen=True, rename="camel"):
     mean: float
     p50: float
     p99: float
@@ -19,7 +19,7 @@ class Waits(Struct, frozen=True, rename="camel"):
 
 class PolicyResult(Struct, frozen=True, rename="camel"):
     policy: str
-    time_to_first_token: Waits
+    time_to_first_token: LatencyStats
     block_hit_rate: float
     token_hit_rate: float
     requests_by_replica: tuple[int, ...]
@@ -37,19 +37,18 @@ class RequestResults(Struct, frozen=True, rename="camel"):
     caveat: str = CAVEAT
 
 
-def measure(policy: str, visits: Sequence[Visit], replicas: int) -> PolicyResult:
-    waits = np.array([visit.wait for visit in visits])
+def measure(policy: str, routed: Sequence[RoutedRequest], replicas: int) -> PolicyResult:
+    waits = np.array([each.wait for each in routed])
     percentiles = tuple(np.percentile(waits, range(101)).round(6).tolist())
-    served = np.bincount([visit.replica for visit in visits], minlength=replicas)
-    blocks = sum(visit.request.blocks for visit in visits)
-    tokens = sum(visit.request.prompt_tokens for visit in visits)
+    mean = round(float(waits.mean()), 6)
+    served = np.bincount([each.replica for each in routed], minlength=replicas)
+    blocks = sum(each.request.blocks for each in routed)
+    tokens = sum(each.request.prompt_tokens for each in routed)
     return PolicyResult(
         policy=policy,
-        time_to_first_token=Waits(
-            round(float(waits.mean()), 6), percentiles[50], percentiles[99], percentiles
-        ),
-        block_hit_rate=sum(visit.hit_blocks for visit in visits) / max(blocks, 1),
-        token_hit_rate=sum(visit.hit_tokens for visit in visits) / max(tokens, 1),
+        time_to_first_token=LatencyStats(mean, percentiles[50], percentiles[99], percentiles),
+        block_hit_rate=sum(each.hit_blocks for each in routed) / max(blocks, 1),
+        token_hit_rate=(tokens - sum(each.uncached_tokens for each in routed)) / max(tokens, 1),
         requests_by_replica=tuple(served.tolist()),
         busiest_over_mean=float(served.max() / served.mean()),
     )

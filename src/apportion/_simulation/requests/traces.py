@@ -4,20 +4,21 @@ import re
 from itertools import combinations
 from typing import Annotated
 
-import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from apportion._files.json_reader import parse_json
-from apportion._files.tables import Row, parse_table
+from apportion._files.schema import FieldError, convert
+from apportion._files.tables import has_header, parse_table
+from apportion._files.text import errors_naming
 from apportion._model.errors import InputError
 
 BLOCK_TOKENS = 512
 MAX_TOKENS = 10_000_000
-_MAX_SECONDS = 1e15
+_MAX_SECONDS = 10**15
 
 _AZURE = {"azure": ("TIMESTAMP", "ContextTokens", "GeneratedTokens")}
-# One column may be misnamed. One name alone could as well be a key in a manifest.
+# Any two columns mark a file as this trace, so that a misnamed third gets a clear error.
 _NEARLY_AZURE = {" ".join(pair): pair for pair in combinations(_AZURE["azure"], 2)}
 _MOONCAKE_START = re.compile(r'[\s\[]*\{[^{}]*"(?:input_length|hash_ids)"\s*:')
 _HEAD = 1 << 16  # characters that decide the format
@@ -27,17 +28,15 @@ class TracedRequest(Struct, frozen=True):
     arrival: float  # seconds
     prompt_tokens: int
     output_tokens: int
-    # One id for each leading block, which stands for all before it too. The rest are unshared.
+    # Ids of the leading blocks. Equal ids mean equal prefixes; later blocks are shared with none.
     block_ids: tuple[int, ...] = ()
 
     @property
     def blocks(self) -> int:
         return -(-self.prompt_tokens // BLOCK_TOKENS)
 
-
-class Trace(Struct, frozen=True):
-    format: str
-    requests: list[TracedRequest]  # in order of arrival, the first at 0
+    def tokens_after(self, blocks: int) -> int:
+        return max(self.prompt_tokens - blocks * BLOCK_TOKENS, 0)
 
 
 class _MooncakeRecord(Struct):
@@ -49,31 +48,22 @@ class _MooncakeRecord(Struct):
 
 def is_request_trace(text: str) -> bool:
     """Whether the text is meant as a request trace. It may still have faults."""
-    head = text[:_HEAD]
-    if _MOONCAKE_START.match(head):
-        return True
-    try:
-        parse_table(head, _NEARLY_AZURE)
-    except InputError:
-        return False
-    return True
+    return bool(_MOONCAKE_START.match(text, 0, _HEAD)) or has_header(text, _NEARLY_AZURE)
 
 
-def read_trace(text: str, file: str = "") -> Trace:
-    try:
-        if _MOONCAKE_START.match(text[:_HEAD]):
+def read_trace(text: str, file: str = "") -> tuple[str, list[TracedRequest]]:
+    """The name of the trace's format, and its requests in order of arrival, the first at 0."""
+    with errors_naming(file):
+        if _MOONCAKE_START.match(text, 0, _HEAD):
             kind, requests = "mooncake", _read_mooncake(text)
         else:
             kind, requests = "azure", _read_azure(text)
-    except InputError as error:
-        error.file = file
-        raise
     if not requests:
         raise InputError("the trace has no requests", file=file)
     requests.sort(key=lambda request: request.arrival)
     start = requests[0].arrival
     # Dates as floats are good to a microsecond; rounding makes every spelling read alike.
-    return Trace(kind, [replace(r, arrival=round(r.arrival - start, 6)) for r in requests])
+    return kind, [replace(each, arrival=round(each.arrival - start, 6)) for each in requests]
 
 
 def _read_mooncake(text: str) -> list[TracedRequest]:
@@ -85,11 +75,9 @@ def _read_mooncake(text: str) -> list[TracedRequest]:
 
 def _mooncake_request(value: object, subject: str) -> TracedRequest:
     try:
-        record = msgspec.convert(value, _MooncakeRecord, strict=False)
-    except msgspec.ValidationError as error:
-        problem, _, field = str(error).partition(" - at `$.")
-        problem = problem[:1].lower() + problem[1:]
-        raise InputError(problem, subject=subject, field=field.rstrip("`")) from None
+        record = convert(value, _MooncakeRecord, "", strict=False)
+    except FieldError as error:
+        raise InputError(error.problem, subject=subject, field=error.field) from None
     request = TracedRequest(
         record.timestamp / 1000, record.input_length, record.output_length, record.hash_ids
     )
@@ -108,13 +96,7 @@ def _read_azure(text: str) -> list[TracedRequest]:
     for row, arrival in zip(table, table.times("TIMESTAMP"), strict=True):
         if abs(arrival) > _MAX_SECONDS:
             raise row.error("TIMESTAMP", "is too large to be a time in seconds")
-        prompt, output = _tokens(row, "ContextTokens"), _tokens(row, "GeneratedTokens")
+        prompt = row.count("ContextTokens", most=MAX_TOKENS)
+        output = row.count("GeneratedTokens", most=MAX_TOKENS)
         requests.append(TracedRequest(arrival, prompt, output))
     return requests
-
-
-def _tokens(row: Row, column: str) -> int:
-    count = row.integer(column)
-    if not 0 <= count <= MAX_TOKENS:
-        raise row.error(column, f"expected 0 to {MAX_TOKENS:,} tokens, found {count}")
-    return count

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from itertools import product
 from math import ceil
 
-from apportion._files.cells import BadCell
-from apportion._files.tables import Row, Table
-from apportion._manifests.schema import likely
-from apportion._model.errors import InputError, Notice
+from apportion._files.schema import likely
+from apportion._files.tables import CsvRow, Table
+from apportion._model.errors import InputError, InputWarning
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import CPU, GPU, MEMORY, format_amount, parse_amount
-from apportion._simulation.traces.columns import count, duration, moments, once_for_alike
-from apportion._simulation.traces.jobs import JobTrace, Pattern, TracedJob
+from apportion._simulation.traces.columns import cached_by_columns, duration, read_times
+from apportion._simulation.traces.jobs import JobTemplate, JobTrace, TracedJob
 
 COLUMNS = ("arrival", "run_time")
 # Each column, and the other names that it goes by.
@@ -28,11 +27,9 @@ _SPELLINGS = {
     "memory": (),
     "gpu": ("gpus", GPU),
 }
-_PATTERN_COLUMNS = ("namespace", "queue", "priority", "pods", "cpu", "memory", "gpu")
-LAYOUTS = {
-    " ".join(columns): columns
-    for columns in product(*((name, *_SPELLINGS[name]) for name in COLUMNS))
-}
+_TEMPLATE_COLUMNS = ("namespace", "queue", "priority", "pods", "cpu", "memory", "gpu")
+_HEADERS = product(*((name, *_SPELLINGS[name]) for name in COLUMNS))
+LAYOUTS = {" ".join(columns): columns for columns in _HEADERS}
 
 
 def read_jobs(table: Table) -> JobTrace:
@@ -42,47 +39,43 @@ def read_jobs(table: Table) -> JobTrace:
     }
     if not any(table.has(header[name]) for name in ("cpu", "memory", "gpu")):
         raise InputError("expected a column cpu, memory or gpu as well", file=table.file)
-    trace = JobTrace(table.file, notices=list(_unread(table, header)))
-    shared = [header[name] for name in _PATTERN_COLUMNS]
-    pattern_of = once_for_alike(shared, lambda row: _pattern(row, header))
-    times = moments(table, header["arrival"])
+    trace = JobTrace(table.file, warnings=list(_unread(table, header)))
+    shared = [header[name] for name in _TEMPLATE_COLUMNS]
+    template_of = cached_by_columns(shared, lambda row: _template(row, header))
+    times = read_times(table, header["arrival"])
     for number, (row, at) in enumerate(zip(table, times, strict=True), 1):
         run_time, limit = (duration(row, header[name]) for name in ("run_time", "max_run_time"))
         name = row.text(header["name"]) or f"job-{number}"
-        trace.jobs.append(TracedJob(name, at, run_time, pattern_of(row), limit, row.line))
+        trace.jobs.append(TracedJob(name, at, run_time, template_of(row), limit, row.line))
     return trace
 
 
-def _unread(table: Table, header: dict[str, str]) -> Iterator[Notice]:
+def _unread(table: Table, header: dict[str, str]) -> Iterator[InputWarning]:
     read = {table.position(column) for column in header.values()}
     for column in dict.fromkeys(table.columns):
         if table.columns.count(column) > 1 or table.position(column) not in read:
-            yield Notice("job trace", f"column {column}", f"ignored{likely(column, _SPELLINGS)}")
+            hint = likely(column, _SPELLINGS)
+            yield InputWarning("job trace", f"column {column}", f"ignored{hint}")
 
 
-def _pattern(row: Row, header: dict[str, str]) -> Pattern:
+def _template(row: CsvRow, header: dict[str, str]) -> JobTemplate:
     gpus = row.number(header["gpu"]) if row.text(header["gpu"]) else 0
     if gpus < 0 or (gpus > 1 and gpus != int(gpus)) or gpus >= 2**31:
         problem = "expected a whole number of GPUs, or a share of one such as 0.5"
         raise row.error(header["gpu"], f"{problem}, found {row.text(header['gpu'])[:40]}")
     requests = {name: _amount(row, header[name], name) for name in (CPU, MEMORY)} | {GPU: int(gpus)}
-    return Pattern(
+    return JobTemplate(
         tuple((name, format_amount(name, amount)) for name, amount in requests.items() if amount),
-        pods=count(row, header["pods"], 1, least=1),
-        priority=count(row, header["priority"], 0, least=-(2**31)),
+        pods=row.count(header["pods"], 1, least=1),
+        priority=row.count(header["priority"], 0, least=-(2**31)),
         namespace=row.text(header["namespace"]),
         queue=row.text(header["queue"]),
         gpu_share=ceil(gpus * WHOLE_GPU) if gpus < 1 else 0,
     )
 
 
-def _amount(row: Row, column: str, resource: str) -> int:
-    def parse(text: str) -> int:
-        # A bare number is read as the table writes numbers, such as 0,5.
-        quantity = text if text[-1].isalpha() else str(row.number(column))
-        try:
-            return parse_amount(resource, quantity)
-        except ValueError as error:
-            raise BadCell(str(error)) from None
-
-    return row.parsed(column, parse, 0)
+def _amount(row: CsvRow, column: str, resource: str) -> int:
+    text = row.text(column)
+    # A bare number is read as the table writes numbers, such as 0,5.
+    quantity = text if not text or text[-1].isalpha() else str(row.number(column))
+    return row.parsed(column, lambda _: parse_amount(resource, quantity), 0)

@@ -1,0 +1,313 @@
+"""All that the admit stage knows, and the changes that events and decisions make to it."""
+
+from collections import defaultdict
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from apportion._admit.cache import preemption_history
+from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
+from apportion._admit.cache.dirty import DirtySet
+from apportion._admit.cache.hierarchy import Hierarchy, set_entry
+from apportion._admit.cache.workload import IN_QUEUE, LocalQueueKey, WorkloadInfo, reserved_state
+from apportion._admit.fit_checker import FitChecker
+from apportion._admit.requests import AssignedQuota, RequestsCache, Usage
+from apportion._admit.topology.flavor import TopologyCache, TopologyUsage, admitted_usage
+from apportion._model.frozen import FrozenMap, Labels
+from apportion._model.journal import Journal
+from apportion._model.lifecycle import WorkloadState, transition
+from apportion._model.nodes import Node
+from apportion._model.pods import Namespace, Pod
+from apportion._model.quantities import Amounts
+from apportion._model.queues import ClusterQueue, Flavor, LocalQueue, QueueSetting, Topology
+from apportion._model.workloads import Admission, Assignments, Eviction, PodSet, Workload
+
+CachedObject = QueueSetting | Namespace | Node | Pod
+
+
+class Cache:
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self.hierarchy = Hierarchy(journal)
+        self.topology = TopologyCache(journal)
+        self.dirty = DirtySet(journal)
+        self.workloads: dict[str, WorkloadInfo] = {}
+        self.reservations: dict[str, QuotaReservation] = {}
+        self.local_queues: dict[LocalQueueKey, LocalQueue] = {}
+        # Those of the current or last cycle. There is a fit checker only under `--atomic`.
+        self.now = 0.0
+        self.fit_checker: FitChecker | None = None
+        self._namespaces: dict[str, Labels] = {}
+        self._by_local_queue: dict[LocalQueueKey, dict[WorkloadInfo, None]] = defaultdict(dict)
+        self._namespace_mismatches: dict[WorkloadInfo, ClusterQueueState] = {}
+        self._requests = RequestsCache()
+
+    def pending_in(self, info: WorkloadInfo) -> ClusterQueueState | None:
+        return None if info.pending_in is None else self.hierarchy.queues[info.pending_in]
+
+    def cluster_queue_name(self, info: WorkloadInfo) -> str:
+        """Where a workload has quota or would get it; empty if its LocalQueue is missing."""
+        if reservation := self.reservations.get(info.key):
+            return reservation.queue.name
+        local = self.local_queues.get(info.local_queue)
+        return local.cluster_queue if local else ""
+
+    def selects_namespace(self, queue: ClusterQueueState, info: WorkloadInfo) -> bool:
+        selector, namespace = queue.spec.namespace_selector, info.workload.namespace
+        if selector is None or not selector.requirements:
+            return selector is not None
+        labels = self._namespaces.get(namespace) or {"kubernetes.io/metadata.name": namespace}
+        return selector.matches(labels)
+
+    def add_usage(
+        self, queue: ClusterQueueState, usage: Usage, in_topology: TopologyUsage, sign: int
+    ) -> None:
+        """Add trial usage, or with -1 subtract it. It is not journaled: the caller reverts it."""
+        queue.node.add_usage(usage, sign)
+        if in_topology:
+            self.topology.add_usage(in_topology, sign)
+
+    # Configuration, namespaces and nodes
+
+    def update(self, value: CachedObject, *, removed: bool) -> None:
+        if isinstance(value, Pod):
+            if self.topology.set_pod(value.key, None if removed else value):
+                self.dirty.awaiting_topology.notify()
+        elif isinstance(value, Node):
+            if self.topology.set_node(value.name, None if removed else value):
+                self.dirty.awaiting_topology.notify()
+        elif isinstance(value, Namespace):
+            self._set_namespace(value.name, None if removed else value.labels)
+        elif isinstance(value, LocalQueue):
+            self._set_local_queue((value.namespace, value.name), None if removed else value)
+        elif self.hierarchy.update(value, removed=removed):
+            if isinstance(value, Flavor | Topology):
+                self.topology.invalidate_flavors()
+            elif isinstance(value, ClusterQueue):
+                for reservation in self.hierarchy.queue(value.name).reservations.values():
+                    self.dirty.add_reserved(reservation.info)
+
+    def refresh(self) -> None:
+        """Bring the cohort trees up to date with the configuration."""
+        if self.hierarchy.stale:
+            for old, new in self.hierarchy.rebuild():
+                self.dirty.discard(old)
+                self.dirty.requeue_inadmissible(new)
+            self._requeue_namespace_mismatches()
+
+    def _set_namespace(self, name: str, labels: Labels | None) -> None:
+        if set_entry(self.journal, self._namespaces, name, labels):
+            self._requeue_namespace_mismatches()
+            for local in self.local_queues.values() if self.workloads else ():
+                if local.namespace == name:
+                    self.dirty.requeue_inadmissible(self.hierarchy.queue(local.cluster_queue).tree)
+
+    def _set_local_queue(self, key: LocalQueueKey, local: LocalQueue | None) -> None:
+        if set_entry(self.journal, self.local_queues, key, local):
+            for info in self._by_local_queue.get(key, ()):
+                if info.key in self.reservations:
+                    self.dirty.add_reserved(info)
+                elif info.state is not WorkloadState.EVICTED:
+                    self._enqueue(info)
+
+    def _requeue_namespace_mismatches(self) -> None:
+        for info, queue in list(self._namespace_mismatches.items()):
+            if self.selects_namespace(queue, info):
+                self._enqueue(info)
+
+    # Workload events
+
+    def put_workload(self, workload: Workload) -> None:
+        old, old_reservation = self.workloads.get(workload.key), self.reservations.get(workload.key)
+        if old and _is_up_to_date(old, old_reservation, workload):
+            return
+        waiting = None if old_reservation else old
+        info = WorkloadInfo(workload, self._requests.get(workload.pod_sets), waiting)
+        reservation = self._read_admission(info, workload.admission) if workload.admission else None
+        keeps_quota = old is not None and self._replace(old, info, reservation)
+        self.journal.put(self.workloads, info.key, info)
+        self.journal.put(self._by_local_queue[info.local_queue], info, None)
+        if reservation:
+            self._add_reservation(reservation, 1)
+            self.dirty.add_reserved(info)
+            if not keeps_quota:
+                self.dirty.count_admission(reservation.queue.tree)
+                self.dirty.add_tree(reservation.queue.tree)
+        elif (queue := self._enqueue(info)) and old is None and queue.tree.epoch is not None:
+            self.journal.edit(queue.tree).epoch = None
+
+    def remove_workload(self, key: str) -> None:
+        if info := self.journal.pop(self.workloads, key):
+            if reservation := self.reservations.get(key):
+                self._free(reservation)
+                self.journal.edit(reservation.queue.tree).epoch = None
+            self._forget(info)
+
+    def release(self, key: str, requeue: bool) -> None:
+        if (reservation := self.reservations.get(key)) is None:
+            return
+        info, workload = reservation.info, reservation.info.workload
+        self._free(reservation)
+        transition(self.journal, info, WorkloadState.EVICTING)  # if it stopped without an eviction
+        if workload.admission or workload.checks:
+            # Checks that had passed must pass again for the next reservation.
+            failed = FrozenMap(info.failed_checks())
+            workload = replace(workload, admission=None, evicting=False, checks=failed)
+            self.journal.edit(info).workload = workload
+        if requeue:
+            preemption_history.record_release(self.journal, reservation.queue.tree, info)
+            self._enqueue(info)
+        else:
+            transition(self.journal, info, WorkloadState.EVICTED)
+
+    # The scheduler's decisions
+
+    def reserve(self, reservation: QuotaReservation) -> None:
+        """Give quota to a pending workload."""
+        info, queue = reservation.info, reservation.queue
+        self._leave_queue(info, queue)
+        transition(self.journal, info, reserved_state(reservation.admission))
+        self._add_reservation(reservation, 1)
+        self.journal.edit(queue).generation = queue.generation + 1
+        self.dirty.count_admission(queue.tree)
+        if info.last_assignment:
+            self.journal.edit(info).last_assignment = None
+
+    def set_awaited_checks(self, reservation: QuotaReservation, checks: tuple[str, ...]) -> None:
+        self._add_reservation(reservation, -1)
+        admission = replace(reservation.admission, awaited_checks=checks)
+        self.journal.edit(reservation).admission = admission
+        transition(self.journal, reservation.info, reserved_state(admission))
+        self._add_reservation(reservation, 1)
+
+    def evict(self, victim: QuotaReservation, reason: str, policy: str, by: str = "") -> Eviction:
+        """Start an eviction, which is a preemption if `by` is given. The quota stays reserved."""
+        info = victim.info
+        self._add_reservation(victim, -1)
+        transition(self.journal, info, WorkloadState.EVICTING)
+        self._add_reservation(victim, 1)
+        if by:
+            preemption_history.record_preemption(self.journal, victim.queue.tree, info, by)
+        else:
+            self.journal.edit(info).preempted_by = ()
+        return Eviction(info.key, victim.queue.name, reason, by, policy, self.now)
+
+    def mark_namespace_mismatch(self, info: WorkloadInfo, queue: ClusterQueueState) -> None:
+        queue.pending.remove(info)
+        transition(self.journal, info, WorkloadState.INADMISSIBLE)
+        self.journal.put(self._namespace_mismatches, info, queue)
+
+    # Queueing
+
+    def _enqueue(self, info: WorkloadInfo) -> ClusterQueueState | None:
+        """Queue a workload without quota, if it may be. Returns where it counts as pending."""
+        self._dequeue(info)
+        journal, local = self.journal, self.local_queues.get(info.local_queue)
+        is_open = local is not None and local.stop_policy == "None"
+        transition(journal, info, info.queued_state(is_open))
+        if not (local and is_open and info.workload.active):
+            return None
+        queue = self.hierarchy.queue(local.cluster_queue)
+        journal.edit(queue.local_queues[info.local_queue]).pending += 1
+        journal.edit(info).pending_in = queue.name
+        if info.state in IN_QUEUE:
+            queue.pending.add(info)
+            if info.is_preempting and not queue.head_blocks:
+                journal.edit(queue.pending).sticky_workload = info
+            self._mark_dirty(queue, info)
+        return queue
+
+    def _dequeue(self, info: WorkloadInfo) -> None:
+        if queue := self.pending_in(info):
+            self._mark_dirty(queue, info)
+            self.journal.pop(self._namespace_mismatches, info)
+            self._leave_queue(info, queue)
+
+    def _mark_dirty(self, queue: ClusterQueueState, info: WorkloadInfo) -> None:
+        """A workload that comes or goes matters only as the head, or to backfill."""
+        if not queue.inactive and (queue.spec.backfill or queue.pending.head() is info):
+            self.dirty.add_queue(queue)
+
+    def _leave_queue(self, info: WorkloadInfo, queue: ClusterQueueState) -> None:
+        if info.state in IN_QUEUE:
+            queue.pending.remove(info)
+        if self.dirty.preemptors:
+            self.journal.pop(self.dirty.preemptors, info)
+        self.journal.edit(queue.local_queues[info.local_queue]).pending -= 1
+        self.journal.edit(info).pending_in = None
+
+    def _forget(self, info: WorkloadInfo) -> None:
+        self._dequeue(info)
+        self.journal.pop(self._by_local_queue[info.local_queue], info)
+        transition(self.journal, info, WorkloadState.FINISHED)
+
+    def _replace(self, old: WorkloadInfo, info: WorkloadInfo, new: QuotaReservation | None) -> bool:
+        """Remove an updated workload's old record. Returns whether its quota stays as it was."""
+        info.preempted_by, info.epoch = old.preempted_by, old.epoch
+        if old.requests is info.requests and old.rank == info.rank:
+            info.barred_targets = old.barred_targets
+        elif info.is_preempting:
+            transition(self.journal, info, WorkloadState.PENDING)
+        reservation = self.reservations.get(old.key)
+        keeps_quota = bool(reservation and new and _effect(reservation) == _effect(new))
+        if reservation and keeps_quota:
+            self._add_reservation(reservation, -1)
+        elif reservation:
+            self._free(reservation)
+            if reservation.is_evicting:
+                preemption_history.record_release(self.journal, reservation.queue.tree, info)
+        self._forget(old)
+        return keeps_quota
+
+    # Quota
+
+    def _read_admission(self, info: WorkloadInfo, admission: Admission) -> QuotaReservation:
+        queue = self.hierarchy.queue(admission.cluster_queue)
+        quota = _assigned_quota(admission.assignments, info.workload.pod_sets)
+        queue.node.ensure_quotas(quota.usage)
+        in_topology = tuple(admitted_usage(admission, info.workload.pod_sets))
+        return QuotaReservation(info, queue, admission, quota, in_topology)
+
+    def _free(self, reservation: QuotaReservation) -> None:
+        queue = reservation.queue
+        self._add_reservation(reservation, -1)
+        self.journal.edit(queue).generation = queue.generation + 1
+        self.dirty.requeue_inadmissible(queue.tree)
+        if reservation.topology_usage:
+            self.dirty.awaiting_topology.notify()
+
+    def _add_reservation(self, reservation: QuotaReservation, sign: int) -> None:
+        reservation.queue.add_reservation(reservation, sign)
+        if reservation.topology_usage:
+            self.topology.add_usage(reservation.topology_usage, sign)
+        if sign > 0:
+            self.reservations[reservation.info.key] = reservation
+        else:
+            del self.reservations[reservation.info.key]
+        self.journal.on_undo(self._add_reservation, reservation, -sign)
+
+
+def _is_up_to_date(info: WorkloadInfo, reservation: QuotaReservation | None, new: Workload) -> bool:
+    status = (reservation.admission, reservation.is_evicting) if reservation else (None, False)
+    is_same = status == (new.admission, new.evicting) and info.workload == new
+    return is_same and info.state is not WorkloadState.EVICTED
+
+
+def _effect(reservation: QuotaReservation) -> tuple[object, ...]:
+    """All that a reservation means to pending workloads."""
+    info = reservation.info
+    terms = reservation.is_evicting, info.workload.managed, info.workload.max_run_time, info.rank
+    return reservation.queue, reservation.usage, reservation.topology_usage, terms
+
+
+@lru_cache(maxsize=1 << 10)
+def _assigned_quota(given: Assignments, pod_sets: tuple[PodSet, ...]) -> AssignedQuota:
+    """Without the share of the pods that are reclaimable."""
+    left = {s.name: max(s.count - s.reclaimable, 0) for s in pod_sets}
+    kept = tuple(
+        replace(each, usage=Amounts({r: n // each.count * count for r, n in each.usage.items()}))
+        if (count := left.get(each.pod_set, each.count)) < each.count
+        else each
+        for each in given
+    )
+    return AssignedQuota(kept)

@@ -1,0 +1,186 @@
+"""The state of a ClusterQueue: its quota reservations, and the cohort tree that it is in."""
+
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Callable
+from operator import attrgetter
+from typing import NamedTuple
+
+from apportion._admit.cache.pending import PendingQueue
+from apportion._admit.cache.quota import FlavorQuota, ResourceNode
+from apportion._admit.cache.workload import BY_RANK, FlavorIndexes, LocalQueueKey, WorkloadInfo
+from apportion._admit.requests import (
+    AssignedQuota,
+    FlavorResource,
+    ResourceGroups,
+    Usage,
+    WorkloadRequests,
+    accumulate,
+)
+from apportion._admit.topology.flavor import TopologyUsage
+from apportion._model.journal import Journal
+from apportion._model.lifecycle import WorkloadState
+from apportion._model.queues import ClusterQueue
+from apportion._model.workloads import Admission
+
+# The reason of a false Active condition, and what follows the queue's name in a sentence.
+Inactive = tuple[str, str]
+BY_END = attrgetter("end")
+_CandidateKind = tuple[bool, frozenset[FlavorResource]]  # whether it is evicting, and what it uses
+_NO_GROUPS = ResourceGroups(())
+_EVICTING = WorkloadState.EVICTING
+
+
+class QuotaReservation:
+    """The quota that one workload has been given."""
+
+    def __init__(
+        self,
+        info: WorkloadInfo,
+        queue: "ClusterQueueState",
+        admission: Admission,
+        quota: AssignedQuota,
+        topology_usage: TopologyUsage,
+    ) -> None:
+        workload = info.workload
+        self.info = info
+        self.queue = queue
+        self.admission = admission
+        self.quota = quota  # shared by equal workloads
+        self.usage = quota.usage
+        self.topology_usage = topology_usage
+        self.priority = workload.priority
+        # The order in which victims are chosen.
+        self.rank = (workload.priority, -admission.reserved_at, workload.uid, info.key)
+        limit = workload.max_run_time
+        self.end = None if limit is None else (admission.reserved_at + limit, info.key)
+
+    @property
+    def is_evicting(self) -> bool:
+        return self.info.state is _EVICTING
+
+
+class LocalQueueUsage:
+    """One LocalQueue's workloads and usage in a ClusterQueue, or a sum of those."""
+
+    def __init__(self) -> None:
+        self.pending = 0
+        self.reserving = 0
+        self.awaiting_checks = 0  # of those reserving
+        self.reserved: Usage = {}
+        self.awaiting_usage: Usage = {}
+
+    def add(self, reservation: QuotaReservation, sign: int) -> None:
+        self.reserving += sign
+        accumulate(self.reserved, reservation.usage, sign)
+        if reservation.admission.awaited_checks:
+            self.awaiting_checks += sign
+            accumulate(self.awaiting_usage, reservation.usage, sign)
+
+    def include(self, other: "LocalQueueUsage") -> None:
+        self.pending += other.pending
+        self.reserving += other.reserving
+        self.awaiting_checks += other.awaiting_checks
+        accumulate(self.reserved, other.reserved, 1)
+        accumulate(self.awaiting_usage, other.awaiting_usage, 1)
+
+
+class BackfillReservation(NamedTuple):
+    """The start time that is reserved for a blocked head."""
+
+    head: WorkloadInfo
+    queue: "ClusterQueueState"
+    start: float | None  # None if a workload without a maximum run time is in its way
+    # Under `--atomic`: workloads that end by then, and free enough nodes for the head.
+    blockers: tuple[str, ...] = ()
+    backfilled: tuple[str, ...] = ()  # admitted since, and ending by then too
+
+
+class IdleCycle(NamedTuple):
+    """A cycle in which nothing changed in a tree but where flavor searches resume."""
+
+    heads: frozenset[tuple[WorkloadInfo, FlavorIndexes | None]]
+    failed: frozenset[WorkloadInfo]
+
+
+class CohortTree:
+    """The ClusterQueues under one root cohort, or one ClusterQueue that has no cohort."""
+
+    def __init__(self) -> None:
+        self.queues: list[ClusterQueueState] = []
+        self.active_queues: dict[str, ClusterQueueState] = {}
+        self.dirty_queues: dict[ClusterQueueState, None] = {}  # their heads are in its next cycle
+        self.has_backfill = False
+        self.has_topology = False
+        self.requeues_inadmissible = True  # before its next cycle
+        self.admission_count = 0
+        self.idle_cycles: tuple[IdleCycle, ...] = ()  # since the last that changed anything
+        self.epoch: object = None  # for `preemption_history`
+
+
+class ClusterQueueState:
+    """It exists as soon as anything names it, and is inactive until its ClusterQueue is put."""
+
+    def __init__(self, name: str, journal: Journal) -> None:
+        self.name = name
+        self.spec = ClusterQueue(name)
+        self.inactive: Inactive | None = ("NotFound", "does not exist")
+        self.can_preempt = False
+        self.resource_groups = _NO_GROUPS
+        self.node = ResourceNode(name)
+        self.tree = CohortTree()
+        self.pending = PendingQueue(journal)
+        self.generation = 0  # counts admissions and releases, which outdate a `LastAssignment`
+        self.reservations: dict[str, QuotaReservation] = {}
+        self.preemption_candidates: dict[_CandidateKind, list[QuotaReservation]] = {}  # by rank
+        self.ending: list[QuotaReservation] = []  # those with a maximum run time, soonest first
+        self.backfill: BackfillReservation | None = None  # cached only under `--atomic`
+        self.local_queues: dict[LocalQueueKey, LocalQueueUsage] = defaultdict(LocalQueueUsage)
+
+    @property
+    def head_blocks(self) -> bool:
+        """Whether a head that does not fit stays the head."""
+        return self.spec.strict or self.spec.backfill
+
+    def lacks_quota(self, requests: WorkloadRequests, limit: Callable[[FlavorQuota], int]) -> bool:
+        """Whether some pod set, at its minimum count, is above the limit in every flavor."""
+        quotas = self.node.quotas
+        for group in requests.candidates(self.resource_groups).groups:
+            count = requests.min_counts[group.pod_set]
+            for option in group.options:
+                for fr, amount in option.per_pod:
+                    if amount * count > limit(quotas[fr]) and amount * count:
+                        break
+                else:
+                    break  # this flavor has enough
+            else:
+                return True
+        return False
+
+    def awaited_checks(self, info: WorkloadInfo, quota: AssignedQuota) -> tuple[str, ...]:
+        """The admission checks for these flavors that a workload has not passed."""
+        flavors, states = {flavor for flavor, _ in quota.flavor_resources}, info.workload.checks
+        rules = (r for r in self.spec.checks if not r.on_flavors or flavors & set(r.on_flavors))
+        return tuple(sorted({rule.name for rule in rules if states.get(rule.name) != "Ready"}))
+
+    def add_reservation(self, reservation: QuotaReservation, sign: int) -> None:
+        """Add a reservation, or with -1 remove it. It is not journaled."""
+        info = reservation.info
+        self.node.add_usage(reservation.usage, sign)
+        self.local_queues[info.local_queue].add(reservation, sign)
+        kind = (info.state is _EVICTING, reservation.quota.flavor_resources)
+        if sign > 0:
+            self.reservations[info.key] = reservation
+            if info.workload.managed:
+                insort(self.preemption_candidates.setdefault(kind, []), reservation, key=BY_RANK)
+            if reservation.end:
+                insort(self.ending, reservation, key=BY_END)
+            return
+        del self.reservations[info.key]
+        if info.workload.managed:
+            candidates = self.preemption_candidates[kind]
+            del candidates[bisect_left(candidates, reservation.rank, key=BY_RANK)]
+            if not candidates:
+                del self.preemption_candidates[kind]
+        if reservation.end:
+            del self.ending[bisect_left(self.ending, reservation.end, key=BY_END)]

@@ -1,0 +1,75 @@
+"""What the scheduler has yet to look at. Events only add to it; no event runs a cycle."""
+
+from apportion._admit.cache.cluster_queue import ClusterQueueState, CohortTree
+from apportion._admit.cache.workload import WorkloadInfo
+from apportion._model.journal import Journal
+
+
+class WaitingQueues:
+    """ClusterQueues with workloads to try again once something that all trees share is freed."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self.queues: dict[ClusterQueueState, None] = {}
+        self.is_due = False
+
+    def add(self, queue: ClusterQueueState) -> None:
+        if queue not in self.queues:
+            self._journal.put(self.queues, queue, None)
+
+    def notify(self) -> None:
+        if self.queues and not self.is_due:
+            self._journal.edit(self).is_due = True
+
+    def pop_all(self) -> dict[ClusterQueueState, None]:
+        queues = self.queues
+        self._journal.edit(self).queues = {}
+        self._journal.edit(self).is_due = False
+        return queues
+
+
+class DirtySet:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self.trees: dict[CohortTree, None] = {}  # those that take part in the next cycle
+        self.unreviewed: dict[CohortTree, None] = {}  # those to review once `trees` is empty
+        self.reserved: dict[WorkloadInfo, None] = {}  # may be evicted, or have passed their checks
+        self.preemptors: dict[WorkloadInfo, ClusterQueueState] = {}  # pending, and chose victims
+        self.awaiting_capacity = WaitingQueues(journal)  # of clusters and nodes, under `--atomic`
+        self.awaiting_topology = WaitingQueues(journal)
+
+    def __bool__(self) -> bool:
+        is_due = self.awaiting_capacity.is_due or self.awaiting_topology.is_due
+        return is_due or bool(self.trees or self.unreviewed or self.reserved)
+
+    def add_tree(self, tree: CohortTree) -> None:
+        """Try the tree's heads again."""
+        if tree not in self.trees:
+            self._journal.put(self.trees, tree, None)
+        if tree not in self.unreviewed:
+            self._journal.put(self.unreviewed, tree, None)
+        if tree.idle_cycles:
+            self._journal.edit(tree).idle_cycles = ()
+
+    def add_queue(self, queue: ClusterQueueState) -> None:
+        """Try the queue's head, which may be a new one."""
+        self._journal.put(queue.tree.dirty_queues, queue, None)
+        self.add_tree(queue.tree)
+
+    def add_reserved(self, info: WorkloadInfo) -> None:
+        self._journal.put(self.reserved, info, None)
+
+    def count_admission(self, tree: CohortTree) -> None:
+        self._journal.edit(tree).admission_count = tree.admission_count + 1
+        if tree not in self.unreviewed:
+            self._journal.put(self.unreviewed, tree, None)
+
+    def requeue_inadmissible(self, tree: CohortTree) -> None:
+        """Try all the tree's pending workloads again."""
+        if not tree.requeues_inadmissible:
+            self._journal.edit(tree).requeues_inadmissible = True
+        self.add_tree(tree)
+
+    def discard(self, tree: CohortTree) -> None:
+        self._journal.pop(self.trees, tree)
+        self._journal.pop(self.unreviewed, tree)

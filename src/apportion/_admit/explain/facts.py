@@ -1,0 +1,200 @@
+"""A workload's quota figures, for `explain`. Fields are JSON keys; times are Unix seconds."""
+
+from functools import partial
+from heapq import nsmallest
+from itertools import takewhile
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from apportion._admit.cache.cache import Cache
+from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
+from apportion._admit.cache.workload import IN_QUEUE, WorkloadInfo
+from apportion._admit.explain.shortages import usage_before
+from apportion._admit.flavors.assigner import FlavorAssigner
+from apportion._admit.flavors.nomination import NO_CANDIDATES, PREEMPT, RECLAIM, Nomination
+from apportion._admit.requests import FlavorOption, FlavorResource, GroupRequest
+from apportion._admit.scheduler.forecast import Forecast
+from apportion._model.quantities import format_amount
+
+# From best to worst.
+Verdict = Literal[
+    "fits", "borrows", "reclaims", "preempts", "short", "exceeds", "uncovered", "mismatch"
+]
+_BY_MODE: dict[int, Verdict] = {NO_CANDIDATES: "short", PREEMPT: "preempts", RECLAIM: "reclaims"}
+_MAX_NAMED = 10
+
+
+class WorkloadFacts(Struct, frozen=True, rename="camel"):
+    workload: str
+    cluster_queue: str
+    priority: int
+    amount: str = ""  # of the resource that it is listed under
+
+
+class ResourceFacts(Struct, frozen=True, rename="camel"):
+    """For a workload that has quota reserved, the figures leave its own usage out."""
+
+    resource: str
+    verdict: Verdict
+    needed: str  # with what its earlier pod sets take from the same flavor
+    quota: str  # the queue's nominal quota
+    used: str
+    borrowable: str  # from the cohort, now
+    available: str  # unused quota that is not lent out, and what is borrowable
+    shortfall: str
+    needed_amount: int
+    quota_amount: int
+    shortfall_amount: int  # with this much more nominal quota, it would fit
+    holders: tuple[WorkloadFacts, ...] = ()  # of the queue, then borrowers; lowest priority first
+    holder_count: int = 0
+
+
+class FlavorFacts(Struct, frozen=True, rename="camel"):
+    flavor: str  # empty for resources that the queue does not cover
+    verdict: Verdict  # that of its worst resource
+    resources: tuple[ResourceFacts, ...]
+    chosen: bool = False
+    obstacle: str = ""  # for a mismatch, what follows the flavor's name in a sentence
+
+
+class PodSetQuotaFacts(Struct, frozen=True, rename="camel"):
+    name: str
+    count: int
+    min_count: int | None
+    flavors: tuple[FlavorFacts, ...]
+
+
+class QuotaFacts(Struct, frozen=True, rename="camel"):
+    local_queue: str
+    cluster_queue: str
+    priority: int
+    cohort: str = ""
+    strategy: str = ""  # StrictFIFO, BestEffortFIFO or Backfill
+    pod_sets: tuple[PodSetQuotaFacts, ...] = ()  # none if the queue is missing or inactive
+    ahead: tuple[WorkloadFacts, ...] = ()
+    ahead_count: int = 0
+    estimated_start: float | None = None
+
+
+def explain(cache: Cache, info: WorkloadInfo) -> QuotaFacts:
+    name = cache.cluster_queue_name(info)
+    names = ("/".join(info.local_queue), name, info.workload.priority)
+    queue = cache.hierarchy.queues.get(name)
+    if queue is None or queue.inactive:
+        return QuotaFacts(*names)
+    spec = queue.spec
+    strategy = "Backfill" if spec.backfill else "StrictFIFO" if spec.strict else "BestEffortFIFO"
+    pod_sets = _FactsBuilder(cache, info, queue).pod_sets()
+    if info.state not in IN_QUEUE:
+        return QuotaFacts(*names, spec.cohort, strategy, pod_sets)
+    ahead = list(takewhile(lambda each: each is not info, queue.pending))
+    named = tuple(WorkloadFacts(e.key, name, e.workload.priority) for e in ahead[:_MAX_NAMED])
+    start = Forecast(cache).estimate_start(info, queue, ahead)
+    return QuotaFacts(*names, spec.cohort, strategy, pod_sets, named, len(ahead), start)
+
+
+class _FactsBuilder:
+    """Compares one workload's requests with each flavor's quota."""
+
+    def __init__(self, cache: Cache, info: WorkloadInfo, queue: ClusterQueueState) -> None:
+        reservation = cache.reservations.get(info.key)
+        self._info, self._queue = info, queue
+        self._assigned = reservation.admission.assignments if reservation else ()
+        self._own_usage = reservation.usage if reservation else {}
+        self._assigner = FlavorAssigner(cache, info, queue)
+        self._assigner.avoids_loops = False
+        self._assigner.may_preempt &= reservation is None
+
+    def pod_sets(self) -> tuple[PodSetQuotaFacts, ...]:
+        pod_sets = self._info.workload.pod_sets
+        assigned = {each.pod_set: each.count for each in self._assigned}
+        pairs = zip(pod_sets, self._info.requests.counts, strict=True)
+        counts = tuple(min(count, assigned.get(each.name, count)) for each, count in pairs)
+        self._queue.node.add_usage(self._own_usage, -1)
+        nomination = self._assigner.assign_flavors(counts)
+        facts = tuple(
+            PodSetQuotaFacts(each.name, counts[at], each.min_count, self._flavors(nomination, at))
+            for at, each in enumerate(pod_sets)
+        )
+        self._queue.node.add_usage(self._own_usage, 1)
+        return facts
+
+    def _flavors(self, nomination: Nomination, pod_set: int) -> tuple[FlavorFacts, ...]:
+        facts = []
+        for group in nomination.candidates.groups:
+            if group.pod_set == pod_set:
+                facts += [self._flavor(nomination, group, option) for option in group.flavors]
+                if not group.flavors:
+                    facts.append(_uncovered(nomination, group))
+        return tuple(facts)
+
+    def _flavor(
+        self, nomination: Nomination, group: GroupRequest, option: FlavorOption
+    ) -> FlavorFacts:
+        name, pod_set = option.flavor.name, nomination.candidates.pod_sets[group.pod_set].name
+        count, earlier = nomination.counts[group.pod_set], usage_before(nomination, group)
+        resources = tuple(
+            self._resource(fr, each * count + earlier.get(fr, 0)) for fr, each in option.per_pod
+        )
+        worst = max((each.verdict for each in resources), key=get_args(Verdict).index)
+        chosen = any(
+            each.pod_set == pod_set and each.flavors.get(group.resources[0]) == name
+            for each in self._assigned
+        )
+        verdict: Verdict = "mismatch" if option.mismatch else worst
+        return FlavorFacts(name, verdict, resources, chosen, option.mismatch)
+
+    def _resource(self, fr: FlavorResource, needed: int) -> ResourceFacts:
+        quota, text = self._queue.node.quotas[fr], partial(format_amount, fr[1])
+        nominal, available = quota.subtree_quota, quota.available()
+        unused = max(nominal - quota.used, 0)
+        shortfall = max(needed - available, 0) if needed else 0
+        verdict: Verdict = "fits" if needed <= unused else "borrows"
+        if needed > quota.potential_available:
+            verdict = "exceeds"
+        elif shortfall:
+            verdict = "short"
+            if needed <= nominal or self._assigner.may_preempt_above_quota(fr, needed):
+                verdict = _BY_MODE[self._assigner.simulate_preemption(fr, needed)[0]]
+        users = self._users(fr)
+        first = nsmallest(_MAX_NAMED, users, key=lambda r: (r.queue is not self._queue, r.rank))
+        return ResourceFacts(
+            fr[1],
+            verdict,
+            needed=text(needed),
+            quota=text(nominal),
+            used=text(max(quota.used, 0)),
+            borrowable=text(max(available - unused, 0)),
+            available=text(max(available, 0)),
+            shortfall=text(shortfall),
+            needed_amount=needed,
+            quota_amount=nominal,
+            shortfall_amount=shortfall,
+            holders=tuple(
+                WorkloadFacts(r.info.key, r.queue.name, r.priority, text(r.usage[fr]))
+                for r in first
+            ),
+            holder_count=len(users),
+        )
+
+    def _users(self, fr: FlavorResource) -> list[QuotaReservation]:
+        """The other workloads that use this quota: the queue's own, and borrowers'."""
+        return [
+            reservation
+            for queue in self._queue.tree.queues
+            if queue is self._queue or queue.node.is_borrowing([fr])
+            for reservation in queue.reservations.values()
+            if fr in reservation.usage and reservation.info is not self._info
+        ]
+
+
+def _uncovered(nomination: Nomination, group: GroupRequest) -> FlavorFacts:
+    charge, rows = nomination.candidates.pod_sets[group.pod_set].charge, []
+    for resource in group.resources:
+        amount = charge[resource] * nomination.counts[group.pod_set]
+        text = format_amount(resource, amount)
+        rows.append(
+            ResourceFacts(resource, "uncovered", text, "0", "0", "0", "0", text, amount, 0, amount)
+        )
+    return FlavorFacts("", "uncovered", tuple(rows))

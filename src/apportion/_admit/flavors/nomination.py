@@ -1,0 +1,88 @@
+"""What a workload would get in one cycle: flavors, a count, topology domains and victims."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
+from apportion._admit.cache.workload import FlavorIndexes, WorkloadInfo
+from apportion._admit.preemption.preemptor import Victims
+from apportion._admit.requests import (
+    AssignedQuota,
+    Counts,
+    FlavorCandidates,
+    FlavorChoice,
+    FlavorResource,
+    GroupRequest,
+)
+from apportion._admit.topology.assignment import TopologyFailure, TopologyFit
+from apportion._admit.topology.flavor import TopologyUsage
+from apportion._model.workloads import Admission, Assignments
+
+
+class AssignmentMode(IntEnum):
+    """How a resource or a flavor fits, from worst to best.
+
+    A whole nomination is NO_FIT, FIT, or PREEMPT whether or not it has found victims.
+    """
+
+    NO_FIT = 0
+    NO_CANDIDATES = 1  # it needs preemption, and finds no victims
+    PREEMPT = 2
+    RECLAIM = 3  # all its victims are in other queues
+    FIT = 4
+
+
+NO_FIT, NO_CANDIDATES, PREEMPT, RECLAIM, FIT = AssignmentMode
+
+
+class Nomination(Struct, eq=False):
+    info: WorkloadInfo
+    queue: ClusterQueueState
+    candidates: FlavorCandidates
+    counts: Counts
+    mode: AssignmentMode = FIT
+    borrowing_level: int = 0  # the height of the highest cohort that it borrows from
+    flavors: FlavorChoice = ()  # up to the first pod set that does not fit
+    next_flavor_indexes: FlavorIndexes | None = None  # if the search stopped early
+    lacking: tuple[FlavorResource, ...] = ()  # those that need preemption
+    victims: Victims = {}
+    topology: TopologyFit | None = None
+    failed_group: GroupRequest | None = None  # the first that no flavor fits now
+    topology_failure: TopologyFailure | None = None
+
+    @property
+    def quota(self) -> AssignedQuota:
+        return self.candidates.quota(self.counts, self.flavors)
+
+    @property
+    def topology_usage(self) -> TopologyUsage:
+        return self.topology.usage if self.topology else ()
+
+    @property
+    def succeeds(self) -> bool:
+        return self.mode is FIT or bool(self.victims)
+
+    def assignments(self, topology: TopologyFit | None = None) -> Assignments:
+        """Its pod set assignments, with the domains given or else its own."""
+        assignments = self.quota.assignments
+        if (fit := topology or self.topology) is None:
+            return assignments
+        return tuple(replace(a, domains=fit.domains.get(at)) for at, a in enumerate(assignments))
+
+    def has_quota(self) -> bool:
+        """Whether all its quota is available now, or will be once its victims have stopped."""
+        for victim in self.victims:
+            victim.queue.node.add_usage(victim.usage, -1)
+        fits = self.queue.node.fits(self.quota.usage)
+        for victim in self.victims:
+            victim.queue.node.add_usage(victim.usage, 1)
+        return fits
+
+    def reservation(self, now: float) -> QuotaReservation:
+        queue, quota = self.queue, self.quota
+        checks = queue.awaited_checks(self.info, quota) if queue.spec.checks else ()
+        assignments = self.assignments() if self.topology else quota.assignments
+        admission = Admission(queue.name, assignments, now, checks)
+        return QuotaReservation(self.info, queue, admission, quota, self.topology_usage)

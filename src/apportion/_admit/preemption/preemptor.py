@@ -1,0 +1,127 @@
+"""What both kinds of preemption share: removing workloads on trial until the preemptor fits."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator
+from math import inf
+from typing import Literal
+
+from apportion._admit.cache.cache import Cache
+from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
+from apportion._admit.cache.preemption_history import would_loop
+from apportion._admit.cache.workload import WorkloadInfo
+from apportion._admit.requests import FlavorResource, Usage
+from apportion._model.queues import Preemption
+
+PreemptionReason = Literal[
+    "InClusterQueue", "InCohortReclamation", "InCohortReclaimWhileBorrowing", "InCohortFairSharing"
+]
+Victims = dict[QuotaReservation, PreemptionReason]  # in the order that they were chosen
+
+
+def policy_text(policy: Preemption, reason: PreemptionReason) -> str:
+    """The setting of the preemptor's queue that allows an eviction for this reason."""
+    if reason == "InClusterQueue":
+        return f"withinClusterQueue: {policy.within_queue}"
+    if reason == "InCohortReclaimWhileBorrowing":
+        return f"borrowWithinCohort: {policy.while_borrowing}"
+    fair = " with fair sharing" if reason == "InCohortFairSharing" else ""
+    return f"reclaimWithinCohort: {policy.reclaim}{fair}"
+
+
+class Preemptor(ABC):
+    """One search for victims for one workload. It leaves all usage as it found it."""
+
+    def __init__(
+        self,
+        cache: Cache,
+        info: WorkloadInfo,
+        queue: ClusterQueueState,
+        usage: Usage,
+        lacking: Collection[FlavorResource],
+    ) -> None:
+        self.cache = cache
+        self.info = info
+        self.queue = queue
+        self.usage = usage
+        self.lacking = lacking  # only a workload that uses one of these is a candidate
+        self.policy = queue.spec.preemption
+        self.excluded: Collection[QuotaReservation] = ()
+        self.fits_topology: Callable[[], bool] | None = None
+        self.avoids_loops = True
+        self.avoided_loop = False  # a candidate was left out for that
+
+    @abstractmethod
+    def victims(self) -> Victims:
+        """Those that Kueue would evict; none if no allowed set makes the workload fit."""
+
+    @abstractmethod
+    def attempts(self) -> Iterator[tuple[bool, Iterable[QuotaReservation]]]:
+        """For a search in another order: whether each attempt may borrow, and its candidates."""
+
+    @abstractmethod
+    def reason_to_evict(self, candidate: QuotaReservation) -> PreemptionReason | None:
+        """Why a candidate may be evicted at the current usage, or None if it may not."""
+
+    def fits(self, may_borrow: bool) -> bool:
+        node = self.queue.node
+        if not node.fits(self.usage) or (not may_borrow and node.would_borrow(self.usage)):
+            return False
+        return self.fits_topology is None or self.fits_topology()
+
+    def add_usage(self, candidate: QuotaReservation, sign: int) -> None:
+        candidate.queue.node.add_usage(candidate.usage, sign)
+        if candidate.topology_usage and self.fits_topology:
+            self.cache.topology.add_usage(candidate.topology_usage, sign)
+
+    def restore(self, victims: Victims) -> None:
+        for victim in victims:
+            self.add_usage(victim, 1)
+
+    def fill_back(self, victims: Victims, may_borrow: bool) -> Victims:
+        """Drop the victims that are not needed, last chosen first, and restore all usage."""
+        for victim in list(victims)[-2::-1]:
+            self.add_usage(victim, 1)
+            if self.fits(may_borrow):
+                del victims[victim]
+            else:
+                self.add_usage(victim, -1)
+        self.restore(victims)
+        return victims
+
+    def priority_limit(self, queue: ClusterQueueState) -> float:
+        """The policy allows only candidates of this queue that have a lower priority."""
+        policy = self.policy.within_queue if queue is self.queue else self.policy.reclaim
+        priority = self.info.workload.priority
+        if policy == "LowerPriority":
+            return priority
+        if policy == "LowerOrNewerEqualPriority":
+            return priority + 1
+        return inf if policy == "Any" else -inf
+
+    def candidates_in(
+        self, queue: ClusterQueueState, limit: float = inf
+    ) -> list[Iterator[QuotaReservation]]:
+        """A queue's candidates with a priority under the limit too, as lazy runs in rank order."""
+        limit = min(limit, self.priority_limit(queue))
+        return [
+            self._allowed(run, limit)
+            for (_, used), run in queue.preemption_candidates.items()
+            if run[0].priority < limit and not used.isdisjoint(self.lacking)
+        ]
+
+    def _allowed(self, run: list[QuotaReservation], limit: float) -> Iterator[QuotaReservation]:
+        info, tree, is_own = self.info, self.queue.tree, run[0].queue is self.queue
+        priority, was_preempted = info.workload.priority, bool(info.preempted_by)
+        for candidate in run:
+            if candidate.priority >= limit:
+                return
+            if candidate in self.excluded:
+                continue
+            other = candidate.info
+            if is_own and candidate.priority == priority and other.queued_at <= info.queued_at:
+                continue
+            has_history = was_preempted or other.preempted_by
+            if has_history and self.avoids_loops and would_loop(tree, info, candidate):
+                self.avoided_loop = True
+            else:
+                yield candidate

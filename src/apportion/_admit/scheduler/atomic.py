@@ -1,0 +1,251 @@
+"""Atomic admission: finding flavors, a count and victims that get nodes as well as quota."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice, product
+
+from msgspec import Struct
+
+from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
+from apportion._admit.cache.workload import WorkloadInfo
+from apportion._admit.fit_checker import FitChecker
+from apportion._admit.flavors.assigner import FlavorAssigner
+from apportion._admit.flavors.nomination import FIT, NO_FIT, Nomination
+from apportion._admit.preemption.preemptor import Preemptor, Victims
+from apportion._admit.requests import Counts, FlavorOption
+from apportion._admit.topology.assignment import TopologyFit
+from apportion._model.journal import Journal
+from apportion._model.pauses import Pausing
+
+_MAX_FLAVOR_CHOICES = 64  # combinations of flavors that are tried for one count
+# The cheapest candidates are tried first, and eight times as many whenever those fail.
+_FIRST_CANDIDATES = 128
+
+# For a pending workload: some candidates, and whether it may fit once they are all evicted.
+# It stays true until a cycle decides anything.
+FitBounds = dict[WorkloadInfo, tuple[frozenset[QuotaReservation], bool]]
+
+
+class AtomicFit(Struct):
+    """The fit checker during one cycle. Nodes that a nominated preemptor needs are kept for it."""
+
+    _journal: Journal
+    _checker: FitChecker
+    _bounds: FitBounds
+    nominated: list[Nomination] = []
+
+    def reserve(self, nomination: Nomination, *, keep: bool = True) -> Pausing[bool]:
+        """Reserve nodes without evicting, unless a nominated preemptor would then not fit."""
+        if keep and not self.nominated:
+            return _reserve(self._checker, nomination)
+        with self._journal.transaction() as attempt:
+            if not _reserve(self._checker, nomination):
+                return False
+            with self._journal.transaction():
+                if not (yield from self._reserve_for_nominated()):
+                    return False
+            if keep:
+                attempt.commit()
+        return True
+
+    def fits_after_victims(self, nomination: Nomination) -> Pausing[bool]:
+        with self._journal.transaction():
+            yield from self._reserve_for_nominated()
+            yield from self._release(nomination.victims)
+            return _reserve(self._checker, nomination)
+
+    def reassign(self, assigner: FlavorAssigner, failed: Nomination) -> Pausing[Nomination | None]:
+        """The best nomination that gets nodes, given that the queue's own choice does not."""
+        requests = assigner.info.requests
+        best = yield from self._assign(assigner, requests.counts, failed)
+        low, high = 1, 0 if best else requests.optional_pods + 1
+        while low < high:
+            middle = (low + high) // 2
+            partial = yield from self._assign(assigner, requests.counts_without(middle), failed)
+            if partial:
+                best, high = partial, middle
+            else:
+                low = middle + 1
+        return best
+
+    def _assign(
+        self, assigner: FlavorAssigner, counts: Counts, failed: Nomination
+    ) -> Pausing[Nomination | None]:
+        preempts_at_once = assigner.queue.spec.fungibility.when_can_preempt == "MayStopSearch"
+        tried = None if failed.victims else (failed.counts, failed.flavors)
+        later = []
+        for each in islice(_flavor_choices(assigner, counts), _MAX_FLAVOR_CHOICES):
+            is_new_fit = each.mode is FIT and not each.lacking and (counts, each.flavors) != tried
+            if is_new_fit and (yield from self.reserve(each, keep=False)):
+                return each
+            yield
+            if not preempts_at_once:
+                later.append(each)
+            elif (yield from self._find_victims(assigner, each)):
+                return each
+        for each in later:
+            if (yield from self._find_victims(assigner, each)):
+                return each
+        return None
+
+    def _find_victims(self, assigner: FlavorAssigner, nomination: Nomination) -> Pausing[bool]:
+        if not assigner.may_preempt or nomination.mode is NO_FIT:
+            return False
+        # Any workload on its flavors may be in its way, whichever quota it lacks.
+        quota, queue = nomination.quota, nomination.queue
+        preemptor = assigner.preemptor(quota.usage, quota.flavor_resources, nomination)
+        with self._journal.transaction():
+            yield from self._reserve_for_nominated()
+            for may_borrow, lazy in preemptor.attempts():
+                bound = None if self.nominated else self._bounds.get(nomination.info)
+                evicted, may_fit = bound or (frozenset(), True)
+                candidates = lazy if may_fit else list(lazy)
+                if not may_fit and evicted.issuperset(candidates):
+                    continue
+                search = _VictimSearch(self._checker, assigner, nomination, preemptor, may_borrow)
+                tried: list[QuotaReservation] = []
+                for tried in _growing_prefixes(candidates):
+                    if victims := (yield from search.run(tried)):
+                        assigner.set_victims(nomination, victims)
+                        return True
+                if not (self.nominated or queue.head_blocks or evicted.issuperset(tried)):
+                    yield from self._bound_next_heads(queue, tried)
+        return False
+
+    def _bound_next_heads(
+        self, queue: ClusterQueueState, candidates: list[QuotaReservation]
+    ) -> Pausing[None]:
+        """After a failed search, test the next heads with all its candidates evicted.
+
+        At most one head is tested for each candidate, so this costs less than the search did.
+        """
+        evicted = frozenset(candidates)
+        with self._journal.transaction():
+            yield from self._release(candidates)
+            for equals in queue.pending.active[: len(candidates)]:
+                head = equals.members[0]
+                may_fit = could_fit(self._checker, head, queue, _MAX_FLAVOR_CHOICES)
+                self._bounds[head] = evicted, may_fit
+                yield
+
+    def _release(self, victims: Iterable[QuotaReservation]) -> Pausing[None]:
+        for victim in victims:
+            yield
+            self._checker.release(victim.info.key)
+
+    def _reserve_for_nominated(self) -> Pausing[bool]:
+        all_fit = True
+        for nomination in self.nominated:
+            yield from self._release(nomination.victims)
+            all_fit &= _reserve(self._checker, nomination)
+        return all_fit
+
+
+def could_fit(
+    checker: FitChecker, info: WorkloadInfo, queue: ClusterQueueState, max_choices: int = 1
+) -> bool:
+    """False only if it is sure not to get nodes now. With more flavor choices, it is not sure."""
+    candidates = info.requests.candidates(queue.resource_groups)
+    choices = list(islice(product(*[g.options for g in candidates.groups]), max_choices + 1))
+    for flavors in choices:
+        quota = candidates.quota(info.requests.min_counts, flavors)
+        if len(choices) > max_choices or checker.may_fit(info.workload, quota.assignments):
+            return True
+    return not choices
+
+
+def _reserve(checker: FitChecker, nomination: Nomination, fit: TopologyFit | None = None) -> bool:
+    workload, assignments = nomination.info.workload, nomination.assignments(fit)
+    return checker.may_fit(workload, assignments) and checker.reserve(workload, assignments) is None
+
+
+def _flavor_choices(assigner: FlavorAssigner, counts: Counts) -> Iterator[Nomination]:
+    """The queue's choice of flavors, then its choices with one more of those excluded."""
+    groups, seen = assigner.candidates.groups, set()
+    exclusions: list[frozenset[FlavorOption]] = [frozenset()]
+    for excluded in exclusions:
+        assigner.excluded_flavors = excluded
+        nomination = assigner.assign_flavors(counts)
+        if len(nomination.flavors) == len(groups) and nomination.flavors not in seen:
+            seen.add(nomination.flavors)
+            yield nomination
+            pairs = zip(groups, nomination.flavors, strict=True)
+            exclusions += [excluded | {option} for group, option in pairs if len(group.options) > 1]
+
+
+def _growing_prefixes(candidates: Iterable[QuotaReservation]) -> Iterator[list[QuotaReservation]]:
+    rest, size = iter(candidates), _FIRST_CANDIDATES
+    prefix: list[QuotaReservation] = []
+    while more := list(islice(rest, size - len(prefix))):
+        prefix = prefix + more
+        size *= 8
+        yield prefix
+
+
+class _VictimSearch(Struct):
+    """One attempt of a `Preemptor`, with the candidates in the order that frees nodes soonest."""
+
+    checker: FitChecker
+    assigner: FlavorAssigner
+    nomination: Nomination
+    preemptor: Preemptor
+    may_borrow: bool
+
+    def run(self, candidates: list[QuotaReservation]) -> Pausing[Victims]:
+        workloads = [each.info.workload for each in candidates]
+        workload, assignments = self.nomination.info.workload, self.nomination.quota.assignments
+        ordered = yield from self.checker.order_victims(workload, assignments, workloads)
+        place = {each.key: at for at, each in enumerate(ordered)}
+        # A workload that is already being evicted costs nothing more.
+        victims = yield from self._evict_until_fit(
+            sorted(candidates, key=lambda c: (not c.is_evicting, place.get(c.info.key, len(place))))
+        )
+        needed = (yield from self._needed([], list(victims))) if victims else []
+        return {each: victims[each] for each in needed}
+
+    def _evict_until_fit(self, candidates: list[QuotaReservation]) -> Pausing[Victims]:
+        """A test on the nodes is costly, so it is made at growing intervals."""
+        victims: Victims = {}
+        next_test = 1
+        with self.preemptor.cache.journal.transaction():
+            for candidate in candidates:
+                yield
+                if reason := self.preemptor.reason_to_evict(candidate):
+                    victims[candidate] = reason
+                    self._evict(candidate)
+                    if len(victims) >= next_test and self.preemptor.fits(self.may_borrow):
+                        if self._fits_nodes():
+                            return victims
+                        next_test = len(victims) * 5 // 4 + 1
+            return victims if victims and self._fits() else {}
+
+    def _needed(
+        self, evicted: list[QuotaReservation], victims: list[QuotaReservation]
+    ) -> Pausing[list[QuotaReservation]]:
+        """The victims that are still needed once `evicted` are, dropping the last chosen first.
+
+        An undo cannot restore one victim alone, so each half is judged with the other evicted.
+        """
+        with self.preemptor.cache.journal.transaction():
+            for victim in evicted:
+                yield
+                self._evict(victim)
+            if self._fits():
+                return []
+            if len(victims) == 1:
+                return victims
+            early, late = victims[: len(victims) // 2], victims[len(victims) // 2 :]
+            late = yield from self._needed(early, late)
+            return (yield from self._needed(late, early)) + late
+
+    def _evict(self, victim: QuotaReservation) -> None:
+        self.preemptor.add_usage(victim, -1)
+        self.preemptor.cache.journal.on_undo(self.preemptor.add_usage, victim, 1)
+        self.checker.release(victim.info.key)
+
+    def _fits(self) -> bool:
+        return self.preemptor.fits(self.may_borrow) and self._fits_nodes()
+
+    def _fits_nodes(self) -> bool:
+        fit = self.assigner.topology_fit(self.nomination)
+        with self.preemptor.cache.journal.transaction():
+            return _reserve(self.checker, self.nomination, fit)

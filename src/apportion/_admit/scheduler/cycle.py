@@ -1,0 +1,203 @@
+"""The admission step of a cycle: entries are processed in order, each seeing the earlier ones."""
+
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from apportion._admit.cache.cache import Cache
+from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
+from apportion._admit.flavors.assigner import FlavorAssigner
+from apportion._admit.flavors.nomination import FIT, NO_FIT, Nomination
+from apportion._admit.preemption.preemptor import policy_text
+from apportion._admit.requests import Usage, accumulate
+from apportion._admit.scheduler.atomic import AtomicFit, FitBounds
+from apportion._admit.topology.flavor import DomainUsage, TopologyUsage
+from apportion._model.pauses import Pausing
+from apportion._model.workloads import Admission, Eviction
+
+# Under `--atomic` each preemptor makes every later entry costlier, so a cycle ends after so many.
+_MAX_PREEMPTORS = 8
+
+
+class CycleResult(Struct):
+    """What one scheduling cycle decided."""
+
+    admitted: list[tuple[str, Admission]] = []
+    evicted: list[Eviction] = []
+
+
+class EntryStatus(Enum):
+    ADMITTED = auto()
+    PREEMPTED = auto()  # it evicts victims
+    PENDING_PREEMPTION = auto()  # it waits for victims that were evicted earlier
+    SKIPPED = auto()  # earlier entries took what it was nominated for
+    NO_QUOTA = auto()
+    NO_CAPACITY = auto()  # on clusters and nodes, under `--atomic`
+
+
+ADMITTED, PREEMPTED, PENDING_PREEMPTION, SKIPPED, NO_QUOTA, NO_CAPACITY = EntryStatus
+
+
+class CycleEntry(Struct, eq=False):
+    """One ClusterQueue's head in one cycle."""
+
+    assigner: FlavorAssigner
+    nomination: Nomination  # processing may replace it
+    admission_count: int  # of its tree, when it was nominated
+    status: EntryStatus = SKIPPED
+
+
+class SchedulingCycle:
+    """Victims are evicted, and the quota set aside for heads is returned, only by `close`."""
+
+    def __init__(self, cache: Cache, bounds: FitBounds) -> None:
+        checker = cache.fit_checker
+        self._cache = cache
+        self._atomic = AtomicFit(cache.journal, checker, bounds) if checker else None
+        self._result = CycleResult()
+        self.processed: list[CycleEntry] = []
+        self.is_full = False
+        self._preemptors: list[Nomination] = []  # those that evict
+        self._set_aside: list[tuple[ClusterQueueState, Usage, TopologyUsage]] = []
+        self._admitted: set[QuotaReservation] = set()
+        self._victims: set[QuotaReservation] = set()
+        self._admitted_or_victims: set[QuotaReservation] = set()
+        self._victim_usage: dict[ClusterQueueState, Usage] = {}
+        self._victim_topology_usage: list[DomainUsage] = []
+        self._counts_victims = True
+
+    def process_entry(self, entry: CycleEntry) -> Pausing[None]:
+        """Admit it, preempt for it or pass it over, and set its status."""
+        self.processed.append(entry)
+        status = self._check_quota(entry)
+        if status is None and self._atomic:
+            status = yield from self._check_nodes(entry, self._atomic)
+        nomination = entry.nomination
+        entry.status = status or (self._preempt if nomination.victims else self._admit)(nomination)
+        yield
+
+    def count_victims(self, counted: bool) -> None:
+        """Include the usage of this cycle's victims in the cache, or leave it out."""
+        if counted != self._counts_victims:
+            self._counts_victims = counted
+            sign = 1 if counted else -1
+            for queue, usage in self._victim_usage.items():
+                queue.node.add_usage(usage, sign)
+            self._cache.topology.add_usage(self._victim_topology_usage, sign)
+
+    def close(self) -> CycleResult:
+        self.count_victims(True)
+        for queue, usage, in_topology in self._set_aside:
+            self._cache.add_usage(queue, usage, in_topology, -1)
+        for preemptor in self._preemptors:
+            for victim, reason in preemptor.victims.items():
+                if not victim.is_evicting:
+                    policy = policy_text(preemptor.queue.spec.preemption, reason)
+                    eviction = self._cache.evict(victim, reason, policy, preemptor.info.key)
+                    self._result.evicted.append(eviction)
+        return self._result
+
+    def _check_quota(self, entry: CycleEntry) -> EntryStatus | None:
+        """None if it still has quota and a topology fit after the earlier entries."""
+        nomination = entry.nomination
+        if nomination.mode is NO_FIT:
+            return NO_QUOTA
+        if nomination.victims and not self._victims.isdisjoint(nomination.victims):
+            self.count_victims(False)
+            nomination = self._reassign(entry, self._admitted_or_victims)
+            if nomination.mode is FIT:  # once the other preemptors' victims have stopped
+                self._reserve_capacity(nomination, nomination.quota.usage)
+                return PENDING_PREEMPTION
+        elif nomination.topology and self._has_quota(nomination) and not self._fits(nomination):
+            self.count_victims(True)
+            nomination = self._reassign(entry, self._admitted)
+        if not nomination.succeeds:
+            self._reserve_against_borrowers(nomination)
+            return NO_QUOTA
+        if nomination.victims and not self._victims.isdisjoint(nomination.victims):
+            return SKIPPED
+        return None if self._fits(nomination) else SKIPPED
+
+    def _check_nodes(self, entry: CycleEntry, atomic: AtomicFit) -> Pausing[EntryStatus | None]:
+        """None if it has reserved nodes, or has victims that free enough. It may be reassigned."""
+        nomination = entry.nomination
+        check = atomic.fits_after_victims if nomination.victims else atomic.reserve
+        if (yield from check(nomination)):
+            return None
+        assigner = FlavorAssigner(self._cache, nomination.info, nomination.queue)
+        assigner.excluded_victims = self._admitted_or_victims
+        if (other := (yield from atomic.reassign(assigner, nomination))) is None:
+            return NO_CAPACITY
+        entry.nomination = other
+        return None if other.victims or (yield from atomic.reserve(other)) else NO_CAPACITY
+
+    def _reassign(self, entry: CycleEntry, excluded: set[QuotaReservation]) -> Nomination:
+        """Nominate it again at the current usage, on the same flavors."""
+        old = entry.nomination
+        assigner = FlavorAssigner(self._cache, old.info, old.queue)
+        options = {option for group in old.candidates.groups for option in group.options}
+        assigner.excluded_flavors, assigner.excluded_victims = options - set(old.flavors), excluded
+        entry.nomination = assigner.assign()
+        return entry.nomination
+
+    def _has_quota(self, nomination: Nomination) -> bool:
+        if self._victim_usage:
+            self.count_victims(False)
+        return nomination.has_quota()
+
+    def _fits(self, nomination: Nomination) -> bool:
+        """Whether its quota and its domains are free, with its own and earlier victims gone."""
+        if not (has_quota := self._has_quota(nomination)) or nomination.topology is None:
+            return has_quota
+        self.count_victims(False)
+        freed = [usage for victim in nomination.victims for usage in victim.topology_usage]
+        self._cache.topology.add_usage(freed, -1)
+        fits = nomination.topology.still_fits()
+        self._cache.topology.add_usage(freed, 1)
+        return fits
+
+    def _admit(self, nomination: Nomination) -> EntryStatus:
+        reservation = nomination.reservation(self._cache.now)
+        self._cache.reserve(reservation)
+        self._admitted.add(reservation)
+        self._admitted_or_victims.add(reservation)
+        self._result.admitted.append((nomination.info.key, reservation.admission))
+        return ADMITTED
+
+    def _preempt(self, nomination: Nomination) -> EntryStatus:
+        self.count_victims(False)
+        for victim in nomination.victims:
+            self._cache.add_usage(victim.queue, victim.usage, victim.topology_usage, -1)
+            accumulate(self._victim_usage.setdefault(victim.queue, {}), victim.usage, 1)
+            self._victim_topology_usage += victim.topology_usage
+        self._victims.update(nomination.victims)
+        self._admitted_or_victims.update(nomination.victims)
+        self._reserve_capacity(nomination, nomination.quota.usage)
+        if self._atomic:
+            self._atomic.nominated.append(nomination)
+        if all(victim.is_evicting for victim in nomination.victims):
+            return PENDING_PREEMPTION
+        self._preemptors.append(nomination)
+        self.is_full = self._atomic is not None and len(self._preemptors) >= _MAX_PREEMPTORS
+        return PREEMPTED
+
+    def _reserve_against_borrowers(self, nomination: Nomination) -> None:
+        """Keep later entries off the quota of a head that could not reclaim it from them."""
+        queue = nomination.queue
+        if nomination.mode is NO_FIT or queue.spec.preemption.reclaim == "Any":
+            return
+        uncounted = {} if self._counts_victims else self._victim_usage.get(queue, {})
+        usage = {}
+        for fr, amount in nomination.quota.usage.items():
+            quota = queue.node.quotas[fr]
+            limit = quota.max_usage if nomination.borrowing_level else quota.subtree_quota
+            unused = amount if limit is None else limit - quota.used - uncounted.get(fr, 0)
+            if unused > 0:
+                usage[fr] = amount if amount < unused else unused
+        if usage or nomination.topology:
+            self._reserve_capacity(nomination, usage)
+
+    def _reserve_capacity(self, nomination: Nomination, usage: Usage) -> None:
+        """Set quota and domains aside until the cycle closes."""
+        self._cache.add_usage(nomination.queue, usage, nomination.topology_usage, 1)
+        self._set_aside.append((nomination.queue, usage, nomination.topology_usage))

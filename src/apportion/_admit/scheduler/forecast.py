@@ -1,0 +1,206 @@
+"""When a pending workload will fit, if admitted ones end at their maximum run time."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator
+from heapq import heapify, heappop, heappush, merge
+from itertools import chain, groupby
+from math import inf
+from operator import attrgetter
+
+from apportion._admit.cache.cache import Cache
+from apportion._admit.cache.cluster_queue import (
+    BY_END,
+    BackfillReservation,
+    ClusterQueueState,
+    QuotaReservation,
+)
+from apportion._admit.cache.workload import BY_RANK, WorkloadInfo
+from apportion._admit.flavors.assigner import FlavorAssigner
+from apportion._admit.flavors.nomination import FIT, Nomination
+from apportion._admit.requests import Usage, accumulate
+from apportion._admit.scheduler.atomic import AtomicFit
+from apportion._admit.topology.flavor import TopologyUsage
+from apportion._model.pauses import Pausing, run_to_end
+
+_QUOTA, _TOPOLOGY_USAGE = attrgetter("quota"), attrgetter("topology_usage")
+_POTENTIAL = attrgetter("potential_available")
+_MAX_AHEAD = 2000  # further back in the queue than this, no estimate is made
+_MAX_BACKFILLED = 8  # with so many on record, those that are not in the head's way are dropped
+
+
+class Forecast:
+    """It tries the future in transactions. Only `take_nodes` changes anything."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._now = cache.now
+        self._checker = checker = cache.fit_checker
+        self._atomic = AtomicFit(cache.journal, checker, {}) if checker else None
+
+    def fit(self, info: WorkloadInfo, queue: ClusterQueueState) -> Nomination | None:
+        """What a workload would get now without preempting."""
+        assigner = FlavorAssigner(self._cache, info, queue)
+        assigner.may_preempt = False
+        nomination = assigner.assign()
+        if nomination.mode is not FIT:
+            return None
+        if self._atomic is None or run_to_end(self._atomic.reserve(nomination, keep=False)):
+            return nomination
+        return run_to_end(self._atomic.reassign(assigner, nomination))
+
+    def take_nodes(self, nomination: Nomination) -> bool:
+        """Under `--atomic`, reserve its nodes. Returns False if that fails."""
+        return self._atomic is None or run_to_end(self._atomic.reserve(nomination))
+
+    def reservation(self, queue: ClusterQueueState) -> Pausing[BackfillReservation | None]:
+        """The reserved start of the first pending workload that can ever start."""
+        for equals in sorted(queue.pending.classes.values(), key=BY_RANK):
+            yield
+            head = equals.members[0]
+            reserved = yield from self._cached_reservation(head, queue)
+            reserved = reserved or (yield from self._new_reservation(head, queue))
+            if reserved.start != inf:
+                return reserved
+        return None
+
+    def at_start(
+        self, reserved: BackfillReservation, beside: Nomination | None = None
+    ) -> Nomination | None:
+        """What the head gets at its reserved start, even if `beside` is admitted and runs on."""
+        assert reserved.start is not None
+        with self._cache.journal.transaction():
+            if beside:
+                self._start(beside)
+            self._free_quota_until(reserved.queue, reserved.start)
+            for key in (*reserved.blockers, *reserved.backfilled):
+                if self._checker and self._ends_by(key, reserved.start):
+                    self._checker.release(key)
+            return self.fit(reserved.head, reserved.queue)
+
+    def estimate_start(
+        self, info: WorkloadInfo, queue: ClusterQueueState, ahead: list[WorkloadInfo]
+    ) -> float | None:
+        """When it starts if its queue is served in order and no other queue admits anything."""
+        if len(ahead) > _MAX_AHEAD:
+            return None
+        if cached := run_to_end(self._cached_reservation(info, queue)):
+            return cached.start
+        ends: list[tuple[float, str, QuotaReservation | Nomination]]
+        ends = [(end, each.info.key, each) for end, group in self._endings(queue) for each in group]
+        heapify(ends)
+        time = self._now
+        with self._cache.journal.transaction():
+            for each in (*ahead, info):
+                if queue.lacks_quota(each.requests, _POTENTIAL):
+                    if each is info or (queue.spec.strict and not queue.spec.backfill):
+                        return None
+                    continue
+                while (nomination := self.fit(each, queue)) is None:
+                    if not ends:
+                        return None
+                    time, _, ending = heappop(ends)
+                    self._finish(ending)
+                self._start(nomination)
+                if (limit := each.workload.max_run_time) is not None:
+                    heappush(ends, (time + limit, each.key, nomination))
+        return time
+
+    def _cached_reservation(
+        self, head: WorkloadInfo, queue: ClusterQueueState
+    ) -> Pausing[BackfillReservation | None]:
+        """An earlier reservation, unless it is past or the workload that set its time has gone."""
+        cached = queue.backfill
+        if cached is None or cached.head is not head or cached.start is None:
+            return None
+        start = cached.start
+        is_current = start >= self._now and self._ends_by(cached.blockers[0], start)
+        nomination = self.at_start(cached) if is_current else None
+        if nomination is None or len(cached.backfilled) < _MAX_BACKFILLED:
+            return cached if nomination else None
+        keys = [key for key in (*cached.blockers, *cached.backfilled) if self._ends_by(key, start)]
+        return (yield from self._with_blockers(nomination, start, keys))
+
+    def _new_reservation(
+        self, head: WorkloadInfo, queue: ClusterQueueState
+    ) -> Pausing[BackfillReservation]:
+        """When it fits if nothing else is admitted. The start is infinity if it never will."""
+        if self.fit(head, queue):
+            return BackfillReservation(head, queue, self._now)
+        if queue.lacks_quota(head.requests, _POTENTIAL):
+            return BackfillReservation(head, queue, inf)
+        ended: list[str] = []
+        with self._cache.journal.transaction():
+            for start, group in self._endings(queue):  # noqa: B007 - read after the loop
+                for each in group:
+                    self._finish(each)
+                    ended.append(each.info.key)
+                    yield
+                if nomination := self.fit(head, queue):
+                    break
+            else:
+                all_end = all(len(q.ending) == len(q.reservations) for q in self._in_the_way(queue))
+                return BackfillReservation(head, queue, inf if all_end else None)
+        return (yield from self._with_blockers(nomination, start, ended[::-1]))
+
+    def _with_blockers(
+        self, head: Nomination, start: float, ended: list[str]
+    ) -> Pausing[BackfillReservation]:
+        """Its blockers are the first of `ended`, which set the start, and few enough others."""
+        if self._checker is None:
+            return BackfillReservation(head.info, head.queue, start)
+        workloads = [self._cache.workloads[key].workload for key in ended]
+        workload, assignments = head.info.workload, head.assignments()
+        others = yield from self._checker.order_victims(workload, assignments, workloads)
+        blockers = []
+        with self._cache.journal.transaction():
+            self._free_quota_until(head.queue, start)
+            for key in dict.fromkeys(each.key for each in (workloads[0], *others)):
+                yield
+                blockers.append(key)
+                self._checker.release(key)
+                if self.fit(head.info, head.queue):
+                    break
+        return BackfillReservation(head.info, head.queue, start, tuple(blockers))
+
+    def _ends_by(self, key: str, time: float) -> bool:
+        reservation = self._cache.reservations.get(key)
+        return bool(reservation and reservation.end and reservation.end[0] <= time)
+
+    def _free_quota_until(self, queue: ClusterQueueState, time: float) -> None:
+        for each in self._in_the_way(queue):
+            ending = each.ending[: bisect_right(each.ending, time, key=lambda r: BY_END(r)[0])]
+            usage: Usage = {}
+            for quota, count in Counter(map(_QUOTA, ending)).items():
+                accumulate(usage, quota.usage, count)
+            in_topology = tuple(chain.from_iterable(filter(None, map(_TOPOLOGY_USAGE, ending))))
+            if usage or in_topology:
+                self._add_usage(each, usage, in_topology, -1)
+
+    def _in_the_way(self, queue: ClusterQueueState) -> list[ClusterQueueState]:
+        """The queues whose admitted workloads can use what this queue's pending ones need."""
+        if self._checker or queue.resource_groups.has_topology:
+            return list(self._cache.hierarchy.queues.values())
+        return queue.tree.queues
+
+    def _endings(
+        self, queue: ClusterQueueState
+    ) -> Iterator[tuple[float, Iterator[QuotaReservation]]]:
+        """Admitted workloads by the time that they end. One that is overdue ends now."""
+        ending = merge(*(each.ending for each in self._in_the_way(queue)), key=BY_END)
+        return groupby(ending, key=lambda each: max(BY_END(each)[0], self._now))
+
+    def _start(self, nomination: Nomination) -> None:
+        self._add_usage(nomination.queue, nomination.quota.usage, nomination.topology_usage, 1)
+        self.take_nodes(nomination)
+
+    def _finish(self, running: QuotaReservation | Nomination) -> None:
+        self._add_usage(running.queue, running.quota.usage, running.topology_usage, -1)
+        if self._checker:
+            self._checker.release(running.info.key)
+
+    def _add_usage(
+        self, queue: ClusterQueueState, usage: Usage, in_topology: TopologyUsage, sign: int
+    ) -> None:
+        self._cache.add_usage(queue, usage, in_topology, sign)
+        self._cache.journal.on_undo(self._cache.add_usage, queue, usage, in_topology, -sign)

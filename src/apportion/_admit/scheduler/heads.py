@@ -1,0 +1,227 @@
+"""The first and last steps of a cycle: taking each ClusterQueue's head, and requeueing it."""
+
+from apportion._admit.cache import preemption_history
+from apportion._admit.cache.cache import Cache
+from apportion._admit.cache.cluster_queue import ClusterQueueState, CohortTree, IdleCycle
+from apportion._admit.cache.pending import EquivalenceClass, RequeueReason
+from apportion._admit.cache.quota import FlavorQuota
+from apportion._admit.cache.workload import LastAssignment, WorkloadInfo
+from apportion._admit.flavors.assigner import FlavorAssigner
+from apportion._admit.flavors.nomination import NO_FIT
+from apportion._admit.scheduler.atomic import could_fit
+from apportion._admit.scheduler.cycle import (
+    NO_CAPACITY,
+    NO_QUOTA,
+    PENDING_PREEMPTION,
+    PREEMPTED,
+    SKIPPED,
+    CycleEntry,
+)
+from apportion._model.lifecycle import WorkloadState, transition
+from apportion._model.pauses import Pausing
+
+# Flavor searches of different lengths can take very long to repeat together.
+_MAX_IDLE_CYCLES = 256
+_LONG_AGO = -1  # differs from every admission count
+
+
+class Heads:
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._journal = cache.journal
+        self._cycle = 0
+        # True from an eviction under `--atomic` until all is settled. A search for victims that
+        # failed on the nodes is costly, so it is repeated once at the end, not after each eviction.
+        self.defers_preemption_retry = False
+
+    def take(
+        self, trees: list[CohortTree], changed: set[CohortTree]
+    ) -> Pausing[list[FlavorAssigner]]:
+        """An assigner for each head. A namespace mismatch adds its cohort tree to `changed`."""
+        self._journal.edit(self)._cycle = self._cycle + 1
+        heads = []
+        for tree in trees:
+            if tree.requeues_inadmissible:
+                yield from self._activate_tree(tree)
+            for queue in list(tree.dirty_queues):
+                while (head := queue.pending.head()) and self._skip_head(head, queue):
+                    yield
+                if head is None or (
+                    self.defers_preemption_retry
+                    and self._still_lacks_capacity(head, queue.pending.class_of[head], queue)
+                ):
+                    self._journal.pop(tree.dirty_queues, queue)
+                elif self._cache.selects_namespace(queue, head):
+                    heads.append(self._assigner(head, queue))
+                else:
+                    self._cache.mark_namespace_mismatch(head, queue)  # as its queue's turn
+                    changed.add(tree)
+                if len(heads) % 64 == 0:
+                    yield
+        return heads
+
+    def activate(self, queue: ClusterQueueState, *, for_quota: bool) -> Pausing[None]:
+        """Requeue the inadmissible workloads that may now get nodes, and `for_quota` the others."""
+        for equals in list(queue.pending.inadmissible):
+            if equals.requeue_reason == "capacity":
+                if not self._still_lacks_capacity(equals.members[0], equals, queue):
+                    queue.pending.activate(equals)
+                yield
+            elif for_quota:
+                queue.pending.activate(equals)
+
+    def requeue(self, entry: CycleEntry) -> bool:
+        """Handle a head that was not admitted.
+
+        Returns whether its tree's next cycle will differ in more than where flavor searches resume.
+        """
+        journal, status, nomination = self._journal, entry.status, entry.nomination
+        info, queue = nomination.info, nomination.queue
+        resumes = nomination.next_flavor_indexes if status in (SKIPPED, NO_QUOTA) else None
+        if resumes:
+            last = LastAssignment(resumes, queue.resource_groups, self._cycle, queue.generation)
+            journal.edit(info).last_assignment = last
+        elif info.last_assignment:
+            journal.edit(info).last_assignment = None
+        if status in (PREEMPTED, PENDING_PREEMPTION):
+            is_new = status is PREEMPTED or not info.is_preempting
+            transition(journal, info, WorkloadState.PREEMPTING)
+            journal.put(self._cache.dirty.preemptors, info, queue)
+            if queue.pending.class_of[info].requeue_reason == "capacity":
+                journal.edit(queue.pending.class_of[info]).requeue_reason = None
+            if not queue.head_blocks:
+                journal.edit(queue.pending).sticky_workload = info
+            return is_new
+        if nomination.candidates.in_topology:
+            self._cache.dirty.awaiting_topology.add(queue)
+        if status is SKIPPED or resumes:
+            return False
+        transition(journal, info, WorkloadState.PENDING)
+        self._record_failure(entry)
+        return not queue.head_blocks
+
+    def record_idle_cycle(self, tree: CohortTree, entries: list[CycleEntry]) -> None:
+        """Record a cycle that changed only where searches resume. Once one repeats, stop."""
+        journal, assigners = self._journal, [entry.assigner for entry in entries]
+        before = frozenset((each.info, each.first_flavor_indexes) for each in assigners)
+        lasts = ((each.info, each.info.last_assignment) for each in assigners)
+        after = frozenset((info, last and last.next_flavor_indexes) for info, last in lasts)
+        failed = frozenset(entry.assigner.info for entry in entries if entry.status is NO_QUOTA)
+        cycles = (*tree.idle_cycles, IdleCycle(before, failed))
+        if len(cycles) < _MAX_IDLE_CYCLES and all(after != each.heads for each in cycles):
+            journal.edit(tree).idle_cycles = cycles
+            return
+        journal.edit(tree).idle_cycles = ()
+        is_settled = True
+        for assigner in assigners:
+            info, queue = assigner.info, assigner.queue
+            journal.edit(info).last_assignment = None
+            if not queue.head_blocks and all(info in each.failed for each in cycles):
+                # Kueue would go round its flavors for ever, and never reach the workloads behind.
+                equals = queue.pending.class_of[info]
+                journal.edit(equals).requeue_reason = "flavor-loop"
+                journal.edit(equals).failed_at = tree.admission_count
+                queue.pending.mark_inadmissible(equals)
+                is_settled = False
+        if is_settled:
+            journal.pop(self._cache.dirty.trees, tree)
+
+    def _activate_tree(self, tree: CohortTree) -> Pausing[None]:
+        queues = {queue: None for queue in tree.active_queues.values() if queue.pending.classes}
+        self._journal.edit(tree).requeues_inadmissible = False
+        self._journal.edit(tree).dirty_queues = queues
+        for queue in queues:
+            if self._cache.fit_checker:
+                yield from self.activate(queue, for_quota=True)
+            else:
+                queue.pending.activate_all()
+
+    def _skip_head(self, head: WorkloadInfo, queue: ClusterQueueState) -> bool:
+        """Deal with a head that needs no turn as it is. Returns whether it was such a head."""
+        cache, equals = self._cache, queue.pending.class_of[head]
+        if cache.fit_checker and head.fit_key is None:
+            queue.pending.reclassify(head, cache.fit_checker)
+        elif equals.requeue_reason is None or queue.head_blocks:
+            return False
+        elif not cache.selects_namespace(queue, head):
+            cache.mark_namespace_mismatch(head, queue)  # Kueue would not have requeued it
+        elif len(queue.tree.active_queues) == 1 and _would_fail_again(head, equals, queue):
+            queue.pending.mark_inadmissible(equals)
+        elif self._is_alone(head, queue) and _would_fail_again(head, equals, queue):
+            queue.pending.mark_inadmissible(equals)
+            self._journal.edit(self)._cycle += 1  # the cycle that it would have had to itself
+            self._journal.edit(queue.tree).idle_cycles = ()
+        else:
+            return False
+        return True
+
+    def _is_alone(self, head: WorkloadInfo, queue: ClusterQueueState) -> bool:
+        """Whether it is this cycle's only head, and one flavor search decides its turn."""
+        cache = self._cache
+        is_only = len(cache.dirty.trees) == len(queue.tree.dirty_queues) == 1
+        groups = head.requests.candidates(queue.resource_groups).groups if is_only else ()
+        return len(groups) == 1 and not cache.fit_checker
+
+    def _still_lacks_capacity(
+        self, info: WorkloadInfo, equals: EquivalenceClass, queue: ClusterQueueState
+    ) -> bool:
+        """Whether it is sure to get no nodes again. If so, its queue waits for capacity."""
+        checker = self._cache.fit_checker
+        if checker is None or equals.requeue_reason != "capacity":
+            return False
+        retries_preemption = queue.can_preempt and not self.defers_preemption_retry
+        if retries_preemption or info.is_preempting or could_fit(checker, info, queue):
+            return False
+        self._cache.dirty.awaiting_capacity.add(queue)
+        return True
+
+    def _assigner(self, head: WorkloadInfo, queue: ClusterQueueState) -> FlavorAssigner:
+        assigner, last = FlavorAssigner(self._cache, head, queue), head.last_assignment
+        if last and last.resource_groups is queue.resource_groups:
+            is_current = self._cycle - last.cycle <= 1 or last.queue_generation == queue.generation
+            assigner.first_flavor_indexes = last.next_flavor_indexes if is_current else None
+        return assigner
+
+    def _record_failure(self, entry: CycleEntry) -> None:
+        """Record why a head failed. Unless it blocks its queue, its class becomes inadmissible."""
+        journal, assigner, nomination = self._journal, entry.assigner, entry.nomination
+        queue, resumed = nomination.queue, assigner.first_flavor_indexes
+        equals = queue.pending.class_of[nomination.info]
+        reason: RequeueReason = "quota"
+        if entry.status is NO_CAPACITY:
+            reason = "capacity"
+            self._cache.dirty.awaiting_capacity.add(queue)
+        elif assigner.avoided_loop and self._bar_looping_targets(nomination.info, queue):
+            reason = "preemption-loop"
+        journal.edit(equals).requeue_reason = reason
+        # No admission can help one pod set that tried every flavor and may not preempt.
+        is_final = not (queue.can_preempt or resumed or len(nomination.counts) > 1)
+        failed_at = _LONG_AGO if resumed else entry.admission_count
+        journal.edit(equals).failed_at = None if is_final else failed_at
+        if not queue.head_blocks:
+            queue.pending.mark_inadmissible(equals)
+            return
+        is_visible = self._cache.hierarchy.settings.fair_sharing or nomination.mode is not NO_FIT
+        is_inert = is_final and not (is_visible or nomination.candidates.in_topology)
+        if reason == "capacity" or is_inert:
+            journal.pop(queue.tree.dirty_queues, queue)  # more turns would change nothing
+
+    def _bar_looping_targets(self, info: WorkloadInfo, queue: ClusterQueueState) -> bool:
+        """Returns whether the victims that Kueue would choose include any that would loop."""
+        assigner, tree = FlavorAssigner(self._cache, info, queue), queue.tree
+        assigner.avoids_loops = False
+        victims = assigner.assign().victims
+        looping = [each for each in victims if preemption_history.would_loop(tree, info, each)]
+        preemption_history.bar_targets(self._journal, tree, info, looping)
+        return bool(looping)
+
+
+def _would_fail_again(
+    head: WorkloadInfo, equals: EquivalenceClass, queue: ClusterQueueState
+) -> bool:
+    """Whether a head is sure to lack quota. Its turn then matters only to other queues' heads."""
+    if queue.tree.has_topology or queue.can_preempt:
+        return False
+    if equals.requeue_reason != "quota" or equals.failed_at is not None or head.last_assignment:
+        return False
+    return queue.lacks_quota(head.requests, FlavorQuota.available)

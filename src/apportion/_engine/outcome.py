@@ -1,0 +1,114 @@
+"""Collecting an engine's decisions into an `Outcome`."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from apportion._engine.options import Options
+from apportion._engine.views import AdmitterView, ClusterView, UnitView, WorkView
+from apportion._model.errors import InputWarning
+from apportion._model.outcome import (
+    BindingOutcome,
+    Outcome,
+    PackingOutcome,
+    WorkloadOutcome,
+    scoped,
+)
+from apportion._model.queues import QueueUsage
+
+V = TypeVar("V")
+
+
+class OutcomeBuilder:
+    """Takes work one piece at a time, since an isolated plan undoes each before the next."""
+
+    def __init__(self, options: Options, warnings: Iterable[InputWarning] = ()) -> None:
+        self._options = options
+        self._warnings = set(warnings)
+        self._workloads: dict[str, WorkloadOutcome] = {}
+        self._bindings: dict[str, BindingOutcome] = {}
+        self._packing: dict[str, PackingOutcome] = {}
+        self._member_units: dict[str, tuple[UnitView, ...]] = {}  # as last added, by work
+
+    def add(self, work: WorkView) -> None:
+        """Add the entries of a piece of work as it stands, in place of its earlier ones."""
+        stages = self._options.stages
+        for unit in self._member_units.pop(work.key, ()) if self._member_units else ():
+            self._workloads.pop(unit.key, None)
+        if work.member_units:
+            self._member_units[work.key] = work.member_units
+        awaits_checks = False
+        if "admit" in stages:
+            for unit in work.units:
+                if unit.workload:
+                    outcome = self._workloads[unit.key] = _workload_outcome(unit)
+                    if outcome.admission and outcome.admission.awaited_checks:
+                        awaits_checks |= unit.cluster is work.home
+        if work.binding and "place" in stages:
+            self._add_binding(work, work.binding.key, decided=not awaits_checks)
+        may_pack = work.home.knows_nodes or work.member_units or self._packing
+        if may_pack and "pack" in stages and not awaits_checks and work.spec.pod_sets:
+            self._add_packing(work)
+
+    def build(self, clusters: Iterable[ClusterView], now: float) -> Outcome:
+        """The entries added so far, with the usage and warnings of these clusters' queues."""
+        admitters = {each.name: each.admitter for each in clusters if each.has_queues}
+        for admitter in admitters.values():
+            self._warnings.update(admitter.warnings())
+
+        def usage(read: Callable[[AdmitterView], dict[str, QueueUsage]]) -> dict[str, QueueUsage]:
+            shown = admitters.items() if "admit" in self._options.stages else ()
+            found = {scoped(at, n): used for at, each in shown for n, used in read(each).items()}
+            return _sorted(found)
+
+        return Outcome(
+            workloads=_sorted(self._workloads),
+            bindings=_sorted(self._bindings),
+            packing=_sorted(self._packing),
+            cluster_queues=usage(lambda admitter: admitter.cluster_queues()),
+            local_queues=usage(lambda admitter: admitter.local_queues()),
+            cohorts=usage(lambda admitter: admitter.cohorts()),
+            warnings=sorted(self._warnings),
+            now=now,
+        )
+
+    def _add_binding(self, work: WorkView, key: str, *, decided: bool) -> None:
+        if decided and work.scheduled_binding and (work.fit_error or work.result is not None):
+            result = None if work.fit_error else work.result
+            self._bindings[key] = BindingOutcome(work.scheduled_binding, result, work.fit_error)
+            self._warnings.update(work.warnings)
+        else:
+            self._bindings.pop(key, None)
+
+    def _add_packing(self, work: WorkView) -> None:
+        entries: dict[str, PackingOutcome] = {}
+        for unit in work.units:
+            key = unit.key if unit.cluster is work.home else work.key
+            if unit.packing is None or not unit.is_admitted:
+                self._packing.pop(key, None)
+                continue
+            entry = entries.setdefault(key, PackingOutcome(work.key, []))
+            entry.packings.append((unit.cluster.name, unit.packing))
+            reserved = sum(each.count for each in unit.packing.reservations)
+            entry.running += sum(unit.cluster.packer.running(unit.key).values()) - reserved
+            if warning := unit.strategy_warning:
+                self._warnings.add(warning)
+        self._packing.update(entries)
+
+
+def _workload_outcome(unit: UnitView) -> WorkloadOutcome:
+    assert unit.workload is not None
+    admitter = unit.cluster.admitter
+    outcome = WorkloadOutcome(unit.workload, unit.cluster.name, unit.work.key)
+    if unit.eviction:
+        outcome.eviction, outcome.cluster_queue = unit.eviction, unit.eviction.cluster_queue
+        return outcome
+    admission = outcome.admission = admitter.admission(unit.key)
+    queue = admission.cluster_queue if admission else admitter.cluster_queue(unit.key)
+    outcome.cluster_queue = queue
+    if admission is None or admission.awaited_checks:
+        outcome.reason = admitter.why(unit.key)
+    return outcome
+
+
+def _sorted(entries: dict[str, V]) -> dict[str, V]:
+    return {key: entries[key] for key in sorted(entries)}

@@ -1,0 +1,79 @@
+"""Reserving nodes for scheduling units, and freeing them."""
+
+from msgspec.structs import replace
+
+from apportion._engine import pending_pods
+from apportion._engine.decisions import Packed
+from apportion._engine.scheduling_queue import UnschedulableKey
+from apportion._engine.state import FleetState
+from apportion._engine.work_state import SchedulingUnit
+from apportion._model.packing import Packing
+from apportion._model.reasons import Reason
+from apportion._pack.reasons import in_cluster
+
+_NOTHING = Packing()
+
+
+class PackStage:
+    def __init__(self, state: FleetState) -> None:
+        self._state = state
+
+    def reserve(self, unit: SchedulingUnit, *, whole: bool = False) -> Reason | None:
+        """Reserve nodes for a unit's missing pods. Return the reason if any are left without."""
+        if not unit.needs_nodes:
+            return None
+        state, cluster, packer = self._state, unit.cluster, unit.cluster.packer
+        pods, earlier = unit.unbound_pods(), unit.packing or _NOTHING
+        if earlier.reservations:
+            lacking = pending_pods.unreserved(pods, earlier.reservations)
+            if lacking is None:
+                # It shrank, or its Pods were bound or differ from their template. Since it is
+                # packed again at once, no other work takes the nodes that it had.
+                self.unreserve(unit)
+                earlier = _NOTHING
+            else:
+                pods = lacking
+        if not pods:
+            state.journal.edit(unit).packing = replace(earlier, unplaced=0, reason=None)
+            return None
+        gang, facts = unit.gang(pods, whole=whole), state.facts
+        is_traced = facts and facts.work == unit.work.key
+        if facts and is_traced and (facts.workload in ("", unit.key) or unit.workload is None):
+            state.journal.put(facts.nodes, cluster.name, packer.explain(unit.key, gang))
+        packing = packer.pack(unit.key, gang)
+        if packing.reason and cluster is not unit.work.home:
+            packing = replace(packing, reason=in_cluster(packing.reason, cluster.name))
+        if packing.reservations:
+            state.queue.on_pods_added()
+        if "pack" in state.options.stages:
+            state.report(Packed(unit.work.key, cluster.name, unit.key, packing))
+        if earlier.reservations:
+            packing = replace(packing, reservations=earlier.reservations + packing.reservations)
+        state.journal.edit(unit).packing = packing
+        return packing.reason
+
+    def unreserve(self, unit: SchedulingUnit) -> None:
+        """Drop a unit's node reservations. Its bound Pods stay."""
+        if unit.packing and unit.packing.reservations:
+            unit.cluster.packer.unreserve(unit.key)
+            self._state.queue.on_capacity_freed()
+        self._state.journal.edit(unit).packing = None
+
+    def release(self, unit: SchedulingUnit) -> None:
+        """Free all that a unit uses on nodes, its bound Pods too."""
+        unit.cluster.packer.release(unit.key)
+        self._state.journal.edit(unit).packing = None
+        self._state.queue.discard(unit)
+
+
+def unschedulable_key(unit: SchedulingUnit) -> UnschedulableKey:
+    """What a unit that failed to pack is waiting for."""
+    pods, running = unit.missing_pods(), unit.cluster.packer.running(unit.key)
+    gang = unit.gang(pods, whole=False)
+    minimum = tuple((p.template.requirements, 1 if gang.partial else p.count) for p in pods)
+    if gang.partial and len(pods) > 1:
+        minimum = ()  # one pod of any pod set will do
+    # Strategies count the pods that already run, so a unit that has some is equivalent to no other.
+    request = (gang, unit.key if running else "")
+    depends_on_pods = any(each.template.affinity or each.template.spread for each in pods)
+    return UnschedulableKey(request, depends_on_pods, unit.cluster.name, minimum)

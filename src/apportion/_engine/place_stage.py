@@ -1,0 +1,266 @@
+"""Scheduling propagated work to member clusters, where its pods are then admitted or packed."""
+
+from msgspec.structs import replace
+
+from apportion._engine import pending_pods
+from apportion._engine.decisions import Placed, Unschedulable
+from apportion._engine.pack_stage import PackStage, unschedulable_key
+from apportion._engine.scheduling_queue import Rank, UnschedulableKey
+from apportion._engine.state import FleetState
+from apportion._engine.units import Units
+from apportion._engine.work_state import ClusterState, SchedulingUnit, WorkState
+from apportion._model.clusters import Binding, ScheduleResult
+from apportion._model.errors import InputWarning
+from apportion._model.frozen import EMPTY, FrozenMap
+from apportion._model.packing import Gang, PendingPods
+from apportion._model.reasons import Reason
+
+Pods = tuple[PendingPods, ...]
+NodeFailure = tuple[str, Reason]  # a cluster whose nodes do not fit its pods, and why
+_KEEP_TOGETHER = "a cluster spread constraint with maxGroups 1 keeps it in one"
+_WARNINGS_IF_DIVIDED = {  # by the binding's `revision`
+    "replicas": f"its pod sets are dealt out over the clusters in order; {_KEEP_TOGETHER}",
+    "none": f"Karmada cannot resize it, so each of its clusters runs all of it; {_KEEP_TOGETHER}",
+}
+
+
+class PlaceStage:
+    def __init__(self, state: FleetState, units: Units, pack: PackStage) -> None:
+        self._state = state
+        self._units = units
+        self._pack = pack
+        # Nodes reserved for work that its member has yet to admit, so that later estimates fall.
+        self._provisional: dict[tuple[str, str], ClusterState] = {}  # by cluster and owner
+
+    def place(self, work: WorkState, rank: Rank) -> UnschedulableKey | None:
+        """Place work as Karmada would. Pods that then fit no node wait in their cluster."""
+        state, pods = self._state, work.pods()
+        binding = self._binding(work, pods)
+        scheduled = None if work.fit_error else work.scheduled_binding
+        if work.result is not None and scheduled and scheduled.replicas == binding.replicas:
+            self._propagate(work, scheduled, work.result, pods)
+        elif error := self._place_anew(work, binding, pods):
+            state.journal.edit(work).scheduled_binding = binding
+            state.journal.edit(work).fit_error = error
+            state.report(Unschedulable(work.key, error))
+            return UnschedulableKey((replace(binding, key="", uid=""), pods))
+        for unit in work.member_units:
+            if unit.workload is None:
+                unit_rank = (*rank[:4], unit.key, unit.cluster.name)
+                state.journal.edit(unit).rank = unit_rank
+                if self._pack.reserve(unit):
+                    state.queue.add_unschedulable(unit, unit_rank, unschedulable_key(unit))
+        return None
+
+    def place_whole(self, work: WorkState) -> Reason | None:
+        """Place and pack all of the work, or change nothing and return the reason."""
+        pods = work.pods()
+        return self._place_whole(work, self._binding(work, pods), pods)
+
+    def unplace(self, work: WorkState) -> None:
+        """Free all that work uses in member clusters, whether it ran before or was just placed."""
+        state, binding = self._state, work.binding
+        assert binding is not None
+        self._set_member_units(work, ())
+        for cluster in state.clusters.values():
+            cluster.packer.release(work.key)
+        state.placer.forget(binding.key)
+        if binding.previous:
+            state.placer.release(binding)
+            state.timers.expire_assumed(state.now)
+            self._reschedule(work, EMPTY)
+        state.journal.edit(work).result = None
+        state.queue.discard(work)
+
+    def remove_cluster(self, work: WorkState, name: str) -> None:
+        """Take a lost cluster from work, which keeps its other clusters."""
+        assert work.binding is not None
+        assert work.result is not None
+        kept = tuple(unit for unit in work.member_units if unit.cluster.name != name)
+        self._set_member_units(work, kept)
+        self._reschedule(work, _without(work.binding.previous, name))
+        clusters = _without(work.result.clusters, name)
+        self._state.journal.edit(work).result = replace(work.result, clusters=clusters)
+
+    def drop_provisional(self) -> None:
+        """Free the provisional node reservations, before the members admit."""
+        if self._provisional:
+            for (_, owner), cluster in self._provisional.items():
+                cluster.packer.unreserve(owner)
+            self._state.journal.edit(self)._provisional = {}
+
+    def _reschedule(self, work: WorkState, previous: FrozenMap[int]) -> None:
+        """Have the binding scheduled again, starting from the clusters that it still has."""
+        binding, journal = work.binding, self._state.journal
+        assert binding is not None
+        skip_reason = None if binding.skip_reason == "settled" else binding.skip_reason
+        journal.edit(work).binding = replace(binding, previous=previous, skip_reason=skip_reason)
+        journal.edit(work).scheduled_binding = None
+
+    def _binding(self, work: WorkState, pods: Pods) -> Binding:
+        """The binding to schedule now."""
+        assert work.binding is not None
+        binding = work.sized_binding(self._state.placer.reopened(work.binding), pods)
+        if work.result is not None and not binding.skip_reason:
+            return replace(binding, previous=work.result.clusters, fresh=False)
+        return binding
+
+    def _place_anew(self, work: WorkState, binding: Binding, pods: Pods) -> Reason | None:
+        if self._state.options.atomic:
+            error = self._place_whole(work, binding, pods)
+            # These may yet run: in part, where they are, or once their member has preempted.
+            may_run = work.spec.allows_partial or binding.skip_reason or work.queues_in_members
+            if error is None or not may_run:
+                return error
+        result = self._schedule(work, binding, pods, frozenset())
+        if isinstance(result, Reason):
+            return result
+        self._commit(work, binding, result, pods)
+        return None
+
+    def _place_whole(self, work: WorkState, binding: Binding, pods: Pods) -> Reason | None:
+        """Schedule again and again, each time without the cluster whose nodes did not fit."""
+        excluded: frozenset[str] = frozenset()
+        first_error = None
+        while True:
+            result = self._schedule(work, binding, pods, excluded)
+            if isinstance(result, Reason):
+                return first_error or result
+            with self._state.journal.transaction() as attempt:
+                failure = self._commit(work, binding, result, pods) or self._pack_whole(work)
+                if failure is None:
+                    attempt.commit()
+                    return None
+            cluster, error = failure
+            first_error = first_error or error
+            if binding.skip_reason or cluster in excluded:
+                return first_error
+            excluded |= {cluster}
+
+    def _pack_whole(self, work: WorkState) -> NodeFailure | None:
+        for unit in work.member_units:
+            if unit.workload is None and (reason := self._pack.reserve(unit, whole=True)):
+                return unit.cluster.name, reason
+        return None
+
+    def _schedule(
+        self, work: WorkState, binding: Binding, pods: Pods, excluded: frozenset[str]
+    ) -> ScheduleResult | Reason:
+        state = self._state
+        if not state.options.runs("place"):
+            return self._any_cluster(binding, pods)
+        result = state.placer.schedule(binding, excluded)
+        if state.facts and state.facts.work == work.key and not excluded:
+            state.journal.edit(state.facts).clusters = state.placer.explain(binding)
+        return result
+
+    def _any_cluster(self, binding: Binding, pods: Pods) -> ScheduleResult:
+        """Without the place stage: where it already is, or the member that fits most of it."""
+        clusters = list(self._state.clusters_with_nodes())
+        if binding.previous or not clusters or not pods:
+            return ScheduleResult(FrozenMap(sorted(binding.previous.items())))
+        best = max(clusters, key=lambda each: each.packer.fit_count(pods[0].template.requirements))
+        return ScheduleResult(FrozenMap({best.name: binding.replicas}))
+
+    def _commit(
+        self, work: WorkState, binding: Binding, result: ScheduleResult, pods: Pods
+    ) -> NodeFailure | None:
+        """Record a result, and use up the capacity that it takes."""
+        state, journal = self._state, self._state.journal
+        if state.options.runs("place") and not binding.skip_reason:
+            self._assume(work, binding, result, pods)
+            if "place" in state.options.stages:
+                state.report(Placed(work.key, result))
+        journal.edit(work).scheduled_binding = binding
+        journal.edit(work).result = result
+        if work.fit_error:
+            journal.edit(work).fit_error = None
+        return self._propagate(work, binding, result, pods)
+
+    def _assume(
+        self, work: WorkState, binding: Binding, result: ScheduleResult, pods: Pods
+    ) -> None:
+        """Count a result against its clusters' summaries, and keep the warnings about it."""
+        state, warnings = self._state, []
+        assert work.binding is not None
+        message = _WARNINGS_IF_DIVIDED.get(binding.revision) if len(pods) > 1 else None
+        if message and not set(result.clusters.values()) <= {binding.replicas}:
+            warnings.append(InputWarning(work.key, "spec.placement.replicaScheduling", message))
+        if warnings := warnings + state.placer.warnings(binding, result):
+            state.journal.edit(work).warnings = tuple(warnings)
+        if sized := pending_pods.as_replicas(binding, pods):
+            added = (name for name in result.clusters if name not in work.binding.previous)
+            binding, result = sized, ScheduleResult(FrozenMap(dict.fromkeys(added, sized.replicas)))
+        if not state.options.isolated:
+            counted = work.binding.previous  # what the clusters' summaries already include
+            if binding.previous is not counted:
+                binding = replace(binding, previous=counted)
+            state.placer.assume(binding, result, state.now)
+            state.timers.expire_assumed(state.now)
+
+    def _propagate(
+        self, work: WorkState, binding: Binding, result: ScheduleResult, pods: Pods
+    ) -> NodeFailure | None:
+        """Make the work's member units match a result. Return the first provisional failure."""
+        clusters, copies = self._state.clusters, work.spec.copies
+        if not work.member_units and clusters.keys().isdisjoint(result.clusters):
+            return None
+        units: list[SchedulingUnit] = []
+        failure = None
+        for name, share in pending_pods.by_cluster(pods, binding, result):
+            if (cluster := clusters.get(name)) is None:
+                continue
+            workloads = copies.workloads(name, result.clusters[name]) if copies else ()
+            if not workloads:
+                units.append(self._units.put_unqueued(work, cluster, _to_pack(work, name, share)))
+                continue
+            is_new = False
+            for workload in workloads:
+                unit = cluster.units.get(workload.key)
+                if unit is None or unit.workload != workload:
+                    unit, is_new = self._units.put_queued(work, cluster, workload), True
+                units.append(unit)
+            if is_new and name not in binding.previous:
+                failure = failure or self._reserve_provisionally(work, cluster, share)
+        self._set_member_units(work, tuple(units))
+        return failure
+
+    def _reserve_provisionally(
+        self, work: WorkState, cluster: ClusterState, pods: Pods
+    ) -> NodeFailure | None:
+        options = self._state.options
+        if not cluster.knows_nodes or not options.runs("admit") or not pods:
+            return None
+        owner = f"{work.key} (provisional)"
+        self._state.journal.put(self._provisional, (cluster.name, owner), cluster)
+        reason = cluster.packer.pack(owner, Gang(pods, partial=not options.atomic)).reason
+        return (cluster.name, reason) if reason else None
+
+    def _set_member_units(self, work: WorkState, units: tuple[SchedulingUnit, ...]) -> None:
+        """Remove the work's other member units, and its Pods from the clusters that it leaves."""
+        if work.member_units:
+            kept, clusters = set(units), {unit.cluster for unit in units}
+            for unit in (each for each in work.member_units if each not in kept):
+                self._units.remove(unit)
+                if unit.cluster not in clusters:
+                    self._pack.release(unit)
+        self._state.journal.edit(work).member_units = units
+
+
+def _to_pack(work: WorkState, cluster: str, pods: Pods) -> Pods:
+    """A cluster's pods, less those that have finished, or that run but are not in the input."""
+    assert work.binding is not None
+    assert work.result is not None
+    previous, copies = work.binding.previous, work.spec.copies
+    remaining = work.spec.remaining.get(cluster)
+    if remaining is not None and work.result.clusters[cluster] == previous.get(cluster):
+        return pending_pods.between(pods, 0, remaining)
+    if cluster not in previous or work.home_units or (copies and cluster in copies.existing):
+        return pods
+    if work.result.clusters[cluster] <= previous[cluster]:
+        return ()
+    return pending_pods.between(pods, previous[cluster], sum(each.count for each in pods))
+
+
+def _without(clusters: FrozenMap[int], name: str) -> FrozenMap[int]:
+    return FrozenMap({cluster: count for cluster, count in clusters.items() if cluster != name})

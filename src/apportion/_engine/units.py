@@ -1,0 +1,119 @@
+"""Adding and removing scheduling units, and moving them from admission to the scheduling queue."""
+
+from msgspec.structs import replace
+
+from apportion._engine.pack_stage import PackStage
+from apportion._engine.scheduling_queue import Rank, Tier
+from apportion._engine.simulated_status import adopted
+from apportion._engine.state import FleetState
+from apportion._engine.work_state import ClusterState, SchedulingUnit, WorkState
+from apportion._model.outcome import scoped
+from apportion._model.packing import PendingPods
+from apportion._model.workloads import Assignments, Workload
+
+
+def rank_by_priority(tier: Tier, work: WorkState, key: str, cluster: ClusterState) -> Rank:
+    spec = work.spec
+    return (tier, -spec.priority, spec.created, key.rpartition("/")[2], key, cluster.name)
+
+
+class Units:
+    def __init__(self, state: FleetState, pack: PackStage) -> None:
+        self._state = state
+        self._pack = pack
+        self._admits = state.options.runs("admit")
+        self._is_simulated = state.options.is_simulated
+
+    def put_queued(
+        self, work: WorkState, cluster: ClusterState, workload: Workload
+    ) -> SchedulingUnit:
+        """Add or update the unit of a Workload, and adopt the admission that it has."""
+        state = self._state
+        unit = self._put(workload.key, work, cluster, workload)
+        if not self._admits:
+            if workload.active:
+                given = workload.admission.assignments if workload.admission else ()
+                self.assign(unit, given, rank_by_priority(Tier.ADMITTED, work, unit.key, cluster))
+            return unit
+        if workload.evicting and not state.options.is_live:
+            workload = replace(workload, admission=None, evicting=False)
+            self._pack.release(unit)
+        cluster.admitter.put_workload(workload)
+        state.journal.edit(unit).timed = adopted(workload) if self._is_simulated else workload
+        state.timers.update(unit)
+        admission = workload.admission
+        # Atomic admission reserves nodes together with the quota, before the checks have passed.
+        if admission and (state.options.atomic or not admission.awaited_checks):
+            if not workload.evicting:
+                order = (admission.reserved_at, -workload.priority, workload.name)
+                rank = (Tier.ALREADY_ADMITTED, *order, unit.key, cluster.name)
+                self.assign(unit, admission.assignments, rank)
+        elif unit.assignments is not None:
+            self.unassign(unit)
+            self._pack.unreserve(unit)
+            state.on_capacity_freed()
+        return unit
+
+    def put_unqueued(
+        self, work: WorkState, cluster: ClusterState, pods: tuple[PendingPods, ...]
+    ) -> SchedulingUnit:
+        """Add or update a unit that needs no admission."""
+        unit = self._put(work.key, work, cluster, None)
+        self._state.journal.edit(unit).unqueued_pods = pods
+        return unit
+
+    def assign(self, unit: SchedulingUnit, assignments: Assignments, rank: Rank) -> None:
+        """Give a unit its flavors, and so make it schedulable."""
+        journal = self._state.journal
+        journal.edit(unit).assignments = assignments
+        if unit.eviction:
+            journal.edit(unit).eviction = None
+        self.enqueue(unit, rank)
+
+    def unassign(self, unit: SchedulingUnit) -> None:
+        """Take a unit's flavors. Its Pods will be deleted, and made anew from their templates."""
+        self._state.journal.edit(unit).assignments = None
+        self._state.journal.edit(unit).existing_pods = ()
+        self._state.queue.discard(unit)
+
+    def enqueue(self, unit: SchedulingUnit, rank: Rank) -> None:
+        """Queue a schedulable unit for nodes, or its work for clusters."""
+        state = self._state
+        state.journal.edit(unit).rank = rank
+        if unit.is_propagated:
+            state.queue.add(unit.work, rank)
+        elif unit.needs_nodes:
+            state.queue.add(unit, rank)
+
+    def requeue(self, unit: SchedulingUnit) -> None:
+        """Queue a unit again in its old position, if it is schedulable."""
+        if unit.is_schedulable and unit.rank:
+            self.enqueue(unit, unit.rank)
+
+    def remove(self, unit: SchedulingUnit) -> None:
+        """Free a unit's quota and node reservations. Its bound Pods go by their own events."""
+        if unit.workload and self._admits:
+            unit.cluster.admitter.remove_workload(unit.key)
+        if unit.packing:
+            self._pack.unreserve(unit)
+        self._state.queue.discard(unit)
+        self._state.timers.cancel(unit)
+        self._state.journal.pop(unit.cluster.units, unit.key)
+
+    def _put(
+        self, key: str, work: WorkState, cluster: ClusterState, workload: Workload | None
+    ) -> SchedulingUnit:
+        journal = self._state.journal
+        unit = cluster.units.get(key)
+        if unit is None or unit.work is not work:
+            unit = SchedulingUnit(key, work, cluster, workload)
+            journal.put(cluster.units, key, unit)
+        else:
+            if unit.workload and not workload and self._admits:
+                cluster.admitter.remove_workload(key)
+                self._state.timers.cancel(unit)
+            journal.edit(unit).workload = workload
+        if work.spec.pods or unit.existing_pods:
+            owner = key if workload or cluster is work.home else scoped(cluster.name, key)
+            journal.edit(unit).existing_pods = work.spec.pods.get(owner, ())
+        return unit

@@ -1,0 +1,249 @@
+"""The engine's records of each cluster and each piece of work. Change them through the journal."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from apportion._admit import Admitter
+from apportion._engine import pending_pods
+from apportion._engine.options import Options
+from apportion._engine.scheduling_queue import Rank
+from apportion._model.clusters import Binding, ScheduleResult
+from apportion._model.errors import InputWarning
+from apportion._model.outcome import scoped
+from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
+from apportion._model.pods import PodTemplate, UnboundPods
+from apportion._model.reasons import Reason
+from apportion._model.work import Work
+from apportion._model.workloads import Assignments, Eviction, PodSetAssignment, Workload
+from apportion._pack import Packer
+
+_IS_RUNNING = attrgetter("is_running")
+
+
+class ClusterState(Struct, eq=False):
+    """The hub or one member cluster, with its own quota and nodes."""
+
+    name: str
+    options: Options
+    admitter: Admitter
+    packer: Packer
+    has_queues: bool = False  # any of Kueue's objects was put here
+    # Stays true when the last node is lost: having no nodes differs from not knowing them.
+    knows_nodes: bool = False
+    units: dict[str, "SchedulingUnit"] = {}  # by key
+
+
+class WorkState(Struct, eq=False):
+    """A piece of work, and what has been decided for it."""
+
+    key: str
+    spec: Work
+    home: ClusterState  # where its object is; the hub, if it has a binding
+    binding: Binding | None  # the spec's, less the clusters that it has lost since
+    home_units: tuple["SchedulingUnit", ...] = ()
+    member_units: tuple["SchedulingUnit", ...] = ()  # in the clusters that it is propagated to
+    scheduled_binding: Binding | None = None  # as last scheduled, sized to what was admitted
+    result: ScheduleResult | None = None  # of the last scheduling that succeeded
+    fit_error: Reason | None = None  # set if the last scheduling failed
+    warnings: tuple[InputWarning, ...] = ()  # about `result`
+
+    @property
+    def units(self) -> tuple["SchedulingUnit", ...]:
+        return self.home_units + self.member_units
+
+    @property
+    def queues_in_members(self) -> bool:
+        return self.spec.copies is not None and self.spec.copies.queued
+
+    @property
+    def is_propagated(self) -> bool:
+        """Whether its pods run in members. Without the place stage, the hub's nodes take them."""
+        hub = self.home
+        return self.binding is not None and (hub.options.runs("place") or not hub.knows_nodes)
+
+    @property
+    def lacks_clusters(self) -> bool:
+        return bool(self.binding and (self.result is None or self.fit_error) and self.is_propagated)
+
+    @property
+    def is_running(self) -> bool:
+        """Whether it has all the quota, clusters and nodes that it needs."""
+        return not self.lacks_clusters and all(map(_IS_RUNNING, self.units))
+
+    @property
+    def unschedulable_reason(self) -> Reason | None:
+        """Why its last attempt at clusters or nodes failed, if it did."""
+        packings = (unit.packing for unit in self.units if unit.packing)
+        return self.fit_error or next((each.reason for each in packings if each.unplaced), None)
+
+    def is_resized_in(self, cluster: ClusterState) -> bool:
+        """Whether it has been given another share of a member than its binding shows."""
+        if cluster is self.home or self.binding is None or self.result is None:
+            return False
+        return self.result.clusters.get(cluster.name) != self.binding.previous.get(cluster.name)
+
+    def pods(self) -> tuple[PendingPods, ...]:
+        """The pods that admission in its home cluster lets start, by pod set."""
+        if not self.home_units:
+            return pending_pods.of_pod_sets(self.spec.pod_sets)
+        merged: dict[str, PendingPods] = {}
+        for unit in self.home_units:
+            for pods in unit.pods() if unit.is_schedulable else ():
+                name = pods.pod_set
+                count = pods.count + merged[name].count if name in merged else pods.count
+                merged[name] = PendingPods(name, count, pods.template)
+        return tuple(merged.values())
+
+    def sized_binding(self, binding: Binding, pods: Sequence[PendingPods]) -> Binding:
+        """The binding as it is once admission has cut the job's size and added its flavor."""
+        if not self.home_units or binding.skip_reason or not binding.replicas:
+            return binding
+        if any(not unit.is_schedulable or unit.is_partially_admitted for unit in self.home_units):
+            replicas = min(binding.replicas, sum(each.count for each in pods))
+            binding = replace(binding, replicas=replicas)
+        if binding.requirements and pods:
+            claim = max(pods, key=lambda each: each.count).template.requirements.claim
+            if claim != binding.requirements.claim:
+                binding = replace(binding, requirements=replace(binding.requirements, claim=claim))
+        return binding
+
+
+class SchedulingUnit(Struct, eq=False):
+    """The pods of one piece of work in one cluster that are admitted and packed together."""
+
+    key: str  # its Workload's, or else its work's
+    work: WorkState
+    cluster: ClusterState
+    workload: Workload | None = None  # as it was put
+    timed: Workload | None = None  # as its timers have changed it since; None if none run
+    unqueued_pods: tuple[PendingPods, ...] = ()  # its pods, if it has no Workload
+    existing_pods: tuple[UnboundPods, ...] = ()  # those of its pods that are pending Pods
+    assignments: Assignments | None = None  # set while it has quota to start with
+    rank: Rank | None = None  # its position in the scheduling queue
+    eviction: Eviction | None = None
+    packing: Packing | None = None
+
+    @property
+    def is_schedulable(self) -> bool:
+        """Whether it may take clusters and nodes."""
+        return self.workload is None or self.assignments is not None
+
+    @property
+    def is_admitted(self) -> bool:
+        """Under `atomic`, a unit that awaits admission checks is schedulable but not admitted."""
+        if self.workload is None or self.assignments is None:
+            return self.workload is None
+        admission = self.cluster.admitter.admission(self.key)
+        return not (admission and admission.awaited_checks)
+
+    @property
+    def is_partially_admitted(self) -> bool:
+        counts = {each.pod_set: each.count for each in self.assignments or ()}
+        return any(
+            each.min_count is not None and counts.get(each.name, each.count) < each.count
+            for each in (self.workload.pod_sets if self.workload else ())
+        )
+
+    @property
+    def is_running(self) -> bool:
+        """Whether it is admitted, and all of its pods that need a node have one."""
+        if not self.is_admitted:
+            return False
+        return not self.needs_nodes or (self.packing is not None and not self.packing.unplaced)
+
+    @property
+    def is_propagated(self) -> bool:
+        """Whether it holds quota in the hub for pods that run in members."""
+        work = self.work
+        return work.binding is not None and self.cluster is work.home and work.is_propagated
+
+    @property
+    def needs_nodes(self) -> bool:
+        """Whether the engine chooses nodes for its pods."""
+        cluster, options = self.cluster, self.cluster.options
+        if not cluster.knows_nodes:
+            return False
+        # Atomic admission reserves nodes for another scheduler, but only for work that it starts.
+        is_atomic = options.atomic and self.workload and self.workload.managed
+        if not (self.work.spec.packs or is_atomic):
+            return False
+        if cluster is self.work.home:
+            return options.runs("pack") and not self.work.is_propagated
+        # Even without the pack stage, or the estimates of the members' capacity would not fall.
+        return options.runs("pack") or not options.isolated
+
+    @property
+    def ignores_strategy(self) -> bool:
+        """`fill` and `each` cannot divide pods over nodes if the pods are admitted one by one."""
+        spec = self.work.spec
+        if (spec.strategy or self.cluster.options.strategy) not in ("fill", "each"):
+            return False
+        if self.cluster is self.work.home:
+            return len(spec.workloads) > 1
+        return self.workload is not None and self.key != scoped(self.cluster.name, spec.key)
+
+    @property
+    def strategy_warning(self) -> InputWarning | None:
+        """Set if it was packed without the strategy that was asked for."""
+        if not (self.packing and self.packing.strategy and self.ignores_strategy):
+            return None
+        name = self.work.spec.strategy or self.cluster.options.strategy
+        message = f"{name} does not apply to pods admitted one by one; auto is used"
+        return InputWarning(self.work.key, "strategy", message)
+
+    def pods(self) -> tuple[PendingPods, ...]:
+        """All of its pods, running or not, restricted to their flavors and topology domains."""
+        if self.workload is None:
+            return self.unqueued_pods
+        return self.pods_with(self.assignments or ())
+
+    def pods_with(self, assignments: Iterable[PodSetAssignment]) -> tuple[PendingPods, ...]:
+        """Its Workload's pods, were it given these flavors and topology domains."""
+        assert self.workload is not None
+        return pending_pods.assigned(self.workload, assignments, self.cluster.admitter.flavor)
+
+    def unbound_pods(self) -> tuple[PendingPods, ...]:
+        """Those of its pods that are not bound, whether or not they have a node reserved."""
+        bound = self.cluster.packer.bound(self.key)
+        if not self.existing_pods:
+            return pending_pods.missing(self.pods(), bound)
+        # Quota is never exceeded, and a member's Pods follow a change in its share.
+        is_capped = self.workload is not None or self.work.is_resized_in(self.cluster)
+        return pending_pods.with_existing(self.pods(), bound, self._existing(), is_capped=is_capped)
+
+    def missing_pods(self) -> tuple[PendingPods, ...]:
+        """Those of its pods that are neither bound nor have a node reserved."""
+        pods = self.unbound_pods()
+        if not (self.packing and self.packing.reservations):
+            return pods
+        lacking = pending_pods.unreserved(pods, self.packing.reservations)
+        return pods if lacking is None else lacking
+
+    def reserved_pods(self) -> Iterator[tuple[str, NodeReservation]]:
+        """The name of each Pod that exists and has a node reserved, with the reservation."""
+        names: defaultdict[tuple[str, PodTemplate], deque[str]] = defaultdict(deque)
+        for group in self._existing():
+            names[group.pod_set, group.template] += group.names
+        for reservation in self.packing.reservations if self.packing else ():
+            left = names[reservation.pod_set, reservation.template]
+            for _ in range(min(reservation.count, len(left))):
+                yield left.popleft(), reservation
+
+    def _existing(self) -> Sequence[UnboundPods]:
+        if not self.assignments:
+            return self.existing_pods
+        given, find_flavor = self.assignments, self.cluster.admitter.flavor
+        return [pending_pods.on_flavors(each, given, find_flavor) for each in self.existing_pods]
+
+    def gang(self, pods: tuple[PendingPods, ...], *, whole: bool) -> Gang:
+        """The request to pack some of its pods. With `whole`, all of them must fit."""
+        if self.ignores_strategy:
+            return Gang(pods, "auto")
+        spec = self.work.spec
+        strategy = spec.strategy or self.cluster.options.strategy
+        partial = spec.allows_partial and strategy is None and not whole
+        return Gang(pods, strategy, spec.limit, partial)

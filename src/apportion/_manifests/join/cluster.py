@@ -1,0 +1,157 @@
+"""One cluster's side of the join: the job and the Workloads of a piece of work."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from apportion._files.schema import Raw
+from apportion._manifests import kinds
+from apportion._manifests.environment import Environment
+from apportion._manifests.jobs.job import Job, has_ended, read_job
+from apportion._manifests.jobs.pod_groups import read_pod_group
+from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
+from apportion._manifests.jobs.third_party import THIRD_PARTY
+from apportion._manifests.join.objects import WorkObjects
+from apportion._manifests.join.owners import sole_pod
+from apportion._manifests.join.pods import ClusterPods
+from apportion._manifests.join.reader import ObjectReader
+from apportion._manifests.kinds import CRON_JOB
+from apportion._manifests.kueue import names
+from apportion._manifests.kueue.construct import Queueing, construct_workloads, queueing_of
+from apportion._manifests.kueue.workloads import ended_with_job
+from apportion._manifests.objects import Object, Ref
+from apportion._model.outcome import scoped
+from apportion._model.workloads import PodSet, Workload
+
+_NO_WORKLOAD = "it runs, but the input lacks its Workload, so it queues as if it were new"
+
+
+class ClusterJoin(Struct, eq=False):
+    name: str
+    env: Environment
+    pods: ClusterPods
+    _reader: ObjectReader
+    _replaced: Mapping[tuple[str, Ref], Object | None]
+
+    def set_environment(self, env: Environment) -> None:
+        """Work is read with it from the next time that it is joined."""
+        self.env = self.pods.env = env
+
+    def has_ended(self, objects: WorkObjects) -> bool:
+        root = objects.root
+        if root is None or root.group_kind not in ALL_INTEGRATIONS or not has_ended(root):
+            return False
+        # A job that is being deleted keeps its quota until its Pods have gone.
+        return not (root.meta.deletion_timestamp and objects.workloads and root.kind != "Pod")
+
+    def job(self, objects: WorkObjects) -> Job | None:
+        root, kind = objects.root, objects.ref[:2]
+        if root and kind in ALL_INTEGRATIONS:
+            return self._reader.job(objects, root, lambda obj: read_job(obj, self.env))
+        if objects.pods and not objects.workloads and kind == kinds.WORKLOAD:
+            pods = list(objects.pods.values())
+            return self._reader.job(objects, pods[0].obj, lambda _: read_pod_group(pods, self.env))
+        return None
+
+    def queueing(self, job: Job, objects: WorkObjects | None) -> Queueing | None:
+        """Kueue's webhook has already seen a job that has Pods or a status."""
+        if (job.obj.group_kind == CRON_JOB and job.suspended) or not self._reader.queues(job):
+            return None
+        if job.obj.group_kind in THIRD_PARTY and not _has_queued_pods(job):
+            return None
+        is_new = not objects or not (
+            (objects.pods and any(pod.spec.node_name for pod in objects.pods.values()))
+            or (objects.root and objects.root.kind != "Pod" and _has_status(objects.root))
+        )
+        return queueing_of(job, self.env, is_new=is_new)
+
+    def replaced(self, obj: Object) -> Object | None:
+        """The object that a what-if put this one in place of."""
+        return self._replaced.get((self.name, obj.ref)) if self._replaced else None
+
+    def workloads(
+        self,
+        objects: WorkObjects,
+        job: Job | None,
+        queueing: Queueing | None,
+        key: str,
+        sources: dict[str, Object],
+    ) -> tuple[Workload, ...] | None:
+        """Those that exist, then those that the job lacks. None if they have all finished.
+
+        The objects of those that exist are added to `sources`, by key.
+        """
+        if job and queueing and not self._reader.shares_keys:
+            key = scoped(self.name, f"{job.obj.namespace}/{names.workload_name(job.obj)}")
+        if not objects.workloads:
+            if not (job and queueing):
+                return ()
+            if self._reader.predicts and any(pod.is_running for pod in objects.pods.values()):
+                self.env.warnings.append(job.obj.warning("", _NO_WORKLOAD))
+            return construct_workloads(job, queueing, self.env, key, self.name)
+        unfinished = self._unfinished(objects, key if len(objects.workloads) == 1 else "")
+        if not unfinished and (job is None or _has_run(job, objects)):
+            return None
+        existing = [self._merge_job(each, job) if job else each for _, each in unfinished]
+        formed: tuple[Workload, ...] = ()
+        if job and queueing:
+            formed = construct_workloads(job, queueing, self.env, key, self.name, existing)
+            if queueing.unit == "job" and unfinished and self._reader.predicts:
+                self._compare(job, *unfinished[0])
+        takes_key = self._reader.shares_keys and len(existing) + len(formed) == 1
+        for index, (obj, workload) in enumerate(unfinished):
+            wanted = key if takes_key else obj.key
+            if workload.key != wanted:
+                existing[index] = replace(existing[index], key=wanted)
+            sources[wanted] = obj
+        return (*existing, *formed)
+
+    def _compare(self, job: Job, obj: Object, workload: Workload) -> None:
+        count = sum(pod_set.count for pod_set in workload.pod_sets)
+        if count < job.pods:
+            message = f"has {count:,} of its job's {job.pods:,} pods; only those are planned"
+            self.env.warnings.append(obj.warning("spec.podSets", message))
+
+    def _unfinished(self, objects: WorkObjects, key: str) -> list[tuple[Object, Workload]]:
+        """A Workload of one Pod is about to end with that Pod."""
+        leaving = None
+        if objects.root and self._reader.predicts:
+            leaving = {name for name, pod in objects.pods.items() if pod.leaving}
+        return [
+            (obj, workload)
+            for obj in objects.workloads.values()
+            if not (leaving and sole_pod(obj) in leaving)
+            and (workload := self._reader.workload(obj, self.env, key))
+        ]
+
+    def _merge_job(self, workload: Workload, job: Job) -> Workload:
+        """The Workload with its job's pod metadata, progress and deadline."""
+        known = {pod_set.name: pod_set for pod_set in job.pod_sets}
+        pod_sets = tuple(self._merged(each, known.get(each.name)) for each in workload.pod_sets)
+        limits = [each for each in (workload.max_run_time, job.max_run_time()) if each is not None]
+        return replace(workload, pod_sets=pod_sets, max_run_time=min(limits, default=None))
+
+    def _merged(self, own: PodSet, jobs: PodSet | None) -> PodSet:
+        if jobs is None:
+            return own
+        if own.template != jobs.template:
+            asked = jobs.template.requirements
+            kept = own.template.requirements
+            kept = replace(kept, gpu_share=asked.gpu_share, pinned=asked.pinned)
+            own = replace(own, template=replace(jobs.template, requirements=kept))
+        if self._reader.predicts and own.count == jobs.count and own.reclaimable < jobs.reclaimable:
+            own = replace(own, reclaimable=jobs.reclaimable)
+        return own
+
+
+def _has_run(job: Job, objects: WorkObjects) -> bool:
+    return job.integration.ends and any(map(ended_with_job, objects.workloads.values()))
+
+
+def _has_queued_pods(job: Job) -> bool:
+    return len(job.pod_sets) == 1 and names.QUEUE in job.pod_sets[0].template.labels
+
+
+def _has_status(obj: Object) -> bool:
+    return "status" in obj.raw and any(obj.decode(Raw, "status").values())

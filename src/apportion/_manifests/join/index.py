@@ -1,0 +1,263 @@
+"""Which objects of one cluster are the same piece of work, kept current as objects change."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from apportion._manifests import karmada, kinds
+from apportion._manifests.jobs.registry import INTEGRATIONS
+from apportion._manifests.join.dependencies import Dependencies, References
+from apportion._manifests.join.objects import WorkObjects
+from apportion._manifests.join.owners import ANY_DEPLOYMENT, Owners, owner_ref
+from apportion._manifests.join.reader import ObjectReader
+from apportion._manifests.kinds import BINDINGS, CRON_JOB, DEPLOYMENT, POD, WORKLOAD
+from apportion._manifests.kueue import names
+from apportion._manifests.objects import GroupKind, Object, Ref, group_of
+from apportion._manifests.pods.bound import PodObject
+from apportion._model.pauses import batches
+
+# A Pod, its root owner, the Workload that it names, and what was looked up to find the owner.
+_OwnedPod = tuple[Ref, Ref | None, Ref | None, tuple[Ref, ...]]
+
+_JOB_KINDS = dict.fromkeys(kind for kind in INTEGRATIONS if kind != POD)  # an ordered set
+_NEVER_ROOTS = {WORKLOAD, *BINDINGS}
+_NEVER_PROPAGATED = {kinds.NODE, kinds.NAMESPACE, kinds.CLUSTER, *kinds.POLICIES, *_NEVER_ROOTS}
+
+
+class OwnerIndex:
+    """Sorts a cluster's objects into WorkObjects. `hub` is None in the hub itself."""
+
+    def __init__(
+        self, name: str, policies: karmada.Policies, reader: ObjectReader, hub: "OwnerIndex | None"
+    ) -> None:
+        self.work: dict[Ref, WorkObjects] = {}
+        # What `update` found, for the caller to take.
+        self.changed: dict[WorkObjects, None] = {}
+        self.unowned_pods: list[PodObject] = []  # part of no work
+        self.outdated_pods: list[PodObject] = []  # replaced by a later version, or removed
+        self._name, self._policies, self._reader, self._hub = name, policies, reader, hub
+        self._owners = Owners(self._in_hub, self.deployments, References(self._invalidate))
+        self._objects = self._owners.objects
+        self._pods: dict[Ref, PodObject] = {}
+        self._filed_under: dict[Ref, Ref] = {}  # for each object of any work, its key in `work`
+        self._dependencies = Dependencies()
+        self._runs_of: References[None] = References(self._invalidate)  # a CronJob's Jobs
+        self._bindings_of: References[Ref] = References(self._invalidate)
+        # The jobs that name a Workload, with whether they do so only through their Pods.
+        self._claims_on: References[tuple[bool, Ref]] = References(self._invalidate)
+        self._stale: defaultdict[GroupKind, dict[Ref, None]] = defaultdict(dict)
+        self._shrunk: set[Ref] = set()
+
+    def containing(self, ref: Ref) -> WorkObjects | None:
+        """The work that an object was last found to be part of."""
+        return self.work.get(self._filed_under.get(ref, ref))
+
+    def deployments(self) -> Iterable[Object]:
+        """Those of this cluster and of the hub."""
+        own = [obj for ref, obj in self._objects.items() if ref[:2] == DEPLOYMENT]
+        return [*own, *self._hub.deployments()] if self._hub else own
+
+    def update(self, changes: Mapping[Ref, Object | None]) -> Iterator[None]:
+        """Take in new and changed objects, and None for removed ones. Yields to pause.
+
+        Update the hub first.
+        """
+        if self._hub and self._objects:
+            for objects in self._hub.changed:
+                self._invalidate(objects.ref)
+        for batch in batches(changes.items()):
+            for ref, obj in batch:
+                self._store(ref, obj)
+            yield
+        while self._stale:
+            yield from self._file_stale()
+        while self._shrunk:
+            objects = self.work[key := self._shrunk.pop()]
+            has_root = self._filed_under.get(key) == key
+            if not (has_root or objects.workloads or objects.pods or objects.binding):
+                self.work.pop(key).root = None
+        for objects in self.changed:
+            if len(objects.pods) > 1 or len(objects.workloads) > 1:
+                objects.pods = dict(sorted(objects.pods.items()))
+                objects.workloads = dict(sorted(objects.workloads.items()))
+
+    def _store(self, ref: Ref, obj: Object | None) -> None:
+        kind, old = ref[:2], self._objects.pop(ref, None)
+        if kind == POD:
+            if old:
+                self.outdated_pods.append(self._pods.pop(ref))
+            if pod := obj and self._reader.read(obj, PodObject.of):
+                self._pods[ref] = pod
+            else:
+                obj = None
+        elif kind in BINDINGS:
+            self._bindings_of.set(ref, self._resource(obj) if obj and not self._hub else None, ref)
+        elif old or (obj and obj.meta.owner_references):
+            owner = owner_ref(obj) if obj else None
+            if kind == WORKLOAD:
+                self._owners.workloads_of.set(ref, owner, None)
+            elif kind in INTEGRATIONS:
+                self._runs_of.set(ref, owner if owner and owner[:2] == CRON_JOB else None, None)
+        if obj:
+            self._objects[ref] = obj
+        self._stale[kind][ref] = None
+        has_dependents = ref in self._dependencies.on or kind == DEPLOYMENT
+        if has_dependents and not (old and obj and _identity(old) == _identity(obj)):
+            self._invalidate(ref)
+        if self.work and (objects := self.work.get(ref)) and kind not in _NEVER_ROOTS:
+            objects.root = obj
+            self.changed[objects] = None
+
+    def _invalidate(self, ref: Ref) -> None:
+        """Have an object filed again, with all whose place depends on it."""
+        if ref in self._objects:
+            self._stale[ref[:2]][ref] = None
+        for each in (*self._dependencies.on.get(ref, ()), *self._bindings_of.to(ref)):
+            self._stale[each[:2]][each] = None
+        if ref[:2] == DEPLOYMENT and ref != ANY_DEPLOYMENT:
+            self._owners.selectors = None
+            if ANY_DEPLOYMENT in self._dependencies.on:
+                self._invalidate(ANY_DEPLOYMENT)
+
+    def _file_stale(self) -> Iterator[None]:
+        """In an order in which one pass nearly always settles everything."""
+        yield from self._file_each(self._take_stale(*_JOB_KINDS), self._place_job)
+        pods: list[_OwnedPod] = []
+        for refs in batches(self._take_stale(POD)):
+            pods += filter(None, map(self._follow_owners, refs))
+            yield
+        yield from self._file_each(self._take_stale(WORKLOAD), self._place_workload)
+        for batch in batches(pods):
+            for ref, root, named, looked_up in batch:
+                self._stale[POD].pop(ref, None)
+                self._owners.looked_up.update(looked_up)
+                self._file(ref, root and self._place_pod(self._pods[ref], root, named))
+            yield
+        if not self._stale[POD]:
+            del self._stale[POD]
+        others = sorted(self._stale.keys() - INTEGRATIONS.keys() - _NEVER_ROOTS)
+        yield from self._file_each(self._take_stale(*others), self._place_other)
+        yield from self._file_each(self._take_stale(*BINDINGS), self._place_binding)
+
+    def _file_each(self, refs: list[Ref], place: Callable[[Ref], Ref | None]) -> Iterator[None]:
+        for batch in batches(refs):
+            for ref in batch:
+                self._file(ref, place(ref))
+            yield
+
+    def _take_stale(self, *wanted: GroupKind) -> list[Ref]:
+        return [ref for kind in wanted for ref in sorted(self._stale.pop(kind, ()))]
+
+    def _place_job(self, ref: Ref) -> Ref | None:
+        """A job that another owns is no work, nor is a CronJob once its Jobs stand for it."""
+        obj = self._objects.get(ref)
+        if obj and obj.meta.owner_references and self._owners.root_of(obj) != ref:
+            obj = None
+        name = names.value_of(obj, names.PREBUILT_WORKLOAD) if obj else ""
+        self._claims_on.set(ref, (*WORKLOAD, ref[2], name) if name else None, (False, ref))
+        return ref if obj and not self._runs_of.to(ref) else None
+
+    def _follow_owners(self, ref: Ref) -> _OwnedPod | None:
+        """None for a Pod that is part of no work wherever the Workloads go, as most are."""
+        pod = self._pods.get(ref)
+        obj = pod.obj if pod else None
+        root = self._owners.root_of(obj) if obj else None
+        name = obj.meta.annotations.get(names.WORKLOAD) if obj else None
+        named = (*WORKLOAD, ref[2], name) if name else None
+        claims = named and named in self._objects and root and root[:2] in _JOB_KINDS
+        self._claims_on.set(ref, named if claims else None, (True, root or ref))
+        if pod and root == ref and not named and self._place_pod(pod, ref, None) is None:
+            self._file(ref, None)
+            return None
+        looked_up = tuple(self._owners.looked_up)
+        self._owners.looked_up.clear()
+        return ref, root, named, looked_up
+
+    def _place_workload(self, ref: Ref) -> Ref | None:
+        if (obj := self._objects.get(ref)) is None:
+            root = None
+        else:
+            root = self._owners.root_of(obj) if obj.meta.owner_references else ref
+            if root != ref:
+                self._owners.looked_up.add(root)
+            if claims := self._claims_on.to(root):
+                root = min(claims)[1]
+        if ref in self._dependencies.on and root != self._filed_under.get(ref):
+            for pod in self._dependencies.on[ref]:
+                self._stale[pod[:2]][pod] = None
+        return root
+
+    def _place_pod(self, pod: PodObject, root: Ref, named: Ref | None) -> Ref | None:
+        if named and self._owners.get(named):
+            return self._filed_under[named]
+        if root[:2] != POD or self._owners.workloads_of.to(root):
+            return root
+        runs = pod.spec.node_name and names.QUEUE not in pod.obj.meta.labels
+        # A plan leaves a DaemonSet's pending Pod out, but a scheduler that it names must bind it.
+        may_skip = pod.spec.node_name or self._reader.predicts
+        if pod.leaving or (runs and not self._in_hub(root)) or (may_skip and pod.belongs_to_node):
+            self.unowned_pods.append(pod)
+            return None
+        return root
+
+    def _place_other(self, ref: Ref) -> Ref | None:
+        """An object that is no job is work too, if Karmada propagates it."""
+        if ref[:2] in _NEVER_PROPAGATED or (obj := self._objects.get(ref)) is None:
+            return None
+        if self._owners.is_propagated(ref) or (not self._hub and self._policies.policy_for(obj)):
+            return ref
+        return None
+
+    def _place_binding(self, ref: Ref) -> Ref | None:
+        """Of several bindings of one resource, all but the first are work of their own."""
+        if (resource := self._bindings_of.target(ref)) is None:
+            return None
+        rivals = self._bindings_of.to(resource)
+        is_first = len(rivals) == 1 or min(rivals, key=lambda each: (not each[2], each)) == ref
+        return resource if is_first else ref
+
+    def _file(self, ref: Ref, key: Ref | None) -> None:
+        """Move an object to the work under a key, or out of all work."""
+        self._dependencies.take(ref, self._owners.looked_up)
+        old = self._filed_under.pop(ref, None)
+        if not (old or key):
+            return
+        kind, name = ref[:2], ref[3]
+        if old and old != key:
+            objects = self.work[old]
+            if kind == POD:
+                del objects.pods[name]
+            elif kind == WORKLOAD:
+                del objects.workloads[name]
+            elif objects.binding and objects.binding.ref == ref:
+                objects.binding = None
+            self.changed[objects] = None
+            self._shrunk.add(old)
+        if key is None:
+            return
+        self._filed_under[ref] = key
+        if (joined := self.work.get(key)) is None:
+            root = None if key[:2] in _NEVER_ROOTS else self._objects.get(key)
+            joined = self.work[key] = WorkObjects(self._name, key, root)
+        if kind == POD:
+            joined.pods[name] = self._pods[ref]
+        elif kind == WORKLOAD:
+            joined.workloads[name] = self._objects[ref]
+        elif kind in BINDINGS:
+            joined.binding = self._objects[ref]
+            joined.ref = self._bindings_of.target(ref) or key
+        self.changed[joined] = None
+
+    def _in_hub(self, ref: Ref) -> bool:
+        return ref in self._hub.work if self._hub else bool(self._bindings_of.to(ref))
+
+    def _resource(self, binding: Object) -> Ref:
+        """What a binding places, or the binding itself if that cannot be read."""
+        if (resource := self._reader.read(binding, karmada.resource_of)) is None:
+            return binding.ref
+        return group_of(resource.api_version), resource.kind, resource.namespace, resource.name
+
+
+def _identity(obj: Object) -> object:
+    """What the place of other objects can depend on."""
+    meta = obj.meta
+    return meta.uid, meta.owner_references, meta.labels, meta.annotations

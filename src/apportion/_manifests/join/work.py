@@ -1,0 +1,242 @@
+"""Making a Work of the objects under one root owner."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from apportion._manifests import karmada, kinds
+from apportion._manifests.jobs.integration import MAIN
+from apportion._manifests.jobs.job import Job, read_job
+from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
+from apportion._manifests.join.annotations import with_annotations
+from apportion._manifests.join.cluster import ClusterJoin
+from apportion._manifests.join.keys import WorkKeys
+from apportion._manifests.join.members import MemberCopies
+from apportion._manifests.join.objects import JoinedWork, WorkObjects
+from apportion._manifests.join.owners import owner_ref
+from apportion._manifests.join.reader import ObjectReader
+from apportion._manifests.kinds import CRON_JOB
+from apportion._manifests.kueue import names
+from apportion._manifests.kueue.construct import Queueing
+from apportion._manifests.objects import Object, Ref, resource_key
+from apportion._manifests.whatif import job_changes
+from apportion._model.clusters import Binding
+from apportion._model.events import HUB
+from apportion._model.frozen import FrozenMap
+from apportion._model.outcome import scoped
+from apportion._model.pods import PodTemplate
+from apportion._model.work import Work
+from apportion._model.workloads import PodSet, Workload
+
+Copies = Mapping[str, WorkObjects]  # by member cluster
+_NOT_COUNTED = "Karmada counts no replicas, so it goes whole to each chosen cluster, fit or not"
+
+
+class WorkBuilder:
+    def __init__(
+        self,
+        clusters: Mapping[str, ClusterJoin],
+        policies: karmada.Policies,
+        reader: ObjectReader,
+        keys: WorkKeys,
+    ) -> None:
+        self._clusters, self._reader, self._keys = clusters, reader, keys
+        self._hub, self._policies = clusters[HUB], policies
+        self._interpreters = karmada.Interpreters(self._hub.env)
+        self._with_queues = [c for name, c in clusters.items() if name != HUB and c.env.has_queues]
+        self._propagated: set[Ref] = set()  # the hub's work has taken in its copies
+
+    def build(self, objects: WorkObjects, copies: Copies | None) -> list[JoinedWork]:
+        """The work that needs anything. Its bound Pods are added to their cluster's."""
+        cluster = self._clusters[objects.cluster]
+        if cluster is not self._hub and objects.ref in self._propagated:
+            return []
+        if copies is not None:
+            self._propagated.discard(objects.ref)
+        if len(objects.workloads) == 1 and not (objects.root or objects.binding):
+            return self._lone_workload(cluster, objects)
+        ended = cluster.has_ended(objects)
+        # A CronJob that has had its first run wants no pods, but a policy still propagates it.
+        is_kept = objects.ref[:2] == CRON_JOB or (objects.workloads and not self._reader.predicts)
+        if ended and not is_kept:
+            cluster.pods.add_unowned(objects.pods.values())
+            return []
+        job = None if ended else cluster.job(objects)
+        if job or objects.root or objects.binding or objects.workloads:
+            return self._join(cluster, objects, job, copies)
+        return self._each_pod(cluster, objects)
+
+    def _each_pod(self, cluster: ClusterJoin, objects: WorkObjects) -> list[JoinedWork]:
+        """Nothing says how many Pods their owner wants, so each is work of its own."""
+        joined = []
+        for name, pod in objects.pods.items():
+            if pod.leaving or (pod.spec.node_name and names.QUEUE not in pod.obj.meta.labels):
+                cluster.pods.add_unowned([pod])
+            else:
+                alone = WorkObjects(cluster.name, pod.obj.ref, pod.obj, pods={name: pod})
+                joined += [replace(each, objects=objects) for each in self.build(alone, None)]
+        return joined
+
+    def _lone_workload(self, cluster: ClusterJoin, objects: WorkObjects) -> list[JoinedWork]:
+        """A Workload with no job and no binding, of which an input can hold very many."""
+        (obj,) = objects.workloads.values()
+        key = self._keys.free_key(obj.key, obj.group, objects)
+        if (workload := self._reader.workload(obj, cluster.env, key)) is None:
+            cluster.pods.add_unowned(objects.pods.values())
+            return []
+        pod_sets = workload.pod_sets
+        work = Work(key, pod_sets, (workload,), None, None, workload.priority, workload.created)
+        if objects.pods and (pods := cluster.pods.add(objects, key, pod_sets, work.workloads)):
+            work = replace(work, pods=pods)
+        if obj.meta.annotations:
+            work = self._annotated(work, cluster, obj, None)
+        return [JoinedWork(work, objects, None, {key: obj})]
+
+    def _join(
+        self, cluster: ClusterJoin, given: WorkObjects, job: Job | None, in_members: Copies | None
+    ) -> list[JoinedWork]:
+        objects, key = given, self._key(given)
+        binding, source = self._binding(objects, job, key) if cluster is self._hub else (None, None)
+        queueing = cluster.queueing(job, objects) if job else None
+        restarted, earlier, before = False, None, None
+        if job and (old := cluster.replaced(job.obj)) and not job.pod_group:
+            before = read_job(old, cluster.env)
+            objects = job_changes.after_change(objects, before, job, queueing, cluster.env)
+            lost_workloads = bool(given.workloads and not objects.workloads)
+            restarted = lost_workloads or job_changes.changes_pods(before, job)
+            if restarted and job.integration.ends and binding and objects.binding:
+                earlier = karmada.read_binding(objects.binding, key)
+                binding = job_changes.unscheduled(binding)
+        if binding and queueing and self._is_left_to_members(objects, queueing):
+            queueing = None
+        sources: dict[str, Object] = {}
+        workloads = cluster.workloads(objects, job, queueing, key, sources)
+        copies = None
+        if binding and (self._with_queues or in_members):
+            copies = self._copies(key, objects, job, binding, bool(workloads))
+        if workloads is None or not (workloads or self._is_wanted(job, binding, copies)):
+            cluster.pods.add_unowned(objects.pods.values())
+            return []
+        pod_sets = job.pod_sets if job else _pod_sets(workloads, binding, objects.ref[2])
+        if copies and in_members:
+            self._propagated.add(objects.ref)
+            for name, copy in sorted(in_members.items()):
+                copy = WorkObjects(name, copy.ref) if restarted else copy
+                if job and before:
+                    copy = job_changes.without_outdated_pods(copy, before, job)
+                copies.adopt(self._clusters[name], copy, pod_sets, sources)
+        pods = cluster.pods.add(objects, key, pod_sets, workloads)
+        work = Work(key, pod_sets, workloads, binding, copies, replaces=earlier, pods=pods)
+        if copies and (copies.remaining or copies.pods):
+            remaining, pods = FrozenMap(copies.remaining), FrozenMap(pods | copies.pods)
+            work = replace(work, remaining=remaining, pods=pods)
+        return [JoinedWork(self._ordered(work, cluster, objects, job), given, job, sources, source)]
+
+    def _binding(
+        self, objects: WorkObjects, job: Job | None, key: str
+    ) -> tuple[Binding | None, Object | None]:
+        """The binding that exists or that a policy would make, and its source object."""
+        root, source = objects.root, objects.binding
+        if source:
+            if (root or self._policies) and self._reader.predicts:
+                version = karmada.resource_of(source).api_version
+                count = self._interpreters.recount(root, job, version) if root else None
+                source = karmada.refresh_binding(source, root, count, self._policies)
+            binding = self._reader.binding(source, key if root else source.key)
+        elif root and (policy := self._policies.policy_for(root)):
+            binding = policy.binding_for(root, key, *self._interpreters.count(root, job))
+            is_divided = binding.placement.division != "duplicated"
+            if is_divided and not binding.replicas and job and job.pods:
+                self._hub.env.warnings.append(root.warning("kind", _NOT_COUNTED))
+        else:
+            return None, None
+        if binding:
+            revision = self._interpreters.revision(binding.api_version, binding.kind)
+            if revision != binding.revision:
+                binding = replace(binding, revision=revision)
+        return binding, source or root
+
+    def _is_wanted(
+        self, job: Job | None, binding: Binding | None, copies: MemberCopies | None
+    ) -> bool:
+        """Of work with no Workload. A suspended job needs nothing, unless a member queues it."""
+        if job is None or (binding and not self._reader.predicts):
+            return binding is not None
+        return not job.suspended or bool(copies and copies.queued)
+
+    def _key(self, objects: WorkObjects) -> str:
+        group, kind, namespace, name = objects.ref
+        if objects.root:
+            key = objects.root.key
+        elif len(objects.workloads) == 1:
+            key = next(iter(objects.workloads.values())).key
+        elif (group, kind) == kinds.WORKLOAD:
+            key = scoped(objects.cluster, f"{namespace}/{name}")
+        elif objects.binding:
+            key = objects.binding.key
+        else:
+            key = scoped(objects.cluster, resource_key(namespace, kind, name))
+        return self._keys.free_key(key, group, objects)
+
+    def _is_left_to_members(self, objects: WorkObjects, queueing: Queueing) -> bool:
+        if objects.workloads or not self._with_queues:
+            return False
+        return not self._hub.env.has_local_queue(objects.ref[2], queueing.queue)
+
+    def _copies(
+        self, key: str, objects: WorkObjects, job: Job | None, binding: Binding, queued_in_hub: bool
+    ) -> MemberCopies:
+        """Work that the hub admits is admitted again only by members that have its queue."""
+        queues = {
+            member.name: queueing
+            for member in self._with_queues
+            if job and (queueing := member.queueing(job, None))
+            if not queued_in_hub or member.env.has_local_queue(objects.ref[2], queueing.queue)
+        }
+        queued = bool(queues) and not queued_in_hub
+        return MemberCopies(key, job, self._clusters, queues, binding, queued)
+
+    def _ordered(
+        self, work: Work, cluster: ClusterJoin, objects: WorkObjects, job: Job | None
+    ) -> Work:
+        """The work with its priority and creation time, and what its annotations ask for."""
+        env, workloads = cluster.env, work.workloads
+        obj = job.obj if job else objects.root or next(iter(objects.workloads.values()), None)
+        obj = obj or objects.binding
+        assert obj is not None
+        integration = ALL_INTEGRATIONS.get(objects.ref[:2])
+        priority = job.pod_priority(env) if job and not workloads else 0
+        work = replace(
+            work,
+            priority=workloads[0].priority if workloads else priority,
+            created=env.created(obj) if job or not workloads else workloads[0].created,
+            bare=objects.ref[:2] == kinds.POD and not (workloads or obj.meta.owner_references),
+            allows_partial=bool(integration and integration.allows_partial),
+        )
+        has_any = job and job.templates and job.templates[0].spec.metadata.annotations
+        if has_any or obj.meta.annotations:
+            work = self._annotated(work, cluster, obj, job)
+        if work.strategy and work.allows_partial and _is_rolling_out(objects):
+            work = replace(work, strategy=None)  # old Pods that fit nowhere must not block new ones
+        return work
+
+    def _annotated(self, work: Work, cluster: ClusterJoin, obj: Object, job: Job | None) -> Work:
+        warnings = cluster.env.warnings
+        read = self._reader.read(obj, lambda obj: with_annotations(work, obj, job, warnings))
+        return read or work
+
+
+def _is_rolling_out(objects: WorkObjects) -> bool:
+    """Whether Pods of several ReplicaSets are pending."""
+    return len({owner_ref(pod.obj) for pod in objects.pods.values() if pod.is_pending}) > 1
+
+
+def _pod_sets(
+    workloads: tuple[Workload, ...], binding: Binding | None, namespace: str
+) -> tuple[PodSet, ...]:
+    """Without its job, work has the pods that its Workloads or its binding describe."""
+    if len(workloads) == 1:
+        return workloads[0].pod_sets
+    if binding and binding.replicas and binding.requirements:
+        return (PodSet(MAIN, binding.replicas, PodTemplate(binding.requirements, namespace)),)
+    return tuple(pod_set for workload in workloads for pod_set in workload.pod_sets)

@@ -1,0 +1,209 @@
+"""A job's queue and Workloads, as Kueue's integrations construct them."""
+
+from collections.abc import Sequence
+from itertools import count, islice
+from typing import Any
+from uuid import NAMESPACE_URL, uuid5
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from apportion._files.schema import Raw, without_nulls
+from apportion._manifests import kinds
+from apportion._manifests.environment import Environment
+from apportion._manifests.jobs.integration import Unit
+from apportion._manifests.jobs.job import Job, sized
+from apportion._manifests.jobs.pod_groups import absent_pods
+from apportion._manifests.kueue import names
+from apportion._manifests.kueue.workloads import warn_of_annotations
+from apportion._manifests.objects import KUEUE, Object
+from apportion._model.outcome import scoped
+from apportion._model.workloads import PodSet, Workload
+
+_MAX_WORKLOADS = 100_000  # of one job
+_DEFAULT_QUEUE = "default"
+
+
+class Queueing(Struct, frozen=True, gc=False):
+    queue: str  # empty if Kueue suspends the job although it names no queue
+    unit: Unit
+
+
+def queueing_of(job: Job, env: Environment, *, is_new: bool = True) -> Queueing | None:
+    """None if Kueue does not manage the job. Only a new job is given the default queue."""
+    if not job.pod_sets:
+        return None
+    unit, framework = job.integration.unit, job.integration.framework
+    queue = job.labels.get(names.QUEUE)
+    if not queue and len(job.pod_sets) == 1 and unit != "group":
+        queue = job.pod_sets[0].template.labels.get(names.QUEUE)
+        if queue:
+            unit, framework = "pod", "pod"
+    if not env.configuration.enables(framework):
+        if queue:
+            message = f"ignored, since Kueue's configuration does not enable {framework}"
+            env.warnings.append(job.obj.warning(f"metadata.labels.{names.QUEUE}", message))
+        return None
+    if queue:
+        return Queueing(queue, unit)
+    namespace = job.obj.namespace
+    queue = _DEFAULT_QUEUE if env.has_local_queue(namespace, _DEFAULT_QUEUE) else ""
+    may_queue = is_new and (queue or env.configuration.manages_unlabelled)
+    return Queueing(queue, unit) if may_queue and env.manages(namespace) else None
+
+
+def count_workloads(job: Job, unit: Unit) -> int:
+    if unit == "job":
+        return 0 if job.integration.allows_partial and not job.pods else 1
+    wanted = job.groups if unit == "group" else job.pods - job.pod_sets[0].reclaimable
+    if wanted > _MAX_WORKLOADS:
+        problem = f"would queue as {wanted:,} Workloads; expected at most {_MAX_WORKLOADS:,}"
+        raise job.obj.error("spec.replicas", problem)
+    return wanted
+
+
+def construct_workloads(
+    job: Job,
+    queueing: Queueing,
+    env: Environment,
+    key: str,
+    cluster: str = "",
+    existing: Sequence[Workload] = (),
+) -> tuple[Workload, ...]:
+    """The Workloads that a job lacks. If it needs only one in all, that one gets `key`."""
+    missing = count_workloads(job, queueing.unit) - len(existing)
+    if missing <= 0:
+        return ()
+    obj = job.obj
+    if obj.meta.annotations:
+        warn_of_annotations(obj, env)
+    if absent := absent_pods(job) if job.pod_group else 0:
+        message = f"its group is {absent:,} short of this count, and is not queued until whole"
+        env.warnings.append(obj.warning(f"metadata.annotations.{names.POD_GROUP_SIZE}", message))
+    workload = Workload(
+        key,
+        obj.namespace,
+        names.value_of(obj, names.POD_GROUP) if job.pod_group else names.workload_name(obj),
+        queueing.queue,
+        _pod_sets(job, queueing.unit),
+        priority_of(job, env),
+        max(map(env.created, job.pod_group)) if job.pod_group else env.created(obj),
+        obj.meta.uid,
+        active=not absent,
+        max_run_time=job.max_run_time(),
+        absent_pods=absent,
+    )
+    if queueing.unit == "job":
+        return (workload,)
+    taken = {each.name for each in existing}
+    free = (
+        name
+        for index in count()
+        if (name := names.workload_name(obj, index)) not in taken
+        if env.cluster_objects.get((*kinds.WORKLOAD, obj.namespace, name)) is None
+    )
+    if missing == 1 and not existing:
+        return (replace(workload, name=next(free)),)
+    return tuple(
+        replace(workload, key=scoped(cluster, f"{obj.namespace}/{name}"), name=name)
+        for name in islice(free, missing)
+    )
+
+
+def priority_of(job: Job, env: Environment) -> int:
+    """From its WorkloadPriorityClass, or else from its pods' PriorityClass."""
+    if name := _workload_class(job):
+        if name not in env.workload_priorities:
+            message = f"WorkloadPriorityClass {name} is not in the input, so the priority is 0"
+            env.warnings.append(job.obj.warning(f"metadata.labels.{names.PRIORITY_CLASS}", message))
+        return env.workload_priorities.get(name, 0)
+    return job.pod_priority(env)
+
+
+def workload_manifest(job: Job, workload: Workload, version: str = "v1beta2") -> Raw:
+    """The object, without a status, for a Workload from `construct_workloads`."""
+    obj = job.obj
+    owners = job.pod_group or (obj,)
+    metadata: Raw = {
+        "name": workload.name,
+        "namespace": workload.namespace,
+        "ownerReferences": [_owner(each, is_sole=not job.pod_group) for each in owners],
+    }
+    if obj.meta.uid and not job.pod_group:
+        metadata["labels"] = {names.JOB_UID: obj.meta.uid}
+    templates = {role.name: role for role in job.specs}
+    spec: Raw = {
+        "active": workload.active,
+        **({"queueName": workload.queue} if workload.queue else {}),
+        "priority": workload.priority,
+        **priority_class_fields(job, version),
+        "podSets": [
+            job.integration.workload_pod_set(_pod_set(each, templates[each.name].template))
+            for each in workload.pod_sets
+        ],
+    }
+    if names.MAX_RUN_TIME in job.labels:
+        spec["maximumExecutionTimeSeconds"] = int(job.labels[names.MAX_RUN_TIME])
+    api_version = f"{KUEUE}/{version}"
+    return {"apiVersion": api_version, "kind": "Workload", "metadata": metadata, "spec": spec}
+
+
+def priority_class_fields(job: Job, version: str) -> Raw:
+    """The fields of a Workload's spec that say where its priority came from."""
+    name, (group, kind) = _workload_class(job), kinds.WORKLOAD_PRIORITY_CLASS
+    if not name:
+        name, (group, kind) = job.priority_class, kinds.PRIORITY_CLASS
+    if not name:
+        return {}
+    if version == "v1beta1":
+        return {"priorityClassName": name, "priorityClassSource": f"{group}/{kind.lower()}"}
+    return {"priorityClassRef": {"group": group, "kind": kind, "name": name}}
+
+
+def _workload_class(job: Job) -> str:
+    name = job.labels.get(names.PRIORITY_CLASS, "")
+    if not name and len(job.pod_sets) == 1 and job.integration.allows_partial:
+        return job.pod_sets[0].template.labels.get(names.PRIORITY_CLASS, "")
+    return name
+
+
+def _pod_sets(job: Job, unit: Unit) -> tuple[PodSet, ...]:
+    if unit == "job":
+        return job.pod_sets
+    if unit == "pod":
+        return (replace(job.pod_sets[0], count=1, min_count=None, reclaimable=0),)
+    return tuple(sized(each, each.count // job.groups) for each in job.pod_sets)
+
+
+def _owner(obj: Object, *, is_sole: bool) -> Raw:
+    # A reference must have a UID, and a job that was never applied has none.
+    uid = obj.meta.uid or str(uuid5(NAMESPACE_URL, ascii(obj.ref)))
+    reference = {"apiVersion": obj.api_version, "kind": obj.kind, "name": obj.name, "uid": uid}
+    return reference | {"controller": True, "blockOwnerDeletion": True} if is_sole else reference
+
+
+def _pod_set(pod_set: PodSet, template: Any) -> Raw:
+    written: Raw = {"name": pod_set.name, "count": pod_set.count}
+    if pod_set.min_count is not None:
+        written["minCount"] = pod_set.min_count
+    if topology := pod_set.topology:
+        written["topologyRequest"] = {topology.mode: topology.level or True}
+    return written | {"template": _template(without_nulls(template))}
+
+
+def _template(raw: Raw) -> Raw:
+    """A pod template, from a job's template or from a whole Pod."""
+    metadata, spec = raw.get("metadata", {}), {"containers": []} | raw.get("spec", {})
+    if "kind" in raw:
+        spec.pop("nodeName", None)
+    kept = {name: metadata[name] for name in ("annotations", "labels") if metadata.get(name)}
+    return ({"metadata": kept} if kept else {}) | {"spec": _quoted(spec)}
+
+
+def _quoted(value: Any) -> Any:
+    """A Pod may ask for `cpu: 0.5`, but a custom resource must quote it."""
+    if isinstance(value, dict):
+        return {name: _quoted(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_quoted(item) for item in value]
+    return str(value) if isinstance(value, float) else value

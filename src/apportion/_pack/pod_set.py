@@ -1,0 +1,184 @@
+"""Choosing nodes for the pods of one pod set."""
+
+import numpy as np
+
+from apportion._capacity.arrays import ALL, MOST_PODS, Ints, Mask, Rows
+from apportion._capacity.node_info import NodeInfo, is_pinned
+from apportion._model.packing import Gang, NodeReservation, PendingPods
+from apportion._model.quantities import GPU
+from apportion._model.reasons import Reason
+from apportion._model.work import Strategy
+from apportion._pack.cache import NodeCache
+from apportion._pack.diagnosis import NodeDiagnosis
+from apportion._pack.filters.inter_pod import InterPodFilters
+from apportion._pack.reasons import InsufficientNodeCapacity, TooManyPods
+from apportion._pack.strategies import eru
+from apportion._pack.strategies.fragmentation import milli_gpus
+
+EVEN = ("fill", "each")  # the strategies that give every chosen node the same number
+UNCAPPED = (*EVEN, "global", "drained")  # the others read a limit as the most pods on a node
+SCORED = ("best-fit", "least-fragment")
+_MOST_ONE_BY_ONE = 100_000
+_SCORED_SINGLY = 16  # a node that could take more is given half of them before it is scored again
+
+
+def strategy_for(gang: Gang, pods: PendingPods) -> Strategy:
+    return gang.strategy or ("least-fragment" if milli_gpus(pods.template.requirements) else "auto")
+
+
+class PodSetPacker:
+    """Reserves nodes for one pod set. Use it in a transaction: a failure leaves reservations."""
+
+    def __init__(self, cache: NodeCache, owner: str, pods: PendingPods, gang: Gang) -> None:
+        self.cache, self.table, self.pods = cache, cache.table, pods
+        self.requirements = pods.template.requirements
+        self.strategy = strategy_for(gang, pods)
+        self.avoids_gpus = gang.strategy is None and self.strategy == "auto"
+        self.filters = InterPodFilters.of(cache.table, cache.pod_index, pods.template)
+        self.is_one_by_one = self.filters is not None and self.filters.change_with_each_pod
+        self.reserved = 0
+        self._owner = owner
+        self._limit = 0 if gang.strategy in UNCAPPED else min(gang.limit, 2 * MOST_PODS)
+        self._running: Ints | None = None
+
+    def reserve(self, *, partial: bool) -> Reason | None:
+        """Reserve for all of the pods, or as many as fit if `partial`. Return why any are left."""
+        count = self.pods.count
+        # Counting is enough to refuse, unless pods must go to some nodes before others.
+        is_countable = self.pods.domains is None and not self.is_one_by_one
+        if is_countable and (fit := self.fit_count()) < (1 if partial else count):
+            return self._insufficient(fit, self.capacity())
+        if too_many := self.too_many():
+            return too_many
+        if self.pods.domains:
+            self._reserve_in_domains()
+        else:
+            self._reserve_among(ALL, count)
+        fit = self.reserved
+        return None if fit == count else self._insufficient(fit, self.capacity() * 0)
+
+    @property
+    def running(self) -> Ints:
+        """The pod set's pods on each node, those just reserved for included."""
+        if self._running is None:
+            self._running = self.table.column(self.cache.replicas(self._owner, self.pods.pod_set))
+        return self._running
+
+    def fit_count(self) -> int:
+        if self.filters or self._limit:
+            return int(self.capacity().sum())
+        return self.table.fit_count(self.requirements)
+
+    def capacity(self, rows: Rows = ALL) -> Ints:
+        """How many more each node could take. If `is_one_by_one`, that is only an upper bound."""
+        capacity = self.table.fits(self.requirements)
+        if self._limit:
+            capacity = eru.within_limit(capacity, self.running, self._limit)
+        if not self.filters:
+            return capacity[rows]
+        inside, count = np.zeros_like(capacity), self.pods.count
+        inside[rows] = self.filters.upper_bound(capacity)[rows]
+        if count > 1 or self.strategy in EVEN:
+            inside = self.filters.keep_together(inside, count, tightly=self.strategy in SCORED)
+        return inside[rows]
+
+    def too_many(self) -> Reason | None:
+        """A reason, if the pods must be planned one by one and are too many for that."""
+        one_by_one = self.requirements.gpu_share or self.requirements.pinned or self.is_one_by_one
+        pods = self.pods
+        if one_by_one and pods.count > _MOST_ONE_BY_ONE and self.fit_count() > _MOST_ONE_BY_ONE:
+            return TooManyPods(pods.pod_set, pods.count, _MOST_ONE_BY_ONE)
+        return None
+
+    def diagnose(self, added: Ints | int = 0) -> NodeDiagnosis:
+        """What would keep one more pod off each node, once it had `added` more."""
+        assigned: Mask | None = None
+        if self.pods.domains:
+            assigned = np.zeros(len(self.table), np.bool_)
+            for rows, _ in self.cache.unfilled_domains(self._owner, self.pods):
+                assigned[rows] = True
+        capped = (self._limit, self.running + added >= self._limit) if self._limit else None
+        return NodeDiagnosis(self.table, self.requirements, self.filters, added, assigned, capped)
+
+    def reserve_on(self, index: int, count: int) -> None:
+        """Reserve for pods on a node where they fit."""
+        row, requirements = self.table.rows[index], self.requirements
+        place = self.pods.pod_set, self.pods.template, row.name
+        if requirements.gpu_share or is_pinned(requirements):
+            plans = row.core_plans(requirements, count) if is_pinned(requirements) else []
+            for nth in range(count):
+                cores = (tuple(plans[nth].cores.items()), plans[nth].zone) if plans else ()
+                device = self._choose_gpu(row)
+                self.cache.reserve(self._owner, NodeReservation(*place, 1, device, *cores))
+        else:
+            self.cache.reserve(self._owner, NodeReservation(*place, count))
+        self.reserved += count
+        if self._running is not None:
+            self._running[index] += count
+        if self.filters:
+            self.filters.add_pods(index, count)
+
+    def _insufficient(self, fit: int, added: Ints) -> Reason:
+        pods, causes = self.pods, self.diagnose(added).summary()
+        return InsufficientNodeCapacity(pods.pod_set, pods.count, fit, len(self.table), causes)
+
+    def _choose_gpu(self, row: NodeInfo) -> int | None:
+        if not self.requirements.gpu_share:
+            return None
+        if self.strategy == "least-fragment" and not self.requirements.requests.get(GPU):
+            return self.cache.scorer.best_device(self.requirements, row)
+        return row.fullest_device(self.requirements.gpu_share)
+
+    def _reserve_in_domains(self) -> None:
+        before = -1
+        # Under a spread constraint, pods in one domain may be what lets another take more.
+        while before < self.reserved < self.pods.count:
+            before = self.reserved
+            for rows, count in self.cache.unfilled_domains(self._owner, self.pods):
+                self._reserve_among(rows, min(count, self.pods.count - self.reserved))
+
+    def _reserve_among(self, rows: Rows, count: int) -> None:
+        """Reserve for up to `count` pods on these rows."""
+        goal = self.reserved + count
+        choose = self._choose_by_score if self.strategy in SCORED else self._choose_by_eru
+        while self.reserved < goal:
+            capacity, left = self.capacity(rows), goal - self.reserved
+            if self.filters and self.is_one_by_one:
+                capacity, left = capacity * self.filters.allowed()[rows], 1
+            if not (chosen := choose(rows, capacity, left)):
+                return
+            for at, pods in chosen:
+                self.reserve_on(at if isinstance(rows, slice) else rows.item(at), pods)
+
+    def _choose_by_score(self, rows: Rows, capacity: Ints, count: int) -> list[tuple[int, int]]:
+        if not len(capacity):
+            return []
+        fragments = self.strategy == "least-fragment"
+        scores = self.cache.scorer.scores(self.requirements, fragments=fragments)[rows]
+        if self.filters or self._limit:
+            scores = np.where(capacity > 0, scores, -np.inf)
+        best = int(scores.argmax())
+        pods = min(capacity.item(best), count)
+        # Under best-fit a node only gets better as it fills, and cores are best planned together.
+        if fragments and pods and not self.requirements.pinned:
+            pods = pods // 2 if pods > _SCORED_SINGLY else 1
+        return [(best, pods)] if pods else []
+
+    def _choose_by_eru(self, rows: Rows, capacity: Ints, count: int) -> list[tuple[int, int]]:
+        if self.avoids_gpus:
+            without_gpus = capacity * ~self.table.columns.has_gpus[rows]
+            capacity = without_gpus if without_gpus.any() else capacity
+        if not (count := min(count, int(capacity.sum()))):
+            return []
+        if self.strategy == "global":
+            added = eru.global_(capacity, *self.table.columns.usage(self.requirements, rows), count)
+        elif self.strategy == "drained":
+            usage, _ = self.table.columns.usage(self.requirements, rows)
+            added = eru.drained(capacity, usage, count)
+        else:
+            fits = self.table.fits(self.requirements)[rows]
+            if count == 1 and not self.cache.replicas(self._owner, self.pods.pod_set):
+                return [(int((fits * (capacity > 0)).argmax()), 1)]
+            added = eru.auto(fits, self.running[rows], count, capacity)
+        chosen = np.flatnonzero(added)
+        return list(zip(chosen.tolist(), added[chosen].tolist(), strict=True))

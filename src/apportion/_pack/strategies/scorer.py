@@ -1,0 +1,122 @@
+"""Each node's score under `best-fit` and `least-fragment`.
+
+A pod's scores are kept between calls, and only the nodes that changed are scored again. Nodes
+with equal free resources are scored once.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from operator import sub
+
+import numpy as np
+from msgspec import Struct
+
+from apportion._capacity import NodeTable
+from apportion._capacity.arrays import Floats, lru_method
+from apportion._capacity.node_info import NodeInfo
+from apportion._model.nodes import Node
+from apportion._model.pods import WHOLE_GPU, PodRequirements
+from apportion._model.quantities import CPU, GPU, MEMORY, PODS
+from apportion._pack.strategies.fragmentation import ExpectedPods, FreeResources, milli_gpus
+
+# Both weights were tuned on the Alibaba GPU trace, against the change in fragment in thousandths.
+_FULLNESS = 40.0  # of a full node over an empty one
+_STARVING = 0.25  # of each thousandth that the pod would leave without enough CPU or memory
+# What each resource counts for in a node's fullness. Memory and pod slots only break ties.
+_WEIGHTS = {CPU: 0.5, MEMORY: 1e-6, PODS: 1e-9, GPU: 0.5}
+
+
+class _CachedScores(Struct):
+    by_node: Floats
+    by_free: Callable[[FreeResources], float]
+    version: int = -1
+
+
+class NodeScorer:
+    """All of its state is derived from the table, so none of it needs undoing."""
+
+    def __init__(self, table: NodeTable, expected: Mapping[PodRequirements, int]) -> None:
+        self._table, self._expected = table, ExpectedPods(expected)
+        self._nodes: list[Node] | None = None
+        self._version = -1
+
+    def scores(self, pod: PodRequirements, *, fragments: bool) -> Floats:
+        """Higher is better, and -inf where the pod does not fit. Do not change the array."""
+        fits, version = self._table.fits(pod), self._update()
+        cached = self._cached(pod, fragments)
+        if cached.version == version:
+            return cached.by_node
+        scores, score = cached.by_node, cached.by_free
+        if (changed := self._table.changed_since(cached.version)) is None:
+            scores.fill(-np.inf)
+        for index in np.flatnonzero(fits).tolist() if changed is None else changed:
+            scores[index] = score(self._free[index]) if fits.item(index) else -np.inf
+        cached.version = version
+        return scores
+
+    def best_device(self, pod: PodRequirements, row: NodeInfo) -> int:
+        """The GPU on which a share adds least to the fragment."""
+        left = self._usable_after(pod, self.free_resources(row.index))[1]
+        devices = (device for device, used in row.shared.items() if used == WHOLE_GPU - left)
+        return min(devices, default=row.unused_device())
+
+    def free_resources(self, index: int) -> FreeResources:
+        self._update()
+        return self._free[index]
+
+    def fragment_change(self, pod: PodRequirements, index: int) -> float:
+        """What one pod would add to a node's fragment."""
+        free = self.free_resources(index)
+        return free.usable - self._usable_after(pod, free)[0] - milli_gpus(pod)
+
+    def _unscored(self, pod: PodRequirements, fragments: bool) -> _CachedScores:
+        expected, requests = self._expected, self._expected.requests(pod)
+
+        def score(free: FreeResources) -> float:
+            fullness = -_FULLNESS * free.emptiness
+            if not (fragments and free.milli_gpus):
+                return fullness
+            left = list(map(sub, free.amounts, requests))
+            starved = expected.starved(left, free.milli_gpus - milli_gpus(pod))
+            usable = expected.usable_after(pod, free, left)[0]
+            return fullness + usable - free.usable - _STARVING * (starved - free.starved)
+
+        return _CachedScores(np.empty(len(self._table)), lru_cache(len(self._table) + 1000)(score))
+
+    def _usable_after(self, pod: PodRequirements, free: FreeResources) -> tuple[float, int]:
+        left = list(map(sub, free.amounts, self._expected.requests(pod)))
+        return self._expected.usable_after(pod, free, left)
+
+    def _update(self) -> int:
+        table = self._table
+        if (version := table.sync()) == self._version:
+            return version
+        rows, changed = table.rows, table.changed_since(self._version)
+        if table.nodes is not self._nodes:
+            self._reset()
+        if changed is None:
+            self._free = [self._read(row) for row in rows]
+        for index in changed or ():
+            self._free[index] = self._read(rows[index])
+        self._version = version
+        return version
+
+    def _reset(self) -> None:
+        nodes = self._nodes = self._table.nodes
+        self._cached = lru_method(self._unscored, len(nodes))
+        self._selected_by = self._expected.selecting(self._table.masks, len(nodes))
+        self._per_unit = []
+        for resource, weight in _WEIGHTS.items():
+            most = max((node.allocatable.get(resource, 0) for node in nodes), default=0)
+            self._per_unit.append(weight / max(most * (WHOLE_GPU if resource == GPU else 1), 1))
+
+    def _read(self, row: NodeInfo) -> FreeResources:
+        pods, classes, gpus = self._expected, self._selected_by[row.index], max(row.free[GPU], 0)
+        free = tuple([max(row.free.get(name, 0), 0) for name in pods.resources])
+        shares = tuple(sorted(row.free_shares())) if row.shared else ()
+        gpu = gpus * WHOLE_GPU + sum(shares)
+        per_cpu, per_memory, per_slot, per_gpu = self._per_unit
+        emptiness = free[0] * per_cpu + free[1] * per_memory + free[2] * per_slot + gpu * per_gpu
+        usable = pods.usable(pods.fitting(classes, free), gpus, shares) if gpu else 0.0
+        starved = pods.starved(free, gpu)
+        return FreeResources(classes, free, gpus, shares, gpu, usable, starved, emptiness)

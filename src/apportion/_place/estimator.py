@@ -1,0 +1,99 @@
+"""How many more replicas fit in each cluster: by its summary, its resource models and its nodes."""
+
+from collections.abc import Callable, Set
+
+import numpy as np
+
+from apportion._capacity.arrays import Exact, FreeColumns, Ints, divided, lru_method
+from apportion._model.pods import PodRequirements
+from apportion._model.quantities import PODS, Amounts
+from apportion._place.assumed import AssumedCache, replica_requests
+from apportion._place.reasons import MODELS, NO_SUMMARY, NODES
+from apportion._place.resource_models import ModelTable
+
+UNLIMITED = 2**31 - 1  # a binding has at most this many replicas
+NodeEstimator = Callable[[str, PodRequirements], int | None]
+_ANY_POD = PodRequirements()
+
+
+class Estimator:
+    """Columns of free capacity over a fixed list of clusters, updated from the cache."""
+
+    def __init__(self, cache: AssumedCache, with_nodes: Set[str], by_nodes: NodeEstimator) -> None:
+        self._cache, self._node_estimator = cache, by_nodes
+        names = sorted(cache.clusters)
+        self._usages = usages = [cache.clusters[name] for name in names]
+        self._row_of = {usage: row for row, usage in enumerate(self._usages)}
+        self._with_nodes = {row for row, name in enumerate(names) if name in with_nodes}
+        self._with_models = {row for row, each in enumerate(self._usages) if each.cluster.grades}
+        self._unlimited: Exact = np.full(len(names), UNLIMITED)
+        self._models = ModelTable(len(names))
+        self._stale_models = set(self._with_models)
+        self._free = FreeColumns(lambda resource: [usage.free(resource) for usage in usages])
+        self._by_models = lru_method(self._count_by_models, len(names))
+        self._by_summaries = lru_method(self._count_by_summaries, len(names))
+
+    def estimates(self, pod: PodRequirements | None, rows: Ints) -> Ints:
+        """The lowest estimate for each of these clusters."""
+        counts = self.by_summaries(pod)[rows]
+        if pod and self._with_models:
+            counts = self._by_models(replica_requests(pod))[rows]
+        if self._with_nodes:
+            for at, row in enumerate(rows.tolist()):
+                if (fit := self.by_nodes(pod, row)) is not None and fit < counts.item(at):
+                    counts[at] = fit
+        return counts
+
+    def by_summaries(self, pod: PodRequirements | None) -> Ints:
+        """Every cluster's estimate by its summary, or 0 without one. Do not change the array."""
+        if self._cache.changed:
+            self._copy_changes()
+        return self._by_summaries(replica_requests(pod))
+
+    def by_models(self, pod: PodRequirements | None, row: int) -> int | None:
+        if not (pod and self._usages[row].cluster.grades):
+            return None
+        return self._usages[row].model_nodes().fit_count(replica_requests(pod))
+
+    def by_nodes(self, pod: PodRequirements | None, row: int) -> int | None:
+        if row not in self._with_nodes:
+            return None
+        return self._node_estimator(self._usages[row].cluster.name, pod or _ANY_POD)
+
+    def limit(self, pod: PodRequirements | None, row: int, estimate: int) -> str:
+        """What keeps a cluster's estimate this low: a resource, or one of `reasons`' constants."""
+        usage, requests = self._usages[row], replica_requests(pod)
+        if usage.cluster.allocatable is None:
+            return NO_SUMMARY
+        by_models = self.by_models(pod, row)
+        for resource in sorted(requests) if by_models is None else (PODS,):
+            if min(usage.free(resource) // requests[resource], UNLIMITED) == estimate:
+                return resource
+        return MODELS if by_models == estimate else NODES
+
+    def _count_by_summaries(self, requests: Amounts) -> Ints:
+        least = self._unlimited
+        for resource, amount in requests.items():
+            least = np.minimum(least, divided(self._free.column(resource), amount))
+        return least.astype(np.int64, copy=False)
+
+    def _count_by_models(self, requests: Amounts) -> Ints:
+        """Models replace a summary, except for its pod slots. Call `by_summaries` first."""
+        for row in self._stale_models & self._with_models:
+            self._models.put(row, self._usages[row].model_nodes())
+        self._stale_models.clear()
+        modelled = np.minimum(self._models.fit_counts(requests), self.by_summaries(None))
+        counts, rows = self._by_summaries(requests).copy(), list(self._with_models)
+        counts[rows] = modelled[rows]
+        return counts
+
+    def _copy_changes(self) -> None:
+        for usage in self._cache.changed:
+            if (row := self._row_of.get(usage)) is None:
+                continue
+            self._free.update(row, usage.free)
+            self._stale_models.add(row)
+            (self._with_models.add if usage.cluster.grades else self._with_models.discard)(row)
+        self._cache.changed.clear()
+        self._by_summaries.cache_clear()
+        self._by_models.cache_clear()

@@ -1,0 +1,90 @@
+"""What becomes of one piece of work, from its arrival to its end. Times are in ticks."""
+
+from functools import lru_cache
+
+from msgspec import Struct
+
+from apportion._engine import WorkView
+from apportion._model.outcome import scoped
+from apportion._model.pods import WHOLE_GPU, PodRequirements
+from apportion._model.quantities import CPU
+
+
+class WorkHistory(Struct, gc=False):
+    """All that is kept of a piece of work once it has ended."""
+
+    key: str
+    arrived: int
+    remaining: int | None  # of its run time; None if it never ends
+    changed: int  # when it last arrived, started or stopped
+    was_running: bool = False  # at the start of the run, so its wait is not known
+    queue: str = ""
+    priority: int = 0
+    running: bool = False
+    timed_out: bool = False  # it ended, or will end, at its maximum run time
+    started: int | None = None  # for the first time
+    ended: int | None = None
+    waited: int = 0
+    preemptions: int = 0
+    interruptions: int = 0
+    lost_gpu: int = 0  # thousandths x ticks
+    lost_cpu: int = 0
+    size: tuple[int, int] = (0, 0)  # thousandths of GPUs and of cores, as it last started
+
+    @property
+    def due(self) -> int | None:
+        """When it will end, if nothing stops it."""
+        if self.running and self.remaining is not None:
+            return self.changed + self.remaining
+        return None
+
+    def start(self, now: int, size: tuple[int, int]) -> None:
+        self.waited += now - self.changed
+        self.running, self.changed, self.size = True, now, size
+        if self.started is None:
+            self.started = now
+
+    def stop(self, now: int, checkpoint: int) -> None:
+        """All progress since the last checkpoint is lost. A service has none to lose."""
+        if self.remaining is not None:
+            ran = now - self.changed
+            lost = ran % checkpoint if checkpoint else ran
+            self.remaining -= ran - lost
+            self.lost_gpu += lost * self.size[0]
+            self.lost_cpu += lost * self.size[1]
+        self.running, self.changed = False, now
+
+    def end(self, now: int) -> None:
+        self.count_wait(now)
+        self.ended, self.running = now, False
+
+    def count_wait(self, now: int) -> None:
+        """Add its last wait, if it is still waiting."""
+        if not self.running:
+            self.waited += now - self.changed
+
+
+def size_of(work: WorkView) -> tuple[int, int]:
+    """The thousandths of GPUs, of any maker, and of cores that running work uses."""
+    gpus = cores = 0
+    for pods in work.pods():
+        pod = pods.template.requirements
+        gpus += pods.count * _gpus_of(pod)
+        cores += pods.count * pod.requests.get(CPU, 0)
+    duplicated = work.binding and work.binding.placement.division == "duplicated"
+    times = len(work.result.clusters) if duplicated and work.result is not None else 1
+    return gpus * times, cores * times
+
+
+@lru_cache(maxsize=1 << 12)
+def _gpus_of(pod: PodRequirements) -> int:
+    whole = sum(amount for name, amount in pod.requests.items() if name.endswith("/gpu"))
+    return whole * WHOLE_GPU + pod.gpu_share
+
+
+def queue_of(work: WorkView) -> tuple[str, int]:
+    """The ClusterQueue that work waits in first, if any, and its priority there."""
+    for unit in work.units:
+        if unit.workload and (name := unit.cluster.admitter.cluster_queue(unit.key)):
+            return scoped(unit.cluster.name, name), unit.workload.priority
+    return "", work.spec.priority
