@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
@@ -86,7 +87,11 @@ def test_a_long_run_shows_progress_on_a_terminal_and_ctrl_c_ends_it_quietly():
     os.set_blocking(ours, False)
     streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": theirs}
     env, seen, deadline = os.environ | {"TERM": "xterm"}, b"", time.monotonic() + 60
-    with subprocess.Popen([*COMMAND, "plan", "-"], env=env, **streams) as process:
+    # Tests that a shell runs in the background ignore SIGINT, and so would their children.
+    restore = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        [*COMMAND, "plan", "-"], env=env, preexec_fn=restore, **streams
+    ) as process:
         interrupted = False
         while process.poll() is None and time.monotonic() < deadline:
             time.sleep(0.05)
