@@ -18,7 +18,13 @@ from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
 from apportion._model.pods import PodTemplate, UnboundPods
 from apportion._model.reasons import Reason
 from apportion._model.work import Work
-from apportion._model.workloads import Assignments, Eviction, PodSetAssignment, Workload
+from apportion._model.workloads import (
+    Assignments,
+    Eviction,
+    PodSetAssignment,
+    Workload,
+    assigned_counts,
+)
 from apportion._pack import Packer
 
 _IS_RUNNING = attrgetter("is_running")
@@ -142,7 +148,7 @@ class SchedulingUnit(Struct, eq=False):
 
     @property
     def is_partially_admitted(self) -> bool:
-        counts = {each.pod_set: each.count for each in self.assignments or ()}
+        counts = assigned_counts(self.assignments or ())
         return any(
             each.min_count is not None and counts.get(each.name, each.count) < each.count
             for each in (self.workload.pod_sets if self.workload else ())

@@ -47,6 +47,11 @@ class PodSetAssignment(Struct, frozen=True):
 Assignments = tuple[PodSetAssignment, ...]
 
 
+def assigned_counts(assignments: Assignments) -> dict[str, int]:
+    """The number of pods that got quota, by pod set."""
+    return {each.pod_set: each.count for each in assignments}
+
+
 class Admission(Struct, frozen=True):
     cluster_queue: str
     assignments: Assignments

@@ -16,6 +16,7 @@ from apportion._admit.flavors.nomination import NO_CANDIDATES, PREEMPT, RECLAIM,
 from apportion._admit.requests import FlavorOption, FlavorResource, GroupRequest
 from apportion._admit.scheduler.forecast import Forecast
 from apportion._model.quantities import format_amount
+from apportion._model.workloads import assigned_counts
 
 # From best to worst.
 Verdict = Literal[
@@ -108,7 +109,7 @@ class _FactsBuilder:
 
     def pod_sets(self) -> tuple[PodSetQuotaFacts, ...]:
         pod_sets = self._info.workload.pod_sets
-        assigned = {each.pod_set: each.count for each in self._assigned}
+        assigned = assigned_counts(self._assigned)
         pairs = zip(pod_sets, self._info.requests.counts, strict=True)
         counts = tuple(min(count, assigned.get(each.name, count)) for each, count in pairs)
         self._queue.node.add_usage(self._own_usage, -1)

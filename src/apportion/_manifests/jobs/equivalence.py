@@ -4,7 +4,7 @@ from apportion._manifests.jobs.job import Job
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.construct import priority_class_fields
 from apportion._manifests.objects import Object
-from apportion._model.workloads import PodSet, Workload
+from apportion._model.workloads import PodSet, Workload, assigned_counts
 
 
 def equivalent_to_workload(job: Job, workload: Workload, obj: Object) -> bool:
@@ -13,7 +13,7 @@ def equivalent_to_workload(job: Job, workload: Workload, obj: Object) -> bool:
         return False
     pairs, admission = zip(job.pod_sets, workload.pod_sets, strict=True), workload.admission
     if not job.is_stopped:
-        granted = {each.pod_set: each.count for each in admission.assignments} if admission else {}
+        granted = assigned_counts(admission.assignments) if admission else {}
         return all(
             own.count == asked.count or (asked.min_count and own.count == granted.get(asked.name))
             for own, asked in pairs

@@ -12,7 +12,7 @@ from apportion._manifests.join.objects import JoinedWork
 from apportion._manifests.join.pods import PodsByOwner
 from apportion._manifests.kueue import names
 from apportion._model.work import Work
-from apportion._model.workloads import Workload
+from apportion._model.workloads import Workload, assigned_counts
 
 _ABOVE_ALL_PRIORITIES = 2**31
 
@@ -66,7 +66,7 @@ def _pods_wanted(job: Job) -> int:
 
 def _pods_admitted(workload: Workload) -> int:
     assert workload.admission is not None
-    granted = {each.pod_set: each.count for each in workload.admission.assignments}
+    granted = assigned_counts(workload.admission.assignments)
     return sum(min(s.count - s.reclaimable, granted.get(s.name, 0)) for s in workload.pod_sets)
 
 
