@@ -9,7 +9,7 @@ from apportion._engine import Options
 from apportion._files import Document
 from apportion._files.text import display_name
 from apportion._manifests import FleetObjects, assemble, collect
-from apportion._model.errors import InputError, InputWarning
+from apportion._model.errors import InputError
 from apportion._report.difference import Difference, compare
 from apportion._report.saved import SavedPlan, is_plan, read_plan
 
@@ -33,20 +33,16 @@ def read_sides(
     return before, after
 
 
-def diff(
-    old: Side, new: Side, options: Options, progress: Progress
-) -> tuple[Difference, list[InputWarning]]:
-    """What changes from the old plan to the new one, and the warnings of both."""
-    warnings: set[InputWarning] = set()
+def diff(old: Side, new: Side, options: Options, progress: Progress) -> Difference:
+    """What changes from the old plan to the new one."""
 
     def plan_of(side: Side) -> SavedPlan:
         if isinstance(side, SavedPlan):
             return side
         planned = make_plan(assemble(side), options, progress)
-        warnings.update(planned.outcome.warnings)
         return read_plan(Document(planned.document()))
 
-    return compare(plan_of(old), plan_of(new)), sorted(warnings)
+    return compare(plan_of(old), plan_of(new))
 
 
 def _read_side(path: str, members: list[ClusterDocument]) -> Side:

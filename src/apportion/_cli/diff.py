@@ -25,7 +25,9 @@ def diff(
     overlays: options.With = None,
     without: options.Without = None,
     everything: options.Everything = False,
-    check: Annotated[bool, typer.Option("--check", help="Exit 1 on any difference.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit 1 if anything differs, or may.")
+    ] = False,
 ) -> None:
     """Show what a change would start, stop, preempt or move."""
     with console.working() as progress:
@@ -39,7 +41,7 @@ def diff(
         edits = Edits(overlays or (), without or ())
         with console.loading():
             before, after = diffs.read_sides(old, new, clusters or (), edits)
-        difference, warnings = diffs.diff(before, after, how, progress)
+        difference = diffs.diff(before, after, how, progress)
         if output is DiffFormat.JSON:
             result: str | bytes = to_json(difference)
         elif output is DiffFormat.MARKDOWN:
@@ -47,10 +49,10 @@ def diff(
         elif output is DiffFormat.HTML:
             from apportion._report.html.diff import diff_page
 
-            result = diff_page(difference, warnings)
+            result = diff_page(difference)
         else:
             result = diff_text.to_table(console.new_page(), difference, everything=everything)
-    console.warn(warnings, everything=everything)
+    console.warn(difference.warnings, everything=everything)
     console.show(result)
     if check and difference:
         raise console.CheckFailed

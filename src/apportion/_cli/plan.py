@@ -21,7 +21,9 @@ def plan(
     overlays: options.With = None,
     without: options.Without = None,
     everything: options.Everything = False,
-    check: Annotated[bool, typer.Option("--check", help="Exit 1 if anything waits.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit 1 if anything waits, or may.")
+    ] = False,
 ) -> None:
     """Show what would start, where, and why the rest waits."""
     sources = console.require_input(paths, clusters)

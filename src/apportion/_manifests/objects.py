@@ -1,6 +1,7 @@
 """One Kubernetes object: who it is, where it came from, and typed access to its fields."""
 
 import re
+import shlex
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from apportion._files import Document
 from apportion._files.schema import FieldError, Raw, Schema, convert, unknown_fields
-from apportion._model.errors import InputError, InputWarning
+from apportion._model.errors import Cause, InputError, InputWarning
 from apportion._model.frozen import EMPTY
 from apportion._model.outcome import scoped
 
@@ -17,6 +18,7 @@ T = TypeVar("T")
 GroupKind = tuple[str, str]
 Ref = tuple[str, str, str, str]  # group, kind, namespace and name: an object within its cluster
 
+ALL_WORK: Ref = ("", "", "", "")  # as a scope: all that the plan decides in a cluster
 KUEUE = "kueue.x-k8s.io"
 CACHED_FROM = "resource.karmada.io/cached-from-cluster"
 _KEYED_BY_NAME = {
@@ -188,6 +190,32 @@ class Object(Struct, eq=False, gc=False):
 
     def warning(self, field: str, message: str) -> InputWarning:
         return InputWarning(self.subject, field, message)
+
+    def undecided(
+        self,
+        field: str,
+        message: str,
+        *,
+        cause: Cause = "not-modelled",
+        stage: str = "",
+        on: Ref | None = None,
+        get: str = "",
+    ) -> InputWarning:
+        """A warning that leaves undecided the work that depends on this object, or on `on`.
+
+        That is the work that it is part of, or the work under a queue, cohort, flavor, policy,
+        Cluster, Node, Namespace or Kueue's Configuration. With a `stage`, it is only the work for
+        which the plan decides something there. `get` is what `kubectl get` must list to settle it.
+        """
+        scope = (self.cluster, *(on or self.ref))
+        command = kubectl_get(get, self.cluster) if get else ""
+        return InputWarning(self.subject, field, message, cause, scope, stage, command)
+
+
+def kubectl_get(what: str, cluster: str) -> str:
+    """The command that lists `what`, such as `pods -A`. A member's context is taken as its name."""
+    context = [f"--context={cluster}"] if cluster else []
+    return shlex.join(["kubectl", "get", *what.split(), *context, "-o", "yaml"])
 
 
 def resource_key(namespace: str, kind: str, name: str) -> str:

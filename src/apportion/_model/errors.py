@@ -1,6 +1,11 @@
 """Errors and warnings about the user's input."""
 
+from typing import Literal
+
 from msgspec import Struct
+
+# Why the input cannot settle an outcome. These are the plan document's words, so never change one.
+Cause = Literal["not-modelled", "not-dumped", "unknown-size"]
 
 
 class InputError(ValueError):
@@ -27,6 +32,12 @@ class InputWarning(Struct, frozen=True, order=True):
     subject: str  # such as "Job lab/train"
     field: str
     message: str
+    # With a cause, the work that depends on `scope` is undecided. See `Object.undecided`.
+    cause: Cause | Literal[""] = ""
+    # A cluster, group, kind, namespace and name. With no kind, the name is a key of the plan.
+    scope: tuple[str, ...] = ()
+    stage: str = ""  # if set, only work for which the plan decides something at this stage
+    command: str = ""  # whose output would settle it
 
     def __str__(self) -> str:
         return ": ".join(part for part in (self.subject, self.field, self.message) if part)

@@ -9,6 +9,7 @@ from apportion._model.errors import InputWarning
 from apportion._model.packing import Packing
 from apportion._model.queues import QueueUsage
 from apportion._model.reasons import Reason
+from apportion._model.undecided import Undecided
 from apportion._model.workloads import Admission, Eviction, Workload
 
 
@@ -100,3 +101,4 @@ class Outcome(Struct):
     cohorts: dict[str, QueueUsage]
     warnings: list[InputWarning]
     now: float
+    undecided: dict[str, Undecided] = {}  # by work, whose other entries are only a best guess

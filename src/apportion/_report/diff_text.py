@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from apportion._model.text import printable
+from apportion._model.text import counted, printable
 from apportion._report.difference import Difference, Kind, UsageChange, WorkChange
-from apportion._report.terminal import Page
+from apportion._report.terminal import Page, listed
+from apportion._report.undecided import by_cause, commands_of, write_undecided
 
 TITLES: dict[Kind, str] = {
     "preempted": "Preempted or evicted",
     "stops": "Stops",
     "shrinks": "Loses pods",
     "waits": "Waits",
+    "undecided": "Becomes undecided",
     "moves": "Moves",
     "still-waits": "Waits for another reason",
     "removed": "No longer asked for",
@@ -24,7 +26,13 @@ _ROWS = 20
 
 def headline(difference: Difference) -> str:
     counts = [f"{TITLES[kind]}: {len(group):,}." for kind, group in difference.by_kind().items()]
-    return " ".join(counts) or ("Only queue usage changes." if difference else "No difference.")
+    if difference.usage and not counts:
+        counts.append("Only queue usage changes.")
+    if undecided := len(difference.undecided):
+        counts.append(f"Cannot tell for {counted(undecided, 'piece')} of work.")
+    if added := len(difference.new_warnings):
+        counts.append(f"{'' if counts else 'No work changes. '}New warnings: {added:,}.")
+    return " ".join(counts) or "No difference."
 
 
 def usage_row(usage: UsageChange) -> tuple[str, ...]:
@@ -51,6 +59,7 @@ def to_table(page: Page, difference: Difference, *, everything: bool) -> str:
                 page.text(side, 4, lead=lead)
         if rest := _rest(changes, most):
             page.text(rest)
+    write_undecided(page, difference.undecided, everything=everything)
     if difference.usage:
         page.heading("Queue usage")
         page.table(USAGE_HEADER, map(usage_row, difference.usage[:most]), right=(3, 4, 5, 6))
@@ -66,10 +75,24 @@ def to_markdown(difference: Difference, *, everything: bool) -> str:
         rows = ((change.key, *sides(change)) for change in changes[:most])
         table = _markdown_table(("work", "before", "after"), rows)
         blocks += [f"### {TITLES[kind]}", table, _rest(changes, most)]
+    if groups := by_cause(difference.undecided):
+        causes = ((listed(keys, most), entry.message) for entry, keys in groups[:most])
+        blocks += ["### Cannot tell", _markdown_table(("work", "why"), causes), _rest(groups, most)]
+    if commands := commands_of(difference.undecided):
+        blocks += ["To settle it, add the output of:", _markdown_list(commands)]
     if usage := difference.usage:
         table = _markdown_table(USAGE_HEADER, map(usage_row, usage[:most]))
         blocks += ["### Queue usage", table, _rest(usage, most)]
+    added = difference.new_warnings
+    others = sorted(set(difference.warnings).difference(added))
+    for title, warnings in ("New warnings", added), ("Warnings", others):
+        if warnings:
+            blocks += [f"### {title}", _markdown_list(warnings[:most]), _rest(warnings, most)]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _markdown_list(items: Iterable[str]) -> str:
+    return "\n".join(f"- {_span(printable(item))}" for item in items)
 
 
 def _markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -78,8 +101,11 @@ def _markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str
 
 
 def _code(text: str) -> str:
+    return _span(printable(text).replace("\\|", "\\\\|").replace("|", "\\|"))
+
+
+def _span(text: str) -> str:
     """A Markdown code span, in which a name cannot become a link, a mention or HTML."""
-    text = printable(text).replace("\\|", "\\\\|").replace("|", "\\|")
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     space = " " if len(fence) > 1 else ""
     return f"{fence}{space}{text}{space}{fence}" if text else ""

@@ -10,10 +10,20 @@ from apportion._model.quantities import format_amount
 from apportion._model.text import counted
 from apportion._report.saved import SavedPlan, SavedQueue
 from apportion._report.terminal import listed, with_count
+from apportion._report.undecided import UndecidedEntry
 
 # The most harmful first, which is the order of the output.
 Kind = Literal[
-    "preempted", "stops", "shrinks", "waits", "moves", "still-waits", "removed", "grows", "starts"
+    "preempted",
+    "stops",
+    "shrinks",
+    "waits",
+    "undecided",
+    "moves",
+    "still-waits",
+    "removed",
+    "grows",
+    "starts",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
@@ -21,7 +31,7 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 class WorkStatus(Struct, rename="camel", omit_defaults=True):
     """Whether one piece of work runs in a plan, and where or why not."""
 
-    state: Literal["runs", "waits", "evicted"]
+    state: Literal["runs", "waits", "evicted", "undecided"]
     why: str = ""
     reason: str = ""
     queue: str = ""
@@ -73,9 +83,13 @@ class Difference(Struct):
     version: int
     work: list[WorkChange]  # sorted by kind
     usage: list[UsageChange]
+    undecided: dict[str, UndecidedEntry]  # in the new plan, whether or not it was before
+    warnings: list[str]  # of both plans
+    new_warnings: list[str]  # those that only the new plan has
 
     def __bool__(self) -> bool:
-        return bool(self.work or self.usage)
+        """Whether anything differs, or may."""
+        return bool(self.work or self.usage or self.undecided)
 
     def by_kind(self) -> dict[Kind, list[WorkChange]]:
         return {kind: list(group) for kind, group in groupby(self.work, lambda each: each.change)}
@@ -89,12 +103,16 @@ def compare(old: SavedPlan, new: SavedPlan) -> Difference:
         if kind := _kind(before, after):
             changes.append(WorkChange(key, kind, before, after))
     changes.sort(key=lambda change: (KINDS.index(change.change), change.key))
-    return Difference(1, changes, list(_usage_changes(old, new)))
+    usage, warnings = list(_usage_changes(old, new)), sorted({*old.warnings, *new.warnings})
+    added = sorted(set(new.warnings).difference(old.warnings))
+    return Difference(1, changes, usage, new.undecided, warnings, added)
 
 
 def _status(plan: SavedPlan, key: str) -> WorkStatus | None:
     workload, binding = plan.workloads.get(key), plan.bindings.get(key)
     packing = plan.packing.get(key)
+    if undecided := plan.undecided_for(key):
+        return WorkStatus("undecided", f"cannot tell: {undecided.message}", undecided.reason)
     if not (workload or binding or packing):
         return None
     if workload and workload.state != "admitted":
@@ -127,6 +145,8 @@ def _kind(before: WorkStatus | None, after: WorkStatus | None) -> Kind | None:
     ran = before is not None and before.state == "runs"
     if after is None:
         return "stops" if ran else "removed"
+    if after.state == "undecided":
+        return None if before and before.state == "undecided" else "undecided"
     if after.state == "evicted":
         return None if before and before.state == "evicted" else "preempted"
     if after.state == "waits":

@@ -18,6 +18,7 @@ from apportion._model.queues import QueueUsage
 from apportion._model.reasons import Reason
 from apportion._model.workloads import PodSetAssignment
 from apportion._report.summary import PlanSummary, stranded_work
+from apportion._report.undecided import undecided_entries
 
 Json = dict[str, Any]
 VERSION = 1
@@ -41,6 +42,7 @@ def plan_document(outcome: Outcome, summary: PlanSummary) -> Json:
         },
         "bindings": {key: entries.binding(each) for key, each in outcome.bindings.items()},
         "packing": {key: entries.packing(each) for key, each in outcome.packing.items()},
+        "undecided": msgspec.to_builtins(undecided_entries(outcome.undecided)),
         "clusterQueues": {k: _queue(q, "cohort") for k, q in outcome.cluster_queues.items()},
         "localQueues": {k: _queue(q, "clusterQueue") for k, q in outcome.local_queues.items()},
         "cohorts": {k: _queue(q, "parent") for k, q in outcome.cohorts.items()},

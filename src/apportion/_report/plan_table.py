@@ -8,8 +8,9 @@ from msgspec import Struct
 from apportion._model.outcome import Outcome, PackingOutcome, WorkloadOutcome, node_name, scoped
 from apportion._model.quantities import format_amount, readable_amount
 from apportion._model.text import counted
-from apportion._report.summary import PlanSummary, WaitingGroup, waiting_groups
+from apportion._report.summary import PlanSummary, WaitingGroup, undecided_keys, waiting_groups
 from apportion._report.terminal import Page, listed, with_count
+from apportion._report.undecided import undecided_entries, write_undecided
 
 T = TypeVar("T")
 _ROWS, _CAUSES, _NAMES = 15, 10, 3
@@ -23,6 +24,8 @@ class PlanTable(Struct):
 
     def text(self) -> str:
         self._write_summary()
+        undecided = undecided_entries(self.outcome.undecided)
+        write_undecided(self.page, undecided, everything=self.everything)
         self._write_waiting()
         self._write_evictions()
         self._write_starts()
@@ -34,8 +37,11 @@ class PlanTable(Struct):
         page.heading("Summary")
         if rows := list(self._stage_rows()):
             page.table(None, rows)
-        else:
+        elif not summary.undecided:
             page.text("Nothing to plan: no work here has a queue, a policy or nodes to run on.")
+        if summary.undecided:
+            work = counted(summary.undecided, "piece")
+            page.text(f"Cannot tell for {work} of work, which these figures count by a best guess.")
         if summary.stranded:
             holds = "holds quota but fits" if summary.stranded == 1 else "hold quota but fit"
             page.text(f"{counted(summary.stranded, 'admitted workload')} {holds} nowhere.")
@@ -96,6 +102,7 @@ class PlanTable(Struct):
         keys -= {key for key, each in outcome.bindings.items() if each.division is None}
         keys -= {key for key, each in outcome.packing.items() if each.unplaced}
         keys |= {key for key, each in outcome.packing.items() if each.adds_pods}
+        keys -= undecided_keys(outcome)
         if not keys:
             return
         ordered = sorted(keys)

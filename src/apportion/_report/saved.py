@@ -8,6 +8,7 @@ from apportion._files import Document
 from apportion._files.schema import FieldError, convert
 from apportion._model.quantities import parse_amount
 from apportion._report.document import VERSION
+from apportion._report.undecided import UndecidedEntry
 
 
 class _Entry(Struct, rename="camel", kw_only=True):
@@ -25,6 +26,7 @@ class SavedWorkload(_Entry):
     state: str
     cluster_queue: str = ""
     pod_sets: dict[str, SavedPodSet] = {}
+    work: str = ""
 
 
 class SavedBinding(_Entry):
@@ -71,9 +73,16 @@ class SavedPlan(Struct, rename="camel"):
     bindings: dict[str, SavedBinding] = {}
     packing: dict[str, SavedPacking] = {}
     cluster_queues: dict[str, SavedQueue] = {}
+    undecided: dict[str, UndecidedEntry] = {}
+    warnings: list[str] = []
 
     def keys(self) -> set[str]:
-        return {*self.workloads, *self.bindings, *self.packing}
+        return {*self.workloads, *self.bindings, *self.packing, *self.undecided}
+
+    def undecided_for(self, key: str) -> UndecidedEntry | None:
+        """Why a key's entries are only a guess, if they are."""
+        workload = self.workloads.get(key)
+        return self.undecided.get(key) or self.undecided.get(workload.work if workload else "")
 
 
 def is_plan(value: dict[str, Any]) -> bool:

@@ -21,12 +21,15 @@ class PlanSummary(Struct, rename="camel"):
     pods_packed: int
     pods_running: int
     pods_unplaced: int
+    undecided: int  # pieces of work. The figures above count our best guess for them
     skipped: dict[str, int]  # objects of unrelated kinds
     default_config: list[str]  # clusters whose Kueue Configuration is not in the input
 
     @property
     def waits(self) -> bool:
-        return bool(self.pending or self.evicted or self.unschedulable or self.pods_unplaced)
+        """Whether any work waits, or may."""
+        stopped = self.pending or self.evicted or self.unschedulable or self.pods_unplaced
+        return bool(stopped or self.undecided)
 
 
 class WaitingGroup(Struct):
@@ -55,6 +58,7 @@ def summarise(
         pods_packed=sum(each.count for packing in packings for each in packing.reservations),
         pods_running=sum(each.running for each in outcome.packing.values()),
         pods_unplaced=sum(packing.unplaced for packing in packings),
+        undecided=len(outcome.undecided),
         skipped=dict(sorted(skipped.items())),
         default_config=sorted(default_config),
     )
@@ -99,3 +103,11 @@ def _waiting(outcome: Outcome) -> Iterator[tuple[str, str, Reason]]:
     yield from (("admit", key, e.reason) for key, e in outcome.workloads.items() if e.reason)
     yield from (("place", key, e.reason) for key, e in outcome.bindings.items() if e.reason)
     yield from (("pack", key, why) for key, e in outcome.packing.items() if (why := e.reason))
+
+
+def undecided_keys(outcome: Outcome) -> set[str]:
+    """The keys of undecided work, and of its entries."""
+    keys = set(outcome.undecided)
+    for entries in (outcome.workloads, outcome.packing) if keys else ():
+        keys.update(key for key, each in entries.items() if each.work in outcome.undecided)
+    return keys

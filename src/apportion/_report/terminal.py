@@ -40,6 +40,10 @@ class Page:
             self._lines.append((lead + line).rstrip())
             lead = " " * len(lead)
 
+    def line(self, text: str, indent: int = 2) -> None:
+        """Text that is never wrapped, such as a command to copy."""
+        self._lines.append(" " * indent + printable(text))
+
     def more(self, count: int, noun: str) -> None:
         """Say how many were left out of a list, if any were."""
         if count > 0:

@@ -122,7 +122,7 @@ def read_queue_setting(obj: Object, warnings: _Warnings) -> model.QueueSetting:
 def _cluster_queue(obj: Object, spec: _ClusterQueue, warnings: _Warnings) -> model.ClusterQueue:
     if spec.admission_scope.admission_mode == "UsageBasedAdmissionFairSharing":
         message = "admission fair sharing is not modelled; work is ordered by priority and age"
-        warnings.append(obj.warning("spec.admissionScope", message))
+        warnings.append(obj.undecided("spec.admissionScope", message))
     if spec.concurrent_admission_policy is not None:
         message = "concurrent admission is not modelled; work stays on the flavor it is given"
         warnings.append(obj.warning("spec.concurrentAdmissionPolicy", message))

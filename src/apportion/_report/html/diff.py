@@ -1,6 +1,6 @@
 """The report of a difference between two plans."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from apportion._report import diff_text
 from apportion._report.difference import Difference, Kind, WorkChange, WorkStatus
@@ -12,6 +12,7 @@ _TONES: dict[Kind, Tone] = {
     "stops": "bad",
     "shrinks": "warn",
     "waits": "warn",
+    "undecided": "warn",
     "grows": "good",
     "starts": "good",
 }
@@ -23,7 +24,7 @@ _COLUMNS = (
 )
 
 
-def diff_page(difference: Difference, warnings: Sequence[object]) -> str:
+def diff_page(difference: Difference) -> str:
     tiles = [
         Tile(diff_text.TITLES[kind], f"{len(changes):,}", tone=_TONES.get(kind, ""))
         for kind, changes in difference.by_kind().items()
@@ -35,7 +36,8 @@ def diff_page(difference: Difference, warnings: Sequence[object]) -> str:
         work=data_table("change", _COLUMNS, map(_row, difference.work)),
         usage_header=diff_text.USAGE_HEADER,
         usage=[diff_text.usage_row(each) for each in difference.usage],
-        warnings=[str(warning) for warning in warnings],
+        undecided=difference.undecided,
+        warnings=difference.warnings,
     )
 
 

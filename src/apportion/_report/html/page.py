@@ -9,7 +9,9 @@ import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from apportion._model.frozen import EMPTY
 from apportion._model.text import counted, printable
+from apportion._report.undecided import UndecidedEntries, by_cause, commands_of
 
 Tone = Literal["", "good", "warn", "bad"]
 _SCRIPTS = ("theme.js", "listing.js", "heat.js", "charts.js")
@@ -24,7 +26,7 @@ class Tile(NamedTuple):
     tone: Tone = ""
 
 
-def render(template: str, **context: object) -> str:
+def render(template: str, undecided: UndecidedEntries = EMPTY, **context: object) -> str:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -41,6 +43,8 @@ def render(template: str, **context: object) -> str:
         script=Markup(script),
         # For the Content-Security-Policy, so that no script hidden in a name can run.
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
+        undecided=by_cause(undecided),
+        commands=commands_of(undecided),
         **context,
     )
 
