@@ -12,8 +12,17 @@
 """
 
 from apportion._admit.admitter import Admitter
+from apportion._admit.cache.hierarchy import Hierarchy
 from apportion._admit.explain.facts import FlavorFacts, QuotaFacts, WorkloadFacts
 from apportion._admit.fit_checker import FitChecker
 from apportion._admit.scheduler.cycle import CycleResult
 
-__all__ = ["Admitter", "CycleResult", "FitChecker", "FlavorFacts", "QuotaFacts", "WorkloadFacts"]
+__all__ = [
+    "Admitter",
+    "CycleResult",
+    "FitChecker",
+    "FlavorFacts",
+    "Hierarchy",
+    "QuotaFacts",
+    "WorkloadFacts",
+]

@@ -22,6 +22,7 @@ BACKFILL, PIN_CORES = f"{PREFIX}backfill", f"{PREFIX}pin-cores"
 GPU_DEVICE, PINNED_CORES = f"{PREFIX}gpu-device", f"{PREFIX}pinned-cores"
 CORES, NUMA, NUMA_MEMORY = f"{PREFIX}cores", f"{PREFIX}numa", f"{PREFIX}numa-memory"
 SHARE_BASE, MAX_SHARE = f"{PREFIX}share-base", f"{PREFIX}max-share"
+AUDIT_IGNORE = f"{PREFIX}audit-ignore"
 GPU_FRACTION = "gpu-fraction"
 DEFAULT_SHARES = 100
 
@@ -29,7 +30,7 @@ NAMES = [
     name.removeprefix(PREFIX)
     for name in (
         *(STRATEGY, LIMIT, RUN_TIME, BACKFILL, PIN_CORES, GPU_DEVICE, PINNED_CORES),
-        *(CORES, NUMA, NUMA_MEMORY, SHARE_BASE, MAX_SHARE),
+        *(CORES, NUMA, NUMA_MEMORY, SHARE_BASE, MAX_SHARE, AUDIT_IGNORE),
     )
 ]
 _MOST_CORES = 8192

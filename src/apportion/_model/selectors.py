@@ -59,6 +59,21 @@ class Selector(Struct, frozen=True, cache_hash=True):
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(each.accepts(labels.get(each.key)) for each in self.requirements)
 
+    def includes(self, other: "Selector") -> bool:
+        """Whether this label selector matches all that the other does, whatever the labels."""
+        return all(
+            own.accepts(value)
+            for own in self.requirements
+            for value in other.accepted_values(own.key, own.values)
+        )
+
+    def accepted_values(self, key: str, also: Iterable[str] = ()) -> list[str | None]:
+        """Those it accepts of: no label, the values that it or `also` names, and one other."""
+        rules = [each for each in self.requirements if each.key == key]
+        named = sorted({*also, *(value for each in rules for value in each.values)})
+        values = (None, *named, f"not-{''.join(named)}")
+        return [value for value in values if all(each.accepts(value) for each in rules)]
+
     def __str__(self) -> str:
         return ", ".join(map(str, self.requirements))
 

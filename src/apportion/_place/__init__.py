@@ -6,6 +6,7 @@
 
 from apportion._place.assumed import replica_requests
 from apportion._place.facts import ClusterFact, ClusterFacts
+from apportion._place.filters import ClusterFilters
 from apportion._place.placer import Placer
 
-__all__ = ["ClusterFact", "ClusterFacts", "Placer", "replica_requests"]
+__all__ = ["ClusterFact", "ClusterFacts", "ClusterFilters", "Placer", "replica_requests"]

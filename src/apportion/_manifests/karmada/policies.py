@@ -108,6 +108,14 @@ class Policies:
     def __bool__(self) -> bool:
         return bool(self._by_id)
 
+    def __iter__(self) -> Iterator[Policy]:
+        return iter(self._by_id.values())
+
+    def selecting(self, obj: Object) -> list[Policy]:
+        """All policies that select the object, in order of precedence if none has claimed it."""
+        rules = () if _RESERVED_NAMESPACE.match(obj.namespace) else self._matching(obj)
+        return list(dict.fromkeys(rule.policy for rule in sorted(rules, key=lambda r: r.rank)))
+
     def named(self, policy: PolicyId) -> Policy | None:
         return self._by_id.get(policy)
 
