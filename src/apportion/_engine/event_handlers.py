@@ -14,6 +14,7 @@ from apportion._engine.units import Units, rank_by_priority
 from apportion._engine.work_state import ClusterState, WorkState
 from apportion._model.clusters import Cluster
 from apportion._model.events import Put, Remove
+from apportion._model.kube_scheduler import SchedulerSettings
 from apportion._model.nodes import Node
 from apportion._model.pods import Namespace, Pod
 from apportion._model.queues import AdmitSettings, QueueSetting
@@ -41,6 +42,8 @@ class EventHandlers:
         elif isinstance(value, Cluster):
             state.placer.put(value)
             state.on_capacity_freed()
+        elif isinstance(value, SchedulerSettings):
+            self._configure(state.cluster(event.cluster), value)
         else:
             self._change_setting(state.cluster(event.cluster), value, gone=False)
 
@@ -54,6 +57,8 @@ class EventHandlers:
             self._remove_node(state.cluster(event.cluster), value)
         elif isinstance(value, Cluster):
             self._remove_cluster(value)
+        elif isinstance(value, SchedulerSettings):
+            self._configure(state.cluster(event.cluster), SchedulerSettings())
         else:
             self._change_setting(state.cluster(event.cluster), value, gone=True)
 
@@ -199,6 +204,10 @@ class EventHandlers:
             clusters = sorted((*state.clusters_with_queues, cluster), key=lambda each: each.name)
             state.journal.edit(state).clusters_with_queues = tuple(clusters)
             state.journal.edit(cluster).has_queues = True
+
+    def _configure(self, cluster: ClusterState, settings: SchedulerSettings) -> None:
+        cluster.packer.configure(settings)
+        self._state.on_capacity_freed()
 
     def _change_pod(self, cluster: ClusterState, pod: Pod, *, gone: bool) -> None:
         if self._admits:

@@ -167,9 +167,10 @@ def _scaled(pods: Iterable[PendingPods], part: int, whole: int) -> Iterator[Pend
 
 
 def _is_made_from(pod: PodTemplate, template: PodTemplate) -> bool:
-    """Whether a Pod has only gained labels and tolerations, as each does when it is created."""
+    """Whether a Pod has only gained labels, tolerations and a priority, as each new one does."""
     claim, given = pod.requirements.claim, template.requirements.claim
     requirements = replace(pod.requirements, claim=replace(claim, tolerations=given.tolerations))
+    pod = replace(pod, controller=template.controller, priority=template.priority)
     return (
         replace(pod, labels=template.labels, requirements=requirements) == template
         and template.labels.items() <= pod.labels.items()

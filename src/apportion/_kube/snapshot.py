@@ -21,7 +21,8 @@ from apportion._manifests.objects import KUEUE, GroupKind, group_of
 from apportion._manifests.redaction.allow_list import redacted
 from apportion._manifests.unread_kinds import UNMODELLED_KINDS
 
-_ALWAYS = KNOWN_KINDS | UNMODELLED_KINDS | {kinds.RESOURCE_QUOTA, kinds.DISRUPTION_BUDGET}
+_BESIDE_PODS = {kinds.RESOURCE_QUOTA, kinds.DISRUPTION_BUDGET, kinds.SERVICE}
+_ALWAYS = KNOWN_KINDS | UNMODELLED_KINDS | _BESIDE_PODS
 _HAVE_NO_PODS = (_ALWAYS | {kinds.CONFIG_MAP}) - {*INTEGRATIONS, kinds.WORKLOAD}
 _USUAL_CONFIG = Key("kueue-system", CONFIG_MAP_NAME)
 _SECRET = ("", "Secret")
@@ -47,7 +48,7 @@ async def take_snapshot(client: KubeClient) -> Snapshot:
 
 def has_anything_to_plan(snapshot: Snapshot) -> bool:
     """Whether it holds more than what only changes how other objects are read."""
-    passive = {*kinds.ENVIRONMENT, kinds.CONFIG_MAP, kinds.RESOURCE_QUOTA, kinds.DISRUPTION_BUDGET}
+    passive = {*kinds.ENVIRONMENT, kinds.CONFIG_MAP, *_BESIDE_PODS}
     return any(_kind_of(obj) not in passive for obj in snapshot.objects)
 
 

@@ -1,6 +1,5 @@
 """What a cluster's own objects say about how its jobs, Workloads and Pods are read."""
 
-from apportion._files.schema import Int32, Schema
 from apportion._manifests import kinds
 from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.kueue.configuration import (
@@ -11,21 +10,12 @@ from apportion._manifests.kueue.configuration import (
 from apportion._manifests.memo import Slots, slots
 from apportion._manifests.nodes import namespace_labels
 from apportion._manifests.objects import Object
+from apportion._manifests.pods.priorities import PriorityClassFields
 from apportion._manifests.pods.spec import PodSpec
 from apportion._manifests.pods.templates import Template, Templates
 from apportion._manifests.values import read_time
 from apportion._model.errors import InputWarning
 from apportion._model.workloads import Assignments, PodSet, TopologyRequest
-
-_BUILT_IN_PRIORITIES = {
-    "system-cluster-critical": 2_000_000_000,
-    "system-node-critical": 2_000_001_000,
-}
-
-
-class PriorityClassFields(Schema, frozen=True):
-    value: Int32 = 0
-    global_default: bool = False
 
 
 class Environment:
@@ -55,16 +45,7 @@ class Environment:
         if self.configured_by:
             self.configuration = read_configuration(self.configured_by, warnings)
         self.has_queues = bool(cluster_objects.of(kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE))
-        classes = {
-            obj.name: obj.decode(PriorityClassFields)
-            for obj in cluster_objects.of(kinds.PRIORITY_CLASS)
-        }
-        defaults = (each.value for each in classes.values() if each.global_default)
-        self.pod_priorities = {
-            **_BUILT_IN_PRIORITIES,
-            **{name: each.value for name, each in classes.items()},
-            "": min(defaults, default=0),
-        }
+        self.pod_priorities = self.templates.priorities.values
         self.workload_priorities = {
             obj.name: obj.decode(PriorityClassFields).value
             for obj in cluster_objects.of(kinds.WORKLOAD_PRIORITY_CLASS)
@@ -76,9 +57,7 @@ class Environment:
         return read_time(obj, "metadata.creationTimestamp", text) if text else self._now
 
     def pod_priority(self, spec: PodSpec) -> int:
-        if spec.priority is not None:
-            return spec.priority
-        return self.pod_priorities.get(spec.priority_class_name, 0)
+        return self.templates.priorities.of(spec)
 
     def has_local_queue(self, namespace: str, name: str) -> bool:
         return self.cluster_objects.get((*kinds.LOCAL_QUEUE, namespace, name)) is not None

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
-from apportion._manifests import karmada, kinds
+from apportion._manifests import karmada, kinds, kube_scheduler
 from apportion._manifests.environment import Environment
 from apportion._manifests.fleet_objects import KNOWN_KINDS, FleetObjects
 from apportion._manifests.join import Join, ObjectReader
@@ -16,6 +16,7 @@ from apportion._manifests.unread_kinds import unrendered, warnings_for_unread
 from apportion._manifests.values import latest_time
 from apportion._model.errors import InputWarning
 from apportion._model.events import HUB, Put
+from apportion._model.kube_scheduler import SchedulerSettings
 
 _KARMADAS = (*kinds.POLICIES, *kinds.BINDINGS)
 
@@ -109,6 +110,11 @@ def _clusters_and_nodes(fleet_objects: FleetObjects, warnings: list[InputWarning
         warnings += karmada.warnings_for(obj)
     for name, cluster_objects in fleet_objects.clusters.items():
         yield from (Put(read_node(obj, warnings), name) for obj in cluster_objects.of(kinds.NODE))
+        if kinds.NODE in cluster_objects.kinds:
+            hub = fleet_objects.clusters[HUB]
+            settings = kube_scheduler.read_settings(cluster_objects, hub, warnings)
+            if settings != SchedulerSettings():
+                yield Put(settings, name)
 
 
 def _unread(fleet_objects: FleetObjects, join: Join, warnings: list[InputWarning]) -> Counter[str]:
@@ -120,7 +126,8 @@ def _unread(fleet_objects: FleetObjects, join: Join, warnings: list[InputWarning
             objects, in_hub = join.objects(name, obj.ref), join.objects(HUB, obj.ref)
             if not (objects and objects.workloads):
                 warnings += warnings_for_unread(obj)
-            if not (objects or (in_hub and in_hub.binding) or obj is configuration):
+            is_read = kinds.NODE in cluster_objects.kinds and kube_scheduler.is_read(obj)
+            if not (objects or (in_hub and in_hub.binding) or obj is configuration or is_read):
                 skipped[obj.kind] += 1
         for obj in cluster_objects.of(*_KARMADAS) if name != HUB else ():
             warnings.append(obj.warning("", "skipped: policies and bindings belong in the hub"))

@@ -59,7 +59,7 @@ def identify(
             if obj.meta.generate_name and not obj.name:
                 generated.append(obj)
                 continue
-            if not obj.name and obj.group_kind != kinds.CONFIGURATION:
+            if not obj.name and obj.group_kind not in kinds.NAMELESS:
                 unnamed[obj.kind] += 1
                 continue
         first = found[obj.cluster].setdefault(obj.ref, obj)
@@ -81,7 +81,7 @@ def _check_identity(obj: Object) -> None:
         raise obj.error("kind", "missing; expected a kind such as Job")
     if not obj.version and obj.kind in _KNOWN_NAMES:
         raise obj.error("apiVersion", "missing; expected a version such as v1 or batch/v1")
-    needs_name = obj.group_kind in KNOWN_KINDS and obj.group_kind != kinds.CONFIGURATION
+    needs_name = obj.group_kind in KNOWN_KINDS and obj.group_kind not in kinds.NAMELESS
     if needs_name and not (obj.name or obj.meta.generate_name):
         raise obj.error("metadata.name", "missing; expected a name or a generateName")
 

@@ -9,11 +9,14 @@ LIMIT_RANGE = ("", "LimitRange")
 NAMESPACE = ("", "Namespace")
 NODE = ("", "Node")
 POD = ("", "Pod")
+REPLICATION_CONTROLLER = ("", "ReplicationController")
+SERVICE = ("", "Service")
 RESOURCE_QUOTA = ("", "ResourceQuota")
 VOLUME = ("", "PersistentVolume")
 VOLUME_CLAIM = ("", "PersistentVolumeClaim")
 PRIORITY_CLASS = ("scheduling.k8s.io", "PriorityClass")
 RUNTIME_CLASS = ("node.k8s.io", "RuntimeClass")
+SCHEDULER_CONFIGURATION = ("kubescheduler.config.k8s.io", "KubeSchedulerConfiguration")
 TRAINING_RUNTIME = ("trainer.kubeflow.org", "TrainingRuntime")
 CLUSTER_TRAINING_RUNTIME = ("trainer.kubeflow.org", "ClusterTrainingRuntime")
 
@@ -48,6 +51,7 @@ ENVIRONMENT = (
     *(PRIORITY_CLASS, WORKLOAD_PRIORITY_CLASS, TRAINING_RUNTIME, CLUSTER_TRAINING_RUNTIME),
 )
 QUEUE_SETTINGS = (TOPOLOGY, FLAVOR, ADMISSION_CHECK, COHORT, CLUSTER_QUEUE, LOCAL_QUEUE)
+NAMELESS = (CONFIGURATION, SCHEDULER_CONFIGURATION)  # files of a program, with no metadata
 READ = frozenset(
     (*ENVIRONMENT, *QUEUE_SETTINGS, NODE, POD, WORKLOAD, CLUSTER, *POLICIES, *BINDINGS)
-).union(INTERPRETERS)
+).union(INTERPRETERS, NAMELESS)

@@ -46,6 +46,7 @@ _CLUSTER_SCOPED = {
             "AdmissionCheck ClusterQueue Cohort MultiKueueCluster MultiKueueConfig "
             "ProvisioningRequestConfig ResourceFlavor Topology WorkloadPriorityClass"
         ),
+        "kubescheduler.config.k8s.io": "KubeSchedulerConfiguration",
         "networking.k8s.io": "IngressClass",
         "node.k8s.io": "RuntimeClass",
         "policy.karmada.io": "ClusterOverridePolicy ClusterPropagationPolicy",

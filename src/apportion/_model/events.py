@@ -6,12 +6,13 @@ from typing import Literal
 from msgspec import Struct
 
 from apportion._model.clusters import Binding, Cluster, ScheduleResult
+from apportion._model.kube_scheduler import SchedulerSettings
 from apportion._model.nodes import Node
 from apportion._model.pods import Namespace, Pod, PodRequirements
 from apportion._model.queues import QueueSetting
 from apportion._model.work import Work
 
-Value = QueueSetting | Cluster | Namespace | Node | Pod | Work
+Value = QueueSetting | Cluster | SchedulerSettings | Namespace | Node | Pod | Work
 HUB = ""  # the cluster of objects that belong to no member
 
 

@@ -4,9 +4,11 @@ from msgspec import Struct
 
 from apportion._model.frozen import EMPTY, Labels
 from apportion._model.quantities import Amounts
-from apportion._model.selectors import NodeClaim, Selector
+from apportion._model.selectors import NodeClaim, NodeTerm, Selector
 
 WHOLE_GPU = 1000  # in the thousandths that shares are counted in
+DEFAULT_SCHEDULER = "default-scheduler"
+OUR_SCHEDULER = "apportion"
 
 
 class PodRequirements(Struct, frozen=True, cache_hash=True):
@@ -26,7 +28,7 @@ class HostPort(Struct, frozen=True):
 
 
 class PodTerm(Struct, frozen=True, cache_hash=True):
-    """A required pod affinity or anti-affinity term, with its label keys already merged in."""
+    """A pod affinity or anti-affinity term, with its label keys already merged in."""
 
     topology_key: str
     selector: Selector | None  # None matches no pod
@@ -35,7 +37,7 @@ class PodTerm(Struct, frozen=True, cache_hash=True):
 
 
 class TopologySpread(Struct, frozen=True, cache_hash=True):
-    """A `DoNotSchedule` topology spread constraint."""
+    """A topology spread constraint."""
 
     topology_key: str
     selector: Selector | None
@@ -43,6 +45,16 @@ class TopologySpread(Struct, frozen=True, cache_hash=True):
     min_domains: int = 1
     honor_affinity: bool = True
     honor_taints: bool = False
+
+
+class Preferences(Struct, frozen=True, cache_hash=True):
+    """What kube-scheduler scores a pod by, beside its requests and tolerations."""
+
+    padding: tuple[int, int] = (0, 0)  # the CPU and memory assumed for containers that name none
+    pods: tuple[tuple[int, PodTerm], ...] = ()  # by weight, which is negative for anti-affinity
+    nodes: tuple[tuple[int, NodeTerm], ...] = ()  # by weight
+    spread: tuple[TopologySpread, ...] = ()  # those with `ScheduleAnyway`
+    images: tuple[str, ...] = ()  # an identifier for each container's
 
 
 class PodTemplate(Struct, frozen=True, cache_hash=True):
@@ -54,9 +66,15 @@ class PodTemplate(Struct, frozen=True, cache_hash=True):
     host_ports: tuple[HostPort, ...] = ()
     affinity: tuple[PodTerm, ...] = ()
     anti_affinity: tuple[PodTerm, ...] = ()
-    spread: tuple[TopologySpread, ...] = ()
+    spread: tuple[TopologySpread, ...] = ()  # those with `DoNotSchedule`
     # Fields that would constrain the pod but are not modelled, such as "spec.resourceClaims".
     unmodelled: tuple[str, ...] = ()
+    preferences: Preferences = Preferences()
+    scheduler: str = DEFAULT_SCHEDULER
+    priority: int = 0
+    preempts: bool = True  # false under `preemptionPolicy: Never`
+    nominated: str = ""  # the node where it has preempted, and waits for its victims to stop
+    controller: Selector | None = None  # that of its ReplicaSet or the like, which spreads it
 
 
 class Pod(Struct, frozen=True):
@@ -72,6 +90,7 @@ class Pod(Struct, frozen=True):
     in_topology: bool = False  # its Workload's topology assignment already accounts for it
     device: int | None = None  # the GPU that its share is on, where that is known
     cores: tuple[tuple[str, int], ...] = ()  # pinned (core, shares), where they are known
+    started: float = 0  # 0 if it has yet to start
 
 
 class UnboundPods(Struct, frozen=True):

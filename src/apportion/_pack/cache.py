@@ -7,6 +7,7 @@ import numpy as np
 from apportion._capacity import NodeTable
 from apportion._capacity.arrays import Ints
 from apportion._model.journal import Journal
+from apportion._model.kube_scheduler import SchedulerSettings
 from apportion._model.packing import NodeReservation, PendingPods
 from apportion._model.pods import Pod
 from apportion._pack.filters.pod_index import PodIndex, add_count
@@ -22,6 +23,7 @@ class NodeCache:
         self.journal = journal
         self.table = NodeTable(journal)
         self.pod_index = PodIndex()
+        self.settings = SchedulerSettings()
         self.scorer = NodeScorer(self.table, {})
         self._reserved: dict[str, list[NodeReservation]] = {}  # by owner
         self._reserved_on: dict[str, dict[str, int]] = {}  # by node, then owner

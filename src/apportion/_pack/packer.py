@@ -6,6 +6,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from apportion._model.journal import Journal
+from apportion._model.kube_scheduler import SchedulerSettings
 from apportion._model.nodes import Node
 from apportion._model.packing import Gang, Packing
 from apportion._model.pods import Namespace, Pod, PodRequirements
@@ -55,6 +56,10 @@ class Packer:
             self._cache.journal.pop(self._cache.pod_index.namespaces, value.name)
             self._forget_failures()
         return []
+
+    def configure(self, settings: SchedulerSettings) -> None:
+        self._cache.journal.edit(self._cache).settings = settings
+        self._forget_failures()
 
     def set_expected_pods(self, pods: Mapping[PodRequirements, int]) -> None:
         """Set how many pods of each size `least-fragment` should expect."""

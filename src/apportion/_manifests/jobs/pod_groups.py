@@ -54,7 +54,13 @@ def role_of(pod: PodObject) -> str:
     annotations = pod.obj.meta.annotations
     if role := annotations.get(names.ROLE_HASH):
         return role
-    spec = replace(pod.spec, node_name="", scheduling_gates=(), volumes=())
+    spec = replace(pod.spec, node_name="", scheduling_gates=(), volumes=(), scheduler_name="")
+    spec = replace(
+        spec,
+        containers=tuple(replace(each, image="") for each in spec.containers),
+        init_containers=tuple(replace(each, image="") for each in spec.init_containers),
+        preemption_policy="",
+    )
     return sha256(fingerprint((spec, annotations.get(GPU_FRACTION)))).hexdigest()[:8]
 
 

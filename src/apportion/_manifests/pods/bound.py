@@ -8,6 +8,7 @@ from apportion._manifests.annotations import annotations_of
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.spec import PodSpec
 from apportion._manifests.pods.templates import Templates
+from apportion._manifests.values import read_time
 from apportion._model.pods import Pod
 
 MIRROR = "kubernetes.io/config.mirror"
@@ -15,6 +16,8 @@ MIRROR = "kubernetes.io/config.mirror"
 
 class PodStatus(Schema, frozen=True):
     phase: str = ""
+    start_time: str = ""
+    nominated_node_name: str = ""
 
 
 class _Pod(Schema, frozen=True):
@@ -28,6 +31,7 @@ class PodObject(Struct, eq=False, gc=False):
     phase: str
     leaving: bool  # it has finished, or is being deleted
     occupies_node: bool
+    start_time: str
     bound: Pod | None = None  # as the engine has it
 
     @classmethod
@@ -36,7 +40,7 @@ class PodObject(Struct, eq=False, gc=False):
         finished = pod.status.phase in ("Succeeded", "Failed")
         leaving = finished or bool(obj.meta.deletion_timestamp)
         occupies_node = bool(pod.spec.node_name) and not finished
-        return cls(obj, pod.spec, pod.status.phase, leaving, occupies_node)
+        return cls(obj, pod.spec, pod.status.phase, leaving, occupies_node, pod.status.start_time)
 
     @property
     def is_running(self) -> bool:
@@ -55,10 +59,10 @@ class PodObject(Struct, eq=False, gc=False):
 
 
 def read_pod(
-    obj: Object, spec: PodSpec, templates: Templates, owner: str, pod_set: str, in_topology: bool
+    pod: PodObject, templates: Templates, owner: str, pod_set: str, in_topology: bool
 ) -> Pod:
     """A Pod that is bound and has not finished."""
-    device, cores = None, {}
+    obj, spec, device, cores = pod.obj, pod.spec, None, {}
     given = obj.meta.annotations
     if annotations.GPU_DEVICE in given or annotations.PINNED_CORES in given:
         metadata = annotations_of(obj)
@@ -74,4 +78,5 @@ def read_pod(
         in_topology,
         device,
         tuple(cores.items()),
+        read_time(obj, "status.startTime", pod.start_time) if pod.start_time else 0,
     )

@@ -54,7 +54,9 @@ def pod_terms(
     )
 
 
-def spread(spec: PodSpec, labels: Mapping[str, str]) -> tuple[TopologySpread, ...]:
+def spread(
+    spec: PodSpec, labels: Mapping[str, str], when: str = "DoNotSchedule"
+) -> tuple[TopologySpread, ...]:
     return tuple(
         TopologySpread(
             each.topology_key,
@@ -65,7 +67,7 @@ def spread(spec: PodSpec, labels: Mapping[str, str]) -> tuple[TopologySpread, ..
             each.node_taints_policy == "Honor",
         )
         for each in spec.topology_spread_constraints
-        if each.when_unsatisfiable == "DoNotSchedule"
+        if each.when_unsatisfiable == when
     )
 
 

@@ -12,6 +12,10 @@ from apportion._manifests.values import amount_of, read_amounts
 from apportion._model.quantities import CPU, MEMORY, Amounts
 
 _Sums = dict[str, int]
+_PADDED = {
+    CPU: 100,
+    MEMORY: 200 << 20,
+}  # a container that names none is scored as if it did
 
 
 class Bounds(NamedTuple):
@@ -79,6 +83,16 @@ class Requests(Struct, gc=False):
     def for_quota(self, defaults: _Sums | None = None) -> _Sums:
         """As Kueue works them out: a default comes before a container's own limit."""
         return self._total(defaults or {}, for_quota=True)
+
+    def padding(self, on_node: _Sums, defaults: _Sums | None = None) -> tuple[int, int]:
+        """The CPU and memory that kube-scheduler adds to `on_node` when it scores nodes."""
+        spec = self._spec
+        has_more = spec.init_containers or spec.resources or spec.overhead or self._overhead
+        if len(spec.containers) == 1 and not has_more:
+            return _PADDED[CPU] * (CPU not in on_node), _PADDED[MEMORY] * (MEMORY not in on_node)
+        padded = self.on_node(_PADDED | (defaults or {}))
+        cpu, memory = (max(padded.get(name, 0) - on_node.get(name, 0), 0) for name in _PADDED)
+        return cpu, memory
 
     def breach(self, limits: LimitRanges) -> str | None:
         """A resource whose request the LimitRanges forbid."""

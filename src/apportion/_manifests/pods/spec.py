@@ -5,12 +5,19 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, field
 
 from apportion._files.schema import Count, Int32, Quantity, Schema
-from apportion._manifests.values import LabelSelector, NodeSelector, TolerationSpec
+from apportion._manifests.values import (
+    LabelSelector,
+    NodeSelector,
+    NodeSelectorTerm,
+    TolerationSpec,
+)
 
 Quantities = dict[str, Quantity]
 _Port = Annotated[int, Meta(ge=0, le=65535)]
 _Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_Weight = Annotated[int, Meta(ge=0, le=100)]
 
 
 class _Sparse(Schema, frozen=True, omit_defaults=True):
@@ -33,6 +40,7 @@ class Container(_Sparse, frozen=True):
     resources: Resources = Resources()
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
+    image: str = ""
 
 
 class PodAffinityTerm(_Sparse, frozen=True):
@@ -44,12 +52,24 @@ class PodAffinityTerm(_Sparse, frozen=True):
     mismatch_label_keys: tuple[str, ...] = ()
 
 
+class WeightedPodTerm(_Sparse, frozen=True):
+    pod_affinity_term: PodAffinityTerm
+    weight: _Weight = 0
+
+
+class WeightedNodeTerm(_Sparse, frozen=True):
+    preference: NodeSelectorTerm = NodeSelectorTerm()
+    weight: _Weight = 0
+
+
 class PodAffinity(_Sparse, frozen=True):
     required: tuple[PodAffinityTerm, ...] = field(default=(), name=_REQUIRED)
+    preferred: tuple[WeightedPodTerm, ...] = field(default=(), name=_PREFERRED)
 
 
 class NodeAffinity(_Sparse, frozen=True):
     required: NodeSelector | None = field(default=None, name=_REQUIRED)
+    preferred: tuple[WeightedNodeTerm, ...] = field(default=(), name=_PREFERRED)
 
 
 class Affinity(_Sparse, frozen=True):
@@ -98,6 +118,8 @@ class PodSpec(_Sparse, frozen=True):
     runtime_class_name: str = ""
     priority: Int32 | None = None
     priority_class_name: str = ""
+    preemption_policy: Literal["", "Never", "PreemptLowerPriority"] = ""
+    scheduler_name: str = ""
     node_name: str = ""
     node_selector: dict[str, str] | None = None
     affinity: Affinity | None = None

@@ -13,13 +13,20 @@ from apportion._manifests.annotations import GPU_FRACTION, PIN_CORES, MetadataRe
 from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.memo import CACHE_SIZE, Slots, slots
 from apportion._manifests.objects import Object
-from apportion._manifests.pods import constraints
+from apportion._manifests.pods import constraints, preferences
+from apportion._manifests.pods.priorities import Priorities
 from apportion._manifests.pods.requests import LimitRanges, Requests, read_limits
 from apportion._manifests.pods.spec import PodSpec, Quantities, TemplateSpec
 from apportion._manifests.pods.volumes import read_volumes
 from apportion._manifests.values import TolerationSpec, read_amounts, read_tolerations
 from apportion._model.frozen import EMPTY, Labels
-from apportion._model.pods import HostPort, PodRequirements, PodTemplate
+from apportion._model.pods import (
+    DEFAULT_SCHEDULER,
+    HostPort,
+    PodRequirements,
+    PodTemplate,
+    Preferences,
+)
 from apportion._model.quantities import Amounts
 from apportion._model.selectors import NodeClaim
 
@@ -44,6 +51,7 @@ class _ReadSpec(Struct, frozen=True, gc=False):
     host_ports: tuple[HostPort, ...]
     unmodelled: tuple[str, ...]
     warnings: tuple[FieldWarning, ...]
+    preferences: Preferences  # but for those that select pods
 
 
 class _Overhead(Schema, frozen=True):
@@ -65,6 +73,7 @@ class Templates:
 
     def __init__(self, cluster_objects: ClusterObjects) -> None:
         self._cluster_objects = cluster_objects
+        self.priorities = Priorities(cluster_objects)
         ranges = groupby(cluster_objects.of(kinds.LIMIT_RANGE), key=lambda obj: obj.namespace)
         self._limits = {namespace: read_limits(objects) for namespace, objects in ranges}
         self._templates: Slots[Template] = slots()
@@ -75,28 +84,44 @@ class Templates:
     def read(self, obj: Object, field: str, raw: object, *, pinned: bool = False) -> Template:
         """The template that was found at `field`. A Pod is its own, with an empty field."""
         spec = obj.convert({} if raw is None else raw, TemplateSpec, field)
-        if not (slot := self._templates((fingerprint(spec), obj.namespace, pinned))):
-            slot.append(self._read(obj, f"{field}." if field else "", spec, pinned))
+        controller = preferences.controller_of(obj, self._cluster_objects)
+        selector = preferences.selector_of(controller) if controller else None
+        nominated = "" if field else obj.get(str, "status.nominatedNodeName", "")
+        key = fingerprint(spec), obj.namespace, pinned, selector, nominated
+        if not (slot := self._templates(key)):
+            read = self._read(obj, f"{field}." if field else "", spec, pinned)
+            if selector or nominated:
+                read = replace(
+                    read, pod=replace(read.pod, controller=selector, nominated=nominated)
+                )
+            slot.append(read)
         return slot[0]
 
     def read_bound(self, obj: Object, spec: PodSpec) -> PodTemplate:
-        """A Pod that has its node: only what it takes there, and denies to others, matters."""
-        meta = obj.meta
-        anti_affinity = spec.affinity.pod_anti_affinity.required if spec.affinity else ()
+        """A Pod that has its node: only what it takes there, and means to others, matters."""
+        meta, affinity = obj.meta, spec.affinity
+        terms = affinity and (affinity.pod_affinity, affinity.pod_anti_affinity)
         read = (
             (spec.containers, spec.init_containers, spec.resources, spec.overhead),
-            (spec.host_network, anti_affinity, meta.labels),
+            (spec.host_network, terms, meta.labels, spec.priority, spec.priority_class_name),
             (meta.annotations.get(GPU_FRACTION), meta.annotations.get(PIN_CORES)),
         )
         if slot := self._bound((fingerprint(read), obj.namespace)):
             return slot[0]
-        requirements = PodRequirements(_without_zeros(Requests(obj, "spec", spec, None).on_node()))
+        requests = Requests(obj, "spec", spec, None)
+        requirements = PodRequirements(_without_zeros(on_node := requests.on_node()))
         if GPU_FRACTION in meta.annotations or PIN_CORES in meta.annotations:
             requirements = self._annotated(requirements, annotations_of(obj), pinned=False)
         labels = self._intern(Labels(meta.labels)) if meta.labels else EMPTY
-        apart = constraints.pod_terms(anti_affinity, obj.namespace, labels) if anti_affinity else ()
-        ports = constraints.host_ports(spec)
-        slot.append(PodTemplate(requirements, obj.namespace, labels, ports, (), apart))
+        pod = PodTemplate(
+            requirements,
+            obj.namespace,
+            labels,
+            constraints.host_ports(spec),
+            preferences=_padded(requests.padding(on_node)),
+            priority=self.priorities.of(spec),
+        )
+        slot.append(_with_pod_terms(pod, spec) if affinity else pod)
         return slot[0]
 
     def _read(self, obj: Object, prefix: str, template: TemplateSpec, pinned: bool) -> Template:
@@ -110,16 +135,24 @@ class Templates:
             metadata = MetadataReader(obj, annotations or {}, f"{prefix}metadata.annotations")
             requirements = self._annotated(requirements, metadata, pinned=pinned)
         labels = self._intern(Labels(given)) if (given := template.metadata.labels) else EMPTY
-        ports, unmodelled = read.host_ports, read.unmodelled
-        pod = PodTemplate(requirements, namespace, labels, ports, unmodelled=unmodelled)
-        if affinity := spec.affinity:
-            near, apart = (
-                constraints.pod_terms(each.required, namespace, labels)
-                for each in (affinity.pod_affinity, affinity.pod_anti_affinity)
-            )
-            pod = replace(pod, affinity=near, anti_affinity=apart)
+        pod = PodTemplate(
+            requirements,
+            namespace,
+            labels,
+            read.host_ports,
+            unmodelled=read.unmodelled,
+            preferences=read.preferences,
+            scheduler=spec.scheduler_name or DEFAULT_SCHEDULER,
+            priority=self.priorities.of(spec),
+            preempts=self.priorities.preempts(spec),
+        )
+        if spec.affinity:
+            pod = _with_pod_terms(pod, spec)
         if spec.topology_spread_constraints:
-            pod = replace(pod, spread=constraints.spread(spec, labels))
+            soft = replace(
+                pod.preferences, spread=constraints.spread(spec, labels, "ScheduleAnyway")
+            )
+            pod = replace(pod, spread=constraints.spread(spec, labels), preferences=soft)
         return Template(pod, read.requests, template, read.warnings)
 
     def _read_spec(self, obj: Object, field: str, spec: PodSpec) -> _ReadSpec:
@@ -140,6 +173,11 @@ class Templates:
             constraints.host_ports(spec),
             tuple(field for field, _ in unmodelled),
             (*unmodelled, *empty, *_forbidden(requests, limits)),
+            Preferences(
+                requests.padding(on_node, defaults),
+                nodes=preferences.node_terms(spec.affinity.node_affinity) if spec.affinity else (),
+                images=preferences.images(spec),
+            ),
         )
 
     def _under_runtime(self, spec: PodSpec, claim: NodeClaim) -> tuple[NodeClaim, Amounts | None]:
@@ -167,6 +205,19 @@ class Templates:
         """The one object that stands for all values equal to this."""
         interned: V = self._interned(value)
         return interned
+
+
+_padded = lru_cache(256)(Preferences)
+
+
+def _with_pod_terms(pod: PodTemplate, spec: PodSpec) -> PodTemplate:
+    assert spec.affinity is not None
+    near, apart = (
+        constraints.pod_terms(each.required, pod.namespace, pod.labels)
+        for each in (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity)
+    )
+    soft = replace(pod.preferences, pods=preferences.pod_terms(spec, pod.namespace, pod.labels))
+    return replace(pod, affinity=near, anti_affinity=apart, preferences=soft)
 
 
 def _without_zeros(amounts: dict[str, int]) -> Amounts:

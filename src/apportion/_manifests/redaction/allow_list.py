@@ -5,7 +5,7 @@ from typing import Any
 from apportion._files import Document, write_yaml
 from apportion._files.schema import Raw
 from apportion._files.yaml_reader import parse_yaml
-from apportion._manifests import environment, kinds, nodes
+from apportion._manifests import kinds, nodes
 from apportion._manifests.fleet_objects import KNOWN_KINDS
 from apportion._manifests.jobs import job_set
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
@@ -13,7 +13,7 @@ from apportion._manifests.karmada import bindings, clusters, interpreters, place
 from apportion._manifests.karmada.requirements import RequirementsSpec
 from apportion._manifests.kueue import configuration, names, queues, workloads
 from apportion._manifests.objects import GroupKind, Object, group_of
-from apportion._manifests.pods import requests, templates
+from apportion._manifests.pods import preferences, priorities, requests, templates
 from apportion._manifests.redaction import conditions, masks, work
 from apportion._manifests.redaction.masks import Fields, at, fields_of, merged, scalar, scalars
 from apportion._manifests.redaction.metadata import METADATA
@@ -52,7 +52,11 @@ _CLUSTER = merged(
     at("spec.resourceModels.ranges.max", scalar),
     at("spec.syncMode", scalar),
 )
-_NODE = merged(fields_of(nodes.NodeFields), at("status.conditions", conditions.states))
+_NODE = merged(
+    fields_of(nodes.NodeFields),
+    at("status.conditions", conditions.states),
+    at("status.images", {"names": masks.text_as(preferences.image_digest), "sizeBytes": scalar}),
+)
 _INTERPRETER = merged(
     fields_of(interpreters.WebhookFields),
     {"spec": fields_of(interpreters.CustomizationSpec)},
@@ -90,14 +94,17 @@ _BY_KIND: dict[GroupKind, Fields] = {
     kinds.LIMIT_RANGE: {"spec": fields_of(requests.LimitRangeSpec)},
     kinds.NAMESPACE: {},
     kinds.NODE: _NODE,
-    kinds.PRIORITY_CLASS: fields_of(environment.PriorityClassFields),
+    kinds.PRIORITY_CLASS: fields_of(priorities.PriorityClassFields),
+    kinds.REPLICATION_CONTROLLER: at("spec.selector", _AMOUNTS),
     kinds.RESOURCE_QUOTA: _RESOURCE_QUOTA,
     kinds.RUNTIME_CLASS: fields_of(templates.RuntimeClassFields),
+    kinds.SCHEDULER_CONFIGURATION: {},  # a file, which no API server lists
+    kinds.SERVICE: at("spec.selector", _AMOUNTS),
     kinds.TRAINING_RUNTIME: _RUNTIME,
     kinds.VOLUME: at("spec.nodeAffinity.required", fields_of(NodeSelector)),
     kinds.VOLUME_CLAIM: at("spec.volumeName", scalar),
     kinds.WORKLOAD: _WORKLOAD,
-    kinds.WORKLOAD_PRIORITY_CLASS: fields_of(environment.PriorityClassFields),
+    kinds.WORKLOAD_PRIORITY_CLASS: fields_of(priorities.PriorityClassFields),
 }
 _IDENTITY = scalars("apiVersion", "kind") | {"metadata": METADATA}
 _MOUNTS = at("spec.template.spec", fields_of(configuration.ManagerPodSpec))

@@ -46,6 +46,17 @@ def placeholder(value: Any) -> Any:
     return {REDACTED: True} if isinstance(value, dict) else REDACTED
 
 
+def text_as(change: Callable[[str], str]) -> Mask:
+    """The mask that keeps what `change` makes of a text, or of each in a list."""
+
+    def mask(value: Any) -> Any:
+        if isinstance(value, list):
+            return [mask(item) for item in value]
+        return change(value) if isinstance(value, str) and value else placeholder(value)
+
+    return mask
+
+
 def scalars(*names: str) -> Fields:
     return dict.fromkeys(names, scalar)
 

@@ -9,6 +9,7 @@ from apportion._manifests import kinds
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS, INTEGRATIONS
 from apportion._manifests.objects import GroupKind, group_of
 from apportion._manifests.pods import bound
+from apportion._manifests.pods.preferences import image_id
 from apportion._manifests.pods.spec import PodSpec, Resources
 from apportion._manifests.redaction import masks
 from apportion._manifests.redaction.conditions import pod_conditions, states
@@ -21,7 +22,7 @@ POD_SPEC = merged(
     fields_of(PodSpec),
     dict.fromkeys(("containers", "initContainers", "volumes"), scalars("name")),
     {"resourceClaims": scalars("name", "resourceClaimName", "resourceClaimTemplateName")},
-    scalars("schedulerName"),
+    dict.fromkeys(("containers", "initContainers"), at("image", masks.text_as(image_id))),
 )
 TEMPLATE: Fields = {"metadata": TEMPLATE_METADATA, "spec": POD_SPEC}
 
