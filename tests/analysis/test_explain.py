@@ -14,6 +14,7 @@ from apportion._api.plans import plan_options
 from apportion._manifests import assemble
 from apportion._report.document import to_json
 from apportion._report.explanation import ExplanationTable, explanation_document
+from apportion._report.settled import as_settled
 from apportion._report.terminal import Page
 from tests.builders import (
     GPU,
@@ -237,7 +238,7 @@ def test_every_suggested_change_works(objects, atomic):
 def test_work_of_the_corpora_is_explained_as_it_was_planned(corpus):
     for (case,) in (each.values for each in cases(corpus)[::9]):
         options = {"isolated": case.get("options", {}).get("isolated", False)}
-        plan = apportion.plan(case["objects"], **options).to_dict()
+        plan = as_settled(apportion.plan(case["objects"], **options).to_dict())
         for key, entry in list(plan["workloads"].items())[-1:]:
             told = explain(key, *case["objects"], plans=8, **options)["workloads"][key]
             assert told.items() >= {k: v for k, v in entry.items() if k != "stranded"}.items()

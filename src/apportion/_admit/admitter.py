@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from apportion._admit.cache import usage
 from apportion._admit.cache.cache import Cache, CachedObject
+from apportion._admit.cache.workload import IN_QUEUE
 from apportion._admit.explain import facts
 from apportion._admit.explain.diagnosis import Diagnosis
 from apportion._admit.fit_checker import FitChecker
@@ -19,9 +20,10 @@ from apportion._model.workloads import Admission, Eviction, Workload
 class Admitter:
     """Events may come in any order. Every change goes through the journal, and so can be undone."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, *, follows_kueue: bool = False) -> None:
+        """With `follows_kueue`, no rule prevents loops, and `advance_requeue` must be called."""
         self._journal = journal
-        self._cache = Cache(journal)
+        self._cache = Cache(journal, follows_kueue=follows_kueue)
         self._scheduler = Scheduler(self._cache, self._drop_diagnosis)
         self._diagnosis: Diagnosis | None = None
 
@@ -64,6 +66,15 @@ class Admitter:
         if info.state is WorkloadState.BACKOFF:
             self.put_workload(replace(info.workload, requeue_at=None))
 
+    def advance_requeue(self) -> bool:
+        """Let a step pass towards the deferred requeues. Returns whether there were any."""
+        self._drop_diagnosis()
+        return self._cache.dirty.advance_requeue()
+
+    def end_loop(self, key: str) -> None:
+        """Let a workload that would preempt for ever choose no more victims."""
+        self._journal.edit(self._cache.workloads[key]).is_looping = True
+
     def capacity_freed(self) -> None:
         """Under `--atomic`, try again the workloads that got no clusters or nodes."""
         self._drop_diagnosis()
@@ -92,6 +103,10 @@ class Admitter:
         if queue and queue.pending.class_of[info] in queue.pending.inadmissible:
             return WorkloadState.INADMISSIBLE
         return info.state
+
+    def is_queued(self, key: str) -> bool:
+        """Whether a workload takes turns in its ClusterQueue."""
+        return self._cache.workloads[key].state in IN_QUEUE
 
     def admission(self, key: str) -> Admission | None:
         reservation = self._cache.reservations.get(key)

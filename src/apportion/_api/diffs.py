@@ -40,7 +40,7 @@ def diff(old: Side, new: Side, options: Options, progress: Progress) -> Differen
         if isinstance(side, SavedPlan):
             return side
         planned = make_plan(assemble(side), options, progress)
-        return read_plan(Document(planned.document()))
+        return read_plan(Document(planned.settled_document()))
 
     return compare(plan_of(old), plan_of(new))
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from apportion._analysis.undecided import find_undecided
 from apportion._api.inputs import Edits, Source, read_fleet
@@ -15,11 +16,12 @@ from apportion._files.collector import collector_paused
 from apportion._manifests import Fleet
 from apportion._model.outcome import Outcome
 from apportion._report.document import Json, plan_document
+from apportion._report.settled import with_settled
 from apportion._report.summary import PlanSummary, summarise
 
 
 class PlanResult(Struct):
-    """A plan, with the input and the engine that it came from."""
+    """A plan once settled, with the input and the engine that it came from."""
 
     fleet: Fleet
     engine: Engine
@@ -27,7 +29,21 @@ class PlanResult(Struct):
     summary: PlanSummary
 
     def document(self) -> Json:
+        """The plan document. After an eviction it takes a second plan, `without_requeues`."""
+        settled = self.settled_document()
+        if not self.engine.has_evicted:
+            return settled
+        return with_settled(self.without_requeues().settled_document(), settled)
+
+    def settled_document(self) -> Json:
+        """A plan document whose main sections are those of this outcome."""
         return plan_document(self.outcome, self.summary)
+
+    def without_requeues(self) -> "PlanResult":
+        """The plan in which evicted work stops at once, and for good."""
+        if not self.engine.has_evicted:
+            return self
+        return make_plan(self.fleet, replace(self.engine.options, on_eviction="drop"))
 
 
 class Plan:
@@ -66,7 +82,7 @@ def plan_options(
     *, atomic: bool, isolated: bool, stages: str | Iterable[str] | None, strategy: str | None
 ) -> Options:
     return Options(
-        parse_stages(stages), atomic, isolated, parse_strategy(strategy), cycle_seconds=1
+        parse_stages(stages), atomic, isolated, parse_strategy(strategy), "predict", cycle_seconds=1
     )
 
 

@@ -46,7 +46,7 @@ def plan(
             console.keep_until_exit(document := planned.document())
             result: str | bytes = to_json(document)
         elif output is PlanFormat.MANIFESTS:
-            result = write_yaml(write_manifests(fleet, outcome))
+            result = write_yaml(write_manifests(fleet, planned.without_requeues().outcome))
         elif output is PlanFormat.HTML:
             from apportion._report.html.plan import plan_page
 

@@ -16,6 +16,7 @@ from apportion._engine.scheduling_queue import Rank, Tier, UnschedulableKey
 from apportion._engine.simulated_status import SimulatedStatus
 from apportion._engine.state import DecisionFacts, FleetState
 from apportion._engine.units import Units
+from apportion._engine.victims import Victims
 from apportion._engine.views import ClusterView, UnitView, WorkView
 from apportion._engine.work_state import ClusterState, SchedulingUnit, WorkState
 from apportion._model import lifecycle
@@ -27,7 +28,7 @@ from apportion._model.packing import Gang, Packing, PendingPods
 from apportion._model.pods import PodTemplate
 from apportion._model.reasons import Reason
 from apportion._model.work import Work
-from apportion._model.workloads import Eviction
+from apportion._model.workloads import Eviction, PreemptionLoop
 from apportion._place import ClusterFacts
 
 # An admission cycle, an item that was tried for clusters or nodes, or None for a pause.
@@ -45,6 +46,8 @@ class Engine:
         self._place = PlaceStage(state, self._units, self._pack)
         self._handlers = EventHandlers(state, self._units, self._pack, self._place)
         self._status = SimulatedStatus(state)
+        self.has_evicted = False  # even if that was undone
+        self._victims = Victims(state, self._release)
         self._sequence = 0  # counts admissions and evictions to order them, so is never undone
 
     def apply(self, event: Event) -> None:
@@ -192,18 +195,27 @@ class Engine:
             gang = Gang((PendingPods("main", 1, pod),))
             return self._state.cluster(cluster).packer.pack("(trial)", gang)
 
+    def loops(self) -> list[PreemptionLoop]:
+        """The preemption loops that a plan has found."""
+        return self._victims.loops()
+
     def outcome(self, key: str | None = None) -> Outcome:
         """All that has been decided, or only the entries of one piece of work."""
         builder = OutcomeBuilder(self.options)
         for work in self.works() if key is None else [self._state.works[key]]:
             builder.add(work)
+        builder.add_loops(self.loops())
         return builder.build(self.clusters() if key is None else (), self.now)
 
     def _admit(self, cluster: ClusterState) -> Iterator[Step]:
-        """Run a cluster's admission cycles until one decides nothing."""
+        """Run a cluster's admission cycles, and what follows their evictions, to the end."""
+        if self.options.runs("admit"):
+            yield from self._run_cycles(cluster)
+            while self.options.follows_kueue and self._victims.advance(cluster):
+                yield from self._run_cycles(cluster)
+
+    def _run_cycles(self, cluster: ClusterState) -> Iterator[Step]:
         state, options = self._state, self.options
-        if not options.runs("admit"):
-            return
         checker = self._fit_checker(cluster) if options.atomic else None
         seconds = options.cycle_seconds
         while cycle := (yield from cluster.admitter.cycle(state.now + seconds, checker)):
@@ -235,15 +247,18 @@ class Engine:
             self._stop(unit, eviction, unit.work.unschedulable_reason)
 
     def _stop(self, unit: SchedulingUnit, eviction: Eviction, why: Reason | None = None) -> None:
-        """Report an eviction. Offline, the Workload then stops at once."""
+        """Report an eviction. Offline, the Workload then stops."""
         state = self._state
         state.report(Evicted(unit.work.key, unit.cluster.name, eviction, why))
         state.journal.edit(unit).eviction = eviction
         state.timers.cancel(unit)
-        if not self.options.is_live:
+        self.has_evicted = True
+        if self.options.on_eviction == "predict":
+            self._victims.add(unit, eviction)
+        elif not self.options.is_live:
             self._release(unit, requeue=self.options.is_simulated)
 
-    def _release(self, unit: SchedulingUnit, *, requeue: bool, quota_only: bool = False) -> None:
+    def _release(self, unit: SchedulingUnit, requeue: bool, *, quota_only: bool = False) -> None:
         unit.cluster.admitter.release(unit.key, requeue)
         self._state.timers.update(unit)
         self._status.touch(unit.work.key)

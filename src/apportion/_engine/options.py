@@ -16,9 +16,10 @@ class Options(Struct, frozen=True):
     atomic: bool = False
     isolated: bool = False  # each decision is undone before the next, so it need reserve nothing
     strategy: Strategy | None = None
-    # What an evicted Workload does: stop at once for good (a plan), stop at once and queue again
-    # (a simulation), or keep its quota and nodes until it is released (a live cluster).
-    on_eviction: Literal["drop", "requeue", "await_release"] = "drop"
+    # What an evicted Workload does: what Kueue would have it do (a plan), stop at once for good
+    # (the main sections of a plan document), stop at once and queue again (a simulation), or keep
+    # its quota and nodes until it is released (a live cluster).
+    on_eviction: Literal["predict", "drop", "requeue", "await_release"] = "drop"
     cycle_seconds: float = 0  # what each admission cycle adds to the time
 
     @property
@@ -28,6 +29,11 @@ class Options(Struct, frozen=True):
     @property
     def is_simulated(self) -> bool:
         return self.on_eviction == "requeue"
+
+    @property
+    def follows_kueue(self) -> bool:
+        """Whether victims are requeued as by Kueue itself, which has no rules against loops."""
+        return self.on_eviction == "predict" and not self.atomic
 
     def runs(self, stage: str) -> bool:
         """Whether a stage decides. Atomic admission runs even those that are not reported."""

@@ -14,6 +14,7 @@ from apportion._model.outcome import (
     scoped,
 )
 from apportion._model.queues import QueueUsage
+from apportion._model.workloads import PreemptionLoop
 
 V = TypeVar("V")
 
@@ -28,6 +29,7 @@ class OutcomeBuilder:
         self._bindings: dict[str, BindingOutcome] = {}
         self._packing: dict[str, PackingOutcome] = {}
         self._member_units: dict[str, tuple[UnitView, ...]] = {}  # as last added, by work
+        self._loops: set[PreemptionLoop] = set()
 
     def add(self, work: WorkView) -> None:
         """Add the entries of a piece of work as it stands, in place of its earlier ones."""
@@ -49,6 +51,9 @@ class OutcomeBuilder:
         if may_pack and "pack" in stages and not awaits_checks and work.spec.pod_sets:
             self._add_packing(work)
 
+    def add_loops(self, loops: Iterable[PreemptionLoop]) -> None:
+        self._loops.update(loops)
+
     def build(self, clusters: Iterable[ClusterView], now: float) -> Outcome:
         """The entries added so far, with the usage and warnings of these clusters' queues."""
         admitters = {each.name: each.admitter for each in clusters if each.has_queues}
@@ -60,6 +65,9 @@ class OutcomeBuilder:
             found = {scoped(at, n): used for at, each in shown for n, used in read(each).items()}
             return _sorted(found)
 
+        for loop in self._loops:
+            for key in loop.keys & self._workloads.keys():
+                self._workloads[key].loop = loop
         return Outcome(
             workloads=_sorted(self._workloads),
             bindings=_sorted(self._bindings),
@@ -69,6 +77,7 @@ class OutcomeBuilder:
             cohorts=usage(lambda admitter: admitter.cohorts()),
             warnings=sorted(self._warnings),
             now=now,
+            loops=sorted(self._loops),
         )
 
     def _add_binding(self, work: WorkView, key: str, *, decided: bool) -> None:
@@ -101,7 +110,9 @@ def _workload_outcome(unit: UnitView) -> WorkloadOutcome:
     outcome = WorkloadOutcome(unit.workload, unit.cluster.name, unit.work.key)
     if unit.eviction:
         outcome.eviction, outcome.cluster_queue = unit.eviction, unit.eviction.cluster_queue
+        outcome.reason = admitter.why(unit.key) if admitter.is_queued(unit.key) else None
         return outcome
+    outcome.restarted_after = unit.first_eviction
     admission = outcome.admission = admitter.admission(unit.key)
     queue = admission.cluster_queue if admission else admitter.cluster_queue(unit.key)
     outcome.cluster_queue = queue

@@ -47,10 +47,13 @@ def plan_all(
     builder = OutcomeBuilder(engine.options, warnings)
     for each in engine.works():
         builder.add(each)
+    builder.add_loops(engine.loops())
     victims: set[str] = set()
     for key, event in deferred.items():
         work = engine.work(key)
-        if key in victims or (work and any(unit.eviction for unit in work.home_units)):
+        if key in victims or (
+            work and any(u.eviction or u.first_eviction for u in work.home_units)
+        ):
             continue
         with engine.transaction():
             engine.apply(event)
@@ -59,6 +62,7 @@ def plan_all(
                 if changed not in victims and (work := engine.work(changed)):
                     builder.add(work)
             victims.update(evicted)
+            builder.add_loops(engine.loops() if evicted else ())
     return builder.build(engine.clusters(), engine.now)
 
 

@@ -47,7 +47,8 @@ class FleetState:
         """The cluster of that name, which is created if it is new."""
         cluster = self.clusters.get(name)
         if cluster is None:
-            cluster = ClusterState(name, self.options, Admitter(self.journal), Packer(self.journal))
+            admitter = Admitter(self.journal, follows_kueue=self.options.follows_kueue)
+            cluster = ClusterState(name, self.options, admitter, Packer(self.journal))
             self.journal.put(self.clusters, name, cluster)
         return cluster
 

@@ -130,7 +130,8 @@ class SchedulingUnit(Struct, eq=False):
     existing_pods: tuple[UnboundPods, ...] = ()  # those of its pods that are pending Pods
     assignments: Assignments | None = None  # set while it has quota to start with
     rank: Rank | None = None  # its position in the scheduling queue
-    eviction: Eviction | None = None
+    eviction: Eviction | None = None  # until it has quota again
+    first_eviction: Eviction | None = None  # in a plan: from the admission that the input shows
     packing: Packing | None = None
 
     @property

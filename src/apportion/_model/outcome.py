@@ -10,7 +10,7 @@ from apportion._model.packing import Packing
 from apportion._model.queues import QueueUsage
 from apportion._model.reasons import Reason
 from apportion._model.undecided import Undecided
-from apportion._model.workloads import Admission, Eviction, Workload
+from apportion._model.workloads import Admission, Eviction, PreemptionLoop, Workload
 
 
 def scoped(cluster: str, key: str) -> str:
@@ -28,8 +28,10 @@ class WorkloadOutcome(Struct):
     work: str  # the key of the Work that it belongs to
     cluster_queue: str = ""  # known even while it waits, if its LocalQueue exists
     admission: Admission | None = None
-    eviction: Eviction | None = None
-    reason: Reason | None = None  # why it is pending or only reserved
+    eviction: Eviction | None = None  # the last one, if it has had no quota since
+    reason: Reason | None = None  # why it is pending or only reserved, or waits once evicted
+    restarted_after: Eviction | None = None  # it had quota in the input, lost it, and has it again
+    loop: PreemptionLoop | None = None  # if set, its state is only one of those in the loop
 
     @property
     def state(self) -> Literal["admitted", "reserved", "pending", "preempted", "evicted"]:
@@ -40,12 +42,17 @@ class WorkloadOutcome(Struct):
         return "pending"
 
     @property
+    def is_deleted(self) -> bool:
+        """Whether it was evicted, and is of Pods that nothing makes again."""
+        return self.eviction is not None and self.workload.after_eviction == "deleted"
+
+    @property
     def is_new(self) -> bool:
         """Whether this plan gave it quota, or let it start."""
         before, after = self.workload.admission, self.admission
         if after is None:
             return False
-        if before is None or (self.workload.evicting and after != before):
+        if before is None or self.restarted_after or (self.workload.evicting and after != before):
             return True
         return bool(before.awaited_checks and not after.awaited_checks)
 
@@ -102,3 +109,4 @@ class Outcome(Struct):
     warnings: list[InputWarning]
     now: float
     undecided: dict[str, Undecided] = {}  # by work, whose other entries are only a best guess
+    loops: list[PreemptionLoop] = []

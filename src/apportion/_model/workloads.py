@@ -3,10 +3,15 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.pods import PodTemplate
 from apportion._model.quantities import Amounts
+
+# Kueue suspends an evicted job, and queues its Workload again. A Pod it can only delete: if that
+# has an owner, a new Pod with a new Workload replaces it.
+AfterEviction = Literal["requeued", "replaced", "deleted"]
 
 
 class TopologyRequest(Struct, frozen=True):
@@ -88,6 +93,25 @@ class Workload(Struct, frozen=True):
     unready_since: float | None = None  # set if its Pods were ready once, and must recover
     max_execution_time: float | None = None  # it is deactivated once admitted for this long
     past_run_time: float = 0  # the part of that which earlier admissions have used
+    after_eviction: AfterEviction = "requeued"
+
+    def replacement(self, now: float) -> "Workload":
+        """The Workload of the Pod that replaces this one's, under the same key."""
+        return replace(
+            self,
+            created=now,
+            queued_at=None,
+            active=True,
+            admission=None,
+            evicting=False,
+            checks=EMPTY,
+            requeue_at=None,
+            requeues=0,
+            admitted_at=None,
+            pods_ready=None,
+            unready_since=None,
+            past_run_time=0,
+        )
 
 
 class Eviction(Struct, frozen=True):
@@ -112,3 +136,17 @@ class Eviction(Struct, frozen=True):
             reason = f"{self.reason}: {self.deactivation}" if self.deactivation else self.reason
             return f"evicted from ClusterQueue {self.cluster_queue} ({reason})"
         return f"preempted by {self.preemptor} under {self.policy} ({self.reason})"
+
+
+class PreemptionLoop(Struct, frozen=True, order=True):
+    """Preemptions that Kueue would repeat for ever."""
+
+    preemptions: tuple[tuple[str, str], ...]  # (preemptor, victim), sorted
+
+    @property
+    def keys(self) -> set[str]:
+        return {key for pair in self.preemptions for key in pair}
+
+    def __str__(self) -> str:
+        steps = ", ".join(f"{by} preempts {victim}" for by, victim in self.preemptions)
+        return f"{steps}, again and again"

@@ -16,7 +16,7 @@ from apportion._model.packing import NodeReservation
 from apportion._model.quantities import format_amount
 from apportion._model.queues import QueueUsage
 from apportion._model.reasons import Reason
-from apportion._model.workloads import PodSetAssignment
+from apportion._model.workloads import PodSetAssignment, PreemptionLoop
 from apportion._report.summary import PlanSummary, stranded_work
 from apportion._report.undecided import undecided_entries
 
@@ -47,7 +47,7 @@ def plan_document(outcome: Outcome, summary: PlanSummary) -> Json:
         "localQueues": {k: _queue(q, "clusterQueue") for k, q in outcome.local_queues.items()},
         "cohorts": {k: _queue(q, "parent") for k, q in outcome.cohorts.items()},
         "warnings": [str(warning) for warning in outcome.warnings],
-    }
+    } | ({"loops": [_loop(each) for each in outcome.loops]} if outcome.loops else {})
 
 
 class EntryBuilder:
@@ -70,8 +70,16 @@ class EntryBuilder:
             entry |= {"reason": eviction.reason, "message": str(eviction)}
             if eviction.preemptor:
                 entry |= {"preemptedBy": eviction.preemptor, "policy": eviction.policy}
+            if outcome.reason:
+                entry["waits"] = self._reason(outcome.reason)
+            elif outcome.is_deleted:
+                entry["deleted"] = True
         elif outcome.reason:
             entry |= self._reason(outcome.reason)
+        if outcome.restarted_after:
+            entry["restartedAfter"] = str(outcome.restarted_after)
+        if outcome.loop:
+            entry["loop"] = str(outcome.loop)
         if outcome.work != outcome.workload.key:
             entry["work"] = outcome.work
         return entry
@@ -107,6 +115,10 @@ class EntryBuilder:
         if id(reason) not in self._reasons:
             self._reasons[id(reason)] = reason.to_dict()
         return self._reasons[id(reason)]
+
+
+def _loop(loop: PreemptionLoop) -> list[Json]:
+    return [{"preemptor": by, "victim": victim} for by, victim in loop.preemptions]
 
 
 def _pod_set(assignment: PodSetAssignment) -> Json:

@@ -13,6 +13,7 @@ from apportion._pack import NodeFacts, PodSetNodeFacts
 from apportion._place import ClusterFact, ClusterFacts
 from apportion._report.document import VERSION, EntryBuilder, Json
 from apportion._report.plan_table import reservation_labels
+from apportion._report.settled import what_follows
 from apportion._report.terminal import Page, listed
 
 _ROWS, _NAMES = 8, 4
@@ -45,9 +46,13 @@ _OPENERS = ("it", "its", "every", "the", "there", "add", "ask", "raise", "set", 
 _LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
+def _is_in_loop(explanation: Explanation) -> bool:
+    return any(each.outcome.loop for each in explanation.admissions)
+
+
 def _state(explanation: Explanation) -> str:
     if explanation.runs:
-        return "runs"
+        return "evicted" if _is_in_loop(explanation) else "runs"
     return "evicted" if any(each.outcome.eviction for each in explanation.admissions) else "waits"
 
 
@@ -92,6 +97,10 @@ class ExplanationTable:
         explanation, page = self._explanation, self._page
         is_evicted = _state(explanation) == "evicted"
         verdict = "is evicted" if is_evicted else _VERDICTS[explanation.blocked_at]
+        if _is_in_loop(explanation):
+            verdict = "is in a preemption loop"
+        elif explanation.runs and any(e.outcome.restarted_after for e in explanation.admissions):
+            verdict = "is evicted, and runs again"
         page.heading(f"{explanation.target.key} {verdict}")
         if not (explanation.admissions or explanation.binding or explanation.packing):
             page.text("No stage has anything to decide: it has no queue, policy or known nodes.")
@@ -119,8 +128,12 @@ class ExplanationTable:
         page, outcome, facts = self._page, admission.outcome, admission.facts
         key = outcome.workload.key
         page.heading("Quota" if key == self._explanation.target.key else f"Quota for {key}")
-        if outcome.eviction or outcome.reason:
-            page.text(_sentence(f"{outcome.eviction or outcome.reason}"))
+        if outcome.loop:
+            page.text(f"Kueue would never settle: {outcome.loop}.")
+        elif eviction := outcome.eviction or outcome.restarted_after:
+            page.text(_sentence(f"{eviction}; then {what_follows(outcome, in_full=True)}"))
+        elif outcome.reason:
+            page.text(_sentence(str(outcome.reason)))
         else:
             page.text("Admitted by this plan." if outcome.is_new else "Already admitted.")
         page.text(_queue_line(facts))

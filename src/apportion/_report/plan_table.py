@@ -8,6 +8,7 @@ from msgspec import Struct
 from apportion._model.outcome import Outcome, PackingOutcome, WorkloadOutcome, node_name, scoped
 from apportion._model.quantities import format_amount, readable_amount
 from apportion._model.text import counted
+from apportion._report.settled import what_follows
 from apportion._report.summary import PlanSummary, WaitingGroup, undecided_keys, waiting_groups
 from apportion._report.terminal import Page, listed, with_count
 from apportion._report.undecided import undecided_entries, write_undecided
@@ -26,6 +27,7 @@ class PlanTable(Struct):
         self._write_summary()
         undecided = undecided_entries(self.outcome.undecided)
         write_undecided(self.page, undecided, everything=self.everything)
+        self._write_loops()
         self._write_waiting()
         self._write_evictions()
         self._write_starts()
@@ -42,6 +44,10 @@ class PlanTable(Struct):
         if summary.undecided:
             work = counted(summary.undecided, "piece")
             page.text(f"Cannot tell for {work} of work, which these figures count by a best guess.")
+        if summary.restarted:
+            page.text(
+                f"{counted(summary.restarted, 'running workload')} evicted and admitted again."
+            )
         if summary.stranded:
             holds = "holds quota but fits" if summary.stranded == 1 else "hold quota but fit"
             page.text(f"{counted(summary.stranded, 'admitted workload')} {holds} nowhere.")
@@ -66,6 +72,14 @@ class PlanTable(Struct):
             rest = {"already running": s.pods_running, "with no node": s.pods_unplaced}
             yield "pack", _figures(f"{counted(s.pods_packed, 'pod')} packed", rest)
 
+    def _write_loops(self) -> None:
+        if loops := self.outcome.loops:
+            self.page.heading("Preemption loops")
+            self.page.text("Kueue would never settle, so none of this work can be said to run.")
+            for loop in self._first(loops, _CAUSES):
+                self.page.text(str(loop), 2, lead="- ")
+            self._write_rest(loops, _CAUSES, "loop")
+
     def _write_waiting(self) -> None:
         if groups := waiting_groups(self.outcome):
             self.page.heading("Waiting")
@@ -83,11 +97,15 @@ class PlanTable(Struct):
             page.text(listed(rest, _NAMES - 1), 9, lead="- also ")
 
     def _write_evictions(self) -> None:
-        rows = [(key, e.eviction) for key, e in self.outcome.workloads.items() if e.eviction]
-        if rows:
+        victims = [e for e in self.outcome.workloads.values() if e.eviction or e.restarted_after]
+        if victims:
+            shown = self._first(victims, _ROWS)
+            rows = [
+                (e.workload.key, e.eviction or e.restarted_after, what_follows(e)) for e in shown
+            ]
             self.page.heading("Evicted")
-            self.page.table(("work", "why"), self._first(rows, _ROWS))
-            self._write_rest(rows, _ROWS, "eviction")
+            self.page.table(("work", "why", "then"), rows)
+            self._write_rest(victims, _ROWS, "eviction")
 
     def _write_starts(self) -> None:
         outcome = self.outcome
@@ -102,7 +120,7 @@ class PlanTable(Struct):
         keys -= {key for key, each in outcome.bindings.items() if each.division is None}
         keys -= {key for key, each in outcome.packing.items() if each.unplaced}
         keys |= {key for key, each in outcome.packing.items() if each.adds_pods}
-        keys -= undecided_keys(outcome)
+        keys -= undecided_keys(outcome).union(*(loop.keys for loop in outcome.loops))
         if not keys:
             return
         ordered = sorted(keys)

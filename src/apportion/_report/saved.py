@@ -8,6 +8,7 @@ from apportion._files import Document
 from apportion._files.schema import FieldError, convert
 from apportion._model.quantities import parse_amount
 from apportion._report.document import VERSION
+from apportion._report.settled import as_settled
 from apportion._report.undecided import UndecidedEntry
 
 
@@ -27,6 +28,9 @@ class SavedWorkload(_Entry):
     cluster_queue: str = ""
     pod_sets: dict[str, SavedPodSet] = {}
     work: str = ""
+    restarted_after: str = ""
+    deleted: bool = False
+    loop: str = ""
 
 
 class SavedBinding(_Entry):
@@ -94,7 +98,7 @@ def read_plan(document: Document) -> SavedPlan:
         problem = f"this release reads plan documents of version {VERSION}, got {version!r}"
         raise document.error("version", problem)
     try:
-        plan = convert(document.value, SavedPlan, "")
+        plan = convert(as_settled(document.value), SavedPlan, "")
     except FieldError as error:
         raise document.error(error.field, error.problem) from None
     for name, queue in plan.cluster_queues.items():

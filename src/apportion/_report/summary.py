@@ -14,6 +14,8 @@ class PlanSummary(Struct, rename="camel"):
     newly_admitted: int
     pending: int  # with those that hold quota but await admission checks
     evicted: int
+    restarted: int  # of the newly admitted: those that this plan evicted first
+    looping: int  # in a preemption loop
     stranded: int  # admitted, but with no cluster or too few nodes
     placed: int
     settled: int  # bindings that stay as they are
@@ -29,7 +31,7 @@ class PlanSummary(Struct, rename="camel"):
     def waits(self) -> bool:
         """Whether any work waits, or may."""
         stopped = self.pending or self.evicted or self.unschedulable or self.pods_unplaced
-        return bool(stopped or self.undecided)
+        return bool(stopped or self.looping or self.undecided)
 
 
 class WaitingGroup(Struct):
@@ -51,6 +53,8 @@ def summarise(
         newly_admitted=sum(each.is_new and each.state == "admitted" for each in workloads),
         pending=states["pending"] + states["reserved"],
         evicted=states["preempted"] + states["evicted"],
+        restarted=sum(each.restarted_after is not None for each in workloads),
+        looping=sum(each.loop is not None for each in workloads) if outcome.loops else 0,
         stranded=len(stranded_work(outcome)),
         placed=sum(each.division is not None and not each.binding.skip_reason for each in bindings),
         settled=sum(bool(each.binding.skip_reason) for each in bindings),
@@ -100,7 +104,8 @@ def waiting_groups(outcome: Outcome) -> list[WaitingGroup]:
 
 
 def _waiting(outcome: Outcome) -> Iterator[tuple[str, str, Reason]]:
-    yield from (("admit", key, e.reason) for key, e in outcome.workloads.items() if e.reason)
+    workloads = outcome.workloads.items()
+    yield from (("admit", key, e.reason) for key, e in workloads if e.reason and not e.eviction)
     yield from (("place", key, e.reason) for key, e in outcome.bindings.items() if e.reason)
     yield from (("pack", key, why) for key, e in outcome.packing.items() if (why := e.reason))
 

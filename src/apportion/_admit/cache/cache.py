@@ -26,8 +26,9 @@ CachedObject = QueueSetting | Namespace | Node | Pod
 
 
 class Cache:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, *, follows_kueue: bool) -> None:
         self.journal = journal
+        self.follows_kueue = follows_kueue
         self.hierarchy = Hierarchy(journal)
         self.topology = TopologyCache(journal)
         self.dirty = DirtySet(journal)
@@ -186,7 +187,9 @@ class Cache:
         self._add_reservation(victim, -1)
         transition(self.journal, info, WorkloadState.EVICTING)
         self._add_reservation(victim, 1)
-        if by:
+        if self.follows_kueue:
+            self.dirty.defer_requeue(victim.queue.tree)
+        elif by:
             preemption_history.record_preemption(self.journal, victim.queue.tree, info, by)
         else:
             self.journal.edit(info).preempted_by = ()
@@ -244,6 +247,7 @@ class Cache:
     def _replace(self, old: WorkloadInfo, info: WorkloadInfo, new: QuotaReservation | None) -> bool:
         """Remove an updated workload's old record. Returns whether its quota stays as it was."""
         info.preempted_by, info.epoch = old.preempted_by, old.epoch
+        info.is_looping = old.is_looping
         if old.requests is info.requests and old.rank == info.rank:
             info.barred_targets = old.barred_targets
         elif info.is_preempting:
@@ -272,7 +276,10 @@ class Cache:
         queue = reservation.queue
         self._add_reservation(reservation, -1)
         self.journal.edit(queue).generation = queue.generation + 1
-        self.dirty.requeue_inadmissible(queue.tree)
+        if self.follows_kueue and reservation.is_evicting:
+            self.dirty.defer_requeue(queue.tree)
+        else:
+            self.dirty.requeue_inadmissible(queue.tree)
         if reservation.topology_usage:
             self.dirty.awaiting_topology.notify()
 

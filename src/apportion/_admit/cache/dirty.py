@@ -4,6 +4,10 @@ from apportion._admit.cache.cluster_queue import ClusterQueueState, CohortTree
 from apportion._admit.cache.workload import WorkloadInfo
 from apportion._model.journal import Journal
 
+# Kueue requeues inadmissible workloads a second after quota is freed. A victim takes a fraction of
+# that to stop, so about this many can follow each other first.
+_REQUEUE_STEPS = 4
+
 
 class WaitingQueues:
     """ClusterQueues with workloads to try again once something that all trees share is freed."""
@@ -35,6 +39,7 @@ class DirtySet:
         self.unreviewed: dict[CohortTree, None] = {}  # those to review once `trees` is empty
         self.reserved: dict[WorkloadInfo, None] = {}  # may be evicted, or have passed their checks
         self.preemptors: dict[WorkloadInfo, ClusterQueueState] = {}  # pending, and chose victims
+        self.deferred: dict[CohortTree, int] = {}  # the steps until `requeue_inadmissible`
         self.awaiting_capacity = WaitingQueues(journal)  # of clusters and nodes, under `--atomic`
         self.awaiting_topology = WaitingQueues(journal)
 
@@ -69,6 +74,26 @@ class DirtySet:
         if not tree.requeues_inadmissible:
             self._journal.edit(tree).requeues_inadmissible = True
         self.add_tree(tree)
+
+    def defer_requeue(self, tree: CohortTree) -> None:
+        """Try the tree's heads again now, and its inadmissible workloads a few steps later."""
+        if tree not in self.deferred:
+            self._journal.put(self.deferred, tree, _REQUEUE_STEPS)
+        for queue in tree.active_queues.values():
+            if queue.pending.active and queue not in tree.dirty_queues:
+                self._journal.put(tree.dirty_queues, queue, None)
+        self.add_tree(tree)
+
+    def advance_requeue(self) -> bool:
+        """Count one step off each deferred requeue. Returns whether there were any."""
+        deferred = list(self.deferred.items())
+        for tree, steps in deferred:
+            if steps:
+                self._journal.put(self.deferred, tree, steps - 1)
+            else:
+                self._journal.pop(self.deferred, tree)
+                self.requeue_inadmissible(tree)
+        return bool(deferred)
 
     def discard(self, tree: CohortTree) -> None:
         self._journal.pop(self.trees, tree)

@@ -4,6 +4,8 @@ An epoch lasts from an eviction until a workload arrives in the cohort tree, or 
 one, no workload preempts the same victim twice or preempts its own preemptor, and none is evicted
 more than a few times. A victim that would have preempted its preemptor stays barred from that for
 as long as the preemptor runs, so that later epochs do not swap the two again.
+
+A plan that predicts Kueue keeps no history. It lets a loop run, and then marks the preemptor.
 """
 
 from apportion._admit.cache.cluster_queue import CohortTree, QuotaReservation
@@ -18,6 +20,8 @@ def would_loop(tree: CohortTree, preemptor: WorkloadInfo, target: QuotaReservati
     victim = target.info
     if target.is_evicting:
         return False
+    if preemptor.is_looping:
+        return True
     if _is_in_epoch(victim, tree) and (
         preemptor.key in victim.preempted_by or len(victim.preempted_by) >= _MAX_EVICTIONS
     ):

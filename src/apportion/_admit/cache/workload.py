@@ -42,6 +42,7 @@ class WorkloadInfo:
         self.fit_key: Hashable = None  # the fit checker's equivalence key, once it is needed
         # For `preemption_history`.
         self.preempted_by: tuple[str, ...] = ()
+        self.is_looping = False
         self.epoch: object = None
         self.barred_targets: tuple[object, frozenset[tuple[str, float]]] | None = None
 

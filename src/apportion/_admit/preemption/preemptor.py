@@ -111,7 +111,7 @@ class Preemptor(ABC):
 
     def _allowed(self, run: list[QuotaReservation], limit: float) -> Iterator[QuotaReservation]:
         info, tree, is_own = self.info, self.queue.tree, run[0].queue is self.queue
-        priority, was_preempted = info.workload.priority, bool(info.preempted_by)
+        priority, was_preempted = info.workload.priority, info.preempted_by or info.is_looping
         for candidate in run:
             if candidate.priority >= limit:
                 return

@@ -37,6 +37,8 @@ class Scheduler:
                 result = yield from reconcile_reserved(cache)
             elif dirty.trees:
                 result = yield from self._schedule(bounds)
+            elif dirty.deferred:
+                break  # nothing is reviewed ahead of a deferred requeue
             else:
                 result = yield from self._review()
             if result.admitted or result.evicted:

@@ -18,7 +18,12 @@ from apportion._manifests.join.pods import ClusterPods
 from apportion._manifests.join.reader import ObjectReader
 from apportion._manifests.kinds import CRON_JOB
 from apportion._manifests.kueue import names
-from apportion._manifests.kueue.construct import Queueing, construct_workloads, queueing_of
+from apportion._manifests.kueue.construct import (
+    Queueing,
+    after_eviction,
+    construct_workloads,
+    queueing_of,
+)
 from apportion._manifests.kueue.workloads import ended_with_job
 from apportion._manifests.objects import Object, Ref
 from apportion._model.outcome import scoped
@@ -130,7 +135,9 @@ class ClusterJoin(Struct, eq=False):
         known = {pod_set.name: pod_set for pod_set in job.pod_sets}
         pod_sets = tuple(self._merged(each, known.get(each.name)) for each in workload.pod_sets)
         limits = [each for each in (workload.max_run_time, job.max_run_time()) if each is not None]
-        return replace(workload, pod_sets=pod_sets, max_run_time=min(limits, default=None))
+        after = after_eviction(job, is_per_pod=workload.after_eviction == "deleted")
+        limit = min(limits, default=None)
+        return replace(workload, pod_sets=pod_sets, max_run_time=limit, after_eviction=after)
 
     def _merged(self, own: PodSet, jobs: PodSet | None) -> PodSet:
         if jobs is None:

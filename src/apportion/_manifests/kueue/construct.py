@@ -18,7 +18,7 @@ from apportion._manifests.kueue import names
 from apportion._manifests.kueue.workloads import warn_of_annotations
 from apportion._manifests.objects import KUEUE, Object
 from apportion._model.outcome import scoped
-from apportion._model.workloads import PodSet, Workload
+from apportion._model.workloads import AfterEviction, PodSet, Workload
 
 _MAX_WORKLOADS = 100_000  # of one job
 _DEFAULT_QUEUE = "default"
@@ -92,6 +92,7 @@ def construct_workloads(
         active=not absent,
         max_run_time=job.max_run_time(),
         absent_pods=absent,
+        after_eviction=after_eviction(job, is_per_pod=queueing.unit == "pod"),
     )
     if queueing.unit == "job":
         return (workload,)
@@ -108,6 +109,15 @@ def construct_workloads(
         replace(workload, key=scoped(cluster, f"{obj.namespace}/{name}"), name=name)
         for name in islice(free, missing)
     )
+
+
+def after_eviction(job: Job, *, is_per_pod: bool) -> AfterEviction:
+    """What becomes of a job's Workload once it is evicted."""
+    if job.obj.group_kind != kinds.POD:
+        return "replaced" if is_per_pod else "requeued"
+    if not job.obj.meta.owner_references:
+        return "deleted"
+    return "requeued" if job.pod_group else "replaced"
 
 
 def priority_of(job: Job, env: Environment) -> int:

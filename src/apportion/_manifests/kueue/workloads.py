@@ -127,6 +127,8 @@ def read_workload(obj: Object, env: Environment, key: str = "") -> Workload | No
         max_run_time=spec.maximum_execution_time_seconds,
         max_execution_time=spec.maximum_execution_time_seconds,
     )
+    if (owners := obj.meta.owner_references) and all(each.kind == "Pod" for each in owners):
+        workload = replace(workload, after_eviction="deleted")  # unless the Pods have an owner
     return _with_status(workload, obj, status, env) if status else workload
 
 

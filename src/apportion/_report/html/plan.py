@@ -13,16 +13,19 @@ from apportion._report.html.page import Tile, Tone, render
 from apportion._report.html.plan_clusters import ClusterCards
 from apportion._report.html.plan_queues import queue_trees
 from apportion._report.plan_table import reservation_labels
+from apportion._report.settled import what_follows
 from apportion._report.summary import PlanSummary, stranded_work, waiting_groups
 from apportion._report.terminal import listed
 
 _Stages = tuple[WorkloadOutcome | None, BindingOutcome | None, PackingOutcome | None]
 EVICTED, STRANDED, WAITS, IN_PART = "evicted", "stranded", "waits", "runs in part"
-STARTS, RUNS = "starts", "runs"
+LOOPS, RESTARTS, STARTS, RUNS = "loops", "restarts", "starts", "runs"
 # The most harmful first, which is the order of the rows.
 _TONES: dict[str, Tone] = {
+    LOOPS: "bad",
     EVICTED: "bad",
     STRANDED: "bad",
+    RESTARTS: "warn",
     WAITS: "warn",
     IN_PART: "warn",
     STARTS: "good",
@@ -74,6 +77,10 @@ def _tiles(states: Counter[str], summary: PlanSummary) -> Iterator[Tile]:
     yield Tile("Waits", f"{waits:,}", "for quota or room", "warn" if waits else "")
     yield Tile("Stranded", f"{stuck:,}", "admitted, but fits nowhere", "bad" if stuck else "")
     yield Tile("Evicted", f"{evicted:,}", "preempted or stopped", "bad" if evicted else "")
+    if restarts := states[RESTARTS]:
+        yield Tile("Restarts", f"{restarts:,}", "evicted, then admitted again", "warn")
+    if loops := states[LOOPS]:
+        yield Tile("Loops", f"{loops:,}", "preempt or are preempted for ever", "bad")
     if summary.pods_packed or summary.pods_unplaced:
         unplaced = f"{summary.pods_unplaced:,} with no node"
         yield Tile("Pods packed", f"{summary.pods_packed:,}", unplaced)
@@ -98,12 +105,16 @@ def _rows(outcome: Outcome) -> list[HtmlRow]:
 
 def _state(stages: _Stages) -> str:
     workload, binding, packing = stages
+    if workload and workload.loop:
+        return LOOPS
     if workload and workload.eviction:
         return EVICTED
     if (workload and workload.state != "admitted") or (binding and binding.division is None):
         return WAITS
     if packing and packing.unplaced:
         return IN_PART if packing.adds_pods or packing.running else WAITS
+    if workload and workload.restarted_after:
+        return RESTARTS
     is_new = (workload and workload.is_new) or (binding and binding.is_new)
     return STARTS if is_new or (packing and packing.adds_pods) else RUNS
 
@@ -143,8 +154,11 @@ def _admission(outcome: WorkloadOutcome) -> Iterator[Detail]:
     yield "Priority", str(outcome.workload.priority)
     if outcome.work != outcome.workload.key:
         yield "Part of", outcome.work
-    if outcome.eviction:
-        yield "Admit", str(outcome.eviction)
+    if eviction := outcome.eviction or outcome.restarted_after:
+        yield "Admit", str(eviction)
+        yield "Then", what_follows(outcome)
+    if outcome.loop:
+        yield "Loop", str(outcome.loop)
     for each in outcome.admission.assignments if outcome.admission else ():
         flavors = ", ".join(sorted(set(each.flavors.values()))) or "no flavor"
         pods = f"{counted(each.count, 'pod')} of {each.pod_set}"
