@@ -3,7 +3,7 @@
 from apportion.route import Endpoint, Picker
 
 
-def plugin(kind, weight=None, **parameters):
+def plugin(kind, weight=None, /, **parameters):
     return kind, weight, parameters
 
 

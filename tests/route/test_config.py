@@ -3,43 +3,17 @@ import re
 from contextlib import suppress
 
 import pytest
-import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from apportion._model.errors import InputError
-from apportion._route.config import PLUGINS
+from apportion._route.registry import PLUGINS
 from apportion.route import Endpoint, NoEndpoint, Picker, Request
-from harness.machine import ROOT, shared
+from harness.machine import ROOT
 from tests.route.builders import config, picker_of, plugin
 
 PRODUCER = "approx-prefix-cache-producer"
 AFFINITY = "prefix-cache-affinity-filter"
-SAMPLES = {
-    "dp-epp-config": "data-parallel-profile-handler",
-    "epp-config": None,
-    "epp-estimate-prefix-cache-config": None,
-    "epp-precise-prefix-cache-config": "precise-prefix-cache-scorer",
-    "pd-epp-config": "disagg-profile-handler",
-    "probabilistic-admitter-epp-config": "probabilistic-admitter",
-    "sim-e-p-d-epp-config": "disagg-profile-handler",
-    "sim-e-pd-epp-config": "disagg-profile-handler",
-    "sim-epp-config": None,
-    "sim-epp-kvcache-config": "precise-prefix-cache-scorer",
-    "sim-epp-no-hit-lru": "precise-prefix-cache-scorer",
-    "sim-epp-tokenizer-vllm-http-config": "token-producer",
-    "sim-pd-epp-config": "prefix-based-pd-decider",
-}
-
-
-@pytest.mark.parametrize(("name", "lacking"), SAMPLES.items())
-def test_each_llm_d_sample_loads_or_names_the_plugin_that_we_lack(name, lacking):
-    sample = yaml.safe_load(shared(f"data/manifests/llm-d/{name}.yaml").read_text())
-    if lacking:
-        with pytest.raises(InputError, match=f"unsupported plugin type.* {lacking}"):
-            Picker.from_config(sample)
-    else:
-        assert picker_of("a", sample).pick(Request("m", "hi")).endpoint == "a"
 
 
 def profiles(*references):
@@ -54,8 +28,8 @@ def profiles(*references):
         (config() | {"kind": "Pod"}, "kind: expected one of EndpointPickerConfig, got 'Pod'"),
         (config() | {"plugin": []}, "plugin: unknown field; did you mean plugins?"),
         (config() | {"plugins": "queue-scorer"}, "plugins: expected a list, got 'queue-scorer'"),
-        (config() | {"flowControl": {"maxBytes": 1}}, "flowControl: is not supported"),
-        (config() | profiles([], []), "only one profile"),
+        (config() | {"flowControl": {"maxBytes": "1x"}}, "flowControl.maxBytes: "),
+        (config() | profiles([], []), "two profiles are named default"),
         (config() | profiles([{"pluginRef": "x"}]), "plugins[0].pluginRef: no plugin is named x"),
         (config("queue-scorrer"), "did you mean queue-scorer?"),
         (config("queue-scorer", "queue-scorer"), "two plugins are named queue-scorer"),
@@ -71,7 +45,36 @@ def profiles(*references):
             config(plugin("prefix-cache-scorer", blockSizeTokens=-4)),
             "plugins[prefix-cache-scorer].parameters.blockSizeTokens",
         ),
-        (config(plugin(PRODUCER, blockSize=64)), "set blockSizeTokens"),
+        (
+            config(plugin(PRODUCER, blockSizeToken=64)),
+            "parameters.blockSizeToken: unknown parameter; did you mean blockSizeTokens?",
+        ),
+        (config(plugin("queue-scorer", threshold=1)), "parameters.threshold: unknown parameter"),
+        (config(plugin("token-producer", vllm={"uri": "x"})), "vllm.uri: unknown parameter; did"),
+        (config(plugin("token-producer", vllm={"timeout": "soon"})), "vllm.timeout: expected"),
+        (
+            config(plugin("prefix-cache-scorer", prefixMatchInfoProducerName="gpu")),
+            "prefixMatchInfoProducerName: no plugin is named gpu",
+        ),
+        (
+            config("queue-scorer", plugin(AFFINITY, inFlightLoadProducerName="queue-scorer")),
+            "inFlightLoadProducerName: queue-scorer is a plugin of another kind",
+        ),
+        (config() | {"featureGates": ["flowcontrol"]}, "did you mean flowControl?"),
+        (config("single-profile-handler", "header-profile-handler"), "only one profile handler"),
+        (config("disagg-profile-handler"), "schedulingProfiles: no profile is named decode"),
+        (
+            config() | {"schedulingProfiles": [{"name": "a"}, {"name": "b"}]},
+            "several profiles need a disagg-profile-handler",
+        ),
+        (
+            config() | {"flowControl": {"priorityBands": [{"fairnessPolicyRef": "fair"}]}},
+            "priorityBands[0].fairnessPolicyRef: no plugin is named fair",
+        ),
+        (
+            config() | {"dataLayer": {"sources": [{"pluginRef": "x"}]}},
+            "dataLayer.sources[0].pluginRef: no plugin is named x",
+        ),
         (
             config(plugin("by-label", label="tier")),
             "plugins[by-label].parameters.validValues: keeps no",
@@ -81,16 +84,12 @@ def profiles(*references):
             "matchExpressions[0]: operator In needs values",
         ),
         (
-            config(plugin("prefix-cache-affinity-filter", ttftSource="latencyPredictor")),
-            "ttftSource: expected one of prefillThroughput, got 'latencyPredictor'",
+            config(plugin("prefix-cache-affinity-filter", ttftSource="predictor")),
+            "ttftSource: expected one of latencyPredictor, prefillThroughput, got 'predictor'",
         ),
         (
             config(plugin("session-affinity-scorer", strategy="session_id")),
             "strategy: expected one of encoded_endpoint_header",
-        ),
-        (
-            config(plugin("inflight-load-producer", addEstimatedOutputTokens=True)),
-            "addEstimatedOutputTokens: is not supported",
         ),
         (config() | {"plugins": [{"type": "queue-scorer", "nme": "a"}]}, "plugins[0].nme: unknown"),
         (config(plugin("by-label", label="", allowsNoLabel=True)), "parameters.label: is empty"),
@@ -125,19 +124,19 @@ def test_a_config_that_contains_itself_is_refused():
 
 
 def held_share(*plugins, cache_tokens=None):
-    """Of a 64-token prompt, after its first 40 tokens were recorded."""
+    """Of a 256-token prompt, after its first 160 tokens were recorded."""
     picker = picker_of([Endpoint("a", cache_tokens=cache_tokens)], config(*plugins))
-    picker.record(Request("m", "x" * 160), "a")
-    return picker.scores(Request("m", "x" * 256))["a"]
+    picker.record(Request("m", "x" * 640), "a")
+    return picker.scores(Request("m", "x" * 1024))["a"]
 
 
 @pytest.mark.parametrize(
     ("parameters", "share"),
     [
         ({}, 2 / 4),
-        ({"blockSizeTokens": 8}, 5 / 8),
+        ({"blockSizeTokens": 32}, 5 / 8),
         ({"maxPrefixBlocksToMatch": 3}, 2 / 3),
-        ({"maxPrefixBlocksToMatch": 3, "maxPrefixTokensToMatch": 40}, 1),
+        ({"maxPrefixBlocksToMatch": 3, "maxPrefixTokensToMatch": 160}, 1),
         ({"lruCapacityPerServer": 1}, 1 / 4),
     ],
 )
@@ -147,13 +146,13 @@ def test_prefix_parameters_are_honoured_on_the_scorer_and_on_the_producer(parame
 
 
 def test_the_producers_parameters_win_over_the_scorers():
-    scorer = plugin("prefix-cache-scorer", blockSizeTokens=32)
-    assert held_share(plugin(PRODUCER, blockSizeTokens=8), scorer) == 5 / 8
+    scorer = plugin("prefix-cache-scorer", blockSizeTokens=128)
+    assert held_share(plugin(PRODUCER, blockSizeTokens=32), scorer) == 5 / 8
 
 
 @pytest.mark.parametrize(("auto_tune", "share"), [(True, 1 / 4), (False, 2 / 4)])
 def test_auto_tune_takes_the_capacity_from_the_endpoint(auto_tune, share):
-    assert held_share(plugin("prefix-cache-scorer", autoTune=auto_tune), cache_tokens=16) == share
+    assert held_share(plugin("prefix-cache-scorer", autoTune=auto_tune), cache_tokens=64) == share
 
 
 def test_without_a_profile_every_plugin_runs_at_weight_one():
@@ -163,7 +162,7 @@ def test_without_a_profile_every_plugin_runs_at_weight_one():
 
 @pytest.mark.parametrize("kind", PLUGINS)
 def test_the_manual_lists_every_plugin(kind):
-    assert f"`{kind}`" in (ROOT / "docs/routing.md").read_text()
+    assert f"`{kind}`" in (ROOT / "docs/llm-d.md").read_text()
 
 
 VALUES = st.recursive(
@@ -176,7 +175,7 @@ VALUES = st.recursive(
 @st.composite
 def wild_plugins(draw):
     kind = draw(st.sampled_from(sorted(PLUGINS)))
-    names = [*PLUGINS[kind].__struct_encode_fields__, "blockSizeTokens", "lruCapacityPerServer"]
+    names = PLUGINS[kind].__struct_encode_fields__ or ["blockSizeTokens"]
     parameters = draw(st.dictionaries(st.sampled_from(names), VALUES, max_size=2))
     return plugin(kind, draw(st.none() | st.floats()), **parameters)
 

@@ -2,17 +2,16 @@
 
 import math
 from array import array
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
 from apportion._model.errors import InputError
-from apportion._route.prefix import PrefixIndex, PrefixSettings
-from apportion._route.values import BYTES_PER_TOKEN, Endpoint
+from apportion._route.values import Endpoint
 
 Column = NDArray[np.float64]
 # Among a few endpoints, calling NumPy costs more than the arithmetic, so a list may stand in.
@@ -43,6 +42,15 @@ class EndpointState(Struct, eq=False):
     slot: int
     present: bool = True
     other_requests: float = math.nan  # requests at the last scrape that were not ours
+    prefilling: float = 0.0  # ours that had no first token at the last scrape
+
+
+class PrefixHolder(Protocol):
+    """Keeps something about each endpoint's cache."""
+
+    def refresh(self, state: EndpointState) -> None: ...
+
+    def forget(self, state: EndpointState) -> None: ...
 
 
 class EndpointSet:
@@ -78,17 +86,18 @@ class EndpointSet:
 
 
 class EndpointPool:
-    """Every endpoint's state. The counters and the prefix index are addressed by slot.
+    """Every endpoint's state. The counters and the prefix indexes are addressed by slot.
 
     The counters are plain arrays: NumPy can read one whole, but is slow to change one number.
     """
 
-    def __init__(self, prefix: PrefixSettings) -> None:
-        self._prefix = prefix
-        self.index = PrefixIndex(prefix.block_size_tokens * BYTES_PER_TOKEN, prefix.max_blocks)
+    def __init__(self) -> None:
+        self.holders: Sequence[PrefixHolder] = ()
+        self.now = 0.0  # the latest time that flow control was given
         self.states: dict[str, EndpointState] = {}
         self.in_flight = array("d")
         self.backlog = array("d")  # uncached prompt tokens that await a first token
+        self.prefilled = array("d")  # all the tokens that have left the backlog
         self.decoding = array("d")  # those in flight that have had a first token
         self.peak_running = array("d")  # the most requests that it was seen to decode at once
         self.limit = array("d")  # `peak_running` if requests waited at that peak, else inf
@@ -113,25 +122,30 @@ class EndpointPool:
         return EndpointSet([s for name, s in self.states.items() if names is None or name in names])
 
     def forget(self, state: EndpointState) -> None:
-        self.index.clear(state.slot)
+        for holder in self.holders:
+            holder.forget(state)
         self.peak_running[state.slot] = 0
         self.limit[state.slot] = math.inf
 
-    def start(self, state: EndpointState, tokens: int) -> None:
-        self.in_flight[state.slot] += 1
-        self.backlog[state.slot] += tokens
+    def start(self, slot: int, tokens: int) -> None:
+        self.in_flight[slot] += 1
+        self.backlog[slot] += tokens
 
-    def first_token(self, state: EndpointState, tokens: int) -> None:
-        self.backlog[state.slot] -= tokens
-        self.decoding[state.slot] += 1
-        self._saw_running(state.slot, self.decoding[state.slot])
+    def first_token(self, slot: int, tokens: int) -> None:
+        self.backlog[slot] -= tokens
+        self.prefilled[slot] += tokens
+        self.decoding[slot] = decoding = self.decoding[slot] + 1
+        if decoding > self.peak_running[slot]:
+            self._saw_running(slot, decoding)
 
-    def finish(self, state: EndpointState, tokens: int, decoding: bool) -> None:
-        self.in_flight[state.slot] -= 1
+    def finish(self, slot: int, tokens: int, decoding: bool) -> None:
+        """`tokens` are those that the request still has in the backlog."""
+        self.in_flight[slot] -= 1
         if decoding:
-            self.decoding[state.slot] -= 1
-        else:
-            self.backlog[state.slot] -= tokens
+            self.decoding[slot] -= 1
+        if tokens:
+            self.backlog[slot] -= tokens
+            self.prefilled[slot] += tokens
 
     def _refreshed(self, endpoint: Endpoint) -> EndpointState:
         """The endpoint's state, made if it is new, with its latest metrics applied."""
@@ -148,7 +162,9 @@ class EndpointPool:
         self._saw_running(state.slot, running)
         if waiting > 0 and running > 0 and running == self.peak_running[state.slot]:
             self.limit[state.slot] = running
-        self.index.resize(state.slot, self._prefix.capacity(known(endpoint.cache_tokens)))
+        state.prefilling = ours - self.decoding[state.slot]
+        for holder in self.holders:
+            holder.refresh(state)
         return state
 
     def _saw_running(self, slot: int, count: float) -> None:
@@ -161,6 +177,7 @@ class EndpointPool:
             return self._free_slots.pop()
         for counter in (self.in_flight, self.backlog, self.decoding, self.peak_running):
             counter.append(0)
+        self.prefilled.append(0)
         self.limit.append(math.inf)
         return len(self.limit) - 1
 

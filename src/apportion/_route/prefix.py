@@ -11,37 +11,10 @@ that a newer tip still needs.
 """
 
 from collections import OrderedDict, defaultdict
-from typing import Annotated
 
 import numpy as np
-from msgspec import Meta, Struct, field
+from msgspec import Struct, field
 from numpy.typing import NDArray
-
-_DEFAULT_CAPACITY = 31_250
-_Natural = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-
-
-class PrefixSettings(Struct, frozen=True, rename="camel"):
-    """The parameters of llm-d's `approx-prefix-cache-producer`."""
-
-    block_size_tokens: Annotated[int, Meta(ge=1, le=2**31)] = 16
-    max_prefix_blocks_to_match: _Natural = 256
-    max_prefix_tokens_to_match: _Natural = 0
-    lru_capacity_per_server: _Natural = _DEFAULT_CAPACITY
-    auto_tune: bool = True
-
-    @property
-    def max_blocks(self) -> int | None:
-        """How many of a prompt's blocks are used; None for all."""
-        if self.max_prefix_tokens_to_match:
-            return self.max_prefix_tokens_to_match // self.block_size_tokens
-        return self.max_prefix_blocks_to_match or None
-
-    def capacity(self, cache_tokens: float) -> int:
-        """How many blocks to remember for an endpoint. Its cache size is NaN if unknown."""
-        if self.auto_tune and cache_tokens > 0:
-            return int(cache_tokens // self.block_size_tokens)
-        return self.lru_capacity_per_server or _DEFAULT_CAPACITY
 
 
 class _Node:
@@ -62,7 +35,13 @@ class _Node:
 class Match(list[tuple[_Node, int]]):
     """The nodes where some endpoint's match with a text ends, each with the bytes matched."""
 
-    __slots__ = ()
+    __slots__ = ("block_bytes", "text")
+    block_bytes: int
+    text: bytes
+
+    @property
+    def blocks(self) -> int:
+        return -(-len(self.text) // self.block_bytes)
 
     def cached_at(self, slot: int) -> int:
         held = 0
@@ -71,6 +50,8 @@ class Match(list[tuple[_Node, int]]):
                 break
             held = length
         return held
+
+    cached_on_any_tier = offloaded = cached_at
 
     def cached_by_slot(self, slot_count: int) -> NDArray[np.float64]:
         held = np.zeros(slot_count)
@@ -92,15 +73,17 @@ class _Cache(Struct):
 class PrefixIndex:
     """Endpoints are known by slot, a small number that indexes the arrays given back."""
 
-    def __init__(self, block_bytes: int, max_blocks: int | None) -> None:
+    def __init__(self, block_bytes: int, max_blocks: int | None, least_bytes: int = 0) -> None:
         self.block_bytes = block_bytes
+        self.shape = (block_bytes, max_blocks, least_bytes)
+        self._least_bytes = least_bytes  # a shorter prompt has no blocks
         self._max_bytes = None if max_blocks is None else max_blocks * block_bytes
         self._root = _Node(None, "", b"")
         self._caches = defaultdict[int, _Cache](_Cache)
 
     def indexed_part(self, prompt: bytes) -> bytes:
         """The part of a prompt that has blocks, which is what `match` and `add` take."""
-        return prompt[: self._max_bytes] if len(prompt) >= self.block_bytes else b""
+        return prompt[: self._max_bytes] if len(prompt) >= self._least_bytes else b""
 
     def resize(self, slot: int, capacity: int) -> None:
         """Start an endpoint's cache, or change how many blocks it holds."""
@@ -114,6 +97,7 @@ class PrefixIndex:
     def match(self, model: str, text: bytes) -> Match:
         """How much of the text each endpoint holds. Valid until the index changes."""
         match = Match()
+        match.text, match.block_bytes = text, self.block_bytes
         node, offset = self._root.children.get(model), 0
         while node is not None:
             shared = self._shared_bytes(node.text, text, offset) if node.text else 0

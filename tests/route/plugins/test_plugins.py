@@ -31,7 +31,8 @@ def test_active_requests_are_scored_against_the_busiest_endpoint(parameters, exp
 
 
 def test_token_load_is_the_backlog_plus_what_this_request_would_add():
-    picker = picker_of("abc", config(plugin("token-load-scorer", queueThresholdTokens=1024)))
+    scorer = plugin("token-load-scorer", queueThresholdTokens=1024)
+    picker = picker_of("abc", config(scorer, "approx-prefix-cache-producer"))
     picker.record(prompt("x", 128), "b")
     pick = picker.pick(prompt("y", 2000), among={"c"})
     assert picker.scores(prompt("x", 256)) == {"a": 0.75, "b": 0.875, "c": 0}
@@ -52,7 +53,10 @@ def test_endpoints_beyond_the_lru_size_count_as_never_used():
 
 
 def affinity_picker(**parameters):
-    picker = picker_of("abc", config(plugin("prefix-cache-affinity-filter", **parameters)))
+    producer = plugin("approx-prefix-cache-producer", blockSizeTokens=16)
+    picker = picker_of(
+        "abc", config(plugin("prefix-cache-affinity-filter", **parameters), producer)
+    )
     picker.record(prompt("x", 128), "a")
     picker.record(prompt("x", 112), "b")
     return picker

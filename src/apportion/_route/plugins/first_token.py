@@ -3,12 +3,12 @@
 Every cost is in prompt tokens to prefill, so the policy needs no clock and no server's speed.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
-from apportion._route.plugins.interface import EndpointCandidates, Scorer
+from apportion._route.plugins.interface import EndpointCandidates, PrefixMatch, PrefixReader, Scorer
 from apportion._route.pool import Column, EndpointSet, Scores, clamped
 from apportion._route.values import BYTES_PER_TOKEN
 
@@ -45,79 +45,71 @@ def _scraped(subset: EndpointSet) -> tuple[Column, Column, Column]:
     return _or_mean(other_requests), waiting, _KV_PRESSURE * usage * usage / (1.02 - usage)
 
 
-def _scraped_by_slot(subset: EndpointSet) -> dict[int, list[float]]:
-    rows = np.transpose(subset.cached(_scraped)).tolist()
-    return dict(zip(subset.slots.tolist(), rows, strict=True))
-
-
-def _score(
-    larger: Callable[[Any, Any], Any],
-    prompt_bytes: int,
-    cached_bytes: Any,
-    backlog: Any,
-    ours: Any,
-    decoding: Any,
-    concurrency: Any,
-    scraped: Any,
-) -> Any:
-    """The score, from one endpoint's numbers or from whole columns. `larger` is their `max`."""
-    other_requests, waiting, kv_cost = scraped
-    requests = ours + other_requests
-    queued = larger(ours - decoding, waiting)
-    # A scrape may still show one of ours that has just ended, so the first other is not counted.
-    overflow = larger(ours + larger(other_requests, 1.0) - concurrency, 0.0)
-    cost = (
-        backlog
-        + _UNCACHED_TOKEN / BYTES_PER_TOKEN * (prompt_bytes - cached_bytes)
-        + _CROWDING * requests * requests
-        + _QUEUEING * queued * queued
-        + (_OVERFLOW + _OVERFLOW_PER_TOKEN * prompt_bytes / BYTES_PER_TOKEN) * overflow
-        + kv_cost
+def _scraped_rows(subset: EndpointSet) -> list[tuple[int, float, float, float]]:
+    return list(
+        zip(subset.slots.tolist(), *(c.tolist() for c in subset.cached(_scraped)), strict=True)
     )
-    return _HALF_SCORE / (_HALF_SCORE + cost)
 
 
-def _larger(one: float, other: float) -> float:
-    return one if one > other else other  # twice as quick as `max`
-
-
-class FirstToken(Scorer):
+class FirstToken(PrefixReader, Scorer):
     """An endpoint's concurrency is the highest peak of any candidate, or its own known limit."""
 
     def score(self, candidates: EndpointCandidates) -> Scores:
+        match = candidates.matches[self.prefix_match_info_producer_name]
         few = len(candidates.subset.states) <= _FEW
-        return _one_by_one(candidates) if few else _by_columns(candidates)
+        return _one_by_one(candidates, match) if few else _by_columns(candidates, match)
+
+    def costs(self, detail: object, subset: EndpointSet, scores: Scores) -> Mapping[str, Column]:
+        backlog, own = map(np.array, cast(tuple[Sequence[float], Sequence[float]], detail))
+        kv_cost = subset.cached(_scraped)[2]
+        load = _HALF_SCORE / np.array(scores) - _HALF_SCORE - backlog - own - kv_cost
+        terms = {"backlog": backlog, "own prefill": own, "requests": load, "KV pressure": kv_cost}
+        return {name: np.abs(column.round(1)) for name, column in terms.items()}
 
 
-def _by_columns(candidates: EndpointCandidates) -> Column:
-    pool, subset = candidates.pool, candidates.subset
+def _by_columns(candidates: EndpointCandidates, match: PrefixMatch) -> Column:
+    pool, subset, size = candidates.pool, candidates.subset, candidates.prompt_size
+    other_requests, waiting, kv_cost = subset.cached(_scraped)
+    ours, backlog = candidates.in_flight(), candidates.backlog()
+    cached = match.cached_by_slot(len(pool.in_flight))[subset.slots]
+    own = _UNCACHED_TOKEN / BYTES_PER_TOKEN * (size - cached)
+    requests = ours + other_requests
+    queued = np.maximum(ours - subset.gather(pool.decoding), waiting)
     peak_running = max(subset.gather(pool.peak_running).max(), 1.0)
-    scores: Column = _score(
-        np.maximum,
-        candidates.prompt_size,
-        candidates.cached_bytes(),
-        candidates.backlog(),
-        candidates.in_flight(),
-        subset.gather(pool.decoding),
-        np.minimum(subset.gather(pool.limit), peak_running),
-        subset.cached(_scraped),
-    )
+    concurrency = np.minimum(subset.gather(pool.limit), peak_running)
+    # A scrape may still show one of ours that has just ended, so the first other is not counted.
+    overflow = np.maximum(ours + np.maximum(other_requests, 1.0) - concurrency, 0.0)
+    cost = backlog + own + _CROWDING * requests * requests + _QUEUEING * queued * queued + kv_cost
+    cost += (_OVERFLOW + _OVERFLOW_PER_TOKEN * size / BYTES_PER_TOKEN) * overflow
+    candidates.detail = backlog, own
+    scores: Column = _HALF_SCORE / (_HALF_SCORE + cost)
     return scores
 
 
-def _one_by_one(candidates: EndpointCandidates) -> list[float]:
-    pool, by_slot = candidates.pool, candidates.subset.cached(_scraped_by_slot)
-    peak_running = max(1.0, *map(pool.peak_running.__getitem__, by_slot))
-    return [
-        _score(
-            _larger,
-            candidates.prompt_size,
-            candidates.match.cached_at(slot),
-            pool.backlog[slot],
-            pool.in_flight[slot],
-            pool.decoding[slot],
-            pool.limit[slot] if pool.limit[slot] < peak_running else peak_running,
-            scraped,
+def _one_by_one(candidates: EndpointCandidates, match: PrefixMatch) -> list[float]:
+    """`_by_columns` in plain arithmetic."""
+    pool, size = candidates.pool, candidates.prompt_size
+    rows = candidates.subset.cached(_scraped_rows)
+    in_flight, decoding, limit, peaks = pool.in_flight, pool.decoding, pool.limit, pool.peak_running
+    peak_running = max([peaks[row[0]] for row in rows]) or 1.0
+    overflow_cost = _OVERFLOW + _OVERFLOW_PER_TOKEN * size / BYTES_PER_TOKEN
+    scores, backlogs, owns = [], [], []
+    for slot, other_requests, waiting, kv_cost in rows:
+        ours, backlog = in_flight[slot], pool.backlog[slot]
+        own = _UNCACHED_TOKEN / BYTES_PER_TOKEN * (size - match.cached_at(slot))
+        requests = ours + other_requests
+        queued = ours - decoding[slot]
+        if waiting > queued:
+            queued = waiting
+        overflow = requests if other_requests > 1.0 else ours + 1.0
+        overflow -= limit[slot] if limit[slot] < peak_running else peak_running
+        cost = (
+            backlog + own + _CROWDING * requests * requests + _QUEUEING * queued * queued + kv_cost
         )
-        for slot, scraped in by_slot.items()
-    ]
+        if overflow > 0.0:
+            cost += overflow_cost * overflow
+        scores.append(_HALF_SCORE / (_HALF_SCORE + cost))
+        backlogs.append(backlog)
+        owns.append(own)
+    candidates.detail = backlogs, owns
+    return scores

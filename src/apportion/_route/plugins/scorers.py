@@ -4,15 +4,26 @@ import re
 from base64 import b64encode
 from functools import cached_property
 from random import Random
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from msgspec import Meta, Struct
 
 from apportion._files.schema import FieldError
-from apportion._route.plugins.interface import EndpointCandidates, Filter, Integer, Scorer, Share
+from apportion._route.plugins.interface import (
+    EndpointCandidates,
+    Filter,
+    Integer,
+    Picked,
+    Plugin,
+    PrefixReader,
+    Scorer,
+    Share,
+    check_header,
+)
+from apportion._route.plugins.producers import InFlightLoadProducer
 from apportion._route.pool import Column, EndpointSet, Mask, clamped, known
-from apportion._route.values import BYTES_PER_TOKEN, Endpoint
+from apportion._route.values import BYTES_PER_TOKEN, Endpoint, header
 
 
 class _MetricScorer(Scorer):
@@ -25,7 +36,7 @@ class _MetricScorer(Scorer):
         raise NotImplementedError
 
 
-def _lowest_is_best(counts: Column) -> Column:
+def lowest_is_best(counts: Column) -> Column:
     """1 for the lowest count down to 0 for the highest. An unknown count scores 0."""
     high, low = np.fmax.reduce(counts), np.fmin.reduce(counts)
     return clamped((high - counts) / (high - low) if high > low else counts * 0.0 + 1.0)
@@ -33,12 +44,12 @@ def _lowest_is_best(counts: Column) -> Column:
 
 class QueueScorer(_MetricScorer):
     def rate(self, subset: EndpointSet) -> Column:
-        return _lowest_is_best(subset.column(lambda endpoint: endpoint.waiting))
+        return lowest_is_best(subset.column(lambda endpoint: endpoint.waiting))
 
 
 class RunningRequests(_MetricScorer):
     def rate(self, subset: EndpointSet) -> Column:
-        return _lowest_is_best(subset.column(lambda endpoint: endpoint.running))
+        return lowest_is_best(subset.column(lambda endpoint: endpoint.running))
 
 
 class KvCache(_MetricScorer):
@@ -82,38 +93,65 @@ def _rows_by_token(subset: EndpointSet) -> dict[str, int]:
     return {_session_token(endpoint): row for row, endpoint in enumerate(subset.endpoints)}
 
 
-class SessionAffinity(Scorer):
+class _Session(Plugin):
     strategy: Literal["", "encoded_endpoint_header"] = ""
     encoded_endpoint_header_config: _SessionHeader = _SessionHeader()
+    profile_name: str = ""  # whose pick the token names; by default, the one that gets the request
 
     def check(self) -> None:
-        if not re.fullmatch(r"[A-Za-z0-9_.-]*", self.encoded_endpoint_header_config.header):
-            raise FieldError("encodedEndpointHeaderConfig.header", "is not a header's name")
+        check_header(
+            self.encoded_endpoint_header_config.header, "encodedEndpointHeaderConfig.header"
+        )
 
     @property
     def _header(self) -> str:
         return self.encoded_endpoint_header_config.header.lower() or "x-session-token"
 
-    def score(self, candidates: EndpointCandidates) -> Column:
-        scores, wanted = np.zeros(len(candidates.subset)), self._header
-        token = next((v for k, v in candidates.request.headers.items() if k.lower() == wanted), "")
+    def _is_named(self, candidates: EndpointCandidates) -> Mask:
+        """Which endpoint the request's session token names."""
+        named = np.zeros(len(candidates.subset), dtype=np.bool_)
+        token = header(candidates.request, self._header)
         if token and (row := candidates.subset.cached(_rows_by_token).get(token)) is not None:
-            scores[row] = 1.0
-        return scores
+            named[row] = True
+        return named
 
-    def picked(self, candidates: EndpointCandidates, to: Endpoint, reply: dict[str, str]) -> None:
-        reply[self._header] = _session_token(to)
+    def picked(self, candidates: EndpointCandidates, picked: Picked, rng: Random) -> None:
+        state = picked.by_profile.get(self.profile_name) if self.profile_name else picked.target
+        if state:
+            picked.reply_headers[self._header] = _session_token(state.endpoint)
 
 
-class PrefixCache(Scorer):
+class SessionAffinity(_Session, Scorer):
+    def score(self, candidates: EndpointCandidates) -> Column:
+        return self._is_named(candidates).astype(np.float64)
+
+
+class SessionFilter(_Session, Filter):
+    def keep(self, candidates: EndpointCandidates, rng: Random | None) -> EndpointSet:
+        named = self._is_named(candidates)
+        return candidates.subset.where(named) if named.any() else candidates.subset
+
+
+class HeaderLabelAffinity(Scorer):
+    header_name: str
+    label_key: str
+
+    def score(self, candidates: EndpointCandidates) -> Column:
+        wanted = header(candidates.request, self.header_name.lower())
+        return candidates.subset.column(
+            lambda endpoint: bool(wanted) and endpoint.labels.get(self.label_key) == wanted
+        )
+
+
+class PrefixCache(PrefixReader, Scorer):
     match_length_weight: Share = 0.0
     match_length_scale_tokens: Annotated[int, Meta(ge=1, le=2**53)] = 8192
 
     def score(self, candidates: EndpointCandidates) -> Column:
-        share, weight = candidates.cached_share(), self.match_length_weight
+        share, weight = self.cached_share(candidates), self.match_length_weight
         if not weight:
             return share
-        tokens = candidates.cached_bytes() / BYTES_PER_TOKEN
+        tokens = self.cached_bytes(candidates) / BYTES_PER_TOKEN
         length = np.minimum(tokens / self.match_length_scale_tokens, 1.0) ** 2
         scores: Column = weight * length + (1 - weight) * share
         return scores
@@ -124,6 +162,8 @@ class ActiveRequests(Scorer):
 
     idle_threshold: Integer = 0
     max_busy_score: float = 1.0
+    in_flight_load_producer_name: str = ""
+    request_timeout: str = ""  # llm-d no longer reads it
 
     def score(self, candidates: EndpointCandidates) -> Column:
         counts = candidates.in_flight()
@@ -135,26 +175,32 @@ class ActiveRequests(Scorer):
 
 class TokenLoad(Scorer):
     queue_threshold_tokens: Integer = 0
+    in_flight_load_producer_name: str = ""
 
     def score(self, candidates: EndpointCandidates) -> Column:
         threshold = self.queue_threshold_tokens if self.queue_threshold_tokens > 0 else 4 * 2**20
-        uncached = (candidates.prompt_size - candidates.cached_bytes()) / BYTES_PER_TOKEN
-        return clamped(1.0 - (candidates.backlog() + uncached) / threshold)
+        load = candidates.plugin(self.in_flight_load_producer_name, InFlightLoadProducer)
+        return clamped(1.0 - (candidates.backlog() + load.added_tokens(candidates)) / threshold)
 
 
-class NoHitLru(Scorer, dict=True):
+class NoHitLru(PrefixReader, Scorer, dict=True):
     """Rotates the requests that hit no endpoint's cache, so that all caches fill evenly."""
 
     lru_size: Integer = 0
+    prefix_plugin_type: str = ""  # llm-d no longer reads these two
+    prefix_plugin_name: str = ""
 
     @cached_property
     def _recent(self) -> dict[str, None]:
         """Endpoints that took such a request, oldest first."""
         return {}
 
+    def adopt(self, old: Self) -> None:
+        self._recent = old._recent
+
     def score(self, candidates: EndpointCandidates) -> Column:
         endpoints = candidates.subset.endpoints
-        if candidates.cached_bytes().any():
+        if self.cached_bytes(candidates).any():
             return np.full(len(endpoints), 0.5)
         ages = {name: age for age, name in enumerate(self._recent)}
         order = np.argsort([ages.get(endpoint.name, -1) for endpoint in endpoints], kind="stable")
@@ -162,13 +208,15 @@ class NoHitLru(Scorer, dict=True):
         scores[order] = np.linspace(1.0, 0.0, len(endpoints))
         return scores
 
-    def picked(self, candidates: EndpointCandidates, to: Endpoint, reply: dict[str, str]) -> None:
-        if candidates.cached_bytes().any():
+    def picked(self, candidates: EndpointCandidates, picked: Picked, rng: Random) -> None:
+        match = self.match(candidates)
+        if any(match.cached_at(state.slot) for state in candidates.eligible.states):
             return
-        self._recent.pop(to.name, None)
-        self._recent[to.name] = None
-        if len(self._recent) > (self.lru_size if self.lru_size > 0 else 1024):
-            del self._recent[next(iter(self._recent))]
+        for state in filter(None, (picked.target, picked.prefill)):
+            self._recent.pop(state.endpoint.name, None)
+            self._recent[state.endpoint.name] = None
+            if len(self._recent) > (self.lru_size if self.lru_size > 0 else 1024):
+                del self._recent[next(iter(self._recent))]
 
 
 def _bounds(text: str | None) -> tuple[float, float]:
