@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from apportion._files import Document
 from apportion._files.schema import FieldError, Raw, Schema, convert, unknown_fields
-from apportion._model.errors import Cause, InputError, InputWarning
+from apportion._model.errors import Cause, InputError, InputWarning, Stage
 from apportion._model.frozen import EMPTY
 from apportion._model.outcome import scoped
 
@@ -198,7 +198,7 @@ class Object(Struct, eq=False, gc=False):
         message: str,
         *,
         cause: Cause = "not-modelled",
-        stage: str = "",
+        stage: Stage = "",
         on: Ref | None = None,
         get: str = "",
     ) -> InputWarning:

@@ -6,6 +6,21 @@ from msgspec import Struct
 
 # Why the input cannot settle an outcome. These are the plan document's words, so never change one.
 Cause = Literal["not-modelled", "not-dumped", "unknown-size"]
+# Which of the work in a warning's scope it leaves undecided.
+Stage = Literal[
+    "",  # all of it
+    "admit",  # that for which the plan decides something at this stage
+    "place",
+    "pack",
+    "pods",  # all of it, though only its nodes are in question
+    "any",  # at any stage
+    "order",  # at admission, where some work finds too little quota
+    "topology",  # at admission, in a queue that has a topology
+    "uncovered",  # that which waits because its queue does not cover a resource
+    "unready",  # at admission, while the pods of admitted work are not ready
+    "claimed",  # that which the policy selects, but one of lower priority has
+    "none",
+]
 
 
 class InputError(ValueError):
@@ -36,7 +51,7 @@ class InputWarning(Struct, frozen=True, order=True):
     cause: Cause | Literal[""] = ""
     # A cluster, group, kind, namespace and name. With no kind, the name is a key of the plan.
     scope: tuple[str, ...] = ()
-    stage: str = ""  # if set, only work for which the plan decides something at this stage
+    stage: Stage = ""
     command: str = ""  # whose output would settle it
 
     def __str__(self) -> str:
