@@ -1,6 +1,7 @@
 """Reading the paths and values that the user gives, with `--with` and `--without` applied."""
 
 import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -8,11 +9,14 @@ from msgspec import Struct
 
 from apportion._files import Document, read_documents, unpack
 from apportion._manifests import Fleet, FleetObjects, assemble, collect, overlay
+from apportion._manifests.fleet_objects import new_flaws
 from apportion._model.errors import InputError
 from apportion._model.events import HUB
+from apportion._model.text import printable
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 ClusterDocument = tuple[str, Document]  # with the member cluster that it was read under
+_EMPTY = "holds no objects; did the command that wrote it fail?"
 
 
 class Edits(Struct, frozen=True):
@@ -33,8 +37,20 @@ class Edits(Struct, frozen=True):
 
 def read(sources: Iterable[Source], cluster: str = HUB) -> list[ClusterDocument]:
     """The objects in the sources, each paired with `cluster`."""
-    parsed = (read_documents(s) if isinstance(s, str | os.PathLike) else unpack(s) for s in sources)
-    return [(cluster, document) for documents in parsed for document in documents]
+    flaws = new_flaws()
+    documents = [
+        (cluster, document)
+        for each in sources
+        for document in (
+            read_documents(each, flaws) if isinstance(each, str | os.PathLike) else unpack(each)
+        )
+    ]
+    errors = [*flaws.found, *(InputError(_EMPTY, file=file) for file in flaws.empty_files)]
+    if errors and not documents:
+        raise errors[0]
+    for error in errors:  # they name files, which a result may not
+        print(f"warning: {printable(str(error))}", file=sys.stderr)
+    return documents
 
 
 def read_members(clusters: Iterable[str]) -> list[ClusterDocument]:

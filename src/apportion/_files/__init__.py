@@ -1,7 +1,7 @@
 """Reading YAML, JSON and CSV files into plain values, and writing YAML."""
 
-from apportion._files.documents import Document, read_documents, unpack
+from apportion._files.documents import Document, Flaws, read_documents, unpack
 from apportion._files.text import read_text
 from apportion._files.yaml_writer import write_yaml
 
-__all__ = ["Document", "read_documents", "read_text", "unpack", "write_yaml"]
+__all__ = ["Document", "Flaws", "read_documents", "read_text", "unpack", "write_yaml"]

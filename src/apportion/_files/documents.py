@@ -1,6 +1,8 @@
 """The objects in a file, a folder or a value, each with the place it came from."""
 
 import json
+import re
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -64,17 +66,39 @@ class Document(Struct, gc=False):
         return yaml_line(data, Mark(self.line, self._column), steps)
 
 
-def read_documents(path: PathLike) -> list[Document]:
-    """The objects in a file, in a folder's manifests at any depth, or on standard input."""
+class Flaws(Struct):
+    """Collects the faults that cannot bear on any of `kinds`, so that they stop nothing."""
+
+    kinds: Collection[str]
+    data_keys: Collection[str]  # of the ConfigMaps that are read
+    found: list[InputError] = []
+    empty_files: list[str] = []
+
+    def is_read(self, value: dict[str, Any]) -> bool:
+        data = value.get("data")
+        has_key = isinstance(data, dict) and not data.keys().isdisjoint(self.data_keys)
+        return has_key or str(value.get("kind")) in self.kinds
+
+    def may_be_read(self, text: bytes) -> bool:
+        """Of a file that cannot be parsed. A List may have been cut off before its first kind."""
+        words = "|".join(map(re.escape, (*self.kinds, *self.data_keys)))
+        return bool(re.search(rf"\b({words})(List)?\b|\bitems\b".encode(), text))
+
+
+def read_documents(path: PathLike, flaws: Flaws | None = None) -> list[Document]:
+    """The objects in a file, in a folder's manifests at any depth, or on standard input.
+
+    Without `flaws`, every fault is an error.
+    """
     with errors_naming(path), collector_paused():
         if path == "":
             raise InputError("a path is empty")
         if path == STDIN or not Path(path).is_dir():
-            return _read_file(path)
+            return _read_file(path, flaws)
         files = _manifests_under(Path(path))
         if not files:
             raise InputError(f"the folder has no {', '.join(_SUFFIXES)} file")
-        return [document for file in files for document in _read_file(file)]
+        return [document for file in files for document in _read_in_folder(file, flaws)]
 
 
 def unpack(value: object, file: str = "") -> list[Document]:
@@ -114,20 +138,31 @@ def _manifests_under(root: Path) -> list[Path]:
     return files
 
 
-def _read_file(path: PathLike) -> list[Document]:
+def _read_in_folder(path: Path, flaws: Flaws | None) -> list[Document]:
+    try:
+        return _read_file(path, flaws)
+    except InputError as error:
+        if flaws is None or flaws.may_be_read(read_utf8(path)):
+            raise
+        error.problem += "; skipped, since it names no kind that is read"
+        flaws.found.append(error)
+        return []
+
+
+def _read_file(path: PathLike, flaws: Flaws | None) -> list[Document]:
     with errors_naming(path):
         data = read_utf8(path)
         source = _Source(path, None if path != STDIN and Path(path).is_file() else data)
         if not json_reader.STARTS_AS_JSON.match(data):
-            return _from_yaml(data, source)
+            return _from_yaml(data, source, flaws)
         try:
             return _from_json(data, source)
         except InputError as error:
             if b"\n---" in data:  # YAML documents in flow style
-                return _from_yaml(data, source)
+                return _from_yaml(data, source, flaws)
             if isinstance(error, json_reader.LooseJson):
                 with suppress(InputError):
-                    return _from_yaml(data, source)
+                    return _from_yaml(data, source, flaws)
             raise
 
 
@@ -138,13 +173,22 @@ def _from_json(data: bytes, source: _Source) -> list[Document]:
     return flattener.documents
 
 
-def _from_yaml(data: bytes, source: _Source) -> list[Document]:
-    from apportion._files.yaml_reader import parse_yaml  # JSON need not wait for PyYAML to load
+def _from_yaml(data: bytes, source: _Source, flaws: Flaws | None) -> list[Document]:
+    from apportion._files.yaml_reader import parse_yaml_with_repeats  # PyYAML is slow to import
 
-    stream = parse_yaml(data)
-    flattener = _Flattener(display_name(source.path), source, stream.marks)
+    stream, file = parse_yaml_with_repeats(data), display_name(source.path)
+    flattener = _Flattener(file, source, stream.marks)
     for value, line in zip(stream.values, stream.lines, strict=True):
         flattener.add(value, (), Mark(line, 0))
+    if flaws and all(value is None for value in stream.values):
+        flaws.empty_files.append(file)
+    if stream.repeats:
+        unread = {id(d.value) for d in flattener.documents if flaws and not flaws.is_read(d.value)}
+        for error, around in stream.repeats:
+            if flaws is None or unread.isdisjoint(map(id, around)):
+                raise error
+            error.file, error.problem = file, f"{error.problem}; the last one counts"
+            flaws.found.append(error)
     return flattener.documents
 
 

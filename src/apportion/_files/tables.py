@@ -29,6 +29,17 @@ _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30  # rows
 _SAMPLE = 1 << 16  # characters
 _MAYBE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
+# A cell in which the mark cannot be grouping thousands.
+_DECIMAL = r"""(?m)(^|[;\t|"]) *[-+]?(0MARK\d+|\d+MARK(\d\d?|\d{4,})) *([;\t|"\r]|$)"""
+_DECIMAL_COMMA, _DECIMAL_POINT = (re.compile(_DECIMAL.replace("MARK", m)) for m in (",", r"\."))
+_SUMMARY = re.compile(r"((grand|sub) ?)?totals?|sum|summe|gesamt|average|mean|avg", re.IGNORECASE)
+# Units that a bare number has anyway, and those that it has not.
+_PLAIN_UNITS = re.compile(
+    r"s|secs?|seconds?|cores?|v?cpus?|gpus?|pods?|bytes?|tokens?|count|number|text|date|utc|"
+)
+_OTHER_UNITS = re.compile(
+    r"[mµu]s|m|mins?|minutes?|h|hrs?|hours?|d|days?|[kmgt](i|i?b)|millicores?"
+)
 _NOT_IN_A_NAME = re.compile(r"[\W_]+")
 
 
@@ -41,7 +52,7 @@ def parse_table(text: str, layouts: Layouts, file: str = "") -> "Table":
             for layout, columns in layouts.items():
                 missing = [column for column in columns if _normal(column) not in names]
                 if not missing:
-                    return Table(text, file, layout, separator, line, cells)
+                    return Table(text, file, layout, separator, line, cells, columns)
                 if len(columns) - len(missing) > most:
                     most = len(columns) - len(missing)
                     nearest = f"; line {line} lacks {', '.join(missing)}"
@@ -67,7 +78,9 @@ class Table(Struct):
     separator: str
     _header_line: int
     _header: list[str]
+    _required: Collection[str]
     _positions: dict[str, int | None] = {}
+    _may_group_by_points: bool | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -87,7 +100,7 @@ class Table(Struct):
         return self._positions[column]
 
     def __iter__(self) -> Iterator["CsvRow"]:
-        width = len(self._header)
+        width, is_first = len(self._header), True
         for line, cells in _records(self._text, self.separator, self.file, self._header_line):
             # Files that were joined end to end repeat their header.
             if line == self._header_line or cells == self._header:
@@ -96,7 +109,43 @@ class Table(Struct):
                 problem = f"the row has {len(cells)} cells, but the header has {width}"
                 hint = f"quote a cell that holds {self.separator!r}"
                 raise InputError(f"{problem}; {hint}", file=self.file, line=line)
-            yield CsvRow(self, line, cells)
+            row = CsvRow(self, line, cells)
+            is_units, is_first = is_first and self._is_units(row, cells), False
+            if not (is_units or self._is_summary(row, cells)):
+                yield row
+
+    def _is_units(self, row: "CsvRow", cells: list[str]) -> bool:
+        """Whether a row gives each column's unit. Raises if numbers are not in the usual ones."""
+        units = [_normal(cell) for cell in cells]
+        if not all(_PLAIN_UNITS.fullmatch(each) or _OTHER_UNITS.fullmatch(each) for each in units):
+            return False
+        for column, cell, unit in zip(self._header, cells, units, strict=False):
+            if not _PLAIN_UNITS.fullmatch(unit):
+                problem = f"this is a row of units, and {cell!r} is not applied to the column"
+                raise row.error(column, f"{problem}; write it in each cell, and delete the row")
+        return True
+
+    def _is_summary(self, row: "CsvRow", cells: list[str]) -> bool:
+        """Whether it is a spreadsheet's row of totals, and not a row that has such a name."""
+        label = cells[0] or next(filter(None, cells))
+        if not _SUMMARY.fullmatch(label.rstrip(": ")):
+            return False
+        if any(row.text(column) in ("", label) for column in self._required):
+            return True
+        problem = f"{label!r} looks like a row of totals; delete it, or give it another name"
+        if "total" in label.lower():
+            raise InputError(problem, file=self.file, line=row.line)
+        return False
+
+    def check_points(self, text: str) -> None:
+        """Raise a ValueError for a cell such as 3.600, if the point may be grouping thousands."""
+        if not _MAYBE_THOUSANDS.fullmatch(text):
+            return
+        if self._may_group_by_points is None:
+            is_likely = self.separator == ";" and not _DECIMAL_POINT.search(self._text)
+            self._may_group_by_points = is_likely or bool(_DECIMAL_COMMA.search(self._text))
+        if self._may_group_by_points:
+            raise ValueError(f"{text!r} is ambiguous; write {text.replace('.', '')} or {text}0")
 
     def times(self, column: str) -> list[float]:
         """Each row's seconds: a number as it is, a date since 1970 (in UTC if it has no zone).
@@ -158,6 +207,7 @@ class CsvRow(Struct):
         """The cell as `parse` reads it. A ValueError becomes an error that names the cell."""
         if text := self.text(column):
             try:
+                self._table.check_points(text)
                 return parse(text)
             except ValueError as error:
                 raise self.error(column, str(error)) from None

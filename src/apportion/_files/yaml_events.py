@@ -43,6 +43,8 @@ class YamlStream(NamedTuple):
     values: list[Any]
     lines: list[int]  # where each value starts
     marks: dict[int, Mark]  # by id, for the mappings that may be objects
+    # Keys that were given twice, and now have the last value: each with the collections around it.
+    repeats: list[tuple[InputError, list[Any]]]
 
 
 class _Extent(NamedTuple):
@@ -109,7 +111,7 @@ def read_events(data: bytes) -> YamlStream:  # noqa: C901
 
     It is one flat loop, since a call for each event would take a third longer.
     """
-    stream = YamlStream([], [], {})
+    stream = YamlStream([], [], {}, [])
     aliases = _Aliases(limits.ALIAS_ALLOWANCE + limits.MAX_ALIAS_RATIO * len(data))
     # Saves resolving a scalar twice, and lets equal texts share one string.
     plain: dict[str, Any] = {"<<": _MERGE}
@@ -172,7 +174,9 @@ def read_events(data: bytes) -> YamlStream:  # noqa: C901
             if slot is _MERGE:
                 merged.setdefault(id(collection), []).extend(_merge_sources(value))
             elif collection.setdefault(slot, value) is not value and collection[slot] != value:
-                raise _duplicate(slot, top_level=len(outer) == 1)
+                around = [*(each[0] for each in outer), collection]
+                stream.repeats.append((_repeat(slot, len(outer), event.start_mark.line), around))
+                collection[slot] = value
             slot = _AS_KEY
     except InputError as error:
         error.line = event.start_mark.line + 1
@@ -207,6 +211,9 @@ def _merge_sources(value: Any) -> list[Any]:
     return sources
 
 
-def _duplicate(key: str, *, top_level: bool) -> InputError:
-    hint = "; is a `---` missing between two objects?" if top_level else ""
-    return InputError(f"the key {key[:80]!r} is given twice, with different values{hint}")
+def _repeat(key: str, depth: int, line: int) -> InputError:
+    """Raises if the key shows that two objects have run together."""
+    problem = f"the key {key[:80]!r} is given twice, with different values"
+    if depth == 1 and key in ("apiVersion", "kind", "metadata"):
+        raise InputError(f"{problem}; is a `---` missing between two objects?")
+    return InputError(problem, line=line + 1)

@@ -13,10 +13,20 @@ _LIST_START = re.compile(rb"apiVersion: \S+\r?\nitems:\r?\n")
 _TOP_LEVEL_KEY = re.compile(rb"\n(?:[^-\s#]|---)")
 _TEMPLATE_ACTION = re.compile(rb"""[ \t]*(?:- +)?(?:[\w./-]+: +(?:[^\s"'#|>][^#]*?)??)?\{\{""")
 _NO_BREAK_SPACE = re.compile(rb"(?:\n *-?|:)\xc2\xa0")
+_FENCE = re.compile(rb"^ {0,3}(?:```|~~~)", re.MULTILINE)
+_TAB_INDENT = re.compile(rb"[ -]*\t")
 _LINES_ABOVE = 2
 
 
 def parse_yaml(data: bytes) -> YamlStream:
+    stream = parse_yaml_with_repeats(data)
+    if stream.repeats:
+        raise stream.repeats[0][0]
+    return stream
+
+
+def parse_yaml_with_repeats(data: bytes) -> YamlStream:
+    """A key that is given twice is no error yet, but is listed in the result."""
     if _is_truncated_list(data):  # A parser would take long to reach the cut.
         raise InputError(limits.TRUNCATED_LIST, line=line_at(data, -1))
     try:
@@ -46,14 +56,20 @@ def _syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> InputError:
     if "nesting depth" in str(error.problem):  # libyaml looks ahead, so it may notice first.
         return InputError(limits.TOO_DEEP, line=line)
     problem, first = f"invalid YAML: {error.problem}", line
+    lines = data.split(b"\n", line + 1)[: max(line, 1)]  # up to the one with the fault
     if error.context and error.context_mark:
         problem += f" {error.context} from line {error.context_mark.line + 1}"
         if "block" not in error.context:  # A block may have begun far above the fault.
             first = error.context_mark.line + 1
-    if "end of stream" in problem:
+    if fence := _FENCE.search(data, 0, sum(map(len, lines)) + len(lines)):
+        where = line_at(data, fence.start())
+        problem += f"; line {where} is a Markdown code fence, which is no part of the manifest"
+    elif _TAB_INDENT.match(lines[-1]):
+        problem += "; the line is indented with a tab, so indent with spaces"
+    elif "end of stream" in problem:
         problem += "; a quote is not closed, or the file is truncated"
     elif "cannot start any token" in problem:
-        problem += "; indent with spaces, and quote text that starts with @, % or `"
+        problem += "; quote text that starts with @, % or `"
     elif found := _NO_BREAK_SPACE.search(data):
         problem += f"; line {line_at(data, found.end())} has a no-break space in place of a space"
     elif line >= line_at(data, len(data)):

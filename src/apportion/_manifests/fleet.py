@@ -46,7 +46,7 @@ class Fleet(Struct):
 
 def assemble(fleet_objects: FleetObjects) -> Fleet:
     """Read and join everything. The result does not depend on the order of the input."""
-    warnings: list[InputWarning] = []
+    warnings = list(fleet_objects.warnings)
     latest = latest_time(_timestamps(fleet_objects))
     now = latest + 1 if latest else 0
     envs = {name: Environment(each, warnings, now) for name, each in fleet_objects.clusters.items()}

@@ -2,22 +2,26 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, count
 
 from msgspec import Struct
 
-from apportion._files import Document
+from apportion._files import Document, Flaws
 from apportion._files.schema import Raw, without_nulls
 from apportion._manifests import kinds
 from apportion._manifests.cluster_objects import ClusterObjects
-from apportion._manifests.jobs.registry import INTEGRATIONS
-from apportion._manifests.objects import Object, Ref
+from apportion._manifests.jobs.registry import ALL_INTEGRATIONS, INTEGRATIONS
+from apportion._manifests.kueue.configuration import DATA_KEY
+from apportion._manifests.objects import GroupKind, Object, Ref, group_of
+from apportion._model.errors import InputError, InputWarning
 from apportion._model.events import HUB
 from apportion._model.frozen import EMPTY
 
 KNOWN_KINDS = kinds.READ | INTEGRATIONS.keys()
 _KNOWN_NAMES = {kind for _, kind in KNOWN_KINDS}
+_BESIDE_PODS = (kinds.DAEMON_SET, kinds.DISRUPTION_BUDGET, kinds.RESOURCE_QUOTA)
+_READ_NAMES = _KNOWN_NAMES | {kind for _, kind in (*ALL_INTEGRATIONS, *_BESIDE_PODS)}
 _Found = defaultdict[str, dict[Ref, Object]]
 
 
@@ -26,6 +30,7 @@ class FleetObjects(Struct, frozen=True):
     unnamed: Mapping[str, int] = EMPTY  # documents that are no object of a cluster, by kind
     # For each object that an overlay gave, by cluster and ref, the one that it replaced if any.
     replaced: Mapping[tuple[str, Ref], Object | None] = {}
+    warnings: Sequence[InputWarning] = ()  # about flawed objects of kinds that are not read
 
     def __iter__(self) -> Iterator[Object]:
         return chain.from_iterable(self.clusters.values())
@@ -36,12 +41,20 @@ class FleetObjects(Struct, frozen=True):
 
 def collect(documents: Iterable[tuple[str, Document]]) -> FleetObjects:
     """Identify documents, each given with the member cluster that it was read under, or ""."""
-    objects, unnamed = identify(documents)
-    return FleetObjects(by_cluster(objects), unnamed)
+    flaws = new_flaws()
+    objects, unnamed = identify(documents, flaws=flaws)
+    warnings = [InputWarning(each.subject, each.field, each.problem) for each in flaws.found]
+    return FleetObjects(by_cluster(objects), unnamed, warnings=warnings)
+
+
+def new_flaws() -> Flaws:
+    return Flaws(_READ_NAMES, (DATA_KEY,))
 
 
 def identify(
-    documents: Iterable[tuple[str, Document]], beside: FleetObjects | None = None
+    documents: Iterable[tuple[str, Document]],
+    beside: FleetObjects | None = None,
+    flaws: Flaws | None = None,
 ) -> tuple[list[Object], Counter[str]]:
     """Each object once, and a count of the rest. Generated names avoid those of `beside`."""
     found: _Found = defaultdict(dict)
@@ -53,9 +66,18 @@ def identify(
         if not value.get("kind") and ("apiVersion" not in value or "version" in value):
             unnamed["(no kind)"] += 1
             continue
-        obj = Object.of(document, cluster)
-        if not (obj.kind and obj.version and obj.name):
-            _check_identity(obj)
+        try:
+            obj = Object.of(document, cluster)
+            if not (is_whole := obj.kind and obj.version and obj.name):
+                _check_identity(obj)
+        except InputError as error:
+            if not flaws or flaws.is_read(value) or _has_lost_its_kind(value):
+                raise
+            error.problem += "; skipped, since it is of no kind that is read"
+            flaws.found.append(error)
+            unnamed["(malformed)"] += 1
+            continue
+        if not is_whole:
             if obj.meta.generate_name and not obj.name:
                 generated.append(obj)
                 continue
@@ -64,8 +86,9 @@ def identify(
                 continue
         first = found[obj.cluster].setdefault(obj.ref, obj)
         if first is not obj:
-            _check_equal(first, obj)
+            found[obj.cluster][obj.ref] = _one_of(first, obj, flaws)
     _number(generated, found, beside)
+    _drop_namespaces(found, beside)
     return [obj for objects in found.values() for obj in objects.values()], unnamed
 
 
@@ -74,6 +97,11 @@ def by_cluster(objects: Iterable[Object]) -> dict[str, ClusterObjects]:
     for obj in objects:
         clusters[obj.cluster].append(obj)
     return {name: ClusterObjects(clusters[name]) for name in sorted(clusters)}
+
+
+def _has_lost_its_kind(value: Raw) -> bool:
+    """Whether it is an object without a kind, and not some other tool's file."""
+    return not value.get("kind") and ("spec" in value or value.keys() <= {"apiVersion", "metadata"})
 
 
 def _check_identity(obj: Object) -> None:
@@ -86,11 +114,44 @@ def _check_identity(obj: Object) -> None:
         raise obj.error("metadata.name", "missing; expected a name or a generateName")
 
 
-def _check_equal(first: Object, second: Object) -> None:
-    if first.raw != second.raw and _content(first) != _content(second):
-        where = [part for part in (first.document.file, first.document.line_of("")) if part]
-        other = f"at {':'.join(map(str, where))}" if where else "earlier in the input"
-        raise second.error("", f"given twice with different content; the other is {other}")
+def _one_of(first: Object, second: Object, flaws: Flaws | None) -> Object:
+    """Of two objects with one identity, the one to read."""
+    if first.raw == second.raw or _content(first) == _content(second):
+        return first
+    problem = "given twice with different content"
+    if flaws and not (flaws.is_read(first.raw) or flaws.is_read(second.raw)):
+        flaws.found.append(second.error("", f"{problem}; one of them is skipped"))
+        return min(first, second, key=_text)
+    where = [part for part in (first.document.file, first.document.line_of("")) if part]
+    other = f"at {':'.join(map(str, where))}" if where else "earlier in the input"
+    raise second.error("", f"{problem}; the other is {other}")
+
+
+def _text(obj: Object) -> str:
+    return json.dumps(obj.raw, sort_keys=True)
+
+
+def _drop_namespaces(found: _Found, beside: FleetObjects | None) -> None:
+    """Take the namespace from the custom objects that the input shows to have none."""
+    evidence = (kinds.CUSTOM_RESOURCE_DEFINITION, kinds.BINDINGS[1])
+    shown = [obj for each in found.values() for ref, obj in each.items() if not ref[2]]
+    shown += beside.clusters[HUB].of(*evidence) if beside else ()
+    scoped = {_cluster_scoped_kind(obj) for obj in shown if obj.group_kind in evidence}
+    scoped -= {None, *KNOWN_KINDS, *ALL_INTEGRATIONS}
+    for objects in found.values() if scoped else ():
+        for ref in [ref for ref in objects if ref[:2] in scoped]:
+            obj = objects.pop(ref)
+            obj.namespace, obj.ref = "", (obj.group, obj.kind, "", obj.name)
+            objects[obj.ref] = obj
+
+
+def _cluster_scoped_kind(obj: Object) -> GroupKind | None:
+    match obj.raw.get("spec"):
+        case {"scope": "Cluster", "group": str(group), "names": {"kind": str(kind)}}:
+            return group, kind
+        case {"resource": {"apiVersion": str(version), "kind": str(kind)} as resource}:
+            return None if resource.get("namespace") else (group_of(version), kind)
+    return None
 
 
 def _content(obj: Object) -> Raw:
@@ -101,7 +162,7 @@ def _content(obj: Object) -> Raw:
 def _number(generated: list[Object], found: _Found, beside: FleetObjects | None) -> None:
     """Name each object by its prefix and a number, in an order that only content decides."""
     numbers: dict[tuple[str, Ref], Iterator[int]] = {}
-    for obj in sorted(generated, key=lambda each: json.dumps(each.raw, sort_keys=True)):
+    for obj in sorted(generated, key=_text):
         prefix, taken = obj.meta.generate_name, found[obj.cluster]
         series = (obj.cluster, (obj.group, obj.kind, obj.namespace, prefix))
         for number in numbers.setdefault(series, count(1)):

@@ -3,6 +3,7 @@
 from apportion._manifests.objects import KUEUE
 
 CONFIG_MAP = ("", "ConfigMap")
+CUSTOM_RESOURCE_DEFINITION = ("apiextensions.k8s.io", "CustomResourceDefinition")
 DAEMON_SET = ("apps", "DaemonSet")
 DISRUPTION_BUDGET = ("policy", "PodDisruptionBudget")
 LIMIT_RANGE = ("", "LimitRange")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from functools import lru_cache
+from unicodedata import normalize
 
 from apportion._files.schema import fingerprint
 from apportion._manifests.fleet_objects import KNOWN_KINDS
@@ -81,9 +82,9 @@ def _labels_in(value: object, field: str, depth: int) -> Iterator[str]:
 @lru_cache(maxsize=1 << 10)
 def _likely_kind(given: GroupKind) -> GroupKind | None:
     """A kind that is read, if this one is a slip of the pen away from it."""
-    group, kind = given
+    group, kind = (normalize("NFKC", each).strip().lower() for each in given)
     for known in sorted(KNOWN_KINDS):
-        if known[1] == kind:
+        if known[1].lower() == kind:
             if group in ("", "extensions") or _is_near(group, known[0]):
                 return known
         elif known[0] == group and _is_near(kind, known[1]):

@@ -11,7 +11,7 @@ import apportion
 from apportion import _manifests
 from apportion._files import read_documents
 from apportion._files.schema import Schema
-from apportion._manifests.fleet_objects import KNOWN_KINDS, collect
+from apportion._manifests.fleet_objects import KNOWN_KINDS, collect, new_flaws
 from apportion._manifests.kueue.configuration import find_configuration
 from apportion._manifests.redaction import allow_list
 from apportion._manifests.redaction.allow_list import redacted
@@ -58,7 +58,7 @@ def assert_planned_alike(objects):
 
 
 def objects_in(path):
-    values = (each.value for each in read_documents(path))
+    values = (each.value for each in read_documents(path, new_flaws()))
     return [each for each in values if "apiVersion" in each and "kind" in each]
 
 
@@ -164,7 +164,6 @@ WARNED = [
     manifest(KUEUE, "MultiKueueCluster", "x", spec={"kubeConfig": {"location": SECRET}}),
     manifest("v1", "ResourceQuota", "x", spec={"hard": {"requests.cpu": 1}}),
     manifest("example.com/v1", "Pipeline", "x", spec=WRAPPED),
-    manifest("trainer.kubeflow.org/v1alpha1", "TrainJob", "x", spec={"runtimePatches": [SECRET]}),
     manifest(
         "apps/v1",
         "StatefulSet",

@@ -7,6 +7,7 @@ from apportion._files.tables import CsvRow, Table
 from apportion._model.durations import LONGEST, parse_duration
 
 T = TypeVar("T")
+_SERIALS = (36_526, 54_789)  # the years 2000 to 2049, as a spreadsheet counts days
 
 
 def cached_by_columns(columns: Sequence[str], read: Callable[[CsvRow], T]) -> Callable[[CsvRow], T]:
@@ -43,6 +44,10 @@ def read_times(table: Table, column: str) -> list[float]:
     if times and max(map(abs, times)) > LONGEST:
         row = next(row for row, at in zip(table, times, strict=True) if abs(at) > LONGEST)
         raise row.error(column, "is too large to be a time in seconds; is it in milliseconds?")
+    is_in_days = times and _SERIALS[0] <= min(times) and max(times) < _SERIALS[1]
+    if is_in_days and ("arrival" not in column.lower() or any(at % 1 for at in times)):
+        problem = "these may be a spreadsheet's day numbers; save the column as dates, or if they"
+        raise next(iter(table)).error(column, f"{problem} are seconds, write s after one")
     return times
 
 
