@@ -24,6 +24,20 @@ def merge_patch(old: Raw, new: Raw) -> Raw:
     return changes
 
 
+def overlaid(base: Any, patch: Any) -> Any:
+    """A strategic merge into a pod template: mappings merge, and so do lists of named items."""
+    if isinstance(base, dict) and isinstance(patch, dict):
+        return base | {name: overlaid(base.get(name), value) for name, value in patch.items()}
+    if isinstance(base, list) and isinstance(patch, list) and all(map(_is_named, base + patch)):
+        by_name = ({each["name"]: each for each in items} for items in (base, patch))
+        return list(overlaid(*by_name).values())
+    return base if patch is None else patch
+
+
+def _is_named(item: object) -> bool:
+    return isinstance(item, dict) and isinstance(item.get("name"), str)
+
+
 def with_value(raw: Raw, field: str, value: object) -> Raw:
     """A copy with a value at a path such as `spec.jobs[0].template`."""
     *parents, (last, _) = steps_of(field)

@@ -6,10 +6,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from apportion._files.schema import Count, Schema
+from apportion._files.schema import Count, Raw, Schema
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.integration import Integration, PodSetSpec, by_state
-from apportion._manifests.objects import GroupKind, Object, group_of
+from apportion._manifests.jobs.integration import Integration, PodSetSpec, as_child, by_state
+from apportion._manifests.kueue import names
+from apportion._manifests.objects import GroupKind, Metadata, Object, group_of
 
 _Kinds = Mapping[GroupKind, Integration]
 
@@ -22,6 +23,7 @@ class _DeclaredPods(Schema, frozen=True):
 class _Wrapped(Schema, frozen=True):
     api_version: str = ""
     kind: str = ""
+    metadata: Metadata = Metadata()
 
 
 class _Component(Schema, frozen=True):
@@ -62,6 +64,14 @@ def _component_pod_sets(
         yield from others[kind].pod_sets(obj, f"{field}.template.spec", env)
 
 
+def _queued_children(obj: Object) -> Iterator[Raw]:
+    wrapped = [each.template for each in obj.decode(_AppWrapper, "spec").components]
+    if any(names.QUEUE in each.metadata.labels for each in wrapped):
+        for index, each in enumerate(wrapped):
+            raw = obj.decode(Raw, f"spec.components[{index}].template")
+            yield as_child(obj, raw, each.metadata.name or f"{obj.name}-{index}")
+
+
 def integrations(others: _Kinds) -> _Kinds:
     return {
         ("workload.codeflare.dev", "AppWrapper"): Integration(
@@ -69,6 +79,7 @@ def integrations(others: _Kinds) -> _Kinds:
             partial(_pod_sets, others),
             ("spec.components",),
             finished=by_state("status.phase", "Succeeded", "Failed"),
+            queued_children=_queued_children,
             suspend="spec.suspend",
             name_label="workload.codeflare.dev/appwrapper",
         )

@@ -3,7 +3,7 @@
 Nothing here does I/O. Most kinds are data: an `Integration` with the paths of a few fields.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -15,6 +15,7 @@ from apportion._manifests.kueue import names
 from apportion._manifests.objects import Object
 from apportion._manifests.patches import Patch, merge_patch, with_value
 from apportion._manifests.values import Condition
+from apportion._model.errors import InputWarning
 
 Unit = Literal["job", "pod", "group"]  # what one Workload stands for
 MAIN = "main"
@@ -29,6 +30,7 @@ class PodSetSpec(Struct, frozen=True, gc=False):
     field: str  # where the template was found
     min_count: int | None = None
     done: int = 0  # how many of `count` will not be needed again
+    charged: int | None = None  # how many Kueue counts, if it differs from the kind's own operator
 
 
 class Finished(NamedTuple):
@@ -45,6 +47,10 @@ def _never(_: Object) -> Any:
     return None
 
 
+def _none(*_: object) -> tuple[()]:
+    return ()
+
+
 class Integration(Struct, frozen=True):
     """A job kind. The strings are paths from the top of the object, or names of labels."""
 
@@ -59,6 +65,14 @@ class Integration(Struct, frozen=True):
     active: Callable[[Object], bool] = _never  # whether its status still shows Pods
     ending: Callable[[Object], object] = _never  # whether it wants no more Pods, though unfinished
     sequential: Callable[[Object], bool] = _never  # whether its missing Pods may not all be made
+    skipped: Callable[[Object], object] = _never  # whether Kueue leaves it alone, queue or not
+    on_hold: Callable[[Object], object] = _never  # whether Kueue takes its Workload off the queue
+    # Each field for which Kueue's webhook refuses a job of this kind, with the cause.
+    refusals: Callable[[Object], Iterable[tuple[str, str]]] = _none
+    # The jobs that its operator makes, if any of them names a queue of its own.
+    queued_children: Callable[[Object], Iterable[Raw]] = _none
+    # What makes its pod sets a guess, unless a Workload has recorded them.
+    unknowns: Callable[[Object, Environment], Iterable[InputWarning]] = _none
     # A Workload's raw pod set, with what Kueue adds or leaves out for this kind.
     workload_pod_set: Callable[[Raw], Raw] = dict
     manager: str = ""  # the `spec.managedBy` of the controller that makes its Pods in this cluster
@@ -139,6 +153,16 @@ def has_pod_set_info(obj: Object, specs: Sequence[PodSetSpec]) -> bool:
 
 def under(parent: str, *paths: str) -> tuple[str, ...]:
     return tuple(f"{parent}.{path}" for path in paths)
+
+
+def as_child(parent: Object, raw: Raw, name: str) -> Raw:
+    """An object as the operator of `parent` would create it."""
+    owner = {"apiVersion": parent.api_version, "kind": parent.kind, "name": parent.name}
+    owner |= {"uid": parent.meta.uid}
+    metadata = (raw.get("metadata") or {}) | {"name": name, "namespace": parent.namespace}
+    metadata["ownerReferences"] = [owner | {"controller": True}]
+    metadata["creationTimestamp"] = parent.meta.creation_timestamp
+    return raw | {"metadata": metadata}
 
 
 class _Status(Schema, frozen=True):

@@ -1,15 +1,25 @@
 """JobSet."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from apportion._files.schema import Count, Schema
+from apportion._files.schema import Count, Raw, Schema
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.batch import BATCH_FIELDS, BatchSpec
-from apportion._manifests.jobs.integration import Integration, PodSetSpec, by_condition, under
-from apportion._manifests.objects import Object
+from apportion._manifests.jobs.integration import (
+    Integration,
+    PodSetSpec,
+    as_child,
+    by_condition,
+    under,
+)
+from apportion._manifests.kueue import names
+from apportion._manifests.objects import Metadata, Object
+
+_MOST_CHILDREN = 100_000
 
 
 class _JobTemplate(Schema, frozen=True):
+    metadata: Metadata = Metadata()
     spec: BatchSpec = BatchSpec()
 
 
@@ -19,7 +29,7 @@ class _ReplicatedJob(Schema, frozen=True):
     template: _JobTemplate = _JobTemplate()
 
 
-class _JobSet(Schema, frozen=True):
+class JobSetSpec(Schema, frozen=True):
     replicated_jobs: tuple[_ReplicatedJob, ...] = ()
 
 
@@ -43,16 +53,30 @@ def _pod_sets(obj: Object, field: str, _: Environment) -> Sequence[PodSetSpec]:
             f"{field}.replicatedJobs[{index}].template.spec.template",
             done=min(succeeded.get(job.name, 0), job.replicas) * job.template.spec.pods,
         )
-        for index, job in enumerate(obj.decode(_JobSet, field).replicated_jobs)
+        for index, job in enumerate(obj.decode(JobSetSpec, field).replicated_jobs)
     ]
+
+
+def _queued_children(obj: Object) -> Iterator[Raw]:
+    jobs = obj.decode(JobSetSpec, "spec").replicated_jobs
+    if not any(names.QUEUE in job.template.metadata.labels for job in jobs):
+        return
+    if sum(job.replicas for job in jobs) > _MOST_CHILDREN:
+        raise obj.error("spec.replicatedJobs", f"expected at most {_MOST_CHILDREN:,} Jobs")
+    for index, job in enumerate(jobs):
+        template = obj.decode(Raw, f"spec.replicatedJobs[{index}].template")
+        raw = template | {"apiVersion": "batch/v1", "kind": "Job"}
+        yield from (as_child(obj, raw, f"{obj.name}-{job.name}-{n}") for n in range(job.replicas))
 
 
 JOB_SET = Integration(
     "jobset.x-k8s.io/jobset",
     _pod_sets,
     under("spec.replicatedJobs", "name", "replicas", *under("template.spec", *BATCH_FIELDS))
+    + under("spec.replicatedJobs", "template.metadata")
     + under("status.replicatedJobsStatus", "name", "succeeded"),
     finished=by_condition("Completed", "Failed"),
+    queued_children=_queued_children,
     suspend="spec.suspend",
     name_label="jobset.sigs.k8s.io/jobset-name",
     role_label="jobset.sigs.k8s.io/replicatedjob-name",

@@ -1,6 +1,7 @@
 """RayCluster, and the RayJob and RayService that wrap one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -8,20 +9,25 @@ from msgspec.structs import replace
 from apportion._files.schema import Count, Raw, Schema, without_nulls
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.integration import Integration, PodSetSpec, by_state, under
+from apportion._manifests.kueue import names
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.spec import TemplateSpec
 from apportion._manifests.values import amount_of, read_amounts
 
-# The containers that KubeRay adds, with the requests that it gives them.
-_AUTOSCALER = {"requests": {"cpu": "500m", "memory": "512Mi"}}
+# The containers that KubeRay adds, with the resources that it gives them.
+_AUTOSCALER = {part: {"cpu": "500m", "memory": "512Mi"} for part in ("requests", "limits")}
 _SUBMITTER = {
     "name": "ray-job-submitter",
-    "resources": {"requests": {"cpu": "500m", "memory": "200Mi"}},
+    "resources": {
+        "requests": {"cpu": "500m", "memory": "200Mi"},
+        "limits": {"cpu": "1", "memory": "1Gi"},
+    },
 }
 _REDIS_CLEANUP = {"cpu": "200m", "memory": "256Mi"}
 FAULT_TOLERANT = "ray.io/ft-enabled"
 _CLUSTER_FIELDS = (
     *under("workerGroupSpecs", "groupName", "replicas", "numOfHosts", "template"),
+    *under("workerGroupSpecs", "minReplicas", "maxReplicas", "suspend"),
     *("headGroupSpec.template", "gcsFaultToleranceOptions"),
     *("enableInTreeAutoscaling", "autoscalerOptions.resources"),
 )
@@ -33,9 +39,19 @@ class _Head(Schema, frozen=True):
 
 class _Workers(Schema, frozen=True):
     group_name: str
-    replicas: Count = 1
+    replicas: Count = 0
+    min_replicas: Count = 0
+    max_replicas: Count = 2**31 - 1
     num_of_hosts: Count = 1
+    suspend: bool = False
     template: Any = None
+
+    def pod_set(self, field: str) -> PodSetSpec:
+        """KubeRay keeps a group within its bounds, but Kueue charges for `replicas` as it is."""
+        hosts = max(self.num_of_hosts, 1)
+        wanted = max(self.min_replicas, min(self.replicas, self.max_replicas))
+        count, name = 0 if self.suspend else wanted * hosts, self.group_name.lower()
+        return PodSetSpec(name, count, self.template, field, charged=self.replicas * hosts)
 
 
 class _Autoscaler(Schema, frozen=True):
@@ -54,6 +70,7 @@ class _Job(Schema, frozen=True):
     cluster_selector: Raw | None = None
     submission_mode: str = "K8sJobMode"
     submitter_pod_template: Any = None
+    shutdown_after_job_finishes: bool = False
 
 
 def ray_cluster(obj: Object, field: str, _: Environment) -> list[PodSetSpec]:
@@ -66,22 +83,16 @@ def ray_cluster(obj: Object, field: str, _: Environment) -> list[PodSetSpec]:
         resources = spec.autoscaler_options.resources or _AUTOSCALER
         head = _with_container(obj, head, {"name": "autoscaler", "resources": resources})
     return [head] + [
-        PodSetSpec(
-            group.group_name.lower(),
-            group.replicas * max(group.num_of_hosts, 1),
-            group.template,
-            f"{field}.workerGroupSpecs[{index}].template",
-        )
+        group.pod_set(f"{field}.workerGroupSpecs[{index}].template")
         for index, group in enumerate(spec.worker_group_specs)
     ]
 
 
 def ray_job(obj: Object, field: str, env: Environment) -> Sequence[PodSetSpec]:
     spec = obj.decode(_Job, field)
-    if spec.cluster_selector:
-        return ()  # it runs on a RayCluster that is planned on its own
-    specs = ray_cluster(obj, f"{field}.rayClusterSpec", env)
-    if spec.submission_mode == "SidecarMode":
+    # With a selector, it runs on a RayCluster that is planned on its own.
+    specs = [] if spec.cluster_selector else ray_cluster(obj, f"{field}.rayClusterSpec", env)
+    if spec.submission_mode == "SidecarMode" and specs:
         specs[0] = _with_container(obj, specs[0], _SUBMITTER)
     elif spec.submission_mode == "K8sJobMode":
         template = spec.submitter_pod_template or {"spec": {"containers": [_SUBMITTER]}}
@@ -91,6 +102,21 @@ def ray_job(obj: Object, field: str, env: Environment) -> Sequence[PodSetSpec]:
 
 def ray_service(obj: Object, field: str, env: Environment) -> Sequence[PodSetSpec]:
     return ray_cluster(obj, f"{field}.rayClusterConfig", env)
+
+
+def _cluster_refusals(field: str, obj: Object) -> Iterator[tuple[str, str]]:
+    is_elastic = obj.meta.annotations.get(names.ELASTIC) == "true"
+    if obj.decode(_Cluster, field).enable_in_tree_autoscaling and not is_elastic:
+        yield f"{field}.enableInTreeAutoscaling", f"only a job with {names.ELASTIC} may autoscale"
+
+
+def _job_refusals(obj: Object) -> Iterator[tuple[str, str]]:
+    spec = obj.decode(_Job, "spec")
+    if spec.cluster_selector:
+        yield "spec.clusterSelector", "a queued RayJob cannot have both this and a rayClusterSpec"
+    if not spec.shutdown_after_job_finishes:
+        yield "spec.shutdownAfterJobFinishes", "it must be true, so that the quota is freed"
+    yield from _cluster_refusals("spec.rayClusterSpec", obj)
 
 
 def _sized_for_cleanup(obj: Object, head: PodSetSpec) -> PodSetSpec:
@@ -119,7 +145,11 @@ def _with_container(obj: Object, pod_set: PodSetSpec, container: Raw) -> PodSetS
 
 INTEGRATIONS = {
     ("ray.io", "RayCluster"): Integration(
-        "ray.io/raycluster", ray_cluster, under("spec", *_CLUSTER_FIELDS), suspend="spec.suspend"
+        "ray.io/raycluster",
+        ray_cluster,
+        under("spec", *_CLUSTER_FIELDS),
+        refusals=partial(_cluster_refusals, "spec"),
+        suspend="spec.suspend",
     ),
     ("ray.io", "RayJob"): Integration(
         "ray.io/rayjob",
@@ -127,9 +157,12 @@ INTEGRATIONS = {
         (
             *under("spec.rayClusterSpec", *_CLUSTER_FIELDS),
             *under("spec", "clusterSelector", "submissionMode", "submitterPodTemplate"),
-            "status.jobDeploymentStatus",
+            *("spec.shutdownAfterJobFinishes", "status.jobDeploymentStatus"),
         ),
         finished=by_state("status.jobDeploymentStatus", "Complete", "Failed"),
+        skipped=lambda obj: obj.at("spec.clusterSelector") and not obj.at("spec.rayClusterSpec"),
+        on_hold=lambda obj: obj.at("status.jobDeploymentStatus") == "ValidationFailed",
+        refusals=_job_refusals,
         suspend="spec.suspend",
         deadline="spec.activeDeadlineSeconds",
     ),
@@ -137,6 +170,7 @@ INTEGRATIONS = {
         "ray.io/rayservice",
         ray_service,
         under("spec.rayClusterConfig", *_CLUSTER_FIELDS),
+        refusals=partial(_cluster_refusals, "spec.rayClusterConfig"),
         suspend="spec.rayClusterConfig.suspend",
     ),
 }

@@ -7,7 +7,7 @@ from apportion._files.schema import Raw
 from apportion._files.yaml_reader import parse_yaml
 from apportion._manifests import kinds, nodes
 from apportion._manifests.fleet_objects import KNOWN_KINDS
-from apportion._manifests.jobs import job_set
+from apportion._manifests.jobs import job_set, train_job
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
 from apportion._manifests.karmada import bindings, clusters, interpreters, placements, policies
 from apportion._manifests.karmada.requirements import RequirementsSpec
@@ -64,7 +64,7 @@ _INTERPRETER = merged(
 )
 _RUNTIME = merged(
     at("spec.template.spec", work.job_fields(job_set.KIND)["spec"]),
-    at("spec.mlPolicy.numNodes", scalar),
+    at("spec.mlPolicy", fields_of(train_job.MlPolicy)),
 )
 _RESOURCE_QUOTA = merged(
     {"spec": {"hard": _AMOUNTS, "scopes": scalar}, "status": {"hard": _AMOUNTS, "used": _AMOUNTS}},
@@ -89,6 +89,9 @@ _BY_KIND: dict[GroupKind, Fields] = {
     kinds.CLUSTER: _CLUSTER,
     kinds.CLUSTER_TRAINING_RUNTIME: _RUNTIME,
     kinds.CONFIGURATION: _CONFIGURATION,
+    kinds.CUSTOM_RESOURCE_DEFINITION: {
+        "spec": scalars("group", "scope") | at("names.kind", scalar)
+    },
     kinds.DAEMON_SET: {"spec": {"template": work.TEMPLATE, "selector": work.SELECTOR}},
     kinds.DISRUPTION_BUDGET: _DISRUPTION_BUDGET,
     kinds.LIMIT_RANGE: {"spec": fields_of(requests.LimitRangeSpec)},

@@ -36,7 +36,7 @@ def _components(components: Any) -> Any:
 def _component_fields(component: Any) -> Fields:
     """An AppWrapper's component may be of any kind, and names the paths of its pod templates."""
     fields: Fields = {
-        "template": scalars("apiVersion", "kind"),
+        "template": scalars("apiVersion", "kind") | {"metadata": TEMPLATE_METADATA},
         "podSets": scalars("path", "replicas"),
     }
     match component:
@@ -46,18 +46,15 @@ def _component_fields(component: Any) -> Fields:
                     fields = merged(fields, at(re.sub(r"\[[0-9]*\]", "", path), TEMPLATE))
         case {"template": {"apiVersion": str(version), "kind": str(kind)}}:
             if (wrapped := (group_of(version), kind)) in INTEGRATIONS:
-                kept = {"metadata": TEMPLATE_METADATA, "spec": job_fields(wrapped)["spec"]}
-                fields = merged(fields, {"template": kept})
+                fields = merged(fields, at("template.spec", job_fields(wrapped)["spec"]))
     return fields
 
 
-_OVERRIDES = ("podSpecOverrides", "podTemplateOverrides", "runtimePatches")
 # By the last name in a path of `Integration.fields`. Any other names a template or a scalar.
 _BY_NAME: Fields = {
     **{name: POD_SPEC[name] for name in ("affinity", "nodeSelector", "tolerations")},
     **dict.fromkeys(("resources", "resourcesPerNode"), fields_of(Resources)),
-    # These are only warned about.
-    **dict.fromkeys((*_OVERRIDES, "clusterSelector", "volumeClaimTemplates"), masks.placeholder),
+    **dict.fromkeys(("clusterSelector", "volumeClaimTemplates"), masks.placeholder),
     "components": _components,
     "metadata": TEMPLATE_METADATA,
     "selector": SELECTOR,
