@@ -9,7 +9,8 @@ from apportion._kube.client import KubeClient, only
 from apportion._kube.informer import Informer
 from apportion._kube.resources import CONFIG_MAPS, Key
 from apportion._manifests import kinds
-from apportion._manifests.kueue.configuration import CONFIG_MAP_NAME, read_configuration
+from apportion._manifests.kueue.configuration import read_configuration
+from apportion._manifests.kueue.installation import CONFIG_MAP_NAME
 from apportion._manifests.objects import Object
 from apportion._model.errors import InputError
 

@@ -2,17 +2,15 @@
 
 from apportion._manifests import kinds
 from apportion._manifests.cluster_objects import ClusterObjects
-from apportion._manifests.kueue.configuration import (
-    Configuration,
-    find_configuration,
-    read_configuration,
-)
+from apportion._manifests.kueue import installation
+from apportion._manifests.kueue.configuration import Configuration, gates_of, read_configuration
 from apportion._manifests.memo import Slots, slots
 from apportion._manifests.nodes import namespace_labels
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.priorities import PriorityClassFields
 from apportion._manifests.pods.spec import PodSpec
 from apportion._manifests.pods.templates import Template, Templates
+from apportion._manifests.releases import KUEUE_RELEASE, release_of
 from apportion._manifests.values import read_time
 from apportion._model.errors import InputWarning
 from apportion._model.workloads import Assignments, PodSet, TopologyRequest
@@ -40,11 +38,17 @@ class Environment:
         # For the reader of Workloads. Their keys are long, so few are kept.
         self.workload_pod_sets: Slots[tuple[PodSet, ...]] = slots(1024)
         self.assignments: Slots[Assignments] = slots(1024)
-        self.configured_by = configured_by or find_configuration(cluster_objects)
-        self.configuration = Configuration()
-        if self.configured_by:
-            self.configuration = read_configuration(self.configured_by, warnings)
         self.has_queues = bool(cluster_objects.of(kinds.CLUSTER_QUEUE, kinds.LOCAL_QUEUE))
+        managers = installation.find_managers(cluster_objects)
+        self.kueue_release = release_of(managers, "kueue")
+        self.configured_by = configured_by or installation.find_configuration(
+            cluster_objects, managers
+        )
+        self.configuration = Configuration(gates=gates_of(self.kueue_release or KUEUE_RELEASE))
+        if self.configured_by:
+            self.configuration = read_configuration(self.configured_by, warnings, managers)
+        elif self.has_queues and not managers:
+            warnings += installation.unproven_configurations(cluster_objects)
         self.pod_priorities = self.templates.priorities.values
         self.workload_priorities = {
             obj.name: obj.decode(PriorityClassFields).value

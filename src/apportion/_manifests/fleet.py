@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
-from apportion._manifests import karmada, kinds, kube_scheduler
+from apportion._manifests import karmada, kinds, kube_scheduler, releases
 from apportion._manifests.environment import Environment
 from apportion._manifests.fleet_objects import KNOWN_KINDS, FleetObjects
 from apportion._manifests.join import Join, ObjectReader
+from apportion._manifests.kueue import installation
 from apportion._manifests.kueue.queues import read_queue_setting
 from apportion._manifests.nodes import read_namespace, read_node
 from apportion._manifests.objects import Object
@@ -32,6 +33,22 @@ class Fleet(Struct):
     join: Join
 
     @property
+    def other_releases(self) -> list[str]:
+        """The releases of Kueue and Karmada that the input shows and that are not modelled."""
+        found = []
+        for name, cluster in self.join.clusters.items():
+            env, where = cluster.env, f" in {name}" if name else ""
+            if env.kueue_release not in (None, releases.KUEUE_RELEASE):
+                found.append(f"Kueue {env.kueue_release}{where}")
+            programs = filter(releases.is_karmadas, env.cluster_objects.of(kinds.DEPLOYMENT))
+            if (release := releases.release_of(programs, "karmada")) not in (
+                None,
+                releases.KARMADA_RELEASE,
+            ):
+                found.append(f"Karmada {release}{where}")
+        return found
+
+    @property
     def aliases(self) -> dict[str, str]:
         """A Workload's or binding's own key, to the job's that it takes."""
         aliases: dict[str, str] = {}
@@ -49,7 +66,10 @@ def assemble(fleet_objects: FleetObjects) -> Fleet:
     warnings = list(fleet_objects.warnings)
     latest = latest_time(_timestamps(fleet_objects))
     now = latest + 1 if latest else 0
-    envs = {name: Environment(each, warnings, now) for name, each in fleet_objects.clusters.items()}
+    envs = {
+        name: Environment(each, warnings, now, configured_by=_edited_source(fleet_objects, name))
+        for name, each in fleet_objects.clusters.items()
+    }
     events = [*_settings(envs, warnings), *_clusters_and_nodes(fleet_objects, warnings)]
     cluster_objects = fleet_objects.clusters[HUB]
     policies = karmada.Policies(cluster_objects.of(*kinds.POLICIES))
@@ -72,6 +92,14 @@ def assemble(fleet_objects: FleetObjects) -> Fleet:
         policies,
         join,
     )
+
+
+def _edited_source(fleet_objects: FleetObjects, cluster: str) -> Object | None:
+    """What a what-if has changed that Kueue's ConfigMap is made from. That is then out of date."""
+    edited = (
+        fleet_objects.get(*each) for each in sorted(fleet_objects.replaced) if each[0] == cluster
+    )
+    return next((obj for obj in edited if obj and installation.is_source(obj)), None)
 
 
 def _timestamps(fleet_objects: FleetObjects) -> set[str]:

@@ -12,7 +12,7 @@ from apportion._files.schema import Raw, without_nulls
 from apportion._manifests import kinds
 from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS, INTEGRATIONS
-from apportion._manifests.kueue.configuration import DATA_KEY
+from apportion._manifests.kueue.installation import DATA_KEY
 from apportion._manifests.objects import GroupKind, Object, Ref, group_of
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.events import HUB

@@ -12,7 +12,7 @@ from apportion import _manifests
 from apportion._files import read_documents
 from apportion._files.schema import Schema
 from apportion._manifests.fleet_objects import KNOWN_KINDS, collect, new_flaws
-from apportion._manifests.kueue.configuration import find_configuration
+from apportion._manifests.kueue.installation import find_configuration, find_managers
 from apportion._manifests.redaction import allow_list
 from apportion._manifests.redaction.allow_list import redacted
 from apportion._model.errors import InputError
@@ -47,7 +47,9 @@ OPEN_MAPS = {
 
 def all_redacted(objects):
     by_cluster = collect(documents(objects)).clusters.values()
-    configs = [found.raw for each in by_cluster if (found := find_configuration(each))]
+    configs = [
+        found.raw for each in by_cluster if (found := find_configuration(each, find_managers(each)))
+    ]
     return [redacted(each, configures_kueue=each in configs) for each in objects]
 
 
@@ -131,7 +133,7 @@ def test_each_kind_and_schema_that_is_read_is_in_the_allow_list():
     assert allow_list._BY_KIND.keys() >= KNOWN_KINDS
     for module in pkgutil.walk_packages(_manifests.__path__, f"{_manifests.__name__}."):
         importlib.import_module(module.name)
-    roots = [allow_list._IDENTITY, allow_list._MOUNTS, *allow_list._BY_KIND.values()]
+    roots = [allow_list._IDENTITY, allow_list._MANAGER, *allow_list._BY_KIND.values()]
     roots += [allow_list.work._component_fields({})]
     roots += [allow_list.conditions._MESSAGES]
     masks = [mask.keys() for root in roots for mask in masks_in(root)]

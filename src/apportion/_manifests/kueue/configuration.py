@@ -1,6 +1,6 @@
-"""Kueue's Configuration, from a file of its own or from the ConfigMap where clusters keep it."""
+"""Reading Kueue's Configuration."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from math import ceil
 from typing import Any, Literal
@@ -9,9 +9,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._files.schema import Count, Quantity, Schema
-from apportion._manifests import kinds
-from apportion._manifests.cluster_objects import ClusterObjects
-from apportion._manifests.objects import Object
+from apportion._manifests.kueue.installation import OWN_NAMESPACE, configuration_of
+from apportion._manifests.objects import GroupKind, Object
+from apportion._manifests.releases import KUEUE_RELEASE, Release, release_of
 from apportion._manifests.values import LabelSelector, read_duration, read_selector
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.frozen import EMPTY
@@ -19,11 +19,16 @@ from apportion._model.quantities import CPU, Amounts, parse_quantity
 from apportion._model.queues import AdmitSettings, PodsReady, ShareStrategy
 from apportion._model.selectors import Requirement, Selector
 
-CONFIG_MAP_NAME = "kueue-manager-config"
-DATA_KEY = "controller_manager_config.yaml"
-_OWN_NAMESPACE = "kueue-system"
 _NO_PODS_READY_GATE = "DisableWaitForPodsReady"
-# Kueue handles these through their Pods, so enabling one enables plain Pods too.
+_PODS_READY_SINCE = Release(0, 19)  # when it became the default
+# Each gate that changes how Workloads are formed, and the release that turned it on.
+_GATES = {
+    "AdmissionGatedBy": Release(0, 19),
+    "FinishOrphanedWorkloads": Release(0, 18),
+    "LWSImmutableGroupSize": Release(0, 20),
+    "WorkloadPriorityClassDefaulting": Release(0, 20),
+}
+# Kueue handles these through their Pods, so enabling one turns its webhook for Pods on.
 _POD_BASED = ("deployment", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset")
 
 
@@ -42,15 +47,23 @@ class Configuration(Struct, frozen=True):
     excluded: tuple[str, ...] = ()  # prefixes of resources
     transformations: Mapping[str, Transformation] = EMPTY
     manages_unlabelled: bool = False
-    managed_namespaces: Selector = _namespaces_except("kube-system", _OWN_NAMESPACE)
-    frameworks: frozenset[str] | None = None  # None if it lists none
+    managed_namespaces: Selector = _namespaces_except("kube-system", OWN_NAMESPACE)
+    frameworks: frozenset[str] | None = None  # None, for all, if the input has no Configuration
     external_frameworks: tuple[str, ...] = ()
     has_retention: bool = False  # whether Kueue deletes Workloads some time after they end
+    gates: frozenset[str] = frozenset(_GATES)
 
-    def enables(self, framework: str) -> bool:
+    def enables(self, framework: str, kind: GroupKind = ("", "")) -> bool:
+        """Whether Kueue queues a kind, or is told that the kind's own controller does."""
         if self.frameworks is None or framework in self.frameworks:
             return True
-        return framework == "pod" and not self.frameworks.isdisjoint(_POD_BASED)
+        listed = (each.lower().split(".", 2) for each in self.external_frameworks)
+        spellings = (kind[1].lower(), f"{kind[1].lower()}s")  # OpenShift's operator has plurals
+        return any(each[0] in spellings and each[-1] == kind[0] for each in listed)
+
+    @property
+    def gates_pods(self) -> bool:
+        return any(map(self.enables, ("pod", *_POD_BASED)))
 
     def charge(self, requests: Amounts) -> Amounts:
         """What quota is charged for a pod with these requests."""
@@ -120,21 +133,9 @@ class _Integrations(Schema, frozen=True):
     pod_options: Any = None
 
 
-class _ConfigMapSource(Schema, frozen=True):
-    name: str = ""
-
-
-class _Volume(Schema, frozen=True):
-    config_map: _ConfigMapSource | None = None
-
-
-class ManagerPodSpec(Schema, frozen=True):
-    volumes: tuple[_Volume, ...] = ()
-
-
 class ConfigurationSpec(Schema, frozen=True):
     api_version: str = ""
-    namespace: str = _OWN_NAMESPACE
+    namespace: str = OWN_NAMESPACE
     manage_jobs_without_queue_name: bool = False
     managed_jobs_namespace_selector: LabelSelector | None = None
     fair_sharing: _FairSharing | None = None
@@ -160,67 +161,32 @@ class ConfigurationSpec(Schema, frozen=True):
     webhook: Any = None
 
 
-def find_configuration(cluster_objects: ClusterObjects) -> Object | None:
-    """A cluster's Configuration, or else Kueue's ConfigMap, not just any one of that name."""
-    if given := cluster_objects.of(kinds.CONFIGURATION):
-        return given[0]
-    if not (maps := cluster_objects.of(kinds.CONFIG_MAP)):
-        return None
-    names = mounted_config_maps(cluster_objects.of(kinds.DEPLOYMENT))
-    mounted = (cluster_objects.get((*kinds.CONFIG_MAP, *name)) for name in names)
-    usual = [obj for obj in maps if obj.name == CONFIG_MAP_NAME]
-    found = [obj for obj in mounted if obj and holds_configuration(obj)]
-    found += [obj for obj in usual if obj.meta.namespace == _OWN_NAMESPACE]
-    found += [obj for obj in usual if not obj.meta.namespace]
-    return found[0] if found else None
-
-
-def mounted_config_maps(deployments: Iterable[Object]) -> Iterator[tuple[str, str]]:
-    """The namespace and name of each ConfigMap that Kueue's manager mounts."""
-    managers = filter(is_kueues_deployment, deployments)
-    for manager in sorted(managers, key=lambda obj: obj.namespace != _OWN_NAMESPACE):
-        for volume in manager.decode(ManagerPodSpec, "spec.template.spec").volumes:
-            if volume.config_map:
-                yield manager.namespace, volume.config_map.name
-
-
-def holds_configuration(config_map: Object) -> bool:
-    """Whether a mounted ConfigMap is the configuration, and not, say, a bundle of certificates."""
-    return config_map.name.endswith("manager-config") or DATA_KEY in _data(config_map)
-
-
-def is_kueues_deployment(deployment: Object) -> bool:
-    """Whether it has the label of Kueue's kustomization and chart, or Kueue's usual name."""
-    labelled = deployment.meta.labels.get("app.kubernetes.io/name") == "kueue"
-    return labelled or deployment.name == "kueue-controller-manager"
-
-
-def _data(config_map: Object) -> dict[str, str]:
-    return config_map.get(dict[str, str], "data", dict[str, str]())
-
-
-def read_configuration(obj: Object, warnings: list[InputWarning]) -> Configuration:
-    """From a Configuration, or from the ConfigMap that holds one."""
-    if obj.group_kind != kinds.CONFIG_MAP:
-        return _read(obj, warnings)
-    from apportion._files.yaml_reader import parse_yaml  # PyYAML is slow to import
-
-    field, data = f"data.{DATA_KEY}", _data(obj)
+def read_configuration(
+    obj: Object, warnings: list[InputWarning], managers: Sequence[Object] = ()
+) -> Configuration:
+    """From a Configuration, or from an object that holds one."""
+    release = release_of(managers, "kueue") or KUEUE_RELEASE
+    configuration, field = configuration_of(obj, managers)
     try:
-        text = data.get(DATA_KEY) or next(iter(data.values()), "")
-        values = [each for each in parse_yaml(text.encode(errors="replace")).values if each]
-        if [isinstance(each, dict) and each.get("kind") for each in values] != ["Configuration"]:
-            raise InputError("expected one Kueue Configuration")
-        return _read(replace(obj, raw=values[0]), warnings)
+        return _read(configuration, warnings, release)
     except InputError as error:
+        if not field:
+            raise
         raise obj.error(field, ": ".join(filter(None, (error.field, error.problem)))) from None
 
 
-def _read(obj: Object, warnings: list[InputWarning]) -> Configuration:
+def gates_of(release: Release, stated: Mapping[str, bool] = EMPTY) -> frozenset[str]:
+    """The feature gates that are on, of those that are modelled."""
+    return frozenset(gate for gate, since in _GATES.items() if stated.get(gate, release >= since))
+
+
+def _read(obj: Object, warnings: list[InputWarning], release: Release) -> Configuration:
     spec = obj.decode(ConfigurationSpec)
     # In v1beta1 a section does nothing until it says `enable: true`.
     is_beta1 = spec.api_version.endswith("/v1beta1")
     settings = AdmitSettings(pods_ready=_pods_ready(obj, spec, is_beta1=is_beta1))
+    if release < _PODS_READY_SINCE and spec.wait_for_pods_ready is None:
+        settings = AdmitSettings(pods_ready=None)
     fair = spec.fair_sharing
     if fair and (not is_beta1 if fair.enable is None else fair.enable):
         strategies = fair.preemption_strategies or settings.share_strategies
@@ -232,9 +198,10 @@ def _read(obj: Object, warnings: list[InputWarning]) -> Configuration:
         dict(_transformations(obj, spec.resources)),
         spec.manage_jobs_without_queue_name,
         read_selector(selector) if selector else _namespaces_except("kube-system", spec.namespace),
-        frozenset(spec.integrations.frameworks) or None,
+        frozenset(spec.integrations.frameworks or ("batch/job",)),
         spec.integrations.external_frameworks,
         bool(spec.object_retention_policies),
+        gates_of(release, spec.feature_gates or EMPTY),
     )
     warnings += obj.misspelt(ConfigurationSpec, "")
     warnings += [obj.warning(*each) for each in _unmodelled(spec, settings)]
@@ -283,5 +250,5 @@ def _unmodelled(spec: ConfigurationSpec, read: AdmitSettings) -> Iterator[tuple[
     if read.pods_ready and read.pods_ready.blocks_admission:
         yield "waitForPodsReady.blockAdmission", "not modelled; admission does not wait for pods"
     for gate in spec.feature_gates or ():
-        if gate != _NO_PODS_READY_GATE:
+        if gate != _NO_PODS_READY_GATE and gate not in _GATES:
             yield f"featureGates.{gate}", "not modelled; Kueue's default gates apply"

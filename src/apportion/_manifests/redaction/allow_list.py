@@ -1,17 +1,25 @@
 """The fields that are kept of each kind. Most are derived from the readers' schemas."""
 
+import re
 from typing import Any
 
 from apportion._files import Document, write_yaml
 from apportion._files.schema import Raw
 from apportion._files.yaml_reader import parse_yaml
-from apportion._manifests import kinds, nodes
+from apportion._manifests import kinds, nodes, releases
 from apportion._manifests.fleet_objects import KNOWN_KINDS
 from apportion._manifests.jobs import job_set, train_job
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
 from apportion._manifests.karmada import bindings, clusters, interpreters, placements, policies
 from apportion._manifests.karmada.requirements import RequirementsSpec
-from apportion._manifests.kueue import configuration, names, queues, workloads
+from apportion._manifests.kueue import (
+    configuration,
+    installation,
+    names,
+    openshift,
+    queues,
+    workloads,
+)
 from apportion._manifests.objects import GroupKind, Object, group_of
 from apportion._manifests.pods import preferences, priorities, requests, templates
 from apportion._manifests.redaction import conditions, masks, work
@@ -20,6 +28,7 @@ from apportion._manifests.redaction.metadata import METADATA
 from apportion._manifests.values import NodeSelector
 from apportion._model.errors import InputError
 
+_FEATURE_GATES = re.compile(r"(?i)--feature-gates|(--feature-gates=)?(\w+=(true|false),?)+")
 _AMOUNTS: Fields = {masks.OTHERS: scalar}
 _CONFIGURATION = fields_of(configuration.ConfigurationSpec, strict=True) | scalars("kind")
 _WORKLOAD = merged(
@@ -86,6 +95,9 @@ _BY_KIND: dict[GroupKind, Fields] = {
     },
     **{kind: {"spec": _POLICY} for kind in kinds.POLICIES},
     **{kind: {"spec": _BINDING, "status": _BINDING_STATUS} for kind in kinds.BINDINGS},
+    openshift.KIND: {
+        "spec": {"config": fields_of(openshift.OperatorConfig), "managementState": scalar}
+    },
     kinds.CLUSTER: _CLUSTER,
     kinds.CLUSTER_TRAINING_RUNTIME: _RUNTIME,
     kinds.CONFIGURATION: _CONFIGURATION,
@@ -110,7 +122,12 @@ _BY_KIND: dict[GroupKind, Fields] = {
     kinds.WORKLOAD_PRIORITY_CLASS: fields_of(priorities.PriorityClassFields),
 }
 _IDENTITY = scalars("apiVersion", "kind") | {"metadata": METADATA}
-_MOUNTS = at("spec.template.spec", fields_of(configuration.ManagerPodSpec))
+_GATES_ONLY = masks.text_as(lambda arg: arg if _FEATURE_GATES.fullmatch(arg) else masks.REDACTED)
+# Of the Deployments of Kueue and Karmada themselves: what shows their release and their settings.
+_MANAGER = merged(
+    at("spec.template.spec", fields_of(installation.ManagerPodSpec)),
+    at("spec.template.spec.containers", {"image": scalar, "args": _GATES_ONLY}),
+)
 
 
 def redacted(obj: Raw, *, configures_kueue: bool = False) -> Raw:
@@ -119,12 +136,16 @@ def redacted(obj: Raw, *, configures_kueue: bool = False) -> Raw:
     fields = _BY_KIND.get(kind, {})
     if kind == kinds.CONFIG_MAP and configures_kueue:
         fields = {"data": _configuration_data}
-    elif kind == kinds.DEPLOYMENT and configuration.is_kueues_deployment(Object.of(Document(obj))):
-        fields = merged(fields, _MOUNTS)
+    elif kind == kinds.DEPLOYMENT and _is_a_peers(Object.of(Document(obj))):
+        fields = merged(fields, _MANAGER)
     elif kind not in KNOWN_KINDS:
         fields = merged(_queue_labels({"spec": obj.get("spec")}), fields)
     kept: Raw = masks.masked(obj, fields | _IDENTITY)
     return kept
+
+
+def _is_a_peers(deployment: Object) -> bool:
+    return installation.is_manager(deployment) or releases.is_karmadas(deployment)
 
 
 def _queue_labels(value: Any) -> Fields:
@@ -144,7 +165,7 @@ def _configuration_data(data: Any) -> Any:
     """The ConfigMap's one entry that is read. If it is not YAML, a placeholder stands for it."""
     if not (isinstance(data, dict) and data):
         return masks.placeholder(data)
-    key = configuration.DATA_KEY if data.get(configuration.DATA_KEY) else next(iter(data))
+    key = installation.DATA_KEY if data.get(installation.DATA_KEY) else next(iter(data))
     try:
         documents = parse_yaml(str(data[key]).encode(errors="replace")).values
     except InputError:

@@ -1,0 +1,63 @@
+"""The releases of Kueue and Karmada that are modelled, and those that an input shows."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from apportion._files.schema import Schema
+from apportion._manifests.objects import Object
+
+VERSION_LABEL = "app.kubernetes.io/version"
+_VERSION = re.compile(r"v?([0-9]{1,4})\.([0-9]{1,4})(?:\.[0-9]{1,4}[\w.+-]{0,60})?")
+
+
+class Release(NamedTuple):
+    major: int
+    minor: int
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}"
+
+
+KUEUE_RELEASE = Release(0, 20)
+KARMADA_RELEASE = Release(1, 19)
+# Both were recorded from the main branch, before that release was made.
+MODELLED = {"Kueue": f"{KUEUE_RELEASE} (ff69552e)", "Karmada": f"{KARMADA_RELEASE} (f8fdd02d)"}
+
+
+class _Container(Schema, frozen=True):
+    image: str = ""
+    args: tuple[str, ...] = ()
+
+
+class ProgramSpec(Schema, frozen=True):
+    containers: tuple[_Container, ...] = ()
+
+
+def pod_spec_field(obj: Object) -> str:
+    return "spec" if obj.kind == "Pod" else "spec.template.spec"
+
+
+def is_karmadas(obj: Object) -> bool:
+    """Whether a Deployment is one of those that place and propagate."""
+    return obj.name.endswith(("karmada-scheduler", "karmada-controller-manager", "karmada-agent"))
+
+
+def release_of(programs: Iterable[Object], project: str) -> Release | None:
+    """By the image's tag, or else the version label, of the first Deployment or Pod with one."""
+    for obj in programs:
+        images = (each.image for each in obj.decode(ProgramSpec, pod_spec_field(obj)).containers)
+        named = (image.partition("@")[0].rpartition("/")[2].partition(":") for image in images)
+        tags = (tag for name, _, tag in named if project in name)
+        for text in (*tags, obj.meta.labels.get(VERSION_LABEL, "")):
+            if found := _VERSION.fullmatch(text):
+                return Release(int(found[1]), int(found[2]))
+    return None
+
+
+def feature_gates(obj: Object) -> Iterator[tuple[str, bool]]:
+    """Those that a program is given on its command line."""
+    for container in obj.decode(ProgramSpec, pod_spec_field(obj)).containers:
+        for listed in re.findall(r"--feature-gates[= ](\S+)", " ".join(container.args)):
+            pairs = (each.partition("=") for each in listed.split(",") if each)
+            yield from ((name, value.lower() in ("true", "t", "1")) for name, _, value in pairs)
