@@ -30,13 +30,13 @@ class Deactivated(Reason, frozen=True, tag="deactivated"):
     MESSAGE = "it is deactivated (spec.active is false)"
 
 
-class IncompletePodGroup(Reason, frozen=True, tag="incomplete-pod-group"):
-    HEADING = "pod group is incomplete"
-    absent_pods: int
+class InvalidResources(Reason, frozen=True, tag="invalid-resources"):
+    HEADING = "invalid resources"
+    pod_set: str
+    problem: str
 
     def __str__(self) -> str:
-        lacks = counted(self.absent_pods, "Pod")
-        return f"its pod group lacks {lacks}, and is not queued until it is complete"
+        return f"Kueue admits no such resources as {_pods(self.pod_set)} has: {self.problem}"
 
 
 class NotManaged(Reason, frozen=True, tag="not-managed"):

@@ -150,11 +150,22 @@ class RequestsCache:
 
 def _admission_key(s: PodSet) -> object:
     requirements = s.template.requirements
-    return s.name, s.count, s.reclaimable, s.min_count, s.topology, s.charge, requirements
+    return (
+        s.name,
+        s.count,
+        s.reclaimable,
+        s.min_count,
+        s.topology,
+        s.charge,
+        s.invalid,
+        requirements,
+    )
 
 
 def _match(at: int, pod_set: PodSet, offered: ResourceGroups) -> list[GroupRequest]:
     """Split a pod set's requests by resource group, with any that no group covers first."""
+    if pod_set.invalid:  # it has its turn and fails, so it blocks a StrictFIFO queue
+        return [GroupRequest(at, (), [], [])]
     charge = dict(sorted(pod_set.charge.items()))
     if PODS in offered.covered:
         charge[PODS] = 1

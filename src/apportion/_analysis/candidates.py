@@ -97,7 +97,7 @@ class Candidates:
 
     def _for_stopped(self, unit: UnitView, facts: QuotaFacts) -> Iterator[Activate | ResumeQueue]:
         """Activate a deactivated Workload, and resume the queues that are still stopped."""
-        if unit.workload and not (unit.workload.active or unit.workload.absent_pods):
+        if unit.workload and not unit.workload.active:
             yield Activate()
         cluster, admitter = unit.cluster.name, unit.cluster.admitter
         local = self._original.get(LocalQueue, cluster, facts.local_queue)

@@ -35,6 +35,7 @@ def assigned(
                 if flavor and (flavor.node_labels or flavor.tolerations):
                     template = _with_flavor(template, flavor)
             count, domains = min(count, assignment.count), assignment.domains
+        count = count if each.pods is None else each.pods
         result.append(PendingPods(each.name, count, template, domains))
     return tuple(result)
 

@@ -31,7 +31,7 @@ class Units:
         state = self._state
         unit = self._put(workload.key, work, cluster, workload)
         if not self._admits:
-            if workload.active:
+            if workload.active and (workload.admission or not workload.hold):
                 given = workload.admission.assignments if workload.admission else ()
                 self.assign(unit, given, rank_by_priority(Tier.ADMITTED, work, unit.key, cluster))
             return unit

@@ -1,5 +1,7 @@
 """What a cluster's own objects say about how its jobs, Workloads and Pods are read."""
 
+from functools import cache
+
 from apportion._manifests import kinds
 from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.kueue import installation
@@ -13,6 +15,7 @@ from apportion._manifests.pods.templates import Template, Templates
 from apportion._manifests.releases import KUEUE_RELEASE, release_of
 from apportion._manifests.values import read_time
 from apportion._model.errors import InputWarning
+from apportion._model.selectors import Selector
 from apportion._model.workloads import Assignments, PodSet, TopologyRequest
 
 
@@ -34,6 +37,7 @@ class Environment:
         self.warnings = warnings
         self.templates = Templates(cluster_objects)
         self._now = now
+        self.manages = cache(self._manages)
         self._pod_sets: Slots[PodSet] = slots()
         # For the reader of Workloads. Their keys are long, so few are kept.
         self.workload_pod_sets: Slots[tuple[PodSet, ...]] = slots(1024)
@@ -66,11 +70,23 @@ class Environment:
     def has_local_queue(self, namespace: str, name: str) -> bool:
         return self.cluster_objects.get((*kinds.LOCAL_QUEUE, namespace, name)) is not None
 
-    def manages(self, namespace: str) -> bool:
-        """Whether Kueue takes up the namespace's jobs without being asked."""
+    def _manages(self, namespace: str) -> bool:
+        """Whether Kueue looks at the namespace's jobs. If its labels are unknown, it may."""
         obj = self.cluster_objects.get((*kinds.NAMESPACE, "", namespace))
         labels = namespace_labels(namespace, obj.meta.labels if obj else {})
-        return self.configuration.managed_namespaces.matches(labels)
+        selector = self.configuration.managed_namespaces
+        if obj:
+            return selector.matches(labels)
+        known = Selector(tuple(each for each in selector.requirements if each.key in labels))
+        if (matches := known.matches(labels)) and known != selector and self.configured_by:
+            field, on = "managedJobsNamespaceSelector", (*kinds.NAMESPACE, "", namespace)
+            message = f"the namespace {namespace} is not in the input, so its labels are unknown"
+            self.warnings.append(
+                self.configured_by.undecided(
+                    field, message, cause="not-dumped", stage="admit", on=on, get="namespaces"
+                )
+            )
+        return matches
 
     def template(self, obj: Object, field: str, raw: object, *, pinned: bool = False) -> Template:
         """A template of pods that are yet to be placed, with a warning for what goes unchecked."""

@@ -21,8 +21,8 @@ def write_manifests(fleet: Fleet, outcome: Outcome) -> list[Raw]:
     clusters = fleet.join.clusters.items()
     pods_ready = {name: each.env.configuration.settings.pods_ready for name, each in clusters}
     for entry in outcome.workloads.values():
-        if entry.workload.absent_pods:
-            continue  # Kueue makes no Workload until the group is whole
+        if (hold := entry.workload.hold) and not hold.HAS_WORKLOAD:
+            continue
         obj = _workload(fleet, entry)
         awaits_pods = bool(obj.meta.owner_references and pods_ready.get(entry.cluster))
         new = status.workload_status(obj, entry, outcome.now, awaits_pods=awaits_pods)

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._model.frozen import EMPTY, FrozenMap
+from apportion._model.holds import Hold
 from apportion._model.pods import PodTemplate
 from apportion._model.quantities import Amounts
 
@@ -30,6 +31,8 @@ class PodSet(Struct, frozen=True, cache_hash=True):
     min_count: int | None = None
     topology: TopologyRequest | None = None
     reclaimable: int = 0  # pods that have finished and need neither quota nor nodes
+    pods: int | None = None  # how many its job makes, if Kueue counts another number
+    invalid: str = ""  # how its resources break their own limits, or a LimitRange
 
 
 class TopologyAssignment(Struct, frozen=True):
@@ -84,7 +87,7 @@ class Workload(Struct, frozen=True):
     max_run_time: float | None = None  # the longest that backfill expects it to run
     # False for work that the controller cannot start and stop: its quota is only counted.
     managed: bool = True
-    absent_pods: int = 0  # Pods that its group still lacks, for which it is not `active`
+    hold: Hold | None = None  # while this is set, it is not queued
     requeue_at: float | None = None  # while this is set, it is in back-off and is not queued
     requeues: int = 0  # how often it has backed off because its Pods were not ready
     retry_after: float = 0  # the longest back-off that a check in the state Retry asks for

@@ -123,15 +123,37 @@ def test_a_train_job_sizes_the_job_set_of_its_runtime():
     assert "spec.runtimeRef: torch is not in the input" in warnings(train)[0]
 
 
+NODES = {"name": "node", "template": {"spec": {"template": TEMPLATE}}}
+ON_A = {"nodeSelector": {"pool": "a"}}
+PATCHED = {"replicatedJobs": [edited(NODES, "template.spec.template", {"spec": ON_A})]}
+
+
+@pytest.mark.parametrize(
+    "patches",
+    [
+        {"runtimePatches": [{"trainingRuntimeSpec": {"template": {"spec": PATCHED}}}]},
+        {"podTemplateOverrides": [{"targetJobs": [{"name": "node"}], "spec": ON_A}]},
+        {"podSpecOverrides": [{"targetJobs": [{"name": "node"}], **ON_A}]},
+    ],
+)
+def test_a_train_job_patches_only_the_jobs_that_it_names(patches):
+    api, jobs = "trainer.kubeflow.org/v1alpha1", [NODES | {"name": "other"}, NODES]
+    spec = {"template": {"spec": {"replicatedJobs": jobs}}}
+    runtime = manifest(api, "ClusterTrainingRuntime", "torch", spec=spec)
+    work = work_of(runtime, queued(api, "TrainJob", runtimeRef={"name": "torch"}, **patches))
+    found = [(s.charge, s.template.requirements.claim.selector) for s in work.pod_sets]
+    assert found == [({GPU: 1}, {}), ({GPU: 1}, {"pool": "a"})]
+
+
 def test_a_pod_group_is_one_workload_with_a_pod_set_for_each_shape():
     work = work_of(member("a"), member("b", 2), member("c"))
     assert work.key == "default/team"
     assert sorted((s.count, s.charge[GPU]) for s in work.pod_sets) == [(1, 2), (2, 1)]
-    assert work.workloads[0].active
+    assert not work.workloads[0].hold
 
 
 def test_a_pod_group_waits_until_it_is_whole():
-    assert not work_of(member("a")).workloads[0].active
+    assert work_of(member("a")).workloads[0].hold.absent_pods == 2
     assert "its group is 2 short" in warnings(member("a"))[0]
 
 

@@ -94,10 +94,10 @@ def test_pods_find_their_workload_when_the_job_is_not_in_the_input():
     assert [each.owner for each in values(read(held, its_pod), Pod)] == ["default/job-train-1a2b3"]
 
 
-def test_a_workload_of_an_earlier_job_of_that_name_is_not_joined():
+def test_a_workload_of_an_earlier_job_of_that_name_is_dropped():
     top, held, _ = running_job("train", 1, queue="q", on="a")
     top["metadata"]["uid"], held["metadata"]["ownerReferences"][0]["uid"] = "new", "old"
-    assert len(values(read(top, held), Work)) == 2
+    assert [each.admission for each in work_of(top, held).workloads] == [None]
 
 
 def test_preempting_a_job_frees_the_room_of_its_pods():

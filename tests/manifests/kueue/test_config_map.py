@@ -5,11 +5,11 @@ import json
 import pytest
 
 from apportion import plan
+from apportion._manifests import assemble, overlay
 from apportion._manifests.kueue.configuration import Configuration
 from apportion._model.errors import InputError
 from apportion._model.queues import PodsReady
 from tests.builders import GPU, deployment, flavor, job, manifest, queue
-from apportion._manifests import assemble, overlay
 from tests.manifests.fleets import documents, edited, read
 
 USUAL = "kueue-manager-config"

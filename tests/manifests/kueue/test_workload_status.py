@@ -4,6 +4,7 @@ import pytest
 
 from apportion._admit import reasons
 from apportion._manifests.kueue import status
+from apportion._model import holds
 from apportion._model.reasons import Reason
 from tests.builders import GPU, flavor, job, manifest, queue, workload
 from tests.manifests.fleets import applied, written
@@ -82,6 +83,6 @@ def test_a_cause_has_kueues_reason(reason, expected):
 
 
 def test_every_cause_in_the_table_of_reasons_exists():
-    kinds = [each for each in vars(reasons).values() if isinstance(each, type)]
+    kinds = [each for each in (vars(reasons) | vars(holds)).values() if isinstance(each, type)]
     causes = {each.__struct_config__.tag for each in kinds if issubclass(each, Reason)}
     assert status._WAITING_REASONS.keys() <= causes

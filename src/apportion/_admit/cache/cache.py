@@ -208,7 +208,7 @@ class Cache:
         journal, local = self.journal, self.local_queues.get(info.local_queue)
         is_open = local is not None and local.stop_policy == "None"
         transition(journal, info, info.queued_state(is_open))
-        if not (local and is_open and info.workload.active):
+        if not (local and is_open and info.workload.active) or info.workload.hold:
             return None
         queue = self.hierarchy.queue(local.cluster_queue)
         journal.edit(queue.local_queues[info.local_queue]).pending += 1

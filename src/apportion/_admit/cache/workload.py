@@ -58,7 +58,9 @@ class WorkloadInfo:
         """The state that it should have without quota. A stopped LocalQueue counts as none."""
         workload = self.workload
         if not workload.active:
-            return WorkloadState.UNQUEUED if workload.absent_pods else WorkloadState.DEACTIVATED
+            return WorkloadState.DEACTIVATED
+        if workload.hold:
+            return WorkloadState.UNQUEUED
         if workload.requeue_at is not None:
             return WorkloadState.BACKOFF
         if not (has_local_queue and workload.managed) or (workload.checks and self.failed_checks()):

@@ -17,7 +17,12 @@ from apportion._model.reasons import Reason
 from apportion._model.workloads import Assignments
 
 # These would remain if no workload were ahead.
-_PERMANENT = (reasons.ExceedsQuota, reasons.NoMatchingFlavor, reasons.ResourceNotCovered)
+_PERMANENT = (
+    reasons.ExceedsQuota,
+    reasons.InvalidResources,
+    reasons.NoMatchingFlavor,
+    reasons.ResourceNotCovered,
+)
 
 
 class Diagnosis:
@@ -47,10 +52,10 @@ class Diagnosis:
         if info.state in (WorkloadState.QUOTA_RESERVED, WorkloadState.ADMITTED):
             admission = self._cache.reservations[info.key].admission
             return reasons.AwaitingChecks(admission.awaited_checks)
-        if workload.absent_pods:
-            return reasons.IncompletePodGroup(workload.absent_pods)
         if not workload.active:
             return reasons.Deactivated()
+        if workload.hold:
+            return workload.hold
         if failed := info.failed_checks():
             return reasons.AdmissionCheckFailed(*min(failed.items()))
         local = self._cache.local_queues.get(info.local_queue)

@@ -29,6 +29,8 @@ def no_fit_reason(nomination: Nomination) -> Reason | None:
     if (group := nomination.failed_group) is None:
         return None
     name = pod_sets[group.pod_set].name
+    if problem := pod_sets[group.pod_set].invalid:
+        return reasons.InvalidResources(name, problem)
     if not group.flavors:
         return reasons.ResourceNotCovered(queue.name, name, group.resources)
     if not group.options:

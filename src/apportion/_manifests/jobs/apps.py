@@ -28,6 +28,7 @@ INTEGRATIONS = {
         "statefulset",
         replicas,
         (*_FIELDS, "spec.volumeClaimTemplates", "spec.podManagementPolicy"),
+        on_hold=lambda obj: obj.at("spec.replicas") == 0,
         sequential=lambda obj: obj.at("spec.podManagementPolicy") != "Parallel",
         allows_partial=True,
     ),

@@ -11,7 +11,7 @@ def equivalent_to_workload(job: Job, workload: Workload, obj: Object) -> bool:
     """`workload` was read from `obj`. A started job can only change size, so that is compared."""
     if len(workload.pod_sets) != len(job.pod_sets):
         return False
-    pairs, admission = zip(job.pod_sets, workload.pod_sets, strict=True), workload.admission
+    pairs, admission = zip(job.charged_pod_sets, workload.pod_sets, strict=True), workload.admission
     if not job.is_stopped:
         granted = assigned_counts(admission.assignments) if admission else {}
         return all(

@@ -41,6 +41,18 @@ class Job(Struct, frozen=True, eq=False, gc=False):
         return sum([pod_set.count for pod_set in self.pod_sets])
 
     @property
+    def charged_pod_sets(self) -> tuple[PodSet, ...]:
+        """Its pod sets as Kueue counts them."""
+        if len(self.specs) == 1:
+            return self.pod_sets
+        return tuple(
+            each
+            if spec.charged in (None, spec.count)
+            else replace(each, count=spec.charged, pods=each.count)
+            for spec, each in zip(self.specs, self.pod_sets, strict=True)
+        )
+
+    @property
     def suspended(self) -> bool:
         return self.integration.is_suspended(self.obj)
 

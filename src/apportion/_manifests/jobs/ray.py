@@ -105,8 +105,7 @@ def ray_service(obj: Object, field: str, env: Environment) -> Sequence[PodSetSpe
 
 
 def _cluster_refusals(field: str, obj: Object) -> Iterator[tuple[str, str]]:
-    is_elastic = obj.meta.annotations.get(names.ELASTIC) == "true"
-    if obj.decode(_Cluster, field).enable_in_tree_autoscaling and not is_elastic:
+    if obj.decode(_Cluster, field).enable_in_tree_autoscaling and not names.is_elastic(obj):
         yield f"{field}.enableInTreeAutoscaling", f"only a job with {names.ELASTIC} may autoscale"
 
 

@@ -17,15 +17,16 @@ from apportion._manifests.join.owners import sole_pod
 from apportion._manifests.join.pods import ClusterPods
 from apportion._manifests.join.reader import ObjectReader
 from apportion._manifests.kinds import CRON_JOB
-from apportion._manifests.kueue import names
+from apportion._manifests.kueue import names, webhooks
 from apportion._manifests.kueue.construct import (
-    Queueing,
     after_eviction,
     construct_workloads,
-    queueing_of,
+    with_default_class,
 )
-from apportion._manifests.kueue.workloads import ended_with_job
+from apportion._manifests.kueue.queueing import Queueing, queueing_of
+from apportion._manifests.kueue.workloads import admission_gate, ended_with_job
 from apportion._manifests.objects import Object, Ref
+from apportion._model import holds
 from apportion._model.outcome import scoped
 from apportion._model.workloads import PodSet, Workload
 
@@ -47,29 +48,58 @@ class ClusterJoin(Struct, eq=False):
         root = objects.root
         if root is None or root.group_kind not in ALL_INTEGRATIONS or not has_ended(root):
             return False
-        # A job that is being deleted keeps its quota until its Pods have gone.
-        return not (root.meta.deletion_timestamp and objects.workloads and root.kind != "Pod")
+        if not objects.workloads or root.kind == "Pod":
+            return True
+        # A job that is being deleted, or about to finish, keeps its quota until its Pods have gone.
+        is_stopping = self._reader.predicts and not ALL_INTEGRATIONS[root.group_kind].finished(root)
+        has_quota = any(each.at("status.admission") for each in objects.workloads.values())
+        return not (root.meta.deletion_timestamp or (is_stopping and has_quota))
 
     def job(self, objects: WorkObjects) -> Job | None:
         root, kind = objects.root, objects.ref[:2]
         if root and kind in ALL_INTEGRATIONS:
-            return self._reader.job(objects, root, lambda obj: read_job(obj, self.env))
-        if objects.pods and not objects.workloads and kind == kinds.WORKLOAD:
+            job = self._reader.job(objects, root, lambda obj: read_job(obj, self.env))
+        elif objects.pods and not objects.workloads and kind == kinds.WORKLOAD:
             pods = list(objects.pods.values())
-            return self._reader.job(objects, pods[0].obj, lambda _: read_pod_group(pods, self.env))
-        return None
+            job = self._reader.job(objects, pods[0].obj, lambda _: read_pod_group(pods, self.env))
+        else:
+            return None
+        if job and self._replaced and root:
+            job = self._as_accepted(job, objects)
+        if job and not objects.workloads:
+            self.env.warnings += job.integration.unknowns(job.obj, self.env)
+            if self.env.workload_priorities and _is_new(objects):
+                job = with_default_class(job, self.env)
+        return job
+
+    def _as_accepted(self, job: Job, objects: WorkObjects) -> Job:
+        """The job after a what-if, or as it was if Kueue would refuse that edit."""
+        old = self.replaced(job.obj)
+        if old is None or not self.env.has_queues:
+            return job
+        before = read_job(old, self.env)
+        queueing = queueing_of(before, self.env, is_new=False)
+        if not queueing or queueing.hold or names.QUEUE not in before.labels:
+            return job
+        if refusal := webhooks.edit_refusal(before, job, self.env):
+            message = f"not applied, since Kueue's webhook refuses this edit: {refusal.problem}"
+            self.env.warnings.append(job.obj.warning(refusal.field, message))
+        return before if refusal else job
 
     def queueing(self, job: Job, objects: WorkObjects | None) -> Queueing | None:
-        """Kueue's webhook has already seen a job that has Pods or a status."""
+        """How Kueue queues the job. A copy that is yet to be made has no `objects`."""
         if (job.obj.group_kind == CRON_JOB and job.suspended) or not self._reader.queues(job):
             return None
         if job.obj.group_kind in THIRD_PARTY and not _has_queued_pods(job):
             return None
-        is_new = not objects or not (
-            (objects.pods and any(pod.spec.node_name for pod in objects.pods.values()))
-            or (objects.root and objects.root.kind != "Pod" and _has_status(objects.root))
-        )
-        return queueing_of(job, self.env, is_new=is_new)
+        is_new = not objects or _is_new(objects)
+        queueing = queueing_of(job, self.env, is_new=is_new)
+        is_unapplied = is_new and not (objects and (job.obj.meta.uid or objects.workloads))
+        if queueing and not queueing.hold and is_unapplied and (refusal := webhooks.refusal(job)):
+            message = f"Kueue's webhook refuses it: {refusal.problem}"
+            self.env.warnings.append(job.obj.warning(refusal.field, message))
+            return replace(queueing, hold=refusal)
+        return queueing
 
     def replaced(self, obj: Object) -> Object | None:
         """The object that a what-if put this one in place of."""
@@ -114,8 +144,8 @@ class ClusterJoin(Struct, eq=False):
 
     def _compare(self, job: Job, obj: Object, workload: Workload) -> None:
         count = sum(pod_set.count for pod_set in workload.pod_sets)
-        if count < job.pods:
-            message = f"has {count:,} of its job's {job.pods:,} pods; only those are planned"
+        if count < (wanted := sum(pod_set.count for pod_set in job.charged_pod_sets)):
+            message = f"has {count:,} of its job's {wanted:,} pods; only those are planned"
             self.env.warnings.append(obj.warning("spec.podSets", message))
 
     def _unfinished(self, objects: WorkObjects, key: str) -> list[tuple[Object, Workload]]:
@@ -132,12 +162,27 @@ class ClusterJoin(Struct, eq=False):
 
     def _merge_job(self, workload: Workload, job: Job) -> Workload:
         """The Workload with its job's pod metadata, progress and deadline."""
-        known = {pod_set.name: pod_set for pod_set in job.pod_sets}
+        known = {pod_set.name: pod_set for pod_set in job.charged_pod_sets}
         pod_sets = tuple(self._merged(each, known.get(each.name)) for each in workload.pod_sets)
         limits = [each for each in (workload.max_run_time, job.max_run_time()) if each is not None]
         after = after_eviction(job, is_per_pod=workload.after_eviction == "deleted")
         limit = min(limits, default=None)
-        return replace(workload, pod_sets=pod_sets, max_run_time=limit, after_eviction=after)
+        workload = replace(workload, pod_sets=pod_sets, max_run_time=limit, after_eviction=after)
+        return self._reconciled(workload, job) if self._reader.predicts else workload
+
+    def _reconciled(self, workload: Workload, job: Job) -> Workload:
+        """The Workload once Kueue has seen that its job is held, released or stopping."""
+        obj, hold = job.obj, workload.hold
+        if job.integration.on_hold(obj):
+            return replace(workload, hold=holds.OnHold(), admission=None, evicting=False)
+        if workload.admission and job.integration.ending(obj):
+            stopped = tuple(replace(each, pods=0) for each in workload.pod_sets)
+            return replace(workload, pod_sets=stopped, max_run_time=0)
+        if isinstance(hold, holds.OnHold) and obj.group_kind == kinds.STATEFUL_SET:
+            hold = None
+        if job.integration.unit == "job" and isinstance(hold, holds.AdmissionGated | None):
+            hold = admission_gate(obj, self.env)
+        return workload if hold is workload.hold else replace(workload, hold=hold)
 
     def _merged(self, own: PodSet, jobs: PodSet | None) -> PodSet:
         if jobs is None:
@@ -147,9 +192,19 @@ class ClusterJoin(Struct, eq=False):
             kept = own.template.requirements
             kept = replace(kept, gpu_share=asked.gpu_share, pinned=asked.pinned)
             own = replace(own, template=replace(jobs.template, requirements=kept))
+        if jobs.pods is not None:
+            own = replace(own, pods=jobs.pods)
         if self._reader.predicts and own.count == jobs.count and own.reclaimable < jobs.reclaimable:
             own = replace(own, reclaimable=jobs.reclaimable)
         return own
+
+
+def _is_new(objects: WorkObjects) -> bool:
+    """Kueue's webhook has already seen a job that has Pods or a status."""
+    return not (
+        (objects.pods and any(pod.spec.node_name for pod in objects.pods.values()))
+        or (objects.root and objects.root.kind != "Pod" and _has_status(objects.root))
+    )
 
 
 def _has_run(job: Job, objects: WorkObjects) -> bool:

@@ -7,7 +7,7 @@ from apportion._manifests import karmada
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.job import Job
 from apportion._manifests.join.objects import WorkObjects
-from apportion._manifests.kueue.workloads import read_workload
+from apportion._manifests.kueue.workloads import is_orphan, read_workload
 from apportion._manifests.objects import Object
 from apportion._model.clusters import Binding
 from apportion._model.workloads import Workload
@@ -36,7 +36,7 @@ class ObjectReader:
         return read(obj)
 
     def workload(self, obj: Object, env: Environment, key: str) -> Workload | None:
-        return read_workload(obj, env, key)
+        return None if is_orphan(obj, env) else read_workload(obj, env, key)
 
     def binding(self, obj: Object, key: str) -> Binding | None:
         return karmada.read_binding(obj, key)

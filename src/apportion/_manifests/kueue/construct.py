@@ -1,11 +1,10 @@
-"""A job's queue and Workloads, as Kueue's integrations construct them."""
+"""A job's Workloads, as Kueue's integrations construct them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count, islice
 from typing import Any
 from uuid import NAMESPACE_URL, uuid5
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._files.schema import Raw, without_nulls
@@ -15,41 +14,15 @@ from apportion._manifests.jobs.integration import Unit
 from apportion._manifests.jobs.job import Job, sized
 from apportion._manifests.jobs.pod_groups import absent_pods
 from apportion._manifests.kueue import names
-from apportion._manifests.kueue.workloads import warn_of_annotations
-from apportion._manifests.objects import KUEUE, Object
+from apportion._manifests.kueue.queueing import DEFAULT
+from apportion._manifests.kueue.queueing import Queueing as Queueing
+from apportion._manifests.kueue.workloads import admission_gate, warn_of_annotations
+from apportion._manifests.objects import KUEUE, GroupKind, Object
+from apportion._model import holds
 from apportion._model.outcome import scoped
 from apportion._model.workloads import AfterEviction, PodSet, Workload
 
 _MAX_WORKLOADS = 100_000  # of one job
-_DEFAULT_QUEUE = "default"
-
-
-class Queueing(Struct, frozen=True, gc=False):
-    queue: str  # empty if Kueue suspends the job although it names no queue
-    unit: Unit
-
-
-def queueing_of(job: Job, env: Environment, *, is_new: bool = True) -> Queueing | None:
-    """None if Kueue does not manage the job. Only a new job is given the default queue."""
-    if not job.pod_sets:
-        return None
-    unit, framework = job.integration.unit, job.integration.framework
-    queue = job.labels.get(names.QUEUE)
-    if not queue and len(job.pod_sets) == 1 and unit != "group":
-        queue = job.pod_sets[0].template.labels.get(names.QUEUE)
-        if queue:
-            unit, framework = "pod", "pod"
-    if not env.configuration.enables(framework):
-        if queue:
-            message = f"ignored, since Kueue's configuration does not enable {framework}"
-            env.warnings.append(job.obj.warning(f"metadata.labels.{names.QUEUE}", message))
-        return None
-    if queue:
-        return Queueing(queue, unit)
-    namespace = job.obj.namespace
-    queue = _DEFAULT_QUEUE if env.has_local_queue(namespace, _DEFAULT_QUEUE) else ""
-    may_queue = is_new and (queue or env.configuration.manages_unlabelled)
-    return Queueing(queue, unit) if may_queue and env.manages(namespace) else None
 
 
 def count_workloads(job: Job, unit: Unit) -> int:
@@ -77,9 +50,6 @@ def construct_workloads(
     obj = job.obj
     if obj.meta.annotations:
         warn_of_annotations(obj, env)
-    if absent := absent_pods(job) if job.pod_group else 0:
-        message = f"its group is {absent:,} short of this count, and is not queued until whole"
-        env.warnings.append(obj.warning(f"metadata.annotations.{names.POD_GROUP_SIZE}", message))
     workload = Workload(
         key,
         obj.namespace,
@@ -89,9 +59,8 @@ def construct_workloads(
         priority_of(job, env),
         max(map(env.created, job.pod_group)) if job.pod_group else env.created(obj),
         obj.meta.uid,
-        active=not absent,
         max_run_time=job.max_run_time(),
-        absent_pods=absent,
+        hold=queueing.hold or _hold(job, env),
         after_eviction=after_eviction(job, is_per_pod=queueing.unit == "pod"),
     )
     if queueing.unit == "job":
@@ -111,6 +80,44 @@ def construct_workloads(
     )
 
 
+def _hold(job: Job, env: Environment) -> holds.Hold | None:
+    obj = job.obj
+    if absent := absent_pods(job) if job.pod_group else 0:
+        message = f"its group is {absent:,} short of this count, and is not queued until whole"
+        env.warnings.append(obj.warning(f"metadata.annotations.{names.POD_GROUP_SIZE}", message))
+        return holds.IncompletePodGroup(absent)
+    for kind, name, field in _needed(job):
+        if env.cluster_objects.get((*kind, obj.namespace if kind == kinds.WORKLOAD else "", name)):
+            continue
+        if kind in env.cluster_objects.kinds:
+            return holds.NoWorkload(f"the {kind[1]} {name} does not exist")
+        if field:
+            message = f"{kind[1]} {name} is not in the input, nor is any other"
+            get = "workloads -A" if kind == kinds.WORKLOAD else "workloadpriorityclasses"
+            env.warnings.append(obj.undecided(field, message, cause="not-dumped", get=get))
+    if job.integration.on_hold(obj):
+        return holds.OnHold()
+    return admission_gate(obj, env) if obj.meta.annotations else None
+
+
+def _needed(job: Job) -> Iterator[tuple[GroupKind, str, str]]:
+    """The objects without which a job gets no Workload. Those of Kueue's come with their field."""
+    if name := names.value_of(job.obj, names.PREBUILT_WORKLOAD):
+        yield kinds.WORKLOAD, name, f"metadata.labels.{names.PREBUILT_WORKLOAD}"
+    elif name := _workload_class(job):
+        yield kinds.WORKLOAD_PRIORITY_CLASS, name, f"metadata.labels.{names.PRIORITY_CLASS}"
+    elif (name := job.priority_class) and not name.startswith("system-"):
+        yield kinds.PRIORITY_CLASS, name, ""
+
+
+def with_default_class(job: Job, env: Environment) -> Job:
+    """A new job as Kueue's webhook labels it."""
+    is_on = "WorkloadPriorityClassDefaulting" in env.configuration.gates
+    if not (is_on and DEFAULT in env.workload_priorities) or _workload_class(job):
+        return job
+    return replace(job, labels={**job.labels, names.PRIORITY_CLASS: DEFAULT})
+
+
 def after_eviction(job: Job, *, is_per_pod: bool) -> AfterEviction:
     """What becomes of a job's Workload once it is evicted."""
     if job.obj.group_kind != kinds.POD:
@@ -123,9 +130,6 @@ def after_eviction(job: Job, *, is_per_pod: bool) -> AfterEviction:
 def priority_of(job: Job, env: Environment) -> int:
     """From its WorkloadPriorityClass, or else from its pods' PriorityClass."""
     if name := _workload_class(job):
-        if name not in env.workload_priorities:
-            message = f"WorkloadPriorityClass {name} is not in the input, so the priority is 0"
-            env.warnings.append(job.obj.warning(f"metadata.labels.{names.PRIORITY_CLASS}", message))
         return env.workload_priorities.get(name, 0)
     return job.pod_priority(env)
 
@@ -141,6 +145,8 @@ def workload_manifest(job: Job, workload: Workload, version: str = "v1beta2") ->
     }
     if obj.meta.uid and not job.pod_group:
         metadata["labels"] = {names.JOB_UID: obj.meta.uid}
+    if isinstance(workload.hold, holds.AdmissionGated):
+        metadata["annotations"] = {names.GATED_BY: workload.hold.gated_by}
     templates = {role.name: role for role in job.specs}
     spec: Raw = {
         "active": workload.active,
@@ -179,7 +185,7 @@ def _workload_class(job: Job) -> str:
 
 def _pod_sets(job: Job, unit: Unit) -> tuple[PodSet, ...]:
     if unit == "job":
-        return job.pod_sets
+        return job.charged_pod_sets
     if unit == "pod":
         return (replace(job.pod_sets[0], count=1, min_count=None, reclaimable=0),)
     return tuple(sized(each, each.count // job.groups) for each in job.pod_sets)

@@ -41,10 +41,14 @@ class ManagerPodSpec(Schema, frozen=True):
 
 def find_managers(cluster_objects: ClusterObjects) -> list[Object]:
     """The Deployments of Kueue's manager, or else its Pods. Those in `OWN_NAMESPACE` first."""
-    found = list(filter(is_manager, cluster_objects.of(kinds.DEPLOYMENT)))
+    found = _managers(cluster_objects.of(kinds.DEPLOYMENT))
     if not found and kinds.CONFIG_MAP in cluster_objects.kinds:
-        found = list(filter(is_manager, cluster_objects.of(kinds.POD)))
-    return sorted(found, key=lambda obj: obj.namespace != OWN_NAMESPACE)
+        return _managers(cluster_objects.of(kinds.POD))
+    return found
+
+
+def _managers(programs: Iterable[Object]) -> list[Object]:
+    return sorted(filter(is_manager, programs), key=lambda obj: obj.namespace != OWN_NAMESPACE)
 
 
 def is_manager(obj: Object) -> bool:
@@ -76,16 +80,14 @@ def unproven_configurations(cluster_objects: ClusterObjects) -> Iterator[InputWa
     """For an input with no manager and no Configuration: the ConfigMaps that may be Kueue's."""
     for obj in cluster_objects.of(kinds.CONFIG_MAP):
         if _has_kueues_labels(obj) and _holds_kueues(obj):
-            message = (
-                f"not obeyed, since it is outside {OWN_NAMESPACE} and nothing mounts it"
-            )
+            message = f"not obeyed, since it is outside {OWN_NAMESPACE} and nothing mounts it"
             on, get = (*kinds.CONFIGURATION, "", ""), f"deployments -n {obj.namespace}"
             yield obj.undecided("metadata.namespace", message, cause="not-dumped", on=on, get=get)
 
 
-def mounted_config_maps(managers: Iterable[Object]) -> Iterator[tuple[str, str]]:
-    """The namespace and name of each ConfigMap that the managers mount."""
-    for manager in managers:
+def mounted_config_maps(programs: Iterable[Object]) -> Iterator[tuple[str, str]]:
+    """The namespace and name of each ConfigMap that the managers among these mount."""
+    for manager in _managers(programs):
         for volume in manager.decode(ManagerPodSpec, releases.pod_spec_field(manager)).volumes:
             if volume.config_map:
                 yield manager.namespace, volume.config_map.name

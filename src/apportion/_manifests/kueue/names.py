@@ -17,6 +17,7 @@ POD_GROUP_SIZE = f"{KUEUE}/pod-group-total-count"
 FAST_ADMISSION = f"{KUEUE}/pod-group-fast-admission"
 ELASTIC = f"{KUEUE}/elastic-job"
 GATED_BY = f"{KUEUE}/admission-gated-by"
+SUSPENDING_PARENT = f"{KUEUE}/pod-suspending-parent"
 STOPPING = f"{KUEUE}/stopping"  # on a job, from its suspension until its templates are restored
 ADMISSION_GATE = f"{KUEUE}/admission"  # a scheduling gate
 ROLE_HASH = f"{KUEUE}/role-hash"
@@ -34,6 +35,11 @@ def workload_name(owner: Object, index: int | None = None) -> str:
     digest = sha1(identity.encode(errors="replace"), usedforsecurity=False).hexdigest()
     stem = f"{owner.kind.lower()}-{name}"[: _LONGEST_NAME - _HASH_LENGTH - 1]
     return f"{stem}-{digest[:_HASH_LENGTH]}"
+
+
+def is_elastic(job: Object) -> bool:
+    """A snapshot may show only that the annotation is set."""
+    return job.meta.annotations.get(ELASTIC) in ("true", "redacted")
 
 
 def value_of(obj: Object, name: str) -> str:

@@ -19,11 +19,25 @@ _READINESS = {
 }
 # Kueue's reasons for QuotaReserved=False, with our causes. Any other cause is WaitingForQuota.
 _WAITING_CAUSES = {
+    "AdmissionGated": ("admission-gated",),
     "Deactivated": ("deactivated",),
     "ExceedsMaxQuota": ("exceeds-quota",),
-    "Misconfigured": ("namespace-not-selected", "no-local-queue", "not-managed"),
+    "Misconfigured": (
+        "invalid-resources",
+        "namespace-not-selected",
+        "no-local-queue",
+        "not-managed",
+    ),
     "NoMatchingFlavor": ("no-matching-flavor", "resource-not-covered"),
-    "PendingEvaluation": ("awaiting-turn", "backing-off", "behind-head", "check-failed", "evicted"),
+    "OnHold": ("on-hold",),
+    "PendingEvaluation": (
+        "awaiting-replacement-pods",
+        "awaiting-turn",
+        "backing-off",
+        "behind-head",
+        "check-failed",
+        "evicted",
+    ),
     "Suspended": ("cluster-queue-inactive", "local-queue-stopped"),
     "TopologyPlacementFailed": ("no-single-topology", "no-topology-fit"),
     "WaitingForPreemptedWorkloads": ("awaiting-victims",),
@@ -41,7 +55,14 @@ _CLEARED_BY_DEACTIVATION = {
     "MaximumExecutionTimeExceeded": ("requeueState", RUN_TIME),
     "RequeuingLimitExceeded": ("requeueState",),
 }
-_OUT_OF_QUEUE = ("Deactivated", "Misconfigured", "PendingEvaluation", "Suspended")
+_OUT_OF_QUEUE = (
+    "AdmissionGated",
+    "Deactivated",
+    "Misconfigured",
+    "OnHold",
+    "PendingEvaluation",
+    "Suspended",
+)
 
 
 class Conditions:

@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from apportion._files.schema import Count, Int32, Schema, fingerprint
 from apportion._manifests.environment import Environment
-from apportion._manifests.kueue import topology
-from apportion._manifests.objects import KUEUE, Object
+from apportion._manifests.kueue import names, topology
+from apportion._manifests.objects import KUEUE, Object, OwnerReference, group_of
 from apportion._manifests.pods.spec import Quantities
 from apportion._manifests.values import Condition, read_amounts, read_time, true_condition
+from apportion._model import holds
 from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.quantities import scaled
 from apportion._model.workloads import Admission, PodSet, PodSetAssignment, Workload
@@ -19,7 +20,6 @@ from apportion._model.workloads import Admission, PodSet, PodSetAssignment, Work
 # On a job or on its Workload.
 UNMODELLED_ANNOTATIONS = {
     f"{KUEUE}/elastic-job": "elastic jobs are not modelled; it is planned at its present size",
-    f"{KUEUE}/admission-gated-by": "admission gates are not modelled; it is planned as if open",
     f"{KUEUE}/workload-allowed-resource-flavors": "not modelled; every flavor is tried",
 }
 
@@ -125,11 +125,35 @@ def read_workload(obj: Object, env: Environment, key: str = "") -> Workload | No
         obj.meta.uid,
         active=spec.active,
         max_run_time=spec.maximum_execution_time_seconds,
+        hold=admission_gate(obj, env) if obj.meta.annotations else None,
         max_execution_time=spec.maximum_execution_time_seconds,
     )
     if (owners := obj.meta.owner_references) and all(each.kind == "Pod" for each in owners):
         workload = replace(workload, after_eviction="deleted")  # unless the Pods have an owner
     return _with_status(workload, obj, status, env) if status else workload
+
+
+def admission_gate(obj: Object, env: Environment) -> holds.AdmissionGated | None:
+    """Of a job or a Workload."""
+    gated_by = obj.meta.annotations.get(names.GATED_BY)
+    is_gated = gated_by and "AdmissionGatedBy" in env.configuration.gates
+    return holds.AdmissionGated(str(gated_by)) if is_gated else None
+
+
+def is_orphan(obj: Object, env: Environment) -> bool:
+    """Whether a Workload has outlived its job, so that it is about to be finished or deleted."""
+    meta = obj.meta
+    if meta.owner_references:
+        return all(_was_replaced(owner, obj.namespace, env) for owner in meta.owner_references)
+    had_job = (
+        meta.labels.get(names.JOB_UID) and "FinishOrphanedWorkloads" in env.configuration.gates
+    )
+    return bool(had_job or meta.deletion_timestamp)
+
+
+def _was_replaced(owner: OwnerReference, namespace: str, env: Environment) -> bool:
+    now = env.cluster_objects.get((group_of(owner.api_version), owner.kind, namespace, owner.name))
+    return bool(now and now.meta.uid and owner.uid and now.meta.uid != owner.uid)
 
 
 def ended_with_job(obj: Object) -> bool:
@@ -206,6 +230,10 @@ def _with_status(workload: Workload, obj: Object, status: _Status, env: Environm
             _since(obj, status, reserved) if reserved else workload.created,
             () if true_condition(status.conditions, "Admitted") else awaited,
         )
+    if reserved and (reserved.status, reserved.reason) == ("False", "OnHold"):
+        workload = replace(workload, hold=holds.OnHold())
+    elif true_condition(status.conditions, "WaitingForReplacementPods"):
+        workload = replace(workload, hold=holds.AwaitingReplacementPods())
     evicting = bool(evicted and admission)
     workload = replace(
         workload, queued_at=queued_at, admission=admission, evicting=evicting, checks=checks
