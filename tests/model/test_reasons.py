@@ -7,7 +7,8 @@ from apportion._model.reasons import Reason
 
 TAGS = """
     already-at-level awaiting-checks awaiting-turn awaiting-victims backing-off behind-head
-    check-failed
+    admission-gated awaiting-replacement-pods invalid-resources no-workload on-hold
+    check-failed refused-by-webhook
     cluster-queue-inactive deactivated evicted exceeds-quota flavor-scan-loops incomplete-pod-group
     local-queue-stopped namespace-not-selected no-cluster-fits no-clusters no-groups-allowed
     no-local-queue no-matching-flavor no-nodes no-room-or-quota no-single-topology no-topology-fit

@@ -12,7 +12,7 @@ from apportion._kube.snapshot_file import ALL_NAMESPACES, Snapshot, SnapshotRequ
 from apportion._manifests import kinds, objects
 from apportion._manifests.fleet_objects import KNOWN_KINDS
 from apportion._manifests.jobs.registry import INTEGRATIONS
-from apportion._manifests.kueue.configuration import (
+from apportion._manifests.kueue.installation import (
     CONFIG_MAP_NAME,
     holds_configuration,
     mounted_config_maps,

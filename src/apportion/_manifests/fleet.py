@@ -8,8 +8,10 @@ from msgspec import Struct
 from apportion._manifests import karmada, kinds, kube_scheduler, releases
 from apportion._manifests.environment import Environment
 from apportion._manifests.fleet_objects import KNOWN_KINDS, FleetObjects
+from apportion._manifests.jobs.registry import WITH_CHILDREN
 from apportion._manifests.join import Join, ObjectReader
 from apportion._manifests.kueue import installation
+from apportion._manifests.kueue.queueing import children_to_come
 from apportion._manifests.kueue.queues import read_queue_setting
 from apportion._manifests.nodes import read_namespace, read_node
 from apportion._manifests.objects import Object
@@ -78,6 +80,8 @@ def assemble(fleet_objects: FleetObjects) -> Fleet:
     join = Join(envs, policies, ObjectReader(), fleet_objects.replaced)
     for obj in fleet_objects:
         join.put(obj)
+    for obj in _children_to_come(envs, policies):
+        join.put(obj)
     events += [event for event in join.flush() if type(event) is Put]
     skipped = _unread(fleet_objects, join, warnings)
     warnings += unrendered(fleet_objects)
@@ -100,6 +104,16 @@ def _edited_source(fleet_objects: FleetObjects, cluster: str) -> Object | None:
         fleet_objects.get(*each) for each in sorted(fleet_objects.replaced) if each[0] == cluster
     )
     return next((obj for obj in edited if obj and installation.is_source(obj)), None)
+
+
+def _children_to_come(
+    envs: Mapping[str, Environment], policies: karmada.Policies
+) -> Iterator[Object]:
+    for env in envs.values():
+        for parent in env.cluster_objects.of(*WITH_CHILDREN):
+            if parent.cluster or not policies.policy_for(parent):
+                children = children_to_come(parent, env)
+                yield from (obj for obj in children if not env.cluster_objects.get(obj.ref))
 
 
 def _timestamps(fleet_objects: FleetObjects) -> set[str]:

@@ -25,6 +25,7 @@ from tests.manifests.fleets import (
     applied,
     conditions,
     edited,
+    one,
     plan,
     read,
     replica,
@@ -97,7 +98,7 @@ def test_pods_find_their_workload_when_the_job_is_not_in_the_input():
 def test_a_workload_of_an_earlier_job_of_that_name_is_dropped():
     top, held, _ = running_job("train", 1, queue="q", on="a")
     top["metadata"]["uid"], held["metadata"]["ownerReferences"][0]["uid"] = "new", "old"
-    assert [each.admission for each in work_of(top, held).workloads] == [None]
+    assert [each.admission for each in one(Work, top, held).workloads] == [None]
 
 
 def test_preempting_a_job_frees_the_room_of_its_pods():

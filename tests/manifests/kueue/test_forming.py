@@ -18,7 +18,7 @@ from tests.builders import (
     workload,
 )
 from tests.manifests.fleets import conditions, edited, plan, running_job, what_if, work_of
-from tests.manifests.jobs.test_job_kinds import RAY, leader_worker_set, queued
+from tests.manifests.jobs.test_job_kinds import RAY, leader_worker_set, queued, wrapper
 from tests.manifests.kueue.test_queue_objects import configuration
 
 BASE = [flavor(), *queue("q", 4), node("n", 64)]
@@ -169,3 +169,35 @@ def test_an_edit_that_kueue_refuses_is_not_applied(before, path, value):
     assert [found[part] for part in ("workloads", "packing")] == [
         plan(*fleet)[part] for part in ("workloads", "packing")
     ]
+
+
+def job_set(labels):
+    queued_job = {"metadata": {"labels": {QUEUE_LABEL: "q"}}, "spec": job("j", 3)["spec"]}
+    jobs = [{"name": "a", "replicas": 2, "template": queued_job}]
+    jobs += [{"name": "b", "template": {"spec": job("j")["spec"]}}]
+    api, spec = "jobset.x-k8s.io/v1alpha2", {"replicatedJobs": jobs}
+    return manifest(api, "JobSet", "s", metadata={"labels": labels}, spec=spec)
+
+
+def test_the_queued_jobs_of_an_unqueued_job_set_are_admitted_one_by_one():
+    found = plan(*BASE, job_set({}))
+    states = {key: each["state"] for key, each in found["workloads"].items()}
+    assert states == {"default/job/s-a-0": "admitted", "default/job/s-a-1": "pending"}
+    packed = {key for key, each in found["packing"].items() if each["nodes"]}
+    assert packed == {"default/job/s-a-0", "default/job/s-b-0"}
+
+
+@pytest.mark.parametrize(
+    ("labels", "frameworks", "key"),
+    [
+        ({QUEUE_LABEL: "q"}, ["batch/job", "workload.codeflare.dev/appwrapper"], "appwrapper/w"),
+        ({QUEUE_LABEL: "q"}, ["batch/job"], "job/j"),
+        ({}, ["batch/job", "workload.codeflare.dev/appwrapper"], "job/j"),
+    ],
+)
+def test_only_a_queued_ancestor_takes_a_job_over(labels, frameworks, key):
+    top = edited(wrapper({"template": JOB}), "metadata", {"name": "w", "labels": labels})
+    top["status"] = {"phase": "Running"}
+    middle = owned(job_set({}), top)
+    found = plan(*BASE, enabling(*frameworks), top, middle, owned(JOB, middle))
+    assert found["workloads"].keys() == found["packing"].keys() == {f"default/{key}"}

@@ -124,7 +124,8 @@ def masks_in(mask):
 
 def schemas(base=Schema):
     for schema in base.__subclasses__():
-        if schema.__module__.startswith(_manifests.__name__):
+        module = schema.__module__  # no snapshot holds a scheduler's configuration
+        if module.startswith(_manifests.__name__) and not module.endswith(".scheduler_profiles"):
             yield schema
         yield from schemas(schema)
 

@@ -17,7 +17,8 @@ from apportion._manifests.jobs.registry import LIVE_INTEGRATIONS
 from apportion._manifests.join.annotations import check_annotations
 from apportion._manifests.join.owners import is_owned_by
 from apportion._manifests.kueue import names, transitions
-from apportion._manifests.kueue.construct import Queueing, construct_workloads, workload_manifest
+from apportion._manifests.kueue.construct import construct_workloads, workload_manifest
+from apportion._manifests.kueue.queueing import Queueing
 from apportion._manifests.kueue.workloads import read_workload
 from apportion._manifests.objects import KUEUE, Object
 from apportion._model.errors import InputError

@@ -91,6 +91,10 @@ class Integration(Struct, frozen=True):
         return self.finished is not _never or self.ending is not _never
 
     @property
+    def has_children(self) -> bool:
+        return self.queued_children is not _none
+
+    @property
     def is_live(self) -> bool:
         """Whether the controller starts and stops the kind."""
         return self.ready is not _never

@@ -21,6 +21,7 @@ _PLAIN = {kind: each for module in _MODULES for kind, each in module.INTEGRATION
 # The kinds that Kueue queues, and with them those that only Karmada knows.
 INTEGRATIONS: dict[GroupKind, Integration] = {**_PLAIN, **app_wrapper.integrations(_PLAIN)}
 ALL_INTEGRATIONS = INTEGRATIONS | THIRD_PARTY
+WITH_CHILDREN = [kind for kind, each in INTEGRATIONS.items() if each.has_children]
 
 # The kinds that the controller starts and stops.
 LIVE_INTEGRATIONS = {kind: each for kind, each in INTEGRATIONS.items() if each.is_live}

@@ -11,6 +11,7 @@ from apportion._manifests.join.owners import ANY_DEPLOYMENT, Owners, owner_ref
 from apportion._manifests.join.reader import ObjectReader
 from apportion._manifests.kinds import BINDINGS, CRON_JOB, DEPLOYMENT, POD, WORKLOAD
 from apportion._manifests.kueue import names
+from apportion._manifests.kueue.configuration import Configuration
 from apportion._manifests.objects import GroupKind, Object, Ref, group_of
 from apportion._manifests.pods.bound import PodObject
 from apportion._model.pauses import batches
@@ -27,7 +28,12 @@ class OwnerIndex:
     """Sorts a cluster's objects into WorkObjects. `hub` is None in the hub itself."""
 
     def __init__(
-        self, name: str, policies: karmada.Policies, reader: ObjectReader, hub: "OwnerIndex | None"
+        self,
+        name: str,
+        policies: karmada.Policies,
+        reader: ObjectReader,
+        hub: "OwnerIndex | None",
+        configuration: Configuration,
     ) -> None:
         self.work: dict[Ref, WorkObjects] = {}
         # What `update` found, for the caller to take.
@@ -35,7 +41,13 @@ class OwnerIndex:
         self.unowned_pods: list[PodObject] = []  # part of no work
         self.outdated_pods: list[PodObject] = []  # replaced by a later version, or removed
         self._name, self._policies, self._reader, self._hub = name, policies, reader, hub
-        self._owners = Owners(self._in_hub, self.deployments, References(self._invalidate))
+        self._owners = Owners(
+            self._in_hub,
+            self.deployments,
+            References(self._invalidate),
+            References(self._invalidate),
+        )
+        self._configuration = configuration
         self._objects = self._owners.objects
         self._pods: dict[Ref, PodObject] = {}
         self._filed_under: dict[Ref, Ref] = {}  # for each object of any work, its key in `work`
@@ -148,13 +160,23 @@ class OwnerIndex:
         return [ref for kind in wanted for ref in sorted(self._stale.pop(kind, ()))]
 
     def _place_job(self, ref: Ref) -> Ref | None:
-        """A job that another owns is no work, nor is a CronJob once its Jobs stand for it."""
-        obj = self._objects.get(ref)
+        """A job that another owns is no work, unless such children stand for their owner.
+
+        They do for a CronJob, and for a job that Kueue leaves alone while it queues a child.
+        """
+        obj, children, owner = self._objects.get(ref), self._owners.queued_children, None
+        if (
+            obj
+            and obj.meta.owner_references
+            and (names.QUEUE in obj.meta.labels or children.to(ref))
+        ):
+            owner = self._owners.unqueued_owner(obj, self._configuration)
+        children.set(ref, owner, None)
         if obj and obj.meta.owner_references and self._owners.root_of(obj) != ref:
             obj = None
         name = names.value_of(obj, names.PREBUILT_WORKLOAD) if obj else ""
         self._claims_on.set(ref, (*WORKLOAD, ref[2], name) if name else None, (False, ref))
-        return ref if obj and not self._runs_of.to(ref) else None
+        return ref if obj and not (self._runs_of.to(ref) or children.to(ref)) else None
 
     def _follow_owners(self, ref: Ref) -> _OwnedPod | None:
         """None for a Pod that is part of no work wherever the Workloads go, as most are."""

@@ -34,9 +34,13 @@ class Join:
             name: ClusterJoin(name, env, ClusterPods(name, env, reader), reader, replaced)
             for name, env in environments.items()
         }
-        hub = OwnerIndex(HUB, policies, reader, None)
+        hub = OwnerIndex(HUB, policies, reader, None, environments[HUB].configuration)
         self._indexes = {HUB: hub}
-        self._indexes |= {n: OwnerIndex(n, policies, reader, hub) for n in environments if n != HUB}
+        self._indexes |= {
+            n: OwnerIndex(n, policies, reader, hub, env.configuration)
+            for n, env in environments.items()
+            if n != HUB
+        }
         self._reader = reader
         self._keys = WorkKeys()
         self._builder = WorkBuilder(self.clusters, policies, reader, self._keys)

@@ -7,7 +7,12 @@ from msgspec import Struct
 from apportion._manifests.jobs.job import Job, read_job
 from apportion._manifests.join.cluster import ClusterJoin
 from apportion._manifests.join.objects import WorkObjects
-from apportion._manifests.kueue.construct import Queueing, construct_workloads, count_workloads
+from apportion._manifests.kueue.construct import (
+    construct_workloads,
+    count_workloads,
+    with_default_class,
+)
+from apportion._manifests.kueue.queueing import Queueing
 from apportion._manifests.objects import Object
 from apportion._model.clusters import Binding
 from apportion._model.outcome import scoped
@@ -80,7 +85,8 @@ class MemberCopies(Struct, eq=False):
         """The job as the member would read it, with its own defaults and priorities."""
         if self._job is None:
             return None
-        job = read_job(self._job.obj, self._members[cluster].env)
+        env = self._members[cluster].env
+        job = with_default_class(read_job(self._job.obj, env), env)
         return job if replicas == self._binding.replicas else job.resized(replicas)
 
 

@@ -11,6 +11,7 @@ from apportion._manifests.jobs.third_party import THIRD_PARTY, WORKFLOW
 from apportion._manifests.join.dependencies import References
 from apportion._manifests.kinds import CRON_JOB, DEPLOYMENT, REPLICA_SET, STATEFUL_SET
 from apportion._manifests.kueue import names
+from apportion._manifests.kueue.configuration import Configuration
 from apportion._manifests.objects import Object, OwnerReference, Ref, group_of
 from apportion._manifests.values import LabelSelector, read_selector
 from apportion._model.selectors import Selector
@@ -37,6 +38,8 @@ class Owners(Struct):
     _in_hub: Callable[[Ref], bool]
     _deployments: Callable[[], Iterable[Object]]
     workloads_of: References[None]
+    # The jobs that Kueue queues by themselves, or that have such children, under each owner.
+    queued_children: References[None]
     objects: dict[Ref, Object] = {}
     looked_up: set[Ref] = set()
     selectors: _Selectors | None = None
@@ -56,6 +59,24 @@ class Owners(Struct):
             if depth == _DEEPEST:
                 return start.ref
         return _group_of(obj) if obj.meta.labels else obj.ref
+
+    def unqueued_owner(self, job: Object, configuration: Configuration) -> Ref | None:
+        """The job that owns this one, if Kueue queues neither it nor any job above it."""
+        obj, first = job, owner_ref(job)
+        for _ in range(_DEEPEST):
+            ref = owner_ref(obj)
+            parent = self.get(ref) if ref and ref[:2] in INTEGRATIONS else None
+            if parent is None or not _has_uid_of(obj, parent):
+                return None if obj is job else first
+            kind = INTEGRATIONS[parent.group_kind]
+            is_asked = names.QUEUE in parent.meta.labels or configuration.manages_unlabelled
+            is_queued = is_asked and configuration.enables(kind.framework, parent.group_kind)
+            if is_queued or self.workloads_of.to(parent.ref) or self._in_hub(parent.ref):
+                return None
+            if not kind.suspend or parent.group_kind == CRON_JOB:
+                return None  # its children are not jobs of their own, or always are
+            obj = parent
+        return None
 
     def is_propagated(self, ref: Ref | None) -> bool:
         """Whether this is one of the `POD_OWNERS`, and the hub knows of it."""
@@ -77,6 +98,8 @@ class Owners(Struct):
         if (parent := self.get(ref)) is None:
             return self._past_absent(obj, ref)
         if not _has_uid_of(obj, parent):
+            return None
+        if self.queued_children.to(ref):
             return None
         if kind in POD_OWNERS and any(map(self.is_propagated, (ref, owner_ref(parent)))):
             return ref  # through its owner too, as a UnitedDeployment's CloneSet is

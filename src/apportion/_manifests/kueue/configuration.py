@@ -9,10 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._files.schema import Count, Quantity, Schema
-from apportion._manifests.kueue.installation import CONFIG_MAP_NAME as CONFIG_MAP_NAME
 from apportion._manifests.kueue.installation import OWN_NAMESPACE, configuration_of
-from apportion._manifests.kueue.installation import holds_configuration as holds_configuration
-from apportion._manifests.kueue.installation import mounted_config_maps as mounted_config_maps
 from apportion._manifests.objects import GroupKind, Object
 from apportion._manifests.releases import KUEUE_RELEASE, Release, release_of
 from apportion._manifests.values import LabelSelector, read_duration, read_selector

@@ -1,12 +1,17 @@
 """Whether Kueue takes a job up, and into which queue."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 from apportion._manifests import kinds
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.integration import Unit
-from apportion._manifests.jobs.job import Job
+from apportion._manifests.jobs.job import Job, has_ended, read_job
+from apportion._manifests.jobs.registry import INTEGRATIONS
 from apportion._manifests.kueue import names
+from apportion._manifests.objects import Object
 from apportion._model.holds import Hold, NoWorkload
 
 DEFAULT = "default"  # the LocalQueue, and the WorkloadPriorityClass, of a new job that names none
@@ -39,6 +44,17 @@ def queueing_of(job: Job, env: Environment, *, is_new: bool = True) -> Queueing 
     if not (is_enabled if kind.framework == _PODS else env.configuration.enables(_PODS)):
         return None
     return _pod_by_pod(job, env, is_new=is_new)
+
+
+def children_to_come(parent: Object, env: Environment) -> Iterator[Object]:
+    """The jobs that a new job will make, if Kueue will queue any of those in its place."""
+    if parent.raw.get("status") or parent.meta.owner_references or has_ended(parent):
+        return
+    if children := list(INTEGRATIONS[parent.group_kind].queued_children(parent)):
+        job = read_job(parent, env)
+        if not (job.suspended or queueing_of(job, env)):
+            for raw in children:
+                yield Object.of(replace(parent.document, value=raw), parent.cluster)
 
 
 def _ignored(job: Job, env: Environment, queue: str, *, is_enabled: bool) -> Queueing | None:

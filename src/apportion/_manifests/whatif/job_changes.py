@@ -14,11 +14,11 @@ from apportion._manifests.join.owners import sole_pod
 from apportion._manifests.kinds import STATEFUL_SET
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.construct import (
-    Queueing,
     count_workloads,
     priority_class_fields,
     priority_of,
 )
+from apportion._manifests.kueue.queueing import Queueing
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.bound import PodObject
 from apportion._model.clusters import Binding
@@ -112,6 +112,11 @@ def _updated(
     # A Workload keeps its queue for as long as it holds quota there.
     if queueing and queueing.queue and obj.at("status.admission") is None:
         spec["queueName"] = queueing.queue
+    limit = new.labels.get(names.MAX_RUN_TIME)
+    if limit != old.labels.get(names.MAX_RUN_TIME) and obj.at("status.admission") is None:
+        spec.pop("maximumExecutionTimeSeconds", None)
+        if limit and new.max_run_time():  # which checks the label
+            spec["maximumExecutionTimeSeconds"] = int(limit)
     source = priority_class_fields(new, obj.version)
     if source != priority_class_fields(old, obj.version):
         spec = {name: value for name, value in spec.items() if name not in _PRIORITY_FIELDS}

@@ -119,7 +119,7 @@ def _assigned_to(cluster_objects: ClusterObjects, lost: _Nodes) -> tuple[set[Ref
             rows = domains.counts if domains and domains.levels[-1:] == (HOSTNAME,) else ()
             if any(values[-1] in hosts for values, _ in rows):
                 workloads.add(obj.ref)
-    index = OwnerIndex(HUB, Policies(()), ObjectReader(), None)
+    index = OwnerIndex(HUB, Policies(()), ObjectReader(), None, env.configuration)
     for _ in index.update({obj.ref: obj for obj in cluster_objects} if workloads else {}):
         pass
     return workloads, {
