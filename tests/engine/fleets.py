@@ -78,9 +78,13 @@ def node_key(node):
 def free_gpus(objects, plan):
     """By node, once the victims have gone and the plan's pods have come."""
     free = Counter({node_key(n): n["status"]["allocatable"][GPU] for n in of_kind(objects, "Node")})
+    preempted = {key for each in plan["packing"].values() for key in each.get("preempts", ())}
     for pod in of_kind(objects, "Pod"):
-        owner = pod["metadata"]["annotations"]["kueue.x-k8s.io/workload"]
-        if plan["workloads"][f"default/{owner}"]["state"] == "admitted":
+        owner = "default/" + pod["metadata"]["annotations"]["kueue.x-k8s.io/workload"]
+        if f"default/pod/{pod['metadata']['name']}" in preempted:
+            for node in plan["packing"].get(owner, {"nodes": {}})["nodes"]:  # its replacement's
+                free[node] -= gpus_of(pod["spec"])
+        elif plan["workloads"][owner]["state"] == "admitted":
             free[pod["spec"]["nodeName"]] -= gpus_of(pod["spec"])
     for job in of_kind(objects, "Job"):
         entry = plan["packing"].get(f"default/job/{job['metadata']['name']}", {"nodes": {}})

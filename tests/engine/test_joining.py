@@ -64,9 +64,13 @@ def test_pods_keep_to_their_flavor_and_take_its_tolerations():
     assert result["packing"][A]["nodes"] == {"b": 1}
 
 
-def test_a_job_is_all_or_nothing_but_a_deployment_takes_what_fits():
-    assert plan(node("n", 2), job("a", pods=3))["packing"][A]["unplaced"] == 3
-    web = plan(node("n", 2), deployment("web", 3))["packing"]["default/deployment/web"]
+@pytest.mark.parametrize(("strategy", "unplaced"), [("apportion", 3), ("kube-scheduler", 1)])
+def test_only_our_strategy_packs_a_job_whole_and_a_deployment_takes_what_fits(strategy, unplaced):
+    packing = plan(node("n", 2), job("a", pods=3), strategy=strategy)["packing"]
+    assert packing[A]["unplaced"] == unplaced
+    web = plan(node("n", 2), deployment("web", 3), strategy=strategy)["packing"][
+        "default/deployment/web"
+    ]
     assert (web["nodes"], web["unplaced"]) == ({"n": 2}, 1)
 
 

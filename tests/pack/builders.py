@@ -33,7 +33,7 @@ def pod(key, on, of=None, **fields):
     return Pod(key, on, of or template(), **fields)
 
 
-def gang(count, of=None, strategy=None, domains=None, **fields):
+def gang(count, of=None, strategy="apportion", domains=None, **fields):
     return Gang((PendingPods("main", count, of or template(), domains),), strategy, **fields)
 
 

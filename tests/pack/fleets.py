@@ -88,5 +88,5 @@ def some_gang(chance, unit=1, most_sets=3, **options):
         PendingPods(f"set{number}", chance.randint(1, 4), some_template(chance, unit, **options))
         for number in range(min(chance.choice([1, 1, 1, 2, 3]), most_sets))
     )
-    strategy = chance.choice([None, *STRATEGIES])
+    strategy = chance.choice(STRATEGIES)
     return Gang(pod_sets, strategy, chance.choice([0, 0, 1, 2]), chance.random() < 0.3)

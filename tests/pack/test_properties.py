@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from apportion._model.frozen import FrozenMap
 from apportion._model.journal import Journal
 from apportion._model.pods import Namespace
+from apportion._model.work import STRATEGIES
 from tests.pack import plain
 from tests.pack.builders import gang, packer_of, pod, where
 from tests.pack.fleets import some_gang, some_node, some_nodes, some_template
@@ -89,7 +90,7 @@ def test_a_pod_gets_a_node_exactly_when_the_plain_filters_pass_one(seed):
     packer, residents = packer_of(*nodes), []
     for step in range(40):
         template = some_template(chance, unit, pins=False)
-        strategy = chance.choice([None, "auto", "global", "drained", "best-fit", "least-fragment"])
+        strategy = chance.choice([each for each in STRATEGIES if each not in ("fill", "each")])
         able = {each.name for each in nodes if plain.admits(each, nodes, residents, template)}
         wanted = gang(1, template, strategy)
         assert packer.explain("probe", wanted).pod_sets[0].feasible_nodes == len(able)

@@ -13,7 +13,7 @@ from apportion._analysis.trial import BlockedAt, TrialPlan
 from apportion._engine import ClusterView, DecisionFacts, Engine
 from apportion._model.events import Put
 from apportion._model.outcome import BindingOutcome, PackingOutcome, WorkloadOutcome
-from apportion._model.packing import Gang, PendingPods
+from apportion._model.packing import PendingPods
 from apportion._pack import NodeFacts
 from apportion._place import ClusterFacts
 
@@ -100,6 +100,8 @@ def _node_facts(
 ) -> dict[str, NodeFacts]:
     """How the pods would fit the nodes of the first few clusters."""
     spec = trial.work.spec
-    gang = Gang(tuple(pods), spec.strategy or trial.engine.options.strategy, spec.limit)
     shown = [cluster for cluster in clusters if cluster.knows_nodes and pods][:_MOST_SHOWN]
-    return {cluster.name: cluster.packer.explain(spec.key, gang) for cluster in shown}
+    return {
+        cluster.name: cluster.packer.explain(spec.key, cluster.gang(spec, tuple(pods), whole=True))
+        for cluster in shown
+    }

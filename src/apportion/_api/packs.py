@@ -72,7 +72,8 @@ def deploy(
     expected[template.requirements] += count
     packer.set_expected_pods(expected)
     running = packer.replicas(_OWNER, "main")
-    packing = packer.deploy(_OWNER, Gang((PendingPods("main", count, template),), strategy, limit))
+    pods = PendingPods("main", count, template)
+    packing = packer.deploy(_OWNER, Gang((pods,), strategy or "apportion", limit))
     return PackResult(template.requirements, packing, running, before, packer.nodes())
 
 

@@ -37,7 +37,7 @@ class NodeMasks:
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._nodes = nodes
         self._names: Categorical[str | None] = Categorical(node.name for node in nodes)
-        self._taints = Categorical(node.taints for node in nodes)
+        self.taints = Categorical(node.taints for node in nodes)
         self.label = lru_method(self._label, len(nodes))
         self.domains = lru_method(self._domains, len(nodes))
         self.accepted = lru_method(self._accepted, len(nodes))
@@ -58,12 +58,12 @@ class NodeMasks:
         return self.tolerated(claim.tolerations) & self.selected(claim) & self.mountable(claim)
 
     def tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
-        return self._taints.where(lambda taints: not selectors.untolerated(taints, tolerations))
+        return self.taints.where(lambda taints: not selectors.untolerated(taints, tolerations))
 
     def tainted(self, tolerations: tuple[Toleration, ...]) -> list[tuple[Taint, Mask]]:
         """Each taint that is some node's first untolerated one, and those nodes."""
-        first = Categorical(selectors.untolerated(of, tolerations) for of in self._taints.code_of)
-        codes = first.codes[self._taints.codes]
+        first = Categorical(selectors.untolerated(of, tolerations) for of in self.taints.code_of)
+        codes = first.codes[self.taints.codes]
         return [(taint, codes == code) for taint, code in first.code_of.items() if taint]
 
     def selected(self, claim: NodeClaim) -> Mask:

@@ -7,7 +7,7 @@ Rows are in name order, so the first of equal scores is the first by name. Addin
 removing a Node rebuilds the columns, once, at the next read.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from msgspec import Struct
@@ -128,6 +128,9 @@ class NodeTable:
 
     def pod(self, key: str) -> Pod | None:
         return self._pods.get(key)
+
+    def pods(self) -> Iterable[Pod]:
+        return self._pods.values()
 
     def devices(self, key: str) -> DeviceAllocation:
         """A bound pod's GPU and cores."""

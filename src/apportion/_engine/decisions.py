@@ -56,9 +56,10 @@ class Packed(Struct, frozen=True):
 
 
 class Interrupted(Struct, frozen=True):
-    """The work lost a node or a cluster that it ran on, and is scheduled again."""
+    """The work lost a node or a cluster that it ran on, or a pod, and is scheduled again."""
 
     work: str
+    preempted: bool = False  # it lost a pod to one of higher priority
 
 
 Decision = Admitted | Evicted | Requeued | Placed | Unschedulable | Packed | Interrupted

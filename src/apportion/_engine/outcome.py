@@ -101,6 +101,13 @@ class OutcomeBuilder:
             entry.running += sum(unit.cluster.packer.running(unit.key).values()) - reserved
             if warning := unit.strategy_warning:
                 self._warnings.add(warning)
+        for key, entry in entries.items() if not work.spec.allows_partial else ():
+            if entry.unplaced and (entry.running or entry.adds_pods):
+                own = (
+                    u for u in work.units if key == (u.key if u.cluster is work.home else work.key)
+                )
+                entry.is_partial = True
+                entry.idle_milli_gpus = sum(u.cluster.packer.milli_gpus(u.key) for u in own)
         self._packing.update(entries)
 
 

@@ -3,11 +3,11 @@
 from msgspec.structs import replace
 
 from apportion._engine import pending_pods
-from apportion._engine.decisions import Packed
+from apportion._engine.decisions import Interrupted, Packed
 from apportion._engine.scheduling_queue import UnschedulableKey
 from apportion._engine.state import FleetState
-from apportion._engine.work_state import SchedulingUnit
-from apportion._model.packing import Packing
+from apportion._engine.work_state import ClusterState, SchedulingUnit
+from apportion._model.packing import Gang, Packing
 from apportion._model.reasons import Reason
 from apportion._pack.reasons import in_cluster
 
@@ -22,7 +22,7 @@ class PackStage:
         """Reserve nodes for a unit's missing pods. Return the reason if any are left without."""
         if not unit.needs_nodes:
             return None
-        state, cluster, packer = self._state, unit.cluster, unit.cluster.packer
+        state = self._state
         pods, earlier = unit.unbound_pods(), unit.packing or _NOTHING
         if earlier.reservations:
             lacking = pending_pods.unreserved(pods, earlier.reservations)
@@ -30,25 +30,19 @@ class PackStage:
                 # It shrank, or its Pods were bound or differ from their template. Since it is
                 # packed again at once, no other work takes the nodes that it had.
                 self.unreserve(unit)
-                earlier = _NOTHING
+                earlier = Packing(preempted=earlier.preempted)
             else:
                 pods = lacking
         if not pods:
             state.journal.edit(unit).packing = replace(earlier, unplaced=0, reason=None)
             return None
-        gang, facts = unit.gang(pods, whole=whole), state.facts
-        is_traced = facts and facts.work == unit.work.key
-        if facts and is_traced and (facts.workload in ("", unit.key) or unit.workload is None):
-            state.journal.put(facts.nodes, cluster.name, packer.explain(unit.key, gang))
-        packing = packer.pack(unit.key, gang)
-        if packing.reason and cluster is not unit.work.home:
-            packing = replace(packing, reason=in_cluster(packing.reason, cluster.name))
-        if packing.reservations:
-            state.queue.on_pods_added()
+        packing = self._pack(unit, unit.gang(pods, whole=whole))
         if "pack" in state.options.stages:
-            state.report(Packed(unit.work.key, cluster.name, unit.key, packing))
-        if earlier.reservations:
-            packing = replace(packing, reservations=earlier.reservations + packing.reservations)
+            state.report(Packed(unit.work.key, unit.cluster.name, unit.key, packing))
+        if earlier.reservations or earlier.preempted:
+            reservations = earlier.reservations + packing.reservations
+            preempted = earlier.preempted + packing.preempted
+            packing = replace(packing, reservations=reservations, preempted=preempted)
         state.journal.edit(unit).packing = packing
         return packing.reason
 
@@ -65,6 +59,48 @@ class PackStage:
         self._state.journal.edit(unit).packing = None
         self._state.queue.discard(unit)
 
+    def _pack(self, unit: SchedulingUnit, gang: Gang) -> Packing:
+        """Reserve nodes for some of a unit's pods, and requeue the work that they displace."""
+        state, cluster, packer = self._state, unit.cluster, unit.cluster.packer
+        facts = state.facts
+        is_traced = facts and facts.work == unit.work.key
+        if facts and is_traced and (facts.workload in ("", unit.key) or unit.workload is None):
+            state.journal.put(facts.nodes, cluster.name, packer.explain(unit.key, gang))
+        packing = packer.pack(unit.key, gang)
+        if packing.reason and cluster is not unit.work.home:
+            packing = replace(packing, reason=in_cluster(packing.reason, cluster.name))
+        if packing.reservations:
+            state.queue.on_pods_added()
+        if packing.preempted or packing.displaced:
+            self._requeue_victims(cluster, packing)
+        return packing
+
+    def _requeue_victims(self, cluster: ClusterState, packing: Packing) -> None:
+        """A victim's owner makes another Pod, which needs a node in turn."""
+        state = self._state
+        state.on_capacity_freed()
+        for pod in packing.preempted if state.options.runs("admit") else ():
+            cluster.admitter.remove(pod)
+        stopped = {pod.owner for pod in packing.preempted if not pod.terminating}
+        displaced = {owner for owner, _ in packing.displaced}
+        for owner in sorted(stopped | displaced):
+            if (unit := cluster.units.get(owner)) is None:
+                continue
+            if owner in displaced and unit.packing:
+                self._keep_the_rest(unit, unit.packing)
+            if owner in stopped or state.options.is_simulated:
+                state.report(Interrupted(unit.work.key, preempted=True))
+            if unit.rank and unit.is_schedulable and unit.needs_nodes:
+                state.queue.add(unit, unit.rank)
+
+    def _keep_the_rest(self, unit: SchedulingUnit, packing: Packing) -> None:
+        """After a unit has lost reservations. Work that is packed whole loses them all."""
+        packer = unit.cluster.packer
+        if not unit.gang(unit.unbound_pods(), whole=False).partial:
+            packer.unreserve(unit.key)
+        kept = replace(packing, reservations=packer.reservations(unit.key))
+        self._state.journal.edit(unit).packing = kept
+
 
 def unschedulable_key(unit: SchedulingUnit) -> UnschedulableKey:
     """What a unit that failed to pack is waiting for."""
@@ -76,4 +112,5 @@ def unschedulable_key(unit: SchedulingUnit) -> UnschedulableKey:
     # Strategies count the pods that already run, so a unit that has some is equivalent to no other.
     request = (gang, unit.key if running else "")
     depends_on_pods = any(each.template.affinity or each.template.spread for each in pods)
-    return UnschedulableKey(request, depends_on_pods, unit.cluster.name, minimum)
+    priority = max(each.template.priority for each in pods) if gang.preempts and pods else None
+    return UnschedulableKey(request, depends_on_pods, unit.cluster.name, minimum, priority)

@@ -233,7 +233,9 @@ class PlaceStage:
             return None
         owner = f"{work.key} (provisional)"
         self._state.journal.put(self._provisional, (cluster.name, owner), cluster)
-        reason = cluster.packer.pack(owner, Gang(pods, partial=not options.atomic)).reason
+        is_predicted = cluster.gang(work.spec, pods, whole=True).strategy == "kube-scheduler"
+        gang = Gang(pods, "kube-scheduler" if is_predicted else "apportion", 0, not options.atomic)
+        reason = cluster.packer.pack(owner, gang).reason
         return (cluster.name, reason) if reason else None
 
     def _set_member_units(self, work: WorkState, units: tuple[SchedulingUnit, ...]) -> None:

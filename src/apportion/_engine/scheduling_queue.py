@@ -41,6 +41,7 @@ class UnschedulableKey(NamedTuple):
     # It cannot succeed until this cluster's nodes fit so many pods with each set of requirements.
     cluster: str = ""
     minimum: tuple[tuple[PodRequirements, int], ...] = ()
+    priority: int | None = None  # or, if it may preempt, until they have a pod below this
 
 
 class SchedulingQueue(Generic[T]):

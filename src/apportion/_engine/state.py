@@ -13,7 +13,7 @@ from apportion._engine.work_state import ClusterState, SchedulingUnit, WorkState
 from apportion._model.events import HUB
 from apportion._model.journal import Journal
 from apportion._model.pods import PodRequirements
-from apportion._pack import NodeFacts, Packer
+from apportion._pack import NodeFacts, Packer, Reservations
 from apportion._place import ClusterFacts, Placer
 
 
@@ -48,7 +48,9 @@ class FleetState:
         cluster = self.clusters.get(name)
         if cluster is None:
             admitter = Admitter(self.journal, follows_kueue=self.options.follows_kueue)
-            cluster = ClusterState(name, self.options, admitter, Packer(self.journal))
+            offline: Reservations = "held" if self.options.atomic else "planned"
+            packer = Packer(self.journal, "running" if self.options.is_simulated else offline)
+            cluster = ClusterState(name, self.options, admitter, packer)
             self.journal.put(self.clusters, name, cluster)
         return cluster
 
@@ -69,6 +71,8 @@ class FleetState:
 
     def _may_fit(self, key: UnschedulableKey) -> bool:
         packer = self.clusters[key.cluster].packer
+        if key.priority is not None and packer.has_pods_below(key.priority):
+            return True
         return all(packer.fit_count(requirements) >= count for requirements, count in key.minimum)
 
     def _fit_count(self, name: str, requirements: PodRequirements) -> int | None:

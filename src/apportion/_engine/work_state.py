@@ -15,7 +15,7 @@ from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.errors import InputWarning
 from apportion._model.outcome import scoped
 from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
-from apportion._model.pods import PodTemplate, UnboundPods
+from apportion._model.pods import OUR_SCHEDULER, PodTemplate, UnboundPods
 from apportion._model.reasons import Reason
 from apportion._model.work import Work
 from apportion._model.workloads import (
@@ -41,6 +41,17 @@ class ClusterState(Struct, eq=False):
     # Stays true when the last node is lost: having no nodes differs from not knowing them.
     knows_nodes: bool = False
     units: dict[str, "SchedulingUnit"] = {}  # by key
+
+    def gang(self, spec: Work, pods: tuple[PendingPods, ...], *, whole: bool) -> Gang:
+        """The request to pack some pods of a piece of work here. With `whole`, all must fit."""
+        options = self.options
+        strategy = spec.strategy or options.strategy or self.packer.default_strategy(pods)
+        if strategy != "kube-scheduler":
+            partial = spec.allows_partial and strategy == "apportion" and not whole
+            return Gang(pods, strategy, spec.limit, partial)
+        partial = (spec.allows_partial or not options.atomic) and not whole
+        # Atomic admission asks for the whole, and must not count on a preemption of Pods.
+        return Gang(pods, strategy, 0, partial, preempts=not (whole or options.is_live))
 
 
 class WorkState(Struct, eq=False):
@@ -195,12 +206,23 @@ class SchedulingUnit(Struct, eq=False):
 
     @property
     def strategy_warning(self) -> InputWarning | None:
-        """Set if it was packed without the strategy that was asked for."""
-        if not (self.packing and self.packing.strategy and self.ignores_strategy):
+        """Set if it was packed without the strategy that was asked for, or its own scheduler's."""
+        if not (self.packing and self.packing.strategy):
             return None
+        if not self.ignores_strategy:
+            return self._scheduler_warning()
         name = self.work.spec.strategy or self.cluster.options.strategy
         message = f"{name} does not apply to pods admitted one by one; auto is used"
         return InputWarning(self.work.key, "strategy", message)
+
+    def _scheduler_warning(self) -> InputWarning | None:
+        for each in self.existing_pods or self.work.spec.pod_sets:
+            name = each.template.scheduler
+            if name != OUR_SCHEDULER and not self.cluster.packer.is_kube_scheduler(name):
+                used = self.work.spec.strategy or self.cluster.options.strategy or "apportion"
+                message = f"how {name} chooses nodes is not modelled; the strategy {used} is used"
+                return InputWarning(self.work.key, "schedulerName", message)
+        return None
 
     def pods(self) -> tuple[PendingPods, ...]:
         """All of its pods, running or not, restricted to their flavors and topology domains."""
@@ -250,7 +272,4 @@ class SchedulingUnit(Struct, eq=False):
         """The request to pack some of its pods. With `whole`, all of them must fit."""
         if self.ignores_strategy:
             return Gang(pods, "auto")
-        spec = self.work.spec
-        strategy = spec.strategy or self.cluster.options.strategy
-        partial = spec.allows_partial and strategy is None and not whole
-        return Gang(pods, strategy, spec.limit, partial)
+        return self.cluster.gang(self.work.spec, pods, whole=whole)

@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.errors import InputWarning
-from apportion._model.packing import Packing
+from apportion._model.packing import Packing, pod_key
+from apportion._model.pods import Pod
 from apportion._model.queues import QueueUsage
 from apportion._model.reasons import Reason
 from apportion._model.undecided import Undecided
@@ -73,6 +74,15 @@ class PackingOutcome(Struct):
     work: str
     packings: list[tuple[str, Packing]]  # (cluster, what this plan adds there)
     running: int = 0  # pods that ran before the plan
+    is_partial: bool = False  # a job that has nodes for only some of its pods
+    idle_milli_gpus: int = 0  # what those pods hold, in thousandths of a GPU
+
+    @property
+    def preempted(self) -> list[tuple[str, str, Pod]]:
+        """The Pods that its pods displace, each with its key and its `cluster/node`."""
+        victims = [(at, pod) for at, packing in self.packings for pod in packing.preempted]
+        found = [(scoped(at, pod_key(pod)), node_name(at, pod.node), pod) for at, pod in victims]
+        return sorted(found, key=lambda each: each[0])
 
     @property
     def unplaced(self) -> int:

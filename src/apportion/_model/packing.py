@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from apportion._model.pods import PodTemplate
+from apportion._model.pods import Pod, PodTemplate
 from apportion._model.reasons import Reason
 from apportion._model.work import Strategy
 from apportion._model.workloads import TopologyAssignment
@@ -21,9 +21,10 @@ class Gang(Struct, frozen=True, cache_hash=True):
     """Pods that are packed together. Equal gangs of new work all fit, or all fail."""
 
     pod_sets: tuple[PendingPods, ...]  # several for a pod set whose Pods differ
-    strategy: Strategy | None = None  # None lets the packer choose
+    strategy: Strategy = "apportion"
     limit: int = 0
     partial: bool = False  # take as many as fit, not all or nothing
+    preempts: bool = False  # under `kube-scheduler`, pods of lower priority may be displaced
 
 
 class NodeReservation(Struct, frozen=True):
@@ -48,3 +49,11 @@ class Packing(Struct, frozen=True):
     unplaced: int = 0
     reason: Reason | None = None  # set if any pod is unplaced
     strategy: Strategy | None = None  # the one that was used
+    profile: str = ""  # of kube-scheduler, if one of the input's was used
+    preempted: tuple[Pod, ...] = ()  # the bound pods that it removed
+    displaced: tuple[tuple[str, NodeReservation], ...] = ()  # by owner, the reservations it took
+
+
+def pod_key(pod: Pod) -> str:
+    """A bound pod's key in the plan document, but for its cluster."""
+    return pod.key.replace("/", "/pod/", 1)

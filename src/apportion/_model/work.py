@@ -10,7 +10,17 @@ from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.pods import UnboundPods
 from apportion._model.workloads import PodSet, Workload
 
-Strategy = Literal["auto", "fill", "each", "global", "drained", "best-fit", "least-fragment"]
+Strategy = Literal[
+    "auto",
+    "fill",
+    "each",
+    "global",
+    "drained",
+    "best-fit",
+    "least-fragment",
+    "apportion",
+    "kube-scheduler",
+]
 STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
 
 
@@ -64,7 +74,7 @@ class Work(Struct, frozen=True):
     bare: bool = False  # a Pod with no owner and no queue
     strategy: Strategy | None = None
     limit: int = 0  # the strategy's: most pods on a node, or the number of nodes
-    allows_partial: bool = False  # with no strategy named, it takes as many replicas as fit
+    allows_partial: bool = False  # under `apportion`, it takes as many replicas as fit
     run_time: float | None = None  # how long it runs once started, for simulation
     packs: bool = True  # false if another scheduler binds its pods
     # By member: how many pods its copy still needs, where some have finished there.

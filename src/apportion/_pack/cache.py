@@ -1,26 +1,49 @@
 """What is on the nodes, by owner: bound pods, and reservations for pods that are not bound yet."""
 
 from collections.abc import Iterator, Mapping
+from itertools import count
+from typing import Literal
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from apportion._capacity import NodeTable
 from apportion._capacity.arrays import Ints
+from apportion._capacity.node_info import Devices
 from apportion._model.journal import Journal
 from apportion._model.kube_scheduler import SchedulerSettings
 from apportion._model.packing import NodeReservation, PendingPods
-from apportion._model.pods import Pod
+from apportion._model.pods import Pod, PodTemplate
 from apportion._pack.filters.pod_index import PodIndex, add_count
 from apportion._pack.strategies.scorer import NodeScorer
 
+# What a reserved pod is to one of higher priority: yet to be scheduled, sure of its node (under
+# atomic admission), or running (in a simulation).
+Reservations = Literal["planned", "held", "running"]
 _NO_ROWS = np.zeros(0, np.int64)
+_NOT_STARTED = 2.0**40  # later than any real start
+_MOST_RESIDENTS = 10_000  # of one reservation. No real node holds as many
+
+
+class Resident(Struct, frozen=True, eq=False):
+    """One pod on a node, bound or reserved for."""
+
+    template: PodTemplate
+    owner: str
+    devices: Devices
+    started: float
+    pod: Pod | None = None
+    reservation: NodeReservation | None = None
+    is_planned: bool = False  # it is reserved for, and does not run
 
 
 class NodeCache:
     """The only writer of pods to the node table and the pod index, so that the three agree."""
 
-    def __init__(self, journal: Journal) -> None:
-        self.journal = journal
+    def __init__(self, journal: Journal, reservations: Reservations = "planned") -> None:
+        self.journal, self._reservations_run = journal, reservations == "running"
+        self._reservations_hold = reservations == "held"
         self.table = NodeTable(journal)
         self.pod_index = PodIndex()
         self.settings = SchedulerSettings()
@@ -30,6 +53,11 @@ class NodeCache:
         self._pods_of: dict[str, dict[str, int]] = {}  # by owner, then key
         self._running: dict[str, dict[str, int]] = {}  # by owner, then pod set
         self._replicas: dict[tuple[str, str], dict[str, int]] = {}  # by (owner, pod set), then node
+        self._since: dict[str, int] = {}  # orders the owners by when their reservations ran
+        self._starts = count()
+        # By node, the bound pods and (owner, reservation) pairs. Only preemption needs this.
+        self._on_node: dict[str, dict[Pod | tuple[str, NodeReservation], int]] | None = None
+        self._residents: dict[str, list[Resident]] = {}
 
     def running(self, owner: str) -> dict[str, int]:
         """By pod set, the bound pods that are not terminating, plus the reserved ones."""
@@ -59,6 +87,39 @@ class NodeCache:
         lacking = [(rows, count - int(running[rows].sum())) for rows, count in assigned]
         return [(rows, count) for rows, count in lacking if count > 0]
 
+    def residents(self, node: str) -> list[Resident]:
+        """The pods that could leave a node: those that run first, by priority, then by start."""
+        if self._on_node is None:
+            self._on_node = {}
+            for pod in self.table.pods():
+                add_count(self._on_node, pod.node, pod, 1)
+            for owner, reservations in self._reserved.items():
+                for each in reservations:
+                    add_count(self._on_node, each.node, (owner, each), each.count)
+        if node not in self._residents:
+            self._residents[node] = sorted(self._read_residents(node), key=_most_important_first)
+        return self._residents[node]
+
+    def evict(self, resident: Resident) -> None:
+        """Remove a bound pod, or one pod of a reservation."""
+        if resident.pod:
+            self.remove_pod(resident.pod.key)
+            return
+        owner, one = resident.owner, resident.reservation
+        assert one is not None
+        reservations = self._reserved[owner]
+        at = next(n for n, each in enumerate(reservations) if replace(each, count=1) == one)
+        pods, kept = reservations[at], reservations[:at] + reservations[at + 1 :]
+        self._count_reserved(owner, pods, -pods.count)
+        if pods.count > 1:
+            kept.append(replace(pods, count=pods.count - 1))
+            self._count_reserved(owner, kept[-1], kept[-1].count)
+        self.table.reserve(pods.node, pods.template.requirements, -1, pods)
+        if kept:
+            self.journal.put(self._reserved, owner, kept)
+        else:
+            self.journal.pop(self._reserved, owner)
+
     def put_pod(self, pod: Pod) -> None:
         if (old := self.table.pod(pod.key)) != pod:
             if old:
@@ -85,6 +146,8 @@ class NodeCache:
             self.journal.on_undo(self._reserved[owner].pop)
         else:
             self.journal.put(self._reserved, owner, [pods])
+            if self._reservations_run:
+                self.journal.put(self._since, owner, next(self._starts))
         self._count_reserved(owner, pods, pods.count)
         self.table.reserve(pods.node, pods.template.requirements, pods.count, pods)
 
@@ -99,6 +162,8 @@ class NodeCache:
                 kept.append(pods)
         if kept:
             self.journal.put(self._reserved, owner, kept)
+        elif self._reservations_run:
+            self.journal.pop(self._since, owner)
 
     def release(self, owner: str) -> None:
         """Drop the reservations, and forget the bound pods."""
@@ -106,8 +171,32 @@ class NodeCache:
         for key in list(self._pods_of.get(owner, ())):
             self.remove_pod(key)
 
+    def _read_residents(self, node: str) -> Iterator[Resident]:
+        assert self._on_node is not None
+        for key, pods in self._on_node.get(node, {}).items():
+            if isinstance(key, Pod):
+                devices = self.table.devices(key.key)
+                yield Resident(key.template, key.owner, devices, key.started or _NOT_STARTED, key)
+                continue
+            owner, one = key[0], replace(key[1], count=1)
+            started, is_planned = (
+                _NOT_STARTED + self._since.get(owner, 0),
+                not self._reservations_run,
+            )
+            for _ in range(0 if self._reservations_hold else min(pods, _MOST_RESIDENTS)):
+                yield Resident(one.template, owner, one, started, None, one, is_planned)
+
+    def _count_on_node(
+        self, node: str, key: Pod | tuple[str, NodeReservation], change: int
+    ) -> None:
+        assert self._on_node is not None
+        add_count(self._on_node, node, key, change)
+        self._residents.pop(node, None)
+
     def _count_pod(self, pod: Pod, change: int) -> None:
         self.pod_index.add(pod.template, pod.node, change, pod.terminating)
+        if self._on_node is not None:
+            self._count_on_node(pod.node, pod, change)
         if pod.owner:
             add_count(self._pods_of, pod.owner, pod.key, change)
             if not pod.terminating:
@@ -116,6 +205,8 @@ class NodeCache:
 
     def _count_reserved(self, owner: str, pods: NodeReservation, change: int) -> None:
         self.pod_index.add(pods.template, pods.node, change, False)
+        if self._on_node is not None:
+            self._count_on_node(pods.node, (owner, pods), change)
         add_count(self._reserved_on, pods.node, owner, change)
         self._count_replicas(owner, pods.pod_set, pods.node, change)
         self.journal.on_undo(self._count_reserved, owner, pods, -change)
@@ -123,3 +214,9 @@ class NodeCache:
     def _count_replicas(self, owner: str, pod_set: str, node: str, change: int) -> None:
         add_count(self._running, owner, pod_set, change)
         add_count(self._replicas, (owner, pod_set), node, change)
+
+
+def _most_important_first(each: Resident) -> tuple[bool, int, float, str, str]:
+    name = each.pod.key if each.pod else each.owner
+    pod_set = each.reservation.pod_set if each.reservation else ""
+    return each.is_planned, -each.template.priority, each.started, name, pod_set

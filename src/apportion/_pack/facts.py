@@ -1,10 +1,13 @@
 """The facts behind a packing, worked out on demand by packing again and undoing it."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from apportion._capacity.node_info import NodeInfo
-from apportion._model.packing import Gang, Packing
+from apportion._model.packing import Gang, Packing, pod_key
 from apportion._model.pods import WHOLE_GPU, PodRequirements
 from apportion._model.quantities import GPU, PODS, format_amount, total
 from apportion._model.text import counted
@@ -12,8 +15,10 @@ from apportion._model.work import Strategy
 from apportion._pack import gangs
 from apportion._pack.cache import NodeCache
 from apportion._pack.diagnosis import NodeDiagnosis
+from apportion._pack.pod_by_pod import Choice, KubeScheduler, PodByPodPacker, in_order
 from apportion._pack.pod_set import SCORED, PodSetPacker
 from apportion._pack.reasons import FilterFailure
+from apportion._pack.scoring.scorer import NodeScore
 
 _NODES_NAMED = 5
 _GOALS: dict[Strategy, str] = {
@@ -24,6 +29,7 @@ _GOALS: dict[Strategy, str] = {
     "drained": "the nodes with the least room, each until it is full",
     "best-fit": "the nodes with the least CPU and GPU left",
     "least-fragment": "the nodes where it strands the least GPU for the expected work",
+    "kube-scheduler": "for each pod the node with the highest score, and of equals the first",
 }
 
 
@@ -65,6 +71,8 @@ class PodSetNodeFacts(Struct, frozen=True):
     causes: list[FilterFailure]  # if not all pods fit, what keeps out the first that does not
     closest: list[ClosestNode] = field(name="nearestMisses")  # if not all fit
     chosen: list[ChosenNode]  # if the gang is packed
+    scores: list[NodeScore] = []  # under kube-scheduler, the best nodes for its first pod
+    weights: dict[str, int] = {}  # of the plugins in those scores
 
 
 class NodeFacts(Struct, frozen=True, rename="camel"):
@@ -74,14 +82,15 @@ class NodeFacts(Struct, frozen=True, rename="camel"):
     pod_sets: list[PodSetNodeFacts]
 
 
-def explain(cache: NodeCache, owner: str, gang: Gang) -> NodeFacts:
+def explain(cache: NodeCache, scheduler: KubeScheduler, owner: str, gang: Gang) -> NodeFacts:
+    if is_scored := gang.strategy == "kube-scheduler" and len(cache.table) > 0:
+        packers: Iterable[PodSetPacker] = (scheduler.packer(owner, p, gang) for p in in_order(gang))
+    else:
+        packers = (PodSetPacker(cache, owner, p, gang) for p in gangs.hardest_first(cache, gang))
     with cache.journal.transaction():
-        packing = gangs.pack(cache, owner, gang)
+        packing = scheduler.pack(owner, gang) if is_scored else gangs.pack(cache, owner, gang)
     with cache.journal.transaction():
-        facts = {
-            pods: _pod_set_facts(PodSetPacker(cache, owner, pods, gang), gang, packing)
-            for pods in gangs.hardest_first(cache, gang)
-        }
+        facts = {packer.pods: _pod_set_facts(packer, gang, packing) for packer in packers}
     pod_sets = [facts[pods] for pods in gang.pod_sets if pods in facts]
     return NodeFacts(len(cache.table), not packing.unplaced, str(packing.reason or ""), pod_sets)
 
@@ -91,6 +100,10 @@ def _pod_set_facts(packer: PodSetPacker, gang: Gang, packing: Packing) -> PodSet
     feasible = diagnosis.failure_counts()[1] == 0
     fit, closest = int(capacity[feasible].sum()), []
     chosen = _chosen_nodes(packer, packing)
+    choices: dict[int, Choice] = {}
+    weights: dict[str, int] = {}
+    if isinstance(packer, PodByPodPacker):
+        packer.choices, weights = choices, packer.weights
     if reason := gangs.reserve_pod_set(packer, gang):
         fit = getattr(reason, "fit", fit)
         if not packer.reserved:
@@ -106,8 +119,27 @@ def _pod_set_facts(packer: PodSetPacker, gang: Gang, packing: Packing) -> PodSet
         _GOALS[packer.strategy] + (", without GPUs if possible" if packer.avoids_gpus else ""),
         list(diagnosis.summary()),
         closest,
-        chosen,
+        [_with_choice(each, choices, packer) for each in chosen] if choices else chosen,
+        next(iter(choices.values())).ranking if choices else [],
+        weights,
     )
+
+
+def _with_choice(
+    chosen: ChosenNode, choices: dict[int, Choice], packer: PodSetPacker
+) -> ChosenNode:
+    row = packer.table.row(chosen.node)
+    if not (row and (choice := choices.get(row.index))):
+        return chosen
+    clauses = ["it is nominated there"] if chosen.node == packer.template.nominated else []
+    if choice.ranking:
+        ties = f", as did {counted(choice.ties, 'other node')}" if choice.ties else ""
+        clauses.append(f"it scored {choice.ranking[0].total:,}{ties}")
+    if stopped := sorted(pod_key(each.pod) for each in choice.victims if each.pod):
+        clauses.append(f"it preempts {', '.join(stopped)}")
+    if later := sorted({each.owner for each in choice.victims if not each.pod}):
+        clauses.append(f"it goes before {', '.join(later)}")
+    return replace(chosen, why="; ".join(clauses))
 
 
 def _chosen_nodes(packer: PodSetPacker, packing: Packing) -> list[ChosenNode]:

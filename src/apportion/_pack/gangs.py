@@ -31,7 +31,7 @@ def pack(cache: NodeCache, owner: str, gang: Gang) -> Packing:
             failed, reason = _reserve_in_turn(cache, owner, gang, pod_sets)
             if not reason or (gang.partial and len(cache.reserved(owner)) > before):
                 attempt.commit()
-                reservations = _reservations(cache.reserved(owner)[before:])
+                reservations = merged(cache.reserved(owner)[before:])
                 unplaced = wanted - sum(each.count for each in reservations)
                 return Packing(reservations, unplaced, reason, strategy)
         first_reason, first = first_reason or reason, pod_sets[0].template
@@ -49,7 +49,7 @@ def deploy(cache: NodeCache, owner: str, gang: Gang) -> Packing:
         if reason := fill_each.reserve_per_node(packer, gang.limit):
             return Packing((), packer.pods.count, reason, gang.strategy)
         attempt.commit()
-    return Packing(_reservations(cache.reserved(owner)[before:]), 0, None, gang.strategy)
+    return Packing(merged(cache.reserved(owner)[before:]), 0, None, gang.strategy)
 
 
 def hardest_first(cache: NodeCache, gang: Gang) -> list[PendingPods]:
@@ -87,12 +87,12 @@ def _reserve_in_turn(
     return failed, first_reason
 
 
-def _reservations(allocations: Iterable[NodeReservation]) -> tuple[NodeReservation, ...]:
+def merged(allocations: Iterable[NodeReservation]) -> tuple[NodeReservation, ...]:
     """One for equal plain pods on a node, and one for each pod with a GPU share or cores."""
-    merged: dict[tuple[str, str, int, PodTemplate], NodeReservation] = {}
+    by_key: dict[tuple[str, str, int, PodTemplate], NodeReservation] = {}
     for nth, pods in enumerate(allocations):
         has_devices = pods.device is not None or pods.cores
         key = pods.pod_set, pods.node, nth if has_devices else -1, pods.template
-        same = merged.get(key)
-        merged[key] = replace(pods, count=same.count + pods.count) if same else pods
-    return tuple([merged[key] for key in sorted(merged, key=_WITHOUT_TEMPLATE)])
+        same = by_key.get(key)
+        by_key[key] = replace(pods, count=same.count + pods.count) if same else pods
+    return tuple([by_key[key] for key in sorted(by_key, key=_WITHOUT_TEMPLATE)])

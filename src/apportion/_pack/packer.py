@@ -1,6 +1,6 @@
 """The pack stage of one cluster."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from msgspec import Struct
@@ -8,10 +8,13 @@ from msgspec import Struct
 from apportion._model.journal import Journal
 from apportion._model.kube_scheduler import SchedulerSettings
 from apportion._model.nodes import Node
-from apportion._model.packing import Gang, Packing
-from apportion._model.pods import Namespace, Pod, PodRequirements
+from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
+from apportion._model.pods import DEFAULT_SCHEDULER, Namespace, Pod, PodRequirements
+from apportion._model.work import Strategy
 from apportion._pack import facts, gangs, preemption
-from apportion._pack.cache import NodeCache
+from apportion._pack.cache import NodeCache, Reservations
+from apportion._pack.pod_by_pod import KubeScheduler
+from apportion._pack.strategies.fragmentation import milli_gpus
 from apportion._pack.strategies.scorer import NodeScorer
 from apportion._pack.usage import NodeUsage, UsageCounter
 
@@ -29,8 +32,10 @@ class Packer:
     An owner is the key of the Workload or work that pods and reservations belong to.
     """
 
-    def __init__(self, journal: Journal) -> None:
-        self._cache = cache = NodeCache(journal)
+    def __init__(self, journal: Journal, reservations: Reservations = "planned") -> None:
+        self._cache = cache = NodeCache(journal, reservations)
+        self._kube_scheduler = KubeScheduler(cache)
+        self.has_pods_below = cache.pod_index.has_below
         self._table, usage = cache.table, UsageCounter(cache)
         self.fit_count, self.running = cache.table.fit_count, cache.running
         self.unreserve, self.release = cache.unreserve, cache.release
@@ -69,18 +74,39 @@ class Packer:
     def pack(self, owner: str, gang: Gang) -> Packing:
         """Add to the owner's reservations. A failure changes nothing."""
         if self._cache.running(owner):
-            return gangs.pack(self._cache, owner, gang)
+            return self._pack(owner, gang)
         failure = self._last_failure(gang)
         if failure.version == self._table.sync():
             return failure.packing
-        packing = gangs.pack(self._cache, owner, gang)
+        packing = self._pack(owner, gang)
         if not packing.reservations:
             failure.version, failure.packing = self._table.sync(), packing
         return packing
 
     def deploy(self, owner: str, gang: Gang) -> Packing:
         """As `pack` for one pod set, but `fill` and `each` read the count per node, as Eru does."""
+        if gang.strategy == "kube-scheduler":
+            return self._pack(owner, gang)
         return gangs.deploy(self._cache, owner, gang)
+
+    def default_strategy(self, pods: Iterable[PendingPods]) -> Strategy:
+        """That of the scheduler which the pods name. Any that we do not know is taken for ours."""
+        for each in pods:
+            pod = each.template.requirements
+            if pod.gpu_share or pod.pinned or not self.is_kube_scheduler(each.template.scheduler):
+                return "apportion"
+        return "kube-scheduler"
+
+    def is_kube_scheduler(self, name: str) -> bool:
+        return name == DEFAULT_SCHEDULER or name in self._cache.settings.profiles
+
+    def milli_gpus(self, owner: str) -> int:
+        """What an owner's bound and reserved pods hold, in thousandths of a GPU."""
+        held = self._cache.allocations(owner)
+        return sum(milli_gpus(each.template.requirements) * each.count for each in held)
+
+    def reservations(self, owner: str) -> tuple[NodeReservation, ...]:
+        return gangs.merged(self._cache.reserved(owner))
 
     def replicas(self, owner: str, pod_set: str) -> Mapping[str, int]:
         """What `running` counts for one pod set, by node."""
@@ -99,11 +125,18 @@ class Packer:
 
     def explain(self, owner: str, gang: Gang) -> facts.NodeFacts:
         """What `pack` would do now, and why. It changes nothing."""
-        return facts.explain(self._cache, owner, gang)
+        return facts.explain(self._cache, self._kube_scheduler, owner, gang)
 
     def nodes(self) -> list[NodeUsage]:
         return [NodeUsage.of(row) for row in self._table.rows]
 
+    def _pack(self, owner: str, gang: Gang) -> Packing:
+        if gang.strategy == "kube-scheduler":
+            return self._kube_scheduler.pack(owner, gang)
+        return gangs.pack(self._cache, owner, gang)
+
     def _forget_failures(self) -> None:
+        """After a change that the node table does not log."""
         self._last_failure.cache_clear()
-        self._cache.journal.on_undo(self._last_failure.cache_clear)
+        self._cache.pod_index.forget_changes()
+        self._cache.journal.on_undo(self._forget_failures)

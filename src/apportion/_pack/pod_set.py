@@ -5,6 +5,7 @@ import numpy as np
 from apportion._capacity.arrays import ALL, MOST_PODS, Ints, Mask, Rows
 from apportion._capacity.node_info import NodeInfo, is_pinned
 from apportion._model.packing import Gang, NodeReservation, PendingPods
+from apportion._model.pods import PodTemplate
 from apportion._model.quantities import GPU
 from apportion._model.reasons import Reason
 from apportion._model.work import Strategy
@@ -16,38 +17,54 @@ from apportion._pack.strategies import eru
 from apportion._pack.strategies.fragmentation import milli_gpus
 
 EVEN = ("fill", "each")  # the strategies that give every chosen node the same number
-UNCAPPED = (*EVEN, "global", "drained")  # the others read a limit as the most pods on a node
+# The others read a limit as the most pods on a node.
+UNCAPPED = (*EVEN, "global", "drained", "kube-scheduler")
 SCORED = ("best-fit", "least-fragment")
-_MOST_ONE_BY_ONE = 100_000
+MOST_ONE_BY_ONE = 100_000
 _SCORED_SINGLY = 16  # a node that could take more is given half of them before it is scored again
 
 
 def strategy_for(gang: Gang, pods: PendingPods) -> Strategy:
-    return gang.strategy or ("least-fragment" if milli_gpus(pods.template.requirements) else "auto")
+    if gang.strategy != "apportion":
+        return gang.strategy
+    return "least-fragment" if milli_gpus(pods.template.requirements) else "auto"
 
 
 class PodSetPacker:
     """Reserves nodes for one pod set. Use it in a transaction: a failure leaves reservations."""
 
-    def __init__(self, cache: NodeCache, owner: str, pods: PendingPods, gang: Gang) -> None:
-        self.cache, self.table, self.pods = cache, cache.table, pods
-        self.requirements = pods.template.requirements
+    def __init__(
+        self,
+        cache: NodeCache,
+        owner: str,
+        pods: PendingPods,
+        gang: Gang,
+        template: PodTemplate | None = None,
+    ) -> None:
+        self.cache, self.table, self.pods, self.owner = cache, cache.table, pods, owner
+        self.template = template or pods.template  # what the filters read
+        self.requirements = self.template.requirements
         self.strategy = strategy_for(gang, pods)
-        self.avoids_gpus = gang.strategy is None and self.strategy == "auto"
-        self.filters = InterPodFilters.of(cache.table, cache.pod_index, pods.template)
-        self.is_one_by_one = self.filters is not None and self.filters.change_with_each_pod
+        self.avoids_gpus = gang.strategy == "apportion" and self.strategy == "auto"
+        self.reset_filters()
         self.reserved = 0
-        self._owner = owner
         self._limit = 0 if gang.strategy in UNCAPPED else min(gang.limit, 2 * MOST_PODS)
         self._running: Ints | None = None
+
+    def reset_filters(self) -> None:
+        """Read the other pods again."""
+        self.filters = InterPodFilters.of(self.table, self.cache.pod_index, self.template)
+        self.is_one_by_one = self.filters is not None and self.filters.change_with_each_pod
+
+    def may_fit(self, count: int) -> bool:
+        """Counting is enough to refuse, unless pods must go to some nodes before others."""
+        return self.pods.domains is not None or self.is_one_by_one or self.fit_count() >= count
 
     def reserve(self, *, partial: bool) -> Reason | None:
         """Reserve for all of the pods, or as many as fit if `partial`. Return why any are left."""
         count = self.pods.count
-        # Counting is enough to refuse, unless pods must go to some nodes before others.
-        is_countable = self.pods.domains is None and not self.is_one_by_one
-        if is_countable and (fit := self.fit_count()) < (1 if partial else count):
-            return self._insufficient(fit, self.capacity())
+        if not self.may_fit(1 if partial else count):
+            return self._insufficient(self.fit_count(), self.capacity())
         if too_many := self.too_many():
             return too_many
         if self.pods.domains:
@@ -61,7 +78,7 @@ class PodSetPacker:
     def running(self) -> Ints:
         """The pod set's pods on each node, those just reserved for included."""
         if self._running is None:
-            self._running = self.table.column(self.cache.replicas(self._owner, self.pods.pod_set))
+            self._running = self.table.column(self.cache.replicas(self.owner, self.pods.pod_set))
         return self._running
 
     def fit_count(self) -> int:
@@ -78,7 +95,7 @@ class PodSetPacker:
             return capacity[rows]
         inside, count = np.zeros_like(capacity), self.pods.count
         inside[rows] = self.filters.upper_bound(capacity)[rows]
-        if count > 1 or self.strategy in EVEN:
+        if (count > 1 or self.strategy in EVEN) and self.strategy != "kube-scheduler":
             inside = self.filters.keep_together(inside, count, tightly=self.strategy in SCORED)
         return inside[rows]
 
@@ -86,8 +103,8 @@ class PodSetPacker:
         """A reason, if the pods must be planned one by one and are too many for that."""
         one_by_one = self.requirements.gpu_share or self.requirements.pinned or self.is_one_by_one
         pods = self.pods
-        if one_by_one and pods.count > _MOST_ONE_BY_ONE and self.fit_count() > _MOST_ONE_BY_ONE:
-            return TooManyPods(pods.pod_set, pods.count, _MOST_ONE_BY_ONE)
+        if one_by_one and pods.count > MOST_ONE_BY_ONE and self.fit_count() > MOST_ONE_BY_ONE:
+            return TooManyPods(pods.pod_set, pods.count, MOST_ONE_BY_ONE)
         return None
 
     def diagnose(self, added: Ints | int = 0) -> NodeDiagnosis:
@@ -95,7 +112,7 @@ class PodSetPacker:
         assigned: Mask | None = None
         if self.pods.domains:
             assigned = np.zeros(len(self.table), np.bool_)
-            for rows, _ in self.cache.unfilled_domains(self._owner, self.pods):
+            for rows, _ in self.cache.unfilled_domains(self.owner, self.pods):
                 assigned[rows] = True
         capped = (self._limit, self.running + added >= self._limit) if self._limit else None
         return NodeDiagnosis(self.table, self.requirements, self.filters, added, assigned, capped)
@@ -109,9 +126,9 @@ class PodSetPacker:
             for nth in range(count):
                 cores = (tuple(plans[nth].cores.items()), plans[nth].zone) if plans else ()
                 device = self._choose_gpu(row)
-                self.cache.reserve(self._owner, NodeReservation(*place, 1, device, *cores))
+                self.cache.reserve(self.owner, NodeReservation(*place, 1, device, *cores))
         else:
-            self.cache.reserve(self._owner, NodeReservation(*place, count))
+            self.cache.reserve(self.owner, NodeReservation(*place, count))
         self.reserved += count
         if self._running is not None:
             self._running[index] += count
@@ -134,7 +151,7 @@ class PodSetPacker:
         # Under a spread constraint, pods in one domain may be what lets another take more.
         while before < self.reserved < self.pods.count:
             before = self.reserved
-            for rows, count in self.cache.unfilled_domains(self._owner, self.pods):
+            for rows, count in self.cache.unfilled_domains(self.owner, self.pods):
                 self._reserve_among(rows, min(count, self.pods.count - self.reserved))
 
     def _reserve_among(self, rows: Rows, count: int) -> None:
@@ -177,7 +194,7 @@ class PodSetPacker:
             added = eru.drained(capacity, usage, count)
         else:
             fits = self.table.fits(self.requirements)[rows]
-            if count == 1 and not self.cache.replicas(self._owner, self.pods.pod_set):
+            if count == 1 and not self.cache.replicas(self.owner, self.pods.pod_set):
                 return [(int((fits * (capacity > 0)).argmax()), 1)]
             added = eru.auto(fits, self.running[rows], count, capacity)
         chosen = np.flatnonzero(added)

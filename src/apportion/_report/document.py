@@ -17,7 +17,7 @@ from apportion._model.quantities import format_amount
 from apportion._model.queues import QueueUsage
 from apportion._model.reasons import Reason
 from apportion._model.workloads import PodSetAssignment, PreemptionLoop
-from apportion._report.summary import PlanSummary, stranded_work
+from apportion._report.summary import PlanSummary, in_gpus, stranded_work
 from apportion._report.undecided import undecided_entries
 
 Json = dict[str, Any]
@@ -99,6 +99,10 @@ class EntryBuilder:
         entry: Json = {"nodes": outcome.nodes, "unplaced": outcome.unplaced}
         if outcome.running:
             entry["running"] = outcome.running
+        if outcome.is_partial:
+            entry |= {"partial": True, "idleGpus": in_gpus(outcome.idle_milli_gpus)}
+        if preempted := outcome.preempted:
+            entry["preempts"] = [key for key, _, _ in preempted]
         pods = [
             _pod(cluster, reservation)
             for cluster, packing in outcome.packings

@@ -247,6 +247,21 @@ class ExplanationTable:
             rows = [(each.node, each.pods, each.why) for each in facts.chosen[: self._most]]
             page.table(("node", "pods", "why"), rows, right=(1,))
             page.more(len(facts.chosen) - len(rows), "node")
+        if facts.chosen and facts.scores:
+            self._write_scores(facts)
+
+    def _write_scores(self, facts: PodSetNodeFacts) -> None:
+        page, scores = self._page, facts.scores
+        page.blank()
+        page.text(f"The best nodes for its {'first ' if facts.wanted > 1 else ''}pod, by plugin:")
+        page.blank()
+        rows: list[tuple[object, ...]] = [
+            (plugin, weight, *(each.plugins[plugin] for each in scores))
+            for plugin, weight in facts.weights.items()
+        ]
+        rows.append(("total", "", *(each.total for each in scores)))
+        header = ("plugin", "weight", *(each.node for each in scores))
+        page.table(header, rows, right=tuple(range(1, len(header))))
 
     def _write_remedies(self) -> None:
         explanation, page = self._explanation, self._page

@@ -9,7 +9,14 @@ from apportion._model.outcome import Outcome, PackingOutcome, WorkloadOutcome, n
 from apportion._model.quantities import format_amount, readable_amount
 from apportion._model.text import counted
 from apportion._report.settled import what_follows
-from apportion._report.summary import PlanSummary, WaitingGroup, undecided_keys, waiting_groups
+from apportion._report.summary import (
+    PlanSummary,
+    WaitingGroup,
+    in_gpus,
+    node_notes,
+    undecided_keys,
+    waiting_groups,
+)
 from apportion._report.terminal import Page, listed, with_count
 from apportion._report.undecided import undecided_entries, write_undecided
 
@@ -29,7 +36,9 @@ class PlanTable(Struct):
         write_undecided(self.page, undecided, everything=self.everything)
         self._write_loops()
         self._write_waiting()
+        self._write_partial_jobs()
         self._write_evictions()
+        self._write_preempted_pods()
         self._write_starts()
         self._write_quota()
         return str(self.page)
@@ -51,6 +60,8 @@ class PlanTable(Struct):
         if summary.stranded:
             holds = "holds quota but fits" if summary.stranded == 1 else "hold quota but fit"
             page.text(f"{counted(summary.stranded, 'admitted workload')} {holds} nowhere.")
+        for note in node_notes(summary):
+            page.text(note)
         if summary.default_config:
             where = listed([name or "the hub" for name in summary.default_config], _NAMES)
             scope = "" if summary.default_config == [""] else f" in {where}"
@@ -70,6 +81,7 @@ class PlanTable(Struct):
             yield "place", _figures(f"{counted(s.placed, 'binding')} placed", rest)
         if outcome.packing:
             rest = {"already running": s.pods_running, "with no node": s.pods_unplaced}
+            rest["preempted"] = s.pods_preempted
             yield "pack", _figures(f"{counted(s.pods_packed, 'pod')} packed", rest)
 
     def _write_loops(self) -> None:
@@ -106,6 +118,32 @@ class PlanTable(Struct):
             self.page.heading("Evicted")
             self.page.table(("work", "why", "then"), rows)
             self._write_rest(victims, _ROWS, "eviction")
+
+    def _write_partial_jobs(self) -> None:
+        if not (jobs := [each for each in self.outcome.packing.items() if each[1].is_partial]):
+            return
+        jobs.sort(key=lambda each: -each[1].idle_milli_gpus)
+        rows = []
+        for key, each in self._first(jobs, _ROWS):
+            have = each.running + sum(each.nodes.values())
+            rows.append(
+                (key, f"{have:,} of {have + each.unplaced:,}", f"{in_gpus(each.idle_milli_gpus):,}")
+            )
+        self.page.heading("Jobs with only some of their pods")
+        self.page.table(("work", "pods", "idle GPUs"), rows, right=(1, 2))
+        self._write_rest(jobs, _ROWS, "job")
+
+    def _write_preempted_pods(self) -> None:
+        packings = self.outcome.packing.items()
+        victims = [(*victim, by) for by, each in packings for victim in each.preempted]
+        if victims:
+            rows = [
+                (key + (" (already stopping)" if pod.terminating else ""), node, by, pod.owner)
+                for key, node, pod, by in self._first(victims, _ROWS)
+            ]
+            self.page.heading("Preempted Pods")
+            self.page.table(("pod", "node", "by", "part of"), rows)
+            self._write_rest(victims, _ROWS, "Pod")
 
     def _write_starts(self) -> None:
         outcome = self.outcome

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from apportion._model.outcome import Outcome
+from apportion._model.pods import OUR_SCHEDULER, WHOLE_GPU
 from apportion._model.reasons import Reason
+from apportion._model.text import counted
 
 
 class PlanSummary(Struct, rename="camel"):
@@ -23,6 +25,11 @@ class PlanSummary(Struct, rename="camel"):
     pods_packed: int
     pods_running: int
     pods_unplaced: int
+    pods_preempted: int
+    partial_jobs: int  # with nodes for only some of their pods
+    idle_gpus: float  # held by those pods
+    schedulers: dict[str, int]  # the pods that were planned as each would place them
+    profiles: list[str]  # those of the input's KubeSchedulerConfiguration that were used
     undecided: int  # pieces of work. The figures above count our best guess for them
     skipped: dict[str, int]  # objects of unrelated kinds
     default_config: list[str]  # clusters whose Kueue Configuration is not in the input
@@ -31,7 +38,7 @@ class PlanSummary(Struct, rename="camel"):
     def waits(self) -> bool:
         """Whether any work waits, or may."""
         stopped = self.pending or self.evicted or self.unschedulable or self.pods_unplaced
-        return bool(stopped or self.looping or self.undecided)
+        return bool(stopped or self.pods_preempted or self.looping or self.undecided)
 
 
 class WaitingGroup(Struct):
@@ -48,6 +55,12 @@ def summarise(
     workloads, bindings = outcome.workloads.values(), outcome.bindings.values()
     states = Counter(each.state for each in workloads)
     packings = [packing for each in outcome.packing.values() for _, packing in each.packings]
+    partial = [each for each in outcome.packing.values() if each.is_partial]
+    schedulers: Counter[str] = Counter()
+    for each in packings:
+        if each.strategy:
+            name = "kube-scheduler" if each.strategy == "kube-scheduler" else OUR_SCHEDULER
+            schedulers[name] += each.unplaced + sum([pods.count for pods in each.reservations])
     return PlanSummary(
         admitted=states["admitted"],
         newly_admitted=sum(each.is_new and each.state == "admitted" for each in workloads),
@@ -62,10 +75,44 @@ def summarise(
         pods_packed=sum(each.count for packing in packings for each in packing.reservations),
         pods_running=sum(each.running for each in outcome.packing.values()),
         pods_unplaced=sum(packing.unplaced for packing in packings),
+        pods_preempted=sum(not pod.terminating for each in packings for pod in each.preempted),
+        partial_jobs=len(partial),
+        idle_gpus=in_gpus(sum(each.idle_milli_gpus for each in partial)),
+        schedulers={name: pods for name, pods in sorted(schedulers.items()) if pods},
+        profiles=sorted({each.profile for each in packings} - {""}),
         undecided=len(outcome.undecided),
         skipped=dict(sorted(skipped.items())),
         default_config=sorted(default_config),
     )
+
+
+def in_gpus(thousandths: int) -> float:
+    """A whole number, unless there are shares."""
+    return thousandths / WHOLE_GPU if thousandths % WHOLE_GPU else thousandths // WHOLE_GPU
+
+
+def node_notes(summary: PlanSummary) -> Iterator[str]:
+    """Sentences on which scheduler was assumed, and on the jobs that it leaves partly started."""
+    kube, ours = (summary.schedulers.get(name, 0) for name in ("kube-scheduler", OUR_SCHEDULER))
+    profile = "its default profile"
+    if names := summary.profiles:
+        profile = f"the input's profile{'s' if len(names) > 1 else ''} {', '.join(names)}"
+    if kube and ours:
+        yield (
+            f"Assumes kube-scheduler, with {profile}, for {counted(kube, 'pod')}, "
+            f"and apportion's scheduler for {ours:,}."
+        )
+    elif kube or ours:
+        scheduler = f"kube-scheduler, with {profile}," if kube else "apportion's scheduler"
+        yield f"Assumes that {scheduler} chooses the nodes."
+    if jobs := summary.partial_jobs:
+        verb, its = ("gets", "its") if jobs == 1 else ("get", "their")
+        gpus = f", which hold {idle_gpus(summary.idle_gpus)}" if summary.idle_gpus else ""
+        yield f"{counted(jobs, 'job')} {verb} only some of {its} pods{gpus}."
+
+
+def idle_gpus(gpus: float) -> str:
+    return f"{gpus:,} GPU{'' if gpus == 1 else 's'} idle"
 
 
 def stranded_work(outcome: Outcome) -> set[str]:

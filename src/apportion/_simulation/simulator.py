@@ -192,7 +192,7 @@ class Simulator:
             if isinstance(decision, Evicted):
                 self._evict(decision)
             elif isinstance(decision, Interrupted):
-                self._stop(decision.work, preempted=False)
+                self._stop(decision.work, preempted=decision.preempted)
             elif isinstance(decision, Packed) and not decision.packing.reservations:
                 continue  # most are of this kind once the nodes are full, and change nothing
             self._dirty.add(decision.work)
@@ -229,7 +229,7 @@ class Simulator:
             self.reasons.pop(history.key, None)
         if (due := history.due) is not None:
             heappush(self._ends, (due, history.key))
-        if work.spec.strategy or self.engine.options.strategy:
+        if self.metrics.has_nodes:
             self.warnings.update(filter(None, (unit.strategy_warning for unit in work.units)))
         self.metrics.read_work(work, running=history.running)
 

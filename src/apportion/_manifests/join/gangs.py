@@ -31,7 +31,7 @@ def gang_size(joined: JoinedWork, workload: Workload | None) -> GangSize:
     if _has_fast_admission(joined):
         size = 0
     elif workload is None:
-        size = size if work.strategy or not work.allows_partial else 0
+        size = 0 if work.allows_partial and work.strategy in (None, "apportion") else size
     elif job:
         size = min(size, _pods_admitted(workload))
     elif joined.objects.ref[:2] == kinds.WORKLOAD:  # An unseen owner may make its Pods in stages.

@@ -216,8 +216,10 @@ class WorkBuilder:
         has_any = job and job.templates and job.templates[0].spec.metadata.annotations
         if has_any or obj.meta.annotations:
             work = self._annotated(work, cluster, obj, job)
-        if work.strategy and work.allows_partial and _is_rolling_out(objects):
-            work = replace(work, strategy=None)  # old Pods that fit nowhere must not block new ones
+        is_whole = work.strategy not in (None, "kube-scheduler", "apportion")
+        if is_whole and work.allows_partial and _is_rolling_out(objects):
+            # Old Pods that fit nowhere must not block new ones.
+            work = replace(work, strategy="apportion")
         return work
 
     def _annotated(self, work: Work, cluster: ClusterJoin, obj: Object, job: Job | None) -> Work:

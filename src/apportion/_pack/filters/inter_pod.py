@@ -11,7 +11,7 @@ import numpy as np
 from apportion._capacity import NodeTable
 from apportion._capacity.arrays import MOST_PODS, Ints, Mask
 from apportion._model.pods import PodTemplate, PodTerm, TopologySpread
-from apportion._pack.filters.pod_index import PodIndex
+from apportion._pack.filters.pod_index import PodIndex, ports_conflict
 
 _Rejection = tuple[str, str, Mask]  # a filter, its port or topology key, and the nodes that fail it
 
@@ -81,6 +81,17 @@ class InterPodFilters:
         """Whether each pod changes which other nodes the next may go to."""
         by_node = all(each.are_single_nodes for each in self._own_anti_affinity)
         return not by_node or any(each.matches_self for each in self._spreads)
+
+    def reads(self, other: PodTemplate) -> bool:
+        """Whether such a pod's coming or going could change what these filters allow."""
+        pod, selects = self._template, self._index.selects
+        terms = (*pod.affinity, *pod.anti_affinity)
+        return (
+            any(ports_conflict(one, two) for one in pod.host_ports for two in other.host_ports)
+            or any(selects(term, other.namespace, other.labels) for term in terms)
+            or any(selects(term, pod.namespace, pod.labels) for term in other.anti_affinity)
+            or any(each.selector and each.selector.matches(other.labels) for each in pod.spread)
+        )
 
     def _rejections(self) -> Iterator[_Rejection]:
         yield from self._fixed

@@ -1,7 +1,7 @@
 """Which pods are on which nodes, indexed for the filters that depend on other pods."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from msgspec import Struct
@@ -15,9 +15,12 @@ L = TypeVar("L")
 _Label = tuple[str, str]
 _UNINDEXED: _Label = ("", "")  # the key for a selector that names no label value
 _ANY_ADDRESS = ("", "0.0.0.0")
+_LONGEST_LOG = 50_000
+WeightedTerm = tuple[int | None, PodTerm]  # a preferred term, or with no weight a required affinity
+Change = tuple[Hashable, str, int]  # a `LabelGroup` or `WeightedTerm`, a node, and the pods added
 
 
-class _LabelGroup(Struct, frozen=True, gc=False):
+class LabelGroup(Struct, frozen=True, gc=False):
     """Pods that no selector tells apart."""
 
     namespace: str
@@ -46,21 +49,34 @@ def ports_conflict(one: HostPort, other: HostPort) -> bool:
     )
 
 
+def spreads(selector: Selector | None, namespace: str, group: LabelGroup) -> bool:
+    """Whether a spread constraint counts some pods. To kube-scheduler, `{}` counts none."""
+    if selector is None or not selector.requirements or group.terminating:
+        return False
+    return group.namespace == namespace and selector.matches(group.labels)
+
+
 class PodIndex:
     """Counts bound pods and reservations alike. Answers are pod counts by node name."""
 
     def __init__(self) -> None:
         self.namespaces: dict[str, Labels] = {}
-        self._nodes_of: dict[_LabelGroup, dict[str, int]] = {}
-        self._groups_with: dict[_Label, dict[_LabelGroup, int]] = {}
+        self._nodes_of: dict[LabelGroup, dict[str, int]] = {}
+        self._groups_with: dict[_Label, dict[LabelGroup, int]] = {}
         self._anti_affinity: dict[PodTerm, dict[str, int]] = {}
         self._terms_for: dict[_Label, dict[PodTerm, int]] = {}
         self._ports: dict[int, dict[tuple[HostPort, str], int]] = {}
+        self._preferences: dict[WeightedTerm, dict[str, int]] = {}
+        self._preferences_for: dict[_Label, dict[WeightedTerm, int]] = {}
+        self._priorities: dict[int, dict[str, int]] = {}
+        self.padding: dict[str, tuple[int, int]] = {}  # the sum of `Preferences.padding`, by node
+        self._log: list[Change] | None = None  # kept only once it has been asked for
+        self._log_start = 0
 
     def add(self, template: PodTemplate, node: str, count: int, terminating: bool) -> None:
         """Add pods, or remove them if `count` is negative. The caller records the inverse."""
         sign = 1 if count > 0 else -1
-        group = _LabelGroup(template.namespace, template.labels, terminating)
+        group = LabelGroup(template.namespace, template.labels, terminating)
         if add_count(self._nodes_of, group, node, count):
             for label in template.labels.items():
                 add_count(self._groups_with, label, group, sign)
@@ -70,6 +86,52 @@ class PodIndex:
                     add_count(self._terms_for, label, term, sign)
         for port in template.host_ports:
             add_count(self._ports, port.port, (port, node), count)
+        add_count(self._priorities, template.priority, node, count)
+        cpu, memory = template.preferences.padding
+        if cpu or memory:
+            before = self.padding.pop(node, (0, 0))
+            if (after := (before[0] + cpu * count, before[1] + memory * count)) != (0, 0):
+                self.padding[node] = after
+        if template.affinity or template.preferences.pods:
+            self._add_preferences(template, node, count)
+        if self._log is not None:
+            self._log.append((group, node, count))
+            if len(self._log) > _LONGEST_LOG:
+                self.forget_changes()
+
+    def changes_since(self, version: int, most: int) -> tuple[Sequence[Change] | None, int]:
+        """The changes, or None if they are not known or over `most`; and the present version."""
+        if self._log is None:
+            self._log = []
+        start, end = version - self._log_start, len(self._log)
+        return self._log[start:] if 0 <= start >= end - most else None, self._log_start + end
+
+    def forget_changes(self) -> None:
+        """Have all counts that were made from the log made again."""
+        self._log_start += len(self._log or ()) + 1
+        self._log = None
+
+    def has_below(self, priority: int) -> bool:
+        return min(self._priorities, default=priority) < priority
+
+    def nodes_below(self, priority: int) -> set[str]:
+        """The nodes that have a pod of lower priority."""
+        return {node for each, on in self._priorities.items() if each < priority for node in on}
+
+    def preferences_for(self, pod: PodTemplate) -> list[WeightedTerm]:
+        """Other pods' terms that draw or repel this pod, without barring it."""
+        if not self._preferences_for:
+            return []
+        return [
+            each
+            for label in (_UNINDEXED, *pod.labels.items())
+            for each in self._preferences_for.get(label, ())
+            if self.selects(each[1], pod.namespace, pod.labels)
+        ]
+
+    def carriers(self, term: WeightedTerm) -> Mapping[str, int]:
+        """The pods that have a term."""
+        return self._preferences.get(term, {})
 
     def selects(self, term: PodTerm, namespace: str, labels: Mapping[str, str]) -> bool:
         if term.selector is None or not term.selector.matches(labels):
@@ -88,12 +150,9 @@ class PodIndex:
         )
 
     def spread_counts(self, selector: Selector | None, namespace: str) -> Counter[str]:
-        """The pods that a spread constraint counts. To kube-scheduler, `{}` counts none."""
-        if selector is None or not selector.requirements:
-            return Counter()
-        live = (group for group in self._candidates(selector) if not group.terminating)
-        near = (group for group in live if group.namespace == namespace)
-        return self._count(group for group in near if selector.matches(group.labels))
+        """The pods that a spread constraint counts."""
+        groups = self._candidates(selector)
+        return self._count(group for group in groups if spreads(selector, namespace, group))
 
     def anti_affinity_against(self, pod: PodTemplate) -> list[tuple[PodTerm, Mapping[str, int]]]:
         """Other pods' anti-affinity terms that select this pod, and where those pods are."""
@@ -111,17 +170,26 @@ class PodIndex:
         users = self._ports.get(port.port, ())
         return (node for other, node in users if ports_conflict(port, other))
 
-    def _candidates(self, selector: Selector | None) -> Iterable[_LabelGroup]:
+    def _add_preferences(self, template: PodTemplate, node: str, count: int) -> None:
+        terms: list[WeightedTerm] = [(None, term) for term in template.affinity]
+        for each in (*terms, *template.preferences.pods):
+            if (selector := each[1].selector) and add_count(self._preferences, each, node, count):
+                for label in _required_labels(selector)[0]:
+                    add_count(self._preferences_for, label, each, 1 if count > 0 else -1)
+            if self._log is not None:
+                self._log.append((each, node, count))
+
+    def _candidates(self, selector: Selector | None) -> Iterable[LabelGroup]:
         if selector is None:
             return ()
         choices = _required_labels(selector)
         labels = min(choices, key=lambda any_of: sum(map(len, map(self._with, any_of))))
         return [group for label in labels for group in self._with(label)]
 
-    def _with(self, label: _Label) -> Mapping[_LabelGroup, object]:
+    def _with(self, label: _Label) -> Mapping[LabelGroup, object]:
         return self._nodes_of if label == _UNINDEXED else self._groups_with.get(label, {})
 
-    def _count(self, groups: Iterable[_LabelGroup]) -> Counter[str]:
+    def _count(self, groups: Iterable[LabelGroup]) -> Counter[str]:
         counts: Counter[str] = Counter()
         for group in groups:
             counts.update(self._nodes_of[group])

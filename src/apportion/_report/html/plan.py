@@ -14,7 +14,14 @@ from apportion._report.html.plan_clusters import ClusterCards
 from apportion._report.html.plan_queues import queue_trees
 from apportion._report.plan_table import reservation_labels
 from apportion._report.settled import what_follows
-from apportion._report.summary import PlanSummary, stranded_work, waiting_groups
+from apportion._report.summary import (
+    PlanSummary,
+    idle_gpus,
+    in_gpus,
+    node_notes,
+    stranded_work,
+    waiting_groups,
+)
 from apportion._report.terminal import listed
 
 _Stages = tuple[WorkloadOutcome | None, BindingOutcome | None, PackingOutcome | None]
@@ -46,7 +53,7 @@ def plan_page(outcome: Outcome, summary: PlanSummary, engine: Engine, events: Se
     clusters = ClusterCards(engine, events, outcome)
     return render(
         "plan.html",
-        lead=_lead(engine.options, len(rows)),
+        lead=" ".join([_lead(engine.options, len(rows)), *node_notes(summary)]),
         tiles=list(_tiles(states, summary)),
         causes=waiting_groups(outcome),
         trees=queue_trees(outcome, {each.name for each in engine.clusters()}),
@@ -84,6 +91,8 @@ def _tiles(states: Counter[str], summary: PlanSummary) -> Iterator[Tile]:
     if summary.pods_packed or summary.pods_unplaced:
         unplaced = f"{summary.pods_unplaced:,} with no node"
         yield Tile("Pods packed", f"{summary.pods_packed:,}", unplaced)
+    if preempted := summary.pods_preempted:
+        yield Tile("Pods preempted", f"{preempted:,}", "by Pods of higher priority", "bad")
 
 
 def _rows(outcome: Outcome) -> list[HtmlRow]:
@@ -147,6 +156,10 @@ def _details(stages: _Stages, messages: dict[int, str]) -> Iterator[Detail]:
             yield "Already running", counted(packing.running, "pod")
         if packing.unplaced:
             yield "With no node", counted(packing.unplaced, "pod")
+        if packing.idle_milli_gpus:
+            yield "Its other pods hold", idle_gpus(in_gpus(packing.idle_milli_gpus))
+        if packing.preempted:
+            yield "Preempts", ", ".join(key for key, _, _ in packing.preempted)
         yield from why("Pack", packing.reason)
 
 

@@ -1,0 +1,1 @@
+"""kube-scheduler's score plugins, each over all feasible nodes at once."""
