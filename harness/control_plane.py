@@ -18,6 +18,7 @@ import secrets
 import ssl
 import subprocess
 import time
+from contextlib import closing
 from pathlib import Path
 
 import trustme
@@ -154,13 +155,21 @@ class ControlPlane:
 
         wait_until(ready, "the API server", seconds=120)
 
-    def start_controller_manager(self):
+    def start_controller_manager(self, *more):
+        controllers = (
+            "job",
+            "replicaset",
+            "garbagecollector",
+            "namespace",
+            "serviceaccount",
+            *more,
+        )
         self._start(
             "kube-controller-manager",
             f"--kubeconfig={self.kubeconfig}",
             "--secure-port=0",
             "--leader-elect=false",
-            "--controllers=job,replicaset,garbagecollector,namespace,serviceaccount",
+            f"--controllers={','.join(controllers)}",
             "--kube-api-qps=1000",
             "--kube-api-burst=1000",
         )
@@ -193,6 +202,24 @@ class ControlPlane:
         if response.status >= 300:
             raise RequestFailed(response.status, answer)
         return json.loads(answer) if answer.startswith(b"{") else answer.decode()
+
+    def watch(self, collection):
+        """Each (type, object) of a collection, from those that exist until the server ends it."""
+        link = http.client.HTTPSConnection("127.0.0.1", self.port, context=self._tls)
+        with closing(link):
+            headers = {"Authorization": f"Bearer {self.token}"}
+            link.request("GET", f"{collection}?watch=1&resourceVersion=0", headers=headers)
+            for event in map(json.loads, link.getresponse()):
+                yield event["type"], event["object"]
+
+    def restore(self, key, obj):
+        """Write an object straight to etcd, so that it keeps its uid, times and status."""
+        pair = {"key": f"/registry/{key}", "value": json.dumps(obj)}
+        body = {name: base64.b64encode(text.encode()).decode() for name, text in pair.items()}
+        with closing(http.client.HTTPConnection(self._etcd.removeprefix("http://"))) as link:
+            link.request("POST", "/v3/kv/put", json.dumps(body))
+            if (response := link.getresponse()).status != 200:
+                raise RequestFailed(response.status, response.read())
 
     def kubectl(self, *args, stdin=None):
         command = [program("kubectl"), f"--kubeconfig={self.kubeconfig}"]
