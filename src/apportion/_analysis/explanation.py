@@ -10,10 +10,14 @@ from apportion._analysis.edited_input import IndexedInput
 from apportion._analysis.search import Remedy, RemedySearch
 from apportion._analysis.target import ExplainTarget
 from apportion._analysis.trial import BlockedAt, TrialPlan
+from apportion._analysis.undecided import find_undecided
+from apportion._analysis.verdicts import compare_verdicts
 from apportion._engine import ClusterView, DecisionFacts, Engine
-from apportion._model.events import Put
-from apportion._model.outcome import BindingOutcome, PackingOutcome, WorkloadOutcome
+from apportion._manifests import Fleet
+from apportion._model.outcome import BindingOutcome, PackingOutcome, WorkloadOutcome, scoped
 from apportion._model.packing import PendingPods
+from apportion._model.undecided import Undecided
+from apportion._model.verdicts import Disagreement
 from apportion._pack import NodeFacts
 from apportion._place import ClusterFacts
 
@@ -42,25 +46,35 @@ class Explanation(Struct):
     remedies: list[Remedy] = []
     plans: int = 0  # how many were made to find the remedies
     cut_short: bool = False  # the search ran out of plans
+    undecided: Undecided | None = None  # if set, all the rest is a best guess
+    disagreements: list[Disagreement] = []  # about the work, or about its queues
 
     @property
     def runs(self) -> bool:
-        return self.blocked_at is BlockedAt.NOTHING
+        return self.blocked_at is BlockedAt.NOTHING and self.undecided is None
 
 
-def explain(
-    engine: Engine, target: ExplainTarget, events: Sequence[Put], start: float, plans: int | None
-) -> Explanation:
+def explain(engine: Engine, target: ExplainTarget, fleet: Fleet, plans: int | None) -> Explanation:
     """Plan the input on a new engine, and explain the target. `plans` bounds the search."""
-    trial = TrialPlan(engine, target, start)
+    trial, events = TrialPlan(engine, target, fleet.latest), fleet.events
     with engine.record_facts(target.work, target.workload) as facts:
         trial.plan(events)
     explanation = _explanation(trial, facts)
-    if not explanation.runs:
+    outcome = engine.outcome()
+    explanation.undecided = find_undecided(fleet, engine, outcome).get(target.work)
+    keys = {target.work, *(key for each in explanation.admissions for key in _queues(each.outcome))}
+    disagreements = compare_verdicts(fleet, outcome).disagreements
+    explanation.disagreements = [each for each in disagreements if each.key in keys]
+    if explanation.blocked_at is not BlockedAt.NOTHING:
         search = RemedySearch(IndexedInput(events, target.work), trial, plans)
         explanation.remedies = search.remedies()
         explanation.plans, explanation.cut_short = search.plans, search.cut_short
     return explanation
+
+
+def _queues(entry: WorkloadOutcome) -> list[str]:
+    names = entry.cluster_queue, f"{entry.workload.namespace}/{entry.workload.queue}"
+    return [scoped(entry.cluster, name) for name in names]
 
 
 def _explanation(trial: TrialPlan, facts: DecisionFacts) -> Explanation:

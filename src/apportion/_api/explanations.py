@@ -2,10 +2,13 @@
 
 from apportion._analysis.explanation import Explanation, explain
 from apportion._analysis.target import ExplainTarget, find_target
+from apportion._analysis.trial import BlockedAt
 from apportion._api.plans import make_plan
 from apportion._engine import Engine, Options
 from apportion._manifests import Fleet
 from apportion._model.errors import InputError
+from apportion._model.events import Put
+from apportion._model.work import Work
 
 
 def make_explanation(
@@ -15,9 +18,17 @@ def make_explanation(
     try:
         target = find_target(key, fleet.events, fleet.aliases)
     except InputError:
-        # A member's Workloads for single pods get their keys only once the work is placed.
-        formed = make_plan(fleet, options).outcome.workloads if ":" in key else {}
-        if key not in formed:
+        if ":" not in key and not any(each.cause for each in fleet.warnings):
             raise
-        target = ExplainTarget(formed[key].work, key)
-    return explain(Engine(options), target, fleet.events, fleet.latest, plans)
+        outcome = make_plan(fleet, options).outcome
+        # A member's Workloads for single pods get their keys only once the work is placed.
+        if key in outcome.workloads:
+            target = ExplainTarget(outcome.workloads[key].work, key)
+        else:
+            # An object that cannot be read as work reaches no stage.
+            unread = [Put(Work(each)) for each in outcome.undecided]
+            target = find_target(key, [*fleet.events, *unread], fleet.aliases)
+            found = Explanation(target, BlockedAt.NOTHING, outcome.now, 0, [], None, None, {}, {})
+            found.undecided = outcome.undecided[target.work]
+            return found
+    return explain(Engine(options), target, fleet, plans)

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._analysis.target import find_target
+from apportion._analysis.undecided.new_pods import causes_for_new_pods
 from apportion._engine import count_pods
 from apportion._manifests import Fleet
 from apportion._model.errors import InputError
@@ -19,6 +20,7 @@ from apportion._model.packing import Gang, PendingPods
 from apportion._model.pods import WHOLE_GPU, Namespace, Pod, PodTemplate
 from apportion._model.quantities import CPU, PODS, Amounts, parse_amount, parse_quantity
 from apportion._model.selectors import Toleration
+from apportion._model.undecided import Undecided
 from apportion._model.work import Strategy, Work
 from apportion._pack import Packer
 from apportion._report.pack_table import PackResult
@@ -74,7 +76,9 @@ def deploy(
     running = packer.replicas(_OWNER, "main")
     pods = PendingPods("main", count, template)
     packing = packer.deploy(_OWNER, Gang((pods,), strategy or "apportion", limit))
-    return PackResult(template.requirements, packing, running, before, packer.nodes())
+    causes = tuple(causes_for_new_pods(fleet, model, packing))
+    undecided = {model.key if model else "pods": Undecided(causes)} if causes else {}
+    return PackResult(template.requirements, packing, running, before, packer.nodes(), undecided)
 
 
 def _load(events: Iterable[Put], model: Work | None) -> Packer:

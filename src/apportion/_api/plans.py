@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._analysis.undecided import find_undecided
+from apportion._analysis.verdicts import compare_verdicts
 from apportion._api.inputs import Edits, Source, read_fleet
 from apportion._api.progress import Progress
 from apportion._engine import Engine, Options, parse_stages, parse_strategy, plan_all
@@ -92,5 +93,6 @@ def make_plan(fleet: Fleet, options: Options, progress: Progress | None = None) 
         progress.begin("Decisions made", lambda: engine.decision_count)
     outcome = plan_all(engine, fleet.events, fleet.latest, fleet.warnings)
     outcome.undecided = find_undecided(fleet, engine, outcome)
+    outcome.verdicts = compare_verdicts(fleet, outcome)
     default_config = fleet.default_config if outcome.workloads else []
     return PlanResult(fleet, engine, outcome, summarise(outcome, fleet.skipped, default_config))

@@ -45,7 +45,7 @@ def pack(
     output: Annotated[PackFormat, options.OUTPUT] = PackFormat.TABLE,
     clusters: options.Clusters = None,
     everything: options.Everything = False,
-    check: Annotated[bool, typer.Option("--check", help="Exit 1 if they do not fit.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Exit 1 unless they fit.")] = False,
 ) -> None:
     """Show where more pods would go, with each node before and after."""
     sources = console.require_input(paths, clusters)
@@ -71,5 +71,5 @@ def pack(
         console.show(to_json(pack_document(result)))
     else:
         console.show(pack_table(console.new_page(), result, everything=everything))
-    if check and result.packing.unplaced:
+    if check and (result.packing.unplaced or result.undecided):
         raise console.CheckFailed

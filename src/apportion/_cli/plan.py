@@ -34,6 +34,7 @@ def plan(
         from apportion._manifests import write_manifests
         from apportion._report.document import to_json
         from apportion._report.plan_table import PlanTable
+        from apportion._report.undecided import as_comments
 
         how = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
         with console.loading():
@@ -46,7 +47,9 @@ def plan(
             console.keep_until_exit(document := planned.document())
             result: str | bytes = to_json(document)
         elif output is PlanFormat.MANIFESTS:
-            result = write_yaml(write_manifests(fleet, planned.without_requeues().outcome))
+            written = planned.without_requeues().outcome
+            written.undecided = outcome.undecided
+            result = as_comments(outcome.undecided) + write_yaml(write_manifests(fleet, written))
         elif output is PlanFormat.HTML:
             from apportion._report.html.plan import plan_page
 

@@ -10,6 +10,7 @@ from apportion._kube.errors import ApiError, Forbidden, NotFound
 from apportion._kube.resources import CONFIG_MAPS, ApiResource, Key, key_of
 from apportion._kube.snapshot_file import ALL_NAMESPACES, Snapshot, SnapshotRequest
 from apportion._manifests import kinds, objects
+from apportion._manifests.fields.table import WARNED_KINDS
 from apportion._manifests.fleet_objects import KNOWN_KINDS
 from apportion._manifests.jobs.registry import INTEGRATIONS
 from apportion._manifests.kueue.installation import (
@@ -22,7 +23,7 @@ from apportion._manifests.redaction.allow_list import redacted
 from apportion._manifests.unread_kinds import UNMODELLED_KINDS
 
 _BESIDE_PODS = {kinds.RESOURCE_QUOTA, kinds.DISRUPTION_BUDGET, kinds.SERVICE}
-_ALWAYS = KNOWN_KINDS | UNMODELLED_KINDS | _BESIDE_PODS
+_ALWAYS = KNOWN_KINDS | WARNED_KINDS | UNMODELLED_KINDS | _BESIDE_PODS
 _HAVE_NO_PODS = (_ALWAYS | {kinds.CONFIG_MAP}) - {*INTEGRATIONS, kinds.WORKLOAD}
 _USUAL_CONFIG = Key("kueue-system", CONFIG_MAP_NAME)
 _SECRET = ("", "Secret")

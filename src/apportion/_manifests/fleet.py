@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from apportion._manifests import karmada, kinds, kube_scheduler, releases
 from apportion._manifests.environment import Environment
+from apportion._manifests.fields.fleet import check_fleet
 from apportion._manifests.fleet_objects import KNOWN_KINDS, FleetObjects
 from apportion._manifests.jobs.registry import WITH_CHILDREN
 from apportion._manifests.join import Join, ObjectReader
@@ -83,6 +84,7 @@ def assemble(fleet_objects: FleetObjects) -> Fleet:
     for obj in _children_to_come(envs, policies):
         join.put(obj)
     events += [event for event in join.flush() if type(event) is Put]
+    warnings += check_fleet(fleet_objects, join)
     skipped = _unread(fleet_objects, join, warnings)
     warnings += unrendered(fleet_objects)
     warnings += _without_nodes(fleet_objects, join)
@@ -149,7 +151,6 @@ def _clusters_and_nodes(fleet_objects: FleetObjects, warnings: list[InputWarning
             clusters.setdefault(obj.name, obj)
     for _, obj in sorted(clusters.items()):
         yield Put(karmada.read_cluster(obj))
-        warnings += karmada.warnings_for(obj)
     for name, cluster_objects in fleet_objects.clusters.items():
         yield from (Put(read_node(obj, warnings), name) for obj in cluster_objects.of(kinds.NODE))
         if kinds.NODE in cluster_objects.kinds:
@@ -167,7 +168,8 @@ def _unread(fleet_objects: FleetObjects, join: Join, warnings: list[InputWarning
         for obj in cluster_objects.of(*unknown):
             objects, in_hub = join.objects(name, obj.ref), join.objects(HUB, obj.ref)
             if not (objects and objects.workloads):
-                warnings += warnings_for_unread(obj)
+                may_queue = join.clusters[name].env.has_queues and not objects
+                warnings += warnings_for_unread(obj, may_queue=may_queue)
             is_read = kinds.NODE in cluster_objects.kinds and kube_scheduler.is_read(obj)
             if not (objects or (in_hub and in_hub.binding) or obj is configuration or is_read):
                 skipped[obj.kind] += 1

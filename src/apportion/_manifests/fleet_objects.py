@@ -31,6 +31,9 @@ class FleetObjects(Struct, frozen=True):
     # For each object that an overlay gave, by cluster and ref, the one that it replaced if any.
     replaced: Mapping[tuple[str, Ref], Object | None] = {}
     warnings: Sequence[InputWarning] = ()  # about flawed objects of kinds that are not read
+    # By cluster, the kinds that a snapshot asked for, and whether it was allowed to list them.
+    listed: Mapping[str, Mapping[GroupKind, bool]] = {}
+    before: "FleetObjects | None" = None  # after a what-if, the objects as they were given
 
     def __iter__(self) -> Iterator[Object]:
         return chain.from_iterable(self.clusters.values())

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._files import Document
-from apportion._files.schema import FieldError, Raw, Schema, convert, unknown_fields
+from apportion._files.schema import FieldError, Raw, Schema, convert
 from apportion._model.errors import Cause, InputError, InputWarning, Stage
 from apportion._model.frozen import EMPTY
 from apportion._model.outcome import scoped
@@ -179,11 +179,6 @@ class Object(Struct, eq=False, gc=False):
         merged = self.decode(Raw, part) | fields
         kept = {name: value for name, value in merged.items() if value is not None}
         return replace(self, raw=self.raw | {part: kept})
-
-    def misspelt(self, kind: type[Schema], field: str = "spec") -> list[InputWarning]:
-        """A warning for each field under a path that the Schema does not declare."""
-        found = unknown_fields(self.at(field), kind, field)
-        return sorted(self.warning(each.field, each.problem) for each in found)
 
     def error(self, field: str, problem: str) -> InputError:
         file, line = self.document.file, self.document.line_of(field)

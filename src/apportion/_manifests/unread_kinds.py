@@ -8,7 +8,7 @@ from unicodedata import normalize
 from apportion._files.schema import fingerprint
 from apportion._manifests.fleet_objects import KNOWN_KINDS
 from apportion._manifests.kueue import names
-from apportion._manifests.objects import KUEUE, GroupKind, Object
+from apportion._manifests.objects import GroupKind, Object
 from apportion._model.errors import InputWarning
 
 _LABEL_AS_KEY = f'"{names.QUEUE}":'.encode()
@@ -18,22 +18,24 @@ _OVERRIDES = "overrides are not applied; each cluster is planned with the hub's 
 _UNMODELLED = {
     ("policy.karmada.io", "OverridePolicy"): _OVERRIDES,
     ("policy.karmada.io", "ClusterOverridePolicy"): _OVERRIDES,
-    ("policy.karmada.io", "FederatedResourceQuota"): "not modelled; it limits nothing in the plan",
 }
-UNMODELLED_KINDS = {*_UNMODELLED, (KUEUE, "MultiKueueCluster"), (KUEUE, "MultiKueueConfig")}
+UNMODELLED_KINDS = {*_UNMODELLED}
 
 
-def warnings_for_unread(obj: Object) -> Iterator[InputWarning]:
+def warnings_for_unread(obj: Object, *, may_queue: bool) -> Iterator[InputWarning]:
     if field := _queue_label(obj):
-        yield obj.warning(field, f"{obj.kind} is not a job kind that is modelled, so it is skipped")
+        message = f"{obj.kind} is not a job kind that is modelled, so it is skipped"
+        # Once it has been applied, its Workloads and Pods show what it takes.
+        if may_queue and not (obj.meta.uid or obj.raw.get("status") or "Template" in obj.kind):
+            yield obj.undecided(field, message, cause="unknown-size")
+        else:
+            yield obj.warning(field, message)
     if meant := _likely_kind(obj.group_kind):
         group, kind = meant
         field = "apiVersion" if kind == obj.kind else "kind"
         yield obj.warning(field, f"skipped; did you mean {kind} of {group or 'the core group'}?")
-    if obj.group == KUEUE and obj.kind.startswith("MultiKueue"):
-        yield obj.warning("kind", "MultiKueue is not modelled, so it is skipped")
-    if message := _UNMODELLED.get(obj.group_kind):
-        yield obj.warning("spec", message)
+    if obj.group_kind in _UNMODELLED:
+        yield obj.warning("spec", _UNMODELLED[obj.group_kind])
     if obj.group_kind == ("", "ResourceQuota") and _limits_pods(obj):
         yield obj.warning("spec.hard", "not modelled; pods are planned as if it allowed them")
 

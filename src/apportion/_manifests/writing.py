@@ -13,10 +13,16 @@ from apportion._manifests.kueue.construct import workload_manifest
 from apportion._manifests.objects import CACHED_FROM, Object
 from apportion._manifests.values import format_time
 from apportion._model.outcome import BindingOutcome, Outcome, WorkloadOutcome, scoped
+from apportion._model.undecided import Undecided
+
+UNDECIDED = "apportion.dev/undecided"
 
 
 def write_manifests(fleet: Fleet, outcome: Outcome) -> list[Raw]:
-    """Cohorts, queues, Workloads and bindings. A member's objects are annotated with its name."""
+    """Cohorts, queues, Workloads and bindings. A member's objects are annotated with its name.
+
+    Undecided work gets an annotation with the cause, and no new status.
+    """
     written = list(_queues(fleet, outcome))
     clusters = fleet.join.clusters.items()
     pods_ready = {name: each.env.configuration.settings.pods_ready for name, each in clusters}
@@ -24,15 +30,28 @@ def write_manifests(fleet: Fleet, outcome: Outcome) -> list[Raw]:
         if (hold := entry.workload.hold) and not hold.HAS_WORKLOAD:
             continue
         obj = _workload(fleet, entry)
+        if cause := outcome.undecided.get(entry.work):
+            written.append(_as_undecided(_with_status(obj, obj.raw.get("status") or {}), cause))
+            continue
         awaits_pods = bool(obj.meta.owner_references and pods_ready.get(entry.cluster))
         new = status.workload_status(obj, entry, outcome.now, awaits_pods=awaits_pods)
         if entry.eviction and entry.eviction.deactivation:
             obj = obj.with_part("spec", active=False)
         written.append(_with_status(obj, new))
-    sources = {j.work.binding.key: j.binding for j in fleet.join.all_work() if j.work.binding}
+    owners = {j.work.binding.key: j for j in fleet.join.all_work() if j.work.binding}
     for each in outcome.bindings.values():
-        written.append(_binding(fleet, each, sources[each.binding.key], outcome.now))
+        joined = owners[each.binding.key]
+        cause = outcome.undecided.get(joined.work.key)
+        if cause:  # the writer leaves a binding of this kind as it is
+            each = replace(each, binding=replace(each.binding, skip_reason="suspended"))
+        raw = _binding(fleet, each, joined.binding, outcome.now)
+        written.append(_as_undecided(raw, cause) if cause else raw)
     return written
+
+
+def _as_undecided(raw: Raw, cause: Undecided) -> Raw:
+    annotations = raw["metadata"].get("annotations") or {}
+    return _with_metadata(raw, annotations=annotations | {UNDECIDED: str(cause)})
 
 
 def _queues(fleet: Fleet, outcome: Outcome) -> Iterator[Raw]:

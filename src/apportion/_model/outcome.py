@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.errors import InputWarning
@@ -11,6 +11,7 @@ from apportion._model.pods import Pod
 from apportion._model.queues import QueueUsage
 from apportion._model.reasons import Reason
 from apportion._model.undecided import Undecided
+from apportion._model.verdicts import Verdicts
 from apportion._model.workloads import Admission, Eviction, PreemptionLoop, Workload
 
 
@@ -120,3 +121,4 @@ class Outcome(Struct):
     now: float
     undecided: dict[str, Undecided] = {}  # by work, whose other entries are only a best guess
     loops: list[PreemptionLoop] = []
+    verdicts: Verdicts = field(default_factory=Verdicts)

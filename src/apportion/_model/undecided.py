@@ -14,7 +14,7 @@ class Undecided(Struct, frozen=True):
 
     def __str__(self) -> str:
         first, rest = self.causes[0], len(self.causes) - 1
-        text = f"{first} (and {rest:,} more in the warnings)" if rest else str(first)
+        text = f"{first} (and {rest:,} more)" if rest else str(first)
         return (
             f"it competes for {self.shared} with {self.competitor}: {text}" if self.shared else text
         )

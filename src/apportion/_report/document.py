@@ -43,6 +43,7 @@ def plan_document(outcome: Outcome, summary: PlanSummary) -> Json:
         "bindings": {key: entries.binding(each) for key, each in outcome.bindings.items()},
         "packing": {key: entries.packing(each) for key, each in outcome.packing.items()},
         "undecided": msgspec.to_builtins(undecided_entries(outcome.undecided)),
+        "disagreements": msgspec.to_builtins(outcome.verdicts.disagreements),
         "clusterQueues": {k: _queue(q, "cohort") for k, q in outcome.cluster_queues.items()},
         "localQueues": {k: _queue(q, "clusterQueue") for k, q in outcome.local_queues.items()},
         "cohorts": {k: _queue(q, "parent") for k, q in outcome.cohorts.items()},

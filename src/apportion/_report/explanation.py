@@ -15,6 +15,8 @@ from apportion._report.document import VERSION, EntryBuilder, Json
 from apportion._report.plan_table import reservation_labels
 from apportion._report.settled import what_follows
 from apportion._report.terminal import Page, listed
+from apportion._report.undecided import UndecidedEntry, undecided_entries, write_undecided
+from apportion._report.verdicts import write_disagreements
 
 _ROWS, _NAMES = 8, 4
 _STAGES = {
@@ -50,7 +52,14 @@ def _is_in_loop(explanation: Explanation) -> bool:
     return any(each.outcome.loop for each in explanation.admissions)
 
 
+def _undecided(explanation: Explanation) -> dict[str, UndecidedEntry]:
+    cause = explanation.undecided
+    return undecided_entries({explanation.target.work: cause} if cause else {})
+
+
 def _state(explanation: Explanation) -> str:
+    if explanation.undecided:
+        return "undecided"
     if explanation.runs:
         return "evicted" if _is_in_loop(explanation) else "runs"
     return "evicted" if any(each.outcome.eviction for each in explanation.admissions) else "waits"
@@ -64,6 +73,8 @@ def explanation_document(explanation: Explanation) -> Json:
         "key": explanation.target.key,
         "state": _state(explanation),
         "waitsAt": _STAGES.get(explanation.blocked_at),
+        "undecided": to_builtins(_undecided(explanation)),
+        "disagreements": to_builtins(explanation.disagreements),
         "workloads": {
             each.outcome.workload.key: entries.workload(each.outcome)
             | {"quota": to_builtins(each.facts)}
@@ -101,9 +112,18 @@ class ExplanationTable:
             verdict = "is in a preemption loop"
         elif explanation.runs and any(e.outcome.restarted_after for e in explanation.admissions):
             verdict = "is evicted, and runs again"
+        if explanation.undecided:
+            verdict = "is undecided"
+        elif any(each.key == explanation.target.work for each in explanation.disagreements):
+            verdict += " in this plan, but the cluster says otherwise"
         page.heading(f"{explanation.target.key} {verdict}")
-        if not (explanation.admissions or explanation.binding or explanation.packing):
+        has_entries = explanation.admissions or explanation.binding or explanation.packing
+        if explanation.undecided and has_entries:
+            page.text("What each stage shows below is only a best guess.")
+        elif not (has_entries or explanation.undecided):
             page.text("No stage has anything to decide: it has no queue, policy or known nodes.")
+        write_undecided(page, _undecided(explanation), everything=True)
+        write_disagreements(page, explanation.disagreements, everything=self._most is None)
         admissions, binding = explanation.admissions, explanation.binding
         at_home = [each for each in admissions if not (each.outcome.cluster and binding)]
         self._write_admissions(at_home)
@@ -111,7 +131,7 @@ class ExplanationTable:
             self._write_clusters(explanation.clusters)
         self._write_admissions([each for each in admissions if each not in at_home])
         self._write_nodes()
-        if not explanation.runs:
+        if explanation.blocked_at is not BlockedAt.NOTHING:
             self._write_remedies()
         return str(page)
 

@@ -3,16 +3,18 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from apportion._model.outcome import PackingOutcome
 from apportion._model.packing import NodeReservation, Packing
 from apportion._model.pods import WHOLE_GPU, PodRequirements
 from apportion._model.quantities import CPU, GPU, MEMORY, PODS, format_amount, readable_amount
 from apportion._model.text import counted
+from apportion._model.undecided import Undecided
 from apportion._pack import NodeUsage
 from apportion._report.document import VERSION, EntryBuilder, Json
 from apportion._report.terminal import Page
+from apportion._report.undecided import undecided_entries, write_undecided
 
 _ROWS = 30
 
@@ -23,6 +25,7 @@ class PackResult(Struct, frozen=True):
     running: Mapping[str, int]  # instances by node, before
     before: list[NodeUsage]
     after: list[NodeUsage]
+    undecided: Mapping[str, Undecided]  # has the pods, if where they go is only a best guess
 
     @property
     def added(self) -> Counter[str]:
@@ -52,17 +55,20 @@ def pack_document(result: PackResult) -> Json:
         }
     running = sum(result.running.values())
     entry = EntryBuilder().packing(PackingOutcome("", [("", result.packing)], running))
+    entry["undecided"] = to_builtins(undecided_entries(result.undecided))
     return {"version": VERSION, "strategy": result.packing.strategy, **entry, "room": by_node}
 
 
 def pack_table(page: Page, result: PackResult, *, everything: bool) -> str:
     packing, added = result.packing, result.added
+    write_undecided(page, undecided_entries(result.undecided), everything=everything)
+    guess = "Best guess: " if result.undecided else ""
     if packing.reason:
-        page.heading("Refused" if packing.unplaced else "Nothing to add")
+        page.heading(guess + ("Refused" if packing.unplaced else "Nothing to add"))
         page.text(f"{packing.reason}.")
     else:
         page.heading(
-            f"{packing.strategy} adds {counted(added.total(), 'pod')} "
+            f"{guess}{packing.strategy} adds {counted(added.total(), 'pod')} "
             f"on {len(added):,} of {counted(len(result.before), 'node')}"
         )
     shown = nodes = list(zip(result.before, result.after, strict=True))

@@ -19,6 +19,7 @@ from apportion._report.summary import (
 )
 from apportion._report.terminal import Page, listed, with_count
 from apportion._report.undecided import undecided_entries, write_undecided
+from apportion._report.verdicts import agreement, write_disagreements
 
 T = TypeVar("T")
 _ROWS, _CAUSES, _NAMES = 15, 10, 3
@@ -34,6 +35,8 @@ class PlanTable(Struct):
         self._write_summary()
         undecided = undecided_entries(self.outcome.undecided)
         write_undecided(self.page, undecided, everything=self.everything)
+        disagreements = self.outcome.verdicts.disagreements
+        write_disagreements(self.page, disagreements, everything=self.everything)
         self._write_loops()
         self._write_waiting()
         self._write_partial_jobs()
@@ -62,6 +65,8 @@ class PlanTable(Struct):
             page.text(f"{counted(summary.stranded, 'admitted workload')} {holds} nowhere.")
         for note in node_notes(summary):
             page.text(note)
+        if line := agreement(summary.verdicts_agreeing, summary.verdicts_differing):
+            page.text(line)
         if summary.default_config:
             where = listed([name or "the hub" for name in summary.default_config], _NAMES)
             scope = "" if summary.default_config == [""] else f" in {where}"

@@ -31,6 +31,8 @@ class PlanSummary(Struct, rename="camel"):
     schedulers: dict[str, int]  # the pods that were planned as each would place them
     profiles: list[str]  # those of the input's KubeSchedulerConfiguration that were used
     undecided: int  # pieces of work. The figures above count our best guess for them
+    verdicts_agreeing: int  # of those that the cluster's schedulers have recorded in the input
+    verdicts_differing: int
     skipped: dict[str, int]  # objects of unrelated kinds
     default_config: list[str]  # clusters whose Kueue Configuration is not in the input
 
@@ -81,6 +83,8 @@ def summarise(
         schedulers={name: pods for name, pods in sorted(schedulers.items()) if pods},
         profiles=sorted({each.profile for each in packings} - {""}),
         undecided=len(outcome.undecided),
+        verdicts_agreeing=outcome.verdicts.agreed,
+        verdicts_differing=len(outcome.verdicts.disagreements),
         skipped=dict(sorted(skipped.items())),
         default_config=sorted(default_config),
     )
@@ -140,10 +144,13 @@ def stranded_work(outcome: Outcome) -> set[str]:
 
 
 def waiting_groups(outcome: Outcome) -> list[WaitingGroup]:
-    """The waiting work by stage and kind of reason, the largest group first."""
+    """The work that is known to wait, by stage and kind of reason, the largest group first."""
     work: dict[tuple[str, str], list[tuple[str, Reason]]] = {}
     headings: dict[int, str] = {}
+    undecided = undecided_keys(outcome)
     for stage, key, reason in _waiting(outcome):
+        if key in undecided:
+            continue
         heading = headings.get(id(reason)) or headings.setdefault(id(reason), reason.heading())
         work.setdefault((stage, heading), []).append((key, reason))
     groups = (WaitingGroup(stage, heading, each) for (stage, heading), each in work.items())

@@ -5,6 +5,7 @@ from functools import cache
 
 from msgspec import Struct
 
+from apportion._model.text import printable
 from apportion._model.undecided import Undecided
 from apportion._report.terminal import Page, listed
 
@@ -38,6 +39,14 @@ def by_cause(entries: UndecidedEntries) -> list[tuple[UndecidedEntry, list[str]]
 
 def commands_of(entries: UndecidedEntries) -> list[str]:
     return sorted({command for each in entries.values() for command in each.commands})
+
+
+def as_comments(undecided: Mapping[str, Undecided]) -> str:
+    """For the head of a YAML stream, where work that only needs nodes has no object."""
+    entries = undecided_entries(undecided)
+    lines = [f"Cannot tell for {key}: {entry.message}" for key, entry in entries.items()]
+    lines += [f"To settle it, add the output of: {each}" for each in commands_of(entries)]
+    return "".join(f"# {printable(line)}\n" for line in lines)
 
 
 def write_undecided(page: Page, entries: UndecidedEntries, *, everything: bool) -> None:

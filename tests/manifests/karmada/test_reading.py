@@ -1,5 +1,6 @@
 import pytest
 
+from apportion._manifests.fields.checks import check_objects
 from apportion._manifests.karmada import read_cluster, resource_of, warnings_for
 from apportion._model.errors import InputError
 from tests.manifests.karmada.reading import parsed, read
@@ -130,7 +131,6 @@ def test_bad_input_names_the_object_and_the_field(raw, field, words):
         (policy({"spreadConstraints": [{"spreadByField": "zone"}]}), "Constraints", "refuses"),
         (policy(priorty=1), "spec.priorty", "priority?"),
         (policy(preemption="Always"), "spec.preemption", "not modelled"),
-        (policy(suspension={"dispatching": True}), "dispatching", "not modelled"),
         (policy(select={"namespace": "shop"}), "namespace", "selects nothing"),
         (binding(replica=2), "spec.replica", "replicas?"),
         (binding(components=[{"name": "a"}]), "spec.components", "not modelled"),
@@ -140,7 +140,7 @@ def test_bad_input_names_the_object_and_the_field(raw, field, words):
     ],
 )
 def test_misspelt_and_unmodelled_fields_warn(raw, field, words):
-    (warning,) = warnings_for(parsed(raw))
+    (warning,) = all_warnings(raw)
     assert warning.field.endswith(field)
     assert words in warning.message
 
@@ -151,4 +151,10 @@ def test_fields_that_do_not_bear_on_placement_are_quiet():
         policy(conflictResolution="Abort", preemption="Never", propagateDeps=True),
         binding(None, requiredBy=[{"name": "web"}]),
     ]
-    assert [warnings_for(parsed(raw)) for raw in quiet] == [[], [], []]
+    assert [all_warnings(raw) for raw in quiet] == [[], [], []]
+
+
+def all_warnings(raw):
+    obj = parsed(raw)
+    found = (*check_objects([obj]), *(warnings_for(obj) if obj.kind != "Cluster" else ()))
+    return list({each.field: each for each in found}.values())

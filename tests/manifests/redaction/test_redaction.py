@@ -18,6 +18,7 @@ from apportion._manifests.redaction.allow_list import redacted
 from apportion._model.errors import InputError
 from harness.machine import ROOT, shared
 from tests.builders import (
+    GPU,
     KUEUE,
     QUEUE_LABEL,
     cluster,
@@ -98,6 +99,8 @@ def planted(value, name=""):
         return [planted(item) for item in value]
     if not isinstance(value, dict) or name in OPEN_MAPS:
         return value
+    if name == "resources" and GPU in value:  # of a Workload's resourceRequests
+        return value
     kept = {key: planted(item, key) for key, item in value.items()}
     extra = {"note": SECRET, "more": {SECRET: [SECRET]}, "message": SECRET}
     return kept | ({} if name.endswith("ReplicaSpecs") else extra)
@@ -160,8 +163,6 @@ WARNED = [
     edited(queue("other", 1)[0], "spec.preemption", {"newField": SECRET}),
     edited(policy(), "spec.failover", {"application": {"statePreservation": SECRET}}),
     edited(policy(), "spec.dependentOverrides", [SECRET]),
-    edited(policy(), "spec.suspension", {"dispatchingOnClusters": {"clusterNames": ["a"]}}),
-    edited(policy(), "spec.schedulePriority", {"priorityClassName": "high"}),
     edited(cluster("c", node("m"))[0], "spec.newField", SECRET),
     manifest("policy.karmada.io/v1alpha1", "OverridePolicy", "x", spec={"overrideRules": SECRET}),
     manifest(KUEUE, "MultiKueueCluster", "x", spec={"kubeConfig": {"location": SECRET}}),
@@ -198,7 +199,7 @@ def test_a_started_job_is_not_taken_for_a_new_one():
 def test_only_annotations_that_are_read_are_kept():
     placement = {"clusterAffinity": {"labelSelector": {"matchLabels": {"env": "prod"}}}}
     kept = {"apportion.dev/strategy": "fill", "kueue.x-k8s.io/podset-required-topology": "rack"}
-    dropped = ("kapp.k14s.io/original", "kubernetes.io/description", "kueue.x-k8s.io/note")
+    dropped = ("kapp.k14s.io/original", "kubernetes.io/description", "provreq.kueue.x-k8s.io/note")
     name = "policy.karmada.io/applied-placement"
     given = kept | dict.fromkeys(dropped, SECRET) | {name: json.dumps(placement | {"a": SECRET})}
     obj = edited(pod("p", "n"), "metadata.annotations", given)

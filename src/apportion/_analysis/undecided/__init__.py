@@ -1,26 +1,34 @@
 """Which work a plan cannot decide.
 
-A reader that cannot tell something gives a warning with a cause and a scope. `scopes` finds the
-work that this reaches.
+A reader that cannot tell something gives a warning with a cause and a scope, and `missing` does
+the same for kinds that were not dumped. `scopes` finds the work that each reaches. `quota`,
+`clusters` and `nodes` then add the work that competes with it.
 """
 
-from apportion._analysis.undecided.entries import PlanEntries
-from apportion._analysis.undecided.scopes import Scopes
+from apportion._analysis.undecided.missing import may_lack_kinds, missing_kinds, missing_workloads
 from apportion._engine import Engine
 from apportion._manifests import Fleet
-from apportion._model.errors import InputWarning
 from apportion._model.outcome import Outcome
 from apportion._model.undecided import Undecided
 
 
-def find_undecided(fleet: Fleet, engine: Engine, outcome: Outcome) -> dict[str, Undecided]:
-    """By the key of each piece of work, in order."""
-    causes = [each for each in outcome.warnings if each.cause]
-    if not causes:
+def may_leave_undecided(fleet: Fleet) -> bool:
+    """False if no plan of this input has undecided work, which can be known without making one."""
+    return any(each.cause for each in fleet.warnings) or may_lack_kinds(fleet)
+
+
+def find_undecided(
+    fleet: Fleet, engine: Engine, outcome: Outcome, *, over_time: bool = False
+) -> dict[str, Undecided]:
+    """By the key of each piece of work, in order.
+
+    `over_time` adds the work for which only the time of its start could change.
+    """
+    causes = {each for each in (*fleet.warnings, *outcome.warnings) if each.cause}
+    causes.update(missing_kinds(fleet, outcome, engine.options.stages))
+    absent = list(missing_workloads(fleet)) if outcome.cluster_queues else []
+    if not (causes or absent):
         return {}
-    scopes = Scopes(fleet, PlanEntries(fleet, engine, outcome))
-    found: dict[str, list[InputWarning]] = {}
-    for cause in causes:
-        for key in scopes.reached_by(cause):
-            found.setdefault(key, []).append(cause)
-    return {key: Undecided(tuple(found[key])) for key in sorted(found)}
+    from apportion._analysis.undecided.search import search  # few plans get this far
+
+    return search(fleet, engine, outcome, sorted(causes), absent, over_time=over_time)

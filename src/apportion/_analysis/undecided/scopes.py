@@ -5,12 +5,18 @@ from functools import cached_property
 
 from apportion._analysis.undecided.entries import PlanEntries, cluster_of, is_open
 from apportion._manifests import Fleet, kinds
-from apportion._manifests.karmada.policies import PolicyId, claiming_policy
+from apportion._manifests.karmada.policies import Policy, PolicyId, claiming_policy
+from apportion._manifests.kueue import names
+from apportion._manifests.kueue.workloads import priority_class_of
 from apportion._manifests.objects import Ref
-from apportion._model.errors import InputWarning
+from apportion._model.errors import InputWarning, Stage
 from apportion._model.events import HUB
 from apportion._model.outcome import WorkloadOutcome, scoped
 from apportion._model.queues import ClusterQueue
+
+
+def _precedence(policy: Policy) -> tuple[bool, int]:
+    return bool(policy.id[0]), policy.spec.priority
 
 
 class Scopes:
@@ -24,29 +30,52 @@ class Scopes:
         if at not in self._reached:
             cluster, group, kind, namespace, name = cause.scope
             keys = self._depending_on(cluster, (group, kind, namespace, name), cause.stage)
-            is_open_at = self._entries.is_open_at
-            self._reached[at] = {k for k in keys if not cause.stage or is_open_at(k, cause.stage)}
+            self._reached[at] = {key for key in keys if self._entries.is_open_at(key, cause.stage)}
         return self._reached[at]
 
-    def _depending_on(self, cluster: str, ref: Ref, stage: str) -> Iterable[str]:
+    def _depending_on(self, cluster: str, ref: Ref, stage: Stage) -> Iterable[str]:
         entries, group_kind, (namespace, name) = self._entries, ref[:2], ref[2:]
         if not ref[1]:
-            return [name] if name else entries.open_in(cluster, stage)
+            return [name] if name else entries.open_in(cluster)
         if group_kind in kinds.QUEUE_SETTINGS:
             return (each.work for each in self._queued_under(cluster, ref) if is_open(each))
-        if group_kind in (kinds.CONFIGURATION, kinds.WORKLOAD_PRIORITY_CLASS):
-            return entries.open_in(cluster, "admit")
+        if group_kind == kinds.CONFIGURATION:
+            return entries.open_workloads_in(cluster)
+        if group_kind == kinds.WORKLOAD_PRIORITY_CLASS:
+            keys = entries.open_workloads_in(cluster)
+            return (key for key in keys if self._has_priority_class(key, name))
         if group_kind == kinds.NAMESPACE:
-            keys = entries.open_in(cluster, stage)
+            keys = entries.open_in(cluster)
             return (key for key in keys if self._fleet.join.work(key).objects.ref[2] == name)
         if group_kind == kinds.NODE:
             return self._packed_on(cluster, name)
         if group_kind == kinds.CLUSTER:
             bindings = entries.open_bindings.items()
             return (key for key, e in bindings if not e.division or name in e.division.clusters)
+        if group_kind in kinds.POLICIES and stage == "claimed":
+            return self._claimed_from((namespace, name))
         if group_kind in kinds.POLICIES:
             return self._by_policy.get((namespace, name), ())
         return self._work_of(cluster, ref)
+
+    def _has_priority_class(self, key: str, name: str) -> bool:
+        joined = self._fleet.join.work(key)
+        given = [priority_class_of(obj)[1] for obj in joined.workloads.values()]
+        labels = joined.job.labels if joined.job else {}
+        return name in (given or [labels.get(names.PRIORITY_CLASS, "default")])
+
+    def _claimed_from(self, name: PolicyId) -> Iterator[str]:
+        """The work that a policy would take from others, if it may preempt them."""
+        policies = self._fleet.policies
+        taker = policies.named(name)
+        for other, keys in self._by_policy.items() if taker else ():
+            holder = policies.named(other)
+            # A policy in a namespace preempts a cluster-wide one whatever their priorities.
+            if taker and holder and _precedence(taker) > _precedence(holder):
+                for key in keys:
+                    root = self._fleet.join.work(key).objects.root
+                    if root and taker in policies.selecting(root):
+                        yield key
 
     def _work_of(self, cluster: str, ref: Ref) -> list[str]:
         """The work that an object is part of, or else the object itself."""
@@ -103,10 +132,10 @@ class Scopes:
         """The Workloads that ask for a resource of the flavor, and got no earlier flavor."""
         for key, queue in self._entries.queues.items():
             for group in queue.resource_groups if cluster_of(key, queue.name) == cluster else ():
-                names = [each.name for each in group.flavors]
-                if flavor not in names:
+                listed = [each.name for each in group.flavors]
+                if flavor not in listed:
                     continue
-                earlier = set(names[: names.index(flavor)])
+                earlier = set(listed[: listed.index(flavor)])
                 for each in self._entries.by_queue.get(key, ()):
                     asked = {name for pods in each.workload.pod_sets for name in pods.charge}
                     assignments = each.admission.assignments if each.admission else ()

@@ -11,6 +11,7 @@ from apportion._engine import Engine
 from apportion._manifests import karmada, kinds
 from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.environment import Environment
+from apportion._manifests.fields.checks import check_objects
 from apportion._manifests.kueue.configuration import read_configuration
 from apportion._manifests.kueue.queues import read_queue_setting
 from apportion._manifests.nodes import read_namespace, read_node
@@ -128,6 +129,7 @@ class ClusterConfig:
 
     def _read(self, obj: Object) -> Value:
         kind = obj.group_kind
+        self.warnings += check_objects([obj])
         if kind == kinds.NODE:
             return read_node(obj, self.warnings)
         if kind == kinds.NAMESPACE:

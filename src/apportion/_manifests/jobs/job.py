@@ -12,18 +12,11 @@ from apportion._manifests.jobs.integration import Integration, PodSetSpec, has_p
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
 from apportion._manifests.kinds import CRON_JOB, JOB, STATEFUL_SET
 from apportion._manifests.kueue import names
-from apportion._manifests.kueue.topology import POD_SET_GROUPS, SLICES
-from apportion._manifests.objects import KUEUE, Metadata, Object
+from apportion._manifests.objects import Metadata, Object
 from apportion._manifests.pods.templates import Template
 from apportion._model.workloads import PodSet, TopologyRequest
 
 _JOB_NAME_LABELS = ("batch.kubernetes.io/job-name", "job-name")
-_MULTIKUEUE = f"{KUEUE}/multikueue"
-UNMODELLED_ANNOTATIONS = {
-    f"{KUEUE}/podset-slice-required-topology": SLICES,
-    f"{KUEUE}/podset-slice-required-topology-constraints": SLICES,
-    f"{KUEUE}/podset-group-name": POD_SET_GROUPS,
-}
 
 
 class Job(Struct, frozen=True, eq=False, gc=False):
@@ -132,9 +125,6 @@ def read_job(obj: Object, env: Environment) -> Job:
     elif kind == STATEFUL_SET and obj.get(list[Raw], "spec.volumeClaimTemplates", None):
         message = "not modelled; a new replica's own claims keep it to no node"
         env.warnings.append(obj.warning("spec.volumeClaimTemplates", message))
-    if obj.at("spec.managedBy") == _MULTIKUEUE:
-        message = "MultiKueue is not modelled; it is planned as if it ran in this cluster"
-        env.warnings.append(obj.warning("spec.managedBy", message))
     groups = obj.get(int, integration.groups, 1) if integration.groups else 1
     return Job(obj, integration, labels, specs, templates, pod_sets, groups)
 
@@ -152,8 +142,6 @@ def read_pod_set(obj: Object, spec: PodSetSpec, env: Environment) -> tuple[Templ
         metadata = MetadataReader(obj, annotations, field)
         topology = _topology(metadata)
         env.warnings += metadata.misspelt()
-        for name in UNMODELLED_ANNOTATIONS.keys() & annotations.keys():
-            env.warnings.append(obj.warning(f"{field}.{name}", UNMODELLED_ANNOTATIONS[name]))
     pod_set = env.pod_set(spec.name, spec.count, template, spec.min_count, topology, spec.done)
     return template, pod_set
 

@@ -1,9 +1,6 @@
 """Reading Karmada's Cluster objects."""
 
 from collections import Counter
-from typing import Any
-
-from msgspec import field
 
 from apportion._files.schema import Count, Quantity, Schema
 from apportion._manifests.objects import Object
@@ -25,7 +22,6 @@ _DEFAULT_BOUNDS = {
 class _Range(Schema, frozen=True):
     name: str
     min: Quantity = 0
-    max: Any = None
 
 
 class _Model(Schema, frozen=True):
@@ -40,14 +36,6 @@ class ClusterSpec(Schema, frozen=True):
     zones: tuple[str, ...] = ()
     taints: tuple[TaintSpec, ...] = ()
     resource_models: tuple[_Model, ...] = ()
-    id: Any = None
-    sync_mode: Any = None
-    api_endpoint: Any = None
-    secret_ref: Any = None
-    impersonator_secret_ref: Any = None
-    insecure: Any = field(default=None, name="insecureSkipTLSVerification")
-    proxy_url: Any = field(default=None, name="proxyURL")
-    proxy_header: Any = None
 
 
 class _Resource(Schema, frozen=True):

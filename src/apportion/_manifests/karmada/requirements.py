@@ -1,10 +1,8 @@
 """A binding's `spec.replicaRequirements`: what one replica asks for."""
 
-from typing import Any
-
 from msgspec.structs import asdict, replace
 
-from apportion._files.schema import Quantity, Raw, Schema, unknown_fields
+from apportion._files.schema import Quantity, Raw, Schema
 from apportion._manifests import values
 from apportion._manifests.memo import by_content
 from apportion._manifests.objects import Object
@@ -25,8 +23,6 @@ class _Claim(Schema, frozen=True):
 class RequirementsSpec(Schema, frozen=True):
     node_claim: _Claim = _Claim()
     resource_request: dict[str, Quantity] | None = None
-    namespace: Any = None
-    priority_class_name: Any = None
 
 
 @by_content
@@ -39,11 +35,6 @@ def read_requirements(obj: Object, raw: object) -> PodRequirements | None:
     affinity = values.read_node_terms(spec.node_claim.hard_node_affinity)
     claim = NodeClaim(selector, affinity, values.read_tolerations(spec.node_claim.tolerations))
     return PodRequirements(Amounts({name: n for name, n in requests.items() if n}), claim)
-
-
-@by_content
-def misspelt_requirements(_: Object, raw: object) -> list[tuple[str, str]]:
-    return [(each.field, each.problem) for each in unknown_fields(raw, RequirementsSpec, _FIELD)]
 
 
 def as_in_binding(requirements: PodRequirements) -> PodRequirements:

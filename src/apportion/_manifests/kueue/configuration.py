@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._files.schema import Count, Quantity, Schema
+from apportion._manifests.fields.checks import check_configuration
 from apportion._manifests.kueue.installation import OWN_NAMESPACE, configuration_of
 from apportion._manifests.objects import GroupKind, Object
 from apportion._manifests.releases import KUEUE_RELEASE, Release, release_of
@@ -107,8 +108,6 @@ class _Transformation(Schema, frozen=True):
 class _Resources(Schema, frozen=True):
     exclude_resource_prefixes: tuple[str, ...] = ()
     transformations: tuple[_Transformation, ...] = ()
-    device_class_mappings: Any = None
-    quota_check_strategy: str = ""
 
 
 class _Requeuing(Schema, frozen=True):
@@ -129,8 +128,6 @@ class _WaitForPodsReady(Schema, frozen=True):
 class _Integrations(Schema, frozen=True):
     frameworks: tuple[str, ...] = ()
     external_frameworks: tuple[str, ...] = ()
-    label_keys_to_copy: Any = None
-    pod_options: Any = None
 
 
 class ConfigurationSpec(Schema, frozen=True):
@@ -142,23 +139,8 @@ class ConfigurationSpec(Schema, frozen=True):
     resources: _Resources = _Resources()
     wait_for_pods_ready: _WaitForPodsReady | None = None
     integrations: _Integrations = _Integrations()
-    admission_fair_sharing: Any = None
     feature_gates: dict[str, bool] | None = None
-    kind: Any = None
-    metadata: Any = None
-    client_connection: Any = None
-    controller: Any = None
-    health: Any = None
-    internal_cert_management: Any = None
-    leader_election: Any = None
-    metrics: Any = None
-    multi_kueue: Any = None
     object_retention_policies: Any = None
-    pprof_bind_address: Any = None
-    queue_visibility: Any = None
-    tls: Any = None
-    visibility_server: Any = None
-    webhook: Any = None
 
 
 def read_configuration(
@@ -203,8 +185,9 @@ def _read(obj: Object, warnings: list[InputWarning], release: Release) -> Config
         bool(spec.object_retention_policies),
         gates_of(release, spec.feature_gates or EMPTY),
     )
-    warnings += obj.misspelt(ConfigurationSpec, "")
-    warnings += [obj.warning(*each) for each in _unmodelled(spec, settings)]
+    # The effective value, which depends on `enable` and on the version's default.
+    blocks = bool(settings.pods_ready and settings.pods_ready.blocks_admission)
+    warnings += check_configuration(obj.with_part("waitForPodsReady", blockAdmission=blocks))
     return configuration
 
 
@@ -238,17 +221,3 @@ def _pods_ready(obj: Object, whole: ConfigurationSpec, *, is_beta1: bool) -> Pod
         requeuing.backoff_base_seconds,
         requeuing.backoff_max_seconds,
     )
-
-
-def _unmodelled(spec: ConfigurationSpec, read: AdmitSettings) -> Iterator[tuple[str, str]]:
-    if spec.admission_fair_sharing:
-        yield "admissionFairSharing", "admission fair sharing is not modelled"
-    if spec.resources.device_class_mappings:
-        yield "resources.deviceClassMappings", "quota for DRA devices is not modelled"
-    if spec.resources.quota_check_strategy not in ("", "BlockUndeclared"):
-        yield "resources.quotaCheckStrategy", "not modelled; uncovered resources still block"
-    if read.pods_ready and read.pods_ready.blocks_admission:
-        yield "waitForPodsReady.blockAdmission", "not modelled; admission does not wait for pods"
-    for gate in spec.feature_gates or ():
-        if gate != _NO_PODS_READY_GATE and gate not in _GATES:
-            yield f"featureGates.{gate}", "not modelled; Kueue's default gates apply"

@@ -16,7 +16,7 @@ from apportion._manifests.jobs.pod_groups import absent_pods
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.queueing import DEFAULT
 from apportion._manifests.kueue.queueing import Queueing as Queueing
-from apportion._manifests.kueue.workloads import admission_gate, warn_of_annotations
+from apportion._manifests.kueue.workloads import admission_gate
 from apportion._manifests.objects import KUEUE, GroupKind, Object
 from apportion._model import holds
 from apportion._model.outcome import scoped
@@ -48,8 +48,6 @@ def construct_workloads(
     if missing <= 0:
         return ()
     obj = job.obj
-    if obj.meta.annotations:
-        warn_of_annotations(obj, env)
     workload = Workload(
         key,
         obj.namespace,

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from apportion._files.schema import Int32, Quantity, Schema
 from apportion._manifests import kinds, values
 from apportion._manifests.annotations import BACKFILL, annotations_of
-from apportion._manifests.objects import KUEUE, GroupKind, Object
+from apportion._manifests.objects import GroupKind, Object
 from apportion._model import queues as model
 from apportion._model.errors import InputWarning
 from apportion._model.frozen import FrozenMap, Labels
@@ -58,10 +58,6 @@ class _ChecksStrategy(Schema, frozen=True):
     admission_checks: tuple[model.CheckRule, ...] = ()
 
 
-class _AdmissionScope(Schema, frozen=True):
-    admission_mode: str = ""
-
-
 class _ClusterQueue(Schema, frozen=True):
     resource_groups: tuple[_ResourceGroup, ...] = ()
     cohort_name: str = ""
@@ -74,8 +70,6 @@ class _ClusterQueue(Schema, frozen=True):
     admission_checks_strategy: _ChecksStrategy = _ChecksStrategy()
     stop_policy: model.StopPolicy = "None"
     fair_sharing: _FairSharing = _FairSharing()
-    admission_scope: _AdmissionScope = _AdmissionScope()
-    concurrent_admission_policy: Any = None
 
 
 class _Cohort(Schema, frozen=True):
@@ -88,7 +82,6 @@ class _Cohort(Schema, frozen=True):
 class _LocalQueue(Schema, frozen=True):
     cluster_queue: str = ""
     stop_policy: model.StopPolicy = "None"
-    fair_sharing: _FairSharing | None = None
 
 
 class _Flavor(Schema, frozen=True):
@@ -106,26 +99,13 @@ class _Topology(Schema, frozen=True):
     levels: tuple[_Level, ...] = ()
 
 
-class _Check(Schema, frozen=True):
-    controller_name: str = ""
-    parameters: Any = None
-    retry_delay_minutes: Any = None
-
-
 def read_queue_setting(obj: Object, warnings: _Warnings) -> model.QueueSetting:
     """Any of `kinds.QUEUE_SETTINGS`."""
     schema, read = READERS[obj.group_kind]
-    warnings += obj.misspelt(schema)
     return read(obj, obj.decode(schema, "spec"), warnings)
 
 
 def _cluster_queue(obj: Object, spec: _ClusterQueue, warnings: _Warnings) -> model.ClusterQueue:
-    if spec.admission_scope.admission_mode == "UsageBasedAdmissionFairSharing":
-        message = "admission fair sharing is not modelled; work is ordered by priority and age"
-        warnings.append(obj.undecided("spec.admissionScope", message))
-    if spec.concurrent_admission_policy is not None:
-        message = "concurrent admission is not modelled; work stays on the flavor it is given"
-        warnings.append(obj.warning("spec.concurrentAdmissionPolicy", message))
     if spec.cohort and obj.version == "v1beta2":
         message = "read as cohortName, which is the only spelling that v1beta2 accepts"
         warnings.append(obj.warning("spec.cohort", message))
@@ -163,9 +143,7 @@ def _cohort(obj: Object, spec: _Cohort, warnings: _Warnings) -> model.Cohort:
     return model.Cohort(obj.name, spec.parent_name or spec.parent, groups, weight)
 
 
-def _local_queue(obj: Object, spec: _LocalQueue, warnings: _Warnings) -> model.LocalQueue:
-    if spec.fair_sharing and values.read_ratio(obj, _WEIGHT, spec.fair_sharing.weight) != 1:
-        warnings.append(obj.warning("spec.fairSharing", "admission fair sharing is not modelled"))
+def _local_queue(obj: Object, spec: _LocalQueue, _: _Warnings) -> model.LocalQueue:
     return model.LocalQueue(obj.namespace, obj.name, spec.cluster_queue, spec.stop_policy)
 
 
@@ -184,10 +162,7 @@ def _topology(obj: Object, spec: _Topology, _: _Warnings) -> model.Topology:
     return model.Topology(obj.name, levels)
 
 
-def _check(obj: Object, spec: _Check, warnings: _Warnings) -> model.AdmissionCheck:
-    if spec.controller_name == f"{KUEUE}/multikueue":
-        message = "MultiKueue is not modelled; work waits for this check as for any other"
-        warnings.append(obj.warning("spec.controllerName", message))
+def _check(obj: Object, _spec: Schema, _: _Warnings) -> model.AdmissionCheck:
     conditions = obj.get(list[values.Condition], "status.conditions", list[values.Condition]())
     inactive = any(each.type == "Active" and each.status == "False" for each in conditions)
     return model.AdmissionCheck(obj.name, not inactive)
@@ -248,7 +223,7 @@ def _check_distinct(obj: Object, field: str, names: Iterable[str]) -> None:
 
 _Reader = Callable[[Object, Any, _Warnings], model.QueueSetting]
 READERS: dict[GroupKind, tuple[type[Schema], _Reader]] = {
-    kinds.ADMISSION_CHECK: (_Check, _check),
+    kinds.ADMISSION_CHECK: (Schema, _check),
     kinds.CLUSTER_QUEUE: (_ClusterQueue, _cluster_queue),
     kinds.COHORT: (_Cohort, _cohort),
     kinds.FLAVOR: (_Flavor, _flavor),

@@ -2,17 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
-
-from msgspec import field as renamed
 
 from apportion._files.schema import Count, Raw, Schema
 from apportion._manifests.objects import Object
-from apportion._model.errors import InputWarning
 from apportion._model.workloads import TopologyAssignment, TopologyRequest
 
-SLICES = "topology slices are not modelled; only the pod set's own level applies"
-POD_SET_GROUPS = "pod set groups are not modelled; each pod set is placed alone"
 _SLICE_SIZE = 100_000  # the most that the CRD allows
 _Row = tuple[tuple[str, ...], int]
 
@@ -21,9 +15,6 @@ class RequestSpec(Schema, frozen=True):
     required: str = ""
     preferred: str = ""
     unconstrained: bool = False
-    pod_set_group_name: str = ""
-    pod_set_slice_required_topology: str = ""
-    slice_layers: Any = renamed(default=None, name="podsetSliceRequiredTopologyConstraints")
 
 
 class _Individual(Schema, frozen=True):
@@ -59,14 +50,7 @@ class AssignmentSpec(Schema, frozen=True):
     domains: tuple[_Domain, ...] = ()  # v1beta1
 
 
-def read_request(
-    obj: Object, pod_set: str, spec: RequestSpec, warnings: list[InputWarning]
-) -> TopologyRequest | None:
-    field = f"{pod_set}.topologyRequest"
-    if spec.pod_set_slice_required_topology or spec.slice_layers:
-        warnings.append(obj.warning(f"{field}.podSetSliceRequiredTopology", SLICES))
-    if spec.pod_set_group_name:
-        warnings.append(obj.warning(f"{field}.podSetGroupName", POD_SET_GROUPS))
+def read_request(spec: RequestSpec) -> TopologyRequest | None:
     if spec.required:
         return TopologyRequest("required", spec.required)
     if spec.preferred:

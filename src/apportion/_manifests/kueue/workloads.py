@@ -17,12 +17,6 @@ from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.quantities import scaled
 from apportion._model.workloads import Admission, PodSet, PodSetAssignment, Workload
 
-# On a job or on its Workload.
-UNMODELLED_ANNOTATIONS = {
-    f"{KUEUE}/elastic-job": "elastic jobs are not modelled; it is planned at its present size",
-    f"{KUEUE}/workload-allowed-resource-flavors": "not modelled; every flavor is tried",
-}
-
 
 class _PodSet(Schema, frozen=True):
     name: str = "main"
@@ -46,7 +40,6 @@ class _Spec(Schema, frozen=True):
     priority_class_source: str = ""
     active: bool = True
     maximum_execution_time_seconds: Count | None = None
-    preemption_gates: Any = None
 
 
 class _Assignment(Schema, frozen=True):
@@ -110,10 +103,6 @@ def read_workload(obj: Object, env: Environment, key: str = "") -> Workload | No
     spec, status = read.spec, read.status
     if status and true_condition(status.conditions, "Finished"):
         return None
-    if spec.preemption_gates:
-        env.warnings.append(obj.warning("spec.preemptionGates", "not modelled; taken as open"))
-    if obj.meta.annotations:
-        warn_of_annotations(obj, env)
     workload = Workload(
         key or obj.key,
         obj.namespace,
@@ -167,12 +156,6 @@ def priority_class_of(obj: Object) -> tuple[str, str]:
     return _priority_class(obj.decode(_Spec, "spec"))
 
 
-def warn_of_annotations(obj: Object, env: Environment) -> None:
-    for name, message in UNMODELLED_ANNOTATIONS.items():
-        if name in obj.meta.annotations:
-            env.warnings.append(obj.warning(f"metadata.annotations.{name}", message))
-
-
 def _pod_sets(
     obj: Object, spec: _Spec, status: _Status | None, env: Environment
 ) -> tuple[PodSet, ...]:
@@ -189,7 +172,7 @@ def _pod_sets(
             raise obj.error(f"{field}.minCount", f"expected no more than the count, {each.count}")
         template = env.template(obj, f"{field}.template", each.template)
         given = each.topology_request
-        request = topology.read_request(obj, field, given, env.warnings) if given else None
+        request = topology.read_request(given) if given else None
         done = min(reclaimable.get(each.name, 0), each.count) if reclaimable else 0
         pod_sets.append(env.pod_set(each.name, each.count, template, each.min_count, request, done))
     if len(env.warnings) == warned:  # or else each Workload needs its own warnings

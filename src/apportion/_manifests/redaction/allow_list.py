@@ -6,7 +6,8 @@ from typing import Any
 from apportion._files import Document, write_yaml
 from apportion._files.schema import Raw
 from apportion._files.yaml_reader import parse_yaml
-from apportion._manifests import kinds, nodes, releases
+from apportion._manifests import kinds, nodes, recorded, releases
+from apportion._manifests.fields.table import TABLE
 from apportion._manifests.fleet_objects import KNOWN_KINDS
 from apportion._manifests.jobs import job_set, train_job
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
@@ -25,39 +26,35 @@ from apportion._manifests.pods import preferences, priorities, requests, templat
 from apportion._manifests.redaction import conditions, masks, work
 from apportion._manifests.redaction.masks import Fields, at, fields_of, merged, scalar, scalars
 from apportion._manifests.redaction.metadata import METADATA
+from apportion._manifests.redaction.table import with_table
 from apportion._manifests.values import NodeSelector
 from apportion._model.errors import InputError
 
 _FEATURE_GATES = re.compile(r"(?i)--feature-gates|(--feature-gates=)?(\w+=(true|false),?)+")
 _AMOUNTS: Fields = {masks.OTHERS: scalar}
-_CONFIGURATION = fields_of(configuration.ConfigurationSpec, strict=True) | scalars("kind")
+_CONFIGURATION = with_table(fields_of(configuration.ConfigurationSpec), TABLE[kinds.CONFIGURATION])
 _WORKLOAD = merged(
     fields_of(workloads.WorkloadFields),
     at("spec.podSets.template", work.TEMPLATE),
     at("status.conditions", conditions.workload_conditions),
+    at("status.resourceRequests", fields_of(recorded.Requests)),
     at("status.admissionChecks.lastTransitionTime", scalar),
 )
-_PROPAGATION: Fields = {
-    "placement": fields_of(placements.PlacementSpec, strict=True),
-    "suspension": {"dispatching": scalar, "dispatchingOnClusters": scalars("clusterNames")},
-    "schedulePriority": scalars("priority", "priorityClassName", "priorityClassSource"),
-    "conflictResolution": scalar,
-}
-_POLICY = merged(fields_of(policies.PolicySpec, strict=True), _PROPAGATION)
+_PLACEMENT: Fields = {"placement": fields_of(placements.PlacementSpec)}
+_POLICY = merged(fields_of(policies.PolicySpec), _PLACEMENT)
 _BINDING = merged(
     fields_of(bindings.BindingSpec),
-    _PROPAGATION,
-    {"replicaRequirements": fields_of(RequirementsSpec, strict=True)},
+    _PLACEMENT,
     {
-        "replicaRequirements": scalars("namespace", "priorityClassName"),
-        masks.OTHERS: masks.placeholder,
+        "replicaRequirements": fields_of(RequirementsSpec)
+        | scalars("namespace", "priorityClassName")
     },
 )
 _BINDING_STATUS = fields_of(bindings.BindingStatus) | {"conditions": conditions.binding_conditions}
+_QUEUE_STATUS = fields_of(recorded.QueueStatus) | {"conditions": conditions.REASONS}
 _CLUSTER = merged(
-    at("spec", fields_of(clusters.ClusterSpec, strict=True)),
+    at("spec", fields_of(clusters.ClusterSpec)),
     at("status", fields_of(clusters.ClusterStatusSpec)),
-    at("status.resourceSummary", fields_of(clusters.ResourceSummary, strict=True)),
     at("spec.resourceModels.ranges.max", scalar),
     at("spec.syncMode", scalar),
 )
@@ -90,7 +87,7 @@ _BY_KIND: dict[GroupKind, Fields] = {
     **{kind: work.job_fields(kind) for kind in ALL_INTEGRATIONS},
     **dict.fromkeys(kinds.INTERPRETERS, _INTERPRETER),
     **{
-        kind: {"spec": fields_of(schema, strict=True), "status": {"conditions": conditions.REASONS}}
+        kind: {"spec": fields_of(schema), "status": _QUEUE_STATUS}
         for kind, (schema, _) in queues.READERS.items()
     },
     **{kind: {"spec": _POLICY} for kind in kinds.POLICIES},
@@ -121,6 +118,7 @@ _BY_KIND: dict[GroupKind, Fields] = {
     kinds.WORKLOAD: _WORKLOAD,
     kinds.WORKLOAD_PRIORITY_CLASS: fields_of(priorities.PriorityClassFields),
 }
+_BY_KIND |= {kind: with_table(_BY_KIND.get(kind, {}), entry) for kind, entry in TABLE.items()}
 _IDENTITY = scalars("apiVersion", "kind") | {"metadata": METADATA}
 _GATES_ONLY = masks.text_as(lambda arg: arg if _FEATURE_GATES.fullmatch(arg) else masks.REDACTED)
 # Of the Deployments of Kueue and Karmada themselves: what shows their release and their settings.
@@ -138,7 +136,7 @@ def redacted(obj: Raw, *, configures_kueue: bool = False) -> Raw:
         fields = {"data": _configuration_data}
     elif kind == kinds.DEPLOYMENT and _is_a_peers(Object.of(Document(obj))):
         fields = merged(fields, _MANAGER)
-    elif kind not in KNOWN_KINDS:
+    elif kind not in KNOWN_KINDS and kind not in TABLE:
         fields = merged(_queue_labels({"spec": obj.get("spec")}), fields)
     kept: Raw = masks.masked(obj, fields | _IDENTITY)
     return kept

@@ -9,25 +9,30 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct, inspect
 
+from apportion._manifests.fields.findings import REDACTED as REDACTED
+
 Mask: TypeAlias = Mapping[str, "Mask"] | Callable[[Any], Any]
 Fields: TypeAlias = dict[str, Mask]
 OTHERS = "*"  # in a mapping, every field that it does not name
-REDACTED = "redacted"
 
 
 def masked(value: Any, mask: Mask) -> Any:
     if callable(mask):
         return mask(value)
     if isinstance(value, dict):
-        others = mask.get(OTHERS)
+        others = mask.get(OTHERS, dropped)
         return {
             name: masked(item, inner)
             for name, item in value.items()
-            if (inner := mask.get(name, others)) is not None
+            if (inner := mask.get(name, others)) is not dropped
         }
     if isinstance(value, list):
         return [masked(item, mask) for item in value]
     return placeholder(value)
+
+
+def dropped(_: Any) -> None:
+    """The mask of a field that is left out, even where `OTHERS` are kept."""
 
 
 def scalar(value: Any) -> Any:
@@ -77,27 +82,23 @@ def merged(*masks: Mapping[str, Mask]) -> Fields:
     return fields
 
 
-def fields_of(schema: type[Struct], *, strict: bool = False) -> Fields:
-    """The fields that a reader's schema declares. Those of type `Any` get a placeholder.
-
-    Under `strict` so do unknown fields, for a reader that warns of them.
-    """
-    mask = _of_type(inspect.type_info(schema), strict)
+def fields_of(schema: type[Struct]) -> Fields:
+    """The fields that a reader's schema declares. Those of type `Any` get a placeholder."""
+    mask = _of_type(inspect.type_info(schema))
     assert isinstance(mask, dict)
     return mask
 
 
-def _of_type(info: inspect.Type, strict: bool) -> Mask:
+def _of_type(info: inspect.Type) -> Mask:
     match info:
         case inspect.StructType(fields=fields):
-            declared = {each.encode_name: _of_type(each.type, strict) for each in fields}
-            return declared | {OTHERS: placeholder} if strict else declared
+            return {each.encode_name: _of_type(each.type) for each in fields}
         case inspect.VarTupleType(item) | inspect.ListType(item):
-            return _of_type(item, strict)
+            return _of_type(item)
         case inspect.UnionType(types):
-            return _of_type(next(t for t in types if not isinstance(t, inspect.NoneType)), strict)
+            return _of_type(next(t for t in types if not isinstance(t, inspect.NoneType)))
         case inspect.AnyType() | inspect.DictType(_, inspect.AnyType()):
             return placeholder
         case inspect.DictType(_, item):
-            return {OTHERS: _of_type(item, strict)}
+            return {OTHERS: _of_type(item)}
     return scalar

@@ -5,15 +5,14 @@ from typing import Any
 import msgspec
 
 from apportion._manifests import annotations
-from apportion._manifests.jobs import job, ray, third_party
-from apportion._manifests.karmada import policies
+from apportion._manifests.jobs import ray, third_party
 from apportion._manifests.karmada.bindings import APPLIED_PLACEMENT, applied_placement
 from apportion._manifests.karmada.placements import write_placement
-from apportion._manifests.kueue import names, workloads
-from apportion._manifests.objects import CACHED_FROM, Metadata
+from apportion._manifests.objects import Metadata
 from apportion._manifests.pods import bound
 from apportion._manifests.redaction import masks
 from apportion._manifests.redaction.masks import OTHERS, Fields, placeholder, scalar, scalars
+from apportion._manifests.redaction.table import annotations_in
 
 
 def _placement(text: Any) -> Any:
@@ -26,10 +25,7 @@ def _placement(text: Any) -> Any:
 # Any tool may copy anything into an annotation, under a scheduler's prefix too.
 _ANNOTATIONS: Fields = {
     **scalars(*(annotations.PREFIX + name for name in annotations.NAMES)),
-    **scalars(*(text for name, text in vars(names).items() if name.isupper() and "/" in str(text))),
-    **scalars(annotations.GPU_FRACTION, CACHED_FROM, ray.FAULT_TOLERANT),
-    **scalars(policies.CLAIM_NAME, policies.CLAIM_NAMESPACE, policies.CLUSTER_CLAIM),
-    **dict.fromkeys((*workloads.UNMODELLED_ANNOTATIONS, *job.UNMODELLED_ANNOTATIONS), placeholder),
+    **scalars(annotations.GPU_FRACTION, ray.FAULT_TOLERANT),
     bound.MIRROR: placeholder,
     third_party.STOPPED: placeholder,
     APPLIED_PLACEMENT: _placement,
@@ -41,7 +37,7 @@ def _annotations(given: Any) -> Any:
         return placeholder(given)
     # The names of all our annotations are kept, so that `plan` can warn of a misspelt one.
     ours = {name: masks.REDACTED for name in given if name.startswith(annotations.PREFIX)}
-    return ours | masks.masked(given, _ANNOTATIONS)
+    return ours | masks.masked(given, annotations_in(given) | _ANNOTATIONS)
 
 
 # A selector, in the cluster or in a what-if, may ask for any label.

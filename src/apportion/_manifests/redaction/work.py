@@ -6,6 +6,7 @@ from typing import Any
 
 from apportion._files.schema import Raw
 from apportion._manifests import kinds
+from apportion._manifests.fields.table import kubernetes
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS, INTEGRATIONS
 from apportion._manifests.objects import GroupKind, group_of
 from apportion._manifests.pods import bound
@@ -15,15 +16,17 @@ from apportion._manifests.redaction import masks
 from apportion._manifests.redaction.conditions import pod_conditions, states
 from apportion._manifests.redaction.masks import Fields, at, fields_of, merged, scalar, scalars
 from apportion._manifests.redaction.metadata import TEMPLATE_METADATA
+from apportion._manifests.redaction.table import with_table
 from apportion._manifests.values import LabelSelector
 
 SELECTOR = fields_of(LabelSelector)
-POD_SPEC = merged(
+_READ = merged(
     fields_of(PodSpec),
     dict.fromkeys(("containers", "initContainers", "volumes"), scalars("name")),
     {"resourceClaims": scalars("name", "resourceClaimName", "resourceClaimTemplateName")},
     dict.fromkeys(("containers", "initContainers"), at("image", masks.text_as(image_id))),
 )
+POD_SPEC = with_table(_READ, kubernetes.POD_SPEC)
 TEMPLATE: Fields = {"metadata": TEMPLATE_METADATA, "spec": POD_SPEC}
 
 

@@ -44,7 +44,8 @@ def overlay(
         replaced.setdefault(identity, live)
     _reprioritise(objects, changed)
     unnamed.update(fleet_objects.unnamed)
-    edited = FleetObjects(by_cluster(objects.values()), unnamed, replaced)
+    before = fleet_objects.before or fleet_objects
+    edited = FleetObjects(by_cluster(objects.values()), unnamed, replaced, before=before)
     clusters = (obj for obj in changed if obj.group_kind == kinds.CLUSTER)
     stated = {obj.name for obj in clusters if obj.at("status.resourceSummary")}
     edited = _with_summaries(fleet_objects, edited, stated)

@@ -20,19 +20,24 @@ from apportion._report.summary import (
     in_gpus,
     node_notes,
     stranded_work,
+    undecided_keys,
     waiting_groups,
 )
 from apportion._report.terminal import listed
+from apportion._report.undecided import undecided_entries
+from apportion._report.verdicts import agreement
 
 _Stages = tuple[WorkloadOutcome | None, BindingOutcome | None, PackingOutcome | None]
 EVICTED, STRANDED, WAITS, IN_PART = "evicted", "stranded", "waits", "runs in part"
 LOOPS, RESTARTS, STARTS, RUNS = "loops", "restarts", "starts", "runs"
+UNDECIDED = "undecided"
 # The most harmful first, which is the order of the rows.
 _TONES: dict[str, Tone] = {
     LOOPS: "bad",
     EVICTED: "bad",
     STRANDED: "bad",
     RESTARTS: "warn",
+    UNDECIDED: "warn",
     WAITS: "warn",
     IN_PART: "warn",
     STARTS: "good",
@@ -53,6 +58,9 @@ def plan_page(outcome: Outcome, summary: PlanSummary, engine: Engine, events: Se
     clusters = ClusterCards(engine, events, outcome)
     return render(
         "plan.html",
+        undecided=undecided_entries(outcome.undecided),
+        agreement=agreement(summary.verdicts_agreeing, summary.verdicts_differing),
+        disagreements=[str(each) for each in outcome.verdicts.disagreements],
         lead=" ".join([_lead(engine.options, len(rows)), *node_notes(summary)]),
         tiles=list(_tiles(states, summary)),
         causes=waiting_groups(outcome),
@@ -88,6 +96,8 @@ def _tiles(states: Counter[str], summary: PlanSummary) -> Iterator[Tile]:
         yield Tile("Restarts", f"{restarts:,}", "evicted, then admitted again", "warn")
     if loops := states[LOOPS]:
         yield Tile("Loops", f"{loops:,}", "preempt or are preempted for ever", "bad")
+    if undecided := states[UNDECIDED]:
+        yield Tile("Undecided", f"{undecided:,}", "the input cannot tell", "warn")
     if summary.pods_packed or summary.pods_unplaced:
         unplaced = f"{summary.pods_unplaced:,} with no node"
         yield Tile("Pods packed", f"{summary.pods_packed:,}", unplaced)
@@ -98,7 +108,9 @@ def _tiles(states: Counter[str], summary: PlanSummary) -> Iterator[Tile]:
 def _rows(outcome: Outcome) -> list[HtmlRow]:
     stranded, found = stranded_work(outcome), []
     messages: dict[int, str] = {}
-    for key in sorted({*outcome.workloads, *outcome.bindings, *outcome.packing}):
+    undecided = undecided_keys(outcome)
+    unlisted = outcome.undecided.keys() - {each.work for each in outcome.workloads.values()}
+    for key in sorted({*outcome.workloads, *outcome.bindings, *outcome.packing, *unlisted}):
         stages = outcome.workloads.get(key), outcome.bindings.get(key), outcome.packing.get(key)
         workload, binding, packing = stages
         state = STRANDED if key in stranded else _state(stages)
@@ -106,6 +118,11 @@ def _rows(outcome: Outcome) -> list[HtmlRow]:
         queue = workload.cluster_queue if workload else ""
         cause = reason.heading() if reason else ""
         places = (reservation_labels(packing) if packing else []) or _clusters(binding)
+        if key in undecided:
+            why = outcome.undecided[workload.work if workload else packing.work if packing else key]
+            cells = (key, UNDECIDED, queue, "", "cannot tell")
+            found.append(HtmlRow(cells, [("Cannot tell", str(why))], _TONES[UNDECIDED]))
+            continue
         cells = (key, state, queue, listed(places, 2), cause)
         found.append(HtmlRow(cells, list(_details(stages, messages)), _TONES[state]))
     order = {state: index for index, state in enumerate(_TONES)}

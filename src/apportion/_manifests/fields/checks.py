@@ -1,0 +1,73 @@
+"""Warnings for what an input has that the field table lacks, or has as not modelled."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+
+from apportion._manifests import kinds
+from apportion._manifests.fields.findings import Finding, findings, suspects
+from apportion._manifests.fields.metadata import Part, metadata_findings, notable, reason_findings
+from apportion._manifests.fields.table import FEDERATED_RESOURCE_QUOTA, TABLE, reasons
+from apportion._manifests.objects import KUEUE, GroupKind, Object, Ref
+from apportion._model.errors import InputWarning, Stage
+
+_REASONS = {kinds.WORKLOAD: reasons.WORKLOAD, kinds.POD: reasons.POD}
+_REASONS |= dict.fromkeys(kinds.BINDINGS, reasons.BINDING)
+# Users label these as they like, for selectors to match.
+_FREELY_LABELLED = (kinds.CLUSTER, kinds.NAMESPACE, kinds.NODE)
+
+
+def check_objects(objects: Sequence[Object]) -> Iterator[InputWarning]:
+    """The warnings for objects of one kind."""
+    if not objects:
+        return
+    kind = objects[0].group_kind
+    if entry := TABLE.get(kind):
+        for index in suspects([obj.raw for obj in objects], entry):
+            yield from warnings_of(objects[index], findings(objects[index].raw, entry))
+    if table := _REASONS.get(kind):
+        for obj in objects:
+            if (status := obj.raw.get("status")) and _may_wait(status):
+                yield from warnings_of(obj, reason_findings(status, table))
+    yield from check_metadata(objects, has_free_labels=kind in _FREELY_LABELLED)
+
+
+def check_configuration(obj: Object) -> Iterator[InputWarning]:
+    """`obj` has the Configuration's fields, under the name of the object that holds it."""
+    found = findings(obj.raw, TABLE[kinds.CONFIGURATION])
+    return warnings_of(obj, found, (*kinds.CONFIGURATION, "", ""))
+
+
+def warnings_of(
+    obj: Object, found: Iterable[Finding], on: Ref | None = None
+) -> Iterator[InputWarning]:
+    if obj.group_kind == FEDERATED_RESOURCE_QUOTA:
+        on = (*kinds.NAMESPACE, "", obj.namespace)
+    for field, message, stage in found:
+        if stage == "none":
+            yield obj.warning(field, message)
+        else:
+            usual = _usual_stage(on[:2] if on else obj.group_kind, field)
+            yield obj.undecided(field, message, stage=usual if stage is None else stage, on=on)
+
+
+def _usual_stage(kind: GroupKind, field: str) -> Stage:
+    """Where an unknown field of this kind could have an effect."""
+    if kind[0].endswith(KUEUE) and ".template." not in field:
+        return "admit"
+    return "any" if kind[0].endswith(".karmada.io") else "pack"
+
+
+def _may_wait(status: object) -> bool:
+    return not (isinstance(status, dict) and status.get("admission"))
+
+
+def check_metadata(objects: Sequence[Object], *, has_free_labels: bool) -> Iterator[InputWarning]:
+    parts: dict[Part, list[dict[str, str]]] = {
+        "labels": [] if has_free_labels else [obj.meta.labels for obj in objects],
+        "annotations": [obj.meta.annotations for obj in objects],
+    }
+    for part, given in parts.items():
+        if names := notable(part, set(chain.from_iterable(filter(None, given)))):
+            for obj, own in zip(objects, given, strict=True):
+                if not names.isdisjoint(own):
+                    yield from warnings_of(obj, metadata_findings(part, own))

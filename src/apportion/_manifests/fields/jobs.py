@@ -1,0 +1,42 @@
+"""Checking jobs and their pod templates against the field table."""
+
+from collections.abc import Iterator, Sequence
+
+from apportion._manifests.fields.checks import check_metadata, warnings_of
+from apportion._manifests.fields.findings import Finding, findings, suspects
+from apportion._manifests.fields.metadata import metadata_findings, notable
+from apportion._manifests.fields.table import features
+from apportion._manifests.fields.table.kubernetes import POD, POD_TEMPLATE
+from apportion._manifests.jobs.job import Job
+from apportion._manifests.objects import KUEUE
+from apportion._model.errors import InputWarning
+from apportion._model.frozen import EMPTY
+
+_MULTIKUEUE = f"{KUEUE}/multikueue"
+
+
+def check_jobs(jobs: Sequence[Job]) -> Iterator[InputWarning]:
+    yield from check_metadata([job.obj for job in jobs], has_free_labels=False)
+    templates = [spec.template for job in jobs for spec in job.specs]
+    if found := list(suspects(templates, POD_TEMPLATE)):
+        owners = [(job.obj, spec.field) for job in jobs for spec in job.specs]
+        for index in found:
+            obj, field = owners[index]
+            entry = POD if "kind" in templates[index] else POD_TEMPLATE
+            yield from warnings_of(obj, findings(templates[index], entry, field))
+    # Equal templates are one object.
+    distinct = [each.spec.metadata for each in {each for job in jobs for each in job.templates}]
+    labels = notable("labels", {name for each in distinct for name in each.labels or ()})
+    notes = notable("annotations", {name for each in distinct for name in each.annotations or ()})
+    for job in jobs if labels or notes else ():
+        for spec, template in zip(job.specs, job.templates, strict=True):
+            given, parent = template.spec.metadata, f"{spec.field}.".lstrip(".")
+            yield from warnings_of(job.obj, metadata_findings("labels", given.labels or {}, parent))
+            annotations = metadata_findings("annotations", given.annotations or {}, parent)
+            yield from warnings_of(job.obj, annotations)
+    for job in jobs:
+        if job.obj.raw.get("spec", EMPTY).get("managedBy") == _MULTIKUEUE:
+            feature = features.MULTIKUEUE
+            yield from warnings_of(
+                job.obj, [Finding("spec.managedBy", str(feature), feature.stage)]
+            )

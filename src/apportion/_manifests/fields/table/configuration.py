@@ -1,0 +1,112 @@
+"""The fields of Kueue's Configuration, and its feature gates."""
+
+from apportion._manifests.fields.entries import (
+    NO_EFFECT,
+    Entry,
+    Feature,
+    group,
+    resource,
+    rows,
+    unmodelled,
+)
+from apportion._manifests.fields.table import features
+from apportion._manifests.fields.table.kubernetes import SELECTOR
+
+
+def _gates(feature: Feature, *, on: str = "", off: str = "") -> dict[str, Entry]:
+    """Gates of which only the default, on or off, is modelled."""
+    usually_on, usually_off = (unmodelled(feature, harmless=(each,)) for each in (True, False))
+    return rows(on, usually_on) | rows(off, usually_off)
+
+
+# Those that Kueue has since removed are here too, with the default that they last had.
+GATES = group(
+    """AdmissionGatedBy DisableWaitForPodsReady FinishOrphanedWorkloads LWSImmutableGroupSize
+    WorkloadPriorityClassDefaulting""",
+    "",
+    **_gates(
+        features.GATE,
+        on="""ConfigurableResourceTransformations FlavorFungibility
+        FlavorFungibilityPreserveScanProgress HierarchicalCohorts LendingLimit LocalQueueDefaulting
+        ManagedJobsNamespaceSelector ManagedJobsNamespaceSelectorAlwaysRespected PartialAdmission
+        ReclaimablePods WorkloadIdentifierAnnotations""",
+        off="FlavorFungibilityImplicitPreferenceDefault KeepQuotaForProvReqRetry",
+    ),
+    **_gates(
+        features.PREEMPTION_GATE,
+        on="""FairSharingPreemptWithinNominal FairSharingPrioritizeNonBorrowing MultiplePreemptions
+        PrioritySortingWithinCohort RecomputeAssignmentUponPreemptionTargetsOverlap""",
+        off="PrioritizePreemptorWorkloads SchedulerTimestampPreemptionBuffer",
+    ),
+    **_gates(
+        features.TOPOLOGY_GATE,
+        on="""TASHandleOverlappingFlavors TASProfileMixed
+        TASRecomputeAssignmentWithinSchedulingCycle TopologyAwareScheduling""",
+        off="""SchedulerLibraryIntegration TASBalancedPlacement TASProfileLeastFreeCapacity
+        TASProfileMostFreeCapacity TASRespectNodeAffinityPreferred""",
+    ),
+    # These only switch on a field, label or kind that has its own row.
+    **rows(
+        """AdmissionFairSharing ConcurrentAdmission DRAExtendedResources
+        DynamicResourceAllocation MultiKueueRedoAdmissionOnEvictionInWorker
+        MultiKueueWaitForWorkloadAdmitted
+        ElasticJobsViaWorkloadSlices ElasticJobsViaWorkloadSlicesWithTAS KueueDRAIntegration
+        KueueDRAIntegrationConsumableCapacity KueueDRAIntegrationExtendedResource
+        KueueDRAIntegrationPartitionableDevices KueueDRARejectWorkloadsWhenDRADisabled MultiKueue
+        MultiKueueAdaptersForCustomJobs MultiKueueAllowInsecureKubeconfigs
+        MultiKueueBatchJobWithManagedBy MultiKueueClusterProfile
+        MultiKueueIncrementalDispatcherConfig MultiKueueIncrementalDispatcherRespectConfigOrder
+        MultiKueueKubeConfigPathValidation MultiKueueManagerQuotaAutomation
+        MultiKueueOrchestratedPreemption MultiKueueRemoteSpecSync PriorityBoost ProvisioningACC
+        QuotaCheckStrategy SkipReassignmentForPodOwnedWorkloads SparkApplicationIntegration
+        TASFailedNodeReplacement TASFailedNodeReplacementFailFast TASMultiLayerTopology
+        TASReplaceNodeDueToNotReadyOverFixedTime TASReplaceNodeOnNodeTaints
+        TASReplaceNodeOnPodTermination""",
+        NO_EFFECT,
+    ),
+    # Reporting, validation, clean-up and speed.
+    **rows(
+        """AdmissionCheckValidationRules AssignQueueLabelsForPods
+        CleanupProvisioningRequestsOnEviction CustomMetricLabels
+        DeferRayServiceFinalizationForRedisCleanup ExposeFlavorsInLocalQueue FailureRecoveryPolicy
+        FastQuotaReleaseInPodIntegration LocalQueueMetrics
+        MetricForWorkloadCreationLatency MetricsForCohorts ObjectRetentionPolicies
+        PodIntegrationValidateGroupOwner QueueVisibility RejectUpdatesToCQWithInvalidOnFlavors
+        RemoveFinalizersWithStrictPatch SchedulingEquivalenceHashing ShortWorkloadNames
+        SkipAncestorCheckForDeletedWorkloads TASAssignmentsEncodingByHostnamePrefix
+        TASCacheNodeMatchResults TASCacheTopologyTree TASCachingRemainingResources
+        TASValidateWorkloadSliceSize TLSOptions UnadmittedWorkloadsExplicitStatus
+        UnadmittedWorkloadsObservability ValidateRayAndSparkJobUpdates VectorizedResourceRequests
+        VisibilityOnDemand WorkloadRequestUseMergePatch WorkloadResourceRequestsSummary
+        WorkloadValidateResourcesAreNonNegative WorkloadValidationForPodSetMetadata
+        PropagateBatchJobLabelsToWorkload SanitizePodSets SchedulerLongRequeueInterval
+        SkipFinalizersForPodsSuspendedByParent""",
+        NO_EFFECT,
+    ),
+)
+
+CONFIGURATION = resource(
+    """clientConnection controller health internalCertManagement leaderElection metrics multiKueue
+    pprofBindAddress queueVisibility tls visibilityServer webhook""",
+    "namespace manageJobsWithoutQueueName objectRetentionPolicies",
+    managedJobsNamespaceSelector=SELECTOR,
+    featureGates=GATES,
+    fairSharing=group("enable preemptionStrategies"),
+    admissionFairSharing=unmodelled(features.USAGE_WEIGHTS),
+    integrations=group(
+        "frameworks externalFrameworks",
+        "labelKeysToCopy",
+        podOptions=unmodelled(features.POD_OPTIONS),
+    ),
+    resources=group(
+        "excludeResourcePrefixes",
+        transformations=group("input strategy multiplyBy outputs"),
+        deviceClassMappings=unmodelled(features.DEVICE_QUOTA),
+        quotaCheckStrategy=unmodelled(features.QUOTA_CHECK, harmless=("BlockUndeclared",)),
+    ),
+    waitForPodsReady=group(
+        "enable timeout recoveryTimeout",
+        requeuingStrategy=group("timestamp backoffLimitCount backoffBaseSeconds backoffMaxSeconds"),
+        blockAdmission=unmodelled(features.BLOCK_ADMISSION),
+    ),
+)

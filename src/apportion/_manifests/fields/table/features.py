@@ -1,0 +1,48 @@
+"""What is not modelled. One that reaches no work of its own has the stage `none`."""
+
+from apportion._manifests.fields.entries import Feature
+
+# Kueue
+ADMISSION_FAIR_SHARING = Feature(
+    "admission fair sharing", "work is ordered by priority and age", "order"
+)
+USAGE_WEIGHTS = Feature(ADMISSION_FAIR_SHARING.name, "only an admissionScope uses it", "none")
+ALLOWED_FLAVORS = Feature("allowed flavors", "every flavor is tried", "admit")
+BLOCK_ADMISSION = Feature("blockAdmission", "admission does not wait for pods", "unready")
+BLOCKED = Feature(BLOCK_ADMISSION.name, BLOCK_ADMISSION.guess, "admit")
+CHECK_UPDATES = Feature("an admission check's pod updates", "its pods may get any node", "pack")
+CONCURRENT_ADMISSION = Feature(
+    "concurrent admission", "work stays on the flavor that it is given", "admit"
+)
+DELAYED_TOPOLOGY = Feature("delayed topology assignment", "its pods may get any node", "pack")
+DEVICE_QUOTA = Feature("DRA", "only work with resource claims uses it", "none")
+ELASTIC_JOBS = Feature("elastic jobs", "it is planned at its present size", "admit")
+GATE = Feature("feature gates", "Kueue's default applies", "admit")
+PREEMPTION_GATE = Feature(GATE.name, GATE.guess, "order")
+TOPOLOGY_GATE = Feature(GATE.name, GATE.guess, "topology")
+MULTIKUEUE = Feature("MultiKueue", "it is planned as if it ran in this cluster", "any")
+MULTIKUEUE_CHECK = Feature(MULTIKUEUE.name, "work waits for this check as for any other", "admit")
+MULTIKUEUE_SETTING = Feature(MULTIKUEUE.name, "only its admission check uses it", "none")
+NODE_REPLACEMENT = Feature("replacing a failed node", "the topology assignment stands", "")
+POD_OPTIONS = Feature("podOptions", "its selectors keep no Pod from its queue", "admit")
+POD_SET_GROUPS = Feature("pod set groups", "each pod set is placed alone", "topology")
+PREEMPTION_GATES = Feature("preemption gates", "they are taken as open", "order")
+PRIORITY_BOOST = Feature("priority boost", "it keeps the priority of its class", "order")
+QUOTA_CHECK = Feature("quotaCheckStrategy", "an uncovered resource still blocks", "uncovered")
+TOPOLOGY_SLICES = Feature("topology slices", "only the pod set's own level applies", "topology")
+
+# Karmada
+COMPONENTS = Feature("components", "it is placed by its replicas", "place")
+DEPENDENT_OVERRIDES = Feature("dependentOverrides", "the plan does not wait for them", "place")
+FAILOVER = Feature("failover", "work leaves a cluster only once its binding says so", "none")
+FEDERATED_QUOTA = Feature("federated quotas", "they limit nothing in the plan", "place")
+POLICY_PREEMPTION = Feature("policy preemption", "claimed work keeps its policy", "claimed")
+WORKLOAD_AFFINITY = Feature("workload affinity", "other work does not narrow its clusters", "place")
+
+# Kubernetes
+DRA = Feature("DRA", "its devices take no quota, and keep it to no node", "any")
+INLINE_DISKS = Feature("inline disk volumes", "it keeps the pod to no node", "pack")
+NAMESPACE_DEFAULTS = Feature(
+    "a namespace's node selector and tolerations", "its pods do not get them", "pack"
+)
+POD_GROUPS = Feature("Kubernetes' own pod groups", "its pods are placed one by one", "pack")

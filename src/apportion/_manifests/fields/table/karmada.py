@@ -1,0 +1,117 @@
+"""The fields of Karmada's kinds."""
+
+from apportion._manifests.fields.entries import group, inert, resource, unmodelled
+from apportion._manifests.fields.table import features
+from apportion._manifests.fields.table.kubernetes import (
+    CONDITION,
+    EXPRESSION,
+    NODE_SELECTOR,
+    SELECTOR,
+    TAINT,
+    TOLERATION,
+    UNREAD_CONDITION,
+)
+
+_SELECTORS = {"labelSelector": SELECTOR, "fieldSelector": group(matchExpressions=EXPRESSION)}
+_AFFINITY = group("clusterNames exclude", "", **_SELECTORS)
+_NAMED = "affinityName clusterNames exclude"
+_GROUP_BY = inert("groupByLabelKey")
+_PLACEMENT = group(
+    clusterAffinity=_AFFINITY,
+    clusterAffinities=group(
+        _NAMED, "", overflowAffinities=group(_NAMED, "", **_SELECTORS), **_SELECTORS
+    ),
+    clusterTolerations=TOLERATION,
+    spreadConstraints=group("spreadByField spreadByLabel minGroups maxGroups"),
+    replicaScheduling=group(
+        "replicaSchedulingType replicaDivisionPreference",
+        weightPreference=group(
+            "dynamicWeight", staticWeightList=group("weight", targetCluster=_AFFINITY)
+        ),
+    ),
+    workloadAffinity=unmodelled(
+        features.WORKLOAD_AFFINITY, inert(affinity=_GROUP_BY, antiAffinity=_GROUP_BY)
+    ),
+)
+_STATE = inert(rules=inert("aliasLabelName jsonPath"))
+_FAILOVER = unmodelled(
+    features.FAILOVER,
+    inert(
+        application=inert(
+            "gracePeriodSeconds purgeMode",
+            decisionConditions=inert("tolerationSeconds"),
+            statePreservation=_STATE,
+        ),
+        cluster=inert("purgeMode", statePreservation=_STATE),
+    ),
+)
+_SUSPENSION = group("scheduling dispatching", dispatchingOnClusters=group("clusterNames"))
+
+POLICY = resource(
+    spec=group(
+        "priority schedulerName activationPreference conflictResolution",
+        "association propagateDeps preserveResourcesOnDeletion",
+        resourceSelectors=group("apiVersion kind namespace name", labelSelector=SELECTOR),
+        placement=_PLACEMENT,
+        schedulePriority=group("priorityClassName priorityClassSource"),
+        suspension=group("dispatching", dispatchingOnClusters=group("clusterNames")),
+        dependentOverrides=unmodelled(features.DEPENDENT_OVERRIDES),
+        failover=_FAILOVER,
+        preemption=unmodelled(features.POLICY_PREEMPTION, harmless=("Never",)),
+    )
+)
+
+_CLAIM = group("nodeSelector", hardNodeAffinity=NODE_SELECTOR, tolerations=TOLERATION)
+_REQUIREMENTS = group("resourceRequest", "namespace priorityClassName", nodeClaim=_CLAIM)
+_SHARES = inert("name replicas")
+BINDING = resource(
+    spec=group(
+        "replicas schedulerName rescheduleTriggeredAt conflictResolution",
+        "propagateDeps preserveResourcesOnDeletion",
+        # Only v1alpha1, which Karmada no longer writes, has the size under `resource`.
+        resource=group(
+            "apiVersion kind namespace name uid", "resourceVersion replicas resourcePerReplicas"
+        ),
+        replicaRequirements=_REQUIREMENTS,
+        placement=_PLACEMENT,
+        clusters=group("name replicas", components=_SHARES),
+        gracefulEvictionTasks=group(
+            "fromCluster",
+            """clustersBeforeFailover creationTimestamp gracePeriodSeconds message
+            preservedLabelState producer purgeMode reason replicas suppressDeletion""",
+        ),
+        requiredBy=inert("name namespace", clusters=inert("name replicas", components=_SHARES)),
+        schedulePriority=group("priority"),
+        suspension=_SUSPENSION,
+        components=unmodelled(
+            features.COMPONENTS, inert("name replicas", replicaRequirements=_REQUIREMENTS)
+        ),
+        failover=_FAILOVER,
+        workloadAffinityGroups=inert("affinityGroup antiAffinityGroup"),  # from workloadAffinity
+    ),
+    status=group(
+        "lastScheduledTime schedulerObservedGeneration schedulerObservingAffinityName",
+        conditions=CONDITION,
+        aggregatedStatus=inert("applied appliedMessage clusterName health status"),
+    ),
+)
+
+CLUSTER = resource(
+    spec=group(
+        "provider region zone zones",
+        """id syncMode apiEndpoint secretRef impersonatorSecretRef insecureSkipTLSVerification
+        proxyURL proxyHeader""",
+        taints=TAINT,
+        resourceModels=group("grade", ranges=group("name min", "max")),
+    ),
+    status=group(
+        no_effect="kubernetesVersion remedyActions",
+        conditions=UNREAD_CONDITION,  # Karmada turns them into taints
+        nodeSummary=inert("totalNum readyNum"),
+        apiEnablements=group("groupVersion", resources=group("kind", "name")),
+        resourceSummary=group(
+            "allocatable allocating allocated", allocatableModelings=group("grade count")
+        ),
+    ),
+)
+FEDERATED_RESOURCE_QUOTA = resource("status", spec=unmodelled(features.FEDERATED_QUOTA))

@@ -1,0 +1,171 @@
+"""The fields of Kueue's kinds. Each has those of v1beta1 and v1beta2 together."""
+
+from apportion._manifests.fields.entries import MODELLED, group, inert, resource, unmodelled
+from apportion._manifests.fields.table import features
+from apportion._manifests.fields.table.kubernetes import (
+    CONDITION,
+    POD_TEMPLATE,
+    SELECTOR,
+    TAINT,
+    TOLERATION,
+    UNREAD_CONDITION,
+)
+
+_WEIGHT = group("weight")
+_RESOURCE_GROUP = group(
+    "coveredResources",
+    flavors=group("name", resources=group("name nominalQuota borrowingLimit lendingLimit")),
+)
+_SHARE = inert("weightedShare", admissionFairSharingStatus=inert("consumedResources lastUpdate"))
+_USAGE = inert("name", resources=inert("name total borrowed"))
+_RESERVATION = group("name", resources=group("name total", "borrowed"))
+
+CLUSTER_QUEUE = resource(
+    spec=group(
+        "cohortName cohort queueingStrategy stopPolicy admissionChecks",
+        resourceGroups=_RESOURCE_GROUP,
+        namespaceSelector=SELECTOR,
+        fairSharing=_WEIGHT,
+        flavorFungibility=group("whenCanBorrow whenCanPreempt preference"),
+        preemption=group(
+            "withinClusterQueue reclaimWithinCohort",
+            borrowWithinCohort=group("policy maxPriorityThreshold"),
+        ),
+        admissionChecksStrategy=group(admissionChecks=group("name onFlavors")),
+        admissionScope=group(
+            admissionMode=unmodelled(
+                features.ADMISSION_FAIR_SHARING, harmless=("NoAdmissionFairSharing",)
+            )
+        ),
+        concurrentAdmissionPolicy=unmodelled(
+            features.CONCURRENT_ADMISSION,
+            inert(migration=inert("mode", constraints=inert("lastAcceptableFlavorName"))),
+        ),
+    ),
+    # Kueue decides nothing by a queue's status. The modelled part is compared with the plan.
+    status=inert(
+        "admittedWorkloads pendingWorkloads",
+        reservingWorkloads=MODELLED,
+        flavorsReservation=_RESERVATION,
+        conditions=CONDITION,
+        fairSharing=_SHARE,
+        flavorsUsage=_USAGE,
+        pendingWorkloadsStatus=inert(
+            "lastChangeTime", clusterQueuePendingWorkload=inert("name namespace")
+        ),
+    ),
+)
+COHORT = resource(
+    spec=group("parentName parent", resourceGroups=_RESOURCE_GROUP, fairSharing=_WEIGHT),
+    status=inert(fairSharing=_SHARE),
+)
+LOCAL_QUEUE = resource(
+    spec=group(
+        "clusterQueue stopPolicy",
+        fairSharing=group(weight=unmodelled(features.USAGE_WEIGHTS, harmless=(1, "1"))),
+    ),
+    status=inert(
+        "admittedWorkloads pendingWorkloads",
+        reservingWorkloads=MODELLED,
+        flavorsReservation=_RESERVATION,
+        conditions=CONDITION,
+        fairSharing=_SHARE,
+        flavorsUsage=_USAGE,
+        flavorUsage=_USAGE,
+        flavors=inert(
+            "name nodeLabels resources",
+            nodeTaints=inert("key value effect timeAdded"),
+            topology=inert("name levels"),
+        ),
+    ),
+)
+FLAVOR = resource(spec=group("nodeLabels topologyName", nodeTaints=TAINT, tolerations=TOLERATION))
+TOPOLOGY = resource(spec=group(levels=group("nodeLabel")))
+WORKLOAD_PRIORITY_CLASS = resource("description", "value")
+
+# A check's own controller reads its settings. Decisions go by the state that it reports.
+ADMISSION_CHECK = resource(
+    spec=group(
+        no_effect="retryDelayMinutes",
+        controllerName=unmodelled(features.MULTIKUEUE_CHECK, only=("kueue.x-k8s.io/multikueue",)),
+        parameters=inert("apiGroup kind name"),
+    ),
+    status=inert(conditions=CONDITION),
+)
+PROVISIONING_REQUEST_CONFIG = resource(
+    spec=inert(
+        "managedResources parameters podSetMergePolicy provisioningClassName",
+        podSetUpdates=inert(nodeSelector=inert("key valueFromProvisioningClassDetail")),
+        retryStrategy=inert("backoffBaseSeconds backoffLimitCount backoffMaxSeconds"),
+    )
+)
+_SOURCES = {"clusterProfileRef": inert("name"), "kubeConfig": inert("location locationType")}
+MULTIKUEUE_CLUSTER = resource(
+    spec=unmodelled(
+        features.MULTIKUEUE_SETTING, inert("", clusterSource=inert("", **_SOURCES), **_SOURCES)
+    ),
+    status=inert(conditions=UNREAD_CONDITION),
+)
+MULTIKUEUE_CONFIG = resource(
+    spec=unmodelled(features.MULTIKUEUE_SETTING, inert("clusters quotaManagement"))
+)
+
+_TOPOLOGY_REQUEST = group(
+    "required preferred unconstrained",
+    "podIndexLabel subGroupCount subGroupIndexLabel podSetSliceSize",
+    podSetGroupName=unmodelled(features.POD_SET_GROUPS),
+    podSetSliceRequiredTopology=unmodelled(features.TOPOLOGY_SLICES),
+    podsetSliceRequiredTopologyConstraints=unmodelled(
+        features.TOPOLOGY_SLICES, inert("size topology")
+    ),
+)
+_TOPOLOGY_ASSIGNMENT = group(
+    "levels",
+    domains=group("values count"),
+    slices=group(
+        "domainCount",
+        podCounts=group("individual universal"),
+        valuesPerLevel=group("universal", individual=group("prefix roots suffix")),
+    ),
+)
+_CHECK_STATE = group(
+    "name state requeueAfterSeconds lastTransitionTime",
+    "message retryCount",
+    podSetUpdates=group(
+        no_effect="name annotations labels",
+        nodeSelector=unmodelled(features.CHECK_UPDATES),
+        tolerations=unmodelled(features.CHECK_UPDATES, TOLERATION),
+    ),
+)
+WORKLOAD = resource(
+    spec=group(
+        """queueName active priority priorityClassName priorityClassSource
+        maximumExecutionTimeSeconds""",
+        priorityClassRef=group("kind name", "group"),
+        podSets=group(
+            "name count minCount", template=POD_TEMPLATE, topologyRequest=_TOPOLOGY_REQUEST
+        ),
+        preemptionGates=unmodelled(features.PREEMPTION_GATES, inert("name")),
+    ),
+    status=group(
+        "accumulatedPastExecutionTimeSeconds accumulatedPastExexcutionTimeSeconds",
+        conditions=CONDITION,
+        admission=group(
+            "clusterQueue",
+            podSetAssignments=group(
+                "name count flavors resourceUsage",
+                topologyAssignment=_TOPOLOGY_ASSIGNMENT,
+                delayedTopologyRequest=unmodelled(features.DELAYED_TOPOLOGY, harmless=("Ready",)),
+            ),
+        ),
+        admissionChecks=_CHECK_STATE,
+        reclaimablePods=group("name count"),
+        requeueState=group("count requeueAt"),
+        resourceRequests=group("name resources"),
+        schedulingStats=group(evictions=group("reason underlyingCause count")),
+        clusterName=unmodelled(features.MULTIKUEUE),
+        nominatedClusterNames=unmodelled(features.MULTIKUEUE),
+        preemptionGates=inert("name position lastTransitionTime"),  # the states of those in spec
+        unhealthyNodes=unmodelled(features.NODE_REPLACEMENT, inert("name")),
+    ),
+)
