@@ -174,7 +174,7 @@ class ControlPlane:
             "--kube-api-burst=1000",
         )
 
-    def start_scheduler(self):
+    def start_scheduler(self, **settings):
         """kube-scheduler as its usual user, with its client's rate limit out of the way."""
         kubeconfig = self.write_kubeconfig("scheduler", {"token": self._scheduler_token})
         config = {
@@ -183,7 +183,7 @@ class ControlPlane:
             "clientConnection": {"kubeconfig": str(kubeconfig), "qps": 5000, "burst": 5000},
             "leaderElection": {"leaderElect": False},
         }
-        (self.folder / "scheduler.json").write_text(json.dumps(config))
+        (self.folder / "scheduler.json").write_text(json.dumps(config | settings))
         self._start("kube-scheduler", "--secure-port=0", "--config=scheduler.json")
 
     # Objects

@@ -99,7 +99,8 @@ def job(pod: dict[str, str]) -> Json:
     }
     resources = {"limits": amounts([pod], "num_gpu")}
     container = {"name": "main", "image": "example/task", "resources": resources}
-    template = {"spec": {"restartPolicy": "Never", "containers": [container]}}
+    pod_spec = {"schedulerName": "apportion", "restartPolicy": "Never", "containers": [container]}
+    template = {"spec": pod_spec}
     return manifest("batch/v1", "Job", metadata, spec={"suspend": True, "template": template})
 
 

@@ -21,6 +21,8 @@ from apportion._model.queues import AdmitSettings, QueueSetting
 from apportion._model.work import Work
 from apportion._model.workloads import Workload
 
+_AFTER_ANY_TIME = 2.0**40
+
 
 class EventHandlers:
     def __init__(self, state: FleetState, units: Units, pack: PackStage, place: PlaceStage) -> None:
@@ -162,6 +164,11 @@ class EventHandlers:
         if work.queues_in_members:
             tier = Tier.QUEUED_IN_MEMBERS
         rank = rank_by_priority(tier, work, work.key, work.home)
+        if tier is Tier.BARE_POD and work.spec.priority > 0 and work.home_units:
+            unit = work.home_units[0]
+            if unit.gang(unit.pods(), whole=False).strategy == "kube-scheduler":
+                # It goes by priority alone, so a bare Pod is last only among its equals.
+                rank = (Tier.UNQUEUED, rank[1], rank[2] + _AFTER_ANY_TIME, *rank[3:])
         if work.home_units:
             self._units.enqueue(work.home_units[0], rank)
         else:

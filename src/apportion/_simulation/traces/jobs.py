@@ -47,6 +47,7 @@ class JobTemplate(Struct, frozen=True, cache_hash=True, gc=False):
     def _pod_template(self) -> Raw:
         container = {"name": "main", "resources": {"requests": dict(self.requests)}}
         template: Raw = {"spec": {"containers": [container], "priority": self.priority}}
+        template["spec"]["preemptionPolicy"] = "Never"  # only the queues' own policies preempt
         if self.gpu_share:
             template["metadata"] = {"annotations": {GPU_FRACTION: str(self.gpu_share / WHOLE_GPU)}}
         if self.gpu_models:
