@@ -9,6 +9,7 @@ from apportion._route.plugins import (
     first_token,
     latency,
     pickers,
+    precise,
     producers,
     queueing,
     saturation,
@@ -65,6 +66,7 @@ PLUGINS: Mapping[str, type[Plugin]] = {
     "prefix-based-pd-decider": handlers.PrefixDecider,
     # Producers
     "approx-prefix-cache-producer": producers.ApproximatePrefixProducer,
+    "precise-prefix-cache-producer": precise.PrecisePrefixProducer,
     "burst-prefix-cache-producer": producers.BurstPrefixProducer,
     "inflight-load-producer": producers.InFlightLoadProducer,
     "p2p-source-producer": producers.PeerSourceProducer,
