@@ -40,7 +40,7 @@ spec:
             - --dns=http://model-servers.default.svc:8000
             - --listen=0.0.0.0:8080
             - --metrics-listen=0.0.0.0:9090
-            # Reach /endpoints, /picks and /scores with `kubectl port-forward`.
+            # Reach /endpoints and /requests with `kubectl port-forward`.
             - --admin-listen=127.0.0.1:9091
           env:
             - name: APPORTION_ENDPOINT_KEY

@@ -63,13 +63,13 @@ class Rig(AsyncExitStack):
         return backend
 
     async def connect(self, data=b""):
-        wire = await Wire.open(self.proxy.listening.port)
+        wire = await Wire.open(self.proxy.clients.listening.port)
         self._wires.append(wire)
         wire.send(data)
         return wire
 
     async def ask(self, data):
-        return await ask(self.proxy.listening.port, data)
+        return await ask(self.proxy.clients.listening.port, data)
 
     async def complete(self, **fields):
         return await self.ask(request(fields))

@@ -35,7 +35,8 @@ async def test_headers_that_only_a_router_may_set_pass_in_neither_direction(rig,
     backend = await rig.behind_proxy(sends(sized(b"{}", 200, *lines)), allowed_paths=("/tokenize",))
     reply = await rig.ask(request(None, path, *lines))
     assert backend.calls[0].headers.keys() == {"host", "via", "content-length"}
-    assert reply.headers.keys() == {"x-apportion-endpoint", "content-length"}
+    ours = {"x-apportion-endpoint", "x-apportion-request-id", "content-length"}
+    assert reply.headers.keys() == ours
 
 
 @pytest.mark.parametrize(
@@ -103,7 +104,7 @@ async def test_the_clients_and_the_scrapers_listeners_serve_no_private_page(rig)
     await rig.behind_proxy(metrics_listen=Listener("127.0.0.1", 0))
     scrapers = rig.proxy.metrics_listening.port
     assert (await ask(scrapers, get("/metrics"))).status == 200
-    for port in (scrapers, rig.proxy.listening.port):
+    for port in (scrapers, rig.proxy.clients.listening.port):
         assert [(await ask(port, data)).status for data in PRIVATE_PAGES] == [404] * 3
     assert [(await rig.admin(data)).status for data in PRIVATE_PAGES] == [200] * 3
 

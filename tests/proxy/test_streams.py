@@ -79,7 +79,7 @@ async def test_a_slow_but_steady_reader_gets_the_whole_reply(rig):
     body = bytes(16 * MIB)
     await rig.behind_proxy(sends(sized(body)), idle_timeout=0.3)
     loop, received = asyncio.get_running_loop(), bytearray()
-    with socket.create_connection(("127.0.0.1", rig.proxy.listening.port)) as reader:
+    with socket.create_connection(("127.0.0.1", rig.proxy.clients.listening.port)) as reader:
         reader.setblocking(False)
         await loop.sock_sendall(reader, request(None, "/v1/completions", "Connection: close"))
         for _ in range(60):

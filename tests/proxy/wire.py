@@ -27,14 +27,14 @@ def chunk(data):
     return b"%x\r\n%b\r\n" % (len(data), data)
 
 
-async def until(condition, seconds=PATIENCE):
+async def until(condition, seconds=PATIENCE, pause=0.01):
     """Wait for a function, plain or async, to give something true."""
     async with asyncio.timeout(seconds):
         while True:
             result = condition()
             if await result if asyncio.iscoroutine(result) else result:
                 return
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(pause)
 
 
 @dataclass

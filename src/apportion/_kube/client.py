@@ -25,10 +25,12 @@ class Selection(Struct, frozen=True):
 
     namespace: str = ""
     fields: str = ""
+    labels: str = ""
 
     def request(self, resource: ApiResource, **query: str) -> ApiRequest:
         path = resource.path(self.namespace)
-        return ApiRequest("GET", path, {"fieldSelector": self.fields, **query})
+        labels = {"labelSelector": self.labels} if self.labels else {}
+        return ApiRequest("GET", path, {"fieldSelector": self.fields, **labels, **query})
 
 
 EVERYTHING = Selection()

@@ -1,4 +1,6 @@
-"""The operator's listeners: metrics, and on loopback the endpoints and the scores behind picks."""
+"""The operator's listeners: metrics, and on loopback the endpoints and each request's decision."""
+
+from itertools import islice
 
 import msgspec
 from aiohttp import web
@@ -8,6 +10,8 @@ from apportion._proxy.director import Director
 from apportion._proxy.http.answers import Refusal
 from apportion._proxy.request_body import read_request_body
 from apportion._route.values import Request
+
+_LISTED = 100
 
 
 def admin_app(director: Director, max_body_bytes: int, *, private: bool) -> web.Application:
@@ -22,29 +26,42 @@ def admin_app(director: Director, max_body_bytes: int, *, private: bool) -> web.
         endpoints = {
             name: {
                 "url": backend.spec.address.url,
-                "state": backend.health.state,
+                "state": backend.state,
                 "models": sorted(backend.models),
                 "labels": dict(backend.spec.labels),
-                "in_flight": backends.picker.in_flight(name),
+                "in_flight": backend.in_flight,
                 "backlog_tokens": backend.backlog_tokens,
                 "gauges": backend.metrics,
             }
-            for name, backend in sorted(backends.by_name.items())
+            for name, backend in sorted(backends.shown().items())
         }
         return _json(endpoints)
 
     async def show_picks(_: web.Request) -> web.Response:
+        made = (each for record in reversed(director.recent) for each in record.attempts[::-1])
         picks = [
             {"endpoint": p.endpoint, "uncached_tokens": p.uncached_tokens, "scores": p.scores}
-            for p in reversed(director.recent)
+            for p in (attempt.pick for attempt in islice(made, _LISTED))
         ]
         return _json(picks)
+
+    async def show_requests(_: web.Request) -> web.Response:
+        latest = islice(reversed(director.recent), _LISTED)
+        return _json([record.summary(director.epoch) for record in latest])
+
+    async def show_request(request: web.Request) -> web.Response:
+        wanted = request.match_info["id"].encode(errors="replace")
+        for record in reversed(director.recent):
+            if record.id == wanted:
+                return _json(record.summary(director.epoch) | {"attempts": record.decisions()})
+        message = f"None of the last {len(director.recent)} requests has this id."
+        return _refused(Refusal(404, "unknown_request", message))
 
     async def show_scores(request: web.Request) -> web.Response:
         try:
             body = read_request_body(await request.read())
         except Refusal as refusal:
-            return web.json_response(body=refusal.answer.body, status=refusal.answer.status)
+            return _refused(refusal)
         return _json(director.scores(Request(body.model, body.prompt, request.headers)))
 
     app = web.Application(client_max_size=max_body_bytes)
@@ -52,8 +69,14 @@ def admin_app(director: Director, max_body_bytes: int, *, private: bool) -> web.
     if private:
         app.router.add_get("/endpoints", show_endpoints)
         app.router.add_get("/picks", show_picks)
+        app.router.add_get("/requests", show_requests)
+        app.router.add_get("/requests/{id:.+}", show_request)
         app.router.add_post("/scores", show_scores)
     return app
+
+
+def _refused(refusal: Refusal) -> web.Response:
+    return web.json_response(body=refusal.answer.body, status=refusal.answer.status)
 
 
 def _json(value: object) -> web.Response:

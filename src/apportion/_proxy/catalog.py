@@ -7,7 +7,8 @@ from apportion._proxy.backends.backend import Backend
 from apportion._proxy.backends.backend_set import BackendSet
 from apportion._proxy.backends.model_cards import ModelCard, read_models
 from apportion._proxy.backends.pages import KEY_REFUSED, PAGE_ABSENT, FetchedPage, PageFetcher
-from apportion._proxy.exchange import MAX_DELIVERIES, no_endpoint
+from apportion._proxy.director import no_endpoint
+from apportion._proxy.exchange import MAX_DELIVERIES
 from apportion._proxy.http.answers import Refusal
 from apportion._proxy.http.fields import HeaderView
 from apportion._proxy.http.requests import HttpRequest

@@ -206,10 +206,7 @@ class ClientConnection(asyncio.Protocol):
                 self._budget.release(self._share, keep=len(request.body))
             if self._dispatcher.draining:
                 request.keep_alive = False
-            try:
-                outcome = self._dispatcher.dispatch(request, self)
-            except Refusal as refusal:
-                outcome = refusal.answer
+            outcome = self._dispatcher.dispatch(request, self)
             if isinstance(outcome, Answer):
                 self._send_answer(outcome)
             else:

@@ -1,71 +1,109 @@
-"""Assigns requests to backends, and reports each request's progress to the picker."""
+"""Assigns requests to backends, now or from the queue, and reports their progress to the picker."""
 
+import asyncio
 import math
+import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
+from typing import Protocol
 
-from msgspec import Struct
-
-from apportion._proxy.backends.backend import Backend
+from apportion._proxy.access_log import AccessLog
 from apportion._proxy.backends.backend_set import BackendSet
+from apportion._proxy.http.answers import Refusal
 from apportion._proxy.metrics import ProxyMetrics
+from apportion._proxy.records import Attempt, RequestRecord
 from apportion._proxy.responses import ResponseLocations
+from apportion._proxy.settings import ProxySettings
+from apportion._proxy.tokenizer import Tokenizer
+from apportion._route.flow.band import QueuedRequest
+from apportion._route.flow.controller import FlowController
 from apportion._route.picker import Pick
-from apportion._route.values import NoEndpoint, Request
+from apportion._route.values import NoEndpoint, Rejected, Request
 
-RECENT_PICKS = 100
 # With fewer tokens to prefill, the wait for a first token is mostly something else.
 _MIN_TOKENS_FOR_RATE = 512
 _RATE_SMOOTHING = 0.2
 
 
-class InFlightRequest(Struct, eq=False, gc=False):
-    """A request that has been assigned to a backend and has not ended."""
+def no_endpoint() -> Refusal:
+    message = "No endpoint can take the request."
+    return Refusal(503, "no_endpoint", message, b"retry-after: 1\r\n")
 
-    backend: Backend
-    pick: Pick
-    made_at: float
-    tokens_ahead: int  # to prefill before its first token, its own included
-    prefilling: bool = True
+
+def _shed(rejected: Rejected) -> Refusal:
+    lines = b"retry-after: 1\r\nx-llm-d-request-dropped-reason: %b\r\n" % rejected.reason.encode()
+    code = "no_endpoint" if rejected.status == 503 else rejected.reason.replace("-", "_")
+    return Refusal(rejected.status, code, f"The request was shed: {rejected}.", lines)
+
+
+class Requester(Protocol):
+    """A request, as the director sees it."""
+
+    request: Request
+    record: RequestRecord
+    streamed: bool
+
+    def choices(self) -> Iterable[frozenset[str]]:
+        """Sets of backends' names to pick from, best first."""
+
+    def dequeued(self, outcome: Attempt | Refusal) -> None: ...
 
 
 class Director:
     """A reply that is not streamed shows no first token, so its moment is estimated.
 
     The estimate is the backend's backlog over the prefill rate that its streams have shown. Only
-    a pick is affected, so estimates fall due just before one, and need no timers.
+    a pick is affected, so estimates fall due just before one. A timer runs only for a queue.
     """
 
-    def __init__(self, backends: BackendSet, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, backends: BackendSet, settings: ProxySettings, access_log: AccessLog | None
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.clock = self._loop.time
         self.backends = backends
-        self.clock = clock
-        self.recent: deque[Pick] = deque(maxlen=RECENT_PICKS)
-        self.metrics = ProxyMetrics(backends)
+        self.access_log = access_log
+        self.recent: deque[RequestRecord] = deque(maxlen=settings.recent_requests)
+        self.flow = FlowController(backends.picker, _eligible)
+        self.metrics = ProxyMetrics(backends, self.flow, access_log)
         self.responses = ResponseLocations()
+        self.priorities: Mapping[str, int] = settings.objectives
+        self.tokenizer: Tokenizer | None = None
+        self.reads_bodies = True
+        self.allows_peers = settings.allow_peer_fields
+        self.counts_service = False  # whether the config has a use for `flow.served`
         self._picker = backends.picker
-        self._estimates: dict[InFlightRequest, float] = {}
+        self._estimates: dict[Attempt, float] = {}
         self._next_due = math.inf
+        self._timer: asyncio.Handle | None = None
+        self._timer_due = math.inf
+        backends.on_change = self.dispatch_soon
 
-    def assign(
-        self, request: Request, streamed: bool, choices: Iterable[frozenset[str]]
-    ) -> InFlightRequest | None:
-        """Pick from the first set of names in which the policy finds a backend."""
+    @property
+    def epoch(self) -> float:
+        """The Unix time at which `clock` read 0."""
+        return time.time() - self.clock()
+
+    def submit(self, requester: Requester) -> Attempt | QueuedRequest | None:
+        """Returns None if no backend can take it. Raises Refusal if it is shed."""
+        now, request, serving = self._apply_due_estimates(), requester.request, False
+        for among in requester.choices():
+            if among:
+                serving = True
+                if outcome := self._submit(requester, among, now):
+                    return outcome
+        if serving or self.backends.is_unknown_model(request.model):
+            return None
+        return self._submit(requester, frozenset(), now)  # it may wait for an endpoint
+
+    def reassign(self, requester: Requester, choices: Iterable[frozenset[str]]) -> Attempt | None:
+        """Pick for a request that a backend failed. It has had its turn, and does not queue."""
         now = self._apply_due_estimates()
         for among in choices:
             try:
-                pick = self._picker.pick(request, among)
+                return self._attempt(requester, self._picker.pick(requester.request, among), now)
             except NoEndpoint:
                 continue
-            self.recent.append(pick)
-            backend = self.backends.by_name[pick.endpoint]
-            backend.backlog_tokens += pick.uncached_tokens
-            in_flight = InFlightRequest(backend, pick, now, backend.backlog_tokens)
-            if not streamed:
-                due = now + in_flight.tokens_ahead / backend.prefill_rate
-                self._estimates[in_flight] = due
-                if due < self._next_due:
-                    self._next_due = due
-            return in_flight
         return None
 
     def scores(self, request: Request) -> dict[str, float]:
@@ -78,34 +116,100 @@ class Director:
                 continue
         return {}
 
-    def stream_began(self, in_flight: InFlightRequest) -> None:
+    def stream_began(self, record: RequestRecord, attempt: Attempt) -> None:
         """Record a stream's first token."""
-        waited = self.clock() - in_flight.made_at
-        self.metrics.first_token.observe(waited)
-        if in_flight.tokens_ahead >= _MIN_TOKENS_FOR_RATE and waited > 0:
+        record.first_token_at = now = self.clock()
+        backend, waited = attempt.backend, now - attempt.made_at
+        backend.stats_for(record.model).first_token.observe(now - record.arrived_at)
+        if attempt.tokens_ahead >= _MIN_TOKENS_FOR_RATE and waited > 0:
             # Smoothing the logarithm keeps one unforeseen cache hit from outweighing the rest.
-            ratio = in_flight.tokens_ahead / waited / in_flight.backend.prefill_rate
-            in_flight.backend.prefill_rate *= ratio**_RATE_SMOOTHING
-        self._first_token(in_flight)
+            ratio = attempt.tokens_ahead / waited / backend.prefill_rate
+            backend.prefill_rate *= ratio**_RATE_SMOOTHING
+        self._first_token(attempt)
+        self.dispatch_soon()
 
-    def release(self, in_flight: InFlightRequest) -> None:
-        self._end_prefill(in_flight)
-        self._picker.finish(in_flight.pick)
+    def release(self, attempt: Attempt) -> None:
+        """Safe to repeat."""
+        if attempt.in_flight:
+            attempt.in_flight = False
+            attempt.backend.in_flight -= 1
+            self._end_prefill(attempt)
+            self._picker.finish(attempt.pick)
+            if self.flow.queued:
+                self.dispatch_soon()
+
+    def dispatch_soon(self) -> None:
+        """Something happened that may let queued requests go. They go once the caller is done."""
+        if self.flow.queued:
+            self._dispatch_at(-math.inf)
+
+    def _submit(
+        self, requester: Requester, among: frozenset[str], now: float
+    ) -> Attempt | QueuedRequest | None:
+        try:
+            outcome = self.flow.submit(requester.request, among, now, requester)
+        except NoEndpoint:
+            return None
+        except Rejected as rejected:
+            raise _shed(rejected) from None
+        if isinstance(outcome, Pick):
+            return self._attempt(requester, outcome, now)
+        self.dispatch_soon()
+        return outcome
+
+    def _attempt(self, requester: Requester, pick: Pick, now: float) -> Attempt:
+        backend = self.backends.by_name[pick.endpoint]
+        backend.in_flight += 1
+        backend.backlog_tokens += pick.uncached_tokens
+        attempt = Attempt(backend, pick, now, backend.backlog_tokens)
+        requester.record.attempts += (attempt,)
+        if not requester.streamed:
+            due = self._estimates[attempt] = now + attempt.tokens_ahead / backend.prefill_rate
+            if due < self._next_due:
+                self._next_due = due
+        return attempt
+
+    def _dispatch_at(self, due: float) -> None:
+        if due < self._timer_due:
+            if self._timer is not None:
+                self._timer.cancel()
+            # The loop counts whole milliseconds, and a timer that fires early would spin.
+            wait = max(due - self.clock(), 0.001) if due > -math.inf else 0.0
+            self._timer, self._timer_due = self._loop.call_later(wait, self._dispatch), due
+
+    def _dispatch(self) -> None:
+        self._timer, self._timer_due = None, math.inf
+        now = self._apply_due_estimates()
+        for queued in self.flow.dispatch(now):
+            requester: Requester = queued.owner
+            if queued.pick is not None:
+                requester.dequeued(self._attempt(requester, queued.pick, now))
+            elif isinstance(queued.error, Rejected):
+                requester.dequeued(_shed(queued.error))
+            else:
+                requester.dequeued(no_endpoint())
+        if self.flow.queued:
+            self._dispatch_at(min(self.flow.next_due, self._next_due))
 
     def _apply_due_estimates(self) -> float:
         now = self.clock()
         if now >= self._next_due:
-            for in_flight in [each for each, due in self._estimates.items() if due <= now]:
-                self._first_token(in_flight)
+            for attempt in [each for each, due in self._estimates.items() if due <= now]:
+                self._first_token(attempt)
             self._next_due = min(self._estimates.values(), default=math.inf)
         return now
 
-    def _first_token(self, in_flight: InFlightRequest) -> None:
-        self._end_prefill(in_flight)
-        self._picker.first_token(in_flight.pick)
+    def _first_token(self, attempt: Attempt) -> None:
+        self._end_prefill(attempt)
+        self._picker.first_token(attempt.pick)
 
-    def _end_prefill(self, in_flight: InFlightRequest) -> None:
-        if in_flight.prefilling:
-            in_flight.prefilling = False
-            in_flight.backend.backlog_tokens -= in_flight.pick.uncached_tokens
-            self._estimates.pop(in_flight, None)
+    def _end_prefill(self, attempt: Attempt) -> None:
+        if attempt.prefilling:
+            attempt.prefilling = False
+            attempt.backend.backlog_tokens -= attempt.pick.uncached_tokens
+            self._estimates.pop(attempt, None)
+
+
+def _eligible(queued: QueuedRequest) -> frozenset[str]:
+    requester: Requester = queued.owner
+    return next(filter(None, requester.choices()), frozenset())

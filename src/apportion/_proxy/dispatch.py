@@ -10,12 +10,13 @@ import msgspec
 from apportion._proxy.backends.model_cards import ModelCard
 from apportion._proxy.backends.pages import PageFetcher
 from apportion._proxy.catalog import visible_models
-from apportion._proxy.director import Director
-from apportion._proxy.exchange import Downstream, Exchange, no_endpoint
+from apportion._proxy.director import Director, no_endpoint
+from apportion._proxy.exchange import Downstream, Exchange
 from apportion._proxy.http.answers import Answer, Refusal
 from apportion._proxy.http.requests import HttpRequest
 from apportion._proxy.paths import INFERENCE_PATHS, AllowList, stored_response_call
-from apportion._proxy.request_body import ROUTER_ONLY_FIELD, RequestBody, read_request_body
+from apportion._proxy.request_body import RequestBody, read_request_body, request_body_if_any
+from apportion._proxy.routed import close_refused, open_record
 
 _MODELS = b"/v1/models"
 PendingAnswer = asyncio.Task[None]  # the proxy's own, which waits for the backends' key check
@@ -40,32 +41,51 @@ class Dispatcher(msgspec.Struct):
     def dispatch(
         self, request: HttpRequest, client: Downstream
     ) -> Answer | PendingAnswer | Exchange:
-        """The answer, or what will produce it. Raises Refusal."""
-        path = request.target.partition(b"?")[0]
+        """The answer, or what will produce it."""
+        exchange = None
+        try:
+            path = request.target.partition(b"?")[0]
+            if path in INFERENCE_PATHS and request.method == b"POST":
+                reads, peers = self.director.reads_bodies, self.director.allows_peers
+                body = read_request_body(request.body, peers) if reads else RequestBody()
+            elif own := self._answer_ourselves(request, path, client):
+                return own
+            else:
+                body = self._body_of_other_call(request, path)
+            exchange = Exchange(client, request, body, self.director)
+            if exchange.begin():
+                return exchange
+        except Refusal as refusal:
+            if exchange is not None:
+                return exchange.refused(refusal)
+            return close_refused(open_record(request, "", self.director), refusal, self.director)
+        pending = _answer_later(client, partial(self._refuse_unrouted, request, exchange))
+        pending.add_done_callback(lambda _: exchange.cancel())
+        return pending
+
+    def _answer_ourselves(
+        self, request: HttpRequest, path: bytes, client: Downstream
+    ) -> Answer | PendingAnswer | None:
         reads = request.method in (b"GET", b"HEAD")
-        if path in INFERENCE_PATHS and request.method == b"POST":
-            body = read_request_body(request.body)
-        elif path in (b"/healthz", b"/readyz", _MODELS) and not reads:
+        if path in (b"/healthz", b"/readyz", _MODELS) and not reads:
             raise _wrong_method("GET, HEAD")
-        elif path in (b"/healthz", b"/readyz"):
+        if path in (b"/healthz", b"/readyz"):
             return self._probe(needs_endpoint=path == b"/readyz")
-        elif path == _MODELS:
+        if path == _MODELS:
             return _answer_later(client, partial(self._list_models, request))
-        elif path.startswith(_MODELS + b"/") and reads:
+        if path.startswith(_MODELS + b"/") and reads:
             model = unquote(path.removeprefix(_MODELS + b"/"))
             return _answer_later(client, partial(self._show_model, request, model))
-        elif response_id := stored_response_call(request.method, path, self.allowed):
-            body = RequestBody(response_id=response_id)
-        elif path in self.allowed:
-            body = _request_body_if_any(request)
-        elif path in INFERENCE_PATHS:
+        return None
+
+    def _body_of_other_call(self, request: HttpRequest, path: bytes) -> RequestBody:
+        if response_id := stored_response_call(request.method, path, self.allowed):
+            return RequestBody(response_id=response_id)
+        if path in self.allowed:
+            return request_body_if_any(request.body, self.director.allows_peers)
+        if path in INFERENCE_PATHS:
             raise _wrong_method("POST")
-        else:
-            raise Refusal(404, "unknown_path", "This path is not served.")
-        exchange = Exchange(client, request, body, self.director)
-        if exchange.begin():
-            return exchange
-        return _answer_later(client, partial(self._refuse_unrouted, request, body.model))
+        raise Refusal(404, "unknown_path", "This path is not served.")
 
     def _probe(self, needs_endpoint: bool) -> Answer:
         backends = self.director.backends
@@ -90,12 +110,15 @@ class Dispatcher(msgspec.Struct):
                 return Answer(200, msgspec.json.encode(_model_object(card)))
         raise _unknown_model(model)
 
-    async def _refuse_unrouted(self, request: HttpRequest, model: str) -> Answer:
+    async def _refuse_unrouted(self, request: HttpRequest, exchange: Exchange) -> Answer:
         """The key is checked first, or the refusal would tell anyone which models exist."""
-        await visible_models(request, self.director.backends, self.fetcher)
-        if self.director.backends.is_unknown_model(model):
-            raise _unknown_model(model)
-        raise no_endpoint()
+        backends, model = self.director.backends, exchange.request.model
+        try:
+            await visible_models(request, backends, self.fetcher)
+        except Refusal as refusal:
+            return exchange.refused(refusal)
+        unknown = backends.is_unknown_model(model)
+        return exchange.refused(_unknown_model(model) if unknown else no_endpoint())
 
 
 def _model_object(card: ModelCard) -> dict[str, object]:
@@ -109,13 +132,3 @@ def _unknown_model(model: str) -> Refusal:
 def _wrong_method(allowed: str) -> Refusal:
     message = f"This path takes only {allowed}."
     return Refusal(405, "method_not_allowed", message, f"allow: {allowed}\r\n".encode())
-
-
-def _request_body_if_any(request: HttpRequest) -> RequestBody:
-    """The body on a path that the user allowed may be anything, such as a form with audio."""
-    try:
-        return read_request_body(request.body)
-    except Refusal as refusal:
-        if refusal.answer.error_code == ROUTER_ONLY_FIELD:
-            raise
-        return RequestBody()

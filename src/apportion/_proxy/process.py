@@ -18,7 +18,8 @@ class _PlainText(logging.Formatter):
     """Backends choose their models' names, so those must not drive a terminal."""
 
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
-        return printable(super().formatMessage(record))
+        details = [str(vars(record)[key]) for key in ("resource", "error") if key in vars(record)]
+        return printable(": ".join([super().formatMessage(record), *details]))
 
 
 def run(settings: ProxySettings) -> None:
@@ -59,6 +60,6 @@ def _signals() -> asyncio.Queue[int]:
             loop.add_signal_handler(number, received.put_nowait, number)
         # Tools send these to have a server reload, or reopen its log. By default they kill.
         for number in (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-            message = f"{number.name} changes nothing: endpoints are reloaded as they change"
+            message = f"{number.name} changes nothing: files are reread as they change"
             loop.add_signal_handler(number, log.info, message)
     return received

@@ -8,6 +8,7 @@ import hashlib
 import json
 import re
 from array import array
+from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
@@ -16,17 +17,8 @@ from apportion._proxy.http.answers import Refusal
 
 # Clients add, move or drop these between turns, and no chat template renders them.
 _UNRENDERED = frozenset({"annotations", "cache_control", "id", "role", "status", "type"})
-_MEDIA = {
-    "audio_url",
-    "document",
-    "file",
-    "image",
-    "image_url",
-    "input_audio",
-    "input_file",
-    "input_image",
-    "video_url",
-}
+_DOCUMENTS = {"document", "file", "input_file"}
+_MEDIA = {"audio_url", "image", "image_url", "input_audio", "input_image", "video_url", *_DOCUMENTS}
 # An attachment counts as 512 tokens. The length of its base64 says little about its cost.
 _DIGESTS_PER_ATTACHMENT = 64
 # Far beyond any context window. Without it, a body of tiny attachments would grow 100-fold.
@@ -35,7 +27,7 @@ _MAX_PIECES = 32_768
 _MAX_VALUES = 1_000_000
 _MAX_PROMPT_BYTES = 8 * 1024 * 1024
 
-ROUTER_ONLY_FIELD = "router_only_field"
+_ROUTER_ONLY_FIELD = "router_only_field"
 _ADDRESS_FIELD = re.compile(rb'(?:host|addr|address|url)"\s*:\s*(?!\s|null)|\\u')
 
 
@@ -44,6 +36,10 @@ class RequestBody(msgspec.Struct, gc=False):
     prompt: bytes = b""
     streamed: bool = False
     response_id: str = ""  # of a stored response, which only its own server has
+    media: bool = False
+    max_output_tokens: int | None = None
+    tokens: bytes = b""  # if the prompt is given as token ids
+    token_extras: tuple[tuple[int, int, str], ...] = ()
 
 
 class _Routing(msgspec.Struct, gc=False):
@@ -68,29 +64,44 @@ class _Body(_Routing, gc=False):
     messages: Any = None
     input: Any = None
     prompt: Any = None
+    max_tokens: Any = None
+    max_completion_tokens: Any = None
+    max_output_tokens: Any = None
 
 
 _DECODER = msgspec.json.Decoder(_Body)
 _TRUE, _NULL = msgspec.Raw(b"true"), msgspec.Raw(b"null")
 
 
-def read_request_body(body: bytes | bytearray) -> RequestBody:
+def read_request_body(body: bytes | bytearray, allow_peers: bool = False) -> RequestBody:
     fields: _Routing
     try:
         if len(body) > _MAX_VALUES and sum(map(body.count, b",[{")) > _MAX_VALUES:
             fields = msgspec.json.decode(body, type=_Routing)
-            prompt = bytes(body[:_MAX_PROMPT_BYTES])
+            read = RequestBody(prompt=bytes(body[:_MAX_PROMPT_BYTES]))
         else:
             fields = _decode(body)
-            prompt = _prompt(fields)[:_MAX_PROMPT_BYTES]
+            read = _prompt(fields)
     except msgspec.ValidationError as error:
         raise Refusal(400, "invalid_body", f"The body is not a valid request: {error}.") from None
     except (ValueError, msgspec.DecodeError, RecursionError):
         raise Refusal(400, "invalid_json", "The body is not valid JSON.") from None
-    if fields.kv_transfer_params or fields.ec_transfer_params or fields.bootstrap_host:
+    names_peer = fields.kv_transfer_params or fields.ec_transfer_params or fields.bootstrap_host
+    if names_peer and not allow_peers:
         _refuse_peer_addresses(fields)
-    streamed = fields.stream == _TRUE
-    return RequestBody(fields.model or "", prompt, streamed, fields.previous_response_id or "")
+    read.model, read.streamed = fields.model or "", fields.stream == _TRUE
+    read.response_id = fields.previous_response_id or ""
+    return read
+
+
+def request_body_if_any(body: bytes | bytearray, allow_peers: bool) -> RequestBody:
+    """The body on a path that we do not know may be anything, such as a form with audio."""
+    try:
+        return read_request_body(body, allow_peers)
+    except Refusal as refusal:
+        if refusal.answer.error_code == _ROUTER_ONLY_FIELD:
+            raise
+        return RequestBody()
 
 
 def _refuse_peer_addresses(fields: _Routing) -> None:
@@ -101,7 +112,7 @@ def _refuse_peer_addresses(fields: _Routing) -> None:
     }
     for name, found in names_peer.items():
         if found:
-            raise Refusal(400, ROUTER_ONLY_FIELD, f"Only a router may name a peer in `{name}`.")
+            raise Refusal(400, _ROUTER_ONLY_FIELD, f"Only a router may name a peer in `{name}`.")
 
 
 def _decode(body: bytes | bytearray) -> _Body:
@@ -113,8 +124,12 @@ def _decode(body: bytes | bytearray) -> _Body:
         return _DECODER.decode(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
-def _prompt(body: _Body) -> bytes:
-    pieces: list[bytes] = []
+class _Pieces(list[bytes]):
+    media = False  # an image, video or audio is among them
+
+
+def _prompt(body: _Body) -> RequestBody:
+    pieces = _Pieces()
     if body.cache_salt:
         _render(body.cache_salt, pieces)
     if body.tools:
@@ -124,10 +139,19 @@ def _prompt(body: _Body) -> bytes:
     for part in (body.system, body.instructions, body.messages, turns, body.prompt):
         if part:
             _render(part, pieces)
-    return b"".join(pieces)
+    read = RequestBody(prompt=b"".join(pieces)[:_MAX_PROMPT_BYTES], media=pieces.media)
+    most = body.max_completion_tokens or body.max_tokens or body.max_output_tokens
+    if type(most) is int and 0 < most < 2**31:
+        read.max_output_tokens = most
+    if isinstance(body.cache_salt, str) and body.cache_salt:
+        read.token_extras = ((0, 1, body.cache_salt),)  # vLLM hashes it into the first block
+    if isinstance(body.prompt, list):
+        with suppress(TypeError, OverflowError):
+            read.tokens = array("I", body.prompt).tobytes()
+    return read
 
 
-def _render(value: object, pieces: list[bytes]) -> None:
+def _render(value: object, pieces: _Pieces) -> None:
     if isinstance(value, str):
         pieces.append(value.encode())
     elif isinstance(value, dict):
@@ -141,14 +165,14 @@ def _render(value: object, pieces: list[bytes]) -> None:
         pieces.append(msgspec.json.encode(value))
 
 
-def _render_each(values: list[object], pieces: list[bytes]) -> None:
+def _render_each(values: list[object], pieces: _Pieces) -> None:
     for value in values:
         if len(pieces) >= _MAX_PIECES:
             return
         _render(value, pieces)
 
 
-def _render_object(value: dict[str, object], pieces: list[bytes]) -> None:
+def _render_object(value: dict[str, object], pieces: _Pieces) -> None:
     """A message or a part of one."""
     role, kind = value.get("role"), value.get("type")
     if isinstance(role, str):
@@ -157,5 +181,6 @@ def _render_object(value: dict[str, object], pieces: list[bytes]) -> None:
     if isinstance(kind, str) and kind in _MEDIA:
         digest = hashlib.sha256(msgspec.json.encode(rendered, order="sorted")).digest()
         pieces.append(digest * _DIGESTS_PER_ATTACHMENT)
+        pieces.media |= kind not in _DOCUMENTS
     else:
         _render_each(rendered, pieces)

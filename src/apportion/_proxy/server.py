@@ -1,76 +1,89 @@
-"""The proxy as a whole: its parts joined, started, drained and stopped."""
+"""The router as a whole: its parts joined, started, drained and stopped."""
 
 import asyncio
 import logging
-import os
-import socket
 import ssl
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from functools import partial
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from ipaddress import ip_address
 from pathlib import Path
 
-from aiohttp import web
+from msgspec.structs import replace
 
-from apportion._files import read_documents
 from apportion._model.errors import InputError
-from apportion._proxy.admin import admin_app
+from apportion._proxy.access_log import AccessLog
 from apportion._proxy.backends.backend_set import BackendSet
 from apportion._proxy.backends.discovery import EndpointDiscovery
 from apportion._proxy.backends.monitor import Monitor
 from apportion._proxy.backends.pages import PageFetcher
 from apportion._proxy.budget import MemoryBudget
-from apportion._proxy.client import ClientConnection
 from apportion._proxy.director import Director
 from apportion._proxy.dispatch import Dispatcher
+from apportion._proxy.listeners import ClientListener, GatewayListener, listen_for_operators
+from apportion._proxy.live_config import LiveConfig, read_config_file
 from apportion._proxy.paths import AllowList
-from apportion._proxy.settings import Listener, ProxySettings
+from apportion._proxy.settings import EndpointSpec, Listener, ProxySettings
 from apportion._route.picker import Picker
+from apportion._route.plugins.sources import FileDiscovery
 
 log = logging.getLogger(__name__)
 
 _TICK = 0.25
-_DISCOVERY_EVERY = 2  # scrape intervals
+_REREAD_EVERY = 2  # scrape intervals
 
 
 class Proxy:
-    listening: Listener  # with the real port, if port 0 was asked for
+    clients: ClientListener | None = None
+    gateway: GatewayListener | None = None
     admin_listening: Listener | None = None
     metrics_listening: Listener | None = None
-    _server: asyncio.Server
-    _dispatcher: Dispatcher
 
     def __init__(self, settings: ProxySettings) -> None:
         """Raises InputError. Call it with the event loop running."""
-        self._settings = settings
+        config = read_config_file(settings.config) if settings.config else None
+        picker = Picker.from_config(config)
         self._tls = _tls_context(settings.ca_file)
-        self._discovery = EndpointDiscovery(settings)
-        self._backends = BackendSet(_picker(settings.config))
-        self._director = Director(self._backends, asyncio.get_running_loop().time)
         self._allowed = AllowList(settings.allowed_paths)
+        self._settings = _with_endpoints(settings, picker)
+        self._discovery = EndpointDiscovery(self._settings)
+        self._followed: list[EndpointSpec] = []
+        self._synced = False
+        self._following = asyncio.Lock()
+        self._backends = BackendSet(picker)
+        access_log = AccessLog(settings.access_log) if settings.access_log else None
+        self._director = Director(self._backends, settings, access_log)
+        served = () if self._settings is settings else (FileDiscovery,)
+        self._config = LiveConfig(settings.config, config, self._director, *served)
         self.budget = MemoryBudget(settings.limits.max_held_bytes, settings.limits.max_body_bytes)
-        self._connections: set[ClientConnection] = set()
+        if settings.ext_proc:
+            self.gateway = GatewayListener(
+                settings.ext_proc,
+                self._director,
+                settings.limits,
+                self.budget,
+                lambda: self._synced,
+            )
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Listens once the endpoints have been asked for their models. Leaving aborts all."""
-        settings = self._settings
         async with AsyncExitStack() as stack:
             fetcher = PageFetcher(self._tls)
             stack.push_async_callback(fetcher.close)
-            self._dispatcher = Dispatcher(self._director, fetcher, self._allowed)
-            monitor = Monitor(self._backends, fetcher, settings)
+            monitor = Monitor(self._backends, fetcher, self._settings)
             stack.push_async_callback(monitor.close)
-            await monitor.follow(await self._discovery.specs())
-            if listener := settings.admin_listen:
-                self.admin_listening = await self._listen_for_metrics(listener, stack, admin=True)
-            if other := settings.metrics_listen:
-                self.metrics_listening = await self._listen_for_metrics(other, stack, admin=False)
-            await self._listen_for_clients(settings.listen)
-            stack.callback(self._abort_connections)
+            stack.push_async_callback(self._config.close)
+            await self._config.start()
+            if self._discovery.pool is not None:
+                await stack.enter_async_context(self._discovery.pool.following())
+            await self._discovery.refresh()
+            await self._follow(monitor)
+            if self._director.access_log is not None:
+                await stack.enter_async_context(self._director.access_log.writing())
+            await self._listen(fetcher, stack)
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(job) for job in (self._tick(), self._discover(monitor))]
+                jobs = (self._tick(), self._reread(), self._discover(monitor), self._watch(monitor))
+                tasks = [group.create_task(job) for job in jobs]
                 yield
                 for task in tasks:
                     task.cancel()
@@ -78,44 +91,31 @@ class Proxy:
     async def drain(self) -> None:
         """Take no new connections, and wait for the requests under way, up to the timeout."""
         log.info("draining; a second signal stops at once")
-        self._server.close()
-        self._dispatcher.draining = True
-        for connection in self._connections:
-            connection.drain()
-        clock = asyncio.get_running_loop().time
-        deadline = clock() + self._settings.limits.drain_timeout
-        while True:
-            await asyncio.sleep(0.05)  # also lets in those that were just accepted
-            if not self._connections or clock() >= deadline:
-                return
+        listeners = [each for each in (self.clients, self.gateway) if each is not None]
+        for listener in listeners:
+            listener.drain()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._settings.limits.drain_timeout):
+                await asyncio.sleep(0.05)  # lets in those that were just accepted
+                while any(listener.busy for listener in listeners):
+                    await asyncio.sleep(0.05)
 
-    async def _listen_for_clients(self, listener: Listener) -> None:
-        limits, loop = self._settings.limits, asyncio.get_running_loop()
-        accept = partial(ClientConnection, self._dispatcher, limits, self.budget, self._connections)
-        with _binding(listener, "--listen"):
-            self._server = await loop.create_server(
-                accept, listener.host, listener.port, backlog=4096
+    async def _listen(self, fetcher: PageFetcher, stack: AsyncExitStack) -> None:
+        settings, director = self._settings, self._director
+        if listener := settings.admin_listen:
+            self.admin_listening = await listen_for_operators(
+                listener, director, settings.limits, stack, admin=True
             )
-        self.listening = Listener(listener.host, self._server.sockets[0].getsockname()[1])
-        log.info("listening on http://%s", self.listening)
-
-    async def _listen_for_metrics(
-        self, listener: Listener, stack: AsyncExitStack, *, admin: bool
-    ) -> Listener:
-        """Serve until the stack closes. Returns the listener with its real port."""
-        with _binding(listener, "--admin-listen" if admin else "--metrics-listen"):
-            # Not the peer's address: behind a mesh's sidecar, every peer is on loopback.
-            private = admin and await _is_loopback(listener.host)
-            app = admin_app(self._director, self._settings.limits.max_body_bytes, private=private)
-            runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-            await runner.setup()
-            stack.push_async_callback(runner.cleanup)
-            await web.TCPSite(runner, listener.host, listener.port).start()
-        listening = Listener(listener.host, runner.addresses[0][1])
-        log.info("metrics%s on http://%s", " and scores" if private else "", listening)
-        if admin and not private:
-            log.warning("--admin-listen is not on loopback, so it serves only /metrics")
-        return listening
+        if listener := settings.metrics_listen:
+            self.metrics_listening = await listen_for_operators(
+                listener, director, settings.limits, stack, admin=False
+            )
+        if self.gateway is not None:
+            await self.gateway.listen(stack)
+        if settings.listen:
+            dispatcher = Dispatcher(director, fetcher, self._allowed)
+            self.clients = ClientListener(dispatcher, settings.limits, self.budget)
+            await self.clients.listen(settings.listen, stack)
 
     async def _tick(self) -> None:
         """One clock for every timeout, so that a request sets no timer of its own."""
@@ -124,37 +124,57 @@ class Proxy:
         while True:
             await asyncio.sleep(seconds)
             self._backends.tick(seconds)
-            for connection in list(self._connections):
-                connection.tick(seconds)
+            if self.clients is not None:
+                self.clients.tick(seconds)
+
+    async def _reread(self) -> None:
+        while True:
+            await asyncio.sleep(_REREAD_EVERY * self._settings.scrape_interval)
+            await self._config.reread()
+            if self.gateway is not None:
+                await self.gateway.reread_certificate()
 
     async def _discover(self, monitor: Monitor) -> None:
-        followed = [backend.spec for backend in self._backends.by_name.values()]
         while True:
-            await asyncio.sleep(_DISCOVERY_EVERY * self._settings.scrape_interval)
-            specs = await self._discovery.specs()
-            if specs != followed:
+            await asyncio.sleep(_REREAD_EVERY * self._settings.scrape_interval)
+            await self._discovery.refresh()
+            await self._follow(monitor)
+
+    async def _watch(self, monitor: Monitor) -> None:
+        while (pool := self._discovery.pool) is not None:
+            await pool.changed.wait()
+            pool.changed.clear()
+            await self._follow(monitor)
+
+    async def _follow(self, monitor: Monitor) -> None:
+        async with self._following:
+            pool, specs = self._discovery.pool, self._discovery.specs()
+            synced = pool is None or pool.synced
+            if pool is not None:
+                self._director.priorities = {**self._settings.objectives, **pool.priorities()}
+            if specs != self._followed:
+                if self.gateway is not None:
+                    _warn_of_names([each for each in specs if each not in self._followed])
                 await monitor.follow(specs)
-                followed = specs
-
-    def _abort_connections(self) -> None:
-        self._server.close()
-        for connection in list(self._connections):
-            connection.abort()
+                await self._config.follow_backends()
+            self._followed, self._synced = specs, synced
 
 
-async def _is_loopback(host: str) -> bool:
-    records = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
-    return all(ip_address(record[4][0]).is_loopback for record in records)
+def _with_endpoints(settings: ProxySettings, picker: Picker) -> ProxySettings:
+    """A config's `file-discovery` names the endpoints only if the options do not."""
+    if settings.endpoints or settings.endpoints_file or settings.dns or settings.pool:
+        return settings
+    for discovery in picker.config.plugins_of(FileDiscovery):
+        return replace(settings, endpoints_file=Path(discovery.path))
+    raise InputError("name the model servers with --endpoint, --endpoints-file, --dns or --pool")
 
 
-@contextmanager
-def _binding(listener: Listener, option: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, UnicodeError) as error:
-        number = getattr(error, "errno", None) or 0
-        why = os.strerror(number) if number > 0 else "no such host"
-        raise InputError(f"cannot listen on {listener}: {why}", field=option) from None
+def _warn_of_names(specs: list[EndpointSpec]) -> None:
+    for spec in specs:
+        try:
+            ip_address(spec.address.host)
+        except ValueError:
+            log.warning("a gateway needs an IP address, so give %s with --dns", spec.address.url)
 
 
 def _tls_context(ca_file: Path | None) -> ssl.SSLContext:
@@ -163,19 +183,3 @@ def _tls_context(ca_file: Path | None) -> ssl.SSLContext:
     except OSError as error:
         why = "holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
         raise InputError(why or "cannot be read", file=str(ca_file)) from None
-
-
-def _picker(config: Path | None) -> Picker:
-    if config is None:
-        return Picker.from_config(None)
-    documents = read_documents(config)
-    if len(documents) > 1:
-        documents = [each for each in documents if each.value.get("kind") == "EndpointPickerConfig"]
-    if len(documents) != 1:
-        problem = f"expected one EndpointPickerConfig, found {len(documents)}"
-        raise InputError(problem, file=str(config))
-    try:
-        return Picker.from_config(documents[0].value)
-    except InputError as error:
-        error.file, error.line = documents[0].file, documents[0].line_of(error.field)
-        raise

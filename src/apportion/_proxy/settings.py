@@ -49,7 +49,11 @@ class Address(Struct, frozen=True):
     @property
     def url(self) -> str:
         scheme = "https" if self.tls else "http"
-        return f"{scheme}://{_authority(self.host, self.port)}{self.base_path}"
+        return f"{scheme}://{self.authority()}{self.base_path}"
+
+    def authority(self, port: int = 0) -> str:
+        """`host:port`, with its own port unless one is given."""
+        return _authority(self.host, port or self.port)
 
     @property
     def host_header(self) -> str:
@@ -63,6 +67,8 @@ class EndpointSpec(Struct, frozen=True):
     address: Address
     labels: Mapping[str, str] = EMPTY
     cache_tokens: int | None = None
+    rank: int = 0  # among the engines of its Pod, whose ports for KV events follow each other
+    namespace: str = "default"
 
 
 class Listener(Struct, frozen=True):
@@ -89,15 +95,37 @@ class ProxyLimits(Struct, frozen=True):
     drain_timeout: float = 3600
 
 
-class ProxySettings(Struct, frozen=True, kw_only=True):
+class PoolSettings(Struct, frozen=True):
+    """An InferencePool, and how to reach its API server."""
+
+    namespace: str
+    name: str
+    kubeconfig: Path | None = None
+    context: str = ""
+
+
+class ExtProcSettings(Struct, frozen=True):
     listen: Listener
+    health_listen: Listener | None = None
+    tls: bool = True
+    certificate: Path | None = None  # a folder; without one, the certificate signs itself
+
+
+class ProxySettings(Struct, frozen=True, kw_only=True):
+    listen: Listener | None
+    ext_proc: ExtProcSettings | None = None
     admin_listen: Listener | None = None
     metrics_listen: Listener | None = None
     endpoints: tuple[str, ...] = ()
     endpoints_file: Path | None = None
     dns: tuple[str, ...] = ()
+    pool: PoolSettings | None = None
     config: Path | None = None
+    objectives: Mapping[str, int] = EMPTY  # their priorities
+    access_log: Path | None = None
+    recent_requests: int = 10_000
     allowed_paths: tuple[str, ...] = ()
+    allow_peer_fields: bool = False
     endpoint_key: str = ""
     ca_file: Path | None = None
     scrape_interval: float = 0.5

@@ -27,7 +27,7 @@ async def test_an_endpoint_that_leaves_the_file_finishes_its_stream_and_gets_no_
     wire = await rig.connect(request({"stream": True}))
     await wire.head()
     rewrite(file, new.url)
-    await rig.expect("state", {new.url: "up"})
+    await rig.expect("state", {old.url: "draining", new.url: "up"})
     assert {(await rig.complete()).endpoint for _ in range(10)} == {"endpoint-2"}
     (call,) = old.calls
     call.write(chunk(b"two") + END)
@@ -82,7 +82,8 @@ async def test_a_file_seen_half_written_removes_no_endpoint(tmp_path):
     )
     for text in ["http://c\n", "http://c\nhttp://b\n", "http://c\nhttp://b\n"]:
         rewrite(file, text)
-        seen.append([(each.name, each.address.host) for each in await discovery.specs()])
+        await discovery.refresh()
+        seen.append([(each.name, each.address.host) for each in discovery.specs()])
     assert seen[0] == seen[1] == [("endpoint-1", "a"), ("endpoint-2", "b")]
     assert seen[2] == [("endpoint-3", "c"), ("endpoint-2", "b")]
 
@@ -91,7 +92,7 @@ async def test_a_name_that_the_operator_gave_is_not_given_again(tmp_path):
     file = tmp_path / "endpoints"
     rewrite(file, "endpoints: ['http://a', {url: 'http://b', name: endpoint-1}]")
     discovery = EndpointDiscovery(ProxySettings(listen=ANY_PORT, endpoints_file=file))
-    assert [each.name for each in await discovery.specs()] == ["endpoint-2", "endpoint-1"]
+    assert [each.name for each in discovery.specs()] == ["endpoint-2", "endpoint-1"]
 
 
 async def test_a_named_endpoint_can_change_its_labels_and_its_address(rig, tmp_path):

@@ -35,16 +35,17 @@ sglang:num_queue_reqs{dp_rank="0",model_name="m",priority="2",tp_rank="0"} 3.0
 sglang:token_usage{dp_rank="0",model_name="m",tp_rank="0"} 0.5
 sglang:max_total_num_tokens{dp_rank="0",model_name="m",tp_rank="0"} 20000.0
 """
+VLLM_METRICS = EndpointMetrics(1, 7, 0.5, 16_000, ("a", "b"), ("c",), 4, engines=2)
 
 
 @pytest.mark.parametrize(
     ("page", "expected"),
     [
-        (VLLM, EndpointMetrics(1, 7, 0.5, 16_000, ("a", "b"), ("c",), 4)),
-        (VLLM.replace(b"\n", b"\r\n"), EndpointMetrics(1, 7, 0.5, 16_000, ("a", "b"), ("c",), 4)),
+        (VLLM, VLLM_METRICS),
+        (VLLM.replace(b"\n", b"\r\n"), VLLM_METRICS),
         (b'vllm:gpu_cache_usage_perc{model_name="m"} 0.3', EndpointMetrics(kv_cache_usage=0.3)),
-        (SGLANG, EndpointMetrics(9, 7, 0.5, 20_000)),
-        (SGLANG.replace(b"sglang:", b"sglang_"), EndpointMetrics(9, 7, 0.5, 20_000)),
+        (SGLANG, EndpointMetrics(9, 7, 0.5, 20_000, engines=2)),
+        (SGLANG.replace(b"sglang:", b"sglang_"), EndpointMetrics(9, 7, 0.5, 20_000, engines=2)),
         (b"llamacpp:requests_processing 2\nllamacpp:requests_deferred 1\n", EndpointMetrics(1, 2)),
         (b"", EndpointMetrics()),
     ],

@@ -83,7 +83,7 @@ async def test_the_operators_listener_counts_what_happened(rig):
         ("in_flight", good.name): 1,
         ("in_flight", bad.name): 0,
         ("endpoint_up", bad.name): 1,
-        ("first_token_seconds_count",): 1,
+        ("first_token_seconds_count", good.name, "m"): 1,
         ("errors_total", "model_not_found"): 1,
     }
     assert {key: samples[key] for key in expected} == expected

@@ -90,7 +90,7 @@ def our_requests(pieces):
 
 def expect_sound_forwarding(request):
     """A backend reads just this request from what it is sent."""
-    head, body, rest = h11_message(h11.SERVER, request.head_for(b"", b"b") + request.body)
+    head, body, rest = h11_message(h11.SERVER, request.head_for(b"", b"b", b"") + request.body)
     assert (head.method, head.target) == (request.method, request.target)
     assert (body, rest) == (request.body, b"")
     assert not dict(head.headers).keys() & {b"transfer-encoding", b"upgrade", b"x-sum"}

@@ -198,6 +198,7 @@ async def test_hop_by_hop_headers_stop_at_the_proxy_and_others_pass(rig):
         "via": "1.1 apportion",
         "content-length": str(len(BODY)),
     }
+    assert reply.headers.pop("x-apportion-request-id")
     assert reply.headers == {
         "x-request-id": "7",
         "x-apportion-endpoint": backend.name,

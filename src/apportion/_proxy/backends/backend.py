@@ -5,6 +5,7 @@ from collections import Counter
 
 from apportion._proxy.backends.endpoint_metrics import EndpointMetrics
 from apportion._proxy.backends.model_cards import ModelCard
+from apportion._proxy.backends.reply_stats import ReplyStats
 from apportion._proxy.backends.upstream import ConnectionPool
 from apportion._proxy.http.fields import ENDPOINT_HEADER
 from apportion._proxy.settings import EndpointSpec
@@ -14,6 +15,8 @@ FAILURES_TO_EJECT = 3
 _FIRST_EJECTION = 1.0
 _LONGEST_EJECTION = 16.0
 HUNG_AFTER = 10.0
+# A server may take any name for its model, so clients could add series without bound.
+_MAX_MODELS = 100
 
 
 class Health:
@@ -68,6 +71,10 @@ class Backend:
         self.lists_without_key = False  # so `models` may be shown to anyone
         self.replies = Counter[int]()  # relayed, by status
         self.failures = Counter[str]()  # by reason
+        self.kv_events = Counter[str]()  # batches, by result
+        self.stats: dict[str, ReplyStats] = {}  # by model
+        self.left = False
+        self.in_flight = 0
         self.backlog_tokens = 0  # uncached prompt tokens that await their first token
         self.prefill_rate = 10_000.0  # tokens a second, until streams show better
         self.observe(spec, EndpointMetrics())
@@ -75,6 +82,16 @@ class Backend:
     def __str__(self) -> str:
         """For the operator's log. Clients see only the name."""
         return f"{self.name} ({self.spec.address.url})"
+
+    @property
+    def state(self) -> str:
+        return "draining" if self.left else self.health.state
+
+    def stats_for(self, model: str) -> ReplyStats:
+        if (stats := self.stats.get(model)) is None:
+            name = model if len(self.stats) < _MAX_MODELS or model in self.model_names else "other"
+            stats = self.stats.setdefault(name, ReplyStats())
+        return stats
 
     def observe(self, spec: EndpointSpec, metrics: EndpointMetrics) -> None:
         self.spec = spec
@@ -89,6 +106,9 @@ class Backend:
             active_models=metrics.active_models,
             waiting_models=metrics.waiting_models,
             max_active_models=metrics.max_active_models,
+            namespace=spec.namespace,
+            address=spec.address.authority(),
+            ranks=metrics.engines,
         )
 
     def serves(self, model: str) -> bool:

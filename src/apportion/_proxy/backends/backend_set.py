@@ -1,7 +1,7 @@
 """The current backends, and which of them may take a request."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from apportion._proxy.backends.backend import FAILURES_TO_EJECT, HUNG_AFTER, Backend
 from apportion._proxy.backends.endpoint_metrics import EndpointMetrics
@@ -23,6 +23,8 @@ class BackendSet:
         # The clients, by key and address, that each backend has failed since it last served one.
         self.failed_clients: dict[Backend, set[int]] = {}
         self.by_address: dict[Address, Backend] = {}
+        self.on_change: Callable[[], None] = lambda: None  # of what a pick is made from
+        self._draining: list[Backend] = []
         self._model_names: set[str] = set()
         self._eligible: dict[str | None, _Eligible] = {}  # None: any model that nobody lists
 
@@ -31,11 +33,27 @@ class BackendSet:
         """Whether any backend could be sent a request."""
         return not all(backend.health.down for backend in self.by_name.values())
 
+    def shown(self) -> dict[str, Backend]:
+        """The backends as an operator sees them: with those that left and still reply."""
+        shown = dict(self.by_name)
+        for backend in self._draining:
+            name = backend.name
+            while name in shown:  # another has taken it
+                name += "-draining"
+            if backend.in_flight:
+                shown[name] = backend
+        return shown
+
     def replace(self, backends: Iterable[Backend]) -> None:
         former, self.by_name = self.by_name, {backend.name: backend for backend in backends}
         for name, backend in former.items():
             if self.by_name.get(name) is not backend:
-                log.info("%s left", backend)
+                backend.left = True
+                if backend.in_flight:
+                    log.info("%s left, and is draining %d requests", backend, backend.in_flight)
+                    self._draining.append(backend)
+                else:
+                    log.info("%s left", backend)
                 self.failed_clients.pop(backend, None)
                 # Metrics that no longer change would look like a hang.
                 backend.observe(backend.spec, EndpointMetrics())
@@ -51,6 +69,7 @@ class BackendSet:
     def publish(self) -> None:
         """Give the picker the backends' latest metrics."""
         self.picker.update([backend.endpoint for backend in self.by_name.values()])
+        self.on_change()
 
     def set_models(self, backend: Backend, cards: Iterable[ModelCard]) -> None:
         models = {card.id: card for card in cards}
@@ -89,7 +108,7 @@ class BackendSet:
         if not backend.health.down:
             log.warning("%s is down: %s", backend, why)
             backend.health.down = True
-            self._eligible.clear()
+            self._changed()
 
     def mark_up(self, backend: Backend) -> None:
         log.info("%s is up again", backend)
@@ -97,7 +116,7 @@ class BackendSet:
         backend.health.clear()
         self.failed_clients.pop(backend, None)
         self.picker.forget(backend.name)  # most likely it restarted, with an empty cache
-        self._eligible.clear()
+        self._changed()
 
     def count_failure(self, backend: Backend, why: str, count: int = 1) -> None:
         """Count a failure that is known to be the backend's. The last one up is never ejected."""
@@ -105,7 +124,7 @@ class BackendSet:
         if backend.health.add_failures(count) and up - {backend.name}:
             backend.health.eject()
             log.warning("%s is ejected for %g s: %s", backend, backend.health.ejected_for, why)
-            self._eligible.clear()
+            self._changed()
 
     def failed(self, backend: Backend, client: int) -> None:
         """Record a failure that cannot be retried: it may be the backend's or the request's.
@@ -125,7 +144,7 @@ class BackendSet:
     def served(self, backend: Backend, model: str, client: int | None) -> None:
         """Record a whole reply. Others that failed this client were at fault, unless it did too."""
         if backend.health.ejected_for > 0:
-            self._eligible.clear()
+            self._changed()
         backend.health.clear()
         failed_here_too = client in self.failed_clients.pop(backend, ())
         for other, clients in list(self.failed_clients.items()):
@@ -138,6 +157,9 @@ class BackendSet:
                     self.count_failure(other, why)
 
     def tick(self, seconds: float) -> None:
+        for backend in [each for each in self._draining if not each.in_flight]:
+            log.info("%s has drained", backend)
+            self._draining.remove(backend)
         for backend in self.by_name.values():
             backend.pool.tick(seconds)
             health = backend.health
@@ -149,11 +171,15 @@ class BackendSet:
             if health.ejected_for > 0:
                 health.ejected_for -= seconds
                 if health.ejected_for <= 0:
-                    self._eligible.clear()
+                    self._changed()
+
+    def _changed(self) -> None:
+        self._eligible.clear()
+        self.on_change()
 
     def _index_models(self) -> None:
         self._model_names = {name for each in self.by_name.values() for name in each.model_names}
-        self._eligible.clear()
+        self._changed()
 
     def _listed_name(self, model: str) -> str | None:
         """The name under which backends list a model, or None if none does."""

@@ -1,10 +1,11 @@
-"""The current endpoints: those in options, those in a file, and the addresses of DNS names."""
+"""The current endpoints: those in options, in a file, behind DNS names and in an InferencePool."""
 
 import asyncio
 import logging
 import socket
 from collections.abc import Collection
 from itertools import count
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -12,6 +13,9 @@ from apportion._files import read_text
 from apportion._model.errors import InputError
 from apportion._proxy.backends.endpoints_file import is_cut_short, read_endpoints_file
 from apportion._proxy.settings import Address, EndpointSpec, ProxySettings
+
+if TYPE_CHECKING:
+    from apportion._proxy.backends.inference_pool import InferencePool
 
 log = logging.getLogger(__name__)
 
@@ -41,10 +45,18 @@ class EndpointDiscovery:
         self._opaque_names: dict[Address, str] = {}
         self._unused_names = (f"endpoint-{number}" for number in count(1))
         self._warned: dict[object, str] = {}
+        self.pool: InferencePool | None = None
+        if settings.pool:
+            from apportion._proxy.backends import inference_pool
 
-    async def specs(self) -> list[EndpointSpec]:
+            self.pool = inference_pool.InferencePool(settings.pool)
+
+    async def refresh(self) -> None:
         await asyncio.gather(self._reread_file(), *map(self._look_up, self._resolved))
+
+    def specs(self) -> list[EndpointSpec]:
         found = [spec for specs in self._resolved.values() for spec in specs]
+        found += self.pool.specs() if self.pool else []
         # The file goes last, because its entry for an endpoint has the most detail.
         every = (*self._given, *found, *self._listed)
         return self._named({each.name or each.address: each for each in every}.values())

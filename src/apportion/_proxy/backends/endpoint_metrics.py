@@ -48,6 +48,7 @@ class EndpointMetrics(Struct, frozen=True):
     waiting_models: tuple[str, ...] = ()
     max_active_models: int | None = None
     progress: float | None = None  # a counter that grows while the engine works
+    engines: int = 1
 
 
 def read_endpoint_metrics(page: bytes) -> EndpointMetrics:
@@ -72,6 +73,7 @@ def read_endpoint_metrics(page: bytes) -> EndpointMetrics:
         waiting_models=_names(adapters.get("waiting_lora_adapters", "")),
         max_active_models=_count(adapters.get("max_lora")) or None,
         progress=sum(progress) if progress else None,
+        engines=max(len(running), 1),
     )
 
 

@@ -22,8 +22,12 @@ _EMPTY = "is empty; write `endpoints: []` to list none"
 
 
 class _Entry(Schema, frozen=True):
-    url: str
+    url: str = ""
+    # llm-d's file-discovery has these two in place of a URL.
+    address: str = ""
+    port: int | str = ""
     name: str | None = None
+    namespace: str = "default"
     labels: dict[str, str] | None = None
     cache_tokens: Annotated[int, Meta(ge=1, le=10**12)] | None = None
 
@@ -78,10 +82,16 @@ def _spec(value: object, field: str) -> EndpointSpec:
     if not isinstance(value, str | dict):
         raise FieldError(field, "expected a URL, or a mapping with a `url`")
     entry = _Entry(value) if isinstance(value, str) else _convert_exactly(value, _Entry, field)
-    address = Address.parse(entry.url, field)
+    if not (entry.url or entry.address):
+        raise FieldError(f"{field}.url", "missing")
+    if bool(entry.url) == bool(entry.address) or bool(entry.address) != bool(entry.port):
+        raise FieldError(field, "expected a `url`, or an `address` and a `port`")
+    host = f"[{entry.address}]" if ":" in entry.address else entry.address
+    address = Address.parse(entry.url or f"http://{host}:{entry.port}", field)
     if entry.name is not None and not _NAME.fullmatch(entry.name):
         raise FieldError(field, "a name is 1 to 253 ASCII characters, without spaces")
-    return EndpointSpec(entry.name or "", address, entry.labels or {}, entry.cache_tokens)
+    name, labels = entry.name or "", entry.labels or {}
+    return EndpointSpec(name, address, labels, entry.cache_tokens, namespace=entry.namespace)
 
 
 def _convert_exactly(value: object, kind: type[T], field: str) -> T:

@@ -7,6 +7,8 @@ import ssl
 from collections import deque
 from typing import Protocol, cast
 
+from msgspec.structs import replace
+
 from apportion._proxy.http.replies import BadReply, ReplyReader
 from apportion._proxy.http.requests import HttpRequest
 from apportion._proxy.settings import Address
@@ -46,11 +48,11 @@ class Upstream(asyncio.Protocol):
         self._maybe_stale = False
         self._paused = False
 
-    def send(self, request: HttpRequest, receiver: Receiver) -> None:
+    def send(self, request: HttpRequest, added_lines: bytes, receiver: Receiver) -> None:
         self.quiet = 0.0
         self._receiver = receiver
         self._reply.expect_reply(request.method)
-        head = request.head_for(self._pool.base_path, self._pool.host_header)
+        head = request.head_for(self._pool.base_path, self._pool.host_header, added_lines)
         self.transport.writelines((head, request.body))
 
     def set_paused(self, paused: bool) -> None:
@@ -105,13 +107,23 @@ class Upstream(asyncio.Protocol):
 
 
 class ConnectionPool:
-    def __init__(self, address: Address, tls: ssl.SSLContext) -> None:
+    def __init__(self, address: Address, tls: ssl.SSLContext | None) -> None:
         self.base_path = address.base_path.encode()
         self.host_header = address.host_header.encode()
         self._address = address
         self._tls = tls if address.tls else None
         self._idle: deque[Upstream] = deque()  # oldest first
         self._retired = False
+        self._other_ports: dict[int, ConnectionPool] = {}
+
+    def at_port(self, port: int) -> "ConnectionPool":
+        """The pool for a port of the same host, or this one for port 0."""
+        if not port or port == self._address.port:
+            return self
+        if port not in self._other_ports:
+            address = replace(self._address, port=port)
+            self._other_ports[port] = ConnectionPool(address, self._tls)
+        return self._other_ports[port]
 
     def take(self) -> Upstream | None:
         """The idle connection that is least likely to be stale."""
@@ -141,6 +153,8 @@ class ConnectionPool:
             self._idle.append(upstream)
 
     def tick(self, seconds: float) -> None:
+        for other in self._other_ports.values():
+            other.tick(seconds)
         for upstream in self._idle:
             upstream.quiet += seconds
         while self._idle and self._idle[0].quiet > _IDLE_TIMEOUT:
@@ -149,5 +163,7 @@ class ConnectionPool:
     def retire(self) -> None:
         """Close the idle connections now, and the busy ones as their replies end."""
         self._retired = True
+        for other in self._other_ports.values():
+            other.retire()
         while self._idle:
             self._idle.pop().transport.abort()

@@ -34,5 +34,7 @@ class Refusal(Exception):
     def __init__(self, status: int, code: str, message: str, extra_lines: bytes = b"") -> None:
         super().__init__(message)
         kind = "invalid_request_error" if status < 500 else "server_error"
+        if status == 429:
+            kind = "rate_limit_error"
         error = {"message": message, "type": kind, "param": None, "code": code}
         self.answer = Answer(status, msgspec.json.encode({"error": error}), extra_lines, code)

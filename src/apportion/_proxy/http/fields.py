@@ -1,23 +1,37 @@
 """Header fields: which belong to one connection, and which travel on."""
 
-from collections.abc import ItemsView, Iterator, Mapping
+from collections.abc import ItemsView, Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
 ENDPOINT_HEADER = b"x-apportion-endpoint"
+REQUEST_ID_HEADER = b"x-apportion-request-id"
 
-_NOT_FORWARDED = {
-    # Model servers, llm-d's sidecar and gateways obey these, and connect to the addresses in them.
-    ENDPOINT_HEADER,
-    b"x-data-parallel-host-port",
-    b"x-data-parallel-rank",
-    b"x-encoder-hosts-ports",
-    b"x-gateway-destination-endpoint",
-    b"x-gateway-destination-endpoint-scores",
-    b"x-gateway-destination-endpoint-served",
-    b"x-gateway-destination-endpoint-subset",
-    b"x-kv-cache-source-host-port",
-    b"x-prefiller-host-port",
+# A client's, which the router reads and also forwards. llm-d's have a former name too.
+REQUEST_ID = b"x-request-id"
+OBJECTIVE = (b"x-llm-d-inference-objective", b"x-gateway-inference-objective")
+FAIRNESS_ID = (b"x-llm-d-inference-fairness-id", b"x-gateway-inference-fairness-id")
+_ROUTING = frozenset({REQUEST_ID, *OBJECTIVE, *FAIRNESS_ID})
+
+# Model servers, llm-d's sidecar and gateways obey these, and connect to the addresses in them.
+ROUTER_ONLY = frozenset(
+    {
+        ENDPOINT_HEADER,
+        REQUEST_ID_HEADER,
+        b"x-data-parallel-host-port",
+        b"x-data-parallel-rank",
+        b"x-encoder-hosts-ports",
+        b"x-gateway-destination-endpoint",
+        b"x-gateway-destination-endpoint-scores",
+        b"x-gateway-destination-endpoint-served",
+        b"x-gateway-destination-endpoint-subset",
+        b"x-kv-cache-source-host-port",
+        b"x-prefiller-host-port",
+    }
+)
+_LOCAL = {
+    *ROUTER_ONLY,
+    *_ROUTING,
     # The hop-by-hop fields of RFC 9110 section 7.6.1, and those that the proxy writes itself.
     b"connection",
     b"content-length",
@@ -39,6 +53,7 @@ class Fields(Struct, gc=False):
     forwarded: bytes  # whole lines, ready to send
     local: dict[bytes, bytes]  # by lower-case name; repeats are joined by commas
     size: int
+    has_routing: bool = False  # an id, objective or fairness id is among `local`
 
 
 class FieldCollector:
@@ -50,14 +65,17 @@ class FieldCollector:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         key = name.lower()
-        if key not in _NOT_FORWARDED:
+        if key not in _LOCAL:
             self._lines.append(b"%b: %b\r\n" % (name, value))
-        elif key in self._local:
+            return
+        if key in _ROUTING:
+            self._lines.append(b"%b: %b\r\n" % (name, value))
+        if key in self._local:
             self._local[key] += b"," + value
         else:
             self._local[key] = value.rstrip(b" \t")
 
-    def _take_fields(self) -> Fields:
+    def take_fields(self) -> Fields:
         lines, local = self._lines, self._local
         self._lines, self._local = [], {}
         forwarded = b"".join(lines)
@@ -67,12 +85,23 @@ class FieldCollector:
             named = {option.strip() for option in options.lower().split(b",")}
             kept = [line for line in lines if line.partition(b":")[0].lower() not in named]
             forwarded = b"".join(kept)
-        return Fields(forwarded, local, size)
+        return Fields(forwarded, local, size, not _ROUTING.isdisjoint(local))
 
     def _drop_trailers(self) -> None:
         """The parser reports trailers as fields. They must not join the next message's."""
         if self._lines or self._local:
             self._lines, self._local = [], {}
+
+
+def collect_fields(pairs: Iterable[tuple[bytes, bytes]]) -> Fields:
+    collector = FieldCollector()
+    for name, value in pairs:
+        collector.on_header(name, value)
+    return collector.take_fields()
+
+
+def lines_of(headers: Mapping[str, str]) -> bytes:
+    return "".join(f"{name}: {value}\r\n" for name, value in headers.items()).encode()
 
 
 class HeaderView(Mapping[str, str]):

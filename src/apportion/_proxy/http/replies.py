@@ -78,7 +78,7 @@ class ReplyReader(FieldCollector):
             raise _ReplyEnded
 
     def on_headers_complete(self) -> None:
-        status, fields = self._parser.get_status_code(), self._take_fields()
+        status, fields = self._parser.get_status_code(), self.take_fields()
         declared = fields.local.get(b"content-length")
         coding = fields.local.get(b"transfer-encoding")
         if fields.size > MAX_HEADER_BYTES:

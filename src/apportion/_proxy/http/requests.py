@@ -25,15 +25,16 @@ class HttpRequest(Struct, gc=False):
     def size(self) -> int:
         return len(self.target) + self.fields.size + len(self.body)
 
-    def head_for(self, base_path: bytes, host: bytes) -> bytes:
+    def head_for(self, base_path: bytes, host: bytes, added_lines: bytes) -> bytes:
         """The head that a backend gets."""
         sized = self.body or self.method not in (b"GET", b"HEAD")
-        return b"%b %b%b HTTP/1.1\r\nhost: %b\r\n%bvia: 1.%d apportion\r\n%b\r\n" % (
+        return b"%b %b%b HTTP/1.1\r\nhost: %b\r\n%b%bvia: 1.%d apportion\r\n%b\r\n" % (
             self.method,
             base_path,
             self.target,
             host,
             self.fields.forwarded,
+            added_lines,
             not self.legacy,
             b"content-length: %d\r\n" % len(self.body) if sized else b"",
         )
@@ -131,7 +132,7 @@ class RequestReader(FieldCollector):
 
     def on_headers_complete(self) -> None:
         parser = self._parser
-        fields, target = self._take_fields(), self._target
+        fields, target = self.take_fields(), self._target
         if fields.size + len(target) > self._max_header_bytes:
             raise self._headers_too_large()
         version, method = parser.get_http_version(), parser.get_method()
@@ -142,7 +143,7 @@ class RequestReader(FieldCollector):
         legacy = version == "1.0"
         _check_head(fields.local, legacy)
         if declared_length(fields) > self._max_body_bytes:
-            raise self._body_too_large()
+            raise body_too_large(self._max_body_bytes)
         self._overhead = 0
         keep_alive = parser.should_keep_alive()
         self._await_body(HttpRequest(method, _origin_form(target), fields, legacy, keep_alive))
@@ -162,7 +163,7 @@ class RequestReader(FieldCollector):
         else:
             request.body += part
         if len(request.body) > self._max_body_bytes:
-            raise self._body_too_large()
+            raise body_too_large(self._max_body_bytes)
 
     def on_message_complete(self) -> None:
         assert self.unfinished is not None
@@ -177,8 +178,9 @@ class RequestReader(FieldCollector):
         message = f"The request line and headers exceed {self._max_header_bytes} bytes."
         return Refusal(431, "headers_too_large", message)
 
-    def _body_too_large(self) -> Refusal:
-        return Refusal(413, "body_too_large", f"The body exceeds {self._max_body_bytes} bytes.")
+
+def body_too_large(limit: int) -> Refusal:
+    return Refusal(413, "body_too_large", f"The body exceeds {limit} bytes.")
 
 
 def declared_length(fields: Fields) -> int:
