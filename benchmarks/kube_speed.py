@@ -62,10 +62,9 @@ def main():
     plan, peer = asyncio.run(beside_peer(given.nodes, given.pods, given.runs))
     print(f"The dump: {plan:.2f} CPU s to plan, {peer:.1f} for {PEER} to bind: 1/{peer / plan:.1f}")
     predicted, ours = beside_ours(given.runs)
-    print(
-        f"The trace: {predicted:.2f} CPU s under {PEER}, {ours:.2f} under apportion: {predicted / ours:.2f}x"
-    )
-    if plan > MOST_OF_PEER * peer or predicted > MOST_OF_OURS * ours:
+    ratio = predicted / ours
+    print(f"The trace: {predicted:.2f} CPU s under {PEER}, {ours:.2f} under ours: {ratio:.2f}x")
+    if plan > MOST_OF_PEER * peer or ratio > MOST_OF_OURS:
         sys.exit(f"Missed: at most 1/{1 / MOST_OF_PEER:g}, and {MOST_OF_OURS}x")
 
 
