@@ -14,7 +14,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import mean
 
-from benchmarks.rig import measure
+from benchmarks.rig import SCHEDULERS, measure
 from benchmarks.scenarios.openb import GPU, manifest, rows
 
 MODEL = "nvidia.com/gpu.product"
@@ -48,10 +48,12 @@ def models(pod):
     return sorted(set(filter(None, pod.get("gpu_spec", "").split("|"))))
 
 
-def draw(pod_list, seed):
+def draw(pod_list, seed, whole):
     """The nodes and the pods, each by a name that sorts in their drawn order."""
     rng = random.Random(seed)
     nodes, original = rows("openb_node_list_gpu_node"), rows(f"openb_pod_list_{pod_list}")
+    if whole:
+        original = [pod | {"gpu_milli": "1000"} if is_share(pod) else pod for pod in original]
     pods = list(original)
     rng.shuffle(nodes)
     rng.shuffle(pods)
@@ -142,29 +144,35 @@ def replay(nodes, pods, packing):
     return mean(allocations[100]), mean(allocations[130])
 
 
-def run(pod_list, seed, strategy):
-    nodes, pods = draw(pod_list, seed)
+def run(pod_list, seed, strategy, whole):
+    nodes, pods = draw(pod_list, seed, whole)
     items = [*map(node_manifest, nodes, nodes.values()), *map(pod_manifest, pods, pods.values())]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "experiment.json"
         path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
-        result = measure("plan", path, "--strategy", strategy, "-o", "json")
+        options = SCHEDULERS.get(strategy, ("--strategy", strategy))
+        result = measure("plan", path, *options, "-o", "json")
     return *replay(nodes, pods, json.loads(result.output)["packing"]), result.cpu
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--list", action="append", choices=SEEDS, dest="lists")
-    parser.add_argument("--strategy", action="append", choices=PUBLISHED, dest="strategies")
+    strategies = [*PUBLISHED, *SCHEDULERS]
+    parser.add_argument("--strategy", action="append", choices=strategies, dest="strategies")
+    parser.add_argument("--whole-gpus", action="store_true", help="round each share up to a GPU")
     parser.add_argument("--seeds", type=int, help="by default 10 of the default list, else 3")
     given = parser.parse_args()
     print(f"{'list':12}{'strategy':16}{'seeds':>5}  {'mean':15}{'lowest':15}{'paper':15}most CPU s")
     for pod_list in given.lists or SEEDS:
         seeds = range(FIRST_SEED, FIRST_SEED + (given.seeds or SEEDS[pod_list]))
-        for strategy in given.strategies or PUBLISHED:
-            *figures, cpu = zip(*(run(pod_list, seed, strategy) for seed in seeds), strict=True)
-            pairs = map(mean, figures), map(min, figures), PUBLISHED[strategy][pod_list]
-            cells = "".join(f"{full:.2f} / {over:.2f}  " for full, over in pairs)
+        for strategy in given.strategies or strategies:
+            runs = (run(pod_list, seed, strategy, given.whole_gpus) for seed in seeds)
+            *figures, cpu = zip(*runs, strict=True)
+            pairs = [map(mean, figures), map(min, figures)]
+            if strategy in PUBLISHED and not given.whole_gpus:
+                pairs.append(PUBLISHED[strategy][pod_list])
+            cells = "".join(f"{full:.2f} / {over:.2f}  " for full, over in pairs).ljust(45)
             print(f"{pod_list:12}{strategy:16}{len(seeds):5}  {cells}{max(cpu):.1f}", flush=True)
 
 

@@ -11,6 +11,18 @@ from unittest import SkipTest
 from harness import machine
 from harness.machine import ROOT
 
+# The options that plan nodes as each of these would.
+SCHEDULERS = {
+    "kube-scheduler": ("--strategy", "kube-scheduler"),
+    "MostAllocated": (
+        "--strategy",
+        "kube-scheduler",
+        "--with",
+        ROOT / "examples/most-allocated.yaml",
+    ),
+    "apportion": ("--strategy", "apportion"),
+}
+
 
 class Run(NamedTuple):
     cpu: float  # seconds

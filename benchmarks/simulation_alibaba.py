@@ -1,4 +1,4 @@
-"""Ways to queue and admit, on the Alibaba GPU trace at a load that fills its cluster.
+"""Ways to queue, admit and pack, on the Alibaba GPU trace at a load that fills its cluster.
 
 All but the CPU time is simulated, and is the same on every machine. It prints a Markdown table.
 """
@@ -7,16 +7,16 @@ import argparse
 import json
 
 from apportion._model.durations import format_duration
-from benchmarks.rig import measure, shared
+from benchmarks.rig import SCHEDULERS, measure, shared
 
 LOAD = ("--load", "1000", "--copies", "4", "--estimates", "1")
 MODES = {"staged": (), "atomic": ("--atomic",), "quota alone": ("--stages", "admit")}
 POLICIES = {"BestEffortFIFO": "best-effort", "StrictFIFO": "strict", "backfill": "backfill"}
 VARIANTS = {
-    f"{mode}, {policy}": (*options, "--queueing", queueing)
+    f"{mode}, {policy}": (*options, "--queueing", queueing, *SCHEDULERS["apportion"])
     for mode, options in MODES.items()
     for policy, queueing in POLICIES.items()
-}
+} | SCHEDULERS
 HEADER = ("Run", "Mean wait", "p99", "Longest", "GPUs in use", "Idle quota", "CPU")
 
 

@@ -18,9 +18,9 @@ PRIORITY_CLASSES = [
 class RandomCluster:
     """Objects without their kinds, as the API server takes them."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, nodes=0):
         self._chance = chance = random.Random(seed)
-        self.nodes = [self._node(f"n{number}") for number in range(chance.randint(3, 10))]
+        self.nodes = [self._node(f"n{number}") for number in range(nodes or chance.randint(3, 10))]
         self.running = [pod for node in self.nodes for pod in self._running_on(node)]
         self.services = [_service(app) for app in APPS if self._sometimes(0.25)]
         self.budgets = {app: chance.randint(0, 2) for app in APPS if self._sometimes(0.3)}

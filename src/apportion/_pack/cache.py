@@ -42,8 +42,7 @@ class NodeCache:
     """The only writer of pods to the node table and the pod index, so that the three agree."""
 
     def __init__(self, journal: Journal, reservations: Reservations = "planned") -> None:
-        self.journal, self._reservations_run = journal, reservations == "running"
-        self._reservations_hold = reservations == "held"
+        self.journal, self.reservations = journal, reservations
         self.table = NodeTable(journal)
         self.pod_index = PodIndex()
         self.settings = SchedulerSettings()
@@ -146,7 +145,7 @@ class NodeCache:
             self.journal.on_undo(self._reserved[owner].pop)
         else:
             self.journal.put(self._reserved, owner, [pods])
-            if self._reservations_run:
+            if self.reservations == "running":
                 self.journal.put(self._since, owner, next(self._starts))
         self._count_reserved(owner, pods, pods.count)
         self.table.reserve(pods.node, pods.template.requirements, pods.count, pods)
@@ -162,7 +161,7 @@ class NodeCache:
                 kept.append(pods)
         if kept:
             self.journal.put(self._reserved, owner, kept)
-        elif self._reservations_run:
+        elif self.reservations == "running":
             self.journal.pop(self._since, owner)
 
     def release(self, owner: str) -> None:
@@ -181,9 +180,9 @@ class NodeCache:
             owner, one = key[0], replace(key[1], count=1)
             started, is_planned = (
                 _NOT_STARTED + self._since.get(owner, 0),
-                not self._reservations_run,
+                self.reservations == "planned",
             )
-            for _ in range(0 if self._reservations_hold else min(pods, _MOST_RESIDENTS)):
+            for _ in range(0 if self.reservations == "held" else min(pods, _MOST_RESIDENTS)):
                 yield Resident(one.template, owner, one, started, None, one, is_planned)
 
     def _count_on_node(

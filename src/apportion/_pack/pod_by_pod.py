@@ -115,8 +115,12 @@ class PodByPodPacker(PodSetPacker):
         self._pod = self._scorer.for_pod(pods.template)
         super().__init__(cache, owner, pods, gang, self._pod.pod.template)
         template, self.profile = pods.template, self._pod.pod.profile_name
-        has_lower = cache.pod_index.has_below(template.priority) or bool(template.nominated)
-        self._may_displace = gang.preempts and has_lower
+        self._evicts = template.preempts and self._pod.pod.profile.preempts
+        self._may_displace = (
+            gang.preempts
+            and (self._evicts or cache.reservations == "planned")
+            and (cache.pod_index.has_below(template.priority) or bool(template.nominated))
+        )
         self.victims: list[Resident] = []
         self.choices: dict[int, Choice] | None = None  # if set, gets each node's first choice
 
@@ -125,7 +129,7 @@ class PodByPodPacker(PodSetPacker):
         return self._pod.pod.profile.weights
 
     def may_fit(self, count: int) -> bool:
-        return self._may_displace or super().may_fit(count)
+        return self._may_displace or self.pods.count == 1 or super().may_fit(count)
 
     def _reserve_among(self, rows: Rows, count: int) -> None:
         among: Mask | None = None
@@ -164,8 +168,9 @@ class PodByPodPacker(PodSetPacker):
         self._reserve(best, pods)
 
     def _preempt(self, among: Mask | None) -> bool:
-        evicts = self.template.preempts and self._pod.pod.profile.preempts
-        found = self._scheduler.preemptor.choose(self.template, self.owner, among, evicts=evicts)
+        found = self._scheduler.preemptor.choose(
+            self.template, self.owner, among, evicts=self._evicts
+        )
         if found is None:
             return False
         for victim in found.victims:

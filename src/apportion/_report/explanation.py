@@ -281,7 +281,8 @@ class ExplanationTable:
         ]
         rows.append(("total", "", *(each.total for each in scores)))
         header = ("plugin", "weight", *(each.node for each in scores))
-        page.table(header, rows, right=tuple(range(1, len(header))))
+        # As a row, since a header's case would change the nodes' names.
+        page.table(None, [header, *rows], right=tuple(range(1, len(header))))
 
     def _write_remedies(self) -> None:
         explanation, page = self._explanation, self._page

@@ -22,7 +22,7 @@ from apportion._pack.filters.pod_index import PodIndex
 FIT, BALANCE = "NodeResourcesFit", "NodeResourcesBalancedAllocation"
 _ALWAYS_SCORED = (CPU, MEMORY, "ephemeral-storage")  # the others count only for pods that ask
 _PADDED = (CPU, MEMORY)
-_FEW_ROWS = 16  # up to here, plain integers are quicker than NumPy's overhead
+_FEW_ROWS = 10  # up to here, plain integers are quicker than NumPy's overhead
 _Numbers = Any  # an int or a float for one node, or an array for many
 
 
@@ -32,6 +32,7 @@ class _Resource(Struct, frozen=True):
     padded_at: int | None  # its place in a pod's or a node's padding
     weight: int  # in NodeResourcesFit, or 0
     is_balanced: bool
+    is_everywhere: bool  # no node lacks it
 
 
 class ResourceScores(Struct, eq=False):
@@ -45,22 +46,23 @@ class ResourceScores(Struct, eq=False):
     version: int = -1
 
     def of(self, amounts: Sequence[tuple[_Numbers, ...]]) -> tuple[_Numbers, _Numbers]:
-        """Both scores, from the size, free amount and padding of each of `resources`."""
+        """Both scores, from each resource's size, free amount and any padding, the pod's included."""
         scoring, total, weights = self.profile.scoring, 0, 0
         used = []
         for resource, (size, free, padding) in zip(self.resources, amounts, strict=True):
-            has = size > 0
-            divisor, left = size + 1 - has, free - resource.request
+            has = resource.is_everywhere or size > 0
+            divisor, left = size if has is True else size + 1 - has, free - resource.request
             if resource.is_balanced:
                 used.append(((size - left) / divisor, has))
-            if resource.padded_at is not None:
-                left = left - padding - self.padding[resource.padded_at]
+            if padding is not None:
+                left = left - padding
                 left = left * (left > 0)
             score = (left if scoring == "LeastAllocated" else size - left) * 100 // divisor
             if scoring == "RequestedToCapacityRatio":
                 score = _shape(self.profile.shape)[np.asarray(score, np.int64)] * has
                 has = score > 0
-            total, weights = total + score * resource.weight, weights + has * resource.weight
+            total = total + (score if resource.weight == 1 else score * resource.weight)
+            weights = weights + has * resource.weight
         weights = weights + (weights == 0)
         if scoring == "RequestedToCapacityRatio":
             total = total + weights // 2
@@ -93,9 +95,12 @@ class ResourceScorer:
                 else:
                     by_node[index] = -np.inf
         else:
-            by_node.fill(-np.inf)
-            if len(rows := np.flatnonzero(fits)):
-                fit, balance = scores.of([self._columns(each, rows) for each in scores.resources])
+            rows = np.arange(len(fits)) if changed is None else np.fromiter(changed, np.int64)
+            by_node[rows] = -np.inf
+            if len(rows := rows[fits[rows] > 0]):
+                fit, balance = scores.of(
+                    [self._columns(scores, each, rows) for each in scores.resources]
+                )
                 by_node[rows] = fit * per_fit + balance * per_balance
         scores.version = version
         return by_node
@@ -104,11 +109,15 @@ class ResourceScorer:
         """The two scores of one node that fits the pod."""
         row = self._table.rows[index]
         assert row.node is not None
-        sizes, free, padding = row.node.allocatable, row.free, self._index.padding.get(row.name)
+        sizes, free, padding = (
+            row.node.allocatable,
+            row.free,
+            self._index.padding.get(row.name, (0, 0)),
+        )
         amounts = []
         for each in scores.resources:
             left = free.get(each.name, 0)
-            padded = padding[each.padded_at] if padding and each.padded_at is not None else 0
+            padded = None if (at := each.padded_at) is None else padding[at] + scores.padding[at]
             amounts.append((sizes.get(each.name, 0), left if left > 0 else 0, padded))
         return scores.of(amounts)
 
@@ -124,6 +133,7 @@ class ResourceScorer:
                 _PADDED.index(name) if name in _PADDED else None,
                 weights.get(name, 0),
                 name in balanced,
+                self._is_everywhere(name),
             )
             for name in dict.fromkeys((*balanced, *weights))
             if name in _ALWAYS_SCORED or name in asked or (name == GPU and pod.gpu_share)
@@ -131,11 +141,17 @@ class ResourceScorer:
         ]
         return ResourceScores(pod, padding, profile, resources, np.empty(len(self._table)))
 
-    def _columns(self, resource: _Resource, rows: Ints) -> tuple[_Numbers, ...]:
+    def _columns(
+        self, scores: ResourceScores, resource: _Resource, rows: Ints
+    ) -> tuple[_Numbers, ...]:
         sizes, at = self._sizes(resource.name), resource.padded_at
         free = self._table.columns.free(resource.name)[rows].astype(sizes.dtype, copy=False)
-        is_padded = at is not None and self._index.padding
-        return sizes[rows], free, self._current_padding()[rows, at] if is_padded else 0
+        if at is None or not (self._index.padding or scores.padding[at]):
+            return sizes[rows], free, None
+        return sizes[rows], free, self._current_padding()[rows, at] + scores.padding[at]
+
+    def _is_everywhere(self, resource: str) -> bool:
+        return bool(self._sizes(resource).all())
 
     def _read_sizes(self, resource: str) -> Exact:
         sizes = [node.allocatable.get(resource, 0) for node in self._table.nodes]
