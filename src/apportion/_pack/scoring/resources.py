@@ -46,7 +46,7 @@ class ResourceScores(Struct, eq=False):
     version: int = -1
 
     def of(self, amounts: Sequence[tuple[_Numbers, ...]]) -> tuple[_Numbers, _Numbers]:
-        """Both scores, from each resource's size, free amount and any padding, the pod's included."""
+        """Both scores, from each resource's size, free amount and padding with the pod's."""
         scoring, total, weights = self.profile.scoring, 0, 0
         used = []
         for resource, (size, free, padding) in zip(self.resources, amounts, strict=True):
