@@ -35,7 +35,7 @@ def check_jobs(jobs: Sequence[Job]) -> Iterator[InputWarning]:
             annotations = metadata_findings("annotations", given.annotations or {}, parent)
             yield from warnings_of(job.obj, annotations)
     for job in jobs:
-        if job.obj.raw.get("spec", EMPTY).get("managedBy") == _MULTIKUEUE:
+        if (job.obj.raw.get("spec") or EMPTY).get("managedBy") == _MULTIKUEUE:
             feature = features.MULTIKUEUE
             yield from warnings_of(
                 job.obj, [Finding("spec.managedBy", str(feature), feature.stage)]
