@@ -3,21 +3,23 @@
 The public API is what this module, `apportion.pack` and `apportion.route` list in `__all__`.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from apportion._model.errors import InputError
 
 if TYPE_CHECKING:
+    from apportion._api.audits import Audit, audit
+    from apportion._api.diffs import Diff, diff
     from apportion._api.plans import Plan, plan
 
-__all__ = ["InputError", "Plan", "plan"]
+__all__ = ["Audit", "Diff", "InputError", "Plan", "audit", "diff", "plan"]
+_MODULES = {"audit": "audits", "diff": "diffs", "plan": "plans"}  # by call, and so by result
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         # Imported on first use, so that `apportion --help` and the router load no planner.
         if name in __all__:
-            from apportion._api import plans
-
-            return getattr(plans, name)
+            return getattr(import_module(f"apportion._api.{_MODULES[name.lower()]}"), name)
         raise AttributeError(f"module 'apportion' has no attribute {name!r}")

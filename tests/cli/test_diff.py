@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from apportion._api.diffs import read_sides
+from apportion._api.diff_input import DiffInput
 from apportion._api.inputs import Edits
 from harness.machine import ROOT
 from tests.builders import GPU, flavor, job, node, queue, running, workload
@@ -42,8 +42,8 @@ def test_an_overlay_needs_only_the_edited_queue(save, changes):
 
 def test_one_input_is_collected_once_for_both_sides(save):
     path = str(save("dump.json", node("n")))
-    before, after = read_sides(path, path, (), Edits())
-    assert before is after
+    with DiffInput([path], [path], None, (), (), Edits()).sides() as (before, after):
+        assert before.given is after.given
 
 
 def test_the_work_of_a_lost_node_is_planned_again(save, changes):

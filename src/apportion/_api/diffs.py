@@ -1,52 +1,87 @@
-"""Comparing two plans, each made from manifests or read from a saved plan document."""
+"""Comparing two fleets: their configuration, their findings and their plans."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from apportion._api.inputs import ClusterDocument, Edits, read, read_members
-from apportion._api.plans import make_plan
+from apportion._api.audits import audit_setup
+from apportion._api.diff_input import DiffInput, Side
+from apportion._api.inputs import Edits, Sources, as_sources
+from apportion._api.plans import PlanResult, plan_options
 from apportion._api.progress import Progress
+from apportion._api.results import Result, Row, as_names
+from apportion._audit import Finding, FleetSetup
 from apportion._engine import Options
 from apportion._files import Document
-from apportion._files.text import display_name
-from apportion._manifests import FleetObjects, assemble, collect
-from apportion._model.errors import InputError
+from apportion._files.collector import collector_paused
+from apportion._report.diff_text import flat_rows
 from apportion._report.difference import Difference, compare
-from apportion._report.saved import SavedPlan, is_plan, read_plan
-
-Side = FleetObjects | SavedPlan
-
-
-def read_sides(
-    old: str, new: str | None, clusters: Sequence[str], edits: Edits
-) -> tuple[Side, Side]:
-    """The members belong to both sides, and the edits to the new one, which defaults to the old."""
-    if new is None and not edits:
-        raise InputError("name a second input, or a change with --with or --without")
-    members = read_members(clusters)
-    before = _read_side(old, members)
-    after = before if new in (None, old) else _read_side(new or old, members)
-    if isinstance(after, FleetObjects):
-        return before, edits.apply(after)
-    if edits:
-        problem = "a saved plan cannot be changed by --with or --without; name manifests"
-        raise InputError(problem, file=display_name(new or old))
-    return before, after
+from apportion._report.saved import SavedPlan, read_plan
+from apportion._review import review
 
 
-def diff(old: Side, new: Side, options: Options, progress: Progress) -> Difference:
-    """What changes from the old plan to the new one."""
+class Diff(Result):
+    """What a change does, as `apportion.diff` returns it."""
 
-    def plan_of(side: Side) -> SavedPlan:
+    def __init__(self, difference: Difference) -> None:
+        super().__init__(difference)
+        self._difference = difference
+
+    @property
+    def harm(self) -> list[str]:
+        """A phrase for each kind of harm. `--fail-on harm` fails unless this is empty."""
+        return list(self._difference.harm)
+
+    @property
+    def changed(self) -> bool:
+        """Whether anything differs, or may, as for `--fail-on change`."""
+        return bool(self._difference)
+
+    def rows(self) -> list[Row]:
+        """A flat dict for each change, with the same keys whatever its `section`."""
+        return flat_rows(self._difference)
+
+
+def diff(
+    old: Sources,
+    new: Sources | None = None,
+    *,
+    git: str | None = None,
+    over: Sources = (),
+    ignore: str | Iterable[str] = (),
+    clusters: Mapping[str, Sources] | None = None,
+    with_: Sources = (),
+    without: str | Iterable[str] = (),
+    atomic: bool = False,
+    isolated: bool = False,
+    stages: str | Iterable[str] | None = None,
+    strategy: str | None = None,
+) -> Diff:
+    """Find what a change does to each team's quota and hardware, and to the work.
+
+    Each side is manifests as dicts, paths, or a plan's `to_dict()`. The keywords are the command's
+    options, with `with_` for `--with`. Raises InputError if the input cannot be read.
+    """
+    options = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
+    edits = Edits(as_sources(with_), as_names(without))
+    second = None if new is None else as_sources(new)
+    given = DiffInput(as_sources(old), second, git, as_sources(over), clusters or (), edits)
+    with collector_paused(), given.sides() as (before, after):
+        return Diff(compare_sides(before, after, options, as_names(ignore))[0])
+
+
+def compare_sides(
+    old: Side, new: Side, options: Options, ignore: Sequence[str], progress: Progress | None = None
+) -> tuple[Difference, list[PlanResult]]:
+    """The difference, and the plans that were made for it."""
+    made = []
+
+    def judged(side: Side) -> tuple[SavedPlan, list[Finding]]:
         if isinstance(side, SavedPlan):
-            return side
-        planned = make_plan(assemble(side), options, progress)
-        return read_plan(Document(planned.settled_document()))
+            return side, []
+        report, planned = audit_setup(side, options, ignore, progress)
+        made.append(planned)
+        return read_plan(Document(planned.settled_document())), report.findings
 
-    return compare(plan_of(old), plan_of(new))
-
-
-def _read_side(path: str, members: list[ClusterDocument]) -> Side:
-    documents = read([path])
-    if len(documents) == 1 and is_plan((only := documents[0][1]).value):
-        return read_plan(only)
-    return collect(documents + members)
+    (before, had), (after, has) = judged(old), judged(new)
+    if isinstance(old, FleetSetup) and isinstance(new, FleetSetup):
+        return compare(before, after, review(old, new), had, has), made
+    return compare(before, after), made

@@ -15,6 +15,8 @@ from apportion._model.events import HUB
 from apportion._model.text import printable
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
+Sources = Source | Iterable[Source]
+Members = Iterable[str] | Mapping[str, Sources]  # each NAME=PATH, or the objects by name
 ClusterDocument = tuple[str, Document]  # with the member cluster that it was read under
 _EMPTY = "holds no objects; did the command that wrote it fail?"
 
@@ -22,7 +24,7 @@ _EMPTY = "holds no objects; did the command that wrote it fail?"
 class Edits(Struct, frozen=True):
     """The `--with` and `--without` options: objects to change, and nodes or clusters to remove."""
 
-    overlays: Sequence[str] = ()  # PATH or NAME=PATH
+    overlays: Sequence[Source] = ()  # a path may be NAME=PATH
     without: Sequence[str] = ()
 
     def __bool__(self) -> bool:
@@ -33,6 +35,10 @@ class Edits(Struct, frozen=True):
             return fleet_objects
         documents = [each for path in self.overlays for each in _read_overlay(path)]
         return overlay(fleet_objects, documents, self.without)
+
+
+def as_sources(objects: Sources) -> list[Source]:
+    return [objects] if isinstance(objects, str | os.PathLike | Mapping) else list(objects)
 
 
 def read(sources: Iterable[Source], cluster: str = HUB) -> list[ClusterDocument]:
@@ -53,8 +59,9 @@ def read(sources: Iterable[Source], cluster: str = HUB) -> list[ClusterDocument]
     return documents
 
 
-def read_members(clusters: Iterable[str]) -> list[ClusterDocument]:
-    """The objects of each `NAME=PATH`."""
+def read_members(clusters: Members) -> list[ClusterDocument]:
+    if isinstance(clusters, Mapping):
+        return [each for name, given in clusters.items() for each in read(as_sources(given), name)]
     documents = []
     for argument in clusters:
         name, _, path = argument.partition("=")
@@ -64,15 +71,15 @@ def read_members(clusters: Iterable[str]) -> list[ClusterDocument]:
     return documents
 
 
-def read_inventory(sources: Iterable[Source], clusters: Iterable[str] = ()) -> FleetObjects:
+def read_inventory(sources: Iterable[Source], clusters: Members = ()) -> FleetObjects:
     return collect(read(sources) + read_members(clusters))
 
 
-def read_fleet(sources: Iterable[Source], clusters: Iterable[str], edits: Edits) -> Fleet:
+def read_fleet(sources: Iterable[Source], clusters: Members, edits: Edits) -> Fleet:
     return assemble(edits.apply(read_inventory(sources, clusters)))
 
 
-def _read_overlay(argument: str) -> list[ClusterDocument]:
-    if "=" in argument and not os.path.lexists(argument):
+def _read_overlay(argument: Source) -> list[ClusterDocument]:
+    if isinstance(argument, str) and "=" in argument and not os.path.lexists(argument):
         return read_members([argument])
     return read([argument])

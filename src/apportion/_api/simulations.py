@@ -90,7 +90,7 @@ def simulate_request_trace(
 
 def _edited(fleet_objects: FleetObjects, edits: Edits) -> FleetObjects:
     """The objects with the edits applied. Here `--with` may also name a CSV of nodes."""
-    tables = [path for path in edits.overlays if _is_table(path)]
+    tables = [path for path in edits.overlays if isinstance(path, str) and _is_table(path)]
     for path in tables:
         trace = read_job_table(read_text(path), path)
         if trace.jobs:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from apportion._cli import console
+from apportion._cli.audit import audit
 from apportion._cli.controller import controller
 from apportion._cli.diff import diff
 from apportion._cli.example import example
@@ -27,7 +28,10 @@ _INTERRUPTED = 130  # as if by SIGINT
 _CLOSED_PIPE = 141  # as if by SIGPIPE
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (plan, explain, diff, simulate, pack, controller, snapshot, route, example, schema):
+for command in (
+    *(plan, explain, audit, diff, simulate, pack),
+    *(controller, snapshot, route, example, schema),
+):
     app.command()(command)
 
 

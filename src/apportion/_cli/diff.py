@@ -8,6 +8,7 @@ import typer
 from apportion._cli import console, options
 
 DiffFormat = StrEnum("DiffFormat", "TABLE JSON MARKDOWN HTML")
+FailOn = StrEnum("FailOn", "HARM CHANGE")
 
 
 def diff(
@@ -17,6 +18,17 @@ def diff(
         typer.Argument(metavar="[NEW]", help="Likewise. By default OLD, with the changes given."),
     ] = None,
     output: Annotated[DiffFormat, options.OUTPUT] = DiffFormat.TABLE,
+    git: Annotated[
+        str | None, options.option("REV", "Compare OLD at this revision with the working tree.")
+    ] = None,
+    over: Annotated[
+        options.Repeated,
+        options.option("PATH", "A snapshot to lay both sides over, for its work. Repeatable."),
+    ] = None,
+    fail_on: Annotated[
+        FailOn | None, typer.Option(help="Exit 1 on harm, or on any change.", show_default=False)
+    ] = None,
+    ignore: options.Ignore = None,
     clusters: options.Clusters = None,
     atomic: options.Atomic = False,
     isolated: options.Isolated = False,
@@ -25,13 +37,12 @@ def diff(
     overlays: options.With = None,
     without: options.Without = None,
     everything: options.Everything = False,
-    check: Annotated[
-        bool, typer.Option("--check", help="Exit 1 if anything differs, or may.")
-    ] = False,
+    check: Annotated[bool, typer.Option("--check", help="The same as --fail-on change.")] = False,
 ) -> None:
-    """Show what a change would start, stop, preempt or move."""
+    """Show what a change does to each team, and what it would start, stop or move."""
     with console.working() as progress:
         from apportion._api import diffs
+        from apportion._api.diff_input import DiffInput
         from apportion._api.inputs import Edits
         from apportion._api.plans import plan_options
         from apportion._report import diff_text
@@ -39,9 +50,11 @@ def diff(
 
         how = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
         edits = Edits(overlays or (), without or ())
-        with console.loading():
-            before, after = diffs.read_sides(old, new, clusters or (), edits)
-        difference = diffs.diff(before, after, how, progress)
+        given = DiffInput(
+            [old], None if new is None else [new], git, over or (), clusters or (), edits
+        )
+        with given.sides(console.loading) as (before, after):
+            difference, planned = diffs.compare_sides(before, after, how, ignore or (), progress)
         if output is DiffFormat.JSON:
             result: str | bytes = to_json(difference)
         elif output is DiffFormat.MARKDOWN:
@@ -52,7 +65,8 @@ def diff(
             result = diff_page(difference)
         else:
             result = diff_text.to_table(console.new_page(), difference, everything=everything)
+    console.keep_until_exit(before, after, planned)
     console.warn(difference.warnings, everything=everything)
     console.show(result)
-    if check and difference:
+    if (difference and (check or fail_on is FailOn.CHANGE)) or (fail_on and difference.harm):
         raise console.CheckFailed

@@ -47,6 +47,9 @@ With = Annotated[
     ),
 ]
 Without = Annotated[Repeated, option("KIND/NAME", "A node or cluster to lose. Repeatable.")]
+Ignore = Annotated[
+    Repeated, option("RULE[=KIND/NAME]", "A rule of audit to silence. Repeatable.", "--ignore")
+]
 Everything = Annotated[bool, typer.Option("--all", help="List every row of a table.")]
 Kubeconfig = Annotated[
     Path | None, option("FILE", "Default: KUBECONFIG, ~/.kube/config, or in-cluster.")

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from apportion._files import json_reader, limits
+from apportion._files import json_reader, kustomize, limits
 from apportion._files.collector import collector_paused
 from apportion._files.text import (
     STDIN,
@@ -88,7 +88,7 @@ class Flaws(Struct):
 def read_documents(path: PathLike, flaws: Flaws | None = None) -> list[Document]:
     """The objects in a file, in a folder's manifests at any depth, or on standard input.
 
-    Without `flaws`, every fault is an error.
+    A folder with a kustomization is rendered. Without `flaws`, every fault is an error.
     """
     with errors_naming(path), collector_paused():
         if path == "":
@@ -99,6 +99,10 @@ def read_documents(path: PathLike, flaws: Flaws | None = None) -> list[Document]
         if not files:
             raise InputError(f"the folder has no {', '.join(_SUFFIXES)} file")
         return [document for file in files for document in _read_in_folder(file, flaws)]
+
+
+def has_manifests(path: Path) -> bool:
+    return bool(_manifests_under(path)) if path.is_dir() else path.exists()
 
 
 def unpack(value: object, file: str = "") -> list[Document]:
@@ -118,7 +122,7 @@ def unpack(value: object, file: str = "") -> list[Document]:
 
 
 def _manifests_under(root: Path) -> list[Path]:
-    """The manifest files at any depth, in order of name. One reached twice by links comes once."""
+    """The manifest files and Kustomize folders at any depth, in order of name, and each once."""
     files, pending, seen = [], [root], set()
     while pending:
         path = pending.pop()
@@ -130,15 +134,20 @@ def _manifests_under(root: Path) -> list[Path]:
             if (status.st_dev, status.st_ino) in seen:
                 continue
             seen.add((status.st_dev, status.st_ino))
-            if is_folder:
+            if is_folder and not kustomize.kustomization_in(path):
                 visible = (entry for entry in path.iterdir() if not entry.name.startswith("."))
                 pending += sorted(visible, reverse=True)
-            elif path.is_file():
+            elif is_folder or path.is_file():
                 files.append(path)
-    return files
+    return kustomize.without_included(files)
 
 
 def _read_in_folder(path: Path, flaws: Flaws | None) -> list[Document]:
+    if path.is_dir():
+        with errors_naming(path):
+            data = kustomize.render(path)
+        with errors_naming(name := f"{path} (rendered)"):
+            return _from_yaml(data, _Source(name, data), flaws)
     try:
         return _read_file(path, flaws)
     except InputError as error:

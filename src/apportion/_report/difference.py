@@ -1,16 +1,18 @@
-"""What changes between two plan documents."""
+"""What a change does: to the configuration, to the findings of audit, and to the work."""
 
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Iterator, Sequence
 from typing import Literal, get_args
 
 from msgspec import Struct
 
+from apportion._audit import Finding
 from apportion._model.quantities import format_amount
 from apportion._model.text import counted
+from apportion._report.audit_text import count_findings
 from apportion._report.saved import SavedPlan, SavedQueue
 from apportion._report.terminal import listed, with_count
 from apportion._report.undecided import UndecidedEntry
+from apportion._review import ConfigurationChanges
 
 # The most harmful first, which is the order of the output.
 Kind = Literal[
@@ -26,6 +28,7 @@ Kind = Literal[
     "starts",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+_STOPPING = ("preempted", "stops", "shrinks")
 
 
 class WorkStatus(Struct, rename="camel", omit_defaults=True):
@@ -41,6 +44,8 @@ class WorkStatus(Struct, rename="camel", omit_defaults=True):
     nodes: dict[str, int] = {}  # only what the plan adds
     pods: int = 0
     unplaced: int = 0
+    stranded: bool = False  # it has quota, but no cluster or too few nodes
+    restarted_after: str = ""  # the eviction after which it has quota again
 
     def __str__(self) -> str:
         if self.state != "runs":
@@ -58,6 +63,8 @@ class WorkStatus(Struct, rename="camel", omit_defaults=True):
             words.append(f"{'on' if all_named else 'adding'} {_places(nodes)}")
         if self.unplaced:
             words.append(f"but {self.unplaced:,} with no node")
+        if self.restarted_after:
+            words.append(f"once restarted; {self.restarted_after}")
         return " ".join(words) or "runs"
 
 
@@ -66,6 +73,11 @@ class WorkChange(Struct):
     change: Kind
     before: WorkStatus | None
     after: WorkStatus | None
+    harm: bool
+
+    @property
+    def is_newly_stranded(self) -> bool:
+        return _is_stranded(self.after) and not _is_stranded(self.before)
 
 
 class UsageChange(Struct, rename="camel"):
@@ -79,8 +91,12 @@ class UsageChange(Struct, rename="camel"):
     borrowed_after: str
 
 
-class Difference(Struct):
+class Difference(Struct, rename="camel"):
     version: int
+    harm: list[str]  # a phrase for each kind of harm
+    configuration: ConfigurationChanges | None  # None if a side is a saved plan
+    new_findings: list[Finding]
+    gone_findings: list[Finding]
     work: list[WorkChange]  # sorted by kind
     usage: list[UsageChange]
     undecided: dict[str, UndecidedEntry]  # in the new plan, whether or not it was before
@@ -89,43 +105,108 @@ class Difference(Struct):
 
     def __bool__(self) -> bool:
         """Whether anything differs, or may."""
-        return bool(self.work or self.usage or self.undecided)
-
-    def by_kind(self) -> dict[Kind, list[WorkChange]]:
-        return {kind: list(group) for kind, group in groupby(self.work, lambda each: each.change)}
+        reviewed = self.configuration or self.new_findings or self.gone_findings
+        return bool(reviewed or self.work or self.usage or self.undecided or self.new_warnings)
 
 
-def compare(old: SavedPlan, new: SavedPlan) -> Difference:
-    """The work and the queue usage that differ, the most harmful changes first."""
-    changes = []
-    for key in old.keys() | new.keys():
-        before, after = _status(old, key), _status(new, key)
-        if kind := _kind(before, after):
-            changes.append(WorkChange(key, kind, before, after))
-    changes.sort(key=lambda change: (KINDS.index(change.change), change.key))
+def compare(
+    old: SavedPlan,
+    new: SavedPlan,
+    configuration: ConfigurationChanges | None = None,
+    old_findings: Sequence[Finding] = (),
+    new_findings: Sequence[Finding] = (),
+) -> Difference:
+    work = list(filter(None, (_change(old, new, key) for key in old.keys() | new.keys())))
+    work.sort(key=lambda change: (KINDS.index(change.change), change.key))
+    # Where the work itself is listed, a finding that it is stranded would only repeat that.
+    listed_work = {change.key for change in work if change.harm or _is_stranded(change.before)}
+    appeared, gone = (
+        [f for f in _only_in(*sides) if f.rule != "work-stranded" or f.about not in listed_work]
+        for sides in ((new_findings, old_findings), (old_findings, new_findings))
+    )
+    harm = list(_harm(configuration or ConfigurationChanges(), appeared, work))
     usage, warnings = list(_usage_changes(old, new)), sorted({*old.warnings, *new.warnings})
     added = sorted(set(new.warnings).difference(old.warnings))
-    return Difference(1, changes, usage, new.undecided, warnings, added)
+    return Difference(
+        1, harm, configuration, appeared, gone, work, usage, new.undecided, warnings, added
+    )
+
+
+def _only_in(findings: Sequence[Finding], others: Sequence[Finding]) -> list[Finding]:
+    known = {each.identity for each in others}
+    return [each for each in findings if each.identity not in known]
+
+
+def _harm(
+    configuration: ConfigurationChanges, findings: list[Finding], work: list[WorkChange]
+) -> Iterator[str]:
+    harmed = [each for each in work if each.harm]
+    stopped = [each.key for each in harmed if each.change in _STOPPING]
+    unknown = [each.key for each in harmed if each.change == "undecided"]
+    stranded = [each.key for each in harmed if each.change not in (*_STOPPING, "undecided")]
+    quota = sorted({each.object for each in configuration.quota if each.harm})
+    access = sorted({each.object for each in configuration.access if each.harm}.difference(quota))
+    for phrase, names in (
+        ("work stops or shrinks", stopped),
+        ("work is newly stranded", stranded),
+        ("work may stop", unknown),
+        ("less quota is within reach", quota),
+        ("access to quota or hardware is lost", access),
+    ):
+        if names:
+            yield f"{phrase} ({listed(names, 3)})"
+    if counts := count_findings([each for each in findings if each.severity != "note"], "new "):
+        yield f"audit has {' and '.join(counts)}"
+
+
+def _change(old: SavedPlan, new: SavedPlan, key: str) -> WorkChange | None:
+    before, after = _status(old, key), _status(new, key)
+    if after and after.state == "undecided":
+        guessed = _decided(old, key), _decided(new, key)
+        if before and before.state == "undecided":
+            is_worse = _is_harm(_kind(*guessed), *guessed)
+            return WorkChange(key, "undecided", before, after, True) if is_worse else None
+        ran = before is not None and before.state == "runs"
+        return WorkChange(key, "undecided", before, after, ran)
+    if kind := _kind(before, after):
+        was = _decided(old, key) if before and before.state == "undecided" else before
+        return WorkChange(key, kind, before, after, _is_harm(_kind(was, after), was, after))
+    return None
+
+
+def _is_harm(kind: Kind | None, before: WorkStatus | None, after: WorkStatus | None) -> bool:
+    ran = before is not None and before.state == "runs"
+    return (ran and kind in _STOPPING) or (_is_stranded(after) and not _is_stranded(before))
+
+
+def _is_stranded(status: WorkStatus | None) -> bool:
+    return status is not None and status.stranded
 
 
 def _status(plan: SavedPlan, key: str) -> WorkStatus | None:
-    workload, binding = plan.workloads.get(key), plan.bindings.get(key)
-    packing = plan.packing.get(key)
     if undecided := plan.undecided_for(key):
         return WorkStatus("undecided", f"cannot tell: {undecided.message}", undecided.reason)
+    return _decided(plan, key)
+
+
+def _decided(plan: SavedPlan, key: str) -> WorkStatus | None:
+    """What the plan's stages say, which for undecided work is their best guess."""
+    workload, binding = plan.workloads.get(key), plan.bindings.get(key)
+    packing = plan.packing.get(key)
     if not (workload or binding or packing):
         return None
     if workload and workload.state != "admitted":
         evicted = workload.state in ("preempted", "evicted")
         return WorkStatus("evicted" if evicted else "waits", workload.message, workload.reason)
+    has_quota = workload is not None
     if binding and binding.unschedulable:
-        return WorkStatus("waits", binding.message, binding.reason)
+        return WorkStatus("waits", binding.message, binding.reason, stranded=has_quota)
     if packing and packing.unplaced and not packing.nodes and not packing.running:
-        return WorkStatus("waits", packing.message, packing.reason)
+        return WorkStatus("waits", packing.message, packing.reason, stranded=has_quota)
     status = WorkStatus("runs")
     if workload:
         pod_sets = workload.pod_sets.values()
-        status.queue = workload.cluster_queue
+        status.queue, status.restarted_after = workload.cluster_queue, workload.restarted_after
         status.flavors = sorted({name for each in pod_sets for name in each.flavors.values()})
         status.domains = {name: n for each in pod_sets for name, n in each.nodes.items()}
         status.pods = sum(each.count for each in pod_sets)
@@ -137,6 +218,7 @@ def _status(plan: SavedPlan, key: str) -> WorkStatus | None:
         if not binding:
             status.pods = sum(packing.nodes.values()) + packing.running + packing.unplaced
         status.pods -= packing.unplaced
+        status.stranded = has_quota and bool(packing.unplaced)
     return status
 
 
@@ -145,16 +227,17 @@ def _kind(before: WorkStatus | None, after: WorkStatus | None) -> Kind | None:
     ran = before is not None and before.state == "runs"
     if after is None:
         return "stops" if ran else "removed"
-    if after.state == "undecided":
-        return None if before and before.state == "undecided" else "undecided"
     if after.state == "evicted":
         return None if before and before.state == "evicted" else "preempted"
     if after.state == "waits":
         if before is None or ran:
             return "stops" if ran else "waits"
-        return None if before.reason == after.reason else "still-waits"
+        is_same = (before.reason, before.stranded) == (after.reason, after.stranded)
+        return None if is_same else "still-waits"
     if before is None or not ran:
         return "starts"
+    if after.restarted_after and not before.restarted_after:
+        return "preempted"
     if after.pods != before.pods:
         return "shrinks" if after.pods < before.pods else "grows"
     if after.unplaced != before.unplaced:

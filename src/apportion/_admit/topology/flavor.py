@@ -63,7 +63,7 @@ class TopologyFlavor:
         self._levels = levels[-1:] if self._by_host else levels
         pools: dict[LevelValues, list[Node]] = {}
         for node in sorted(nodes, key=lambda node: node.name):
-            if _is_in_flavor(node, flavor, levels):
+            if is_in_flavor(node, flavor, levels):
                 pools.setdefault(tuple(node.labels[key] for key in self._levels), []).append(node)
         paths = {leaf: tuple(pool[0].labels[key] for key in levels) for leaf, pool in pools.items()}
         self._leaves = sorted(pools, key=paths.__getitem__)
@@ -113,7 +113,7 @@ class TopologyFlavor:
         return TopologyAssignment(self._levels, counts)
 
 
-def _is_in_flavor(node: Node, flavor: Flavor, levels: Levels) -> bool:
+def is_in_flavor(node: Node, flavor: Flavor, levels: Levels) -> bool:
     return (
         node.ready
         and not node.unschedulable

@@ -1,0 +1,54 @@
+"""`apportion audit`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from apportion._cli import console, options
+
+AuditFormat = StrEnum("AuditFormat", "TABLE JSON MARKDOWN")
+
+
+def audit(
+    paths: options.Paths = None,
+    output: Annotated[AuditFormat, options.OUTPUT] = AuditFormat.TABLE,
+    ignore: options.Ignore = None,
+    clusters: options.Clusters = None,
+    atomic: options.Atomic = False,
+    isolated: options.Isolated = False,
+    stages: options.Stages = None,
+    strategy: options.Strategy = None,
+    overlays: options.With = None,
+    without: options.Without = None,
+    everything: options.Everything = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit 1 on an error, a warning or undecided work.")
+    ] = False,
+) -> None:
+    """Find what is wrong with queues, flavors and policies before a job meets it."""
+    sources = console.require_input(paths, clusters)
+    with console.working() as progress:
+        from apportion._api.audits import audit_setup
+        from apportion._api.inputs import Edits, read_inventory
+        from apportion._api.plans import plan_options
+        from apportion._audit import read_setup
+        from apportion._report import audit_text
+        from apportion._report.document import to_json
+
+        how = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
+        edits = Edits(overlays or (), without or ())
+        with console.loading():
+            setup = read_setup(edits.apply(read_inventory(sources, clusters or ())))
+        report, planned = audit_setup(setup, how, ignore or (), progress)
+        if output is AuditFormat.JSON:
+            result: str | bytes = to_json(report)
+        elif output is AuditFormat.MARKDOWN:
+            result = audit_text.to_markdown(report, everything=everything)
+        else:
+            result = audit_text.to_table(console.new_page(), report, everything=everything)
+    console.keep_until_exit(setup, planned)
+    console.warn(report.warnings, everything=everything)
+    console.show(result)
+    if check and report.fails:
+        raise console.CheckFailed
