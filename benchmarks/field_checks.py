@@ -1,67 +1,72 @@
-"""The share of a plan's CPU time that goes to checking fields, undecided work and verdicts.
+"""What checking for unknown and unmodelled fields adds to a plan's CPU time.
 
-Each is timed inside one run, so the machine's load falls on the part and the whole alike.
+The input is joined in turn with the checks and without, so the machine's load falls on both.
 """
 
 import argparse
 import gc
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
+from statistics import median
 from time import process_time
+from unittest.mock import patch
 
-from apportion._api import plans
-from apportion._api.inputs import Edits, read_fleet
-from apportion._manifests import fleet
-from apportion._report.document import to_json
-from benchmarks.rig import write_scenario
+from apportion._api.inputs import read_inventory
+from apportion._manifests import assemble
+from benchmarks.rig import measure, write_scenario
 
-PLACE_ONLY = {"isolated": True, "stages": "place"}
+PLACE_ONLY = ("--isolated", "--stages", "place")
 SCENARIOS = {
-    "large": (("admit", "large"), {}),
-    "preempt": (("admit", "preempt"), {}),
+    "large": (("admit", "large"), ()),
+    "preempt": (("admit", "preempt"), ()),
     "fleet": (("place", "fleet"), PLACE_ONLY),
-    "openb": (("openb",), {}),
+    "openb": (("openb",), ()),
 }
-PARTS = ((fleet, "check_fleet"), (plans, "find_undecided"), (plans, "compare_verdicts"))
-MOST_FOR_FIELDS = 0.02  # less than two runs of one plan differ by
+WITHOUT_CHECKS = {
+    "fleet.check_fleet": lambda *_: [],
+    "karmada.warnings.check_beside_fields": lambda *_: [],
+    "karmada.warnings.check_part": lambda *_: [],
+    "kueue.workloads.check_part": lambda *_: [],
+    "kueue.workloads.read_checked": lambda obj, schema, _: obj.convert(obj.raw, schema, ""),
+}
+MOST = 0.02  # less than two runs of one plan differ by
 
 
-def timed(module, name, seconds):
-    function = getattr(module, name)
-
-    def run(*arguments):
+def seconds_to_join(objects, replacements):
+    with ExitStack() as stack:
+        for name, function in replacements.items():
+            stack.enter_context(patch(f"apportion._manifests.{name}", function))
+        gc.collect()
         start = process_time()
-        result = function(*arguments)
-        result = list(result) if hasattr(result, "__next__") else result
-        seconds[name] += process_time() - start
-        return result
-
-    setattr(module, name, run)
+        fleet = assemble(objects)
+        seconds = process_time() - start
+    assert not any(each.cause for each in fleet.warnings)
+    return seconds
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=SCENARIOS)
-    given, seconds, missed = parser.parse_args(), {}, False
-    for module, name in PARTS:
-        timed(module, name, seconds)
-    print(f"{'scenario':10}{'CPU s':>7}" + "".join(f"{name:>18}" for _, name in PARTS))
+    parser.add_argument("--runs", type=int, default=7)
+    given, missed = parser.parse_args(), False
     gc.disable()  # as the command does while it reads
+    print(f"{'scenario':10}{'plan CPU s':>11}{'checks s':>10}{'share':>7}")
     for name in given.only or SCENARIOS:
-        scenario, how = SCENARIOS[name]
-        usual = {"atomic": False, "isolated": False, "stages": None, "strategy": None}
+        scenario, options = SCENARIOS[name]
         with tempfile.TemporaryDirectory() as folder:
             path = write_scenario(Path(folder) / "input.json", *scenario)
-            seconds.update({part: 0 for _, part in PARTS})
-            start = process_time()
-            planned = plans.make_plan(read_fleet([path], (), Edits()), plans.plan_options(**usual | how))
-            to_json(planned.document())
-            whole = process_time() - start
-        print(f"{name:10}{whole:7.2f}" + "".join(f"{each / whole:18.1%}" for each in seconds.values()))
-        missed |= seconds["check_fleet"] > MOST_FOR_FIELDS * whole or bool(planned.outcome.undecided)
-        del planned
-        gc.collect()
+            whole, objects = (
+                measure("plan", path, "-o", "json", *options).cpu,
+                read_inventory([path]),
+            )
+        added = median(
+            seconds_to_join(objects, {}) - seconds_to_join(objects, WITHOUT_CHECKS)
+            for _ in range(given.runs)
+        )
+        print(f"{name:10}{whole:11.2f}{added:10.3f}{added / whole:7.1%}", flush=True)
+        missed |= added > MOST * whole
     sys.exit(missed)
 
 

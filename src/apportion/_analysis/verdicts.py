@@ -40,7 +40,7 @@ def compare_verdicts(fleet: Fleet, outcome: Outcome) -> Verdicts:
     if fleet.fleet_objects.before is not None:
         return Verdicts()
     results = [*_queues(fleet, outcome)]
-    for joined in fleet.join.all_work():
+    for joined in fleet.join.all_work() if _has_status(fleet) else ():
         for key, obj in joined.workloads.items():
             if "status" in obj.raw and (entry := outcome.workloads.get(key)):
                 results += _workload(obj, entry, fleet, outcome)
@@ -50,6 +50,14 @@ def compare_verdicts(fleet: Fleet, outcome: Outcome) -> Verdicts:
             results += _pods(joined, fleet, outcome)
     disagreements = sorted(each for each in results if each)
     return Verdicts(len(results) - len(disagreements), disagreements)
+
+
+def _has_status(fleet: Fleet) -> bool:
+    clusters = fleet.fleet_objects.clusters.values()
+    judged = (
+        obj for each in clusters for obj in each.of(kinds.WORKLOAD, kinds.POD, *kinds.BINDINGS)
+    )
+    return any("status" in obj.raw for obj in judged)
 
 
 def _workload(obj: Object, entry: WorkloadOutcome, fleet: Fleet, outcome: Outcome) -> Compared:
@@ -138,12 +146,11 @@ def _first_difference(
 
 def _binding(joined: JoinedWork, obj: Object, outcome: Outcome) -> Compared:
     entry = outcome.bindings.get(joined.work.binding.key) if joined.work.binding else None
-    said = current_condition(obj, "Scheduled")
+    if entry is None or (said := current_condition(obj, "Scheduled")) is None:
+        return
     is_current = joined.binding and joined.binding.raw.get("spec") == obj.raw.get("spec")
     seen = obj.get(int, "status.schedulerObservedGeneration", 0)
-    if not (entry and said and is_current) or (
-        said.status == "True" and 0 < seen < obj.meta.generation
-    ):
+    if not is_current or (said.status == "True" and 0 < seen < obj.meta.generation):
         return
     clusters = entry.division.clusters if entry.division else None
     if said.status == "True" and clusters is None:

@@ -19,7 +19,6 @@ from apportion._kube.client import KubeClient
 from apportion._kube.tasks import first_of, run_in_slices, until
 from apportion._manifests import karmada, kinds
 from apportion._manifests.conditions import condition, is_condition_true, status_of
-from apportion._manifests.fields.checks import check_objects
 from apportion._manifests.kueue.workloads import read_workload
 from apportion._manifests.objects import Object, Ref
 from apportion._model.clusters import ScheduleResult
@@ -145,8 +144,8 @@ class DryRun:
             verdict = f"it got {theirs}; we would give it {_outline(admission)}"
         else:
             return AGREED, ""
-        if warnings := [*env.warnings, *check_objects([new])]:
-            return NOT_COMPARED, str(warnings[0])
+        if env.warnings:
+            return NOT_COMPARED, str(env.warnings[0])
         return DIFFERED, verdict
 
     async def _judge_eviction(self, new: Object) -> Verdict:
@@ -168,7 +167,7 @@ class DryRun:
         clusters = ours.clusters if isinstance(ours, ScheduleResult) else {}
         if clusters == theirs.previous:
             return AGREED, ""
-        if warnings := [*karmada.warnings_for(old), *check_objects([old])]:
+        if warnings := karmada.warnings_for(old):
             return NOT_COMPARED, str(warnings[0])
         act = f"choose {dict(clusters)}" if isinstance(ours, ScheduleResult) else f"refuse: {ours}"
         return DIFFERED, f"it went to {dict(theirs.previous)}; we would {act}"

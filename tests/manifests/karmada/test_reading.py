@@ -156,5 +156,4 @@ def test_fields_that_do_not_bear_on_placement_are_quiet():
 
 def all_warnings(raw):
     obj = parsed(raw)
-    found = (*check_objects([obj]), *(warnings_for(obj) if obj.kind != "Cluster" else ()))
-    return list({each.field: each for each in found}.values())
+    return list({*check_objects([obj]), *(warnings_for(obj) if obj.kind != "Cluster" else ())})

@@ -13,7 +13,6 @@ from apportion._controller.cache.waiting_pods import names_us
 from apportion._manifests import karmada
 from apportion._manifests.conditions import is_condition_true
 from apportion._manifests.environment import Environment
-from apportion._manifests.fields.checks import check_objects
 from apportion._manifests.fields.jobs import check_jobs
 from apportion._manifests.jobs.job import Job
 from apportion._manifests.jobs.registry import LIVE_INTEGRATIONS
@@ -59,9 +58,7 @@ class LiveReader(ObjectReader):
         return job
 
     def workload(self, obj: Object, env: Environment, key: str) -> Workload | None:
-        workload = self.workloads.read(obj).workload
-        self.warnings += check_objects([obj]) if workload else ()
-        return workload
+        return self.workloads.read(obj).workload
 
     def binding(self, obj: Object, key: str) -> Binding | None:
         return self.invalid.read(obj, self._read_binding)
@@ -80,7 +77,7 @@ class LiveReader(ObjectReader):
     def _read_binding(self, obj: Object) -> Binding:
         binding = karmada.read_binding(obj, obj.key)
         check_annotations(obj)
-        self.warnings += (*karmada.warnings_for(obj), *check_objects([obj]))
+        self.warnings += karmada.warnings_for(obj)
         if binding.skip_reason == "settled" and not is_condition_true(obj, "Scheduled"):
             return replace(binding, skip_reason=None)  # its clusters were written, but no status
         return binding

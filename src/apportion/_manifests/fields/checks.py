@@ -1,15 +1,28 @@
 """Warnings for what an input has that the field table lacks, or has as not modelled."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain
+from typing import TypeVar
 
+import msgspec
+
+from apportion._files.schema import Schema
 from apportion._manifests import kinds
-from apportion._manifests.fields.findings import Finding, findings, suspects
+from apportion._manifests.fields.entries import Entry
+from apportion._manifests.fields.findings import (
+    Finding,
+    findings,
+    is_clear,
+    strict_schema,
+    suspects,
+)
 from apportion._manifests.fields.metadata import Part, metadata_findings, notable, reason_findings
 from apportion._manifests.fields.table import FEDERATED_RESOURCE_QUOTA, TABLE, reasons
 from apportion._manifests.objects import KUEUE, GroupKind, Object, Ref
 from apportion._model.errors import InputWarning, Stage
 
+S = TypeVar("S", bound=Schema)
 _REASONS = {kinds.WORKLOAD: reasons.WORKLOAD, kinds.POD: reasons.POD}
 _REASONS |= dict.fromkeys(kinds.BINDINGS, reasons.BINDING)
 # Users label these as they like, for selectors to match.
@@ -29,6 +42,42 @@ def check_objects(objects: Sequence[Object]) -> Iterator[InputWarning]:
             if (status := obj.raw.get("status")) and _may_wait(status):
                 yield from warnings_of(obj, reason_findings(status, table))
     yield from check_metadata(objects, has_free_labels=kind in _FREELY_LABELLED)
+
+
+def read_checked(obj: Object, schema: type[S], warnings: list[InputWarning]) -> S:
+    """An object as its reader's schema, whose `Any` fields the reader checks by `check_part`.
+
+    For kinds that come by the ten thousand: a second pass over them would miss the CPU's cache.
+    """
+    entry = TABLE[obj.group, obj.kind]
+    try:
+        read: S = msgspec.convert(obj.raw, strict_schema(schema, entry))
+    except (msgspec.ValidationError, UnicodeError):
+        read = obj.convert(obj.raw, schema, "")
+        warnings += warnings_of(obj, findings(obj.raw, entry))
+    if obj.meta.labels or obj.meta.annotations or "status" in obj.raw:
+        warnings += check_beside_fields(obj)
+    return read
+
+
+def check_part(obj: Object, value: object, entry: Entry, field: str) -> list[InputWarning]:
+    return [] if is_clear(value, entry) else [*warnings_of(obj, findings(value, entry, field))]
+
+
+def check_beside_fields(obj: Object) -> list[InputWarning]:
+    """The warnings for a Workload's or a binding's labels, annotations and conditions."""
+    meta, found = obj.meta, list[Finding]()
+    if _any_notable(tuple(meta.labels), tuple(meta.annotations)):
+        found += metadata_findings("labels", meta.labels)
+        found += metadata_findings("annotations", meta.annotations)
+    if (status := obj.raw.get("status")) and _may_wait(status):
+        found += reason_findings(status, _REASONS[obj.group, obj.kind])
+    return [*warnings_of(obj, found)] if found else []
+
+
+@lru_cache(1 << 10)
+def _any_notable(labels: tuple[str, ...], annotations: tuple[str, ...]) -> bool:
+    return bool(notable("labels", labels) or notable("annotations", annotations))
 
 
 def check_configuration(obj: Object) -> Iterator[InputWarning]:

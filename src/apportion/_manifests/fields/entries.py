@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from apportion._model.errors import Stage
 
@@ -28,6 +29,10 @@ class Entry(Struct, frozen=True, eq=False):
     # The values of an unmodelled field that change nothing, or else the only ones that do.
     harmless: tuple[str | bool | int, ...] = ()
     only: tuple[str, ...] = ()
+
+    def at(self, name: str, *inner: str) -> "Entry":
+        entry = (self.fields or {})[name]
+        return entry.at(*inner) if inner else entry
 
     def matters(self, value: object) -> bool:
         """Whether an unmodelled field is set so that it could change a decision."""
@@ -65,6 +70,14 @@ def unmodelled(
 def resource(no_effect: str = "", modelled: str = "", **others: Entry) -> Entry:
     """A whole object. Its labels and annotations have a table of their own."""
     return group(f"apiVersion kind metadata {modelled}", no_effect, **others)
+
+
+def opaque(entry: Entry, name: str, *inner: str) -> Entry:
+    """The entry with a field, at any depth, whose parts are checked elsewhere."""
+    fields = entry.fields or {}
+    return replace(
+        entry, fields={**fields, name: opaque(fields[name], *inner) if inner else MODELLED}
+    )
 
 
 def rows(names: str, entry: Entry, prefix: str = "") -> dict[str, Entry]:

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import cache, lru_cache
-from typing import Any, Literal, NamedTuple
+from types import EllipsisType, GenericAlias, NoneType
+from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 
+from apportion._files.schema import Schema
 from apportion._manifests.fields.entries import Entry
 from apportion._model.errors import Stage
 
@@ -81,11 +83,16 @@ def suspects(values: Sequence[object], entry: Entry) -> Iterator[int]:
         yield from range(len(values))
         return
     one = _strict(entry)
-    many = list[one]  # type: ignore[valid-type]
+    many = GenericAlias(list, one)
     for start in range(0, len(values), _BATCH):
         batch = values[start : start + _BATCH]
         if not _converts(batch, many):
             yield from (start + at for at, each in enumerate(batch) if not _converts(each, one))
+
+
+def is_clear(value: object, entry: Entry) -> bool:
+    """True only if the value has no finding."""
+    return _converts(value, _strict(entry))
 
 
 def _converts(value: object, kind: Any) -> bool:
@@ -98,10 +105,46 @@ def _converts(value: object, kind: Any) -> bool:
 
 @cache
 def _strict(entry: Entry) -> Any:
-    """A type that only values without findings convert to."""
-    names = {f"f{index}": name for index, name in enumerate(entry.fields or ())}
-    fields = [(key, _field_type((entry.fields or {})[name]), None) for key, name in names.items()]
-    return msgspec.defstruct("Strict", fields, rename=names, forbid_unknown_fields=True, gc=False)
+    return strict_schema(Schema, entry)
+
+
+@cache
+def strict_schema(schema: type[Schema], entry: Entry) -> Any:
+    """A subclass of a reader's schema that only values without findings convert to.
+
+    So the reader's own conversion checks them. It leaves the schema's `Any` fields unchecked.
+    """
+    declared = {each.encode_name: each for each in msgspec.structs.fields(schema)}
+    fields, names = [], {}
+    for index, (name, row) in enumerate((entry.fields or {}).items()):
+        if (own := declared.get(name)) is None:
+            fields.append((f"unread{index}", _field_type(row), None))
+            names[f"unread{index}"] = name
+        elif row.fields and (kind := _stricter(own.type, row)) != own.type:
+            fields.append((own.name, kind, own.default))
+            names[own.name] = name
+    return msgspec.defstruct(
+        schema.__name__,
+        fields,
+        bases=(schema,),
+        module="strict",
+        rename=names,
+        kw_only=True,
+        omit_defaults=True,
+        forbid_unknown_fields=True,
+    )
+
+
+def _stricter(kind: Any, entry: Entry) -> Any:
+    """Of a schema, a tuple of them, or one that is optional."""
+    if isinstance(kind, type) and issubclass(kind, Schema):
+        return strict_schema(kind, entry)
+    match get_args(kind):
+        case (item, EllipsisType()):
+            return GenericAlias(tuple, (_stricter(item, entry), ...))
+        case (item, other) if other is NoneType:
+            return _stricter(item, entry) | None
+    return kind
 
 
 def _field_type(entry: Entry) -> Any:
@@ -111,4 +154,4 @@ def _field_type(entry: Entry) -> Any:
     if entry.fields is None:
         return Any
     inner = _strict(entry)
-    return inner | list[inner] | None  # type: ignore[valid-type]
+    return inner | GenericAlias(list, inner) | None

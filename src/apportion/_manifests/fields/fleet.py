@@ -8,30 +8,26 @@ from apportion._manifests.fields.jobs import check_jobs
 from apportion._manifests.fields.table import TABLE
 from apportion._manifests.fleet_objects import FleetObjects
 from apportion._manifests.join import Join
+from apportion._manifests.objects import Object
 from apportion._model.errors import InputWarning
 
-# Those that are checked only as parts of work, since most that a dump has are finished or run.
-_IN_WORK = (kinds.POD, kinds.WORKLOAD)
-_CHECKED = (
-    *(kind for kind in TABLE if kind not in (*_IN_WORK, kinds.CONFIGURATION)),
-    kinds.NAMESPACE,
-)
+# Pods are checked only if they wait, and the others where they are read.
+_AS_READ = (kinds.CONFIGURATION, kinds.POD, kinds.WORKLOAD, *kinds.BINDINGS)
+_CHECKED = (*(kind for kind in TABLE if kind not in _AS_READ), kinds.NAMESPACE)
 
 
 def check_fleet(fleet_objects: FleetObjects, join: Join) -> Iterator[InputWarning]:
-    """Kueue's Configuration is checked where it is read."""
     for cluster_objects in fleet_objects.clusters.values():
         for kind in _CHECKED:
             yield from check_objects(cluster_objects.of(kind))
-    work = list(join.all_work())
-    yield from check_jobs([each.job for each in work if each.job])
-    yield from check_objects([obj for each in work for obj in each.workloads.values()])
-    # Of equal Pods that wait, one stands for all.
-    pods = [
-        pod.obj
-        for each in work
-        for groups in each.work.pods.values()
-        for equal in groups
-        if (pod := each.objects.pods.get(equal.names[0]))
-    ]
-    yield from check_objects(pods)
+    yield from check_jobs([each.job for each in join.all_work() if each.job])
+    if any(kinds.POD in each.kinds for each in fleet_objects.clusters.values()):
+        yield from check_objects(list(_waiting_pods(join)))
+
+
+def _waiting_pods(join: Join) -> Iterator[Object]:
+    """Of equal ones, one stands for all."""
+    for joined in join.all_work():
+        for groups in joined.work.pods.values():
+            pods = (joined.objects.pods.get(equal.names[0]) for equal in groups)
+            yield from (pod.obj for pod in pods if pod)

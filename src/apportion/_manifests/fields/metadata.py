@@ -61,18 +61,14 @@ def metadata_findings(part: Part, given: Mapping[str, str], parent: str = "") ->
 def reason_findings(status: object, table: Mapping[tuple[str, str], Fields]) -> Iterator[Finding]:
     conditions = status.get("conditions") if isinstance(status, dict) else None
     for index, each in enumerate(conditions if isinstance(conditions, list) else ()):
-        match each:
-            case {"type": str(kind), "status": str(state), "reason": str(reason)} if reason:
-                if (known := table.get((kind, state))) is None:
-                    continue
-                field, row = (
-                    f"status.conditions[{index}].reason",
-                    known.get(reason.split("DueTo")[0]),
-                )
-                if row is None:
-                    message = (
-                        f"{kind} has the unknown reason {reason[:60]}, perhaps of a newer release"
-                    )
-                    yield Finding(field, message, None)
-                elif row.feature:
-                    yield Finding(field, f"{reason} is {row.feature}", row.feature.stage)
+        # The reader of the object reports a condition of the wrong form.
+        known = isinstance(each, dict) and table.get(
+            (f"{each.get('type')}", f"{each.get('status')}")
+        )
+        if known and isinstance(reason := each.get("reason"), str) and reason:
+            field, row = f"status.conditions[{index}].reason", known.get(reason.split("DueTo")[0])
+            if row is None:
+                message = f"unknown reason {reason[:60]}, which may belong to a newer release"
+                yield Finding(field, message, None)
+            elif row.feature:
+                yield Finding(field, f"{reason} is {row.feature}", row.feature.stage)

@@ -6,14 +6,17 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, to_builtins
 from msgspec.structs import replace
 
-from apportion._files.schema import Count, Raw, Schema, unknown_fields
-from apportion._manifests import values
+from apportion._files.schema import Count, Raw, Schema
+from apportion._manifests import kinds, values
+from apportion._manifests.fields.findings import Finding, findings
+from apportion._manifests.fields.table import TABLE
 from apportion._manifests.memo import by_content
 from apportion._manifests.objects import Object
 from apportion._model.clusters import ClusterAffinity, Placement, SpreadConstraint
 from apportion._model.selectors import Requirement, Selector
 
 FIELD = "spec.placement"
+_ENTRY = TABLE[kinds.POLICIES[0]].at("spec", "placement")
 
 
 class _FieldExpression(Schema, frozen=True):
@@ -76,7 +79,7 @@ class PlacementSpec(Schema, frozen=True):
 class ParsedPlacement(Struct, frozen=True):
     spec: PlacementSpec  # with Karmada's defaults
     value: Placement
-    warnings: tuple[tuple[str, str], ...]  # (field, message)
+    findings: tuple[Finding, ...]
 
 
 @by_content
@@ -91,8 +94,11 @@ def read_placement(obj: Object, raw: object) -> ParsedPlacement:
         for each in spec.spread_constraints
     )
     placement = _with_division(Placement(affinities, tolerations, spread), spec.replica_scheduling)
-    misspelt = ((each.field, each.problem) for each in unknown_fields(raw, PlacementSpec, FIELD))
-    return ParsedPlacement(spec, placement, (*misspelt, *_warnings(spec, placement)))
+    found = (
+        *findings(raw, _ENTRY, FIELD),
+        *(Finding(*w, "none") for w in _warnings(spec, placement)),
+    )
+    return ParsedPlacement(spec, placement, found)
 
 
 def with_defaults(spec: PlacementSpec) -> PlacementSpec:
@@ -175,8 +181,6 @@ def _check(obj: Object, spec: PlacementSpec) -> None:
 
 
 def _warnings(spec: PlacementSpec, placement: Placement) -> Iterator[tuple[str, str]]:
-    if spec.workload_affinity:
-        yield f"{FIELD}.workloadAffinity", "not modelled; it is off by default in Karmada"
     fields = [each.field for each in placement.spread if each.field]
     if fields and "cluster" not in fields:
         problem = "Karmada refuses this without a constraint whose spreadByField is cluster"

@@ -3,24 +3,36 @@
 from collections.abc import Iterator
 
 from apportion._manifests import kinds
+from apportion._manifests.fields.checks import check_beside_fields, check_part, warnings_of
+from apportion._manifests.fields.entries import opaque
+from apportion._manifests.fields.table import TABLE
 from apportion._manifests.karmada.bindings import APPLIED_PLACEMENT, applied_placement
 from apportion._manifests.karmada.placements import FIELD, read_placement
 from apportion._manifests.karmada.policies import PolicySpec
 from apportion._manifests.objects import Object
 from apportion._model.errors import InputWarning
 
+# Placements are checked where they are read, once for all that are equal.
+_BINDING = opaque(TABLE[kinds.BINDINGS[0]], "spec", "placement")
+
 
 def warnings_for(obj: Object) -> list[InputWarning]:
-    """The warnings for a policy or a binding."""
-    about = _about_binding if obj.group_kind in kinds.BINDINGS else _about_policy
-    return sorted([obj.warning(*each) for each in about(obj)])
+    """The warnings for a policy or a binding. Those for a binding include the field table's."""
+    if obj.group_kind not in kinds.BINDINGS:
+        warnings = [obj.warning(*each) for each in _about_policy(obj)]
+    else:
+        warnings = check_part(obj, obj.raw, _BINDING, "") + check_beside_fields(obj)
+        warnings += [obj.warning(*each) for each in _about_binding(obj)]
+    spec = obj.raw.get("spec")
+    if isinstance(spec, dict) and (found := read_placement(obj, spec.get("placement")).findings):
+        warnings += warnings_of(obj, found)
+    return sorted(warnings)
 
 
 def _about_binding(obj: Object) -> Iterator[tuple[str, str]]:
     spec = obj.raw.get("spec")
     if not isinstance(spec, dict):
         return  # reading it raises the error
-    yield from read_placement(obj, spec.get("placement")).warnings
     if spec.get("placement") is None and not spec.get("requiredBy"):
         yield FIELD, "missing, so Karmada does not schedule this binding"
     applied = obj.meta.annotations.get(APPLIED_PLACEMENT)
@@ -31,7 +43,6 @@ def _about_binding(obj: Object) -> Iterator[tuple[str, str]]:
 
 def _about_policy(obj: Object) -> Iterator[tuple[str, str]]:
     spec = obj.decode(PolicySpec, "spec")
-    yield from read_placement(obj, spec.placement).warnings
     for index, selector in enumerate(spec.resource_selectors):
         if obj.namespace and selector.namespace not in ("", obj.namespace):
             problem = f"selects nothing, as this policy reaches only the namespace {obj.namespace}"

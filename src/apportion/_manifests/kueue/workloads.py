@@ -8,11 +8,14 @@ from msgspec.structs import replace
 
 from apportion._files.schema import Count, Int32, Schema, fingerprint
 from apportion._manifests.environment import Environment
+from apportion._manifests.fields.checks import check_part, read_checked
+from apportion._manifests.fields.table.kubernetes import POD_TEMPLATE
 from apportion._manifests.kueue import names, topology
 from apportion._manifests.objects import KUEUE, Object, OwnerReference, group_of
 from apportion._manifests.pods.spec import Quantities
 from apportion._manifests.values import Condition, read_amounts, read_time, true_condition
 from apportion._model import holds
+from apportion._model.errors import InputWarning
 from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.quantities import scaled
 from apportion._model.workloads import Admission, PodSet, PodSetAssignment, Workload
@@ -99,10 +102,12 @@ class WorkloadFields(Schema, frozen=True):
 
 def read_workload(obj: Object, env: Environment, key: str = "") -> Workload | None:
     """The Workload, with `key` in place of its own if one is given. None if it has finished."""
-    read = obj.convert(obj.raw, WorkloadFields, "")
+    warnings: list[InputWarning] = []
+    read = read_checked(obj, WorkloadFields, warnings)
     spec, status = read.spec, read.status
     if status and true_condition(status.conditions, "Finished"):
         return None
+    env.warnings += warnings
     workload = Workload(
         key or obj.key,
         obj.namespace,
@@ -171,6 +176,7 @@ def _pod_sets(
         if each.min_count is not None and each.min_count > each.count:
             raise obj.error(f"{field}.minCount", f"expected no more than the count, {each.count}")
         template = env.template(obj, f"{field}.template", each.template)
+        env.warnings += check_part(obj, each.template, POD_TEMPLATE, f"{field}.template")
         given = each.topology_request
         request = topology.read_request(given) if given else None
         done = min(reclaimable.get(each.name, 0), each.count) if reclaimable else 0
