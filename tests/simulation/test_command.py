@@ -32,7 +32,7 @@ def run(*arguments, code=0, **how):
 def test_variants_stand_side_by_side_and_check_fails_on_starved_work():
     lines = run("examples/fleet", "--compare", "atomic", "--check", code=1).stdout.splitlines()
     assert lines[1].split() == ["baseline", "atomic"]
-    assert "Mean wait 7.4 min 0 s" in [" ".join(line.split()) for line in lines]
+    assert "Mean wait, at least 1.09 h 59.2 min" in [" ".join(line.split()) for line in lines]
     assert any("lab/job/giant still waits" in line for line in lines)
 
 

@@ -50,8 +50,12 @@ class Explanation(Struct):
     disagreements: list[Disagreement] = []  # about the work, or about its queues
 
     @property
+    def is_in_loop(self) -> bool:
+        return any(each.outcome.loop for each in self.admissions)
+
+    @property
     def runs(self) -> bool:
-        return self.blocked_at is BlockedAt.NOTHING and self.undecided is None
+        return self.blocked_at is BlockedAt.NOTHING and not (self.undecided or self.is_in_loop)
 
 
 def explain(engine: Engine, target: ExplainTarget, fleet: Fleet, plans: int | None) -> Explanation:

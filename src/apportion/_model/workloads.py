@@ -98,6 +98,14 @@ class Workload(Struct, frozen=True):
     past_run_time: float = 0  # the part of that which earlier admissions have used
     after_eviction: AfterEviction = "requeued"
 
+    @property
+    def time_left(self) -> float | None:
+        """The longest that its present or next admission can last, if anything limits that."""
+        if self.max_execution_time is None or not self.past_run_time:
+            return self.max_run_time
+        left = max(self.max_execution_time - self.past_run_time, 0)
+        return left if self.max_run_time is None else min(left, self.max_run_time)
+
     def replacement(self, now: float) -> "Workload":
         """The Workload of the Pod that replaces this one's, under the same key."""
         return replace(

@@ -48,10 +48,6 @@ _OPENERS = ("it", "its", "every", "the", "there", "add", "ask", "raise", "set", 
 _LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
-def _is_in_loop(explanation: Explanation) -> bool:
-    return any(each.outcome.loop for each in explanation.admissions)
-
-
 def _undecided(explanation: Explanation) -> dict[str, UndecidedEntry]:
     cause = explanation.undecided
     return undecided_entries({explanation.target.work: cause} if cause else {})
@@ -61,8 +57,9 @@ def _state(explanation: Explanation) -> str:
     if explanation.undecided:
         return "undecided"
     if explanation.runs:
-        return "evicted" if _is_in_loop(explanation) else "runs"
-    return "evicted" if any(each.outcome.eviction for each in explanation.admissions) else "waits"
+        return "runs"
+    outcomes = (each.outcome for each in explanation.admissions)
+    return "evicted" if any(e.eviction or (e.loop and e.admission) for e in outcomes) else "waits"
 
 
 def explanation_document(explanation: Explanation) -> Json:
@@ -108,7 +105,7 @@ class ExplanationTable:
         explanation, page = self._explanation, self._page
         is_evicted = _state(explanation) == "evicted"
         verdict = "is evicted" if is_evicted else _VERDICTS[explanation.blocked_at]
-        if _is_in_loop(explanation):
+        if explanation.is_in_loop:
             verdict = "is in a preemption loop"
         elif explanation.runs and any(e.outcome.restarted_after for e in explanation.admissions):
             verdict = "is evicted, and runs again"

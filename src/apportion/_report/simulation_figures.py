@@ -92,7 +92,7 @@ def wait_groups(runs: Sequence[RunResult]) -> dict[str, list[dict[str, WaitStats
 
 def waits_row(waits: WaitStats) -> list[str]:
     times = (waits.mean, waits.p50, waits.p99, waits.max)
-    shown = [format_duration(each) if waits.count else "-" for each in times]
+    shown = [f"{'>=' * bool(waits.never_started)}{format_duration(each)}" for each in times]
     return [f"{waits.count:,}", f"{waits.never_started:,}", *shown]
 
 
@@ -105,8 +105,10 @@ def job_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
         return Figure(label, [getattr(each, field) for each in summaries], amount, better)
 
     def wait(label: str, field: str) -> Figure:
-        values = [getattr(s.wait, field) if s.wait.count else None for s in summaries]
-        # A run that never starts its hardest work would seem to have the shortest waits.
+        waits = (each.wait for each in summaries)
+        values = [getattr(w, field) if w.count or w.never_started else None for w in waits]
+        # The wait of work that never starts depends on when its run ends.
+        label += ", at least" * any(never)
         return Figure(label, values, format_duration, "lower" if len(set(never)) == 1 else None)
 
     yield count("Workloads", "workloads")

@@ -18,6 +18,7 @@ class WorkHistory(Struct, gc=False):
     remaining: int | None  # of its run time; None if it never ends
     changed: int  # when it last arrived, started or stopped
     was_running: bool = False  # at the start of the run, so its wait is not known
+    ran_before: int = 0  # how long it had run by time 0, until it first stops
     queue: str = ""
     priority: int = 0
     running: bool = False
@@ -35,7 +36,7 @@ class WorkHistory(Struct, gc=False):
     def due(self) -> int | None:
         """When it will end, if nothing stops it."""
         if self.running and self.remaining is not None:
-            return self.changed + self.remaining
+            return self.changed + max(self.remaining - self.ran_before, 0)
         return None
 
     def start(self, now: int, size: tuple[int, int]) -> None:
@@ -47,12 +48,18 @@ class WorkHistory(Struct, gc=False):
     def stop(self, now: int, checkpoint: int) -> None:
         """All progress since the last checkpoint is lost. A service has none to lose."""
         if self.remaining is not None:
-            ran = now - self.changed
+            ran = max(now - self.changed + self.ran_before, 0)
             lost = ran % checkpoint if checkpoint else ran
-            self.remaining -= ran - lost
+            self.remaining = max(self.remaining - (ran - lost), 0)
             self.lost_gpu += lost * self.size[0]
             self.lost_cpu += lost * self.size[1]
-        self.running, self.changed = False, now
+        self.running, self.changed, self.ran_before = False, now, 0
+
+    def never_ran(self) -> None:
+        """If it had quota or clusters before time 0, count the time since then as a wait."""
+        if self.was_running:
+            self.arrived = self.changed = min(-self.ran_before, 0)
+            self.was_running, self.ran_before = False, 0
 
     def end(self, now: int) -> None:
         self.count_wait(now)

@@ -15,9 +15,9 @@ class _Result(Struct, frozen=True, rename="camel"):
 
 
 class WaitStats(_Result, frozen=True):
-    """All the time that work spent not running, over the work that ever started."""
+    """All the time that work spent not running. For work that never started, that is so far."""
 
-    count: int
+    count: int  # of the work that started
     mean: float
     p50: float
     p99: float

@@ -1,6 +1,7 @@
 """What one run plays: a fleet as it stands at the start, and the work that then arrives."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from math import inf
 from random import Random
 
 from msgspec import Struct
@@ -56,7 +57,7 @@ def build_scenario(
 def declared_limit(arrival: Arrival) -> float | None:
     if arrival.limit is not None:
         return arrival.limit
-    limits = [w.max_run_time for w in arrival.template.workloads if w.max_run_time is not None]
+    limits = [left for w in arrival.template.workloads if (left := w.time_left) is not None]
     return min(limits) if limits else None
 
 
@@ -75,12 +76,14 @@ def _as_simulated(event: Put, settings: SimulationSettings, warnings: set[InputW
 
 def _work_in_manifests(fleet: Fleet) -> tuple[float, list[Arrival], list[Arrival]]:
     """The time of the first arrival, the work that runs by then, and the work that arrives."""
-    owners = {event.value.owner for event in fleet.events if isinstance(event.value, Pod)}
+    starts: dict[str, float] = {}  # of each owner's first bound Pod
+    for pod in (event.value for event in fleet.events if isinstance(event.value, Pod)):
+        starts[pod.owner] = min(pod.started or inf, starts.get(pod.owner, inf))
     running: list[tuple[float, Work, str]] = []
     pending: list[tuple[float, Work, str]] = []
     for event in fleet.events:
         if isinstance(work := event.value, Work):
-            since = _running_since(work, owners)
+            since = _running_since(work, starts, fleet.latest)
             group, when = (pending, work.created) if since is None else (running, since)
             group.append((when, _with_simulated_workloads(work), event.cluster))
     origin = min((when for when, _, _ in pending), default=fleet.latest)
@@ -100,13 +103,21 @@ def _limit_in_members(work: Work, fleet: Fleet) -> float | None:
     return job.max_run_time() if job and work.copies and work.copies.queued else None
 
 
-def _running_since(work: Work, owners: set[str]) -> float | None:
+def _running_since(work: Work, starts: Mapping[str, float], latest: float) -> float | None:
+    """When it started, by its Workloads or else its Pods. None if it has yet to be scheduled."""
     existing = work.copies.existing.values() if work.copies else ()
     workloads = [*work.workloads, *(each for copy in existing for each in copy)]
-    if admitted := [each.admission.reserved_at for each in workloads if each.admission]:
+    admitted = [
+        latest if each.admission.awaited_checks else each.admitted_at or each.admission.reserved_at
+        for each in workloads
+        if each.admission
+    ]
+    if admitted:
         return min(admitted)
-    has_pods = work.key in owners or any(each.key in owners for each in workloads)
-    return work.created if has_pods or (work.binding and work.binding.previous) else None
+    pods = [starts[key] for key in (work.key, *(w.key for w in workloads)) if key in starts]
+    if pods and min(pods) < inf:
+        return min(pods)
+    return work.created if pods or (work.binding and work.binding.previous) else None
 
 
 def _with_simulated_workloads(work: Work) -> Work:

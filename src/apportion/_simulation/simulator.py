@@ -52,6 +52,10 @@ class Simulator:
         for arrival in self._scenario.running:
             self._arrive(arrival, was_running=True)
         self._play_instant()
+        for history in self._unfinished.values():
+            is_idle = not (history.running or history.preemptions or history.interruptions)
+            if history.was_running and is_idle and not self._has_pods(history.key):
+                history.never_ran()
         while (now := self._next_instant()) is not None:
             self.now = now if self._until is None else min(now, self._until)
             self.metrics.timeline.advance(self.now)
@@ -62,6 +66,15 @@ class Simulator:
         for key, history in self._unfinished.items():
             history.count_wait(self.now)
             self._record_reason(key, history)
+
+    def _has_pods(self, key: str) -> bool:
+        """Whether any of a piece of work's pods run, or would if nodes were known."""
+        if (work := self.engine.work(key)) is None:
+            return False
+        units = [unit for unit in work.units if not unit.is_propagated]
+        if not units:
+            return bool(work.binding and work.binding.previous)
+        return any(u.cluster.packer.running(u.key) if u.packing else u.is_admitted for u in units)
 
     def _next_instant(self) -> int | None:
         ends = self._ends
@@ -127,6 +140,8 @@ class Simulator:
             return
         self.engine.apply(event)
         self._dirty.add(history.key)
+        if was_running and (work := self.engine.work(history.key)):
+            history.ran_before, history.size = ticks(-arrival.at), size_of(work)
         if was_running and spec.binding:
             self._fleet.subtract_from_summaries(spec.binding)
 
@@ -137,7 +152,7 @@ class Simulator:
         if is_cut_short and not self._has_timers(arrival):
             run_time, history.timed_out = limit, True
         if run_time is not None:
-            history.remaining = ticks(max(run_time + (arrival.at if was_running else 0), 0))
+            history.remaining = ticks(run_time)
         self.histories.append(history)
         self._unfinished[history.key] = history
         return history
@@ -216,6 +231,8 @@ class Simulator:
                 self._end(key)
             return
         is_timeout = bool(eviction.deactivation) or eviction.reason == "PodsReadyTimeout"
+        if is_timeout and (history := self._unfinished.get(key)) and history.started is None:
+            history.never_ran()
         self._stop(key, preempted=not is_timeout)
         if decision.waited_for:
             self.reasons[key] = decision.waited_for
@@ -237,9 +254,10 @@ class Simulator:
         self._dirty.add(key)
         if (history := self._unfinished.get(key)) is None:
             return
+        has_run = history.running or history.ran_before > 0
         if preempted:
             history.preemptions += 1
-        elif history.running:
+        elif has_run:
             history.interruptions += 1
-        if history.running:
+        if has_run:
             history.stop(self.now, self._checkpoint)

@@ -109,11 +109,12 @@ def _waits(histories: Sequence[WorkHistory]) -> results.WaitStats:
     waits = _seconds_waited(histories)
     mean = round(sum(waits) / len(waits), 6) if waits else 0.0
     p50, p99, longest = _percentiles(waits, (50, 99, 100))
-    return results.WaitStats(len(waits), mean, p50, p99, longest, len(histories) - len(waits))
+    never = sum(history.started is None for history in histories)
+    return results.WaitStats(len(waits) - never, mean, p50, p99, longest, never)
 
 
 def _seconds_waited(histories: Sequence[WorkHistory]) -> list[float]:
-    return [history.waited / SECOND for history in histories if history.started is not None]
+    return [history.waited / SECOND for history in histories]
 
 
 def _percentiles(values: list[float], ranks: Sequence[int]) -> list[float]:

@@ -71,3 +71,27 @@ def test_backfill_never_delays_the_reserved_start(atomic):
                 start = cluster.admitter.explain(waiting[0]).estimated_start
                 promised[waiting[0]] = min(start, promised.get(waiting[0], start))
     assert passed > 100
+
+
+def limited(name, gpus, used, **fields):
+    return job(
+        name, "a", gpus, max_run_time=500, max_execution_time=500, past_run_time=used, **fields
+    )
+
+
+def test_execution_time_that_earlier_admissions_used_is_not_expected_again():
+    work = running(limited("old", 4, 400)), job("head", "a", 6, created=0)
+    behind = limited("long", 4, 399), limited("short", 4, 400)
+    cluster = Cluster(queue("a", 8, backfill=True), *work, *behind)
+    assert cluster.settle(tick=0) == ["short"]
+    assert cluster.admitter.explain("head").estimated_start == 100
+
+
+def test_an_admission_uses_up_execution_time():
+    cluster = Cluster(queue("a", 8, strict=True), running(limited("old", 8, 100)))
+    cluster.add(job("next", "a", 8, priority=-1))
+    cluster.admitter.evict(limited("old", 8, 100), "NodeFailures", "", now=300)
+    cluster.release("old")
+    assert cluster.settle(tick=0) == ["old"]
+    started = cluster.admitter.admission("old").reserved_at
+    assert cluster.admitter.explain("next").estimated_start == started + 100

@@ -1,7 +1,6 @@
 # what: urgent preempts tune. Kueue queues tune again, and tune then preempts sweep on the other flavor, as simulate
-#   shows. A review of the change must name sweep. The plan's states stay as the conformance corpus has them.
-# source: Kueue puts an evicted Workload back in its queue. conformance/admit.md, settling rule 2, leaves that out of
-#   a plan's states.
+#   shows. A review of the change must name sweep. The main sections of the plan document leave tune stopped.
+# source: Kueue puts an evicted Workload back in its queue.
 # command: plan {} --with with/victim-queues-again-and-preempts.yaml -o json
 # check: doc["workloads"]["lab/urgent"]["state"] == "admitted" and doc["workloads"]["lab/tune"]["state"] == "preempted"
 # command: diff {} --with with/victim-queues-again-and-preempts.yaml

@@ -150,6 +150,9 @@ class Cache:
         info, workload = reservation.info, reservation.info.workload
         self._free(reservation)
         transition(self.journal, info, WorkloadState.EVICTING)  # if it stopped without an eviction
+        if workload.max_execution_time is not None and not workload.evicting:
+            past = workload.past_run_time + max(self.now - reservation.started_at, 0)
+            workload = self.journal.edit(info).workload = replace(workload, past_run_time=past)
         if workload.admission or workload.checks:
             # Checks that had passed must pass again for the next reservation.
             failed = FrozenMap(info.failed_checks())
@@ -303,7 +306,7 @@ def _is_up_to_date(info: WorkloadInfo, reservation: QuotaReservation | None, new
 def _effect(reservation: QuotaReservation) -> tuple[object, ...]:
     """All that a reservation means to pending workloads."""
     info = reservation.info
-    terms = reservation.is_evicting, info.workload.managed, info.workload.max_run_time, info.rank
+    terms = reservation.is_evicting, info.workload.managed, reservation.end, info.rank
     return reservation.queue, reservation.usage, reservation.topology_usage, terms
 
 

@@ -3,6 +3,7 @@
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable
+from math import inf
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -52,8 +53,14 @@ class QuotaReservation:
         self.priority = workload.priority
         # The order in which victims are chosen.
         self.rank = (workload.priority, -admission.reserved_at, workload.uid, info.key)
-        limit = workload.max_run_time
-        self.end = None if limit is None else (admission.reserved_at + limit, info.key)
+        self.end = None
+        if workload.max_run_time is not None and (left := workload.time_left) is not None:
+            self.end = (self.started_at + left, info.key)
+
+    @property
+    def started_at(self) -> float:
+        """Later than the reservation, if admission checks are known to have held it up."""
+        return max(self.admission.reserved_at, self.info.workload.admitted_at or -inf)
 
     @property
     def is_evicting(self) -> bool:

@@ -74,7 +74,7 @@ class _QueueBackfill:
         return classes
 
     def _end(self, info: WorkloadInfo) -> float:
-        limit = info.workload.max_run_time
+        limit = info.workload.time_left
         return inf if limit is None else self._cache.now + limit
 
     def _deadline(self, nomination: Nomination) -> Pausing[float]:

@@ -102,7 +102,7 @@ class Forecast:
                     time, _, ending = heappop(ends)
                     self._finish(ending)
                 self._start(nomination)
-                if (limit := each.workload.max_run_time) is not None:
+                if (limit := each.workload.time_left) is not None:
                     heappush(ends, (time + limit, each.key, nomination))
         return time
 

@@ -75,9 +75,10 @@ def _lead(runs: Sequence[RunResult]) -> str:
 def _tiles(run: RunResult) -> Iterator[Tile]:
     summary, wait = run.summary, run.summary.wait
     yield Tile("Finished", f"{summary.finished:,}", f"of {counted(summary.workloads, 'workload')}")
-    if wait.count:
+    if wait.count or wait.never_started:
         note = f"median {format_duration(wait.p50)}, p99 {format_duration(wait.p99)}"
-        yield Tile("Mean wait", format_duration(wait.mean), note)
+        label = "Mean wait, at least" if wait.never_started else "Mean wait"
+        yield Tile(label, format_duration(wait.mean), note)
     for use in run.utilisation[:1]:
         busy = use.while_waiting
         note = "" if busy is None else f"{figures.percent(busy)} while work waits"
