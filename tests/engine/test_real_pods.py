@@ -177,7 +177,7 @@ def test_a_what_if_replaces_or_deletes_pending_pods():
     relabelled["spec"]["template"]["metadata"]["labels"] = {"app": "web", "v": "2"}
     assert packed_with(deployment("web", 3)) == ({"n": 1}, 1)
     assert packed_with(deployment("web", 1)) == ({}, 0)
-    assert packed_with(relabelled) == ({"n": 1}, 0)
+    assert packed_with(relabelled) == ({"n": 2}, 0)
 
 
 def remedies(*objects):

@@ -60,9 +60,9 @@ def test_a_limit_range_fills_in_missing_requests():
     assert found.charge == found.template.requirements.requests == {"cpu": 4000, "memory": 4096}
 
 
-def test_quota_takes_the_default_request_where_the_node_takes_the_limit():
+def test_a_containers_own_limit_comes_before_a_default_request():
     found = pod_set(limit_range(default={"cpu": 1}), containers=[container(limits={"cpu": 2})])
-    assert (found.charge["cpu"], found.template.requirements.requests["cpu"]) == (1000, 2000)
+    assert (found.charge["cpu"], found.template.requirements.requests["cpu"]) == (2000, 2000)
 
 
 def test_a_limit_range_applies_only_in_its_namespace():
@@ -72,9 +72,10 @@ def test_a_limit_range_applies_only_in_its_namespace():
     assert [work.pod_sets[0].charge for work in found] == [{"cpu": 1000}, {}]
 
 
-def test_a_request_that_a_limit_range_forbids_is_warned_about():
-    found = warnings(job_with(containers=[container({"cpu": 9})]), limit_range(max={"cpu": 2}))
-    assert "LimitRange forbids this request for cpu" in found[0]
+def test_a_request_that_a_limit_range_forbids_is_refused():
+    found = pod_set(limit_range(max={"cpu": 2}), containers=[container({"cpu": 9}, {"cpu": 9})])
+    assert found.invalid == found.template.refusal.problem
+    assert "at most 2 of cpu, and it has 9" in found.invalid
 
 
 def test_a_runtime_class_adds_overhead_and_a_selector():
@@ -128,7 +129,6 @@ def test_a_bound_claim_keeps_a_pod_to_the_nodes_of_its_volume():
     ("spec", "field"),
     [
         ({"resourceClaims": [{"name": "gpu"}]}, "spec.resourceClaims"),
-        ({"schedulingGates": [{"name": "example.com/wait"}]}, "spec.schedulingGates[0]"),
         ({"volumes": [{"ephemeral": {}}]}, "spec.volumes[0].ephemeral"),
         (
             {"volumes": [{"persistentVolumeClaim": {"claimName": "c"}}]},

@@ -15,6 +15,8 @@ TAGS = """
     not-managed preemption-would-loop quota-held-back regions-too-small resource-not-covered
     running-elsewhere short-of-quota short-of-room spread-short-of-room too-few-groups
     too-few-nodes too-many-pods uneven-division unplaced unsupported-spread would-delay-head
+    claim-unusable limit-range missing-class missing-pod-group pod-group-incomplete resource-quota
+    resource-unstated rollout-stuck scheduling-gated
 """
 
 

@@ -40,7 +40,7 @@ class NodeColumns:
         for resource, amount in pod.requests.items():
             if amount and resource != PODS:
                 most = np.minimum(most, divided(self.free(resource)[rows], amount))
-        if pod.pinned or (pod.gpu_share and pod.requests.get(GPU)):
+        if pod.pinned or pod.gpu_memory or (pod.gpu_share and pod.requests.get(GPU)):
             indices = np.arange(len(self._rows))[rows]
             for at in np.flatnonzero(most).tolist():
                 most[at] = self._rows[indices[at]].fit(pod)
@@ -53,7 +53,7 @@ class NodeColumns:
         requests = {name: amount for name, amount in sorted(pod.requests.items()) if amount}
         for resource, amount in (requests | {PODS: 1}).items():
             yield "resource", resource, divided(self.free(resource), amount)
-        if pod.gpu_share and GPU in requests:
+        if pod.gpu_memory or (pod.gpu_share and GPU in requests):
             yield "gpu-share", "", arrays.exact([row.share_fit(pod) for row in self._rows])
         elif pod.gpu_share:
             yield "gpu-share", "", self._share_fits(pod.gpu_share, ALL)

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from apportion._capacity.arrays import MOST_PODS
 from apportion._capacity.cores import CpuPlan, FreeCores
-from apportion._model.nodes import CpuLayout, Node
+from apportion._model.nodes import CpuLayout, Node, gpu_memory, share_of_gpu
 from apportion._model.packing import NodeReservation
 from apportion._model.pods import WHOLE_GPU, Pod, PodRequirements
 from apportion._model.quantities import CPU, GPU, MEMORY, PODS
@@ -67,7 +67,7 @@ class NodeInfo(Struct, eq=False):
             return
         if devices.device is not None and pod.gpu_share:
             free[GPU] += len(self.shared)
-            if used := self.shared.pop(devices.device, 0) + pod.gpu_share * count:
+            if used := self.shared.pop(devices.device, 0) + self.share_of(pod) * count:
                 self.shared[devices.device] = used
             free[GPU] -= len(self.shared)
         for core, shares in devices.cores:
@@ -89,6 +89,12 @@ class NodeInfo(Struct, eq=False):
             most = min(most, self.share_fit(pod))
         return len(self.core_plans(pod, most)) if pod.pinned and is_pinned(pod) else most
 
+    def share_of(self, pod: PodRequirements) -> int:
+        """The thousandths of one of its GPUs that a pod takes."""
+        if pod.gpu_memory and self.node:
+            return share_of_gpu(pod.gpu_memory, gpu_memory(self.node.labels))
+        return pod.gpu_share
+
     def free_shares(self) -> list[int]:
         """The thousandths that are free on each shared device."""
         if self.free[GPU] < 0:
@@ -97,9 +103,9 @@ class NodeInfo(Struct, eq=False):
 
     def share_fit(self, pod: PodRequirements) -> int:
         """How many more pods with a GPU share fit, by the GPUs alone."""
-        each = WHOLE_GPU // pod.gpu_share
+        each = WHOLE_GPU // (share := self.share_of(pod))
         shares = max(self.free[GPU], 0) * each
-        shares += sum(left // pod.gpu_share for left in self.free_shares())
+        shares += sum(left // share for left in self.free_shares())
         return shares // (1 + pod.requests.get(GPU, 0) * each)
 
     def fullest_device(self, share: int) -> int:

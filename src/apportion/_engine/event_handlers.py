@@ -14,10 +14,12 @@ from apportion._engine.units import Units, rank_by_priority
 from apportion._engine.work_state import ClusterState, WorkState
 from apportion._model.clusters import Cluster
 from apportion._model.events import Put, Remove
+from apportion._model.frozen import EMPTY
 from apportion._model.kube_scheduler import SchedulerSettings
 from apportion._model.nodes import Node
 from apportion._model.pods import Namespace, Pod
 from apportion._model.queues import AdmitSettings, QueueSetting
+from apportion._model.resource_quotas import ResourceQuota
 from apportion._model.work import Work
 from apportion._model.workloads import Workload
 
@@ -46,6 +48,8 @@ class EventHandlers:
             state.on_capacity_freed()
         elif isinstance(value, SchedulerSettings):
             self._configure(state.cluster(event.cluster), value)
+        elif isinstance(value, ResourceQuota):
+            state.cluster(event.cluster).quotas.put(value)
         else:
             self._change_setting(state.cluster(event.cluster), value, gone=False)
 
@@ -61,6 +65,9 @@ class EventHandlers:
             self._remove_cluster(value)
         elif isinstance(value, SchedulerSettings):
             self._configure(state.cluster(event.cluster), SchedulerSettings())
+        elif isinstance(value, ResourceQuota):
+            state.cluster(event.cluster).quotas.put(replace(value, hard=EMPTY))
+            state.on_capacity_freed()
         else:
             self._change_setting(state.cluster(event.cluster), value, gone=True)
 
@@ -163,6 +170,8 @@ class EventHandlers:
         tier = Tier.BARE_POD if work.spec.bare else Tier.UNQUEUED
         if work.queues_in_members:
             tier = Tier.QUEUED_IN_MEMBERS
+        elif work.spec.per_node:
+            tier = Tier.DAEMON_SET
         rank = rank_by_priority(tier, work, work.key, work.home)
         if tier is Tier.BARE_POD and work.spec.priority > 0 and work.home_units:
             unit = work.home_units[0]
@@ -233,6 +242,8 @@ class EventHandlers:
         cluster.admitter.put(node)
         cluster.packer.put(node)
         state.on_capacity_freed()
+        for unit in cluster.daemon_sets.values():
+            self._units.requeue(unit)
         if not cluster.knows_nodes:
             state.journal.edit(cluster).knows_nodes = True
             state.placer.set_nodes_known(cluster.name, True)

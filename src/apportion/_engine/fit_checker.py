@@ -40,7 +40,8 @@ class ClusterFitChecker(Struct):
 
     def may_fit(self, workload: Workload, assignments: Assignments) -> bool:
         unit, packer = self._cluster.units[workload.key], self._cluster.packer
-        if not unit.needs_nodes or unit.existing_pods or packer.running(unit.key):
+        is_plain = unit.needs_nodes and self._cluster.knows_nodes and not unit.existing_pods
+        if not is_plain or packer.running(unit.key):
             return True
         pods = unit.pods_with(assignments)
         return all(packer.fit_count(each.template.requirements) >= each.count for each in pods)
@@ -49,7 +50,11 @@ class ClusterFitChecker(Struct):
         unit = self._cluster.units[workload.key]
         spec, binding = unit.work.spec, unit.work.binding if unit.is_propagated else None
         has_replicas = binding.previous if binding else self._cluster.packer.running(unit.key)
-        if has_replicas or (binding and (len(spec.workloads) > 1 or spec.copies)):
+        if (
+            has_replicas
+            or unit.existing_pods
+            or (binding and (len(spec.workloads) > 1 or spec.copies))
+        ):
             return workload.key
         gang = unit.gang(pending_pods.of_pod_sets(workload.pod_sets), whole=True)
         return gang, binding and replace(binding, key="", uid="")

@@ -48,7 +48,13 @@ class OutcomeBuilder:
         if work.binding and "place" in stages:
             self._add_binding(work, work.binding.key, decided=not awaits_checks)
         may_pack = work.home.knows_nodes or work.member_units or self._packing
-        if may_pack and "pack" in stages and not awaits_checks and work.spec.pod_sets:
+        is_refused = work.home_units and work.home_units[-1].packing  # even with no nodes
+        if (
+            (may_pack or is_refused)
+            and "pack" in stages
+            and not awaits_checks
+            and work.spec.pod_sets
+        ):
             self._add_packing(work)
 
     def add_loops(self, loops: Iterable[PreemptionLoop]) -> None:
@@ -92,7 +98,8 @@ class OutcomeBuilder:
         entries: dict[str, PackingOutcome] = {}
         for unit in work.units:
             key = unit.key if unit.cluster is work.home else work.key
-            if unit.packing is None or not unit.is_admitted:
+            is_shown = unit.packing and (unit.cluster.knows_nodes or unit.packing.unplaced)
+            if unit.packing is None or not (is_shown and unit.is_admitted):
                 self._packing.pop(key, None)
                 continue
             entry = entries.setdefault(key, PackingOutcome(work.key, []))

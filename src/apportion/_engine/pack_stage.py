@@ -4,11 +4,15 @@ from msgspec.structs import replace
 
 from apportion._engine import pending_pods
 from apportion._engine.decisions import Interrupted, Packed
+from apportion._engine.pod_starter import PodStarter, goes_straight_to_nodes
+from apportion._engine.rollouts import roll_out
 from apportion._engine.scheduling_queue import UnschedulableKey
 from apportion._engine.state import FleetState
 from apportion._engine.work_state import ClusterState, SchedulingUnit
 from apportion._model.packing import Gang, Packing
+from apportion._model.pods import Pod
 from apportion._model.reasons import Reason
+from apportion._model.rollouts import OUTDATED
 from apportion._pack.reasons import in_cluster
 
 _NOTHING = Packing()
@@ -33,10 +37,15 @@ class PackStage:
                 earlier = Packing(preempted=earlier.preempted)
             else:
                 pods = lacking
-        if not pods:
+        if not (pods or unit.rollout):
             state.journal.edit(unit).packing = replace(earlier, unplaced=0, reason=None)
             return None
-        packing = self._pack(unit, unit.gang(pods, whole=whole))
+        if goes_straight_to_nodes(unit, pods):
+            packing = self._pack(unit, unit.gang(pods, whole=whole))
+        else:
+            starter = PodStarter(state, unit, self._pack, self.reserve, earlier.reservations, whole)
+            rolls_out = unit.rollout and unit.cluster.knows_nodes
+            packing = roll_out(state, unit, starter, pods) if rolls_out else starter.start(pods)
         if "pack" in state.options.stages:
             state.report(Packed(unit.work.key, unit.cluster.name, unit.key, packing))
         if earlier.reservations or earlier.preempted:
@@ -56,6 +65,7 @@ class PackStage:
     def release(self, unit: SchedulingUnit) -> None:
         """Free all that a unit uses on nodes, its bound Pods too."""
         unit.cluster.packer.release(unit.key)
+        unit.cluster.quotas.release(unit.key)
         self._state.journal.edit(unit).packing = None
         self._state.queue.discard(unit)
 
@@ -86,12 +96,28 @@ class PackStage:
         for owner in sorted(stopped | displaced):
             if (unit := cluster.units.get(owner)) is None:
                 continue
+            for pod in packing.preempted:
+                if pod.owner == owner and not pod.terminating:
+                    self._replace(unit, pod)
             if owner in displaced and unit.packing:
                 self._keep_the_rest(unit, unit.packing)
             if owner in stopped or state.options.is_simulated:
                 state.report(Interrupted(unit.work.key, preempted=True))
             if unit.rank and unit.is_schedulable and unit.needs_nodes:
                 state.queue.add(unit, unit.rank)
+
+    def _replace(self, unit: SchedulingUnit, victim: Pod) -> None:
+        """The pod that is made in a victim's place has its share of quotas, and its claims."""
+        journal, rollout = self._state.journal, unit.rollout
+        if rollout:
+            left = tuple(each for each in rollout.outdated if each.bound != victim)
+            journal.edit(unit).rollout = replace(rollout, outdated=left)
+        like = [each.template for each in unit.pods() if victim.pod_set in (each.pod_set, OUTDATED)]
+        if successor := unit.successor(victim):
+            journal.edit(unit).existing_pods += (successor,)
+            like = [successor.template]
+        if like:
+            unit.cluster.quotas.delete(unit.key, like[0].charges)
 
     def _keep_the_rest(self, unit: SchedulingUnit, packing: Packing) -> None:
         """After a unit has lost reservations. Work that is packed whole loses them all."""
@@ -107,10 +133,12 @@ def unschedulable_key(unit: SchedulingUnit) -> UnschedulableKey:
     pods, running = unit.missing_pods(), unit.cluster.packer.running(unit.key)
     gang = unit.gang(pods, whole=False)
     minimum = tuple((p.template.requirements, 1 if gang.partial else p.count) for p in pods)
-    if gang.partial and len(pods) > 1:
-        minimum = ()  # one pod of any pod set will do
+    in_group = any(each.template.group for each in pods)
+    if in_group or not unit.cluster.knows_nodes or (gang.partial and len(pods) > 1):
+        minimum = ()  # one pod of any pod set may do
     # Strategies count the pods that already run, so a unit that has some is equivalent to no other.
-    request = (gang, unit.key if running else "")
+    is_unique = running or unit.rollout or unit.cluster.quotas.has_created(unit.key)
+    request = (gang, unit.key if is_unique else "")
     depends_on_pods = any(each.template.affinity or each.template.spread for each in pods)
     priority = max(each.template.priority for each in pods) if gang.preempts and pods else None
     return UnschedulableKey(request, depends_on_pods, unit.cluster.name, minimum, priority)

@@ -11,6 +11,7 @@ from apportion._model.packing import NodeReservation, PendingPods
 from apportion._model.pods import PodRequirements, PodTemplate, UnboundPods
 from apportion._model.quantities import Amounts
 from apportion._model.queues import Flavor
+from apportion._model.selectors import NodeTerm, node_named
 from apportion._model.workloads import PodSet, PodSetAssignment, Workload
 
 
@@ -38,6 +39,44 @@ def assigned(
         count = count if each.pods is None else each.pods
         result.append(PendingPods(each.name, count, template, domains))
     return tuple(result)
+
+
+def count(pods: Iterable[PendingPods]) -> int:
+    return sum(each.count for each in pods)
+
+
+def merged(pods: Iterable[PendingPods]) -> tuple[PendingPods, ...]:
+    """One entry for all the equal pods of a pod set."""
+    counts: Counter[tuple[str, PodTemplate]] = Counter()
+    for each in pods:
+        counts[each.pod_set, each.template] += each.count
+    return tuple(PendingPods(name, total, template) for (name, template), total in counts.items())
+
+
+def in_order(pods: Sequence[PendingPods], groups: Sequence[UnboundPods]) -> list[PendingPods]:
+    """The pods that are left of some groups, in the groups' order, and then any others."""
+    listed: Counter[PodTemplate] = Counter()
+    for group in groups:
+        listed[group.template] += len(group.names)
+    result = [replace(each, count=each.count - listed[each.template]) for each in reversed(pods)]
+    left = {
+        each.template: replace(each, count=min(each.count, listed[each.template])) for each in pods
+    }
+    for group in reversed(groups):  # the earlier ones are those that have nodes already
+        if each := left.get(group.template):
+            result.append(replace(each, count=min(each.count, len(group.names))))
+            left[group.template] = replace(each, count=each.count - result[-1].count)
+    return [each for each in reversed(result) if each.count > 0]
+
+
+def on_nodes(pods: PendingPods, nodes: Iterable[str]) -> tuple[PendingPods, ...]:
+    """A DaemonSet's pod for each of some nodes, which can go to no other."""
+    template, requirements = pods.template, pods.template.requirements
+    claims = (
+        replace(requirements.claim, affinity=(NodeTerm(fields=node_named(n)),)) for n in nodes
+    )
+    pinned = (replace(template, requirements=replace(requirements, claim=each)) for each in claims)
+    return tuple(PendingPods(pods.pod_set, 1, each) for each in pinned)
 
 
 def missing(pods: Iterable[PendingPods], running: Mapping[str, int]) -> tuple[PendingPods, ...]:
@@ -82,12 +121,14 @@ def on_flavors(
     assignments: Iterable[PodSetAssignment],
     find_flavor: Callable[[str], Flavor | None],
 ) -> UnboundPods:
-    """Pods that exist keep to their flavors' nodes too, but gain no toleration."""
+    """Pods that are final keep to their flavors' nodes too, but gain no toleration."""
     template = group.template
     for assignment in (each for each in assignments if each.pod_set == group.pod_set):
         for flavor in filter(None, map(find_flavor, sorted(set(assignment.flavors.values())))):
             own = template.requirements.claim.selector
-            if added := Labels(each for each in flavor.node_labels.items() if each[0] not in own):
+            if not group.is_final:
+                template = _with_flavor(template, flavor)
+            elif added := Labels(each for each in flavor.node_labels.items() if each[0] not in own):
                 template = _with_flavor(template, Flavor(flavor.name, added))
     return replace(group, template=template)
 

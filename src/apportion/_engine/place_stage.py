@@ -64,6 +64,7 @@ class PlaceStage:
         self._set_member_units(work, ())
         for cluster in state.clusters.values():
             cluster.packer.release(work.key)
+            cluster.quotas.release(work.key)
         state.placer.forget(binding.key)
         if binding.previous:
             state.placer.release(binding)
@@ -250,18 +251,17 @@ class PlaceStage:
 
 
 def _to_pack(work: WorkState, cluster: str, pods: Pods) -> Pods:
-    """A cluster's pods, less those that have finished, or that run but are not in the input."""
+    """A member's pods as it would make them, less those that have finished there."""
     assert work.binding is not None
     assert work.result is not None
-    previous, copies = work.binding.previous, work.spec.copies
+    if copies := work.spec.copies:
+        local = ((each, copies.template(cluster, each.pod_set, each.template)) for each in pods)
+        pods = tuple(replace(each, template=template) for each, template in local)
     remaining = work.spec.remaining.get(cluster)
-    if remaining is not None and work.result.clusters[cluster] == previous.get(cluster):
+    is_same = work.result.clusters[cluster] == work.binding.previous.get(cluster)
+    if remaining is not None and is_same and not work.spec.per_node:
         return pending_pods.between(pods, 0, remaining)
-    if cluster not in previous or work.home_units or (copies and cluster in copies.existing):
-        return pods
-    if work.result.clusters[cluster] <= previous[cluster]:
-        return ()
-    return pending_pods.between(pods, previous[cluster], sum(each.count for each in pods))
+    return pods
 
 
 def _without(clusters: FrozenMap[int], name: str) -> FrozenMap[int]:

@@ -22,11 +22,12 @@ _RANK = itemgetter(0)
 class Tier(IntEnum):
     """The kinds of work, in the order that they get clusters and nodes."""
 
-    ALREADY_ADMITTED = 0
-    ADMITTED = 1
-    QUEUED_IN_MEMBERS = 2
-    UNQUEUED = 3
-    BARE_POD = 4
+    DAEMON_SET = 0
+    ALREADY_ADMITTED = 1
+    ADMITTED = 2
+    QUEUED_IN_MEMBERS = 3
+    UNQUEUED = 4
+    BARE_POD = 5
 
 
 # The tier, two numbers that order it, then names that make the order total.

@@ -7,6 +7,7 @@ from msgspec import Struct
 from apportion._admit import Admitter
 from apportion._engine.decisions import Decision
 from apportion._engine.options import Options
+from apportion._engine.quota_usage import QuotaUsage
 from apportion._engine.scheduling_queue import SchedulingQueue, UnschedulableKey
 from apportion._engine.timers import Timers
 from apportion._engine.work_state import ClusterState, SchedulingUnit, WorkState
@@ -50,7 +51,7 @@ class FleetState:
             admitter = Admitter(self.journal, follows_kueue=self.options.follows_kueue)
             offline: Reservations = "held" if self.options.atomic else "planned"
             packer = Packer(self.journal, "running" if self.options.is_simulated else offline)
-            cluster = ClusterState(name, self.options, admitter, packer)
+            cluster = ClusterState(name, self.options, admitter, packer, QuotaUsage(self.journal))
             self.journal.put(self.clusters, name, cluster)
         return cluster
 

@@ -1,15 +1,17 @@
 """Adding and removing scheduling units, and moving them from admission to the scheduling queue."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from apportion._engine.pack_stage import PackStage
 from apportion._engine.scheduling_queue import Rank, Tier
 from apportion._engine.simulated_status import adopted
 from apportion._engine.state import FleetState
-from apportion._engine.work_state import ClusterState, SchedulingUnit, WorkState
-from apportion._model.outcome import scoped
+from apportion._engine.work_state import ClusterState, PodGroupState, SchedulingUnit, WorkState
 from apportion._model.packing import PendingPods
-from apportion._model.workloads import Assignments, Workload
+from apportion._model.pods import UnboundPods
+from apportion._model.workloads import Assignments, PodSet, Workload
 
 
 def rank_by_priority(tier: Tier, work: WorkState, key: str, cluster: ClusterState) -> Rank:
@@ -30,6 +32,7 @@ class Units:
         """Add or update the unit of a Workload, and adopt the admission that it has."""
         state = self._state
         unit = self._put(workload.key, work, cluster, workload)
+        self._note_pods(unit, workload.pod_sets)
         if not self._admits:
             if workload.active and (workload.admission or not workload.hold):
                 given = workload.admission.assignments if workload.admission else ()
@@ -60,6 +63,7 @@ class Units:
         """Add or update a unit that needs no admission."""
         unit = self._put(work.key, work, cluster, None)
         self._state.journal.edit(unit).unqueued_pods = pods
+        self._note_pods(unit, pods)
         return unit
 
     def assign(self, unit: SchedulingUnit, assignments: Assignments, rank: Rank) -> None:
@@ -73,7 +77,9 @@ class Units:
     def unassign(self, unit: SchedulingUnit) -> None:
         """Take a unit's flavors. Its Pods will be deleted, and made anew from their templates."""
         self._state.journal.edit(unit).assignments = None
-        self._state.journal.edit(unit).existing_pods = ()
+        if unit.existing_pods:
+            to_come = tuple(each for each in unit.existing_pods if not each.is_final)
+            self._state.journal.edit(unit).existing_pods = to_come
         self._state.queue.discard(unit)
 
     def enqueue(self, unit: SchedulingUnit, rank: Rank) -> None:
@@ -99,6 +105,9 @@ class Units:
         self._state.queue.discard(unit)
         self._state.timers.cancel(unit)
         self._state.journal.pop(unit.cluster.units, unit.key)
+        unit.cluster.quotas.release(unit.key)
+        if unit.work.spec.per_node:
+            self._state.journal.pop(unit.cluster.daemon_sets, unit.key)
 
     def _put(
         self, key: str, work: WorkState, cluster: ClusterState, workload: Workload | None
@@ -108,12 +117,31 @@ class Units:
         if unit is None or unit.work is not work:
             unit = SchedulingUnit(key, work, cluster, workload)
             journal.put(cluster.units, key, unit)
+            if work.spec.rollouts:
+                unit.rollout = work.spec.rollouts.get(unit.owner)
+            if work.spec.per_node:
+                journal.put(cluster.daemon_sets, key, unit)
         else:
             if unit.workload and not workload and self._admits:
                 cluster.admitter.remove_workload(key)
                 self._state.timers.cancel(unit)
             journal.edit(unit).workload = workload
         if work.spec.pods or unit.existing_pods:
-            owner = key if workload or cluster is work.home else scoped(cluster.name, key)
-            journal.edit(unit).existing_pods = work.spec.pods.get(owner, ())
+            journal.edit(unit).existing_pods = work.spec.pods.get(unit.owner, ())
+            self._note_pods(unit, unit.existing_pods)
         return unit
+
+    def _note_pods(
+        self, unit: SchedulingUnit, pods: Iterable[PendingPods | PodSet | UnboundPods]
+    ) -> None:
+        """Note the PodGroups that a unit's pods are in, and whether they may be refused."""
+        for each in pods:
+            template, journal = each.template, self._state.journal
+            if (template.refusal or template.charges) and not self._state.options.is_live:
+                journal.edit(unit).may_be_refused = True
+            if group := template.group:
+                groups = unit.cluster.pod_groups
+                if group.key not in groups:
+                    journal.put(groups, group.key, PodGroupState())
+                journal.put(groups[group.key].units, unit.key, None)
+                journal.edit(groups[group.key]).failure = None

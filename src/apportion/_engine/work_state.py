@@ -1,6 +1,6 @@
 """The engine's records of each cluster and each piece of work. Change them through the journal."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 
@@ -10,13 +10,15 @@ from msgspec.structs import replace
 from apportion._admit import Admitter
 from apportion._engine import pending_pods
 from apportion._engine.options import Options
+from apportion._engine.quota_usage import QuotaUsage
 from apportion._engine.scheduling_queue import Rank
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.errors import InputWarning
 from apportion._model.outcome import scoped
 from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
-from apportion._model.pods import OUR_SCHEDULER, PodTemplate, UnboundPods
+from apportion._model.pods import OUR_SCHEDULER, Pod, PodTemplate, UnboundPods
 from apportion._model.reasons import Reason
+from apportion._model.rollouts import Rollout
 from apportion._model.work import Work
 from apportion._model.workloads import (
     Assignments,
@@ -30,6 +32,15 @@ from apportion._pack import Packer
 _IS_RUNNING = attrgetter("is_running")
 
 
+class PodGroupState(Struct, eq=False):
+    """What is known of a PodGroup whose pods may belong to several units."""
+
+    units: dict[str, None] = {}  # their keys
+    has_started: bool = False  # enough of its pods have had nodes
+    failure: Reason | None = None  # why they did not, when the packer had this version
+    version: int = 0
+
+
 class ClusterState(Struct, eq=False):
     """The hub or one member cluster, with its own quota and nodes."""
 
@@ -37,10 +48,13 @@ class ClusterState(Struct, eq=False):
     options: Options
     admitter: Admitter
     packer: Packer
+    quotas: QuotaUsage
     has_queues: bool = False  # any of Kueue's objects was put here
     # Stays true when the last node is lost: having no nodes differs from not knowing them.
     knows_nodes: bool = False
     units: dict[str, "SchedulingUnit"] = {}  # by key
+    daemon_sets: dict[str, "SchedulingUnit"] = {}  # those of the units that are DaemonSets
+    pod_groups: dict[str, PodGroupState] = {}
 
     def gang(self, spec: Work, pods: tuple[PendingPods, ...], *, whole: bool) -> Gang:
         """The request to pack some pods of a piece of work here. With `whole`, all must fit."""
@@ -144,6 +158,8 @@ class SchedulingUnit(Struct, eq=False):
     eviction: Eviction | None = None  # until it has quota again
     first_eviction: Eviction | None = None  # in a plan: from the admission that the input shows
     packing: Packing | None = None
+    rollout: Rollout | None = None  # what is left of it
+    may_be_refused: bool = False  # whether its pods may not start even where no nodes are known
 
     @property
     def is_schedulable(self) -> bool:
@@ -183,7 +199,7 @@ class SchedulingUnit(Struct, eq=False):
     def needs_nodes(self) -> bool:
         """Whether the engine chooses nodes for its pods."""
         cluster, options = self.cluster, self.cluster.options
-        if not cluster.knows_nodes:
+        if not (cluster.knows_nodes or self.may_be_refused):
             return False
         # Atomic admission reserves nodes for another scheduler, but only for work that it starts.
         is_atomic = options.atomic and self.workload and self.workload.managed
@@ -237,12 +253,14 @@ class SchedulingUnit(Struct, eq=False):
 
     def unbound_pods(self) -> tuple[PendingPods, ...]:
         """Those of its pods that are not bound, whether or not they have a node reserved."""
+        if self.work.spec.per_node:
+            return self._daemon_pods()
         bound = self.cluster.packer.bound(self.key)
         if not self.existing_pods:
             return pending_pods.missing(self.pods(), bound)
         # Quota is never exceeded, and a member's Pods follow a change in its share.
         is_capped = self.workload is not None or self.work.is_resized_in(self.cluster)
-        return pending_pods.with_existing(self.pods(), bound, self._existing(), is_capped=is_capped)
+        return pending_pods.with_existing(self.pods(), bound, self.own_pods(), is_capped=is_capped)
 
     def missing_pods(self) -> tuple[PendingPods, ...]:
         """Those of its pods that are neither bound nor have a node reserved."""
@@ -255,14 +273,37 @@ class SchedulingUnit(Struct, eq=False):
     def reserved_pods(self) -> Iterator[tuple[str, NodeReservation]]:
         """The name of each Pod that exists and has a node reserved, with the reservation."""
         names: defaultdict[tuple[str, PodTemplate], deque[str]] = defaultdict(deque)
-        for group in self._existing():
+        for group in self.own_pods():
             names[group.pod_set, group.template] += group.names
         for reservation in self.packing.reservations if self.packing else ():
             left = names[reservation.pod_set, reservation.template]
             for _ in range(min(reservation.count, len(left))):
                 yield left.popleft(), reservation
 
-    def _existing(self) -> Sequence[UnboundPods]:
+    def successor(self, pod: Pod) -> UnboundPods | None:
+        """The pod that takes the place of a bound one, if it is not made from the template."""
+        if make := self.work.spec.successors.get(self.owner):
+            return UnboundPods(pod.pod_set, make(pod.name), (pod.name,), is_final=False)
+        return None
+
+    @property
+    def owner(self) -> str:
+        """The key under which its work has its Pods."""
+        is_own = self.workload or self.cluster is self.work.home
+        return self.key if is_own else scoped(self.cluster.name, self.key)
+
+    def _daemon_pods(self) -> tuple[PendingPods, ...]:
+        """Its pending Pods, and one for each node that it accepts and has no Pod for."""
+        packer, (wanted,) = self.cluster.packer, self.pods()
+        existing = pending_pods.with_existing([wanted], {}, self.existing_pods, is_capped=False)
+        bound = Counter(packer.replicas(self.key, wanted.pod_set))
+        bound -= Counter(each.node for each in (self.packing.reservations if self.packing else ()))
+        served = {*bound, *(each.template.requirements.claim.only_node for each in existing)}
+        nodes = packer.accepted_nodes(replace(wanted.template.requirements.claim, volumes=()))
+        return existing + pending_pods.on_nodes(wanted, (n for n in nodes if n not in served))
+
+    def own_pods(self) -> Sequence[UnboundPods]:
+        """Its `existing_pods`, restricted to their flavors."""
         if not self.assignments:
             return self.existing_pods
         given, find_flavor = self.assignments, self.cluster.admitter.flavor

@@ -22,9 +22,9 @@ from apportion._manifests.objects import KUEUE, GroupKind, group_of
 from apportion._manifests.redaction.allow_list import redacted
 from apportion._manifests.unread_kinds import UNMODELLED_KINDS
 
-_BESIDE_PODS = {kinds.RESOURCE_QUOTA, kinds.DISRUPTION_BUDGET, kinds.SERVICE}
+_BESIDE_PODS = {kinds.DAEMON_SET, kinds.DISRUPTION_BUDGET, kinds.SERVICE}
 _ALWAYS = KNOWN_KINDS | WARNED_KINDS | UNMODELLED_KINDS | _BESIDE_PODS
-_HAVE_NO_PODS = (_ALWAYS | {kinds.CONFIG_MAP}) - {*INTEGRATIONS, kinds.WORKLOAD}
+_HAVE_NO_PODS = (_ALWAYS | {kinds.CONFIG_MAP}) - {*INTEGRATIONS, kinds.WORKLOAD, kinds.DAEMON_SET}
 _USUAL_CONFIG = Key("kueue-system", CONFIG_MAP_NAME)
 _SECRET = ("", "Secret")
 _NOT_LISTABLE = (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED)

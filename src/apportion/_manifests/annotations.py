@@ -23,14 +23,16 @@ GPU_DEVICE, PINNED_CORES = f"{PREFIX}gpu-device", f"{PREFIX}pinned-cores"
 CORES, NUMA, NUMA_MEMORY = f"{PREFIX}cores", f"{PREFIX}numa", f"{PREFIX}numa-memory"
 SHARE_BASE, MAX_SHARE = f"{PREFIX}share-base", f"{PREFIX}max-share"
 AUDIT_IGNORE = f"{PREFIX}audit-ignore"
-GPU_FRACTION = "gpu-fraction"
+TEMPLATE_HASH = f"{PREFIX}template-hash"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+GPU_FRACTION, GPU_MEMORY = "gpu-fraction", "gpu-memory"
 DEFAULT_SHARES = 100
 
 NAMES = [
     name.removeprefix(PREFIX)
     for name in (
         *(STRATEGY, LIMIT, RUN_TIME, BACKFILL, PIN_CORES, GPU_DEVICE, PINNED_CORES),
-        *(CORES, NUMA, NUMA_MEMORY, SHARE_BASE, MAX_SHARE, AUDIT_IGNORE),
+        *(CORES, NUMA, NUMA_MEMORY, SHARE_BASE, MAX_SHARE, AUDIT_IGNORE, TEMPLATE_HASH),
     )
 ]
 _MOST_CORES = 8192

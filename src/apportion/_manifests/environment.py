@@ -91,8 +91,13 @@ class Environment:
     def template(self, obj: Object, field: str, raw: object, *, pinned: bool = False) -> Template:
         """A template of pods that are yet to be placed, with a warning for what goes unchecked."""
         template = self.templates.read(obj, field, raw, pinned=pinned)
-        for inner, message in template.warnings:
-            self.warnings.append(obj.warning(f"{field}.{inner}".lstrip("."), message))
+        for inner, message, lacking in template.warnings:
+            where = f"{field}.{inner}".lstrip(".")
+            self.warnings.append(
+                obj.undecided(where, message, cause="not-dumped", stage="pack", get=lacking)
+                if lacking
+                else obj.warning(where, message)
+            )
         return template
 
     def pod_set(
@@ -107,5 +112,6 @@ class Environment:
         """Equal pod sets are one object, so that what is cached by them is found at once."""
         if not (slot := self._pod_sets((name, count, template, min_count, topology, reclaimable))):
             charge = self.configuration.charge(template.requests)
-            slot.append(PodSet(name, count, template.pod, charge, min_count, topology, reclaimable))
+            fields = name, count, template.pod, charge, min_count, topology, reclaimable
+            slot.append(PodSet(*fields, invalid=template.breach))
         return slot[0]

@@ -11,6 +11,7 @@ from apportion._manifests.fields.fleet import check_fleet
 from apportion._manifests.fleet_objects import KNOWN_KINDS, FleetObjects
 from apportion._manifests.jobs.registry import WITH_CHILDREN
 from apportion._manifests.join import Join, ObjectReader
+from apportion._manifests.join.resource_quotas import read_quotas
 from apportion._manifests.kueue import installation
 from apportion._manifests.kueue.queueing import children_to_come
 from apportion._manifests.kueue.queues import read_queue_setting
@@ -18,6 +19,7 @@ from apportion._manifests.nodes import read_namespace, read_node
 from apportion._manifests.objects import Object
 from apportion._manifests.unread_kinds import unrendered, warnings_for_unread
 from apportion._manifests.values import latest_time
+from apportion._manifests.whatif.autoscalers import within_bounds
 from apportion._model.errors import InputWarning
 from apportion._model.events import HUB, Put
 from apportion._model.kube_scheduler import SchedulerSettings
@@ -66,6 +68,7 @@ class Fleet(Struct):
 
 def assemble(fleet_objects: FleetObjects) -> Fleet:
     """Read and join everything. The result does not depend on the order of the input."""
+    fleet_objects = within_bounds(fleet_objects)
     warnings = list(fleet_objects.warnings)
     latest = latest_time(_timestamps(fleet_objects))
     now = latest + 1 if latest else 0
@@ -83,7 +86,8 @@ def assemble(fleet_objects: FleetObjects) -> Fleet:
         join.put(obj)
     for obj in _children_to_come(envs, policies):
         join.put(obj)
-    events += [event for event in join.flush() if type(event) is Put]
+    work = [event for event in join.flush() if type(event) is Put]
+    events += [*_resource_quotas(join), *work]
     warnings += check_fleet(fleet_objects, join)
     skipped = _unread(fleet_objects, join, warnings)
     warnings += unrendered(fleet_objects)
@@ -116,6 +120,12 @@ def _children_to_come(
             if parent.cluster or not policies.policy_for(parent):
                 children = children_to_come(parent, env)
                 yield from (obj for obj in children if not env.cluster_objects.get(obj.ref))
+
+
+def _resource_quotas(join: Join) -> Iterator[Put]:
+    for name, cluster in join.clusters.items():
+        own = (each for each in join.all_work() if each.objects.cluster == name)
+        yield from (Put(quota, name) for quota in read_quotas(cluster.pods, own))
 
 
 def _timestamps(fleet_objects: FleetObjects) -> set[str]:

@@ -21,6 +21,23 @@ SCHEDULER_CONFIGURATION = ("kubescheduler.config.k8s.io", "KubeSchedulerConfigur
 TRAINING_RUNTIME = ("trainer.kubeflow.org", "TrainingRuntime")
 CLUSTER_TRAINING_RUNTIME = ("trainer.kubeflow.org", "ClusterTrainingRuntime")
 
+CSI_DRIVER = ("storage.k8s.io", "CSIDriver")
+CSI_NODE = ("storage.k8s.io", "CSINode")
+STORAGE_CAPACITY = ("storage.k8s.io", "CSIStorageCapacity")
+STORAGE_CLASS = ("storage.k8s.io", "StorageClass")
+SCALED_OBJECT = ("keda.sh", "ScaledObject")
+AUTOSCALERS = (
+    ("autoscaling", "HorizontalPodAutoscaler"),
+    ("autoscaling.karmada.io", "FederatedHPA"),
+    SCALED_OBJECT,
+)
+POD_GROUPS = (  # of Volcano, scheduler-plugins, KAI Scheduler, and scheduler-plugins before 0.25
+    ("scheduling.volcano.sh", "PodGroup"),
+    ("scheduling.x-k8s.io", "PodGroup"),
+    ("scheduling.run.ai", "PodGroup"),
+    ("scheduling.sigs.k8s.io", "PodGroup"),
+)
+
 CRON_JOB = ("batch", "CronJob")
 JOB = ("batch", "Job")
 DEPLOYMENT = ("apps", "Deployment")
@@ -50,6 +67,9 @@ INTERPRETERS = (("config.karmada.io", "ResourceInterpreterCustomization"), INTER
 ENVIRONMENT = (
     *(CONFIGURATION, NAMESPACE, LOCAL_QUEUE, LIMIT_RANGE, RUNTIME_CLASS, VOLUME, VOLUME_CLAIM),
     *(PRIORITY_CLASS, WORKLOAD_PRIORITY_CLASS, TRAINING_RUNTIME, CLUSTER_TRAINING_RUNTIME),
+    *(RESOURCE_QUOTA, STORAGE_CLASS, STORAGE_CAPACITY, CSI_DRIVER, CSI_NODE),
+    *AUTOSCALERS,
+    *POD_GROUPS,
 )
 QUEUE_SETTINGS = (TOPOLOGY, FLAVOR, ADMISSION_CHECK, COHORT, CLUSTER_QUEUE, LOCAL_QUEUE)
 NAMELESS = (CONFIGURATION, SCHEDULER_CONFIGURATION)  # files of a program, with no metadata

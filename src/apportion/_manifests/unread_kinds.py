@@ -36,8 +36,6 @@ def warnings_for_unread(obj: Object, *, may_queue: bool) -> Iterator[InputWarnin
         yield obj.warning(field, f"skipped; did you mean {kind} of {group or 'the core group'}?")
     if obj.group_kind in _UNMODELLED:
         yield obj.warning("spec", _UNMODELLED[obj.group_kind])
-    if obj.group_kind == ("", "ResourceQuota") and _limits_pods(obj):
-        yield obj.warning("spec.hard", "not modelled; pods are planned as if it allowed them")
 
 
 def unrendered(objects: Iterable[Object]) -> Iterator[InputWarning]:
@@ -46,17 +44,6 @@ def unrendered(objects: Iterable[Object]) -> Iterator[InputWarning]:
         if "{{" in obj.name or "{{" in obj.namespace:
             field = "metadata.name" if "{{" in obj.name else "metadata.namespace"
             yield obj.warning(field, "read as text; if this is a Helm template, render it first")
-
-
-def _limits_pods(quota: Object) -> bool:
-    """Whether it bounds what pods ask for. Clusters make quotas of their own that only count."""
-    spec = quota.raw.get("spec")
-    hard = spec.get("hard") if isinstance(spec, dict) else None
-    return isinstance(hard, dict) and any(
-        name in ("cpu", "memory") or name.startswith(("requests.", "limits."))
-        for name in hard
-        if name != "requests.storage"
-    )
 
 
 def _queue_label(obj: Object) -> str | None:

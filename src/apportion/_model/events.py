@@ -10,9 +10,10 @@ from apportion._model.kube_scheduler import SchedulerSettings
 from apportion._model.nodes import Node
 from apportion._model.pods import Namespace, Pod, PodRequirements
 from apportion._model.queues import QueueSetting
+from apportion._model.resource_quotas import ResourceQuota
 from apportion._model.work import Work
 
-Value = QueueSetting | Cluster | SchedulerSettings | Namespace | Node | Pod | Work
+Value = QueueSetting | Cluster | SchedulerSettings | Namespace | Node | Pod | ResourceQuota | Work
 HUB = ""  # the cluster of objects that belong to no member
 
 

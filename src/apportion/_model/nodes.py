@@ -1,12 +1,30 @@
 """Nodes, and the cores that they offer for pinning."""
 
+from collections.abc import Mapping
+
 from msgspec import Struct
 
 from apportion._model.frozen import EMPTY, FrozenMap, Labels
+from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import Amounts
 from apportion._model.selectors import Taint
 
 CORDON = Taint("node.kubernetes.io/unschedulable")
+GPU_MEMORY_LABEL = "nvidia.com/gpu.memory"
+_TIB = 1 << 20  # in MiB
+
+
+def gpu_memory(labels: Mapping[str, str]) -> int:
+    """The MiB of each of a node's GPUs, in whole hundreds as KAI Scheduler has it. 0 if unknown."""
+    text = labels.get(GPU_MEMORY_LABEL, "")
+    size = int(text) if text.isascii() and text.isdigit() and len(text) < 20 else 0
+    size = size if size < _TIB else size >> 20  # some device plugins give bytes
+    return size - size % 100
+
+
+def share_of_gpu(memory: int, size: int) -> int:
+    """The thousandths of a device that some memory takes. Above a whole one, it does not fit."""
+    return -(-memory * WHOLE_GPU // size) if size else WHOLE_GPU + 1
 
 
 class CpuLayout(Struct, frozen=True):

@@ -2,8 +2,10 @@
 
 from msgspec import Struct
 
-from apportion._model.frozen import EMPTY, Labels
+from apportion._model.frozen import EMPTY, FrozenMap, Labels
 from apportion._model.quantities import Amounts
+from apportion._model.reasons import Reason
+from apportion._model.resource_quotas import Charges
 from apportion._model.selectors import NodeClaim, NodeTerm, Selector
 
 WHOLE_GPU = 1000  # in the thousandths that shares are counted in
@@ -19,6 +21,8 @@ class PodRequirements(Struct, frozen=True, cache_hash=True):
     claim: NodeClaim = NodeClaim()
     gpu_share: int = 0  # thousandths of one device
     pinned: bool = False  # wants named cores
+    # MiB of one device. Its share then differs by node, and `gpu_share` is the least of those.
+    gpu_memory: int = 0
 
 
 class HostPort(Struct, frozen=True):
@@ -57,6 +61,28 @@ class Preferences(Struct, frozen=True, cache_hash=True):
     images: tuple[str, ...] = ()  # an identifier for each container's
 
 
+class Claim(Struct, frozen=True, cache_hash=True):
+    """A PersistentVolumeClaim, as far as other pods decide where its pod can go."""
+
+    key: str  # namespace/name, or empty if each pod gets one of its own
+    single_pod: bool = False  # ReadWriteOncePod
+    driver: str = ""
+    limits: FrozenMap[int] = EMPTY  # by node, how many volumes the driver can attach
+    # If it must take a volume that exists: those that suit it, each with its node affinity.
+    candidates: tuple[tuple[str, tuple[NodeTerm, ...]], ...] = ()
+    # If its volume is made for its first pod's node: the labels that later pods' nodes must share
+    # with that one. With no labels, they go to the same node.
+    topology_keys: tuple[str, ...] | None = None
+
+
+class PodGroup(Struct, frozen=True):
+    """Pods that their scheduler binds only if enough of them fit."""
+
+    key: str  # namespace/name
+    min_member: int
+    placed: int = 0  # those that have had a node already
+
+
 class PodTemplate(Struct, frozen=True, cache_hash=True):
     """All that scheduling reads of a pod, but for its name and node."""
 
@@ -75,6 +101,10 @@ class PodTemplate(Struct, frozen=True, cache_hash=True):
     preempts: bool = True  # false under `preemptionPolicy: Never`
     nominated: str = ""  # the node where it has preempted, and waits for its victims to stop
     controller: Selector | None = None  # that of its ReplicaSet or the like, which spreads it
+    claims: tuple[Claim, ...] = ()
+    group: PodGroup | None = None
+    refusal: Reason | None = None  # why it gets no node, however much room there is
+    charges: Charges = ()  # what creating it would count against ResourceQuotas
 
 
 class Pod(Struct, frozen=True):
@@ -92,13 +122,18 @@ class Pod(Struct, frozen=True):
     cores: tuple[tuple[str, int], ...] = ()  # pinned (core, shares), where they are known
     started: float = 0  # 0 if it has yet to start
 
+    @property
+    def name(self) -> str:
+        return self.key.partition("/")[2]
+
 
 class UnboundPods(Struct, frozen=True):
-    """Equal Pods of one pod set that exist and have no node."""
+    """Equal Pods of one pod set that have no node: they exist, or differ from their template."""
 
     pod_set: str
     template: PodTemplate  # as the Pods are, not as their owner describes them
     names: tuple[str, ...]  # sorted
+    is_final: bool = True  # false if they have yet to be given their flavors' tolerations
 
 
 class Namespace(Struct, frozen=True):

@@ -130,3 +130,17 @@ class NodeClaim(Struct, frozen=True, cache_hash=True):
     tolerations: tuple[Toleration, ...] = ()
     # The node affinity of each bound volume: one term of each must match.
     volumes: tuple[tuple[NodeTerm, ...], ...] = ()
+
+    @property
+    def only_node(self) -> str:
+        """The node that its affinity names, as a DaemonSet's pod's does, or else ""."""
+        named = {term.fields for term in self.affinity}
+        match named.pop().requirements if len(named) == 1 else ():
+            case (Requirement("metadata.name", "In", (name,)),):
+                return name
+        return ""
+
+
+def node_named(name: str) -> Selector:
+    """The `matchFields` of a term that only one node meets."""
+    return Selector((Requirement("metadata.name", "In", (name,)),))

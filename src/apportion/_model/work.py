@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from apportion._model.clusters import Binding
 from apportion._model.frozen import EMPTY, FrozenMap
-from apportion._model.pods import UnboundPods
+from apportion._model.pods import PodTemplate, UnboundPods
+from apportion._model.rollouts import Rollout
 from apportion._model.workloads import PodSet, Workload
 
 Strategy = Literal[
@@ -42,6 +43,9 @@ class Copies(Protocol):
         names no queue or the member has no queues. Work placed whole has 0 replicas.
         """
 
+    def template(self, cluster: str, pod_set: str, template: PodTemplate) -> PodTemplate:
+        """A pod set's template, under a member's own limits, quotas, classes and claims."""
+
 
 class MappedCopies(Struct, frozen=True):
     """`Copies`, with a change made to each of their Workloads."""
@@ -59,6 +63,9 @@ class MappedCopies(Struct, frozen=True):
 
     def workloads(self, cluster: str, replicas: int) -> tuple[Workload, ...]:
         return tuple(map(self.change, self.copies.workloads(cluster, replicas)))
+
+    def template(self, cluster: str, pod_set: str, template: PodTemplate) -> PodTemplate:
+        return self.copies.template(cluster, pod_set, template)
 
 
 class Work(Struct, frozen=True):
@@ -83,3 +90,8 @@ class Work(Struct, frozen=True):
     # Its pending Pods, by the key of their Workload. Those without one are under the work's key,
     # which has `NAME:` before it for a member's copy. Templates stand for the remaining pods.
     pods: FrozenMap[tuple[UnboundPods, ...]] = EMPTY
+    rollouts: FrozenMap[Rollout] = EMPTY  # keyed as `pods` is
+    # Likewise, for a StatefulSet with claims: from a Pod's name, the pod that would replace it.
+    successors: FrozenMap[Callable[[str], PodTemplate]] = EMPTY
+    ordered: bool = False  # a pod is made only once those before it run, as under `OrderedReady`
+    per_node: bool = False  # a DaemonSet: it wants a pod on each node that its template accepts

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import compress
 
 from msgspec import Struct
 
@@ -10,6 +11,7 @@ from apportion._model.kube_scheduler import SchedulerSettings
 from apportion._model.nodes import Node
 from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
 from apportion._model.pods import DEFAULT_SCHEDULER, Namespace, Pod, PodRequirements
+from apportion._model.selectors import NodeClaim
 from apportion._model.work import Strategy
 from apportion._pack import facts, gangs, preemption
 from apportion._pack.cache import NodeCache, Reservations
@@ -107,6 +109,15 @@ class Packer:
 
     def reservations(self, owner: str) -> tuple[NodeReservation, ...]:
         return gangs.merged(self._cache.reserved(owner))
+
+    def accepted_nodes(self, claim: NodeClaim) -> list[str]:
+        """The names of the nodes whose labels and taints suit a pod."""
+        accepted = self._table.masks.accepted(claim).tolist()
+        return [node.name for node in compress(self._table.nodes, accepted)]
+
+    def version(self) -> int:
+        """A number that changes whenever a node or what is on it does."""
+        return self._table.sync()
 
     def replicas(self, owner: str, pod_set: str) -> Mapping[str, int]:
         """What `running` counts for one pod set, by node."""

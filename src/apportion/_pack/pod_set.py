@@ -142,9 +142,10 @@ class PodSetPacker:
     def _choose_gpu(self, row: NodeInfo) -> int | None:
         if not self.requirements.gpu_share:
             return None
-        if self.strategy == "least-fragment" and not self.requirements.requests.get(GPU):
+        is_plain = not (self.requirements.requests.get(GPU) or self.requirements.gpu_memory)
+        if self.strategy == "least-fragment" and is_plain:
             return self.cache.scorer.best_device(self.requirements, row)
-        return row.fullest_device(self.requirements.gpu_share)
+        return row.fullest_device(row.share_of(self.requirements))
 
     def _reserve_in_domains(self) -> None:
         before = -1

@@ -57,7 +57,7 @@ def settled():
         *running_deployment("web", "a", "a"),
         *running_job("train", 2, queue="q", on="a"),
         *(done, edited(replica(done, "done-x", "b", 4), "status.phase", "Succeeded")),
-        *(daemon, replica(daemon, "agent-b", "b"), replica(daemon, "agent-c", None)),
+        *(daemon, replica(daemon, "agent-a", "a", 0), replica(daemon, "agent-b", "b")),
         pod("etcd-b", "b", annotations={"kubernetes.io/config.mirror": "1"}),
     ]
 
@@ -253,7 +253,8 @@ def test_old_pods_that_fit_nowhere_do_not_block_a_rollout_that_names_a_strategy(
         owned = {"ownerReferences": owned_by(web)}
         replica_set = manifest("apps/v1", "ReplicaSet", name, metadata=owned, spec={})
         objects += [replica_set]
-        objects += [pending(f"{name}-{n}", gpus, owned_by(replica_set)) for n in range(count)]
+        pods = [pending(f"{name}-{n}", gpus, owned_by(replica_set)) for n in range(count)]
+        objects += [edited(each, "metadata.labels.pod-template-hash", name) for each in pods]
     assert added(plan(*objects)) == {"default/deployment/web": {"n": 2}}
 
 

@@ -152,9 +152,8 @@ def with_pod_field(name, value):
 WRAPPED = {"a": [{"env": SECRET}, {"metadata": {"labels": {QUEUE_LABEL: "q", "b": SECRET}}}]}
 WARNED = [
     with_pod_field("volumes", [{"nfs": {"server": SECRET}}, {"iscsi": {"targetPortal": SECRET}}]),
-    with_pod_field("volumes", [{"name": "a", "ephemeral": {"volumeClaimTemplate": SECRET}}]),
+    with_pod_field("volumes", [{"name": "a", "ephemeral": {"volumeClaimTemplate": {"a": SECRET}}}]),
     with_pod_field("resourceClaims", [{"name": "gpu", "resourceClaimName": "a"}]),
-    with_pod_field("schedulingGates", [{"name": "example.com/wait"}]),
     edited(job("j"), "spec.managedBy", "kueue.x-k8s.io/multikueue"),
     edited(job("j"), "metadata.annotations", {"apportion.dev/stratgy": SECRET}),
     edited(job("j", queue="q"), "metadata.annotations", {"kueue.x-k8s.io/elastic-job": SECRET}),
@@ -166,7 +165,6 @@ WARNED = [
     edited(cluster("c", node("m"))[0], "spec.newField", SECRET),
     manifest("policy.karmada.io/v1alpha1", "OverridePolicy", "x", spec={"overrideRules": SECRET}),
     manifest(KUEUE, "MultiKueueCluster", "x", spec={"kubeConfig": {"location": SECRET}}),
-    manifest("v1", "ResourceQuota", "x", spec={"hard": {"requests.cpu": 1}}),
     manifest("example.com/v1", "Pipeline", "x", spec=WRAPPED),
     manifest(
         "apps/v1",

@@ -92,7 +92,7 @@ def test_workloads_follow_their_priority_class():
 
 
 def test_a_deployment_with_new_requests_replaces_its_pods():
-    objects = [node("a", 4), *running_deployment("web", "a", "a")]
+    objects = [node("a", 5), *running_deployment("web", "a", "a")]
     assert what_if(objects, [deployment("web", 2, gpus=2)])["packing"][WEB]["nodes"] == {"a": 2}
 
 

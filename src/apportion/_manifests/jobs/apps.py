@@ -1,11 +1,22 @@
 """A plain Pod, and the kinds that keep a number of Pods running."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from apportion._files.schema import Raw
 from apportion._manifests import kinds
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.integration import MAIN, Integration, PodSetSpec, by_state, replicas
+from apportion._manifests.jobs.integration import (
+    MAIN,
+    Integration,
+    PodSetSpec,
+    by_state,
+    replicas,
+    under,
+)
 from apportion._manifests.objects import Object
+from apportion._manifests.patches import with_value
+from apportion._manifests.pods.spec import ClaimSpec
+from apportion._manifests.pods.storage import storage_in
 
 
 def _pod(obj: Object, field: str, _: Environment) -> Sequence[PodSetSpec]:
@@ -13,7 +24,34 @@ def _pod(obj: Object, field: str, _: Environment) -> Sequence[PodSetSpec]:
     return (PodSetSpec(MAIN, 1, obj.at(whole), whole),)
 
 
-_FIELDS = ("spec.replicas", "spec.template", "spec.selector")
+def claim_templates(obj: Object) -> dict[str, Raw]:
+    """A StatefulSet's, by the name of their volume."""
+    field = "spec.volumeClaimTemplates"
+    found = {}
+    for index in range(len(obj.get(list[Raw], field, list[Raw]()))):
+        spec = obj.decode(ClaimSpec, f"{field}[{index}].spec")
+        storage_in(obj, f"{field}[{index}].spec.resources.requests", spec.resources.requests)
+        name = obj.get(str, f"{field}[{index}].metadata.name", "")
+        found[name] = obj.decode(Raw, f"{field}[{index}].spec")
+    return found
+
+
+def with_claims(obj: Object, template: Raw, existing: Mapping[str, str]) -> Raw:
+    """A StatefulSet's template with its own volumes: the claims that exist, and new ones."""
+    if not (claims := claim_templates(obj)):
+        return template
+    given = obj.get(list[Raw], "spec.template.spec.volumes", list[Raw]())
+    own = [
+        {"persistentVolumeClaim": {"claimName": existing[name]}}
+        if name in existing
+        else {"ephemeral": {"volumeClaimTemplate": {"spec": spec}}}
+        for name, spec in claims.items()
+    ]
+    others = [each for each in given if str(each.get("name")) not in claims]
+    return with_value(template, "spec.volumes", others + own)
+
+
+_FIELDS = ("spec.replicas", "spec.template", "spec.selector", "status.replicas")
 INTEGRATIONS = {
     kinds.POD: Integration(
         "pod",
@@ -22,12 +60,23 @@ INTEGRATIONS = {
         finished=by_state("status.phase", "Succeeded", "Failed"),
         deadline="spec.activeDeadlineSeconds",
     ),
-    kinds.DEPLOYMENT: Integration("deployment", replicas, _FIELDS, unit="pod", allows_partial=True),
+    kinds.DEPLOYMENT: Integration(
+        "deployment",
+        replicas,
+        (*_FIELDS, "spec.strategy", "spec.paused"),
+        unit="pod",
+        allows_partial=True,
+    ),
     kinds.REPLICA_SET: Integration("pod", replicas, _FIELDS, unit="pod", allows_partial=True),
     kinds.STATEFUL_SET: Integration(
         "statefulset",
         replicas,
-        (*_FIELDS, "spec.volumeClaimTemplates", "spec.podManagementPolicy"),
+        (
+            *_FIELDS,
+            *under("spec", "volumeClaimTemplates", "podManagementPolicy", "updateStrategy"),
+            *("spec.ordinals.start", "status.updateRevision"),
+        ),
+        as_created=lambda obj, template, _: with_claims(obj, template, {}),
         on_hold=lambda obj: obj.at("spec.replicas") == 0,
         sequential=lambda obj: obj.at("spec.podManagementPolicy") != "Parallel",
         allows_partial=True,

@@ -16,6 +16,7 @@ from apportion._manifests.objects import Object
 from apportion._manifests.patches import Patch, merge_patch, with_value
 from apportion._manifests.values import Condition
 from apportion._model.errors import InputWarning
+from apportion._model.pods import PodGroup
 
 Unit = Literal["job", "pod", "group"]  # what one Workload stands for
 MAIN = "main"
@@ -73,6 +74,9 @@ class Integration(Struct, frozen=True):
     queued_children: Callable[[Object], Iterable[Raw]] = _none
     # What makes its pod sets a guess, unless a Workload has recorded them.
     unknowns: Callable[[Object, Environment], Iterable[InputWarning]] = _none
+    # A raw template, with what the kind's controller adds to each pod that decides its node.
+    as_created: Callable[[Object, Raw, Environment], Raw] | None = None
+    pod_group: Callable[[Object], PodGroup] | None = None  # the one that its controller makes
     # A Workload's raw pod set, with what Kueue adds or leaves out for this kind.
     workload_pod_set: Callable[[Raw], Raw] = dict
     manager: str = ""  # the `spec.managedBy` of the controller that makes its Pods in this cluster

@@ -10,7 +10,7 @@ from apportion._manifests.annotations import PIN_CORES, MetadataReader, annotati
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.integration import Integration, PodSetSpec, has_pod_set_info
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
-from apportion._manifests.kinds import CRON_JOB, JOB, STATEFUL_SET
+from apportion._manifests.kinds import CRON_JOB, JOB
 from apportion._manifests.kueue import names
 from apportion._manifests.objects import Metadata, Object
 from apportion._manifests.pods.templates import Template
@@ -120,11 +120,11 @@ def read_job(obj: Object, env: Environment) -> Job:
     read = [read_pod_set(obj, spec, env) for spec in specs]
     templates = tuple([template for template, _ in read])
     pod_sets = tuple([pod_set for _, pod_set in read])
+    if integration.pod_group and (group := integration.pod_group(obj)).min_member > 1:
+        own = (replace(each.template, group=each.template.group or group) for each in pod_sets)
+        pod_sets = tuple(replace(s, template=t) for s, t in zip(pod_sets, own, strict=True))
     if kind == CRON_JOB:
         labels = labels | obj.decode(Metadata, "spec.jobTemplate.metadata").labels
-    elif kind == STATEFUL_SET and obj.get(list[Raw], "spec.volumeClaimTemplates", None):
-        message = "not modelled; a new replica's own claims keep it to no node"
-        env.warnings.append(obj.warning("spec.volumeClaimTemplates", message))
     groups = obj.get(int, integration.groups, 1) if integration.groups else 1
     return Job(obj, integration, labels, specs, templates, pod_sets, groups)
 
@@ -134,8 +134,13 @@ def read_pod_set(obj: Object, spec: PodSetSpec, env: Environment) -> tuple[Templ
         raise obj.error(spec.field, "missing; expected a pod template")
     pinned = PIN_CORES in obj.meta.annotations and annotations_of(obj).flag(PIN_CORES)
     template = env.template(obj, spec.field, spec.template, pinned=pinned)
+    raw, kind = spec.template, ALL_INTEGRATIONS.get(obj.group_kind)
     if template.pod.anti_affinity or template.pod.affinity or template.pod.spread:
-        template = env.template(obj, spec.field, _as_created(obj, spec), pinned=pinned)
+        raw = _labelled(obj, spec)
+    if kind and kind.as_created:
+        raw = kind.as_created(obj, raw, env)
+    if raw is not spec.template:
+        template = env.templates.read(obj, spec.field, raw, pinned=pinned)
     topology = None
     if annotations := template.spec.metadata.annotations:
         field = f"{spec.field}.metadata.annotations".lstrip(".")
@@ -146,7 +151,7 @@ def read_pod_set(obj: Object, spec: PodSetSpec, env: Environment) -> tuple[Templ
     return template, pod_set
 
 
-def _as_created(obj: Object, spec: PodSetSpec) -> Raw:
+def _labelled(obj: Object, spec: PodSetSpec) -> Raw:
     """A template with the labels that its controller adds, by which its pods select each other.
 
     Only templates that look at labels get them, so that all others can be shared between jobs.

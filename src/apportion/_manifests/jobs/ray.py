@@ -25,6 +25,8 @@ _SUBMITTER = {
 }
 _REDIS_CLEANUP = {"cpu": "200m", "memory": "256Mi"}
 FAULT_TOLERANT = "ray.io/ft-enabled"
+_RAY_CLUSTER = ("ray.io", "RayCluster")
+_ACTIVE_CLUSTER = "status.activeServiceStatus.rayClusterName"
 _CLUSTER_FIELDS = (
     *under("workerGroupSpecs", "groupName", "replicas", "numOfHosts", "template"),
     *under("workerGroupSpecs", "minReplicas", "maxReplicas", "suspend"),
@@ -92,6 +94,7 @@ def ray_job(obj: Object, field: str, env: Environment) -> Sequence[PodSetSpec]:
     spec = obj.decode(_Job, field)
     # With a selector, it runs on a RayCluster that is planned on its own.
     specs = [] if spec.cluster_selector else ray_cluster(obj, f"{field}.rayClusterSpec", env)
+    specs = _as_scaled(obj, specs, "status.rayClusterName", env)
     if spec.submission_mode == "SidecarMode" and specs:
         specs[0] = _with_container(obj, specs[0], _SUBMITTER)
     elif spec.submission_mode == "K8sJobMode":
@@ -101,7 +104,19 @@ def ray_job(obj: Object, field: str, env: Environment) -> Sequence[PodSetSpec]:
 
 
 def ray_service(obj: Object, field: str, env: Environment) -> Sequence[PodSetSpec]:
-    return ray_cluster(obj, f"{field}.rayClusterConfig", env)
+    specs = ray_cluster(obj, f"{field}.rayClusterConfig", env)
+    return _as_scaled(obj, specs, _ACTIVE_CLUSTER, env)
+
+
+def _as_scaled(
+    obj: Object, specs: list[PodSetSpec], name: str, env: Environment
+) -> list[PodSetSpec]:
+    """With the counts of the RayCluster that a field names, which the autoscaler writes to."""
+    made = env.cluster_objects.get((*_RAY_CLUSTER, obj.namespace, obj.get(str, name, "")))
+    if made is None or not made.get(bool, "spec.enableInTreeAutoscaling", False):
+        return specs
+    counts = {each.name: each.count for each in ray_cluster(made, "spec", env)}
+    return [replace(each, count=counts.get(each.name, each.count)) for each in specs]
 
 
 def _cluster_refusals(field: str, obj: Object) -> Iterator[tuple[str, str]]:
@@ -143,7 +158,7 @@ def _with_container(obj: Object, pod_set: PodSetSpec, container: Raw) -> PodSetS
 
 
 INTEGRATIONS = {
-    ("ray.io", "RayCluster"): Integration(
+    _RAY_CLUSTER: Integration(
         "ray.io/raycluster",
         ray_cluster,
         under("spec", *_CLUSTER_FIELDS),
@@ -157,6 +172,7 @@ INTEGRATIONS = {
             *under("spec.rayClusterSpec", *_CLUSTER_FIELDS),
             *under("spec", "clusterSelector", "submissionMode", "submitterPodTemplate"),
             *("spec.shutdownAfterJobFinishes", "status.jobDeploymentStatus"),
+            "status.rayClusterName",
         ),
         finished=by_state("status.jobDeploymentStatus", "Complete", "Failed"),
         skipped=lambda obj: obj.at("spec.clusterSelector") and not obj.at("spec.rayClusterSpec"),
@@ -168,7 +184,7 @@ INTEGRATIONS = {
     ("ray.io", "RayService"): Integration(
         "ray.io/rayservice",
         ray_service,
-        under("spec.rayClusterConfig", *_CLUSTER_FIELDS),
+        (*under("spec.rayClusterConfig", *_CLUSTER_FIELDS), _ACTIVE_CLUSTER),
         refusals=partial(_cluster_refusals, "spec.rayClusterConfig"),
         suspend="spec.rayClusterConfig.suspend",
     ),

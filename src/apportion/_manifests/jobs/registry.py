@@ -10,12 +10,14 @@ from apportion._manifests.jobs import (
     leader_worker_set,
     ray,
     train_job,
+    volcano,
 )
 from apportion._manifests.jobs.integration import Integration
 from apportion._manifests.jobs.third_party import THIRD_PARTY
 from apportion._manifests.objects import GroupKind
 
-_MODULES = (batch, apps, job_set, leader_worker_set, ray, train_job, kubeflow)
+# Of two kinds with one name, a reference without an API group means the later.
+_MODULES = (volcano, batch, apps, job_set, leader_worker_set, ray, train_job, kubeflow)
 _PLAIN = {kind: each for module in _MODULES for kind, each in module.INTEGRATIONS.items()}
 
 # The kinds that Kueue queues, and with them those that only Karmada knows.

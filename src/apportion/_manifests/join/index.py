@@ -214,17 +214,18 @@ class OwnerIndex:
         if root[:2] != POD or self._owners.workloads_of.to(root):
             return root
         runs = pod.spec.node_name and names.QUEUE not in pod.obj.meta.labels
-        # A plan leaves a DaemonSet's pending Pod out, but a scheduler that it names must bind it.
-        may_skip = pod.spec.node_name or self._reader.predicts
-        if pod.leaving or (runs and not self._in_hub(root)) or (may_skip and pod.belongs_to_node):
+        is_static = pod.spec.node_name and pod.belongs_to_node
+        if pod.leaving or (runs and not self._in_hub(root)) or is_static:
             self.unowned_pods.append(pod)
             return None
         return root
 
     def _place_other(self, ref: Ref) -> Ref | None:
-        """An object that is no job is work too, if Karmada propagates it."""
+        """An object that is no job is work too, if it is a DaemonSet or Karmada propagates it."""
         if ref[:2] in _NEVER_PROPAGATED or (obj := self._objects.get(ref)) is None:
             return None
+        if ref[:2] == kinds.DAEMON_SET and self._reader.predicts:
+            return ref
         if self._owners.is_propagated(ref) or (not self._hub and self._policies.policy_for(obj)):
             return ref
         return None

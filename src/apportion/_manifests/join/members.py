@@ -1,12 +1,15 @@
 """Propagated work inside the member clusters."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from apportion._manifests.jobs.job import Job, read_job
 from apportion._manifests.join.cluster import ClusterJoin
+from apportion._manifests.join.controllers import CONTROLLED_KINDS, Controller
 from apportion._manifests.join.objects import WorkObjects
+from apportion._manifests.kinds import DEPLOYMENT, PRIORITY_CLASS, RUNTIME_CLASS, VOLUME_CLAIM
 from apportion._manifests.kueue.construct import (
     construct_workloads,
     count_workloads,
@@ -15,8 +18,13 @@ from apportion._manifests.kueue.construct import (
 from apportion._manifests.kueue.queueing import Queueing
 from apportion._manifests.objects import Object
 from apportion._model.clusters import Binding
+from apportion._model.events import HUB
+from apportion._model.frozen import FrozenMap
 from apportion._model.outcome import scoped
-from apportion._model.pods import UnboundPods
+from apportion._model.pods import PodTemplate, UnboundPods
+from apportion._model.refusals import ClaimUnusable, MissingClass
+from apportion._model.rollouts import Rollout
+from apportion._model.work import Work
 from apportion._model.workloads import PodSet, Workload
 
 
@@ -29,9 +37,13 @@ class MemberCopies(Struct, eq=False):
     _queues: dict[str, Queueing]  # how each member that would queue a new copy does so
     _binding: Binding
     queued: bool
+    _daemon_set: Object | None
     existing: dict[str, tuple[Workload, ...]] = {}
     remaining: dict[str, int] = {}
     pods: dict[str, tuple[UnboundPods, ...]] = {}
+    rollouts: dict[str, Rollout] = {}
+    successors: dict[str, Callable[[str], PodTemplate]] = {}
+    _pod_sets: dict[str, tuple[PodSet, ...]] = {}  # by member, as it reads them
     _formed: dict[tuple[str, int], tuple[Workload, ...]] = {}
 
     def adopt(
@@ -40,9 +52,11 @@ class MemberCopies(Struct, eq=False):
         objects: WorkObjects,
         pod_sets: tuple[PodSet, ...],
         sources: dict[str, Object],
+        *,
+        is_revised: bool,
     ) -> None:
         """Take in what a member's input holds of this work."""
-        name, workloads, queueing = member.name, None, None
+        name, workloads, queueing, job = member.name, None, None, None
         if not member.has_ended(objects):
             job = member.job(objects) or self._copy(name, self._binding.previous.get(name, 0))
             if job and name in self._queues:
@@ -58,8 +72,67 @@ class MemberCopies(Struct, eq=False):
             return
         self.existing[name] = workloads
         self.queued = self.queued or bool(workloads and not self._job)
-        for owner, pods in member.pods.add(objects, self._key, pod_sets, workloads).items():
-            self.pods[scoped(name, owner) if owner == self._key else owner] = pods
+        key = scoped(name, self._key)
+        if is_revised and not workloads:
+            job = self._copy(name, self._binding.previous.get(name, 0))
+        obj = (
+            job.obj if job else self._daemon_set if is_revised else objects.root or self._daemon_set
+        )
+        if obj and (job or self._daemon_set) and obj.group_kind in CONTROLLED_KINDS:
+            controller = Controller(member.pods, self._key, obj, job, workloads, is_revised)
+            local, pods, rollout, successors = controller.add(objects, pod_sets)
+            self.successors |= {key if k == self._key else k: v for k, v in successors.items()}
+            if rollout:
+                self.rollouts[key] = rollout
+                if obj.group_kind == DEPLOYMENT:
+                    self._pod_sets[name] = local
+        else:
+            pods = member.pods.add(objects, self._key, pod_sets, workloads)
+        self.pods |= {key if owner == self._key else owner: each for owner, each in pods.items()}
+
+    def added_to(self, work: Work) -> Work:
+        """The work, with what has been adopted."""
+        return replace(
+            work,
+            remaining=FrozenMap(self.remaining),
+            pods=FrozenMap(work.pods | self.pods),
+            rollouts=FrozenMap(self.rollouts),
+            successors=FrozenMap(self.successors),
+        )
+
+    def template(self, cluster: str, pod_set: str, template: PodTemplate) -> PodTemplate:
+        if self._job is None or cluster not in self._members:
+            return template
+        if cluster not in self._pod_sets:
+            self._pod_sets[cluster] = read_job(self._job.obj, self._members[cluster].env).pod_sets
+        in_hub, local = (
+            next((each.template for each in pod_sets if each.name == pod_set), template)
+            for pod_sets in (self._job.pod_sets, self._pod_sets[cluster])
+        )
+        if self._comes_from_hub(local):
+            local = replace(local, refusal=None)
+        if template == in_hub:
+            return local
+        claim = replace(template.requirements.claim, volumes=local.requirements.claim.volumes)
+        return replace(
+            template,
+            requirements=replace(template.requirements, claim=claim),
+            claims=local.claims,
+            group=local.group,
+            refusal=local.refusal,
+            charges=local.charges,
+        )
+
+    def _comes_from_hub(self, pod: PodTemplate) -> bool:
+        """Whether the member lacks only a class or claim that the hub has, and may propagate."""
+        match pod.refusal:
+            case MissingClass(kind, name):
+                ref = (*(PRIORITY_CLASS if kind == "PriorityClass" else RUNTIME_CLASS), "", name)
+            case ClaimUnusable(name, "does not exist"):
+                ref = (*VOLUME_CLAIM, pod.namespace, name)
+            case _:
+                return False
+        return self._members[HUB].env.cluster_objects.get(ref) is not None
 
     def workloads(self, cluster: str, replicas: int) -> tuple[Workload, ...]:
         if cluster not in self._queues:

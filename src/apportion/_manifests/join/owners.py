@@ -14,13 +14,13 @@ from apportion._manifests.kueue import names
 from apportion._manifests.kueue.configuration import Configuration
 from apportion._manifests.objects import Object, OwnerReference, Ref, group_of
 from apportion._manifests.values import LabelSelector, read_selector
+from apportion._model.rollouts import POD_TEMPLATE_HASH
 from apportion._model.selectors import Selector
 
 ANY_DEPLOYMENT = (*DEPLOYMENT, "", "")  # looked up by a search of the Deployments' selectors
 # Kinds that are jobs only where Karmada propagates them.
 POD_OWNERS = {kind: each for kind, each in THIRD_PARTY.items() if kind != WORKFLOW}
 _DEEPEST = 8  # owners of owners; more can only be a cycle
-_TEMPLATE_HASH = "pod-template-hash"
 _GROUPS = {kind: group for group, kind in INTEGRATIONS}
 _NAME_LABELS = [(kind, each.name_label) for kind, each in INTEGRATIONS.items() if each.name_label]
 
@@ -103,7 +103,8 @@ class Owners(Struct):
             return None
         if kind in POD_OWNERS and any(map(self.is_propagated, (ref, owner_ref(parent)))):
             return ref  # through its owner too, as a UnitedDeployment's CloneSet is
-        return ref if kind in INTEGRATIONS or self.workloads_of.to(ref) else None
+        is_work = kind in INTEGRATIONS or kind == kinds.DAEMON_SET
+        return ref if is_work or self.workloads_of.to(ref) else None
 
     def _past_absent(self, obj: Object, owner: Ref) -> Ref | None:
         if self._is_known(owner) and owner[:2] != kinds.POD:
@@ -117,7 +118,7 @@ class Owners(Struct):
         """What an absent owner might have belonged to."""
         namespace, labels = obj.namespace, obj.meta.labels
         if owner[:2] == REPLICA_SET:
-            name = owner[3].removesuffix(f"-{labels.get(_TEMPLATE_HASH)}")
+            name = owner[3].removesuffix(f"-{labels.get(POD_TEMPLATE_HASH)}")
             if name != owner[3]:
                 yield (*DEPLOYMENT, namespace, name)
             yield from self._deployments_selecting(obj)

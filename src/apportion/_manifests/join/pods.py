@@ -14,12 +14,16 @@ from apportion._manifests.jobs.pod_groups import role_of
 from apportion._manifests.join.objects import WorkObjects
 from apportion._manifests.join.reader import ObjectReader
 from apportion._manifests.kueue import names
-from apportion._manifests.objects import Object
+from apportion._manifests.objects import GroupKind, Object, Ref
+from apportion._manifests.pods.admission import is_created
 from apportion._manifests.pods.bound import PodObject, read_pod
+from apportion._manifests.pods.requests import Requests
 from apportion._manifests.pods.templates import Templates
 from apportion._model.events import Put, Remove
 from apportion._model.frozen import EMPTY, FrozenMap, Labels
 from apportion._model.pods import Pod, PodTemplate, UnboundPods
+from apportion._model.refusals import SchedulingGated
+from apportion._model.resource_quotas import Charges
 from apportion._model.workloads import PodSet, Workload
 
 _NO_POD_SET = PodSet(MAIN, 0, PodTemplate())
@@ -32,6 +36,7 @@ _ROLE_LABELS = (
     "training.kubeflow.org/job-role",
     "ray.io/node-type",
     "ray.io/group",
+    "volcano.sh/task-spec",
 )
 _PER_POD_LABELS = {
     "apps.kubernetes.io/pod-index",
@@ -39,6 +44,7 @@ _PER_POD_LABELS = {
     "kueue.x-k8s.io/pod-group-pod-index",
     "statefulset.kubernetes.io/pod-name",
     "training.kubeflow.org/replica-index",
+    "volcano.sh/task-index",
     _WORKER_INDEX,
 }
 PodsByOwner = FrozenMap[tuple[UnboundPods, ...]]
@@ -49,6 +55,7 @@ class _PendingPod(NamedTuple):
     pod_set: str
     template: PodTemplate
     name: str
+    is_final: bool
 
 
 class ClusterPods(Struct):
@@ -59,6 +66,10 @@ class ClusterPods(Struct):
     _reader: ObjectReader
     _events: list[Put | Remove] = []
     _outdated: dict[str, Pod] = {}  # they are removed, unless a later version is added
+    # These are kept only if there are ResourceQuotas: whose each Pod is, and those that will go.
+    owners: dict[Ref, str] = {}
+    deleted: set[Ref] = set()
+    exclusive_kinds: dict[GroupKind, bool] = {}  # whether any work of a kind wants its own domains
 
     def outdate(self, pods: Iterable[PodObject]) -> None:
         self._outdated |= {pod.bound.key: pod.bound for pod in pods if pod.bound}
@@ -82,22 +93,45 @@ class ClusterPods(Struct):
         if not objects.pods:
             return EMPTY
         matcher = _PodSetMatcher(objects, pod_sets, workloads, self.env.templates)
-        pending = []
+        pending, has_quotas = [], bool(self.env.templates.admission.quotas.by_namespace)
         for pod in objects.pods.values():
             if pod.occupies_node:
                 workload, pod_set = matcher.match(pod)
                 owner = workload.key if workload else key
                 in_topology = bool(workload and _has_topology(workload, pod_set.name))
                 self._add_bound(pod, owner, pod_set.name, in_topology=in_topology)
+                if has_quotas:
+                    self.owners[pod.obj.ref] = owner
             elif pod.is_pending:
                 pending.append(pod)
-        if not (pending and pod_sets) or (workloads and not any(map(_keeps_quota, workloads))):
+                if has_quotas and len(workloads) < 2:
+                    self.owners[pod.obj.ref] = workloads[0].key if workloads else key
+        if not (pending and pod_sets):
+            return EMPTY
+        if workloads and not (self._reader.predicts or any(map(_keeps_quota, workloads))):
             return EMPTY
         root = objects.root
         if len(pending) == 1 and root is pending[0].obj and not workloads and root.key == key:
             # A Pod with no owner has been read already, as its own template.
-            return FrozenMap({key: (UnboundPods(MAIN, pod_sets[0].template, (root.name,)),)})
+            template = self._without_workload(pending[0], pod_sets[0].template)
+            return FrozenMap({key: (UnboundPods(MAIN, template, (root.name,)),)})
         return _grouped(list(self._read_pending(pending, matcher, key)))
+
+    def delete(self, before: WorkObjects, after: WorkObjects) -> None:
+        """Note that the Pods which `after` lacks will be deleted."""
+        if before is not after:
+            self.deleted.update(
+                p.obj.ref for name, p in before.pods.items() if name not in after.pods
+            )
+
+    def charges(self, pod: PodObject) -> Charges:
+        """What a Pod of the input counts against ResourceQuotas already."""
+        obj, quotas = pod.obj, self.env.templates.admission.quotas
+        if obj.namespace not in quotas.by_namespace or not (pod.spec.node_name or is_created(obj)):
+            return ()
+        has_finished = pod.phase in ("Succeeded", "Failed")
+        requests = Requests(obj, "spec", pod.spec, None)
+        return quotas.of_existing(obj.namespace, requests, has_finished=has_finished)
 
     def take_events(self) -> list[Put | Remove]:
         events = [*(Remove(pod, self._cluster) for pod in self._outdated.values()), *self._events]
@@ -109,19 +143,39 @@ class ClusterPods(Struct):
     ) -> Iterator[_PendingPod]:
         for pod in pods:
             workload, pod_set = matcher.match(pod)
-            # Kueue changes a Pod when it lifts its gate, so until then the Workload stands for it.
             is_gated = any(gate.name == names.ADMISSION_GATE for gate in pod.spec.scheduling_gates)
-            if workload and (is_gated or not _keeps_quota(workload)):
+            if workload and not (
+                self._stands_out(pod, pod_set) if is_gated else _keeps_quota(workload)
+            ):
                 continue
             if template := self._reader.read(pod.obj, partial(self._template, pod_set.template)):
                 owner = workload.key if workload else key
-                yield _PendingPod(owner, pod_set.name, template, pod.obj.name)
+                template = template if workload else self._without_workload(pod, template)
+                yield _PendingPod(owner, pod_set.name, template, pod.obj.name, not is_gated)
+
+    def _stands_out(self, pod: PodObject, pod_set: PodSet) -> bool:
+        """Whether a Pod that Kueue has gated may fare otherwise than a new one from its template.
+
+        If not, its Workload stands for it, since Kueue changes a Pod when it lifts the gate.
+        """
+        described = pod_set.template
+        differs = described.charges or described.refusal or len(pod.spec.scheduling_gates) > 1
+        return self._reader.predicts and bool(differs)
+
+    def _without_workload(self, pod: PodObject, template: PodTemplate) -> PodTemplate:
+        """With no Workload to admit, not even Kueue's gates are lifted."""
+        gates = pod.spec.scheduling_gates
+        if gates and self._reader.predicts and not template.refusal:
+            return replace(template, refusal=SchedulingGated(gates[0].name))
+        return template
 
     def _template(self, described: PodTemplate, obj: Object) -> PodTemplate:
         """A Pod as it is. It has warnings of its own only if they differ from its template's."""
         pinned = described.requirements.pinned
-        template = self.env.templates.read(obj, "", obj.raw, pinned=pinned).pod
-        if template.unmodelled != described.unmodelled:
+        template = (read := self.env.templates.read(obj, "", obj.raw, pinned=pinned)).pod
+        if template.unmodelled != described.unmodelled or any(
+            each.lacking for each in read.warnings
+        ):
             self.env.template(obj, "", obj.raw, pinned=pinned)
         return template
 
@@ -214,14 +268,14 @@ def _grouped(pods: Sequence[_PendingPod]) -> PodsByOwner:
         if (selector := rule.selector)
     }
     dropped = _PER_POD_LABELS - {each.key for one in selectors for each in one.requirements}
-    groups: dict[str, dict[tuple[str, PodTemplate], list[str]]] = {}
-    for owner, pod_set, template, name in pods:
+    groups: dict[str, dict[tuple[str, PodTemplate, bool], list[str]]] = {}
+    for owner, pod_set, template, name, is_final in pods:
         if not dropped.isdisjoint(template.labels):
             labels = Labels(each for each in template.labels.items() if each[0] not in dropped)
             template = replace(template, labels=labels)
-        groups.setdefault(owner, {}).setdefault((pod_set, template), []).append(name)
+        groups.setdefault(owner, {}).setdefault((pod_set, template, is_final), []).append(name)
     return FrozenMap(
-        (owner, tuple([UnboundPods(*key, tuple(equal)) for key, equal in own.items()]))
+        (owner, tuple([UnboundPods(*key[:2], tuple(same), key[2]) for key, same in own.items()]))
         for owner, own in groups.items()
     )
 

@@ -5,30 +5,35 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from apportion._manifests import karmada, kinds
+from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.integration import MAIN
 from apportion._manifests.jobs.job import Job, read_job
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
 from apportion._manifests.join.annotations import with_annotations
 from apportion._manifests.join.cluster import ClusterJoin
+from apportion._manifests.join.controllers import CONTROLLED_KINDS, Controller, daemon_pod_sets
 from apportion._manifests.join.keys import WorkKeys
 from apportion._manifests.join.members import MemberCopies
 from apportion._manifests.join.objects import JoinedWork, WorkObjects
-from apportion._manifests.join.owners import owner_ref
 from apportion._manifests.join.reader import ObjectReader
 from apportion._manifests.kinds import CRON_JOB
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.construct import Queueing
 from apportion._manifests.objects import Object, Ref, resource_key
+from apportion._manifests.pods.revisions import REVISED_KINDS, is_same_revision
 from apportion._manifests.whatif import job_changes
 from apportion._model.clusters import Binding
 from apportion._model.events import HUB
-from apportion._model.frozen import FrozenMap
 from apportion._model.outcome import scoped
 from apportion._model.pods import PodTemplate
 from apportion._model.work import Work
 from apportion._model.workloads import PodSet, Workload
 
 Copies = Mapping[str, WorkObjects]  # by member cluster
+_POD_RULES = {
+    *(kinds.LIMIT_RANGE, kinds.RESOURCE_QUOTA, kinds.PRIORITY_CLASS, kinds.RUNTIME_CLASS),
+    *(kinds.VOLUME_CLAIM, kinds.STORAGE_CLASS, *kinds.POD_GROUPS),
+}
 _NOT_COUNTED = "Karmada counts no replicas, so it goes whole to each chosen cluster, fit or not"
 
 
@@ -44,6 +49,10 @@ class WorkBuilder:
         self._hub, self._policies = clusters[HUB], policies
         self._interpreters = karmada.Interpreters(self._hub.env)
         self._with_queues = [c for name, c in clusters.items() if name != HUB and c.env.has_queues]
+        # Whether a pod's template may be read otherwise in a member than in the hub.
+        self._differ = len(clusters) > 1 and any(
+            not _POD_RULES.isdisjoint(each.env.cluster_objects.kinds) for each in clusters.values()
+        )
         self._propagated: set[Ref] = set()  # the hub's work has taken in its copies
 
     def build(self, objects: WorkObjects, copies: Copies | None) -> list[JoinedWork]:
@@ -98,38 +107,49 @@ class WorkBuilder:
         objects, key = given, self._key(given)
         binding, source = self._binding(objects, job, key) if cluster is self._hub else (None, None)
         queueing = cluster.queueing(job, objects) if job else None
+        daemon_set = given.root if given.ref[:2] == kinds.DAEMON_SET else None
+        old = cluster.replaced(given.root) if given.root else None
+        is_revised = bool(old and given.root and _is_revised(old, given.root))
         restarted, earlier, before = False, None, None
-        if job and (old := cluster.replaced(job.obj)) and not job.pod_group:
+        if job and old and not job.pod_group:
             before = read_job(old, cluster.env)
             objects = job_changes.after_change(objects, before, job, queueing, cluster.env)
+            cluster.pods.delete(given, objects)
             lost_workloads = bool(given.workloads and not objects.workloads)
             restarted = lost_workloads or job_changes.changes_pods(before, job)
             if restarted and job.integration.ends and binding and objects.binding:
                 earlier = karmada.read_binding(objects.binding, key)
                 binding = job_changes.unscheduled(binding)
+        if job and not (binding or given.pods) and (refused := _refused(job, cluster.env)):
+            work = self._ordered(Work(key, refused), cluster, objects, job)
+            return [JoinedWork(work, given, job, {})]
         if binding and queueing and self._is_left_to_members(objects, queueing):
             queueing = None
         sources: dict[str, Object] = {}
         workloads = cluster.workloads(objects, job, queueing, key, sources)
         copies = None
-        if binding and (self._with_queues or in_members):
+        if binding and (self._with_queues or in_members or self._differ):
             copies = self._copies(key, objects, job, binding, bool(workloads))
-        if workloads is None or not (workloads or self._is_wanted(job, binding, copies)):
+        is_wanted = workloads or daemon_set or self._is_wanted(job, binding, copies)
+        if workloads is None or not is_wanted:
             cluster.pods.add_unowned(objects.pods.values())
             return []
         pod_sets = job.pod_sets if job else _pod_sets(workloads, binding, objects.ref[2])
+        if daemon_set:
+            pod_sets = daemon_pod_sets(daemon_set, cluster.env)
+        work = Work(key, pod_sets, workloads, binding, copies, replaces=earlier)
+        if given.root and given.ref[:2] in CONTROLLED_KINDS and self._reader.predicts:
+            controller = Controller(cluster.pods, key, given.root, job, workloads, is_revised)
+            work = controller.taking(objects, work)
+        elif objects.pods:
+            work = replace(work, pods=cluster.pods.add(objects, key, pod_sets, workloads))
         if copies and in_members:
             self._propagated.add(objects.ref)
             for name, copy in sorted(in_members.items()):
-                copy = WorkObjects(name, copy.ref) if restarted else copy
-                if job and before:
-                    copy = job_changes.without_outdated_pods(copy, before, job)
-                copies.adopt(self._clusters[name], copy, pod_sets, sources)
-        pods = cluster.pods.add(objects, key, pod_sets, workloads)
-        work = Work(key, pod_sets, workloads, binding, copies, replaces=earlier, pods=pods)
-        if copies and (copies.remaining or copies.pods):
-            remaining, pods = FrozenMap(copies.remaining), FrozenMap(pods | copies.pods)
-            work = replace(work, remaining=remaining, pods=pods)
+                kept = _after_change(copy, before, job, workloads, restarted=restarted)
+                self._clusters[name].pods.delete(copy, kept)
+                copies.adopt(self._clusters[name], kept, pod_sets, sources, is_revised=is_revised)
+            work = copies.added_to(work)
         return [JoinedWork(self._ordered(work, cluster, objects, job), given, job, sources, source)]
 
     def _binding(
@@ -194,7 +214,8 @@ class WorkBuilder:
             if not queued_in_hub or member.env.has_local_queue(objects.ref[2], queueing.queue)
         }
         queued = bool(queues) and not queued_in_hub
-        return MemberCopies(key, job, self._clusters, queues, binding, queued)
+        daemon_set = objects.root if objects.ref[:2] == kinds.DAEMON_SET else None
+        return MemberCopies(key, job, self._clusters, queues, binding, queued, daemon_set)
 
     def _ordered(
         self, work: Work, cluster: ClusterJoin, objects: WorkObjects, job: Job | None
@@ -206,20 +227,18 @@ class WorkBuilder:
         assert obj is not None
         integration = ALL_INTEGRATIONS.get(objects.ref[:2])
         priority = job.pod_priority(env) if job and not workloads else 0
+        if work.per_node:
+            priority = work.pod_sets[0].template.priority
         work = replace(
             work,
             priority=workloads[0].priority if workloads else priority,
             created=env.created(obj) if job or not workloads else workloads[0].created,
             bare=objects.ref[:2] == kinds.POD and not (workloads or obj.meta.owner_references),
-            allows_partial=bool(integration and integration.allows_partial),
+            allows_partial=work.per_node or bool(integration and integration.allows_partial),
         )
         has_any = job and job.templates and job.templates[0].spec.metadata.annotations
         if has_any or obj.meta.annotations:
             work = self._annotated(work, cluster, obj, job)
-        is_whole = work.strategy not in (None, "kube-scheduler", "apportion")
-        if is_whole and work.allows_partial and _is_rolling_out(objects):
-            # Old Pods that fit nowhere must not block new ones.
-            work = replace(work, strategy="apportion")
         return work
 
     def _annotated(self, work: Work, cluster: ClusterJoin, obj: Object, job: Job | None) -> Work:
@@ -228,9 +247,32 @@ class WorkBuilder:
         return read or work
 
 
-def _is_rolling_out(objects: WorkObjects) -> bool:
-    """Whether Pods of several ReplicaSets are pending."""
-    return len({owner_ref(pod.obj) for pod in objects.pods.values() if pod.is_pending}) > 1
+def _after_change(
+    copy: WorkObjects,
+    old: Job | None,
+    new: Job | None,
+    workloads: tuple[Workload, ...],
+    *,
+    restarted: bool,
+) -> WorkObjects:
+    """What is left of a member's copy once a what-if has changed the hub's job, if one has."""
+    if not (old and new) or (job_changes.rolls_out(copy) and not workloads):
+        return copy
+    kept = WorkObjects(copy.cluster, copy.ref) if restarted else copy
+    return job_changes.without_outdated_pods(kept, old, new)
+
+
+def _is_revised(old: Object, new: Object) -> bool:
+    return new.group_kind in REVISED_KINDS and not is_same_revision(old, new)
+
+
+def _refused(job: Job, env: Environment) -> tuple[PodSet, ...]:
+    """Its pod sets, if a ResourceQuota would not let the job itself be created."""
+    quotas = env.templates.admission.quotas
+    if quotas.by_namespace and (why := quotas.of_object(job.obj, env.cluster_objects)):
+        refused = (replace(each.template, refusal=why, charges=()) for each in job.pod_sets)
+        return tuple(replace(s, template=t) for s, t in zip(job.pod_sets, refused, strict=True))
+    return ()
 
 
 def _pod_sets(

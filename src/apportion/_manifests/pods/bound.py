@@ -6,15 +6,17 @@ from apportion._files.schema import Schema
 from apportion._manifests import annotations
 from apportion._manifests.annotations import annotations_of
 from apportion._manifests.objects import Object
+from apportion._manifests.pods.constraints import node_claim
+from apportion._manifests.pods.resizes import ResizeStatus, as_held
 from apportion._manifests.pods.spec import PodSpec
 from apportion._manifests.pods.templates import Templates
-from apportion._manifests.values import read_time
+from apportion._manifests.values import Condition, read_time
 from apportion._model.pods import Pod
 
 MIRROR = "kubernetes.io/config.mirror"
 
 
-class PodStatus(Schema, frozen=True):
+class PodStatus(ResizeStatus, frozen=True):
     phase: str = ""
     start_time: str = ""
     nominated_node_name: str = ""
@@ -40,7 +42,10 @@ class PodObject(Struct, eq=False, gc=False):
         finished = pod.status.phase in ("Succeeded", "Failed")
         leaving = finished or bool(obj.meta.deletion_timestamp)
         occupies_node = bool(pod.spec.node_name) and not finished
-        return cls(obj, pod.spec, pod.status.phase, leaving, occupies_node, pod.status.start_time)
+        spec, status = pod.spec, pod.status
+        if occupies_node and (status.container_statuses or status.resources):
+            spec = as_held(obj, spec, status)
+        return cls(obj, spec, status.phase, leaving, occupies_node, status.start_time)
 
     @property
     def is_running(self) -> bool:
@@ -51,8 +56,19 @@ class PodObject(Struct, eq=False, gc=False):
         return not (self.occupies_node or self.leaving)
 
     @property
+    def is_ready(self) -> bool:
+        """A running Pod is taken to be, unless its conditions say otherwise."""
+        found = self.obj.get(tuple[Condition, ...], "status.conditions", tuple[Condition, ...]())
+        return self.is_running and all(c.status == "True" for c in found if c.type == "Ready")
+
+    @property
+    def target_node(self) -> str:
+        """Its node, or the one that a DaemonSet has made it for."""
+        return self.spec.node_name or node_claim(self.spec).only_node
+
+    @property
     def belongs_to_node(self) -> bool:
-        """DaemonSet and static Pods come and go with their node, and are never planned."""
+        """DaemonSet and static Pods come and go with their node."""
         meta = self.obj.meta
         owners = meta.owner_references
         return MIRROR in meta.annotations or any(o.kind in ("DaemonSet", "Node") for o in owners)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from apportion._manifests.pods.spec import PodAffinityTerm, PodSpec
+from apportion._manifests.pods.spec import FieldWarning, PodAffinityTerm, PodSpec
 from apportion._manifests.values import (
     LabelSelector,
     read_node_terms,
@@ -11,7 +11,15 @@ from apportion._manifests.values import (
 )
 from apportion._model.frozen import Labels
 from apportion._model.pods import HostPort, PodTerm, TopologySpread
-from apportion._model.selectors import NodeClaim, NodeTerm, Operator, Requirement, Selector
+from apportion._model.refusals import SchedulingGated
+from apportion._model.selectors import (
+    NodeClaim,
+    NodeTerm,
+    Operator,
+    Requirement,
+    Selector,
+    node_named,
+)
 
 ANY_NODE = NodeClaim()
 
@@ -23,7 +31,7 @@ def node_claim(spec: PodSpec) -> NodeClaim:
     # An affinity with no terms matches no node, as does one empty term.
     terms = (read_node_terms(required) or (NodeTerm(),)) if required else ()
     if spec.node_name:
-        named = Selector((Requirement("metadata.name", "In", (spec.node_name,)),))
+        named = node_named(spec.node_name)
         terms = tuple(NodeTerm(term.labels, named) for term in terms or (NodeTerm(),))
     selector = Labels(sorted((spec.node_selector or {}).items()))
     return NodeClaim(selector, terms, read_tolerations(spec.tolerations))
@@ -71,14 +79,17 @@ def spread(
     )
 
 
-def unmodelled(spec: PodSpec) -> Iterator[tuple[str, str]]:
+def unmodelled(spec: PodSpec) -> Iterator[FieldWarning]:
     """The field and the trouble, for each constraint other than a volume that goes unchecked."""
     if spec.resource_claims:
-        yield "spec.resourceClaims", "devices claimed through DRA are not modelled"
-    for index, gate in enumerate(spec.scheduling_gates):
-        # Kueue's own gates are what admission lifts.
-        if not gate.name.startswith("kueue.x-k8s.io/"):
-            yield f"spec.schedulingGates[{index}]", "planned as if the gate had been lifted"
+        yield FieldWarning("spec.resourceClaims", "devices claimed through DRA are not modelled")
+
+
+def gated(spec: PodSpec) -> SchedulingGated | None:
+    """Kueue's own gates are what admission lifts. Nothing in a plan lifts another."""
+    names = (gate.name for gate in spec.scheduling_gates)
+    name = next((each for each in names if not each.startswith("kueue.x-k8s.io/")), None)
+    return None if name is None else SchedulingGated(name)
 
 
 def _selector(

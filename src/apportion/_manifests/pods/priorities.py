@@ -20,8 +20,9 @@ class Priorities:
     def __init__(self, cluster_objects: ClusterObjects) -> None:
         objects = cluster_objects.of(kinds.PRIORITY_CLASS)
         classes = {obj.name: obj.decode(PriorityClassFields) for obj in objects}
-        defaults = (each for each in classes.values() if each.global_default)
-        classes[""] = min(defaults, key=lambda each: each.value, default=PriorityClassFields())
+        defaults = (name for name, each in classes.items() if each.global_default)
+        self.default_class = min(defaults, key=lambda name: classes[name].value, default="")
+        classes[""] = classes.get(self.default_class, PriorityClassFields())
         self.values = _BUILT_IN | {name: each.value for name, each in classes.items()}
         self._policies = {name: each.preemption_policy for name, each in classes.items()}
 

@@ -1,6 +1,6 @@
 """The fields of a pod that scheduling reads. Equal values of these read alike."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, field
 
@@ -18,6 +18,12 @@ _Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _Weight = Annotated[int, Meta(ge=0, le=100)]
+
+
+class FieldWarning(NamedTuple):
+    field: str  # of the template
+    message: str
+    lacking: str = ""  # what `kubectl get` must list, if the outcome depends on it
 
 
 class _Sparse(Schema, frozen=True, omit_defaults=True):
@@ -93,11 +99,28 @@ class ClaimSource(_Sparse, frozen=True):
     claim_name: str = ""
 
 
+class ClaimSpec(_Sparse, frozen=True):
+    volume_name: str = ""
+    storage_class_name: str | None = None
+    access_modes: tuple[str, ...] = ()
+    resources: Resources = Resources()
+    selector: LabelSelector | None = None
+    volume_mode: str = "Filesystem"
+
+
+class ClaimTemplate(_Sparse, frozen=True):
+    spec: ClaimSpec = ClaimSpec()
+
+
+class EphemeralSource(_Sparse, frozen=True):
+    volume_claim_template: ClaimTemplate = ClaimTemplate()
+
+
 class Volume(_Sparse, frozen=True):
     """Only the sources that can keep a pod from a node."""
 
     persistent_volume_claim: ClaimSource | None = None
-    ephemeral: Any = None
+    ephemeral: EphemeralSource | None = None
     aws_elastic_block_store: Any = None
     azure_disk: Any = None
     cinder: Any = None
@@ -129,6 +152,7 @@ class PodSpec(_Sparse, frozen=True):
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[Any, ...] = ()
     scheduling_gates: tuple[Gate, ...] = ()
+    active_deadline_seconds: int | None = None
 
 
 class TemplateMetadata(_Sparse, frozen=True):

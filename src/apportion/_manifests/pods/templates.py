@@ -1,37 +1,46 @@
 """Reading pod templates. Equal ones are read once, and share the result."""
 
-from functools import lru_cache
-from itertools import groupby
+from functools import cached_property, lru_cache
 from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from apportion._files.schema import Schema, fingerprint
+from apportion._files.schema import fingerprint
 from apportion._manifests import kinds
-from apportion._manifests.annotations import GPU_FRACTION, PIN_CORES, MetadataReader, annotations_of
+from apportion._manifests.annotations import (
+    GPU_FRACTION,
+    GPU_MEMORY,
+    PIN_CORES,
+    MetadataReader,
+    annotations_of,
+)
 from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.memo import CACHE_SIZE, Slots, slots
 from apportion._manifests.objects import Object
 from apportion._manifests.pods import constraints, preferences
+from apportion._manifests.pods.admission import PodAdmission, is_created
+from apportion._manifests.pods.pod_groups import PodGroups
 from apportion._manifests.pods.priorities import Priorities
-from apportion._manifests.pods.requests import LimitRanges, Requests, read_limits
-from apportion._manifests.pods.spec import PodSpec, Quantities, TemplateSpec
-from apportion._manifests.pods.volumes import read_volumes
-from apportion._manifests.values import TolerationSpec, read_amounts, read_tolerations
+from apportion._manifests.pods.requests import Requests
+from apportion._manifests.pods.spec import FieldWarning, PodSpec, TemplateSpec
+from apportion._manifests.pods.volumes import PodVolumes, Volumes
 from apportion._model.frozen import EMPTY, Labels
+from apportion._model.nodes import gpu_memory, share_of_gpu
 from apportion._model.pods import (
     DEFAULT_SCHEDULER,
-    HostPort,
+    WHOLE_GPU,
     PodRequirements,
     PodTemplate,
     Preferences,
 )
 from apportion._model.quantities import Amounts
-from apportion._model.selectors import NodeClaim
+from apportion._model.resource_quotas import Charges
 
 V = TypeVar("V")
-FieldWarning = tuple[str, str]  # a field of the template, and the message
+_NO_VOLUMES = PodVolumes()
+_NO_CONTAINERS = FieldWarning("spec.containers", "missing, so it requests nothing")
+_NO_POD_GROUPS = "the input has no PodGroups, so its pods are planned as if they needed no others"
 
 
 class Template(Struct, frozen=True, eq=False, gc=False):
@@ -41,31 +50,16 @@ class Template(Struct, frozen=True, eq=False, gc=False):
     requests: Amounts  # as Kueue totals them, zeros kept
     spec: TemplateSpec
     warnings: tuple[FieldWarning, ...]
+    breach: str  # what Kueue finds that a LimitRange forbids. It reads no ratio.
 
 
 class _ReadSpec(Struct, frozen=True, gc=False):
     """What is read from a pod spec. Labels and annotations do not change it."""
 
-    requirements: PodRequirements
+    pod: PodTemplate
     requests: Amounts
-    host_ports: tuple[HostPort, ...]
-    unmodelled: tuple[str, ...]
     warnings: tuple[FieldWarning, ...]
-    preferences: Preferences  # but for those that select pods
-
-
-class _Overhead(Schema, frozen=True):
-    pod_fixed: Quantities | None = None
-
-
-class _Scheduling(Schema, frozen=True):
-    node_selector: dict[str, str] | None = None
-    tolerations: tuple[TolerationSpec, ...] = ()
-
-
-class RuntimeClassFields(Schema, frozen=True):
-    overhead: _Overhead = _Overhead()
-    scheduling: _Scheduling = _Scheduling()
+    breach: str
 
 
 class Templates:
@@ -74,8 +68,9 @@ class Templates:
     def __init__(self, cluster_objects: ClusterObjects) -> None:
         self._cluster_objects = cluster_objects
         self.priorities = Priorities(cluster_objects)
-        ranges = groupby(cluster_objects.of(kinds.LIMIT_RANGE), key=lambda obj: obj.namespace)
-        self._limits = {namespace: read_limits(objects) for namespace, objects in ranges}
+        self.admission = PodAdmission(cluster_objects, self.priorities)
+        self.volumes = Volumes(cluster_objects)
+        self._groups = PodGroups(cluster_objects)
         self._templates: Slots[Template] = slots()
         self._specs: Slots[_ReadSpec] = slots()
         self._bound: Slots[PodTemplate] = slots(4096)  # equal Pods come together, by their names
@@ -87,9 +82,12 @@ class Templates:
         controller = preferences.controller_of(obj, self._cluster_objects)
         selector = preferences.selector_of(controller) if controller else None
         nominated = "" if field else obj.get(str, "status.nominatedNodeName", "")
-        key = fingerprint(spec), obj.namespace, pinned, selector, nominated
+        exists = not field and is_created(obj)
+        if exists and spec.spec.volumes:
+            spec = replace(spec, spec=self.volumes.with_own_claims(obj, spec.spec))
+        key = fingerprint(spec), obj.namespace, pinned, selector, nominated, exists
         if not (slot := self._templates(key)):
-            read = self._read(obj, f"{field}." if field else "", spec, pinned)
+            read = self._read(obj, f"{field}." if field else "", spec, pinned, exists)
             if selector or nominated:
                 read = replace(
                     read, pod=replace(read.pod, controller=selector, nominated=nominated)
@@ -101,17 +99,20 @@ class Templates:
         """A Pod that has its node: only what it takes there, and means to others, matters."""
         meta, affinity = obj.meta, spec.affinity
         terms = affinity and (affinity.pod_affinity, affinity.pod_anti_affinity)
+        claims = self.volumes.in_use(obj, spec) if spec.volumes else ()
+        on = spec.node_name if GPU_MEMORY in meta.annotations else ""
         read = (
             (spec.containers, spec.init_containers, spec.resources, spec.overhead),
             (spec.host_network, terms, meta.labels, spec.priority, spec.priority_class_name),
             (meta.annotations.get(GPU_FRACTION), meta.annotations.get(PIN_CORES)),
+            on and (on, meta.annotations[GPU_MEMORY]),
         )
-        if slot := self._bound((fingerprint(read), obj.namespace)):
+        if slot := self._bound((fingerprint(read), obj.namespace, claims)):
             return slot[0]
         requests = Requests(obj, "spec", spec, None)
         requirements = PodRequirements(_without_zeros(on_node := requests.on_node()))
-        if GPU_FRACTION in meta.annotations or PIN_CORES in meta.annotations:
-            requirements = self._annotated(requirements, annotations_of(obj), pinned=False)
+        if on or GPU_FRACTION in meta.annotations or PIN_CORES in meta.annotations:
+            requirements = self._annotated(requirements, annotations_of(obj), pinned=False, on=on)
         labels = self._intern(Labels(meta.labels)) if meta.labels else EMPTY
         pod = PodTemplate(
             requirements,
@@ -120,32 +121,30 @@ class Templates:
             constraints.host_ports(spec),
             preferences=_padded(requests.padding(on_node)),
             priority=self.priorities.of(spec),
+            claims=claims,
         )
         slot.append(_with_pod_terms(pod, spec) if affinity else pod)
         return slot[0]
 
-    def _read(self, obj: Object, prefix: str, template: TemplateSpec, pinned: bool) -> Template:
+    def _read(
+        self, obj: Object, prefix: str, template: TemplateSpec, pinned: bool, exists: bool
+    ) -> Template:
         spec, namespace = template.spec, obj.namespace
-        key = (fingerprint(spec), namespace if spec.volumes or namespace in self._limits else "")
-        if not (slot := self._specs(key)):
-            slot.append(self._read_spec(obj, f"{prefix}spec", spec))
+        is_local = spec.volumes or namespace in self.admission.namespaces
+        if not (slot := self._specs((fingerprint(spec), namespace if is_local else "", exists))):
+            slot.append(self._read_spec(obj, f"{prefix}spec", spec, exists))
         read = slot[0]
-        requirements, annotations = read.requirements, template.metadata.annotations
+        requirements, annotations = read.pod.requirements, template.metadata.annotations
         if annotations or pinned:
             metadata = MetadataReader(obj, annotations or {}, f"{prefix}metadata.annotations")
             requirements = self._annotated(requirements, metadata, pinned=pinned)
         labels = self._intern(Labels(given)) if (given := template.metadata.labels) else EMPTY
-        pod = PodTemplate(
-            requirements,
-            namespace,
-            labels,
-            read.host_ports,
-            unmodelled=read.unmodelled,
-            preferences=read.preferences,
-            scheduler=spec.scheduler_name or DEFAULT_SCHEDULER,
-            priority=self.priorities.of(spec),
-            preempts=self.priorities.preempts(spec),
-        )
+        pod = replace(read.pod, requirements=requirements, namespace=namespace, labels=labels)
+        warnings = read.warnings
+        if member := self._groups.of(namespace, labels, annotations or EMPTY, pod.scheduler):
+            pod = replace(pod, group=member.group, refusal=pod.refusal or member.refusal)
+            if member.unknown:
+                warnings += (FieldWarning(member.unknown, _NO_POD_GROUPS, "podgroups -A"),)
         if spec.affinity:
             pod = _with_pod_terms(pod, spec)
         if spec.topology_spread_constraints:
@@ -153,53 +152,69 @@ class Templates:
                 pod.preferences, spread=constraints.spread(spec, labels, "ScheduleAnyway")
             )
             pod = replace(pod, spread=constraints.spread(spec, labels), preferences=soft)
-        return Template(pod, read.requests, template, read.warnings)
+        return Template(pod, read.requests, template, warnings, read.breach)
 
-    def _read_spec(self, obj: Object, field: str, spec: PodSpec) -> _ReadSpec:
-        claim, overhead = self._under_runtime(spec, constraints.node_claim(spec))
-        unmodelled = list(constraints.unmodelled(spec))
-        if spec.volumes:
-            affinities, others = read_volumes(spec.volumes, obj.namespace, self._cluster_objects)
-            claim = replace(claim, volumes=affinities)
-            unmodelled += others
-        requests, limits = Requests(obj, field, spec, overhead), self._limits.get(obj.namespace)
-        defaults = limits.default_requests if limits else None
-        on_node = requests.on_node(defaults)
-        for_quota = requests.for_quota(defaults) if defaults or spec.resources else on_node
-        empty = () if spec.containers else (("spec.containers", "missing, so it requests nothing"),)
-        return _ReadSpec(
+    def _read_spec(self, obj: Object, field: str, spec: PodSpec, exists: bool) -> _ReadSpec:
+        admission, namespace = self.admission, obj.namespace
+        claim, overhead = admission.under_runtime(spec, constraints.node_claim(spec))
+        volumes = self.volumes.read(obj, field, spec.volumes) if spec.volumes else _NO_VOLUMES
+        if volumes.affinities:
+            claim = replace(claim, volumes=tuple(volumes.affinities))
+        unmodelled = [*constraints.unmodelled(spec), *volumes.unmodelled]
+        given = defaulted = Requests(obj, field, spec, overhead)
+        breach = None
+        if limits := admission.limit_ranges.get(namespace):
+            defaulted = Requests(obj, field, limits.with_defaults(spec), overhead)
+            breach = limits.breach(defaulted, ratios=False)
+        requests = given if exists else defaulted
+        on_node = requests.on_node()
+        for_quota = defaulted.for_quota() if limits or spec.resources else on_node
+        refusal = None if exists else admission.refusal(namespace, requests, volumes.new_claims)
+        charges: Charges = ()
+        if not (exists or refusal) and namespace in admission.namespaces:
+            charges = admission.quotas.of_new(namespace, requests, volumes.new_claims)
+        empty = () if spec.containers else (_NO_CONTAINERS,)
+        pod = PodTemplate(
             self._intern(PodRequirements(_without_zeros(on_node), self._intern(claim))),
-            Amounts(sorted(for_quota.items())),
-            constraints.host_ports(spec),
-            tuple(field for field, _ in unmodelled),
-            (*unmodelled, *empty, *_forbidden(requests, limits)),
-            Preferences(
-                requests.padding(on_node, defaults),
+            host_ports=constraints.host_ports(spec),
+            unmodelled=tuple([each.field for each in unmodelled]),
+            preferences=Preferences(
+                requests.padding(on_node),
                 nodes=preferences.node_terms(spec.affinity.node_affinity) if spec.affinity else (),
                 images=preferences.images(spec),
             ),
+            scheduler=spec.scheduler_name or DEFAULT_SCHEDULER,
+            priority=self.priorities.of(spec),
+            preempts=self.priorities.preempts(spec),
+            claims=tuple(volumes.claims),
+            refusal=refusal
+            or (spec.scheduling_gates and constraints.gated(spec))
+            or volumes.refusal,
+            charges=charges,
         )
-
-    def _under_runtime(self, spec: PodSpec, claim: NodeClaim) -> tuple[NodeClaim, Amounts | None]:
-        """A RuntimeClass adds a selector, tolerations and overhead."""
-        obj = self._cluster_objects.get((*kinds.RUNTIME_CLASS, "", spec.runtime_class_name))
-        if obj is None:
-            return claim, None
-        runtime = obj.decode(RuntimeClassFields)
-        claim = replace(
-            claim,
-            selector=Labels({**claim.selector, **(runtime.scheduling.node_selector or {})}),
-            tolerations=claim.tolerations + read_tolerations(runtime.scheduling.tolerations),
-        )
-        return claim, read_amounts(obj, "overhead.podFixed", runtime.overhead.pod_fixed)
+        requested = Amounts(sorted(for_quota.items()))
+        return _ReadSpec(pod, requested, (*unmodelled, *empty), breach.problem if breach else "")
 
     def _annotated(
-        self, requirements: PodRequirements, metadata: MetadataReader, *, pinned: bool
+        self, requirements: PodRequirements, metadata: MetadataReader, *, pinned: bool, on: str = ""
     ) -> PodRequirements:
+        """`on` is the node of a Pod that has one."""
         share, pinned = metadata.gpu_share(), metadata.flag(PIN_CORES) or pinned
+        if memory := 0 if share else metadata.number(GPU_MEMORY, least=1) or 0:
+            sizes = self._gpu_sizes
+            size = sizes.get(on, 0) if on else max(sizes.values(), default=0)
+            share = min(share_of_gpu(memory, size), WHOLE_GPU)
         if not (share or pinned):
             return requirements
-        return self._intern(replace(requirements, gpu_share=share, pinned=pinned))
+        memory = 0 if on else memory
+        return self._intern(
+            replace(requirements, gpu_share=share, pinned=pinned, gpu_memory=memory)
+        )
+
+    @cached_property
+    def _gpu_sizes(self) -> dict[str, int]:
+        nodes = self._cluster_objects.of(kinds.NODE)
+        return {obj.name: gpu_memory(obj.meta.labels) for obj in nodes}
 
     def _intern(self, value: V) -> V:
         """The one object that stands for all values equal to this."""
@@ -223,10 +238,3 @@ def _with_pod_terms(pod: PodTemplate, spec: PodSpec) -> PodTemplate:
 def _without_zeros(amounts: dict[str, int]) -> Amounts:
     items = sorted(amounts.items())
     return Amounts([item for item in items if item[1]] if 0 in amounts.values() else items)
-
-
-def _forbidden(requests: Requests, limits: LimitRanges | None) -> tuple[FieldWarning, ...]:
-    if limits and (resource := requests.breach(limits)):
-        message = f"a LimitRange forbids this request for {resource}; planned as if it did not"
-        return (("spec.containers", message),)
-    return ()

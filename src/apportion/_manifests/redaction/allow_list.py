@@ -1,5 +1,6 @@
 """The fields that are kept of each kind. Most are derived from the readers' schemas."""
 
+import json
 import re
 from typing import Any
 
@@ -7,6 +8,7 @@ from apportion._files import Document, write_yaml
 from apportion._files.schema import Raw
 from apportion._files.yaml_reader import parse_yaml
 from apportion._manifests import kinds, nodes, recorded, releases
+from apportion._manifests.annotations import LAST_APPLIED, TEMPLATE_HASH
 from apportion._manifests.fields.table import TABLE
 from apportion._manifests.fleet_objects import KNOWN_KINDS
 from apportion._manifests.jobs import job_set, train_job
@@ -22,12 +24,23 @@ from apportion._manifests.kueue import (
     workloads,
 )
 from apportion._manifests.objects import GroupKind, Object, group_of
-from apportion._manifests.pods import preferences, priorities, requests, templates
+from apportion._manifests.patches import with_value
+from apportion._manifests.pods import (
+    admission,
+    limit_ranges,
+    preferences,
+    priorities,
+    resource_quotas,
+    storage,
+    volumes,
+)
+from apportion._manifests.pods.revisions import REVISED_KINDS, template_hash
 from apportion._manifests.redaction import conditions, masks, work
 from apportion._manifests.redaction.masks import Fields, at, fields_of, merged, scalar, scalars
 from apportion._manifests.redaction.metadata import METADATA
 from apportion._manifests.redaction.table import with_table
-from apportion._manifests.values import NodeSelector
+from apportion._manifests.whatif.apply import last_applied
+from apportion._manifests.whatif.autoscalers import AutoscalerSpec
 from apportion._model.errors import InputError
 
 _FEATURE_GATES = re.compile(r"(?i)--feature-gates|(--feature-gates=)?(\w+=(true|false),?)+")
@@ -72,10 +85,6 @@ _RUNTIME = merged(
     at("spec.template.spec", work.job_fields(job_set.KIND)["spec"]),
     at("spec.mlPolicy", fields_of(train_job.MlPolicy)),
 )
-_RESOURCE_QUOTA = merged(
-    {"spec": {"hard": _AMOUNTS, "scopes": scalar}, "status": {"hard": _AMOUNTS, "used": _AMOUNTS}},
-    at("spec.scopeSelector.matchExpressions", scalars("scopeName", "operator", "values")),
-)
 _DISRUPTION_BUDGET: Fields = {
     "spec": scalars("minAvailable", "maxUnavailable", "unhealthyPodEvictionPolicy")
     | {"selector": work.SELECTOR},
@@ -86,6 +95,8 @@ _DISRUPTION_BUDGET: Fields = {
 _BY_KIND: dict[GroupKind, Fields] = {
     **{kind: work.job_fields(kind) for kind in ALL_INTEGRATIONS},
     **dict.fromkeys(kinds.INTERPRETERS, _INTERPRETER),
+    **dict.fromkeys(kinds.AUTOSCALERS, at("spec", fields_of(AutoscalerSpec))),
+    **dict.fromkeys(kinds.POD_GROUPS, at("spec.minMember", scalar)),
     **{
         kind: {"spec": fields_of(schema), "status": _QUEUE_STATUS}
         for kind, (schema, _) in queues.READERS.items()
@@ -101,20 +112,24 @@ _BY_KIND: dict[GroupKind, Fields] = {
     kinds.CUSTOM_RESOURCE_DEFINITION: {
         "spec": scalars("group", "scope") | at("names.kind", scalar)
     },
-    kinds.DAEMON_SET: {"spec": {"template": work.TEMPLATE, "selector": work.SELECTOR}},
+    kinds.CSI_DRIVER: at("spec.storageCapacity", scalar),
+    kinds.CSI_NODE: {"spec": fields_of(storage.CsiNodeSpec)},
+    kinds.DAEMON_SET: work.DAEMON_SET,
     kinds.DISRUPTION_BUDGET: _DISRUPTION_BUDGET,
-    kinds.LIMIT_RANGE: {"spec": fields_of(requests.LimitRangeSpec)},
+    kinds.LIMIT_RANGE: {"spec": fields_of(limit_ranges.LimitRangeSpec)},
     kinds.NAMESPACE: {},
     kinds.NODE: _NODE,
     kinds.PRIORITY_CLASS: fields_of(priorities.PriorityClassFields),
     kinds.REPLICATION_CONTROLLER: at("spec.selector", _AMOUNTS),
-    kinds.RESOURCE_QUOTA: _RESOURCE_QUOTA,
-    kinds.RUNTIME_CLASS: fields_of(templates.RuntimeClassFields),
+    kinds.RESOURCE_QUOTA: fields_of(resource_quotas.ResourceQuotaFields),
+    kinds.RUNTIME_CLASS: fields_of(admission.RuntimeClassFields),
     kinds.SCHEDULER_CONFIGURATION: {},  # a file, which no API server lists
     kinds.SERVICE: at("spec.selector", _AMOUNTS),
+    kinds.STORAGE_CAPACITY: fields_of(storage.StorageCapacityFields),
+    kinds.STORAGE_CLASS: fields_of(storage.StorageClassFields),
     kinds.TRAINING_RUNTIME: _RUNTIME,
-    kinds.VOLUME: at("spec.nodeAffinity.required", fields_of(NodeSelector)),
-    kinds.VOLUME_CLAIM: at("spec.volumeName", scalar),
+    kinds.VOLUME: fields_of(storage.VolumeFields),
+    kinds.VOLUME_CLAIM: fields_of(volumes.ClaimFields),
     kinds.WORKLOAD: _WORKLOAD,
     kinds.WORKLOAD_PRIORITY_CLASS: fields_of(priorities.PriorityClassFields),
 }
@@ -138,7 +153,25 @@ def redacted(obj: Raw, *, configures_kueue: bool = False) -> Raw:
         fields = merged(fields, _MANAGER)
     elif kind not in KNOWN_KINDS and kind not in TABLE:
         fields = merged(_queue_labels({"spec": obj.get("spec")}), fields)
-    kept: Raw = masks.masked(obj, fields | _IDENTITY)
+    kept = _masked(obj, fields | _IDENTITY, kind)
+    # A what-if removes the fields that the last applied file had, and no others.
+    notes = (obj.get("metadata") or {}).get("annotations")
+    if fields and isinstance(notes, dict) and (last := last_applied(notes.get(LAST_APPLIED))):
+        text = json.dumps(_masked(last, fields | _IDENTITY, kind), separators=(",", ":"))
+        kept["metadata"]["annotations"][LAST_APPLIED] = text
+    return kept
+
+
+def _masked(obj: Raw, fields: Fields, kind: GroupKind) -> Raw:
+    """With the hash of its whole pod template, by which a what-if tells whether that changes."""
+    kept: Raw = masks.masked(obj, fields)
+    match obj:
+        case {"metadata": dict(), "spec": {"template": template}} if kind in REVISED_KINDS:
+            notes = kept["metadata"].get("annotations")
+            notes = (notes if isinstance(notes, dict) else {}) | {
+                TEMPLATE_HASH: template_hash(template)
+            }
+            return with_value(kept, "metadata.annotations", notes)
     return kept
 
 

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from apportion._files.schema import Raw
+from apportion._manifests.pods.resizes import RESIZE_PENDING
 from apportion._manifests.redaction.masks import Fields, masked, scalars
 
 _STATES = scalars("type", "status")
@@ -29,7 +30,16 @@ def _with_unschedulable_messages(usual: Fields, conditions: Any) -> list[Raw]:
     return [masked(c, _MESSAGES if _is_unschedulable(c) else usual) for c in _mappings(conditions)]
 
 
-pod_conditions = partial(_with_unschedulable_messages, _STATES)
+def pod_conditions(conditions: Any) -> list[Raw]:
+    """The reason for which a resize waits tells whether the Pod holds its new requests."""
+    given = _mappings(conditions)
+    kept = _with_unschedulable_messages(_STATES, given)
+    return [
+        masked(each, _STATES | scalars("reason")) if each.get("type") == RESIZE_PENDING else usual
+        for each, usual in zip(given, kept, strict=True)
+    ]
+
+
 binding_conditions = partial(_with_unschedulable_messages, REASONS)
 
 

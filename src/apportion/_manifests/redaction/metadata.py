@@ -6,10 +6,11 @@ import msgspec
 
 from apportion._manifests import annotations
 from apportion._manifests.jobs import ray, third_party
+from apportion._manifests.join import exclusive_topology, revisions
 from apportion._manifests.karmada.bindings import APPLIED_PLACEMENT, applied_placement
 from apportion._manifests.karmada.placements import write_placement
 from apportion._manifests.objects import Metadata
-from apportion._manifests.pods import bound
+from apportion._manifests.pods import bound, pod_groups, storage, volumes
 from apportion._manifests.redaction import masks
 from apportion._manifests.redaction.masks import OTHERS, Fields, placeholder, scalar, scalars
 from apportion._manifests.redaction.table import annotations_in
@@ -26,6 +27,11 @@ def _placement(text: Any) -> Any:
 _ANNOTATIONS: Fields = {
     **scalars(*(annotations.PREFIX + name for name in annotations.NAMES)),
     **scalars(annotations.GPU_FRACTION, ray.FAULT_TOLERANT),
+    **scalars(
+        annotations.GPU_MEMORY, *pod_groups.GROUP_ANNOTATIONS, *exclusive_topology.ANNOTATIONS
+    ),
+    **scalars(revisions.REVISION, revisions.GENERATION),
+    **scalars(storage.DEFAULT_CLASS, storage.BETA_CLASS, volumes.SELECTED_NODE),
     bound.MIRROR: placeholder,
     third_party.STOPPED: placeholder,
     APPLIED_PLACEMENT: _placement,

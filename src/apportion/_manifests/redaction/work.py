@@ -7,11 +7,13 @@ from typing import Any
 from apportion._files.schema import Raw
 from apportion._manifests import kinds
 from apportion._manifests.fields.table import kubernetes
+from apportion._manifests.jobs.integration import under
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS, INTEGRATIONS
+from apportion._manifests.join.revisions import UpdateStrategy
 from apportion._manifests.objects import GroupKind, group_of
 from apportion._manifests.pods import bound
 from apportion._manifests.pods.preferences import image_id
-from apportion._manifests.pods.spec import PodSpec, Resources
+from apportion._manifests.pods.spec import ClaimTemplate, PodSpec, Resources
 from apportion._manifests.redaction import masks
 from apportion._manifests.redaction.conditions import pod_conditions, states
 from apportion._manifests.redaction.masks import Fields, at, fields_of, merged, scalar, scalars
@@ -57,7 +59,9 @@ def _component_fields(component: Any) -> Fields:
 _BY_NAME: Fields = {
     **{name: POD_SPEC[name] for name in ("affinity", "nodeSelector", "tolerations")},
     **dict.fromkeys(("resources", "resourcesPerNode"), fields_of(Resources)),
-    **dict.fromkeys(("clusterSelector", "volumeClaimTemplates"), masks.placeholder),
+    **dict.fromkeys(("strategy", "updateStrategy"), fields_of(UpdateStrategy)),
+    "clusterSelector": masks.placeholder,
+    "volumeClaimTemplates": fields_of(ClaimTemplate) | at("metadata.name", scalar),
     "components": _components,
     "metadata": TEMPLATE_METADATA,
     "selector": SELECTOR,
@@ -68,6 +72,9 @@ _BY_NAME: Fields = {
 def _mask_of(path: str) -> Fields:
     name = path.rpartition(".")[2]
     return at(path, TEMPLATE if name.lower().endswith("template") else _BY_NAME.get(name, scalar))
+
+
+DAEMON_SET = merged(*map(_mask_of, under("spec", "template", "selector", "updateStrategy")))
 
 
 def _job_status(fields: masks.Mask, status: Any) -> Any:

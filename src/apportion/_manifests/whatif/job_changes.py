@@ -1,16 +1,13 @@
 """A job's Workloads and Pods after a what-if has changed the job."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from itertools import count
-
 from msgspec.structs import replace
 
-from apportion._files.schema import Raw
+from apportion._files.schema import Count, Raw
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.job import Job
 from apportion._manifests.join.objects import WorkObjects
 from apportion._manifests.join.owners import sole_pod
+from apportion._manifests.join.revisions import in_deletion_order, ordinal_of
 from apportion._manifests.kinds import STATEFUL_SET
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.construct import (
@@ -21,14 +18,20 @@ from apportion._manifests.kueue.construct import (
 from apportion._manifests.kueue.queueing import Queueing
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.bound import PodObject
+from apportion._manifests.pods.revisions import REVISED_KINDS
 from apportion._model.clusters import Binding
 from apportion._model.frozen import EMPTY
 
 _PRIORITY_FIELDS = ("priorityClassRef", "priorityClassName", "priorityClassSource")
 
 
+def rolls_out(objects: WorkObjects) -> bool:
+    """Whether its Pods outlive a change to their template, until a rollout replaces them."""
+    return objects.ref[:2] in REVISED_KINDS and not objects.workloads
+
+
 def changes_pods(old: Job, new: Job) -> bool:
-    """Whether the Pods that run would be replaced."""
+    """Whether the pods would request something else."""
     before, after = (
         {each.name: each.template.requirements for each in job.pod_sets} for job in (old, new)
     )
@@ -45,9 +48,10 @@ def after_change(
 ) -> WorkObjects:
     """The objects as they will be when Kubernetes and Kueue have reconciled the new job."""
     restarted = objects.bare()
-    if changes_pods(old, new):
-        return restarted
-    objects = without_outdated_pods(objects, old, new)
+    if queueing or not rolls_out(objects):
+        if changes_pods(old, new):
+            return restarted
+        objects = without_outdated_pods(objects, old, new)
     if not objects.workloads:
         if new.suspended and not old.suspended:
             return restarted
@@ -86,22 +90,15 @@ def unscheduled(binding: Binding) -> Binding:
 
 
 def _remaining_pods(pods: dict[str, PodObject], job: Job) -> dict[str, PodObject]:
-    """The Pods that remain of a job that was scaled down.
-
-    A StatefulSet deletes its highest ordinals. Other kinds delete their pending Pods, and then
-    those on the nodes that have most of them.
-    """
+    """The Pods that remain of a job that was scaled down."""
     if len(job.pod_sets) > 1:  # the Pods that are missing are made again from the templates
         return {name: pod for name, pod in pods.items() if not pod.is_pending}
     active = [pod for pod in pods.values() if not pod.leaving]
     if job.obj.group_kind == STATEFUL_SET:
-        active.sort(key=lambda pod: (len(pod.obj.name), pod.obj.name))
+        end = job.obj.get(Count, "spec.ordinals.start", 0) + job.pods
+        deleted = {pod for pod in active if ordinal_of(pod) >= end}
     else:
-        active.sort(key=lambda pod: (pod.obj.meta.creation_timestamp, pod.obj.name))
-        counters: defaultdict[str, Iterator[int]] = defaultdict(count)
-        nth = {pod: (pod.is_pending, next(counters[pod.spec.node_name])) for pod in active}
-        active.sort(key=nth.__getitem__)
-    deleted = set(active[job.pods :])
+        deleted = set(in_deletion_order(active)[: max(len(active) - job.pods, 0)])
     return {name: pod for name, pod in pods.items() if pod not in deleted}
 
 

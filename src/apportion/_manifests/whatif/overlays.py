@@ -13,19 +13,9 @@ from apportion._manifests.kueue.workloads import priority_class_of
 from apportion._manifests.nodes import read_node
 from apportion._manifests.objects import Object, Ref
 from apportion._manifests.whatif import removals
+from apportion._manifests.whatif.apply import applied
 from apportion._model.events import HUB
 from apportion._model.quantities import Amounts, format_amounts
-
-# Fields that the cluster writes, not the author. They are kept from the live object.
-_LIVE_METADATA = ("uid", "creationTimestamp", "generation", "resourceVersion")
-_LIVE_SPEC = {
-    kinds.POD: ("nodeName",),
-    kinds.VOLUME_CLAIM: ("volumeName",),
-    **dict.fromkeys(kinds.BINDINGS, ("clusters",)),
-}
-_SYSTEM_DOMAINS = ("karmada.io/", "kubernetes.io/")
-# These have their capacity in the status, so a what-if may edit that too.
-_SIZED_BY_STATUS = (kinds.NODE, kinds.CLUSTER)
 
 
 def overlay(
@@ -40,7 +30,7 @@ def overlay(
     for obj in changed:
         obj.cluster = obj.cluster or _cluster_of(fleet_objects, obj)
         live = objects.get(identity := (obj.cluster, obj.ref))
-        objects[identity] = _merged(live, obj) if live else obj
+        objects[identity] = applied(live, obj) if live else obj
         replaced.setdefault(identity, live)
     _reprioritise(objects, changed)
     unnamed.update(fleet_objects.unnamed)
@@ -59,28 +49,6 @@ def _cluster_of(fleet_objects: FleetObjects, obj: Object) -> str:
         problem = f"is in the clusters {', '.join(clusters)}; say which with --with NAME=PATH"
         raise obj.error("", problem)
     return clusters[0] if clusters else HUB
-
-
-def _merged(live: Object, new: Object) -> Object:
-    before, metadata = live.decode(Raw, "metadata"), new.decode(Raw, "metadata")
-    metadata |= {name: before[name] for name in _LIVE_METADATA if name in before}
-    if "ownerReferences" in before:
-        metadata.setdefault("ownerReferences", before["ownerReferences"])
-    for field in ("labels", "annotations"):
-        old, given = getattr(live.meta, field), getattr(new.meta, field)
-        if kept := {name: old[name] for name in old if any(d in name for d in _SYSTEM_DOMAINS)}:
-            metadata[field] = kept | given
-    raw = new.raw | {"metadata": metadata}
-    if fields := _LIVE_SPEC.get(new.group_kind):
-        old, given = live.decode(Raw, "spec"), new.decode(Raw, "spec")
-        raw["spec"] = {name: old[name] for name in fields if name in old} | given
-    if new.group_kind in _SIZED_BY_STATUS:
-        raw["status"] = live.decode(Raw, "status") | new.decode(Raw, "status")
-    else:
-        raw["status"] = live.raw.get("status")
-    if not raw["status"]:
-        del raw["status"]
-    return Object.of(replace(new.document, value=raw), new.cluster)
 
 
 def _reprioritise(objects: dict[tuple[str, Ref], Object], changed: Iterable[Object]) -> None:

@@ -16,6 +16,7 @@ from apportion._manifests.karmada import Policies
 from apportion._manifests.karmada.bindings import APPLIED_PLACEMENT
 from apportion._manifests.kueue.workloads import read_workload
 from apportion._manifests.objects import Object, Ref
+from apportion._manifests.pods.bound import PodObject
 from apportion._model.errors import InputError
 from apportion._model.events import HUB
 from apportion._model.outcome import node_name
@@ -85,7 +86,10 @@ def _without_clusters(binding: Object, lost: set[str]) -> Object:
 
 
 def _without_nodes(cluster_objects: ClusterObjects, lost: _Nodes) -> Iterator[Object]:
-    """The nodes' Pods become pending, and Workloads that were assigned to them lose their quota."""
+    """The nodes' Pods become pending, but for their DaemonSets' and static ones, which go.
+
+    Workloads that were assigned to the nodes lose their quota.
+    """
     requeued, unbound = _assigned_to(cluster_objects, lost)
     for obj in cluster_objects:
         if obj.group_kind == kinds.NODE and obj.name in lost:
@@ -95,7 +99,9 @@ def _without_nodes(cluster_objects: ClusterObjects, lost: _Nodes) -> Iterator[Ob
             yield obj.with_part("status", admission=None, conditions=None)
         elif obj.group_kind != kinds.POD:
             yield obj
-        elif obj.ref in unbound or obj.get(str, "spec.nodeName", "") in lost:
+        elif (pod := PodObject.of(obj)).belongs_to_node and pod.target_node in lost:
+            continue
+        elif obj.ref in unbound or pod.spec.node_name in lost:
             yield obj.with_part("spec", nodeName=None)
         else:
             yield obj

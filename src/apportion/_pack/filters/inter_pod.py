@@ -1,4 +1,4 @@
-"""The filters that depend on other pods: host ports, affinity, anti-affinity and spread.
+"""The filters that depend on other pods: host ports, affinity, anti-affinity, spread and claims.
 
 They are kube-scheduler's. A topology domain is the nodes with one value of a label.
 """
@@ -11,6 +11,7 @@ import numpy as np
 from apportion._capacity import NodeTable
 from apportion._capacity.arrays import MOST_PODS, Ints, Mask
 from apportion._model.pods import PodTemplate, PodTerm, TopologySpread
+from apportion._pack.filters.claims import share_anything
 from apportion._pack.filters.pod_index import PodIndex, ports_conflict
 
 _Rejection = tuple[str, str, Mask]  # a filter, its port or topology key, and the nodes that fail it
@@ -74,13 +75,15 @@ class InterPodFilters:
     def of(cls, table: NodeTable, index: PodIndex, template: PodTemplate) -> Self | None:
         """None if no other pod matters to this one."""
         own = template.host_ports or template.affinity or template.anti_affinity or template.spread
-        return cls(table, index, template) if own or index.anti_affinity_against(template) else None
+        is_bound = own or template.claims or index.anti_affinity_against(template)
+        return cls(table, index, template) if is_bound else None
 
     @property
     def change_with_each_pod(self) -> bool:
         """Whether each pod changes which other nodes the next may go to."""
         by_node = all(each.are_single_nodes for each in self._own_anti_affinity)
-        return not by_node or any(each.matches_self for each in self._spreads)
+        is_spread = any(each.matches_self for each in self._spreads)
+        return not by_node or is_spread or bool(self._template.claims)
 
     def reads(self, other: PodTemplate) -> bool:
         """Whether such a pod's coming or going could change what these filters allow."""
@@ -91,6 +94,7 @@ class InterPodFilters:
             or any(selects(term, other.namespace, other.labels) for term in terms)
             or any(selects(term, pod.namespace, pod.labels) for term in other.anti_affinity)
             or any(each.selector and each.selector.matches(other.labels) for each in pod.spread)
+            or share_anything(pod.claims, other.claims)
         )
 
     def _rejections(self) -> Iterator[_Rejection]:
@@ -99,6 +103,8 @@ class InterPodFilters:
             yield "pod-anti-affinity", domains.key, domains.occupied()
         for spread in self._spreads:
             yield "topology-spread", spread.domains.key, spread.rejected()
+        if claims := self._template.claims:
+            yield from self._index.claims.rejections(self._table, claims)
 
     def allowed(self) -> Mask:
         mask = np.ones(len(self._table), np.bool_)

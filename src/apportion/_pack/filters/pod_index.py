@@ -9,6 +9,7 @@ from msgspec import Struct
 from apportion._model.frozen import Labels
 from apportion._model.pods import HostPort, PodTemplate, PodTerm
 from apportion._model.selectors import Selector
+from apportion._pack.filters.claims import ClaimIndex
 
 K = TypeVar("K")
 L = TypeVar("L")
@@ -70,6 +71,7 @@ class PodIndex:
         self._preferences_for: dict[_Label, dict[WeightedTerm, int]] = {}
         self._priorities: dict[int, dict[str, int]] = {}
         self.padding: dict[str, tuple[int, int]] = {}  # the sum of `Preferences.padding`, by node
+        self.claims = ClaimIndex()
         self._log: list[Change] | None = None  # kept only once it has been asked for
         self._log_start = 0
 
@@ -81,11 +83,11 @@ class PodIndex:
             for label in template.labels.items():
                 add_count(self._groups_with, label, group, sign)
         for term in template.anti_affinity:
-            if term.selector and add_count(self._anti_affinity, term, node, count):
-                for label in _required_labels(term.selector)[0]:
-                    add_count(self._terms_for, label, term, sign)
+            self._add_anti_affinity(term, node, count)
         for port in template.host_ports:
             add_count(self._ports, port.port, (port, node), count)
+        if template.claims:
+            self.claims.add(template.claims, node, count)
         add_count(self._priorities, template.priority, node, count)
         cpu, memory = template.preferences.padding
         if cpu or memory:
@@ -169,6 +171,11 @@ class PodIndex:
         """The nodes where a port is taken."""
         users = self._ports.get(port.port, ())
         return (node for other, node in users if ports_conflict(port, other))
+
+    def _add_anti_affinity(self, term: PodTerm, node: str, count: int) -> None:
+        if term.selector and add_count(self._anti_affinity, term, node, count):
+            for label in _required_labels(term.selector)[0]:
+                add_count(self._terms_for, label, term, 1 if count > 0 else -1)
 
     def _add_preferences(self, template: PodTemplate, node: str, count: int) -> None:
         terms: list[WeightedTerm] = [(None, term) for term in template.affinity]
