@@ -8,6 +8,7 @@ from msgspec import to_builtins
 from apportion._admit import FlavorFacts, QuotaFacts, WorkloadFacts
 from apportion._analysis.explanation import AdmissionExplanation, Explanation
 from apportion._analysis.trial import BlockedAt
+from apportion._model.refusals import Refusal
 from apportion._model.text import counted
 from apportion._pack import NodeFacts, PodSetNodeFacts
 from apportion._place import ClusterFact, ClusterFacts
@@ -233,8 +234,13 @@ class ExplanationTable:
             for words in reservation_labels(each)
             if " gpu " in words or " cores " in words
         ]
+        reasons = (each.reason for each in explanation.packing.values())
+        refusals = list(dict.fromkeys(each for each in reasons if isinstance(each, Refusal)))
         if explanation.packing and not explanation.nodes:
             page.heading("Nodes")
+        for refusal in refusals[: self._most]:
+            page.text(_sentence(str(refusal)))
+        if explanation.packing and not (explanation.nodes or refusals):
             page.text(f"It needs no new pod; {running:,} already run.")
         elif running:
             page.text(f"{running:,} of its pods already run, and stay where they are.")
