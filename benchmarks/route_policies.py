@@ -1,19 +1,25 @@
 """Routing policies on the Mooncake and Azure traces. Every time here is simulated."""
 
 import argparse
-from itertools import product
+from functools import cache
 from statistics import fmean
 from typing import NamedTuple
 
-from apportion._files import read_text
+from msgspec.structs import replace
+
+from apportion._files import read_documents, read_text
+from apportion._route.config_documents import find_config
 from apportion._simulation.requests.policies import BUILT_IN_POLICIES
-from apportion._simulation.requests.replay import simulate_requests
+from apportion._simulation.requests.replay import RequestRun, simulate_requests
 from apportion._simulation.requests.replica import ReplicaModel
+from apportion._simulation.requests.traces import BLOCK_TOKENS, read_trace
 from benchmarks.rig import shared
 
 MOONCAKE = "mooncake_conversation_trace.jsonl.gz"
 SYNTHETIC = "mooncake_synthetic_trace.jsonl.gz"
 AZURE = ("AzureLLMInferenceTrace_conv.csv.gz", "AzureLLMInferenceTrace_code.csv.gz")
+BEHIND_A_SYSTEM_PROMPT = "the conversations behind a system prompt of 4,096 tokens"
+BASELINE = "main/optimized-baseline.yaml"
 OURS = ("default", "default-no-metrics")
 TARGET_MEAN, TARGET_HITS, TOLERANCE = 1.10, 24.0, 0.05
 
@@ -47,6 +53,7 @@ REFERENCE = {
 RECORDED_BASELINE = {
     (MOONCAKE, 1): 1.10,
     (MOONCAKE, 2): 1.72,
+    (BEHIND_A_SYSTEM_PROMPT, 1): 1.12,
     (SYNTHETIC, 1): 0.85,
     (SYNTHETIC, 2): 1.56,
 }
@@ -57,23 +64,45 @@ def figures(result):
     return Figures(waits.mean, waits.p99, 100 * result.block_hit_rate, result.busiest_over_mean)
 
 
-def measure(path, policies, seeds, load=1, **model):
-    """Each policy's figures, averaged over the seeds."""
-    text, named = read_text(path), {name: name for name in policies}
-    runs = [
-        simulate_requests(text, named, model=ReplicaModel(**model), load=load, seed=seed).policies
+@cache
+def trace_of(name):
+    if name != BEHIND_A_SYSTEM_PROMPT:
+        return read_trace(read_text(shared(f"data/traces/{name}")))
+    trace, system = trace_of(MOONCAKE), tuple(range(-8, 0))
+    added = len(system) * BLOCK_TOKENS
+    requests = [
+        replace(each, prompt_tokens=each.prompt_tokens + added, block_ids=system + each.block_ids)
+        for each in trace.requests
+    ]
+    return replace(trace, requests=requests)
+
+
+def policy_of(name):
+    """A built-in policy, or one of llm-d's own config files."""
+    if name in BUILT_IN_POLICIES:
+        return name
+    return find_config(read_documents(shared(f"data/llm-d-configs/{name}")))
+
+
+def results(trace, policy, seeds, load=1, **model):
+    """One for each seed. As in the recorded figures, a prefill slows no decoding unless asked."""
+    runs = {policy: RequestRun(policy_of(policy), ReplicaModel(**{"prefill_chunk": 0} | model))}
+    return [
+        simulate_requests(trace_of(trace), runs, load=load, seed=seed).policies[0]
         for seed in range(seeds)
     ]
-    return {
-        name: Figures(*map(fmean, zip(*map(figures, results), strict=True)))
-        for name, *results in zip(policies, *runs, strict=True)
-    }
+
+
+def measure(trace, policies, seeds, load=1, **model):
+    """Each policy's figures, averaged over the seeds."""
+    rows = {name: map(figures, results(trace, name, seeds, load, **model)) for name in policies}
+    return {name: Figures(*map(fmean, zip(*row, strict=True))) for name, row in rows.items()}
 
 
 def show(title, rows):
     print(f"\n{title}")
     for name, row in rows.items():
-        print(f"  {name:20}{row}")
+        print(f"  {name:30}{row}", flush=True)
 
 
 def check(claim, holds):
@@ -85,19 +114,31 @@ def near(ours, theirs):
     return abs(ours - theirs) <= TOLERANCE * theirs
 
 
-def baseline_checks(folder, seeds):
-    """Our default beside llm-d's. What is checked is that llm-d's is played as well as recorded."""
-    for name, load in product((MOONCAKE, SYNTHETIC, *AZURE), (1, 2)):
-        rows = measure(folder / name, ("default", "llm-d-baseline"), seeds, load)
-        show(f"{name} at load {load}", rows)
-        ours, theirs = (row.mean for row in rows.values())
-        print(f"  we {'lose' if ours > theirs else 'win'}: {ours / theirs - 1:+.1%} in the mean")
-        if recorded := RECORDED_BASELINE.get((name, load)):
-            yield check(f"llm-d-baseline within 5% of {recorded} s", near(theirs, recorded))
+def baseline_checks(seeds):
+    """Our default, with its queue and without, beside llm-d's baseline config."""
+    for (trace, load), recorded in RECORDED_BASELINE.items():
+        rows = measure(trace, ("default", "default-no-queue", BASELINE), seeds, load)
+        show(f"{trace} at load {load}", rows)
+        ours, unqueued, theirs = rows.values()
+        yield check(
+            f"llm-d's is within 5% of the recorded {recorded} s", near(theirs.mean, recorded)
+        )
+        for what, ratio, most in (
+            ("our mean", ours.mean / theirs.mean, 1 if load == 1 else 0.9),
+            ("our p99", ours.p99 / theirs.p99, 1.1),
+            ("our mean with no queue", unqueued.mean / theirs.mean, 1),
+        ):
+            yield check(f"{what} is {ratio:.3f} of theirs; at most {most}", ratio <= most)
 
 
-def mooncake_checks(path, seeds):
-    rows = measure(path, BUILT_IN_POLICIES, seeds)
+def show_two_routers(seeds):
+    for trace, load in ((MOONCAKE, 1), (MOONCAKE, 2), (SYNTHETIC, 1), (SYNTHETIC, 2)):
+        rows = measure(trace, ("default", BASELINE), seeds, load, routers=2)
+        show(f"{trace} at load {load}, with two routers", rows)
+
+
+def mooncake_checks(trace, seeds):
+    rows = measure(trace, BUILT_IN_POLICIES, seeds)
     show("Mooncake, 8 replicas of 2,000 blocks", rows)
     for name in OURS:
         holds = rows[name].mean <= TARGET_MEAN and rows[name].hits >= TARGET_HITS
@@ -105,34 +146,39 @@ def mooncake_checks(path, seeds):
     for name, (recorded, _) in REFERENCE.items():
         yield check(f"{name} within 5% of {recorded}", all(map(near, rows[name], recorded)))
     for blocks in (1000, 4000):
-        rows = measure(path, ("default", *REFERENCE), seeds, cache_blocks=blocks)
+        rows = measure(trace, ("default", *REFERENCE), seeds, cache_blocks=blocks)
         show(f"Mooncake, 8 replicas of {blocks:,} blocks", rows)
         for name, (_, hits_at) in REFERENCE.items():
             claim = f"{name} within 5% of {hits_at[blocks]}% hits"
             yield check(claim, near(rows[name].hits, hits_at[blocks]))
-    rows = measure(path, (*OURS, "llm-d-baseline", "least-requests"), seeds, max_running=6)
+    rows = measure(trace, (*OURS, "llm-d-baseline", "least-requests"), seeds, max_running=6)
     show("Mooncake, 8 replicas of 2,000 blocks that each decode at most 6 requests", rows)
 
 
-def azure_checks(path, seeds):
-    rows = measure(path, (*OURS, "least-requests", "round-robin"), seeds)
-    show(path.name, rows)
-    for name in OURS:
-        holds = rows[name].mean <= rows["least-requests"].mean
-        yield check(f"{name}: mean no worse than least-requests", holds)
+def azure_checks(trace, seeds):
+    for load in (1, 2):
+        rows = measure(trace, (*OURS, BASELINE, "least-requests", "round-robin"), seeds, load)
+        show(f"{trace} at load {load}", rows)
+        for name in OURS:
+            holds = rows[name].mean <= rows["least-requests"].mean
+            yield check(f"{name}: mean no worse than least-requests", holds)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--only-baseline", action="store_true", help="only compare with llm-d")
+    parts = ("baseline", "routers", "azure", "reference")
+    parser.add_argument("--only", choices=parts, action="append", help="run only this part")
     options = parser.parse_args()
-    folder = shared("data/traces")
-    held = list(baseline_checks(folder, options.seeds))
-    if not options.only_baseline:
-        held += mooncake_checks(folder / MOONCAKE, options.seeds)
-        for name in AZURE:
-            held += azure_checks(folder / name, options.seeds)
+    wanted, held = options.only or parts, []
+    if "baseline" in wanted:
+        held += baseline_checks(options.seeds)
+    if "routers" in wanted:
+        show_two_routers(options.seeds)
+    for trace in AZURE if "azure" in wanted else ():
+        held += azure_checks(trace, options.seeds)
+    if "reference" in wanted:
+        held += mooncake_checks(MOONCAKE, options.seeds)
     raise SystemExit(not all(held))
 
 

@@ -19,6 +19,16 @@ def config(*plugins):
     }
 
 
+ONE_AT_A_TIME = plugin("concurrency-detector", maxConcurrency=1)
+
+
+def gated(*plugins, detector=ONE_AT_A_TIME, **flow):
+    """A config with flow control, whose plugins are listed but are in no profile."""
+    flow["saturationDetector"] = {"pluginRef": detector[0]}
+    sections = {"featureGates": ["flowControl"], "flowControl": flow, "schedulingProfiles": [{}]}
+    return config(detector, *plugins) | sections
+
+
 def picker_of(endpoints, policy=None, seed=0, **custom):
     """Endpoints may be given by name alone, so "abc" makes three."""
     picker = Picker.from_config(policy, seed, **custom)

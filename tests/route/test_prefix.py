@@ -54,7 +54,7 @@ def test_the_index_matches_and_evicts_as_plain_lru_caches_do(seed):
     texts = [b""]
     for _ in range(600):
         stem = chance.choice(texts[-12:])[: chance.randint(0, 30)]
-        text = index.indexed_part(stem + bytes(chance.choices(b"ab", k=chance.randint(0, 9))))
+        text = stem + bytes(chance.choices(b"ab", k=chance.randint(0, 9)))
         texts.append(text)
         model, slot, roll = chance.choice("mmmn"), chance.randrange(SLOTS), chance.random()
         match, expected = index.match(model, text), [cache.match(model, text) for cache in plain]
@@ -66,8 +66,11 @@ def test_the_index_matches_and_evicts_as_plain_lru_caches_do(seed):
         elif roll < 0.04:
             plain[slot].resize(chance.randint(0, 40))
             index.resize(slot, plain[slot].capacity)
-        else:
+        elif roll < 0.3:
             index.add(model, text, slot)
+            plain[slot].add(model, text)
+        else:
+            index.add_matched(model, match, slot)
             plain[slot].add(model, text)
     for slot in range(SLOTS):
         index.clear(slot)

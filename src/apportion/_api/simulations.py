@@ -1,6 +1,6 @@
 """Running a simulation: of jobs over a fleet, or of requests over replicas."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct, field
@@ -8,17 +8,14 @@ from msgspec import Struct, field
 from apportion._api.inputs import ClusterDocument, Edits, read, read_members
 from apportion._api.progress import Progress
 from apportion._api.variants import Variant
-from apportion._files import read_documents, read_text
-from apportion._files.schema import likely
+from apportion._files import read_text
 from apportion._files.text import STDIN, display_name
 from apportion._manifests import FleetObjects, collect, overlay
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.events import HUB
 from apportion._simulation.requests.measures import RequestResults
-from apportion._simulation.requests.policies import BUILT_IN_POLICIES, PolicySpec
-from apportion._simulation.requests.replay import simulate_requests
-from apportion._simulation.requests.replica import ReplicaModel
-from apportion._simulation.requests.traces import is_request_trace
+from apportion._simulation.requests.replay import RequestRun, simulate_requests
+from apportion._simulation.requests.traces import is_request_trace, read_fields, read_trace
 from apportion._simulation.results import JobResults, RunResult
 from apportion._simulation.scenario import build_scenario
 from apportion._simulation.simulator import Simulator
@@ -37,10 +34,20 @@ class SimulationInputs(Struct):
 
 
 def read_inputs(
-    paths: Iterable[str], trace_paths: Iterable[str] = (), clusters: Iterable[str] = ()
+    paths: Iterable[str],
+    trace_paths: Iterable[str] = (),
+    clusters: Iterable[str] = (),
+    *,
+    are_requests: bool = False,
 ) -> SimulationInputs:
-    """Read the files, telling manifests, job traces and request traces apart by their content."""
+    """Read the files, telling manifests, job traces and request traces apart by their content.
+
+    A log in a format of its own cannot be told, so `are_requests` says that it is one.
+    """
     inputs = SimulationInputs(read_members(clusters))
+    if are_requests:
+        inputs.requests = [(display_name(path), read_text(path)) for path in (*paths, *trace_paths)]
+        paths = trace_paths = ()
     for path in paths:
         _add(inputs, path, is_trace=False)
     for path in trace_paths:
@@ -80,12 +87,15 @@ def simulate_jobs(
 
 
 def simulate_request_trace(
-    inputs: SimulationInputs, variant: Variant, compared: Sequence[str], model: ReplicaModel
+    inputs: SimulationInputs,
+    variant: Variant,
+    runs: Mapping[str, RequestRun],
+    fields: Iterable[str] = (),
 ) -> RequestResults:
-    """Replay the trace. `compared` names built-in policies or configs to run after the default."""
-    (file, text), load, seed = inputs.requests[0], variant.settings.load, variant.settings.seed
-    policies = {name: _policy(name) for name in ("default", *compared)} if compared else None
-    return simulate_requests(text, policies, model=model, load=load, seed=seed, file=file)
+    """Replay the trace for each run. `fields` are the options that map a log's fields."""
+    file, text = inputs.requests[0]
+    trace = read_trace(text, file, read_fields(fields))
+    return simulate_requests(trace, runs, load=variant.settings.load, seed=variant.settings.seed)
 
 
 def _edited(fleet_objects: FleetObjects, edits: Edits) -> FleetObjects:
@@ -134,18 +144,3 @@ def _is_file(path: str) -> bool:
 
 def _may_be_manifests(text: str) -> bool:
     return "apiVersion" in text or "cohorts" in text
-
-
-def _policy(name: str) -> PolicySpec:
-    if name in BUILT_IN_POLICIES:
-        return name
-    if not _is_file(name):
-        known = BUILT_IN_POLICIES
-        problem = f"expected a config file or one of {', '.join(known)}, got {name[:60]!r}"
-        raise InputError(problem + likely(name, known), field="--compare")
-    values = [document.value for document in read_documents(name)]
-    if len(values) > 1:
-        values = [value for value in values if value.get("kind") == "EndpointPickerConfig"]
-    if len(values) != 1:
-        raise InputError(f"expected one EndpointPickerConfig, found {len(values)}", file=name)
-    return values[0]

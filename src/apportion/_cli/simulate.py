@@ -33,7 +33,7 @@ def simulate(
         option(
             "VARIANT",
             "Another run, with options changed: atomic, or strategy=best-fit,with=more.yaml. "
-            "For requests: a policy or a config file. Repeatable.",
+            "For requests: a policy or a config file, with any replicas=N. Repeatable.",
         ),
     ] = None,
     load: Annotated[str | None, option("X", "Work arrives X times as fast.")] = None,
@@ -64,8 +64,20 @@ def simulate(
     strategy: options.Strategy = None,
     overlays: options.With = None,
     without: options.Without = None,
+    field: Annotated[
+        Repeated,
+        option(
+            "NAME=COLUMN", "Requests: where a log has time, prompt-tokens and so on. Repeatable."
+        ),
+    ] = None,
     replicas: Annotated[
-        int | None, option("N", "Requests: how many replicas; 8 by default.")
+        Repeated, option("N[,N...]", "Requests: how many replicas; 8 by default.")
+    ] = None,
+    prefill_replicas: Annotated[
+        Repeated, option("N[,N...]", "Requests: how many of them have the role prefill.")
+    ] = None,
+    routers: Annotated[
+        Repeated, option("N[,N...]", "Requests: how many routers, sharing no state; 1 by default.")
     ] = None,
     cache_blocks: Annotated[
         int | None, option("N", "Requests: 512-token blocks in each cache; 2000 by default.")
@@ -79,6 +91,13 @@ def simulate(
     max_running: Annotated[
         int | None, option("N", "Requests: the most that a replica decodes at once.")
     ] = None,
+    prefill_chunk: Annotated[
+        int | None, option("N", "Requests: prompt tokens prefilled in a step; 512 by default.")
+    ] = None,
+    transfer_rate: Annotated[
+        float | None,
+        option("N", "Requests: tokens a second from prefill to decode; 100000 by default."),
+    ] = None,
     everything: options.Everything = False,
     check: Annotated[bool, typer.Option("--check", help="Exit 1 if any work starves.")] = False,
 ) -> None:
@@ -91,31 +110,37 @@ def simulate(
         | {"patience": patience, "with": overlays, "without": without, "outage": outage}
     )
     replica_options: dict[str, Any] = {
-        "replicas": replicas,
         "cache_blocks": cache_blocks,
         "prefill_tokens_per_second": prefill_rate,
         "decode_seconds_per_token": decode_time,
         "max_running": max_running,
+        "prefill_chunk": prefill_chunk,
+        "transfer_tokens_per_second": transfer_rate,
     }
+    counts = {"replicas": replicas, "prefill-replicas": prefill_replicas, "routers": routers}
     replica_options = {name: value for name, value in replica_options.items() if value is not None}
     warnings: Sequence[object] = ()
     starved = False
     with console.working() as progress:
         from apportion._api import simulations, variants
-        from apportion._simulation.requests.replica import ReplicaModel
 
         first = variants.baseline(changes)
         with console.loading():
-            sources = simulations.read_inputs(paths or (), trace or (), clusters or ())
+            sources = simulations.read_inputs(
+                paths or (), trace or (), clusters or (), are_requests=bool(field)
+            )
         if sources.requests:
             if job_options := [name for name, _ in changes if name not in _FOR_BOTH]:
                 raise InputError("applies to jobs, not to requests", field=f"--{job_options[0]}")
             progress.begin("Simulating")
-            model = ReplicaModel(**replica_options)
-            measured = simulations.simulate_request_trace(sources, first, compare or (), model)
+            from apportion._api.request_simulations import request_runs
+
+            policies = request_runs(compare or (), counts, replica_options)
+            measured = simulations.simulate_request_trace(sources, first, policies, field or ())
+            warnings = measured.notes
             result = _present_requests(measured, output)
         else:
-            if replica_options:
+            if replica_options or any(counts.values()):
                 raise InputError("the replica model's options need a trace of requests")
             runs = [first, *map(first.compared, compare or ())]
             results, warnings = simulations.simulate_jobs(sources, runs, progress)
@@ -155,7 +180,7 @@ def _present_jobs(
 
 def _present_requests(results: "RequestResults", output: SimulateFormat) -> str | bytes:
     from apportion._report.document import to_json
-    from apportion._report.simulation_text import requests_document, requests_table
+    from apportion._report.request_simulation import requests_document, requests_table
 
     if output is SimulateFormat.JSON:
         return to_json(requests_document(results))

@@ -5,8 +5,6 @@ from typing import Literal, NamedTuple
 
 from apportion._model.durations import format_duration
 from apportion._model.quantities import CPU, GPU, MEMORY
-from apportion._model.text import counted
-from apportion._simulation.requests.measures import RequestResults
 from apportion._simulation.results import Basis, RunResult, Utilisation, WaitStats
 
 Better = Literal["lower", "higher"] | None
@@ -157,26 +155,3 @@ def _use_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
 def _any(*figures: Figure) -> Iterator[Figure]:
     """The figures that are not zero in every run."""
     return (figure for figure in figures if any(figure.values))
-
-
-def request_figures(results: RequestResults) -> Iterator[Figure]:
-    policies = results.policies
-    for label, field in (("mean", "mean"), ("median", "p50"), ("p99", "p99")):
-        values = [getattr(each.time_to_first_token, field) for each in policies]
-        yield Figure(f"First token, {label}", values, format_duration, "lower")
-    yield Figure("Block hits", [each.block_hit_rate for each in policies], percent, "higher")
-    yield Figure("Token hits", [each.token_hit_rate for each in policies], percent, "higher")
-    balance = [each.busiest_over_mean for each in policies]
-    yield Figure("Busiest over mean", balance, "{:.2f}".format, "lower")
-
-
-def request_setting(results: RequestResults) -> str:
-    """A sentence that describes the trace and the replicas."""
-    model = results.model
-    limit = f", and at most {model.max_running:,} at once" if model.max_running else ""
-    return (
-        f"{counted(results.requests, 'request')} in {format_duration(results.seconds)}, over "
-        f"{counted(model.replicas, 'replica')} that each cache {model.cache_blocks:,} blocks, "
-        f"prefill {model.prefill_tokens_per_second:,.0f} tokens a second and decode a token in "
-        f"{format_duration(model.decode_seconds_per_token)}{limit}."
-    )

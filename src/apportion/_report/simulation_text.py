@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 
-from msgspec import to_builtins
 from msgspec.structs import replace
 
 from apportion._model.durations import format_duration
 from apportion._report import simulation_figures as figures
 from apportion._report.document import Json
 from apportion._report.terminal import Page
-from apportion._simulation.requests.measures import RequestResults
 from apportion._simulation.results import JobResults, RunResult, WaitStats
 
 VERSION = 1
@@ -26,11 +24,6 @@ def jobs_document(results: JobResults, warnings: Sequence[object], *, everything
         "runs": runs,
         "warnings": [str(warning) for warning in warnings],
     }
-
-
-def requests_document(results: RequestResults) -> Json:
-    summary = {"finished": results.requests}
-    return {"version": VERSION, "simulated": "requests", "summary": summary, **to_builtins(results)}
 
 
 def jobs_table(page: Page, results: JobResults, *, everything: bool) -> str:
@@ -79,15 +72,3 @@ def _write_starved(page: Page, run: RunResult, name: str, most: int | None) -> N
         wait = f"still waits after {waited}" if work.state == "waiting" else f"waited {waited}"
         page.text(f"{work.key} {wait}" + f": {work.message}" * bool(work.message), lead="- ")
     page.more(len(starved) - len(starved[:most]), "workload")
-
-
-def requests_table(page: Page, results: RequestResults) -> str:
-    page.text(figures.request_setting(results), 0)
-    page.heading("Time to first token, cache hits and balance")
-    header = ("policy", "mean", "p50", "p99", "blocks", "tokens", "busiest")
-    columns = [each.texts for each in figures.request_figures(results)]
-    names = [each.policy for each in results.policies]
-    page.table(header, zip(names, *columns, strict=True), right=range(1, len(header)))
-    page.blank()
-    page.text(results.caveat, 0)
-    return str(page)

@@ -99,6 +99,10 @@ class RouterConfig(Struct, frozen=True):
     flow: FlowSettings
     remarks: tuple[str, ...] = ()
 
+    @property
+    def is_default(self) -> bool:
+        return self.flow.detector is None
+
     def plugins_of(self, kind: type[P]) -> list[P]:
         return [plugin for plugin in self.plugins.values() if isinstance(plugin, kind)]
 

@@ -23,6 +23,7 @@ P = TypeVar("P", bound=Plugin)
 S = TypeVar("S", bound=Struct)
 
 PREFIX_PRODUCER = "approx-prefix-cache-producer"
+_PRECISE_PRODUCER = "precise-prefix-cache-producer"
 
 
 class PluginSpec(Schema, frozen=True):
@@ -43,6 +44,7 @@ class NamedPlugins:
     """A config's plugins by name. One that is needed and not listed is made with its defaults."""
 
     def __init__(self, specs: tuple[PluginSpec, ...]) -> None:
+        specs = _with_precise_scorers_split(specs)
         if lacking := list(dict.fromkeys(s.type for s in specs if s.type not in PLUGINS)):
             problem = f"unsupported plugin type{'s' * (len(lacking) > 1)} {', '.join(lacking)}"
             raise FieldError("plugins", problem + likely(lacking[0], _near(lacking[0])))
@@ -126,6 +128,24 @@ def _built(spec: PluginSpec, field: str) -> Plugin:
     except FieldError as error:
         raise FieldError(f"{field}.{error.field}", error.problem) from None
     return plugin
+
+
+def _with_precise_scorers_split(specs: tuple[PluginSpec, ...]) -> tuple[PluginSpec, ...]:
+    """llm-d's older `precise-prefix-cache-scorer` is a scorer with a producer of its own."""
+    listed = next((s.name or s.type for s in specs if s.type == _PRECISE_PRODUCER), None)
+    result = []
+    for spec in specs:
+        if spec.type != "precise-prefix-cache-scorer":
+            result.append(spec)
+            continue
+        name = spec.name or spec.type
+        _built(PluginSpec(_PRECISE_PRODUCER, name, spec.parameters), f"plugins[{name}].parameters")
+        producer = listed or f"{name}-producer"
+        if not listed:
+            result.append(PluginSpec(_PRECISE_PRODUCER, producer, spec.parameters))
+        reads = {"prefixMatchInfoProducerName": producer}
+        result.append(PluginSpec("prefix-cache-scorer", name, reads))
+    return tuple(result)
 
 
 def _with_prefix_parameters_moved(specs: tuple[PluginSpec, ...]) -> list[PluginSpec]:

@@ -8,28 +8,22 @@ import numpy as np
 from msgspec.structs import replace
 
 from apportion._model.errors import InputError
-from apportion._model.frozen import EMPTY
 from apportion._route.config import RouterConfig, default_config, read_config
 from apportion._route.plugins.interface import (
     EndpointCandidates,
     Filter,
-    Picked,
-    Plugin,
-    PrefixProducer,
     Scorer,
 )
-from apportion._route.pool import Column, EndpointPool, EndpointSet, EndpointState, clamped
-from apportion._route.profile import MAX_WEIGHT, PickRecord
+from apportion._route.pool import Column, EndpointPool, EndpointSet, clamped
+from apportion._route.profile import MAX_WEIGHT
+from apportion._route.schedulers import ConfigScheduler, DefaultScheduler, Pick
 from apportion._route.values import (
-    BYTES_PER_TOKEN,
-    ENCODE_HEADER,
-    PREFILL_HEADER,
     Endpoint,
-    NoEndpoint,
     Request,
-    address_of,
     prompt_bytes,
 )
+
+__all__ = ["Pick", "Picker"]
 
 FilterFunction = Callable[[Request, Endpoint], bool]
 ScoreFunction = Callable[[Request, Endpoint], float | None]
@@ -54,37 +48,6 @@ class _CustomScorer(Scorer):
 
 def _name_of(function: object) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
-
-
-class Pick:
-    """One request's endpoint. Made by `Picker.pick`, and in flight until `Picker.finish`."""
-
-    prefill = ""  # the endpoint that prefills, if that stage is apart
-    port = 0  # if not 0, the port to use in place of the endpoint's own
-    request_headers: Mapping[str, str] = EMPTY  # to add to the request, for llm-d's sidecar
-    reply_headers: Mapping[str, str] = EMPTY  # to add to the reply, such as a session token
-    _prefill: "Pick | None" = None
-    _encode: "Pick | None" = None
-    _lasting_tokens = 0  # those that stay in the backlog after the first token
-    _decoding = _finished = False
-
-    def __init__(
-        self, state: EndpointState, prompt_tokens: int, uncached_tokens: int, record: PickRecord
-    ) -> None:
-        self.endpoint = state.endpoint.name
-        self.prompt_tokens = prompt_tokens
-        self.uncached_tokens = uncached_tokens  # what the endpoint is thought to have to prefill
-        self.record = record
-        self._state = state
-        self._tokens = uncached_tokens  # that it has in the backlog
-
-    @property
-    def scores(self) -> dict[str, float]:
-        """The totals that this pick was made from."""
-        return self.record.target.by_name(self.record.target.totals)
-
-    def __repr__(self) -> str:
-        return f"Pick(endpoint={self.endpoint!r}, uncached_tokens={self.uncached_tokens})"
 
 
 class Picker:
@@ -138,15 +101,16 @@ class Picker:
     def _use(self, config: RouterConfig) -> None:
         self.config = config
         # Users' filters go first, so that prefix affinity narrows only what they allow.
-        self._profiles = {
+        profiles = {
             name: replace(
                 each, filters=self._filters + each.filters, scorers=each.scorers + self._scorers
             )
             for name, each in config.profiles.items()
         }
-        named = config.plugins.items()
-        self._producers = {name: each for name, each in named if isinstance(each, PrefixProducer)}
-        self._listeners = [each for _, each in named if type(each).picked is not Plugin.picked]
+        is_plain = config.is_default and not (self._filters or self._scorers)
+        kind = DefaultScheduler if is_plain else ConfigScheduler
+        self._scheduler = kind(config, profiles, self._pool, self._rng)
+        self._producers = self._scheduler.producers
         self._pool.holders = list(self._producers.values())
         for producer in self._producers.values():
             for state in self._pool.states.values():
@@ -158,7 +122,8 @@ class Picker:
 
     def scores(self, request: Request, among: Set[str] | None = None) -> dict[str, float]:
         """The total of each endpoint that passes the filters. Changes nothing."""
-        target = self._choose(request, among, None)[1].target
+        names = None if among is None else frozenset(among)
+        target = self._scheduler.run(request, names, None)[1].target
         return target.by_name(target.totals)
 
     def pick(self, request: Request, among: Set[str] | None = None) -> Pick:
@@ -166,70 +131,8 @@ class Picker:
 
         The endpoint holds the prompt, and has the request in flight, from this moment.
         """
-        return self._commit(*self._choose(request, among, self._rng))
-
-    def _choose(
-        self, request: Request, among: Set[str] | None, rng: Random | None
-    ) -> tuple[EndpointCandidates, PickRecord]:
-        """Run the profiles, and change nothing."""
-        pool, config = self._pool, self.config
-        subset = pool.subset(among)
-        if not subset.states:
-            raise NoEndpoint("no endpoint is available")
-        candidates = EndpointCandidates(request, pool, subset, config.plugins, self._producers)
-        record = config.handler.run(self._profiles, candidates, rng)
-        if not record.target.picked:
-            raise NoEndpoint("no endpoint passed the filters")
-        return candidates, record
-
-    def _commit(self, candidates: EndpointCandidates, record: PickRecord) -> Pick:
-        state = record.target.picked[0]
-        pick = self._start(candidates, record, state)
-        holders = [state]
-        if self._listeners or record.prefill or record.encode:
-            holders += self._commit_stages(candidates, pick)
-        # The matches are good only until an index changes, so this comes last.
-        for name, producer in self._producers.items():
-            for holder in holders:
-                producer.add(candidates.request, candidates.matches[name], holder)
-        return pick
-
-    def _uncached_tokens(self, candidates: EndpointCandidates, state: EndpointState) -> int:
-        producer = self.config.load.prefix_match_info_producer_name
-        cached = candidates.matches[producer].cached_at(state.slot) if producer else 0
-        return max(candidates.prompt_size - cached, 0) // BYTES_PER_TOKEN
-
-    def _start(
-        self, candidates: EndpointCandidates, record: PickRecord, state: EndpointState
-    ) -> Pick:
-        uncached = self._uncached_tokens(candidates, state)
-        pick = Pick(state, candidates.prompt_size // BYTES_PER_TOKEN, uncached, record)
-        if self.config.load.add_estimated_output_tokens:
-            pick._tokens += self.config.load.output_tokens(candidates)
-            pick._lasting_tokens = pick._tokens
-        self._pool.start(state.slot, pick._tokens)
-        return pick
-
-    def _commit_stages(self, candidates: EndpointCandidates, pick: Pick) -> list[EndpointState]:
-        """Start the other stages and set the headers. Returns the prefill endpoint, if any."""
-        record = pick.record
-        by_profile = {run.profile.name: run.picked[0] for run in record.runs if run.picked}
-        picked = Picked(pick._state, None, by_profile)
-        if record.prefill and record.prefill.picked:
-            picked.prefill = state = record.prefill.picked[0]
-            pick._prefill, pick.prefill = (
-                self._start(candidates, record, state),
-                state.endpoint.name,
-            )
-            picked.request_headers[PREFILL_HEADER] = address_of(state.endpoint)
-        if record.encode and (states := record.encode.picked):
-            pick._encode = self._start(candidates, record, states[0])
-            picked.request_headers[ENCODE_HEADER] = ",".join(address_of(s.endpoint) for s in states)
-        for plugin in self._listeners:
-            plugin.picked(candidates, picked, self._rng)
-        pick.request_headers, pick.reply_headers = picked.request_headers, picked.reply_headers
-        pick.port = picked.port
-        return [picked.prefill] if picked.prefill else []
+        names = None if among is None else frozenset(among)
+        return self._scheduler.commit(request, *self._scheduler.choose(request, names))
 
     def first_token(self, pick: Pick) -> None:
         """The prompt is prefilled, and leaves the endpoint's backlog. Safe to repeat."""

@@ -14,8 +14,6 @@ from apportion._model.errors import InputError
 from apportion._route.values import Endpoint
 
 Column = NDArray[np.float64]
-# Among a few endpoints, calling NumPy costs more than the arithmetic, so a list may stand in.
-Scores = Column | list[float]
 Mask = NDArray[np.bool_]
 T = TypeVar("T")
 
@@ -23,6 +21,8 @@ T = TypeVar("T")
 _MAX_SUBSETS = 256
 # No server reports more. The limit keeps arithmetic on a broken metric finite.
 _MAX_METRIC = 1e15
+# However long a prefill has taken, no more than this share of it is taken to be done.
+_MOST_PROGRESS = 0.9
 
 
 def known(metric: float | None) -> float:
@@ -67,9 +67,10 @@ class EndpointSet:
 
     def cached(self, compute: Callable[["EndpointSet"], T]) -> T:
         """`compute(self)`, computed once. Use it for what changes only with a scrape."""
-        if compute not in self._results:
-            self._results[compute] = compute(self)
-        result: T = self._results[compute]
+        try:
+            result: T = self._results[compute]
+        except KeyError:
+            result = self._results[compute] = compute(self)
         return result
 
     def column(self, read: Callable[[Endpoint], float | None]) -> Column:
@@ -98,11 +99,16 @@ class EndpointPool:
         self.in_flight = array("d")
         self.backlog = array("d")  # uncached prompt tokens that await a first token
         self.prefilled = array("d")  # all the tokens that have left the backlog
+        # Time is told by first tokens: it is at least a prefill's start plus its tokens. That shows
+        # how far the prefills on other endpoints have come.
+        self.token_clock = 0.0
+        self.prefill_began = array("d")  # by that clock
+        self.most_progress = array("d")  # the most tokens of the backlog that may be done
         self.decoding = array("d")  # those in flight that have had a first token
         self.peak_running = array("d")  # the most requests that it was seen to decode at once
         self.limit = array("d")  # `peak_running` if requests waited at that peak, else inf
         self._free_slots: list[int] = []
-        self._subsets = lru_cache(_MAX_SUBSETS)(self._select)
+        self.subset_of = lru_cache(_MAX_SUBSETS)(self._select)
 
     def update(self, endpoints: Iterable[Endpoint]) -> None:
         given: dict[str, Endpoint] = {}
@@ -113,10 +119,10 @@ class EndpointPool:
         for name in sorted(self.states.keys() - given.keys()):
             self._remove(self.states[name])
         self.states = {name: self._refreshed(given[name]) for name in sorted(given)}
-        self._subsets.cache_clear()
+        self.subset_of.cache_clear()
 
     def subset(self, names: Set[str] | None) -> EndpointSet:
-        return self._subsets(None if names is None else frozenset(names))
+        return self.subset_of(None if names is None else frozenset(names))
 
     def _select(self, names: frozenset[str] | None) -> EndpointSet:
         return EndpointSet([s for name, s in self.states.items() if names is None or name in names])
@@ -128,13 +134,17 @@ class EndpointPool:
         self.limit[state.slot] = math.inf
 
     def start(self, slot: int, tokens: int) -> None:
+        if not self.backlog[slot]:
+            self.prefill_began[slot] = self.token_clock
+            self.most_progress[slot] = tokens * _MOST_PROGRESS
         self.in_flight[slot] += 1
         self.backlog[slot] += tokens
 
     def first_token(self, slot: int, tokens: int) -> None:
-        self.backlog[slot] -= tokens
-        self.prefilled[slot] += tokens
         self.decoding[slot] = decoding = self.decoding[slot] + 1
+        if tokens:
+            self.token_clock = max(self.token_clock, self.prefill_began[slot] + tokens)
+            self._end_prefill(slot, tokens)
         if decoding > self.peak_running[slot]:
             self._saw_running(slot, decoding)
 
@@ -144,8 +154,15 @@ class EndpointPool:
         if decoding:
             self.decoding[slot] -= 1
         if tokens:
-            self.backlog[slot] -= tokens
-            self.prefilled[slot] += tokens
+            self._end_prefill(slot, tokens)
+
+    def _end_prefill(self, slot: int, tokens: int) -> None:
+        """The next prefill begins, and is taken to be of the mean length."""
+        self.backlog[slot] = left = self.backlog[slot] - tokens
+        self.prefilled[slot] += tokens
+        self.prefill_began[slot] = self.token_clock
+        prefilling = self.in_flight[slot] - self.decoding[slot]
+        self.most_progress[slot] = left * _MOST_PROGRESS / (prefilling or 1)
 
     def _refreshed(self, endpoint: Endpoint) -> EndpointState:
         """The endpoint's state, made if it is new, with its latest metrics applied."""
@@ -177,13 +194,14 @@ class EndpointPool:
             return self._free_slots.pop()
         for counter in (self.in_flight, self.backlog, self.decoding, self.peak_running):
             counter.append(0)
-        self.prefilled.append(0)
+        for counter in (self.prefilled, self.prefill_began, self.most_progress):
+            counter.append(0)
         self.limit.append(math.inf)
         return len(self.limit) - 1
 
     def _remove(self, state: EndpointState) -> None:
         state.present = False
         self.forget(state)
-        for counter in (self.in_flight, self.backlog, self.decoding):
+        for counter in (self.in_flight, self.backlog, self.decoding, self.most_progress):
             counter[state.slot] = 0
         self._free_slots.append(state.slot)

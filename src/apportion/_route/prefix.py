@@ -11,33 +11,32 @@ that a newer tip still needs.
 """
 
 from collections import OrderedDict, defaultdict
+from typing import cast
 
 import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
 
 
-class _Node:
+class _Node(Struct, eq=False):
     """A run of blocks that the same endpoints hold. Only a leaf may end in a short block."""
 
-    __slots__ = ("children", "holders", "key", "parent", "slots", "text")
-
-    def __init__(self, parent: "_Node | None", key: str | bytes, text: bytes) -> None:
-        self.parent = parent or self
-        self.key = key  # its first block; just below the root, a model's name
-        self.text = text
-        self.children: dict[str | bytes, _Node] = {}
-        # For each endpoint: the children that it holds, plus one if it has a tip here.
-        self.holders: dict[int, int] = {}
-        self.slots: NDArray[np.intp] | None = None  # the keys of `holders`, made on demand
+    parent: "_Node"
+    key: str | bytes  # its first block; just below the root, a model's name
+    text: bytes
+    # For each endpoint: the children that it holds, plus one if it has a tip here.
+    holders: dict[int, int] = field(default_factory=dict)
+    children: "dict[str | bytes, _Node]" = field(default_factory=dict)
+    slots: NDArray[np.intp] | None = None  # the keys of `holders`, made on demand
 
 
 class Match(list[tuple[_Node, int]]):
     """The nodes where some endpoint's match with a text ends, each with the bytes matched."""
 
-    __slots__ = ("block_bytes", "text")
+    __slots__ = ("block_bytes", "fork", "text")
     block_bytes: int
     text: bytes
+    fork: _Node | None  # the node at whose end the text leaves the tree, if there is one
 
     @property
     def blocks(self) -> int:
@@ -78,12 +77,8 @@ class PrefixIndex:
         self.shape = (block_bytes, max_blocks, least_bytes)
         self._least_bytes = least_bytes  # a shorter prompt has no blocks
         self._max_bytes = None if max_blocks is None else max_blocks * block_bytes
-        self._root = _Node(None, "", b"")
+        self._root = _Node(cast(_Node, None), "", b"")
         self._caches = defaultdict[int, _Cache](_Cache)
-
-    def indexed_part(self, prompt: bytes) -> bytes:
-        """The part of a prompt that has blocks, which is what `match` and `add` take."""
-        return prompt[: self._max_bytes] if len(prompt) >= self._least_bytes else b""
 
     def resize(self, slot: int, capacity: int) -> None:
         """Start an endpoint's cache, or change how many blocks it holds."""
@@ -94,22 +89,42 @@ class PrefixIndex:
     def clear(self, slot: int) -> None:
         self._evict(slot, self._caches[slot], 0)
 
-    def match(self, model: str, text: bytes) -> Match:
-        """How much of the text each endpoint holds. Valid until the index changes."""
+    def match(self, model: str, prompt: bytes) -> Match:
+        """How much of the prompt each endpoint holds. Valid until the index changes."""
         match = Match()
-        match.text, match.block_bytes = text, self.block_bytes
-        node, offset = self._root.children.get(model), 0
+        match.text = text = prompt[: self._max_bytes] if len(prompt) >= self._least_bytes else b""
+        match.block_bytes = size = self.block_bytes
+        match.fork, offset = None, 0
+        node = self._root.children.get(model)
+        node = node and node.children.get(text[:size])
         while node is not None:
-            shared = self._shared_bytes(node.text, text, offset) if node.text else 0
-            offset += shared
-            child = None
-            if shared == len(node.text):
-                child = node.children.get(text[offset : offset + self.block_bytes])
+            run = node.text
+            if len(run) % size or not text.startswith(run, offset):
+                match.append((node, offset + self._shared_bytes(run, text, offset)))
+                break
+            offset += len(run)
+            child = node.children.get(text[offset : offset + size])
+            if child is None:
+                match.fork = node
             # A child's holders are among its parent's, so equal counts mean the same endpoints.
-            if offset and (child is None or len(child.holders) < len(node.holders)):
+            if child is None or len(child.holders) < len(node.holders):
                 match.append((node, offset))
             node = child
         return match
+
+    def add_matched(self, model: str, match: Match, slot: int) -> None:
+        """`add`, for a match that is still valid. Most prompts only add one leaf."""
+        fork, size = match.fork, self.block_bytes
+        if fork is None or slot not in fork.holders or not (rest := match.text[match[-1][1] :]):
+            self.add(model, match.text, slot)
+            return
+        cache, key = self._caches[slot], rest[:size]
+        fork.children[key] = leaf = _Node(fork, key, rest, {slot: 1})
+        fork.holders[slot] += 1
+        cache.tips[leaf] = None
+        cache.blocks -= -len(rest) // size
+        if cache.blocks > cache.capacity:
+            self._evict(slot, cache, cache.capacity)
 
     def add(self, model: str, text: bytes, slot: int) -> None:
         """The endpoint now holds all of the text's blocks, as its most recent."""
@@ -191,8 +206,21 @@ class PrefixIndex:
                 child.parent.children[child.key] = child
 
     def _evict(self, slot: int, cache: _Cache, capacity: int) -> None:
-        while cache.blocks > capacity:
-            self._drop_oldest_tip(slot, cache, capacity)
+        size = self.block_bytes
+        while (excess := cache.blocks - capacity) > 0:
+            leaf = next(iter(cache.tips))
+            fork = leaf.parent
+            if leaf.children or len(leaf.holders) > 1 or fork.holders.get(slot, 0) <= 2:
+                self._drop_oldest_tip(slot, cache, capacity)
+            # The usual case: a leaf of the endpoint's own, whose parent stays as it is.
+            elif (blocks := -(-len(leaf.text) // size)) > excess:
+                leaf.text = leaf.text[: (blocks - excess) * size]
+                cache.blocks = capacity
+                return
+            else:
+                del cache.tips[leaf], fork.children[leaf.key]
+                fork.holders[slot] -= 1
+                cache.blocks -= blocks
 
     def _drop_oldest_tip(self, slot: int, cache: _Cache, capacity: int) -> None:
         node, _ = cache.tips.popitem(last=False)

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from apportion._route.plugins.interface import EndpointCandidates, Filter, PickerPlugin, Scorer
-from apportion._route.pool import EndpointSet, EndpointState, Scores
+from apportion._route.pool import Column, EndpointSet, EndpointState
 
 # Far above any weight in use, and low enough that totals stay finite.
 MAX_WEIGHT = 1e100
@@ -28,7 +28,7 @@ class SchedulerProfile(Struct, frozen=True):
             candidates.subset = subset = each.keep(candidates, rng)
             subsets.append(subset)
             if not subset.states:
-                return ProfileRun(self, subsets, (), [], None, [])
+                return ProfileRun(self, subsets, (), np.zeros(0), None, [])
         if len(self.scorers) == 1 and self.scorers[0][2] == 1:
             totals = self.scorers[0][1].score(candidates)
             scores = [totals]
@@ -43,12 +43,12 @@ class SchedulerProfile(Struct, frozen=True):
             picked = [subset.states[self.picker.choose(totals, rng or Random(0))]]
         return ProfileRun(self, subsets, scores, totals, candidates.detail, picked)
 
-    def _several(self, subset: EndpointSet, totals: Scores, rng: Random) -> list[EndpointState]:
-        states, left, picked = list(subset.states), list(totals), []
+    def _several(self, subset: EndpointSet, totals: Column, rng: Random) -> list[EndpointState]:
+        states, left, picked = list(subset.states), totals, []
         for _ in range(min(self.picker.max_num_of_endpoints, len(states))):
             row = self.picker.choose(left, rng)
             picked.append(states.pop(row))
-            del left[row]
+            left = np.delete(left, row)
         return picked
 
 
@@ -57,12 +57,12 @@ class ProfileRun(Struct, gc=False):
 
     profile: SchedulerProfile
     subsets: list[EndpointSet]  # the eligible endpoints, then those that each filter left
-    scores: Sequence[Scores]
-    totals: Scores
+    scores: Sequence[Column]
+    totals: Column
     detail: object
     picked: list[EndpointState]  # the best first; none if the filters left none
 
-    def by_name(self, column: Scores) -> dict[str, float]:
+    def by_name(self, column: Column) -> dict[str, float]:
         names = (endpoint.name for endpoint in self.subsets[-1].endpoints)
         return dict(zip(names, map(float, column), strict=True))
 

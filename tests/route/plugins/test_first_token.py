@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from apportion._route.plugins import first_token
+from apportion._route import schedulers
 from apportion.route import Endpoint, Request
 from tests.route.builders import picker_of, serve
 
@@ -134,5 +134,14 @@ def random_traffic(seed):
 @pytest.mark.parametrize("seed", range(5))
 def test_scoring_by_columns_picks_just_as_scoring_one_by_one(monkeypatch, seed):
     one_by_one = random_traffic(seed)
-    monkeypatch.setattr(first_token, "_FEW", 0)
+    monkeypatch.setattr(schedulers, "_FEW", 0)
     assert random_traffic(seed) == one_by_one
+
+
+@pytest.mark.parametrize(("meanwhile", "left"), [(3000, 7000), (50_000, 1000)])
+def test_first_tokens_elsewhere_show_how_far_a_prefill_has_come(meanwhile, left):
+    picker = picker_of("ab")
+    picker.pick(Request("m", "x" * 4 * 10_000), among={"a"})
+    picker.first_token(picker.pick(Request("m", "y" * 4 * meanwhile), among={"b"}))
+    backlog = picker.pick(Request("m", "hi")).record.parts()["default"]["costs"]["backlog"]
+    assert backlog == {"a": left, "b": 0}

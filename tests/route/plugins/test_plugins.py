@@ -5,6 +5,7 @@ import math
 import pytest
 
 from apportion._model.errors import InputError
+from apportion._route.flow.controller import FlowController
 from apportion.route import Endpoint, NoEndpoint, Request
 from tests.route.builders import config, picker_of, plugin, serve
 
@@ -130,3 +131,151 @@ def test_a_users_filter_narrows_the_default_policy():
 def test_a_users_weight_must_be_finite():
     with pytest.raises(InputError, match="finite"):
         picker_of("a", scorers=[(lambda *_: 1, math.nan)])
+
+
+def test_without_a_prefix_producer_token_load_counts_whole_prompts():
+    picker = picker_of("a", config(plugin("token-load-scorer", queueThresholdTokens=1024)))
+    picker.record(prompt("x", 256), "a")
+    assert picker.scores(prompt("x", 256)) == {"a": 0.75}
+
+
+def test_estimated_output_stays_in_the_backlog_until_the_end():
+    load = plugin("inflight-load-producer", addEstimatedOutputTokens=True)
+    picker = picker_of("a", config(load, plugin("token-load-scorer", queueThresholdTokens=1000)))
+    pick = picker.pick(prompt("x", 100))
+    picker.first_token(pick)
+    assert picker.scores(Request("m", "y" * 400, max_output_tokens=50)) == {"a": 0.6}
+    picker.finish(pick)
+    assert picker.scores(Request()) == {"a": 1}
+
+
+def test_each_scorer_reads_the_producer_that_it_names():
+    def tier(name, capacity):
+        producer = {"type": "approx-prefix-cache-producer", "name": f"{name}-index"}
+        reads = {"prefixMatchInfoProducerName": producer["name"]}
+        scorer = {"type": "prefix-cache-scorer", "name": name, "parameters": reads}
+        return [producer | {"parameters": {"lruCapacityPerServer": capacity}}, scorer]
+
+    tiers = {"plugins": tier("gpu", 1) + tier("cpu", 4), "schedulingProfiles": None}
+    picker = picker_of("a", config() | tiers)
+    scores = [picker.pick(prompt("x", 256)) for _ in range(2)][1].record.parts()["default"][
+        "scores"
+    ]
+    assert scores == {"gpu": {"a": 0.25}, "cpu": {"a": 1}}
+
+
+def test_real_token_ids_stand_for_the_prompt():
+    picker = picker_of("a")
+    picker.record(Request("m", "one wording", tokens=bytes(4 * 32)), "a")
+    pick = picker.pick(Request("m", "another", tokens=bytes(4 * 40)))
+    assert (pick.prompt_tokens, pick.uncached_tokens) == (40, 8)
+
+
+def test_equal_prompts_of_a_burst_follow_the_first_up_to_the_limit():
+    burst = plugin("burst-prefix-cache-producer", maxPerReplica=3)
+    scorer = plugin("prefix-cache-scorer", 2, prefixMatchInfoProducerName=burst[0])
+    picker = picker_of("ab", config(burst, scorer, "active-request-scorer"))
+    flow = FlowController(picker)
+    sent = [flow.submit(prompt("x", 99), None, now).endpoint for now in (0, 0.01, 0.02, 0.03)]
+    assert sent[0] == sent[1] == sent[2] != sent[3]
+    late = flow.submit(prompt("x", 99), None, 0.1).record.parts()["default"]["scores"]
+    assert late["prefix-cache-scorer"] == {"a": 0, "b": 0}
+
+
+def test_without_predictions_the_latency_scorer_takes_the_mean_of_three_in_hundredths():
+    fleet = [
+        Endpoint("a", waiting=1, kv_cache_usage=0.5),
+        Endpoint("b", waiting=4, kv_cache_usage=0),
+    ]
+    picker = picker_of(fleet, config("latency-scorer", "slo-headroom-tier-filter"))
+    picker.record(prompt("x", 64), "b")
+    assert picker.scores(prompt("x", 128)) == {"a": 0.42, "b": 0.5}
+
+
+def test_without_predictions_affinity_sticks_whatever_the_backlog():
+    picker = affinity_picker(ttftSource="latencyPredictor", maxTTFTPenaltyMs=1)
+    picker.pick(prompt("y", 500_000), among={"a"})
+    assert list(picker.scores(prompt("x", 160))) == ["a"]
+
+
+GPUS = [
+    Endpoint(name, attributes={"gpu": use})
+    for name, use in zip("abc", (0.25, 0.5, 1.25), strict=True)
+]
+GPUS.append(Endpoint("d"))
+
+
+@pytest.mark.parametrize(
+    ("operator", "more", "kept"),
+    [
+        ("LessThanOrEqual", {}, "abd"),
+        ("NotEqual", {"onMissing": "Fail"}, "ac"),
+        ("GreaterThan", {"onMissing": "Fail"}, "c"),
+    ],
+)
+def test_an_attribute_is_compared_with_the_threshold(operator, more, kept):
+    algorithm = {"type": "threshold", "threshold": {"operator": operator, "value": 0.5}}
+    policy = config(
+        plugin("endpoint-attribute-filter", attribute="gpu", algorithm=algorithm, **more)
+    )
+    assert "".join(picker_of(GPUS, policy).scores(HELLO)) == kept
+
+
+@pytest.mark.parametrize(
+    ("better", "normalization", "scores"),
+    [
+        ("lower", {"fixedRange": {"min": 0, "max": 1}}, [0.75, 0.5, 0, 0]),
+        ("lower", {}, [1, 0.75, 0, 0]),
+        ("higher", {"adaptiveRange": {}}, [0, 0.25, 1, 0]),
+    ],
+)
+def test_an_attribute_is_scored_within_its_range(better, normalization, scores):
+    algorithm = {"type": f"linear_{better}_is_better", "normalization": normalization}
+    policy = config(plugin("endpoint-attribute-scorer", attributeKey="gpu", algorithm=algorithm))
+    assert list(picker_of(GPUS, policy).scores(HELLO).values()) == scores
+
+
+@pytest.mark.parametrize(
+    ("limits", "kept"),
+    [
+        (
+            plugin("utilization-filter", conditions=[{"metric": "waiting-queue", "maxValue": 5}]),
+            "abd",
+        ),
+        (
+            plugin("utilization-filter", conditions=[{"metric": "active-requests", "maxValue": 0}]),
+            "bcd",
+        ),
+        (plugin("utilization-detector"), "a"),
+        (plugin("utilization-detector", headroom=0.1), "ab"),
+        (plugin("concurrency-detector", maxConcurrency=1), "bcd"),
+    ],
+    ids=str,
+)
+def test_endpoints_past_a_limit_are_dropped(limits, kept):
+    fleet = [Endpoint(name, waiting=n) for name, n in zip("abcd", (4, 5, 6, None), strict=True)]
+    picker = picker_of(fleet, config(limits))
+    picker.pick(HELLO, among={"a"})
+    assert "".join(picker.scores(HELLO)) == kept
+
+
+def test_a_session_filter_keeps_to_the_endpoint_while_it_is_there():
+    picker = picker_of("abc", config("session-affinity-filter"))
+    first = serve(picker, HELLO)
+    again = Request("m", "more", first.reply_headers)
+    assert list(picker.scores(again)) == [first.endpoint]
+    assert len(picker.scores(again, among=set("abc") - {first.endpoint})) == 2
+
+
+def test_a_label_that_equals_a_header_scores_one():
+    policy = config(plugin("header-label-affinity-scorer", headerName="X-Zone", labelKey="zone"))
+    picker = picker_of([Endpoint("a", {"zone": "east"}), Endpoint("b", {"zone": ""})], policy)
+    assert picker.scores(Request("m", "", {"x-zone": "east"})) == {"a": 1, "b": 0}
+    assert picker.scores(HELLO) == {"a": 0, "b": 0}
+
+
+def test_the_older_precise_scorer_brings_its_own_producer():
+    older = plugin("precise-prefix-cache-scorer", speculativeIndexing=True)
+    picker, request = picker_of("ab", config(older)), Request("m", tokens=bytes(4 * 32))
+    picker.pick(request, among={"b"})
+    assert picker.scores(request) == {"a": 0, "b": 1}

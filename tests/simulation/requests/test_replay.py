@@ -4,13 +4,14 @@ from random import Random
 import msgspec
 import pytest
 
-from apportion._api import simulations
+from apportion._api.request_simulations import request_runs
 from apportion._api.variants import baseline
 from apportion._model.errors import InputError
 from apportion._simulation.requests.policies import BUILT_IN_POLICIES
-from apportion._simulation.requests.replay import simulate_requests
+from apportion._simulation.requests.replay import RequestRun, simulate_requests
 from apportion._simulation.requests.replica import ReplicaModel
-from tests.route.builders import config
+from apportion._simulation.requests.traces import read_trace
+from tests.route.builders import config, gated, plugin
 
 
 def trace(*requests):
@@ -24,7 +25,8 @@ def trace(*requests):
 
 def run(text, policy="round-robin", load=1, **figures):
     model = ReplicaModel(**figures)
-    return simulate_requests(text, {"only": policy}, model=model, load=load).policies[0]
+    runs = {"only": RequestRun(policy, model)}
+    return simulate_requests(read_trace(text), runs, load=load).policies[0]
 
 
 def three_waits(result):
@@ -48,6 +50,58 @@ def test_a_small_queue_waits_as_worked_out_on_paper():
 def test_a_limit_on_decoding_makes_requests_wait_for_whole_replies():
     # The first decodes until 12 s, and the second from 13 to 23 s.
     assert three_waits(run(PAPER, max_running=1, **ONE_SLOW)) == (2, 12.5, 21)
+
+
+def test_a_prefill_slows_the_replies_beside_it():
+    # The first decodes from 1 s. From 2 to 4 s a step takes 0.1 + 0.4 s, which leaves 6 of its 20.
+    text = trace((0, 500, 20, []), (2, 1000, 10, []))
+    result = run(text, **ONE_SLOW | {"prefill_tokens_per_second": 500, "prefill_chunk": 200})
+    between, whole = result.time_between_tokens.percentiles, result.time_to_end.percentiles
+    assert (between[0], between[100], whole[0], whole[100]) == (0.1, 3.6 / 20, 3, 4.6)
+
+
+def test_prefill_apart_costs_a_transfer_and_leaves_decoding_undisturbed():
+    # Prefills end at 2 and 3 s. Of the second, only the block that decode lacks is transferred.
+    text = trace((0, 1024, 100, [1, 2]), (0, 1024, 100, [1, 3]))
+    model = ONE_SLOW | {"replicas": 2, "prefill_replicas": 1, "transfer_tokens_per_second": 2048}
+    result = run(text, "llm-d-pd", **model)
+    assert three_waits(result) == (2.5, 2.875, 3.25)
+    assert (result.time_between_tokens.p99, result.requests_by_replica) == (0.1, (2, 2))
+
+
+def test_our_default_holds_a_long_prompt_for_a_short_one():
+    text = trace((0, 5120, 1, []), (1, 51_200, 1, []), (2, 512, 1, []))
+    assert three_waits(run(text, "default", **ONE_SLOW)) == (9, 10, 110)
+    assert three_waits(run(text, "default-no-queue", **ONE_SLOW)) == (10, 109, 109)
+
+
+def test_a_configs_flow_control_rejects_and_serves_by_priority():
+    line = '{"timestamp": 0, "input_length": 512, "output_length": 0, "priority": %d}'
+    text = "\n".join(line % priority for priority in (0, 0, 5, 0))
+    result = run(text, gated(maxRequests=2), **ONE_SLOW)
+    figures = [(p.priority, p.rejected, p.time_to_first_token.mean) for p in result.by_priority]
+    assert (result.rejected, figures) == (1, [(5, 0, 2), (0, 1, 2)])
+
+
+def test_two_routers_lose_hits_unless_they_read_the_caches():
+    turns = [(n, 1024, 1, [n % 50, 50 + n % 50]) for n in range(200)]
+    precise = plugin(
+        "prefix-cache-scorer", prefixMatchInfoProducerName="precise-prefix-cache-producer"
+    )
+    policies = [("default", 1), ("default", 2), (config(precise), 2)]
+    one, two, exact = (run(trace(*turns), p, routers=n).block_hit_rate for p, n in policies)
+    assert two < 0.65 < one == exact == 0.75
+
+
+def test_counts_multiply_the_runs_and_a_comparison_may_have_its_own():
+    runs = request_runs(["round-robin,routers=2"], {"replicas": ["2,4"], "routers": ["1"]})
+    assert {label: (r.model.replicas, r.model.routers) for label, r in runs.items()} == {
+        "default,replicas=2": (2, 1),
+        "round-robin,replicas=2,routers=2": (2, 2),
+        "default,replicas=4": (4, 1),
+        "round-robin,replicas=4,routers=2": (4, 2),
+    }
+    assert list(request_runs(["replicas=3"])) == ["default", "default,replicas=3"]
 
 
 def test_load_brings_arrivals_closer():
@@ -92,7 +146,8 @@ def test_a_config_drives_the_real_picker():
 
 
 def test_a_seed_fixes_the_run():
-    text, policies = shared_system_prompt(1, 7, count=100), {n: n for n in BUILT_IN_POLICIES}
+    text = read_trace(shared_system_prompt(1, 7, count=100))
+    policies = {name: RequestRun(name, ReplicaModel(routers=2)) for name in BUILT_IN_POLICIES}
     first, again, other = (simulate_requests(text, policies, seed=seed) for seed in (1, 1, 2))
     assert msgspec.json.encode(first) == msgspec.json.encode(again)
     assert first.policies != other.policies
@@ -102,6 +157,7 @@ def test_a_seed_fixes_the_run():
     ("options", "message"),
     [
         ({"replicas": 0}, "replicas: expected 1 to"),
+        ({"prefill_replicas": 8}, "prefill replicas: expected fewer than the 8"),
         ({"max_running": 0}, "max running: expected 1 to"),
         ({"policy": config("nope")}, "policy only: .*unsupported plugin type nope"),
         ({"policy": config("prefill-filter")}, "policy only: its filters keep no replica"),
@@ -118,7 +174,6 @@ def test_a_bad_load_is_named(load):
         baseline([("load", load)])
 
 
-def test_an_unknown_policy_is_named(save):
-    inputs = simulations.read_inputs([save(PAPER)])
+def test_an_unknown_policy_is_named():
     with pytest.raises(InputError, match="--compare: expected a config file or one of default"):
-        simulations.simulate_request_trace(inputs, baseline(), ["best"], ReplicaModel())
+        request_runs(["best"])

@@ -8,8 +8,8 @@ from typing import Any
 from msgspec import Struct
 
 from apportion._route.flow_settings import BandSettings
-from apportion._route.picker import Pick
 from apportion._route.plugins.queueing import BandState, Place
+from apportion._route.schedulers import Pick
 from apportion._route.values import NoEndpoint, Rejected, Request
 
 Among = frozenset[str] | None

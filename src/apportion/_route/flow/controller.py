@@ -10,11 +10,12 @@ import numpy as np
 
 from apportion._route.flow.band import Among, Band, QueuedRequest
 from apportion._route.flow.busy import LEAST_BACKLOG, BusyEndpoints
-from apportion._route.picker import Pick, Picker
+from apportion._route.picker import Picker
 from apportion._route.plugins.filters import DecodeRole, PrefillRole
 from apportion._route.plugins.queueing import Place, ProgramAwareFairness
 from apportion._route.plugins.saturation import AdmitterPlugin
 from apportion._route.pool import EndpointSet
+from apportion._route.schedulers import Pick
 from apportion._route.values import BYTES_PER_TOKEN, NoEndpoint, Rejected, Request, prompt_bytes
 
 # After this long our policy sends a request to a busy endpoint, unless that shows a queue.
@@ -73,11 +74,12 @@ class FlowController:
         pool.now = now
         if picker.config.flow.detector:
             return self._submit_to_pool(request, among, now, owner)
-        candidates, record = picker._choose(request, among, picker._rng)
-        state = record.target.picked[0]
+        scheduler = picker._scheduler
+        pick, findings = scheduler.choose(request, among)
+        state = pick._state
         if pool.backlog[state.slot] < LEAST_BACKLOG or not self._busy.is_busy(state, now):
-            return picker._commit(candidates, record)
-        return self._enqueue(request, among, now, picker._uncached_tokens(candidates, state), owner)
+            return scheduler.commit(request, pick, findings)
+        return self._enqueue(request, among, now, pick.uncached_tokens, owner)
 
     def dispatch(self, now: float) -> list[QueuedRequest]:
         """The requests that stop waiting now, each with its pick or its error."""
@@ -168,20 +170,18 @@ class FlowController:
 
         One that stays counts in its endpoint's backlog meanwhile, so that those behind it spread.
         """
-        picker, busy, backlog = self._picker, self._busy, self._pool.backlog
+        scheduler, busy, backlog = self._picker._scheduler, self._busy, self._pool.backlog
         subset = self._pool.subset(self._eligible(band.oldest))
         overdue = now - band.oldest.arrival >= _PATIENCE_SECONDS
         free = {state.slot for state in subset.states if not busy.is_busy(state, now)}
         if subset and not (free or (overdue and any(map(busy.may_have_room, subset.states)))):
             return
         passed: list[tuple[int, int]] = []
-        for queued in band.in_order(picker.config.flow.band(band.priority), now):
+        for queued in band.in_order(self._picker.config.flow.band(band.priority), now):
             for slot, tokens in passed:
                 backlog[slot] += tokens
             try:
-                candidates, record = picker._choose(
-                    queued.request, self._eligible(queued), picker._rng
-                )
+                pick, findings = scheduler.choose(queued.request, self._eligible(queued))
             except NoEndpoint as error:
                 queued.error = error
                 self.cancel(queued)
@@ -190,12 +190,11 @@ class FlowController:
             finally:
                 for slot, tokens in passed:
                     backlog[slot] -= tokens
-            state = record.target.picked[0]
-            tokens = picker._uncached_tokens(candidates, state)
+            state, tokens = pick._state, pick.uncached_tokens
             may_try = now - queued.arrival >= _PATIENCE_SECONDS and busy.may_have_room(state)
             if may_try or not busy.is_busy(state, now):
-                queued.pick = picker._commit(candidates, record)
-                band.charge(queued, tokens, len(candidates.eligible))
+                queued.pick = scheduler.commit(queued.request, pick, findings)
+                band.charge(queued, tokens, len(subset) or 1)
                 self.cancel(queued)
                 left.append(queued)
                 if busy.is_busy(state, now):

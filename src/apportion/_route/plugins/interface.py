@@ -10,7 +10,7 @@ from msgspec import Meta, Struct, field
 
 from apportion._files.schema import FieldError
 from apportion._model.durations import GO_SYNTAX, parse_duration
-from apportion._route.pool import Column, EndpointPool, EndpointSet, EndpointState, Scores
+from apportion._route.pool import Column, EndpointPool, EndpointSet, EndpointState
 from apportion._route.values import BYTES_PER_TOKEN, Request, prompt_bytes
 
 # llm-d's integers are 64 bits wide; a float holds any of these.
@@ -208,11 +208,11 @@ class Filter(Plugin):
 
 
 class Scorer(Plugin):
-    def score(self, candidates: EndpointCandidates) -> Scores:
+    def score(self, candidates: EndpointCandidates) -> Column:
         """A number in 0..1 for each endpoint, higher for better. It changes nothing."""
         raise NotImplementedError
 
-    def costs(self, detail: object, subset: EndpointSet, scores: Scores) -> Mapping[str, Column]:
+    def costs(self, detail: object, subset: EndpointSet, scores: Column) -> Mapping[str, Column]:
         """The terms that the scores were made from, if it left them in `candidates.detail`."""
         return {}
 
@@ -220,6 +220,6 @@ class Scorer(Plugin):
 class PickerPlugin(Plugin):
     max_num_of_endpoints: Integer = 1
 
-    def choose(self, totals: Scores, rng: Random) -> int:
+    def choose(self, totals: Column, rng: Random) -> int:
         """The row of the endpoint that gets the request."""
         raise NotImplementedError

@@ -5,29 +5,24 @@ from random import Random
 import numpy as np
 
 from apportion._route.plugins.interface import PickerPlugin
-from apportion._route.pool import Scores
+from apportion._route.pool import Column
 
 
 class MaxScore(PickerPlugin):
-    def choose(self, totals: Scores, rng: Random) -> int:
-        if isinstance(totals, list):
-            top = max(totals)
-            if totals.count(top) == 1:
-                return totals.index(top)
-            return rng.choice([row for row, total in enumerate(totals) if total == top])
+    def choose(self, totals: Column, rng: Random) -> int:
         best = (totals == totals[totals.argmax()]).nonzero()[0]
-        return int(best.item(rng.randrange(len(best)) if len(best) > 1 else 0))
+        return int(best.item(int(rng.random() * len(best)) if len(best) > 1 else 0))
 
 
 class Uniform(PickerPlugin):
-    def choose(self, totals: Scores, rng: Random) -> int:
+    def choose(self, totals: Column, rng: Random) -> int:
         return rng.randrange(len(totals))
 
 
 class WeightedRandom(PickerPlugin):
     """In proportion to the positive totals, or uniformly if there are none."""
 
-    def choose(self, totals: Scores, rng: Random) -> int:
+    def choose(self, totals: Column, rng: Random) -> int:
         running = np.maximum(totals, 0.0).cumsum()
         if running[-1] <= 0:
             return rng.randrange(len(totals))

@@ -54,8 +54,7 @@ class ApproximatePrefixProducer(PrefixProducer, dict=True):
         return PrefixIndex(size * BYTES_PER_TOKEN, most, written * BYTES_PER_TOKEN)
 
     def match(self, request: Request, prompt: bytes, pool: EndpointPool) -> Match:
-        index = self.index
-        return index.match(request.model, index.indexed_part(prompt))
+        return self.index.match(request.model, prompt)
 
     def add(self, request: Request, match: PrefixMatch, state: EndpointState) -> None:
         self.index.add(request.model, cast(Match, match).text, state.slot)

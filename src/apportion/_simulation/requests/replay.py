@@ -1,72 +1,133 @@
-"""Replaying requests in virtual time: arrivals, first tokens and finishes."""
+"""Replaying requests in virtual time: arrivals, dispatches, first tokens and ends."""
 
+import math
 from collections.abc import Mapping, Sequence
 from heapq import heapify, heappop, heappush
+from random import Random
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._model.errors import InputError
 from apportion._simulation.requests.measures import PolicyResult, RequestResults, measure
-from apportion._simulation.requests.policies import PolicySpec, make_policy
+from apportion._simulation.requests.policies import PolicySpec, Route, make_policy
 from apportion._simulation.requests.replica import Replica, ReplicaModel, RoutedRequest
-from apportion._simulation.requests.traces import TracedRequest, read_trace
+from apportion._simulation.requests.traces import RequestTrace, TracedRequest
 
-_USUAL_POLICIES = ("default", "llm-d-baseline", "least-requests", "round-robin")
-_FINISH, _FIRST_TOKEN, _ARRIVAL = range(3)  # the events, in their order at one instant
+# The events, in their order at one instant.
+_DECODE_END, _PREFILL_END, _TRANSFERRED, _DUE, _ARRIVAL = range(5)
+
+
+class RequestRun(Struct, frozen=True):
+    policy: PolicySpec
+    model: ReplicaModel = ReplicaModel()
 
 
 def simulate_requests(
-    text: str,
-    policies: Mapping[str, PolicySpec] | None = None,
-    *,
-    model: ReplicaModel | None = None,
-    load: float = 1.0,
-    seed: int = 0,
-    file: str = "",
+    trace: RequestTrace, runs: Mapping[str, RequestRun], *, load: float = 1.0, seed: int = 0
 ) -> RequestResults:
-    """Replay a trace once for each policy, with requests arriving `load` times as fast.
-
-    `policies` maps a label to the name of a built-in policy or to an EndpointPickerConfig.
-    """
-    model = model or ReplicaModel()
-    trace_format, traced = read_trace(text, file)
-    requests = [replace(request, arrival=request.arrival / load) for request in traced]
-    results = []
-    for label, spec in (policies or {name: name for name in _USUAL_POLICIES}).items():
+    """Replay a trace once for each labelled run, with requests arriving `load` times as fast."""
+    requests = [replace(request, arrival=request.arrival / load) for request in trace.requests]
+    results, notes = [], list(trace.notes)
+    for label, run in runs.items():
         try:
-            results.append(replay(requests, label, spec, model, seed))
+            replay = _Replay(requests, run, seed)
+            results.append(replay.run(label))
         except InputError as error:
             raise InputError(str(error), subject=f"policy {label}") from None
-    seconds = requests[-1].arrival
-    return RequestResults(trace_format, len(requests), seconds, load, seed, model, tuple(results))
+        notes += [f"policy {label}: {note}" for note in replay.routers[0].notes()]
+    model, seconds = next(iter(runs.values())).model, requests[-1].arrival
+    return RequestResults(
+        trace.format, len(requests), seconds, load, seed, model, tuple(results), tuple(notes)
+    )
 
 
-def replay(
-    requests: Sequence[TracedRequest], label: str, spec: PolicySpec, model: ReplicaModel, seed: int
-) -> PolicyResult:
-    """Run one policy over the requests, and measure it."""
-    replicas = [Replica(model) for _ in range(model.replicas)]
-    policy = make_policy(spec, replicas, seed)
-    routed: list[RoutedRequest] = []
-    events = [(request.arrival, _ARRIVAL, number) for number, request in enumerate(requests)]
-    heapify(events)
-    while events:
-        now, event, number = heappop(events)
-        request = requests[number]
-        chosen = policy.choose(number, request) if event == _ARRIVAL else routed[number].replica
-        replica = replicas[chosen]
-        if event == _ARRIVAL:
-            hits = replica.hit_blocks(request)
-            routed.append(RoutedRequest(number, request, chosen, hits, request.tokens_after(hits)))
-            replica.accept(routed[number])
-        elif event == _FIRST_TOKEN:
-            routed[number].wait = now - request.arrival
-            policy.first_token(number)
-            heappush(events, (replica.start_decoding(request, now), _FINISH, number))
+class _Replay:
+    def __init__(self, requests: Sequence[TracedRequest], run: RequestRun, seed: int) -> None:
+        self._requests = requests
+        self._model = model = run.model
+        self._replicas = [Replica(model, requests[0].block_tokens) for _ in range(model.replicas)]
+        self.routers = [
+            make_policy(run.policy, self._replicas, seed, at) for at in range(model.routers)
+        ]
+        self._router_of = Random(f"routers {seed}").choices(self.routers, k=len(requests))
+        self._routed: dict[int, RoutedRequest] = {}
+        # The time, the kind, and the index of a request, a replica or a router.
+        self._events = [(request.arrival, _ARRIVAL, at) for at, request in enumerate(requests)]
+        self._pending: set[tuple[float, int, int]] = set()
+        heapify(self._events)
+
+    def run(self, label: str) -> PolicyResult:
+        while self._events:
+            now, kind, index = event = heappop(self._events)
+            self._pending.discard(event)
+            if kind == _ARRIVAL:
+                if route := self._router_of[index].arrive(index, self._requests[index], now):
+                    self._send(index, route, now)
+            elif self._apply(kind, index, now):
+                self._dispatch(now)
+            for at, router in enumerate(self.routers):
+                self._expect(router.next_due, _DUE, at)
+        routed = self._routed
+        rejected = [each.priority for at, each in enumerate(self._requests) if at not in routed]
+        return measure(label, list(routed.values()), rejected, self._model)
+
+    def _apply(self, kind: int, index: int, now: float) -> bool:
+        """Returns False for an event whose time has changed since it was expected."""
+        if kind == _DUE:
+            return now == self.routers[index].next_due
+        if kind == _TRANSFERRED:
+            routed = self._routed[index]
+            self._accept(routed.replica, routed, 0, now)
+            return False
+        replica = self._replicas[index]
+        if kind == _PREFILL_END:
+            self._prefilled(index, replica.end_prefill(now), now)
+        elif now == replica.decode_ends:
+            routed = replica.end_decoding(now)
+            routed.end = now
+            self._router_of[routed.number].finish(routed.number, routed.request)
         else:
-            policy.finish(number)
-            replica.finish(request)
-        if started := replica.start_prefill(now):
-            following, ends = started
-            heappush(events, (ends, _FIRST_TOKEN, following.number))
-    return measure(label, routed, model.replicas)
+            return False
+        self._resume(index, now)
+        return True
+
+    def _prefilled(self, at: int, routed: RoutedRequest, now: float) -> None:
+        decoder = self._replicas[routed.replica]
+        if at == routed.replica:
+            routed.first_token = now
+            decoder.start_decoding(routed)
+            self._router_of[routed.number].first_token(routed.number)
+        else:
+            lacking = decoder.uncached_tokens(routed.request)
+            arrives = now + lacking / self._model.transfer_tokens_per_second
+            self._expect(arrives, _TRANSFERRED, routed.number)
+
+    def _dispatch(self, now: float) -> None:
+        for router in self.routers:
+            for number, route in router.dispatch(now):
+                self._send(number, route, now)
+
+    def _send(self, number: int, route: Route, now: float) -> None:
+        request = self._requests[number]
+        first = route.replica if route.prefill is None else route.prefill
+        hits = self._replicas[first].hit_blocks(request)
+        tokens = request.tokens_after(hits)
+        routed = RoutedRequest(number, request, route.replica, route.prefill, hits, tokens)
+        self._routed[number] = routed
+        self._accept(first, routed, tokens, now)
+
+    def _accept(self, at: int, routed: RoutedRequest, tokens: int, now: float) -> None:
+        self._replicas[at].accept(routed, tokens)
+        self._resume(at, now)
+
+    def _resume(self, at: int, now: float) -> None:
+        replica = self._replicas[at]
+        replica.start_prefill(now)
+        self._expect(replica.prefill_ends, _PREFILL_END, at)
+        self._expect(replica.decode_ends, _DECODE_END, at)
+
+    def _expect(self, time: float, kind: int, index: int) -> None:
+        if time < math.inf and (event := (time, kind, index)) not in self._pending:
+            self._pending.add(event)
+            heappush(self._events, event)

@@ -1,11 +1,13 @@
 """A simple model of an LLM server. It compares policies; it does not predict real latency."""
 
+import math
 from collections import OrderedDict, deque
+from heapq import heappop, heappush
 
 from msgspec import Struct
 
 from apportion._model.errors import InputError
-from apportion._simulation.requests.traces import TracedRequest
+from apportion._simulation.requests.traces import BLOCK_TOKENS, TracedRequest
 
 _LIMITS = {
     "replicas": (1, 10_000),
@@ -13,6 +15,10 @@ _LIMITS = {
     "prefill_tokens_per_second": (1, 10**9),
     "decode_seconds_per_token": (0, 3600),
     "max_running": (1, 10**9),
+    "prefill_chunk": (0, 10**7),
+    "prefill_replicas": (0, 10_000),
+    "transfer_tokens_per_second": (1, 10**12),
+    "routers": (1, 100),
 }
 
 
@@ -24,6 +30,10 @@ class ReplicaModel(Struct, frozen=True, rename="camel"):
     prefill_tokens_per_second: float = 10_000.0
     decode_seconds_per_token: float = 0.03
     max_running: int | None = None  # no prefill starts while this many requests decode
+    prefill_chunk: int = 512  # during a prefill, each step of decoding waits for so many tokens
+    prefill_replicas: int = 0  # how many of the replicas have the role prefill; the rest decode
+    transfer_tokens_per_second: float = 100_000.0  # of KV cache, from prefill to decode
+    routers: int = 1  # they share nothing, and each request goes to one at random
 
     def __post_init__(self) -> None:
         for name, (low, high) in _LIMITS.items():
@@ -31,80 +41,115 @@ class ReplicaModel(Struct, frozen=True, rename="camel"):
             if value is not None and not low <= value <= high:
                 problem = f"expected {low:,} to {high:,}, found {value}"
                 raise InputError(problem, field=name.replace("_", " "))
+        if self.prefill_replicas >= self.replicas:
+            problem = f"expected fewer than the {self.replicas:,} replicas, so that some decode"
+            raise InputError(problem, field="prefill replicas")
 
 
 class RoutedRequest(Struct):
-    """A request, with the replica that it was sent to."""
+    """A request, with where it was sent and what became of it."""
 
     number: int  # its place in the trace
     request: TracedRequest
     replica: int
-    hit_blocks: int
-    uncached_tokens: int
-    wait: float = 0.0  # seconds to its first token
+    prefill_replica: int | None = None  # if another one prefills
+    hit_blocks: int = 0
+    uncached_tokens: int = 0
+    first_token: float = 0.0
+    end: float = 0.0
 
 
 class Replica:
-    """One simulated server: a queue for prefill, and an LRU cache of blocks."""
+    """One simulated server: a queue for prefill, a batch that decodes, and an LRU of blocks."""
 
-    def __init__(self, model: ReplicaModel) -> None:
+    def __init__(self, model: ReplicaModel, block_tokens: int = BLOCK_TOKENS) -> None:
         self.model = model
+        self._capacity = max(model.cache_blocks * BLOCK_TOKENS // block_tokens, 1)
         self._cache: OrderedDict[int, None] = OrderedDict()  # oldest first
-        self._queue: deque[RoutedRequest] = deque()
+        self._queue: deque[tuple[RoutedRequest, int]] = deque()  # with the tokens to prefill
         self._queued_tokens = 0
-        self._prefill_ends: float | None = None
+        self._prefilling: RoutedRequest | None = None
+        self.prefill_ends = math.inf
+        # The batch advances in steps of one token each. A request is filed under its last step.
+        self._decoding: list[tuple[float, int, RoutedRequest]] = []
+        self._steps = self._steps_time = 0.0
         self._running_blocks = 0
-        self.running = 0  # requests that decode
 
     @property
     def waiting(self) -> int:
         """Requests that have not had their first token."""
-        return len(self._queue) + (self._prefill_ends is not None)
+        return len(self._queue) + (self._prefilling is not None)
+
+    @property
+    def running(self) -> int:
+        return len(self._decoding)
 
     @property
     def kv_cache_usage(self) -> float:
-        return min(self._running_blocks / self.model.cache_blocks, 1.0)
+        return min(self._running_blocks / self._capacity, 1.0)
+
+    @property
+    def decode_ends(self) -> float:
+        """When the next reply ends, unless a prefill starts or ends first."""
+        if not self._decoding:
+            return math.inf
+        return self._steps_time + max(self._decoding[0][0] - self._steps, 0) * self._step_seconds
+
+    @property
+    def _step_seconds(self) -> float:
+        model = self.model
+        chunk = model.prefill_chunk if self._prefilling else 0
+        return model.decode_seconds_per_token + chunk / model.prefill_tokens_per_second
 
     def hit_blocks(self, request: TracedRequest) -> int:
         """How many of the request's leading blocks are cached."""
         ids = request.block_ids
         return next((at for at, block in enumerate(ids) if block not in self._cache), len(ids))
 
+    def uncached_tokens(self, request: TracedRequest) -> int:
+        return request.tokens_after(self.hit_blocks(request))
+
     def backlog_seconds(self, now: float) -> float:
-        current = 0.0 if self._prefill_ends is None else self._prefill_ends - now
+        current = self.prefill_ends - now if self._prefilling else 0.0
         return current + self._queued_tokens / self.model.prefill_tokens_per_second
 
-    def prefill_seconds(self, request: TracedRequest) -> float:
-        uncached = request.tokens_after(self.hit_blocks(request))
-        return uncached / self.model.prefill_tokens_per_second
-
-    def accept(self, routed: RoutedRequest) -> None:
+    def accept(self, routed: RoutedRequest, tokens: int) -> None:
         """Queue a request. Its blocks count as cached at once, the last as the oldest."""
-        self._queue.append(routed)
-        self._queued_tokens += routed.uncached_tokens
+        self._queue.append((routed, tokens))
+        self._queued_tokens += tokens
         for block in reversed(routed.request.block_ids):
             self._cache[block] = None
             self._cache.move_to_end(block)
-        while len(self._cache) > self.model.cache_blocks:
+        while len(self._cache) > self._capacity:
             self._cache.popitem(last=False)
 
-    def start_prefill(self, now: float) -> tuple[RoutedRequest, float] | None:
-        """The request whose prefill starts now, if one can, and when its first token comes."""
-        is_busy = self._prefill_ends is not None or self.running == self.model.max_running
-        if is_busy or not self._queue:
-            return None
-        routed = self._queue.popleft()
-        self._queued_tokens -= routed.uncached_tokens
-        self._prefill_ends = now + routed.uncached_tokens / self.model.prefill_tokens_per_second
-        return routed, self._prefill_ends
+    def start_prefill(self, now: float) -> None:
+        """Start the next prefill, if one can start."""
+        if self._queue and not self._prefilling and self.running != self.model.max_running:
+            self._advance(now)
+            self._prefilling, tokens = self._queue.popleft()
+            self._queued_tokens -= tokens
+            self.prefill_ends = now + tokens / self.model.prefill_tokens_per_second
 
-    def start_decoding(self, request: TracedRequest, now: float) -> float:
-        """End the prefill. Returns the time at which the request will finish."""
-        self._prefill_ends = None
-        self.running += 1
-        self._running_blocks += request.blocks
-        return now + request.output_tokens * self.model.decode_seconds_per_token
+    def end_prefill(self, now: float) -> RoutedRequest:
+        assert self._prefilling
+        self._advance(now)
+        routed, self._prefilling, self.prefill_ends = self._prefilling, None, math.inf
+        return routed
 
-    def finish(self, request: TracedRequest) -> None:
-        self.running -= 1
-        self._running_blocks -= request.blocks
+    def start_decoding(self, routed: RoutedRequest) -> None:
+        """Call it as the request's prefill ends."""
+        last_step = self._steps + routed.request.output_tokens
+        heappush(self._decoding, (last_step, routed.number, routed))
+        self._running_blocks += routed.request.blocks
+
+    def end_decoding(self, now: float) -> RoutedRequest:
+        self._steps, _, routed = heappop(self._decoding)
+        self._steps_time = now
+        self._running_blocks -= routed.request.blocks
+        return routed
+
+    def _advance(self, now: float) -> None:
+        if self._decoding and self._step_seconds:
+            self._steps += (now - self._steps_time) / self._step_seconds
+        self._steps_time = now
