@@ -5,16 +5,13 @@ from collections.abc import Iterator
 from apportion._audit.findings import Finding
 from apportion._audit.setup import FleetSetup
 from apportion._model.outcome import Outcome
+from apportion._model.refusals import RolloutStuck
 
 
 def stuck_rollouts(fleet: FleetSetup, outcome: Outcome) -> Iterator[Finding]:
     for entry in outcome.packing.values():
         why = entry.reason
-        if (
-            why
-            and why.__struct_config__.tag == "rollout-stuck"
-            and entry.work not in outcome.undecided
-        ):
+        if isinstance(why, RolloutStuck) and entry.work not in outcome.undecided:
             yield Finding(
                 "rollout-cannot-finish",
                 "error",

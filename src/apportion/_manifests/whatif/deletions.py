@@ -24,7 +24,7 @@ _WITHOUT_DEPENDENTS = {*kinds.QUEUE_SETTINGS, *kinds.POLICIES, kinds.NODE, kinds
 def is_deletion(obj: Object) -> bool:
     """Whether it says `$patch: delete`, as a Kustomize patch does."""
     directive = obj.raw.get(_DIRECTIVE)
-    if directive not in (None, "delete", "replace"):
+    if directive not in (None, "delete"):
         raise obj.error(_DIRECTIVE, f"expected delete, got {str(directive)[:40]!r}")
     return directive == "delete"
 

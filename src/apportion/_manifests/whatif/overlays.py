@@ -12,7 +12,7 @@ from apportion._manifests.fleet_objects import FleetObjects, by_cluster, identif
 from apportion._manifests.kueue.workloads import priority_class_of
 from apportion._manifests.nodes import read_node
 from apportion._manifests.objects import Object, Ref
-from apportion._manifests.whatif import removals
+from apportion._manifests.whatif import deletions, removals
 from apportion._manifests.whatif.apply import applied
 from apportion._model.events import HUB
 from apportion._model.quantities import Amounts, format_amounts
@@ -26,9 +26,12 @@ def overlay(
     """The objects after a what-if. `without` holds names such as `node/a1` or `cluster/east`."""
     objects = {(obj.cluster, obj.ref): obj for obj in fleet_objects}
     replaced = dict(fleet_objects.replaced)
-    changed, unnamed = identify(documents, fleet_objects)
-    for obj in changed:
+    given, unnamed = identify(documents, fleet_objects)
+    for obj in given:
         obj.cluster = obj.cluster or _cluster_of(fleet_objects, obj)
+    deleted = [obj for obj in given if deletions.is_deletion(obj)]
+    changed = [obj for obj in given if not deletions.is_deletion(obj)]
+    for obj in changed:
         live = objects.get(identity := (obj.cluster, obj.ref))
         objects[identity] = applied(live, obj) if live else obj
         replaced.setdefault(identity, live)
@@ -39,6 +42,8 @@ def overlay(
     clusters = (obj for obj in changed if obj.group_kind == kinds.CLUSTER)
     stated = {obj.name for obj in clusters if obj.at("status.resourceSummary")}
     edited = _with_summaries(fleet_objects, edited, stated)
+    if deleted:
+        edited = _with_summaries(edited, deletions.delete(edited, deleted), ())
     return _with_summaries(edited, removals.without(edited, without), ()) if without else edited
 
 
