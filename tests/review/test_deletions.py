@@ -52,5 +52,3 @@ def test_a_repository_is_judged_against_a_snapshots_work():
         assert [(r["object"], r["change"]) for r in rows if r["section"] == "work"] == [
             ("default/job/j", "stops")
         ]
-
-

@@ -32,7 +32,7 @@ def policy(obj: Object) -> Refusals:
     except InputError as error:
         yield error.field, error.problem, _CORRECT
     else:
-        for field, problem in placement.warnings:
+        for field, problem, *_ in placement.findings:
             if problem.startswith("Karmada refuses"):
                 yield field, problem.partition(";")[0], _CORRECT
         yield from _affinities(placement.value)
