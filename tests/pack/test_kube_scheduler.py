@@ -1,5 +1,10 @@
 """The strategy `kube-scheduler`, beyond the single Pods of its corpus."""
 
+import json
+import re
+import subprocess
+import sys
+
 import pytest
 
 import apportion
@@ -250,3 +255,22 @@ def test_very_many_pods_are_placed_in_batches():
         each["status"]["allocatable"]["pods"] = 10**9
     entry = plan(*nodes, job("a", pods=2**31 - 1))["packing"][A]
     assert (entry["nodes"], entry["unplaced"]) == ({"m": 10**9, "n": 10**9}, 2**31 - 1 - 2 * 10**9)
+
+
+def explained(tmp_path, key, *objects):
+    path = tmp_path / "input.json"
+    path.write_text(json.dumps({"kind": "List", "items": objects}))
+    command = [sys.executable, "-m", "apportion", "explain", key, path]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def test_explain_shows_each_plugins_score_and_the_victims_of_a_partial_job(tmp_path):
+    nodes = node("m", 2), node("n", 2, taints=["t"]), node("o", 2)
+    nodes[1]["spec"]["taints"][0]["effect"] = "PreferNoSchedule"
+    classes = priority_class(5), priority_class(9)
+    # The first waits, so the preemption has the second tried again.
+    work = job("b", 3, priority=9), job("a", 2, pods=4, priority=5)
+    text = explained(tmp_path, A, *nodes, pod("x", "o", 2), *classes, *work)
+    assert "3 of 4 pods would fit" in text
+    assert re.search(r"TaintToleration +3 +100 +0\n", text)
+    assert re.search(r"o +1 +it preempts default/pod/x", text)

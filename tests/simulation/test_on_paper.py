@@ -157,3 +157,21 @@ def test_stages_that_are_left_out_limit_nothing(simulate):
 def test_work_that_takes_no_time_still_finishes(simulate):
     run = simulate(quota(1), table(*((name, 0, 0, 1) for name in "abc")))
     assert (run["summary"]["finished"], run["summary"]["seconds"]) == (3, 0)
+
+
+def test_a_job_of_higher_priority_preempts_the_pod_that_started_last(simulate):
+    nodes = [builders.node(name, 2) for name in "mn"]
+    old, young = job("a", 2, 0, 100, queue=None), job("b", 2, 10, 100, queue=None)
+    urgent = job("urgent", 2, 20, 30, queue=None, priority=5)
+    objects = [*nodes, builders.priority_class(5), young, old, urgent]
+    run = simulate(objects)
+    assert spans(run) == {"a": (0, 100), "b": (10, 150), "urgent": (20, 50)}
+    assert run["summary"]["preemptions"] == 1
+    assert spans(simulate(objects, strategy="apportion"))["urgent"] == (100, 130)
+
+
+def test_a_job_with_some_of_its_pods_holds_their_nodes_and_starts_with_the_last(simulate):
+    first, wide = job("first", 2, 0, 100, queue=None), job("wide", 2, 10, 50, pods=2, queue=None)
+    objects = [builders.node("n", 4), first, wide, job("small", 1, 20, 10, queue=None)]
+    assert spans(simulate(objects)) == {"first": (0, 100), "wide": (100, 150), "small": (150, 160)}
+    assert spans(simulate(objects, strategy="apportion"))["small"] == (20, 30)

@@ -13,7 +13,7 @@ from apportion._model.packing import Gang, Packing
 from apportion._model.pods import Pod
 from apportion._model.reasons import Reason
 from apportion._model.rollouts import OUTDATED
-from apportion._pack.reasons import in_cluster
+from apportion._pack.reasons import counting, in_cluster
 
 _NOTHING = Packing()
 
@@ -51,7 +51,10 @@ class PackStage:
         if earlier.reservations or earlier.preempted:
             reservations = earlier.reservations + packing.reservations
             preempted = earlier.preempted + packing.preempted
-            packing = replace(packing, reservations=reservations, preempted=preempted)
+            reason = counting(packing.reason, earlier.reservations)
+            packing = replace(
+                packing, reservations=reservations, preempted=preempted, reason=reason
+            )
         state.journal.edit(unit).packing = packing
         return packing.reason
 
@@ -75,7 +78,12 @@ class PackStage:
         facts = state.facts
         is_traced = facts and facts.work == unit.work.key
         if facts and is_traced and (facts.workload in ("", unit.key) or unit.workload is None):
-            state.journal.put(facts.nodes, cluster.name, packer.explain(unit.key, gang))
+            found, kept = packer.explain(unit.key, gang), facts.nodes.get(cluster.name)
+            reserved = sum(each.count for each in packer.reservations(unit.key))
+            # An attempt for the rest that changes nothing would hide how the first pods got nodes.
+            still_holds = kept and not kept.fits and 0 < kept.pods_chosen == reserved
+            if found.pods_chosen or not still_holds:
+                state.journal.put(facts.nodes, cluster.name, found)
         packing = packer.pack(unit.key, gang)
         if packing.reason and cluster is not unit.work.home:
             packing = replace(packing, reason=in_cluster(packing.reason, cluster.name))
@@ -140,5 +148,6 @@ def unschedulable_key(unit: SchedulingUnit) -> UnschedulableKey:
     is_unique = running or unit.rollout or unit.cluster.quotas.has_created(unit.key)
     request = (gang, unit.key if is_unique else "")
     depends_on_pods = any(each.template.affinity or each.template.spread for each in pods)
-    priority = max(each.template.priority for each in pods) if gang.preempts and pods else None
+    preemptors = (each.template for each in pods if gang.preempts and each.template.preempts)
+    priority = max((each.priority for each in preemptors), default=None)
     return UnschedulableKey(request, depends_on_pods, unit.cluster.name, minimum, priority)

@@ -81,6 +81,10 @@ class NodeFacts(Struct, frozen=True, rename="camel"):
     reason: str  # empty if it fits
     pod_sets: list[PodSetNodeFacts]
 
+    @property
+    def pods_chosen(self) -> int:
+        return sum(node.pods for each in self.pod_sets for node in each.chosen)
+
 
 def explain(cache: NodeCache, scheduler: KubeScheduler, owner: str, gang: Gang) -> NodeFacts:
     if is_scored := gang.strategy == "kube-scheduler" and len(cache.table) > 0:

@@ -1,8 +1,11 @@
 """Why pods get no node."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from apportion._model.packing import NodeReservation
 from apportion._model.reasons import Reason
 from apportion._model.selectors import Taint
 from apportion._model.text import counted
@@ -89,6 +92,14 @@ def in_cluster(reason: Reason, cluster: str) -> Reason:
     """The reason, saying whose nodes it counts, for work that could be in several clusters."""
     counts_nodes = isinstance(reason, InsufficientNodeCapacity)
     return replace(reason, cluster=cluster) if counts_nodes else reason
+
+
+def counting(reason: Reason | None, reserved: Iterable[NodeReservation]) -> Reason | None:
+    """The reason, with the pods that got nodes in earlier attempts among those that fit."""
+    if not isinstance(reason, InsufficientNodeCapacity):
+        return reason
+    more = sum(each.count for each in reserved if each.pod_set == reason.pod_set)
+    return replace(reason, wanted=reason.wanted + more, fit=reason.fit + more)
 
 
 class UnevenDivision(Reason, frozen=True, tag="uneven-division"):
