@@ -24,6 +24,7 @@ from tests.audit.fleets import (
     topology,
 )
 from tests.builders import GPU, cluster, flavor, inside, job, node, priority_class
+from tests.pods.builders import app, cpu_node, replica_set, spec
 
 A100 = {"gpu": "a100"}
 SPOT = {"key": "spot", "effect": "NoSchedule"}
@@ -43,8 +44,8 @@ def limited(**limits):
     return {"a100": {"nominalQuota": 4} | limits}
 
 
-def other(quota=4, **spec):
-    return cluster_queue("other", quota if type(quota) is dict else {"a100": quota}, **spec)
+def other(quota=4, **fields):
+    return cluster_queue("other", quota if type(quota) is dict else {"a100": quota}, **fields)
 
 
 def faults(objects, **options):
@@ -235,6 +236,24 @@ def test_a_kind_that_the_input_lacks_is_a_note(kind):
     found = [(each["rule"], each["object"]) for each in apportion.audit(objects).rows()]
     assert ("kind-not-in-input", f"{kind} *") in found
     assert faults(objects) == []
+
+
+def test_a_rollout_is_a_finding_only_if_it_gets_stuck():
+    def rolling_out(cpus):
+        web = app("Deployment", "web", spec(cpus), replicas=2)
+        pods = [
+            *replica_set(web, "a", spec(3), "elm", "fir"),
+            *replica_set(web, "b", spec(cpus), ""),
+        ]
+        return [cpu_node("elm"), cpu_node("fir"), web, *pods]
+
+    assert faults(rolling_out(2)) == [("rollout-cannot-finish", "Deployment default/web")]
+    assert faults(rolling_out(1)) == []
+
+
+def test_deleting_the_last_flavor_in_a_what_if_is_an_error():
+    deleted = flavor("a100") | {"$patch": "delete"}
+    assert ("missing-flavor", RESEARCH) in faults(sound(), with_=deleted)
 
 
 def test_flavors_that_share_nodes_are_counted_together():

@@ -18,7 +18,7 @@ from tests.audit.fleets import (
     propagation,
     topology,
 )
-from tests.builders import GPU, ONE_CLUSTER, cluster, flavor, job, node
+from tests.builders import GPU, ONE_CLUSTER, cluster, flavor, job, manifest, node
 
 ROUNDS = int(os.environ.get("APPORTION_ROUNDS", "2"))
 HOST = "kubernetes.io/hostname"
@@ -140,6 +140,11 @@ def add_lender(fleet):
     fleet.objects.append(cluster_queue("spare", {fleet.flavors[0]: 2}, cohortName="all"))
 
 
+def limit(kind, **spec):
+    limits = manifest("v1", kind, "limits", metadata={"namespace": "t0"}, spec=spec)
+    return lambda fleet: fleet.objects.append(limits)
+
+
 def set_gpus(amount):
     return lambda fleet: fleet.any("Node")["status"]["allocatable"].update({GPU: amount})
 
@@ -175,6 +180,8 @@ RISKS = {
     "cordon a node": update("Node", unschedulable=True),
     "shrink a node": set_gpus(1),
     "relabel a node": lambda fleet: fleet.any("Node")["metadata"]["labels"].pop("pool"),
+    "add a ResourceQuota": limit("ResourceQuota", hard={f"requests.{GPU}": 1}),
+    "add a LimitRange": limit("LimitRange", limits=[{"type": "Container", "max": {GPU: 1}}]),
     "delete a node": delete("Node"),
     "delete a queue": delete("ClusterQueue", "LocalQueue"),
     "delete a flavor or cohort": delete("ResourceFlavor", "Cohort"),

@@ -33,8 +33,13 @@ _IN_HIERARCHY = (
 
 
 def kinds_in(*inputs: FleetObjects) -> KnownKinds:
-    clusters = (item for each in inputs for item in each.clusters.items())
-    return frozenset((name, kind) for name, objects in clusters for kind in objects.kinds)
+    """Those that an input has, had before a what-if, or was found by a snapshot not to have."""
+    known: set[tuple[str, GroupKind]] = set()
+    for each in (*inputs, *(given.before for given in inputs if given.before)):
+        known.update((name, kind) for name, has in each.clusters.items() for kind in has.kinds)
+        for name, listed in each.listed.items():
+            known.update((name, kind) for kind, is_whole in listed.items() if is_whole)
+    return frozenset(known)
 
 
 def quotas_in(spec: model.ClusterQueue | model.Cohort) -> dict[FlavorResource, model.Quota]:

@@ -20,7 +20,7 @@ class QuotaChange(Struct, rename="camel", frozen=True):
 
 
 Aspect = Literal[
-    "admission", "namespaces", "checks", "hardware", "preemption", "clusters", "priority"
+    "admission", "namespaces", "checks", "hardware", "preemption", "clusters", "limits", "priority"
 ]
 
 
