@@ -27,7 +27,7 @@ def read_setup(
     known, kept = kinds_in(*filter(None, (given, before, after))), given
     while True:
         try:
-            return FleetSetup(assemble(kept), given, found, known)
+            return FleetSetup(assemble(kept), given, found, known, is_whole=kept is given)
         except InputError as error:
             if error.subject not in refused:
                 raise

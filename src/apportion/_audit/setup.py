@@ -134,13 +134,19 @@ class QueueSetup:
 
 
 class FleetSetup:
-    """`given` is the whole input. `fleet` lacks the refused objects that cannot even be read."""
+    """Unless `is_whole`, `fleet` lacks some of `given`: refused objects that cannot be read."""
 
     def __init__(
-        self, fleet: Fleet, given: FleetObjects, refusals: list[Finding], known: KnownKinds
+        self,
+        fleet: Fleet,
+        given: FleetObjects,
+        refusals: list[Finding],
+        known: KnownKinds,
+        *,
+        is_whole: bool,
     ) -> None:
         self.fleet, self.given, self.refusals = fleet, given, refusals
-        self.is_whole = fleet.fleet_objects is given
+        self.is_whole = is_whole
         names = sorted({*given.clusters, *(name for name, _ in known)})
         self.queues = {name: QueueSetup(name, given, known) for name in names}
         self.knows_clusters = any(kind == kinds.CLUSTER for _, kind in known)
