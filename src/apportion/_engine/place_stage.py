@@ -255,6 +255,12 @@ def _to_pack(work: WorkState, cluster: str, pods: Pods) -> Pods:
     assert work.binding is not None
     assert work.result is not None
     if copies := work.spec.copies:
+        if (own := copies.pod_sets(cluster, work.result.clusters[cluster])) is not None:
+            admitted = {each.pod_set: each.template for each in pods}
+            pods = tuple(
+                replace(each, template=admitted.get(each.pod_set, each.template))
+                for each in pending_pods.of_pod_sets(own)
+            )
         local = ((each, copies.template(cluster, each.pod_set, each.template)) for each in pods)
         pods = tuple(replace(each, template=template) for each, template in local)
     remaining = work.spec.remaining.get(cluster)

@@ -16,7 +16,9 @@ from apportion._model.workloads import Assignments, PodSet, Workload
 
 def rank_by_priority(tier: Tier, work: WorkState, key: str, cluster: ClusterState) -> Rank:
     spec = work.spec
-    return (tier, -spec.priority, spec.created, key.rpartition("/")[2], key, cluster.name)
+    # A binding's own priority comes before its pods'. Each has 32 bits.
+    priority = spec.priority + (spec.binding.priority << 32 if spec.binding else 0)
+    return (tier, -priority, spec.created, key.rpartition("/")[2], key, cluster.name)
 
 
 class Units:

@@ -16,6 +16,8 @@ _UTC_NAME = re.compile(r"UTC|GMT|Z$", re.IGNORECASE)
 # dateutil refuses 18:17 PM.
 _NEEDLESS_HALF = re.compile(r"(?<![\d:])((?:1[3-9]|2\d):[\d:.,]+)\s*PM", re.IGNORECASE)
 _LONGEST_DATE = 80
+# The minus sign, and the full-width forms that East Asian keyboards type.
+_AS_ASCII = {0x2212: ord("-")} | {code + 0xFEE0: code for code in b"+,-.0123456789"}
 
 
 class DateOrder(Enum):
@@ -25,7 +27,7 @@ class DateOrder(Enum):
 
 def parse_number(text: str, decimal_comma: bool) -> Decimal:
     """`decimal_comma` says that 1,5 may be a number, as in files that do not divide by commas."""
-    plain = text.replace("\u2212", "-")
+    plain = text if text.isascii() else text.translate(_AS_ASCII)
     if _NUMBER.fullmatch(plain):
         return Decimal(plain)
     if grouped := _GROUPED.fullmatch(plain):

@@ -45,7 +45,7 @@ _NOT_IN_A_NAME = re.compile(r"[\W_]+")
 
 def parse_table(text: str, layouts: Layouts, file: str = "") -> "Table":
     """The table under the first row that has all the columns of one of the named layouts."""
-    nearest, most = "", 0
+    nearest, most = "" if text.strip() else ", but the file is empty", 0
     for separator in _SEPARATORS:
         for line, cells in _leading_records(text, separator):
             names = set(map(_normal, cells))
@@ -102,8 +102,8 @@ class Table(Struct):
     def __iter__(self) -> Iterator["CsvRow"]:
         width, is_first = len(self._header), True
         for line, cells in _records(self._text, self.separator, self.file, self._header_line):
-            # Files that were joined end to end repeat their header.
-            if line == self._header_line or cells == self._header:
+            # Files that were joined end to end repeat their header. One from Markdown ends in a fence.
+            if line == self._header_line or cells == self._header or cells == ["```"]:
                 continue
             if any(cells[width:]):
                 problem = f"the row has {len(cells)} cells, but the header has {width}"

@@ -64,6 +64,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> InputError:
     if fence := _FENCE.search(data, 0, sum(map(len, lines)) + len(lines)):
         where = line_at(data, fence.start())
         problem += f"; line {where} is a Markdown code fence, which is no part of the manifest"
+    elif data.lstrip().startswith((b"//", b"/*")):
+        problem += "; the file starts with a comment of a form that neither JSON nor YAML has"
     elif _TAB_INDENT.match(lines[-1]):
         problem += "; the line is indented with a tab, so indent with spaces"
     elif "end of stream" in problem:

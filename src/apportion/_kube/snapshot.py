@@ -20,10 +20,9 @@ from apportion._manifests.kueue.installation import (
 )
 from apportion._manifests.objects import KUEUE, GroupKind, group_of
 from apportion._manifests.redaction.allow_list import redacted
-from apportion._manifests.unread_kinds import UNMODELLED_KINDS
 
 _BESIDE_PODS = {kinds.DAEMON_SET, kinds.DISRUPTION_BUDGET, kinds.SERVICE}
-_ALWAYS = KNOWN_KINDS | WARNED_KINDS | UNMODELLED_KINDS | _BESIDE_PODS
+_ALWAYS = KNOWN_KINDS | WARNED_KINDS | _BESIDE_PODS
 _HAVE_NO_PODS = (_ALWAYS | {kinds.CONFIG_MAP}) - {*INTEGRATIONS, kinds.WORKLOAD, kinds.DAEMON_SET}
 _USUAL_CONFIG = Key("kueue-system", CONFIG_MAP_NAME)
 _SECRET = ("", "Secret")
@@ -67,6 +66,19 @@ async def _add_kind(client: KubeClient, resource: ApiResource, snapshot: Snapsho
     else:
         snapshot.listed.append(request)
         snapshot.objects += map(redacted, sorted(listing.objects, key=key_of))
+        if listing.objects and not resource.namespaced and _read(listing.objects[0]).namespace:
+            snapshot.objects.append(_definition(resource))
+
+
+def _definition(resource: ApiResource) -> Raw:
+    """As much of a custom kind's CRD as shows that it has no namespace."""
+    group = group_of(resource.api_version)
+    return {
+        "apiVersion": f"{kinds.CUSTOM_RESOURCE_DEFINITION[0]}/v1",
+        "kind": kinds.CUSTOM_RESOURCE_DEFINITION[1],
+        "metadata": {"name": f"{resource.plural}.{group}"},
+        "spec": {"group": group, "names": {"kind": resource.kind}, "scope": "Cluster"},
+    }
 
 
 async def _add_kueue_config(client: KubeClient, snapshot: Snapshot) -> None:

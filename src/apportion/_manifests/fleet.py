@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
+from apportion._files.schema import likely
 from apportion._manifests import karmada, kinds, kube_scheduler, releases
 from apportion._manifests.environment import Environment
 from apportion._manifests.fields.fleet import check_fleet
@@ -78,12 +79,15 @@ def assemble(fleet_objects: FleetObjects) -> Fleet:
     }
     events = [*_settings(envs, warnings), *_clusters_and_nodes(fleet_objects, warnings)]
     cluster_objects = fleet_objects.clusters[HUB]
-    policies = karmada.Policies(cluster_objects.of(*kinds.POLICIES))
+    policies = karmada.Policies(cluster_objects.of(*kinds.POLICIES), envs[HUB].pod_priorities)
     for obj in cluster_objects.of(*_KARMADAS):
         warnings += karmada.warnings_for(obj)
     join = Join(envs, policies, ObjectReader(), fleet_objects.replaced)
     for obj in fleet_objects:
         join.put(obj)
+    for name, each in fleet_objects.before.clusters.items() if fleet_objects.before else ():
+        if name not in envs:
+            join.note_lost(each)
     for obj in _children_to_come(envs, policies):
         join.put(obj)
     work = [event for event in join.flush() if type(event) is Put]
@@ -159,6 +163,9 @@ def _clusters_and_nodes(fleet_objects: FleetObjects, warnings: list[InputWarning
     for cluster_objects in fleet_objects.clusters.values():
         for obj in cluster_objects.of(kinds.CLUSTER):
             clusters.setdefault(obj.name, obj)
+    for name in fleet_objects.clusters.keys() - {HUB, *clusters} if clusters else ():
+        message = f"no Cluster has this name, so no work is placed there{likely(name, clusters)}"
+        warnings.append(InputWarning(f"member {name}", "", message))
     for _, obj in sorted(clusters.items()):
         yield Put(karmada.read_cluster(obj))
     for name, cluster_objects in fleet_objects.clusters.items():

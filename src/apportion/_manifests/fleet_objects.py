@@ -104,7 +104,8 @@ def by_cluster(objects: Iterable[Object]) -> dict[str, ClusterObjects]:
 
 def _has_lost_its_kind(value: Raw) -> bool:
     """Whether it is an object without a kind, and not some other tool's file."""
-    return not value.get("kind") and ("spec" in value or value.keys() <= {"apiVersion", "metadata"})
+    is_bare = value.keys() <= {"apiVersion", "kind", "metadata"}
+    return not value.get("kind") and ("spec" in value or is_bare)
 
 
 def _check_identity(obj: Object) -> None:

@@ -59,6 +59,11 @@ POLICIES = (
     ("policy.karmada.io", "PropagationPolicy"),
     ("policy.karmada.io", "ClusterPropagationPolicy"),
 )
+OVERRIDE_POLICIES = (
+    ("policy.karmada.io", "ClusterOverridePolicy"),
+    ("policy.karmada.io", "OverridePolicy"),
+)
+REBALANCER = ("apps.karmada.io", "WorkloadRebalancer")
 BINDINGS = (("work.karmada.io", "ResourceBinding"), ("work.karmada.io", "ClusterResourceBinding"))
 INTERPRETER_WEBHOOKS = ("config.karmada.io", "ResourceInterpreterWebhookConfiguration")
 INTERPRETERS = (("config.karmada.io", "ResourceInterpreterCustomization"), INTERPRETER_WEBHOOKS)
@@ -75,4 +80,4 @@ QUEUE_SETTINGS = (TOPOLOGY, FLAVOR, ADMISSION_CHECK, COHORT, CLUSTER_QUEUE, LOCA
 NAMELESS = (CONFIGURATION, SCHEDULER_CONFIGURATION)  # files of a program, with no metadata
 READ = frozenset(
     (*ENVIRONMENT, *QUEUE_SETTINGS, NODE, POD, WORKLOAD, CLUSTER, *POLICIES, *BINDINGS)
-).union(INTERPRETERS, NAMELESS)
+).union(INTERPRETERS, OVERRIDE_POLICIES, [REBALANCER], NAMELESS)

@@ -13,13 +13,6 @@ from apportion._model.errors import InputWarning
 
 _LABEL_AS_KEY = f'"{names.QUEUE}":'.encode()
 _DEEPEST = 12
-_OVERRIDES = "overrides are not applied; each cluster is planned with the hub's own manifest"
-# Kinds that are skipped, although they can change what runs where.
-_UNMODELLED = {
-    ("policy.karmada.io", "OverridePolicy"): _OVERRIDES,
-    ("policy.karmada.io", "ClusterOverridePolicy"): _OVERRIDES,
-}
-UNMODELLED_KINDS = {*_UNMODELLED}
 
 
 def warnings_for_unread(obj: Object, *, may_queue: bool) -> Iterator[InputWarning]:
@@ -34,8 +27,6 @@ def warnings_for_unread(obj: Object, *, may_queue: bool) -> Iterator[InputWarnin
         group, kind = meant
         field = "apiVersion" if kind == obj.kind else "kind"
         yield obj.warning(field, f"skipped; did you mean {kind} of {group or 'the core group'}?")
-    if obj.group_kind in _UNMODELLED:
-        yield obj.warning("spec", _UNMODELLED[obj.group_kind])
 
 
 def unrendered(objects: Iterable[Object]) -> Iterator[InputWarning]:

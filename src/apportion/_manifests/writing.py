@@ -87,10 +87,9 @@ def _binding(fleet: Fleet, entry: BindingOutcome, source: Object | None, now: fl
     binding, result = entry.binding, entry.division or entry.reason
     assert result is not None
     assert source is not None
-    is_object = source.group_kind in kinds.BINDINGS
-    # Admission may have let only some of the replicas go on to be placed.
-    if is_object and binding.replicas and source.at("spec.replicas") != binding.replicas:
-        source = source.with_part("spec", replicas=binding.replicas)
+    if source.group_kind in kinds.BINDINGS and binding.replicas:
+        # Admission may have let only some of the replicas go on, and only to its flavor's nodes.
+        source = karmada.resized(source, binding.replicas, binding.requirements)
     raw = karmada.write_binding(source, binding, result, now, fleet.policies)
     return raw if raw["metadata"].get("name") else _with_metadata(raw, name=source.name)
 

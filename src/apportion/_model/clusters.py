@@ -7,7 +7,7 @@ from msgspec import Struct
 from apportion._model.frozen import EMPTY, FrozenMap, Labels
 from apportion._model.pods import PodRequirements
 from apportion._model.quantities import Amounts
-from apportion._model.selectors import Selector, Taint, Toleration
+from apportion._model.selectors import Requirement, Selector, Taint, Toleration
 
 
 class Grade(Struct, frozen=True):
@@ -30,6 +30,16 @@ class Cluster(Struct, frozen=True):
     used: Amounts = EMPTY  # allocated and allocating
     grades: tuple[Grade, ...] = ()
 
+    def has_fields(self, selector: Selector) -> bool:
+        return all(map(self._has_field, selector.requirements))
+
+    def _has_field(self, requirement: Requirement) -> bool:
+        if requirement.key != "zone":
+            value = {"provider": self.provider, "region": self.region}.get(requirement.key)
+            return requirement.accepts(value or None)
+        zones = map(requirement.accepts, self.zones or (None,))
+        return all(zones) if requirement.operator == "NotIn" else any(zones)
+
 
 class ClusterAffinity(Struct, frozen=True, cache_hash=True):
     name: str = ""
@@ -38,6 +48,12 @@ class ClusterAffinity(Struct, frozen=True, cache_hash=True):
     names: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     overflow: tuple["ClusterAffinity", ...] = ()
+
+    def matches(self, cluster: Cluster) -> bool:
+        is_named = (
+            cluster.name in (self.names or (cluster.name,)) and cluster.name not in self.exclude
+        )
+        return is_named and self.labels.matches(cluster.labels) and cluster.has_fields(self.fields)
 
 
 class SpreadConstraint(Struct, frozen=True):
@@ -76,6 +92,7 @@ class Binding(Struct, frozen=True):
     # Why it is not scheduled again, and so stays on `previous`.
     skip_reason: Literal["settled", "suspended", "other-scheduler"] | None = None
     revision: Revision = "replicas"
+    priority: int = 0  # its `schedulePriority`
 
 
 class ScheduleResult(Struct, frozen=True):

@@ -46,6 +46,9 @@ class Copies(Protocol):
     def template(self, cluster: str, pod_set: str, template: PodTemplate) -> PodTemplate:
         """A pod set's template, under a member's own limits, quotas, classes and claims."""
 
+    def pod_sets(self, cluster: str, replicas: int) -> tuple[PodSet, ...] | None:
+        """Those of a member's copy, if they are not simply its share of the work's."""
+
 
 class MappedCopies(Struct, frozen=True):
     """`Copies`, with a change made to each of their Workloads."""
@@ -66,6 +69,9 @@ class MappedCopies(Struct, frozen=True):
 
     def template(self, cluster: str, pod_set: str, template: PodTemplate) -> PodTemplate:
         return self.copies.template(cluster, pod_set, template)
+
+    def pod_sets(self, cluster: str, replicas: int) -> tuple[PodSet, ...] | None:
+        return self.copies.pod_sets(cluster, replicas)
 
 
 class Work(Struct, frozen=True):

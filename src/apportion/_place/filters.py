@@ -8,7 +8,7 @@ import numpy as np
 
 from apportion._capacity.arrays import Ints, Mask, lru_method
 from apportion._model.clusters import Binding, Cluster, ClusterAffinity, Placement
-from apportion._model.selectors import Requirement, Selector, Toleration, untolerated
+from apportion._model.selectors import Selector, Toleration, untolerated
 from apportion._place.reasons import FilterName
 
 # For each field to spread by: its filter, and the attribute that a cluster must have.
@@ -55,7 +55,9 @@ class ClusterFilters:
         return np.array([bool(test(cluster, argument)) for cluster in self.clusters], np.bool_)
 
     def matching(self, affinity: ClusterAffinity) -> Mask:
-        mask = self.mask(_has_labels, affinity.labels) & self.mask(_has_fields, affinity.fields)
+        mask = self.mask(_has_labels, affinity.labels) & self.mask(
+            Cluster.has_fields, affinity.fields
+        )
         if affinity.names:
             mask &= self.named(affinity.names)
         mask[self.rows_of(affinity.exclude)] = False
@@ -140,15 +142,3 @@ def _has_api(cluster: Cluster, api: _Api) -> bool:
 
 def _has_labels(cluster: Cluster, selector: Selector) -> bool:
     return selector.matches(cluster.labels)
-
-
-def _has_fields(cluster: Cluster, selector: Selector) -> bool:
-    return all(_matches(cluster, each) for each in selector.requirements)
-
-
-def _matches(cluster: Cluster, requirement: Requirement) -> bool:
-    if requirement.key != "zone":
-        value = {"provider": cluster.provider, "region": cluster.region}.get(requirement.key)
-        return requirement.accepts(value or None)
-    zones = map(requirement.accepts, cluster.zones or (None,))
-    return all(zones) if requirement.operator == "NotIn" else any(zones)

@@ -12,9 +12,11 @@ from apportion import _manifests
 from apportion._files import read_documents
 from apportion._files.schema import Schema
 from apportion._manifests.fleet_objects import KNOWN_KINDS, collect, new_flaws
+from apportion._manifests.karmada.overrides import Plaintext
 from apportion._manifests.kueue.installation import find_configuration, find_managers
 from apportion._manifests.redaction import allow_list
 from apportion._manifests.redaction.allow_list import redacted
+from apportion._manifests.redaction.masks import fields_of
 from apportion._model.errors import InputError
 from harness.machine import ROOT, shared
 from tests.builders import (
@@ -22,6 +24,7 @@ from tests.builders import (
     KUEUE,
     QUEUE_LABEL,
     cluster,
+    deployment,
     flavor,
     job,
     manifest,
@@ -31,8 +34,9 @@ from tests.builders import (
     queue,
     workload,
 )
-from tests.manifests.fleets import applied, documents, edited, written
+from tests.manifests.fleets import applied, container, documents, edited, written
 from tests.manifests.jobs.test_job_kinds import KINDS
+from tests.manifests.karmada import test_members
 from tests.manifests.karmada.test_interpreters import COUNTED, propagated
 from tests.manifests.kueue.test_queue_objects import config_map, configuration
 from tests.manifests.test_stable_status import FLEETS
@@ -139,7 +143,7 @@ def test_each_kind_and_schema_that_is_read_is_in_the_allow_list():
         importlib.import_module(module.name)
     roots = [allow_list._IDENTITY, allow_list._MANAGER, *allow_list._BY_KIND.values()]
     roots += [allow_list.work._component_fields({})]
-    roots += [allow_list.conditions._MESSAGES]
+    roots += [allow_list.conditions._MESSAGES, fields_of(Plaintext)]  # each patch has its own mask
     masks = [mask.keys() for root in roots for mask in masks_in(root)]
     for schema in schemas():
         assert any(mask >= set(schema.__struct_encode_fields__) for mask in masks), schema
@@ -161,9 +165,7 @@ WARNED = [
     edited(queue("other", 1)[0], "spec.concurrentAdmissionPolicy", {"a": SECRET}),
     edited(queue("other", 1)[0], "spec.preemption", {"newField": SECRET}),
     edited(policy(), "spec.failover", {"application": {"statePreservation": SECRET}}),
-    edited(policy(), "spec.dependentOverrides", [SECRET]),
     edited(cluster("c", node("m"))[0], "spec.newField", SECRET),
-    manifest("policy.karmada.io/v1alpha1", "OverridePolicy", "x", spec={"overrideRules": SECRET}),
     manifest(KUEUE, "MultiKueueCluster", "x", spec={"kubeConfig": {"location": SECRET}}),
     manifest("example.com/v1", "Pipeline", "x", spec=WRAPPED),
     manifest(
@@ -185,6 +187,23 @@ def test_a_field_that_is_not_modelled_keeps_its_warning_but_not_its_text(obj):
     fleet = [flavor(), *queue("q", 4), node("n"), obj]
     assert assert_planned_alike(fleet)["warnings"]
     assert SECRET not in json.dumps(all_redacted(fleet))
+
+
+def test_an_override_keeps_only_what_a_plan_reads():
+    fleet = [*test_members.members(), policy(test_members.HALVES), deployment("web", 4)]
+    for overrides, _ in test_members.OVERRIDES:
+        assert_planned_alike([*fleet, *overrides])
+    env = [{"name": "KEY", "value": SECRET}]
+    revealing = test_members.override(
+        ("add", "/spec/template/spec/containers/0/env", env),
+        ("add", "/spec/template/spec/containers/-", container({GPU: 3}, env=env)),
+        ("add", "/data/password", SECRET),
+        ("add", "/metadata/annotations/note", SECRET),
+        annotationsOverrider=[{"operator": "add", "value": {"note": SECRET}}],
+        argsOverrider=[{"containerName": "main", "operator": "add", "value": [SECRET]}],
+    )
+    assert assert_planned_alike([*fleet, revealing]) != assert_planned_alike(fleet)
+    assert SECRET not in json.dumps(redacted(revealing))
 
 
 def test_a_started_job_is_not_taken_for_a_new_one():

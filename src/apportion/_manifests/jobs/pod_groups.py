@@ -1,6 +1,6 @@
 """Plain Pods that Kueue admits together."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
 
 from msgspec.structs import replace
@@ -13,7 +13,9 @@ from apportion._manifests.jobs.integration import PodSetSpec
 from apportion._manifests.jobs.job import Job, read_pod_set
 from apportion._manifests.jobs.registry import INTEGRATIONS
 from apportion._manifests.kueue import names
+from apportion._manifests.objects import Object
 from apportion._manifests.pods.bound import PodObject
+from apportion._model.workloads import PodSet
 
 
 def read_pod_group(pods: Sequence[PodObject], env: Environment) -> Job | None:
@@ -41,6 +43,21 @@ def read_pod_group(pods: Sequence[PodObject], env: Environment) -> Job | None:
         templates,
         pod_sets,
         pod_group=tuple(pod.obj for pod in members[:size]),
+    )
+
+
+def pod_sets_of(pods: Iterable[PodObject], env: Environment) -> tuple[PodSet, ...]:
+    """A pod set for each shape of Pod, for work whose owner does not say what it wants."""
+    by_role: dict[str, list[Object]] = {}
+    for pod in pods:
+        if not pod.leaving:
+            by_role.setdefault(role_of(pod), []).append(pod.obj)
+    unbound = (
+        (name, len(alike), alike[0].with_part("spec", nodeName=None, volumes=None))
+        for name, alike in sorted(by_role.items())
+    )
+    return tuple(
+        env.pod_set(name, n, env.templates.read(obj, "", obj.raw)) for name, n, obj in unbound
     )
 
 

@@ -1,10 +1,10 @@
 """The pods of kinds that Karmada counts and Kueue does not queue. Only propagated ones are read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from apportion._files.schema import Count, Schema
+from apportion._files.schema import Count, Raw, Schema
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs import flink
 from apportion._manifests.jobs.integration import (
@@ -17,6 +17,7 @@ from apportion._manifests.jobs.integration import (
     under,
 )
 from apportion._manifests.objects import GroupKind, Object
+from apportion._model.errors import InputWarning
 
 _KRUISE = "apps.kruise.io"
 WORKFLOW = ("argoproj.io", "Workflow")
@@ -25,6 +26,9 @@ _SUBSET_TEMPLATES = tuple(
     f"template.{kind}Template.spec.template"
     for kind in ("advancedStatefulSet", "cloneSet", "deployment", "statefulSet")
 )
+
+
+_SUBSET_RULES = ("nodeSelectorTerm", "tolerations", "patch")
 
 
 class _Broadcast(Schema, frozen=True):
@@ -42,6 +46,20 @@ def _united_deployment(obj: Object, field: str, _: Environment) -> Sequence[PodS
     return (PodSetSpec(MAIN, obj.decode(Replicas, field).replicas, obj.at(path), path),)
 
 
+def _every_node(obj: Object, _: Environment) -> Iterator[InputWarning]:
+    message = "it runs a pod on every node in turn, of which only the first are planned"
+    yield obj.undecided("kind", message, stage="pack")
+
+
+def _subsets(obj: Object, _: Environment) -> Iterator[InputWarning]:
+    field = "spec.topology.subsets"
+    if any(
+        each.get(rule) for each in obj.get(list[Raw], field, list[Raw]()) for rule in _SUBSET_RULES
+    ):
+        message = "the subsets' own nodes and patches are not modelled"
+        yield obj.undecided(field, message, stage="pack")
+
+
 def _notebook(obj: Object, field: str, _: Environment) -> Sequence[PodSetSpec]:
     path = f"{field}.template"
     return (PodSetSpec(MAIN, 0 if STOPPED in obj.meta.annotations else 1, obj.at(path), path),)
@@ -57,6 +75,7 @@ THIRD_PARTY: dict[GroupKind, Integration] = {
         _broadcast_job,
         ("spec.parallelism", "spec.template"),
         finished=by_state("status.phase", "completed", "failed"),
+        unknowns=_every_node,
         unit="pod",
     ),
     (_KRUISE, "CloneSet"): _REPLICATED,
@@ -64,7 +83,9 @@ THIRD_PARTY: dict[GroupKind, Integration] = {
     (_KRUISE, "UnitedDeployment"): replace(
         _REPLICATED,
         pod_sets=_united_deployment,
-        fields=under("spec", "replicas", *_SUBSET_TEMPLATES),
+        fields=under("spec", "replicas", *_SUBSET_TEMPLATES)
+        + under("spec.topology.subsets", *_SUBSET_RULES),
+        unknowns=_subsets,
     ),
     # Each of its steps has pods of another size, which are planned once they exist.
     WORKFLOW: Integration(

@@ -1,7 +1,7 @@
 """From objects to the engine's events, for a whole input or one change at a time."""
 
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 
 from apportion._manifests import karmada
 from apportion._manifests.environment import Environment
@@ -43,8 +43,9 @@ class Join:
         }
         self._reader = reader
         self._keys = WorkKeys()
-        self._builder = WorkBuilder(self.clusters, policies, reader, self._keys)
+        self._builder = WorkBuilder(self.clusters, policies, reader, self._keys, replaced)
         self._changes: defaultdict[str, dict[Ref, Object | None]] = defaultdict(dict)
+        self._lost: list[dict[Ref, Object | None]] = []
         self._touched: dict[WorkObjects, None] = {}
         self._in_members: dict[Ref, dict[str, WorkObjects]] = {}
 
@@ -53,6 +54,10 @@ class Join:
 
     def remove(self, cluster: str, ref: Ref) -> None:
         self._changes[cluster][ref] = None
+
+    def note_lost(self, objects: Iterable[Object]) -> None:
+        """Before the first step: the objects of a member that a what-if has taken away."""
+        self._lost.append({obj.ref: obj for obj in objects})
 
     def touch(self, objects: WorkObjects) -> None:
         """Have a piece of work read and put again, although its objects have not changed."""
@@ -113,6 +118,11 @@ class Join:
         stale, self._touched = self._touched, {}
         for name, index in self._indexes.items():
             yield from index.update(changes[name])
+        while self._lost:
+            hub, configuration = self._indexes[HUB], self.clusters[HUB].env.configuration
+            index = OwnerIndex(HUB, karmada.Policies(()), self._reader, hub, configuration)
+            yield from index.update(self._lost.pop())
+            self._builder.in_lost_members |= index.work
         for name, index in self._indexes.items():
             pods = self.clusters[name].pods
             pods.outdate(index.outdated_pods)

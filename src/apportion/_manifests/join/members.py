@@ -1,14 +1,16 @@
 """Propagated work inside the member clusters."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._manifests.jobs.job import Job, read_job
+from apportion._manifests.jobs.pod_groups import pod_sets_of
 from apportion._manifests.join.cluster import ClusterJoin
-from apportion._manifests.join.controllers import CONTROLLED_KINDS, Controller
+from apportion._manifests.join.controllers import CONTROLLED_KINDS, Controller, daemon_pod_sets
 from apportion._manifests.join.objects import WorkObjects
+from apportion._manifests.join.sent import Sent
 from apportion._manifests.kinds import DEPLOYMENT, PRIORITY_CLASS, RUNTIME_CLASS, VOLUME_CLAIM
 from apportion._manifests.kueue.construct import (
     construct_workloads,
@@ -17,9 +19,10 @@ from apportion._manifests.kueue.construct import (
 )
 from apportion._manifests.kueue.queueing import Queueing
 from apportion._manifests.objects import Object
+from apportion._manifests.whatif.job_changes import changes_pods
 from apportion._model.clusters import Binding
 from apportion._model.events import HUB
-from apportion._model.frozen import FrozenMap
+from apportion._model.frozen import FrozenMap, Labels
 from apportion._model.outcome import scoped
 from apportion._model.pods import PodTemplate, UnboundPods
 from apportion._model.refusals import ClaimUnusable, MissingClass
@@ -34,10 +37,11 @@ class MemberCopies(Struct, eq=False):
     _key: str
     _job: Job | None
     _members: Mapping[str, ClusterJoin]
-    _queues: dict[str, Queueing]  # how each member that would queue a new copy does so
     _binding: Binding
-    queued: bool
     _daemon_set: Object | None
+    sent: Sent
+    queued: bool = False
+    _queues: dict[str, Queueing] = {}  # how each member that would queue a new copy does so
     existing: dict[str, tuple[Workload, ...]] = {}
     remaining: dict[str, int] = {}
     pods: dict[str, tuple[UnboundPods, ...]] = {}
@@ -45,6 +49,27 @@ class MemberCopies(Struct, eq=False):
     successors: dict[str, Callable[[str], PodTemplate]] = {}
     _pod_sets: dict[str, tuple[PodSet, ...]] = {}  # by member, as it reads them
     _formed: dict[tuple[str, int], tuple[Workload, ...]] = {}
+
+    _of_pods: dict[str, tuple[PodSet, ...]] = {}  # by member, if only its Pods show them
+
+    def find_queues(self, members: Iterable[ClusterJoin], *, queued_in_hub: bool) -> None:
+        """Work that the hub admits is admitted again only by members that have its queue."""
+        for member in members if self._job else ():
+            job = self._copy(member.name, 0) if member.name in self.sent.objects else self._job
+            assert job is not None
+            queueing, namespace = member.queueing(job, None), job.obj.namespace
+            if queueing and (
+                not queued_in_hub or member.env.has_local_queue(namespace, queueing.queue)
+            ):
+                self._queues[member.name] = queueing
+        self.queued = bool(self._queues) and not queued_in_hub
+
+    def sizes_by_pods(self, in_members: Mapping[str, WorkObjects]) -> tuple[PodSet, ...]:
+        """For work of a kind that states no pods. A new member is taken to be like the first."""
+        for name, objects in sorted(in_members.items()):
+            if pod_sets := pod_sets_of(objects.pods.values(), self._members[name].env):
+                self._of_pods[name] = pod_sets
+        return next(iter(self._of_pods.values()), ())
 
     def adopt(
         self,
@@ -57,6 +82,7 @@ class MemberCopies(Struct, eq=False):
     ) -> None:
         """Take in what a member's input holds of this work."""
         name, workloads, queueing, job = member.name, None, None, None
+        pod_sets = self._of_pods.get(name, pod_sets)
         if not member.has_ended(objects):
             job = member.job(objects) or self._copy(name, self._binding.previous.get(name, 0))
             if job and name in self._queues:
@@ -73,11 +99,12 @@ class MemberCopies(Struct, eq=False):
         self.existing[name] = workloads
         self.queued = self.queued or bool(workloads and not self._job)
         key = scoped(name, self._key)
+        if job and objects.root:
+            is_revised = self._compare(name, job) or is_revised
         if is_revised and not workloads:
             job = self._copy(name, self._binding.previous.get(name, 0))
-        obj = (
-            job.obj if job else self._daemon_set if is_revised else objects.root or self._daemon_set
-        )
+        daemon_set = self._daemon_set and self.sent.objects.get(name, self._daemon_set)
+        obj = job.obj if job else daemon_set if is_revised else objects.root or daemon_set
         if obj and (job or self._daemon_set) and obj.group_kind in CONTROLLED_KINDS:
             controller = Controller(member.pods, self._key, obj, job, workloads, is_revised)
             local, pods, rollout, successors = controller.add(objects, pod_sets)
@@ -100,11 +127,33 @@ class MemberCopies(Struct, eq=False):
             successors=FrozenMap(self.successors),
         )
 
+    def _compare(self, cluster: str, copy: Job) -> bool:
+        """Whether an edited override changes a copy's pods. Warns if a script may keep its size."""
+        dispatch = self.sent.dispatch
+        if not (dispatch.retained_by or dispatch.is_override_edited):
+            return False
+        if (wanted := self._copy(cluster, self._binding.previous.get(cluster, 0))) is None:
+            return False
+        if dispatch.retained_by and wanted.pods != copy.pods:
+            message = f"{dispatch.retained_by.subject} may let {cluster} keep its own size, and is not run"
+            self.sent.doubt(self._members[cluster].env.warnings, message)
+        return dispatch.is_override_edited and changes_pods(copy, wanted)
+
+    def pod_sets(self, cluster: str, replicas: int) -> tuple[PodSet, ...] | None:
+        job = self._copy(cluster, replicas) if cluster in self.sent.sized else None
+        return job.pod_sets if job else self._of_pods.get(cluster)
+
     def template(self, cluster: str, pod_set: str, template: PodTemplate) -> PodTemplate:
+        if why := self.sent.withheld.get(cluster):
+            return replace(template, refusal=why)
+        own = self.sent.objects.get(cluster)
+        if own and self._daemon_set:
+            return daemon_pod_sets(own, self._members[cluster].env)[0].template
         if self._job is None or cluster not in self._members:
             return template
         if cluster not in self._pod_sets:
-            self._pod_sets[cluster] = read_job(self._job.obj, self._members[cluster].env).pod_sets
+            env = self._members[cluster].env
+            self._pod_sets[cluster] = read_job(own or self._job.obj, env).pod_sets
         in_hub, local = (
             next((each.template for each in pod_sets if each.name == pod_set), template)
             for pod_sets in (self._job.pod_sets, self._pod_sets[cluster])
@@ -113,6 +162,8 @@ class MemberCopies(Struct, eq=False):
             local = replace(local, refusal=None)
         if template == in_hub:
             return local
+        if own:
+            return _on_flavors(local, template, in_hub)
         claim = replace(template.requirements.claim, volumes=local.requirements.claim.volumes)
         return replace(
             template,
@@ -135,7 +186,7 @@ class MemberCopies(Struct, eq=False):
         return self._members[HUB].env.cluster_objects.get(ref) is not None
 
     def workloads(self, cluster: str, replicas: int) -> tuple[Workload, ...]:
-        if cluster not in self._queues:
+        if cluster not in self._queues or cluster in self.sent.withheld:
             return self.existing.get(cluster, ())
         if (cluster, replicas) not in self._formed:
             self._formed[cluster, replicas] = self._form(cluster, replicas)
@@ -145,7 +196,7 @@ class MemberCopies(Struct, eq=False):
         job, queueing = self._copy(cluster, replicas), self._queues[cluster]
         assert job is not None
         kept = self.existing.get(cluster, ())
-        if replicas != self._binding.previous.get(cluster):
+        if replicas != self._binding.previous.get(cluster) or cluster in self.sent.sized:
             if queueing.unit != "job":
                 ranked = sorted(kept, key=lambda workload: workload.admission is None)
                 kept = tuple(ranked[: count_workloads(job, queueing.unit)])
@@ -159,8 +210,20 @@ class MemberCopies(Struct, eq=False):
         if self._job is None:
             return None
         env = self._members[cluster].env
-        job = with_default_class(read_job(self._job.obj, env), env)
-        return job if replicas == self._binding.replicas else job.resized(replicas)
+        job = with_default_class(read_job(self.sent.objects.get(cluster, self._job.obj), env), env)
+        is_whole = replicas == self._binding.replicas or cluster in self.sent.sized
+        return job if is_whole else job.resized(replicas)
+
+
+def _on_flavors(pod: PodTemplate, admitted: PodTemplate, plain: PodTemplate) -> PodTemplate:
+    """A member's own template, with what admission in the hub has added to the hub's."""
+    own, after, before = (each.requirements.claim for each in (pod, admitted, plain))
+    selector = {key: text for key, text in after.selector.items() if key not in before.selector}
+    added = tuple(each for each in after.tolerations if each not in before.tolerations)
+    claim = replace(
+        own, selector=Labels(selector | own.selector), tolerations=own.tolerations + added
+    )
+    return replace(pod, requirements=replace(pod.requirements, claim=claim))
 
 
 def _done(job: Job, objects: WorkObjects) -> int:

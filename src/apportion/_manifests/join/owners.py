@@ -104,7 +104,21 @@ class Owners(Struct):
         if kind in POD_OWNERS and any(map(self.is_propagated, (ref, owner_ref(parent)))):
             return ref  # through its owner too, as a UnitedDeployment's CloneSet is
         is_work = kind in INTEGRATIONS or kind == kinds.DAEMON_SET
-        return ref if is_work or self.workloads_of.to(ref) else None
+        if is_work or self.workloads_of.to(ref):
+            return ref
+        return self._operated_by(ref) if "." in ref[0] and not self._in_hub(obj.ref) else None
+
+    def _operated_by(self, owner: Ref) -> Ref | None:
+        """The propagated custom object that an operator has made this one for, however indirectly."""
+        ref: Ref | None = owner
+        for _ in range(_DEEPEST):
+            if ref is None or ref[:2] == WORKFLOW:
+                break
+            parent = self.get(ref)
+            if "." in ref[0] and self._in_hub(ref):
+                return ref
+            ref = owner_ref(parent) if parent else None
+        return None
 
     def _past_absent(self, obj: Object, owner: Ref) -> Ref | None:
         if self._is_known(owner) and owner[:2] != kinds.POD:

@@ -8,6 +8,7 @@ from apportion._manifests import karmada, kinds
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.integration import MAIN
 from apportion._manifests.jobs.job import Job, read_job
+from apportion._manifests.jobs.pod_groups import pod_sets_of
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
 from apportion._manifests.join.annotations import with_annotations
 from apportion._manifests.join.cluster import ClusterJoin
@@ -16,9 +17,10 @@ from apportion._manifests.join.keys import WorkKeys
 from apportion._manifests.join.members import MemberCopies
 from apportion._manifests.join.objects import JoinedWork, WorkObjects
 from apportion._manifests.join.reader import ObjectReader
+from apportion._manifests.join.sent import Sent
 from apportion._manifests.kinds import CRON_JOB
 from apportion._manifests.kueue import names
-from apportion._manifests.kueue.construct import Queueing
+from apportion._manifests.kueue.queueing import Queueing
 from apportion._manifests.objects import Object, Ref, resource_key
 from apportion._manifests.pods.revisions import REVISED_KINDS, is_same_revision
 from apportion._manifests.whatif import job_changes
@@ -32,9 +34,8 @@ from apportion._model.workloads import PodSet, Workload
 Copies = Mapping[str, WorkObjects]  # by member cluster
 _POD_RULES = {
     *(kinds.LIMIT_RANGE, kinds.RESOURCE_QUOTA, kinds.PRIORITY_CLASS, kinds.RUNTIME_CLASS),
-    *(kinds.VOLUME_CLAIM, kinds.STORAGE_CLASS, *kinds.POD_GROUPS),
+    *(kinds.VOLUME_CLAIM, kinds.STORAGE_CLASS, *kinds.POD_GROUPS, *kinds.OVERRIDE_POLICIES),
 }
-_NOT_COUNTED = "Karmada counts no replicas, so it goes whole to each chosen cluster, fit or not"
 
 
 class WorkBuilder:
@@ -44,24 +45,26 @@ class WorkBuilder:
         policies: karmada.Policies,
         reader: ObjectReader,
         keys: WorkKeys,
+        replaced: Mapping[tuple[str, Ref], Object | None],
     ) -> None:
         self._clusters, self._reader, self._keys = clusters, reader, keys
-        self._hub, self._policies = clusters[HUB], policies
-        self._interpreters = karmada.Interpreters(self._hub.env)
+        self._hub = clusters[HUB]
+        self._detector = karmada.Detector(self._hub.env, policies, replaced)
         self._with_queues = [c for name, c in clusters.items() if name != HUB and c.env.has_queues]
         # Whether a pod's template may be read otherwise in a member than in the hub.
         self._differ = len(clusters) > 1 and any(
             not _POD_RULES.isdisjoint(each.env.cluster_objects.kinds) for each in clusters.values()
         )
-        self._propagated: set[Ref] = set()  # the hub's work has taken in its copies
+        self.in_lost_members: dict[Ref, WorkObjects] = {}  # what a what-if has taken away
+        self._adopted: dict[Ref, Copies] = {}  # the copies that the hub's work has taken in
 
     def build(self, objects: WorkObjects, copies: Copies | None) -> list[JoinedWork]:
         """The work that needs anything. Its bound Pods are added to their cluster's."""
         cluster = self._clusters[objects.cluster]
-        if cluster is not self._hub and objects.ref in self._propagated:
+        if cluster is not self._hub and cluster.name in self._adopted.get(objects.ref, ()):
             return []
         if copies is not None:
-            self._propagated.discard(objects.ref)
+            self._adopted.pop(objects.ref, None)
         if len(objects.workloads) == 1 and not (objects.root or objects.binding):
             return self._lone_workload(cluster, objects)
         ended = cluster.has_ended(objects)
@@ -128,15 +131,24 @@ class WorkBuilder:
         sources: dict[str, Object] = {}
         workloads = cluster.workloads(objects, job, queueing, key, sources)
         copies = None
-        if binding and (self._with_queues or in_members or self._differ):
-            copies = self._copies(key, objects, job, binding, bool(workloads))
+        if binding and source and (in_members or self._may_differ(source)):
+            copies, in_members = self._copies(key, objects, job, binding, source, in_members or {})
+            copies.find_queues(self._with_queues, queued_in_hub=bool(workloads))
         is_wanted = workloads or daemon_set or self._is_wanted(job, binding, copies)
         if workloads is None or not is_wanted:
             cluster.pods.add_unowned(objects.pods.values())
             return []
-        pod_sets = job.pod_sets if job else _pod_sets(workloads, binding, objects.ref[2])
         if daemon_set:
             pod_sets = daemon_pod_sets(daemon_set, cluster.env)
+        else:
+            pod_sets = (
+                job.pod_sets
+                if job
+                else (
+                    _pod_sets(workloads, binding, objects.ref[2])
+                    or self._by_pods(objects.ref, copies, in_members)
+                )
+            )
         work = Work(key, pod_sets, workloads, binding, copies, replaces=earlier)
         if given.root and given.ref[:2] in CONTROLLED_KINDS and self._reader.predicts:
             controller = Controller(cluster.pods, key, given.root, job, workloads, is_revised)
@@ -144,11 +156,13 @@ class WorkBuilder:
         elif objects.pods:
             work = replace(work, pods=cluster.pods.add(objects, key, pod_sets, workloads))
         if copies and in_members:
-            self._propagated.add(objects.ref)
+            self._adopted[objects.ref] = in_members
             for name, copy in sorted(in_members.items()):
-                kept = _after_change(copy, before, job, workloads, restarted=restarted)
-                self._clusters[name].pods.delete(copy, kept)
-                copies.adopt(self._clusters[name], kept, pod_sets, sources, is_revised=is_revised)
+                member, is_sent = self._clusters[name], not copies.sent.dispatch.is_suspended(name)
+                old_job = before if is_sent else None
+                kept = _after_change(copy, old_job, job, workloads, restarted=restarted)
+                member.pods.delete(copy, kept)
+                copies.adopt(member, kept, pod_sets, sources, is_revised=is_revised and is_sent)
             work = copies.added_to(work)
         return [JoinedWork(self._ordered(work, cluster, objects, job), given, job, sources, source)]
 
@@ -157,24 +171,27 @@ class WorkBuilder:
     ) -> tuple[Binding | None, Object | None]:
         """The binding that exists or that a policy would make, and its source object."""
         root, source = objects.root, objects.binding
-        if source:
-            if (root or self._policies) and self._reader.predicts:
-                version = karmada.resource_of(source).api_version
-                count = self._interpreters.recount(root, job, version) if root else None
-                source = karmada.refresh_binding(source, root, count, self._policies)
-            binding = self._reader.binding(source, key if root else source.key)
-        elif root and (policy := self._policies.policy_for(root)):
-            binding = policy.binding_for(root, key, *self._interpreters.count(root, job))
-            is_divided = binding.placement.division != "duplicated"
-            if is_divided and not binding.replicas and job and job.pods:
-                self._hub.env.warnings.append(root.warning("kind", _NOT_COUNTED))
-        else:
-            return None, None
-        if binding:
-            revision = self._interpreters.revision(binding.api_version, binding.kind)
-            if revision != binding.revision:
-                binding = replace(binding, revision=revision)
-        return binding, source or root
+        if source is None:
+            binding = self._detector.new_binding(root, job, key) if root else None
+            return binding, root if binding else None
+        if self._reader.predicts:
+            is_admitted = any(each.at("status.admission") for each in objects.workloads.values())
+            source = self._detector.refreshed(source, root, job, is_admitted=is_admitted)
+        binding = self._reader.binding(source, key if root else source.key)
+        return binding and self._detector.with_revision(binding), source
+
+    def _may_differ(self, source: Object) -> bool:
+        """Whether a member may have anything but its plain share of a binding's pods."""
+        may = self._with_queues or self._differ or self._detector.is_suspended(source)
+        return bool(may) and self._reader.predicts
+
+    def _by_pods(
+        self, ref: Ref, copies: MemberCopies | None, in_members: Copies | None
+    ) -> tuple[PodSet, ...]:
+        """The pod sets of a kind that states none, by the Pods that it has or had in a member."""
+        found = copies.sizes_by_pods(in_members) if copies and in_members else ()
+        lost = self.in_lost_members.get(ref)
+        return pod_sets_of(lost.pods.values(), self._hub.env) if lost and not found else found
 
     def _is_wanted(
         self, job: Job | None, binding: Binding | None, copies: MemberCopies | None
@@ -204,18 +221,23 @@ class WorkBuilder:
         return not self._hub.env.has_local_queue(objects.ref[2], queueing.queue)
 
     def _copies(
-        self, key: str, objects: WorkObjects, job: Job | None, binding: Binding, queued_in_hub: bool
-    ) -> MemberCopies:
-        """Work that the hub admits is admitted again only by members that have its queue."""
-        queues = {
-            member.name: queueing
-            for member in self._with_queues
-            if job and (queueing := member.queueing(job, None))
-            if not queued_in_hub or member.env.has_local_queue(objects.ref[2], queueing.queue)
-        }
-        queued = bool(queues) and not queued_in_hub
+        self,
+        key: str,
+        objects: WorkObjects,
+        job: Job | None,
+        binding: Binding,
+        source: Object,
+        in_members: Copies,
+    ) -> tuple[MemberCopies, Copies]:
+        """Also returns those of the members' objects of that name that are copies of it."""
+        dispatch = self._detector.dispatch(objects.root, source, binding)
+        sent = Sent.of(dispatch, job, self._clusters)
+        adopted = {n: each for n, each in in_members.items() if not sent.leaves_alone(each.root)}
+        for each in adopted.values():
+            if each.root:
+                sent.take_copy(each.root)
         daemon_set = objects.root if objects.ref[:2] == kinds.DAEMON_SET else None
-        return MemberCopies(key, job, self._clusters, queues, binding, queued, daemon_set)
+        return MemberCopies(key, job, self._clusters, binding, daemon_set, sent), adopted
 
     def _ordered(
         self, work: Work, cluster: ClusterJoin, objects: WorkObjects, job: Job | None

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from apportion._files.schema import Count, FieldError, Schema, convert
+from apportion._files.schema import Count, FieldError, Int32, Schema, convert
 from apportion._manifests.karmada.placements import PlacementSpec, read_placement, with_defaults
 from apportion._manifests.karmada.requirements import read_requirements
 from apportion._manifests.objects import Object
@@ -38,8 +38,18 @@ class _Eviction(Schema, frozen=True):
     from_cluster: str
 
 
-class _Suspension(Schema, frozen=True):
+class _Clusters(Schema, frozen=True):
+    cluster_names: tuple[str, ...] = ()
+
+
+class Suspension(Schema, frozen=True):
     scheduling: bool = False
+    dispatching: bool = False
+    dispatching_on_clusters: _Clusters = _Clusters()
+
+
+class _Priority(Schema, frozen=True):
+    priority: Int32 = 0
 
 
 class BindingSpec(Schema, frozen=True):
@@ -51,14 +61,14 @@ class BindingSpec(Schema, frozen=True):
     graceful_eviction_tasks: tuple[_Eviction, ...] = ()
     scheduler_name: str = ""
     reschedule_triggered_at: str = ""
-    suspension: _Suspension = _Suspension()
+    suspension: Suspension = Suspension()
     components: Any = None
     required_by: Any = None
     propagate_deps: Any = None
     failover: Any = None
-    conflict_resolution: Any = None
+    conflict_resolution: Literal["Abort", "Overwrite"] = "Abort"
     preserve_resources_on_deletion: Any = None
-    schedule_priority: Any = None
+    schedule_priority: _Priority = _Priority()
     workload_affinity_groups: Any = None
 
 
@@ -72,6 +82,10 @@ def resource_of(obj: Object) -> ObjectReference:
     """What a binding places. A ResourceBinding's resource is in the binding's own namespace."""
     resource = obj.decode(ObjectReference, "spec.resource")
     return resource if resource.namespace else replace(resource, namespace=obj.namespace)
+
+
+def binding_name(kind: str, name: str) -> str:
+    return f"{name}-{kind}".replace(":", ".").lower()
 
 
 def read_binding(obj: Object, key: str) -> Binding:
@@ -89,6 +103,7 @@ def read_binding(obj: Object, key: str) -> Binding:
         evicted_from=tuple([task.from_cluster for task in spec.graceful_eviction_tasks]),
         observed_affinity=status.scheduler_observing_affinity_name,
         fresh=_is_fresh(obj, spec, status),
+        priority=spec.schedule_priority.priority,
     )
     skip_reason = _skip_reason(obj, spec, binding, parsed.spec)
     return replace(binding, skip_reason=skip_reason) if skip_reason else binding

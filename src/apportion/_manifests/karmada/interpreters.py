@@ -24,8 +24,8 @@ from apportion._model.errors import InputError
 from apportion._model.pods import PodRequirements
 from apportion._model.quantities import CPU, MEMORY, Amounts
 
-_COUNT, _REVISE = "InterpretReplica", "ReviseReplica"
-SCRIPTS = {"replicaResource": _COUNT, "replicaRevision": _REVISE}
+_COUNT, _REVISE, _RETAIN = "InterpretReplica", "ReviseReplica", "Retain"
+SCRIPTS = {"replicaResource": _COUNT, "replicaRevision": _REVISE, "retention": _RETAIN}
 _NO_REQUIREMENTS = PodRequirements()
 _MILLIBYTES = "to Karmada, m is a thousandth of a byte, so this memory barely counts in placing it"
 
@@ -178,9 +178,6 @@ class Interpreters:
 
     def count(self, obj: Object, job: Job | None) -> ReplicaCount:
         """The count for a new binding. A kind that Karmada does not know has no replicas."""
-        if self._custom and (custom := self._custom_for(_COUNT, obj.api_version, obj.kind)):
-            message = f"it has no binding, and {custom.subject}, which counts it, is not run"
-            self._env.warnings.append(obj.warning("kind", message))
         read = _BUILT_IN.get((obj.api_version, obj.kind))
         return read(obj, job, self._env) if read else ReplicaCount()
 
@@ -198,10 +195,23 @@ class Interpreters:
             return None
 
     def revision(self, api_version: str, kind: str) -> Revision:
-        known = _REVISIONS.get((api_version, kind))
-        return known if known and not self._custom_for(_REVISE, api_version, kind) else "replicas"
+        if self._custom_for(_REVISE, api_version, kind):
+            return "replicas"
+        if (api_version, kind) not in _BUILT_IN and self.counter(api_version, kind):
+            return "none"
+        return _REVISIONS.get((api_version, kind), "replicas")
+
+    def counter(self, api_version: str, kind: str) -> Object | None:
+        """The script or webhook that counts a kind's replicas, if any does."""
+        return self._custom_for(_COUNT, api_version, kind)
+
+    def retainer(self, api_version: str, kind: str) -> Object | None:
+        """The script or webhook that says which fields of its own a member's copy keeps."""
+        return self._custom_for(_RETAIN, api_version, kind)
 
     def _custom_for(self, operation: str, api_version: str, kind: str) -> Object | None:
+        if not self._custom:
+            return None
         matching = (obj for rule, obj in self._custom if rule.matches(operation, api_version, kind))
         return next(matching, None)
 

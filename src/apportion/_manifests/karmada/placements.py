@@ -29,14 +29,14 @@ class _FieldSelector(Schema, frozen=True):
     match_expressions: tuple[_FieldExpression, ...] = ()
 
 
-class _Affinity(Schema, frozen=True):
+class AffinitySpec(Schema, frozen=True):
     label_selector: values.LabelSelector | None = None
     field_selector: _FieldSelector | None = None
     cluster_names: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
 
 
-class _NamedAffinity(_Affinity, frozen=True, kw_only=True):
+class _NamedAffinity(AffinitySpec, frozen=True, kw_only=True):
     affinity_name: Annotated[str, Meta(min_length=1)]
 
 
@@ -52,7 +52,7 @@ class _Spread(Schema, frozen=True):
 
 
 class _Weight(Schema, frozen=True):
-    target_cluster: _Affinity
+    target_cluster: AffinitySpec
     weight: Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
@@ -68,7 +68,7 @@ class _Scheduling(Schema, frozen=True):
 
 
 class PlacementSpec(Schema, frozen=True):
-    cluster_affinity: _Affinity | None = None
+    cluster_affinity: AffinitySpec | None = None
     cluster_affinities: tuple[_Group, ...] = ()
     cluster_tolerations: tuple[values.TolerationSpec, ...] = ()
     spread_constraints: tuple[_Spread, ...] = ()
@@ -86,7 +86,7 @@ class ParsedPlacement(Struct, frozen=True):
 def read_placement(obj: Object, raw: object) -> ParsedPlacement:
     spec = with_defaults(obj.convert({} if raw is None else raw, PlacementSpec, FIELD))
     _check(obj, spec)
-    single = (_affinity(spec.cluster_affinity),) if spec.cluster_affinity else ()
+    single = (read_affinity(spec.cluster_affinity),) if spec.cluster_affinity else ()
     affinities = single or tuple(map(_group, spec.cluster_affinities))
     tolerations = values.read_tolerations(spec.cluster_tolerations)
     spread = tuple(
@@ -134,7 +134,7 @@ def _without_unset(value: Any, field: str = "") -> Any:
     }
 
 
-def _affinity(spec: _Affinity, name: str = "") -> ClusterAffinity:
+def read_affinity(spec: AffinitySpec, name: str = "") -> ClusterAffinity:
     labels = values.read_selector(spec.label_selector or values.LabelSelector())
     expressions = spec.field_selector.match_expressions if spec.field_selector else ()
     fields = Selector(tuple(Requirement(e.key, e.operator, e.values) for e in expressions))
@@ -142,8 +142,8 @@ def _affinity(spec: _Affinity, name: str = "") -> ClusterAffinity:
 
 
 def _group(spec: _Group) -> ClusterAffinity:
-    overflow = tuple(_affinity(tier, tier.affinity_name) for tier in spec.overflow_affinities)
-    return replace(_affinity(spec, spec.affinity_name), overflow=overflow)
+    overflow = tuple(read_affinity(tier, tier.affinity_name) for tier in spec.overflow_affinities)
+    return replace(read_affinity(spec, spec.affinity_name), overflow=overflow)
 
 
 def _with_division(placement: Placement, scheduling: _Scheduling | None) -> Placement:
@@ -156,8 +156,8 @@ def _with_division(placement: Placement, scheduling: _Scheduling | None) -> Plac
         return replace(placement, division="dynamic")
     # Without a weightPreference, one rule gives every cluster 1. An empty one has no rules, and
     # only then does Karmada apply spread constraints to static weights.
-    rules = preference.static_weight_list if preference else (_Weight(_Affinity(), 1),)
-    weights = tuple((_affinity(rule.target_cluster), rule.weight) for rule in rules)
+    rules = preference.static_weight_list if preference else (_Weight(AffinitySpec(), 1),)
+    weights = tuple((read_affinity(rule.target_cluster), rule.weight) for rule in rules)
     return replace(placement, division="static", weights=weights)
 
 

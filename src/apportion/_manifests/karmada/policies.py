@@ -2,18 +2,19 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._files.schema import Int32, Schema
-from apportion._manifests.karmada.bindings import OUR_SCHEDULERS
+from apportion._manifests.karmada.bindings import OUR_SCHEDULERS, Suspension
 from apportion._manifests.karmada.placements import ParsedPlacement, read_placement
 from apportion._manifests.objects import Object
 from apportion._manifests.values import LabelSelector, read_selector
 from apportion._model.clusters import Binding
+from apportion._model.frozen import EMPTY
 from apportion._model.pods import PodRequirements
 from apportion._model.selectors import Selector
 
@@ -27,7 +28,7 @@ _BY_NAME, _BY_LABEL, _BY_KIND = range(3)
 PolicyId = tuple[str, str]  # (namespace, name); a cluster-wide policy has no namespace
 
 
-class _ResourceSelector(Schema, frozen=True):
+class ResourceSelector(Schema, frozen=True):
     api_version: str
     kind: str
     namespace: str = ""
@@ -35,8 +36,17 @@ class _ResourceSelector(Schema, frozen=True):
     label_selector: LabelSelector | None = None
 
 
+class _SchedulePriority(Schema, frozen=True):
+    priority_class_name: str = ""
+    priority_class_source: str = "KubePriorityClass"
+
+    @property
+    def is_supported(self) -> bool:
+        return self.priority_class_source == "KubePriorityClass"
+
+
 class PolicySpec(Schema, frozen=True):
-    resource_selectors: tuple[_ResourceSelector, ...]
+    resource_selectors: tuple[ResourceSelector, ...]
     placement: Any = None
     priority: Int32 = 0
     preemption: Literal["", "Always", "Never"] = ""
@@ -44,18 +54,19 @@ class PolicySpec(Schema, frozen=True):
     activation_preference: Literal["", "Lazy"] = ""
     association: Any = None
     propagate_deps: Any = None
-    dependent_overrides: Any = None
+    dependent_overrides: tuple[str, ...] = ()
     failover: Any = None
-    conflict_resolution: Any = None
-    suspension: Any = None
+    conflict_resolution: Literal["Abort", "Overwrite"] = "Abort"
+    suspension: Suspension = Suspension()
     preserve_resources_on_deletion: Any = None
-    schedule_priority: Any = None
+    schedule_priority: _SchedulePriority | None = None
 
 
 class Policy(Struct, frozen=True, eq=False):
     id: PolicyId
     spec: PolicySpec
     placement: ParsedPlacement
+    priority: int | None = 0  # of its bindings. None if its class is not known
 
     @property
     def claim(self) -> dict[str, str]:
@@ -71,6 +82,8 @@ class Policy(Struct, frozen=True, eq=False):
         """The binding that Karmada would make. A kind with no replicas has no requirements."""
         placement, uid = self.placement.value, obj.meta.uid
         binding = Binding(key, obj.api_version, obj.kind, placement, replicas, requirements, uid)
+        if self.priority and obj.namespace:
+            binding = replace(binding, priority=self.priority)
         is_ours = self.spec.scheduler_name in OUR_SCHEDULERS
         return binding if is_ours else replace(binding, skip_reason="other-scheduler")
 
@@ -93,7 +106,8 @@ def claiming_policy(obj: Object) -> PolicyId | None:
 class Policies:
     """Selectors are indexed by what they require, so only those that may match are tried."""
 
-    def __init__(self, objects: Iterable[Object]) -> None:
+    def __init__(self, objects: Iterable[Object], priorities: Mapping[str, int] = EMPTY) -> None:
+        """`priorities` has the value of each of the hub's PriorityClasses."""
         self._by_id: dict[PolicyId, Policy] = {}
         # (apiVersion, kind, namespace or "") -> a name, a (label, value) or None -> rules
         self._rules: dict[tuple[str, str, str], dict[object, list[_Rule]]] = {}
@@ -101,6 +115,9 @@ class Policies:
             spec = obj.decode(PolicySpec, "spec")
             placement = read_placement(obj, spec.placement)
             policy = Policy((obj.namespace, obj.name), spec, placement)
+            if wanted := spec.schedule_priority:
+                value = priorities.get(wanted.priority_class_name) if wanted.is_supported else None
+                policy = replace(policy, priority=value)
             self._by_id[policy.id] = policy
             for selector in () if obj.meta.deletion_timestamp else spec.resource_selectors:
                 self._index(policy, selector)
@@ -129,7 +146,7 @@ class Policies:
         claimed_by = claimed_by or claiming_policy(obj)
         return min(rules, key=lambda rule: (rule.policy.id != claimed_by, rule.rank)).policy
 
-    def _index(self, policy: Policy, selector: _ResourceSelector) -> None:
+    def _index(self, policy: Policy, selector: ResourceSelector) -> None:
         namespace, name = policy.id
         if namespace and selector.namespace not in ("", namespace):
             return

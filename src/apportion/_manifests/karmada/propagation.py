@@ -1,15 +1,22 @@
 """What Karmada's controller copies into a binding from the job and its policy."""
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from apportion._files.schema import Raw
 from apportion._manifests.karmada import requirements
-from apportion._manifests.karmada.bindings import DEFAULT_SCHEDULER, BindingSpec
+from apportion._manifests.karmada.bindings import (
+    DEFAULT_SCHEDULER,
+    BindingSpec,
+    ObjectReference,
+    binding_name,
+)
 from apportion._manifests.karmada.interpreters import ReplicaCount
 from apportion._manifests.karmada.placements import read_placement, write_placement
 from apportion._manifests.karmada.policies import Policies, Policy, claiming_policy
 from apportion._manifests.objects import Object
 from apportion._model.clusters import Binding
+from apportion._model.pods import PodRequirements
 
 
 def new_binding(job: Object, binding: Binding, policy: Policy) -> Object:
@@ -23,7 +30,8 @@ def new_binding(job: Object, binding: Binding, policy: Policy) -> Object:
         spec["replicaRequirements"] = requirements.write_requirements(binding.requirements)
     spec["placement"] = write_placement(policy.placement.spec)
     spec["schedulerName"] = policy.spec.scheduler_name or DEFAULT_SCHEDULER
-    name = f"{job.name}-{job.kind}".replace(":", ".").lower()
+    spec |= _dispatching(BindingSpec(ObjectReference("", "", "")), policy, job)
+    name = binding_name(job.kind, job.name)
     raw = {
         "apiVersion": "work.karmada.io/v1alpha2",
         "kind": "ResourceBinding" if job.namespace else "ClusterResourceBinding",
@@ -51,7 +59,32 @@ def refresh_binding(
         scheduler = policy.spec.scheduler_name or DEFAULT_SCHEDULER
         if scheduler != (spec.scheduler_name or DEFAULT_SCHEDULER):
             changes["schedulerName"] = scheduler
+        changes |= _dispatching(spec, policy, obj)
     return obj.with_part("spec", **changes) if changes else obj
+
+
+def resized(obj: Object, replicas: int, wanted: PodRequirements | None) -> Object:
+    changes = _resized(obj, obj.decode(BindingSpec, "spec"), ReplicaCount(replicas, wanted))
+    return obj.with_part("spec", **changes) if changes else obj
+
+
+def _dispatching(spec: BindingSpec, policy: Policy, obj: Object) -> Raw:
+    """The policy's priority, suspension and conflict resolution, where the binding's differ."""
+    changes: Raw = {}
+    if (resolution := policy.spec.conflict_resolution) != spec.conflict_resolution:
+        changes["conflictResolution"] = resolution
+    wanted = policy.spec.suspension
+    if (
+        wanted != spec.suspension
+        and (wanted := replace(wanted, scheduling=spec.suspension.scheduling)) != spec.suspension
+    ):
+        written = to_builtins(wanted) | (
+            {} if wanted.dispatching_on_clusters.cluster_names else {"dispatchingOnClusters": None}
+        )
+        changes["suspension"] = {name: value for name, value in written.items() if value} or None
+    if obj.namespace and policy.priority not in (None, spec.schedule_priority.priority):
+        changes["schedulePriority"] = {"priority": policy.priority}
+    return changes
 
 
 def _resized(obj: Object, spec: BindingSpec, count: ReplicaCount) -> Raw:

@@ -14,8 +14,7 @@ from apportion._manifests.jobs.integration import Unit
 from apportion._manifests.jobs.job import Job, sized
 from apportion._manifests.jobs.pod_groups import absent_pods
 from apportion._manifests.kueue import names
-from apportion._manifests.kueue.queueing import DEFAULT
-from apportion._manifests.kueue.queueing import Queueing as Queueing
+from apportion._manifests.kueue.queueing import DEFAULT, Queueing
 from apportion._manifests.kueue.workloads import admission_gate
 from apportion._manifests.objects import KUEUE, GroupKind, Object
 from apportion._model import holds
@@ -93,6 +92,8 @@ def _hold(job: Job, env: Environment) -> holds.Hold | None:
             message = f"{kind[1]} {name} is not in the input, nor is any other"
             get = "workloads -A" if kind == kinds.WORKLOAD else "workloadpriorityclasses"
             env.warnings.append(obj.undecided(field, message, cause="not-dumped", get=get))
+        if kind == kinds.WORKLOAD and job.suspended:
+            return holds.NoWorkload(f"it waits for the prebuilt Workload {name}")
     if job.integration.on_hold(obj):
         return holds.OnHold()
     return admission_gate(obj, env) if obj.meta.annotations else None

@@ -14,6 +14,7 @@ from apportion._manifests.fleet_objects import KNOWN_KINDS
 from apportion._manifests.jobs import job_set, train_job
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
 from apportion._manifests.karmada import bindings, clusters, interpreters, placements, policies
+from apportion._manifests.karmada.rebalancers import RebalancerFields
 from apportion._manifests.karmada.requirements import RequirementsSpec
 from apportion._manifests.kueue import (
     configuration,
@@ -35,7 +36,7 @@ from apportion._manifests.pods import (
     volumes,
 )
 from apportion._manifests.pods.revisions import REVISED_KINDS, template_hash
-from apportion._manifests.redaction import conditions, masks, work
+from apportion._manifests.redaction import conditions, masks, overrides, work
 from apportion._manifests.redaction.masks import Fields, at, fields_of, merged, scalar, scalars
 from apportion._manifests.redaction.metadata import METADATA
 from apportion._manifests.redaction.table import with_table
@@ -106,6 +107,8 @@ _BY_KIND: dict[GroupKind, Fields] = {
     openshift.KIND: {
         "spec": {"config": fields_of(openshift.OperatorConfig), "managementState": scalar}
     },
+    **{kind: {"spec": overrides.OVERRIDE_POLICY} for kind in kinds.OVERRIDE_POLICIES},
+    kinds.REBALANCER: fields_of(RebalancerFields),
     kinds.CLUSTER: _CLUSTER,
     kinds.CLUSTER_TRAINING_RUNTIME: _RUNTIME,
     kinds.CONFIGURATION: _CONFIGURATION,

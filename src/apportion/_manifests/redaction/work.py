@@ -63,6 +63,7 @@ _BY_NAME: Fields = {
     "clusterSelector": masks.placeholder,
     "volumeClaimTemplates": fields_of(ClaimTemplate) | at("metadata.name", scalar),
     "components": _components,
+    **dict.fromkeys(("nodeSelectorTerm", "patch"), masks.placeholder),
     "metadata": TEMPLATE_METADATA,
     "selector": SELECTOR,
     "spec": POD_SPEC,

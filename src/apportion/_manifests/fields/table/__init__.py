@@ -23,6 +23,8 @@ TABLE: dict[GroupKind, Entry] = {
     kinds.CLUSTER: karmada.CLUSTER,
     **dict.fromkeys(kinds.POLICIES, karmada.POLICY),
     **dict.fromkeys(kinds.BINDINGS, karmada.BINDING),
+    **dict.fromkeys(kinds.OVERRIDE_POLICIES, karmada.OVERRIDE_POLICY),
+    kinds.REBALANCER: karmada.REBALANCER,
     FEDERATED_RESOURCE_QUOTA: karmada.FEDERATED_RESOURCE_QUOTA,
     kinds.NODE: kubernetes.NODE,
     kinds.POD: kubernetes.POD,

@@ -33,7 +33,6 @@ TOPOLOGY_SLICES = Feature("topology slices", "only the pod set's own level appli
 
 # Karmada
 COMPONENTS = Feature("components", "it is placed by its replicas", "place")
-DEPENDENT_OVERRIDES = Feature("dependentOverrides", "the plan does not wait for them", "place")
 FAILOVER = Feature("failover", "work leaves a cluster only once its binding says so", "none")
 FEDERATED_QUOTA = Feature("federated quotas", "they limit nothing in the plan", "place")
 POLICY_PREEMPTION = Feature("policy preemption", "claimed work keeps its policy", "claimed")

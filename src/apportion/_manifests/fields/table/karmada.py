@@ -46,19 +46,38 @@ _FAILOVER = unmodelled(
     ),
 )
 _SUSPENSION = group("scheduling dispatching", dispatchingOnClusters=group("clusterNames"))
+_RESOURCES = group("apiVersion kind namespace name", labelSelector=SELECTOR)
 
 POLICY = resource(
     spec=group(
-        "priority schedulerName activationPreference conflictResolution",
+        "priority schedulerName activationPreference conflictResolution dependentOverrides",
         "association propagateDeps preserveResourcesOnDeletion",
-        resourceSelectors=group("apiVersion kind namespace name", labelSelector=SELECTOR),
+        resourceSelectors=_RESOURCES,
         placement=_PLACEMENT,
         schedulePriority=group("priorityClassName priorityClassSource"),
         suspension=group("dispatching", dispatchingOnClusters=group("clusterNames")),
-        dependentOverrides=unmodelled(features.DEPENDENT_OVERRIDES),
         failover=_FAILOVER,
         preemption=unmodelled(features.POLICY_PREEMPTION, harmless=("Never",)),
     )
+)
+
+_OVERRIDERS = group(
+    no_effect="imageOverrider commandOverrider argsOverrider fieldOverrider",
+    plaintext=group("path operator value"),
+    labelsOverrider=group("operator value"),
+    annotationsOverrider=group("operator value"),
+)
+_RULE = {"targetCluster": _AFFINITY, "overriders": _OVERRIDERS}
+OVERRIDE_POLICY = resource(
+    spec=group("", "", resourceSelectors=_RESOURCES, overrideRules=group("", "", **_RULE), **_RULE)
+)
+_NAMED_WORKLOAD = group("apiVersion kind namespace name")
+REBALANCER = resource(
+    spec=group(no_effect="ttlSecondsAfterFinished", workloads=_NAMED_WORKLOAD),
+    status=group(
+        no_effect="finishTime observedGeneration",
+        observedWorkloads=group("result", "reason", workload=_NAMED_WORKLOAD),
+    ),
 )
 
 _CLAIM = group("nodeSelector", hardNodeAffinity=NODE_SELECTOR, tolerations=TOLERATION)
