@@ -95,4 +95,5 @@ def make_plan(fleet: Fleet, options: Options, progress: Progress | None = None) 
     outcome.undecided = find_undecided(fleet, engine, outcome)
     outcome.verdicts = compare_verdicts(fleet, outcome)
     default_config = fleet.default_config if outcome.workloads else []
-    return PlanResult(fleet, engine, outcome, summarise(outcome, fleet.skipped, default_config))
+    summary = summarise(outcome, fleet.skipped, default_config, fleet.other_releases)
+    return PlanResult(fleet, engine, outcome, summary)

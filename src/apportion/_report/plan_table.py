@@ -67,6 +67,11 @@ class PlanTable(Struct):
             page.text(note)
         if line := agreement(summary.verdicts_agreeing, summary.verdicts_differing):
             page.text(line)
+        used = {"Kueue": self.outcome.workloads, "Karmada": self.outcome.bindings}
+        if modelled := [f"{name} {text}" for name, text in summary.modelled.items() if used[name]]:
+            others = listed(summary.other_releases, _NAMES)
+            other = f" The input shows {others}, which may decide otherwise." if others else ""
+            page.text(f"Modelled on {' and '.join(modelled)}.{other}")
         if summary.default_config:
             where = listed([name or "the hub" for name in summary.default_config], _NAMES)
             scope = "" if summary.default_config == [""] else f" in {where}"

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
+from apportion._manifests.releases import MODELLED
 from apportion._model.outcome import Outcome
 from apportion._model.pods import OUR_SCHEDULER, WHOLE_GPU
 from apportion._model.reasons import Reason
@@ -35,6 +36,8 @@ class PlanSummary(Struct, rename="camel"):
     verdicts_differing: int
     skipped: dict[str, int]  # objects of unrelated kinds
     default_config: list[str]  # clusters whose Kueue Configuration is not in the input
+    modelled: dict[str, str]  # the releases of Kueue and Karmada whose rules are followed
+    other_releases: list[str]  # those that the input shows instead
 
     @property
     def waits(self) -> bool:
@@ -52,7 +55,10 @@ class WaitingGroup(Struct):
 
 
 def summarise(
-    outcome: Outcome, skipped: Mapping[str, int], default_config: Sequence[str]
+    outcome: Outcome,
+    skipped: Mapping[str, int],
+    default_config: Sequence[str],
+    other_releases: Sequence[str],
 ) -> PlanSummary:
     workloads, bindings = outcome.workloads.values(), outcome.bindings.values()
     states = Counter(each.state for each in workloads)
@@ -87,6 +93,8 @@ def summarise(
         verdicts_differing=len(outcome.verdicts.disagreements),
         skipped=dict(sorted(skipped.items())),
         default_config=sorted(default_config),
+        modelled=dict(MODELLED),
+        other_releases=list(other_releases),
     )
 
 

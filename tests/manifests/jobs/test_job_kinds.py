@@ -115,7 +115,13 @@ def test_the_containers_that_ray_adds_are_charged_to_the_head():
 
 def test_a_train_job_sizes_the_job_set_of_its_runtime():
     api = "trainer.kubeflow.org/v1alpha1"
-    runtime = manifest(api, "ClusterTrainingRuntime", "torch", spec={"template": {"spec": JOB_SET}})
+    step = {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}
+    job_set = edited(JOB_SET, "replicatedJobs.0.template.metadata.labels", step)
+    job_set = edited(
+        job_set, "replicatedJobs.0.template.spec.template.spec.containers.0.name", "node"
+    )
+    spec = {"mlPolicy": {"numNodes": 1}, "template": {"spec": job_set}}
+    runtime = manifest(api, "ClusterTrainingRuntime", "torch", spec=spec)
     trainer = {"numNodes": 5, "resourcesPerNode": {"limits": {GPU: 8}}}
     train = queued(api, "TrainJob", runtimeRef={"name": "torch"}, trainer=trainer)
     (nodes,) = work_of(runtime, train).pod_sets

@@ -196,7 +196,7 @@ def test_an_override_keeps_only_what_a_plan_reads():
     env = [{"name": "KEY", "value": SECRET}]
     revealing = test_members.override(
         ("add", "/spec/template/spec/containers/0/env", env),
-        ("add", "/spec/template/spec/containers/-", container({GPU: 3}, env=env)),
+        ("add", "/spec/template/spec/containers/-", container({GPU: 7}, env=env)),
         ("add", "/data/password", SECRET),
         ("add", "/metadata/annotations/note", SECRET),
         annotationsOverrider=[{"operator": "add", "value": {"note": SECRET}}],

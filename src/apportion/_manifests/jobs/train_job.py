@@ -90,16 +90,15 @@ def _of_runtime(
     has_launcher_node = bool(policy.mpi and policy.mpi.run_launcher_as_node)
     jobs = runtime.decode(JobSetSpec, _JOB_SET).replicated_jobs
     steps = {job.name: job.template.metadata.labels.get(_STEP) for job in jobs}
-    if not (policy.mpi or any(steps.values())):
-        steps[_NODE] = "trainer"  # a snapshot of version 1 may lack the labels
+    has_policy = runtime.at("spec.mlPolicy") is not None
     for job, pod_set in zip(jobs, JOB_SET.pod_sets(runtime, _JOB_SET, env), strict=True):
         # Read here, so that a fault is blamed on the runtime.
         env.templates.read(runtime, pod_set.field, pod_set.template)
         is_trainer, template = steps[job.name] == "trainer", without_nulls(pod_set.template or {})
-        pods = policy.num_nodes if is_trainer else job.template.spec.parallelism
+        pods = policy.num_nodes if is_trainer and has_policy else job.template.spec.parallelism
         if nodes is not None and (job.name == _NODE if policy.mpi else is_trainer):
             pods = nodes - has_launcher_node
-        if is_trainer or (has_launcher_node and job.name == _NODE):
+        if (is_trainer and has_policy) or (has_launcher_node and job.name == _NODE):
             template = _with_resources(template, resources)
         count = max(pods, 1) * (1 if steps[job.name] else job.replicas)
         yield replace(pod_set, count=count, template=template)
@@ -134,9 +133,8 @@ def _checked(obj: Object, field: str, resources: Any) -> Raw:
 
 def _with_resources(template: Raw, resources: Raw) -> Raw:
     named = [each.get("name") for each in template.get("spec", {}).get("containers", ())]
-    name = _NODE if _NODE in named or not named else named[0]
-    patch = {"spec": {"containers": [{"name": name, "resources": resources}]}}
-    return dict(overlaid(template, patch))
+    patch = {"spec": {"containers": [{"name": _NODE, "resources": resources}]}}
+    return dict(overlaid(template, patch)) if _NODE in named else template
 
 
 def _unknowns(obj: Object, env: Environment) -> Iterator[InputWarning]:
