@@ -2,10 +2,11 @@
 
     python -m benchmarks.proxy [--peer PATH/TO/sglang-router]
 
-Needs Linux, nginx and wrk. wrk posts 8 kB completions (one of 64 shared 6 kB prefixes, and a
-unique tail) over 32 connections, through a router pinned to one core, to four nginx backends.
-The routers take turns, and each one's lowest CPU time counts. Install the peer apart from the
-project: `uv venv ../peer && uv pip install -p ../peer sglang-router==0.3.2`.
+Needs Linux, nginx, wrk and envoy. wrk posts 8 kB completions (one of 64 shared 6 kB prefixes, and
+a unique tail) over 32 connections, through a router pinned to one core, to four nginx backends.
+The routers take turns, and each one's lowest CPU time counts. Behind Envoy, only the endpoint
+picker's time counts, with TLS. Install the peer apart from the project:
+`uv venv ../peer && uv pip install -p ../peer sglang-router==0.3.2`.
 """
 
 import argparse
@@ -14,17 +15,26 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.proxy_rig import EVENTS, PacedStreams, Router, nginx, post
+from benchmarks.proxy_rig import EVENTS, EndpointPicker, PacedStreams, Router, nginx, post
 from harness.machine import free_port
 
 RECORDED_PEER = {"request": 270, "event": 35}  # sglang-router 0.3.2, in µs
 MEMORY_REQUESTS = 200_000
 FLAT_MIB = 5
+TARGET_RATIO = 0.5
 
 
 def ours(backends, port):
     endpoints = [f"--endpoint={url}" for url in backends]
     return [sys.executable, "-m", "apportion", "route", f"--listen=127.0.0.1:{port}", *endpoints]
+
+
+def logging_to(path):
+    return lambda backends, port: [*ours(backends, port), f"--access-log={path}"]
+
+
+def picker(backends, port):
+    return [each.replace("--listen=", "--ext-proc=") for each in ours(backends, port)]
 
 
 def peer(program):
@@ -37,13 +47,11 @@ def peer(program):
     return command
 
 
-def lowest_cpu(commands, backends, rounds, load):
+def lowest_cpu(routers, rounds, load):
     """For each router, the least CPU in µs for each unit that `load(port)` counts."""
     with ExitStack() as stack:
-        routers = {
-            name: stack.enter_context(Router(command, backends))
-            for name, command in commands.items()
-        }
+        for router in routers.values():
+            stack.enter_context(router)
         costs = {name: [] for name in routers}
         for _ in range(rounds + 1):
             for name, router in routers.items():
@@ -57,7 +65,17 @@ def request_costs(commands, backends, folder, options):
     def load(port):
         return post(port, folder, options.seconds)
 
-    return lowest_cpu(commands, backends, options.rounds, load)
+    commands = commands | {"logging": logging_to(folder / "access.jsonl")}
+    routers = {name: Router(command, backends) for name, command in commands.items()}
+    return lowest_cpu(routers, options.rounds, load)
+
+
+def ext_proc_cost(backends, folder, options):
+    def load(port):
+        return post(port, folder, options.seconds)
+
+    routers = {"apportion": EndpointPicker(picker, backends, folder)}
+    return lowest_cpu(routers, options.rounds, load)["apportion"]
 
 
 def event_costs(commands, folder, options):
@@ -68,7 +86,8 @@ def event_costs(commands, folder, options):
             post(port, folder, options.seconds, streamed=True)
             return streams.events - before
 
-        return lowest_cpu(commands, streams.urls, options.rounds, load)
+        routers = {name: Router(command, streams.urls) for name, command in commands.items()}
+        return lowest_cpu(routers, min(options.rounds, 2), load)
 
 
 def memory(backends, folder):
@@ -92,23 +111,32 @@ def report(unit, costs):
         f"sglang-router {theirs:.1f} µs{' (recorded)' if recorded else ''}, "
         f"ratio {costs['apportion'] / theirs:.2f}"
     )
-    return costs["apportion"] < theirs
+    if "logging" in costs:
+        print(
+            f"  with --access-log: {costs['logging']:.1f} µs, ratio {costs['logging'] / theirs:.2f}"
+        )
+    return costs["apportion"] / theirs
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--peer", metavar="PROGRAM", help="the sglang-router to measure beside us")
-    parser.add_argument("--seconds", type=int, default=4, help="the length of a round")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=["request", "event", "memory"])
+    parser.add_argument("--seconds", type=int, default=3, help="the length of a round")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", choices=["request", "ext-proc", "event", "memory"])
     options = parser.parse_args()
     commands = {"apportion": ours} | ({"sglang-router": peer(options.peer)} if options.peer else {})
     met = True
     with tempfile.TemporaryDirectory() as name, nginx(Path(name)) as backends:
         folder = Path(name)
         if options.only in (None, "request"):
-            met &= report("request", request_costs(commands, backends, folder, options))
-            print("  target: a ratio below 1, and 0.5 in the long term")
+            ratio = report("request", request_costs(commands, backends, folder, options))
+            met &= ratio <= TARGET_RATIO
+            print(f"  target: a ratio of at most {TARGET_RATIO}")
+        if options.only in (None, "ext-proc"):
+            print(
+                f"CPU for each ext-proc request: {ext_proc_cost(backends, folder, options):.0f} µs"
+            )
         if options.only in (None, "event"):
             report("event", event_costs(commands, folder, options))
             print(f"  a stream's whole cost, over its {EVENTS} events")

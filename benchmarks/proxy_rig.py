@@ -10,11 +10,12 @@ import subprocess
 import threading
 import time
 import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from aiohttp import web
 
+from harness.envoy import envoy
 from harness.machine import free_port
 
 BACKENDS = 4
@@ -96,11 +97,15 @@ class Router:
         quiet = subprocess.DEVNULL
         self._process = subprocess.Popen(self._command, stdout=quiet, stderr=quiet)
         try:
+            self._started()
             wait_for(f"http://127.0.0.1:{self.port}/v1/completions", b'{"model":"m","prompt":"a"}')
         except BaseException:
             self.__exit__()
             raise
         return self
+
+    def _started(self):
+        pass
 
     def __exit__(self, *_):
         self._process.kill()
@@ -114,6 +119,21 @@ class Router:
     def resident_mib(self):
         pages = int(Path(f"/proc/{self._process.pid}/statm").read_text().split()[1])
         return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+class EndpointPicker(Router):
+    """Its `port` is that of the Envoy in front of it."""
+
+    def __init__(self, command, backends, folder):
+        super().__init__(command, backends)
+        self._folder, self._stack = folder, ExitStack()
+
+    def _started(self):
+        self.port = self._stack.enter_context(envoy(self._folder, self.port, on_core(0)))
+
+    def __exit__(self, *_):
+        self._stack.close()
+        super().__exit__()
 
 
 @contextmanager

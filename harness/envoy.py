@@ -21,7 +21,7 @@ def envoy(folder, picker_port, prefix=()):
         assert shipped in text
         text = text.replace(shipped, ours)
     config.write_text(text)
-    options = ["--concurrency", "1", "--disable-hot-restart", "--log-level", "warn"]
+    options = ["--concurrency", "1", "--disable-hot-restart", "--log-level", "error"]
     command = [*prefix, program("envoy"), "-c", config, *options]
     with subprocess.Popen(command, start_new_session=True) as process:
         try:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from apportion._proxy.usage import find_usage, token_counts
+from apportion._proxy.usage import find_usage
 from tests.proxy.backend import END, STREAM, holds, sends, sized
 from tests.proxy.configs import config, listing, metric, reaches, written
 from tests.proxy.rig import PROMPT
@@ -188,8 +188,15 @@ async def test_tokens_and_cache_hits_are_counted_by_model_and_endpoint(rig):
             {"usage": {"input_tokens": 2, "cache_read_input_tokens": 8, "output_tokens": 1}},
             (10, 8, 1),
         ),
-        ({"text": json.dumps({"usage": USAGE}), "usage": None}, (0, None, None)),
+        ({"text": json.dumps({"usage": USAGE}), "usage": None}, (None, None, None)),
     ],
 )
 def test_usage_is_read_in_each_apis_shape_and_not_from_generated_text(reply, counts):
-    assert token_counts(find_usage(json.dumps(reply).encode())) == counts
+    usage = find_usage(json.dumps(reply).encode())
+    assert (usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens) == counts
+
+
+def test_a_stream_that_begins_with_its_input_and_ends_with_its_output_has_both():
+    start = find_usage(b'data: {"message": {"usage": {"input_tokens": 5, "output_tokens": 1}}}')
+    usage = find_usage(b'data: {"usage": {"output_tokens": 9}}', start)
+    assert (usage.prompt_tokens, usage.completion_tokens) == (5, 9)

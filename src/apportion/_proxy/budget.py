@@ -52,8 +52,7 @@ class MemoryBudget:
 
 
 class BudgetShare(Struct, eq=False):
-    """One connection's part of the budget, in bytes."""
+    """One connection's reservation for a large body, in bytes."""
 
-    held: int = 0
-    wanted: int = 0  # for a large body; more than `reserved` while it waits
+    wanted: int = 0  # more than `reserved` while it waits
     reserved: int = 0

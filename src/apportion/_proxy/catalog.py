@@ -10,7 +10,6 @@ from apportion._proxy.backends.pages import KEY_REFUSED, PAGE_ABSENT, FetchedPag
 from apportion._proxy.director import no_endpoint
 from apportion._proxy.exchange import MAX_DELIVERIES
 from apportion._proxy.http.answers import Refusal
-from apportion._proxy.http.fields import HeaderView
 from apportion._proxy.http.requests import HttpRequest
 
 # These are about the client's own body and reply. Any other header may hold its key.
@@ -28,7 +27,7 @@ async def visible_models(
             cards |= backend.models
         elif not backend.health.down:
             replicas[frozenset(backend.models) or backend].append(backend)
-    sent = HeaderView(request.fields.forwarded).items()
+    sent = request.headers.items()
     headers = {name: value for name, value in sent if not name.startswith(_NOT_CREDENTIALS)}
     pages = await asyncio.gather(*(_fetch(fetcher, each, headers) for each in replicas.values()))
     for page in pages:

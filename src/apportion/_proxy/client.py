@@ -47,6 +47,7 @@ class ClientConnection(asyncio.Protocol):
         self._limits = limits
         self._budget = budget
         self._share = BudgetShare()
+        self._held = 0  # its part of the budget, in bytes
         self._connections = connections
         self._reader = RequestReader(limits.max_header_bytes, limits.max_body_bytes)
         self._request: HttpRequest | None = None  # the one being answered
@@ -70,10 +71,10 @@ class ClientConnection(asyncio.Protocol):
         if budget.waiting and self._share.reserved:
             self._quiet = max(self._quiet - size / _MIN_UPLOAD_RATE, 0.0)
         # A head gets one timeout in all, however it trickles in.
-        elif not (self.stalled or reader.within_head):
+        elif self._quiet and not (self.stalled or reader.within_head):
             self._quiet = 0.0
         reader.feed(data)
-        self._share.held += size
+        self._held += size
         budget.held += size
         if budget.held > budget.limit:
             self._shed()
@@ -127,8 +128,17 @@ class ClientConnection(asyncio.Protocol):
         self._recount()
 
     def reply_ended(self) -> None:
-        self._end_request()
-        self._advance()
+        request, reader = self._request, self._reader
+        more = reader.begun or reader.ready or reader.refusal or self._pipelined_bytes
+        if more or self.stalled or self._half_closed or self._share.wanted:
+            self._end_request()
+            self._advance()
+        elif request is None or not request.keep_alive:
+            self._end_request()
+        else:  # as usual, the client only waits, and holds nothing now
+            self._request = self._exchange = None
+            self._budget.held -= self._held
+            self._held, self._quiet = 0, 0.0
 
     def reply_broke(self, reset: bool) -> None:
         """Close short of the reply's end. Where a close would mark its end, `reset` instead."""
@@ -202,15 +212,15 @@ class ClientConnection(asyncio.Protocol):
                 self._await_request()
                 return
             self._request = request = self._reader.ready.popleft()
-            if self._share.reserved > len(request.body):
+            if self._share.reserved and self._share.reserved > len(request.body):
                 self._budget.release(self._share, keep=len(request.body))
             if self._dispatcher.draining:
                 request.keep_alive = False
             outcome = self._dispatcher.dispatch(request, self)
-            if isinstance(outcome, Answer):
-                self._send_answer(outcome)
-            else:
+            if not isinstance(outcome, Answer):
                 self._exchange = outcome
+                return
+            self._send_answer(outcome)
 
     def _await_request(self) -> None:
         reader = self._reader
@@ -243,7 +253,7 @@ class ClientConnection(asyncio.Protocol):
     def _shed(self) -> None:
         """Refuse this client's unanswered requests if the budget really is exceeded."""
         self._recount()  # the running count includes framing, which is not kept
-        if self._budget.held > self._budget.limit and self._share.held > _NEVER_SHED_BYTES:
+        if self._budget.held > self._budget.limit and self._held > _NEVER_SHED_BYTES:
             self._reader.refuse(overloaded())
             self._recount()
 
@@ -256,8 +266,8 @@ class ClientConnection(asyncio.Protocol):
             held += self._request.size
         if self.stalled:
             held += self._transport.get_write_buffer_size()
-        self._budget.held += held - self._share.held
-        self._share.held = held
+        self._budget.held += held - self._held
+        self._held = held
 
     def _pause_reading(self) -> None:
         if not self._reading_paused and not self._transport.is_closing():

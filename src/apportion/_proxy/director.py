@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
 from apportion._proxy.access_log import AccessLog
@@ -43,7 +43,7 @@ class Requester(Protocol):
     record: RequestRecord
     streamed: bool
 
-    def choices(self) -> Iterable[frozenset[str]]:
+    def choices(self) -> Sequence[frozenset[str]]:
         """Sets of backends' names to pick from, best first."""
 
     def dequeued(self, outcome: Attempt | Refusal) -> None: ...
@@ -86,15 +86,24 @@ class Director:
 
     def submit(self, requester: Requester) -> Attempt | QueuedRequest | None:
         """Returns None if no backend can take it. Raises Refusal if it is shed."""
-        now, request, serving = self._apply_due_estimates(), requester.request, False
-        for among in requester.choices():
-            if among:
-                serving = True
-                if outcome := self._submit(requester, among, now):
-                    return outcome
-        if serving or self.backends.is_unknown_model(request.model):
+        now, choices = self.clock(), requester.choices()
+        if now >= self._next_due:
+            self._apply_due_estimates()
+        unserved = not any(choices)  # then it may wait for a backend to come
+        if unserved and self.backends.is_unknown_model(requester.request.model):
             return None
-        return self._submit(requester, frozenset(), now)  # it may wait for an endpoint
+        for among in (frozenset[str](),) if unserved else filter(None, choices):
+            try:
+                outcome = self.flow.submit(requester.request, among, now, requester)
+            except NoEndpoint:
+                continue
+            except Rejected as rejected:
+                raise _shed(rejected) from None
+            if isinstance(outcome, Pick):
+                return self._attempt(requester, outcome, now)
+            self.dispatch_soon()
+            return outcome
+        return None
 
     def reassign(self, requester: Requester, choices: Iterable[frozenset[str]]) -> Attempt | None:
         """Pick for a request that a backend failed. It has had its turn, and does not queue."""
@@ -109,7 +118,7 @@ class Director:
     def scores(self, request: Request) -> dict[str, float]:
         """The totals that a pick would be made from now."""
         self._apply_due_estimates()
-        for among in self.backends.choices(request.model, ()):
+        for among in self.backends.eligible(request.model):
             try:
                 return self._picker.scores(request, among)
             except NoEndpoint:
@@ -129,42 +138,28 @@ class Director:
         self.dispatch_soon()
 
     def release(self, attempt: Attempt) -> None:
-        """Safe to repeat."""
-        if attempt.in_flight:
-            attempt.in_flight = False
-            attempt.backend.in_flight -= 1
-            self._end_prefill(attempt)
-            self._picker.finish(attempt.pick)
-            if self.flow.queued:
-                self.dispatch_soon()
+        """The attempt is over. Call it once."""
+        backend = attempt.backend
+        backend.in_flight -= 1
+        backend.backlog_tokens -= attempt.backlog_tokens
+        self._estimates.pop(attempt, None)
+        self._picker.finish(attempt.pick)
+        if self.flow.queued:
+            self.dispatch_soon()
 
     def dispatch_soon(self) -> None:
         """Something happened that may let queued requests go. They go once the caller is done."""
         if self.flow.queued:
             self._dispatch_at(-math.inf)
 
-    def _submit(
-        self, requester: Requester, among: frozenset[str], now: float
-    ) -> Attempt | QueuedRequest | None:
-        try:
-            outcome = self.flow.submit(requester.request, among, now, requester)
-        except NoEndpoint:
-            return None
-        except Rejected as rejected:
-            raise _shed(rejected) from None
-        if isinstance(outcome, Pick):
-            return self._attempt(requester, outcome, now)
-        self.dispatch_soon()
-        return outcome
-
     def _attempt(self, requester: Requester, pick: Pick, now: float) -> Attempt:
-        backend = self.backends.by_name[pick.endpoint]
+        backend, tokens = self.backends.by_name[pick.endpoint], pick.uncached_tokens
         backend.in_flight += 1
-        backend.backlog_tokens += pick.uncached_tokens
-        attempt = Attempt(backend, pick, now, backend.backlog_tokens)
+        backend.backlog_tokens = ahead = backend.backlog_tokens + tokens
+        attempt = Attempt(backend, pick, now, ahead, tokens)
         requester.record.attempts += (attempt,)
         if not requester.streamed:
-            due = self._estimates[attempt] = now + attempt.tokens_ahead / backend.prefill_rate
+            due = self._estimates[attempt] = now + ahead / backend.prefill_rate
             if due < self._next_due:
                 self._next_due = due
         return attempt
@@ -200,14 +195,10 @@ class Director:
         return now
 
     def _first_token(self, attempt: Attempt) -> None:
-        self._end_prefill(attempt)
+        attempt.backend.backlog_tokens -= attempt.backlog_tokens
+        attempt.backlog_tokens = 0
+        self._estimates.pop(attempt, None)
         self._picker.first_token(attempt.pick)
-
-    def _end_prefill(self, attempt: Attempt) -> None:
-        if attempt.prefilling:
-            attempt.prefilling = False
-            attempt.backend.backlog_tokens -= attempt.pick.uncached_tokens
-            self._estimates.pop(attempt, None)
 
 
 def _eligible(queued: QueuedRequest) -> frozenset[str]:

@@ -16,7 +16,7 @@ from apportion._proxy.http.answers import Answer, Refusal
 from apportion._proxy.http.requests import HttpRequest
 from apportion._proxy.paths import INFERENCE_PATHS, AllowList, stored_response_call
 from apportion._proxy.request_body import RequestBody, read_request_body, request_body_if_any
-from apportion._proxy.routed import close_refused, open_record
+from apportion._proxy.routed import refuse_unrouted
 
 _MODELS = b"/v1/models"
 PendingAnswer = asyncio.Task[None]  # the proxy's own, which waits for the backends' key check
@@ -42,24 +42,24 @@ class Dispatcher(msgspec.Struct):
         self, request: HttpRequest, client: Downstream
     ) -> Answer | PendingAnswer | Exchange:
         """The answer, or what will produce it."""
-        exchange = None
+        director, path, exchange = self.director, request.path, None
         try:
-            path = request.target.partition(b"?")[0]
-            if path in INFERENCE_PATHS and request.method == b"POST":
-                reads, peers = self.director.reads_bodies, self.director.allows_peers
-                body = read_request_body(request.body, peers) if reads else RequestBody()
-            elif own := self._answer_ourselves(request, path, client):
-                return own
-            else:
+            if path not in INFERENCE_PATHS or request.method != b"POST":
+                if own := self._answer_ourselves(request, path, client):
+                    return own
                 body = self._body_of_other_call(request, path)
-            exchange = Exchange(client, request, body, self.director)
+            elif director.reads_bodies:
+                body = read_request_body(request.body, director.allows_peers)
+            else:
+                body = RequestBody()
+            exchange = Exchange(client, request, body, director)
             if exchange.begin():
                 return exchange
         except Refusal as refusal:
             if exchange is not None:
                 return exchange.refused(refusal)
-            return close_refused(open_record(request, "", self.director), refusal, self.director)
-        pending = _answer_later(client, partial(self._refuse_unrouted, request, exchange))
+            return refuse_unrouted(request, refusal, director)
+        pending = _answer_later(client, partial(self._refuse_unserved, request, exchange))
         pending.add_done_callback(lambda _: exchange.cancel())
         return pending
 
@@ -110,7 +110,7 @@ class Dispatcher(msgspec.Struct):
                 return Answer(200, msgspec.json.encode(_model_object(card)))
         raise _unknown_model(model)
 
-    async def _refuse_unrouted(self, request: HttpRequest, exchange: Exchange) -> Answer:
+    async def _refuse_unserved(self, request: HttpRequest, exchange: Exchange) -> Answer:
         """The key is checked first, or the refusal would tell anyone which models exist."""
         backends, model = self.director.backends, exchange.request.model
         try:

@@ -53,17 +53,17 @@ class Exchange(RoutedRequest):
     """
 
     _attempt: Attempt  # None until `_start`, and nothing here uses it before
+    _tried: tuple[Backend, ...] = ()
+    _progress: float | None = None  # the backend's, at the last tick
+    _connecting: asyncio.Task[None] | None = None
 
     def __init__(
         self, client: Downstream, http: HttpRequest, body: RequestBody, director: Director
     ) -> None:
         RoutedRequest.__init__(self, http, body, director)
         self._client = client
-        self._tried: tuple[Backend, ...] = ()
         self._failures: tuple[Attempt, ...] = ()
         self._deliveries = 0
-        self._progress: float | None = None  # the backend's, at the last tick
-        self._connecting: asyncio.Task[None] | None = None
         self._upstream: Upstream | None = None
         self._writer: ReplyWriter | None = None
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from apportion._proxy.backends.backend import Backend
+from apportion._proxy.usage import NO_USAGE, Usage
 from apportion._route.picker import Pick
 
 CLIENT_LEFT = 499  # nginx's status for a request whose client left before its reply began
@@ -17,8 +18,7 @@ class Attempt(Struct, eq=False, gc=False):
     pick: Pick
     made_at: float
     tokens_ahead: int  # to prefill before its first token, its own included
-    prefilling: bool = True
-    in_flight: bool = True
+    backlog_tokens: int  # its own, until its first token
     failure: str = ""
 
 
@@ -34,9 +34,13 @@ class RequestRecord(Struct, eq=False, gc=False):
     error: str = ""  # the code of our own refusal, or why the reply is not whole
     first_token_at: float | None = None  # of a stream
     ended_at: float | None = None
-    prompt_tokens: int = 0  # as the server reports them
-    cached_tokens: int | None = None
-    output_tokens: int = 0
+    usage: Usage = NO_USAGE
+    events: int = 0  # of a stream
+
+    @property
+    def output_tokens(self) -> int:
+        reported = self.usage.completion_tokens
+        return self.events if reported is None else reported
 
     def summary(self, epoch: float) -> dict[str, object]:
         """`epoch` is the Unix time at which the event loop's clock read 0."""
@@ -57,8 +61,8 @@ class RequestRecord(Struct, eq=False, gc=False):
             "queue_ms": self._ms_until(picked_at),
             "ttft_ms": self._ms_until(self.first_token_at),
             "duration_ms": self._ms_until(self.ended_at),
-            "prompt_tokens": self.prompt_tokens or None,
-            "cached_tokens": self.cached_tokens,
+            "prompt_tokens": self.usage.prompt_tokens,
+            "cached_tokens": self.usage.cached_tokens,
             "output_length": self.output_tokens,
         }
 

@@ -30,6 +30,9 @@ _MAX_PROMPT_BYTES = 8 * 1024 * 1024
 _ROUTER_ONLY_FIELD = "router_only_field"
 _ADDRESS_FIELD = re.compile(rb'(?:host|addr|address|url)"\s*:\s*(?!\s|null)|\\u')
 
+_Extras = tuple[tuple[int, int, str], ...]
+_NO_EXTRAS: _Extras = ()
+
 
 class RequestBody(msgspec.Struct, gc=False):
     model: str = ""
@@ -39,7 +42,7 @@ class RequestBody(msgspec.Struct, gc=False):
     media: bool = False
     max_output_tokens: int | None = None
     tokens: bytes = b""  # if the prompt is given as token ids
-    token_extras: tuple[tuple[int, int, str], ...] = ()
+    token_extras: _Extras = ()
 
 
 class _Routing(msgspec.Struct, gc=False):
@@ -69,29 +72,43 @@ class _Body(_Routing, gc=False):
     max_output_tokens: Any = None
 
 
-_DECODER = msgspec.json.Decoder(_Body)
+_decode = msgspec.json.Decoder(_Body).decode
 _TRUE, _NULL = msgspec.Raw(b"true"), msgspec.Raw(b"null")
 
 
 def read_request_body(body: bytes | bytearray, allow_peers: bool = False) -> RequestBody:
-    fields: _Routing
     try:
         if len(body) > _MAX_VALUES and sum(map(body.count, b",[{")) > _MAX_VALUES:
-            fields = msgspec.json.decode(body, type=_Routing)
-            read = RequestBody(prompt=bytes(body[:_MAX_PROMPT_BYTES]))
+            fields = _Body(*msgspec.structs.astuple(msgspec.json.decode(body, type=_Routing)))
+            fields.prompt = body[:_MAX_PROMPT_BYTES].decode(errors="replace")
         else:
-            fields = _decode(body)
-            read = _prompt(fields)
+            try:
+                fields = _decode(body)
+            except msgspec.DecodeError:
+                fields = _decode(_strict_json(body))
+        prompt, most = fields.prompt, fields.max_tokens
+        has_more = fields.messages or fields.input or fields.system or fields.instructions
+        if type(prompt) is str and not (has_more or fields.tools or fields.cache_salt):
+            prompt, media, tokens, extras = prompt.encode(), False, b"", _NO_EXTRAS
+        else:
+            prompt, media, tokens, extras = _prompt(fields)
+            most = fields.max_completion_tokens or most or fields.max_output_tokens
     except msgspec.ValidationError as error:
         raise Refusal(400, "invalid_body", f"The body is not a valid request: {error}.") from None
     except (ValueError, msgspec.DecodeError, RecursionError):
         raise Refusal(400, "invalid_json", "The body is not valid JSON.") from None
-    names_peer = fields.kv_transfer_params or fields.ec_transfer_params or fields.bootstrap_host
-    if names_peer and not allow_peers:
-        _refuse_peer_addresses(fields)
-    read.model, read.streamed = fields.model or "", fields.stream == _TRUE
-    read.response_id = fields.previous_response_id or ""
-    return read
+    if fields.kv_transfer_params or fields.ec_transfer_params or fields.bootstrap_host:
+        _refuse_peer_addresses(fields, allow_peers)
+    return RequestBody(
+        fields.model or "",
+        prompt[:_MAX_PROMPT_BYTES],
+        fields.stream == _TRUE,
+        fields.previous_response_id or "",
+        media,
+        most if type(most) is int and 0 < most < 2**31 else None,
+        tokens,
+        extras,
+    )
 
 
 def request_body_if_any(body: bytes | bytearray, allow_peers: bool) -> RequestBody:
@@ -104,31 +121,29 @@ def request_body_if_any(body: bytes | bytearray, allow_peers: bool) -> RequestBo
         return RequestBody()
 
 
-def _refuse_peer_addresses(fields: _Routing) -> None:
+def _refuse_peer_addresses(fields: _Routing, allow_peers: bool) -> None:
     names_peer = {
         "kv_transfer_params": _ADDRESS_FIELD.search(fields.kv_transfer_params),
         "ec_transfer_params": _ADDRESS_FIELD.search(fields.ec_transfer_params),
         "bootstrap_host": fields.bootstrap_host and fields.bootstrap_host != _NULL,
     }
     for name, found in names_peer.items():
-        if found:
+        if found and not allow_peers:
             raise Refusal(400, _ROUTER_ONLY_FIELD, f"Only a router may name a peer in `{name}`.")
 
 
-def _decode(body: bytes | bytearray) -> _Body:
-    try:
-        return _DECODER.decode(body)
-    except msgspec.DecodeError:
-        # Model servers take more than strict JSON: a BOM, -Infinity, half a surrogate pair.
-        value = json.loads(body, parse_constant=str, parse_float=str)
-        return _DECODER.decode(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+def _strict_json(body: bytes | bytearray) -> bytes:
+    """Model servers take more than strict JSON: a BOM, -Infinity, half a surrogate pair."""
+    value = json.loads(body, parse_constant=str, parse_float=str)
+    return json.dumps(value, ensure_ascii=False).encode(errors="replace")
 
 
 class _Pieces(list[bytes]):
     media = False  # an image, video or audio is among them
 
 
-def _prompt(body: _Body) -> RequestBody:
+def _prompt(body: _Body) -> tuple[bytes, bool, bytes, _Extras]:
+    """The prompt, whether it has media, its token ids and their extras."""
     pieces = _Pieces()
     if body.cache_salt:
         _render(body.cache_salt, pieces)
@@ -139,16 +154,13 @@ def _prompt(body: _Body) -> RequestBody:
     for part in (body.system, body.instructions, body.messages, turns, body.prompt):
         if part:
             _render(part, pieces)
-    read = RequestBody(prompt=b"".join(pieces)[:_MAX_PROMPT_BYTES], media=pieces.media)
-    most = body.max_completion_tokens or body.max_tokens or body.max_output_tokens
-    if type(most) is int and 0 < most < 2**31:
-        read.max_output_tokens = most
-    if isinstance(body.cache_salt, str) and body.cache_salt:
-        read.token_extras = ((0, 1, body.cache_salt),)  # vLLM hashes it into the first block
+    tokens, extras = b"", _NO_EXTRAS
     if isinstance(body.prompt, list):
         with suppress(TypeError, OverflowError):
-            read.tokens = array("I", body.prompt).tobytes()
-    return read
+            tokens = array("I", body.prompt).tobytes()
+    if isinstance(body.cache_salt, str) and body.cache_salt:
+        extras = ((0, 1, body.cache_salt),)  # vLLM hashes it into the first block
+    return b"".join(pieces), pieces.media, tokens, extras
 
 
 def _render(value: object, pieces: _Pieces) -> None:
@@ -174,9 +186,13 @@ def _render_each(values: list[object], pieces: _Pieces) -> None:
 
 def _render_object(value: dict[str, object], pieces: _Pieces) -> None:
     """A message or a part of one."""
-    role, kind = value.get("role"), value.get("type")
+    role, content = value.get("role"), value.get("content")
     if isinstance(role, str):
         pieces.append(f"\n<{role}>\n".encode())
+        if isinstance(content, str) and len(value) == 2:  # as most are
+            pieces.append(content.encode())
+            return
+    kind = value.get("type")
     rendered = [value[key] for key in sorted(value) if key not in _UNRENDERED]
     if isinstance(kind, str) and kind in _MEDIA:
         digest = hashlib.sha256(msgspec.json.encode(rendered, order="sorted")).digest()

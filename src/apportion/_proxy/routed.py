@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from random import getrandbits
 
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from apportion._proxy.records import CLIENT_LEFT, Attempt, RequestRecord
 from apportion._proxy.request_body import RequestBody
 from apportion._proxy.responses import ResponseScanner
 from apportion._proxy.tokenizer import RENDERED_PATHS, Tokenizer
-from apportion._proxy.usage import Usage, find_usage, token_counts
+from apportion._proxy.usage import find_usage
 from apportion._route.flow.band import QueuedRequest
 from apportion._route.values import Request
 
@@ -28,10 +28,11 @@ _TAIL_BYTES = 2048  # before the last piece, where the usage may begin
 _ID_LINE = fields.REQUEST_ID_HEADER + b": %b\r\n"
 
 
-def open_record(http: HttpRequest, model: str, director: Director) -> RequestRecord:
+def _open_record(http: HttpRequest, model: str, director: Director) -> RequestRecord:
     """The request's record, which an operator can see from now on."""
-    path = http.target.partition(b"?")[0][:_MAX_NAME]
-    record = RequestRecord(b"%016x" % getrandbits(64), path, model, director.clock())
+    record = RequestRecord(
+        b"%016x" % getrandbits(64), http.path[:_MAX_NAME], model, director.clock()
+    )
     if http.fields.has_routing:
         _read_headers(http.fields.local, record, director)
     director.recent.append(record)
@@ -48,8 +49,9 @@ def _read_headers(local: dict[bytes, bytes], record: RequestRecord, director: Di
     record.priority, record.tenant = director.priorities.get(objective, 0), tenant
 
 
-def close_refused(record: RequestRecord, refusal: Refusal, director: Director) -> Answer:
-    """Close the record of a request that was never routed. Returns the answer for its client."""
+def refuse_unrouted(http: HttpRequest, refusal: Refusal, director: Director) -> Answer:
+    """Record a request that is refused as it is read. Returns the answer for its client."""
+    record = _open_record(http, "", director)
     answer = _answer(record, refusal)
     record.ended_at = director.clock()
     if director.access_log is not None:
@@ -66,31 +68,32 @@ def _answer(record: RequestRecord, refusal: Refusal) -> Answer:
 class RoutedRequest:
     """It may wait for its tokens and in the queue. Then `_start` is called, or `_refuse`."""
 
+    _waiting: asyncio.Task[None] | QueuedRequest | None = None
+    _attempt: Attempt | None = None
+    _events = 0  # of a stream
+
     def __init__(self, http: HttpRequest, body: RequestBody, director: Director) -> None:
-        self.record = record = open_record(http, body.model, director)
+        self.record = record = _open_record(http, body.model, director)
         self.request = Request(
             body.model,
             body.prompt,
-            fields.HeaderView(http.fields.forwarded),
-            tokens=body.tokens,
-            priority=record.priority,
-            tenant=record.tenant,
-            media=body.media,
-            size=len(http.body),
-            max_output_tokens=body.max_output_tokens,
-            token_extras=body.token_extras,
+            http.headers,
+            body.tokens,
+            record.priority,
+            record.tenant,
+            body.media,
+            len(http.body),
+            body.token_extras,
+            body.max_output_tokens,
         )
         self.streamed = body.streamed
         self._http = http
         self._response_id = body.response_id
         self._director, self._backends = director, director.backends
-        self._waiting: asyncio.Task[None] | QueuedRequest | None = None
-        self._attempt: Attempt | None = None
         self._storing: Backend | None = None  # known to have the response that the request names
         self._scanner: ResponseScanner | None = None
         self._succeeding = False
         self._tail = b""
-        self._early_usage: Usage | None = None
         if director.access_log is not None:
             director.access_log.began(record, body.prompt)
 
@@ -101,17 +104,18 @@ class RoutedRequest:
             self._storing = self._backends.by_address.get(address)
         if director.tokenizer is not None and not self.request.tokens:
             for path in RENDERED_PATHS:
-                if self.record.path.endswith(path) and any(self.choices()):
+                if self._http.path.endswith(path) and any(self.choices()):
                     self._waiting = asyncio.create_task(self._tokenize(director.tokenizer, path))
                     return True
         return self._submit()
 
-    def choices(self) -> Iterable[frozenset[str]]:
+    def choices(self) -> Sequence[frozenset[str]]:
         backends = self._backends
         if self._storing is not None:
             return [] if self._storing.health.down else [frozenset({self._storing.name})]
-        client = self._client_id() if backends.failed_clients else None
-        return backends.choices(self.request.model, (), client)
+        if backends.failed_clients:
+            return backends.choices_for_client(self.request.model, self._client_id())
+        return backends.eligible(self.request.model)
 
     def dequeued(self, outcome: Attempt | Refusal) -> None:
         self._waiting = None
@@ -141,9 +145,9 @@ class RoutedRequest:
         elif isinstance(self._waiting, QueuedRequest):
             director.flow.cancel(self._waiting)
             director.dispatch_soon()
+            self._waiting = None
         elif self._waiting is not None:
             self._waiting.cancel()
-        self._waiting = None
         if director.access_log is not None:
             director.access_log.ended(record, director.epoch)
 
@@ -159,15 +163,15 @@ class RoutedRequest:
 
     def _client_id(self) -> int:
         """A hash of the client's address and API keys."""
-        headers = dict(fields.HeaderView(self._http.fields.forwarded).items())
+        headers = dict(self._http.headers.items())
         return hash((self._client_host(), headers.get("authorization"), headers.get("x-api-key")))
 
     def _submit(self) -> bool:
         outcome = self._director.submit(self)
         if isinstance(outcome, Attempt):
             self._start(outcome)
-        else:
-            self._waiting = outcome
+            return True
+        self._waiting = outcome
         return outcome is not None
 
     async def _tokenize(self, tokenizer: Tokenizer, path: bytes) -> None:
@@ -214,8 +218,8 @@ class RoutedRequest:
             self._scan(self._scanner, attempt, piece)
         if self.streamed and self._succeeding:
             if not self._tail:
-                self._early_usage = find_usage(piece)  # Anthropic's API begins with the input's
-            self.record.output_tokens += piece.count(b"\n\n")  # unless the server says better
+                self.record.usage = find_usage(piece)  # Anthropic's API begins with the input's
+            self._events += piece.count(b"\n\n")
             if b'"error"' in piece and _ERROR_EVENT.search(piece):
                 self._succeeding, self.record.error = False, "error_event"
                 backend.failures["status"] += 1
@@ -241,23 +245,21 @@ class RoutedRequest:
 
     def _count(self, attempt: Attempt, now: float) -> None:
         """Add a request that was served, whole or in part, to its backend's metrics."""
-        record, pick = self.record, attempt.pick
-        stats = attempt.backend.stats_for(record.model)
-        usage = find_usage(self._tail)
-        prompt, cached, output = token_counts(
-            self._early_usage | usage if self._early_usage else usage
-        )
-        if output is not None:
-            record.output_tokens = output
-        record.prompt_tokens, record.cached_tokens = prompt, cached
-        prompt = prompt or pick.prompt_tokens
-        stats.queue.observe(record.attempts[0].made_at - record.arrived_at)
-        stats.duration.observe(now - record.arrived_at)
+        record, pick, backend = self.record, attempt.pick, attempt.backend
+        stats = backend.stats.get(record.model) or backend.stats_for(record.model)
+        record.usage = usage = find_usage(self._tail, record.usage)
+        if (output := usage.completion_tokens) is None:
+            record.events = output = self._events
+        estimated, arrived_at = pick.prompt_tokens, record.arrived_at
+        prompt = usage.prompt_tokens or estimated
+        stats.duration.observe(now - arrived_at)
+        if waited := record.attempts[0].made_at - arrived_at:
+            stats.waits.observe(waited)
         stats.prompt_tokens += prompt
-        stats.output_tokens += record.output_tokens
-        if pick.uncached_tokens < pick.prompt_tokens:
-            stats.expected_cached_tokens += prompt * (1 - pick.uncached_tokens / pick.prompt_tokens)
-        if cached is not None:
+        stats.output_tokens += output
+        if estimated:
+            stats.expected_cached_tokens += prompt - prompt * pick.uncached_tokens / estimated
+        if usage.prompt_tokens_details and (cached := usage.cached_tokens) is not None:
             stats.cached_tokens = (stats.cached_tokens or 0) + cached
         if self._director.counts_service:
-            self._director.flow.served(self.request, prompt, record.output_tokens)
+            self._director.flow.served(self.request, prompt, output)

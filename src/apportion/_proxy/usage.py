@@ -1,25 +1,56 @@
 """The token counts that a server reports in its reply."""
 
 import re
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
 
 # Inside a JSON string the quotes would be escaped, so generated text cannot match.
-_COUNT = re.compile(rb'"([a-z_]{5,20})_tokens": ?([0-9]{1,9})\b')
-_USAGE_BYTES = 1024
-
-Usage = dict[bytes, bytes]  # each count's digits, by its name without `_tokens`
+_USAGE = re.compile(rb'"usage":\s*(\{(?:[^{}]++|\{[^{}]*+\})*+\})')
+_Count = Annotated[int, Meta(ge=0, le=2**31)]
 
 
-def find_usage(text: bytes) -> Usage:
-    """The counts in the last `usage` object of a piece of JSON or of events."""
-    start = text.rfind(b'"usage"')
-    return dict(_COUNT.findall(text, start + 7, start + _USAGE_BYTES)) if start >= 0 else {}
+class _Details(Struct, frozen=True, gc=False):
+    cached_tokens: _Count | None = None
 
 
-def token_counts(usage: Usage) -> tuple[int, int | None, int | None]:
-    """The prompt's tokens or 0, those of them that were cached, and the output's."""
-    prompt = int(usage.get(b"prompt") or usage.get(b"input") or 0)
-    cached, output = usage.get(b"cached"), usage.get(b"completion") or usage.get(b"output")
-    if b"cache_read_input" in usage:  # Anthropic's API leaves these out of the input
-        cached = usage[b"cache_read_input"]
-        prompt += int(cached) + int(usage.get(b"cache_creation_input", 0))
-    return prompt, int(cached) if cached else None, int(output) if output else None
+class Usage(Struct, frozen=True, gc=False):
+    """The first three are as in OpenAI's completions. `find_usage` fills them from the rest."""
+
+    prompt_tokens: _Count | None = None
+    completion_tokens: _Count | None = None
+    prompt_tokens_details: _Details | None = None
+    input_tokens: _Count | None = None
+    output_tokens: _Count | None = None
+    input_tokens_details: _Details | None = None
+    cache_read_input_tokens: _Count | None = None
+    cache_creation_input_tokens: _Count | None = None
+
+    @property
+    def cached_tokens(self) -> int | None:
+        return self.prompt_tokens_details.cached_tokens if self.prompt_tokens_details else None
+
+
+NO_USAGE = Usage()
+_decode = msgspec.json.Decoder(Usage).decode
+
+
+def find_usage(text: bytes, earlier: Usage = NO_USAGE) -> Usage:
+    """The last `usage` in a piece of JSON or of events, with what an `earlier` event said."""
+    found = _USAGE.match(text, text.rfind(b'"usage"'))
+    try:
+        usage = _decode(found[1]) if found else NO_USAGE
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return earlier
+    return usage if usage.prompt_tokens is not None else _from_input_and_output(usage, earlier)
+
+
+def _from_input_and_output(usage: Usage, earlier: Usage) -> Usage:
+    prompt, details = usage.input_tokens, usage.input_tokens_details
+    if (cached := usage.cache_read_input_tokens) is not None:
+        # Anthropic's API leaves these out of the input.
+        prompt = (prompt or 0) + cached + (usage.cache_creation_input_tokens or 0)
+        details = _Details(cached)
+    details = details or earlier.prompt_tokens_details
+    return Usage(prompt or earlier.prompt_tokens, usage.output_tokens, details)

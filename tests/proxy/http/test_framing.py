@@ -7,7 +7,8 @@ from random import Random
 import h11
 
 from apportion._proxy.http.fields import Fields
-from apportion._proxy.http.replies import BadReply, ReplyReader, ReplyWriter
+from apportion._proxy.http.repeats import NO_TEMPLATE
+from apportion._proxy.http.replies import BadReply, LastReply, ReplyReader, ReplyWriter
 from apportion._proxy.http.requests import HttpRequest, RequestReader
 from tests.proxy.damage import damaged, fragments
 
@@ -123,10 +124,10 @@ def test_damaged_requests_are_refused_or_framed_as_h11_frames_them():
     assert min(refused, compared) > ROUNDS / 5
 
 
-def relayed(pieces):
+def relayed(pieces, last=None):
     """What a client gets of a backend's reply, and whether the reply was whole."""
-    request = HttpRequest(b"POST", b"/", Fields(b"", {}, 0), legacy=False, keep_alive=True)
-    reader, writer, sent = ReplyReader(), None, b""
+    request = HttpRequest.of(b"POST", b"/", Fields(b"", {}, 0), legacy=False, keep_alive=True)
+    reader, writer, sent = ReplyReader(last or LastReply()), None, b""
     reader.expect_reply(request.method)
     with suppress(BadReply):
         for piece in pieces:
@@ -162,3 +163,50 @@ def test_a_damaged_reply_reaches_the_client_as_valid_http_and_looks_whole_only_i
             assert got[1:] == (theirs[1], b""), data
             compared += 1
     assert compared > ROUNDS / 10
+
+
+def lookalikes(start, chance):
+    """Messages with one head and various bodies. Some are damaged, and some are cut in two."""
+    lines = [*chance.sample([*LINES, b"X-Share: 5%d"], 2), b"Content-Length: LENGTH"]
+    chance.shuffle(lines)
+    head = b"\r\n".join([start, *lines, b"", b""])
+    for _ in range(6):
+        body = chance.choice(BODIES)
+        data = head.replace(b"LENGTH", b"%d" % len(body)) + body
+        data = damaged(data, PIECES, chance, 1) if chance.random() < 0.2 else data
+        yield fragments(data, chance) if chance.random() < 0.2 else [data]
+
+
+def test_a_request_whose_head_repeats_is_read_as_if_it_were_parsed():
+    def read(pieces, parse_all):
+        reader, requests, spared = RequestReader(max_header_bytes=4096, max_body_bytes=200), [], 0
+        fields = None
+        for piece in pieces:
+            if parse_all:
+                reader._template = NO_TEMPLATE
+            reader.feed(piece)
+            while reader.ready:
+                each = reader.ready.popleft()
+                spared, fields = spared + (each.fields is fields), each.fields
+                requests.append((each.head_for(b"", b"b", b""), each.body, each.keep_alive))
+        return (requests, reader.refusal and reader.refusal.answer.status), spared
+
+    repeats = 0
+    for seed in range(ROUNDS // 2):
+        messages = lookalikes(b"POST /v1/completions HTTP/1.1\r\nHost: a", Random(seed))
+        pieces = [piece for each in messages for piece in each]
+        fast, spared = read(pieces, parse_all=False)
+        assert (fast, 0) == read(pieces, parse_all=True), pieces
+        repeats += spared
+    assert repeats > ROUNDS / 10
+
+
+def test_a_reply_whose_head_repeats_is_relayed_as_if_it_were_parsed():
+    repeats = 0
+    for seed in range(ROUNDS // 2):
+        last = LastReply()
+        for pieces in lookalikes(b"HTTP/1.1 200 OK", Random(seed)):
+            head, _, body = b"".join(pieces).partition(b"\r\n\r\n")
+            repeats += head == last.template % len(body)
+            assert relayed(pieces, last) == relayed(pieces), pieces
+    assert repeats > ROUNDS / 10

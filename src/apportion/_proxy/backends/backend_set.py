@@ -1,7 +1,7 @@
 """The current backends, and which of them may take a request."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 
 from apportion._proxy.backends.backend import FAILURES_TO_EJECT, HUNG_AFTER, Backend
 from apportion._proxy.backends.endpoint_metrics import EndpointMetrics
@@ -80,23 +80,25 @@ class BackendSet:
             log.info("%s serves %s", backend, ", ".join(sorted(names)) or "any model")
             self._index_models()
 
-    def choices(
-        self, model: str, tried: Collection[Backend], client: int | None = None
-    ) -> Iterator[frozenset[str]]:
+    def eligible(self, model: str) -> _Eligible:
         """Sets of names to pick from, best first. An ejected backend is better than none."""
-        up, ejected = self._eligible_for(model)
-        if not tried:
-            if client is not None:
-                failed = self.failed_clients.items()
-                yield up - {each.name for each, clients in failed if client in clients}
-            yield up
-            yield ejected
-            return
+        return self._eligible.get(model) or self._eligible_for(model)
+
+    def choices(self, model: str, tried: Collection[Backend]) -> list[frozenset[str]]:
+        """As `eligible`, for a request that some have failed."""
         tried_names = {backend.name for backend in tried}
-        up -= tried_names
-        yield frozenset(name for name in up if not self.by_name[name].health.suspect)
-        yield up
-        yield ejected - tried_names
+        up, ejected = (names - tried_names for names in self.eligible(model))
+        return [
+            frozenset(name for name in up if not self.by_name[name].health.suspect),
+            up,
+            ejected,
+        ]
+
+    def choices_for_client(self, model: str, client: int) -> list[frozenset[str]]:
+        """As `eligible`, but first without those that have failed this client."""
+        up, ejected = self.eligible(model)
+        failed = {each.name for each, clients in self.failed_clients.items() if client in clients}
+        return [up - failed, up, ejected]
 
     def is_unknown_model(self, model: str) -> bool:
         """Whether the model is unknown, rather than only unreachable for now."""
@@ -120,7 +122,7 @@ class BackendSet:
 
     def count_failure(self, backend: Backend, why: str, count: int = 1) -> None:
         """Count a failure that is known to be the backend's. The last one up is never ejected."""
-        up, _ = self._eligible_for("")
+        up, _ = self.eligible("")
         if backend.health.add_failures(count) and up - {backend.name}:
             backend.health.eject()
             log.warning("%s is ejected for %g s: %s", backend, backend.health.ejected_for, why)

@@ -2,25 +2,33 @@
 
 from bisect import bisect_left
 
-from msgspec import Struct, field
-
 BUCKET_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 600.0)
 
 
-class Histogram(Struct, gc=False):
-    counts: list[int] = field(default_factory=lambda: [0] * (len(BUCKET_SECONDS) + 1))
-    total: float = 0.0
+class Histogram:
+    def __init__(self) -> None:
+        self.counts = [0] * (len(BUCKET_SECONDS) + 1)
+        self.total = 0.0
 
     def observe(self, seconds: float) -> None:
         self.counts[bisect_left(BUCKET_SECONDS, seconds)] += 1
         self.total += seconds
 
 
-class ReplyStats(Struct, gc=False):
-    queue: Histogram = field(default_factory=Histogram)
-    first_token: Histogram = field(default_factory=Histogram)
-    duration: Histogram = field(default_factory=Histogram)
-    prompt_tokens: int = 0
-    output_tokens: int = 0
-    cached_tokens: int | None = None  # until the server reports any
-    expected_cached_tokens: float = 0.0
+class ReplyStats:
+    def __init__(self) -> None:
+        self.first_token = Histogram()
+        self.duration = Histogram()
+        self.waits = Histogram()  # only of the requests that waited, which are few
+        self.prompt_tokens = 0
+        self.output_tokens = 0
+        self.cached_tokens: int | None = None  # until the server reports any
+        self.expected_cached_tokens = 0.0
+
+    @property
+    def queue(self) -> Histogram:
+        """The wait of every request."""
+        every = Histogram()
+        every.counts, every.total = list(self.waits.counts), self.waits.total
+        every.counts[0] += sum(self.duration.counts) - sum(self.waits.counts)
+        return every

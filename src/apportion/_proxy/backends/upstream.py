@@ -9,7 +9,7 @@ from typing import Protocol, cast
 
 from msgspec.structs import replace
 
-from apportion._proxy.http.replies import BadReply, ReplyReader
+from apportion._proxy.http.replies import BadReply, LastReply, ReplyReader
 from apportion._proxy.http.requests import HttpRequest
 from apportion._proxy.settings import Address
 
@@ -43,16 +43,15 @@ class Upstream(asyncio.Protocol):
     def __init__(self, pool: "ConnectionPool") -> None:
         self.quiet = 0.0  # seconds without traffic, as counted by whoever holds it
         self._pool = pool
-        self._reply = ReplyReader()
+        self._reply = ReplyReader(pool.last_reply)
         self._receiver: Receiver | None = None
-        self._maybe_stale = False
+        self._reused = False
         self._paused = False
 
     def send(self, request: HttpRequest, added_lines: bytes, receiver: Receiver) -> None:
-        self.quiet = 0.0
-        self._receiver = receiver
+        pool, self.quiet, self._receiver = self._pool, 0.0, receiver
         self._reply.expect_reply(request.method)
-        head = request.head_for(self._pool.base_path, self._pool.host_header, added_lines)
+        head = request.head_for(pool.base_path, pool.host_header, added_lines)
         self.transport.writelines((head, request.body))
 
     def set_paused(self, paused: bool) -> None:
@@ -64,14 +63,16 @@ class Upstream(asyncio.Protocol):
         """Return to the pool if both messages are whole. Otherwise close, to cancel the work."""
         self._receiver = None
         reply = self._reply
-        if reply.complete and reply.reusable and not self.transport.get_write_buffer_size():
+        pool, transport = self._pool, self.transport
+        whole = reply.complete and not transport.get_write_buffer_size()
+        if whole and reply.reusable and not pool.retired:
             reply.body.clear()
-            self.quiet = 0.0
-            self._maybe_stale = True
-            self.set_paused(False)
-            self._pool.put(self)
+            self._reused = True
+            if self._paused:
+                self.set_paused(False)
+            pool.idle.append(self)
         else:
-            self.transport.abort()
+            transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -87,7 +88,6 @@ class Upstream(asyncio.Protocol):
             self.transport.abort()  # it would be taken for the next request's reply
             return
         self.quiet = 0.0
-        self._maybe_stale = False
         try:
             self._reply.feed(data)
         except BadReply as error:
@@ -103,17 +103,18 @@ class Upstream(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._receiver is not None:
-            self._receiver.connection_ended(self._maybe_stale)
+            self._receiver.connection_ended(self._reused and self._reply.awaited)
 
 
 class ConnectionPool:
     def __init__(self, address: Address, tls: ssl.SSLContext | None) -> None:
         self.base_path = address.base_path.encode()
         self.host_header = address.host_header.encode()
+        self.last_reply = LastReply()
         self._address = address
         self._tls = tls if address.tls else None
-        self._idle: deque[Upstream] = deque()  # oldest first
-        self._retired = False
+        self.idle: deque[Upstream] = deque()  # oldest first
+        self.retired = False
         self._other_ports: dict[int, ConnectionPool] = {}
 
     def at_port(self, port: int) -> "ConnectionPool":
@@ -127,8 +128,8 @@ class ConnectionPool:
 
     def take(self) -> Upstream | None:
         """The idle connection that is least likely to be stale."""
-        while self._idle:
-            upstream = self._idle.pop()
+        while self.idle:
+            upstream = self.idle.pop()
             if not upstream.transport.is_closing():
                 return upstream
         return None
@@ -146,24 +147,18 @@ class ConnectionPool:
             )
         return upstream
 
-    def put(self, upstream: Upstream) -> None:
-        if self._retired:
-            upstream.transport.abort()
-        else:
-            self._idle.append(upstream)
-
     def tick(self, seconds: float) -> None:
         for other in self._other_ports.values():
             other.tick(seconds)
-        for upstream in self._idle:
+        for upstream in self.idle:
             upstream.quiet += seconds
-        while self._idle and self._idle[0].quiet > _IDLE_TIMEOUT:
-            self._idle.popleft().transport.abort()
+        while self.idle and self.idle[0].quiet > _IDLE_TIMEOUT:
+            self.idle.popleft().transport.abort()
 
     def retire(self) -> None:
         """Close the idle connections now, and the busy ones as their replies end."""
-        self._retired = True
+        self.retired = True
         for other in self._other_ports.values():
             other.retire()
-        while self._idle:
-            self._idle.pop().transport.abort()
+        while self.idle:
+            self.idle.pop().transport.abort()

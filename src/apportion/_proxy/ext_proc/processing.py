@@ -1,7 +1,7 @@
 """One HTTP request, as the stream of messages in which Envoy shows it to its endpoint picker."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from grpclib.server import Stream
@@ -16,7 +16,7 @@ from apportion._proxy.http.requests import HttpRequest, body_too_large
 from apportion._proxy.paths import INFERENCE_PATHS, AllowList, stored_response_call
 from apportion._proxy.records import Attempt
 from apportion._proxy.request_body import RequestBody, read_request_body, request_body_if_any
-from apportion._proxy.routed import RoutedRequest, close_refused, open_record
+from apportion._proxy.routed import RoutedRequest, refuse_unrouted
 
 _DESTINATION = "x-gateway-destination-endpoint"
 _PIECE_BYTES = 62_000  # Envoy takes at most 64 KiB in one message
@@ -47,11 +47,11 @@ class _GatewayRequest(RoutedRequest):
             raise outcome
         return outcome
 
-    def choices(self) -> Iterable[frozenset[str]]:
+    def choices(self) -> Sequence[frozenset[str]]:
         backends, choices = self._backends, super().choices()
         if backends.is_unknown_model(self.request.model):
             # A server checks the client's key before it says that it lacks the model.
-            choices = backends.choices("", ())
+            choices = backends.eligible("")
         if self._subset is None:
             return choices
         allowed = {
@@ -124,8 +124,7 @@ class Processing:
         except Refusal as refusal:
             answer = routed.refused(refusal) if routed else refusal.answer
             if http and not routed:
-                record = open_record(http, "", self._director)
-                answer = close_refused(record, refusal, self._director)
+                answer = refuse_unrouted(http, refusal, self._director)
             await self._send_answer(answer)
         except _Closed:
             pass
@@ -167,7 +166,7 @@ class Processing:
 
     def _read_body(self, http: HttpRequest) -> RequestBody:
         """The gateway's routes decide which paths reach the pool, and may add a prefix."""
-        path = http.target.partition(b"?")[0]
+        path = http.path
         if not (self._has_body and self._director.reads_bodies):
             body = RequestBody()
         elif http.method == b"POST" and path.endswith(_INFERENCE_SUFFIXES):
@@ -256,7 +255,7 @@ def _request_head(message: Any) -> HttpRequest:
     fields = collect_fields(pair for pair in pairs if not pair[0].startswith(b":"))
     fields.local[b"x-forwarded-for"] = named.get(b"x-forwarded-for", b"")
     method, target = named.get(b":method", b"POST"), named.get(b":path", b"/")
-    return HttpRequest(method, target, fields, legacy=False, keep_alive=True)
+    return HttpRequest.of(method, target, fields, legacy=False, keep_alive=True)
 
 
 def _subset_of(message: Any) -> set[str] | None:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from apportion._proxy.http.answers import STATUS_LINES
 from apportion._proxy.http.fields import FieldCollector
+from apportion._proxy.http.repeats import HEAD_END, NO_TEMPLATE, head_template
 from apportion._proxy.http.requests import HttpRequest
 
 MAX_HEADER_BYTES = 64 * 1024
@@ -38,17 +39,26 @@ class ReplyHead(Struct, gc=False):
         self.lines = re.sub(rb"(?im)^(location: )%b/*" % backend, rb"\1/", self.lines)
 
 
+class LastReply(Struct):
+    """The last `200` that came whole in one read, on any of a backend's connections."""
+
+    template: bytes = NO_TEMPLATE
+    lines: bytes = b""
+
+
 class ReplyReader(FieldCollector):
     """Reads one connection. Its user empties `interim` and `body` after each `feed`."""
 
-    def __init__(self) -> None:
+    def __init__(self, last: LastReply) -> None:
         super().__init__()
+        self.awaited = False  # a reply is, and no byte of it has come
         self.interim: list[ReplyHead] = []
         self.head: ReplyHead | None = None
         self.body: list[bytes] = []
         self.complete = False
         self.reusable = False
         self.ends_at_close = False
+        self._last = last
         self._head_only = False
         self._overhead = 0  # bytes since a head ended or a body grew
         self.on_body = self.body.append  # spares a Python call for each streamed event
@@ -57,9 +67,26 @@ class ReplyReader(FieldCollector):
     def expect_reply(self, method: bytes) -> None:
         self.head = None
         self.complete = False
+        self.awaited = True
         self._head_only = method == b"HEAD"
 
     def feed(self, data: bytes) -> None:
+        if not self.awaited or self._head_only:
+            self.awaited = False
+            self._parse(data)
+            return
+        self.awaited, last = False, self._last
+        head, _, body = data.partition(HEAD_END)
+        if body and head == last.template % len(body):
+            self.head = ReplyHead(200, last.lines, len(body))
+            self.body.append(body)
+            self.complete = self.reusable = True
+            return
+        self._parse(data)
+        if self.head and self.head.status == 200 and self.complete and self.reusable:
+            last.template, last.lines = head_template(data, b"".join(self.body)), self.head.lines
+
+    def _parse(self, data: bytes) -> None:
         self._overhead += len(data)
         try:
             self._parser.feed_data(data)

@@ -2,24 +2,39 @@
 
 import re
 from collections import deque
+from typing import Any
 
 import httptools
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from apportion._proxy.http.answers import Refusal
-from apportion._proxy.http.fields import FieldCollector, Fields
+from apportion._proxy.http.fields import FieldCollector, Fields, HeaderView
+from apportion._proxy.http.repeats import HEAD_END, NO_TEMPLATE, head_template
 
 _ORIGIN = re.compile(rb"https?://[^/?]+", re.IGNORECASE)
 _HOST = re.compile(rb"[\w.~%:\[\]-]*")
+_HEAD = b"%b %b%b HTTP/1.1\r\nhost: %b\r\n%b%bvia: 1.%d apportion\r\n"
+_SIZED_HEAD = _HEAD + b"content-length: %d\r\n\r\n"
+_UNSIZED_HEAD = _HEAD + b"%.0a\r\n"  # takes the length, and writes none of it
 
 
 class HttpRequest(Struct, gc=False):
     method: bytes
     target: bytes  # path and query, exactly as sent
+    path: bytes
     fields: Fields
+    headers: HeaderView  # of the forwarded fields
     legacy: bool  # HTTP/1.0, which knows neither chunks nor interim replies
     keep_alive: bool
     body: bytes | bytearray = b""
+
+    @classmethod
+    def of(
+        cls, method: bytes, target: bytes, fields: Fields, legacy: bool, keep_alive: bool
+    ) -> "HttpRequest":
+        path, headers = target.partition(b"?")[0], HeaderView(fields.forwarded)
+        return cls(method, target, path, fields, headers, legacy, keep_alive)
 
     @property
     def size(self) -> int:
@@ -27,16 +42,18 @@ class HttpRequest(Struct, gc=False):
 
     def head_for(self, base_path: bytes, host: bytes, added_lines: bytes) -> bytes:
         """The head that a backend gets."""
-        sized = self.body or self.method not in (b"GET", b"HEAD")
-        return b"%b %b%b HTTP/1.1\r\nhost: %b\r\n%b%bvia: 1.%d apportion\r\n%b\r\n" % (
+        body = self.body
+        head = _SIZED_HEAD if body or self.method not in (b"GET", b"HEAD") else _UNSIZED_HEAD
+        lines, minor = self.fields.forwarded, not self.legacy
+        return head % (
             self.method,
             base_path,
             self.target,
             host,
-            self.fields.forwarded,
+            lines,
             added_lines,
-            not self.legacy,
-            b"content-length: %d\r\n" % len(self.body) if sized else b"",
+            minor,
+            len(body),
         )
 
     def connection_line(self) -> bytes:
@@ -60,6 +77,8 @@ class RequestReader(FieldCollector):
         self._max_body_bytes = max_body_bytes
         self._target = b""
         self._overhead = 0  # bytes since a head ended or a body grew
+        self._template = NO_TEMPLATE  # of the last read, if that was one whole request
+        self._repeated: tuple[Any, ...] = ()  # that request's fields, without its body
         self._parser = httptools.HttpRequestParser(self)
 
     @property
@@ -74,9 +93,17 @@ class RequestReader(FieldCollector):
         return self._overhead + sum(each.size for each in requests)
 
     def feed(self, data: bytes) -> None:
+        head, _, body = data.partition(HEAD_END)
+        if head == self._template % len(body) and 0 < len(body) <= self._max_body_bytes:
+            self.ready.append(HttpRequest(*self._repeated, body))  # type: ignore[call-arg]
+            return
+        unread, may_repeat = data, not (self.begun or self.ready)
+        self._template = NO_TEMPLATE
         self._overhead += len(data)
-        while data and self.refusal is None:
-            data = self._parse(data)
+        while unread and self.refusal is None:
+            unread = self._parse(unread)
+        if may_repeat and len(self.ready) == 1 and self.refusal is None:
+            self._expect_repeats(self.ready[0], data)
         # The parser buffers a field, however long, until it ends.
         if self._overhead > self._max_header_bytes and self.refusal is None:
             self.refusal = self._headers_too_large()
@@ -89,7 +116,12 @@ class RequestReader(FieldCollector):
     def refuse(self, refusal: Refusal) -> None:
         """Drop the requests that were read, and read no more."""
         self.discard()
-        self.refusal = refusal
+        self.refusal, self._template = refusal, NO_TEMPLATE
+
+    def _expect_repeats(self, request: HttpRequest, data: bytes) -> None:
+        if request.keep_alive and data.startswith(b"%b %b " % (request.method, request.target)):
+            self._template = head_template(data, request.body)
+            self._repeated = astuple(request)[:-1]
 
     def _parse(self, data: bytes) -> bytes:
         """Returns what is still to be parsed."""
@@ -146,7 +178,7 @@ class RequestReader(FieldCollector):
             raise body_too_large(self._max_body_bytes)
         self._overhead = 0
         keep_alive = parser.should_keep_alive()
-        self._await_body(HttpRequest(method, _origin_form(target), fields, legacy, keep_alive))
+        self._await_body(HttpRequest.of(method, _origin_form(target), fields, legacy, keep_alive))
 
     def _await_body(self, request: HttpRequest) -> None:
         self.unfinished = request
