@@ -7,6 +7,7 @@ import pytest
 
 from apportion._proxy.backends.backend import Backend
 from apportion._proxy.backends.backend_set import BackendSet
+from apportion._proxy.backends.endpoint_metrics import read_endpoint_metrics
 from apportion._proxy.director import Director
 from apportion._proxy.records import RequestRecord
 from apportion._proxy.settings import Address, EndpointSpec, ProxySettings
@@ -60,3 +61,12 @@ async def test_streams_teach_the_prefill_rate():
         bench.now += 2
         bench.director.stream_began(bench.record, attempt)
     assert bench.backend.prefill_rate == pytest.approx(500, rel=0.02)
+
+
+async def test_without_streams_the_servers_metrics_teach_it():
+    bench, page = Bench(), b"vllm:prompt_tokens_total %d\nvllm:time_to_first_token_seconds_sum %d"
+    for seconds in range(1, 30):
+        bench.backend.observe(
+            bench.backend.spec, read_endpoint_metrics(page % (seconds * 80_000, seconds))
+        )
+    assert bench.backend.prefill_rate == pytest.approx(80_000, rel=0.02)

@@ -7,8 +7,8 @@ import openai
 import pytest
 
 from harness.machine import free_port, program
+from harness.small_model import model_file
 from tests.proxy.program import Router, started
-from tests.proxy.small_model import model_file
 from tests.proxy.wire import ask, get, until
 
 pytestmark = pytest.mark.server

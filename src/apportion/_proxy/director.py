@@ -20,10 +20,6 @@ from apportion._route.flow.controller import FlowController
 from apportion._route.picker import Pick
 from apportion._route.values import NoEndpoint, Rejected, Request
 
-# With fewer tokens to prefill, the wait for a first token is mostly something else.
-_MIN_TOKENS_FOR_RATE = 512
-_RATE_SMOOTHING = 0.2
-
 
 def no_endpoint() -> Refusal:
     message = "No endpoint can take the request."
@@ -52,8 +48,8 @@ class Requester(Protocol):
 class Director:
     """A reply that is not streamed shows no first token, so its moment is estimated.
 
-    The estimate is the backend's backlog over the prefill rate that its streams have shown. Only
-    a pick is affected, so estimates fall due just before one. A timer runs only for a queue.
+    The estimate is the backend's backlog over the prefill rate that its streams, or else its
+    metrics, have shown. Estimates fall due just before a pick, so a timer runs only for a queue.
     """
 
     def __init__(
@@ -130,10 +126,7 @@ class Director:
         record.first_token_at = now = self.clock()
         backend, waited = attempt.backend, now - attempt.made_at
         backend.stats_for(record.model).first_token.observe(now - record.arrived_at)
-        if attempt.tokens_ahead >= _MIN_TOKENS_FOR_RATE and waited > 0:
-            # Smoothing the logarithm keeps one unforeseen cache hit from outweighing the rest.
-            ratio = attempt.tokens_ahead / waited / backend.prefill_rate
-            backend.prefill_rate *= ratio**_RATE_SMOOTHING
+        backend.has_timed_streams |= backend.learn_prefill_rate(attempt.tokens_ahead, waited)
         self._first_token(attempt)
         self.dispatch_soon()
 

@@ -17,6 +17,9 @@ _LONGEST_EJECTION = 16.0
 HUNG_AFTER = 10.0
 # A server may take any name for its model, so clients could add series without bound.
 _MAX_MODELS = 100
+# With fewer tokens to prefill, the wait for a first token is mostly something else.
+_MIN_TOKENS_FOR_RATE = 512
+_RATE_SMOOTHING = 0.2
 
 
 class Health:
@@ -76,7 +79,9 @@ class Backend:
         self.left = False
         self.in_flight = 0
         self.backlog_tokens = 0  # uncached prompt tokens that await their first token
-        self.prefill_rate = 10_000.0  # tokens a second, until streams show better
+        self.prefill_rate = 10_000.0  # tokens a second, until it shows better
+        self.has_timed_streams = False
+        self.metrics = EndpointMetrics()
         self.observe(spec, EndpointMetrics())
 
     def __str__(self) -> str:
@@ -93,7 +98,17 @@ class Backend:
             stats = self.stats.setdefault(name, ReplyStats())
         return stats
 
+    def learn_prefill_rate(self, tokens: float, seconds: float) -> bool:
+        """Returns whether there was enough to learn from."""
+        if enough := tokens >= _MIN_TOKENS_FOR_RATE and seconds > 0:
+            # Smoothing the logarithm keeps one unforeseen cache hit from outweighing the rest.
+            self.prefill_rate *= (tokens / seconds / self.prefill_rate) ** _RATE_SMOOTHING
+        return enough
+
     def observe(self, spec: EndpointSpec, metrics: EndpointMetrics) -> None:
+        if not self.has_timed_streams:
+            seconds = metrics.prefill_seconds - self.metrics.prefill_seconds
+            self.learn_prefill_rate(metrics.prefilled - self.metrics.prefilled, seconds)
         self.spec = spec
         self.metrics = metrics
         self.endpoint = Endpoint(

@@ -18,13 +18,25 @@ _KV_USAGE = (
 )
 # These move with each step of the engine. SGLang's counters move only when a request ends.
 _PROGRESS = ("vllm:prompt_tokens_total", "vllm:generation_tokens_total", "llamacpp:n_decode_total")
+# Tokens prefilled, and the seconds that they took. vLLM's and SGLang's include cached tokens.
+_PREFILLED = (
+    "vllm:prompt_tokens_total",
+    "sglang:prompt_tokens_total",
+    "llamacpp:prompt_tokens_total",
+)
+_PREFILL_SECONDS = (
+    "vllm:time_to_first_token_seconds_sum",
+    "sglang:time_to_first_token_seconds_sum",
+    "llamacpp:prompt_seconds_total",
+)
 _CACHE_TOKENS = "sglang:max_total_num_tokens"
 _CACHE_CONFIG = "vllm:cache_config_info"
 _ADAPTERS = "vllm:lora_requests_info"
 
 # A page is mostly histograms. Picking out our few lines first spares parsing those, and keeps one
 # broken line from spoiling the rest. Some versions write `_` for the `:` in a name.
-_WANTED = (*_WAITING, *_RUNNING, *_KV_USAGE, *_PROGRESS, _CACHE_TOKENS, _CACHE_CONFIG, _ADAPTERS)
+_COUNTS = (*_WAITING, *_RUNNING, *_KV_USAGE, *_PROGRESS, *_PREFILLED, *_PREFILL_SECONDS)
+_WANTED = (*_COUNTS, _CACHE_TOKENS, _CACHE_CONFIG, _ADAPTERS)
 _WANTED_LINE = re.compile(
     rb"\n((?:%b)[{ \t].*)" % b"|".join(name.replace(":", "[:_]").encode() for name in _WANTED)
 )
@@ -49,6 +61,8 @@ class EndpointMetrics(Struct, frozen=True):
     max_active_models: int | None = None
     progress: float | None = None  # a counter that grows while the engine works
     engines: int = 1
+    prefilled: float = 0.0  # these two since it started
+    prefill_seconds: float = 0.0
 
 
 def read_endpoint_metrics(page: bytes) -> EndpointMetrics:
@@ -74,6 +88,8 @@ def read_endpoint_metrics(page: bytes) -> EndpointMetrics:
         max_active_models=_count(adapters.get("max_lora")) or None,
         progress=sum(progress) if progress else None,
         engines=max(len(running), 1),
+        prefilled=sum(_per_engine(series, *_PREFILLED)),
+        prefill_seconds=sum(_per_engine(series, *_PREFILL_SECONDS)),
     )
 
 
