@@ -293,13 +293,15 @@ def test_each_rank_of_an_endpoint_gets_a_prompt():
     assert router.order == "p q r"
 
 
-@pytest.mark.parametrize(("waiting", "sent"), [(None, 9), (0, 2), (1, 1)])
-def test_an_overdue_request_goes_to_a_busy_endpoint_that_shows_no_queue(waiting, sent):
+@pytest.mark.parametrize(("waiting", "soon", "later"), [(None, 1, 9), (0, 2, 2), (1, 1, 1)])
+def test_an_overdue_request_goes_to_a_busy_endpoint_that_shows_no_queue(waiting, soon, later):
     router = Router()
     router.submit(*(ask(str(number), BUSY) for number in range(9)))
     router.picker.update([Endpoint("a", waiting=waiting)])
-    router.wait(router.flow.next_due)
-    assert (router.now, len(router.sent)) == (5, sent)
+    router.wait(0.5)
+    assert len(router.sent) == soon
+    router.wait(router.flow.next_due - router.now)
+    assert (router.now, len(router.sent)) == (5, later)
 
 
 def test_a_waiting_request_fails_when_its_endpoints_have_all_left():

@@ -11,6 +11,9 @@ LEAST_BACKLOG = 2048
 # A fast one gets what it prefills in this time, which covers the way there and back.
 _BACKLOG_SECONDS = 0.25
 _RATE_SECONDS = 1.0  # over which its speed is measured
+# How long a request is held for an endpoint without metrics, and for one that shows no queue.
+PATIENCE_SECONDS = 5.0
+_PATIENCE_WITHOUT_QUEUE = 0.5
 
 
 class _Speed(Struct):
@@ -32,15 +35,17 @@ class BusyEndpoints:
             return False
         return backlog >= self._speed(slot, now) * _BACKLOG_SECONDS
 
-    def may_have_room(self, state: EndpointState) -> bool:
-        """Whether nothing shows a queue at a busy endpoint: it may prefill many at once.
+    def is_worth_trying(self, state: EndpointState, waited: float) -> bool:
+        """Whether a request that has waited so long goes to the endpoint although it is busy.
 
-        Between two scrapes that show none, the requests that it prefills may double.
+        It may prefill many at once, or faster than the caller estimates. Between two scrapes that
+        show no queue, the requests that it prefills may double.
         """
         waiting = known(state.endpoint.waiting)
         if math.isnan(waiting):
-            return True
-        return waiting <= 0 and self._prefilling(state.slot) < 2 * state.prefilling
+            return waited >= PATIENCE_SECONDS
+        has_room = waiting <= 0 and self._prefilling(state.slot) < 2 * state.prefilling
+        return has_room and waited >= _PATIENCE_WITHOUT_QUEUE
 
     def _prefilling(self, slot: int) -> float:
         return self._pool.in_flight[slot] - self._pool.decoding[slot]

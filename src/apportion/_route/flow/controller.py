@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from apportion._route.flow.band import Among, Band, QueuedRequest
-from apportion._route.flow.busy import LEAST_BACKLOG, BusyEndpoints
+from apportion._route.flow.busy import LEAST_BACKLOG, PATIENCE_SECONDS, BusyEndpoints
 from apportion._route.picker import Picker
 from apportion._route.plugins.filters import DecodeRole, PrefillRole
 from apportion._route.plugins.queueing import Place, ProgramAwareFairness
@@ -18,8 +18,6 @@ from apportion._route.pool import EndpointSet
 from apportion._route.schedulers import Pick
 from apportion._route.values import BYTES_PER_TOKEN, NoEndpoint, Rejected, Request, prompt_bytes
 
-# After this long our policy sends a request to a busy endpoint, unless that shows a queue.
-_PATIENCE_SECONDS = 5.0
 # How many requests that would rather wait for a busy endpoint are looked past.
 _MAX_PASSED = 32
 # While a usage limit holds a band back below full saturation, its answer may change by the turn.
@@ -156,7 +154,7 @@ class FlowController:
         self.next_due = min(self.next_due, self._deadline(queued))
         if not self._picker.config.flow.detector:
             # Younger requests lose patience later, so an overdue band is looked at each second.
-            self.next_due = min(self.next_due, max(queued.arrival + _PATIENCE_SECONDS, now + 1))
+            self.next_due = min(self.next_due, max(queued.arrival + PATIENCE_SECONDS, now + 1))
 
     def _expire(self, band: Band, now: float, left: list[QueuedRequest]) -> None:
         while band.by_age and now >= self._deadline(queued := band.oldest):
@@ -172,9 +170,10 @@ class FlowController:
         """
         scheduler, busy, backlog = self._picker._scheduler, self._busy, self._pool.backlog
         subset = self._pool.subset(self._eligible(band.oldest))
-        overdue = now - band.oldest.arrival >= _PATIENCE_SECONDS
+        longest = now - band.oldest.arrival
         free = {state.slot for state in subset.states if not busy.is_busy(state, now)}
-        if subset and not (free or (overdue and any(map(busy.may_have_room, subset.states)))):
+        worth_trying = {s.slot for s in subset.states if busy.is_worth_trying(s, longest)}
+        if subset and not (free or worth_trying):
             return
         passed: list[tuple[int, int]] = []
         for queued in band.in_order(self._picker.config.flow.band(band.priority), now):
@@ -191,8 +190,7 @@ class FlowController:
                 for slot, tokens in passed:
                     backlog[slot] -= tokens
             state, tokens = pick._state, pick.uncached_tokens
-            may_try = now - queued.arrival >= _PATIENCE_SECONDS and busy.may_have_room(state)
-            if may_try or not busy.is_busy(state, now):
+            if not busy.is_busy(state, now) or busy.is_worth_trying(state, now - queued.arrival):
                 queued.pick = scheduler.commit(queued.request, pick, findings)
                 band.charge(queued, tokens, len(subset) or 1)
                 self.cancel(queued)
@@ -201,7 +199,7 @@ class FlowController:
                     free.discard(state.slot)
             else:
                 passed.append((state.slot, tokens))
-            if len(passed) == _MAX_PASSED or not (free or overdue):
+            if len(passed) == _MAX_PASSED or not (free or worth_trying):
                 return
 
     def _submit_to_pool(

@@ -20,7 +20,7 @@ from apportion._route.plugins.precise import PrecisePrefixProducer
 from apportion._route.plugins.sources import FileDiscovery, MetricsSource, TokenProducer
 from apportion._route.pool import EndpointPool
 from apportion._route.values import BYTES_PER_TOKEN, Endpoint, NoEndpoint, Rejected, Request
-from apportion._simulation.requests.replica import Replica
+from apportion._simulation.requests.replica import Replica, ReplicaModel
 from apportion._simulation.requests.traces import BLOCK_TOKENS, TracedRequest
 
 Config = Mapping[str, Any]  # an EndpointPickerConfig
@@ -144,19 +144,13 @@ class PickerPolicy(RoutingPolicy):
         super().__init__(replicas, seed, router)
         model = replicas[0].model
         self._scraped, self._holds = scraped, holds
-        self._cache_tokens = model.cache_blocks * BLOCK_TOKENS
-        self._labels = [
-            {ROLE_LABEL: "prefill" if at < model.prefill_replicas else "decode"}
-            if model.prefill_replicas
-            else {}
+        self._endpoints = [
+            Endpoint(str(at), _labels(model, at), cache_tokens=model.cache_blocks * BLOCK_TOKENS)
             for at in range(len(replicas))
         ]
         self._picks: dict[int, Pick] = {}
         self._picker = Picker(self._read(config), seed + router * 2**64)
-        self._picker.update(
-            Endpoint(str(at), labels, cache_tokens=self._cache_tokens)
-            for at, labels in enumerate(self._labels)
-        )
+        self._picker.update(self._endpoints)
         self._flow = FlowController(self._picker)
 
     def _read(self, config: Config | None) -> RouterConfig:
@@ -218,7 +212,7 @@ class PickerPolicy(RoutingPolicy):
     def notes(self) -> list[str]:
         config = self._picker.config
         notes = config.notes(served=(TokenProducer, FileDiscovery, MetricsSource))
-        if isinstance(config.handler, DisaggHandler) and not self._labels[0]:
+        if isinstance(config.handler, DisaggHandler) and not self._endpoints[0].labels:
             notes.append("no replica has the role prefill; set --prefill-replicas")
         return notes
 
@@ -233,18 +227,19 @@ class PickerPolicy(RoutingPolicy):
         return Route(int(pick.endpoint), int(pick.prefill) if is_apart else None)
 
     def _scrape(self) -> None:
-        if self._scraped:
-            self._picker.update(
-                Endpoint(
-                    str(at),
-                    self._labels[at],
-                    waiting=replica.waiting,
-                    running=replica.running,
-                    kv_cache_usage=replica.kv_cache_usage,
-                    cache_tokens=self._cache_tokens,
-                )
-                for at, replica in enumerate(self.replicas)
-            )
+        if not self._scraped:
+            return
+        for at, (replica, old) in enumerate(zip(self.replicas, self._endpoints, strict=True)):
+            waiting, running, usage = replica.waiting, replica.running, replica.kv_cache_usage
+            if (waiting, running, usage) != (old.waiting, old.running, old.kv_cache_usage):
+                new = replace(old, waiting=waiting, running=running, kv_cache_usage=usage)
+                self._endpoints[at] = new
+        self._picker.update(self._endpoints)
+
+
+def _labels(model: ReplicaModel, at: int) -> dict[str, str]:
+    role = "prefill" if at < model.prefill_replicas else "decode"
+    return {ROLE_LABEL: role} if model.prefill_replicas else {}
 
 
 @lru_cache(1 << 16)
