@@ -12,9 +12,30 @@ if TYPE_CHECKING:
     from apportion._api.audits import Audit, audit
     from apportion._api.diffs import Diff, diff
     from apportion._api.plans import Plan, plan
+    from apportion._api.simulation_call import Simulation, simulate
+    from apportion._api.snapshots import Snapshot, snapshot
 
-__all__ = ["Audit", "Diff", "InputError", "Plan", "audit", "diff", "plan"]
-_MODULES = {"audit": "audits", "diff": "diffs", "plan": "plans"}  # by call, and so by result
+__all__ = [
+    "Audit",
+    "Diff",
+    "InputError",
+    "Plan",
+    "Simulation",
+    "Snapshot",
+    "audit",
+    "diff",
+    "plan",
+    "simulate",
+    "snapshot",
+]
+_MODULES = {  # by the name of a call or a result, in lower case
+    "audit": "audits",
+    "diff": "diffs",
+    "plan": "plans",
+    "simulate": "simulation_call",
+    "simulation": "simulation_call",
+    "snapshot": "snapshots",
+}
 
 if not TYPE_CHECKING:
 

@@ -1,14 +1,25 @@
 """Explaining one piece of work."""
 
 from apportion._analysis.explanation import Explanation, explain
+from apportion._analysis.recorded_state import RecordedState, recorded_state
 from apportion._analysis.target import ExplainTarget, find_target
 from apportion._analysis.trial import BlockedAt
+from apportion._api.inputs import Edits
 from apportion._api.plans import make_plan
 from apportion._engine import Engine, Options
-from apportion._manifests import Fleet
+from apportion._manifests import Fleet, FleetObjects
 from apportion._model.errors import InputError
 from apportion._model.events import Put
 from apportion._model.work import Work
+
+
+def explain_in_namespace(
+    key: str, given: FleetObjects, namespace: str, edits: Edits
+) -> RecordedState:
+    """What the cluster has recorded, since one namespace is too little to plan with."""
+    if edits:
+        raise InputError(f"a what-if needs the whole cluster, and not only {namespace!r}")
+    return recorded_state(key, given, namespace)
 
 
 def make_explanation(

@@ -1,11 +1,12 @@
 """Running a simulation: of jobs over a fleet, or of requests over replicas."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct, field
 
-from apportion._api.inputs import ClusterDocument, Edits, read, read_members
+from apportion._api.inputs import ClusterDocument, Edits, Members, Source, read, read_members
 from apportion._api.progress import Progress
 from apportion._api.variants import Variant
 from apportion._files import read_text
@@ -34,9 +35,9 @@ class SimulationInputs(Struct):
 
 
 def read_inputs(
-    paths: Iterable[str],
-    trace_paths: Iterable[str] = (),
-    clusters: Iterable[str] = (),
+    sources: Iterable[Source],
+    traces: Iterable[Source] = (),
+    clusters: Members = (),
     *,
     are_requests: bool = False,
 ) -> SimulationInputs:
@@ -45,13 +46,14 @@ def read_inputs(
     A log in a format of its own cannot be told, so `are_requests` says that it is one.
     """
     inputs = SimulationInputs(read_members(clusters))
-    if are_requests:
-        inputs.requests = [(display_name(path), read_text(path)) for path in (*paths, *trace_paths)]
-        paths = trace_paths = ()
-    for path in paths:
-        _add(inputs, path, is_trace=False)
-    for path in trace_paths:
-        _add(inputs, path, is_trace=True)
+    for given, is_trace in ((sources, False), (traces, True)):
+        for each in given:
+            if isinstance(each, Mapping):
+                inputs.documents += read([each])
+            elif are_requests:
+                inputs.requests.append((display_name(each), read_text(each)))
+            else:
+                _add(inputs, os.fspath(each), is_trace=is_trace)
     if inputs.requests and (inputs.documents or inputs.traces or len(inputs.requests) > 1):
         problem = "is a trace of requests, which is simulated alone; compare configs with --compare"
         raise InputError(problem, file=inputs.requests[0][0])

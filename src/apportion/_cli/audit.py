@@ -14,6 +14,8 @@ def audit(
     paths: options.Paths = None,
     output: Annotated[AuditFormat, options.OUTPUT] = AuditFormat.TABLE,
     ignore: options.Ignore = None,
+    kubeconfig: options.LiveKubeconfig = None,
+    context: options.LiveContext = "",
     clusters: options.Clusters = None,
     atomic: options.Atomic = False,
     isolated: options.Isolated = False,
@@ -27,7 +29,7 @@ def audit(
     ] = False,
 ) -> None:
     """Find what is wrong with queues, flavors and policies before a job meets it."""
-    sources = console.require_input(paths, clusters)
+    sources = console.require_input(paths, clusters, console.live_cluster(kubeconfig, context))
     with console.working() as progress:
         from apportion._api.audits import audit_setup
         from apportion._api.inputs import Edits, read_inventory

@@ -7,12 +7,14 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from apportion._model.errors import InputError
 from apportion._model.text import counted, printable
 
 if TYPE_CHECKING:
+    from apportion._api.inputs import Source
     from apportion._api.progress import Progress
     from apportion._report.terminal import Page
 
@@ -27,10 +29,25 @@ class CheckFailed(Exception):
     """Under `--check`, something waits or differs. Nothing else gives exit code 1."""
 
 
-def require_input(paths: Sequence[str] | None, clusters: Sequence[str] | None) -> Sequence[str]:
-    if not paths and not clusters:
-        raise InputError("name a file or folder, or - for standard input; see --help")
-    return paths or ()
+def require_input(
+    paths: Sequence[str] | None, clusters: Sequence[str] | None, live: Sequence["Source"]
+) -> Sequence["Source"]:
+    if not (paths or clusters or live):
+        raise InputError("name a file or folder, - for standard input, or a --context; see --help")
+    return [*(paths or ()), *live]
+
+
+def live_cluster(kubeconfig: Path | None, context: str, namespace: str = "") -> list["Source"]:
+    """A snapshot, if the options name a cluster."""
+    if not (kubeconfig or context):
+        return []
+    from apportion._api.snapshots import forbidden_kinds, read_live
+    from apportion._kube.snapshot_file import as_list
+
+    taken = read_live(kubeconfig, context, namespace, {})
+    if problem := forbidden_kinds(taken):
+        warn([f"{problem}; work that rests on them is undecided"])
+    return [as_list(taken)]
 
 
 def new_page() -> "Page":

@@ -12,7 +12,9 @@ FailOn = StrEnum("FailOn", "HARM CHANGE")
 
 
 def diff(
-    old: Annotated[str, typer.Argument(metavar="OLD", help="Manifests, or a saved plan.")],
+    old: Annotated[
+        str | None, typer.Argument(metavar="OLD", help="Manifests, or a saved plan.")
+    ] = None,
     new: Annotated[
         str | None,
         typer.Argument(metavar="[NEW]", help="Likewise. By default OLD, with the changes given."),
@@ -29,6 +31,8 @@ def diff(
         FailOn | None, typer.Option(help="Exit 1 on harm, or on any change.", show_default=False)
     ] = None,
     ignore: options.Ignore = None,
+    kubeconfig: options.LiveKubeconfig = None,
+    context: options.LiveContext = "",
     clusters: options.Clusters = None,
     atomic: options.Atomic = False,
     isolated: options.Isolated = False,
@@ -40,6 +44,8 @@ def diff(
     check: Annotated[bool, typer.Option("--check", help="The same as --fail-on change.")] = False,
 ) -> None:
     """Show what a change does to each team, and what it would start, stop or move."""
+    live = console.live_cluster(kubeconfig, context)
+    first = console.require_input([old] if old else None, None, live)[:1]
     with console.working() as progress:
         from apportion._api import diffs
         from apportion._api.diff_input import DiffInput
@@ -50,9 +56,10 @@ def diff(
 
         how = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
         edits = Edits(overlays or (), without or ())
-        given = DiffInput(
-            [old], None if new is None else [new], git, over or (), clusters or (), edits
-        )
+        if old and live and not (new or git or edits):  # as `kubectl diff` does
+            first, edits = live, Edits(first)
+        under = [*(over or ()), *([] if first == live else live)]
+        given = DiffInput(first, None if new is None else [new], git, under, clusters or (), edits)
         with given.sides(console.loading) as (before, after):
             difference, planned = diffs.compare_sides(before, after, how, ignore or (), progress)
         if output is DiffFormat.JSON:

@@ -54,4 +54,18 @@ Everything = Annotated[bool, typer.Option("--all", help="List every row of a tab
 Kubeconfig = Annotated[
     Path | None, option("FILE", "Default: KUBECONFIG, ~/.kube/config, or in-cluster.")
 ]
+Namespace = Annotated[
+    str,
+    option(
+        "NAME",
+        "Use only what a user of this namespace may read.",
+        "--namespace",
+        "-n",
+        show_default=False,
+    ),
+]
+LiveKubeconfig = Annotated[Path | None, option("FILE", "Read the live cluster of this file.")]
+LiveContext = Annotated[
+    str, option("NAME", "Read the live cluster of this context.", show_default=False)
+]
 Context = Annotated[str, option("NAME", "Default: the current context.", show_default=False)]

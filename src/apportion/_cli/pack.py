@@ -43,12 +43,14 @@ def pack(
     tolerate: Annotated[Repeated, option("KEY[=VALUE][:EFFECT]", "A taint. Repeatable.")] = None,
     pin_cores: Annotated[bool, typer.Option("--pin-cores", help="Give each pod cores.")] = False,
     output: Annotated[PackFormat, options.OUTPUT] = PackFormat.TABLE,
+    kubeconfig: options.LiveKubeconfig = None,
+    context: options.LiveContext = "",
     clusters: options.Clusters = None,
     everything: options.Everything = False,
     check: Annotated[bool, typer.Option("--check", help="Exit 1 unless they fit.")] = False,
 ) -> None:
     """Show where more pods would go, with each node before and after."""
-    sources = console.require_input(paths, clusters)
+    sources = console.require_input(paths, clusters, console.live_cluster(kubeconfig, context))
     if not request and not like:
         raise InputError("say what to pack, with --request cpu=2,memory=4Gi or --like KEY")
     for flag, number, least in (("--count", count, 1), ("--limit", limit, 0)):

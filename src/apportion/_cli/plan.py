@@ -13,6 +13,8 @@ PlanFormat = StrEnum("PlanFormat", "TABLE JSON MANIFESTS HTML")
 def plan(
     paths: options.Paths = None,
     output: Annotated[PlanFormat, options.OUTPUT] = PlanFormat.TABLE,
+    kubeconfig: options.LiveKubeconfig = None,
+    context: options.LiveContext = "",
     clusters: options.Clusters = None,
     atomic: options.Atomic = False,
     isolated: options.Isolated = False,
@@ -26,7 +28,7 @@ def plan(
     ] = False,
 ) -> None:
     """Show what would start, where, and why the rest waits."""
-    sources = console.require_input(paths, clusters)
+    sources = console.require_input(paths, clusters, console.live_cluster(kubeconfig, context))
     with console.working() as progress:
         from apportion._api.inputs import Edits, read_fleet
         from apportion._api.plans import make_plan, plan_options

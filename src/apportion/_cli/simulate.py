@@ -1,20 +1,15 @@
 """`apportion simulate`."""
 
-from collections.abc import Mapping, Sequence
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from apportion._cli import console, options
 from apportion._cli.options import Repeated, option
-from apportion._model.errors import InputError
 
 if TYPE_CHECKING:
-    from apportion._simulation.requests.measures import RequestResults
-    from apportion._simulation.results import JobResults
-
-_FOR_BOTH = ("load", "seed")  # the options that apply to requests as well as to jobs
+    from apportion._api.simulation_call import Simulated
 
 SimulateFormat = StrEnum("SimulateFormat", "TABLE JSON HTML")
 
@@ -57,6 +52,8 @@ def simulate(
     patience: Annotated[
         str | None, option("TIME", "Work that waits longer starved; 1d by default.")
     ] = None,
+    kubeconfig: options.LiveKubeconfig = None,
+    context: options.LiveContext = "",
     clusters: options.Clusters = None,
     atomic: options.Atomic = False,
     isolated: options.Isolated = False,
@@ -102,90 +99,52 @@ def simulate(
     check: Annotated[bool, typer.Option("--check", help="Exit 1 if any work starves.")] = False,
 ) -> None:
     """Play jobs or requests in virtual time, and measure waits and utilisation."""
-    console.require_input(paths or trace, clusters)
-    changes = _changes(
+    live = console.live_cluster(kubeconfig, context)
+    console.require_input(paths or trace, clusters, live)
+    given = (
         {"atomic": atomic, "isolated": isolated, "stages": stages, "strategy": strategy}
         | {"load": load, "copies": copies, "seed": seed, "until": until, "queueing": queueing}
         | {"run-time": run_time, "estimates": estimates, "checkpoint": checkpoint}
-        | {"patience": patience, "with": overlays, "without": without, "outage": outage}
+        | {"patience": patience, "outage": outage, "compare": compare, "field": field}
+        | {"replicas": replicas, "prefill-replicas": prefill_replicas, "routers": routers}
+        | {"cache-blocks": cache_blocks, "prefill-rate": prefill_rate, "decode-time": decode_time}
+        | {"max-running": max_running, "prefill-chunk": prefill_chunk}
+        | {"transfer-rate": transfer_rate}
     )
-    replica_options: dict[str, Any] = {
-        "cache_blocks": cache_blocks,
-        "prefill_tokens_per_second": prefill_rate,
-        "decode_seconds_per_token": decode_time,
-        "max_running": max_running,
-        "prefill_chunk": prefill_chunk,
-        "transfer_tokens_per_second": transfer_rate,
-    }
-    counts = {"replicas": replicas, "prefill-replicas": prefill_replicas, "routers": routers}
-    replica_options = {name: value for name, value in replica_options.items() if value is not None}
-    warnings: Sequence[object] = ()
-    starved = False
     with console.working() as progress:
-        from apportion._api import simulations, variants
+        from apportion._api.inputs import Edits
+        from apportion._api.simulation_call import SimulateOptions
+        from apportion._api.simulations import read_inputs
 
-        first = variants.baseline(changes)
+        how = SimulateOptions(given, Edits(overlays or (), without or ()))
         with console.loading():
-            sources = simulations.read_inputs(
-                paths or (), trace or (), clusters or (), are_requests=bool(field)
-            )
-        if sources.requests:
-            if job_options := [name for name, _ in changes if name not in _FOR_BOTH]:
-                raise InputError("applies to jobs, not to requests", field=f"--{job_options[0]}")
-            progress.begin("Simulating")
-            from apportion._api.request_simulations import request_runs
-
-            policies = request_runs(compare or (), counts, replica_options)
-            measured = simulations.simulate_request_trace(sources, first, policies, field or ())
-            warnings = measured.notes
-            result = _present_requests(measured, output)
-        else:
-            if replica_options or any(counts.values()):
-                raise InputError("the replica model's options need a trace of requests")
-            runs = [first, *map(first.compared, compare or ())]
-            results, warnings = simulations.simulate_jobs(sources, runs, progress)
-            progress.begin("Writing")
-            result = _present_jobs(results, warnings, output, everything=everything)
-            starved = any(run.summary.starved for run in results.runs)
-    console.warn(warnings, everything=everything)
+            sources = [*(paths or ()), *live]
+            inputs = read_inputs(sources, trace or (), clusters or (), are_requests=bool(field))
+        simulated = how.run(inputs, progress)
+        progress.begin("Writing")
+        result = _present(simulated, output, everything=everything)
+    console.warn(simulated.warnings, everything=everything)
     console.show(result)
-    if check and starved:
+    if check and simulated.fails:
         raise console.CheckFailed
 
 
-def _changes(given: Mapping[str, object]) -> list[tuple[str, str]]:
-    """The options that were given, in the form that `--compare` gives them."""
-    return [
-        (name, str(each))
-        for name, value in given.items()
-        for each in (value if isinstance(value, list) else [value])
-        if each is not None and each is not False
-    ]
-
-
-def _present_jobs(
-    results: "JobResults", warnings: Sequence[object], output: SimulateFormat, *, everything: bool
-) -> str | bytes:
+def _present(simulated: "Simulated", output: SimulateFormat, *, everything: bool) -> str | bytes:
     from apportion._report.document import to_json
-    from apportion._report.simulation_text import jobs_document, jobs_table
+    from apportion._report.request_simulation import requests_table
+    from apportion._report.simulation_text import jobs_table
+    from apportion._simulation.results import JobResults
 
     if output is SimulateFormat.JSON:
-        return to_json(jobs_document(results, warnings, everything=everything))
+        return to_json(simulated.document(everything=everything))
+    results = simulated.results
     if output is SimulateFormat.HTML:
         from apportion._report.html.jobs import jobs_page
-
-        return jobs_page(results, warnings, everything=everything)
-    return jobs_table(console.new_page(), results, everything=everything)
-
-
-def _present_requests(results: "RequestResults", output: SimulateFormat) -> str | bytes:
-    from apportion._report.document import to_json
-    from apportion._report.request_simulation import requests_document, requests_table
-
-    if output is SimulateFormat.JSON:
-        return to_json(requests_document(results))
-    if output is SimulateFormat.HTML:
         from apportion._report.html.requests import requests_page
 
+        if isinstance(results, JobResults):
+            return jobs_page(results, simulated.warnings, everything=everything)
         return requests_page(results)
+    if isinstance(results, JobResults):
+        return jobs_table(console.new_page(), results, everything=everything)
     return requests_table(console.new_page(), results)

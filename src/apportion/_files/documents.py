@@ -36,6 +36,14 @@ class _Source(Struct, frozen=True):
         return read_utf8(self.path) if self.kept is None else self.kept
 
 
+# A snapshot's record of what it listed is read as one more object.
+_SNAPSHOT_RECORD = {
+    "apiVersion": "apportion.dev/v1",
+    "kind": "SnapshotRecord",
+    "metadata": {"generateName": "snapshot-"},
+}
+
+
 class Document(Struct, gc=False):
     """One object. Parts of `value` may be shared through YAML aliases: copy before changing."""
 
@@ -239,6 +247,9 @@ class _Flattener(Struct):
             if not isinstance(items, list | tuple | None):
                 raise document.error("items", "expected a list of objects")
             self.add(items, steps and (*steps, "items"), mark, _implied_by(value))
+            if "snapshot" in value:
+                record = _SNAPSHOT_RECORD | {"snapshot": value["snapshot"]}
+                self.documents.append(self._document(record, steps, mark))
         elif value.keys() == {"apiVersion", "items"}:
             raise document.error("", limits.TRUNCATED_LIST)
         else:

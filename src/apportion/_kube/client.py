@@ -139,8 +139,11 @@ class KubeClient:
             if "/" not in entry.name
         ]
 
-    async def get(self, resource: ApiResource, key: Key) -> Raw:
-        return _tidied(await self._read(_object_path(resource, key), Raw))
+    async def get(
+        self, resource: ApiResource, key: Key, subresource: str = "", **query: str
+    ) -> Raw:
+        request = ApiRequest("GET", _object_path(resource, key, subresource), query)
+        return _tidied(_decode(await self.transport.send(request), Raw))
 
     async def list_all(
         self, resource: ApiResource, selection: Selection = EVERYTHING, *, page_size: int = 500

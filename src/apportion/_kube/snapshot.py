@@ -5,10 +5,11 @@ from http import HTTPStatus
 
 from apportion._files import Document
 from apportion._files.schema import Raw
-from apportion._kube.client import KubeClient
+from apportion._kube.client import KubeClient, Selection
 from apportion._kube.errors import ApiError, Forbidden, NotFound
-from apportion._kube.resources import CONFIG_MAPS, ApiResource, Key, key_of
-from apportion._kube.snapshot_file import ALL_NAMESPACES, Snapshot, SnapshotRequest
+from apportion._kube.namespace_status import pending_workloads
+from apportion._kube.resources import CONFIG_MAPS, EVENTS, ApiResource, Key, key_of
+from apportion._kube.snapshot_file import Snapshot
 from apportion._manifests import kinds, objects
 from apportion._manifests.fields.table import WARNED_KINDS
 from apportion._manifests.fleet_objects import KNOWN_KINDS
@@ -20,6 +21,8 @@ from apportion._manifests.kueue.installation import (
 )
 from apportion._manifests.objects import KUEUE, GroupKind, group_of
 from apportion._manifests.redaction.allow_list import redacted
+from apportion._manifests.redaction.events import redacted_event
+from apportion._manifests.snapshot_record import ALL_NAMESPACES, SnapshotRequest
 
 _BESIDE_PODS = {kinds.DAEMON_SET, kinds.DISRUPTION_BUDGET, kinds.SERVICE}
 _ALWAYS = KNOWN_KINDS | WARNED_KINDS | _BESIDE_PODS
@@ -29,8 +32,11 @@ _SECRET = ("", "Secret")
 _NOT_LISTABLE = (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED)
 
 
-async def take_snapshot(client: KubeClient) -> Snapshot:
-    """The redacted objects of the kinds that `plan` reads, and of those that they refer to."""
+async def take_snapshot(client: KubeClient, namespace: str = "") -> Snapshot:
+    """The redacted objects of the kinds that `plan` reads, and of those that they refer to.
+
+    For one namespace, also what the cluster has recorded there of why work waits.
+    """
     snapshot = Snapshot()
     wanted, seen = dict.fromkeys(_ALWAYS, ""), {_SECRET}
     while wanted:
@@ -39,10 +45,14 @@ async def take_snapshot(client: KubeClient) -> Snapshot:
         served = await client.discover({group for group, _ in wanted}, wanted)
         # Work is listed before its Pods, so a Pod made meanwhile is seen and its requests counted.
         for kind in sorted(wanted.keys() & served, key=lambda kind: (kind == kinds.POD, kind)):
-            await _add_kind(client, served[kind], snapshot)
+            await _add_kind(client, served[kind], namespace, snapshot)
         referred = sorted(set(_references(snapshot.objects[start:])))
         wanted = {kind: version for kind, version in referred if kind not in seen}
     await _add_kueue_config(client, snapshot)
+    if namespace:
+        await _add_kind(client, EVENTS, namespace, snapshot)
+        queues = [key_of(obj) for obj in snapshot.objects if _kind_of(obj) == kinds.LOCAL_QUEUE]
+        snapshot.objects += filter(None, [await pending_workloads(client, key) for key in queues])
     return snapshot
 
 
@@ -52,11 +62,13 @@ def has_anything_to_plan(snapshot: Snapshot) -> bool:
     return any(_kind_of(obj) not in passive for obj in snapshot.objects)
 
 
-async def _add_kind(client: KubeClient, resource: ApiResource, snapshot: Snapshot) -> None:
-    namespaces = (ALL_NAMESPACES,) if resource.namespaced else ()
+async def _add_kind(
+    client: KubeClient, resource: ApiResource, namespace: str, snapshot: Snapshot
+) -> None:
+    namespaces = (namespace or ALL_NAMESPACES,) if resource.namespaced else ()
     request = SnapshotRequest(resource.api_version, resource.kind, namespaces)
     try:
-        listing = await client.list_all(resource)
+        listing = await client.list_all(resource, Selection(namespace))
     except Forbidden:
         snapshot.forbidden[request] = str(resource)
     except ApiError as error:
@@ -65,7 +77,8 @@ async def _add_kind(client: KubeClient, resource: ApiResource, snapshot: Snapsho
             raise
     else:
         snapshot.listed.append(request)
-        snapshot.objects += map(redacted, sorted(listing.objects, key=key_of))
+        redact = redacted_event if resource == EVENTS else redacted
+        snapshot.objects += map(redact, sorted(listing.objects, key=key_of))
         if listing.objects and not resource.namespaced and _read(listing.objects[0]).namespace:
             snapshot.objects.append(_definition(resource))
 

@@ -8,21 +8,13 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from apportion._files import write_yaml
 from apportion._files.schema import Raw
+from apportion._manifests.objects import CACHED_FROM
+from apportion._manifests.snapshot_record import SnapshotRequest
 from apportion._model.errors import InputError
-
-ALL_NAMESPACES = "*"
-
-
-class SnapshotRequest(Struct, frozen=True, order=True, rename="camel", omit_defaults=True):
-    """A kind that was asked for, and where."""
-
-    api_version: str
-    kind: str
-    namespaces: tuple[str, ...] = ()  # none if the kind has none
-    name: str = ""  # if only one object was asked for
 
 
 class Snapshot(Struct):
@@ -30,19 +22,30 @@ class Snapshot(Struct):
     listed: list[SnapshotRequest] = []
     forbidden: dict[SnapshotRequest, str] = {}  # each with its name in RBAC
 
+    def add(self, other: "Snapshot", member: str) -> None:
+        """Take in the snapshot of a member cluster, or with no name that of the hub."""
+        for obj in other.objects if member else ():
+            obj["metadata"].setdefault("annotations", {})[CACHED_FROM] = member
+        self.objects += other.objects
+        self.listed += [replace(each, member=member) for each in other.listed]
+        self.forbidden |= {replace(k, member=member): v for k, v in other.forbidden.items()}
+
+
+def as_list(snapshot: Snapshot) -> Raw:
+    """With the kind last, as from kubectl, a truncated copy is refused and not half read."""
+    asked = {"listed": sorted(snapshot.listed), "forbidden": sorted(snapshot.forbidden)}
+    record = msgspec.json.decode(msgspec.json.encode(asked))
+    return {"apiVersion": "v1", "items": snapshot.objects, "snapshot": record, "kind": "List"}
+
 
 def save(snapshot: Snapshot, file: str) -> None:
     """Write as YAML if the name says so, else as JSON, and compressed for `.gz`."""
-    name, objects = file.lower(), snapshot.objects
-    record = msgspec.to_builtins(
-        {"listed": sorted(snapshot.listed), "forbidden": sorted(snapshot.forbidden)}
-    )
+    name, listing = file.lower(), as_list(snapshot)
     if name.removesuffix(".gz").endswith((".yaml", ".yml")):
-        # With the kind last, as from kubectl, a truncated copy is refused and not half read.
-        listing = {"apiVersion": "v1", "items": objects, "snapshot": record, "kind": "List"}
         data = write_yaml([listing]).encode()
     else:
-        parts = msgspec.json.encode(record), b",\n".join(map(msgspec.json.encode, objects))
+        items = b",\n".join(map(msgspec.json.encode, snapshot.objects))
+        parts = msgspec.json.encode(listing["snapshot"]), items
         data = b'{"apiVersion":"v1","kind":"List","snapshot":%b,"items":[\n%b\n]}\n' % parts
     if name.endswith(".gz"):
         data = gzip.compress(data, compresslevel=6, mtime=0)

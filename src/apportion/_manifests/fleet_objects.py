@@ -14,6 +14,7 @@ from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS, INTEGRATIONS
 from apportion._manifests.kueue.installation import DATA_KEY
 from apportion._manifests.objects import GroupKind, Object, Ref, group_of
+from apportion._manifests.snapshot_record import listed_kinds, only_namespace
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.events import HUB
 from apportion._model.frozen import EMPTY
@@ -33,6 +34,7 @@ class FleetObjects(Struct, frozen=True):
     warnings: Sequence[InputWarning] = ()  # about flawed objects of kinds that are not read
     # By cluster, the kinds that a snapshot asked for, and whether it was allowed to list them.
     listed: Mapping[str, Mapping[GroupKind, bool]] = {}
+    only_namespace: str = ""  # if a snapshot was limited to one
     before: "FleetObjects | None" = None  # after a what-if, the objects as they were given
 
     def __iter__(self) -> Iterator[Object]:
@@ -47,7 +49,12 @@ def collect(documents: Iterable[tuple[str, Document]]) -> FleetObjects:
     flaws = new_flaws()
     objects, unnamed = identify(documents, flaws=flaws)
     warnings = [InputWarning(each.subject, each.field, each.problem) for each in flaws.found]
-    return FleetObjects(by_cluster(objects), unnamed, warnings=warnings)
+    clusters = by_cluster(objects)
+    records = [obj for each in clusters.values() for obj in each.of(kinds.SNAPSHOT_RECORD)]
+    if records:
+        clusters = by_cluster(obj for obj in objects if obj.group_kind != kinds.SNAPSHOT_RECORD)
+    listed, namespace = listed_kinds(records), only_namespace(records)
+    return FleetObjects(clusters, unnamed, {}, warnings, listed, namespace)
 
 
 def new_flaws() -> Flaws:

@@ -6,6 +6,7 @@ CONFIG_MAP = ("", "ConfigMap")
 CUSTOM_RESOURCE_DEFINITION = ("apiextensions.k8s.io", "CustomResourceDefinition")
 DAEMON_SET = ("apps", "DaemonSet")
 DISRUPTION_BUDGET = ("policy", "PodDisruptionBudget")
+EVENT = ("", "Event")
 LIMIT_RANGE = ("", "LimitRange")
 NAMESPACE = ("", "Namespace")
 NODE = ("", "Node")
@@ -50,6 +51,7 @@ COHORT = (KUEUE, "Cohort")
 CONFIGURATION = (f"config.{KUEUE}", "Configuration")
 FLAVOR = (KUEUE, "ResourceFlavor")
 LOCAL_QUEUE = (KUEUE, "LocalQueue")
+PENDING_WORKLOADS = (f"visibility.{KUEUE}", "PendingWorkloadsSummary")
 TOPOLOGY = (KUEUE, "Topology")
 WORKLOAD = (KUEUE, "Workload")
 WORKLOAD_PRIORITY_CLASS = (KUEUE, "WorkloadPriorityClass")
@@ -67,6 +69,8 @@ REBALANCER = ("apps.karmada.io", "WorkloadRebalancer")
 BINDINGS = (("work.karmada.io", "ResourceBinding"), ("work.karmada.io", "ClusterResourceBinding"))
 INTERPRETER_WEBHOOKS = ("config.karmada.io", "ResourceInterpreterWebhookConfiguration")
 INTERPRETERS = (("config.karmada.io", "ResourceInterpreterCustomization"), INTERPRETER_WEBHOOKS)
+
+SNAPSHOT_RECORD = ("apportion.dev", "SnapshotRecord")  # made by the reader of files
 
 # What changes how other objects are read. ConfigMaps are left out: only Kueue's own is one.
 ENVIRONMENT = (

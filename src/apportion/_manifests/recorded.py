@@ -35,6 +35,49 @@ class Requests(Schema, frozen=True):
     resources: dict[str, Quantity] | None = None
 
 
+class CheckState(Schema, frozen=True):
+    """An entry of a Workload's `status.admissionChecks`."""
+
+    name: str = ""
+    state: str = ""
+
+
+class _Named(Schema, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class _Series(Schema, frozen=True):
+    last_observed_time: str = ""
+
+
+class Event(Schema, frozen=True):
+    involved_object: _Named = _Named()
+    reason: str = ""
+    message: str = ""
+    last_timestamp: str = ""
+    event_time: str = ""
+    series: _Series = _Series()
+
+    @property
+    def time(self) -> str:
+        """When it last happened. Older and newer writers use different fields."""
+        return self.series.last_observed_time or self.last_timestamp or self.event_time
+
+
+class _PendingWorkload(Schema, frozen=True):
+    metadata: _Named = _Named()
+    position_in_cluster_queue: Count = 0
+    position_in_local_queue: Count = 0
+
+
+class PendingWorkloads(Schema, frozen=True):
+    """What Kueue's visibility API says of a LocalQueue."""
+
+    items: tuple[_PendingWorkload, ...] = ()
+
+
 def queue_status(obj: Object) -> QueueStatus:
     return obj.decode(QueueStatus, "status")
 

@@ -148,12 +148,14 @@ def missing_pods(fleet: Fleet) -> Iterator[InputWarning]:
     """A node that a kubelet has registered runs some Pods."""
     given = fleet.fleet_objects.before or fleet.fleet_objects
     for cluster, objects in given.clusters.items():
-        nodes = objects.of(kinds.NODE) if kinds.POD not in objects.kinds else []
         was_listed = given.listed.get(cluster, {}).get(kinds.POD)
         if was_listed is None:
-            was_listed = not any(_is_registered(node) for node in nodes)
-        if nodes and not was_listed:
-            message = "the input has a live cluster's Nodes but no Pod, so their room is not known"
+            was_listed = kinds.POD in objects.kinds or not any(
+                map(_is_registered, objects.of(kinds.NODE))
+            )
+        if kinds.NODE in objects.kinds and not was_listed:
+            lacks = "the Pods of other namespaces" if kinds.POD in objects.kinds else "their Pods"
+            message = f"the input has live Nodes without {lacks}, so what is free is not known"
             yield _lacking("", message, cluster, "", kinds.POD, "pack")
 
 
@@ -206,7 +208,7 @@ def _forbidden(cluster: str, forbidden: list[GroupKind]) -> Iterator[InputWarnin
         elif (group, kind) not in kinds.READ:
             continue
         command = kubectl_get(f"{kind.lower()}.{group}".rstrip(".") + " -A", cluster)
-        message = f"the snapshot was not allowed to list the kind {kind}"
+        message = f"the snapshot could not list every {kind}"
         yield InputWarning("", "", message, "not-dumped", (cluster, *ALL_WORK), stage, command)
 
 
