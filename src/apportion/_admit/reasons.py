@@ -36,7 +36,7 @@ class InvalidResources(Reason, frozen=True, tag="invalid-resources"):
     problem: str
 
     def __str__(self) -> str:
-        return f"Kueue admits no such resources as {_pods(self.pod_set)} has: {self.problem}"
+        return f"{_pods(self.pod_set)} cannot be admitted: {self.problem}"
 
 
 class NotManaged(Reason, frozen=True, tag="not-managed"):

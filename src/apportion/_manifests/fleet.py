@@ -70,7 +70,7 @@ class Fleet(Struct):
 def assemble(fleet_objects: FleetObjects) -> Fleet:
     """Read and join everything. The result does not depend on the order of the input."""
     fleet_objects = within_bounds(fleet_objects)
-    warnings = list(fleet_objects.warnings)
+    warnings = list((fleet_objects.before or fleet_objects).warnings)
     latest = latest_time(_timestamps(fleet_objects))
     now = latest + 1 if latest else 0
     envs = {

@@ -97,9 +97,27 @@ class RolloutStuck(Reason, frozen=True, tag="rollout-stuck"):
         return f"the rollout is stuck with {counted(self.outdated, 'old pod')}: {self.blocked_by}"
 
 
+class DispatchingSuspended(Reason, frozen=True, tag="dispatching-suspended"):
+    HEADING = "dispatching is suspended"
+    MESSAGE = "it is placed in {cluster}, but dispatching to that cluster is suspended"
+    cluster: str
+
+
+class NameConflict(Reason, frozen=True, tag="name-conflict"):
+    HEADING = "the member has its own object of that name"
+    MESSAGE = (
+        "{cluster} has its own {kind} of that name, which Karmada leaves alone"
+        " unless conflictResolution is Overwrite"
+    )
+    cluster: str
+    kind: str
+
+
 # The reasons that the facts about nodes do not show.
 Refusal = (
-    ClaimUnusable
+    DispatchingSuspended
+    | NameConflict
+    | ClaimUnusable
     | LimitRangeBreached
     | MissingClass
     | MissingPodGroup

@@ -1,5 +1,7 @@
 """Which jobs get Workloads, and which Workloads are queued."""
 
+import json
+
 import pytest
 
 from tests.builders import (
@@ -17,6 +19,7 @@ from tests.builders import (
     running,
     workload,
 )
+from tests.cases.check import run
 from tests.manifests.fleets import conditions, edited, plan, running_job, what_if, work_of
 from tests.manifests.jobs.test_job_kinds import RAY, leader_worker_set, queued, wrapper
 from tests.manifests.kueue.test_queue_objects import configuration
@@ -126,6 +129,37 @@ def test_a_stateful_set_frees_its_quota_at_zero_and_is_queued_again_above():
     assert reasons(stateful_set(0, 4), admitted, job("j", 4, queue="q")) == [None, "on-hold"]
     held = {"conditions": [{"type": "QuotaReserved", "status": "False", "reason": "OnHold"}]}
     assert reasons(stateful_set(1, 4), admitted | {"status": held}) == [None]
+
+
+def test_a_pod_group_is_queued_again_once_its_pods_are_replaced():
+    waiting = workload("g", queue="q", pods=2) | {
+        "status": conditions(WaitingForReplacementPods=True)
+    }
+    first = edited(POD, f"{LABELS}pod-group-name", "g")
+    assert reasons(waiting, first) == ["awaiting-replacement-pods"]
+    assert reasons(waiting, first, edited(first, "metadata.name", "second")) == [None]
+
+
+def test_resources_outside_a_limit_range_block_a_strict_queue():
+    limits = [{"type": "Container", "max": {GPU: 2}}]
+    objects = [manifest("v1", "LimitRange", "r", spec={"limits": limits}), job("a", 3, queue="q")]
+    objects.append(job("b", queue="q", at=1))
+    assert reasons(*objects) == ["invalid-resources", None]
+    strict = plan(flavor(), *queue("q", 4, queueingStrategy="StrictFIFO"), *objects)
+    assert strict["workloads"]["default/job/b"]["reason"] == "behind-head"
+
+
+def test_a_traces_jobs_keep_their_queues_and_priorities(tmp_path):
+    trace = tmp_path / "jobs.csv"
+    trace.write_text(
+        "name,arrival,run_time,gpu,queue,priority\nlow,0,9,64,A_1,1\ntop,0,9,64,A_1,2\n"
+    )
+    (tmp_path / "fleet.json").write_text(json.dumps([node("n", 64), workload_class("default", 5)]))
+    result = run("simulate fleet.json --trace jobs.csv -o json", trace)["doc"]
+    assert (result["summary"]["finished"], sorted(result["runs"][0]["waitsByPriority"])) == (
+        2,
+        ["1", "2"],
+    )
 
 
 def test_a_job_that_is_about_to_finish_keeps_its_quota_and_makes_no_pods():

@@ -95,7 +95,12 @@ class ClusterJoin(Struct, eq=False):
         is_new = not objects or _is_new(objects)
         queueing = queueing_of(job, self.env, is_new=is_new)
         is_unapplied = is_new and not (objects and (job.obj.meta.uid or objects.workloads))
-        if queueing and not queueing.hold and is_unapplied and (refusal := webhooks.refusal(job)):
+        if (
+            queueing
+            and not queueing.hold
+            and is_unapplied
+            and (refusal := webhooks.refusal(job, self.env))
+        ):
             message = f"Kueue's webhook refuses it: {refusal.problem}"
             self.env.warnings.append(job.obj.warning(refusal.field, message))
             return replace(queueing, hold=refusal)
@@ -154,11 +159,20 @@ class ClusterJoin(Struct, eq=False):
         if objects.root and self._reader.predicts:
             leaving = {name for name, pod in objects.pods.items() if pod.leaving}
         return [
-            (obj, workload)
+            (obj, self.with_replacements(workload, objects) if workload.hold else workload)
             for obj in objects.workloads.values()
             if not (leaving and sole_pod(obj) in leaving)
             and (workload := self._reader.workload(obj, self.env, key))
         ]
+
+    def with_replacements(self, workload: Workload, objects: WorkObjects) -> Workload:
+        """A Workload that waits for replacement Pods is queued again once they are all there."""
+        if not (self._reader.predicts and isinstance(workload.hold, holds.AwaitingReplacementPods)):
+            return workload
+        pods = (pod for pod in objects.pods.values() if pod.phase == "Succeeded" or not pod.leaving)
+        present = sum(names.value_of(pod.obj, names.POD_GROUP) == workload.name for pod in pods)
+        is_whole = present >= sum(each.count for each in workload.pod_sets)
+        return replace(workload, hold=None) if is_whole else workload
 
     def _merge_job(self, workload: Workload, job: Job) -> Workload:
         """The Workload with its job's pod metadata, progress and deadline."""

@@ -9,10 +9,10 @@ from apportion._manifests.jobs.job import Job, read_job
 from apportion._manifests.join.cluster import ClusterJoin
 from apportion._manifests.karmada import Dispatch
 from apportion._manifests.objects import Object
-from apportion._model.dispatching import DispatchingSuspended, NameConflict
-from apportion._model.errors import InputError, InputWarning
+from apportion._model.errors import InputError, InputWarning, Stage
 from apportion._model.events import HUB
 from apportion._model.reasons import Reason
+from apportion._model.refusals import DispatchingSuspended, NameConflict
 
 
 class Sent(Struct, eq=False):
@@ -62,7 +62,7 @@ class Sent(Struct, eq=False):
             self.objects[name] = obj.with_part("spec", replicas=copy.at("spec.replicas"))
             self.sized.add(name)
 
-    def doubt(self, warnings: list[InputWarning], message: str, stage: str = "") -> None:
+    def doubt(self, warnings: list[InputWarning], message: str, stage: Stage = "") -> None:
         root, source = self.dispatch.root, self.dispatch.source
         warnings.append((source or root).undecided("", message, stage=stage))
 

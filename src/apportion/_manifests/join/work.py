@@ -96,6 +96,7 @@ class WorkBuilder:
         if (workload := self._reader.workload(obj, cluster.env, key)) is None:
             cluster.pods.add_unowned(objects.pods.values())
             return []
+        workload = cluster.with_replacements(workload, objects) if workload.hold else workload
         pod_sets = workload.pod_sets
         work = Work(key, pod_sets, (workload,), None, None, workload.priority, workload.created)
         if objects.pods and (pods := cluster.pods.add(objects, key, pod_sets, work.workloads)):

@@ -114,6 +114,8 @@ def with_default_class(job: Job, env: Environment) -> Job:
     is_on = "WorkloadPriorityClassDefaulting" in env.configuration.gates
     if not (is_on and DEFAULT in env.workload_priorities) or _workload_class(job):
         return job
+    if any(each.spec.spec.priority is not None for each in job.templates):
+        return job  # only a Pod that exists, or a job of a trace, states a number
     return replace(job, labels={**job.labels, names.PRIORITY_CLASS: DEFAULT})
 
 

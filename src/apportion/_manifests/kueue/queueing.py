@@ -29,9 +29,9 @@ def queueing_of(job: Job, env: Environment, *, is_new: bool = True) -> Queueing 
     obj, kind = job.obj, job.integration
     if not job.pod_sets or kind.skipped(obj):
         return None
-    # A Pod has the integration of the parent that had it gated.
-    framework = obj.meta.annotations.get(names.SUSPENDING_PARENT) if kind.framework == _PODS else ""
-    is_enabled = bool(framework) or env.configuration.enables(kind.framework, obj.group_kind)
+    # A Pod goes by the integration of the parent that had it gated.
+    has_parent = kind.framework == _PODS and names.SUSPENDING_PARENT in obj.meta.annotations
+    is_enabled = has_parent or env.configuration.enables(kind.framework, obj.ref[:2])
     if queue := job.labels.get(names.QUEUE):
         if is_enabled and env.manages(obj.namespace):
             return Queueing(queue, kind.unit)
@@ -72,7 +72,7 @@ def _ignored(job: Job, env: Environment, queue: str, *, is_enabled: bool) -> Que
 
 def _unasked(job: Job, env: Environment, unit: Unit) -> Queueing | None:
     namespace = job.obj.namespace
-    queue = DEFAULT if env.has_local_queue(namespace, DEFAULT) else ""
+    queue = DEFAULT if env.has_queues and env.has_local_queue(namespace, DEFAULT) else ""
     is_wanted = queue or env.configuration.manages_unlabelled
     return Queueing(queue, unit) if is_wanted and env.manages(namespace) else None
 

@@ -19,9 +19,9 @@ _ELASTIC_KINDS = ("Job", "CronJob", "RayCluster", "RayJob", "RayService")
 _Refusals = Iterator[tuple[str, str]]
 
 
-def refusal(job: Job) -> RefusedByWebhook | None:
+def refusal(job: Job, env: Environment) -> RefusedByWebhook | None:
     """Why a queued job cannot be created, if it cannot."""
-    found = next(_of_new_job(job), None)
+    found = next(_of_new_job(job, env), None)
     return RefusedByWebhook(*found) if found else None
 
 
@@ -36,18 +36,32 @@ def _is_name(text: str) -> bool:
     return len(text) <= 63 and bool(_NAME.fullmatch(text))
 
 
-def _of_new_job(job: Job) -> _Refusals:
+def _of_new_job(job: Job, env: Environment) -> _Refusals:
     obj, annotations = job.obj, job.obj.meta.annotations
-    if (queue := job.labels.get(names.QUEUE)) and not _is_name(queue):
+    queue = job.labels.get(names.QUEUE)  # the queues that a trace implies may have any name
+    if queue and not (_is_name(queue) or env.has_local_queue(obj.namespace, queue)):
         yield f"metadata.labels.{names.QUEUE}", "a LocalQueue cannot have such a name"
     if len(job.specs) > _MOST_POD_SETS:
         yield "spec", f"a Workload may have at most {_MOST_POD_SETS} pod sets"
-    for spec, template in zip(job.specs, job.templates, strict=True):
+    for index, template in enumerate(job.templates):
         if (given := template.spec.metadata.annotations) and len(
             _TOPOLOGY_MODES & given.keys()
         ) > 1:
-            field = f"{spec.field}.metadata.annotations".lstrip(".")
+            field = f"{job.specs[index].field}.metadata.annotations".lstrip(".")
             yield field, "a topology is either required, preferred or unconstrained"
+    if annotations:
+        yield from _of_annotations(job)
+    if (
+        obj.kind == "Pod"
+        and names.value_of(obj, names.POD_GROUP)
+        and names.POD_GROUP_SIZE not in annotations
+    ):
+        yield f"metadata.annotations.{names.POD_GROUP_SIZE}", "a Pod of a group must have it"
+    yield from job.integration.refusals(obj)
+
+
+def _of_annotations(job: Job) -> _Refusals:
+    obj, annotations = job.obj, job.obj.meta.annotations
     is_elastic = names.is_elastic(obj)
     if is_elastic and obj.kind not in _ELASTIC_KINDS:
         yield f"metadata.annotations.{names.ELASTIC}", f"a {obj.kind} cannot be elastic"
@@ -57,13 +71,6 @@ def _of_new_job(job: Job) -> _Refusals:
             yield field, f"it must be below the number of pods, {job.pods:,}"
         elif is_elastic:
             yield field, "an elastic job cannot be admitted in part"
-    if (
-        obj.group_kind == kinds.POD
-        and names.value_of(obj, names.POD_GROUP)
-        and names.POD_GROUP_SIZE not in annotations
-    ):
-        yield f"metadata.annotations.{names.POD_GROUP_SIZE}", "a Pod of a group must have it"
-    yield from job.integration.refusals(obj)
 
 
 def _of_labels(old: Job, new: Job) -> _Refusals:
