@@ -3,6 +3,8 @@
 import pytest
 
 import apportion
+from harness.control_plane import ControlPlane, RequestFailed
+from harness.kueue import Kueue, kueue_binary
 from tests.audit.fleets import JOBS, POLICY_API, cohort, propagation, research, topology
 from tests.builders import GPU, flavor, job, manifest, pod, workload
 
@@ -139,6 +141,38 @@ def test_a_refusal_names_the_field(field, obj):
 
 def test_objects_at_the_edge_of_a_rule_are_accepted():
     assert refused_fields(*ACCEPTED) == []
+
+
+def test_a_real_kueue_refuses_the_same_objects(tmp_path):
+    kueue_binary()
+    objects = [
+        obj for obj in (*(obj for _, obj in REFUSED), *ACCEPTED) if obj["apiVersion"] != POLICY_API
+    ]
+    with ControlPlane(tmp_path) as plane:
+        kueue = Kueue(plane, frameworks=["batch/job", "pod"])
+        kueue.install()
+        kueue.start()
+        plane.namespace("default")
+        verdicts = [is_refused(plane, obj) for obj in objects]
+        kueue.stop()
+    assert [
+        obj
+        for obj, refused in zip(objects, verdicts, strict=True)
+        if refused != bool(refused_fields(obj))
+    ] == []
+
+
+def is_refused(plane, obj):
+    version, kind = obj["apiVersion"], obj["kind"]
+    root = "/api/v1" if version == "v1" else f"/apis/{version}"
+    scope = "/namespaces/default" if kind in ("Job", "Pod", "Workload") else ""
+    plural = "topologies" if kind == "Topology" else f"{kind.lower()}s"
+    try:
+        plane.request("POST", f"{root}{scope}/{plural}?dryRun=All", obj)
+    except RequestFailed as error:
+        assert error.status in (403, 422), error
+        return True
+    return False
 
 
 def test_a_job_that_exists_was_accepted():

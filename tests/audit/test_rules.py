@@ -151,6 +151,10 @@ FAULTS = {
 }
 FLEET_FAULTS = {
     "a misspelt cluster": ([propagation("p", placement=on("east", "wset"))], "missing-cluster"),
+    "a reserved namespace": (
+        [propagation("p", JOBS | {"kind": "CronJob", "namespace": "kube-system"})],
+        "policy-selects-nothing",
+    ),
     "another name": ([propagation("p", JOBS | {"name": "k"})], "policy-selects-nothing"),
     "an old version": (
         [propagation("p", JOBS | {"apiVersion": "batch/v1beta1"})],

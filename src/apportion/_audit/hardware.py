@@ -191,13 +191,12 @@ class _Hardware:
             or any(resource in node.allocatable for node in self.setup.nodes.values())
         )
         for name in group:
-            shared = f" and in {some(group - {name})}, on the same nodes," if len(group) > 1 else ""
+            whose = f"shares nodes with {some(group - {name})}; their" if len(group) > 1 else "its"
             yield Finding(
                 "quota-beyond-hardware",
                 "warning" if is_real or hardware else "note",
                 self.setup.subject(kinds.FLAVOR, name),
-                f"the quota in it{shared} is {asked} {resource} (of {owners}),"
-                f" and the nodes have {has}",
+                f"{whose} quota is {asked} {resource} (of {owners}), and the nodes have {has}",
                 "work can be admitted that then fits no node",
                 f"lower the quota by {excess}, or add nodes",
                 resource,

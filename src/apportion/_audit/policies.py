@@ -19,6 +19,7 @@ from apportion._model.selectors import Selector
 from apportion._place.reasons import FILTER_PHRASES
 from apportion._place.selection import ignores_spread
 
+_IDLE = "it places nothing"
 _ANY = "*"  # a name or namespace that no selector can name
 
 
@@ -113,7 +114,11 @@ def _unused(
         others = some(policy_subject(each) for each in winners or always if each)
         message = f"all that it selects goes to {others}"
         fix = "raise its spec.priority, narrow the other's selectors, or delete it"
-        return Finding("policy-shadowed", "warning", subject, message, "it places nothing", fix)
+        return Finding("policy-shadowed", "warning", subject, message, _IDLE, fix)
+    if not any(policy in policies.selecting(scope.example()) for scope in scopes):
+        message = f"Karmada can never propagate {some(map(str, scopes)) or 'anything by it'}"
+        fix = "use a namespace that Karmada does not reserve, and labels that an object can have"
+        return Finding("policy-selects-nothing", "warning", subject, message, _IDLE, fix)
     hint = next(filter(None, (_misspelling(scope, versions) for scope in scopes)), "")
     is_checked = bool(hint) or any(scope.kind in versions for scope in scopes)
     return Finding(
@@ -121,7 +126,7 @@ def _unused(
         "warning" if is_checked else "note",
         subject,
         f"selects {some(map(str, scopes))}, and the input has none",
-        "it places nothing",
+        _IDLE,
         f"correct its resourceSelectors{hint}" if is_checked else "add the work to the input",
     )
 
