@@ -113,8 +113,8 @@ def _without_effect(setup: QueueSetup, *, is_configured: bool) -> Iterator[Findi
             borrowers[queue.tree][fr].append(queue.name)
     is_fair = hierarchy.settings.fair_sharing if is_configured else None
     for queue in hierarchy.queues.values():
-        if queue.spec.cohort in hierarchy.invalid_cohorts:
-            continue
+        if len(queue.tree.active_queues) < len(queue.tree.queues):
+            continue  # an inactive queue is the cause, and has a finding of its own
         subject, cohort = setup.subject(kinds.CLUSTER_QUEUE, queue.name), queue.spec.cohort
         is_alone = bool(cohort) and len(queue.tree.queues) == 1
         for rule, field, why, fix in (
