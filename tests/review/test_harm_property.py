@@ -20,7 +20,9 @@ from tests.audit.fleets import (
 )
 from tests.builders import GPU, ONE_CLUSTER, cluster, flavor, job, manifest, node
 
-ROUNDS = int(os.environ.get("APPORTION_ROUNDS", "2"))
+ROUNDS = int(
+    os.environ.get("APPORTION_ROUNDS", "1")
+)  # fleets for each edit; raise it to search further
 HOST = "kubernetes.io/hostname"
 TAINT = {"key": "reserved", "effect": "NoSchedule"}
 TOLERATION = {"key": "reserved", "operator": "Exists"}
@@ -221,7 +223,7 @@ FEDERATION_GAINS = {
 
 def edits(kind, name, edit):
     """Sound fleets, each with its objects before the edit. It may need a kind that some lack."""
-    for seed in range(20 * ROUNDS):
+    for seed in range(40 * ROUNDS):
         fleet = kind(Random(f"{name} {seed}"))
         before = deepcopy(fleet.objects)
         try:

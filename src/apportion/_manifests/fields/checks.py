@@ -11,7 +11,7 @@ from apportion._files.schema import Schema
 from apportion._manifests import kinds
 from apportion._manifests.fields.entries import Entry
 from apportion._manifests.fields.findings import (
-    Finding,
+    FieldFinding,
     findings,
     is_clear,
     strict_schema,
@@ -66,7 +66,7 @@ def check_part(obj: Object, value: object, entry: Entry, field: str) -> list[Inp
 
 def check_beside_fields(obj: Object) -> list[InputWarning]:
     """The warnings for a Workload's or a binding's labels, annotations and conditions."""
-    meta, found = obj.meta, list[Finding]()
+    meta, found = obj.meta, list[FieldFinding]()
     if _any_notable(tuple(meta.labels), tuple(meta.annotations)):
         found += metadata_findings("labels", meta.labels)
         found += metadata_findings("annotations", meta.annotations)
@@ -87,7 +87,7 @@ def check_configuration(obj: Object) -> Iterator[InputWarning]:
 
 
 def warnings_of(
-    obj: Object, found: Iterable[Finding], on: Ref | None = None
+    obj: Object, found: Iterable[FieldFinding], on: Ref | None = None
 ) -> Iterator[InputWarning]:
     if obj.group_kind == FEDERATED_RESOURCE_QUOTA:
         on = (*kinds.NAMESPACE, "", obj.namespace)

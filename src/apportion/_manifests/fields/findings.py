@@ -1,4 +1,4 @@
-"""Finding the parts of a raw value that the field table lacks, or has as not modelled."""
+"""FieldFinding the parts of a raw value that the field table lacks, or has as not modelled."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,16 +19,16 @@ _FEW = 40  # to walk this many values costs less than to build their strict type
 _seen: Counter[Entry] = Counter()
 
 
-class Finding(NamedTuple):
+class FieldFinding(NamedTuple):
     field: str
     message: str
     stage: Stage | None  # None stands for the stage at which its object is read
 
 
-def findings(value: object, entry: Entry, field: str = "") -> Iterator[Finding]:
+def findings(value: object, entry: Entry, field: str = "") -> Iterator[FieldFinding]:
     if entry.feature:
         if entry.matters(value):
-            yield Finding(field, str(entry.feature), entry.feature.stage)
+            yield FieldFinding(field, str(entry.feature), entry.feature.stage)
     elif entry.fields is None:
         return
     elif isinstance(value, list):
@@ -41,7 +41,7 @@ def findings(value: object, entry: Entry, field: str = "") -> Iterator[Finding]:
                 if inner.fields or inner.feature:
                     yield from findings(item, inner, path)
             elif item is not None and name != REDACTED:
-                yield Finding(path, *_about_unknown(name, entry))
+                yield FieldFinding(path, *_about_unknown(name, entry))
 
 
 @lru_cache(1 << 10)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from apportion._manifests.fields.checks import check_metadata, warnings_of
-from apportion._manifests.fields.findings import Finding, findings, suspects
+from apportion._manifests.fields.findings import FieldFinding, findings, suspects
 from apportion._manifests.fields.metadata import metadata_findings, notable
 from apportion._manifests.fields.table import features
 from apportion._manifests.fields.table.kubernetes import POD, POD_TEMPLATE
@@ -38,5 +38,5 @@ def check_jobs(jobs: Sequence[Job]) -> Iterator[InputWarning]:
         if (job.obj.raw.get("spec") or EMPTY).get("managedBy") == _MULTIKUEUE:
             feature = features.MULTIKUEUE
             yield from warnings_of(
-                job.obj, [Finding("spec.managedBy", str(feature), feature.stage)]
+                job.obj, [FieldFinding("spec.managedBy", str(feature), feature.stage)]
             )

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Literal
 
 from apportion._manifests.fields.entries import NO_EFFECT, Entry, Fields
-from apportion._manifests.fields.findings import Finding, misspelling_of
+from apportion._manifests.fields.findings import FieldFinding, misspelling_of
 from apportion._manifests.fields.table.metadata import ANNOTATIONS, LABELS, NO_EFFECT_PREFIXES
 from apportion._model.errors import Stage
 
@@ -48,17 +48,23 @@ def notable(part: Part, names: Iterable[str]) -> set[str]:
     return {name for name, row in found if isinstance(row, tuple) or row.feature}
 
 
-def metadata_findings(part: Part, given: Mapping[str, str], parent: str = "") -> Iterator[Finding]:
+def metadata_findings(
+    part: Part, given: Mapping[str, str], parent: str = ""
+) -> Iterator[FieldFinding]:
     """`parent` is the path of a pod template, with its last dot."""
     for name, value in given.items():
         row = _look_up(part, name)
         if isinstance(row, tuple):
-            yield Finding(f"{parent}metadata.{part}.{name}", *row)
+            yield FieldFinding(f"{parent}metadata.{part}.{name}", *row)
         elif row.feature and row.matters(value):
-            yield Finding(f"{parent}metadata.{part}.{name}", str(row.feature), row.feature.stage)
+            yield FieldFinding(
+                f"{parent}metadata.{part}.{name}", str(row.feature), row.feature.stage
+            )
 
 
-def reason_findings(status: object, table: Mapping[tuple[str, str], Fields]) -> Iterator[Finding]:
+def reason_findings(
+    status: object, table: Mapping[tuple[str, str], Fields]
+) -> Iterator[FieldFinding]:
     conditions = status.get("conditions") if isinstance(status, dict) else None
     for index, each in enumerate(conditions if isinstance(conditions, list) else ()):
         # The reader of the object reports a condition of the wrong form.
@@ -69,6 +75,6 @@ def reason_findings(status: object, table: Mapping[tuple[str, str], Fields]) -> 
             field, row = f"status.conditions[{index}].reason", known.get(reason.split("DueTo")[0])
             if row is None:
                 message = f"unknown reason {reason[:60]}, which may belong to a newer release"
-                yield Finding(field, message, None)
+                yield FieldFinding(field, message, None)
             elif row.feature:
-                yield Finding(field, f"{reason} is {row.feature}", row.feature.stage)
+                yield FieldFinding(field, f"{reason} is {row.feature}", row.feature.stage)

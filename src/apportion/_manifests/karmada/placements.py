@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from apportion._files.schema import Count, Raw, Schema
 from apportion._manifests import kinds, values
-from apportion._manifests.fields.findings import Finding, findings
+from apportion._manifests.fields.findings import FieldFinding, findings
 from apportion._manifests.fields.table import TABLE
 from apportion._manifests.memo import by_content
 from apportion._manifests.objects import Object
@@ -79,7 +79,7 @@ class PlacementSpec(Schema, frozen=True):
 class ParsedPlacement(Struct, frozen=True):
     spec: PlacementSpec  # with Karmada's defaults
     value: Placement
-    findings: tuple[Finding, ...]
+    findings: tuple[FieldFinding, ...]
 
 
 @by_content
@@ -96,7 +96,7 @@ def read_placement(obj: Object, raw: object) -> ParsedPlacement:
     placement = _with_division(Placement(affinities, tolerations, spread), spec.replica_scheduling)
     found = (
         *findings(raw, _ENTRY, FIELD),
-        *(Finding(*w, "none") for w in _warnings(spec, placement)),
+        *(FieldFinding(*w, "none") for w in _warnings(spec, placement)),
     )
     return ParsedPlacement(spec, placement, found)
 
