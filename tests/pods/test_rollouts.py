@@ -2,6 +2,7 @@
 
 import pytest
 
+import apportion
 from tests import builders as make
 from tests.manifests.fleets import annotated, edited, plan, what_if
 from tests.pods.builders import (
@@ -101,3 +102,39 @@ def test_a_propagated_daemon_set_takes_room_in_the_member():
     )
     found = packed(policy, east, *nodes, app("DaemonSet", "agent"))
     assert found["agent"] == ({"east/elm": 1, "east/fir": 1}, 0, None)
+
+
+def test_diff_of_two_dumps_follows_a_template_that_was_edited_by_hand():
+    store = app("StatefulSet", "store", spec(3), replicas=2)
+    pods = [
+        existing_pod(f"store-{n}", on, spec(3), owner=store) for n, on in enumerate(["elm", "fir"])
+    ]
+    larger = app("StatefulSet", "store", spec(5), replicas=2)
+    (change,) = apportion.diff([*NODES, store, *pods], [*NODES, larger, *pods]).to_dict()["work"]
+    assert (change["key"], change["change"]) == ("default/statefulset/store", "shrinks")
+
+
+def test_a_queued_deployment_that_must_surge_is_undecided():
+    web = make.deployment("web", 1, queue="q")
+    workload, pod = make.running("web-a", 1, queue="q", on="n")
+    workload["metadata"]["ownerReferences"] = pod["metadata"]["ownerReferences"] = make.owned_by(
+        web
+    )
+    objects = [make.node("n"), make.flavor(), *make.queue("q", 1), web, workload, pod]
+    changed = edited(web, "spec.template.spec.containers.0.image", "task:2")
+    assert "default/deployment/web" in what_if(objects, [changed])["undecided"]
+    recreated = edited(changed, "spec.strategy.type", "Recreate")
+    assert not what_if(objects, [recreated]).get("undecided")
+
+
+def test_topology_admission_leaves_room_for_a_daemon_sets_missing_pod():
+    levels = {"levels": [{"nodeLabel": "kubernetes.io/hostname"}]}
+    objects = [make.manifest(make.KUEUE, "Topology", "hosts", spec=levels), *make.queue("q", 4)]
+    objects += [make.flavor(topologyName="hosts", nodeLabels={"pool": "a"})]
+    objects += [make.node("n", labels={"pool": "a"}), make.job("wide", 4, queue="q")]
+    agent = app("DaemonSet", "agent", make.pod_spec(1))
+    states = [
+        plan(*each)["workloads"]["default/job/wide"]["state"]
+        for each in (objects, [*objects, agent])
+    ]
+    assert states == ["admitted", "pending"]

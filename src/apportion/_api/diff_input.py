@@ -13,6 +13,7 @@ from apportion._files.documents import has_manifests
 from apportion._files.text import STDIN, display_name
 from apportion._manifests import FleetObjects, collect, overlay
 from apportion._manifests.whatif.deletions import deletion_of
+from apportion._manifests.whatif.overlays import edited_from
 from apportion._model.errors import InputError
 from apportion._report.saved import SavedPlan, is_plan, read_plan
 
@@ -64,6 +65,8 @@ class DiffInput(Struct, frozen=True):
             before = _saved(old) or collect(old + members)
             after = before if new is old else _saved(new) or collect(new + members)
         if isinstance(after, FleetObjects):
+            if isinstance(before, FleetObjects) and not (self.over or new is old):
+                after = edited_from(before, after)
             after = self.edits.apply(after)
         elif self.edits:
             problem = "a saved plan cannot be changed by --with or --without; name manifests"

@@ -15,7 +15,7 @@ from apportion._engine.place_stage import PlaceStage
 from apportion._engine.scheduling_queue import Rank, Tier, UnschedulableKey
 from apportion._engine.simulated_status import SimulatedStatus
 from apportion._engine.state import DecisionFacts, FleetState
-from apportion._engine.units import Units
+from apportion._engine.units import Units, rank_by_admission
 from apportion._engine.victims import Victims
 from apportion._engine.views import ClusterView, UnitView, WorkView
 from apportion._engine.work_state import ClusterState, SchedulingUnit, WorkState
@@ -108,16 +108,21 @@ class Engine:
             yield None
         while True:
             sequence = self._sequence
-            if self.options.atomic:
-                for _ in queue.drain(Tier.ALREADY_ADMITTED, self._attempt):
+            # Atomic admission and topology admission both count what is on the nodes.
+            if self.options.atomic or any(each.daemon_sets for each in state.clusters_with_queues):
+                first = Tier.ALREADY_PLACED if self.options.atomic else Tier.DAEMON_SET
+                for _ in queue.drain(first, self._attempt):
                     yield None
             if state.hub.has_queues:
                 yield from self._admit(state.hub)
             yield from queue.drain(Tier.QUEUED_IN_MEMBERS, self._attempt)
-            self._place.drop_provisional()
+            has_dropped = self._place.drop_provisional()
             for cluster in state.clusters_with_queues:
                 if cluster is not state.hub:
                     yield from self._admit(cluster)
+            if has_dropped:  # what the members have not admitted leaves room for other work
+                queue.on_capacity_freed()
+                continue
             is_settled = queue.is_settled and sequence == self._sequence
             yield from queue.drain(Tier.BARE_POD, self._attempt)
             if is_settled or (queue.is_idle and not state.clusters_with_queues):
@@ -227,7 +232,9 @@ class Engine:
                 self._status.touch(unit.work.key)
                 state.report(Admitted(unit.work.key, cluster.name, key, admission))
                 if options.atomic or not admission.awaited_checks:
-                    rank = (Tier.ADMITTED, self._sequence, 0, "", key, cluster.name)
+                    # A plan's cycles each have their own time, which is all that a status records.
+                    order = admission.reserved_at if seconds else self._sequence
+                    rank = rank_by_admission(Tier.ADMITTED, order, unit)
                     self._units.assign(unit, admission.assignments, rank)
             for eviction in cycle.evicted:
                 self._stop(cluster.units[eviction.victim], eviction)

@@ -97,6 +97,7 @@ class EventHandlers:
                 for workload in workloads
             )
         if spec.binding:
+            self._place.assume_earlier(work)
             self._release_stopped(work)
         if not spec.workloads:
             self._enqueue_unqueued(work)
@@ -172,6 +173,8 @@ class EventHandlers:
             tier = Tier.QUEUED_IN_MEMBERS
         elif work.spec.per_node:
             tier = Tier.DAEMON_SET
+        elif work.binding and work.binding.stays:
+            tier = Tier.ALREADY_PLACED
         rank = rank_by_priority(tier, work, work.key, work.home)
         if tier is Tier.BARE_POD and work.spec.priority > 0 and work.home_units:
             unit = work.home_units[0]

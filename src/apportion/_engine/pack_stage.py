@@ -46,6 +46,9 @@ class PackStage:
             starter = PodStarter(state, unit, self._pack, self.reserve, earlier.reservations, whole)
             rolls_out = unit.rollout and unit.cluster.knows_nodes
             packing = roll_out(state, unit, starter, pods) if rolls_out else starter.start(pods)
+        if unit.work.spec.per_node and unit.cluster.has_queues and state.options.runs("admit"):
+            for each in packing.reservations:  # topology admission must leave room for them
+                unit.cluster.admitter.put(Pod(f"{unit.key}/{each.node}", each.node, each.template))
         if "pack" in state.options.stages:
             state.report(Packed(unit.work.key, unit.cluster.name, unit.key, packing))
         if earlier.reservations or earlier.preempted:

@@ -67,7 +67,7 @@ class PlaceStage:
             cluster.quotas.release(work.key)
         state.placer.forget(binding.key)
         if binding.previous:
-            state.placer.release(binding)
+            state.placer.release(replace(binding, previous=binding.in_summaries))
             state.timers.expire_assumed(state.now)
             self._reschedule(work, EMPTY)
         state.journal.edit(work).result = None
@@ -83,19 +83,29 @@ class PlaceStage:
         clusters = _without(work.result.clusters, name)
         self._state.journal.edit(work).result = replace(work.result, clusters=clusters)
 
-    def drop_provisional(self) -> None:
-        """Free the provisional node reservations, before the members admit."""
-        if self._provisional:
-            for (_, owner), cluster in self._provisional.items():
-                cluster.packer.unreserve(owner)
-            self._state.journal.edit(self)._provisional = {}
+    def assume_earlier(self, work: WorkState) -> None:
+        """Count the replicas that an earlier plan placed, which no summary shows."""
+        if (binding := work.binding) and binding.assumed:
+            self._count(binding, binding, ScheduleResult(binding.previous), work.pods())
+
+    def drop_provisional(self) -> bool:
+        """Free the provisional node reservations, before the members admit. Whether any were."""
+        if not self._provisional:
+            return False
+        for (_, owner), cluster in self._provisional.items():
+            cluster.packer.unreserve(owner)
+        self._state.journal.edit(self)._provisional = {}
+        return True
 
     def _reschedule(self, work: WorkState, previous: FrozenMap[int]) -> None:
         """Have the binding scheduled again, starting from the clusters that it still has."""
         binding, journal = work.binding, self._state.journal
         assert binding is not None
         skip_reason = None if binding.skip_reason == "settled" else binding.skip_reason
-        journal.edit(work).binding = replace(binding, previous=previous, skip_reason=skip_reason)
+        assumed = FrozenMap(each for each in binding.assumed.items() if each[0] in previous)
+        journal.edit(work).binding = replace(
+            binding, previous=previous, skip_reason=skip_reason, assumed=assumed
+        )
         journal.edit(work).scheduled_binding = None
 
     def _binding(self, work: WorkState, pods: Pods) -> Binding:
@@ -189,11 +199,14 @@ class PlaceStage:
             warnings.append(InputWarning(work.key, "spec.placement.replicaScheduling", message))
         if warnings := warnings + state.placer.warnings(binding, result):
             state.journal.edit(work).warnings = tuple(warnings)
+        self._count(work.binding, binding, result, pods)
+
+    def _count(self, given: Binding, binding: Binding, result: ScheduleResult, pods: Pods) -> None:
+        state, counted = self._state, given.in_summaries
         if sized := pending_pods.as_replicas(binding, pods):
-            added = (name for name in result.clusters if name not in work.binding.previous)
+            added = (name for name in result.clusters if name not in counted)
             binding, result = sized, ScheduleResult(FrozenMap(dict.fromkeys(added, sized.replicas)))
         if not state.options.isolated:
-            counted = work.binding.previous  # what the clusters' summaries already include
             if binding.previous is not counted:
                 binding = replace(binding, previous=counted)
             state.placer.assume(binding, result, state.now)

@@ -101,8 +101,10 @@ class _Steps(Struct):
         selected = set(packer.accepted_nodes(replace(claim, tolerations=_ANY_TAINT)))
         surge = self.rollout.max_surge.of(len(eligible), round_up=True)
         most = surge or max(self.rollout.max_unavailable.of(len(eligible), round_up=True), 1)
+        occupied = packer.replicas(self.unit.key, main.pod_set)
+        surged = sum(each.template.requirements.claim.only_node in occupied for each in pods)
         waiting = [self.starter.start(pods)]
-        stuck = 0 if surge else waiting[0].unplaced
+        stuck = min(waiting[0].unplaced, surged) if surge else waiting[0].unplaced
         for _ in range(len(self.old)):
             bound, is_ready = self.old[0].bound, self.old[0].is_ready
             assert bound is not None

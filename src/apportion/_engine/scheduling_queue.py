@@ -24,10 +24,11 @@ class Tier(IntEnum):
 
     DAEMON_SET = 0
     ALREADY_ADMITTED = 1
-    ADMITTED = 2
-    QUEUED_IN_MEMBERS = 3
-    UNQUEUED = 4
-    BARE_POD = 5
+    ALREADY_PLACED = 2
+    ADMITTED = 3
+    QUEUED_IN_MEMBERS = 4
+    UNQUEUED = 5
+    BARE_POD = 6
 
 
 # The tier, two numbers that order it, then names that make the order total.

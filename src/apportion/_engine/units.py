@@ -21,6 +21,14 @@ def rank_by_priority(tier: Tier, work: WorkState, key: str, cluster: ClusterStat
     return (tier, -priority, spec.created, key.rpartition("/")[2], key, cluster.name)
 
 
+def rank_by_admission(tier: Tier, order: float, unit: SchedulingUnit) -> Rank:
+    """Of Workloads that were admitted together, the most important and the oldest go first."""
+    workload = unit.workload
+    assert workload is not None
+    age = f"{workload.created:020.6f}{workload.name}"
+    return (tier, order, -workload.priority, age, unit.key, unit.cluster.name)
+
+
 class Units:
     def __init__(self, state: FleetState, pack: PackStage) -> None:
         self._state = state
@@ -50,8 +58,7 @@ class Units:
         # Atomic admission reserves nodes together with the quota, before the checks have passed.
         if admission and (state.options.atomic or not admission.awaited_checks):
             if not workload.evicting:
-                order = (admission.reserved_at, -workload.priority, workload.name)
-                rank = (Tier.ALREADY_ADMITTED, *order, unit.key, cluster.name)
+                rank = rank_by_admission(Tier.ALREADY_ADMITTED, admission.reserved_at, unit)
                 self.assign(unit, admission.assignments, rank)
         elif unit.assignments is not None:
             self.unassign(unit)

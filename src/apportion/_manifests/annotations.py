@@ -23,6 +23,7 @@ GPU_DEVICE, PINNED_CORES = f"{PREFIX}gpu-device", f"{PREFIX}pinned-cores"
 CORES, NUMA, NUMA_MEMORY = f"{PREFIX}cores", f"{PREFIX}numa", f"{PREFIX}numa-memory"
 SHARE_BASE, MAX_SHARE = f"{PREFIX}share-base", f"{PREFIX}max-share"
 AUDIT_IGNORE = f"{PREFIX}audit-ignore"
+ASSUMED = f"{PREFIX}assumed"
 TEMPLATE_HASH = f"{PREFIX}template-hash"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 GPU_FRACTION, GPU_MEMORY = "gpu-fraction", "gpu-memory"
@@ -32,7 +33,7 @@ NAMES = [
     name.removeprefix(PREFIX)
     for name in (
         *(STRATEGY, LIMIT, RUN_TIME, BACKFILL, PIN_CORES, GPU_DEVICE, PINNED_CORES),
-        *(CORES, NUMA, NUMA_MEMORY, SHARE_BASE, MAX_SHARE, AUDIT_IGNORE, TEMPLATE_HASH),
+        *(CORES, NUMA, NUMA_MEMORY, SHARE_BASE, MAX_SHARE, AUDIT_IGNORE, TEMPLATE_HASH, ASSUMED),
     )
 ]
 _MOST_CORES = 8192

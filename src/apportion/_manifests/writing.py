@@ -1,12 +1,13 @@
 """A plan as manifests: the objects that Kueue and Karmada would write to, with their status."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
 from apportion._files import Document
 from apportion._files.schema import Raw
 from apportion._manifests import karmada, kinds
+from apportion._manifests.annotations import ASSUMED
 from apportion._manifests.fleet import Fleet
 from apportion._manifests.kueue import status
 from apportion._manifests.kueue.construct import workload_manifest
@@ -91,7 +92,21 @@ def _binding(fleet: Fleet, entry: BindingOutcome, source: Object | None, now: fl
         # Admission may have let only some of the replicas go on, and only to its flavor's nodes.
         source = karmada.resized(source, binding.replicas, binding.requirements)
     raw = karmada.write_binding(source, binding, result, now, fleet.policies)
+    if entry.division and entry.is_new and binding.skip_reason is None:
+        raw = _with_assumed(raw, binding.in_summaries, entry.division.clusters)
     return raw if raw["metadata"].get("name") else _with_metadata(raw, name=source.name)
+
+
+def _with_assumed(raw: Raw, counted: Mapping[str, int], placed: Mapping[str, int]) -> Raw:
+    """With the replicas that the Clusters' summaries lack, for a plan that reads both."""
+    added = (
+        f"{name}={count - counted.get(name, 0)}"
+        for name, count in placed.items()
+        if count > counted.get(name, -1)
+    )
+    text = f"{raw['status'].get('lastScheduledTime')} {','.join(added)}"
+    annotations = raw["metadata"].get("annotations") or {}
+    return _with_metadata(raw, annotations=annotations | {ASSUMED: text})
 
 
 def _with_status(obj: Object, written: Raw) -> Raw:

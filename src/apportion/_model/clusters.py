@@ -93,6 +93,20 @@ class Binding(Struct, frozen=True):
     skip_reason: Literal["settled", "suspended", "other-scheduler"] | None = None
     revision: Revision = "replicas"
     priority: int = 0  # its `schedulePriority`
+    assumed: FrozenMap[int] = EMPTY  # those of `previous` that only an earlier plan has placed
+
+    @property
+    def in_summaries(self) -> FrozenMap[int]:
+        """Its replicas that the clusters' summaries count."""
+        if not (assumed := self.assumed):
+            return self.previous
+        left = {name: count - assumed.get(name, 0) for name, count in self.previous.items()}
+        return FrozenMap({name: n for name, n in left.items() if n > 0 or name not in assumed})
+
+    @property
+    def stays(self) -> bool:
+        """Whether it has clusters that no estimate of their room will take from it."""
+        return bool(self.previous and (self.skip_reason or self.placement.division == "duplicated"))
 
 
 class ScheduleResult(Struct, frozen=True):

@@ -1,5 +1,6 @@
 """ResourceBindings and ClusterResourceBindings, and whether Karmada would schedule one again."""
 
+import re
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -7,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from apportion._files.schema import Count, FieldError, Int32, Schema, convert
+from apportion._manifests.annotations import ASSUMED
 from apportion._manifests.karmada.placements import PlacementSpec, read_placement, with_defaults
 from apportion._manifests.karmada.requirements import read_requirements
 from apportion._manifests.objects import Object
@@ -105,6 +107,8 @@ def read_binding(obj: Object, key: str) -> Binding:
         fresh=_is_fresh(obj, spec, status),
         priority=spec.schedule_priority.priority,
     )
+    if ASSUMED in obj.meta.annotations:
+        binding = replace(binding, assumed=_assumed(obj, status))
     skip_reason = _skip_reason(obj, spec, binding, parsed.spec)
     return replace(binding, skip_reason=skip_reason) if skip_reason else binding
 
@@ -120,6 +124,14 @@ def applied_placement(text: str) -> PlacementSpec | None:
         return with_defaults(convert(msgspec.json.decode(text), PlacementSpec, ""))
     except (msgspec.DecodeError, FieldError, RecursionError, UnicodeError):
         return None
+
+
+def _assumed(obj: Object, status: BindingStatus) -> FrozenMap[int]:
+    """The annotation is a time and a list such as `east=2`. It lapses at the next scheduling."""
+    time, _, counts = obj.meta.annotations[ASSUMED].partition(" ")
+    pairs = re.findall(r"([^,=]+)=([0-9]{1,10})", counts)
+    is_current = time == status.last_scheduled_time
+    return FrozenMap({name: int(count) for name, count in pairs}) if is_current else EMPTY
 
 
 def _is_fresh(obj: Object, spec: BindingSpec, status: BindingStatus) -> bool:

@@ -7,8 +7,8 @@ from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.job import Job
 from apportion._manifests.join.objects import WorkObjects
 from apportion._manifests.join.owners import sole_pod
-from apportion._manifests.join.revisions import in_deletion_order, ordinal_of
-from apportion._manifests.kinds import STATEFUL_SET
+from apportion._manifests.join.revisions import in_deletion_order, ordinal_of, strategy_of
+from apportion._manifests.kinds import DEPLOYMENT, STATEFUL_SET
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.construct import (
     count_workloads,
@@ -18,10 +18,14 @@ from apportion._manifests.kueue.construct import (
 from apportion._manifests.kueue.queueing import Queueing
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.bound import PodObject
-from apportion._manifests.pods.revisions import REVISED_KINDS
+from apportion._manifests.pods.revisions import REVISED_KINDS, is_same_revision
 from apportion._model.clusters import Binding
 from apportion._model.frozen import EMPTY
 
+_NEEDS_QUOTA = (
+    "its rollout needs quota for a new Pod before an old one stops, which is not modelled;"
+    " planned as if its Pods were replaced at once"
+)
 _PRIORITY_FIELDS = ("priorityClassRef", "priorityClassName", "priorityClassSource")
 
 
@@ -48,6 +52,8 @@ def after_change(
 ) -> WorkObjects:
     """The objects as they will be when Kubernetes and Kueue have reconciled the new job."""
     restarted = objects.bare()
+    if objects.workloads and _must_surge(old, new):
+        env.warnings.append(new.obj.undecided("spec.template", _NEEDS_QUOTA))
     if queueing or not rolls_out(objects):
         if changes_pods(old, new):
             return restarted
@@ -87,6 +93,15 @@ def unscheduled(binding: Binding) -> Binding:
     """The binding without its clusters. A batch job cannot be edited, only submitted again."""
     skip_reason = None if binding.skip_reason == "settled" else binding.skip_reason
     return replace(binding, previous=EMPTY, skip_reason=skip_reason)
+
+
+def _must_surge(old: Job, new: Job) -> bool:
+    """Whether a Deployment's rollout starts, and may stop no Pod before a new one runs."""
+    if new.obj.group_kind != DEPLOYMENT or is_same_revision(old.obj, new.obj):
+        return False
+    strategy, surge, unavailable = strategy_of(new.obj)
+    may_stop = unavailable.of(new.pods, round_up=False) or not surge.of(new.pods, round_up=True)
+    return strategy.type == "RollingUpdate" and not may_stop and new.pods >= old.pods
 
 
 def _remaining_pods(pods: dict[str, PodObject], job: Job) -> dict[str, PodObject]:

@@ -12,6 +12,7 @@ from apportion._manifests.fleet_objects import FleetObjects, by_cluster, identif
 from apportion._manifests.kueue.workloads import priority_class_of
 from apportion._manifests.nodes import read_node
 from apportion._manifests.objects import Object, Ref
+from apportion._manifests.pods.revisions import REVISED_KINDS, is_same_revision
 from apportion._manifests.whatif import deletions, removals
 from apportion._manifests.whatif.apply import applied
 from apportion._model.events import HUB
@@ -45,6 +46,21 @@ def overlay(
     if deleted:
         edited = _with_summaries(edited, deletions.delete(edited, deleted), ())
     return _with_summaries(edited, removals.without(edited, without), ()) if without else edited
+
+
+def edited_from(old: FleetObjects, new: FleetObjects) -> FleetObjects:
+    """`new`, in which a template that was edited by hand rolls out as if a what-if had changed it.
+
+    In a later dump the object has another generation or status, and its Pods show their revisions.
+    """
+    edited = {
+        (name, obj.ref): was
+        for name, objects in new.clusters.items()
+        for obj in objects.of(*REVISED_KINDS)
+        if (was := old.get(name, obj.ref)) and not is_same_revision(was, obj)
+        if (was.meta.generation, was.at("status")) == (obj.meta.generation, obj.at("status"))
+    }
+    return replace(new, replaced=edited | dict(new.replaced)) if edited else new
 
 
 def _cluster_of(fleet_objects: FleetObjects, obj: Object) -> str:
