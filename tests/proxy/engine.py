@@ -70,8 +70,9 @@ class Engine:
         self._replaying = asyncio.create_task(self._replay(socket))
         return self
 
-    async def subscribed(self):
-        await asyncio.wait_for(self._socket.recv(), 10)
+    async def subscribed(self, topic=b"kv@"):
+        while await asyncio.wait_for(self._socket.recv(), 20) != b"\x01" + topic:
+            pass
 
     async def publish(self, *events, lost=False, payload=None):
         number = len(self.history).to_bytes(8)

@@ -142,6 +142,11 @@ async def test_engines_may_connect_to_the_router_and_restart(setting):
         await engine.publish(stored(text))
         await setting.after(number)
     assert [await setting.share(each) for each in ("aaaa", "bbbb")] == [0, 1]
+    written(setting.config, precise(setting.tokenizer.url, zmqEndpoint=address, topicFilter="kv"))
+    await until(reaches(setting.rig, "config_reloads_total", 1))
+    await engine.subscribed(b"kv")
+    await engine.publish(stored("cccc"))
+    await setting.after(3)
     second = ProxySettings(listen=None, endpoints=(setting.backend.url,), config=setting.config)
     with pytest.raises(InputError, match="zmqEndpoint: cannot listen on tcp://127"):
         async with Proxy(second).running():

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -87,6 +89,11 @@ async def test_the_access_log_shows_shared_prefixes_and_no_prompt_and_simulate_r
     assert first["hash_ids"][:28] == second["hash_ids"][:28]
     assert len({*first["hash_ids"], *second["hash_ids"], *third["hash_ids"]}) == 28 + 4 + 4 + 29
     assert (refused["status"], refused["path"]) == (404, "/unknown")
+
+    command = [sys.executable, "-m", "apportion", "simulate", f"--trace={path}", "--replicas=1"]
+    replayed = await asyncio.to_thread(subprocess.check_output, [*command, "-o", "json"])
+    first_run = json.loads(replayed)["policies"][0]
+    assert first_run["tokenHitRate"] == pytest.approx(28 * 64 / (2048 + 2048 + 1793))
 
     path.rename(tmp_path / "rotated.jsonl")
     await rig.complete()

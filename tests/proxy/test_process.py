@@ -5,6 +5,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 from collections import Counter
 
 import pytest
@@ -206,3 +207,11 @@ def test_the_deployment_runs_the_command_on_its_ports_and_leaves_time_to_drain()
     assert service["spec"]["selector"] == template["metadata"]["labels"]
     needed = container["lifecycle"]["preStop"]["sleep"]["seconds"] + options["drain_timeout"]
     assert template["spec"]["terminationGracePeriodSeconds"] > needed
+
+
+def test_grpc_zeromq_and_the_api_client_are_imported_only_when_used():
+    script = "import sys, apportion._cli.app, apportion._proxy.process; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    late = {"grpclib", "google.protobuf", "cryptography", "zmq", "apportion._kube"}
+    assert "apportion._proxy.server" in loaded
+    assert late.intersection(loaded) == set()

@@ -20,6 +20,8 @@ from apportion._route.flow.controller import FlowController
 from apportion._route.picker import Pick
 from apportion._route.values import NoEndpoint, Rejected, Request
 
+_MAX_CANDIDATES_KEPT = 200_000
+
 
 def no_endpoint() -> Refusal:
     message = "No endpoint can take the request."
@@ -139,6 +141,13 @@ class Director:
         self._picker.finish(attempt.pick)
         if self.flow.queued:
             self.dispatch_soon()
+
+    def trim_recent(self) -> None:
+        """A decision has each candidate's figures, so fewer are kept of a large pool."""
+        for _ in range(
+            len(self.recent) - _MAX_CANDIDATES_KEPT // (len(self.backends.by_name) or 1)
+        ):
+            self.recent.popleft()
 
     def dispatch_soon(self) -> None:
         """Something happened that may let queued requests go. They go once the caller is done."""

@@ -50,10 +50,9 @@ class LiveConfig:
         self._session: aiohttp.ClientSession | None = None
         self._subscriptions: Subscriptions | None = None
 
-    async def start(self) -> None:
+    def start(self) -> None:
         """Raises InputError."""
-        await self._apply()
-        self._announce()
+        self._apply(starting=True)
 
     async def close(self) -> None:
         if self._session is not None:
@@ -70,23 +69,19 @@ class LiveConfig:
         if read != former:
             return
         if not isinstance(read, str) and read != self._config:
-            try:
-                await self._switch(read)
-            except InputError as error:
-                await self._switch(self._config)
-                read = self._last_read = f"{self._path}: {error}"
-            else:
-                self._config = read
-                metrics.reloads.inc()
-                log.info("took up the changed config in %s", self._path)
-                self._announce()
+            log.info("taking up the changed config in %s", self._path)
+            self._picker.reconfigure(read)
+            self._config = read
+            self._apply(starting=False)
+            self._director.dispatch_soon()
+            metrics.reloads.inc()
         problem = read if isinstance(read, str) else ""
         if problem and problem != self._warned:
             log.warning("%s; keeping the last config", problem)
         self._warned = problem
         metrics.config_refused.set(bool(problem))
 
-    async def follow_backends(self) -> None:
+    def follow_backends(self, starting: bool = False) -> None:
         """Subscribe to the KV events of the backends as they are now."""
         producers = self._picker.config.plugins_of(PrecisePrefixProducer)
         if producers and self._subscriptions is None:
@@ -94,7 +89,7 @@ class LiveConfig:
 
             self._subscriptions = Subscriptions(self._director.backends)
         if self._subscriptions is not None:
-            await self._subscriptions.follow(producers)
+            self._subscriptions.follow(producers, starting)
 
     def _read(self, path: Path) -> Raw | str | None:
         try:
@@ -109,13 +104,10 @@ class LiveConfig:
             return f"{path}: {error.strerror}"
         except InputError as error:
             return str(error)
+        except Exception as error:  # whatever a file holds, it must not stop the router
+            return f"{path}: cannot be read: {error!r}"
 
-    async def _switch(self, config: Raw | None) -> None:
-        self._picker.reconfigure(config)
-        self._director.dispatch_soon()
-        await self._apply()
-
-    async def _apply(self) -> None:
+    def _apply(self, starting: bool) -> None:
         config, director = self._picker.config, self._director
         parsers = config.plugins_of(Parser)
         director.reads_bodies = {type(each) for each in parsers} != {PassthroughParser}
@@ -130,7 +122,8 @@ class LiveConfig:
                 director.tokenizer = Tokenizer(
                     self._session, render.url, producer.model_name, *timeouts
                 )
-        await self.follow_backends()
+        self.follow_backends(starting)
+        self._announce()
 
     def _announce(self) -> None:
         config, renders = self._picker.config, self._director.tokenizer is not None

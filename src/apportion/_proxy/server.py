@@ -73,7 +73,7 @@ class Proxy:
             monitor = Monitor(self._backends, fetcher, self._settings)
             stack.push_async_callback(monitor.close)
             stack.push_async_callback(self._config.close)
-            await self._config.start()
+            self._config.start()
             if self._discovery.pool is not None:
                 await stack.enter_async_context(self._discovery.pool.following())
             await self._discovery.refresh()
@@ -124,6 +124,7 @@ class Proxy:
         while True:
             await asyncio.sleep(seconds)
             self._backends.tick(seconds)
+            self._director.trim_recent()
             if self.clients is not None:
                 self.clients.tick(seconds)
 
@@ -156,7 +157,7 @@ class Proxy:
                 if self.gateway is not None:
                     _warn_of_names([each for each in specs if each not in self._followed])
                 await monitor.follow(specs)
-                await self._config.follow_backends()
+                self._config.follow_backends()
             self._followed, self._synced = specs, synced
 
 

@@ -144,7 +144,8 @@ class KvIndex:
         self._caches.pop(endpoint, None)
 
     def sent(self, endpoint: str, request: Request) -> None:
-        self._caches[endpoint].recent.append(request)
+        kept = Request(request.model, tokens=request.tokens, token_extras=request.token_extras)
+        self._caches[endpoint].recent.append(kept)
 
     def speculate(self, endpoint: str, request: Request, block_tokens: int, until: float) -> None:
         """Credit a prompt until its events have had time to come."""

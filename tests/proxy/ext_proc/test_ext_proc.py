@@ -14,6 +14,7 @@ from apportion._proxy.server import Proxy
 from apportion._proxy.settings import ExtProcSettings, ProxySettings
 from harness.gateway import GatewayCall, headers_set, open_channel
 from tests.proxy.configs import (
+    config,
     listing,
     metric,
     one_at_a_time,
@@ -132,8 +133,8 @@ async def test_prefill_is_named_for_the_sidecar_and_a_clients_headers_are_remove
         "p": (prefill, {"llm-d.ai/role": "prefill"}),
         "d": (decode, {"llm-d.ai/role": "decode"}),
     }
-    config = written(tmp_path / "config", prefill_and_decode())
-    channel = await start(rig, endpoints_file=listing(tmp_path / "list", **roles), config=config)
+    path = written(tmp_path / "config", prefill_and_decode())
+    channel = await start(rig, endpoints_file=listing(tmp_path / "list", **roles), config=path)
     forged = ["x-prefiller-host-port", "x-encoder-hosts-ports", "x-gateway-destination-endpoint"]
     call = await ask(channel, body(), headers=dict.fromkeys(forged, "10.0.0.1:1"))
     assert (call.destination, call.headers[forged[0]]) == (address(decode), address(prefill))
@@ -145,8 +146,8 @@ async def test_prefill_is_named_for_the_sidecar_and_a_clients_headers_are_remove
 
 
 async def test_requests_queue_are_shed_and_leave_the_queue_with_their_stream(rig, tmp_path):
-    config = written(tmp_path / "config", one_at_a_time(maxRequests="2"))
-    channel = await start(rig, await rig.backend(), config=config, objectives={"gold": 5})
+    path = written(tmp_path / "config", one_at_a_time(maxRequests="2"))
+    channel = await start(rig, await rig.backend(), config=path, objectives={"gold": 5})
     first = await ask(channel, body())
     leaver = await GatewayCall(channel).send(body())
     gold = await GatewayCall(channel).send(body(), headers={"x-llm-d-inference-objective": "gold"})
@@ -218,3 +219,14 @@ async def test_a_renewed_certificate_is_taken_up_and_a_broken_one_is_not(rig, tm
     assert await is_served_under(second)
     with pytest.raises(InputError, match="are not a PEM certificate and its unencrypted key"):
         Proxy(ProxySettings(listen=None, endpoints=(backend.url,), ext_proc=settings))
+
+
+async def test_fallbacks_follow_the_pick_if_the_config_asks_for_several(rig, tmp_path):
+    backends = [await rig.backend() for _ in range(3)]
+    picker = {"type": "max-score-picker", "parameters": {"maxNumOfEndpoints": 2}}
+    path = written(tmp_path / "config", config(picker, profile=["max-score-picker"]))
+    call = await ask(await start(rig, *backends, config=path), body())
+    first, second = call.destination.split(",")
+    assert first != second
+    assert {first, second} < set(map(address, backends))
+    await call.reply()

@@ -130,7 +130,11 @@ class InferencePool:
             if kind == "InferenceObjective" and group not in {each.group for each in known}:
                 on_change = partial(self._objective_changed, self._objectives[group])
                 informers.append(Informer(client, resource, on_change, here))
-            elif kind == "InferenceModelRewrite" and not known:
+            elif (
+                kind == "InferenceModelRewrite"
+                and not known
+                and await client.may_list(resource, here)
+            ):
                 informers.append(Informer(client, resource, self._rewrite_changed, here))
         for informer in informers:
             await informer.sync()

@@ -180,6 +180,8 @@ class Processing:
     async def _send_request(self, http: HttpRequest, attempt: Attempt) -> None:
         pick, body = attempt.pick, bytes(http.body)
         destination = attempt.backend.spec.address.authority(pick.port)
+        for fallback in pick.record.target.picked[1:]:
+            destination += f",{fallback.endpoint.address}"
         added = {_DESTINATION: destination, **pick.request_headers}
         if self._has_body:
             added["content-length"] = str(len(body))

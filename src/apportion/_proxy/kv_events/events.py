@@ -9,6 +9,14 @@ from apportion._route.kv_index import EngineHash, Extras, KvIndex, StoredBlocks,
 
 # Other kinds of KV cache group, such as a sliding window, do not hold a whole prefix.
 _WHOLE_PREFIX_KINDS = (None, "full_attention", "mla_attention", "sink_full_attention")
+_MALFORMED = (
+    msgspec.DecodeError,
+    LookupError,
+    TypeError,
+    ValueError,
+    OverflowError,
+    RecursionError,
+)
 
 
 class BadEvents(Exception):
@@ -54,7 +62,7 @@ def apply_batch(payload: bytes, index: KvIndex, endpoint: str) -> None:
                 index.remove(endpoint, map(_hash, removed.block_hashes), _tier(removed))
             elif tag == "AllBlocksCleared":
                 index.clear(endpoint)
-    except (msgspec.DecodeError, LookupError, TypeError, ValueError, OverflowError) as error:
+    except _MALFORMED as error:
         raise BadEvents(str(error)) from None
 
 
