@@ -1,23 +1,22 @@
 """Making a plan."""
 
-import os
 from collections.abc import Iterable, Mapping
-from typing import Any
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._analysis.undecided import find_undecided
 from apportion._analysis.verdicts import compare_verdicts
-from apportion._api.inputs import Edits, Source, read_fleet
+from apportion._api.inputs import Edits, Sources, as_sources, read_fleet
 from apportion._api.progress import Progress
+from apportion._api.results import Result, Row, as_names
 from apportion._engine import Engine, Options, parse_stages, parse_strategy, plan_all
 from apportion._files.collector import collector_paused
 from apportion._manifests import Fleet
 from apportion._model.outcome import Outcome
 from apportion._report.document import Json, plan_document
-from apportion._report.settled import with_settled
+from apportion._report.plan_rows import plan_rows
+from apportion._report.settled import as_settled, with_settled
 from apportion._report.summary import PlanSummary, summarise
 
 
@@ -47,20 +46,20 @@ class PlanResult(Struct):
         return make_plan(self.fleet, replace(self.engine.options, on_eviction="drop"))
 
 
-class Plan:
+class Plan(Result):
     """The decisions for a fleet, as `apportion.plan` returns them."""
 
-    def __init__(self, document: bytes) -> None:
-        self._document = document
-
-    def to_dict(self) -> dict[str, Any]:
-        """The plan document, as `apportion plan -o json` prints it. Each call makes a new one."""
-        return msgspec.json.decode(self._document, type=dict[str, Any])
+    def rows(self) -> list[Row]:
+        """One for each piece of work, or each of its Workloads, as it stands once settled."""
+        return plan_rows(as_settled(self.to_dict()))
 
 
 def plan(
-    objects: Source | Iterable[Source],
+    objects: Sources,
     *,
+    clusters: Mapping[str, Sources] | None = None,
+    with_: Sources = (),
+    without: str | Iterable[str] = (),
     atomic: bool = False,
     isolated: bool = False,
     stages: str | Iterable[str] | None = None,
@@ -72,11 +71,11 @@ def plan(
     `admit`, `place` and `pack`. Raises InputError if the input cannot be read.
     """
     options = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
-    sources = [objects] if isinstance(objects, str | os.PathLike | Mapping) else objects
+    edits = Edits(as_sources(with_), as_names(without))
     # The collector's thresholds are the caller's, and at Python's own it would slow the plan.
     with collector_paused():
-        planned = make_plan(read_fleet(sources, (), Edits()), options)
-        return Plan(msgspec.json.encode(planned.document()))
+        planned = make_plan(read_fleet(as_sources(objects), clusters or (), edits), options)
+        return Plan(planned.document())
 
 
 def plan_options(

@@ -34,6 +34,7 @@ def plan(
         from apportion._api.plans import make_plan, plan_options
         from apportion._files import write_yaml
         from apportion._manifests import write_manifests
+        from apportion._report.cluster_use import cluster_uses
         from apportion._report.document import to_json
         from apportion._report.plan_table import PlanTable
         from apportion._report.undecided import as_comments
@@ -57,7 +58,8 @@ def plan(
 
             result = plan_page(outcome, summary, planned.engine, fleet.events)
         else:
-            result = PlanTable(console.new_page(), outcome, summary, everything).text()
+            uses = cluster_uses(planned.engine, fleet.events, outcome)
+            result = PlanTable(console.new_page(), outcome, summary, uses, everything).text()
     console.warn(outcome.warnings, everything=everything)
     console.show(result)
     if check and summary.waits:

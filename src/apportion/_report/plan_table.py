@@ -6,8 +6,9 @@ from typing import TypeVar
 from msgspec import Struct
 
 from apportion._model.outcome import Outcome, PackingOutcome, WorkloadOutcome, node_name, scoped
-from apportion._model.quantities import format_amount, readable_amount
+from apportion._model.quantities import GPU, format_amount, readable_amount
 from apportion._model.text import counted
+from apportion._report.cluster_use import ClusterUse, main_resources, out_of
 from apportion._report.settled import what_follows
 from apportion._report.summary import (
     PlanSummary,
@@ -29,6 +30,7 @@ class PlanTable(Struct):
     page: Page
     outcome: Outcome
     summary: PlanSummary
+    clusters: Sequence[ClusterUse]
     everything: bool
 
     def text(self) -> str:
@@ -44,6 +46,7 @@ class PlanTable(Struct):
         self._write_preempted_pods()
         self._write_starts()
         self._write_quota()
+        self._write_clusters()
         return str(self.page)
 
     def _write_summary(self) -> None:
@@ -206,6 +209,22 @@ class PlanTable(Struct):
             self.page.heading("Quota in use")
             self.page.table(header, self._first(rows, _ROWS), right=(3, 4, 5))
             self._write_rest(rows, _ROWS, "row")
+
+    def _write_clusters(self) -> None:
+        if not (known := [use for use in self.clusters if use.has]):
+            return
+        resources = main_resources(known)[:_NAMES]
+        rows = []
+        for use in self._first(known, _ROWS):
+            nodes = "summary" if use.nodes is None else f"{len(use.nodes):,}"
+            amounts = (
+                out_of(r, use.used[r], use.has[r], thousandths=r == GPU) if use.has[r] else ""
+                for r in resources
+            )
+            rows.append((use.name or "this one", nodes, *amounts))
+        self.page.heading("Clusters in use")
+        self.page.table(("cluster", "nodes", *resources), rows, right=range(1, 2 + _NAMES))
+        self._write_rest(known, _ROWS, "cluster")
 
     def _first(self, items: Sequence[T], most: int) -> Sequence[T]:
         return items if self.everything else items[:most]

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from apportion._model.outcome import Outcome, scoped
 from apportion._model.queues import QueueUsage
-from apportion._report.html.bars import Bar, bar, scarce_first
+from apportion._report.cluster_use import scarce_first
+from apportion._report.html.bars import Bar, bar
 
 _Name = tuple[bool, str]  # whether it is a cohort, and its key
 

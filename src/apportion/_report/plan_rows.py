@@ -1,0 +1,37 @@
+"""A plan document as flat rows."""
+
+from collections.abc import Mapping
+
+from apportion._report.document import Json
+from apportion._report.terminal import with_count
+
+_SECTIONS = ("workloads", "bindings", "packing", "undecided")
+
+
+def plan_rows(document: Json) -> list[Json]:
+    """One row for each key. A stage that the work does not reach leaves its columns None."""
+    keys = sorted({key for name in _SECTIONS for key in document[name]})
+    return [_row(key, *(document[name].get(key, {}) for name in _SECTIONS)) for key in keys]
+
+
+def _row(key: str, workload: Json, binding: Json, packing: Json, undecided: Json) -> Json:
+    pod_sets = workload.get("podSets", {}).values()
+    flavors = {flavor for each in pod_sets for flavor in each.get("flavors", {}).values()}
+    waiting = next((each for each in (workload, binding, packing) if "reason" in each), {})
+    return {
+        "key": key,
+        "state": workload.get("state"),
+        "clusterQueue": workload.get("clusterQueue"),
+        "flavors": ", ".join(sorted(flavors)) or None,
+        "clusters": _counts(binding.get("clusters", {})),
+        "nodes": _counts(packing.get("nodes", {})),
+        "packed": sum(packing["nodes"].values()) if packing else None,
+        "unplaced": packing.get("unplaced"),
+        "reason": waiting.get("reason"),
+        "message": waiting.get("message"),
+        "undecided": bool(undecided),
+    }
+
+
+def _counts(counts: Mapping[str, int]) -> str | None:
+    return ", ".join(with_count(name, count) for name, count in counts.items()) or None
