@@ -1,5 +1,7 @@
 """Which work is undecided."""
 
+import gzip
+import json
 from functools import cache
 
 import pytest
@@ -10,6 +12,7 @@ from harness.machine import ROOT, shared
 from tests.builders import (
     BY_ROOM,
     GPU,
+    KUEUE,
     cluster,
     deployment,
     flavor,
@@ -280,6 +283,12 @@ class TestPartialDumps:
         assert undecided(*fleet, claimed | {"status": {"readyReplicas": 2}}) == ["web"]
         assert undecided(*fleet, claimed) == []
 
+    @pytest.mark.parametrize(("record", "reached"), [("listed", []), ("forbidden", ["a"])])
+    def test_a_snapshot_says_whether_a_kind_is_empty(self, record, reached):
+        asked = [{"apiVersion": KUEUE, "kind": "LocalQueue", "namespaces": ["*"]}]
+        items = [flavor(), queue("q", 4)[0], job("a", queue="q")]
+        assert undecided({"kind": "List", "snapshot": {record: asked}, "items": items}) == reached
+
 
 @cache
 def upstream(path):
@@ -325,3 +334,15 @@ def test_karmadas_examples_and_our_own_leave_nothing_undecided():
         assert document["bindings"]
         assert not document["undecided"], folder
     assert not apportion.plan(ROOT / "examples/fleet").to_dict()["undecided"]
+
+
+def test_what_kueue_decides_otherwise_is_undecided():
+    """In the recorded cases of its less common features."""
+    lines = gzip.decompress((ROOT / "tests/conformance/corpora/admit-more.jsonl.gz").read_bytes())
+    cases = [json.loads(line) for line in lines.splitlines()]
+    assert len(cases) == 240
+    for case in cases:
+        document = plan(*case["objects"])
+        for key, theirs in case["expect"]["workloads"].items():
+            agrees = document["workloads"][key]["state"] == theirs["state"]
+            assert agrees or key in document["undecided"], case["id"]

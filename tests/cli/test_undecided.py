@@ -24,6 +24,7 @@ FORMS = {
     "plan": ("table", "json", "manifests", "html"),
     "explain": ("table", "json"),
     "diff": ("table", "json", "markdown", "html"),
+    "simulate": ("table", "json", "html"),
 }
 
 
@@ -71,3 +72,11 @@ def test_the_clusters_own_verdict_is_quoted(run, save, arguments):
     assert "The cluster says otherwise" in out
     assert "no room" in " ".join(out.split())
     assert ("Agrees with 0 of" in out) == (arguments[0] == "plan")
+
+
+def test_a_traces_jobs_are_undecided_in_such_a_queue_and_no_other(run, save, tmp_path):
+    fleet = save("fleet.json", flavor(), *queue("q", 4, curfew="22:00"), *queue("r", 4))
+    trace = tmp_path / "jobs.csv"
+    trace.write_text("name,submit,duration,gpus,queue\na,0,60,1,q\nb,5,60,1,r\nc,9,60,1,q\n")
+    document = json.loads(run("simulate", fleet, "--trace", trace, "-o", "json").stdout)
+    assert [key.rpartition("/")[2] for key in document["undecided"]] == ["a", "c"]

@@ -28,9 +28,10 @@ _NEVER_TRIED = {
 }
 _CONTRADICTS = {
     **dict.fromkeys(("Inadmissible", "Misconfigured", "Suspended"), FOR_QUOTA),
-    "ExceedsMaxQuota": _NEVER_TRIED | {"short-of-quota"},
-    "NoMatchingFlavor": _NEVER_TRIED | {"short-of-quota"},
-    "TopologyPlacementFailed": _NEVER_TRIED,
+    # Kueue may have tried only some of the flavors, so a shortage of quota rules out none of these.
+    **dict.fromkeys(
+        ("ExceedsMaxQuota", "NoMatchingFlavor", "TopologyPlacementFailed"), _NEVER_TRIED
+    ),
     "WaitingForQuota": _NEVER_TRIED | {"no-matching-flavor", "resource-not-covered"},
 }
 

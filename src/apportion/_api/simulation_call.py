@@ -38,8 +38,9 @@ class Simulated(Struct):
     @property
     def fails(self) -> bool:
         """What `--check` tests."""
-        runs = self.results.runs if isinstance(self.results, JobResults) else ()
-        return any(run.summary.starved for run in runs)
+        if not isinstance(self.results, JobResults):
+            return False
+        return bool(self.results.undecided) or any(run.summary.starved for run in self.results.runs)
 
     def document(self, *, everything: bool) -> Json:
         if isinstance(self.results, RequestResults):

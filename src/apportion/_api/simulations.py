@@ -1,24 +1,28 @@
 """Running a simulation: of jobs over a fleet, or of requests over replicas."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
+from apportion._analysis.undecided import find_undecided, may_leave_undecided
 from apportion._api.inputs import ClusterDocument, Edits, Members, Source, read, read_members
 from apportion._api.progress import Progress
 from apportion._api.variants import Variant
+from apportion._engine import Engine, Options, plan_all
 from apportion._files import read_text
 from apportion._files.text import STDIN, display_name
 from apportion._manifests import FleetObjects, collect, overlay
 from apportion._model.errors import InputError, InputWarning
-from apportion._model.events import HUB
+from apportion._model.events import HUB, Put
+from apportion._model.undecided import Undecided
 from apportion._simulation.requests.measures import RequestResults
 from apportion._simulation.requests.replay import RequestRun, simulate_requests
 from apportion._simulation.requests.traces import is_request_trace, read_fields, read_trace
 from apportion._simulation.results import JobResults, RunResult
-from apportion._simulation.scenario import build_scenario
+from apportion._simulation.scenario import Scenario, build_scenario
 from apportion._simulation.simulator import Simulator
 from apportion._simulation.statistics import summarise_run
 from apportion._simulation.traces.generator import is_generator, read_generator
@@ -72,9 +76,11 @@ def simulate_jobs(
     # Edit them all first, so that bad input is reported before any long run.
     inventories = [_edited(fleet_objects, variant.edits) for variant in variants]
     warnings: set[InputWarning] = set()
+    undecided: dict[str, Undecided] = {}
 
     def simulate(variant: Variant, inventory: FleetObjects) -> RunResult:
         scenario = build_scenario(inventory, inputs.traces, variant.settings)
+        undecided.update(_undecided(scenario, variant.options))
         simulator = Simulator(scenario, variant.options, variant.settings)
         if progress:
             phase = f"Simulating {variant.name}, {len(scenario.arrivals):,} workloads; arrived"
@@ -85,7 +91,26 @@ def simulate_jobs(
             warnings.update(cluster.admitter.warnings() if cluster.has_queues else ())
         return summarise_run(variant.name, simulator, variant.settings)
 
-    return JobResults(tuple(map(simulate, variants, inventories))), sorted(warnings)
+    runs = tuple(map(simulate, variants, inventories))
+    runs = tuple(_with_undecided(run, undecided) for run in runs) if undecided else runs
+    return JobResults(runs, dict(sorted(undecided.items()))), sorted(warnings)
+
+
+def _with_undecided(run: RunResult, keys: Collection[str]) -> RunResult:
+    work = [replace(each, state="undecided") if each.key in keys else each for each in run.work]
+    return replace(run, work=work)
+
+
+def _undecided(scenario: Scenario, options: Options) -> dict[str, Undecided]:
+    """What a plan cannot tell if all the work arrives at once, when the most of it competes."""
+    if not may_leave_undecided(scenario.fleet):
+        return {}
+    arrivals = (*scenario.running, *scenario.arrivals)
+    work = [Put(each.work(scenario.origin + each.at), each.cluster) for each in arrivals]
+    fleet = replace(scenario.fleet, events=[*scenario.initial_state, *work])
+    engine = Engine(replace(options, on_eviction="predict"))
+    outcome = plan_all(engine, fleet.events, fleet.latest, ())
+    return find_undecided(fleet, engine, outcome, over_time=True)
 
 
 def simulate_request_trace(

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from apportion._model.durations import format_duration
 from apportion._report import simulation_figures as figures
 from apportion._report.document import Json
 from apportion._report.terminal import Page
+from apportion._report.undecided import undecided_entries, write_undecided
 from apportion._simulation.results import JobResults, RunResult, WaitStats
 
 VERSION = 1
@@ -22,6 +24,7 @@ def jobs_document(results: JobResults, warnings: Sequence[object], *, everything
         "simulated": "jobs",
         "summary": runs[0].summary,
         "runs": runs,
+        "undecided": to_builtins(undecided_entries(results.undecided)),
         "warnings": [str(warning) for warning in warnings],
     }
 
@@ -33,7 +36,10 @@ def jobs_table(page: Page, results: JobResults, *, everything: bool) -> str:
     page.heading("Summary")
     rows = [(each.label, *each.texts) for each in figures.job_figures(runs)]
     page.table(None, [("", *names), *rows] if names else rows, right=range(1, len(runs) + 1))
-    if not any(run.time_series.most_waiting or run.summary.waiting for run in runs):
+    if results.undecided:
+        page.text("These figures count undecided work by a best guess.")
+        write_undecided(page, undecided_entries(results.undecided), everything=everything)
+    elif not any(run.time_series.most_waiting or run.summary.waiting for run in runs):
         page.blank()
         page.text("Nothing waited. To find the fleet's limit, raise --load or --copies.")
         return str(page)

@@ -4,9 +4,10 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from apportion._model.undecided import Undecided
 from apportion._simulation.settings import SimulationSettings
 
-FinalState = Literal["finished", "timed-out", "running", "waiting"]
+FinalState = Literal["finished", "timed-out", "running", "waiting", "undecided"]
 Basis = Literal["nodes", "clusters", "quota"]
 
 
@@ -110,3 +111,4 @@ class RunResult(_Result, frozen=True):
 
 class JobResults(_Result, frozen=True):
     runs: tuple[RunResult, ...]
+    undecided: dict[str, Undecided] = {}  # in any run, whose figures count it by a best guess

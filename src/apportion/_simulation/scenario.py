@@ -31,6 +31,7 @@ class Scenario(Struct, frozen=True):
     arrivals: list[Arrival]  # in order
     outages: list[OutageEvent]  # in order
     warnings: list[InputWarning]
+    fleet: Fleet
 
 
 def build_scenario(
@@ -51,7 +52,7 @@ def build_scenario(
         raise InputError("there is no work to simulate; name manifests with jobs, or a --trace")
     warnings.update(_run_time_warnings(running + arrivals, initial_state))
     outages = outage_events(settings.outages, fleet_objects)
-    return Scenario(origin, initial_state, running, arrivals, outages, sorted(warnings))
+    return Scenario(origin, initial_state, running, arrivals, outages, sorted(warnings), fleet)
 
 
 def declared_limit(arrival: Arrival) -> float | None:

@@ -2,7 +2,7 @@
 
 A reader that cannot tell something gives a warning with a cause and a scope, and `missing` does
 the same for kinds that were not dumped. `scopes` finds the work that each reaches. `quota`,
-`clusters` and `nodes` then add the work that competes with it.
+`topology`, `clusters` and `nodes` then add the work that competes with it.
 """
 
 from apportion._analysis.undecided.missing import may_lack_kinds, missing_kinds, missing_workloads

@@ -116,7 +116,7 @@ class PlanEntries:
             case "order":
                 return self.tree_of(queue) in self._contended
             case "topology":
-                return queue in self._with_topology
+                return queue in self.topologies
             case "uncovered":
                 return cause_of(entry.reason) == "resource-not-covered"
             case "unready":
@@ -133,15 +133,15 @@ class PlanEntries:
         }
 
     @cached_property
-    def _with_topology(self) -> set[str]:
-        return {
-            key
-            for key, queue in self.queues.items()
-            for group in queue.resource_groups
-            for each in group.flavors
-            if (flavor := self.flavors.get(scoped(cluster_of(key, queue.name), each.name)))
-            if flavor.topology
-        }
+    def topologies(self) -> dict[str, set[str]]:
+        """The keys of those that each ClusterQueue's flavors have, if any."""
+        found: dict[str, set[str]] = {}
+        for key, queue in self.queues.items():
+            cluster = cluster_of(key, queue.name)
+            for name in (each.name for group in queue.resource_groups for each in group.flavors):
+                if (flavor := self.flavors.get(scoped(cluster, name))) and flavor.topology:
+                    found.setdefault(key, set()).add(scoped(cluster, flavor.topology))
+        return found
 
     @cached_property
     def _unready(self) -> dict[str, set[str]]:

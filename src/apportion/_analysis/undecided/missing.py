@@ -18,6 +18,7 @@ from apportion._manifests.values import LabelSelector, read_amounts, read_select
 from apportion._model.errors import InputWarning, Stage
 from apportion._model.events import HUB
 from apportion._model.outcome import Outcome, WorkloadOutcome, scoped
+from apportion._model.queues import ClusterQueue
 
 # What `kubectl get` lists each kind by. Other groups have kinds of the same names.
 _LISTS = {
@@ -79,7 +80,12 @@ def may_lack_kinds(fleet: Fleet) -> bool:
         return True
     if any("status" in obj.raw for obj in given if obj.group_kind not in _HAVE_SIZES):
         return True
-    return any(map(_lacks_queue_settings, given.clusters.values()))
+    # A trace that is simulated without queues gets one that no object stands for.
+    has_queue = any(type(each.value) is ClusterQueue for each in fleet.events)
+    is_implicit = has_queue and all(
+        kinds.CLUSTER_QUEUE not in c.kinds for c in given.clusters.values()
+    )
+    return not is_implicit and any(map(_lacks_queue_settings, given.clusters.values()))
 
 
 def _lacks_queue_settings(objects: ClusterObjects) -> bool:

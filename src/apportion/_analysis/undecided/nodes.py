@@ -47,15 +47,19 @@ class _Cluster:
                 self._packings[key] = here
 
     def spread(self) -> None:
+        """Work that is found to compete may itself take or leave room."""
+        known = 0
+        while known < (known := len(self._found.undecided)):
+            self._add_competitors()
+
+    def _add_competitors(self) -> None:
         wanted = self._wanted()
         taken = cache(lambda requirements: self._taken(requirements, wanted))
         for key, packings in self._decided() if wanted else ():
             asked = (each.template.requirements for p in packings for each in p.reservations)
             self._add(key, [rival for each in dict.fromkeys(asked) for rival in taken(each)])
         held = self._held() + list(wanted.values() if self._found.over_time else ())
-        freed = cache(
-            lambda asked: [p.first for p in held if (p.nodes & self._usable(asked)).any()]
-        )
+        freed = cache(lambda requirements: self._freed(requirements, held))
         for key, packings in self._decided() if held else ():
             if any(each.unplaced for each in packings):
                 asked = (each.template.requirements for each in self._entries.work[key].pod_sets)
@@ -110,6 +114,11 @@ class _Cluster:
         is_short = lost > self._cluster.packer.fit_count(asked)
         return [pods.first for pods in sharing.values()] if is_short else []
 
+    def _freed(self, asked: PodRequirements, held: list[_Pods]) -> list[str]:
+        """A node that is too small counts too, since other new pods could move to it."""
+        nodes = self._masks.selected(asked.claim) & self._usable(asked).any()
+        return [pods.first for pods in held if (pods.nodes & nodes).any()]
+
     def _held(self) -> list[_Pods]:
         """The nodes that the plan gives to each piece of undecided work."""
         index = {node.name: at for at, node in enumerate(self._nodes)}
@@ -128,7 +137,8 @@ class _Cluster:
         """The nodes that would hold such a pod if empty. A flavor may add tolerations."""
         requests = asked.requests.items()
         large = [all(n <= node.allocatable.get(r, 0) for r, n in requests) for node in self._nodes]
-        return self._masks.selected(asked.claim) & np.array(large)
+        usable: Mask = self._masks.selected(asked.claim) & np.array(large)
+        return usable
 
 
 def _displaced(asked: PodRequirements, other: PodRequirements | None) -> int:

@@ -4,8 +4,11 @@ Undecided work may take quota that the plan does not give it, or leave quota tha
 Other work is affected only if that could change whether it has quota itself.
 """
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import accumulate
 from math import inf
 
 from msgspec import Struct
@@ -82,6 +85,12 @@ class _Tree:
                 for at, quota in _quotas(cohort):
                     self._lent[at] += quota.nominal
                     self._has_limits |= quota != Quota(quota.nominal)
+        evictions = (
+            e.eviction or e.restarted_after for q in self._queues for e in entries.by_queue[q]
+        )
+        self._preemptors = {each.preemptor for each in evictions if each}
+        self._given = cache(self._find_given)
+        self._given_in_all = cache(lambda at: sum(self._given(q, at)[1][-1] for q in self._queues))
         self._wanted: dict[FlavorResource, dict[str, _Demand]] = defaultdict(dict)  # by queue
         self._held: dict[FlavorResource, _Demand] = {}  # what may be given back
         self._heads: dict[str, _Demand] = {}  # by StrictFIFO queue, the first that may block it
@@ -122,17 +131,24 @@ class _Tree:
 
     def _count(self, queue: str, entry: WorkloadOutcome) -> None:
         cause, held = self._found.through(entry.work, ADMIT), _usage(entry)
-        is_unsized = entry.work in self._found.unsized
+        # In another order it may choose other victims, however little it asks for.
+        causes = self._found.undecided[entry.work].causes
+        is_reordered = entry.workload.key in self._preemptors and any(
+            c.stage == "order" for c in causes
+        )
+        is_unsized = entry.work in self._found.unsized or is_reordered
         for at, amount in held.items():
             self._held.setdefault(at, _Demand(cause)).amount += amount
         if not (is_open(entry) or is_unsized):
             return
         requests, rank = _requests(entry), _rank(entry)
+        # Work that may lose its quota to a competitor may then preempt, as waiting work may.
+        may_preempt = is_unsized or not entry.admission or self._found.undecided[entry.work].shared
         for at in self._quotas[queue]:
-            amount = inf if is_unsized else 0 if at in held else requests.get(at[1], 0)
-            if amount:
-                demand = self._want(queue, at, amount, rank, cause)
-                if not entry.admission or is_unsized:
+            more = inf if is_unsized else 0 if at in held else requests.get(at[1], 0)
+            if more or (may_preempt and at in held):
+                demand = self._want(queue, at, more, rank, cause)
+                if may_preempt:
                     demand.preemptor = max(demand.preemptor, entry.workload.priority)
         if self._queues[queue].strict:
             head = self._heads.setdefault(queue, _Demand(cause))
@@ -153,6 +169,8 @@ class _Tree:
             by = self._entries.outcome.workloads.get(eviction.preemptor)
             if by and self._found.is_undecided_by(by.work, ADMIT):
                 return self._found.through(by.work, ADMIT)
+            if by and (held := next(filter(None, map(self._held.get, _usage(by))), None)):
+                return held.cause  # its preemptor may find room without it
         if entry.admission and not entry.is_new:
             return self._preemptor_of(queue, entry)
         if not entry.admission and cause_of(entry.reason) not in FOR_QUOTA:
@@ -193,16 +211,30 @@ class _Tree:
             return cause
         most: dict[str, float] = {}
         for at in quotas:
-            free = self._unused[queue].get(at, 0)
+            free: float = self._unused[queue].get(at, 0)
             free += max(self._lent[at], 0) + max(-free, 0) if self._queues[queue].cohort else 0
+            free += self._admitted_after(queue, at, _rank(entry))
             most[at[1]] = max(most.get(at[1], 0), free + (held[at].amount if at in held else 0))
         return cause if all(n <= most.get(name, inf) for name, n in requests.items()) else None
+
+    def _admitted_after(self, queue: str, at: FlavorResource, rank: _Rank) -> float:
+        """What the plan gives to work that may come after this rank of a queue."""
+        ranks, totals = self._given(queue, at)
+        return self._given_in_all(at) - totals[bisect_left(ranks, rank)]
+
+    def _find_given(self, queue: str, at: FlavorResource) -> tuple[list[_Rank], list[int]]:
+        """The ranks of a queue's new admissions in order, and the running total of their usage."""
+        new = (each for each in self._entries.by_queue[queue] if each.is_new)
+        given = sorted((_rank(e), _usage(e)[at]) for e in new if not self._is_rival(e))
+        return [rank for rank, _ in given], [*accumulate((n for _, n in given), initial=0)]
 
     def _preemptor_of(self, queue: str, entry: WorkloadOutcome) -> Undecided | None:
         priority = entry.workload.priority
         for at in _usage(entry):
-            for key, each in self._wanted.get(at, {}).items():
-                if each.preemptor == -inf or each.amount <= self._free(key, at):
+            wanted = self._wanted.get(at, {})
+            total = sum(each.amount for each in wanted.values())
+            for key, each in wanted.items():
+                if each.preemptor == -inf or total <= self._free(key, at):
                     continue
                 policy = self._queues[key].preemption
                 rule: str = policy.within_queue if key == queue else policy.reclaim

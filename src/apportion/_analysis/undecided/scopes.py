@@ -5,6 +5,7 @@ from functools import cached_property
 
 from apportion._analysis.undecided.entries import PlanEntries, cluster_of, is_open
 from apportion._manifests import Fleet, kinds
+from apportion._manifests.join.objects import JoinedWork
 from apportion._manifests.karmada.policies import Policy, PolicyId, claiming_policy
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.workloads import priority_class_of
@@ -46,7 +47,7 @@ class Scopes:
             return (key for key in keys if self._has_priority_class(key, name))
         if group_kind == kinds.NAMESPACE:
             keys = entries.open_in(cluster)
-            return (key for key in keys if self._fleet.join.work(key).objects.ref[2] == name)
+            return (key for key in keys if key.rpartition(":")[2].startswith(f"{name}/"))
         if group_kind == kinds.NODE:
             return self._packed_on(cluster, name)
         if group_kind == kinds.CLUSTER:
@@ -59,7 +60,8 @@ class Scopes:
         return self._work_of(cluster, ref)
 
     def _has_priority_class(self, key: str, name: str) -> bool:
-        joined = self._fleet.join.work(key)
+        if (joined := self._joined.get(key)) is None:  # a trace's job
+            return False
         given = [priority_class_of(obj)[1] for obj in joined.workloads.values()]
         labels = joined.job.labels if joined.job else {}
         return name in (given or [labels.get(names.PRIORITY_CLASS, "default")])
@@ -152,6 +154,10 @@ class Scopes:
                 on_node = any(each.node == node for each in packing.reservations)
                 if at == cluster and (on_node or packing.unplaced):
                     yield key
+
+    @cached_property
+    def _joined(self) -> dict[str, JoinedWork]:
+        return {each.work.key: each for each in self._fleet.join.all_work()}
 
     @cached_property
     def _by_policy(self) -> dict[PolicyId, list[str]]:

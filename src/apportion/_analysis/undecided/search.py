@@ -9,6 +9,7 @@ from apportion._analysis.undecided.missing import MissingWorkloads
 from apportion._analysis.undecided.nodes import spread_through_nodes
 from apportion._analysis.undecided.quota import Absent, spread_through_quota
 from apportion._analysis.undecided.scopes import Scopes
+from apportion._analysis.undecided.topology import spread_through_topologies
 from apportion._engine import Engine
 from apportion._manifests import Fleet
 from apportion._manifests.kueue import names
@@ -39,10 +40,11 @@ def search(
         spread_through_quota(entries, found, absent)
     elif found.undecided or absent:
         absent += _without_workloads(fleet, entries, found)
-        spread_through_quota(entries, found, absent)
-        spread_through_clusters(entries, found)
-        if entries.open_bindings:  # members admit what has been placed
+        known = -1
+        while known < (known := len(found.undecided)):
             spread_through_quota(entries, found, absent)
+            spread_through_topologies(entries, found)
+            spread_through_clusters(entries, found)
         spread_through_nodes(entries, found)
     return dict(sorted(found.undecided.items()))
 

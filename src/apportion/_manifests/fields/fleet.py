@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from apportion._manifests import kinds
 from apportion._manifests.fields.checks import check_objects
+from apportion._manifests.fields.combinations import check_combinations
 from apportion._manifests.fields.jobs import check_jobs
 from apportion._manifests.fields.table import TABLE
 from apportion._manifests.fleet_objects import FleetObjects
@@ -20,6 +21,8 @@ def check_fleet(fleet_objects: FleetObjects, join: Join) -> Iterator[InputWarnin
     for cluster_objects in fleet_objects.clusters.values():
         for kind in _CHECKED:
             yield from check_objects(cluster_objects.of(kind))
+    for cluster in join.clusters.values():
+        yield from check_combinations(cluster.env)
     yield from check_jobs([each.job for each in join.all_work() if each.job])
     if any(kinds.POD in each.kinds for each in fleet_objects.clusters.values()):
         yield from check_objects(list(_waiting_pods(join)))

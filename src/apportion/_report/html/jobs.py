@@ -13,6 +13,7 @@ from apportion._report.html.charts import Chart
 from apportion._report.html.data_table import Column, Detail, HtmlRow, Number, data_table
 from apportion._report.html.page import Tile, Tone, render
 from apportion._report.simulation_figures import Cell
+from apportion._report.undecided import undecided_entries
 from apportion._simulation.results import FinalState, JobResults, RunResult, WaitStats, WorkResult
 
 _MOST_ROWS = 20_000
@@ -23,6 +24,7 @@ _STATES: dict[FinalState, tuple[str, Tone]] = {
     "timed-out": ("timed out", "warn"),
     "running": ("still runs", ""),
     "waiting": ("still waits", "warn"),
+    "undecided": ("undecided", "warn"),
 }
 _STARVED: tuple[str, Tone] = ("starved", "bad")
 _COLUMNS = (
@@ -44,6 +46,7 @@ def jobs_page(results: JobResults, warnings: Sequence[object], *, everything: bo
     percentiles = {run.name: run.wait_percentiles for run in runs}
     return render(
         "jobs.html",
+        undecided=undecided_entries(results.undecided),
         lead=_lead(runs),
         names=[run.name for run in runs],
         tiles=list(_tiles(runs[0])),

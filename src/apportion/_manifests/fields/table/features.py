@@ -28,8 +28,12 @@ POD_OPTIONS = Feature("podOptions", "its selectors keep no Pod from its queue", 
 POD_SET_GROUPS = Feature("pod set groups", "each pod set is placed alone", "topology")
 PREEMPTION_GATES = Feature("preemption gates", "they are taken as open", "order")
 PRIORITY_BOOST = Feature("priority boost", "it keeps the priority of its class", "order")
+PROVISIONED_TOPOLOGY = Feature(DELAYED_TOPOLOGY.name, "only the present nodes count", "admit")
 QUOTA_CHECK = Feature("quotaCheckStrategy", "an uncovered resource still blocks", "uncovered")
 TOPOLOGY_SLICES = Feature("topology slices", "only the pod set's own level applies", "topology")
+TRANSFORMED_TOPOLOGY = Feature(
+    "transformed resources beside a topology", "a flavor without one takes no such work", "admit"
+)
 
 # Karmada
 COMPONENTS = Feature("components", "it is placed by its replicas", "place")
