@@ -207,3 +207,13 @@ def test_a_stream_that_begins_with_its_input_and_ends_with_its_output_has_both()
     start = find_usage(b'data: {"message": {"usage": {"input_tokens": 5, "output_tokens": 1}}}')
     usage = find_usage(b'data: {"usage": {"output_tokens": 9}}', start)
     assert (usage.prompt_tokens, usage.completion_tokens) == (5, 9)
+
+
+async def test_a_reply_whose_head_repeats_is_relayed_and_counted_like_the_first(rig):
+    reply = sized(json.dumps({"usage": USAGE}).encode(), 200, "X-Served-By: a")
+    await rig.behind_proxy(sends(reply))
+    wire, asking = await rig.connect(), request({}, "/v1/completions", "X-Request-Id: same")
+    first, second = await wire.ask(asking), await wire.ask(asking)
+    assert (first, list(first.headers)) == (second, list(second.headers))
+    names = ("replies_total", "cached_tokens_total", "duration_seconds_count")
+    assert [await metric(rig, name) for name in names] == [2, 128, 2]

@@ -12,7 +12,7 @@ from apportion._proxy.backends.upstream import Upstream, is_unreachable
 from apportion._proxy.director import Director, no_endpoint
 from apportion._proxy.http.answers import Answer, Refusal
 from apportion._proxy.http.fields import lines_of
-from apportion._proxy.http.replies import ReplyHead, ReplyReader, ReplyWriter
+from apportion._proxy.http.replies import ReplyHead, ReplyReader, ReplyWriter, whole_reply
 from apportion._proxy.http.requests import HttpRequest
 from apportion._proxy.records import Attempt
 from apportion._proxy.request_body import RequestBody
@@ -108,6 +108,8 @@ class Exchange(RoutedRequest):
             self._fail("timeout", f"it {why}", refusal)
 
     def reply_grew(self, reply: ReplyReader) -> None:
+        if reply.repeats and self._relay_at_once(reply):
+            return
         writer = self._writer or self._begin_reply(reply)
         if writer is None:
             return
@@ -182,6 +184,22 @@ class Exchange(RoutedRequest):
         upstream.send(self._http, lines_of(added) if added else b"", self)
         if self._client.stalled:
             upstream.set_paused(True)
+
+    def _relay_at_once(self, reply: ReplyReader) -> bool:
+        """A shorter way for the usual reply that is not streamed. Returns whether it is one."""
+        http, attempt, head = self._http, self._attempt, reply.head
+        unusual = self._failures or self._stores_response or self.streamed or http.legacy
+        if unusual or self._response_id or not http.keep_alive or head is None:
+            return False
+        backend, self._tail = attempt.backend, reply.body[0]
+        backend.replies[200] += 1
+        backend.health.since_reply = 0.0
+        self.record.status, self._succeeding = 200, True
+        self._client.write(whole_reply(head, self._reply_lines(attempt), self._tail))
+        self._disconnect()
+        self._complete(attempt)
+        self._client.reply_ended()
+        return True
 
     def _begin_reply(self, reply: ReplyReader) -> ReplyWriter | None:
         """A writer, once the reply's body has begun and the request will not be retried."""

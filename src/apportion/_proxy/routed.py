@@ -89,6 +89,7 @@ class RoutedRequest:
         self.streamed = body.streamed
         self._http = http
         self._response_id = body.response_id
+        self._stores_response = b"/v1/responses" in http.path
         self._director, self._backends = director, director.backends
         self._storing: Backend | None = None  # known to have the response that the request names
         self._scanner: ResponseScanner | None = None
@@ -205,7 +206,7 @@ class RoutedRequest:
         self._succeeding = True
         if self._response_id:
             self._director.responses.record(self._response_id, attempt.backend.spec.address)
-        if b"/v1/responses" in self.record.path:
+        if self._stores_response:
             self._scanner = ResponseScanner(self.streamed)
         elif self.streamed:
             self._director.stream_began(self.record, attempt)

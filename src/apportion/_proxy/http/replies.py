@@ -11,6 +11,7 @@ from apportion._proxy.http.repeats import HEAD_END, NO_TEMPLATE, head_template
 from apportion._proxy.http.requests import HttpRequest
 
 MAX_HEADER_BYTES = 64 * 1024
+_WHOLE_REPLY = STATUS_LINES[200] + b"%b%bcontent-length: %d\r\n\r\n%b"
 
 
 class BadReply(Exception):
@@ -52,6 +53,7 @@ class ReplyReader(FieldCollector):
     def __init__(self, last: LastReply) -> None:
         super().__init__()
         self.awaited = False  # a reply is, and no byte of it has come
+        self.repeats = False  # it is a whole `200` in one piece, with a head that was seen before
         self.interim: list[ReplyHead] = []
         self.head: ReplyHead | None = None
         self.body: list[bytes] = []
@@ -66,7 +68,7 @@ class ReplyReader(FieldCollector):
 
     def expect_reply(self, method: bytes) -> None:
         self.head = None
-        self.complete = False
+        self.complete = self.repeats = False
         self.awaited = True
         self._head_only = method == b"HEAD"
 
@@ -80,7 +82,7 @@ class ReplyReader(FieldCollector):
         if body and head == last.template % len(body):
             self.head = ReplyHead(200, last.lines, len(body))
             self.body.append(body)
-            self.complete = self.reusable = True
+            self.complete = self.reusable = self.repeats = True
             return
         self._parse(data)
         if self.head and self.head.status == 200 and self.complete and self.reusable:
@@ -134,6 +136,11 @@ class ReplyReader(FieldCollector):
     def on_message_complete(self) -> None:
         self.complete = self.head is not None
         self._drop_trailers()
+
+
+def whole_reply(head: ReplyHead, extra_lines: bytes, body: bytes) -> bytes:
+    """What a ReplyWriter makes of a whole `200` with a length, for HTTP/1.1 with keep-alive."""
+    return _WHOLE_REPLY % (head.lines, extra_lines, len(body), body)
 
 
 class ReplyWriter:
