@@ -23,3 +23,5 @@ def test_work_in_a_loop_is_not_said_to_run(run, save):
     assert "Starting" not in table
     assert loop in words(run("explain", "default/urgent", fleet, "--check", code=1))
     assert loop in run("plan", fleet, "-o", "html").stdout
+    before = save("before.json", *looping()[:-1])
+    assert loop in words(run("diff", before, fleet, "--fail-on", "harm", code=1))

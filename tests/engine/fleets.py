@@ -81,7 +81,8 @@ def free_gpus(objects, plan):
     preempted = {key for each in plan["packing"].values() for key in each.get("preempts", ())}
     for pod in of_kind(objects, "Pod"):
         owner = "default/" + pod["metadata"]["annotations"]["kueue.x-k8s.io/workload"]
-        if f"default/pod/{pod['metadata']['name']}" in preempted:
+        is_restarted = "restartedAfter" in plan["workloads"][owner]
+        if is_restarted or f"default/pod/{pod['metadata']['name']}" in preempted:
             for node in plan["packing"].get(owner, {"nodes": {}})["nodes"]:  # its replacement's
                 free[node] -= gpus_of(pod["spec"])
         elif plan["workloads"][owner]["state"] == "admitted":

@@ -17,13 +17,14 @@ from apportion._model.events import Put, Remove
 from apportion._model.nodes import Node
 from apportion._model.pods import Pod
 from apportion._model.work import Work
+from apportion._report.settled import as_settled
 from tests import builders as make
 from tests.engine.fleets import fleets, free_gpus, free_quota, gpus_of, of_kind, runs
 
 
-@given(fleets(taints=True), st.booleans())
-def test_nothing_is_overcommitted_or_packed_outside_its_decisions(objects, atomic):
-    plan = apportion.plan(objects, atomic=atomic).to_dict()
+@given(fleets(taints=True), st.booleans(), st.sampled_from([dict, as_settled]))
+def test_nothing_is_overcommitted_or_packed_outside_its_decisions(objects, atomic, view):
+    plan = view(apportion.plan(objects, atomic=atomic).to_dict())
     assert min(free_gpus(objects, plan).values()) >= 0
     assert free_quota(objects, plan) >= 0
     for key, entry in plan["packing"].items():

@@ -9,7 +9,7 @@ from apportion._audit import Finding
 from apportion._model.quantities import format_amount
 from apportion._model.text import counted
 from apportion._report.audit_text import count_findings
-from apportion._report.saved import SavedPlan, SavedQueue
+from apportion._report.saved import SavedPlan, SavedQueue, SavedWorkload
 from apportion._report.terminal import listed, with_count
 from apportion._report.undecided import UndecidedEntry
 from apportion._review import ConfigurationChanges
@@ -195,9 +195,8 @@ def _decided(plan: SavedPlan, key: str) -> WorkStatus | None:
     packing = plan.packing.get(key)
     if not (workload or binding or packing):
         return None
-    if workload and workload.state != "admitted":
-        evicted = workload.state in ("preempted", "evicted")
-        return WorkStatus("evicted" if evicted else "waits", workload.message, workload.reason)
+    if workload and (workload.loop or workload.state != "admitted"):
+        return _without_quota(workload)
     has_quota = workload is not None
     if binding and binding.unschedulable:
         return WorkStatus("waits", binding.message, binding.reason, stranded=has_quota)
@@ -220,6 +219,14 @@ def _decided(plan: SavedPlan, key: str) -> WorkStatus | None:
         status.pods -= packing.unplaced
         status.stranded = has_quota and bool(packing.unplaced)
     return status
+
+
+def _without_quota(workload: SavedWorkload) -> WorkStatus:
+    waits = workload.state in ("pending", "reserved")
+    why, reason = workload.message + "; it is deleted for good" * workload.deleted, workload.reason
+    if workload.loop:
+        why, reason = f"in a preemption loop: {workload.loop}", "preemption-would-loop"
+    return WorkStatus("waits" if waits else "evicted", why, reason)
 
 
 def _kind(before: WorkStatus | None, after: WorkStatus | None) -> Kind | None:
