@@ -140,7 +140,7 @@ class Picker:
             return
         pick._decoding = True
         if pick._state.present:
-            self._pool.first_token(pick._state.slot, pick._tokens - pick._lasting_tokens)
+            self._pool.first_token(pick._state, pick._tokens - pick._lasting_tokens)
         pick._tokens = pick._lasting_tokens
         if pick._prefill:
             self.finish(pick._prefill)

@@ -43,6 +43,8 @@ class EndpointState(Struct, eq=False):
     present: bool = True
     other_requests: float = math.nan  # requests at the last scrape that were not ours
     prefilling: float = 0.0  # ours that had no first token at the last scrape
+    peak_running: float = 0.0  # the most requests that it was seen to decode at once
+    limit: float = math.inf  # `peak_running` if requests waited at that peak
 
 
 class PrefixHolder(Protocol):
@@ -66,7 +68,7 @@ class EndpointSet:
         return len(self.states)
 
     def cached(self, compute: Callable[["EndpointSet"], T]) -> T:
-        """`compute(self)`, computed once. Use it for what changes only with a scrape."""
+        """`compute(self)`, computed once. Use it for what changes only with a scrape or a peak."""
         try:
             result: T = self._results[compute]
         except KeyError:
@@ -105,8 +107,6 @@ class EndpointPool:
         self.prefill_began = array("d")  # by that clock
         self.most_progress = array("d")  # the most tokens of the backlog that may be done
         self.decoding = array("d")  # those in flight that have had a first token
-        self.peak_running = array("d")  # the most requests that it was seen to decode at once
-        self.limit = array("d")  # `peak_running` if requests waited at that peak, else inf
         self._free_slots: list[int] = []
         self.subset_of = lru_cache(_MAX_SUBSETS)(self._select)
 
@@ -130,8 +130,7 @@ class EndpointPool:
     def forget(self, state: EndpointState) -> None:
         for holder in self.holders:
             holder.forget(state)
-        self.peak_running[state.slot] = 0
-        self.limit[state.slot] = math.inf
+        self._set_peak(state, 0.0)
 
     def start(self, slot: int, tokens: int) -> None:
         if not self.backlog[slot]:
@@ -140,13 +139,14 @@ class EndpointPool:
         self.in_flight[slot] += 1
         self.backlog[slot] += tokens
 
-    def first_token(self, slot: int, tokens: int) -> None:
+    def first_token(self, state: EndpointState, tokens: int) -> None:
+        slot = state.slot
         self.decoding[slot] = decoding = self.decoding[slot] + 1
         if tokens:
             self.token_clock = max(self.token_clock, self.prefill_began[slot] + tokens)
             self._end_prefill(slot, tokens)
-        if decoding > self.peak_running[slot]:
-            self._saw_running(slot, decoding)
+        if decoding > state.peak_running:
+            self._set_peak(state, decoding)
 
     def finish(self, slot: int, tokens: int, decoding: bool) -> None:
         """`tokens` are those that the request still has in the backlog."""
@@ -176,28 +176,32 @@ class EndpointPool:
         counts = [count for count in (running, waiting) if count >= 0]
         ours = self.in_flight[state.slot]
         state.other_requests = max(sum(counts) - ours, 0) if counts else math.nan
-        self._saw_running(state.slot, running)
-        if waiting > 0 and running > 0 and running == self.peak_running[state.slot]:
-            self.limit[state.slot] = running
+        if running > state.peak_running:
+            self._set_peak(state, running)
+        if waiting > 0 and running > 0 and running == state.peak_running:
+            state.limit = running
         state.prefilling = ours - self.decoding[state.slot]
         for holder in self.holders:
             holder.refresh(state)
         return state
 
-    def _saw_running(self, slot: int, count: float) -> None:
-        if count > self.peak_running[slot]:
-            self.peak_running[slot] = count
-            self.limit[slot] = math.inf
+    def _set_peak(self, state: EndpointState, running: float) -> None:
+        state.peak_running, state.limit = running, math.inf
+        self.subset_of.cache_clear()
 
     def _take_slot(self) -> int:
         if self._free_slots:
             return self._free_slots.pop()
-        for counter in (self.in_flight, self.backlog, self.decoding, self.peak_running):
+        for counter in (
+            self.in_flight,
+            self.backlog,
+            self.decoding,
+            self.prefilled,
+            self.prefill_began,
+            self.most_progress,
+        ):
             counter.append(0)
-        for counter in (self.prefilled, self.prefill_began, self.most_progress):
-            counter.append(0)
-        self.limit.append(math.inf)
-        return len(self.limit) - 1
+        return len(self.in_flight) - 1
 
     def _remove(self, state: EndpointState) -> None:
         state.present = False

@@ -36,12 +36,19 @@ def _or_mean(values: Column) -> Column:
     return np.where(unknown, 0.0 if unknown.all() else values[~unknown].mean(), values)
 
 
-def _scraped(subset: EndpointSet) -> tuple[Column, Column, Column]:
-    """From the scraped metrics: other clients' requests, waiting requests and the KV cost."""
-    other_requests = np.array([state.other_requests for state in subset.states], dtype=np.float64)
+def _scraped(subset: EndpointSet) -> tuple[Column, Column, Column, Column]:
+    """Other clients' requests, waiting requests, the KV cost, and the room for our requests.
+
+    An endpoint's concurrency is the highest peak of any candidate, or its own known limit.
+    """
+    states = subset.states
+    others = _or_mean(np.array([state.other_requests for state in states], dtype=np.float64))
     waiting = np.fmax(subset.column(lambda endpoint: endpoint.waiting), 0.0)
     usage = clamped(_or_mean(subset.column(lambda endpoint: endpoint.kv_cache_usage)))
-    return _or_mean(other_requests), waiting, _KV_PRESSURE * usage * usage / (1.02 - usage)
+    peak = max(state.peak_running for state in states) or 1.0
+    # A scrape may still show one of ours that has just ended, so one other is not counted.
+    room = np.minimum([state.limit for state in states], peak) - np.maximum(others, 1.0)
+    return others, waiting, _KV_PRESSURE * usage * usage / (1.02 - usage), room
 
 
 def _overflow_cost(prompt_bytes: int) -> float:
@@ -56,23 +63,18 @@ def scores_of(costs: Column) -> Column:
 
 
 class FirstToken(PrefixReader, Scorer):
-    """An endpoint's concurrency is the highest peak of any candidate, or its own known limit."""
-
     def score(self, candidates: EndpointCandidates) -> Column:
         pool, subset, size = candidates.pool, candidates.subset, candidates.prompt_size
-        others, waiting, kv_cost = subset.cached(_scraped)
+        others, waiting, kv_cost, room = subset.cached(_scraped)
         ours = candidates.in_flight()
         elapsed = pool.token_clock - subset.gather(pool.prefill_began)
         backlog = candidates.backlog() - np.minimum(elapsed, subset.gather(pool.most_progress))
         own = _UNCACHED_BYTE * (size - self.cached_bytes(candidates))
         requests = ours + others
         queued = np.maximum(ours - subset.gather(pool.decoding), waiting)
-        peak_running = max(subset.gather(pool.peak_running).max(), 1.0)
-        concurrency = np.minimum(subset.gather(pool.limit), peak_running)
-        # A scrape may still show one of ours that has just ended, so one other is not counted.
-        overflow = np.maximum(ours + np.maximum(others, 1.0) - concurrency, 0.0)
-        cost = backlog + own + _CROWDING * requests * requests + _QUEUEING * queued * queued
-        cost = cost + kv_cost + _overflow_cost(size) * overflow
+        overflow = np.maximum(ours - room, 0.0)
+        cost = backlog + own + kv_cost + _CROWDING * requests * requests
+        cost = cost + _QUEUEING * queued * queued + _overflow_cost(size) * overflow
         candidates.detail = backlog, own
         return scores_of(cost)
 
@@ -84,10 +86,9 @@ class FirstToken(PrefixReader, Scorer):
         return {name: np.abs(column.round(1)) for name, column in terms.items()}
 
 
-def _rows(subset: EndpointSet) -> tuple[list[int], list[tuple[Any, ...]]]:
-    others, waiting, kv_cost = subset.cached(_scraped)
-    columns = (subset.slots, others, np.maximum(others, 1.0), waiting, kv_cost)
-    return subset.slots.tolist(), list(zip(*(each.tolist() for each in columns), strict=True))
+def _rows(subset: EndpointSet) -> list[tuple[Any, ...]]:
+    columns = (subset.slots, *subset.cached(_scraped))
+    return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
 def plain_costs(
@@ -97,26 +98,21 @@ def plain_costs(
 
     Gives each endpoint's cost, backlog and own prefill in turn. `cached` has bytes by slot.
     """
-    slots, rows = subset.cached(_rows)
-    in_flight, decoding, backlogs, limit = pool.in_flight, pool.decoding, pool.backlog, pool.limit
-    clock, began, most_progress = pool.token_clock, pool.prefill_began, pool.most_progress
-    peak_running = max(map(pool.peak_running.__getitem__, slots)) or 1.0
+    in_flight, decoding, backlogs = pool.in_flight, pool.decoding, pool.backlog
     overflow_cost = _overflow_cost(size)
     terms: list[float] = []
-    for slot, others, others_or_one, waiting, kv_cost in rows:
+    for slot, others, waiting, kv_cost, room in subset.cached(_rows):
         ours = in_flight[slot]
         if backlog := backlogs[slot]:
-            elapsed = clock - began[slot]
-            backlog -= elapsed if elapsed < most_progress[slot] else most_progress[slot]
+            elapsed, most = pool.token_clock - pool.prefill_began[slot], pool.most_progress[slot]
+            backlog -= elapsed if elapsed < most else most
         own = _UNCACHED_BYTE * (size - cached[slot] if slot in cached else size)
         requests = ours + others
         if (queued := ours - decoding[slot]) < waiting:
             queued = waiting
-        cost = backlog + own + _CROWDING * requests * requests + _QUEUEING * queued * queued
-        cost += kv_cost
-        if (concurrency := limit[slot]) > peak_running:
-            concurrency = peak_running
-        if (overflow := ours + others_or_one - concurrency) > 0.0:
-            cost += overflow_cost * overflow
+        cost = backlog + own + kv_cost + _CROWDING * requests * requests
+        cost += _QUEUEING * queued * queued
+        if ours > room:
+            cost += overflow_cost * (ours - room)
         terms += cost, backlog, own
     return terms
