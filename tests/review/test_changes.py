@@ -111,6 +111,20 @@ def test_a_node_is_lost_unless_an_equal_one_replaces_it():
     assert review(before, *halves, without=["n2"])["harm"] != []
 
 
+@pytest.mark.parametrize(
+    ("gpus", "zone", "pod"),
+    [(4, "a", ""), (2, "a", f"a pod of more than 2 {GPU}"), (4, "b", "a pod that selects zone=a")],
+)
+def test_a_flavor_put_first_is_harm_if_its_nodes_do_not_suit_every_pod(gpus, zone, pod):
+    nodes = [node(name, 4, labels=A100 | {"zone": "a"}) for name in ("n1", "n2")]
+    nodes += (node(name, gpus, labels={"gpu": "t4", "zone": zone}) for name in ("t1", "t2"))
+    t4 = flavor("t4", nodeLabels={"gpu": "t4"})
+    before = edited(sound(), *nodes, t4, research({"a100": 8, "t4": 4}))
+    ((_, message, harm),) = access(review(before, research({"t4": 4, "a100": 8})))
+    assert message.startswith("now tries the flavor t4 before a100")
+    assert (pod in message, harm) == (True, bool(pod))
+
+
 def test_without_clusters_a_placement_is_judged_by_what_it_names():
     before = [propagation("p", placement=on("east", "west"))]
     assert review(before, propagation("p", placement=on("east")))["harm"] != []

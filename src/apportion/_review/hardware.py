@@ -10,7 +10,7 @@ from apportion._audit.setup import FlavorResource, QueueSetup, some
 from apportion._manifests import kinds
 from apportion._model.quantities import CPU, MEMORY, Amounts, readable_amount, total
 from apportion._model.queues import Flavor
-from apportion._model.selectors import Selector, Taint, untolerated
+from apportion._model.selectors import HOSTNAME, Selector, Taint, untolerated
 from apportion._review.changes import AccessChange
 
 
@@ -138,29 +138,36 @@ def of_flavor_order(
     after: list[str],
     amounts: Mapping[FlavorResource, tuple[int, int]],
 ) -> Iterator[AccessChange]:
-    """Kueue takes the first flavor with enough quota, even if each of its nodes is too small."""
+    """Kueue takes the first flavor with enough quota, even if none of its nodes suits the pod."""
+    flavors = setup.hierarchy.flavors
+    for place, later in enumerate(after) if before != after else ():
+        was_behind = before[: before.index(later)] if later in before else after
+        for first in (name for name in after[:place] if name not in was_behind):
+            shared = {
+                resource: min(most, amounts[later, resource][1])
+                for (name, resource), (_, most) in amounts.items()
+                if name == first and (later, resource) in amounts
+            }
+            if shared:
+                pod = _stranded_pod(setup, flavors[first], flavors[later], shared)
+                effect = f", so {pod} is admitted where it fits no node" if pod else ""
+                message = f"now tries the flavor {first} before {later}{effect}"
+                yield AccessChange(subject, "hardware", message, bool(pod))
 
-    def largest(flavor: str, resource: str) -> int:
-        nodes = setup.nodes_of(setup.hierarchy.flavors[flavor]).values()
-        return max((node.allocatable.get(resource, 0) for node in nodes), default=0)
 
-    for place, later in enumerate(after) if before != after and setup.knows_all_nodes else ():
-        earlier = set(after[:place]) - set(before[: before.index(later)]) if later in before else ()
-        for (first, resource), (_, most) in amounts.items():
-            if (
-                first in earlier
-                and (later, resource) in amounts
-                and not setup.hierarchy.flavors[first].topology
-            ):
-                size, fitting = (
-                    largest(first, resource),
-                    min(largest(later, resource), amounts[later, resource][1]),
-                )
-                if size < min(most, fitting):
-                    message = (
-                        f"now tries the flavor {first} before {later}, so a pod of more than"
-                        f" {readable_amount(resource, size)} {resource} is admitted where it fits"
-                        " no node"
-                    )
-                    yield AccessChange(subject, "hardware", message, True)
-                    break
+def _stranded_pod(setup: QueueSetup, first: Flavor, later: Flavor, quota: Mapping[str, int]) -> str:
+    """A pod that only the later flavor's nodes suit. Under a topology, Kueue checks the nodes."""
+    if first.topology or not setup.knows_all_nodes:
+        return ""
+    tried, suited = (setup.nodes_of(each).values() for each in (first, later))
+    for resource, most in quota.items():
+        size, fitting = (
+            max((node.allocatable.get(resource, 0) for node in nodes), default=0)
+            for nodes in (tried, suited)
+        )
+        if size < min(most, fitting):
+            return f"a pod of more than {readable_amount(resource, size)} {resource}"
+    had, has = ({pair for n in nodes for pair in n.labels.items()} for nodes in (suited, tried))
+    # Kueue passes over a flavor only for a label that the flavor itself names.
+    unseen = (f"{k}={v}" for k, v in had - has if k not in first.node_labels and k != HOSTNAME)
+    return f"a pod that selects {label}" if (label := min(unseen, default="")) else ""
