@@ -87,6 +87,7 @@ def event_costs(commands, folder, options):
             return streams.events - before
 
         routers = {name: Router(command, streams.urls) for name, command in commands.items()}
+        routers["ext-proc"] = EndpointPicker(picker, streams.urls, folder)
         return lowest_cpu(routers, min(options.rounds, 2), load)
 
 
@@ -115,6 +116,8 @@ def report(unit, costs):
         print(
             f"  with --access-log: {costs['logging']:.1f} µs, ratio {costs['logging'] / theirs:.2f}"
         )
+    if "ext-proc" in costs:
+        print(f"  behind Envoy, as its endpoint picker: {costs['ext-proc']:.0f} µs")
     return costs["apportion"] / theirs
 
 
