@@ -224,6 +224,11 @@ class ExplanationTable:
 
     def _write_nodes(self) -> None:
         explanation, page = self._explanation, self._page
+        reasons = (each.reason for each in explanation.packing.values())
+        if refusals := list(dict.fromkeys(each for each in reasons if isinstance(each, Refusal))):
+            page.heading("Pods")
+            for refusal in refusals[: self._most]:
+                page.text(_sentence(str(refusal)))
         for cluster, facts in list(explanation.nodes.items())[: self._most]:
             page.heading(f"Nodes in {cluster}" if cluster else "Nodes")
             self._write_fit(facts)
@@ -234,13 +239,8 @@ class ExplanationTable:
             for words in reservation_labels(each)
             if " gpu " in words or " cores " in words
         ]
-        reasons = (each.reason for each in explanation.packing.values())
-        refusals = list(dict.fromkeys(each for each in reasons if isinstance(each, Refusal)))
-        if explanation.packing and not explanation.nodes:
-            page.heading("Nodes")
-        for refusal in refusals[: self._most]:
-            page.text(_sentence(str(refusal)))
         if explanation.packing and not (explanation.nodes or refusals):
+            page.heading("Nodes")
             page.text(f"It needs no new pod; {running:,} already run.")
         elif running:
             page.text(f"{running:,} of its pods already run, and stay where they are.")

@@ -26,7 +26,7 @@ from apportion._simulation.traces.jobs import MOST_JOBS, JobTrace
 
 class Scenario(Struct, frozen=True):
     origin: float  # the Unix time at which the clock reads 0
-    initial_state: list[Put]  # all but the work
+    initial_state: list[Put]  # all but the work that is measured, which no DaemonSet is
     running: list[Arrival]  # work that the input shows as running, and when it started
     arrivals: list[Arrival]  # in order
     outages: list[OutageEvent]  # in order
@@ -42,7 +42,7 @@ def build_scenario(
     initial_state = [
         _as_simulated(event, settings, warnings)
         for event in fleet.events
-        if not isinstance(event.value, Work)
+        if not isinstance(event.value, Work) or event.value.per_node
     ]
     origin, running, listed = _work_in_manifests(fleet)
     running = [_with_run_time(each, settings) for each in running]
@@ -83,7 +83,7 @@ def _work_in_manifests(fleet: Fleet) -> tuple[float, list[Arrival], list[Arrival
     running: list[tuple[float, Work, str]] = []
     pending: list[tuple[float, Work, str]] = []
     for event in fleet.events:
-        if isinstance(work := event.value, Work):
+        if isinstance(work := event.value, Work) and not work.per_node:
             since = _running_since(work, starts, fleet.latest)
             group, when = (pending, work.created) if since is None else (running, since)
             group.append((when, _with_simulated_workloads(work), event.cluster))

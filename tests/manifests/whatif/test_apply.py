@@ -80,3 +80,24 @@ def test_an_autoscalers_bounds_hold(api, kind, bounds, given, replicas):
     for kept in (lambda obj: obj, redacted):
         found = packed(NODE, kept(autoscaler), app("Deployment", "web", replicas=given))
         assert sum(found["web"][0].values()) == replicas
+
+
+@pytest.mark.parametrize("is_older", [False, True])
+def test_a_deployment_of_which_a_snapshot_keeps_more_is_not_taken_to_roll_out(is_older):
+    pod = spec(
+        image="registry.example.com/kueue/kueue:v0.16.0",
+        volumes=[{"name": "c", "configMap": {"name": "c"}}],
+    )
+    manager = app("Deployment", "kueue-controller-manager", pod)
+    manager["metadata"]["labels"] = {
+        "control-plane": "controller-manager",
+        "app.kubernetes.io/name": "kueue",
+    }
+    kept = [redacted(each) for each in (manager, *replica_set(manager, "a", pod, "elm"))]
+    assert kept[0]["spec"]["template"]["spec"] != kept[1]["spec"]["template"]["spec"]
+    for each in kept[:2] if is_older else ():  # version 1 kept no image and no hash
+        del (
+            each["metadata"]["annotations"],
+            each["spec"]["template"]["spec"]["containers"][0]["image"],
+        )
+    assert packed(NODE, *kept)["kueue-controller-manager"] == ({}, 0, None)

@@ -97,6 +97,10 @@ def _of_earlier_replica_sets(
     by_owner: dict[Ref | None, list[PodObject]] = defaultdict(list)
     for pod in pods:
         by_owner[owner_ref(pod.obj)].append(pod)
+    if len(by_owner) == 1 and _is_current(
+        next(iter(by_owner)), deployment, objects, is_revised=is_revised
+    ):
+        return []
     age: dict[Ref | None, tuple[int, str]] = {}
     current = []
     for ref, own in by_owner.items():
@@ -104,8 +108,7 @@ def _of_earlier_replica_sets(
         number = found.meta.annotations.get(REVISION, "") if found else ""
         created = min(each.meta.creation_timestamp for each in (found or pod.obj for pod in own))
         age[ref] = int(number) if number.isdecimal() and len(number) < 11 else 0, created
-        is_shown = found and found.at("spec.template") is not None
-        if is_same_revision(found, deployment) if found and is_shown else not is_revised:
+        if _is_current(ref, deployment, objects, is_revised=is_revised):
             current.append(ref)
     if len(current) > 1:  # their templates do not tell them apart, or are not in the input
         containers = deployment.decode(TemplateSpec, "spec.template").spec.containers
@@ -121,6 +124,16 @@ def _of_earlier_replica_sets(
     earlier = sorted(by_owner.keys() - set(current), key=lambda ref: (age[ref], ref or ()))
     old = [pod for ref in earlier for pod in in_deletion_order(by_owner[ref])]
     return sorted(old, key=lambda pod: pod.is_ready)
+
+
+def _is_current(
+    ref: Ref | None, deployment: Object, objects: ClusterObjects, *, is_revised: bool
+) -> bool:
+    """Whether a Pod's owner may be the ReplicaSet of the Deployment's own template."""
+    found = objects.get(ref) if ref and ref[:2] == kinds.REPLICA_SET else None
+    if found and found.at("spec.template") is not None:
+        return is_same_revision(found, deployment)
+    return not is_revised
 
 
 def _bound(obj: Object, field: str, given: int | str | None, default: int | str) -> Bound:

@@ -28,6 +28,8 @@ class ResizeStatus(Schema, frozen=True):
 
 def as_held(obj: Object, spec: PodSpec, status: ResizeStatus) -> PodSpec:
     """The spec of a bound Pod, with the requests that it takes from its node."""
+    if not (spec.resources or spec.init_containers or _may_differ(spec, status)):
+        return spec
     containers = _containers(obj, "containers", spec.containers, status.container_statuses)
     sidecars = _containers(
         obj, "initContainers", spec.init_containers, status.init_container_statuses
@@ -36,6 +38,16 @@ def as_held(obj: Object, spec: PodSpec, status: ResizeStatus) -> PodSpec:
     if (containers, sidecars, whole) == (spec.containers, spec.init_containers, spec.resources):
         return spec
     return replace(spec, containers=containers, init_containers=sidecars, resources=whole)
+
+
+def _may_differ(spec: PodSpec, status: ResizeStatus) -> bool:
+    """A quick test, which clears the usual Pod of one container."""
+    if len(spec.containers) != 1 or len(status.container_statuses) != 1:
+        return True
+    wanted, (only,) = spec.containers[0].resources.requests, status.container_statuses
+    return bool(
+        only.resources and not only.resources.requests == only.allocated_resources == wanted
+    )
 
 
 def _containers(

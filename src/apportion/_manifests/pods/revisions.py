@@ -5,10 +5,15 @@ from contextlib import suppress
 from typing import Any
 from zlib import crc32
 
-from apportion._files.schema import Raw
+from msgspec import to_builtins
+from msgspec.structs import replace
+
+from apportion._files.schema import Raw, without_nulls
 from apportion._manifests import kinds
 from apportion._manifests.annotations import TEMPLATE_HASH
 from apportion._manifests.objects import Object
+from apportion._manifests.pods.preferences import image_id
+from apportion._manifests.pods.spec import TemplateSpec
 from apportion._model.quantities import parse_quantity
 from apportion._model.rollouts import POD_TEMPLATE_HASH
 
@@ -42,9 +47,20 @@ def is_same_revision(one: Object, other: Object) -> bool:
     """Whether two objects have one `spec.template`. A snapshot has a hash of what it leaves out."""
     if one.meta.annotations.get(TEMPLATE_HASH) != other.meta.annotations.get(TEMPLATE_HASH):
         return False
-    first, second = (each.decode(Raw, "spec.template") for each in (one, other))
-    parts = ("metadata",) if first.get("spec") == second.get("spec") else ("metadata", "spec")
-    return all(normalised(first.get(p) or {}) == normalised(second.get(p) or {}) for p in parts)
+    return have_one_template(one, other)
+
+
+def have_one_template(one: Object, other: Object) -> bool:
+    """If the first is from a snapshot, only by the fields that every snapshot keeps as they are."""
+    first, second = one.at("spec.template"), other.at("spec.template")
+    if _without_hash(first) == _without_hash(second):
+        return True
+    has_images = all(
+        each.image for each in one.decode(TemplateSpec, "spec.template").spec.containers
+    )
+    if has_images and TEMPLATE_HASH not in one.meta.annotations:
+        return bool(normalised(first) == normalised(second))
+    return _as_kept(one, images=has_images) == _as_kept(other, images=has_images)
 
 
 def template_hash(template: object) -> str:
@@ -71,6 +87,32 @@ def normalised(value: Any, name: str = "") -> Any:
     return {
         k: item for k, item in fields.items() if item not in (None, "", {}, [], defaults.get(k))
     }
+
+
+def _without_hash(template: Any) -> object:
+    """A ReplicaSet's template is its Deployment's, with this one label more."""
+    match template:
+        case {"metadata": {"labels": dict(labels)} as metadata}:
+            return (
+                template.get("spec"),
+                metadata.get("annotations"),
+                labels | {POD_TEMPLATE_HASH: ""},
+            )
+    return template
+
+
+def _as_kept(obj: Object, *, images: bool) -> object:
+    template = obj.decode(TemplateSpec, "spec.template")
+    main, init = (
+        tuple(replace(each, image=image_id(each.image) if images else "") for each in containers)
+        for containers in (template.spec.containers, template.spec.init_containers)
+    )
+    spec = replace(
+        template.spec, containers=main, init_containers=init, volumes=(), resource_claims=()
+    )
+    return normalised(template.metadata.labels or {}, "labels"), normalised(
+        without_nulls(to_builtins(spec))
+    )
 
 
 def _pull_policy(image: str) -> str:

@@ -108,7 +108,7 @@ class Volumes:
 
     def in_use(self, pod: Object, spec: PodSpec) -> tuple[Claim, ...]:
         """The claims of a Pod that has its node."""
-        if all(volume == _UNCONSTRAINING for volume in spec.volumes):
+        if spec.volumes.count(_UNCONSTRAINING) == len(spec.volumes):
             return ()
         return tuple(self.read(pod, "spec", self.with_own_claims(pod, spec).volumes).claims)
 

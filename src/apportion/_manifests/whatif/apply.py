@@ -8,14 +8,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from apportion._files.schema import Raw, without_nulls
+from apportion._files.schema import Raw
 from apportion._manifests import kinds
 from apportion._manifests.annotations import LAST_APPLIED, TEMPLATE_HASH
 from apportion._manifests.objects import Object
 from apportion._manifests.patches import with_value
-from apportion._manifests.pods.preferences import image_id
-from apportion._manifests.pods.revisions import REVISED_KINDS, normalised, template_hash
-from apportion._manifests.pods.spec import TemplateSpec
+from apportion._manifests.pods.revisions import REVISED_KINDS, have_one_template, template_hash
 
 _SERVER_METADATA = ("uid", "creationTimestamp", "generation", "resourceVersion")
 # Fields of a spec that controllers write. Any kind may have an autoscaler for its `replicas`.
@@ -126,28 +124,11 @@ def _by_key(items: object, key: str) -> dict[str, Raw] | None:
 
 def _keeps_template(live: Object, last: Raw | None, new: Object, merged: Object) -> bool:
     """Whether no rollout starts. A snapshot has only part of the template, and hashes of it."""
-    before, after = (each.at("spec.template") for each in (live, merged))
-    has_images = all(
-        each.image for each in live.decode(TemplateSpec, "spec.template").spec.containers
-    )
-    if TEMPLATE_HASH not in live.meta.annotations and has_images:
-        return bool(normalised(before) == normalised(after))
     if TEMPLATE_HASH in live.meta.annotations:
-        recorded = (last or {}).get("metadata", {}).get("annotations", {}).get(TEMPLATE_HASH)
+        notes = (last or {}).get("metadata")
+        notes = notes.get("annotations") if isinstance(notes, dict) else None
+        recorded = notes.get(TEMPLATE_HASH) if isinstance(notes, dict) else None
         known = live.meta.annotations[TEMPLATE_HASH], recorded
         if template_hash(new.at("spec.template")) not in known:
             return False
-    return _scheduled(live, images=has_images) == _scheduled(merged, images=has_images)
-
-
-def _scheduled(obj: Object, *, images: bool) -> object:
-    """The fields of its template that every snapshot keeps as they are."""
-    template = obj.decode(TemplateSpec, "spec.template")
-    main, init = (
-        tuple(replace(each, image=image_id(each.image) if images else "") for each in containers)
-        for containers in (template.spec.containers, template.spec.init_containers)
-    )
-    spec = replace(
-        template.spec, containers=main, init_containers=init, volumes=(), resource_claims=()
-    )
-    return template.metadata.labels, normalised(without_nulls(msgspec.to_builtins(spec)))
+    return have_one_template(live, merged)
