@@ -2,7 +2,8 @@
 
 A random cluster is made in a real API server, dumped with kubectl and planned with no options.
 Then kube-scheduler is started, and runs until nothing changes. It takes Pods of equal priority in
-the order of their names, which is also the order in which they were made.
+the order of their names, which is also the order in which they were made. There is no kubelet, so
+victims are deleted here, once all else has settled: real ones take seconds to stop.
 """
 
 import json
@@ -24,6 +25,7 @@ _OWNERS = {
     "ReplicaSet": "/apis/apps/v1/namespaces/default/replicasets",
 }
 _QUIET_SECONDS = 1.5  # longer than the back-off
+_AT_ONCE = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
 _TIE_ORDERS = 100
 
 
@@ -82,7 +84,7 @@ def compare(plane, seed):
     finally:
         plane.stop("kube-scheduler")
     for path in (_PODS, _BUDGETS, *_OWNERS.values(), "/api/v1/nodes"):
-        plane.request("DELETE", path, {"propagationPolicy": "Background"})
+        plane.request("DELETE", path, _AT_ONCE)
     for each in cluster.services:
         plane.request("DELETE", f"{_SERVICES}/{each['metadata']['name']}")
     return Comparison(dump, plan, _observed(cluster, pods))
@@ -149,9 +151,12 @@ def _when_settled(plane):
             seen, since = versions, time.monotonic()
         unbound = [pod["status"] for pod in pods if "nodeName" not in pod["spec"]]
         is_tried = all(each.get("conditions") for each in unbound)
-        # A Pod that is nominated waits for its victims, which go at once.
-        quiet = _QUIET_SECONDS * (4 if any("nominatedNodeName" in each for each in unbound) else 1)
-        return pods if is_tried and (not unbound or time.monotonic() - since > quiet) else None
+        if not is_tried or (unbound and time.monotonic() - since < _QUIET_SECONDS):
+            return None
+        stopping = [pod["metadata"] for pod in pods if "deletionTimestamp" in pod["metadata"]]
+        for each in stopping:
+            plane.request("DELETE", f"{_PODS}/{each['name']}", _AT_ONCE)
+        return None if stopping else pods
 
     return wait_until(settled, "kube-scheduler to settle", seconds=120)
 
@@ -160,15 +165,16 @@ def _observed(cluster, pods):
     """A new Pod that was bound and then preempted counts as pending, since its owner lacks it."""
     node_of = {pod["metadata"]["name"]: pod["spec"].get("nodeName") for pod in pods}
     pending, nodes = Counter(), Counter()
+    made = {pod["metadata"]["name"] for pod in cluster.running}
     for kind, name, count, _ in cluster.pending:
         key = f"default/{kind.lower()}/{name}"
         for number in range(count):
-            if node := node_of.get(name if kind == "Pod" else f"{name}-{number}"):
+            made.add(pod := name if kind == "Pod" else f"{name}-{number}")
+            if node := node_of.get(pod):
                 nodes[key, node] += 1
             else:
                 pending[key] += 1
-    victims = {pod["metadata"]["name"] for pod in cluster.running} - node_of.keys()
-    return Result(dict(pending), dict(nodes), victims)
+    return Result(dict(pending), dict(nodes), made - node_of.keys())
 
 
 def _on_nodes(obj, renamed):

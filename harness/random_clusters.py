@@ -80,7 +80,7 @@ class RandomCluster:
         container = {"name": "main", "image": chance.choice(IMAGES), "resources": resources}
         if not share_of and self._sometimes(0.1):
             container["ports"] = [{"containerPort": 80, "hostPort": 80}]
-        spec = {"containers": [container], "terminationGracePeriodSeconds": 0}
+        spec = {"containers": [container]}
         if self._sometimes(0.5):
             spec["priorityClassName"] = chance.choice(PRIORITY_CLASSES)["metadata"]["name"]
         return {"metadata": {"labels": {"app": app}}, "spec": spec | self._constraints(app)}

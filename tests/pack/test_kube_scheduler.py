@@ -274,3 +274,21 @@ def test_explain_shows_each_plugins_score_and_the_victims_of_a_partial_job(tmp_p
     assert "3 of 4 pods would fit" in text
     assert re.search(r"TaintToleration +3 +100 +0\n", text)
     assert re.search(r"o +1 +it preempts default/pod/x", text)
+
+
+def test_other_pods_are_scheduled_while_a_victim_stops():
+    """So the first of them takes the only node that has room then, and the second waits for it."""
+    objects = node("m", 8), node("n", 2), pod("x", "m", 8), pending("urgent", 4, priority=9)
+    result = plan(*objects, pending("first", 2), pending("second", 4, at=1))["packing"]
+    assert result["default/pod/first"]["nodes"] == {"n": 1}
+    assert result["default/pod/second"] == {"nodes": {"m": 1}, "unplaced": 0}
+
+
+def test_a_higher_pod_that_never_preempts_takes_the_room_that_a_lower_one_frees():
+    patient = pending("patient", 4, priority=9, preemptionPolicy="Never")
+    result = plan(node("n"), pod("x", "n", 4), patient, pending("p", 4, priority=5))["packing"]
+    assert result["default/pod/patient"]["nodes"] == {"n": 1}
+    assert (result["default/pod/p"]["unplaced"], result["default/pod/p"]["preempts"]) == (
+        1,
+        ["default/pod/x"],
+    )

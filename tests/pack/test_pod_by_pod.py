@@ -66,13 +66,15 @@ def test_a_pod_set_is_placed_as_a_new_packer_places_each_of_its_pods(seed):
             on, gone = outcome(new.pack("new", one))
             if not on:
                 break
-            chosen, preempted = chosen + on, preempted + gone
+            chosen, preempted = chosen + on, sorted({*preempted, *gone})
             for key in gone:
-                kept.remove(bound.pop(key))
+                bound[key] = replace(bound[key], terminating=True)
+                kept.put(bound[key])
             key = f"default/{step}-{number}"
             bound[key] = Pod(key, on[0], template)
             kept.put(bound[key])
-        assert got == (sorted(chosen), sorted(preempted))
+        assert got == (sorted(chosen), preempted)
         victims += len(preempted)
-        kept.remove(bound.pop(chance.choice(sorted(bound))))
+        for key in sorted({*preempted, chance.choice(sorted(bound))}):
+            kept.remove(bound.pop(key))
     assert victims

@@ -126,6 +126,8 @@ class Engine:
             is_settled = queue.is_settled and sequence == self._sequence
             yield from queue.drain(Tier.BARE_POD, self._attempt)
             if is_settled or (queue.is_idle and not state.clusters_with_queues):
+                if self._pack.remove_victims():
+                    continue
                 self._place.drop_provisional()
                 self._status.update()
                 return

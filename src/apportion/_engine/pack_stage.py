@@ -21,6 +21,7 @@ _NOTHING = Packing()
 class PackStage:
     def __init__(self, state: FleetState) -> None:
         self._state = state
+        self.has_victims = False
 
     def reserve(self, unit: SchedulingUnit, *, whole: bool = False) -> Reason | None:
         """Reserve nodes for a unit's missing pods. Return the reason if any are left without."""
@@ -75,6 +76,19 @@ class PackStage:
         self._state.journal.edit(unit).packing = None
         self._state.queue.discard(unit)
 
+    def remove_victims(self) -> bool:
+        """Free the room of preempted Pods, if there are any. All else is tried while they stop."""
+        if not self.has_victims:
+            return False
+        state = self._state
+        state.journal.edit(self).has_victims = False
+        for cluster in state.clusters_with_nodes():
+            for pod in cluster.packer.remove_stopping():
+                if state.options.runs("admit"):
+                    cluster.admitter.remove(pod)
+        state.on_capacity_freed()
+        return True
+
     def _pack(self, unit: SchedulingUnit, gang: Gang) -> Packing:
         """Reserve nodes for some of a unit's pods, and requeue the work that they displace."""
         state, cluster, packer = self._state, unit.cluster, unit.cluster.packer
@@ -99,9 +113,10 @@ class PackStage:
     def _requeue_victims(self, cluster: ClusterState, packing: Packing) -> None:
         """A victim's owner makes another Pod, which needs a node in turn."""
         state = self._state
-        state.on_capacity_freed()
-        for pod in packing.preempted if state.options.runs("admit") else ():
-            cluster.admitter.remove(pod)
+        if packing.displaced:
+            state.on_capacity_freed()
+        if packing.preempted:
+            state.journal.edit(self).has_victims = True
         stopped = {pod.owner for pod in packing.preempted if not pod.terminating}
         displaced = {owner for owner, _ in packing.displaced}
         for owner in sorted(stopped | displaced):
@@ -151,6 +166,8 @@ def unschedulable_key(unit: SchedulingUnit) -> UnschedulableKey:
     is_unique = running or unit.rollout or unit.cluster.quotas.has_created(unit.key)
     request = (gang, unit.key if is_unique else "")
     depends_on_pods = any(each.template.affinity or each.template.spread for each in pods)
-    preemptors = (each.template for each in pods if gang.preempts and each.template.preempts)
-    priority = max((each.priority for each in preemptors), default=None)
+    # In a plan, even a pod that never preempts goes before the lower ones that have no node yet.
+    is_planned = not unit.cluster.options.is_simulated
+    ahead = (p.template for p in pods if gang.preempts and (is_planned or p.template.preempts))
+    priority = max((each.priority for each in ahead), default=None)
     return UnschedulableKey(request, depends_on_pods, unit.cluster.name, minimum, priority)

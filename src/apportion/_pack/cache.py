@@ -54,6 +54,7 @@ class NodeCache:
         self._replicas: dict[tuple[str, str], dict[str, int]] = {}  # by (owner, pod set), then node
         self._since: dict[str, int] = {}  # orders the owners by when their reservations ran
         self._starts = count()
+        self.stopping: dict[str, Pod] = {}  # the victims that are still on their nodes, by key
         # By node, the bound pods and (owner, reservation) pairs. Only preemption needs this.
         self._on_node: dict[str, dict[Pod | tuple[str, NodeReservation], int]] | None = None
         self._residents: dict[str, list[Resident]] = {}
@@ -100,9 +101,10 @@ class NodeCache:
         return self._residents[node]
 
     def evict(self, resident: Resident) -> None:
-        """Remove a bound pod, or one pod of a reservation."""
-        if resident.pod:
-            self.remove_pod(resident.pod.key)
+        """Drop one pod of a reservation, or have a bound pod stop. That keeps its room for now."""
+        if pod := resident.pod:
+            self.put_pod(replace(pod, terminating=True))
+            self.journal.put(self.stopping, pod.key, pod)
             return
         owner, one = resident.owner, resident.reservation
         assert one is not None
@@ -118,6 +120,14 @@ class NodeCache:
             self.journal.put(self._reserved, owner, kept)
         else:
             self.journal.pop(self._reserved, owner)
+
+    def remove_stopping(self) -> list[Pod]:
+        """Free the victims' room, and return them."""
+        victims = [pod for _, pod in sorted(self.stopping.items())]
+        for pod in victims:
+            self.remove_pod(pod.key)
+            self.journal.pop(self.stopping, pod.key)
+        return victims
 
     def put_pod(self, pod: Pod) -> None:
         if (old := self.table.pod(pod.key)) != pod:

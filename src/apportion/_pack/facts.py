@@ -143,7 +143,9 @@ def _with_choice(
         clauses.append(f"it preempts {', '.join(stopped)}")
     if later := sorted({each.owner for each in choice.victims if not each.pod}):
         clauses.append(f"it goes before {', '.join(later)}")
-    return replace(chosen, why="; ".join(clauses))
+    return replace(
+        chosen, why="; ".join(clauses) or "it takes the room of Pods that are being preempted"
+    )
 
 
 def _chosen_nodes(packer: PodSetPacker, packing: Packing) -> list[ChosenNode]:

@@ -173,13 +173,15 @@ class PodByPodPacker(PodSetPacker):
         )
         if found is None:
             return False
-        for victim in found.victims:
+        # What an earlier victim leaves over may do for this pod too.
+        victims = [v for v in found.victims if not (v.pod and v.pod.key in self.cache.stopping)]
+        for victim in victims:
             self.cache.evict(victim)
-        self.victims += found.victims
+        self.victims += victims
         if self.choices is not None:
             earlier = self.choices.get(found.index, Choice([], 0, []))
             self.choices[found.index] = Choice(
-                earlier.ranking, earlier.ties, earlier.victims + found.victims
+                earlier.ranking, earlier.ties, earlier.victims + victims
             )
         self.reset_filters()
         self._reserve(found.index, 1)
