@@ -146,7 +146,7 @@ def _add(inputs: SimulationInputs, path: str, *, is_trace: bool) -> None:
             inputs.requests.append((file, text))
             return
         if _is_table(path) or is_job_table(text) or (is_trace and not _may_be_manifests(text)):
-            inputs.traces.append(read_job_table(text, file))
+            inputs.traces.append(_job_table(text, file))
             return
         if not is_file:
             raise InputError("is no CSV or request trace; name manifests as a PATH", file=file)
@@ -156,6 +156,15 @@ def _add(inputs: SimulationInputs, path: str, *, is_trace: bool) -> None:
             inputs.traces.append(read_generator(document))
         else:
             inputs.documents.append((cluster, document))
+
+
+def _job_table(text: str, file: str) -> JobTrace:
+    try:
+        return read_job_table(text, file)
+    except InputError as error:
+        if not is_job_table(text):
+            error.problem += "; for a log of LLM requests, name its fields with --field"
+        raise
 
 
 def _is_table(path: str) -> bool:
