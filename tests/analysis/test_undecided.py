@@ -76,6 +76,10 @@ def test_a_lenders_unknown_field_reaches_the_work_that_borrows():
             "x-k8s.io/queue-name",
         ),
         (annotated(job("b"), **{"kueue.x-k8s.io/queue-name": "q"}), "belongs in labels"),
+        (
+            edited(job("b", queue="q"), "metadata.labels", {"kueue.x-k8s.io/queuename": "q"}),
+            "-name?",
+        ),
         (configuration(featureGates={"PartialAdmision": False}), "PartialAdmission"),
     ],
 )
@@ -128,6 +132,16 @@ def test_an_unknown_reason_to_wait_may_be_a_hold():
 def test_a_stage_without_objects_leaves_nothing_undecided():
     assert undecided(job("a", **CLAIMS), newer(job("b", queue=None))) == []
     assert undecided(job("a", **CLAIMS), newer(job("b", queue=None)), node("n")) == ["a"]
+
+
+def test_a_field_is_warned_of_once():
+    (warning,) = plan(node("n"), job("a", **CLAIMS))["warnings"]
+    assert "resourceClaims" in warning
+
+
+def test_no_row_says_that_undecided_work_is_admitted():
+    fleet = [flavor(), *queue("q", 4, curfew="22:00"), deployment("web", 2, queue="q")]
+    assert {row["state"] for row in apportion.plan(fleet).rows()} == {"undecided"}
 
 
 class TestQuota:
@@ -260,6 +274,11 @@ class TestPartialDumps:
         fleet = [flavor(), *queue("q", 4, namespaceSelector={"matchLabels": {"team": "a"}})]
         assert undecided(*fleet, job("a", queue="q")) == ["a"]
         assert undecided(*fleet, job("a", queue="q"), manifest("v1", "Namespace", "default")) == []
+
+    def test_where_a_new_volume_can_be_is_unknown_without_storage_classes(self):
+        claim = manifest("v1", "PersistentVolumeClaim", "data", spec={})
+        mounts = job("a", volumes=[{"persistentVolumeClaim": {"claimName": "data"}}])
+        assert undecided(node("n"), claim, mounts) == ["a"]
 
     def test_a_live_nodes_room_is_unknown_without_pods(self):
         live = edited(node("n"), "status.nodeInfo", {"kubeletVersion": "v1.34.1"})

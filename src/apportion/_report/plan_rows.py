@@ -11,16 +11,23 @@ _SECTIONS = ("workloads", "bindings", "packing", "undecided")
 def plan_rows(document: Json) -> list[Json]:
     """One row for each key. A stage that the work does not reach leaves its columns None."""
     keys = sorted({key for name in _SECTIONS for key in document[name]})
-    return [_row(key, *(document[name].get(key, {}) for name in _SECTIONS)) for key in keys]
+    rows = []
+    for key in keys:
+        workload, binding, packing, undecided = (document[name].get(key, {}) for name in _SECTIONS)
+        undecided = undecided or document["undecided"].get(workload.get("work"), {})
+        rows.append(_row(key, workload, binding, packing, undecided))
+    return rows
 
 
 def _row(key: str, workload: Json, binding: Json, packing: Json, undecided: Json) -> Json:
     pod_sets = workload.get("podSets", {}).values()
     flavors = {flavor for each in pod_sets for flavor in each.get("flavors", {}).values()}
-    waiting = next((each for each in (workload, binding, packing) if "reason" in each), {})
+    waiting = next(
+        (each for each in (undecided, workload, binding, packing) if "reason" in each), {}
+    )
     return {
         "key": key,
-        "state": workload.get("state"),
+        "state": "undecided" if undecided else workload.get("state"),
         "clusterQueue": workload.get("clusterQueue"),
         "flavors": ", ".join(sorted(flavors)) or None,
         "clusters": _counts(binding.get("clusters", {})),

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from apportion._manifests import kinds
-from apportion._manifests.fields.checks import check_objects
+from apportion._manifests.fields.checks import check_metadata, check_objects
 from apportion._manifests.fields.combinations import check_combinations
 from apportion._manifests.fields.jobs import check_jobs
 from apportion._manifests.fields.table import TABLE
 from apportion._manifests.fleet_objects import FleetObjects
+from apportion._manifests.jobs.registry import INTEGRATIONS
 from apportion._manifests.join import Join
 from apportion._manifests.objects import Object
 from apportion._model.errors import InputWarning
@@ -23,7 +24,14 @@ def check_fleet(fleet_objects: FleetObjects, join: Join) -> Iterator[InputWarnin
             yield from check_objects(cluster_objects.of(kind))
     for cluster in join.clusters.values():
         yield from check_combinations(cluster.env)
-    yield from check_jobs([each.job for each in join.all_work() if each.job])
+    jobs = [each.job for each in join.all_work() if each.job]
+    yield from check_jobs(jobs)
+    # A suspended job whose queue label is misspelt is no work at all.
+    read = {job.obj for job in jobs}
+    for cluster_objects in fleet_objects.clusters.values():
+        others = cluster_objects.of(*(kind for kind, each in INTEGRATIONS.items() if each.suspend))
+        idle = [obj for obj in others if obj not in read and not obj.raw.get("status")]
+        yield from check_metadata(idle, has_free_labels=False)
     if any(kinds.POD in each.kinds for each in fleet_objects.clusters.values()):
         yield from check_objects(list(_waiting_pods(join)))
 

@@ -82,7 +82,7 @@ def spread(
 def unmodelled(spec: PodSpec) -> Iterator[FieldWarning]:
     """The field and the trouble, for each constraint other than a volume that goes unchecked."""
     if spec.resource_claims:
-        yield FieldWarning("spec.resourceClaims", "devices claimed through DRA are not modelled")
+        yield FieldWarning("spec.resourceClaims")
 
 
 def gated(spec: PodSpec) -> SchedulingGated | None:

@@ -22,7 +22,7 @@ _Weight = Annotated[int, Meta(ge=0, le=100)]
 
 class FieldWarning(NamedTuple):
     field: str  # of the template
-    message: str
+    message: str = ""  # none if the field table has the warning
     lacking: str = ""  # what `kubectl get` must list, if the outcome depends on it
 
 

@@ -193,7 +193,8 @@ class Templates:
             charges=charges,
         )
         requested = Amounts(sorted(for_quota.items()))
-        return _ReadSpec(pod, requested, (*unmodelled, *empty), breach.problem if breach else "")
+        warnings = (*(each for each in unmodelled if each.message), *empty)
+        return _ReadSpec(pod, requested, warnings, breach.problem if breach else "")
 
     def _annotated(
         self, requirements: PodRequirements, metadata: MetadataReader, *, pinned: bool, on: str = ""

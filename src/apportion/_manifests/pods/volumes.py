@@ -93,8 +93,7 @@ class Volumes:
                 result.new_claims.append(new)
                 found = self._unbound(spec, new, None)
             else:
-                trouble = "where this volume can be attached is not modelled"
-                result.unmodelled.append(FieldWarning(f"spec.{source}", trouble))
+                result.unmodelled.append(FieldWarning(f"spec.{source}"))
                 continue
             result.affinities += (each for each in found.affinities if each != ANYWHERE)
             if (claim := found.claim) and not (claim.key and claim in result.claims):
@@ -176,7 +175,8 @@ class Volumes:
         """`obj` is None for a claim that each pod gets of its own."""
         storage, (name, size) = self._storage, wanted
         if not storage.classes:
-            return _Found(unknown="is unbound, and the input has no StorageClass")
+            unknown = "is unbound, and the input has no StorageClass"
+            return _Found(unknown=unknown, lacking="pvc,pv,storageclasses -A")
         found, key = storage.classes.get(name), obj.path if obj else ""
         claim = self._attached(key, found.driver if found else "")
         if obj and (node := obj.meta.annotations.get(SELECTED_NODE)):

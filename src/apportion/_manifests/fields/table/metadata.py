@@ -17,6 +17,8 @@ LABELS = {
         _KUEUE,
     ),
     f"{_KUEUE}concurrent-admission-parent": unmodelled(features.CONCURRENT_ADMISSION),
+    **rows("hostname metadata.name", MODELLED, "kubernetes.io/"),
+    "topology.kubernetes.io/zone": MODELLED,
     "karmada.io/managed": MODELLED,
     "resourcetemplate.karmada.io/retain-replicas": MODELLED,
     **rows(
@@ -43,14 +45,15 @@ LABELS = {
 ANNOTATIONS = {
     **_EITHER,
     **rows(
-        """job-min-parallelism pod-group-fast-admission pod-group-total-count
+        """job-completions-equal-parallelism job-min-parallelism
+        pod-group-fast-admission pod-group-total-count
         podset-preferred-topology podset-required-topology podset-unconstrained-topology role-hash
         admission-gated-by pod-suspending-parent stopping workload""",
         MODELLED,
         _KUEUE,
     ),
     **rows(
-        """component-workload-index is-group-workload job-completions-equal-parallelism
+        """component-workload-index is-group-workload
         job-owner-gvk job-owner-name multikueue-origin-uid pod-group-pod-index-label
         pod-group-serving pod-index-offset podset-slice-size
         raycluster-generation raycluster-podset-replica-sizes retriable-in-group
@@ -91,6 +94,7 @@ ANNOTATIONS = {
     ),
     "openshift.io/node-selector": unmodelled(features.NAMESPACE_DEFAULTS),
     "kubernetes.io/config.mirror": MODELLED,
+    "controller.kubernetes.io/pod-deletion-cost": NO_EFFECT,
 }
 
 # Names that go on with a value of their own, or that belong to services and access.
