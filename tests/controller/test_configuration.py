@@ -3,7 +3,7 @@
 import pytest
 
 from tests.builders import GPU
-from tests.controller.objects import kueue_config, queue, workload
+from tests.controller.objects import job, kueue_config, queue, workload
 
 pytestmark = pytest.mark.server
 
@@ -20,6 +20,20 @@ def test_a_config_map_counts_only_in_kueues_namespace(cluster, start):
     assert controller.stop() == 0
     start("--stages=admit", "--kueue-namespace=default")
     cluster.until_holds("Workload", "large", "Admitted")
+
+
+def test_a_job_is_queued_once_its_namespace_is_selected(cluster, start):
+    selective = kueue_config("managedJobsNamespaceSelector: {matchLabels: {queued: 'yes'}}")
+    cluster.create(*queue(4), selective, job("train"), workload("other", 1))
+    start("--stages=admit")
+    cluster.until_holds("Workload", "other", "Admitted")
+    assert len(cluster.all("Workload")) == 1
+    path = "/api/v1/namespaces/default"
+    try:
+        cluster.plane.request("PATCH", path, {"metadata": {"labels": {"queued": "yes"}}})
+        cluster.until_admitted(2)
+    finally:
+        cluster.plane.request("PATCH", path, {"metadata": {"labels": {"queued": None}}})
 
 
 def test_the_last_good_config_map_is_kept_by_a_standby_too(cluster, start):

@@ -21,6 +21,7 @@ from apportion._model.errors import InputWarning
 from apportion._model.events import Put, Remove, Value
 from apportion._model.frozen import EMPTY
 from apportion._model.nodes import Node
+from apportion._model.pods import Namespace
 from apportion._model.queues import ClusterQueue, Flavor, LocalQueue
 
 _VOLUMES = (kinds.VOLUME, kinds.VOLUME_CLAIM)
@@ -121,6 +122,11 @@ class ClusterConfig:
             self.engine.apply(Put(new))
         else:
             self.engine.apply(Remove(self.values.pop(ref)))
+        if isinstance(new, Namespace):
+            is_selected = self.env.configuration.managed_namespaces.matches(new.labels)
+            return (
+                Invalidation.NONE if is_selected == self.env.manages(new.name) else Invalidation.ALL
+            )
         if isinstance(old, Node):
             self.changed_nodes.append(old.name)
         if ref[:2] == kinds.CLUSTER and _without_capacity(old) != _without_capacity(new):
