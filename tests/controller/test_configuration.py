@@ -36,6 +36,19 @@ def test_a_job_is_queued_once_its_namespace_is_selected(cluster, start):
         cluster.plane.request("PATCH", path, {"metadata": {"labels": {"queued": None}}})
 
 
+def test_a_job_is_queued_once_its_admission_gate_is_lifted(cluster, start):
+    gated, name = job("train"), "kueue.x-k8s.io/admission-gated-by"
+    gated["metadata"]["annotations"] = {name: "example.com/review"}
+    cluster.create(*queue(4), gated)
+    start("--stages=admit")
+    cluster.create(workload("other", 1))
+    cluster.until_holds("Workload", "other", "Admitted")
+    made = cluster.workload_of("train")
+    assert cluster.admitted() == ["other"]
+    cluster.patch("Job", "train", metadata={"annotations": {name: None}})
+    cluster.until_holds("Workload", made, "Admitted")
+
+
 def test_the_last_good_config_map_is_kept_by_a_standby_too(cluster, start):
     cluster.create(*queue(1), BROKEN, workload("first", 2))
     leader = start("--stages=admit")

@@ -202,6 +202,21 @@ def test_the_role_in_the_manual_is_enough(cluster, saved, tmp_path):
 
 
 @server
+def test_a_custom_kind_without_a_namespace_is_saved_as_such(cluster):
+    api = "example.com/v1"
+    cluster.install_stand_in("example.com", "v1", "Signer", scope="Cluster")
+    spec = {"resourceSelectors": [{"apiVersion": api, "kind": "Signer"}], "placement": {}}
+    policy = manifest("policy.karmada.io/v1alpha1", "ClusterPropagationPolicy", "sign", spec=spec)
+    added = [policy, manifest(api, "Signer", "main")]
+    cluster.create(*added)
+    try:
+        saved = json.loads(snapshot("--kubeconfig", cluster.kubeconfig).stdout)
+    finally:
+        cluster.kubectl("delete", "-f-", stdin=as_list(added))
+    assert "signer/main" in apportion.plan([saved]).to_dict()["bindings"]
+
+
+@server
 def test_kueues_config_map_is_the_one_that_its_manager_mounts(cluster):
     home, names = {"namespace": "kueue-system"}, ("certificates", "batch-kueue-manager-config")
     config = "{apiVersion: config.kueue.x-k8s.io/v1beta2, kind: Configuration, newField: 1}"

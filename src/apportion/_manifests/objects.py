@@ -36,6 +36,7 @@ _CLUSTER_SCOPED = {
         ),
         "apiextensions.k8s.io": "CustomResourceDefinition",
         "apiregistration.k8s.io": "APIService",
+        "apps.karmada.io": "WorkloadRebalancer",
         "apps.kruise.io": "SidecarSet",
         "cluster.karmada.io": "Cluster",
         "config.karmada.io": (
@@ -47,6 +48,7 @@ _CLUSTER_SCOPED = {
             "ProvisioningRequestConfig ResourceFlavor Topology WorkloadPriorityClass"
         ),
         "kubescheduler.config.k8s.io": "KubeSchedulerConfiguration",
+        "kueue.openshift.io": "Kueue",
         "networking.k8s.io": "IngressClass",
         "node.k8s.io": "RuntimeClass",
         "policy.karmada.io": "ClusterOverridePolicy ClusterPropagationPolicy",

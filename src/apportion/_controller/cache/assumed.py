@@ -93,10 +93,7 @@ class AssumedWorkloads:
             made.admission, made.eviction = old.admission, old.eviction
         if work.workloads or not (joined and joined.job and joined.work.workloads):
             return
-        hold = joined.work.workloads[0].hold
-        if names.value_of(joined.job.obj, names.PREBUILT_WORKLOAD) or (
-            hold and not hold.HAS_WORKLOAD
-        ):
+        if names.value_of(joined.job.obj, names.PREBUILT_WORKLOAD) or work.gets_no_workload:
             return
         obj = self.manifest(joined.job, joined.work.workloads[0])
         work.wanted_key, self.wanted_by[obj.key] = obj.key, work

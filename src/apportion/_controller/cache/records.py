@@ -63,6 +63,12 @@ class WorkRecord:
     backoff: Backoff | None = None
 
     @property
+    def gets_no_workload(self) -> bool:
+        """Whether Kueue would make none for its job, as when a priority class is missing."""
+        workloads = self.joined.work.workloads if self.joined else ()
+        return any(each.hold and not each.hold.HAS_WORKLOAD for each in workloads)
+
+    @property
     def name(self) -> str:
         """For the log."""
         return "/".join(filter(None, self.objects.ref[1:]))

@@ -39,7 +39,7 @@ class JobReconciler:
         may_run = is_condition_true(obj, "Admitted") and not workload.evicting
         if obj.meta.deletion_timestamp or not (admission and may_run and agrees):
             update = self._upgrade_pod_sets if agrees else self._update_workload
-            return self._stop(job, obj) or update(job, record)
+            return self._stop(job, obj) or update(job, record) or self._copy_gate(job, obj)
         if names.STOPPING in job.obj.meta.annotations:
             return self._stop(job, obj)
         if job.suspended and not (record.unmanaged or record.eviction):
@@ -56,13 +56,22 @@ class JobReconciler:
             return None
         if name := names.value_of(job.obj, names.PREBUILT_WORKLOAD):
             return self._adopt(job, name)
-        if write := self._stop(job, None):
+        if (write := self._stop(job, None)) or work.gets_no_workload:
             return write
         obj = self._sync.workloads.manifest(job)
         if (existing := self._sync.store.get(obj.ref)) is None:
             return partial(self._create, job, obj)
         is_done = transitions.is_finished(existing) and not existing.meta.deletion_timestamp
         return partial(self._writer.delete, existing) if is_done else None
+
+    def _copy_gate(self, job: Job, workload: Object) -> Write | None:
+        """A Workload that waits is gated for as long as its job is."""
+        gate = job.obj.meta.annotations.get(names.GATED_BY)
+        is_prebuilt = names.value_of(job.obj, names.PREBUILT_WORKLOAD)
+        if is_prebuilt or gate == workload.meta.annotations.get(names.GATED_BY):
+            return None
+        changes = {"metadata": {"annotations": {names.GATED_BY: gate}}}
+        return partial(self._writer.patch, workload, changes)
 
     def _adopt(self, job: Job, name: str) -> Write | None:
         """Make a job the owner of its prebuilt Workload."""
