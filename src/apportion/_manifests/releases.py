@@ -46,13 +46,23 @@ def is_karmadas(obj: Object) -> bool:
 def release_of(programs: Iterable[Object], project: str) -> Release | None:
     """By the image's tag, or else the version label, of the first Deployment or Pod with one."""
     for obj in programs:
-        images = (each.image for each in obj.decode(ProgramSpec, pod_spec_field(obj)).containers)
-        named = (image.partition("@")[0].rpartition("/")[2].partition(":") for image in images)
-        tags = (tag for name, _, tag in named if project in name)
-        for text in (*tags, obj.meta.labels.get(VERSION_LABEL, "")):
-            if found := _VERSION.fullmatch(text):
-                return Release(int(found[1]), int(found[2]))
+        for container in obj.decode(ProgramSpec, pod_spec_field(obj)).containers:
+            if release := release_in(container.image, project):
+                return release
+        if release := _parsed(obj.meta.labels.get(VERSION_LABEL, "")):
+            return release
     return None
+
+
+def release_in(image: str, project: str) -> Release | None:
+    """By its tag, if the image is one of the project's."""
+    name, _, tag = image.partition("@")[0].rpartition("/")[2].partition(":")
+    return _parsed(tag) if project in name else None
+
+
+def _parsed(version: str) -> Release | None:
+    found = _VERSION.fullmatch(version)
+    return Release(int(found[1]), int(found[2])) if found else None
 
 
 def feature_gates(obj: Object) -> Iterator[tuple[str, bool]]:

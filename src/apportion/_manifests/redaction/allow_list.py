@@ -138,11 +138,23 @@ _BY_KIND: dict[GroupKind, Fields] = {
 }
 _BY_KIND |= {kind: with_table(_BY_KIND.get(kind, {}), entry) for kind, entry in TABLE.items()}
 _IDENTITY = scalars("apiVersion", "kind") | {"metadata": METADATA}
+
+
+def _release_only(image: str) -> str:
+    for project in ("kueue", "karmada"):
+        if release := releases.release_in(image, project):
+            return f"{project}:v{release}"
+    return preferences.image_id(image)
+
+
 _GATES_ONLY = masks.text_as(lambda arg: arg if _FEATURE_GATES.fullmatch(arg) else masks.REDACTED)
 # Of the Deployments of Kueue and Karmada themselves: what shows their release and their settings.
 _MANAGER = merged(
     at("spec.template.spec", fields_of(installation.ManagerPodSpec)),
-    at("spec.template.spec.containers", {"image": scalar, "args": _GATES_ONLY}),
+    at(
+        "spec.template.spec.containers",
+        {"image": masks.text_as(_release_only), "args": _GATES_ONLY},
+    ),
 )
 
 
