@@ -20,11 +20,12 @@ NODES = [cpu_node("elm"), cpu_node("fir")]
 OLD, NEW = spec(2), spec(2, image="app:2")
 
 
-def test_a_rollout_in_a_dump_is_followed_to_its_end():
-    web = app("Deployment", "web", NEW, replicas=3)
+@pytest.mark.parametrize(("status", "new"), [({"replicas": 4}, 3), (None, 1)])
+def test_a_rollout_is_followed_to_its_end_if_its_controller_is_at_work(status, new):
+    web = app("Deployment", "web", NEW, replicas=3) | {"status": status}
     pods = [*replica_set(web, "a", OLD, "elm", "elm", "fir"), *replica_set(web, "b", NEW, "")]
     nodes, unplaced, _ = packed(*NODES, web, *pods)["web"]
-    assert (sum(nodes.values()), unplaced) == (3, 0)
+    assert (sum(nodes.values()), unplaced) == (new, 0)
 
 
 def test_a_rollout_whose_first_pod_fits_may_still_get_stuck():

@@ -66,6 +66,10 @@ class PodStarter(Struct):
         self._packings.append(packing)
         return packing
 
+    def anew(self) -> "PodStarter":
+        """One that has started nothing, for an attempt that will be undone."""
+        return replace(self, _packings=[], _with_nodes=None)
+
     def result(self, waiting: Iterable[Packing]) -> Packing:
         """All that was started. The unplaced pods are those of some of the attempts."""
         left = _merged(waiting)

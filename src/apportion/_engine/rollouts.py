@@ -24,6 +24,10 @@ def roll_out(state: FleetState, unit: SchedulingUnit, starter: PodStarter, pods:
     The unplaced pods are those that its controller has tried to start, not all that it wants.
     """
     assert unit.rollout is not None
+    if not unit.rollout.is_observed:
+        state.journal.edit(unit).rollout = replace(unit.rollout, is_observed=True)
+        if existing := _existing_if_it_ends(state, unit, starter, pods):
+            return starter.result([starter.start(existing)])
     steps = _Steps(state, unit, starter, unit.rollout, deque(unit.rollout.outdated))
     match unit.rollout.order:
         case "replica-sets":
@@ -41,6 +45,17 @@ def roll_out(state: FleetState, unit: SchedulingUnit, starter: PodStarter, pods:
     if left and result.reason:
         return replace(result, reason=RolloutStuck(len(left), result.reason))
     return result
+
+
+def _existing_if_it_ends(
+    state: FleetState, unit: SchedulingUnit, starter: PodStarter, pods: Pods
+) -> Pods:
+    """The pending Pods, which are all that is sure to start. Empty if a later step is stuck."""
+    if not (pending := sum(len(each.names) for each in unit.existing_pods if each.is_final)):
+        return ()
+    with state.journal.transaction():
+        is_stuck = roll_out(state, unit, starter.anew(), pods).unplaced
+    return () if is_stuck else pending_pods.between(pods, 0, pending)
 
 
 class _Steps(Struct):

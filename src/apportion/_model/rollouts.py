@@ -36,3 +36,4 @@ class Rollout(Struct, frozen=True):
     outdated: tuple[OutdatedPod, ...]  # in the order of their deletion
     max_surge: Bound = Bound()
     max_unavailable: Bound = Bound()
+    is_observed: bool = True  # false if the input does not show that a controller is at work on it

@@ -117,8 +117,9 @@ class Controller(NamedTuple):
         if any(pod.is_running and not pod.is_ready for pod in new) and self._is_overdue():
             self.pods.env.warnings.append(self.obj.undecided("status.conditions", _NEVER_READY))
         outdated = tuple(self._outdated(pod, pending.get(pod.obj.name)) for pod in old)
-        strategy, *bounds = revisions.strategy_of(self.obj)
-        rollout = Rollout("replica-sets", outdated, *bounds)
+        strategy, surge, unavailable = revisions.strategy_of(self.obj)
+        is_observed = self.is_revised or bool(self.obj.at("status"))
+        rollout = Rollout("replica-sets", outdated, surge, unavailable, is_observed)
         if strategy.type == "Recreate":
             rollout = Rollout("recreate", outdated)
         return ControlledPods(pod_sets, self.pods.add(current, self.key, pod_sets, ()), rollout)
