@@ -8,6 +8,7 @@ from tests import builders as make
 from tests.manifests.fleets import applied, planned, read
 
 FLEETS = int(os.environ.get("APPORTION_FEEDBACK_FLEETS", "150"))
+WITH_VICTIMS = (288, 525, 731, 1573, 1639, 1677)  # where a victim has Pods or queues again
 PRIORITIES = (1, 2, 3)
 
 
@@ -75,5 +76,9 @@ def is_stable(objects):
 
 
 def test_feeding_the_manifests_back_changes_no_outcome():
-    changed = [seed for seed in range(FLEETS) if not is_stable(random_fleet(random.Random(seed)))]
+    changed = [
+        seed
+        for seed in (*range(FLEETS), *WITH_VICTIMS)
+        if not is_stable(random_fleet(random.Random(seed)))
+    ]
     assert not changed, f"{len(changed)} of {FLEETS} fleets differ"

@@ -19,6 +19,7 @@ from apportion._manifests.pods.admission import is_created
 from apportion._manifests.pods.bound import PodObject, read_pod
 from apportion._manifests.pods.requests import Requests
 from apportion._manifests.pods.templates import Templates
+from apportion._manifests.values import Condition, true_condition
 from apportion._model.events import Put, Remove
 from apportion._model.frozen import EMPTY, FrozenMap, Labels
 from apportion._model.pods import Pod, PodTemplate, UnboundPods
@@ -66,7 +67,7 @@ class ClusterPods(Struct):
     _reader: ObjectReader
     _events: list[Put | Remove] = []
     _outdated: dict[str, Pod] = {}  # they are removed, unless a later version is added
-    # These are kept only if there are ResourceQuotas: whose each Pod is, and those that will go.
+    # For ResourceQuotas: whose each Pod is, and those that will go.
     owners: dict[Ref, str] = {}
     deleted: set[Ref] = set()
     exclusive_kinds: dict[GroupKind, bool] = {}  # whether any work of a kind wants its own domains
@@ -97,6 +98,9 @@ class ClusterPods(Struct):
         for pod in objects.pods.values():
             if pod.occupies_node:
                 workload, pod_set = matcher.match(pod)
+                if workload and not workload.admission and self._is_stale(pod, workload, objects):
+                    self.deleted.add(pod.obj.ref)
+                    continue
                 owner = workload.key if workload else key
                 in_topology = bool(workload and _has_topology(workload, pod_set.name))
                 self._add_bound(pod, owner, pod_set.name, in_topology=in_topology)
@@ -137,6 +141,14 @@ class ClusterPods(Struct):
         events = [*(Remove(pod, self._cluster) for pod in self._outdated.values()), *self._events]
         self._events, self._outdated = [], {}
         return events
+
+    def _is_stale(self, pod: PodObject, workload: Workload, objects: WorkObjects) -> bool:
+        """An evicted Workload gives up its quota only once its Pods have been told to stop."""
+        obj = objects.workloads.get(workload.name)
+        if obj is None or pod.leaving or not self._reader.predicts:
+            return False
+        conditions = obj.get(tuple[Condition, ...], "status.conditions", tuple[Condition, ...]())
+        return true_condition(conditions, "Evicted") is not None
 
     def _read_pending(
         self, pods: Iterable[PodObject], matcher: "_PodSetMatcher", key: str
