@@ -113,8 +113,9 @@ class PrefixIndex:
         return match
 
     def add_matched(self, model: str, match: Match, slot: int) -> None:
-        """`add`, for a match that is still valid. Most prompts only add one leaf."""
-        fork, size = match.fork, self.block_bytes
+        """`add`, if only this match has changed the index since it was made."""
+        # Most prompts only add one leaf. After that the fork is out of date.
+        fork, size, match.fork = match.fork, self.block_bytes, None
         if fork is None or slot not in fork.holders or not (rest := match.text[match[-1][1] :]):
             self.add(model, match.text, slot)
             return

@@ -33,10 +33,10 @@ class SchedulerProfile(Struct, frozen=True):
             totals = self.scorers[0][1].score(candidates)
             scores = [totals]
         else:
-            scores = [scorer.score(candidates) for _, scorer, _ in self.scorers]
-            totals = np.zeros(len(subset))
-            for (_, _, weight), column in zip(self.scorers, scores, strict=True):
-                totals += np.multiply(weight, column)
+            scores, totals = [], np.zeros(len(subset.states))
+            for _, scorer, weight in self.scorers:
+                scores.append(column := scorer.score(candidates))
+                totals += column if weight == 1 else column * weight
         if self.picker.max_num_of_endpoints > 1:
             picked = self._several(subset, totals, rng or Random(0))
         else:

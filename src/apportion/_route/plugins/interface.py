@@ -198,7 +198,8 @@ class PrefixReader(Plugin):
     def cached_share(self, candidates: EndpointCandidates) -> Column:
         """The share of the prompt's blocks, from its start, that each endpoint has cached."""
         match = self.match(candidates)
-        return np.ceil(self.cached_bytes(candidates) / match.block_bytes) / max(match.blocks, 1)
+        cached = candidates.cached_bytes(self.prefix_match_info_producer_name)
+        return np.ceil(cached / match.block_bytes) / (match.blocks or 1)
 
 
 class Filter(Plugin):

@@ -57,7 +57,7 @@ class ApproximatePrefixProducer(PrefixProducer, dict=True):
         return self.index.match(request.model, prompt)
 
     def add(self, request: Request, match: PrefixMatch, state: EndpointState) -> None:
-        self.index.add(request.model, cast(Match, match).text, state.slot)
+        self.index.add_matched(request.model, cast(Match, match), state.slot)
 
     def refresh(self, state: EndpointState) -> None:
         capacity = self.lru_capacity_per_server or _CAPACITY
