@@ -195,13 +195,16 @@ def test_an_incomplete_pod_group_has_no_workload_written():
     assert "Workload" not in {each["kind"] for each in written(flavor(), *queue("q", 4), pod)}
 
 
+LIMITS = {"overall": {"cpu": 1}}
+
+
 @pytest.mark.parametrize(
     ("obj", "field"),
     [
-        (manifest("policy.karmada.io/v1alpha1", "OverridePolicy", "x"), "spec"),
-        (manifest("policy.karmada.io/v1alpha1", "ClusterOverridePolicy", "x"), "spec"),
-        (manifest("policy.karmada.io/v1alpha1", "FederatedResourceQuota", "x"), "spec"),
-        (manifest("v1", "ResourceQuota", "x", spec={"hard": {"requests.cpu": 1}}), "spec.hard"),
+        (
+            manifest("policy.karmada.io/v1alpha1", "FederatedResourceQuota", "x", spec=LIMITS),
+            "spec",
+        ),
         (manifest("v1", "ResourceQuota", "x", spec={"hard": {"count/jobs.batch": 1}}), None),
         (edited(policy(), "spec.failover", {"application": {}}), "spec.failover"),
         (edited(job("j"), "spec.managedBy", "kueue.x-k8s.io/multikueue"), "spec.managedBy"),

@@ -120,7 +120,7 @@ def _other_charge(pod_sets: tuple[PodSet, ...], given: Assignments) -> tuple[str
 def _requests(obj: Object, given: object, entry: WorkloadOutcome) -> Disagreement | None:
     pod_sets = {each.name: each for each in entry.workload.pod_sets}
     for index, each in enumerate(
-        obj.convert(given, list[recorded.Requests], "status.resourceRequests")
+        obj.convert(given, list[recorded.PodSetRequests], "status.resourceRequests")
     ):
         theirs = read_amounts(obj, f"status.resourceRequests[{index}].resources", each.resources)
         if (pods := pod_sets.get(each.name)) is None:

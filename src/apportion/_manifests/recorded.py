@@ -28,7 +28,7 @@ class QueueStatus(Schema, frozen=True):
     flavors_reservation: tuple[_FlavorTotals, ...] = ()
 
 
-class Requests(Schema, frozen=True):
+class PodSetRequests(Schema, frozen=True):
     """An entry of a Workload's `status.resourceRequests`."""
 
     name: str = "main"

@@ -51,7 +51,7 @@ _WORKLOAD = merged(
     fields_of(workloads.WorkloadFields),
     at("spec.podSets.template", work.TEMPLATE),
     at("status.conditions", conditions.workload_conditions),
-    at("status.resourceRequests", fields_of(recorded.Requests)),
+    at("status.resourceRequests", fields_of(recorded.PodSetRequests)),
     at("status.admissionChecks.lastTransitionTime", scalar),
 )
 _PLACEMENT: Fields = {"placement": fields_of(placements.PlacementSpec)}
