@@ -8,13 +8,13 @@ from apportion._audit.setup import FleetSetup
 from apportion._files.schema import without_nulls
 from apportion._manifests import karmada, kinds
 from apportion._manifests.annotations import PREFIX
-from apportion._manifests.environment import PriorityClassFields
 from apportion._manifests.karmada.placements import read_placement
 from apportion._manifests.karmada.policies import PolicySpec
 from apportion._manifests.kueue.configuration import read_configuration
 from apportion._manifests.kueue.queues import read_queue_setting
 from apportion._manifests.nodes import read_namespace, read_node
 from apportion._manifests.objects import GroupKind, Object, Ref
+from apportion._manifests.pods.priorities import PriorityClassFields
 from apportion._model.errors import InputError
 from apportion._model.frozen import EMPTY
 from apportion._review.changes import AccessChange, ObjectChange

@@ -45,7 +45,8 @@ def image_scores(
     for image in present:
         has = table.column(dict.fromkeys(image.nodes, 1))
         sizes += has * min(int(image.size * (int(has.sum()) / len(table))), most)
-    return 100 * (sizes.clip(_SMALL_IMAGE, most) - _SMALL_IMAGE) // (most - _SMALL_IMAGE)
+    np.clip(sizes, _SMALL_IMAGE, most, out=sizes)
+    return 100 * (sizes - _SMALL_IMAGE) // (most - _SMALL_IMAGE)
 
 
 def out_of_highest(values: Ints) -> Ints:
