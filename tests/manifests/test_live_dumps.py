@@ -304,7 +304,7 @@ def test_a_job_that_is_not_yet_applied_keeps_its_pods_apart_by_its_name(label):
 def test_workers_keep_apart_by_the_role_that_their_controller_labels_them_with():
     rule = apart_by(**{"training.kubeflow.org/replica-type": "worker"})
     top = edited(torch("t", 2), "spec.pytorchReplicaSpecs.Worker.template.spec.affinity", rule)
-    assert plan(node("a"), top)["packing"][TORCH]["unplaced"] == 3
+    assert plan(node("a"), top)["packing"][TORCH]["unplaced"] == 1
     assert plan(node("a"), node("b"), top)["packing"][TORCH]["unplaced"] == 0
 
 
