@@ -92,6 +92,11 @@ class Admitter:
         return self._scheduler.run()
 
     @property
+    def has_passed_over(self) -> bool:
+        """Whether, to follow Kueue, it gave no further turn to a workload that might succeed."""
+        return self._cache.has_passed_over
+
+    @property
     def settings(self) -> AdmitSettings:
         return self._cache.hierarchy.settings
 

@@ -29,9 +29,9 @@ class PlanResult(Struct):
     summary: PlanSummary
 
     def document(self) -> Json:
-        """The plan document. After an eviction it takes a second plan, `without_requeues`."""
+        """The plan document. It may take a second plan, `without_requeues`."""
         settled = self.settled_document()
-        if not self.engine.has_evicted:
+        if not self.engine.depends_on_requeueing:
             return settled
         return with_settled(self.without_requeues().settled_document(), settled)
 
@@ -41,7 +41,7 @@ class PlanResult(Struct):
 
     def without_requeues(self) -> "PlanResult":
         """The plan in which evicted work stops at once, and for good."""
-        if not self.engine.has_evicted:
+        if not self.engine.depends_on_requeueing:
             return self
         return make_plan(self.fleet, replace(self.engine.options, on_eviction="drop"))
 

@@ -46,7 +46,7 @@ class Engine:
         self._place = PlaceStage(state, self._units, self._pack)
         self._handlers = EventHandlers(state, self._units, self._pack, self._place)
         self._status = SimulatedStatus(state)
-        self.has_evicted = False  # even if that was undone
+        self._has_evicted = False  # even if that was undone
         self._victims = Victims(state, self._release)
         self._sequence = 0  # counts admissions and evictions to order them, so is never undone
 
@@ -161,6 +161,12 @@ class Engine:
         return self._state.decision_count
 
     @property
+    def depends_on_requeueing(self) -> bool:
+        """Whether a plan that drops its victims, and tries all else again, could differ."""
+        clusters = self._state.clusters_with_queues
+        return self._has_evicted or any(each.admitter.has_passed_over for each in clusters)
+
+    @property
     def hub(self) -> ClusterView:
         return self._state.hub
 
@@ -261,7 +267,7 @@ class Engine:
         state.report(Evicted(unit.work.key, unit.cluster.name, eviction, why))
         state.journal.edit(unit).eviction = eviction
         state.timers.cancel(unit)
-        self.has_evicted = True
+        self._has_evicted = True
         if self.options.on_eviction == "predict":
             self._victims.add(unit, eviction)
         elif not self.options.is_live:

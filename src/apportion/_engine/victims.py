@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from apportion._engine.state import FleetState
 from apportion._engine.work_state import ClusterState, SchedulingUnit
-from apportion._model.workloads import Eviction, PreemptionLoop
+from apportion._model.workloads import AfterEviction, Eviction, PreemptionLoop
 
 # One Workload may preempt another a few times while the rest settles. This often is a loop.
 _LOOP_REPEATS = 8
@@ -43,10 +43,12 @@ class Victims:
     def advance(self, cluster: ClusterState) -> bool:
         """Take the next step once a cluster's scheduler is idle. Returns whether there was one."""
         self._replace_pods()
-        for key in sorted(key for key, unit in self._stopping.items() if unit.cluster is cluster):
-            self._stop(self._stopping[key])
-            self._state.journal.pop(self._stopping, key)
-        return cluster.admitter.advance_requeue() or bool(self._replaced)
+        units = [unit for _, unit in sorted(self._stopping.items()) if unit.cluster is cluster]
+        # Kueue releases a Pod's quota as it deletes it, but waits for a job's controller.
+        for unit in [unit for unit in units if _fate(unit) != "requeued"] or units:
+            self._stop(unit)
+            self._state.journal.pop(self._stopping, unit.key)
+        return cluster.admitter.advance_requeue() or bool(units)
 
     def loops(self) -> list[PreemptionLoop]:
         """Each group of Workloads that preempt each other again and again."""
@@ -64,8 +66,7 @@ class Victims:
         )
 
     def _stop(self, unit: SchedulingUnit) -> None:
-        assert unit.workload is not None
-        fate = unit.workload.after_eviction
+        fate = _fate(unit)
         self._release(unit, fate == "requeued")
         if fate == "replaced":
             self._state.journal.put(self._replaced, unit.key, unit)
@@ -79,3 +80,8 @@ class Victims:
             new = unit.workload.replacement(state.now)
             state.journal.edit(unit).timed = new
             unit.cluster.admitter.put_workload(new)
+
+
+def _fate(unit: SchedulingUnit) -> AfterEviction:
+    assert unit.workload is not None
+    return unit.workload.after_eviction

@@ -97,6 +97,7 @@ class Workload(Struct, frozen=True):
     max_execution_time: float | None = None  # it is deactivated once admitted for this long
     past_run_time: float = 0  # the part of that which earlier admissions have used
     after_eviction: AfterEviction = "requeued"
+    was_tried: bool = False  # its status shows that the scheduler has found no quota for it
 
     @property
     def time_left(self) -> float | None:

@@ -29,6 +29,7 @@ class Cache:
     def __init__(self, journal: Journal, *, follows_kueue: bool) -> None:
         self.journal = journal
         self.follows_kueue = follows_kueue
+        self.has_passed_over = False  # as Kueue does, a workload that we would try. Never undone
         self.hierarchy = Hierarchy(journal)
         self.topology = TopologyCache(journal)
         self.dirty = DirtySet(journal)

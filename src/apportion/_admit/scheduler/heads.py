@@ -60,6 +60,35 @@ class Heads:
                     yield
         return heads
 
+    def restore_inadmissible(self, tree: CohortTree) -> None:
+        """Start with the workloads that Kueue has found inadmissible out of new work's way.
+
+        If any of them would now succeed, something has changed, and Kueue tries them all again.
+        """
+        queues = tree.active_queues.values()
+        heads = [
+            (equals.members[0], equals, queue)
+            for queue in queues
+            for equals in queue.pending.active[: 1 if queue.head_blocks else None]
+        ]
+        if all(head.workload.was_tried for head, _, _ in heads):
+            return
+        failing = []
+        for head, equals, queue in heads:
+            if head.workload.was_tried:
+                nomination = FlavorAssigner(self._cache, head, queue).assign()
+                if nomination.succeeds:
+                    return
+                if not (queue.head_blocks or nomination.next_flavor_indexes):
+                    failing.append((equals, queue))
+        if failing:
+            for _ in self._activate_tree(tree):
+                pass
+        for equals, queue in failing:
+            self._journal.edit(equals).requeue_reason = "quota"
+            self._journal.edit(equals).failed_at = tree.admission_count
+            queue.pending.mark_inadmissible(equals)
+
     def activate(self, queue: ClusterQueueState, *, for_quota: bool) -> Pausing[None]:
         """Requeue the inadmissible workloads that may now get nodes, and `for_quota` the others."""
         for equals in list(queue.pending.inadmissible):
@@ -120,9 +149,13 @@ class Heads:
                 # Kueue would go round its flavors for ever, and never reach the workloads behind.
                 equals = queue.pending.class_of[info]
                 journal.edit(equals).requeue_reason = "flavor-loop"
-                journal.edit(equals).failed_at = tree.admission_count
-                queue.pending.mark_inadmissible(equals)
-                is_settled = False
+                if self._cache.follows_kueue:
+                    journal.edit(equals).failed_at = None
+                    self._cache.has_passed_over = True
+                else:
+                    journal.edit(equals).failed_at = tree.admission_count
+                    queue.pending.mark_inadmissible(equals)
+                    is_settled = False
         if is_settled:
             journal.pop(self._cache.dirty.trees, tree)
 

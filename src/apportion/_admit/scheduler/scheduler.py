@@ -23,11 +23,16 @@ class Scheduler:
         self._journal = cache.journal
         self._heads = Heads(cache)
         self._before_cycle = before_cycle
+        self._has_run = False
 
     def run(self) -> Cycles:
         """Run cycles until one decides something or all is settled; see `Admitter.cycle`."""
         cache, dirty = self._cache, self._dirty
         cache.refresh()
+        if cache.follows_kueue and not self._has_run:
+            self._journal.edit(self)._has_run = True
+            for tree in dirty.trees:
+                self._heads.restore_inadmissible(tree)
         bounds: FitBounds = {}
         while dirty or self._heads.defers_preemption_retry:
             self._before_cycle()
@@ -129,7 +134,11 @@ class Scheduler:
                 if tree.has_backfill and (admitted := (yield from backfill(self._cache, tree))):
                     result.admitted += admitted
                     dirty.add_tree(tree)
-                elif (yield from self._has_admissible_workload(tree)):
+                elif not (yield from self._has_admissible_workload(tree)):
+                    continue
+                elif self._cache.follows_kueue:  # which waits for the next event
+                    self._cache.has_passed_over = True
+                else:
                     # It is not reviewed again unless this admits something.
                     journal.edit(tree).requeues_inadmissible = True
                     journal.put(dirty.trees, tree, None)

@@ -20,6 +20,8 @@ from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.quantities import scaled
 from apportion._model.workloads import Admission, PodSet, PodSetAssignment, Workload
 
+_FOUND_NO_QUOTA = ("Pending", "WaitingForQuota", "ExceedsMaxQuota", "NoMatchingFlavor")
+
 
 class _PodSet(Schema, frozen=True):
     name: str = "main"
@@ -227,6 +229,8 @@ def _with_status(workload: Workload, obj: Object, status: _Status, env: Environm
     workload = replace(
         workload, queued_at=queued_at, admission=admission, evicting=evicting, checks=checks
     )
+    if reserved and not admission and reserved.reason in _FOUND_NO_QUOTA:
+        workload = replace(workload, was_tried=True)
     return _with_timers(workload, obj, status, evicted)
 
 
