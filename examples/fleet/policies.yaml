@@ -8,7 +8,7 @@ spec:
     replicaScheduling: {replicaSchedulingType: Divided, replicaDivisionPreference: Aggregated}
     spreadConstraints: [{spreadByField: cluster, minGroups: 1, maxGroups: 1}]
 ---
-# The shop's services are divided by the room that each cluster has.
+# The shop's services are divided by each cluster's available replicas.
 apiVersion: policy.karmada.io/v1alpha1
 kind: PropagationPolicy
 metadata: {name: services, namespace: shop}

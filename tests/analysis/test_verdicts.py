@@ -66,12 +66,12 @@ def test_a_charge_that_differs_shows_a_configuration_that_is_missing():
     _, (found,) = verdicts(flavor(), *queue("q", 4), admitted)
     assert (found["theirs"], found["ours"]) == (
         f"resourceUsage of main: 1 {GPU}",
-        "we would charge 2",
+        "the plan counts 2",
     )
     waiting = workload("w", 9, queue="q") | {
         "status": {"resourceRequests": [{"resources": {GPU: 3}}]}
     }
-    assert verdicts(flavor(), *queue("q", 4), waiting)[1][0]["ours"] == "we would charge 9"
+    assert verdicts(flavor(), *queue("q", 4), waiting)[1][0]["ours"] == "the plan counts 9"
 
 
 def test_a_victim_is_a_disagreement_only_if_kueue_has_tried_its_preemptor():
@@ -96,7 +96,7 @@ def test_a_queues_usage_and_state_are_compared():
     rest = [local_queue, *running("z", 2, queue="q", on="n")]
     assert verdicts(flavor(), with_total("2"), *rest) == (3, [])
     _, (found,) = verdicts(flavor(), with_total("3"), *rest)
-    assert (found["key"], found["ours"]) == ("q", "its Workloads hold 2")
+    assert (found["key"], found["ours"]) == ("q", "its Workloads reserve 2")
     _, (found,) = verdicts(flavor("other"), with_total("2"), *rest)
     assert "missing ResourceFlavor plain" in found["ours"]
 

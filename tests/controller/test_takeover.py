@@ -53,9 +53,9 @@ def test_work_that_it_cannot_start_and_stop_is_counted_listed_and_left_alone(clu
     assert cluster.until_bound(2)["beside"] == "a"  # so its room is counted only once
     listed = {each["object"] for each in controller.logged("never admitted or evicted")}
     assert listed >= {"Workload default/runs", "Workload default/waits"}
-    features = {each["feature"] for each in controller.logged("not driven")}
+    features = {each["feature"] for each in controller.logged("not supported by the controller")}
     assert features == {"manageJobsWithoutQueueName", "integrations.frameworks"}
-    cluster.until_told("Workload", "high", "has 1 free")
+    cluster.until_told("Workload", "high", "has 1 unused")
     cluster.until_told("Workload", cluster.workload_of("placed"), "topology gates")
     controller.at_rest()
     assert [cluster.get("Workload", name) for name in ("runs", "waits")] == before

@@ -238,7 +238,7 @@ def test_a_members_summary_follows_the_nodes_of_a_what_if():
     assert what_if(live, more)["packing"][JOB]["nodes"] == {"east/a": 1, "east/b": 1}
     assert what_if(live, [*more, live[0]])["bindings"][JOB]["unschedulable"]
     lost = what_if([*cluster("east", node("a"), node("b")), *live[2:]], without=["node/b"])
-    assert lost["bindings"][JOB]["message"].endswith(f"runs out of {GPU}")
+    assert lost["bindings"][JOB]["message"].endswith(f"has insufficient {GPU}")
 
 
 @pytest.mark.parametrize(

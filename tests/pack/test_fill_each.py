@@ -63,7 +63,7 @@ def test_a_plan_is_all_or_nothing(strategy, per_node, limit):
 
 def test_a_refusal_says_how_many_nodes_could_take_their_share():
     assert str(cluster().pack("web", gang(9, strategy="each")).reason) == (
-        "each needs 3 nodes with room for 3 pods and finds 2, though 15 would fit in all; "
+        "each needs 3 nodes that can each fit 3 pods and finds 2, though 15 would fit in all; "
         "of 4 nodes: 2 short of cpu"
     )
 

@@ -52,8 +52,9 @@ def test_static_weights_with_no_rules_obey_spread_constraints():
 @pytest.mark.parametrize(
     ("work", "cause", "words"),
     [
-        (binding(31), "short-of-room", "room for 30; the roomiest, birch, runs out of cpu"),
-        (binding(21, on=spread(cluster=(1, 1))), "spread-short-of-room", "birch, has room for 20"),
+        (binding(31), "short-of-room", "only 30 can fit in the 2 clusters that it may use"),
+        (binding(31), "short-of-room", "birch comes closest, but has insufficient cpu"),
+        (binding(21, on=spread(cluster=(1, 1))), "spread-short-of-room", "20 can fit; birch comes"),
         (binding(on=spread(cluster=(3, 3))), "too-few-groups", "3 clusters, and may use only 2"),
         (binding(on=spread(region=(3, 3))), "too-few-groups", "3 regions, and may use only 2"),
         (binding(on=spread(region=(1, 1), cluster=(2, 2))), "regions-too-small", "1 region"),
@@ -75,8 +76,8 @@ def test_each_refusal_has_its_own_cause_and_figures(work, cause, words):
     ("placer", "words"),
     [
         (placer_of(), "no Cluster objects"),
-        (placer_of(cluster("ash", allocatable=None)), "no room: it reports no resource summary"),
-        (placer_of(cluster("ash", pods=999)), "ash has room for 1: it runs out of pod slots"),
+        (placer_of(cluster("ash", allocatable=None)), "none can fit: ash reports no resource"),
+        (placer_of(cluster("ash", pods=999)), "only 1 can fit: ash is at its limit of pods"),
         (placer_of(cluster("ash", grades=(grade(1, 1),))), "its resource models"),
         (placer_of(cluster("ash"), nodes={"ash": 1}), "what fits on its nodes"),
     ],
@@ -88,8 +89,8 @@ def test_a_shortage_says_what_ran_out(placer, words):
 def test_where_none_fits_a_replica_the_closest_cluster_is_named():
     placer = placer_of(cluster("ash", 0), cluster("birch"), nodes={"birch": 0})
     assert str(placer.schedule(binding(on=spread(cluster=(1, 1))))) == (
-        "it needs 1 replica in one cluster, and none has room for any; "
-        "the nearest, birch, is limited by what fits on its nodes"
+        "it needs 1 replica in one cluster, and none can fit; "
+        "birch comes closest, but is limited by what fits on its nodes"
     )
 
 
@@ -100,10 +101,10 @@ def warnings(work):
 
 def test_copies_and_static_weights_beyond_a_clusters_capacity_warn():
     assert warnings(binding(4, division="duplicated")) == [
-        "Duplicated does not check room: ash gets 4 with room for 3"
+        "Duplicated does not check capacity: ash gets 4 but can fit 3"
     ]
     assert warnings(binding(8, division="static")) == [
-        "static weights do not check room: ash gets 4 with room for 3"
+        "static weights do not check capacity: ash gets 4 but can fit 3"
     ]
 
 

@@ -112,5 +112,5 @@ def test_surprising_results_and_misspellings_reach_the_plans_warnings():
     plan = planned(*FLEET, deployment(replicas=11), policy({"clusterAfinity": {}}))
     assert plan["bindings"]["lab/deployment/web"]["clusters"] == {"ash": 11, "birch": 11}
     warnings = json.dumps(plan["warnings"])
-    assert "ash gets 11 with room for 10" in warnings
+    assert "ash gets 11 but can fit 10" in warnings
     assert "did you mean clusterAffinity?" in warnings

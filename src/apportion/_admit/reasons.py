@@ -108,7 +108,7 @@ class AwaitingChecks(Reason, frozen=True, tag="awaiting-checks"):
     checks: tuple[str, ...]
 
     def __str__(self) -> str:
-        return f"it holds quota, and starts once these checks are Ready: {', '.join(self.checks)}"
+        return f"it has quota reserved, and starts once these checks are Ready: {', '.join(self.checks)}"
 
 
 class ResourceNotCovered(Reason, frozen=True, tag="resource-not-covered"):
@@ -153,8 +153,9 @@ class _Shortage(Reason, frozen=True):
         wanted += " with the pod sets before it" if self.cumulative else ""
         limit = limit.format(_readable(resource, self.available))
         others = self.other_flavors
-        nearest = f", the nearest of {others + 1} flavors" if others else ""
-        return f"{wanted}, and {self.cluster_queue} {limit} on {self.flavor}{nearest}"
+        rest = f"; none of its {others + 1} flavors fits, and this lacks least" if others else ""
+        queue = f"ClusterQueue {self.cluster_queue}"
+        return f"{wanted}, and {queue} {limit} in flavor {self.flavor}{rest}"
 
 
 class ShortOfQuota(_Shortage, frozen=True, tag="short-of-quota"):
@@ -162,7 +163,7 @@ class ShortOfQuota(_Shortage, frozen=True, tag="short-of-quota"):
         return f"not enough {self.resource} quota is free"
 
     def __str__(self) -> str:
-        return self._sentence("has {} free")
+        return self._sentence("has {} unused")
 
 
 class ExceedsQuota(_Shortage, frozen=True, tag="exceeds-quota"):
@@ -183,7 +184,7 @@ class NoCapacityOrQuota(Reason, frozen=True, tag="no-room-or-quota"):
 
 
 class NoTopologyFit(Reason, frozen=True, tag="no-topology-fit"):
-    HEADING = "no room in the topology"
+    HEADING = "does not fit the topology"
     pod_set: str
     flavor: str
     level: str  # if all the pods must be in one of its domains
@@ -193,9 +194,10 @@ class NoTopologyFit(Reason, frozen=True, tag="no-topology-fit"):
 
     def __str__(self) -> str:
         where = f" in one {self.level}" if self.level else ""
-        wanted = f"{_pods(self.pod_set)} needs room for {counted(self.pods, 'pod')}{where}"
-        empty = " even with no admitted work on them" if self.when_empty else ""
-        return f"{wanted}, and the nodes of flavor {self.flavor} hold {self.most:,}{empty}"
+        wanted = f"{_pods(self.pod_set)} needs {counted(self.pods, 'pod')}{where}"
+        empty = ", even with no admitted work there" if self.when_empty else ""
+        fit = f"at most {self.most:,}" if self.most else "none"
+        return f"{wanted}, and {fit} can fit on the nodes of flavor {self.flavor}{empty}"
 
 
 class NoSingleTopology(Reason, frozen=True, tag="no-single-topology"):
@@ -217,19 +219,19 @@ class BehindHead(Reason, frozen=True, tag="behind-head"):
 
 class WouldDelayHead(Reason, frozen=True, tag="would-delay-head"):
     HEADING = "could delay a reserved start"
-    MESSAGE = "it fits now, but could delay {head}, which is ahead in {cluster_queue}"
+    MESSAGE = "it fits now, but could delay {head}, which is ahead in ClusterQueue {cluster_queue}"
     cluster_queue: str
     head: str
 
 
 class QuotaSetAside(Reason, frozen=True, tag="quota-held-back"):
-    HEADING = "quota is held back for other work"
+    HEADING = "quota is set aside for other work"
     holder: str
     cluster_queue: str  # the holder's
 
     def __str__(self) -> str:
         holder = f"{self.holder}, which waits in ClusterQueue {self.cluster_queue}"
-        return f"what it needs is free, but is held back for {holder}"
+        return f"what it needs is free, but is set aside for {holder}"
 
 
 class AwaitingVictims(Reason, frozen=True, tag="awaiting-victims"):
@@ -245,7 +247,7 @@ class PreemptionWouldLoop(Reason, frozen=True, tag="preemption-would-loop"):
     spared: tuple[str, ...]
 
     def __str__(self) -> str:
-        return f"preempting {_listed(self.spared)} would go round in a loop, so what runs is kept"
+        return f"preempting {_listed(self.spared)} would start a preemption loop, so it waits"
 
 
 class FlavorScanLoops(Reason, frozen=True, tag="flavor-scan-loops"):
@@ -253,11 +255,11 @@ class FlavorScanLoops(Reason, frozen=True, tag="flavor-scan-loops"):
     cluster_queue: str
 
     def __str__(self) -> str:
-        scan = f"the scan of {self.cluster_queue}'s flavors goes round"
-        return f"{scan} without finding room for all its pod sets at once"
+        scan = f"the flavors of ClusterQueue {self.cluster_queue} are tried again and again"
+        return f"{scan}, and no attempt fits all its pod sets at once"
 
 
 class AwaitingTurn(Reason, frozen=True, tag="awaiting-turn"):
     HEADING = "waiting for its turn"
-    MESSAGE = "it could be admitted, and waits for its next turn in {cluster_queue}"
+    MESSAGE = "it could be admitted, and waits for its next turn in ClusterQueue {cluster_queue}"
     cluster_queue: str

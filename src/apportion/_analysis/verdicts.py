@@ -113,7 +113,7 @@ def _other_charge(pod_sets: tuple[PodSet, ...], given: Assignments) -> tuple[str
         ours = {name: amount * each.count for name, amount in charges[each.pod_set].items()}
         if found := _first_difference(each.usage, ours):
             name, theirs, own = found
-            return f"resourceUsage of {each.pod_set}: {theirs} {name}", f"we would charge {own}"
+            return f"resourceUsage of {each.pod_set}: {theirs} {name}", f"the plan counts {own}"
     return None
 
 
@@ -130,7 +130,7 @@ def _requests(obj: Object, given: object, entry: WorkloadOutcome) -> Disagreemen
         }
         if found := _first_difference(theirs, ours):
             said = f"resourceRequests of {each.name}: {found[1]} {found[0]}"
-            return Disagreement(entry.work, obj.subject, said, f"we would charge {found[2]}")
+            return Disagreement(entry.work, obj.subject, said, f"the plan counts {found[2]}")
     return None
 
 
@@ -230,7 +230,9 @@ def _reservation(key: str, obj: Object, held: list[WorkloadOutcome]) -> Compared
         flavor, name = next((at for at in theirs if theirs[at] != ours[at]), ("", ""))
         said, own = (format_amount(name, each.get((flavor, name), 0)) for each in (theirs, ours))
         quote = f"flavorsReservation of {flavor}: {said} {name}"
-        yield Disagreement(key, obj.subject, quote, f"its Workloads hold {own}") if name else None
+        yield (
+            Disagreement(key, obj.subject, quote, f"its Workloads reserve {own}") if name else None
+        )
 
 
 def _usage(held: list[WorkloadOutcome]) -> Counter[FlavorResource]:

@@ -1,4 +1,4 @@
-"""Flavors and their quota, held against the nodes."""
+"""Flavors and their quota, checked against the nodes."""
 
 import re
 from collections import Counter, defaultdict
@@ -107,7 +107,7 @@ class _Hardware:
     def of_flavors(self) -> Iterator[Finding]:
         setup = self.setup
         if self._flavors and not setup.nodes:
-            yield not_in_input(setup, kinds.NODE, "flavors were not held against the nodes")
+            yield not_in_input(setup, kinds.NODE, "flavors were not checked against the nodes")
         for flavor in self._flavors:
             subject = setup.subject(kinds.FLAVOR, flavor.name)
             if taint := self._untolerated(flavor, flavor.node_taints):

@@ -96,7 +96,7 @@ def find(fleet: FleetSetup) -> Iterator[Finding]:
         if fleet.knows_clusters:
             yield from _without_cluster(fleet, policy)
     if not fleet.knows_clusters and not any(_names_clusters(policy) for policy in policies):
-        effect = "the policies were not held against the clusters"
+        effect = "the policies were not checked against the clusters"
         yield not_in_input(fleet.queues[HUB], kinds.CLUSTER, effect)
 
 

@@ -18,7 +18,7 @@ def stuck_rollouts(fleet: FleetSetup, outcome: Outcome) -> Iterator[Finding]:
                 fleet.subject_of(entry.work),
                 str(why),
                 "its old Pods stay, and the new version never replaces them all",
-                "raise maxUnavailable, so that an old Pod goes first, or make room for a new one",
+                "raise maxUnavailable, so that an old Pod goes first, or free capacity for a new one",
             )
 
 
@@ -37,7 +37,7 @@ def stranded_work(fleet: FleetSetup, outcome: Outcome, stranded: set[str]) -> It
             "work-stranded",
             "warning",
             fleet.subject_of(entry.work),
-            f"{verb} quota in ClusterQueue {entry.cluster_queue} and fits nowhere: {why}",
+            f"{verb} quota in ClusterQueue {entry.cluster_queue}, but is unschedulable: {why}",
             "it does not run, and keeps that quota from work that could",
             "make it smaller or add nodes; `apportion explain` tries the remedies",
             entry.work,

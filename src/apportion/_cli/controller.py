@@ -24,16 +24,17 @@ def controller(
     ] = None,
     atomic: Atomic = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Write nothing; judge what other schedulers decide.")
+        bool,
+        typer.Option("--dry-run", help="Write nothing; compare with your schedulers' decisions."),
     ] = False,
     kueue_config: Annotated[
         Path | None, option("FILE", "Kueue's Configuration, in place of its ConfigMap.")
     ] = None,
     kueue_namespace: Annotated[
-        str, option("NAME", "Of Kueue's Lease and ConfigMap.", callback=_namespace)
+        str, option("NAME", "Where Kueue's Lease and ConfigMap are.", callback=_namespace)
     ] = "kueue-system",
     karmada_namespace: Annotated[
-        str, option("NAME", "Of karmada-scheduler's Lease.", callback=_namespace)
+        str, option("NAME", "Where karmada-scheduler's Lease is.", callback=_namespace)
     ] = "karmada-system",
     listen: Annotated[
         str | None,
@@ -43,7 +44,7 @@ def controller(
         ),
     ] = None,
 ) -> None:
-    """Admit, place and pack on a live cluster."""
+    """Admit, place and pack on a live cluster, in place of its schedulers."""
     from apportion._controller.process import run
     from apportion._controller.settings import ControllerSettings
     from apportion._engine import parse_stages

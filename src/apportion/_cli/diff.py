@@ -17,7 +17,10 @@ def diff(
     ] = None,
     new: Annotated[
         str | None,
-        typer.Argument(metavar="[NEW]", help="Likewise. By default OLD, with the changes given."),
+        typer.Argument(
+            metavar="[NEW]",
+            help="Manifests, or a saved plan. Default: OLD, with the changes given.",
+        ),
     ] = None,
     output: Annotated[DiffFormat, options.OUTPUT] = DiffFormat.TABLE,
     git: Annotated[
@@ -25,7 +28,7 @@ def diff(
     ] = None,
     over: Annotated[
         options.Repeated,
-        options.option("PATH", "A snapshot to lay both sides over, for its work. Repeatable."),
+        options.option("PATH", "A snapshot to apply each side to, for its work. Repeatable."),
     ] = None,
     fail_on: Annotated[
         FailOn | None, typer.Option(help="Exit 1 on harm, or on any change.", show_default=False)

@@ -36,7 +36,7 @@ def pack(
         option(
             "N",
             "The most pods on a node; under fill and each, the exact number of nodes. "
-            "0 means no cap, or every node with room for one.",
+            "0 means no cap, or every node that can fit one.",
         ),
     ] = 0,
     node_selector: Annotated[str, option("LIST", "Labels that a node must have.")] = "",

@@ -142,7 +142,7 @@ def route(
         float, _seconds("How long a client may send nothing.")
     ] = _LIMITS.idle_timeout,
     reply_timeout: Annotated[
-        float, _seconds("How long a stream, or an engine at work, may stand still.")
+        float, _seconds("How long a stream or a busy model server may make no progress.")
     ] = _LIMITS.reply_timeout,
     drain_timeout: Annotated[
         float, _seconds("How long requests may go on after SIGTERM.", least=0)

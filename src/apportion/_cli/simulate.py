@@ -33,7 +33,7 @@ def simulate(
     ] = None,
     load: Annotated[str | None, option("X", "Work arrives X times as fast.")] = None,
     copies: Annotated[str | None, option("N", "Each job arrives N times.")] = None,
-    seed: Annotated[str | None, option("N", "Fixes all chance; 0 by default.")] = None,
+    seed: Annotated[str | None, option("N", "The random seed; 0 by default.")] = None,
     until: Annotated[str | None, option("TIME", "When to stop, such as 2w.")] = None,
     outage: Annotated[
         Repeated, option("KIND/NAME@FROM[..TO]", "Lose a node or cluster for a time. Repeatable.")
@@ -50,7 +50,7 @@ def simulate(
         str | None, option("TIME", "How often running jobs save their progress.")
     ] = None,
     patience: Annotated[
-        str | None, option("TIME", "Work that waits longer starved; 1d by default.")
+        str | None, option("TIME", "Work that waits longer counts as starved; 1d by default.")
     ] = None,
     kubeconfig: options.LiveKubeconfig = None,
     context: options.LiveContext = "",
@@ -96,9 +96,11 @@ def simulate(
         option("N", "Requests: tokens a second from prefill to decode; 100000 by default."),
     ] = None,
     everything: options.Everything = False,
-    check: Annotated[bool, typer.Option("--check", help="Exit 1 if any work starves.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit 1 if work waits past --patience.")
+    ] = False,
 ) -> None:
-    """Play jobs or requests in virtual time, and measure waits and utilisation."""
+    """Simulate jobs or requests in virtual time, and measure waits and utilisation."""
     live = console.live_cluster(kubeconfig, context)
     console.require_input(paths or trace, clusters, live)
     given = (

@@ -139,9 +139,11 @@ class DryRun:
         ours = (d.admission for d in decisions if isinstance(d, Admitted) and d.workload == new.key)
         theirs = _outline(workload.admission)
         if (admission := next(ours, None)) is None:
-            verdict = f"it got {theirs}; we would have it wait: {self._hub.admitter.why(new.key)}"
+            verdict = (
+                f"it got {theirs}; apportion would have it wait: {self._hub.admitter.why(new.key)}"
+            )
         elif _outline(admission) != theirs:
-            verdict = f"it got {theirs}; we would give it {_outline(admission)}"
+            verdict = f"it got {theirs}; apportion would give it {_outline(admission)}"
         else:
             return AGREED, ""
         if env.warnings:
@@ -157,7 +159,7 @@ class DryRun:
         if new.key in victims:
             return AGREED, ""
         instead = ", ".join(victims) or "nothing"
-        return DIFFERED, f"it was evicted ({reason}); we would evict {instead}"
+        return DIFFERED, f"it was evicted ({reason}); apportion would evict {instead}"
 
     def _judge_placement(self, old: Object, new: Object) -> Verdict:
         binding, theirs = karmada.read_binding(old, old.key), karmada.read_binding(new, new.key)
@@ -170,7 +172,7 @@ class DryRun:
         if warnings := karmada.warnings_for(old):
             return NOT_COMPARED, str(warnings[0])
         act = f"choose {dict(clusters)}" if isinstance(ours, ScheduleResult) else f"refuse: {ours}"
-        return DIFFERED, f"it went to {dict(theirs.previous)}; we would {act}"
+        return DIFFERED, f"it went to {dict(theirs.previous)}; apportion would {act}"
 
     def _judge_pod(self, new: Object) -> Verdict:
         """A Pod that names its node accepts no other, so packing it tests that very node."""
@@ -189,7 +191,7 @@ class DryRun:
         self._metrics.verdicts.labels(decision, verdict).inc()
         level = logging.WARNING if verdict == DIFFERED else logging.INFO
         details = {"decision": decision, "verdict": verdict, "object": obj.subject}
-        log.log(level, message or "we would do the same", extra=details)
+        log.log(level, message or "apportion would do the same", extra=details)
 
 
 def _clusters_of(binding: Object | None) -> dict[str, int]:

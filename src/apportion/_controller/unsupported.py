@@ -22,7 +22,7 @@ def warn_of_unsupported(sync: EngineSync) -> None:
     else:
         log.warning("found neither Kueue's ConfigMap nor --kueue-config, so Kueue's defaults apply")
     for feature, consequence in _unsupported(sync):
-        log.warning(f"not driven: {consequence}", extra={"feature": feature})
+        log.warning(f"not supported by the controller: {consequence}", extra={"feature": feature})
 
 
 def _unsupported(sync: EngineSync) -> Iterator[tuple[str, str]]:

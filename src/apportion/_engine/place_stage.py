@@ -19,7 +19,7 @@ Pods = tuple[PendingPods, ...]
 NodeFailure = tuple[str, Reason]  # a cluster whose nodes do not fit its pods, and why
 _KEEP_TOGETHER = "a cluster spread constraint with maxGroups 1 keeps it in one"
 _WARNINGS_IF_DIVIDED = {  # by the binding's `revision`
-    "replicas": f"its pod sets are dealt out over the clusters in order; {_KEEP_TOGETHER}",
+    "replicas": f"its pod sets are divided among the clusters in order; {_KEEP_TOGETHER}",
     "none": f"Karmada cannot resize it, so each of its clusters runs all of it; {_KEEP_TOGETHER}",
 }
 

@@ -75,7 +75,7 @@ class Informer:
                 # Only a list can tell when we have caught up with what a broken watch missed.
                 self.current, self._version = False, ""
                 details = {"resource": str(self.resource), "error": str(error)}
-                log.warning("cannot follow a resource", extra=details)
+                log.warning("cannot watch a resource", extra=details)
             await asyncio.sleep(max(asked, backoff.next()))
 
     async def _watch(self) -> None:

@@ -136,7 +136,7 @@ def _unmodelled(spec: _Profile) -> Iterator[tuple[str, str]]:
         yield from ((f"{point}.enabled", _unknown(name)) for name in names if name not in _KNOWN)
         for each in plugins.disabled if point in ("multiPoint", "preFilter", "filter") else ():
             if each.name in ("*", *_FILTERS) and each.name not in names:
-                yield f"{point}.disabled", f"not modelled; the filter of {each.name} still holds"
+                yield f"{point}.disabled", f"not modelled; the filter of {each.name} still applies"
 
 
 def _unknown(plugin: str) -> str:

@@ -49,7 +49,7 @@ class ResourceUnstated(Reason, frozen=True, tag="resource-unstated"):
 
 
 class SchedulingGated(Reason, frozen=True, tag="scheduling-gated"):
-    HEADING = "a scheduling gate holds the pods"
+    HEADING = "the pods have a scheduling gate"
     MESSAGE = "its pods wait until the scheduling gate {gate} is lifted"
 
     gate: str

@@ -14,7 +14,7 @@ _CAUSES_NAMED = 4
 # For each kind of failure: a phrase for the nodes, and a heading for work that it mostly stops.
 _WORDS = {
     "resource": ("short of {}", "no node has enough free {}"),
-    "gpu-share": ("with no GPU that holds the share", "no GPU has enough left for the share"),
+    "gpu-share": ("with no GPU that fits the share", "no GPU has enough left for the share"),
     "cores": ("short of cores to pin", "no node has enough cores to pin"),
     "cordon": ("cordoned", "the nodes are cordoned"),
     "taint": ("tainted {}", "the nodes have a taint that is not tolerated"),
@@ -77,7 +77,7 @@ class InsufficientNodeCapacity(Reason, frozen=True, omit_defaults=True, tag="sho
 
     def heading(self) -> str:
         if not self.causes:
-            return "the assigned topology has too few places"
+            return "too few pods fit in the assigned topology domains"
         cause = self.causes[0]
         if (cause.kind, cause.subject) == ("resource", "pods"):
             return "no node has a free pod slot"
@@ -129,11 +129,11 @@ class TooFewNodes(Reason, frozen=True, tag="too-few-nodes"):
     causes: tuple[FilterFailure, ...]
 
     def heading(self) -> str:
-        return f"too few nodes have room for their share under {self.strategy}"
+        return f"too few nodes can fit their share under {self.strategy}"
 
     def __str__(self) -> str:
         return (
-            f"{self.strategy} needs {counted(self.wanted_nodes, 'node')} with room for "
+            f"{self.strategy} needs {counted(self.wanted_nodes, 'node')} that can each fit "
             f"{_pods(self.per_node, self.pod_set)} and finds {self.able_nodes:,}, "
             f"though {self.fit:,} would fit in all{_by_cause(self.nodes, self.causes)}"
         )
@@ -146,7 +146,7 @@ class RunningElsewhere(Reason, frozen=True, tag="running-elsewhere"):
     misplaced: int = field(name="astray")  # pods above the level, or on nodes that are not chosen
 
     def heading(self) -> str:
-        return "running replicas do not lie as the strategy needs"
+        return "the strategy would have to move running replicas"
 
     def __str__(self) -> str:
         return (

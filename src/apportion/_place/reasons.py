@@ -36,7 +36,7 @@ _LIMITS = {
     NO_SUMMARY: "reports no resource summary",
     MODELS: "is limited by its resource models",
     NODES: "is limited by what fits on its nodes",
-    "pods": "runs out of pod slots",
+    "pods": "is at its limit of pods",
 }
 
 
@@ -98,7 +98,7 @@ class RegionsTooSmall(FitError, frozen=True, tag="regions-too-small"):
     def _sentence(self) -> str:
         clusters = counted(self.min_clusters, "cluster")
         regions = counted(self.max_regions, "region")
-        return f"it must spread over {clusters} in at most {regions}, and none hold that many"
+        return f"it must spread over {clusters} in at most {regions}, and none have that many"
 
 
 class NoGroupsAllowed(FitError, frozen=True, tag="no-groups-allowed"):
@@ -108,7 +108,7 @@ class NoGroupsAllowed(FitError, frozen=True, tag="no-groups-allowed"):
         return "a spread constraint has no maxGroups"
 
     def _sentence(self) -> str:
-        return f"its {self.field} spread constraint has no maxGroups, which Karmada reads as none"
+        return f"its {self.field} spread constraint has no maxGroups, which Karmada reads as 0"
 
 
 class UnsupportedSpread(FitError, frozen=True, tag="unsupported-spread"):
@@ -127,23 +127,23 @@ class InsufficientClusterCapacity(FitError, frozen=True, tag="short-of-room"):
     limit: str = ""  # what limits that cluster: a resource, or a key of _LIMITS
 
     def heading(self) -> str:
-        return "the clusters are short of room"
+        return "the clusters have insufficient capacity"
 
     def _sentence(self) -> str:
         needs = f"it needs {counted(self.replicas, 'replica')}"
         if self.clusters == 1:
-            return f"{needs}, and {self.best} has {self._available()}: it {self._limit()}"
+            return f"{needs}, and {self._available()}: {self.best} {self._limit()}"
         clusters = f"the {self.clusters:,} clusters that it may use"
-        return f"{needs}, and {clusters} have {self._available()}; {self._about_best()}"
+        return f"{needs}, and {self._available()} in {clusters}; {self._about_best()}"
 
     def _available(self) -> str:
-        return f"room for {self.available:,}" if self.available else "no room"
+        return f"only {self.available:,} can fit" if self.available else "none can fit"
 
     def _limit(self) -> str:
-        return _LIMITS.get(self.limit) or f"runs out of {self.limit}"
+        return _LIMITS.get(self.limit) or f"has insufficient {self.limit}"
 
     def _about_best(self) -> str:
-        return f"the {'roomiest' if self.available else 'nearest'}, {self.best}, {self._limit()}"
+        return f"{self.best} comes closest, but {self._limit()}"
 
 
 class NoSpreadFits(InsufficientClusterCapacity, frozen=True, tag="spread-short-of-room"):
@@ -152,9 +152,4 @@ class NoSpreadFits(InsufficientClusterCapacity, frozen=True, tag="spread-short-o
     def _sentence(self) -> str:
         within = "one cluster" if self.clusters == 1 else f"at most {self.clusters:,} clusters"
         needs = f"it needs {counted(self.replicas, 'replica')} in {within}"
-        if not self.available:
-            return f"{needs}, and none has room for any; {self._about_best()}"
-        if self.clusters == 1:
-            best = f"the roomiest, {self.best}, has {self._available()}"
-            return f"{needs}, and {best}: it {self._limit()}"
-        return f"{needs}, and the best have {self._available()}; {self._about_best()}"
+        return f"{needs}, and {self._available()}; {self._about_best()}"

@@ -25,7 +25,7 @@ def warnings_for(
     found = [InputWarning(binding.key, _SPREAD, each) for each in ignored]
     is_unchecked = placement.division in _UNCHECKED and binding.replicas
     if is_unchecked and (over := _overfilled(binding, result, filters, estimator)):
-        message = f"{_UNCHECKED[placement.division]} not check room: {over}"
+        message = f"{_UNCHECKED[placement.division]} not check capacity: {over}"
         found.append(InputWarning(binding.key, _SCHEDULING, message))
     return found
 
@@ -57,7 +57,7 @@ def _overfilled(
         name = filters.names[row]
         if given[name] > (available := count + previous.get(name, 0)):
             over.append((name, available))
-    words = [f"{name} gets {given[name]:,} with room for {fit:,}" for name, fit in over[:_NAMED]]
+    words = [f"{name} gets {given[name]:,} but can fit {fit:,}" for name, fit in over[:_NAMED]]
     if len(over) > _NAMED:
         words.append(f"and {counted(len(over) - _NAMED, 'more cluster')} likewise")
     return ", ".join(words)

@@ -69,7 +69,7 @@ class LiveConfig:
         if read != former:
             return
         if not isinstance(read, str) and read != self._config:
-            log.info("taking up the changed config in %s", self._path)
+            log.info("loading the changed config in %s", self._path)
             self._picker.reconfigure(read)
             self._config = read
             self._apply(starting=False)

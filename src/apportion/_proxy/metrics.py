@@ -39,7 +39,7 @@ class ProxyMetrics(Collector):
         self.refusals = self._counter("errors", "Errors that the proxy answered.", "code")
         self.retries = self._counter("retries", "Requests sent to another endpoint.")
         self.untokenized = self._counter("untokenized", "Requests that the tokenizer failed.")
-        self.reloads = self._counter("config_reloads", "Changed configs that were taken up.")
+        self.reloads = self._counter("config_reloads", "Changed configs that were loaded.")
         self.config_refused = Gauge(
             f"{_PREFIX}config_refused",
             "1 while the config's file is broken.",

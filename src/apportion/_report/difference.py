@@ -150,7 +150,7 @@ def _harm(
         ("work stops or shrinks", stopped),
         ("work is newly stranded", stranded),
         ("work may stop", unknown),
-        ("less quota is within reach", quota),
+        ("a queue can get less quota", quota),
         ("access to quota or hardware is lost", access),
     ):
         if names:

@@ -110,7 +110,7 @@ def _of_nodes(
             less = Counter(total(was[name].allocatable for name in names))
             less.subtract(total(now[name].allocatable for name in names))
             yield (
-                f"has less room on {some(names)} ({_amounts(+less) or 'moved between them'})",
+                f"has less capacity on {some(names)} ({_amounts(+less) or 'moved between them'})",
                 True,
             )
     if added := [name for name in spare if name not in was]:

@@ -18,16 +18,17 @@ IN_WEST = NodeClaim(FrozenMap(zone="west"))
     [
         (
             [queue("a", 4), running(job("old", "a", 3)), job("it", "a", 2)],
-            "it needs 2 gpu, and a has 1 free on plain",
+            "it needs 2 gpu, and ClusterQueue a has 1 unused in flavor plain",
         ),
         (
             [queue("a", group(plain=1, spare=3)), job("it", "a", pods(1, 9, min_count=4))],
-            "it needs 4 gpu, and a can never get more than 3 on spare, the nearest of 2 flavors",
+            "it needs 4 gpu, and ClusterQueue a can never get more than 3 in flavor spare; "
+            "none of its 2 flavors fits, and this lacks least",
         ),
         (
             [queue("a", 4), job("it", "a", pods(3), pods(2, name="aide"))],
             "pod set aide needs 5 gpu with the pod sets before it, "
-            "and a can never get more than 4 on plain",
+            "and ClusterQueue a can never get more than 4 in flavor plain",
         ),
         (
             [queue("a", 4), job("it", "a", pods({"gpu": 1, "fpga": 1}))],
@@ -55,7 +56,7 @@ IN_WEST = NodeClaim(FrozenMap(zone="west"))
                 job("owner", "a", 4),
                 job("it", "b", 1),
             ],
-            "what it needs is free, but is held back for owner, which waits in ClusterQueue a",
+            "what it needs is free, but is set aside for owner, which waits in ClusterQueue a",
         ),
         (
             [queue("a", 4, namespace_selector=None), job("it", "a", 1)],

@@ -21,8 +21,8 @@ def test_a_new_node_lets_waiting_work_in():
     cluster = racks(job("wide", "a", pods(2, 3, topology=ONE_RACK)))
     assert cluster.settle() == []
     assert str(cluster.why("wide")) == (
-        "it needs room for 3 pods in one rack, and the nodes of flavor plain hold 2 "
-        "even with no admitted work on them"
+        "it needs 3 pods in one rack, and at most 2 can fit on the nodes of flavor plain, "
+        "even with no admitted work there"
     )
     assert cluster.add(node("n3", 2, rack="east")).settle() == ["wide"]
     assert cluster.given("wide").domains.counts == ((("n0",), 1), (("n1",), 1), (("n3",), 1))

@@ -212,7 +212,7 @@ async def test_a_renewed_certificate_is_taken_up_and_a_broken_one_is_not(rig, tm
     await rig.start(backend, ext_proc=settings)
     assert await is_served_under(first)
     second = issue()
-    await until(lambda: "took up the certificate" in caplog.text)
+    await until(lambda: "reloaded the certificate" in caplog.text)
     assert await is_served_under(second)
     (tmp_path / "tls.key").write_text("half a key")
     await until(lambda: "keeping the last certificate" in caplog.text)

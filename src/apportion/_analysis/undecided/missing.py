@@ -113,7 +113,7 @@ def _for_admission(
             if id(reason) not in needed:
                 needed[id(reason)] = _needed_for(each, objects)
             if (kind := needed[id(reason)]) and kind in absent:
-                message = f"the input has no {kind[1]} at all, so by our guess {reason}"
+                message = f"the input has no {kind[1]} at all, so as a best guess {reason}"
                 yield _lacking("", message, cluster, each.work, kind, "admit")
     if kinds.WORKLOAD in absent:
         for joined in fleet.join.all_work():
@@ -242,7 +242,7 @@ def _missing_from(
     if len(present) < (1 if count is None else count):
         held = Counter(recorded.reservation(queue)) - _held(present)
         if held or count:
-            message = "its quota is held by Workloads that the input lacks"
+            message = "its quota is reserved by Workloads that the input lacks"
             return "status.flavorsReservation", message, held or None
     if status.pending_workloads and kinds.WORKLOAD not in objects.kinds:
         return "status.pendingWorkloads", "the input lacks the Workloads that wait in it", {}

@@ -172,7 +172,9 @@ class AssumedWorkloads:
                 return why
         if job is None:
             owners = obj.meta.owner_references
-            return f"it is owned by a {owners[0].kind}, which we cannot start" if owners else ""
+            return (
+                f"it is owned by a {owners[0].kind}, which apportion cannot start" if owners else ""
+            )
         if admission is None:
             needs_gates = any(each.topology for each in workload.pod_sets)
             needs_gates |= self._config.always_assigns_topology(obj.namespace, workload.queue)
@@ -182,7 +184,7 @@ class AssumedWorkloads:
             return "" if admission.awaited_checks else why
         else:
             needs_gates = any(each.domains for each in admission.assignments)
-        return "its Pods need topology gates, which we do not lift" if needs_gates else ""
+        return "its Pods need topology gates, which apportion does not lift" if needs_gates else ""
 
     def _is_gated(self, record: WorkloadRecord) -> bool:
         """Whether something else must happen before the engine may admit or evict it."""

@@ -68,7 +68,7 @@ class LiveReader(ObjectReader):
             self.invalid.add(objects.root, error)
         else:
             work = "/".join(objects.ref[1:])
-            log.error("cannot follow a piece of work", exc_info=error, extra={"work": work})
+            log.error("cannot process a change to this work", exc_info=error, extra={"work": work})
 
     def queues(self, job: Job) -> bool:
         is_labelled = self.admits and job.integration.is_live and job.labels.get(names.QUEUE)

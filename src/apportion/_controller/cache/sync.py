@@ -265,7 +265,7 @@ def _log_faults(step: Callable[[T], object], item: T) -> None:
         step(item)
     except Exception:
         name = item.name if isinstance(item, WorkRecord) else ""
-        log.exception("cannot follow a piece of work", extra={"work": name})
+        log.exception("cannot process a change to this work", extra={"work": name})
 
 
 def _suspended(binding: Binding) -> Binding:

@@ -181,7 +181,9 @@ class WorkloadReconciler:
             tell = partial(self._context.recorder.record, preemptor.obj.raw)
             tell("PreemptedWorkload", message)
             # Its victims often stop before its status would say so.
-            tell("WaitingForPreemptedWorkloads", "It waits for its victims to stop", warning=True)
+            tell(
+                "WaitingForPreemptedWorkloads", "It waits for preempted work to stop", warning=True
+            )
         elif seconds:
             loop = asyncio.get_running_loop()
             loop.call_later(1, self._tell_preemptor, key, message, seconds - 1)

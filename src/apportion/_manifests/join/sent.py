@@ -84,7 +84,7 @@ class Sent(Struct, eq=False):
             except InputError as error:
                 self.doubt(
                     warnings,
-                    f"its overrides for {member.name} spoil {error.field}: {error.problem}",
+                    f"its overrides for {member.name} make {error.field} invalid: {error.problem}",
                 )
                 return
             self.objects[member.name] = result.obj

@@ -11,7 +11,9 @@ from apportion._manifests.join.objects import WorkObjects
 from apportion._manifests.kinds import STORAGE_CLASS
 from apportion._model.pods import PodTemplate, UnboundPods
 
-_NO_CLASSES = "the input has no StorageClass, so a new replica's volumes keep it to no node"
+_NO_CLASSES = (
+    "the input has no StorageClass, so new replicas' volumes are ignored when nodes are chosen"
+)
 
 
 class Ordinals:

@@ -21,7 +21,7 @@ from apportion._model.clusters import Binding
 from apportion._model.events import HUB
 from apportion._model.pods import PodRequirements
 
-_NOT_COUNTED = "Karmada counts no replicas, so it goes whole to each chosen cluster, fit or not"
+_NOT_COUNTED = "Karmada counts no replicas, so each chosen cluster gets all of it, fit or not"
 
 
 class Detector:
@@ -105,7 +105,7 @@ class Detector:
         version = resource_of(source).api_version
         counter = self._interpreters.counter(version, root.kind)
         if counter and any(map(self._is_edited, (root, counter))):
-            self._warn_of_size(root, counter, "the change outdates its binding")
+            self._warn_of_size(root, counter, "the change makes its binding out of date")
         return self._interpreters.recount(root, job, version)
 
     def _is_edited(self, obj: Object) -> bool:

@@ -190,7 +190,7 @@ class Interpreters:
             return read(obj, job, self._env)
         except InputError as error:
             # Karmada fails on it too, and leaves the binding as it is.
-            message = f"Karmada cannot count it, so its binding's figures stand: {error.problem}"
+            message = f"Karmada cannot count it, so its binding is left as it is: {error.problem}"
             self._env.warnings.append(obj.warning(error.field, message))
             return None
 

@@ -89,7 +89,7 @@ def _hold(job: Job, env: Environment) -> holds.Hold | None:
         if kind in env.cluster_objects.kinds:
             return holds.NoWorkload(f"the {kind[1]} {name} does not exist")
         if field:
-            message = f"{kind[1]} {name} is not in the input, nor is any other"
+            message = f"{kind[1]} {name} is not in the input, which has none of that kind"
             get = "workloads -A" if kind == kinds.WORKLOAD else "workloadpriorityclasses"
             env.warnings.append(obj.undecided(field, message, cause="not-dumped", get=get))
         if kind == kinds.WORKLOAD and job.suspended:

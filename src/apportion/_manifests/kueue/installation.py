@@ -80,7 +80,7 @@ def unproven_configurations(cluster_objects: ClusterObjects) -> Iterator[InputWa
     """For an input with no manager and no Configuration: the ConfigMaps that may be Kueue's."""
     for obj in cluster_objects.of(kinds.CONFIG_MAP):
         if _has_kueues_labels(obj) and _holds_kueues(obj):
-            message = f"not obeyed, since it is outside {OWN_NAMESPACE} and nothing mounts it"
+            message = f"ignored, since it is outside {OWN_NAMESPACE} and nothing mounts it"
             on, get = (*kinds.CONFIGURATION, "", ""), f"deployments -n {obj.namespace}"
             yield obj.undecided("metadata.namespace", message, cause="not-dumped", on=on, get=get)
 

@@ -101,7 +101,7 @@ class Volumes:
             if found.unusable:
                 result.refusal = result.refusal or ClaimUnusable(name, found.unusable)
             if found.unknown:
-                trouble = f"claim {name} {found.unknown}, so it keeps the pod to no node"
+                trouble = f"claim {name} {found.unknown}, so it is ignored when nodes are chosen"
                 result.unmodelled.append(FieldWarning(f"spec.{source}", trouble, found.lacking))
         return result
 

@@ -120,7 +120,7 @@ class InferencePool:
         informer = Informer(client, served["InferencePool"], self._pool_changed, only(self._key))
         await informer.sync()
         if not await client.may_list(PODS, Selection(self._key.namespace)):
-            raise Forbidden(403, f"we may not list the Pods of {self._key.namespace}")
+            raise Forbidden(403, f"no permission to list the Pods of {self._key.namespace}")
         return informer
 
     async def _discover(self, client: KubeClient, known: tuple[ApiResource, ...]) -> list[Informer]:

@@ -27,7 +27,7 @@ class Certificate:
         """Take up a renewed certificate for new connections. Raises InputError, and keeps ours."""
         if self._folder is not None and (pem := self._read()) != self._pem:
             self._current, self._pem = self._context_for(pem), pem
-            log.info("took up the certificate in %s", self._folder)
+            log.info("reloaded the certificate in %s", self._folder)
 
     def _choose(self, connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
         connection.context = self._current

@@ -88,7 +88,7 @@ class Subscriptions:
                 await self._serve(self._bind(topic, address), index)
             except InputError as error:
                 if attempt == 1:
-                    log.warning("%s; trying on", error)
+                    log.warning("%s; retrying", error)
             await asyncio.sleep(_BIND_SECONDS)
 
     def _bind(self, topic: str, address: str) -> zmq.asyncio.Socket:

@@ -23,8 +23,8 @@ TOPOLOGY_GATE = Feature(GATE.name, GATE.guess, "topology")
 MULTIKUEUE = Feature("MultiKueue", "it is planned as if it ran in this cluster", "any")
 MULTIKUEUE_CHECK = Feature(MULTIKUEUE.name, "work waits for this check as for any other", "admit")
 MULTIKUEUE_SETTING = Feature(MULTIKUEUE.name, "only its admission check uses it", "none")
-NODE_REPLACEMENT = Feature("replacing a failed node", "the topology assignment stands", "")
-POD_OPTIONS = Feature("podOptions", "its selectors keep no Pod from its queue", "admit")
+NODE_REPLACEMENT = Feature("replacing a failed node", "the topology assignment is kept", "")
+POD_OPTIONS = Feature("podOptions", "Pods are queued whatever its selectors say", "admit")
 POD_SET_GROUPS = Feature("pod set groups", "each pod set is placed alone", "topology")
 PREEMPTION_GATES = Feature("preemption gates", "they are taken as open", "order")
 PRIORITY_BOOST = Feature("priority boost", "it keeps the priority of its class", "order")
@@ -43,8 +43,8 @@ POLICY_PREEMPTION = Feature("policy preemption", "claimed work keeps its policy"
 WORKLOAD_AFFINITY = Feature("workload affinity", "other work does not narrow its clusters", "place")
 
 # Kubernetes
-DRA = Feature("DRA", "its devices take no quota, and keep it to no node", "any")
-INLINE_DISKS = Feature("inline disk volumes", "it keeps the pod to no node", "pack")
+DRA = Feature("DRA", "its devices are ignored, for quota and when nodes are chosen", "any")
+INLINE_DISKS = Feature("inline disk volumes", "the volume is ignored when nodes are chosen", "pack")
 NAMESPACE_DEFAULTS = Feature(
     "a namespace's node selector and tolerations", "its pods do not get them", "pack"
 )
