@@ -108,7 +108,7 @@ class AwaitingChecks(Reason, frozen=True, tag="awaiting-checks"):
     checks: tuple[str, ...]
 
     def __str__(self) -> str:
-        return f"it has quota reserved, and starts once these checks are Ready: {', '.join(self.checks)}"
+        return f"it has quota, and starts once these checks are Ready: {', '.join(self.checks)}"
 
 
 class ResourceNotCovered(Reason, frozen=True, tag="resource-not-covered"):

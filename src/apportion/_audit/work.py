@@ -18,7 +18,7 @@ def stuck_rollouts(fleet: FleetSetup, outcome: Outcome) -> Iterator[Finding]:
                 fleet.subject_of(entry.work),
                 str(why),
                 "its old Pods stay, and the new version never replaces them all",
-                "raise maxUnavailable, so that an old Pod goes first, or free capacity for a new one",
+                "raise maxUnavailable, so that an old Pod goes first, or add capacity",
             )
 
 

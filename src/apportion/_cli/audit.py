@@ -28,7 +28,7 @@ def audit(
         bool, typer.Option("--check", help="Exit 1 on an error, a warning or undecided work.")
     ] = False,
 ) -> None:
-    """Find what is wrong with queues, flavors and policies before a job meets it."""
+    """Find mistakes in queues, flavors and policies."""
     sources = console.require_input(paths, clusters, console.live_cluster(kubeconfig, context))
     with console.working() as progress:
         from apportion._api.audits import audit_setup

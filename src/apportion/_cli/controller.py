@@ -44,7 +44,7 @@ def controller(
         ),
     ] = None,
 ) -> None:
-    """Admit, place and pack on a live cluster, in place of its schedulers."""
+    """Schedule a live cluster, in place of its own schedulers."""
     from apportion._controller.process import run
     from apportion._controller.settings import ControllerSettings
     from apportion._engine import parse_stages

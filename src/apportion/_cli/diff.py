@@ -46,7 +46,7 @@ def diff(
     everything: options.Everything = False,
     check: Annotated[bool, typer.Option("--check", help="The same as --fail-on change.")] = False,
 ) -> None:
-    """Show what a change does to each team, and what it would start, stop or move."""
+    """Show what a change does to each team and to its work."""
     live = console.live_cluster(kubeconfig, context)
     first = console.require_input([old] if old else None, None, live)[:1]
     with console.working() as progress:

@@ -49,7 +49,7 @@ def pack(
     everything: options.Everything = False,
     check: Annotated[bool, typer.Option("--check", help="Exit 1 unless they fit.")] = False,
 ) -> None:
-    """Show where more pods would go, with each node before and after."""
+    """Show which nodes more pods would go to."""
     sources = console.require_input(paths, clusters, console.live_cluster(kubeconfig, context))
     if not request and not like:
         raise InputError("say what to pack, with --request cpu=2,memory=4Gi or --like KEY")

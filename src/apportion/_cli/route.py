@@ -151,7 +151,7 @@ def route(
         float, _seconds("How often to read endpoints' metrics.")
     ] = _DEFAULTS.scrape_interval,
 ) -> None:
-    """Send each LLM request to the replica that will answer it soonest."""
+    """Send each LLM request to the replica that answers soonest."""
     key = endpoint_key.strip()
     if not (key.isascii() and key.isprintable()):
         raise InputError("a key is one line of ASCII", field="--endpoint-key")

@@ -100,7 +100,7 @@ def simulate(
         bool, typer.Option("--check", help="Exit 1 if work waits past --patience.")
     ] = False,
 ) -> None:
-    """Simulate jobs or requests in virtual time, and measure waits and utilisation."""
+    """Simulate jobs or LLM requests, and measure their waits."""
     live = console.live_cluster(kubeconfig, context)
     console.require_input(paths or trace, clusters, live)
     given = (

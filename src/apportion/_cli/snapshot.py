@@ -28,7 +28,7 @@ def snapshot(
         bool, typer.Option("--skip-forbidden", help="Leave out the kinds that you may not list.")
     ] = False,
 ) -> None:
-    """Save the fields that `plan` reads from a cluster or a fleet, and no others."""
+    """Save only what `plan` needs from a cluster or a fleet."""
     from apportion._api.snapshots import forbidden_kinds, read_live
     from apportion._kube.snapshot_file import save
 

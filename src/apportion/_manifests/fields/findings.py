@@ -1,4 +1,4 @@
-"""FieldFinding the parts of a raw value that the field table lacks, or has as not modelled."""
+"""Finding the parts of a raw value that the field table lacks, or has as not modelled."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence

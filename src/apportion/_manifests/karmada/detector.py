@@ -131,7 +131,8 @@ class Detector:
         wanted = policy.spec.schedule_priority
         if wanted is None or policy.priority is not None or not root.namespace:
             return binding
-        message = f"Karmada cannot find the PriorityClass {wanted.priority_class_name} of its policy {name}"
+        priority_class = wanted.priority_class_name
+        message = f"Karmada cannot find the PriorityClass {priority_class} of its policy {name}"
         if kinds.PRIORITY_CLASS not in objects.kinds and wanted.is_supported:
             self._env.warnings.append(
                 root.undecided("", message, cause="not-dumped", get="priorityclasses")
@@ -150,7 +151,7 @@ def _stand_in(binding: Object) -> Object:
 
 
 def _with_recorded_claim(count: ReplicaCount, source: Object) -> ReplicaCount:
-    """A job that is admitted but not yet started lacks its flavors' selector. The binding has it."""
+    """An admitted job that has not started lacks its flavors' selector. The binding has it."""
     recorded = read_requirements(source, source.at("spec.replicaRequirements"))
     wanted = count.requirements or PodRequirements()
     if recorded is None or not wanted.claim.selector.items() <= recorded.claim.selector.items():
