@@ -11,6 +11,7 @@ from apportion._model.errors import InputError
 if TYPE_CHECKING:
     from apportion._api.audits import Audit, audit
     from apportion._api.diffs import Diff, diff
+    from apportion._api.explanations import Explanation, explain
     from apportion._api.plans import Plan, plan
     from apportion._api.simulation_call import Simulation, simulate
     from apportion._api.snapshots import Snapshot, snapshot
@@ -18,12 +19,14 @@ if TYPE_CHECKING:
 __all__ = [
     "Audit",
     "Diff",
+    "Explanation",
     "InputError",
     "Plan",
     "Simulation",
     "Snapshot",
     "audit",
     "diff",
+    "explain",
     "plan",
     "simulate",
     "snapshot",
@@ -31,6 +34,8 @@ __all__ = [
 _MODULES = {  # by the name of a call or a result, in lower case
     "audit": "audits",
     "diff": "diffs",
+    "explain": "explanations",
+    "explanation": "explanations",
     "plan": "plans",
     "simulate": "simulation_call",
     "simulation": "simulation_call",

@@ -8,12 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import apportion
-from apportion._api.explanations import make_explanation
+from apportion._api.explanations import make_report
 from apportion._api.inputs import read_inventory
 from apportion._api.plans import plan_options
 from apportion._manifests import assemble
 from apportion._report.document import to_json
-from apportion._report.explanation import ExplanationTable, explanation_document
 from apportion._report.settled import as_settled
 from apportion._report.terminal import Page
 from tests.builders import (
@@ -37,9 +36,9 @@ from tests.engine.fleets import fleets, node_key, of_kind, runs
 
 def explain(key, *objects, plans=None, atomic=False, isolated=False):
     options = plan_options(atomic=atomic, isolated=isolated, stages=None, strategy=None)
-    explanation = make_explanation(key, assemble(read_inventory(objects)), options, plans)
-    text = ExplanationTable(Page(), explanation, everything=False).text()
-    document = json.loads(to_json(explanation_document(explanation)))
+    report = make_report(key, assemble(read_inventory(objects)), options, plans)
+    text = report.text(Page(), everything=False)
+    document = json.loads(to_json(report.document()))
     return document | {"text": " ".join(text.split())}
 
 

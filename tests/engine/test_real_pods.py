@@ -3,7 +3,7 @@
 import pytest
 
 import apportion
-from apportion._api.explanations import make_explanation
+from apportion._api.explanations import make_report
 from apportion._api.inputs import read
 from apportion._api.plans import make_plan
 from apportion._engine import Engine, Options, load
@@ -181,8 +181,8 @@ def test_a_what_if_replaces_or_deletes_pending_pods():
 
 
 def remedies(*objects):
-    explanation = make_explanation(WEB, assemble(collect(read(objects))), Options())
-    return [str(change) for remedy in explanation.remedies for change in remedy.changes]
+    found = make_report(WEB, assemble(collect(read(objects))), Options()).document()
+    return [change["message"] for remedy in found["remedies"] for change in remedy["changes"]]
 
 
 def test_remedies_change_the_pods_too():

@@ -36,7 +36,10 @@ def test_waiting_work_has_nodes_by_cause_and_the_closest_nodes():
 
 def test_when_some_would_fit_the_closest_nodes_are_those_of_the_next_pod():
     (pods,) = packer_of(node("a", 5)).explain("job", gang(3, template(2))).pod_sets
-    assert (pods.fit, str(pods.closest[0])) == (2, "cpu: needs 2, has 1 free")
+    assert (pods.fit, str(pods.closest[0])) == (
+        2,
+        "fits 2 of its pods, and then cpu: needs 2, has 1 free",
+    )
 
 
 def test_work_that_fits_is_told_why_there():
@@ -50,7 +53,7 @@ def test_work_that_fits_is_told_why_there():
         2,
     )
     assert [(choice.node, choice.why) for choice in pods.chosen] == [
-        ("a", "it ranked 1 of 2 nodes with room; a pod there changes the stranded GPU by +0.60")
+        ("a", "it ranked 1 of 2 nodes with room; a pod there raises GPU fragmentation by 0.6 GPU")
     ]
 
 

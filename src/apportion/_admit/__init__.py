@@ -13,7 +13,8 @@
 
 from apportion._admit.admitter import Admitter
 from apportion._admit.cache.hierarchy import Hierarchy
-from apportion._admit.explain.facts import FlavorFacts, QuotaFacts, WorkloadFacts
+from apportion._admit.explain.facts import FlavorFacts, QuotaFacts
+from apportion._admit.explain.holders import WorkloadFacts
 from apportion._admit.fit_checker import FitChecker
 from apportion._admit.scheduler.cycle import CycleResult
 

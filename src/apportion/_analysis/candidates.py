@@ -1,8 +1,11 @@
 """Guesses at changes that would help work that waits. A guess may be wrong, so each is tried."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import chain, islice
 from math import gcd
+
+from msgspec.structs import astuple
 
 from apportion._admit import FlavorFacts, QuotaFacts
 from apportion._admit.reasons import BehindHead, QuotaSetAside, WouldDelayHead
@@ -21,14 +24,16 @@ from apportion._analysis.trial import BlockedAt, TrialPlan
 from apportion._engine import UnitView
 from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.packing import PendingPods
+from apportion._model.pods import Pod
 from apportion._model.quantities import CPU, is_bytes
-from apportion._model.queues import ClusterQueue, LocalQueue
+from apportion._model.queues import AdmitSettings, ClusterQueue, Cohort, LocalQueue
 from apportion._model.selectors import untolerated
 from apportion._model.work import Work
-from apportion._model.workloads import PodSetAssignment
+from apportion._model.workloads import PodSetAssignment, Workload
 from apportion._pack.reasons import UnevenDivision
 
 _MOST_CANDIDATES = 4
+_HIGHEST_PRIORITY = 1_000_000_000  # that a user's PriorityClass may have
 _LACKS_QUOTA = ("short", "exceeds", "reclaims", "preempts")  # verdicts on a flavor
 
 
@@ -38,6 +43,7 @@ class Candidates:
     def __init__(self, original: IndexedInput) -> None:
         self._original = original
         self._nodes = NodeCandidates(original)
+        self._divisor = cache(self._common_divisor)
 
     def for_blocker(self, trial: TrialPlan) -> list[ChangeSet]:
         """Ways to supply what the work lacks at the stage that stops it, the likeliest first."""
@@ -57,20 +63,38 @@ class Candidates:
         """A higher priority, and fewer replicas, each at the size most likely to work."""
         spec = trial.work.spec
         own = next((unit.workload.priority for unit in trial.units if unit.workload), spec.priority)
-        ahead = {
-            priority
-            for event in self._original.events
-            if isinstance(other := event.value, Work) and other.key != spec.key
-            for priority in [each.priority for each in other.workloads] or [other.priority]
-            if priority >= own
-        }
-        if steps := tuple(sorted((ahead | {priority + 1 for priority in ahead}) - {own})):
-            yield (HigherPriority(own, steps, size=len(steps)),)
+        of_pods = not any(unit.workload for unit in trial.units)
+        ahead = {each for each in self._priorities(spec.key, of_pods=of_pods) if each >= own}
+        steps = (ahead | {priority + 1 for priority in ahead}) - {own}
+        if allowed := sorted(each for each in steps if each <= _HIGHEST_PRIORITY or not of_pods):
+            yield (HigherPriority(own, tuple(allowed), of_pods, size=len(allowed)),)
         largest = max(spec.pod_sets, key=lambda pod_set: pod_set.count, default=None)
         count = largest.count if largest else spec.binding.replicas if spec.binding else 0
         if count > 1 and not trial.target.workload:
             name = largest.name if largest and len(spec.pod_sets) > 1 else ""
             yield (FewerReplicas(name, count, size=count - 1),)
+
+    def _priorities(self, key: str, *, of_pods: bool) -> Iterator[int]:
+        """Those of all other work."""
+        for event in self._original.events:
+            if isinstance(other := event.value, Work) and other.key != key:
+                yield from [each.priority for each in _workloads(other)] or [other.priority]
+            elif of_pods and isinstance(other, Pod) and other.owner != key:
+                yield other.template.priority
+
+    def _common_divisor(self, resource: str) -> int:
+        """Of all quotas and requests. Quota between two multiples of it does as the lower does."""
+        amounts: set[int] = set()
+        for event in self._original.events:
+            if isinstance(value := event.value, Work):
+                amounts.update(_amounts(value, resource))
+            elif isinstance(value, ClusterQueue | Cohort):
+                flavors = (each for group in value.resource_groups for each in group.flavors)
+                for quota in (each.quotas[resource] for each in flavors if resource in each.quotas):
+                    amounts.update(filter(None, astuple(quota)))
+            elif isinstance(value, AdmitSettings) and value.fair_sharing:
+                return 1  # any amount changes the shares
+        return gcd(*amounts)
 
     def _for_admission(self, trial: TrialPlan, unit: UnitView) -> Iterator[ChangeSet]:
         cluster, admitter = unit.cluster, unit.cluster.admitter
@@ -145,7 +169,10 @@ class Candidates:
                 round_unit = 1000 if name == CPU else 2**30 if is_bytes(name) else 1
                 step = gcd(each.needed_amount, round_unit)
                 size, nominal = -(-each.shortfall_amount // step), quotas[name].nominal
-                yield MoreQuota(cluster, queue, flavor.flavor, name, nominal, step, size=size)
+                divisor = self._divisor(name)
+                yield MoreQuota(
+                    cluster, queue, flavor.flavor, name, nominal, step, divisor, size=size
+                )
 
     def _for_clusters(self, trial: TrialPlan, pods: Sequence[PendingPods]) -> Iterator[ChangeSet]:
         binding = trial.work.scheduled_binding or trial.work.binding
@@ -168,6 +195,20 @@ def likely_assignments(facts: QuotaFacts) -> tuple[PodSetAssignment, ...]:
                 flavors[flavor.resources[0].resource] = flavor.flavor
         assignments.append(PodSetAssignment(pod_set.name, pod_set.count, FrozenMap(flavors), EMPTY))
     return tuple(assignments)
+
+
+def _workloads(work: Work) -> Iterator[Workload]:
+    """Its own, and those that its copies have in the members."""
+    return chain(work.workloads, *(work.copies.existing.values() if work.copies else ()))
+
+
+def _amounts(work: Work, resource: str) -> Iterator[int]:
+    if work.copies and work.copies.queued:
+        yield from (each.template.requirements.requests.get(resource, 0) for each in work.pod_sets)
+    for workload in _workloads(work):
+        yield from (each.charge.get(resource, 0) for each in workload.pod_sets)
+        assignments = workload.admission.assignments if workload.admission else ()
+        yield from (each.usage.get(resource, 0) for each in assignments)
 
 
 def _for_even_division(unit: UnitView) -> Iterator[ChangeSet]:

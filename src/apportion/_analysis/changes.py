@@ -39,6 +39,11 @@ class InputChange(Struct, frozen=True, kw_only=True):
     def __str__(self) -> str:
         return self.message.format_map(self.details())
 
+    @property
+    def skips_sizes(self) -> bool:
+        """Whether a change that lies between two of its sizes could have another effect."""
+        return False
+
     def sized(self, size: int) -> Self:
         return replace(self, size=size)
 
@@ -62,6 +67,11 @@ class MoreQuota(InputChange, frozen=True):
     resource: str
     nominal: int
     step: int  # the quota that each unit of `size` adds
+    divisor: int  # of every amount of the resource in the input
+
+    @property
+    def skips_sizes(self) -> bool:
+        return self.step > self.divisor
 
     def apply(self, edited: EditedInput) -> None:
         edited.edit(ClusterQueue, self.cluster, self.queue, self._raised)
@@ -95,11 +105,14 @@ class HigherPriority(InputChange, frozen=True):
     is_fallback = True
     priority: int
     steps: tuple[int, ...]  # the priorities at which it passes other work; `size` picks one
+    of_pods: bool  # it has no queue, so this is its PriorityClass, by which Pods preempt
 
     def apply(self, edited: EditedInput) -> None:
         priority = self.steps[self.size - 1]
         edited.edit_work(lambda work: replace(work, priority=priority))
         edited.edit_workloads(lambda workload: replace(workload, priority=priority))
+        if self.of_pods:
+            edited.edit_templates(lambda pod: replace(pod, priority=priority))
 
     def details(self) -> dict[str, Any]:
         return {"from": self.priority, "to": self.steps[self.size - 1]}

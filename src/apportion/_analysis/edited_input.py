@@ -9,7 +9,7 @@ from apportion._model.clusters import Cluster
 from apportion._model.events import Put
 from apportion._model.frozen import FrozenMap
 from apportion._model.nodes import Node
-from apportion._model.pods import Pod, PodRequirements, UnboundPods
+from apportion._model.pods import Pod, PodRequirements, PodTemplate, UnboundPods
 from apportion._model.queues import ClusterQueue, LocalQueue
 from apportion._model.work import MappedCopies, Work
 from apportion._model.workloads import PodSet, Workload
@@ -109,12 +109,17 @@ class EditedInput:
 
         self._edit_pods(kept)
 
-    def edit_requirements(self, change: Callable[[PodRequirements], PodRequirements]) -> None:
-        """Change what the work's pods require of nodes, in its pod sets, Pods and binding."""
+    def edit_templates(self, change: Callable[[PodTemplate], PodTemplate]) -> None:
+        """Change the work's pod sets, and its pending Pods."""
 
         def in_template(pods: P) -> P:
-            requirements = change(pods.template.requirements)
-            return replace(pods, template=replace(pods.template, requirements=requirements))
+            return replace(pods, template=change(pods.template))
+
+        self.edit_pod_sets(in_template)
+        self._edit_pods(lambda _, groups: map(in_template, groups))
+
+    def edit_requirements(self, change: Callable[[PodRequirements], PodRequirements]) -> None:
+        """Change what the work's pods require of nodes, in its pod sets, Pods and binding."""
 
         def in_binding(work: Work) -> Work:
             if work.binding is None or work.binding.requirements is None:
@@ -122,8 +127,7 @@ class EditedInput:
             requirements = change(work.binding.requirements)
             return replace(work, binding=replace(work.binding, requirements=requirements))
 
-        self.edit_pod_sets(in_template)
-        self._edit_pods(lambda _, groups: map(in_template, groups))
+        self.edit_templates(lambda each: replace(each, requirements=change(each.requirements)))
         self.edit_work(in_binding)
 
     def _edit_pods(self, change: Callable[[str, PodGroups], PodGroups]) -> None:

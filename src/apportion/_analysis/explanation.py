@@ -5,17 +5,32 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from apportion._admit import QuotaFacts
+from apportion._admit.reasons import ShortOfQuota
 from apportion._analysis.candidates import likely_assignments
 from apportion._analysis.edited_input import IndexedInput
+from apportion._analysis.future import Afresh, Future
+from apportion._analysis.occupants import NodeHolders, node_holders
+from apportion._analysis.policies import PolicyFacts, policy_facts
 from apportion._analysis.search import Remedy, RemedySearch
+from apportion._analysis.side_effects import victims_of
+from apportion._analysis.subjects import submitted_work
 from apportion._analysis.target import ExplainTarget
 from apportion._analysis.trial import BlockedAt, TrialPlan
 from apportion._analysis.undecided import find_undecided
 from apportion._analysis.verdicts import compare_verdicts
-from apportion._engine import ClusterView, DecisionFacts, Engine
+from apportion._engine import ClusterView, DecisionFacts, Engine, UnitView
 from apportion._manifests import Fleet
-from apportion._model.outcome import BindingOutcome, PackingOutcome, WorkloadOutcome, scoped
-from apportion._model.packing import PendingPods
+from apportion._model.clusters import Cluster
+from apportion._model.outcome import (
+    BindingOutcome,
+    PackingOutcome,
+    WorkloadOutcome,
+    node_name,
+    scoped,
+)
+from apportion._model.packing import PendingPods, pod_key
+from apportion._model.pods import Pod
+from apportion._model.reasons import Reason
 from apportion._model.undecided import Undecided
 from apportion._model.verdicts import Disagreement
 from apportion._pack import NodeFacts
@@ -36,7 +51,7 @@ class Explanation(Struct):
 
     target: ExplainTarget
     blocked_at: BlockedAt
-    now: float
+    start: float  # the time at which the plan began
     workload_count: int
     admissions: list[AdmissionExplanation]  # for a few of its Workloads, those that wait first
     binding: BindingOutcome | None
@@ -48,6 +63,16 @@ class Explanation(Struct):
     cut_short: bool = False  # the search ran out of plans
     undecided: Undecided | None = None  # if set, all the rest is a best guess
     disagreements: list[Disagreement] = []  # about the work, or about its queues
+    reason: Reason | None = None  # at the stage that stops it
+    pending_count: int = 0  # of its Workloads
+    node_holders: dict[str, NodeHolders] = {}  # by cluster
+    policies: list[PolicyFacts] = []
+    is_unpropagated: bool = False  # it could run only in a member, and no policy sends it to one
+    preempts: list[str] = []
+    estimated_start: float | None = None
+    afresh: Afresh | None = None
+    is_submitted: bool = False  # only `--with` has it
+    pod_node: str = ""  # where the target's Pod is bound, if it stays there
 
     @property
     def is_in_loop(self) -> bool:
@@ -55,7 +80,8 @@ class Explanation(Struct):
 
     @property
     def runs(self) -> bool:
-        return self.blocked_at is BlockedAt.NOTHING and not (self.undecided or self.is_in_loop)
+        is_stopped = self.undecided or self.is_in_loop or self.is_unpropagated
+        return self.blocked_at is BlockedAt.NOTHING and not is_stopped
 
 
 def explain(engine: Engine, target: ExplainTarget, fleet: Fleet, plans: int | None) -> Explanation:
@@ -69,11 +95,44 @@ def explain(engine: Engine, target: ExplainTarget, fleet: Fleet, plans: int | No
     keys = {target.work, *(key for each in explanation.admissions for key in _queues(each.outcome))}
     disagreements = compare_verdicts(fleet, outcome).disagreements
     explanation.disagreements = [each for each in disagreements if each.key in keys]
+    explanation.policies = policy_facts(fleet, target.work)
+    explanation.is_unpropagated = _is_unpropagated(trial, fleet)
+    explanation.is_submitted = target.work in submitted_work(fleet)
+    future = Future(trial, events)
+    explanation.afresh = future.afresh()
     if explanation.blocked_at is not BlockedAt.NOTHING:
+        # The search measures its budget by the decisions made so far, so it is set up first.
         search = RemedySearch(IndexedInput(events, target.work), trial, plans)
+        explanation.estimated_start = future.start()
         explanation.remedies = search.remedies()
         explanation.plans, explanation.cut_short = search.plans, search.cut_short
     return explanation
+
+
+def _is_unpropagated(trial: TrialPlan, fleet: Fleet) -> bool:
+    work, hub = trial.work, trial.engine.hub
+    if work.binding or work.home is not hub or hub.knows_nodes or hub.packer.running(work.key):
+        return False
+    has_members = any(isinstance(event.value, Cluster) for event in fleet.events)
+    is_object = any(e.work.key == work.key and e.objects.root for e in fleet.join.all_work())
+    return has_members and is_object and trial.engine.options.runs("place")
+
+
+def _pod_node(trial: TrialPlan) -> str:
+    for cluster in trial.engine.clusters() if trial.target.pod else ():
+        for each in cluster.packer.occupants():
+            if isinstance(each, Pod) and scoped(cluster.name, pod_key(each)) == trial.target.pod:
+                return node_name(cluster.name, each.node)
+    return ""
+
+
+def _reason(trial: TrialPlan) -> Reason | None:
+    stage, unit = trial.blocker()
+    if unit is None:
+        return trial.work.fit_error
+    if stage is BlockedAt.PACK:
+        return unit.packing.reason if unit.packing else None
+    return unit.cluster.admitter.why(unit.key) if trial.engine.options.runs("admit") else None
 
 
 def _queues(entry: WorkloadOutcome) -> list[str]:
@@ -106,11 +165,30 @@ def _explanation(trial: TrialPlan, facts: DecisionFacts) -> Explanation:
             nodes = _node_facts(trial, [unit.cluster], pods)
         elif work.binding:
             clusters = engine.explain_placement(work.sized_binding(work.binding, pods))
-    if clusters and pods and not nodes:
+    elif unit and stage is not BlockedAt.PACK and _needs_nodes_next(trial, unit):
+        pods = unit.pods_with(likely_assignments(admissions[0].facts))
+        nodes = {n: f for n, f in _node_facts(trial, [unit.cluster], pods).items() if not f.fits}
+    if clusters and pods and not nodes and (stage is BlockedAt.PLACE or is_atomic):
         nodes = _node_facts(trial, trial.feasible_clusters(clusters), pods)
-    return Explanation(
-        trial.target, stage, engine.now, len(queued), admissions, binding, clusters, packing, nodes
+    explanation = Explanation(
+        trial.target, stage, trial.start, len(queued), admissions, binding, clusters, packing, nodes
     )
+    explanation.reason, explanation.preempts = _reason(trial), victims_of(work, engine)
+    explanation.pending_count = sum(not each.is_admitted for each in queued)
+    explanation.pod_node = _pod_node(trial)
+    for name, found in nodes.items() if stage is not BlockedAt.NOTHING else ():
+        waiting = (e for e in trial.units if e.cluster.name == name and e.packing)
+        missing = pods or next(filter(None, (each.missing_pods() for each in waiting)), ())
+        cluster = engine.cluster(name)
+        if cluster and (holders := node_holders(work, cluster, missing, found)):
+            explanation.node_holders[name] = holders
+    return explanation
+
+
+def _needs_nodes_next(trial: TrialPlan, unit: UnitView) -> bool:
+    """Whether it waits for quota, and would then go straight to its cluster's nodes."""
+    is_packed = trial.engine.options.runs("pack") and unit.work.spec.packs
+    return is_packed and not unit.is_propagated and isinstance(_reason(trial), ShortOfQuota)
 
 
 def _node_facts(

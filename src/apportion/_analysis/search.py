@@ -1,4 +1,4 @@
-"""Finding the smallest changes that let work run, each confirmed by planning the input again."""
+"""Finding small changes that let work run, each confirmed by planning the input again."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from msgspec import Struct
 from apportion._analysis.candidates import Candidates
 from apportion._analysis.changes import ChangeSet, InputChange, MoreNodes
 from apportion._analysis.edited_input import EditedInput, IndexedInput
+from apportion._analysis.side_effects import SideEffects, side_effects
 from apportion._analysis.trial import BlockedAt, TrialPlan
 from apportion._engine import Engine
 from apportion._model.events import Put
@@ -25,13 +26,16 @@ _ESTIMATE_BELOW = 40  # with a budget of fewer plans, sizes are estimated on the
 _NODE_MARGIN = 3
 _MOST_ROUNDS = 24
 _MOST_NODES = 10_000
+_MOST_SIZES = 128  # of one change, that are all tried to show that none smaller works
 
 
 class Remedy(Struct):
     """Changes that together let the work run."""
 
     changes: ChangeSet
-    smallest: bool  # the next smaller size of each change was tried, and failed
+    trial: TrialPlan  # the plan with them
+    smallest: bool = False  # every smaller size of each change was tried, and failed
+    effects: SideEffects = SideEffects()
 
 
 class _OutOfPlans(Exception):
@@ -49,7 +53,7 @@ class RemedySearch:
         self._plan_effort = _effort(first, original.events)
         self._budget = max(_LEAST_BUDGET, _BUDGET_IN_PLANS * self._plan_effort)
         self._estimates = self._budget < _ESTIMATE_BELOW * self._plan_effort
-        self._runs_with: dict[frozenset[InputChange], bool] = {}
+        self._failed: set[frozenset[InputChange]] = set()
         self.plans = 0
         self.cut_short = False
 
@@ -58,14 +62,18 @@ class RemedySearch:
         first, candidates, found = self._first, self._candidates, []
         with suppress(_OutOfPlans):
             for start in (*candidates.fallbacks(first), *candidates.for_blocker(first)):
-                if changes := self._complete(start):
-                    found.append(Remedy(changes, smallest=False))
-        for remedy in found:
-            with suppress(_OutOfPlans):
-                self._shrink(remedy)
-        return _distinct(found)
+                if remedy := self._complete(start):
+                    found.append(remedy)
+        for shrink in (self._bisect, self._try_every_size):
+            for remedy in found:
+                with suppress(_OutOfPlans):
+                    shrink(remedy)
+        for remedy in (found := _distinct(found)):
+            remedy.trial.finish()
+            remedy.effects = side_effects(first.target.work, first.engine, remedy.trial.engine)
+        return [each for each in found if each.trial.blocked_at is BlockedAt.NOTHING]
 
-    def _complete(self, changes: ChangeSet) -> ChangeSet | None:
+    def _complete(self, changes: ChangeSet) -> Remedy | None:
         """Add to the changes whatever the work then lacks, until it runs. None if it never does."""
         if _is_too_large(changes):
             return None
@@ -77,7 +85,7 @@ class RemedySearch:
         for _ in range(_MOST_ROUNDS):
             trial = self._plan(changes)
             if trial.blocked_at is BlockedAt.NOTHING:
-                return changes
+                return Remedy(changes, trial)
             # A fallback that got the work no further is not worth adding to.
             if changes[0].is_fallback and trial.blocked_at <= self._first.blocked_at:
                 return None
@@ -117,7 +125,7 @@ class RemedySearch:
         grown = tuple(change.sized(size) for change, size in sizes.items())
         return () if _is_too_large(grown) or grown == changes else grown
 
-    def _shrink(self, remedy: Remedy) -> None:
+    def _bisect(self, remedy: Remedy) -> None:
         """Bisect the size of each change in turn. The remedy works at every point."""
         for change in reversed(remedy.changes):
             # The first guess is often the smallest, and one plan shows that.
@@ -129,17 +137,27 @@ class RemedySearch:
                 else:
                     least = attempt + 1
                 attempt = (least + size) // 2
-        remedy.smallest = True
+
+    def _try_every_size(self, remedy: Remedy) -> None:
+        """Bisection can miss a size that works, since other work may take a larger one."""
+        before = None
+        while before != remedy.changes:
+            before, least = remedy.changes, (0 if len(remedy.changes) > 1 else 1)
+            for change in before:
+                sizes = range(least, change.size if change.size <= _MOST_SIZES else 0)
+                if any(self._try_size(remedy, change, size) for size in sizes):
+                    break
+        remedy.smallest = all(c.size <= _MOST_SIZES and not c.skips_sizes for c in remedy.changes)
 
     def _try_size(self, remedy: Remedy, change: InputChange, size: int) -> bool:
         """Resize one change of a remedy, if the work still runs then."""
         sizes = {**_sizes(remedy.changes), change.sized(0): size}
         changes = tuple(each.sized(size) for each, size in sizes.items() if size)
-        if frozenset(changes) not in self._runs_with:
-            self._plan(changes)
-        if runs := self._runs_with[frozenset(changes)]:
-            remedy.changes = changes
-        return runs
+        trial = None if frozenset(changes) in self._failed else self._plan(changes)
+        if trial is None or trial.blocked_at is not BlockedAt.NOTHING:
+            return False
+        remedy.changes, remedy.trial = changes, trial
+        return True
 
     def _plan(self, changes: ChangeSet) -> TrialPlan:
         is_spent = self._most_plans is None and self._budget < self._plan_effort
@@ -152,7 +170,8 @@ class RemedySearch:
         events = self._edited(changes).events()
         trial.plan_until_known(events)
         self._budget -= _effort(trial, events)
-        self._runs_with[frozenset(changes)] = trial.blocked_at is BlockedAt.NOTHING
+        if trial.blocked_at is not BlockedAt.NOTHING:
+            self._failed.add(frozenset(changes))
         return trial
 
     def _edited(self, changes: ChangeSet) -> EditedInput:

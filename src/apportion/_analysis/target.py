@@ -18,6 +18,7 @@ class ExplainTarget(Struct, frozen=True, order=True):
 
     work: str
     workload: str = ""  # one of the work's several Workloads, if only that is meant
+    pod: str = ""  # the key of one of its Pods, if it was named by that
 
     @property
     def key(self) -> str:
@@ -26,8 +27,7 @@ class ExplainTarget(Struct, frozen=True, order=True):
 
 def find_target(name: str, events: Sequence[Put], aliases: Mapping[str, str]) -> ExplainTarget:
     """The work with this key or alias, or with a key that it abbreviates, as `lab/train` does."""
-    targets = dict(_targets(events))
-    targets |= {alias: targets[key] for alias, key in aliases.items() if key in targets}
+    targets = targets_by_key(events, aliases)
     # A member's Workload that the plan would create has the work's key after `NAME:`.
     for key in (name, name.partition(":")[2]):
         if key in targets:
@@ -44,6 +44,11 @@ def find_target(name: str, events: Sequence[Put], aliases: Mapping[str, str]) ->
     if similar:
         hint = f"did you mean {', '.join(similar)}?"
     raise InputError(f"no work that needs planning is named {name!r}; {hint}")
+
+
+def targets_by_key(events: Sequence[Put], aliases: Mapping[str, str]) -> dict[str, ExplainTarget]:
+    targets = dict(_targets(events))
+    return targets | {alias: targets[key] for alias, key in aliases.items() if key in targets}
 
 
 def _targets(events: Sequence[Put]) -> Iterator[tuple[str, ExplainTarget]]:

@@ -1,6 +1,6 @@
 """One plan of the input, and how far one piece of work gets in it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 
 from apportion._admit import CycleResult
@@ -28,6 +28,7 @@ class TrialPlan:
         self.engine = engine
         self.target = target
         self.start = start
+        self._steps: Iterator[object] = iter(())
 
     def plan(self, events: Sequence[Put]) -> None:
         plan_for(self.target.work, self.engine, events, self.start)
@@ -44,7 +45,8 @@ class TrialPlan:
             for each in events
         )
         members_admit = any(c.has_queues and c is not engine.hub for c in engine.clusters())
-        for step in engine.steps(self.start):
+        self._steps = engine.steps(self.start)
+        for step in self._steps:
             if members_admit or step is None:
                 continue
             # Staged admission has ended once any work has been tried for clusters or nodes.
@@ -53,6 +55,11 @@ class TrialPlan:
                 stage = self.blocked_at
                 if stage is BlockedAt.NOTHING or (admission_ended and stage is BlockedAt.ADMIT):
                     return
+
+    def finish(self) -> None:
+        """Make the decisions that `plan_until_known` left out."""
+        for _ in self._steps:
+            pass
 
     @property
     def work(self) -> WorkView:

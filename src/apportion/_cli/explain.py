@@ -1,19 +1,28 @@
 """`apportion explain`."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from apportion._cli import console, options
+from apportion._model.errors import InputError
 
 ExplainFormat = StrEnum("ExplainFormat", "TABLE JSON")
+_MANIFESTS = (".yaml", ".yml", ".json", ".gz")
 
 
 def explain(
     key: Annotated[
-        str, typer.Argument(metavar="KEY", help="Such as lab/job/train, or just train if unique.")
-    ],
+        str | None,
+        typer.Argument(
+            metavar="KEY",
+            help="Work, such as lab/job/train or just train; a Pod; clusterqueue/NAME,"
+            " localqueue/NAME or node/NAME. Leave it out for the one job that --with adds.",
+            show_default=False,
+        ),
+    ] = None,
     paths: options.Paths = None,
     output: Annotated[ExplainFormat, options.OUTPUT] = ExplainFormat.TABLE,
     namespace: options.Namespace = "",
@@ -26,6 +35,12 @@ def explain(
     strategy: options.Strategy = None,
     overlays: options.With = None,
     without: options.Without = None,
+    now: Annotated[
+        str | None,
+        options.option(
+            "TIME", "Such as 2026-01-31T12:00:00Z, or now. Default: the input's latest timestamp."
+        ),
+    ] = None,
     everything: options.Everything = False,
     plans: Annotated[
         int | None,
@@ -35,43 +50,38 @@ def explain(
     ] = None,
     check: Annotated[bool, typer.Option("--check", help="Exit 1 unless it runs.")] = False,
 ) -> None:
-    """Show why one piece of work waits or runs, and what would help."""
+    """Say why work waits or runs and what would help, or how a queue or a node stands."""
+    is_live = bool(kubeconfig or context)
+    if key and overlays and _is_path(key, is_alone=not (paths or clusters or is_live)):
+        paths, key = [key, *(paths or ())], None
+    if key is None and not overlays:
+        raise InputError("name the work, Pod, queue or node to explain; see --help")
     live = console.live_cluster(kubeconfig, context, namespace)
     sources = console.require_input(paths, clusters, live)
     with console.working() as progress:
-        from apportion._api.explanations import make_explanation
+        from apportion._api.explanations import make_report, parse_now, prepare
         from apportion._api.inputs import Edits, read_inventory
         from apportion._api.plans import plan_options
-        from apportion._manifests import assemble
         from apportion._report.document import to_json
-        from apportion._report.explanation import ExplanationTable, explanation_document
 
         how = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
         edits = Edits(overlays or (), without or ())
+        start = parse_now(now or ("now" if is_live else None))
         with console.loading():
-            given = read_inventory(sources, clusters or ())
-            namespace = namespace or given.only_namespace
-            fleet = None if namespace else assemble(edits.apply(given))
-        if fleet:
-            console.keep_until_exit(fleet)
-            progress.begin("Planning, and trying changes")
-            explanation = make_explanation(key, fleet, how, plans)
-    if not fleet:
-        from apportion._api.explanations import explain_in_namespace
-        from apportion._report.recorded_state import recorded_document, recorded_text
-
-        found = explain_in_namespace(key, given, namespace, edits)
-        if output is ExplainFormat.JSON:
-            console.show(to_json(recorded_document(found)))
-        else:
-            console.show(recorded_text(console.new_page(), found, everything))
-        if check and found.state != "running":
-            raise console.CheckFailed
-        return
-    console.warn(sorted(fleet.warnings), everything=everything)
+            given = prepare(read_inventory(sources, clusters or ()), namespace, edits, start)
+        progress.begin("Planning, and trying changes")
+        report = make_report(key, given, how, plans)
+        console.keep_until_exit(given, report)
+    console.warn(sorted(given.warnings), everything=everything)
     if output is ExplainFormat.JSON:
-        console.show(to_json(explanation_document(explanation)))
+        console.show(to_json(report.document()))
     else:
-        console.show(ExplanationTable(console.new_page(), explanation, everything).text())
-    if check and not explanation.runs:
+        console.show(report.text(console.new_page(), everything))
+    if check and not report.passes:
         raise console.CheckFailed
+
+
+def _is_path(argument: str, *, is_alone: bool) -> bool:
+    """A folder may have a job's name, so it counts as input only where there is no other."""
+    is_file = argument == "-" or (Path(argument).is_file() and argument.endswith(_MANIFESTS))
+    return is_file or (is_alone and Path(argument).exists())

@@ -46,7 +46,9 @@ With = Annotated[
         "--with",
     ),
 ]
-Without = Annotated[Repeated, option("KIND/NAME", "A node or cluster to lose. Repeatable.")]
+Without = Annotated[
+    Repeated, option("KIND/NAME", "A job, node or cluster to take away. Repeatable.")
+]
 Ignore = Annotated[
     Repeated, option("RULE[=KIND/NAME]", "A rule of audit to silence. Repeatable.", "--ignore")
 ]

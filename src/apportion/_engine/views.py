@@ -3,14 +3,14 @@
 The classes in `work_state` implement these protocols, and document each member.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from apportion._admit import QuotaFacts
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.errors import InputWarning
 from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
-from apportion._model.pods import PodRequirements
+from apportion._model.pods import Pod, PodRequirements
 from apportion._model.queues import Flavor, QueueUsage
 from apportion._model.reasons import Reason
 from apportion._model.work import Work
@@ -43,6 +43,7 @@ class PackerView(Protocol):
     def milli_gpus(self, owner: str) -> int: ...
     def explain(self, owner: str, gang: Gang) -> NodeFacts: ...
     def nodes(self) -> list[NodeUsage]: ...
+    def occupants(self) -> Iterator[Pod | tuple[str, NodeReservation]]: ...
     def totals(self) -> ResourceTotals: ...
     def gpu_totals(self) -> GpuTotals: ...
 

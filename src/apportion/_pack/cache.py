@@ -78,6 +78,12 @@ class NodeCache:
                 devices = self.table.devices(key)
                 yield NodeReservation(pod.pod_set, pod.template, pod.node, 1, *devices)
 
+    def occupants(self) -> Iterator[Pod | tuple[str, NodeReservation]]:
+        """Every bound pod, and every reservation with its owner."""
+        yield from self.table.pods()
+        for owner, reservations in self._reserved.items():
+            yield from ((owner, each) for each in reservations)
+
     def unfilled_domains(self, owner: str, pods: PendingPods) -> list[tuple[Ints, int]]:
         """The rows of each assigned topology domain that lacks pods, and how many it lacks."""
         assert pods.domains is not None

@@ -28,7 +28,7 @@ _GOALS: dict[Strategy, str] = {
     "global": "the nodes whose usage stays lowest",
     "drained": "the nodes with the least room, each until it is full",
     "best-fit": "the nodes with the least CPU and GPU left",
-    "least-fragment": "the nodes where it strands the least GPU for the expected work",
+    "least-fragment": "the nodes that leave GPUs least fragmented for the expected work",
     "kube-scheduler": "for each pod the node with the highest score, and of equals the first",
 }
 
@@ -48,9 +48,13 @@ class ClosestNode(Struct, frozen=True):
     node: str
     lacks: list[InsufficientResource]
     failures: list[FilterFailure] = field(name="barredBy")  # all but those in `lacks`
+    own_pods: int = field(
+        name="ownPods", default=0
+    )  # that it would take first; `lacks` counts them
 
     def __str__(self) -> str:
-        return "; ".join([*(each.phrase for each in self.failures), *map(str, self.lacks)])
+        why = "; ".join([*(each.phrase for each in self.failures), *map(str, self.lacks)])
+        return f"fits {self.own_pods:,} of its pods, and then {why}" if self.own_pods else why
 
 
 class ChosenNode(Struct, frozen=True):
@@ -171,7 +175,9 @@ def _rank_in_words(packer: PodSetPacker, index: int) -> str:
     why = f"it ranked {rank:,} of {counted(int(np.isfinite(scores).sum()), 'node')} with room"
     if fragments and scorer.free_resources(index).milli_gpus:
         change = scorer.fragment_change(packer.requirements, index) / WHOLE_GPU
-        why += f"; a pod there changes the stranded GPU by {round(change, 2) + 0.0:+.2f}"
+        effect = "raises" if change > 0 else "lowers"
+        if amount := abs(round(change, 2)):
+            why += f"; a pod there {effect} GPU fragmentation by {amount:g} GPU"
     return why
 
 
@@ -183,12 +189,12 @@ def _closest_nodes(packer: PodSetPacker, diagnosis: NodeDiagnosis) -> list[Close
     for name, amount in pod.requests.items():
         missing += np.maximum(1 - table.columns.free(name).astype(float) / max(amount, 1), 0)
     order = np.lexsort((missing, filters, failed))
-    closest = []
+    closest, own = [], total({r.node: r.count} for r in packer.cache.reserved(packer.owner))
     for index in order[failed[order] > 0][:_NODES_NAMED].tolist():
         row, failures = table.rows[index], diagnosis.failures_at(index)
         lacks = [lack for each in failures if (lack := _insufficient(each, row, pod))]
         others = [each for each in failures if not _insufficient(each, row, pod)]
-        closest.append(ClosestNode(row.name, lacks, others))
+        closest.append(ClosestNode(row.name, lacks, others, own.get(row.name, 0)))
     return closest
 
 

@@ -41,7 +41,7 @@ class Packer:
         self._table, usage = cache.table, UsageCounter(cache)
         self.fit_count, self.running = cache.table.fit_count, cache.running
         self.unreserve, self.release = cache.unreserve, cache.release
-        self.remove_stopping = cache.remove_stopping
+        self.remove_stopping, self.occupants = cache.remove_stopping, cache.occupants
         self.totals, self.gpu_totals = usage.totals, usage.gpu_totals
         self._last_failure = lru_cache(4096)(lambda gang: _LastFailure())
 

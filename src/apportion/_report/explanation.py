@@ -1,21 +1,25 @@
 """The result of `apportion explain`, as JSON or for a terminal."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
 
 from msgspec import to_builtins
 
 from apportion._admit import FlavorFacts, QuotaFacts, WorkloadFacts
+from apportion._admit.reasons import NoTopologyFit
 from apportion._analysis.explanation import AdmissionExplanation, Explanation
+from apportion._analysis.search import Remedy
 from apportion._analysis.trial import BlockedAt
+from apportion._model.durations import format_duration
 from apportion._model.refusals import Refusal
 from apportion._model.text import counted
 from apportion._pack import NodeFacts, PodSetNodeFacts
 from apportion._place import ClusterFact, ClusterFacts
+from apportion._report.answer import answer, moment
 from apportion._report.document import VERSION, EntryBuilder, Json
+from apportion._report.overviews import since, write_occupants
 from apportion._report.plan_table import reservation_labels
 from apportion._report.settled import what_follows
-from apportion._report.terminal import Page, listed
+from apportion._report.terminal import Page, listed, with_count
 from apportion._report.undecided import UndecidedEntry, undecided_entries, write_undecided
 from apportion._report.verdicts import write_disagreements
 
@@ -25,13 +29,6 @@ _STAGES = {
     BlockedAt.PLACE: "place",
     BlockedAt.ADMIT_IN_MEMBER: "admit",
     BlockedAt.PACK: "pack",
-}
-_VERDICTS = {
-    BlockedAt.ADMIT: "waits to be admitted",
-    BlockedAt.PLACE: "waits for a cluster",
-    BlockedAt.ADMIT_IN_MEMBER: "waits to be admitted in its cluster",
-    BlockedAt.PACK: "waits for nodes",
-    BlockedAt.NOTHING: "runs",
 }
 _DIVISIONS = {
     "duplicated": "a full copy in each cluster",
@@ -46,7 +43,6 @@ _SKIP_REASONS = {
 }
 # The first words that are capitalised. Any other may be a user's name, which must stay as it is.
 _OPENERS = ("it", "its", "every", "the", "there", "add", "ask", "raise", "set", "preempted")
-_LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
 def _undecided(explanation: Explanation) -> dict[str, UndecidedEntry]:
@@ -63,38 +59,66 @@ def _state(explanation: Explanation) -> str:
     return "evicted" if any(e.eviction or (e.loop and e.admission) for e in outcomes) else "waits"
 
 
-def explanation_document(explanation: Explanation) -> Json:
+class WorkReport:
+    def __init__(self, explanation: Explanation) -> None:
+        self._explanation = explanation
+
+    @property
+    def passes(self) -> bool:
+        return self._explanation.runs
+
+    def document(self) -> Json:
+        return _document(self._explanation)
+
+    def text(self, page: Page, everything: bool) -> str:
+        return _Table(page, self._explanation, everything).text()
+
+
+def _document(explanation: Explanation) -> Json:
     """The work's entries as in the plan document, with each stage's facts added."""
     entries, binding = EntryBuilder(), explanation.binding
+    start = {"estimatedStart": explanation.estimated_start}
+    unpropagated = "place" if explanation.is_unpropagated else None
     return {
         "version": VERSION,
         "key": explanation.target.key,
         "state": _state(explanation),
-        "waitsAt": _STAGES.get(explanation.blocked_at),
+        "answer": answer(explanation),
+        "waitsAt": _STAGES.get(explanation.blocked_at, unpropagated),
+        **start,
+        "preempts": explanation.preempts,
         "undecided": to_builtins(_undecided(explanation)),
         "disagreements": to_builtins(explanation.disagreements),
         "workloads": {
             each.outcome.workload.key: entries.workload(each.outcome)
-            | {"quota": to_builtins(each.facts)}
+            | {"quota": to_builtins(each.facts) | start}
             for each in explanation.admissions
         },
+        "policies": to_builtins(explanation.policies),
         "binding": binding and entries.binding(binding),
         "clusters": to_builtins(explanation.clusters),
         "packing": {key: entries.packing(each) for key, each in explanation.packing.items()},
         "nodes": [
-            {"cluster": cluster, **to_builtins(facts)}
+            {"cluster": cluster, **to_builtins(facts), "holders": [], "notPreempted": ""}
+            | (to_builtins(explanation.node_holders.get(cluster)) or {})
             for cluster, facts in explanation.nodes.items()
         ],
+        "afresh": to_builtins(explanation.afresh),
         "remedies": [
-            {"changes": [change.to_dict() for change in each.changes], "smallest": each.smallest}
+            {
+                "changes": [change.to_dict() for change in each.changes],
+                "smallest": each.smallest,
+                "evicts": list(each.effects.evicts),
+                "holdsBack": list(each.effects.holds_back),
+            }
             for each in explanation.remedies
         ],
         "search": {"plans": explanation.plans, "cutShort": explanation.cut_short},
     }
 
 
-class ExplanationTable:
-    """The verdict, each stage's facts, then what would help."""
+class _Table:
+    """The answer, each stage's facts, then what would help."""
 
     def __init__(self, page: Page, explanation: Explanation, everything: bool) -> None:
         self._page = page
@@ -104,32 +128,26 @@ class ExplanationTable:
 
     def text(self) -> str:
         explanation, page = self._explanation, self._page
-        is_evicted = _state(explanation) == "evicted"
-        verdict = "is evicted" if is_evicted else _VERDICTS[explanation.blocked_at]
-        if explanation.is_in_loop:
-            verdict = "is in a preemption loop"
-        elif explanation.runs and any(e.outcome.restarted_after for e in explanation.admissions):
-            verdict = "is evicted, and runs again"
-        if explanation.undecided:
-            verdict = "is undecided"
-        elif any(each.key == explanation.target.work for each in explanation.disagreements):
-            verdict += " in this plan, but the cluster says otherwise"
-        page.heading(f"{explanation.target.key} {verdict}")
+        page.heading(answer(explanation))
         has_entries = explanation.admissions or explanation.binding or explanation.packing
         if explanation.undecided and has_entries:
             page.text("What each stage shows below is only a best guess.")
-        elif not (has_entries or explanation.undecided):
-            page.text("No stage has anything to decide: it has no queue, policy or known nodes.")
         write_undecided(page, _undecided(explanation), everything=True)
         write_disagreements(page, explanation.disagreements, everything=self._most is None)
         admissions, binding = explanation.admissions, explanation.binding
         at_home = [each for each in admissions if not (each.outcome.cluster and binding)]
         self._write_admissions(at_home)
+        self._write_policies()
         if explanation.clusters:
             self._write_clusters(explanation.clusters)
         self._write_admissions([each for each in admissions if each not in at_home])
         self._write_nodes()
+        if explanation.preempts:
+            page.heading("What it preempts")
+            page.text(listed(explanation.preempts, self._most))
+        self._write_afresh()
         if explanation.blocked_at is not BlockedAt.NOTHING:
+            self._write_start()
             self._write_remedies()
         return str(page)
 
@@ -151,9 +169,13 @@ class ExplanationTable:
         elif eviction := outcome.eviction or outcome.restarted_after:
             page.text(_sentence(f"{eviction}; then {what_follows(outcome, in_full=True)}"))
         elif outcome.reason:
-            page.text(_sentence(str(outcome.reason)))
+            if self._explanation.undecided or outcome.reason != self._explanation.reason:
+                page.text(_sentence(str(outcome.reason)))
+        elif outcome.is_new:
+            page.text("Admitted by this plan.")
         else:
-            page.text("Admitted by this plan." if outcome.is_new else "Already admitted.")
+            at = outcome.admission.reserved_at if outcome.admission else 0
+            page.text(f"Admitted since {moment(at)}." if at else "Already admitted.")
         page.text(_queue_line(facts))
         for pod_set in facts.pod_sets:
             page.blank()
@@ -161,11 +183,26 @@ class ExplanationTable:
                 page.text(f"Pod set {pod_set.name}, {counted(pod_set.count, 'pod')}:")
             self._write_flavors(pod_set.flavors)
         if facts.ahead:
-            ahead = self._workload_list(facts.ahead, facts.ahead_count, facts.cluster_queue)
-            page.text(ahead, lead="Ahead of it: ")
-        if facts.estimated_start is not None:
-            start = _start(facts.estimated_start, self._explanation.now)
-            page.text(start, lead="Estimated start: ")
+            page.blank()
+            ahead = [_named(each) for each in facts.ahead]
+            page.text(self._some(ahead, facts.ahead_count), lead="Ahead of it: ")
+        self._write_obstacles(facts)
+
+    def _write_obstacles(self, facts: QuotaFacts) -> None:
+        page, in_topology = self._page, isinstance(self._explanation.reason, NoTopologyFit)
+        if facts.not_preempted:
+            page.heading("Why it does not preempt")
+        for group in facts.not_preempted[: self._most]:
+            # What is in a topology's way is listed nowhere else.
+            names = [_named(each, with_since=in_topology) for each in group.workloads]
+            page.text(f"{self._some(names, group.count)}: {group.message}.", lead="- ")
+        page.more(len(facts.not_preempted) - len(facts.not_preempted[: self._most]), "cause")
+        if facts.left_out_nodes:
+            page.heading("Nodes left out of the topology")
+        for nodes in facts.left_out_nodes[: self._most]:
+            where = f"Topology {nodes.topology}, flavor {nodes.flavor}"
+            page.text(f"{listed(nodes.nodes, self._most)}: {nodes.cause} ({where}).", lead="- ")
+        page.more(len(facts.left_out_nodes) - len(facts.left_out_nodes[: self._most]), "cause")
 
     def _write_flavors(self, flavors: Sequence[FlavorFacts]) -> None:
         page = self._page
@@ -186,24 +223,64 @@ class ExplanationTable:
                 page.text(f"It has flavor {flavor.flavor}.")
             for each in flavor.resources:
                 if each.shortfall_amount and each.holders:
-                    holders = self._workload_list(each.holders, each.holder_count)
-                    page.text(f"{each.resource} on {flavor.flavor} is held by {holders}.")
+                    page.blank()
+                    page.text(f"{each.resource} in flavor {flavor.flavor} is used by:")
+                    self._write_holders(each.holders, each.holder_count)
 
-    def _workload_list(self, holders: Sequence[WorkloadFacts], count: int, queue: str = "") -> str:
-        shown = [
-            f"{each.workload} ({f'{each.amount}, ' if each.amount else ''}"
-            f"{f'in {each.cluster_queue}, ' if each.cluster_queue != queue else ''}"
-            f"priority {each.priority})"
-            for each in holders[: self._names]
-        ]
-        rest = count - len(shown)
-        return ", ".join(shown) + (f" and {rest:,} more" if rest > 0 else "")
+    def _write_holders(self, holders: Sequence[WorkloadFacts], count: int) -> None:
+        for each in holders[: self._most]:
+            details = (f"priority {each.priority}", since(each.since, each.planned))
+            uses = f"{each.workload}: {each.amount} in ClusterQueue {each.cluster_queue}"
+            self._page.text(", ".join(filter(None, (uses, *details))), lead="- ")
+        if rest := count - len(holders[: self._most]):
+            self._page.text(f"... and {rest:,} more; `explain` of a ClusterQueue lists its own")
+
+    def _some(self, names: Sequence[str], count: int) -> str:
+        rest = count - len(names[: self._names])
+        return ", ".join(names[: self._names]) + (f" and {rest:,} more" if rest > 0 else "")
+
+    def _write_policies(self) -> None:
+        page, policies = self._page, self._explanation.policies
+        if policies:
+            page.heading("Policies")
+        for each in policies[: self._most]:
+            priority = "" if each.priority is None else f" (priority {each.priority})"
+            verdict = "applies" if each.applies else "loses" if each.selects else "has no effect"
+            page.text(f"{each.kind} {each.name}{priority} {verdict}: {each.why}.", lead="- ")
+        page.more(len(policies) - len(policies[: self._most]), "line")
+
+    def _write_afresh(self) -> None:
+        page, afresh = self._page, self._explanation.afresh
+        if afresh is None:
+            return
+        page.heading("Where it would land afresh")
+        if clusters := afresh.clusters:
+            why = str(clusters.reason or "")
+            given = [(e.name, e.replicas) for e in clusters.clusters if e.replicas is not None]
+        else:
+            assert afresh.nodes is not None
+            why = afresh.nodes.reason
+            given = [(n.node, n.pods) for each in afresh.nodes.pod_sets for n in each.chosen]
+        places = listed([with_count(*each) for each in given], self._most)
+        result = f"not fit: {why}" if why else f"go to {places or 'no cluster'}"
+        page.text(f"If it were deleted and submitted again, it would {result}.")
+
+    def _write_start(self) -> None:
+        start, page = self._explanation.estimated_start, self._page
+        if start is not None:
+            page.heading("Estimated start")
+            wait = format_duration(max(round(start - self._explanation.start), 0))
+            page.text(
+                f"{moment(start)}, in {wait}, if other work lasts its declared maximum run time"
+                " and nothing more is submitted."
+            )
 
     def _write_clusters(self, facts: ClusterFacts) -> None:
         page = self._page
         page.heading("Clusters")
         if facts.reason:
-            page.text(_sentence(str(facts.reason)))
+            if self._explanation.undecided or facts.reason != self._explanation.reason:
+                page.text(_sentence(str(facts.reason)))
         elif facts.skip_reason:
             page.text(_SKIP_REASONS[facts.skip_reason])
         elif facts.replicas:
@@ -212,9 +289,18 @@ class ExplanationTable:
             page.text(f"Affinity {failed.affinity} failed: {failed.reason}.")
         if not facts.clusters:
             return
-        page.text("Clusters rank by score, then by room, which is the lowest estimate.")
+        page.text("Clusters rank by score, then by available replicas: the lowest estimate.")
         page.blank()
-        header = ("rank", "cluster", "score", "summary", "models", "nodes", "room", "result")
+        header = (
+            "rank",
+            "cluster",
+            "score",
+            "by summary",
+            "by models",
+            "by nodes",
+            "available",
+            "result",
+        )
         rows = [_cluster_row(each) for each in facts.clusters[: self._most]]
         used = [at for at in range(len(header)) if any(row[at] is not None for row in rows)]
         cells = [["-" if row[at] is None else row[at] for at in used] for row in rows]
@@ -225,13 +311,25 @@ class ExplanationTable:
     def _write_nodes(self) -> None:
         explanation, page = self._explanation, self._page
         reasons = (each.reason for each in explanation.packing.values())
-        if refusals := list(dict.fromkeys(each for each in reasons if isinstance(each, Refusal))):
+        refusals = list(dict.fromkeys(each for each in reasons if isinstance(each, Refusal)))
+        if others := [e for e in refusals if explanation.undecided or e != explanation.reason]:
             page.heading("Pods")
-            for refusal in refusals[: self._most]:
+            for refusal in others[: self._most]:
                 page.text(_sentence(str(refusal)))
         for cluster, facts in list(explanation.nodes.items())[: self._most]:
-            page.heading(f"Nodes in {cluster}" if cluster else "Nodes")
+            later = (
+                ", were it admitted now"
+                if explanation.pending_count and not explanation.packing
+                else ""
+            )
+            page.heading((f"Nodes in {cluster}" if cluster else "Nodes") + later)
             self._write_fit(facts)
+            if found := explanation.node_holders.get(cluster):
+                page.blank()
+                page.text("The nodes that could fit its pods are used by:")
+                write_occupants(page, found.holders, self._most)
+                if found.not_preempted:
+                    page.text(f"{found.not_preempted}.", lead="Why it does not preempt: ")
         running = sum(each.running for each in explanation.packing.values())
         pinned = [
             words
@@ -250,7 +348,7 @@ class ExplanationTable:
     def _write_fit(self, facts: NodeFacts) -> None:
         for pod_set in facts.pod_sets:
             of = f" of {pod_set.name}" if len(facts.pod_sets) > 1 else ""
-            room = f"room on {pod_set.feasible_nodes:,} of {counted(facts.nodes, 'node')}"
+            room = f"{pod_set.feasible_nodes:,} of {counted(facts.nodes, 'node')} can take one"
             fit = min(pod_set.fit, pod_set.wanted)
             self._page.text(f"{fit:,} of {counted(pod_set.wanted, 'pod')}{of} would fit; {room}.")
             self._write_pod_set(pod_set)
@@ -260,10 +358,10 @@ class ExplanationTable:
     def _write_pod_set(self, facts: PodSetNodeFacts) -> None:
         page = self._page
         if facts.causes:
-            page.text(f"{', '.join(map(str, facts.causes))}.", lead="No room: ")
+            page.text(f"{', '.join(map(str, facts.causes))}.", lead="Ruled out: ")
         if facts.closest:
             page.blank()
-            page.table(("nearest miss", "why"), ((each.node, each) for each in facts.closest))
+            page.table(("closest to fitting", "why"), ((each.node, each) for each in facts.closest))
         if facts.chosen:
             page.text(f"Strategy {facts.strategy} takes {facts.goal}.")
             page.blank()
@@ -291,8 +389,7 @@ class ExplanationTable:
         explanation, page = self._explanation, self._page
         page.heading("What would let it run")
         for number, remedy in enumerate(explanation.remedies, 1):
-            text = _sentence(", and ".join(map(str, remedy.changes)))
-            page.text(text + ("" if remedy.smallest else " Less may do."), lead=f"{number}. ")
+            page.text(self._remedy(remedy), lead=f"{number}. ")
         if explanation.remedies:
             page.text("Each was checked by planning again with only that change made.")
         elif any(each.outcome.state == "reserved" for each in explanation.admissions):
@@ -304,10 +401,23 @@ class ExplanationTable:
             plans = counted(explanation.plans, "plan")
             page.text(f"The search stopped after {plans}; --plans allows more.")
 
+    def _remedy(self, remedy: Remedy) -> str:
+        evicts, holds_back = remedy.effects.evicts, remedy.effects.holds_back
+        costs = [f"evicts {listed(evicts, self._names)}"] if evicts else []
+        costs += [f"holds back {listed(holds_back, self._names)}"] if holds_back else []
+        cost = " and ".join(costs) or "costs other work nothing"
+        doubt = "" if remedy.smallest else " A smaller change may be enough."
+        return f"{_sentence(', and '.join(map(str, remedy.changes)))} This {cost}.{doubt}"
+
 
 def _sentence(text: str) -> str:
     first = text[:1].upper() if text.partition(" ")[0] in _OPENERS else text[:1]
     return f"{first}{text[1:]}."
+
+
+def _named(facts: WorkloadFacts, *, with_since: bool = False) -> str:
+    when = since(facts.since, facts.planned) if with_since else ""
+    return f"{facts.workload} (priority {facts.priority}{', ' if when else ''}{when})"
 
 
 def _queue_line(facts: QuotaFacts) -> str:
@@ -318,14 +428,6 @@ def _queue_line(facts: QuotaFacts) -> str:
     if facts.cohort:
         path.append(f"cohort {facts.cohort}")
     return f"Priority {facts.priority}, in {', '.join(path)}."
-
-
-def _start(start: float, now: float) -> str:
-    if start > _LATEST:
-        return "never, in practice"
-    wait = timedelta(seconds=round(max(start - now, 0)))
-    moment = datetime.fromtimestamp(start, UTC)
-    return f"in {wait} ({moment:%Y-%m-%d %H:%M} UTC), by the declared maximum run times"
 
 
 def _cluster_row(fact: ClusterFact) -> tuple[object, ...]:

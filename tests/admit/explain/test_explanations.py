@@ -96,7 +96,13 @@ def test_the_facts_give_the_figures_the_holders_and_who_is_ahead():
     facts = msgspec.json.decode(msgspec.json.encode(crowded().admitter.explain("it")))
     assert (facts["clusterQueue"], facts["cohort"], facts["aheadCount"]) == ("a", "c", 1)
     assert facts["ahead"][0]["workload"] == "first"
-    assert facts["podSets"][0]["flavors"][0]["resources"] == [
+    resources = facts["podSets"][0]["flavors"][0]["resources"]
+    (holder,) = resources[0].pop("holders")
+    assert (
+        holder.items()
+        >= {"workload": "old", "clusterQueue": "a", "priority": 7, "amount": "3"}.items()
+    )
+    assert resources == [
         {
             "resource": "gpu",
             "verdict": "short",
@@ -109,7 +115,6 @@ def test_the_facts_give_the_figures_the_holders_and_who_is_ahead():
             "neededAmount": 6,
             "quotaAmount": 4,
             "shortfallAmount": 2,
-            "holders": [{"workload": "old", "clusterQueue": "a", "priority": 7, "amount": "3"}],
             "holderCount": 1,
         }
     ]

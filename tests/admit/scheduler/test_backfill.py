@@ -5,6 +5,8 @@ from random import Random
 import pytest
 
 from apportion._admit import reasons
+from apportion._admit.scheduler.forecast import Forecast
+from apportion._model.pauses import run_to_end
 from tests.admit.builders import Cluster, job, pods, queue, running
 
 
@@ -34,13 +36,9 @@ def test_a_head_that_can_never_start_reserves_nothing():
     assert cluster.settle() == ["one"]
 
 
-def test_the_start_is_estimated_from_the_work_ahead():
-    first, second = job("first", "a", 6, max_run_time=50), job("second", "a", 6)
-    old = running(job("old", "a", 4, max_run_time=100))
-    cluster = Cluster(queue("a", 8, strict=True), old, first, second, job("third", "a", 6))
-    cluster.settle(tick=0)
-    starts = [cluster.admitter.explain(key).estimated_start for key in ("first", "second", "third")]
-    assert starts == [100, 150, None]
+def reserved_start(cluster):
+    cache = cluster.admitter._refreshed()
+    return run_to_end(Forecast(cache).reservation(cache.hierarchy.queues["a"])).start
 
 
 @pytest.mark.parametrize("atomic", [False, True], ids=["staged", "atomic"])
@@ -68,7 +66,7 @@ def test_backfill_never_delays_the_reserved_start(atomic):
                 ends[key] = now + rng.choice([limit, rng.randint(1, limit)])
             waiting = [key for key in cluster.workloads if key not in ends]
             if waiting:
-                start = cluster.admitter.explain(waiting[0]).estimated_start
+                start = reserved_start(cluster)
                 promised[waiting[0]] = min(start, promised.get(waiting[0], start))
     assert passed > 100
 
@@ -84,7 +82,7 @@ def test_execution_time_that_earlier_admissions_used_is_not_expected_again():
     behind = limited("long", 4, 399), limited("short", 4, 400)
     cluster = Cluster(queue("a", 8, backfill=True), *work, *behind)
     assert cluster.settle(tick=0) == ["short"]
-    assert cluster.admitter.explain("head").estimated_start == 100
+    assert reserved_start(cluster) == 100
 
 
 def test_an_admission_uses_up_execution_time():
@@ -94,4 +92,4 @@ def test_an_admission_uses_up_execution_time():
     cluster.release("old")
     assert cluster.settle(tick=0) == ["old"]
     started = cluster.admitter.admission("old").reserved_at
-    assert cluster.admitter.explain("next").estimated_start == started + 100
+    assert reserved_start(cluster) == started + 100

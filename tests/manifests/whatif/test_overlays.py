@@ -146,7 +146,8 @@ def test_the_replicas_of_a_lost_cluster_are_placed_again():
         ("cluster/est", "no cluster est; did you mean cluster/"),
         ("node/east/m", "no node east/m; did you mean node/east/n"),
         ("node/n", "say node/east/n or node/west/n"),
-        ("east", "expected node/NAME or cluster/NAME"),
+        ("east", "expected KIND/NAME"),
+        ("deployment/wbe", "no deployment/wbe; did you mean default/deployment/web"),
     ],
 )
 def test_a_name_that_is_unknown_or_ambiguous_is_refused(argument, words):

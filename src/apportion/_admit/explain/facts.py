@@ -6,15 +6,18 @@ from itertools import takewhile
 from typing import Literal, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from apportion._admit.cache.cache import Cache
 from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
 from apportion._admit.cache.workload import IN_QUEUE, WorkloadInfo
+from apportion._admit.explain.holders import MAX_NAMED, WorkloadFacts, holder_facts
+from apportion._admit.explain.preemption import NotPreempted, why_not_preempted
 from apportion._admit.explain.shortages import usage_before
+from apportion._admit.explain.topology import LeftOutNodes, left_out_nodes
 from apportion._admit.flavors.assigner import FlavorAssigner
 from apportion._admit.flavors.nomination import NO_CANDIDATES, PREEMPT, RECLAIM, Nomination
 from apportion._admit.requests import FlavorOption, FlavorResource, GroupRequest
-from apportion._admit.scheduler.forecast import Forecast
 from apportion._model.quantities import format_amount
 from apportion._model.workloads import assigned_counts
 
@@ -23,14 +26,6 @@ Verdict = Literal[
     "fits", "borrows", "reclaims", "preempts", "short", "exceeds", "uncovered", "mismatch"
 ]
 _BY_MODE: dict[int, Verdict] = {NO_CANDIDATES: "short", PREEMPT: "preempts", RECLAIM: "reclaims"}
-_MAX_NAMED = 10
-
-
-class WorkloadFacts(Struct, frozen=True, rename="camel"):
-    workload: str
-    cluster_queue: str
-    priority: int
-    amount: str = ""  # of the resource that it is listed under
 
 
 class ResourceFacts(Struct, frozen=True, rename="camel"):
@@ -47,7 +42,7 @@ class ResourceFacts(Struct, frozen=True, rename="camel"):
     needed_amount: int
     quota_amount: int
     shortfall_amount: int  # with this much more nominal quota, it would fit
-    holders: tuple[WorkloadFacts, ...] = ()  # of the queue, then borrowers; lowest priority first
+    holders: tuple[WorkloadFacts, ...] = ()  # the queue's, then borrowers, then the cohort's others
     holder_count: int = 0
 
 
@@ -75,7 +70,8 @@ class QuotaFacts(Struct, frozen=True, rename="camel"):
     pod_sets: tuple[PodSetQuotaFacts, ...] = ()  # none if the queue is missing or inactive
     ahead: tuple[WorkloadFacts, ...] = ()
     ahead_count: int = 0
-    estimated_start: float | None = None
+    not_preempted: tuple[NotPreempted, ...] = ()
+    left_out_nodes: tuple[LeftOutNodes, ...] = ()
 
 
 def explain(cache: Cache, info: WorkloadInfo) -> QuotaFacts:
@@ -86,13 +82,20 @@ def explain(cache: Cache, info: WorkloadInfo) -> QuotaFacts:
         return QuotaFacts(*names)
     spec = queue.spec
     strategy = "Backfill" if spec.backfill else "StrictFIFO" if spec.strict else "BestEffortFIFO"
-    pod_sets = _FactsBuilder(cache, info, queue).pod_sets()
+    builder = _FactsBuilder(cache, info, queue)
+    facts = QuotaFacts(*names, spec.cohort, strategy, builder.pod_sets())
+    facts = replace(
+        facts, left_out_nodes=left_out_nodes(cache.topology, builder.assigner.candidates)
+    )
     if info.state not in IN_QUEUE:
-        return QuotaFacts(*names, spec.cohort, strategy, pod_sets)
+        return facts
     ahead = list(takewhile(lambda each: each is not info, queue.pending))
-    named = tuple(WorkloadFacts(e.key, name, e.workload.priority) for e in ahead[:_MAX_NAMED])
-    start = Forecast(cache).estimate_start(info, queue, ahead)
-    return QuotaFacts(*names, spec.cohort, strategy, pod_sets, named, len(ahead), start)
+    return replace(
+        facts,
+        ahead=tuple(WorkloadFacts(e.key, name, e.workload.priority) for e in ahead[:MAX_NAMED]),
+        ahead_count=len(ahead),
+        not_preempted=why_not_preempted(cache, builder.assigner),
+    )
 
 
 class _FactsBuilder:
@@ -103,9 +106,9 @@ class _FactsBuilder:
         self._info, self._queue = info, queue
         self._assigned = reservation.admission.assignments if reservation else ()
         self._own_usage = reservation.usage if reservation else {}
-        self._assigner = FlavorAssigner(cache, info, queue)
-        self._assigner.avoids_loops = False
-        self._assigner.may_preempt &= reservation is None
+        self.assigner = FlavorAssigner(cache, info, queue)
+        self.assigner.avoids_loops = False
+        self.assigner.may_preempt &= reservation is None
 
     def pod_sets(self) -> tuple[PodSetQuotaFacts, ...]:
         pod_sets = self._info.workload.pod_sets
@@ -113,7 +116,7 @@ class _FactsBuilder:
         pairs = zip(pod_sets, self._info.requests.counts, strict=True)
         counts = tuple(min(count, assigned.get(each.name, count)) for each, count in pairs)
         self._queue.node.add_usage(self._own_usage, -1)
-        nomination = self._assigner.assign_flavors(counts)
+        nomination = self.assigner.assign_flavors(counts)
         facts = tuple(
             PodSetQuotaFacts(each.name, counts[at], each.min_count, self._flavors(nomination, at))
             for at, each in enumerate(pod_sets)
@@ -156,10 +159,10 @@ class _FactsBuilder:
             verdict = "exceeds"
         elif shortfall:
             verdict = "short"
-            if needed <= nominal or self._assigner.may_preempt_above_quota(fr, needed):
-                verdict = _BY_MODE[self._assigner.simulate_preemption(fr, needed)[0]]
-        users = self._users(fr)
-        first = nsmallest(_MAX_NAMED, users, key=lambda r: (r.queue is not self._queue, r.rank))
+            if needed <= nominal or self.assigner.may_preempt_above_quota(fr, needed):
+                verdict = _BY_MODE[self.assigner.simulate_preemption(fr, needed)[0]]
+        users = self._users(fr, must_borrow=needed > unused)
+        first = nsmallest(MAX_NAMED, users, key=lambda r: (self._distance(r.queue, fr), r.rank))
         return ResourceFacts(
             fr[1],
             verdict,
@@ -172,22 +175,23 @@ class _FactsBuilder:
             needed_amount=needed,
             quota_amount=nominal,
             shortfall_amount=shortfall,
-            holders=tuple(
-                WorkloadFacts(r.info.key, r.queue.name, r.priority, text(r.usage[fr]))
-                for r in first
-            ),
+            holders=tuple(holder_facts(each, text(each.usage[fr])) for each in first),
             holder_count=len(users),
         )
 
-    def _users(self, fr: FlavorResource) -> list[QuotaReservation]:
-        """The other workloads that use this quota: the queue's own, and borrowers'."""
+    def _users(self, fr: FlavorResource, *, must_borrow: bool) -> list[QuotaReservation]:
+        """The other workloads that use quota which this one could have."""
         return [
             reservation
             for queue in self._queue.tree.queues
-            if queue is self._queue or queue.node.is_borrowing([fr])
+            if must_borrow or self._distance(queue, fr) < 2
             for reservation in queue.reservations.values()
-            if fr in reservation.usage and reservation.info is not self._info
+            if reservation.usage.get(fr) and reservation.info is not self._info
         ]
+
+    def _distance(self, queue: ClusterQueueState, fr: FlavorResource) -> int:
+        """0 for its own queue, 1 for one that borrows, and 2 for the cohort's others."""
+        return 0 if queue is self._queue else 1 if queue.node.is_borrowing([fr]) else 2
 
 
 def _uncovered(nomination: Nomination, group: GroupRequest) -> FlavorFacts:

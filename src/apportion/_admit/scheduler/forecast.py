@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
-from heapq import heapify, heappop, heappush, merge
+from heapq import merge
 from itertools import chain, groupby
 from math import inf
 from operator import attrgetter
@@ -25,7 +25,6 @@ from apportion._model.pauses import Pausing, run_to_end
 
 _QUOTA, _TOPOLOGY_USAGE = attrgetter("quota"), attrgetter("topology_usage")
 _POTENTIAL = attrgetter("potential_available")
-_MAX_AHEAD = 2000  # further back in the queue than this, no estimate is made
 _MAX_BACKFILLED = 8  # with so many on record, those that are not in the head's way are dropped
 
 
@@ -77,34 +76,6 @@ class Forecast:
                 if self._checker and self._ends_by(key, reserved.start):
                     self._checker.release(key)
             return self.fit(reserved.head, reserved.queue)
-
-    def estimate_start(
-        self, info: WorkloadInfo, queue: ClusterQueueState, ahead: list[WorkloadInfo]
-    ) -> float | None:
-        """When it starts if its queue is served in order and no other queue admits anything."""
-        if len(ahead) > _MAX_AHEAD:
-            return None
-        if cached := run_to_end(self._cached_reservation(info, queue)):
-            return cached.start
-        ends: list[tuple[float, str, QuotaReservation | Nomination]]
-        ends = [(end, each.info.key, each) for end, group in self._endings(queue) for each in group]
-        heapify(ends)
-        time = self._now
-        with self._cache.journal.transaction():
-            for each in (*ahead, info):
-                if queue.lacks_quota(each.requests, _POTENTIAL):
-                    if each is info or (queue.spec.strict and not queue.spec.backfill):
-                        return None
-                    continue
-                while (nomination := self.fit(each, queue)) is None:
-                    if not ends:
-                        return None
-                    time, _, ending = heappop(ends)
-                    self._finish(ending)
-                self._start(nomination)
-                if (limit := each.workload.time_left) is not None:
-                    heappush(ends, (time + limit, each.key, nomination))
-        return time
 
     def _cached_reservation(
         self, head: WorkloadInfo, queue: ClusterQueueState
@@ -194,7 +165,7 @@ class Forecast:
         self._add_usage(nomination.queue, nomination.quota.usage, nomination.topology_usage, 1)
         self.take_nodes(nomination)
 
-    def _finish(self, running: QuotaReservation | Nomination) -> None:
+    def _finish(self, running: QuotaReservation) -> None:
         self._add_usage(running.queue, running.quota.usage, running.topology_usage, -1)
         if self._checker:
             self._checker.release(running.info.key)

@@ -143,6 +143,9 @@ class TopologyCache:
         self._journal.on_undo(self.set_node, name, old)
         return True
 
+    def nodes(self) -> Iterable[Node]:
+        return self._nodes.values()
+
     def set_pod(self, key: str, pod: Pod | None) -> bool:
         """Put or remove a bound Pod. Returns whether that may have freed capacity."""
         old = self._pods.pop(key, None)

@@ -1,11 +1,12 @@
 """Deleting objects from the input, with all that the cluster would delete after them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
 from apportion._files import Document
+from apportion._files.schema import Raw
 from apportion._manifests import karmada, kinds
 from apportion._manifests.environment import Environment
 from apportion._manifests.fleet_objects import FleetObjects, by_cluster
@@ -14,7 +15,9 @@ from apportion._manifests.join.index import OwnerIndex
 from apportion._manifests.objects import Object, Ref, group_of
 from apportion._manifests.whatif import removals
 from apportion._model.events import HUB
+from apportion._model.frozen import EMPTY
 from apportion._model.outcome import node_name
+from apportion._model.quantities import PODS, format_amounts, scaled
 
 _DIRECTIVE = "$patch"
 _Identity = tuple[str, Ref]  # an object, with its cluster
@@ -45,9 +48,38 @@ def delete(fleet_objects: FleetObjects, deleted: Collection[Object]) -> FleetObj
     gone = {(o.cluster, o.ref) for o in deleted if o.group_kind not in (kinds.NODE, kinds.CLUSTER)}
     if any(obj.group_kind not in _WITHOUT_DEPENDENTS for obj in deleted):
         gone = _with_dependents(fleet_objects, gone)
-    kept = by_cluster(obj for obj in fleet_objects if (obj.cluster, obj.ref) not in gone)
+    freed = _placed_by(obj for obj in fleet_objects if (obj.cluster, obj.ref) in gone)
+    kept = by_cluster(
+        _with_less_allocated(obj, freed[obj.name])
+        if obj.group_kind == kinds.CLUSTER and obj.name in freed
+        else obj
+        for obj in fleet_objects
+        if (obj.cluster, obj.ref) not in gone
+    )
     edited = replace(fleet_objects, clusters=kept)
     return removals.without(edited, hardware) if hardware else edited
+
+
+def _placed_by(objects: Iterable[Object]) -> dict[str, Counter[str]]:
+    """By cluster, what the bindings among these objects take of its summary."""
+    placed: dict[str, Counter[str]] = defaultdict(Counter)
+    for obj in objects:
+        if obj.group_kind in kinds.BINDINGS and obj.cluster == HUB:
+            binding = karmada.read_binding(obj, obj.key)
+            requests = binding.requirements.requests if binding.requirements else EMPTY
+            for cluster, replicas in binding.in_summaries.items():
+                placed[cluster].update(scaled({**requests, PODS: 1}, replicas))
+    return placed
+
+
+def _with_less_allocated(cluster: Object, freed: Counter[str]) -> Object:
+    if not (used := karmada.read_cluster(cluster).used):
+        return cluster
+    left = format_amounts({name: max(amount - freed[name], 0) for name, amount in used.items()})
+    summary = cluster.decode(Raw, "status.resourceSummary")
+    # The models grade the nodes by what was free on them, which cannot be worked out again.
+    kept = {name: value for name, value in summary.items() if name == "allocatable"}
+    return cluster.with_part("status", resourceSummary=kept | {"allocated": left})
 
 
 def _with_dependents(fleet_objects: FleetObjects, deleted: Iterable[_Identity]) -> set[_Identity]:

@@ -13,7 +13,7 @@ from apportion._manifests.kueue.workloads import priority_class_of
 from apportion._manifests.nodes import read_node
 from apportion._manifests.objects import Object, Ref
 from apportion._manifests.pods.revisions import REVISED_KINDS, is_same_revision
-from apportion._manifests.whatif import deletions, removals
+from apportion._manifests.whatif import deletions, removals, selection
 from apportion._manifests.whatif.apply import applied
 from apportion._model.events import HUB
 from apportion._model.quantities import Amounts, format_amounts
@@ -24,7 +24,7 @@ def overlay(
     documents: Iterable[tuple[str, Document]],
     without: Sequence[str] = (),
 ) -> FleetObjects:
-    """The objects after a what-if. `without` holds names such as `node/a1` or `cluster/east`."""
+    """The objects after a what-if. `without` holds names such as `job/train` or `node/a1`."""
     objects = {(obj.cluster, obj.ref): obj for obj in fleet_objects}
     replaced = dict(fleet_objects.replaced)
     given, unnamed = identify(documents, fleet_objects)
@@ -43,9 +43,11 @@ def overlay(
     clusters = (obj for obj in changed if obj.group_kind == kinds.CLUSTER)
     stated = {obj.name for obj in clusters if obj.at("status.resourceSummary")}
     edited = _with_summaries(fleet_objects, edited, stated)
+    lost = [each for each in without if selection.is_hardware(each)]
+    deleted += [selection.find_object(edited, each) for each in without if each not in lost]
     if deleted:
         edited = _with_summaries(edited, deletions.delete(edited, deleted), ())
-    return _with_summaries(edited, removals.without(edited, without), ()) if without else edited
+    return _with_summaries(edited, removals.without(edited, lost), ()) if lost else edited
 
 
 def edited_from(old: FleetObjects, new: FleetObjects) -> FleetObjects:
