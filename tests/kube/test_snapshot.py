@@ -9,7 +9,7 @@ import pytest
 
 import apportion
 from apportion._files import read_documents, read_text
-from apportion._kube.snapshot_file import Snapshot, save
+from apportion._kube.snapshot_file import SnapshotContents, save
 from apportion._model.errors import InputError
 from harness.control_plane import ControlPlane, wait_until
 from harness.machine import ROOT
@@ -266,7 +266,7 @@ def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path, monkeypatch):
     (tmp_path / "fleet.json").write_text("old")
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(InputError, match="cannot be written: No space"):
-        save(Snapshot(), str(tmp_path / "fleet.json"))
+        save(SnapshotContents(), str(tmp_path / "fleet.json"))
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 

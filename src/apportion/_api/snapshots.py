@@ -54,7 +54,7 @@ def snapshot(
 
 def read_live(
     kubeconfig: Path | None, context: str, namespace: str, members: Mapping[str, str]
-) -> snapshot_file.Snapshot:
+) -> snapshot_file.SnapshotContents:
     """All that the user may read of the cluster and its members, if that is anything to plan."""
     if namespace and members:
         raise InputError("a fleet is read whole; leave out --namespace or --member")
@@ -62,7 +62,7 @@ def read_live(
     return asyncio.run(_read_all(kubeconfig, contexts, namespace))
 
 
-def forbidden_kinds(taken: snapshot_file.Snapshot) -> str:
+def forbidden_kinds(taken: snapshot_file.SnapshotContents) -> str:
     """The refusals, in words. One who asks for a single namespace expects some."""
     if any(each.namespace for each in taken.listed):
         return ""
@@ -72,9 +72,9 @@ def forbidden_kinds(taken: snapshot_file.Snapshot) -> str:
 
 async def _read_all(
     kubeconfig: Path | None, contexts: Mapping[str, str], namespace: str
-) -> snapshot_file.Snapshot:
+) -> snapshot_file.SnapshotContents:
     tasks = (_read(kubeconfig, name, context, namespace) for name, context in contexts.items())
-    whole = snapshot_file.Snapshot()
+    whole = snapshot_file.SnapshotContents()
     for name, taken in zip(
         contexts, await asyncio.gather(*tasks, return_exceptions=True), strict=True
     ):
@@ -86,7 +86,7 @@ async def _read_all(
 
 async def _read(
     kubeconfig: Path | None, member: str, context: str, namespace: str
-) -> snapshot_file.Snapshot:
+) -> snapshot_file.SnapshotContents:
     where = f"the member {member}" if member else "the cluster"
     connection = find_connection(kubeconfig, context)
     try:

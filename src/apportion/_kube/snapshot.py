@@ -9,7 +9,7 @@ from apportion._kube.client import KubeClient, Selection
 from apportion._kube.errors import ApiError, Forbidden, NotFound
 from apportion._kube.namespace_status import pending_workloads
 from apportion._kube.resources import CONFIG_MAPS, EVENTS, ApiResource, Key, key_of
-from apportion._kube.snapshot_file import Snapshot
+from apportion._kube.snapshot_file import SnapshotContents
 from apportion._manifests import kinds, objects
 from apportion._manifests.fields.table import WARNED_KINDS
 from apportion._manifests.fleet_objects import KNOWN_KINDS
@@ -32,12 +32,12 @@ _SECRET = ("", "Secret")
 _NOT_LISTABLE = (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED)
 
 
-async def take_snapshot(client: KubeClient, namespace: str = "") -> Snapshot:
+async def take_snapshot(client: KubeClient, namespace: str = "") -> SnapshotContents:
     """The redacted objects of the kinds that `plan` reads, and of those that they refer to.
 
     For one namespace, also what the cluster has recorded there of why work waits.
     """
-    snapshot = Snapshot()
+    snapshot = SnapshotContents()
     wanted, seen = dict.fromkeys(_ALWAYS, ""), {_SECRET}
     while wanted:
         seen |= wanted.keys()
@@ -56,14 +56,14 @@ async def take_snapshot(client: KubeClient, namespace: str = "") -> Snapshot:
     return snapshot
 
 
-def has_anything_to_plan(snapshot: Snapshot) -> bool:
+def has_anything_to_plan(snapshot: SnapshotContents) -> bool:
     """Whether it holds more than what only changes how other objects are read."""
     passive = {*kinds.ENVIRONMENT, kinds.CONFIG_MAP, *_BESIDE_PODS}
     return any(_kind_of(obj) not in passive for obj in snapshot.objects)
 
 
 async def _add_kind(
-    client: KubeClient, resource: ApiResource, namespace: str, snapshot: Snapshot
+    client: KubeClient, resource: ApiResource, namespace: str, snapshot: SnapshotContents
 ) -> None:
     namespaces = (namespace or ALL_NAMESPACES,) if resource.namespaced else ()
     request = SnapshotRequest(resource.api_version, resource.kind, namespaces)
@@ -94,7 +94,7 @@ def _definition(resource: ApiResource) -> Raw:
     }
 
 
-async def _add_kueue_config(client: KubeClient, snapshot: Snapshot) -> None:
+async def _add_kueue_config(client: KubeClient, snapshot: SnapshotContents) -> None:
     """Add the first ConfigMap that `plan` would obey."""
     asked = (*snapshot.listed, *snapshot.forbidden)
     has_kueue = any(group_of(each.api_version) == KUEUE for each in asked)

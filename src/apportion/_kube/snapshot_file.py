@@ -17,12 +17,12 @@ from apportion._manifests.snapshot_record import SnapshotRequest
 from apportion._model.errors import InputError
 
 
-class Snapshot(Struct):
+class SnapshotContents(Struct):
     objects: list[Raw] = []
     listed: list[SnapshotRequest] = []
     forbidden: dict[SnapshotRequest, str] = {}  # each with its name in RBAC
 
-    def add(self, other: "Snapshot", member: str) -> None:
+    def add(self, other: "SnapshotContents", member: str) -> None:
         """Take in the snapshot of a member cluster, or with no name that of the hub."""
         for obj in other.objects if member else ():
             obj["metadata"].setdefault("annotations", {})[CACHED_FROM] = member
@@ -31,14 +31,14 @@ class Snapshot(Struct):
         self.forbidden |= {replace(k, member=member): v for k, v in other.forbidden.items()}
 
 
-def as_list(snapshot: Snapshot) -> Raw:
+def as_list(snapshot: SnapshotContents) -> Raw:
     """With the kind last, as from kubectl, a truncated copy is refused and not half read."""
     asked = {"listed": sorted(snapshot.listed), "forbidden": sorted(snapshot.forbidden)}
     record = msgspec.json.decode(msgspec.json.encode(asked))
     return {"apiVersion": "v1", "items": snapshot.objects, "snapshot": record, "kind": "List"}
 
 
-def save(snapshot: Snapshot, file: str) -> None:
+def save(snapshot: SnapshotContents, file: str) -> None:
     """Write as YAML if the name says so, else as JSON, and compressed for `.gz`."""
     name, listing = file.lower(), as_list(snapshot)
     if name.removesuffix(".gz").endswith((".yaml", ".yml")):

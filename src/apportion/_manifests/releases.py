@@ -11,7 +11,7 @@ VERSION_LABEL = "app.kubernetes.io/version"
 _VERSION = re.compile(r"v?([0-9]{1,4})\.([0-9]{1,4})(?:\.[0-9]{1,4}[\w.+-]{0,60})?")
 
 
-class Release(NamedTuple):
+class Version(NamedTuple):
     major: int
     minor: int
 
@@ -19,8 +19,8 @@ class Release(NamedTuple):
         return f"{self.major}.{self.minor}"
 
 
-KUEUE_RELEASE = Release(0, 20)
-KARMADA_RELEASE = Release(1, 19)
+KUEUE_RELEASE = Version(0, 20)
+KARMADA_RELEASE = Version(1, 19)
 # Both were recorded from the main branch, before that release was made.
 MODELLED = {"Kueue": f"{KUEUE_RELEASE} (ff69552e)", "Karmada": f"{KARMADA_RELEASE} (f8fdd02d)"}
 
@@ -43,7 +43,7 @@ def is_karmadas(obj: Object) -> bool:
     return obj.name.endswith(("karmada-scheduler", "karmada-controller-manager", "karmada-agent"))
 
 
-def release_of(programs: Iterable[Object], project: str) -> Release | None:
+def release_of(programs: Iterable[Object], project: str) -> Version | None:
     """By the image's tag, or else the version label, of the first Deployment or Pod with one."""
     for obj in programs:
         for container in obj.decode(ProgramSpec, pod_spec_field(obj)).containers:
@@ -54,15 +54,15 @@ def release_of(programs: Iterable[Object], project: str) -> Release | None:
     return None
 
 
-def release_in(image: str, project: str) -> Release | None:
+def release_in(image: str, project: str) -> Version | None:
     """By its tag, if the image is one of the project's."""
     name, _, tag = image.partition("@")[0].rpartition("/")[2].partition(":")
     return _parsed(tag) if project in name else None
 
 
-def _parsed(version: str) -> Release | None:
+def _parsed(version: str) -> Version | None:
     found = _VERSION.fullmatch(version)
-    return Release(int(found[1]), int(found[2])) if found else None
+    return Version(int(found[1]), int(found[2])) if found else None
 
 
 def feature_gates(obj: Object) -> Iterator[tuple[str, bool]]:

@@ -21,7 +21,7 @@ _ANYWHERE = (ClusterAffinity(),)
 _Result = ScheduleResult | FitError
 
 
-class Attempt(Struct, gc=False):
+class AffinityAttempt(Struct, gc=False):
     """The result for one affinity group, with the steps that `explain` shows."""
 
     affinity: str
@@ -32,7 +32,7 @@ class Attempt(Struct, gc=False):
 
 def try_affinities(
     binding: Binding, without: Collection[str], filters: ClusterFilters, estimator: Estimator
-) -> list[Attempt]:
+) -> list[AffinityAttempt]:
     """Try the affinity groups in order, from the one in use, until one succeeds."""
     groups = binding.placement.affinities or _ANYWHERE
     if binding.observed_affinity and not binding.fresh:
@@ -43,7 +43,7 @@ def try_affinities(
     for group in groups:
         feasible = filters.feasible(binding, group)
         ranking = rank(binding, feasible.rows(binding, without), feasible, estimator)
-        attempts.append(attempt := Attempt(group.name, ranking))
+        attempts.append(attempt := AffinityAttempt(group.name, ranking))
         if ranking.estimates:
             attempt.result = _select_and_assign(binding, attempt, estimator)
         elif filters.names:
@@ -53,7 +53,7 @@ def try_affinities(
     return attempts
 
 
-def final_result(attempts: list[Attempt]) -> _Result:
+def final_result(attempts: list[AffinityAttempt]) -> _Result:
     """The success, or else the first group's error, which is the one that Karmada reports."""
     first, last = attempts[0].result, attempts[-1].result
     if isinstance(last, ScheduleResult) or not attempts[0].affinity:
@@ -61,7 +61,7 @@ def final_result(attempts: list[Attempt]) -> _Result:
     return replace(first, affinities=tuple(attempt.affinity for attempt in attempts))
 
 
-def _select_and_assign(binding: Binding, attempt: Attempt, estimator: Estimator) -> _Result:
+def _select_and_assign(binding: Binding, attempt: AffinityAttempt, estimator: Estimator) -> _Result:
     ranking, filters = attempt.ranking, attempt.ranking.feasible.filters
     selected = select_clusters(binding, ranking)
     if isinstance(selected, FitError):

@@ -5,7 +5,7 @@ from msgspec import Struct, field
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.reasons import Reason
 from apportion._model.selectors import Taint, untolerated
-from apportion._place.algorithm import Attempt
+from apportion._place.algorithm import AffinityAttempt
 from apportion._place.estimator import Estimator
 from apportion._place.reasons import FILTER_PHRASES, FilterName
 
@@ -51,7 +51,10 @@ class ClusterFacts(Struct, kw_only=True, rename="camel"):
 
 
 def explain(
-    binding: Binding, attempts: list[Attempt], result: ScheduleResult | Reason, estimator: Estimator
+    binding: Binding,
+    attempts: list[AffinityAttempt],
+    result: ScheduleResult | Reason,
+    estimator: Estimator,
 ) -> ClusterFacts:
     skipped = binding.skip_reason
     attempt = attempts[-1] if isinstance(result, ScheduleResult) and not skipped else attempts[0]

@@ -75,14 +75,14 @@ class GatewayListener:
     ) -> None:
         """Raises InputError."""
         from apportion._proxy.ext_proc.certificate import Certificate
-        from apportion._proxy.ext_proc.service import ExternalProcessor, GrpcServer, Health
+        from apportion._proxy.ext_proc.service import ExternalProcessor, GrpcServer, HealthService
 
         self._settings = settings
         self._draining = False
         self._warned = ""
         self._certificate = Certificate(settings.certificate) if settings.tls else None
         self._processor = ExternalProcessor(director, budget, limits.max_body_bytes)
-        health = Health(lambda: is_synced() and not self._draining)
+        health = HealthService(lambda: is_synced() and not self._draining)
         self._server, self._health_server = GrpcServer(self._processor, health), GrpcServer(health)
 
     @property

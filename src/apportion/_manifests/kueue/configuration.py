@@ -12,7 +12,7 @@ from apportion._files.schema import Count, Quantity, Schema
 from apportion._manifests.fields.checks import check_configuration
 from apportion._manifests.kueue.installation import OWN_NAMESPACE, configuration_of
 from apportion._manifests.objects import GroupKind, Object
-from apportion._manifests.releases import KUEUE_RELEASE, Release, release_of
+from apportion._manifests.releases import KUEUE_RELEASE, Version, release_of
 from apportion._manifests.values import LabelSelector, read_duration, read_selector
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.frozen import EMPTY
@@ -21,13 +21,13 @@ from apportion._model.queues import AdmitSettings, PodsReady, ShareStrategy
 from apportion._model.selectors import Requirement, Selector
 
 _NO_PODS_READY_GATE = "DisableWaitForPodsReady"
-_PODS_READY_SINCE = Release(0, 19)  # when it became the default
+_PODS_READY_SINCE = Version(0, 19)  # when it became the default
 # Each gate that changes how Workloads are formed, and the release that turned it on.
 _GATES = {
-    "AdmissionGatedBy": Release(0, 19),
-    "FinishOrphanedWorkloads": Release(0, 18),
-    "LWSImmutableGroupSize": Release(0, 20),
-    "WorkloadPriorityClassDefaulting": Release(0, 20),
+    "AdmissionGatedBy": Version(0, 19),
+    "FinishOrphanedWorkloads": Version(0, 18),
+    "LWSImmutableGroupSize": Version(0, 20),
+    "WorkloadPriorityClassDefaulting": Version(0, 20),
 }
 # Kueue handles these through their Pods, so enabling one turns its webhook for Pods on.
 _POD_BASED = ("deployment", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset")
@@ -157,7 +157,7 @@ def read_configuration(
         raise obj.error(field, ": ".join(filter(None, (error.field, error.problem)))) from None
 
 
-def gates_of(release: Release, stated: Mapping[str, bool] = EMPTY) -> frozenset[str]:
+def gates_of(release: Version, stated: Mapping[str, bool] = EMPTY) -> frozenset[str]:
     """The feature gates that are on, of those that are modelled."""
     return frozenset(gate for gate, since in _GATES.items() if stated.get(gate, release >= since))
 

@@ -46,7 +46,7 @@ class ExternalProcessor:
             self.streams -= 1
 
 
-class Health:
+class HealthService:
     def __init__(self, is_ready: Callable[[], bool]) -> None:
         self._is_ready = is_ready
 
@@ -81,7 +81,7 @@ class Health:
 class GrpcServer(Server):
     """grpclib's server can only cancel its streams. This one can let them end."""
 
-    def __init__(self, *services: ExternalProcessor | Health) -> None:
+    def __init__(self, *services: ExternalProcessor | HealthService) -> None:
         super().__init__(services)
         self._protocols = WeakSet[H2Protocol]()
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from apportion._simulation.requests.replica import ReplicaModel, RoutedRequest
+from apportion._simulation.requests.replica import ReplayedRequest, ReplicaModel
 
 CAVEAT = "The replica model compares policies with each other. It does not predict real latency."
 
@@ -62,14 +62,14 @@ def _stats(seconds: Sequence[float]) -> LatencyStats:
     )
 
 
-def _waits(routed: Sequence[RoutedRequest]) -> LatencyStats:
+def _waits(routed: Sequence[ReplayedRequest]) -> LatencyStats:
     return _stats([each.first_token - each.request.arrival for each in routed])
 
 
 def _by_priority(
-    routed: Sequence[RoutedRequest], rejected: Sequence[int]
+    routed: Sequence[ReplayedRequest], rejected: Sequence[int]
 ) -> tuple[PriorityResult, ...]:
-    groups: dict[int, list[RoutedRequest]] = {priority: [] for priority in rejected}
+    groups: dict[int, list[ReplayedRequest]] = {priority: [] for priority in rejected}
     for each in routed:
         groups.setdefault(each.request.priority, []).append(each)
     return tuple(
@@ -80,7 +80,7 @@ def _by_priority(
 
 
 def measure(
-    policy: str, routed: Sequence[RoutedRequest], rejected: Sequence[int], model: ReplicaModel
+    policy: str, routed: Sequence[ReplayedRequest], rejected: Sequence[int], model: ReplicaModel
 ) -> PolicyResult:
     """`rejected` has the priority of each request that was."""
     apart = [each.prefill_replica for each in routed if each.prefill_replica is not None]

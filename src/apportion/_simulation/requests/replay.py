@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from apportion._model.errors import InputError
 from apportion._simulation.requests.measures import PolicyResult, RequestResults, measure
 from apportion._simulation.requests.policies import PolicySpec, Route, make_policy
-from apportion._simulation.requests.replica import Replica, ReplicaModel, RoutedRequest
+from apportion._simulation.requests.replica import ReplayedRequest, Replica, ReplicaModel
 from apportion._simulation.requests.traces import RequestTrace, TracedRequest
 
 # The events, in their order at one instant.
@@ -51,7 +51,7 @@ class _Replay:
             make_policy(run.policy, self._replicas, seed, at) for at in range(model.routers)
         ]
         self._router_of = Random(f"routers {seed}").choices(self.routers, k=len(requests))
-        self._routed: dict[int, RoutedRequest] = {}
+        self._routed: dict[int, ReplayedRequest] = {}
         # The time, the kind, and the index of a request, a replica or a router.
         self._events = [(request.arrival, _ARRIVAL, at) for at, request in enumerate(requests)]
         self._pending: set[tuple[float, int, int]] = set()
@@ -92,7 +92,7 @@ class _Replay:
         self._resume(index, now)
         return True
 
-    def _prefilled(self, at: int, routed: RoutedRequest, now: float) -> None:
+    def _prefilled(self, at: int, routed: ReplayedRequest, now: float) -> None:
         decoder = self._replicas[routed.replica]
         if at == routed.replica:
             routed.first_token = now
@@ -113,11 +113,11 @@ class _Replay:
         first = route.replica if route.prefill is None else route.prefill
         hits = self._replicas[first].hit_blocks(request)
         tokens = request.tokens_after(hits)
-        routed = RoutedRequest(number, request, route.replica, route.prefill, hits, tokens)
+        routed = ReplayedRequest(number, request, route.replica, route.prefill, hits, tokens)
         self._routed[number] = routed
         self._accept(first, routed, tokens, now)
 
-    def _accept(self, at: int, routed: RoutedRequest, tokens: int, now: float) -> None:
+    def _accept(self, at: int, routed: ReplayedRequest, tokens: int, now: float) -> None:
         self._replicas[at].accept(routed, tokens)
         self._resume(at, now)
 

@@ -46,7 +46,7 @@ class ReplicaModel(Struct, frozen=True, rename="camel"):
             raise InputError(problem, field="prefill replicas")
 
 
-class RoutedRequest(Struct):
+class ReplayedRequest(Struct):
     """A request, with where it was sent and what became of it."""
 
     number: int  # its place in the trace
@@ -66,12 +66,12 @@ class Replica:
         self.model = model
         self._capacity = max(model.cache_blocks * BLOCK_TOKENS // block_tokens, 1)
         self._cache: OrderedDict[int, None] = OrderedDict()  # oldest first
-        self._queue: deque[tuple[RoutedRequest, int]] = deque()  # with the tokens to prefill
+        self._queue: deque[tuple[ReplayedRequest, int]] = deque()  # with the tokens to prefill
         self._queued_tokens = 0
-        self._prefilling: RoutedRequest | None = None
+        self._prefilling: ReplayedRequest | None = None
         self.prefill_ends = math.inf
         # The batch advances in steps of one token each. A request is filed under its last step.
-        self._decoding: list[tuple[float, int, RoutedRequest]] = []
+        self._decoding: list[tuple[float, int, ReplayedRequest]] = []
         self._steps = self._steps_time = 0.0
         self._running_blocks = 0
 
@@ -113,7 +113,7 @@ class Replica:
         current = self.prefill_ends - now if self._prefilling else 0.0
         return current + self._queued_tokens / self.model.prefill_tokens_per_second
 
-    def accept(self, routed: RoutedRequest, tokens: int) -> None:
+    def accept(self, routed: ReplayedRequest, tokens: int) -> None:
         """Queue a request. Its blocks count as cached at once, the last as the oldest."""
         self._queue.append((routed, tokens))
         self._queued_tokens += tokens
@@ -131,19 +131,19 @@ class Replica:
             self._queued_tokens -= tokens
             self.prefill_ends = now + tokens / self.model.prefill_tokens_per_second
 
-    def end_prefill(self, now: float) -> RoutedRequest:
+    def end_prefill(self, now: float) -> ReplayedRequest:
         assert self._prefilling
         self._advance(now)
         routed, self._prefilling, self.prefill_ends = self._prefilling, None, math.inf
         return routed
 
-    def start_decoding(self, routed: RoutedRequest) -> None:
+    def start_decoding(self, routed: ReplayedRequest) -> None:
         """Call it as the request's prefill ends."""
         last_step = self._steps + routed.request.output_tokens
         heappush(self._decoding, (last_step, routed.number, routed))
         self._running_blocks += routed.request.blocks
 
-    def end_decoding(self, now: float) -> RoutedRequest:
+    def end_decoding(self, now: float) -> ReplayedRequest:
         self._steps, _, routed = heappop(self._decoding)
         self._steps_time = now
         self._running_blocks -= routed.request.blocks
