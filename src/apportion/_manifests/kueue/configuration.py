@@ -162,7 +162,7 @@ def gates_of(release: Version, stated: Mapping[str, bool] = EMPTY) -> frozenset[
     return frozenset(gate for gate, since in _GATES.items() if stated.get(gate, release >= since))
 
 
-def _read(obj: Object, warnings: list[InputWarning], release: Release) -> Configuration:
+def _read(obj: Object, warnings: list[InputWarning], release: Version) -> Configuration:
     spec = obj.decode(ConfigurationSpec)
     # In v1beta1 a section does nothing until it says `enable: true`.
     is_beta1 = spec.api_version.endswith("/v1beta1")
