@@ -65,3 +65,19 @@ def test_the_terminals_plan_shows_each_clusters_use(run, save):
         ["east", "2", "3", "/", "8"],
         ["west", "summary", "0", "/", "16"],
     ]
+
+
+def test_an_explanation_is_the_commands_and_needs_no_key_for_an_added_job(run, save):
+    new = b.job("new", 2)
+    old, added = save("old.json", b.node("n"), b.job("a", 4)), save("new.json", new)
+    found = apportion.explain(None, old, with_=new, without="job/a", now=b.time(60))
+    options = "--with", added, "--without", "job/a", "--now", b.time(60), "-ojson", "--check"
+    assert found.to_dict() == json.loads(run("explain", old, *options).stdout)
+    assert found.answer == "If submitted now, default/job/new would start on node n."
+
+
+def test_an_explanation_takes_a_namespace(run, save):
+    dump = save("dump.json", b.job("a", queue="q"))
+    found = apportion.explain("a", dump, namespace="default")
+    assert found.to_dict() == json.loads(run("explain", "a", dump, "-n", "default", "-ojson").stdout)
+    assert is_flat(found.rows())
