@@ -230,7 +230,11 @@ def test_every_suggested_change_works(objects, atomic):
             changed = copy.deepcopy(objects)
             for change in remedy["changes"]:
                 make(change, changed, name)
-            assert runs(apportion.plan(changed, atomic=atomic).to_dict(), key), remedy
+            after = apportion.plan(changed, atomic=atomic).to_dict()
+            assert runs(after, key), remedy
+            others = (f"default/job/{each['metadata']['name']}" for each in of_kind(objects, "Job"))
+            stopped = {each for each in others if runs(plan, each) and not runs(after, each)}
+            assert stopped <= {*remedy["evicts"], *remedy["holdsBack"]}
 
 
 @pytest.mark.parametrize("corpus", ["admit", "place"])

@@ -1,4 +1,4 @@
-"""The evidence of `explain`: holders, preemption, topology, policies, remedies' costs and starts."""
+"""The evidence of `explain`: holders, preemption, topology, policies, remedies and starts."""
 
 import pytest
 
@@ -46,7 +46,13 @@ def test_holders_have_their_time_unless_only_the_plan_admits_them():
         ({}, 2, 9, "reclaimWithinCohort", "reclaimWithinCohort: Never"),
         ({"reclaimWithinCohort": "LowerPriority"}, 2, 5, "reclaimWithinCohort", "below 5"),
         (ANY, 3, 9, "borrowWithinCohort", "borrowWithinCohort: Never"),
-        (ANY | {"borrowWithinCohort": {"policy": "LowerPriority"}}, 3, 5, "borrowWithinCohort", "below 5"),
+        (
+            ANY | {"borrowWithinCohort": {"policy": "LowerPriority"}},
+            3,
+            5,
+            "borrowWithinCohort",
+            "below 5",
+        ),
         (
             ANY | {"borrowWithinCohort": {"policy": "LowerPriority", "maxPriorityThreshold": 4}},
             3,
@@ -60,7 +66,9 @@ def test_holders_have_their_time_unless_only_the_plan_admits_them():
 def test_the_setting_that_spares_a_borrower_is_named(preemption, gpus, priority, rule, words):
     queues = *queue("q", 2, cohortName="c", preemption=preemption), *queue("r", 2, cohortName="c")
     old = running("old", 4, queue="r", on="n", priority=5)
-    found = explain("it", flavor(), *queues, *old, workload("it", gpus, queue="q", priority=priority))
+    found = explain(
+        "it", flavor(), *queues, *old, workload("it", gpus, queue="q", priority=priority)
+    )
     assert spared(found) == {"default/old": rule}
     assert words in quota(found)["notPreempted"][0]["message"]
 
@@ -115,7 +123,9 @@ def test_those_on_the_nodes_are_named_with_why_they_stay():
 
 
 def test_a_remedy_names_the_work_that_it_would_pass():
-    found = explain("it", flavor(), *queue("q", 2), job("a", 2, queue="q"), job("it", 2, queue="q", at=1))
+    found = explain(
+        "it", flavor(), *queue("q", 2), job("a", 2, queue="q"), job("it", 2, queue="q", at=1)
+    )
     held = {each["changes"][0]["change"]: each["holdsBack"] for each in found["remedies"]}
     assert held == {"priority": ["default/job/a"], "quota": []}
 
@@ -143,7 +153,12 @@ def test_no_start_is_given_while_a_pod_that_never_ends_has_the_node():
 
 
 def test_work_without_a_queue_gets_a_start_too_and_the_time_can_be_set():
-    objects = flavor(), *queue("q", 4), node("n"), *limited(running("old", 4, queue="q", on="n"), 100)
+    objects = (
+        flavor(),
+        *queue("q", 4),
+        node("n"),
+        *limited(running("old", 4, queue="q", on="n"), 100),
+    )
     assert explain("it", *objects, job("it"))["estimatedStart"] == START + 100
     assert explain("it", *objects, job("it"), now=b.time(101))["state"] == "runs"
 
@@ -175,7 +190,9 @@ def test_each_likely_policy_is_told_why_it_does_not_apply(other, words):
 
 
 def test_work_that_no_policy_sends_anywhere_is_not_said_to_run():
-    found = explain("web", *b.cluster("east", node("n")), b.deployment("web", 1), policy("p", {"name": "webb"}))
+    found = explain(
+        "web", *b.cluster("east", node("n")), b.deployment("web", 1), policy("p", {"name": "webb"})
+    )
     assert (found["state"], found["waitsAt"]) == ("waits", "place")
     assert "the name webb" in found["answer"]
 
@@ -187,3 +204,12 @@ def test_work_on_a_node_is_told_where_it_would_go_afresh():
     assert [each["node"] for each in found["afresh"]["nodes"]["podSets"][0]["chosen"]] == ["n"]
     objects[3]["spec"] = {"unschedulable": True}
     assert not explain("old", *objects)["afresh"]["nodes"]["fits"]
+
+
+def test_a_pod_that_is_preempted_from_its_node_is_told_by_whom():
+    urgent = job("urgent", 4, priority=9)
+    objects = node("n"), b.pod("old", "n", 4), b.priority_class(9), urgent
+    found = explain("old", *objects)
+    assert found["state"] == "evicted"
+    assert "default/job/urgent would preempt it" in found["answer"]
+    assert explain("urgent", *objects)["preempts"] == ["default/pod/old"]

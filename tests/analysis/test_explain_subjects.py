@@ -34,7 +34,12 @@ def test_a_pending_pod_stands_for_its_job():
 
 @pytest.mark.parametrize(
     ("name", "kind"),
-    [("q", "ClusterQueue"), ("cq/q", "ClusterQueue"), ("default/q", "LocalQueue"), ("localqueue/q", "LocalQueue")],
+    [
+        ("q", "ClusterQueue"),
+        ("cq/q", "ClusterQueue"),
+        ("default/q", "LocalQueue"),
+        ("localqueue/q", "LocalQueue"),
+    ],
 )
 def test_a_queue_lists_who_has_its_quota_and_who_waits(name, kind):
     found = explain(name, fleet())
@@ -54,8 +59,13 @@ def test_an_inactive_queue_says_why(name):
 
 def test_a_node_lists_what_is_on_it_and_what_it_cannot_take():
     found = explain("node/n", fleet())
-    assert (found["state"], [each["work"] for each in found["holders"]]) == ("usable", ["default/old"])
-    assert found["waiting"] == [{"work": "default/job/wide", "message": f"a pod needs 2 {GPU}, with 1 free"}]
+    assert (found["state"], [each["work"] for each in found["holders"]]) == (
+        "usable",
+        ["default/old"],
+    )
+    assert found["waiting"] == [
+        {"work": "default/job/wide", "message": f"a pod needs 2 {GPU}, with 1 free"}
+    ]
 
 
 @pytest.mark.parametrize(
@@ -88,7 +98,12 @@ def placed():
     """A Deployment that fills east, whose summary shows that, beside a larger and empty west."""
     objects = [*b.cluster("east", node("n", 2)), b.policy(), b.deployment("web", 2)]
     objects[0]["status"]["resourceSummary"]["allocated"] = {GPU: 2, "pods": 2}
-    resource = {"apiVersion": "apps/v1", "kind": "Deployment", "namespace": "default", "name": "web"}
+    resource = {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "namespace": "default",
+        "name": "web",
+    }
     spec = {
         "resource": resource,
         "replicas": 2,
@@ -98,7 +113,10 @@ def placed():
     }
     applied = {"annotations": {"policy.karmada.io/applied-placement": json.dumps(b.ONE_CLUSTER)}}
     api = "work.karmada.io/v1alpha2"
-    return [*objects, b.manifest(api, "ResourceBinding", "web-deployment", metadata=applied, spec=spec)]
+    return [
+        *objects,
+        b.manifest(api, "ResourceBinding", "web-deployment", metadata=applied, spec=spec),
+    ]
 
 
 def afresh(objects):
@@ -109,7 +127,10 @@ def afresh(objects):
 def test_placed_work_is_told_where_it_would_land_afresh_with_its_own_room_given_back():
     assert afresh(placed()) == {"east": 2}
     grown = [*placed(), *b.cluster("west", node("n", 8))]
-    assert (explain("web", grown)["binding"]["clusters"], afresh(grown)) == ({"east": 2}, {"west": 2})
+    assert (explain("web", grown)["binding"]["clusters"], afresh(grown)) == (
+        {"east": 2},
+        {"west": 2},
+    )
 
 
 def test_taking_placed_work_away_frees_its_clusters_summary():

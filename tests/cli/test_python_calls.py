@@ -79,5 +79,7 @@ def test_an_explanation_is_the_commands_and_needs_no_key_for_an_added_job(run, s
 def test_an_explanation_takes_a_namespace(run, save):
     dump = save("dump.json", b.job("a", queue="q"))
     found = apportion.explain("a", dump, namespace="default")
-    assert found.to_dict() == json.loads(run("explain", "a", dump, "-n", "default", "-ojson").stdout)
+    assert found.to_dict() == json.loads(
+        run("explain", "a", dump, "-n", "default", "-ojson").stdout
+    )
     assert is_flat(found.rows())

@@ -12,7 +12,7 @@ from apportion._analysis.future import Afresh, Future
 from apportion._analysis.occupants import NodeHolders, node_holders
 from apportion._analysis.policies import PolicyFacts, policy_facts
 from apportion._analysis.search import Remedy, RemedySearch
-from apportion._analysis.side_effects import victims_of
+from apportion._analysis.side_effects import preemptors_of, victims_of
 from apportion._analysis.subjects import submitted_work
 from apportion._analysis.target import ExplainTarget
 from apportion._analysis.trial import BlockedAt, TrialPlan
@@ -69,6 +69,7 @@ class Explanation(Struct):
     policies: list[PolicyFacts] = []
     is_unpropagated: bool = False  # it could run only in a member, and no policy sends it to one
     preempts: list[str] = []
+    preempted_by: list[str] = []  # on nodes. A Workload's eviction is in its outcome
     estimated_start: float | None = None
     afresh: Afresh | None = None
     is_submitted: bool = False  # only `--with` has it
@@ -77,6 +78,12 @@ class Explanation(Struct):
     @property
     def is_in_loop(self) -> bool:
         return any(each.outcome.loop for each in self.admissions)
+
+    @property
+    def is_new(self) -> bool:
+        """Whether this plan gives it quota or clusters."""
+        is_admitted = any(each.outcome.is_new for each in self.admissions)
+        return is_admitted or bool(self.binding and self.binding.is_new)
 
     @property
     def runs(self) -> bool:
@@ -176,6 +183,7 @@ def _explanation(trial: TrialPlan, facts: DecisionFacts) -> Explanation:
     explanation.reason, explanation.preempts = _reason(trial), victims_of(work, engine)
     explanation.pending_count = sum(not each.is_admitted for each in queued)
     explanation.pod_node = _pod_node(trial)
+    explanation.preempted_by = preemptors_of(work.key, engine)
     for name, found in nodes.items() if stage is not BlockedAt.NOTHING else ():
         waiting = (e for e in trial.units if e.cluster.name == name and e.packing)
         missing = pods or next(filter(None, (each.missing_pods() for each in waiting)), ())

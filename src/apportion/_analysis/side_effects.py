@@ -40,6 +40,12 @@ def victims_of(work: WorkView, engine: Engine) -> list[str]:
     return sorted(found)
 
 
+def preemptors_of(key: str, engine: Engine) -> list[str]:
+    """The work whose pods displace some of this work's Pods from their nodes."""
+    units = (unit for other in engine.works() for unit in other.units)
+    return sorted({u.work.key for u in units if any(of == key for _, of in _preempted_pods(u))})
+
+
 def _victims(engine: Engine) -> Iterator[tuple[str, str]]:
     """Each Workload or Pod that the plan stops, with the key of its work."""
     for work in engine.works():

@@ -13,6 +13,15 @@ from apportion._report.settled import what_follows
 from apportion._report.terminal import listed
 
 _NAMES = 2
+_NEVER = ", and as it is can never be admitted"
+_WAITS_FOR: dict[type, str] = {
+    reasons.ShortOfQuota: " for quota",
+    reasons.AwaitingChecks: " for admission checks",
+    reasons.InvalidResources: "",  # its own words say that it cannot be admitted
+    reasons.ExceedsQuota: _NEVER,
+    reasons.NoMatchingFlavor: _NEVER,
+    reasons.ResourceNotCovered: _NEVER,
+}
 _SETTINGS = ("withinClusterQueue", "reclaimWithinCohort", "borrowWithinCohort")
 _LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
@@ -25,6 +34,8 @@ def answer(explanation: Explanation) -> str:
         text = f"Pod {target.pod}{node} belongs to {target.key}, which {_predicate(explanation)}"
     elif explanation.is_submitted and not explanation.undecided:
         text = f"If submitted now, {text}"
+    if (by := explanation.preempted_by) and not explanation.undecided:
+        text += f"; {_few(by, len(by))} would preempt Pods of it that run now"
     if (start := explanation.estimated_start) is not None and not explanation.undecided:
         text += f"; it should start by {moment(start)}" if start < _LATEST else ""
     if not explanation.undecided and any(e.key == target.work for e in explanation.disagreements):
@@ -43,11 +54,12 @@ def _predicate(explanation: Explanation) -> str:
     if loop := next((each.loop for each in outcomes if each.loop), None):
         return f"is in a preemption loop: {loop}"
     if victim := next((each for each in outcomes if each.eviction), None):
-        return f"would be {victim.eviction}; then {what_follows(victim, in_full=True)}"
+        which = f"have {victim.workload.key}" if explanation.workload_count > 1 else "be"
+        return f"would {which} {victim.eviction}; then {what_follows(victim, in_full=True)}"
     waits = "would wait" if explanation.is_submitted else "waits"
     match explanation.blocked_at:
         case BlockedAt.ADMIT | BlockedAt.ADMIT_IN_MEMBER:
-            return f"{waits} {_for_admission(explanation)}"
+            return waits + _for_admission(explanation)
         case BlockedAt.PLACE:
             return f"{waits} for a cluster{_because(explanation.reason)}{_on_nodes(explanation)}"
         case BlockedAt.PACK:
@@ -61,9 +73,7 @@ def _because(reason: Reason | None) -> str:
 
 def _for_admission(explanation: Explanation) -> str:
     reason, first = explanation.reason, next(iter(explanation.admissions), None)
-    what = "for quota" if isinstance(reason, reasons.ShortOfQuota) else "to be admitted"
-    if isinstance(reason, reasons.AwaitingChecks):
-        what = "for admission checks"
+    what = _WAITS_FOR.get(type(reason), " to be admitted")
     if first and first.outcome.cluster and explanation.binding:
         what += f" in cluster {first.outcome.cluster}"
     if explanation.workload_count > 1:
@@ -123,7 +133,8 @@ def _without_nodes(explanation: Explanation, waits: str) -> str:
     has = f"has {counted(running, 'pod')} running but " if running else ""
     if explanation.admissions and not running:
         has = "would get quota but " if explanation.is_submitted else "has quota but "
-    return f"{has}{waits} for nodes{_because(reason)}{_on_nodes(explanation)}"
+    rest = " for the rest" if running else ""
+    return f"{has}{waits} for nodes{rest}{_because(reason)}{_on_nodes(explanation)}"
 
 
 def _unpropagated(explanation: Explanation) -> str:
@@ -140,14 +151,14 @@ def _runs(explanation: Explanation) -> str:
     if not (outcomes or binding or packing):
         return "needs no decision: it has no queue or policy, and no nodes are chosen for it"
     running = sum(each.running for each in packing)
-    is_new = any(each.is_new for each in outcomes) or bool(binding and binding.is_new)
+    is_new = explanation.is_new
     adds_pods = any(each.adds_pods for each in packing)
     if evicted := next((each.restarted_after for each in outcomes if each.restarted_after), None):
         verb = f"is evicted, and runs again: it is {evicted}, and then starts"
     elif running:
         verb = f"is running, with {counted(running, 'pod')}"
         verb += ", and would start more" if adds_pods else "," if outcomes or binding else ""
-    elif is_new or adds_pods:
+    elif is_new or (adds_pods and not (outcomes or binding)):
         verb = (
             "would be placed" if binding and binding.binding.previous and is_new else "would start"
         )
@@ -172,7 +183,10 @@ def _whereabouts(explanation: Explanation) -> Iterator[str]:
         under = f" under the policy {policy}" if policy else ""
         yield f"in {_named('cluster', list(result.clusters))}{under}"
     if nodes := sorted({node for each in explanation.packing.values() for node in each.nodes}):
-        yield f"on {_named('node', nodes)}"
+        is_decided = not explanation.is_new and (admitted or explanation.binding)
+        has_none = not any(each.running for each in explanation.packing.values())
+        lead = "and its pods would start " if is_decided and has_none else ""
+        yield f"{lead}on {_named('node', nodes)}"
 
 
 def _named(noun: str, names: Sequence[str]) -> str:

@@ -87,6 +87,7 @@ def _document(explanation: Explanation) -> Json:
         "waitsAt": _STAGES.get(explanation.blocked_at, unpropagated),
         **start,
         "preempts": explanation.preempts,
+        "podsPreemptedBy": explanation.preempted_by,
         "undecided": to_builtins(_undecided(explanation)),
         "disagreements": to_builtins(explanation.disagreements),
         "workloads": {
@@ -165,7 +166,7 @@ class _Table:
         key = outcome.workload.key
         page.heading("Quota" if key == self._explanation.target.key else f"Quota for {key}")
         if outcome.loop:
-            page.text(f"Kueue would never settle: {outcome.loop}.")
+            page.text(f"Kueue would keep preempting: {outcome.loop}.")
         elif eviction := outcome.eviction or outcome.restarted_after:
             page.text(_sentence(f"{eviction}; then {what_follows(outcome, in_full=True)}"))
         elif outcome.reason:

@@ -24,6 +24,9 @@ class OverviewReport:
 
     def __init__(self, found: QueueOverview | NodeOverview, plan: Outcome, pod: str = "") -> None:
         self._found, self._pod = found, pod
+        packing = plan.packing.values() if pod else ()
+        preemptors = (e.work for e in packing if any(key == pod for key, _, _ in e.preempted))
+        self._preemptor = next(preemptors, "")
         keys = {each.work for each in found.holders} | {each.work for each in found.waiting}
         undecided = {key: each for key, each in plan.undecided.items() if key in keys}
         self._undecided = undecided_entries(undecided)
@@ -35,7 +38,7 @@ class OverviewReport:
     def state(self) -> str:
         found = self._found
         if self._pod:
-            return "runs"
+            return "evicted" if self._preemptor else "runs"
         if self._undecided:
             return "undecided"
         if isinstance(found, NodeOverview):
@@ -50,7 +53,8 @@ class OverviewReport:
     def answer(self) -> str:
         found = self._found
         if self._pod:
-            return f"Pod {self._pod} is running on node {found.key}, and needs no decision."
+            fate = f"but {self._preemptor} would preempt it" if self._preemptor else "and stays"
+            return f"Pod {self._pod} is on node {found.key}, {fate}."
         text = _of_node(found) if isinstance(found, NodeOverview) else _of_queue(found)
         guess = f"; this is a best guess, as {listed(list(self._undecided), _NAMES)} is undecided"
         return f"{found.kind} {found.key} {text}{guess if self._undecided else ''}."
@@ -79,7 +83,7 @@ class OverviewReport:
 def _of_queue(queue: QueueOverview) -> str:
     if queue.inactive:
         return f"admits nothing, with {len(queue.waiting):,} waiting: {queue.inactive}"
-    text = f"has {counted(len(queue.holders), 'Workload')} with quota"
+    text = f"has quota reserved for {counted(len(queue.holders), 'Workload')}"
     if stuck := [each.key for each in queue.holders if each.message]:
         text += f" (of which {listed(stuck, _NAMES)} cannot start yet)"
     if not queue.waiting:
@@ -113,7 +117,7 @@ def _write_queue(page: Page, queue: QueueOverview, most: int | None) -> None:
         page.text(f"It may borrow from, and lend to, the cohort {queue.cohort}.")
     if rows := [(each.flavor, each.resource, each.quota, each.reserved) for each in queue.quota]:
         page.table(("flavor", "resource", "quota", "reserved"), rows, right=(2, 3))
-    _write_workloads(page, "With quota", queue.holders, most)
+    _write_workloads(page, "Quota reserved for", queue.holders, most)
     _write_workloads(page, "Waiting, in order", queue.waiting, most)
 
 
