@@ -2,6 +2,7 @@
 
 import ast
 import re
+import tomllib
 from functools import cache
 
 import pytest
@@ -60,3 +61,13 @@ def test_names_cited_without_a_file_are_in_the_source(page):
     names = {each for each in cited(ROOT / "docs" / page) if re.fullmatch(r"\w+(\.\w+)*", each)}
     assert names
     assert names - known == set()
+
+
+def test_the_table_of_layers_is_the_one_that_is_enforced():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    contracts = settings["tool"]["importlinter"]["contracts"]
+    (layers,) = [each["layers"] for each in contracts if each.get("containers") == ["apportion"]]
+    section = (ROOT / "docs/architecture.md").read_text().split("## Layers")[1].split("##")[0]
+    rows = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
+    shown = [set(re.findall(r"\w+", row)) for row in rows]
+    assert shown == [set(re.findall(r"\w+", layer)) for layer in reversed(layers)]
