@@ -61,7 +61,7 @@ def test_the_answer_follows_how_far_the_work_has_got(objects, state, words):
 def test_it_names_the_namespaces_own_work_that_holds_quota_and_since_when():
     other = b.job("earlier", queue="team")
     found = ask("train", JOB, LOCAL_QUEUE, workload_of(JOB), other, workload_of(other, RESERVED))
-    holders = [(each.object, each.time) for each in found.evidence if "holds quota" in each.text]
+    holders = [(each.object, each.time) for each in found.evidence if "has quota" in each.text]
     assert holders == [("default/job/earlier", b.time(5))]
 
 

@@ -53,7 +53,7 @@ def test_work_that_fits_is_told_why_there():
         2,
     )
     assert [(choice.node, choice.why) for choice in pods.chosen] == [
-        ("a", "it ranked 1 of 2 nodes with room; a pod there raises GPU fragmentation by 0.6 GPU")
+        ("a", "it ranked 1 of 2 nodes that fit; a pod there raises GPU fragmentation by 0.6 GPU")
     ]
 
 

@@ -168,7 +168,7 @@ class _Subject:
                 holds = since and self._queue_of(other) is queue and not _is_true(other, "Finished")
                 if since and holds and not any(other is each for each in self._workloads):
                     key, time = self._objects.above(other)[-1].key, since.last_transition_time
-                    yield Evidence(key, "status", f"holds quota in {queue.name}", time)
+                    yield Evidence(key, "status", f"has quota in {queue.name}", time)
         for text, pods in self._without_node().items():
             more = f" and {len(pods) - 1:,} more" if len(pods) > 1 else ""
             yield Evidence(f"{pods[0].key}{more}", "condition", text)
@@ -222,7 +222,7 @@ class _Subject:
             text = f"runs {counted(len(pods), 'Pod')} on {counted(len(nodes), 'node')}"
             return _Answer("running", text)
         has_quota = "has quota, but" if self._workloads else "has no Workload, and"
-        text = f"{has_quota} no Pod that you may read, so we cannot tell whether it runs"
+        text = f"{has_quota} no Pod that you may read, so apportion cannot tell if it runs"
         return _Answer("undecided", text)
 
     def _without_node(self) -> dict[str, list[Object]]:
@@ -244,7 +244,7 @@ class _Subject:
             if each.metadata.name == workload.name:
                 ahead, own = each.position_in_cluster_queue, each.position_in_local_queue
                 if not ahead:
-                    return "is first in line"
+                    return "is next in its queue"
                 return f"has {counted(ahead, 'Workload')} ahead, {own:,} from this LocalQueue"
         return ""
 
@@ -270,8 +270,7 @@ def _queue_state(queue: Object) -> str:
 def _about_quota(queue: Object | None) -> tuple[str, ...]:
     name = queue.get(str, "spec.clusterQueue", "") if queue else ""
     return (
-        f"The quota of the ClusterQueue {name}".rstrip()
-        + ", and who holds it in other namespaces.",
+        f"The quota of the ClusterQueue {name}".rstrip() + ", and who uses it in other namespaces.",
         "Whether waiting work may borrow or preempt, and when it would start.",
     )
 

@@ -22,11 +22,11 @@ from apportion._pack.scoring.scorer import NodeScore
 
 _NODES_NAMED = 5
 _GOALS: dict[Strategy, str] = {
-    "auto": "the nodes with the fewest of its pods, then the most room",
-    "fill": "the nodes that run the most of its pods, then have the most room, up to one level",
-    "each": "the nodes with the most room, the same number on each",
+    "auto": "the nodes with the fewest of its pods, then the most free capacity",
+    "fill": "the nodes with the most of its pods, then the most free capacity, up to one level",
+    "each": "the nodes with the most free capacity, the same number on each",
     "global": "the nodes whose usage stays lowest",
-    "drained": "the nodes with the least room, each until it is full",
+    "drained": "the nodes with the least free capacity, each until it is full",
     "best-fit": "the nodes with the least CPU and GPU left",
     "least-fragment": "the nodes that leave GPUs least fragmented for the expected work",
     "kube-scheduler": "for each pod the node with the highest score, and of equals the first",
@@ -147,9 +147,7 @@ def _with_choice(
         clauses.append(f"it preempts {', '.join(stopped)}")
     if later := sorted({each.owner for each in choice.victims if not each.pod}):
         clauses.append(f"it goes before {', '.join(later)}")
-    return replace(
-        chosen, why="; ".join(clauses) or "it takes the room of Pods that are being preempted"
-    )
+    return replace(chosen, why="; ".join(clauses) or "it replaces Pods that are being preempted")
 
 
 def _chosen_nodes(packer: PodSetPacker, packing: Packing) -> list[ChosenNode]:
@@ -159,7 +157,7 @@ def _chosen_nodes(packer: PodSetPacker, packing: Packing) -> list[ChosenNode]:
     for index in np.flatnonzero(added).tolist():
         row = table.rows[index]
         running, fit = packer.running.item(index), row.fit(pod)
-        why = f"it ran {running:,} of these and had room for {counted(fit, 'more pod')}"
+        why = f"it ran {running:,} of these and could fit {counted(fit, 'more pod')}"
         if packer.strategy in ("global", "drained"):
             why += f", at {table.columns.usage(pod, np.array([index]))[0][0]:.0%} usage"
         elif packer.strategy in SCORED:
@@ -172,7 +170,7 @@ def _rank_in_words(packer: PodSetPacker, index: int) -> str:
     scorer, fragments = packer.cache.scorer, packer.strategy == "least-fragment"
     scores = scorer.scores(packer.requirements, fragments=fragments)
     rank = int(np.count_nonzero(scores > scores[index])) + 1
-    why = f"it ranked {rank:,} of {counted(int(np.isfinite(scores).sum()), 'node')} with room"
+    why = f"it ranked {rank:,} of {counted(int(np.isfinite(scores).sum()), 'node')} that fit"
     if fragments and scorer.free_resources(index).milli_gpus:
         change = scorer.fragment_change(packer.requirements, index) / WHOLE_GPU
         effect = "raises" if change > 0 else "lowers"

@@ -405,7 +405,7 @@ class _Table:
     def _remedy(self, remedy: Remedy) -> str:
         evicts, holds_back = remedy.effects.evicts, remedy.effects.holds_back
         costs = [f"evicts {listed(evicts, self._names)}"] if evicts else []
-        costs += [f"holds back {listed(holds_back, self._names)}"] if holds_back else []
+        costs += [f"delays {listed(holds_back, self._names)}"] if holds_back else []
         cost = " and ".join(costs) or "costs other work nothing"
         doubt = "" if remedy.smallest else " A smaller change may be enough."
         return f"{_sentence(', and '.join(map(str, remedy.changes)))} This {cost}.{doubt}"
