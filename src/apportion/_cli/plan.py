@@ -56,7 +56,7 @@ def plan(
         elif output is PlanFormat.HTML:
             from apportion._report.html.plan import plan_page
 
-            result = plan_page(outcome, summary, planned.engine, fleet.events)
+            result = plan_page(outcome, summary, planned.engine, fleet)
         else:
             uses = cluster_uses(planned.engine, fleet.events, outcome)
             result = PlanTable(console.new_page(), outcome, summary, uses, everything).text()

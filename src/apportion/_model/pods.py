@@ -1,5 +1,7 @@
 """The fields of Pods and Namespaces that scheduling reads."""
 
+from functools import lru_cache
+
 from msgspec import Struct
 
 from apportion._model.frozen import EMPTY, FrozenMap, Labels
@@ -23,6 +25,13 @@ class PodRequirements(Struct, frozen=True, cache_hash=True):
     pinned: bool = False  # wants named cores
     # MiB of one device. Its share then differs by node, and `gpu_share` is the least of those.
     gpu_memory: int = 0
+
+
+@lru_cache(maxsize=1 << 12)
+def gpus_of(pod: PodRequirements) -> int:
+    """The thousandths of GPUs, of any maker, that a pod takes."""
+    whole = sum(amount for name, amount in pod.requests.items() if name.endswith("/gpu"))
+    return whole * WHOLE_GPU + pod.gpu_share
 
 
 class HostPort(Struct, frozen=True):

@@ -1,5 +1,6 @@
 """How full each cluster is after a plan: by its nodes if they are known, else by its summary."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -8,8 +9,9 @@ from msgspec import Struct
 from apportion._engine import Engine
 from apportion._model.clusters import Cluster
 from apportion._model.events import Put
+from apportion._model.nodes import Node
 from apportion._model.outcome import Outcome
-from apportion._model.pods import WHOLE_GPU
+from apportion._model.pods import WHOLE_GPU, Pod
 from apportion._model.quantities import CPU, GPU, PODS, readable_amount
 from apportion._pack import NodeUsage
 
@@ -28,7 +30,8 @@ class ClusterUse(Struct, frozen=True):
 
 def cluster_uses(engine: Engine, events: Sequence[Put], outcome: Outcome) -> list[ClusterUse]:
     clusters = {e.value.name: e.value for e in events if isinstance(e.value, Cluster)}
-    nodes = {each.name: each.packer.nodes() for each in engine.clusters() if each.knows_nodes}
+    shown = engine_for_nodes(engine, events)
+    nodes = {each.name: each.packer.nodes() for each in shown.clusters() if each.knows_nodes}
     placed = {} if engine.options.isolated else _placed(outcome)
     uses = []
     for name in sorted({*clusters, *nodes}):
@@ -42,6 +45,20 @@ def cluster_uses(engine: Engine, events: Sequence[Put], outcome: Outcome) -> lis
             use.has.update(_in_thousandths(use.cluster.allocatable or {}))
         uses.append(use)
     return uses
+
+
+def engine_for_nodes(engine: Engine, events: Sequence[Put]) -> Engine:
+    """An engine whose nodes hold only the pods that the input or the plan has.
+
+    Without the pack stage, members' nodes are still filled, so that placement can count on them.
+    """
+    if "pack" in engine.options.stages:
+        return engine
+    as_given = Engine(engine.options)
+    for event in events:
+        if isinstance(event.value, Node | Pod):
+            as_given.apply(event)
+    return as_given
 
 
 def main_resources(uses: Sequence[ClusterUse]) -> list[str]:
@@ -77,15 +94,23 @@ def _placed(outcome: Outcome) -> dict[str, Counter[str]]:
 
 
 def out_of(resource: str, used: int, limit: int, *, thousandths: bool = False) -> str:
-    """Rounded amounts, such as `2,848 / 10,041` or `1.5Ti / 4Ti`."""
+    """Rounded amounts, such as `2,848 / 10,041` or `1.5Ti / 4Ti`. Unequal ones never look equal."""
     unit = 1000 if thousandths or resource == CPU else 1
 
     def shown(amount: int) -> str:
         if amount >= unit * 10**6:
             return readable_amount(resource, amount // unit if thousandths else amount).lstrip("~")
-        return f"{amount / unit:,.0f}" if amount >= unit * 100 else f"{amount / unit:.4g}"
+        return f"{amount / unit:,.0f}" if amount >= unit * 1000 else f"{amount / unit:.4g}"
 
-    return f"{shown(used)} / {shown(limit)}"
+    def exact(amount: int) -> str:
+        return f"{amount / unit:,.3f}".rstrip("0").rstrip(".")
+
+    looks_equal = len({re.sub(r"\.0(?!\d)", "", shown(each)) for each in (used, limit)}) == 1
+    if used == limit or not (looks_equal or abs(used - limit) * 2000 < limit):
+        return f"{shown(used)} / {shown(limit)}"
+    if limit < unit * 10**6:
+        return f"{exact(used)} / {exact(limit)}"
+    return f"{'<' if used < limit else '>'}{shown(limit)} / {shown(limit)}"
 
 
 def scarce_first(resource: str) -> tuple[bool, bool, str]:

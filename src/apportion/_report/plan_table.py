@@ -1,26 +1,34 @@
 """A plan for a terminal: a summary, then what waits and why, then what changes."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from msgspec import Struct
 
-from apportion._model.outcome import Outcome, PackingOutcome, WorkloadOutcome, node_name, scoped
+from apportion._model.outcome import Outcome, PackingOutcome, node_name, scoped
 from apportion._model.quantities import GPU, format_amount, readable_amount
 from apportion._model.text import counted
 from apportion._report.cluster_use import ClusterUse, main_resources, out_of
-from apportion._report.settled import what_follows
-from apportion._report.summary import (
-    PlanSummary,
-    WaitingGroup,
-    in_gpus,
-    node_notes,
-    undecided_keys,
-    waiting_groups,
+from apportion._report.plan_notes import (
+    LOOPS_NOTE,
+    LOOPS_TITLE,
+    NOTHING_TO_PLAN,
+    harm_tables,
+    plan_notes,
 )
+from apportion._report.summary import PlanSummary
 from apportion._report.terminal import Page, listed, with_count
 from apportion._report.undecided import undecided_entries, write_undecided
-from apportion._report.verdicts import agreement, write_disagreements
+from apportion._report.verdicts import write_disagreements
+from apportion._report.work_outcomes import (
+    WaitingGroup,
+    WorkOutcome,
+    WorkPhase,
+    counted_work,
+    waiting_groups,
+    work_outcomes,
+)
 
 T = TypeVar("T")
 _ROWS, _CAUSES, _NAMES = 15, 10, 3
@@ -34,54 +42,35 @@ class PlanTable(Struct):
     everything: bool
 
     def text(self) -> str:
-        self._write_summary()
+        work = work_outcomes(self.outcome)
+        self._write_summary(work)
         undecided = undecided_entries(self.outcome.undecided)
         write_undecided(self.page, undecided, everything=self.everything)
         disagreements = self.outcome.verdicts.disagreements
         write_disagreements(self.page, disagreements, everything=self.everything)
         self._write_loops()
-        self._write_waiting()
-        self._write_partial_jobs()
-        self._write_evictions()
-        self._write_preempted_pods()
-        self._write_starts()
+        self._write_waiting(work)
+        for table in harm_tables(self.outcome):
+            self.page.heading(table.title)
+            self.page.table(table.header, self._first(table.rows, _ROWS), right=table.numbers)
+            self._write_rest(table.rows, _ROWS, table.noun)
+        self._write_starts(work)
         self._write_quota()
         self._write_clusters()
         return str(self.page)
 
-    def _write_summary(self) -> None:
-        page, summary = self.page, self.summary
+    def _write_summary(self, work: Sequence[WorkOutcome]) -> None:
+        page = self.page
         page.heading("Summary")
-        if rows := list(self._stage_rows()):
-            page.table(None, rows)
-        elif not summary.undecided:
-            page.text("Nothing to plan: no work here has a queue, a policy or nodes to run on.")
-        if summary.undecided:
-            work = counted(summary.undecided, "piece")
-            page.text(f"Cannot tell for {work} of work, which these figures count by a best guess.")
-        if summary.restarted:
-            page.text(
-                f"{counted(summary.restarted, 'running workload')} evicted and admitted again."
-            )
-        if summary.stranded:
-            holds = "holds quota but fits" if summary.stranded == 1 else "hold quota but fit"
-            page.text(f"{counted(summary.stranded, 'admitted workload')} {holds} nowhere.")
-        for note in node_notes(summary):
+        if work:
+            counts = Counter(each.phase for each in work)
+            phases = (each.counting(counts[each]) for each in reversed(WorkPhase) if counts[each])
+            whole = f"{counted_work(work)}: {', '.join(phases)}"
+            page.table(None, [("work", whole), *self._stage_rows()])
+        else:
+            page.text(NOTHING_TO_PLAN)
+        for note in plan_notes(self.outcome, self.summary, everything=self.everything):
             page.text(note)
-        if line := agreement(summary.verdicts_agreeing, summary.verdicts_differing):
-            page.text(line)
-        used = {"Kueue": self.outcome.workloads, "Karmada": self.outcome.bindings}
-        if modelled := [f"{name} {text}" for name, text in summary.modelled.items() if used[name]]:
-            others = listed(summary.other_releases, _NAMES)
-            other = f" The input shows {others}, which may decide otherwise." if others else ""
-            page.text(f"Modelled on {' and '.join(modelled)}.{other}")
-        if summary.default_config:
-            where = listed([name or "the hub" for name in summary.default_config], _NAMES)
-            scope = "" if summary.default_config == [""] else f" in {where}"
-            page.text(f"No Kueue Configuration was given{scope}, so its defaults apply.")
-        if summary.skipped:
-            kinds = [f"{count:,} {kind}" for kind, count in summary.skipped.items()]
-            page.text(f"Skipped as unrelated: {listed(kinds, None if self.everything else 6)}.")
 
     def _stage_rows(self) -> Iterator[tuple[str, str]]:
         outcome, s = self.outcome, self.summary
@@ -99,14 +88,14 @@ class PlanTable(Struct):
 
     def _write_loops(self) -> None:
         if loops := self.outcome.loops:
-            self.page.heading("Preemption loops")
-            self.page.text("Kueue would never settle, so none of this work can be said to run.")
+            self.page.heading(LOOPS_TITLE)
+            self.page.text(LOOPS_NOTE)
             for loop in self._first(loops, _CAUSES):
                 self.page.text(str(loop), 2, lead="- ")
             self._write_rest(loops, _CAUSES, "loop")
 
-    def _write_waiting(self) -> None:
-        if groups := waiting_groups(self.outcome):
+    def _write_waiting(self, work: Sequence[WorkOutcome]) -> None:
+        if groups := waiting_groups(work):
             self.page.heading("Waiting")
         for cause in self._first(groups, _CAUSES):
             self._write_group(cause)
@@ -121,78 +110,19 @@ class PlanTable(Struct):
         if rest := [key for key, _ in cause.work[len(shown) :]]:
             page.text(listed(rest, _NAMES - 1), 9, lead="- also ")
 
-    def _write_evictions(self) -> None:
-        victims = [e for e in self.outcome.workloads.values() if e.eviction or e.restarted_after]
-        if victims:
-            shown = self._first(victims, _ROWS)
-            rows = [
-                (e.workload.key, e.eviction or e.restarted_after, what_follows(e)) for e in shown
-            ]
-            self.page.heading("Evicted")
-            self.page.table(("work", "why", "then"), rows)
-            self._write_rest(victims, _ROWS, "eviction")
-
-    def _write_partial_jobs(self) -> None:
-        if not (jobs := [each for each in self.outcome.packing.items() if each[1].is_partial]):
+    def _write_starts(self, work: Sequence[WorkOutcome]) -> None:
+        if not (starting := [each for each in work if each.starts_pods]):
             return
-        jobs.sort(key=lambda each: -each[1].idle_milli_gpus)
-        rows = []
-        for key, each in self._first(jobs, _ROWS):
-            have = each.running + sum(each.nodes.values())
-            rows.append(
-                (key, f"{have:,} of {have + each.unplaced:,}", f"{in_gpus(each.idle_milli_gpus):,}")
-            )
-        self.page.heading("Jobs with only some of their pods")
-        self.page.table(("work", "pods", "idle GPUs"), rows, right=(1, 2))
-        self._write_rest(jobs, _ROWS, "job")
-
-    def _write_preempted_pods(self) -> None:
-        packings = self.outcome.packing.items()
-        victims = [(*victim, by) for by, each in packings for victim in each.preempted]
-        if victims:
-            rows = [
-                (key + (" (already stopping)" if pod.terminating else ""), node, by, pod.owner)
-                for key, node, pod, by in self._first(victims, _ROWS)
-            ]
-            self.page.heading("Preempted Pods")
-            self.page.table(("pod", "node", "by", "part of"), rows)
-            self._write_rest(victims, _ROWS, "Pod")
-
-    def _write_starts(self) -> None:
-        outcome = self.outcome
-        # What a member admits of propagated work is listed with that work.
-        admitted = {
-            each.work if each.cluster and each.work in outcome.bindings else key: each
-            for key, each in outcome.workloads.items()
-            if each.is_new and not each.reason
-        }
-        keys = admitted.keys() | {key for key, each in outcome.bindings.items() if each.is_new}
-        # Work that gets no pod at all is listed as waiting, not here.
-        keys -= {key for key, each in outcome.bindings.items() if each.division is None}
-        keys -= {key for key, each in outcome.packing.items() if each.unplaced}
-        keys |= {key for key, each in outcome.packing.items() if each.adds_pods}
-        keys -= undecided_keys(outcome).union(*(loop.keys for loop in outcome.loops))
-        if not keys:
-            return
-        ordered = sorted(keys)
+        most = None if self.everything else 4
         rows = [
-            (key, _queue(outcome.workloads.get(key) or admitted.get(key)), self._where(key))
-            for key in self._first(ordered, _ROWS)
+            (each.key, listed(_queues(each), most), listed(new_places(each), most))
+            for each in self._first(starting, _ROWS)
         ]
         header = ("work", "queue (flavor)", "where")
         used = [index for index in range(len(header)) if any(row[index] for row in rows)]
         self.page.heading("Starting")
         self.page.table([header[i] for i in used], [[row[i] for i in used] for row in rows])
-        self._write_rest(ordered, _ROWS, "start")
-
-    def _where(self, key: str) -> str:
-        packing, binding = self.outcome.packing.get(key), self.outcome.bindings.get(key)
-        places = reservation_labels(packing) if packing else []
-        if binding and binding.division:
-            packed = {cluster for cluster, _ in packing.packings} if packing else set()
-            clusters = binding.division.clusters.items()
-            places += [with_count(name, count) for name, count in clusters if name not in packed]
-        return listed(places, None if self.everything else 4)
+        self._write_rest(starting, _ROWS, "start")
 
     def _write_quota(self) -> None:
         amount = format_amount if self.everything else readable_amount
@@ -233,10 +163,18 @@ class PlanTable(Struct):
         self.page.more(len(items) - len(self._first(items, most)), noun)
 
 
-def reservation_labels(outcome: PackingOutcome) -> list[str]:
+def new_places(work: WorkOutcome) -> list[str]:
+    """The nodes that its new pods go to, and any clusters that it gets without nodes."""
+    packed = {cluster for each in work.packings for cluster, _ in each.packings}
+    waiting = {each.cluster for each in work.workloads if each.reason}
+    clusters = [each for each in work.clusters.items() if each[0] not in packed | waiting]
+    return reservation_labels(*work.packings) + [with_count(*each) for each in clusters]
+
+
+def reservation_labels(*outcomes: PackingOutcome) -> list[str]:
     """Where the new pods go, such as `east/n1 x2` and `east/n2 gpu 3`."""
     counts: dict[str, int] = {}
-    for cluster, packing in outcome.packings:
+    for cluster, packing in (pair for outcome in outcomes for pair in outcome.packings):
         for reservation in packing.reservations:
             place = node_name(cluster, reservation.node)
             if reservation.device is not None:
@@ -247,12 +185,13 @@ def reservation_labels(outcome: PackingOutcome) -> list[str]:
     return [with_count(place, count) for place, count in sorted(counts.items())]
 
 
-def _queue(outcome: WorkloadOutcome | None) -> str:
-    if outcome is None or outcome.admission is None:
-        return ""
-    flavors = {name for each in outcome.admission.assignments for name in each.flavors.values()}
-    name = scoped(outcome.cluster, outcome.cluster_queue)
-    return f"{name} ({', '.join(sorted(flavors))})" if flavors else name
+def _queues(work: WorkOutcome) -> list[str]:
+    flavors: dict[str, set[str]] = {}
+    for each in work.workloads:
+        for given in each.admission.assignments if each.admission else ():
+            queue = scoped(each.cluster, each.cluster_queue)
+            flavors.setdefault(queue, set()).update(given.flavors.values())
+    return [f"{q} ({', '.join(sorted(names))})" if names else q for q, names in flavors.items()]
 
 
 def _figures(first: str, rest: dict[str, int]) -> str:

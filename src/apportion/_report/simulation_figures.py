@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from apportion._model.durations import format_duration
 from apportion._model.quantities import CPU, GPU, MEMORY
-from apportion._simulation.results import Basis, RunResult, Utilisation, WaitStats
+from apportion._simulation.results import Basis, JobResults, RunResult, Utilisation, WaitStats
 
 Better = Literal["lower", "higher"] | None
 WAITS_HEADER = ("started", "never", "mean", "p50", "p99", "max")
@@ -88,10 +88,28 @@ def wait_groups(runs: Sequence[RunResult]) -> dict[str, list[dict[str, WaitStats
     }
 
 
+def has_waits(waits: WaitStats) -> bool:
+    """False if nothing started and no time passed: a wait of 0 s would then be untrue."""
+    return bool(waits.count or waits.max)
+
+
+def nothing_waited(results: JobResults) -> bool:
+    waited = (run.time_series.most_waiting or run.summary.waiting for run in results.runs)
+    return not (results.undecided or any(waited))
+
+
+def job_notes(results: JobResults) -> Iterator[str]:
+    if results.undecided:
+        yield "These figures count undecided work by a best guess."
+    if nothing_waited(results):
+        yield "Nothing waited. To find the fleet's limit, raise --load or --copies."
+
+
 def waits_row(waits: WaitStats) -> list[str]:
     times = (waits.mean, waits.p50, waits.p99, waits.max)
     shown = [f"{'>=' * bool(waits.never_started)}{format_duration(each)}" for each in times]
-    return [f"{waits.count:,}", f"{waits.never_started:,}", *shown]
+    counts = [f"{waits.count:,}", f"{waits.never_started:,}"]
+    return counts + (shown if has_waits(waits) else ["-"] * len(shown))
 
 
 def job_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
@@ -104,9 +122,9 @@ def job_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
 
     def wait(label: str, field: str) -> Figure:
         waits = (each.wait for each in summaries)
-        values = [getattr(w, field) if w.count or w.never_started else None for w in waits]
+        values = [getattr(w, field) if has_waits(w) else None for w in waits]
         # The wait of work that never starts depends on when its run ends.
-        label += ", at least" * any(never)
+        label += ", at least" * (any(never) and any(value is not None for value in values))
         return Figure(label, values, format_duration, "lower" if len(set(never)) == 1 else None)
 
     yield count("Workloads", "workloads")
@@ -120,7 +138,7 @@ def job_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
     yield count("Starved", "starved", "lower")
     yield Figure("Time simulated", [each.seconds for each in summaries], format_duration)
     yield from (wait("Mean wait", "mean"), wait("Median wait", "p50"), wait("p99 wait", "p99"))
-    peaks = [run.time_series.most_waiting for run in runs]
+    peaks = [max(run.time_series.most_waiting, run.summary.waiting) for run in runs]
     yield Figure("Most waiting at once", peaks, amount, "lower")
     yield from _use_figures(runs)
     yield count("Preemptions", "preemptions", "lower")

@@ -36,12 +36,11 @@ def jobs_table(page: Page, results: JobResults, *, everything: bool) -> str:
     page.heading("Summary")
     rows = [(each.label, *each.texts) for each in figures.job_figures(runs)]
     page.table(None, [("", *names), *rows] if names else rows, right=range(1, len(runs) + 1))
-    if results.undecided:
-        page.text("These figures count undecided work by a best guess.")
-        write_undecided(page, undecided_entries(results.undecided), everything=everything)
-    elif not any(run.time_series.most_waiting or run.summary.waiting for run in runs):
+    for note in figures.job_notes(results):
         page.blank()
-        page.text("Nothing waited. To find the fleet's limit, raise --load or --copies.")
+        page.text(note)
+    write_undecided(page, undecided_entries(results.undecided), everything=everything)
+    if figures.nothing_waited(results):
         return str(page)
     for noun, groups in figures.wait_groups(runs).items():
         _write_waits(page, noun, groups, names, None if everything else _GROUPS)
@@ -76,5 +75,7 @@ def _write_starved(page: Page, run: RunResult, name: str, most: int | None) -> N
     for work in starved[:most]:
         waited = format_duration(work.waited)
         wait = f"still waits after {waited}" if work.state == "waiting" else f"waited {waited}"
+        if not work.waited:
+            wait = "can never start"
         page.text(f"{work.key} {wait}" + f": {work.message}" * bool(work.message), lead="- ")
     page.more(len(starved) - len(starved[:most]), "workload")

@@ -1,15 +1,13 @@
-"""A plan in a few numbers, and what waits in it, grouped by cause."""
+"""A plan in a few numbers."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
 from apportion._manifests.releases import MODELLED
 from apportion._model.outcome import Outcome
 from apportion._model.pods import OUR_SCHEDULER, WHOLE_GPU
-from apportion._model.reasons import Reason
-from apportion._model.text import counted
 
 
 class PlanSummary(Struct, rename="camel"):
@@ -44,14 +42,6 @@ class PlanSummary(Struct, rename="camel"):
         """Whether any work waits, or may."""
         stopped = self.pending or self.evicted or self.unschedulable or self.pods_unplaced
         return bool(stopped or self.pods_preempted or self.looping or self.undecided)
-
-
-class WaitingGroup(Struct):
-    """All the work that waits at one stage for one kind of reason."""
-
-    stage: str
-    heading: str
-    work: list[tuple[str, Reason]]
 
 
 def summarise(
@@ -103,26 +93,6 @@ def in_gpus(thousandths: int) -> float:
     return thousandths / WHOLE_GPU if thousandths % WHOLE_GPU else thousandths // WHOLE_GPU
 
 
-def node_notes(summary: PlanSummary) -> Iterator[str]:
-    """Sentences on which scheduler was assumed, and on the jobs that it leaves partly started."""
-    kube, ours = (summary.schedulers.get(name, 0) for name in ("kube-scheduler", OUR_SCHEDULER))
-    profile = "its default profile"
-    if names := summary.profiles:
-        profile = f"the input's profile{'s' if len(names) > 1 else ''} {', '.join(names)}"
-    if kube and ours:
-        yield (
-            f"Assumes kube-scheduler, with {profile}, for {counted(kube, 'pod')}, "
-            f"and apportion's scheduler for {ours:,}."
-        )
-    elif kube or ours:
-        scheduler = f"kube-scheduler, with {profile}," if kube else "apportion's scheduler"
-        yield f"Assumes that {scheduler} chooses the nodes."
-    if jobs := summary.partial_jobs:
-        verb, its = ("gets", "its") if jobs == 1 else ("get", "their")
-        gpus = f", which hold {idle_gpus(summary.idle_gpus)}" if summary.idle_gpus else ""
-        yield f"{counted(jobs, 'job')} {verb} only some of {its} pods{gpus}."
-
-
 def idle_gpus(gpus: float) -> str:
     return f"{gpus:,} GPU{'' if gpus == 1 else 's'} idle"
 
@@ -149,32 +119,3 @@ def stranded_work(outcome: Outcome) -> set[str]:
             else key in stuck or each.work in stuck
         )
     }
-
-
-def waiting_groups(outcome: Outcome) -> list[WaitingGroup]:
-    """The work that is known to wait, by stage and kind of reason, the largest group first."""
-    work: dict[tuple[str, str], list[tuple[str, Reason]]] = {}
-    headings: dict[int, str] = {}
-    undecided = undecided_keys(outcome)
-    for stage, key, reason in _waiting(outcome):
-        if key in undecided:
-            continue
-        heading = headings.get(id(reason)) or headings.setdefault(id(reason), reason.heading())
-        work.setdefault((stage, heading), []).append((key, reason))
-    groups = (WaitingGroup(stage, heading, each) for (stage, heading), each in work.items())
-    return sorted(groups, key=lambda group: (-len(group.work), group.heading))
-
-
-def _waiting(outcome: Outcome) -> Iterator[tuple[str, str, Reason]]:
-    workloads = outcome.workloads.items()
-    yield from (("admit", key, e.reason) for key, e in workloads if e.reason and not e.eviction)
-    yield from (("place", key, e.reason) for key, e in outcome.bindings.items() if e.reason)
-    yield from (("pack", key, why) for key, e in outcome.packing.items() if (why := e.reason))
-
-
-def undecided_keys(outcome: Outcome) -> set[str]:
-    """The keys of undecided work, and of its entries."""
-    keys = set(outcome.undecided)
-    for entries in (outcome.workloads, outcome.packing) if keys else ():
-        keys.update(key for key, each in entries.items() if each.work in outcome.undecided)
-    return keys

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from apportion._model.verdicts import Disagreement
 from apportion._report.terminal import Page
 
+DISAGREEMENTS_TITLE = "The cluster says otherwise"
 _ROWS = 10
 
 
@@ -16,7 +17,7 @@ def agreement(agreed: int, differing: int) -> str:
 
 def write_disagreements(page: Page, found: Sequence[Disagreement], *, everything: bool) -> None:
     if found:
-        page.heading("The cluster says otherwise")
+        page.heading(DISAGREEMENTS_TITLE)
     shown = found if everything else found[:_ROWS]
     for each in shown:
         page.text(f"{each}.", lead="- ")

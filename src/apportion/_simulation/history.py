@@ -1,12 +1,10 @@
 """What becomes of one piece of work, from its arrival to its end. Times are in ticks."""
 
-from functools import lru_cache
-
 from msgspec import Struct
 
 from apportion._engine import WorkView
 from apportion._model.outcome import scoped
-from apportion._model.pods import WHOLE_GPU, PodRequirements
+from apportion._model.pods import gpus_of
 from apportion._model.quantities import CPU
 
 
@@ -76,17 +74,11 @@ def size_of(work: WorkView) -> tuple[int, int]:
     gpus = cores = 0
     for pods in work.pods():
         pod = pods.template.requirements
-        gpus += pods.count * _gpus_of(pod)
+        gpus += pods.count * gpus_of(pod)
         cores += pods.count * pod.requests.get(CPU, 0)
     duplicated = work.binding and work.binding.placement.division == "duplicated"
     times = len(work.result.clusters) if duplicated and work.result is not None else 1
     return gpus * times, cores * times
-
-
-@lru_cache(maxsize=1 << 12)
-def _gpus_of(pod: PodRequirements) -> int:
-    whole = sum(amount for name, amount in pod.requests.items() if name.endswith("/gpu"))
-    return whole * WHOLE_GPU + pod.gpu_share
 
 
 def queue_of(work: WorkView) -> tuple[str, int]:

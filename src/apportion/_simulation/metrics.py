@@ -39,7 +39,7 @@ class MetricsCollector:
     """Keeps the last samples of each piece of work and cluster, so an update costs what changed."""
 
     def __init__(self, engine: Engine, initial_state: Iterable[Put]) -> None:
-        self.timeline = Timeline()
+        self.timeline = Timeline(WAITING)
         self._with_nodes = [cluster for cluster in engine.clusters() if cluster.knows_nodes]
         self.has_nodes = bool(self._with_nodes)
         self._samples: dict[tuple[type, str] | str, list[Sample]] = {}  # by source

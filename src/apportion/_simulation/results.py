@@ -76,6 +76,9 @@ class TimeSeries(_Result, frozen=True):
     waiting: tuple[float, ...]
     running: tuple[float, ...]
     most_waiting: int
+    most_waiting_at: float  # when that was first reached
+    waiting_peaks: tuple[int, ...]  # the most that waited at once in each step
+    left_waiting: int  # at `seconds`, which may be before the run's end
 
 
 class WorkResult(_Result, frozen=True, omit_defaults=True, gc=False):

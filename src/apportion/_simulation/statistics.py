@@ -133,7 +133,7 @@ def _share(part: int, whole: int) -> float:
 class _Integrals:
     def __init__(self, timeline: Timeline) -> None:
         self._series = timeline.finish()
-        self._gauges = timeline.gauges
+        self._gauges, self._peak_at = timeline.gauges, timeline.peak_at
         self._lengths = self._series.lengths()
 
     def utilisation(self) -> Iterator[results.Utilisation]:
@@ -161,7 +161,9 @@ class _Integrals:
             tuple(map(_share, self._areas(name), self._lengths)) for name in (WAITING, RUNNING)
         )
         step, end = self._series.step / SECOND, self._series.end / SECOND
-        return results.TimeSeries(step, end, waiting, running, self._gauge(WAITING).peak)
+        peak = self._gauge(WAITING).peak, self._peak_at / SECOND
+        peaks, left = tuple(self._series.peaks), self._series.last
+        return results.TimeSeries(step, end, waiting, running, *peak, peaks, left)
 
     def _resources(self, metric: Metric) -> list[str]:
         """Those that were ever used: devices first, since they are the scarce ones."""

@@ -30,6 +30,8 @@ class BucketedSeries(Struct, frozen=True):
     step: int  # the length of a bucket; the last may be shorter
     end: int
     areas: Mapping[GaugeName, list[int]]  # of each gauge, within each bucket
+    peaks: list[int]  # of the watched gauge, within each bucket
+    last: int  # the watched gauge at the end
 
     def lengths(self) -> list[int]:
         return [min(self.step, self.end - start) for start in range(0, self.end, self.step)]
@@ -38,8 +40,12 @@ class BucketedSeries(Struct, frozen=True):
 class Timeline:
     """When the buckets run out, each two are merged into one."""
 
-    def __init__(self) -> None:
+    def __init__(self, watched: GaugeName = ("", "")) -> None:
+        """For the `watched` gauge, it also keeps each bucket's peak, which a mean would hide."""
         self.now = 0
+        self.peak_at = 0  # when the watched gauge first reached its peak
+        self._watched, self._highest = watched, 0
+        self._peaks: list[int] = []
         self.gauges: dict[GaugeName, Gauge] = {}
         self._step = _FIRST_STEP
         self._boundaries = 1
@@ -50,8 +56,11 @@ class Timeline:
         while now >= self._step * _MOST_BUCKETS:
             self._step *= 2
             self._boundaries = (self._boundaries + 1) // 2
+            self._peaks = [max(self._peaks[at : at + 2]) for at in range(0, len(self._peaks), 2)]
             for gauge in self.gauges.values():
                 gauge.cumulative = gauge.cumulative[::2]
+        if now > self.now:
+            self._watch(now)
         if now >= self._boundaries * self._step:
             times = range(self._boundaries * self._step, now + 1, self._step)
             self._boundaries += len(times)
@@ -90,6 +99,15 @@ class Timeline:
         early = self._until_drained
         return early if early and 0 < early.end * _TAIL_RATIO < self.now else self._series()
 
+    def _watch(self, until: int) -> None:
+        value, peaks = self.value(self._watched), self._peaks
+        if value > self._highest:
+            self._highest, self.peak_at = value, self.now
+        if self.now < len(peaks) * self._step and value > peaks[-1]:
+            peaks[-1] = value
+        if until > len(peaks) * self._step:
+            peaks += [value] * (-(-until // self._step) - len(peaks))
+
     def _integrate(self, gauges: Iterable[Gauge]) -> None:
         """Update the areas. A value counts towards the peak only if it outlasted its instant."""
         for gauge in gauges:
@@ -105,4 +123,5 @@ class Timeline:
             name: [b - a for a, b in pairwise([*each.cumulative, each.area_at(self.now)])][:buckets]
             for name, each in self.gauges.items()
         }
-        return BucketedSeries(self._step, self.now, areas)
+        last = self.value(self._watched)
+        return BucketedSeries(self._step, self.now, areas, self._peaks.copy(), last)

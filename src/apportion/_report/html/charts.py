@@ -29,6 +29,15 @@ class Axis(NamedTuple):
         return min(value / self.size / self.top, 1)
 
 
+class Peak(NamedTuple):
+    """The highest point of one line."""
+
+    line: int
+    words: str
+    x: float  # from 0 to 1, as is `y`
+    y: float
+
+
 class Chart(NamedTuple):
     title: str
     note: str
@@ -36,6 +45,8 @@ class Chart(NamedTuple):
     y: Axis
     lines: dict[str, str]  # each run's points, as an SVG polyline takes them
     bands: list[Point]  # shaded spans of x: where each starts and its width, in percent
+    step: float  # how far an arrow key moves along x, from 0 to 1
+    peaks: Sequence[Peak] = ()
 
 
 def plain_axis(title: str, most: float, unit: str = "", size: float = 1) -> Axis:
@@ -78,19 +89,27 @@ def highest(series: Series) -> float:
 
 
 def chart(
-    title: str, note: str, x: Axis, y: Axis, series: Series, bands: Iterable[Point] = ()
+    title: str,
+    note: str,
+    x: Axis,
+    y: Axis,
+    series: Series,
+    step: float,
+    bands: Iterable[Point] = (),
 ) -> Chart:
     def drawn(points: Sequence[Point]) -> str:
         places = ((x.share(a) * SIZE, (1 - y.share(b)) * SIZE) for a, b in points)
-        return " ".join(f"{round(a, 1):g},{round(b, 3):g}" for a, b in places)
+        return " ".join(f"{round(a, 3):g},{round(b, 3):g}" for a, b in places)
 
     lines = {name: drawn(points) for name, points in series.items()}
     spans = [(x.share(start) * 100, x.share(end) * 100) for start, end in bands]
-    return Chart(title, note, x, y, lines, [(round(a, 2), round(b - a, 2)) for a, b in spans])
+    shaded = [(round(a, 2), round(b - a, 2)) for a, b in spans]
+    return Chart(title, note, x, y, lines, shaded, x.share(step))
 
 
 def percentile_chart(title: str, of: str, what: str, runs: Mapping[str, Sequence[float]]) -> Chart:
     """Times by percentile, up to the 99th: the maximum would flatten the rest."""
     series = {name: list(enumerate(values[:100])) for name, values in runs.items()}
     x = Axis(f"Percentile of {of} (%)", "%", 1, 100, 25)
-    return chart(title, "Up to the 99th percentile.", x, time_axis(what, highest(series)), series)
+    y = time_axis(what, highest(series))
+    return chart(title, "Up to the 99th percentile.", x, y, series, 1)

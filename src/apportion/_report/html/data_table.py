@@ -15,7 +15,7 @@ class Column(Struct, frozen=True):
     title: str
     kind: Literal["name", "text", "number", "state"] = "text"
     filters: bool = False  # it gets a menu of its values
-    minor: bool = False  # a narrow screen shows it only in the opened row
+    minor: bool = False  # a narrow screen shows it only in the opened row, or when sorted by it
 
 
 class Number(NamedTuple):
@@ -26,9 +26,9 @@ class Number(NamedTuple):
 
 
 class HtmlRow(NamedTuple):
-    """Its `details` are shown when the reader opens the row."""
+    """A cell that is a list has several values. `details` are shown when the row is opened."""
 
-    cells: Sequence[str | Number]
+    cells: Sequence[str | Number | list[str]]
     details: Sequence[Detail]
     tone: Tone = ""
 
@@ -36,27 +36,32 @@ class HtmlRow(NamedTuple):
 class DataTable(Struct):
     """Rows hold indexes into `texts`, since most texts repeat."""
 
-    noun: str
+    nouns: tuple[str, str]  # for one row, and for several
     columns: list[Column]
     texts: list[str]
     # Each row's tone, its cells, their values where they are numbers, and its details, flattened.
-    rows: list[tuple[Tone, list[int], list[float], list[int]]]
+    rows: list[tuple[Tone, list[int | list[int]], list[float], list[int]]]
 
 
-def data_table(noun: str, columns: Sequence[Column], rows: Iterable[HtmlRow]) -> DataTable:
-    """The table, without the columns that are empty in every row. `noun` names a row."""
+def data_table(
+    nouns: tuple[str, str], columns: Sequence[Column], rows: Iterable[HtmlRow]
+) -> DataTable:
+    """The table, without the columns that are empty in every row."""
     rows = list(rows)
-    kept = [at for at in range(len(columns)) if at == 0 or any(row.cells[at] for row in rows)]
+    shown = [[each.text if isinstance(each, Number) else each for each in r.cells] for r in rows]
+    kept = [at for at in range(len(columns)) if at == 0 or any(cells[at] for cells in shown)]
     places: dict[str, int] = {}
 
     def place(text: str) -> int:
         return places.setdefault(text, len(places))
 
     packed = []
-    for row in rows:
-        cells = [row.cells[at] for at in kept]
-        texts = [place(cell.text if isinstance(cell, Number) else cell) for cell in cells]
-        values = [cell.value for cell in cells if isinstance(cell, Number)]
+    for row, cells in zip(rows, shown, strict=True):
+        texts: list[int | list[int]] = [
+            place(cell) if isinstance(cell := cells[at], str) else list(map(place, cell))
+            for at in kept
+        ]
+        values = [number.value for at in kept if isinstance(number := row.cells[at], Number)]
         details = [place(text) for detail in row.details for text in detail]
         packed.append((row.tone, texts, values, details))
-    return DataTable(noun, [columns[at] for at in kept], list(map(printable, places)), packed)
+    return DataTable(nouns, [columns[at] for at in kept], list(map(printable, places)), packed)

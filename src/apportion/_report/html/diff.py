@@ -39,7 +39,7 @@ def diff_page(difference: Difference) -> str:
         harm=difference.harm,
         sections=[section for section in _sections(difference) if section.rows],
         tiles=tiles,
-        work=data_table("change", _COLUMNS, rows),
+        work=data_table(("change", "changes"), _COLUMNS, rows),
         usage_header=diff_text.USAGE_HEADER,
         usage=[diff_text.usage_row(each) for each in difference.usage],
         undecided=difference.undecided,

@@ -9,7 +9,7 @@ from apportion._model.durations import format_duration
 from apportion._model.text import counted
 from apportion._report import simulation_figures as figures
 from apportion._report.html import charts
-from apportion._report.html.charts import Chart
+from apportion._report.html.charts import Chart, Peak
 from apportion._report.html.data_table import Column, Detail, HtmlRow, Number, data_table
 from apportion._report.html.page import Tile, Tone, render
 from apportion._report.simulation_figures import Cell
@@ -29,7 +29,7 @@ _STATES: dict[FinalState, tuple[str, Tone]] = {
 _STARVED: tuple[str, Tone] = ("starved", "bad")
 _COLUMNS = (
     Column("Work", "name"),
-    Column("Run", filters=True, minor=True),
+    Column("Run", filters=True),
     Column("State", "state", filters=True),
     Column("Queue", filters=True, minor=True),
     Column("Priority", "number", minor=True),
@@ -41,24 +41,30 @@ _COLUMNS = (
 def jobs_page(results: JobResults, warnings: Sequence[object], *, everything: bool = False) -> str:
     runs = results.runs
     most = None if everything else _MOST_ROWS // len(runs)
-    rows = (_row(w, run.name if len(runs) > 1 else "") for run in runs for w in run.work[:most])
+    listed = [(w, run.name if len(runs) > 1 else "") for run in runs for w in run.work[:most]]
+    listed.sort(key=lambda each: (-each[0].waited, not each[0].starved))
     end = max(run.time_series.seconds for run in runs)
-    percentiles = {run.name: run.wait_percentiles for run in runs}
+    percentiles = {
+        run.name: run.wait_percentiles if figures.has_waits(run.summary.wait) else ()
+        for run in runs
+    }
     return render(
         "jobs.html",
         undecided=undecided_entries(results.undecided),
+        notes=list(figures.job_notes(results)),
         lead=_lead(runs),
         names=[run.name for run in runs],
         tiles=list(_tiles(runs[0])),
         figures=[(each.label, each.cells) for each in figures.job_figures(runs)],
         over_time=list(_over_time(runs, end)) if end else [],
         has_outages=any(run.settings.outages for run in runs),
-        cut_at=format_duration(end) if any(r.summary.seconds > end for r in runs) else "",
-        percentiles=charts.percentile_chart("Wait by percentile", "work", "Wait", percentiles),
+        cuts=list(_cuts(runs)),
+        percentiles=any(percentiles.values())
+        and charts.percentile_chart("Wait by percentile", "work", "Wait", percentiles),
         histogram=_histogram(runs),
         waits_header=figures.WAITS_HEADER,
         waits={noun: _wait_rows(groups) for noun, groups in figures.wait_groups(runs).items()},
-        work=data_table("workload", _COLUMNS, rows),
+        work=data_table(("workload", "workloads"), _COLUMNS, (_row(*each) for each in listed)),
         most_rows=most if most and any(len(run.work) > most for run in runs) else 0,
         warnings=[str(warning) for warning in warnings],
     )
@@ -78,24 +84,41 @@ def _lead(runs: Sequence[RunResult]) -> str:
 def _tiles(run: RunResult) -> Iterator[Tile]:
     summary, wait = run.summary, run.summary.wait
     yield Tile("Finished", f"{summary.finished:,}", f"of {counted(summary.workloads, 'workload')}")
-    if wait.count or wait.never_started:
+    if figures.has_waits(wait):
         note = f"median {format_duration(wait.p50)}, p99 {format_duration(wait.p99)}"
         label = "Mean wait, at least" if wait.never_started else "Mean wait"
         yield Tile(label, format_duration(wait.mean), note)
+    elif wait.never_started:
+        yield Tile("Never started", f"{wait.never_started:,}", "so there is no wait to show", "bad")
     for use in run.utilisation[:1]:
         busy = use.while_waiting
         note = "" if busy is None else f"{figures.percent(busy)} while work waits"
         yield Tile(figures.use_label(use.of, use.resource), figures.percent(use.mean), note)
     lost = f"{figures.amount(summary.lost_gpu_hours)} GPU-hours lost" * bool(summary.lost_gpu_hours)
     yield Tile("Preemptions", f"{summary.preemptions:,}", lost, "warn" if lost else "")
-    note = f"stuck, or waited over {format_duration(run.settings.patience)}"
+    note = f"can never start, or waited over {format_duration(run.settings.patience)}"
     yield Tile("Starved", f"{summary.starved:,}", note, "bad" if summary.starved else "")
+
+
+def _cuts(runs: Sequence[RunResult]) -> Iterator[str]:
+    """A sentence for each run whose lines stop before it does."""
+    for run in runs:
+        series = run.time_series
+        if run.summary.seconds > series.seconds:
+            whose = f"The lines of {run.name}" if len(runs) > 1 else "The charts"
+            stop, end = map(format_duration, (series.seconds, run.summary.seconds))
+            left = series.left_waiting
+            waits = f"{left:,} still wait{'s' * (left == 1)}" if left else "none waits"
+            yield f"{whose} stop at {stop} of {end}: by then all work has arrived, and {waits}."
 
 
 def _over_time(runs: Sequence[RunResult], end: float) -> Iterator[Chart]:
     x = charts.time_axis("Time since the first arrival", end)
     x = x._replace(top=end / x.size)
     outages = sorted({(o.start, o.end or end) for run in runs for o in run.settings.outages})
+    step = min(run.time_series.step for run in runs)
+    spans = " or ".join(map(format_duration, sorted({run.time_series.step for run in runs})))
+    means = f"The mean of each {spans}."
 
     def drawn(title: str, note: str, share: str, values: Sequence[Sequence[float]]) -> Chart:
         """A line for each run. `share` titles the y axis; without it the values are counts."""
@@ -108,26 +131,36 @@ def _over_time(runs: Sequence[RunResult], end: float) -> Iterator[Chart]:
             axis = charts.share_axis(share, 1 if top > 0.5 else top)
         else:
             axis = charts.count_axis("Workloads", top)
-        return charts.chart(title, note, x, axis, series, outages)
+        return charts.chart(title, note, x, axis, series, step, outages)
 
     uses = []
     for (basis, resource), found in figures.main_uses(runs).items():
         share = "Share of quota" if basis == "quota" else "Share of capacity"
         values = [use.over_time if use else () for use in found]
-        uses.append(drawn(figures.use_label(basis, resource), "", share, values))
+        uses.append(drawn(figures.use_label(basis, resource), means, share, values))
     yield from uses[:1]
-    yield drawn("Queue length", "", "", [run.time_series.waiting for run in runs])
+    note = f"The most that waited at once in each {spans}."
+    queue = drawn("Queue length", note, "", [run.time_series.waiting_peaks for run in runs])
+    yield queue._replace(peaks=list(_peaks(runs, queue)))
     yield from uses[1:_MOST_USES]
     if any(each.hours for run in runs for each in run.idle_quota[:1]):
         resource = next(run.idle_quota[0].resource for run in runs if run.idle_quota)
         idle = [{each.resource: each.over_time for each in run.idle_quota} for run in runs]
         title = f"{figures.noun(resource)} quota held idle"
-        note = "Held by work that has no cluster or no nodes."
+        note = f"Reserved for work that has no cluster or no nodes. {means}"
         yield drawn(title, note, "Share of quota", [each.get(resource, ()) for each in idle])
     if any(run.fragmentation for run in runs):
         fragmented = [run.fragmentation.over_time if run.fragmentation else () for run in runs]
-        note = "Free, but of no use to a typical GPU pod."
+        note = f"Free, but of no use to a typical GPU pod. {means}"
         yield drawn("GPU fragmentation", note, "Share of GPUs", fragmented)
+
+
+def _peaks(runs: Sequence[RunResult], queue: Chart) -> Iterator[Peak]:
+    for line, run in enumerate(runs):
+        most, at = run.time_series.most_waiting, run.time_series.most_waiting_at
+        if most and at < run.time_series.seconds:
+            words = f"Peak of {most:,} at {format_duration(at)}"
+            yield Peak(line, words, queue.x.share(at), queue.y.share(most))
 
 
 def _histogram(runs: Sequence[RunResult]) -> list[tuple[str, list[Cell]]]:
@@ -161,7 +194,10 @@ def _wait_rows(runs: list[dict[str, WaitStats]]) -> list[tuple[str, list[tuple[i
 
 def _row(work: WorkResult, run: str) -> HtmlRow:
     state, tone = _STARVED if work.starved else _STATES[work.state]
-    arrived, waited = (Number(format_duration(t), t) for t in (work.arrived, work.waited))
+    arrived = Number(format_duration(work.arrived), work.arrived)
+    # The wait of work that still waits has not ended.
+    wait = ">=" * (work.state == "waiting") + format_duration(work.waited)
+    waited = Number(wait if work.waited or work.started is not None else "never ran", work.waited)
     priority = Number(str(work.priority), work.priority)
     cells = (work.key, run, state, work.queue, priority, arrived, waited)
     return HtmlRow(cells, list(_details(work)), tone)

@@ -1,6 +1,7 @@
 """Rendering a template as a page that holds its own style and scripts."""
 
 from base64 import b64encode
+from collections.abc import Sequence
 from hashlib import sha256
 from importlib.resources import files
 from typing import Literal, NamedTuple
@@ -14,7 +15,7 @@ from apportion._model.text import counted, printable
 from apportion._report.undecided import UndecidedEntries, by_cause, commands_of
 
 Tone = Literal["", "good", "warn", "bad"]
-_SCRIPTS = ("theme.js", "listing.js", "heat.js", "charts.js")
+_SCRIPTS = ("shared.js", "theme.js", "listing.js", "heat.js", "charts.js")
 
 
 class Tile(NamedTuple):
@@ -26,7 +27,9 @@ class Tile(NamedTuple):
     tone: Tone = ""
 
 
-def render(template: str, undecided: UndecidedEntries = EMPTY, **context: object) -> str:
+def render(
+    template: str, undecided: UndecidedEntries = EMPTY, notes: Sequence[str] = (), **context: object
+) -> str:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -43,6 +46,7 @@ def render(template: str, undecided: UndecidedEntries = EMPTY, **context: object
         script=Markup(script),
         # For the Content-Security-Policy, so that no script hidden in a name can run.
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
+        notes=notes,
         undecided=by_cause(undecided),
         commands=commands_of(undecided),
         **context,

@@ -31,7 +31,7 @@ def requests_page(results: RequestResults) -> str:
         figures=[(each.label, each.cells) for each in request_figures(results)],
         percentiles=charts.percentile_chart("Time to first token", "requests", "Time", waits),
         balance=_balance(results),
-        replicas=data_table("row", _COLUMNS, _rows(results)),
+        replicas=data_table(("row", "rows"), _COLUMNS, _rows(results)),
         warnings=list(results.notes),
     )
 

@@ -1,11 +1,12 @@
 // Reading values off a chart, with the pointer or the arrow keys. The lines themselves are the data.
+const SLACK = 0.002; // more than the rounding of a point, so that a step's first instant reads as that step
 for (const chart of document.querySelectorAll(".chart")) {
   const plot = chart.querySelector(".plot");
   const cursor = plot.querySelector(".cursor");
   const size = plot.querySelector("svg").viewBox.baseVal.width;
   const lines = [...plot.querySelectorAll("polyline")];
   const readings = chart.querySelectorAll(".reading");
-  const { xTop, xUnit, yTop, yUnit } = chart.dataset;
+  const { xTop, xUnit, xStep, yTop, yUnit } = chart.dataset;
   let share = 0.5;
 
   const worded = (value, unit) =>
@@ -13,8 +14,9 @@ for (const chart of document.querySelectorAll(".chart")) {
 
   const heightAt = (line, x) => {
     const points = [...line.points];
-    const next = points.findIndex((point) => point.x >= x);
-    if (next < 0) return null;
+    if (!points.length || x > points.at(-1).x + SLACK) return null;
+    const after = points.findIndex((point) => point.x > x + SLACK);
+    const next = after < 0 ? points.length - 1 : after;
     const [a, b] = [points[Math.max(next - 1, 0)], points[next]];
     return 1 - (a.x === b.x ? b.y : a.y + ((b.y - a.y) * (x - a.x)) / (b.x - a.x)) / size;
   };
@@ -43,11 +45,14 @@ for (const chart of document.querySelectorAll(".chart")) {
   plot.addEventListener("pointermove", follow);
   plot.addEventListener("pointerdown", follow);
   plot.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && clear());
-  chart.addEventListener("blur", clear);
+  chart.addEventListener("focusout", clear);
+  for (const peak of chart.querySelectorAll(".peak")) {
+    for (const type of ["focus", "click"]) peak.addEventListener(type, () => read(Number(peak.dataset.at)));
+  }
   chart.addEventListener("keydown", (event) => {
-    const step = { ArrowRight: 0.01, ArrowLeft: -0.01, Home: -1, End: 1 }[event.key];
-    if (!step) return;
+    const steps = { ArrowRight: 1, ArrowLeft: -1, PageUp: 10, PageDown: -10, Home: -1e6, End: 1e6 }[event.key];
+    if (!steps) return;
     event.preventDefault();
-    read(Math.round((share + step) * 100) / 100);
+    read(share + steps * xStep);
   });
 }

@@ -3,79 +3,115 @@ class Listing {
   static PAGE = 50;
 
   constructor(root) {
-    const { noun, columns, texts, rows } = JSON.parse(root.querySelector("script").textContent);
-    Object.assign(this, { root, noun, columns, texts });
-    this.rows = rows.map(([tone, cells, values, details]) => ({ tone, cells, values, details }));
+    const { nouns, columns, texts, rows } = JSON.parse(root.querySelector("script").textContent);
+    Object.assign(this, { root, nouns, columns, texts, only: null });
+    this.given = rows.map(([tone, cells, values, details], index) => ({
+      index, tone, values, details, cells: cells.map((cell) => [cell].flat()),
+    }));
     this.lowered = texts.map((text) => text.toLowerCase());
     this.search = root.querySelector("input");
     this.body = root.querySelector("tbody");
     this.more = root.querySelector(".more");
+    this.banner = root.querySelector(".only");
     this.menus = new Map();
-    this.addHeadings();
     columns.forEach((column, at) => column.filters && this.addMenu(column, at));
-    this.search.addEventListener("input", () => this.filter());
+    this.addSorting();
+    choices.keep("search", this.search, () => this.filter());
     this.more.addEventListener("click", () => this.draw(4 * Listing.PAGE)?.focus());
+    this.banner.querySelector("button").addEventListener("click", () => this.show({}));
     this.body.addEventListener("keydown", (event) => this.move(event));
-    this.filter();
+    this.sort();
   }
 
-  static classOf(column) {
-    return column.minor ? `${column.kind} minor` : column.kind;
+  // A test of a text: whether it has a word, or has a name in quotes as a whole.
+  static matcher(quoted, word) {
+    if (!quoted) return (text) => text.includes(word);
+    const name = quoted.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+    const whole = new RegExp(`(?<![\\p{L}\\p{N}_.-])${name}(?!\\.?[\\p{L}\\p{N}_-])`, "u");
+    return (text) => text.includes(quoted) && whole.test(text);
   }
 
-  addHeadings() {
-    const headings = this.columns.map((column, at) => {
+  textOf(row, at) {
+    return row.cells[at].map((text) => this.texts[text]).join(", ");
+  }
+
+  nameOf(index) {
+    return this.textOf(this.given[index], 0);
+  }
+
+  isMinor(at) {
+    return this.columns[at].minor && at !== this.sortedBy;
+  }
+
+  classOf(at) {
+    return this.columns[at].kind + (this.isMinor(at) ? " minor" : "");
+  }
+
+  // The order is a menu's value, since a narrow screen hides most headings.
+  addSorting() {
+    this.order = element("select", "order", new Option("Default order", ""));
+    this.order.ariaLabel = "Order";
+    this.headings = this.columns.map((column, at) => {
+      const orders = column.kind === "number" ? { descending: "highest first", ascending: "lowest first" } : { ascending: "A to Z", descending: "Z to A" };
+      const options = Object.entries(orders).map(([order, words]) => new Option(`${column.title}, ${words}`, `${at} ${order}`));
+      this.order.append(...options);
       const button = element("button", "", column.title);
-      const heading = element("th", Listing.classOf(column), button);
-      heading.scope = "col";
       button.addEventListener("click", () => {
-        const first = column.kind === "number" ? "descending" : "ascending";
-        const other = first === "ascending" ? "descending" : "ascending";
-        const order = heading.ariaSort === first ? other : first;
-        for (const each of headings) each.ariaSort = each === heading ? order : null;
-        this.sort(at, order === "ascending" ? 1 : -1);
+        options[Number(options[0].selected)].selected = true;
+        this.sort();
+        choices.save();
       });
-      return heading;
+      return Object.assign(element("th", "", button), { scope: "col" });
     });
-    this.root.querySelector("thead").append(element("tr", "", ...headings));
+    choices.keep("order", this.order, () => this.sort());
+    this.root.querySelector(".controls").append(this.order);
+    this.root.querySelector("thead").append(element("tr", "", ...this.headings));
   }
 
   addMenu(column, at) {
     const counts = new Map();
-    for (const row of this.rows) counts.set(row.cells[at], (counts.get(row.cells[at]) ?? 0) + 1);
+    for (const row of this.given) for (const text of row.cells[at]) counts.set(text, (counts.get(text) ?? 0) + 1);
     const menu = element("select", "", new Option(`Any ${column.title.toLowerCase()}`, ""));
     menu.ariaLabel = column.title;
     for (const [text, count] of counts) {
-      if (this.texts[text]) menu.add(new Option(`${this.texts[text]} (${count.toLocaleString("en")})`, text));
+      // An option holds no elements, so a left-to-right mark keeps the count after the name.
+      const name = this.texts[text] + (RIGHT_TO_LEFT.test(this.texts[text]) ? "\u200e" : "");
+      if (name) menu.add(new Option(`${name} (${count.toLocaleString("en")})`, text));
     }
-    menu.hidden = counts.size < 2;
-    menu.addEventListener("change", () => this.filter());
+    menu.hidden = [...counts.values()].every((count) => count === this.given.length);
+    choices.keep(column.title, menu, () => this.filter());
     this.menus.set(at, menu);
     this.root.querySelector(".controls").append(menu);
   }
 
-  sort(at, sign) {
-    const numbered = this.columns.slice(0, at).filter((column) => column.kind === "number").length;
-    const collator = new Intl.Collator("en", { numeric: true });
-    const compare =
-      this.columns[at].kind === "number"
-        ? (a, b) => a.values[numbered] - b.values[numbered]
-        : (a, b) => collator.compare(this.texts[a.cells[at]], this.texts[b.cells[at]]);
-    this.rows.sort((a, b) => sign * compare(a, b));
+  sort() {
+    const [column, order] = this.order.value.split(" ");
+    const at = (this.sortedBy = order ? Number(column) : -1);
+    this.headings.forEach((heading, index) => {
+      heading.className = this.classOf(index);
+      heading.ariaSort = index === at ? order : null;
+    });
+    this.rows = this.given;
+    if (order) {
+      const numbered = this.columns.slice(0, at).filter((each) => each.kind === "number").length;
+      const collator = new Intl.Collator("en", { numeric: true });
+      const compare =
+        this.columns[at].kind === "number"
+          ? (a, b) => a.values[numbered] - b.values[numbered]
+          : (a, b) => collator.compare(this.textOf(a, at), this.textOf(b, at));
+      this.rows = this.given.toSorted((a, b) => (order === "ascending" ? compare(a, b) : compare(b, a)));
+    }
     this.filter();
   }
 
-  // Each word must appear somewhere in the row. One in quotes must be a whole name.
   filter() {
-    let found = this.rows;
+    let found = this.only ? this.rows.filter((row) => this.only.rows.has(row.index)) : this.rows;
     for (const [at, menu] of this.menus) {
-      if (menu.value) found = found.filter((row) => row.cells[at] === Number(menu.value));
+      if (menu.value) found = found.filter((row) => row.cells[at].includes(Number(menu.value)));
     }
-    for (const [, quoted, word] of this.search.value.toLowerCase().matchAll(/"([^"]+)"|(\S+)/g)) {
-      const holds = this.lowered.map((text) =>
-        quoted ? text.includes(quoted) && ` ${text} `.replaceAll(",", " ").includes(` ${quoted} `) : text.includes(word),
-      );
-      const has = (text) => holds[text];
+    for (const [, quoted, word] of this.search.value.toLowerCase().matchAll(/["“]([^"“”]+)["”]|([^\s"“”]+)/g)) {
+      const holds = this.lowered.map(Listing.matcher(quoted, word));
+      const has = (cell) => cell.some((text) => holds[text]);
       const isValue = (text, at) => at % 2 === 1 && holds[text];
       found = found.filter((row) => row.cells.some(has) || row.details.some(isValue));
     }
@@ -93,18 +129,18 @@ class Listing {
     const [drawn, found, all] = [this.drawn, this.found.length, this.rows.length].map((n) => n.toLocaleString("en"));
     const matches = found === all ? all : `${found} of ${all}`;
     const part = drawn === found ? "" : `; the first ${drawn} are shown`;
-    this.root.querySelector("[role=status]").textContent = `${matches} ${this.noun}${all === "1" ? "" : "s"}${part}`;
+    this.root.querySelector("[role=status]").textContent = `${matches} ${this.nouns[all === "1" ? 0 : 1]}${part}`;
     this.more.hidden = drawn === found;
     return added[0]?.querySelector("button");
   }
 
   line(row) {
-    const button = element("button", "opener", this.texts[row.cells[0]]);
+    const button = element("button", "opener", this.textOf(row, 0));
     button.ariaExpanded = "false";
     const cells = this.columns.map((column, at) => {
-      const text = this.texts[row.cells[at]];
+      const text = this.textOf(row, at);
       const content = column.kind === "state" ? element("span", `badge ${row.tone}`, text) : text;
-      return element("td", Listing.classOf(column), at === 0 ? button : content);
+      return element("td", this.classOf(at), at === 0 ? button : content);
     });
     const line = element("tr", "row", ...cells);
     line.addEventListener("click", (event) => {
@@ -121,7 +157,7 @@ class Listing {
     const list = element("dl", "");
     const add = (label, text, className) => list.append(element("dt", className, label), element("dd", className, text));
     this.columns.forEach((column, at) => {
-      if (column.minor && this.texts[row.cells[at]]) add(column.title, this.texts[row.cells[at]], "stand-in");
+      if (this.isMinor(at) && this.textOf(row, at)) add(column.title, this.textOf(row, at), "stand-in");
     });
     for (let at = 0; at < row.details.length; at += 2) add(this.texts[row.details[at]], this.texts[row.details[at + 1]]);
     const cell = element("td", "", list);
@@ -139,13 +175,17 @@ class Listing {
     }
   }
 
-  // For other parts of the page: list what matches a search, or one value of a column.
-  show({ search = "", title = "", value = "" }) {
-    this.search.value = search;
+  // For other parts of the page: list only some rows, or those with one value in a column.
+  show({ only = null, title = "", value = "" }) {
+    this.search.value = "";
+    this.only = only;
+    this.banner.hidden = !only;
+    this.banner.firstElementChild.replaceChildren(isolated(only?.words ?? ""));
     for (const [at, menu] of this.menus) {
       menu.value = this.columns[at].title === title ? this.texts.indexOf(value) : "";
     }
     this.filter();
+    choices.save();
     this.root.closest("section").scrollIntoView();
     (this.body.querySelector(".opener") ?? this.search).focus({ preventScroll: true });
   }

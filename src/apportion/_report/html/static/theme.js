@@ -1,5 +1,3 @@
-"use strict";
-
 // Follows the system until the button is pressed.
 {
   const button = document.getElementById("theme");
@@ -14,12 +12,4 @@
   system.addEventListener("change", show);
   button.hidden = false;
   show();
-}
-
-// All text enters the page through here, as text nodes, so no name can become markup.
-function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  if (className) made.className = className;
-  made.append(...children);
-  return made;
 }
