@@ -90,6 +90,24 @@ def test_a_series_holds_the_exact_area_of_each_bucket(changes):
     assert len(series.lengths()) <= 400
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_a_timeline_keeps_the_peak_of_each_bucket(seed):
+    chance, name = random.Random(seed), ("waiting", "")
+    timeline, pieces = Timeline(name), []
+    for _ in range(60):
+        value = chance.randrange(100)
+        timeline.add(name, value - timeline.value(name))
+        start = timeline.now
+        timeline.advance(start + chance.choice([0, 1, 1000, chance.randrange(10**6)]))
+        pieces += [(start, timeline.now, value)] * (timeline.now > start)
+    series = timeline.finish()
+    assert series.peaks == [
+        max(value for a, b, value in pieces if a < start + series.step and b > start)
+        for start in range(0, timeline.now, series.step)
+    ]
+    assert timeline.peak_at == max(pieces, key=lambda piece: piece[2])[0]
+
+
 def test_charts_leave_out_a_long_end_in_which_nothing_arrives_or_waits(simulate):
     run = simulate(quota(2), table(("a", 0, "1w", 1), ("b", 0, 50, 1), ("c", 10, 50, 1)))
     assert (run["course"]["seconds"], run["summary"]["seconds"]) == (50, 604_800)

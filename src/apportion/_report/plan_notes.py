@@ -14,7 +14,7 @@ from apportion._report.verdicts import agreement
 
 NOTHING_TO_PLAN = "Nothing to plan: no work here has a queue, a policy or nodes to run on."
 LOOPS_TITLE = "Preemption loops"
-LOOPS_NOTE = "Kueue would never settle, so none of this work can be said to run."
+LOOPS_NOTE = "Kueue would keep preempting, so none of this work can be said to run."
 _NAMES = 3
 
 
@@ -35,9 +35,6 @@ def plan_notes(outcome: Outcome, summary: PlanSummary, *, everything: bool) -> I
         yield f"Cannot tell for {work} of work, which these figures count by a best guess."
     if summary.restarted:
         yield f"{counted(summary.restarted, 'running workload')} evicted and admitted again."
-    if summary.stranded:
-        holds = "holds quota but fits" if summary.stranded == 1 else "hold quota but fit"
-        yield f"{counted(summary.stranded, 'admitted workload')} {holds} nowhere."
     yield from _node_notes(summary)
     if line := agreement(summary.verdicts_agreeing, summary.verdicts_differing):
         yield line
@@ -71,7 +68,7 @@ def _node_notes(summary: PlanSummary) -> Iterator[str]:
         yield f"Assumes that {scheduler} chooses the nodes."
     if jobs := summary.partial_jobs:
         verb, its = ("gets", "its") if jobs == 1 else ("get", "their")
-        gpus = f", which hold {idle_gpus(summary.idle_gpus)}" if summary.idle_gpus else ""
+        gpus = f", which keep {idle_gpus(summary.idle_gpus)}" if summary.idle_gpus else ""
         yield f"{counted(jobs, 'job')} {verb} only some of {its} pods{gpus}."
 
 

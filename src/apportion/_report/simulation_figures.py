@@ -158,13 +158,15 @@ def _use_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
         yield Figure(use_label(basis, resource), means, percent, better)
         if index == 0:
             busy = [use.while_waiting if use else None for use in each]
-            yield from _any(Figure("The same, while work waits", busy, percent, better))
+            yield from _any(
+                Figure(f"{use_label(basis, resource)} while work waits", busy, percent, better)
+            )
     for _, resource in list(found)[:1]:
         idle = [next((i for i in run.idle_quota if i.resource == resource), None) for run in runs]
         if any(idle):
             unit = _HOURS.get(resource, f"{resource}-hours")
             hours = [each.hours if each else None for each in idle]
-            yield Figure(f"Quota held idle, in {unit}", hours, amount, "lower")
+            yield Figure(f"Quota reserved but idle, in {unit}", hours, amount, "lower")
     fragmented = [run.fragmentation.mean if run.fragmentation else None for run in runs]
     if any(run.fragmentation for run in runs):
         yield Figure("GPU fragmentation", fragmented, percent, "lower")

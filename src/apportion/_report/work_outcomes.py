@@ -85,7 +85,8 @@ class WorkOutcome(Struct):
         admitted = (each.is_new and not each.reason for each in self.workloads)
         return any(admitted) or any(each.adds_pods for each in self.packings)
 
-    def _phase(self, stranded: set[str]) -> WorkPhase:
+    def phase_given(self, stranded: set[str]) -> WorkPhase:
+        """`stranded` has the keys of the work that is admitted but unschedulable."""
         workloads = self.workloads
         if any(each.loop for each in workloads):
             return WorkPhase.LOOPS
@@ -139,7 +140,7 @@ def work_outcomes(outcome: Outcome) -> list[WorkOutcome]:
         of(packing.work).packings.append(packing)
     stranded = {outcome.workloads[key].work for key in stranded_work(outcome)}
     for work in found.values():
-        work.phase = work._phase(stranded)
+        work.phase = work.phase_given(stranded)
     for key in outcome.undecided:
         of(key).phase = WorkPhase.UNDECIDED
     return [found[key] for key in sorted(found)]
@@ -182,7 +183,8 @@ def waiting_groups(work: Sequence[WorkOutcome]) -> list[WaitingGroup]:
 def _which(work: WorkOutcome, parts: Sequence[WorkloadOutcome]) -> str:
     words = []
     if parts and len(work.workloads) > 1:
-        words.append(f"{len(parts):,} of its {len(work.workloads):,} Workloads")
+        some = "all" if len(parts) == len(work.workloads) else f"{len(parts):,} of"
+        words.append(f"{some} its {len(work.workloads):,} Workloads")
     if work.binding and (members := sorted({each.cluster for each in parts} - {""})):
         words.append(f"in {', '.join(members)}")
     return f" ({' '.join(words)})" if words else ""

@@ -1,11 +1,9 @@
-import subprocess
-import sys
 from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import sync_playwright
 
-from harness.machine import ROOT, program
+from harness.machine import program
 
 
 @pytest.fixture(scope="module")
@@ -17,15 +15,12 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def write(tmp_path_factory):
+def write(terminal, tmp_path_factory):
     """Run a command with `-o html`, and give the file that it printed."""
 
     def write(*arguments):
         path = tmp_path_factory.mktemp("report") / "report.html"
-        command = [sys.executable, "-m", "apportion", *map(str, arguments), "-o", "html"]
-        path.write_bytes(
-            subprocess.run(command, stdout=subprocess.PIPE, check=True, cwd=ROOT).stdout
-        )
+        path.write_text(terminal(*arguments, "-o", "html"), encoding="utf-8")
         return path
 
     return write

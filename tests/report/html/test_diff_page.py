@@ -1,30 +1,20 @@
 """The report of a difference, in a browser."""
 
-import json
-
 import pytest
 
 from tests.audit.fleets import edited, research, sound
 from tests.builders import job
 
-
-@pytest.fixture
-def page_of(write, tmp_path):
-    def page_of(fleet, *changes):
-        for name, objects in ("fleet.json", fleet), ("change.json", changes):
-            (tmp_path / name).write_text(json.dumps(objects))
-        return write("diff", tmp_path / "fleet.json", "--with", tmp_path / "change.json")
-
-    return page_of
+pytestmark = pytest.mark.server
 
 
 def colour(locator, name="color"):
     return locator.evaluate("(element, name) => getComputedStyle(element)[name]", name)
 
 
-def test_newly_stranded_work_is_shown_as_harm(view, page_of):
+def test_newly_stranded_work_is_shown_as_harm(view, write):
     fleet = edited(sound(), research(4), job("big", 6, queue="main"))
-    with view(page_of(fleet, research(8))) as page:
+    with view(write("diff", fleet, "--with", [research(8)])) as page:
         harm, badge = page.locator("#harm ul"), page.locator("#work tbody .badge")
         assert harm.inner_text() == "Work is newly stranded (default/job/big)."
         assert badge.inner_text() == "newly stranded"
@@ -32,8 +22,9 @@ def test_newly_stranded_work_is_shown_as_harm(view, page_of):
         assert "another reason" not in page.locator("body").inner_text()
 
 
-def test_a_change_without_work_is_readable_on_a_phone(view, page_of):
-    with view(page_of(sound(), research({"<b>" + "a" * 120: 8})), width=390) as page:
+def test_a_change_without_work_is_readable_on_a_phone(view, write):
+    change = [research({"<b>" + "a" * 120: 8})]
+    with view(write("diff", sound(), "--with", change), width=390) as page:
         assert page.locator("#quota tbody tr .badge").all_inner_texts() == ["harm"]
         assert "<b>aaa" in page.locator("#new-findings").inner_text()
         guaranteed = page.locator("#quota td[data-label=Guaranteed]")

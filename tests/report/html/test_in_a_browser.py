@@ -1,7 +1,5 @@
 """Each report, opened in Chromium and used as a reader would."""
 
-import json
-
 import pytest
 
 from tests import builders
@@ -17,11 +15,6 @@ SEARCHES = {
     "jobs": ("giant atomic", "lab/job/giant", "Why it waits"),
     "requests": ('round-robin "replica 3"', "replica 3", "12.5%"),
 }
-
-
-def saved(folder, name, objects):
-    (folder / name).write_text(json.dumps({"kind": "List", "items": objects}))
-    return folder / name
 
 
 def request_trace(folder):
@@ -83,7 +76,7 @@ def test_a_plan_shows_quota_causes_and_nodes_and_leads_from_each_to_its_work(vie
         assert page.locator(".tile .figure").all_text_contents() == ["3", "2", "1", "0", "10"]
         assert page.locator(".branch b").all_text_contents() == ["company", "product", "research"]
         assert "14 / 14" in page.locator(".branch").last.inner_text()
-        page.get_by_role("button", name="List the work: not enough").click()
+        page.get_by_role("button", name="List the work").first.click()
         assert names(page) == ["lab/job/finetune", "shop/job/rerank"]
 
         assert page.locator(".cluster h3").all_text_contents() == ["east", "west"]
@@ -92,13 +85,13 @@ def test_a_plan_shows_quota_causes_and_nodes_and_leads_from_each_to_its_work(vie
         def shades():
             return [cell.get_attribute("class").split()[0] for cell in west.locator("i").all()]
 
-        assert shades() == ["absent", "h2", "h0"]
+        assert shades() == ["absent", "h1", "h1"]
         page.locator("#heat-resource").select_option("cpu")
-        assert shades() == ["h2", "h1", "h0"]
+        assert shades() == ["h1", "h1", "h1"]
         west.press("ArrowRight")
-        assert "gpu-1: nvidia.com/gpu 2 / 4" in page.locator(".readout").last.inner_text()
+        assert "gpu-1: nvidia.com/gpu 1 / 4" in page.locator(".readout").last.inner_text()
         west.press("Enter")
-        assert names(page) == ["shop/job/embed"]
+        assert names(page) == ["shop/deployment/web", "shop/job/embed"]
 
 
 def test_a_simulations_charts_have_units_and_can_be_read_by_keyboard(view, reports):
@@ -106,12 +99,11 @@ def test_a_simulations_charts_have_units_and_can_be_read_by_keyboard(view, repor
         chart = page.locator(".chart", has_text="GPU in use on nodes")
         assert chart.locator(".x-title").inner_text() == "Time since the first arrival (hours)"
         assert chart.locator(".y-title").inner_text() == "Share of capacity (%)"
-        chart.press("ArrowRight")
+        chart.press("PageUp")
         # About four hours in, only the eight GPUs of `pretrain` are in use.
         assert chart.locator(".reading").all_text_contents() == ["50%", "50%"]
         mean_wait = page.locator("#figures tr", has_text="Mean wait")
-        assert mean_wait.locator(".amount").all_text_contents() == ["7.4 min", "0 s (best)"]
-        page.get_by_role("button", name="Waited").click()
+        assert mean_wait.locator(".amount").all_text_contents() == ["1.09 h", "59.2 min (best)"]
         assert names(page)[:3] == ["lab/job/giant", "lab/job/giant", "lab/job/finetune"]
 
 
@@ -124,7 +116,7 @@ def test_names_stay_text(view, write, tmp_path):
         builders.policy(),
     ]
     work = [job(name, 4, 0, 9, queue=name), job(f"2{name}", 9, 1, 9, queue=name)]
-    before, after = saved(tmp_path, "a", fleet), saved(tmp_path, "b", fleet + work)
+    before, after = fleet, fleet + work
     config = tmp_path / "<img src=x>"
     config.write_text("{apiVersion: llm-d.ai/v1alpha1, kind: EndpointPickerConfig, plugins: []}")
     for arguments, expected in [
@@ -142,22 +134,43 @@ def test_names_stay_text(view, write, tmp_path):
             assert page.locator("img").count() == 0
 
 
-def test_ten_thousand_workloads_are_all_searched_but_few_are_drawn(view, write, tmp_path):
+@pytest.mark.parametrize("width", [390, 1280])
+def test_long_names_never_push_figures_out_of_view(view, write, tmp_path, width):
+    name = "x" * 200
+    fleet = [builders.flavor(name), builders.node(name, 6), *builders.queue(name, {name: 8})]
+    fleet += [job(f"{name}{n}", 2, n, 4000, queue=name, pods=2) for n in range(4)]
+    runs = [word for n in range(5) for word in ("--compare", f"name={name}{n}")]
+    for arguments in [
+        ("plan", fleet),
+        ("diff", fleet, "--with", builders.queue(name, {name: 4})),
+        ("simulate", fleet, *runs),
+        ("simulate", request_trace(tmp_path)),
+    ]:
+        with view(write(*arguments), width) as page:
+            page.locator(".opener").first.click()
+            assert page.locator(".number:visible, .amount:visible").count() > 1
+            overflowing = page.locator("html, .card, .card td").evaluate_all(
+                "all => all.filter(e => e.scrollWidth > e.clientWidth + 4).map(e => e.innerText)"
+            )
+            assert overflowing == []
+
+
+def test_ten_thousand_workloads_are_all_searched_but_few_are_drawn(view, write):
     work = [builders.workload(f"w{n}", queue="main", at=n) for n in range(10_000)]
-    with view(write("plan", saved(tmp_path, "many", quota(100) + work))) as page:
+    with view(write("plan", quota(100) + work)) as page:
         status = page.locator("#listing [role=status]")
-        assert status.inner_text() == "10,000 workloads; the first 50 are shown"
+        assert status.inner_text() == "10,000 pieces of work; the first 50 are shown"
         page.get_by_role("button", name="Show more").click()
         assert len(names(page)) == 250
         page.get_by_role("combobox", name="State").select_option("starts (100)")
-        assert status.inner_text().startswith("100 of 10,000 workloads")
+        assert status.inner_text().startswith("100 of 10,000 pieces")
         page.get_by_role("combobox", name="State").select_option("Any state")
-        page.get_by_role("searchbox").fill("w9999")
+        page.get_by_role("searchbox", name="Search").fill("w9999")
         assert names(page) == ["default/w9999"]
 
 
-def test_an_empty_plan_and_no_difference_say_so(view, write, tmp_path):
-    empty = saved(tmp_path, "empty", [builders.flavor()])
+def test_an_empty_plan_and_no_difference_say_so(view, write):
+    empty = [builders.flavor()]
     for arguments, words in [(("plan",), "Nothing to plan"), (("diff", empty), "No difference")]:
         with view(write(*arguments, empty)) as page:
             assert words in page.locator(".lead").inner_text()

@@ -146,8 +146,8 @@ def _over_time(runs: Sequence[RunResult], end: float) -> Iterator[Chart]:
     if any(each.hours for run in runs for each in run.idle_quota[:1]):
         resource = next(run.idle_quota[0].resource for run in runs if run.idle_quota)
         idle = [{each.resource: each.over_time for each in run.idle_quota} for run in runs]
-        title = f"{figures.noun(resource)} quota held idle"
-        note = f"Reserved for work that has no cluster or no nodes. {means}"
+        title = f"{figures.noun(resource)} quota reserved but idle"
+        note = f"For work that has no cluster or no nodes. {means}"
         yield drawn(title, note, "Share of quota", [each.get(resource, ()) for each in idle])
     if any(run.fragmentation for run in runs):
         fragmented = [run.fragmentation.over_time if run.fragmentation else () for run in runs]

@@ -92,7 +92,7 @@ def _tiles(work: Sequence[WorkOutcome], summary: PlanSummary) -> Iterator[Tile]:
     note = f"for {counted(len(headings), 'cause')}" if len(headings) > 1 else "".join(headings)
     yield Tile("Waits", f"{waits:,}", note, "warn" if waits else "")
     stuck, evicted = phases[WorkPhase.STRANDED], phases[WorkPhase.EVICTED]
-    yield Tile("Unschedulable", f"{stuck:,}", "admitted, but fits nowhere", "bad" if stuck else "")
+    yield Tile("Unschedulable", f"{stuck:,}", "though admitted", "bad" if stuck else "")
     yield Tile("Evicted", f"{evicted:,}", "preempted or stopped", "bad" if evicted else "")
     if restarts := phases[WorkPhase.RESTARTS]:
         yield Tile("Restarts", f"{restarts:,}", "evicted, then admitted again", "warn")
