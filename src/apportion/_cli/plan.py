@@ -24,7 +24,7 @@ def plan(
     without: options.Without = None,
     everything: options.Everything = False,
     check: Annotated[
-        bool, typer.Option("--check", help="Exit 1 if anything waits, or may.")
+        bool, typer.Option("--check", help="Exit 1 if any work waits or is undecided.")
     ] = False,
 ) -> None:
     """Show what would start, where, and why the rest waits."""
