@@ -292,3 +292,16 @@ def test_a_higher_pod_that_never_preempts_takes_the_room_that_a_lower_one_frees(
         1,
         ["default/pod/x"],
     )
+
+
+def test_a_pod_that_was_bound_while_a_victim_stopped_does_not_yield():
+    patient = pending("patient", 6, priority=9, preemptionPolicy="Never")
+    later = pending("bound", 2, priority=6), pending("preemptor", 4, priority=5)
+    result = plan(node("n", 6), pod("x", "n", 4), patient, *later)["packing"]
+    assert [key for key, each in result.items() if each["unplaced"]] == ["default/pod/patient"]
+
+
+def test_a_bare_pod_goes_before_work_of_negative_priority():
+    nodes = node("m", 2), node("n", 2)
+    spare = priority_class(-1), job("a", 2, priority=-1)
+    assert plan(*nodes, *spare, pending("p", 2))["packing"]["default/pod/p"]["nodes"] == {"m": 1}

@@ -176,11 +176,13 @@ class EventHandlers:
         elif work.binding and work.binding.stays:
             tier = Tier.ALREADY_PLACED
         rank = rank_by_priority(tier, work, work.key, work.home)
-        if tier is Tier.BARE_POD and work.spec.priority > 0 and work.home_units:
+        if work.spec.priority and work.home_units and tier >= Tier.UNQUEUED:
             unit = work.home_units[0]
             if unit.gang(unit.pods(), whole=False).strategy == "kube-scheduler":
                 # It goes by priority alone, so a bare Pod is last only among its equals.
-                rank = (Tier.UNQUEUED, rank[1], rank[2] + _AFTER_ANY_TIME, *rank[3:])
+                created = rank[2] + _AFTER_ANY_TIME * work.spec.bare
+                tier = Tier.UNQUEUED if work.spec.priority > 0 else Tier.BARE_POD
+                rank = (tier, rank[1], created, *rank[3:])
         if work.home_units:
             self._units.enqueue(work.home_units[0], rank)
         else:

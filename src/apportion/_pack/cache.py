@@ -54,6 +54,9 @@ class NodeCache:
         self._replicas: dict[tuple[str, str], dict[str, int]] = {}  # by (owner, pod set), then node
         self._since: dict[str, int] = {}  # orders the owners by when their reservations ran
         self._starts = count()
+        # Reservations as (owner, node): those that wait for victims, and those that yield no more.
+        self.nominated: dict[tuple[str, str], None] = {}
+        self.bound_by_now: set[tuple[str, str]] = set()
         self.stopping: dict[str, Pod] = {}  # the victims that are still on their nodes, by key
         # By node, the bound pods and (owner, reservation) pairs. Only preemption needs this.
         self._on_node: dict[str, dict[Pod | tuple[str, NodeReservation], int]] | None = None
@@ -128,8 +131,14 @@ class NodeCache:
             self.journal.pop(self._reserved, owner)
 
     def remove_stopping(self) -> list[Pod]:
-        """Free the victims' room, and return them."""
+        """Free the victims' room, and return them. By now all pods but preemptors are bound."""
         victims = [pod for _, pod in sorted(self.stopping.items())]
+        if victims and self.reservations == "planned":
+            pairs = {(owner, node) for node, on in self._reserved_on.items() for owner in on}
+            self.journal.edit(self).bound_by_now = pairs - self.nominated.keys()
+            self.journal.edit(self).nominated = {}
+            self._residents.clear()
+            self.journal.on_undo(self._residents.clear)
         for pod in victims:
             self.remove_pod(pod.key)
             self.journal.pop(self.stopping, pod.key)
@@ -194,10 +203,8 @@ class NodeCache:
                 yield Resident(key.template, key.owner, devices, key.started or _NOT_STARTED, key)
                 continue
             owner, one = key[0], replace(key[1], count=1)
-            started, is_planned = (
-                _NOT_STARTED + self._since.get(owner, 0),
-                self.reservations == "planned",
-            )
+            started = _NOT_STARTED + self._since.get(owner, 0)
+            is_planned = self.reservations == "planned" and (owner, node) not in self.bound_by_now
             for _ in range(0 if self.reservations == "held" else min(pods, _MOST_RESIDENTS)):
                 yield Resident(one.template, owner, one, started, None, one, is_planned)
 

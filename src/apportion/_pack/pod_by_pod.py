@@ -94,7 +94,8 @@ class KubeScheduler:
     @property
     def preemptor(self) -> PodPreemptor:
         """Ask for `scorer` first."""
-        self._preemptor = self._preemptor or PodPreemptor(self._cache)
+        if self._preemptor is None or self._preemptor.bound_by_now is not self._cache.bound_by_now:
+            self._preemptor = PodPreemptor(self._cache)
         return self._preemptor
 
 
@@ -178,6 +179,9 @@ class PodByPodPacker(PodSetPacker):
         for victim in victims:
             self.cache.evict(victim)
         self.victims += victims
+        if any(each.pod for each in found.victims):
+            node = self.table.nodes[found.index].name
+            self.cache.journal.put(self.cache.nominated, (self.owner, node), None)
         if self.choices is not None:
             earlier = self.choices.get(found.index, Choice([], 0, []))
             self.choices[found.index] = Choice(

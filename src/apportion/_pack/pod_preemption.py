@@ -40,6 +40,7 @@ class PodPreemptor:
 
     def __init__(self, cache: NodeCache) -> None:
         self.nodes, self.settings = cache.table.nodes, cache.settings
+        self.bound_by_now = cache.bound_by_now
         self._cache, self._table = cache, cache.table
         self._by_resources = lru_method(self._unsearched, 16 * len(self.nodes))
 
