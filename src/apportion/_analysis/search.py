@@ -11,7 +11,7 @@ from msgspec import Struct
 from apportion._analysis.candidates import Candidates
 from apportion._analysis.changes import ChangeSet, InputChange, MoreNodes
 from apportion._analysis.edited_input import EditedInput, IndexedInput
-from apportion._analysis.side_effects import SideEffects, side_effects
+from apportion._analysis.side_effects import Baseline, SideEffects
 from apportion._analysis.trial import BlockedAt, TrialPlan
 from apportion._engine import Engine
 from apportion._model.events import Put
@@ -68,9 +68,11 @@ class RemedySearch:
             for remedy in found:
                 with suppress(_OutOfPlans):
                     shrink(remedy)
-        for remedy in (found := _distinct(found)):
+        found = _distinct(found)
+        baseline = Baseline(first.target.work, first.engine)
+        for remedy in found:
             remedy.trial.finish()
-            remedy.effects = side_effects(first.target.work, first.engine, remedy.trial.engine)
+            remedy.effects = baseline.side_effects(remedy.trial.engine)
         return [each for each in found if each.trial.blocked_at is BlockedAt.NOTHING]
 
     def _complete(self, changes: ChangeSet) -> Remedy | None:
@@ -85,6 +87,8 @@ class RemedySearch:
         for _ in range(_MOST_ROUNDS):
             trial = self._plan(changes)
             if trial.blocked_at is BlockedAt.NOTHING:
+                # Its plan will be finished, to find what it costs other work.
+                self._budget -= max(self._plan_effort - _effort(trial, self._original.events), 0)
                 return Remedy(changes, trial)
             # A fallback that got the work no further is not worth adding to.
             if changes[0].is_fallback and trial.blocked_at <= self._first.blocked_at:

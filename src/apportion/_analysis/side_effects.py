@@ -15,19 +15,29 @@ class SideEffects(Struct, frozen=True):
     holds_back: tuple[str, ...] = ()  # other work, which gets less far than it would have
 
 
-def side_effects(key: str, before: Engine, after: Engine) -> SideEffects:
-    """How the second plan is worse than the first, for all but one piece of work."""
-    spared = {victim for victim, _ in _victims(before)}
-    evicted = {victim: work for victim, work in _victims(after) if victim not in spared}
-    evicted = {victim: work for victim, work in evicted.items() if work != key}
-    counted = {key, *evicted.values()}
-    held = (
-        work.key
-        for work in before.works()
-        if work.key not in counted and (later := after.work(work.key))
-        if any(map(lt, _progress(later), _progress(work)))
-    )
-    return SideEffects(tuple(sorted(evicted)), tuple(sorted(held)))
+class Baseline:
+    """How all but one piece of work fares in the plan of the unchanged input."""
+
+    def __init__(self, key: str, engine: Engine) -> None:
+        self._key = key
+        self._victims = {victim for victim, _ in _victims(engine)}
+        self._progress = {work.key: _progress(work) for work in engine.works() if work.key != key}
+
+    def side_effects(self, engine: Engine) -> SideEffects:
+        """How another plan is worse for them."""
+        evicted = {
+            victim: work
+            for victim, work in _victims(engine)
+            if victim not in self._victims and work != self._key
+        }
+        counted = set(evicted.values())
+        held = (
+            key
+            for key, before in self._progress.items()
+            if key not in counted and (work := engine.work(key))
+            if any(map(lt, _progress(work), before))
+        )
+        return SideEffects(tuple(sorted(evicted)), tuple(sorted(held)))
 
 
 def victims_of(work: WorkView, engine: Engine) -> list[str]:
@@ -64,6 +74,8 @@ def _preempted_pods(unit: UnitView) -> Iterator[tuple[str, str]]:
 
 def _progress(work: WorkView) -> tuple[bool, int, bool, int]:
     """Whether it runs, its Workloads with quota, whether it has clusters, and its pods on nodes."""
-    admitted = sum(unit.is_admitted for unit in work.units)
-    pods = sum(sum(unit.cluster.packer.running(unit.key).values()) for unit in work.units)
+    admitted = pods = 0
+    for unit in work.units:
+        admitted += unit.is_admitted
+        pods += sum(unit.cluster.packer.running(unit.key).values())
     return work.is_running, admitted, not work.lacks_clusters, pods

@@ -31,9 +31,9 @@ class NotPreempted(Struct, frozen=True, rename="camel"):
 
 
 def why_not_preempted(cache: Cache, assigner: FlavorAssigner) -> tuple[NotPreempted, ...]:
-    """Empty if the workload fits or finds victims. Each flavor is asked about in turn."""
+    """Empty if the workload fits, finds victims or can use no flavor."""
     nomination = assigner.assign()
-    if nomination.succeeds:
+    if nomination.succeeds or not all(group.options for group in assigner.candidates.groups):
         return ()
     least = assigner.assign_flavors(assigner.info.requests.min_counts)
     groups: defaultdict[_Cause, dict[QuotaReservation, None]] = defaultdict(dict)
@@ -82,6 +82,7 @@ class _Rules:
         self._priority = preemptor.info.workload.priority
         self._is_fair = cache.hierarchy.settings.fair_sharing
         self._barred = self._barred_altogether()
+        self._causes: dict[tuple[object, int], _Cause] = {}  # by queue and priority
         self._allowed = {
             each
             for _, candidates in (preemptor.attempts() if assigner.may_preempt else ())
@@ -107,9 +108,11 @@ class _Rules:
             return "not-enough", "preempting all that it may would not free enough"
         if not holder.info.workload.managed:
             return "not-managed", "apportion cannot stop work of that kind"
-        if holder.queue is self._queue:
-            return "withinClusterQueue", self._within_queue()
-        return self._out_of_reach(holder) or self._in_cohort(holder)
+        if (key := (holder.queue, holder.priority)) not in self._causes:
+            is_own = holder.queue is self._queue
+            own = ("withinClusterQueue", self._within_queue()) if is_own else None
+            self._causes[key] = own or self._out_of_reach(holder) or self._in_cohort(holder)
+        return self._causes[key]
 
     def _barred_altogether(self) -> _Cause | None:
         """Set if it is too large to preempt anything, whoever uses the quota."""
