@@ -5,6 +5,7 @@ import pytest
 import apportion
 from tests import builders as b
 from tests.builders import GPU, flavor, job, node, queue, running, workload
+from tests.conformance.cases import cases
 
 START = 1767225600  # `b.time(0)`
 ANY = {"reclaimWithinCohort": "Any"}
@@ -213,3 +214,9 @@ def test_a_pod_that_is_preempted_from_its_node_is_told_by_whom():
     assert found["state"] == "evicted"
     assert "default/job/urgent would preempt it" in found["answer"]
     assert explain("urgent", *objects)["preempts"] == ["default/pod/old"]
+
+
+def test_a_preference_that_keeps_kueue_from_seeking_victims_is_named():
+    (case,) = (e.values[0] for e in cases("admit") if e.values[0]["id"] == "admit-fungibility-047")
+    found = explain("team-b/w09", *case["objects"], plans=0)
+    assert spared(found)["team-b/w01"] == "flavorFungibility"

@@ -13,12 +13,18 @@ from apportion._admit.cache.workload import BY_RANK
 from apportion._admit.explain.holders import MAX_NAMED, WorkloadFacts, holder_facts
 from apportion._admit.explain.shortages import usage_before
 from apportion._admit.flavors.assigner import FlavorAssigner
-from apportion._admit.flavors.nomination import PREEMPT, Nomination
+from apportion._admit.flavors.nomination import FIT, PREEMPT, Nomination
 from apportion._admit.preemption.preemptor import Preemptor
 from apportion._admit.requests import FlavorResource, Usage
 from apportion._model.quantities import readable_amount
 
 _Cause = tuple[str, str]  # a rule's name, and a clause that explains it
+_NOT_ENOUGH = "not-enough", "preempting all that it may would not free enough"
+_MISJUDGED = (
+    "flavorFungibility",
+    "under the preference PreemptionOverBorrowing, Kueue judges the flavor by a resource that it"
+    " can borrow, and so looks for no victims",
+)
 
 
 class NotPreempted(Struct, frozen=True, rename="camel"):
@@ -33,15 +39,21 @@ class NotPreempted(Struct, frozen=True, rename="camel"):
 def why_not_preempted(cache: Cache, assigner: FlavorAssigner) -> tuple[NotPreempted, ...]:
     """Empty if the workload fits, finds victims or can use no flavor."""
     nomination = assigner.assign()
-    if nomination.succeeds or not all(group.options for group in assigner.candidates.groups):
+    prefers = assigner.queue.spec.fungibility.preference == "PreemptionOverBorrowing"
+    is_misjudged = prefers and nomination.mode is FIT and not nomination.has_quota()
+    has_flavors = all(group.options for group in assigner.candidates.groups)
+    if (nomination.succeeds and not is_misjudged) or not has_flavors:
         return ()
     least = assigner.assign_flavors(assigner.info.requests.min_counts)
     groups: defaultdict[_Cause, dict[QuotaReservation, None]] = defaultdict(dict)
     for usage, lacking, whole in _shortages(least):
         rules = _Rules(cache, assigner, assigner.preemptor(usage, lacking, whole))
-        if not rules.finds_victims():
+        if is_misjudged or not rules.finds_victims():
             for holder in rules.holders(in_topology=whole is not None):
-                groups[rules.cause(holder)][holder] = None
+                cause = rules.cause(holder)
+                groups[_MISJUDGED if is_misjudged and cause == _NOT_ENOUGH else cause][holder] = (
+                    None
+                )
     return tuple(
         NotPreempted(
             *cause, tuple(map(holder_facts, nsmallest(MAX_NAMED, each, key=BY_RANK))), len(each)
@@ -105,7 +117,7 @@ class _Rules:
         if self._barred:
             return self._barred
         if holder in self._allowed:
-            return "not-enough", "preempting all that it may would not free enough"
+            return _NOT_ENOUGH
         if not holder.info.workload.managed:
             return "not-managed", "apportion cannot stop work of that kind"
         if (key := (holder.queue, holder.priority)) not in self._causes:
