@@ -6,7 +6,7 @@ import apportion._engine  # noqa: F401 (it imports every stage's reasons)
 from apportion._model.reasons import Reason
 
 TAGS = """
-    dispatching-suspended name-conflict
+    dispatching-suspended missing-schedule-priority name-conflict
     already-at-level awaiting-checks awaiting-turn awaiting-victims backing-off behind-head
     admission-gated awaiting-replacement-pods invalid-resources no-workload on-hold
     check-failed refused-by-webhook

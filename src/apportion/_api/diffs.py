@@ -14,7 +14,7 @@ from apportion._files import Document
 from apportion._files.collector import collector_paused
 from apportion._report.diff_text import flat_rows
 from apportion._report.difference import Difference, compare
-from apportion._report.saved import SavedPlan, read_plan
+from apportion._report.saved import SavedPacking, SavedPlan, read_plan
 from apportion._review import review
 
 
@@ -83,5 +83,8 @@ def compare_sides(
 
     (before, had), (after, has) = judged(old), judged(new)
     if isinstance(old, FleetSetup) and isinstance(new, FleetSetup):
+        for setup, saved in (old, before), (new, after):
+            for key in setup.bare_pods():
+                saved.packing.setdefault(key, SavedPacking({}, 0, running=1))
         return compare(before, after, review(old, new), had, has), made
     return compare(before, after), made

@@ -112,6 +112,9 @@ def _of_policies(fleet: FleetSetup) -> Iterator[_Reference]:
     hub, known = fleet.queues[HUB], {cluster.name for cluster in fleet.clusters}
     for policy in fleet.fleet.policies:
         placement, subject = policy.placement.value, policy_subject(policy)
+        if (wanted := policy.spec.schedule_priority) and wanted.is_supported:
+            name, effect = wanted.priority_class_name, "Karmada makes no binding for its work"
+            yield _Reference(subject, hub, kinds.PRIORITY_CLASS, name, effect)
         affinities = [
             *(tier for group in placement.affinities for tier in (group, *group.overflow)),
             *(affinity for affinity, _ in placement.weights),

@@ -11,6 +11,7 @@ from apportion._manifests import Fleet, FleetObjects, kinds
 from apportion._manifests.karmada.policies import Policy
 from apportion._manifests.nodes import namespace_labels
 from apportion._manifests.objects import GroupKind
+from apportion._manifests.pods.bound import MIRROR
 from apportion._model import queues as model
 from apportion._model.clusters import Binding, Cluster, ClusterAffinity
 from apportion._model.events import HUB
@@ -18,7 +19,8 @@ from apportion._model.frozen import Labels
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
 from apportion._model.outcome import node_name, scoped
-from apportion._model.pods import Namespace
+from apportion._model.packing import pod_key
+from apportion._model.pods import Namespace, Pod
 from apportion._model.selectors import HOSTNAME
 from apportion._model.work import Work
 from apportion._place import ClusterFilters
@@ -175,6 +177,17 @@ class FleetSetup:
                     setup.summarised.append(cluster)
         for setup in self.queues.values():
             setup.build_hierarchy()
+
+    def bare_pods(self) -> Iterator[str]:
+        """The keys of the running Pods that nothing owns, for which a plan has no entry."""
+        for event in self.fleet.events:
+            cluster, pod = event.cluster, event.value
+            if not isinstance(pod, Pod) or pod.owner or pod.terminating:
+                continue
+            namespace, _, name = pod.key.partition("/")
+            obj = self.given.get(cluster, (*kinds.POD, namespace, name))
+            if obj and not (obj.meta.owner_references or MIRROR in obj.meta.annotations):
+                yield scoped(cluster, pod_key(pod))
 
     def subject_of(self, work: str) -> str:
         """The object that a piece of work is known by."""

@@ -41,6 +41,8 @@ def write_manifests(fleet: Fleet, outcome: Outcome) -> list[Raw]:
         written.append(_with_status(obj, new))
     owners = {j.work.binding.key: j for j in fleet.join.all_work() if j.work.binding}
     for each in outcome.bindings.values():
+        if each.binding.refusal:
+            continue
         joined = owners[each.binding.key]
         cause = outcome.undecided.get(joined.work.key)
         if cause:  # the writer leaves a binding of this kind as it is

@@ -7,6 +7,7 @@ from msgspec import Struct
 from apportion._model.frozen import EMPTY, FrozenMap, Labels
 from apportion._model.pods import PodRequirements
 from apportion._model.quantities import Amounts
+from apportion._model.reasons import Reason
 from apportion._model.selectors import Requirement, Selector, Taint, Toleration
 
 
@@ -94,6 +95,7 @@ class Binding(Struct, frozen=True):
     revision: Revision = "replicas"
     priority: int = 0  # its `schedulePriority`
     assumed: FrozenMap[int] = EMPTY  # those of `previous` that only an earlier plan has placed
+    refusal: Reason | None = None  # why Karmada would not create it
 
     @property
     def in_summaries(self) -> FrozenMap[int]:

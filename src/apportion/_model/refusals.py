@@ -14,6 +14,14 @@ class MissingClass(Reason, frozen=True, tag="missing-class"):
         return f"the {self.kind} does not exist"
 
 
+class MissingSchedulePriority(Reason, frozen=True, tag="missing-schedule-priority"):
+    HEADING = "the policy's PriorityClass does not exist"
+    MESSAGE = "Karmada makes no binding: it cannot find the PriorityClass {name} of policy {policy}"
+
+    name: str
+    policy: str
+
+
 class LimitRangeBreached(Reason, frozen=True, tag="limit-range"):
     HEADING = "a LimitRange forbids the pods"
     MESSAGE = "its pods are not created: {problem}"

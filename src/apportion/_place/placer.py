@@ -58,6 +58,8 @@ class Placer:
 
     def schedule(self, binding: Binding, without: Collection[str] = ()) -> ScheduleResult | Reason:
         """Where the replicas go, leaving out the clusters in `without`."""
+        if binding.refusal:
+            return binding.refusal
         if binding.skip_reason and self.reopened(binding).skip_reason:
             clusters = FrozenMap(sorted(binding.previous.items()))
             return ScheduleResult(clusters, binding.observed_affinity)

@@ -116,7 +116,9 @@ def compare(
     old_findings: Sequence[Finding] = (),
     new_findings: Sequence[Finding] = (),
 ) -> Difference:
-    work = list(filter(None, (_change(old, new, key) for key in old.keys() | new.keys())))
+    work = list(_preempted_pods(old, new))
+    keys = (old.keys() | new.keys()) - {each.key for each in work}
+    work += filter(None, (_change(old, new, key) for key in keys))
     work.sort(key=lambda change: (KINDS.index(change.change), change.key))
     # Where the work itself is listed, a finding that it is stranded would only repeat that.
     listed_work = {change.key for change in work if change.harm or _is_stranded(change.before)}
@@ -157,6 +159,18 @@ def _harm(
             yield f"{phrase} ({listed(names, 3)})"
     if counts := count_findings([each for each in findings if each.severity != "note"], "new "):
         yield f"audit has {' and '.join(counts)}"
+
+
+def _preempted_pods(old: SavedPlan, new: SavedPlan) -> Iterator[WorkChange]:
+    """Each is harm, whether or not an owner then makes another."""
+    victims, ran = new.preemptors(), WorkStatus("runs", pods=1)
+    for pod in victims.keys() - old.preemptors().keys():
+        why = f"preempted by {victims[pod]}, whose pods have a higher priority"
+        if undecided := new.undecided_for(victims[pod]):
+            after = WorkStatus("undecided", f"cannot tell: it may be {why}", undecided.reason)
+            yield WorkChange(pod, "undecided", ran, after, True)
+        else:
+            yield WorkChange(pod, "preempted", ran, WorkStatus("evicted", why), True)
 
 
 def _change(old: SavedPlan, new: SavedPlan, key: str) -> WorkChange | None:
@@ -214,9 +228,9 @@ def _decided(plan: SavedPlan, key: str) -> WorkStatus | None:
         status.pods = sum(binding.clusters.values()) or status.pods
     if packing:
         status.nodes, status.unplaced = packing.nodes, packing.unplaced
-        if not binding:
-            status.pods = sum(packing.nodes.values()) + packing.running + packing.unplaced
-        status.pods -= packing.unplaced
+        on_nodes = sum(packing.nodes.values()) + packing.running
+        # A member's nodes may be unknown, and a rollout's surge is beyond the binding's replicas.
+        status.pods = max(status.pods - packing.unplaced, on_nodes) if binding else on_nodes
         status.stranded = has_quota and bool(packing.unplaced)
     return status
 

@@ -42,6 +42,7 @@ class SavedPacking(_Entry):
     nodes: dict[str, int]
     unplaced: int
     running: int = 0
+    preempts: list[str] = []
 
 
 class SavedResource(Struct):
@@ -82,6 +83,10 @@ class SavedPlan(Struct, rename="camel"):
 
     def keys(self) -> set[str]:
         return {*self.workloads, *self.bindings, *self.packing, *self.undecided}
+
+    def preemptors(self) -> dict[str, str]:
+        """By each Pod that kube-scheduler preempts, the work that takes its place."""
+        return {pod: key for key, each in self.packing.items() for pod in each.preempts}
 
     def undecided_for(self, key: str) -> UndecidedEntry | None:
         """Why a key's entries are only a guess, if they are."""

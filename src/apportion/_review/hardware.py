@@ -1,13 +1,14 @@
 """The nodes that work admitted on a flavor can run on, before and after."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from apportion._admit.topology.flavor import is_in_flavor
 from apportion._audit.hardware import is_accelerator
-from apportion._audit.setup import FlavorResource, QueueSetup, some
+from apportion._audit.setup import FlavorResource, FleetSetup, QueueSetup, flavors_in, some
 from apportion._manifests import kinds
+from apportion._model.events import HUB
 from apportion._model.quantities import CPU, MEMORY, Amounts, readable_amount, total
 from apportion._model.queues import Flavor
 from apportion._model.selectors import HOSTNAME, Selector, Taint, untolerated
@@ -36,10 +37,33 @@ def changes(
         yield AccessChange(subject, "hardware", f"the work of {some(queues)} {message}", harm)
 
 
-def of_member(old: QueueSetup, new: QueueSetup) -> Iterator[AccessChange]:
-    """All nodes of a member cluster, for propagated work that no flavor confines."""
-    for message, harm in _of_nodes(old, new, Flavor(""), Flavor("")):
-        yield AccessChange(f"Cluster {new.name}", "hardware", f"its work {message}", harm)
+def outside_flavors(old: FleetSetup, new: FleetSetup) -> Iterator[AccessChange]:
+    """The nodes that no queue reaches, and so serve only the work that has none."""
+    if old.queues[HUB].nodes == new.queues[HUB].nodes:
+        return
+    reached = [_reached(side) for side in (old, new)]
+    staying = {HUB, *(cluster.name for cluster in new.clusters), *new.given.clusters}
+    for name in old.queues.keys() & new.queues.keys() & staying:
+        before, after = old.queues[name], new.queues[name]
+        skipped = reached[0] | (reached[1] - before.nodes.keys())
+        if name == HUB:  # which lists its members' nodes too
+            members = (each for side in (old, new) for each in side.queues.values() if each.name)
+            skipped |= {node for member in members for node in member.nodes}
+        subject, work = (
+            (f"Cluster {name}", "its work") if name else ("Node *", "work with no queue")
+        )
+        for message, harm in _of_nodes(before, after, Flavor(""), Flavor(""), skipped):
+            yield AccessChange(subject, "hardware", f"{work} {message}", harm)
+
+
+def _reached(fleet: FleetSetup) -> set[str]:
+    return {
+        node
+        for setup in fleet.queues.values()
+        for name in {n for spec in setup.hierarchy.queue_specs.values() for n in flavors_in(spec)}
+        if (flavor := setup.hierarchy.flavors.get(name))
+        for node in setup.nodes_of(flavor)
+    }
 
 
 def _left_to_work(flavor: Flavor, taints: Iterable[Taint]) -> frozenset[Taint]:
@@ -76,23 +100,23 @@ def _nodes_with(selector: Selector) -> str:
     return f"the nodes with {selector}" if selector.requirements else "any node"
 
 
-def _rooms(setup: QueueSetup, flavor: Flavor) -> dict[str, _Room]:
+def _rooms(setup: QueueSetup, flavor: Flavor, skipped: Collection[str]) -> dict[str, _Room]:
     levels, own = setup.levels(flavor), _left_to_work(flavor, flavor.node_taints)
     return {
         name: _Room(node.allocatable, _left_to_work(flavor, node.taints) - own)
         for name, node in setup.nodes_of(flavor).items()
-        if not flavor.topology or is_in_flavor(node, flavor, levels)
+        if name not in skipped and (not flavor.topology or is_in_flavor(node, flavor, levels))
     }
 
 
 def _of_nodes(
-    old: QueueSetup, new: QueueSetup, before: Flavor, after: Flavor
+    old: QueueSetup, new: QueueSetup, before: Flavor, after: Flavor, skipped: Collection[str] = ()
 ) -> Iterator[tuple[str, bool]]:
     if not old.nodes or (
         before == after and old.levels(before) == new.levels(after) and old.nodes == new.nodes
     ):
         return
-    was, now = _rooms(old, before), _rooms(new, after)
+    was, now = _rooms(old, before, skipped), _rooms(new, after, skipped)
     lost = {
         name: room for name, room in was.items() if name not in now or not now[name].covers(room)
     }

@@ -1,14 +1,15 @@
 """The clusters that propagated work can be placed on, before and after."""
 
 from collections.abc import Iterator
+from math import inf
 
 from apportion._audit.policies import PolicyScope, scopes_of
 from apportion._audit.setup import FleetSetup, policy_subject, some
 from apportion._manifests.karmada.policies import Policy
-from apportion._model.clusters import ClusterAffinity, Placement
+from apportion._model.clusters import Cluster, ClusterAffinity, Placement
 from apportion._model.events import HUB
 from apportion._model.quantities import Amounts, readable_amount
-from apportion._review import hardware
+from apportion._model.text import counted
 from apportion._review.changes import AccessChange
 
 
@@ -27,10 +28,6 @@ def changes(old: FleetSetup, new: FleetSetup) -> Iterator[AccessChange]:
         elif after:
             yield AccessChange(policy_subject(after), "clusters", f"{scope} is now propagated")
     yield from _of_summaries(old, new)
-    for cluster in new.clusters if all(sides) else ():
-        member = old.queues.get(cluster.name)
-        if member and not (member.hierarchy.queue_specs or old.queues[HUB].hierarchy.queue_specs):
-            yield from hardware.of_member(member, new.queues[cluster.name])
 
 
 def _between(
@@ -38,14 +35,32 @@ def _between(
 ) -> Iterator[tuple[str, bool]]:
     if before.id != after.id:
         yield f"now follows it, and not {policy_subject(before)}", False
+    was = _clusters(old, before, scope) if old.clusters else set[str]()
+    usable = [cluster for cluster in old.clusters if cluster.name in was]
+    yield from _of_spread(before.placement.value, after.placement.value, usable)
     if old.clusters:
-        was, now = _clusters(old, before, scope), _clusters(new, after, scope)
+        now = _clusters(new, after, scope)
         if was - now:
             yield f"can no longer go to {some(was - now)}", True
         if now - was:
             yield f"can now go to {some(now - was)}", False
     elif not _is_as_wide(after.placement.value, before.placement.value):
         yield "may have fewer clusters; the input has no Cluster to tell by", True
+
+
+def _of_spread(old: Placement, new: Placement, usable: list[Cluster]) -> Iterator[tuple[str, bool]]:
+    """`usable` has the clusters that the old placement allows, as far as they are known."""
+    groups = {"cluster": len(usable), "region": len({each.region for each in usable})}
+    for field, count in groups.items():
+        was, now = (min(_max_groups(each, field), count or inf) for each in (old, new))
+        if now < was:
+            yield f"can now go to at most {counted(int(now), field)}", True
+
+
+def _max_groups(placement: Placement, field: str) -> float:
+    """Karmada ignores spread constraints under static weights."""
+    spread = () if placement.division == "static" else placement.spread
+    return min((each.max_groups for each in spread if each.field == field), default=inf)
 
 
 def _clusters(fleet: FleetSetup, policy: Policy, scope: PolicyScope) -> set[str]:

@@ -212,7 +212,10 @@ def test_a_policys_schedule_priority_decides_who_gets_the_room():
     objects = [*members(), deployment("a", 20), deployment("web", 20), prioritised("a", 1)]
     objects += [prioritised("web", 2), priority_class(1)]
     assert plan(*objects, priority_class(2))["bindings"]["default/deployment/a"]["unschedulable"]
-    assert plan(*objects)["bindings"][WEB]["clusters"] == {}
+    lacking = plan(*objects)
+    assert lacking["bindings"][WEB]["reason"] == "missing-schedule-priority"
+    assert (lacking["summary"]["unschedulable"], lacking["summary"]["settled"]) == (1, 0)
+    assert len(written(*objects)) == 1
     bindings = written(*objects, priority_class(2))
     assert [each["spec"]["schedulePriority"]["priority"] for each in bindings] == [1, 2]
 

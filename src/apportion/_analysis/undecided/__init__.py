@@ -5,16 +5,38 @@ the same for kinds that were not dumped. `scopes` finds the work that each reach
 `topology`, `clusters` and `nodes` then add the work that competes with it.
 """
 
+from collections.abc import Iterator
+
 from apportion._analysis.undecided.missing import may_lack_kinds, missing_kinds, missing_workloads
 from apportion._engine import Engine
 from apportion._manifests import Fleet
+from apportion._model.errors import InputWarning
 from apportion._model.outcome import Outcome
+from apportion._model.refusals import ResourceQuotaExceeded
 from apportion._model.undecided import Undecided
 
 
 def may_leave_undecided(fleet: Fleet) -> bool:
     """False if no plan of this input has undecided work, which can be known without making one."""
     return any(each.cause for each in fleet.warnings) or may_lack_kinds(fleet)
+
+
+def _quota_of_refused_pods(outcome: Outcome) -> Iterator[InputWarning]:
+    """Kueue never sees a Pod that a ResourceQuota refuses, but a plan admits before it knows."""
+    workloads = outcome.workloads
+    refused = [
+        entry
+        for key, entry in workloads.items()
+        if entry.workload.after_eviction != "requeued" and entry.is_new
+        if (packed := outcome.packing.get(key)) and isinstance(packed.reason, ResourceQuotaExceeded)
+    ]
+    if refused and any(
+        each.state != "admitted" or each.restarted_after for each in workloads.values()
+    ):
+        message = "a ResourceQuota refuses some of its Pods, which then reserve no quota in Kueue"
+        for each in refused:
+            scope = (each.cluster, "", "", "", each.work)
+            yield InputWarning(each.work, "", message, "not-modelled", scope, "admit")
 
 
 def find_undecided(
@@ -26,6 +48,7 @@ def find_undecided(
     """
     causes = {each for each in (*fleet.warnings, *outcome.warnings) if each.cause}
     causes.update(missing_kinds(fleet, outcome, engine.options.stages))
+    causes.update(_quota_of_refused_pods(outcome))
     absent = list(missing_workloads(fleet)) if outcome.cluster_queues else []
     if not (causes or absent):
         return {}

@@ -20,6 +20,7 @@ from apportion._manifests.objects import Object, Ref
 from apportion._model.clusters import Binding
 from apportion._model.events import HUB
 from apportion._model.pods import PodRequirements
+from apportion._model.refusals import MissingSchedulePriority
 
 _NOT_COUNTED = "Karmada counts no replicas, so each chosen cluster gets all of it, fit or not"
 
@@ -138,8 +139,7 @@ class Detector:
                 root.undecided("", message, cause="not-dumped", get="priorityclasses")
             )
             return binding
-        self._env.warnings.append(root.warning("", f"not propagated: {message}"))
-        return replace(binding, skip_reason="suspended")
+        return replace(binding, refusal=MissingSchedulePriority(priority_class, name))
 
 
 def _stand_in(binding: Object) -> Object:

@@ -19,6 +19,7 @@ from apportion._manifests.kueue.workloads import admission_gate
 from apportion._manifests.objects import KUEUE, GroupKind, Object
 from apportion._model import holds
 from apportion._model.outcome import scoped
+from apportion._model.refusals import LimitRangeBreached, MissingClass, ResourceUnstated
 from apportion._model.workloads import AfterEviction, PodSet, Workload
 
 _MAX_WORKLOADS = 100_000  # of one job
@@ -57,7 +58,7 @@ def construct_workloads(
         max(map(env.created, job.pod_group)) if job.pod_group else env.created(obj),
         obj.meta.uid,
         max_run_time=job.max_run_time(),
-        hold=queueing.hold or _hold(job, env),
+        hold=queueing.hold or _hold(job, env) or _without_pods(job, queueing.unit),
         after_eviction=after_eviction(job, is_per_pod=queueing.unit == "pod"),
     )
     if queueing.unit == "job":
@@ -97,6 +98,13 @@ def _hold(job: Job, env: Environment) -> holds.Hold | None:
     if job.integration.on_hold(obj):
         return holds.OnHold()
     return admission_gate(obj, env) if obj.meta.annotations else None
+
+
+def _without_pods(job: Job, unit: Unit) -> holds.Hold | None:
+    """Kueue makes such a Workload from a Pod, so a Pod that is refused takes no quota."""
+    refusal = job.pod_sets[0].template.refusal if unit == "pod" else None
+    is_refused = isinstance(refusal, LimitRangeBreached | MissingClass | ResourceUnstated)
+    return holds.NoWorkload(str(refusal)) if is_refused else None
 
 
 def _needed(job: Job) -> Iterator[tuple[GroupKind, str, str]]:

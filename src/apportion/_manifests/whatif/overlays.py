@@ -13,7 +13,7 @@ from apportion._manifests.kueue.workloads import priority_class_of
 from apportion._manifests.nodes import read_node
 from apportion._manifests.objects import Object, Ref
 from apportion._manifests.pods.revisions import REVISED_KINDS, is_same_revision
-from apportion._manifests.whatif import deletions, removals, selection
+from apportion._manifests.whatif import deletions, removals, selection, taints
 from apportion._manifests.whatif.apply import applied
 from apportion._model.events import HUB
 from apportion._model.quantities import Amounts, format_amounts
@@ -40,6 +40,7 @@ def overlay(
     unnamed.update(fleet_objects.unnamed)
     before = fleet_objects.before or fleet_objects
     edited = FleetObjects(by_cluster(objects.values()), unnamed, replaced, before=before)
+    edited = taints.with_evictions(fleet_objects, edited, changed)
     clusters = (obj for obj in changed if obj.group_kind == kinds.CLUSTER)
     stated = {obj.name for obj in clusters if obj.at("status.resourceSummary")}
     edited = _with_summaries(fleet_objects, edited, stated)
@@ -51,7 +52,8 @@ def overlay(
 
 
 def edited_from(old: FleetObjects, new: FleetObjects) -> FleetObjects:
-    """`new`, in which a template that was edited by hand rolls out as if a what-if had changed it.
+    """`new`, in which a template that was edited by hand rolls out as if a what-if had changed it,
+    and a taint that was added evicts.
 
     In a later dump the object has another generation or status, and its Pods show their revisions.
     """
@@ -62,6 +64,8 @@ def edited_from(old: FleetObjects, new: FleetObjects) -> FleetObjects:
         if (was := old.get(name, obj.ref)) and not is_same_revision(was, obj)
         if (was.meta.generation, was.at("status")) == (obj.meta.generation, obj.at("status"))
     }
+    nodes = (obj for objects in new.clusters.values() for obj in objects.of(kinds.NODE))
+    new = taints.with_evictions(old, new, (obj for obj in nodes if old.get(obj.cluster, obj.ref)))
     return replace(new, replaced=edited | dict(new.replaced)) if edited else new
 
 
