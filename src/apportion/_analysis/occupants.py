@@ -38,12 +38,13 @@ class NodeHolders(Struct, frozen=True, rename="camel"):
     not_preempted: str  # why its pods displace none of them
 
 
-class _Pods(Struct):
+class PodsOnNode(Struct):
     node: str
     count: int
     template: PodTemplate
     since: float
     is_planned: bool
+    is_bound: bool = False
 
     def requests(self) -> dict[str, int]:
         pod = self.template.requirements
@@ -55,8 +56,8 @@ def occupants(
     cluster: ClusterView, nodes: Collection[str], resources: Sequence[str] | None = None
 ) -> list[Occupant]:
     """Those that use any of the resources, by how much of the first. By default, all of them."""
-    by_work: defaultdict[str, list[_Pods]] = defaultdict(list)
-    for key, pods in _pods_in(cluster):
+    by_work: defaultdict[str, list[PodsOnNode]] = defaultdict(list)
+    for key, pods in pods_in(cluster):
         if pods.node in nodes:
             by_work[key].append(pods)
     found = []
@@ -117,7 +118,8 @@ def _not_preempted(
     return f"none of those Pods has a priority below its Pods' {priority}{aside}"
 
 
-def _pods_in(cluster: ClusterView) -> Iterator[tuple[str, _Pods]]:
+def pods_in(cluster: ClusterView) -> Iterator[tuple[str, PodsOnNode]]:
+    """All that is bound or reserved there, by the key of its work or, with none, its own."""
     for each in cluster.packer.occupants():
         owner = each.owner if isinstance(each, Pod) else each[0]
         unit = cluster.units.get(owner)
@@ -127,10 +129,15 @@ def _pods_in(cluster: ClusterView) -> Iterator[tuple[str, _Pods]]:
         since = admission.reserved_at if admission else 0
         if isinstance(each, Pod):
             key = key or scoped(cluster.name, pod_key(each))
-            yield key, _Pods(each.node, 1, each.template, each.started or since, False)
+            yield (
+                key,
+                PodsOnNode(
+                    each.node, 1, each.template, each.started or since, False, is_bound=True
+                ),
+            )
         else:
             pods = each[1]
-            yield key, _Pods(pods.node, pods.count, pods.template, since, admission is None)
+            yield key, PodsOnNode(pods.node, pods.count, pods.template, since, admission is None)
 
 
 def _readable(resource: str, amount: int) -> str:

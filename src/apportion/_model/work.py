@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from apportion._model.clusters import Binding
 from apportion._model.frozen import EMPTY, FrozenMap
-from apportion._model.pods import PodTemplate, UnboundPods
+from apportion._model.pods import PodTemplate, UnboundPods, gpus_of
 from apportion._model.rollouts import Rollout
 from apportion._model.workloads import PodSet, Workload
 
@@ -101,3 +101,8 @@ class Work(Struct, frozen=True):
     successors: FrozenMap[Callable[[str], PodTemplate]] = EMPTY
     ordered: bool = False  # a pod is made only once those before it run, as under `OrderedReady`
     per_node: bool = False  # a DaemonSet: it wants a pod on each node that its template accepts
+
+    @property
+    def gpus(self) -> int:
+        """The thousandths of GPUs that all its pods ask for."""
+        return sum([each.count * gpus_of(each.template.requirements) for each in self.pod_sets])

@@ -42,6 +42,9 @@ class WorkPhase(StrEnum):
         return f"{count:,} {verb}{space}{rest}"
 
 
+_NOT_STARTING = (WorkPhase.WAITS, WorkPhase.UNDECIDED, WorkPhase.LOOPS)
+
+
 class WorkOutcome(Struct):
     """All of a plan's entries for one piece of work."""
 
@@ -65,7 +68,7 @@ class WorkOutcome(Struct):
     @property
     def starts_pods(self) -> bool:
         """Whether any part of it is known to start."""
-        if self.phase in (WorkPhase.UNDECIDED, WorkPhase.LOOPS):
+        if self.phase in _NOT_STARTING:
             return False
         if self.phase is WorkPhase.IN_PART and not self.packings:
             return self._is_new()
@@ -74,10 +77,14 @@ class WorkOutcome(Struct):
 
     def reasons(self) -> Iterator[tuple[str, Reason, WorkloadOutcome | None]]:
         """Why parts of it wait: the stage, the reason and, in admission, the Workload."""
-        yield from (("admit", each.reason, each) for each in self.workloads if each.reason)
+        for workload in self.workloads:
+            if workload.reason:
+                yield "admit", workload.reason, workload
         if self.binding and self.binding.reason:
             yield "place", self.binding.reason, None
-        yield from (("pack", why, None) for each in self.packings if (why := each.reason))
+        for packing in self.packings:
+            if reason := packing.reason:
+                yield "pack", reason, None
 
     def _is_new(self) -> bool:
         if self.binding and self.binding.is_new:
@@ -87,22 +94,27 @@ class WorkOutcome(Struct):
 
     def phase_given(self, stranded: set[str]) -> WorkPhase:
         """`stranded` has the keys of the work that is admitted but unschedulable."""
-        workloads = self.workloads
-        if any(each.loop for each in workloads):
-            return WorkPhase.LOOPS
-        if any(each.eviction for each in workloads):
+        waiting, has_victims, has_restarted = [], False, False
+        for each in self.workloads:
+            if each.loop:
+                return WorkPhase.LOOPS
+            if each.admission is None or each.admission.awaited_checks:
+                waiting.append(each)
+            has_victims |= each.eviction is not None
+            has_restarted |= each.restarted_after is not None
+        if has_victims:
             return WorkPhase.EVICTED
         if self.key in stranded:
             return WorkPhase.STRANDED
         if self.binding and self.binding.division is None:
             return WorkPhase.WAITS
-        waiting = [each for each in workloads if each.state != "admitted"]
         if waiting or any(each.unplaced for each in self.packings):
-            if self._runs_in_part(waiting):
+            has_parts = self.packings or self.binding or len(waiting) < len(self.workloads)
+            if has_parts and self._runs_in_part(waiting):
                 return WorkPhase.IN_PART
-            has_quota = waiting and all(each.admission for each in waiting)
+            has_quota = waiting and waiting[0].admission and all(each.admission for each in waiting)
             return WorkPhase.AWAITS_CHECK if has_quota else WorkPhase.WAITS
-        if any(each.restarted_after for each in workloads):
+        if has_restarted:
             return WorkPhase.RESTARTS
         return WorkPhase.STARTS if self._is_new() else WorkPhase.RUNS
 
@@ -156,33 +168,35 @@ def counted_work(work: Sequence[WorkOutcome]) -> str:
 
 
 def _kind(work: WorkOutcome) -> str:
-    _, *middle, _ = work.key.split("/", 2) if "/" in work.key else ("", "")
-    return middle[0] if middle else "workload" if work.workloads else ""
+    parts = work.key.split("/", 2)
+    return parts[1] if len(parts) > 2 else "workload" if work.workloads else ""
 
 
 def waiting_groups(work: Sequence[WorkOutcome]) -> list[WaitingGroup]:
     """The work that is known to wait, by stage and kind of reason, the largest group first."""
     groups: dict[tuple[str, str], list[tuple[str, Reason]]] = {}
     headings: dict[int, str] = {}
+    undecided = WorkPhase.UNDECIDED
     for each in work:
-        if each.phase is WorkPhase.UNDECIDED:
-            continue
-        causes: dict[tuple[str, str], tuple[Reason, list[WorkloadOutcome]]] = {}
-        for stage, reason, workload in each.reasons():
-            if workload and workload.eviction:
-                continue
+        has_parts = each.binding or len(each.workloads) > 1
+        seen = []
+        for stage, reason, workload in each.reasons() if each.phase is not undecided else ():
             heading = headings.get(id(reason)) or headings.setdefault(id(reason), reason.heading())
-            _, parts = causes.setdefault((stage, heading), (reason, []))
-            parts += [workload] if workload else []
-        for cause, (reason, parts) in causes.items():
-            groups.setdefault(cause, []).append((each.key + _which(each, parts), reason))
+            if (cause := (stage, heading)) in seen or (workload and workload.eviction):
+                continue
+            seen.append(cause)
+            which = _which(each, heading) if workload and has_parts else ""
+            groups.setdefault(cause, []).append((each.key + which, reason))
     found = (WaitingGroup(*cause, each) for cause, each in groups.items())
     return sorted(found, key=lambda group: (-len(group.work), group.heading))
 
 
-def _which(work: WorkOutcome, parts: Sequence[WorkloadOutcome]) -> str:
+def _which(work: WorkOutcome, heading: str) -> str:
+    """The Workloads of a piece of work that wait for one cause, as words to follow its key."""
+    waiting = (each for each in work.workloads if not each.eviction)
+    parts = [each for each in waiting if each.reason and each.reason.heading() == heading]
     words = []
-    if parts and len(work.workloads) > 1:
+    if len(work.workloads) > 1:
         some = "all" if len(parts) == len(work.workloads) else f"{len(parts):,} of"
         words.append(f"{some} its {len(work.workloads):,} Workloads")
     if work.binding and (members := sorted({each.cluster for each in parts} - {""})):

@@ -19,6 +19,7 @@ class WorkHistory(Struct, gc=False):
     ran_before: int = 0  # how long it had run by time 0, until it first stops
     queue: str = ""
     priority: int = 0
+    gpus: int = 0  # the thousandths that it asks for
     running: bool = False
     timed_out: bool = False  # it ended, or will end, at its maximum run time
     started: int | None = None  # for the first time

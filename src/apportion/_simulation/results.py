@@ -96,6 +96,7 @@ class WorkResult(_Result, frozen=True, omit_defaults=True, gc=False):
     lost_gpu_hours: float = 0
     cause: str = ""  # shared by all the work that still waits for the same kind of reason
     message: str = ""
+    gpus: float = 0  # that it asks for
 
 
 class RunResult(_Result, frozen=True):

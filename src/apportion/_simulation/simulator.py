@@ -132,6 +132,7 @@ class Simulator:
         history = self._new_history(arrival, was_running=was_running)
         created = self._scenario.origin + self.now / SECOND
         spec = arrival.work(arrival.template.created if was_running else created)
+        history.gpus = spec.gpus
         for pod_set in spec.pod_sets if self.metrics.has_nodes else ():
             self._pod_counts[pod_set.template.requirements] += pod_set.count
         event = Put(spec, arrival.cluster)

@@ -93,6 +93,7 @@ def _work(
         _hours(history.lost_gpu, GPU) if history.lost_gpu else 0,
         reason.heading() if reason else "",
         str(reason) if reason else "",
+        history.gpus / WHOLE_GPU,
     )
 
 

@@ -61,3 +61,9 @@ def test_charts_that_stop_early_say_how_many_still_wait(view, simulated):
 def test_the_page_has_the_terminals_note(view, simulated):
     with view(simulated(1, ("a", 0, 60, 1))) as page:
         assert page.locator("#notes").inner_text().startswith("Nothing waited.")
+
+
+def test_work_is_sorted_by_its_gpus_even_if_it_never_starts(view, simulated):
+    with view(simulated(4, ("a", 0, 60, 2), ("b", 1, 60, 10), ("c", 2, 60, 3))) as page:
+        page.get_by_role("button", name="GPUs").click()
+        assert [name[-1] for name in page.locator(".opener").all_text_contents()] == list("bca")

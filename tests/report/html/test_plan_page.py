@@ -137,6 +137,7 @@ def test_nodes_with_long_names_can_be_told_apart(view, write, width):
     with view(write("plan", [node(f"gke-prod-us-east1-{end}") for end in ends]), width) as page:
         labels = page.locator(".heat > i b")
         assert labels.all_text_contents() == [f"…{end}" for end in sorted(ends)]
+        assert page.locator(".heat .start").inner_text() == "gke-prod-us-east1-…"
         assert labels.evaluate_all("all => all.every(b => b.scrollWidth <= b.clientWidth)")
 
 

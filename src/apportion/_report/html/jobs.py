@@ -33,6 +33,7 @@ _COLUMNS = (
     Column("State", "state", filters=True),
     Column("Queue", filters=True, minor=True),
     Column("Priority", "number", minor=True),
+    Column("GPUs", "number", minor=True),
     Column("Arrived", "number", minor=True),
     Column("Waited", "number"),
 )
@@ -199,7 +200,8 @@ def _row(work: WorkResult, run: str) -> HtmlRow:
     wait = ">=" * (work.state == "waiting") + format_duration(work.waited)
     waited = Number(wait if work.waited or work.started is not None else "never ran", work.waited)
     priority = Number(str(work.priority), work.priority)
-    cells = (work.key, run, state, work.queue, priority, arrived, waited)
+    gpus = Number(figures.amount(work.gpus) if work.gpus else "", work.gpus)
+    cells = (work.key, run, state, work.queue, priority, gpus, arrived, waited)
     return HtmlRow(cells, list(_details(work)), tone)
 
 

@@ -36,7 +36,7 @@ def plan_page(outcome: Outcome, summary: PlanSummary, engine: Engine, fleet: Fle
     by_key = work_outcomes(outcome)
     order = {phase: index for index, phase in enumerate(WorkPhase)}
     work = sorted(by_key, key=lambda each: order[each.phase])
-    occupants = Occupants(engine_for_nodes(engine, fleet.events), fleet, outcome)
+    occupants = Occupants(engine_for_nodes(engine, fleet.events))
     rows = {each.key: index for index, each in enumerate(work)}
     clusters = ClusterCards(cluster_uses(engine, fleet.events, outcome), occupants, rows)
     lists = (

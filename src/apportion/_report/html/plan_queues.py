@@ -18,7 +18,7 @@ class TreeRow(NamedTuple):
     is_cohort: bool
     depth: int
     usage: QueueUsage
-    bars: list[Bar]
+    bars: dict[str, list[Bar]]  # by flavor
 
 
 def queue_trees(outcome: Outcome, members: Collection[str]) -> list[list[TreeRow]]:
@@ -47,9 +47,9 @@ def _walk(
             stack += [(child, depth + 1) for child in reversed(children.get(name, ()))]
 
 
-def _bars(usage: QueueUsage) -> list[Bar]:
+def _bars(usage: QueueUsage) -> dict[str, list[Bar]]:
     rows = [row for row in usage.rows if row.nominal or row.reserved]
-    flavors = list(dict.fromkeys(row.flavor for row in rows))
-    rows.sort(key=lambda row: (flavors.index(row.flavor), scarce_first(row.resource)))
-    on = {flavor: f" on {flavor}" if len(flavors) > 1 else "" for flavor in flavors}
-    return [bar(r.resource + on[r.flavor], r.resource, r.reserved, r.nominal) for r in rows]
+    bars: dict[str, list[Bar]] = {row.flavor: [] for row in rows}
+    for row in sorted(rows, key=lambda row: scarce_first(row.resource)):
+        bars[row.flavor].append(bar(row.resource, row.resource, row.reserved, row.nominal))
+    return bars

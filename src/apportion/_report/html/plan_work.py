@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from apportion._manifests import Fleet
 from apportion._model.durations import format_duration
 from apportion._model.outcome import Outcome, WorkloadOutcome, scoped
-from apportion._model.pods import gpus_of
 from apportion._model.reasons import Reason
 from apportion._model.text import counted
 from apportion._model.work import Work
@@ -66,8 +65,7 @@ class _ReasonTexts(dict[int, tuple[str, str]]):
 
 
 def _gpus(work: WorkOutcome, spec: Work | None) -> Number:
-    pod_sets = spec.pod_sets if spec else ()
-    asked = sum(each.count * gpus_of(each.template.requirements) for each in pod_sets)
+    asked = spec.gpus if spec else 0
     if work.binding and work.binding.binding.placement.division == "duplicated":
         asked *= max(len(work.clusters), 1)
     return Number(f"{in_gpus(asked):,}" if asked else "", asked)

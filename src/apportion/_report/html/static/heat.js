@@ -21,17 +21,18 @@ class HeatMap {
     return used >= has ? 5 : Math.ceil((used / has) * 4);
   }
 
-  // The start that long names share, up to a separator. It is left out, as they differ in the rest.
+  // The start that long names share, up to a separator. It is shown once, as they differ in the rest.
   static sharedStart(names) {
     if (names.length < 2 || names.every((name) => name.length <= HeatMap.LONG_NAME)) return "";
-    let start = names[0].slice(0, -1);
-    for (const name of names) while (!name.startsWith(start) || name === start) start = start.slice(0, -1);
+    let start = names[0];
+    for (const name of names) while (!name.slice(0, -1).startsWith(start)) start = start.slice(0, -1);
     return start.replace(/[^-.]*$/, "");
   }
 
   static summary(nodes, resource) {
     const [used, has] = [0, 1].map((part) => nodes.reduce((sum, node) => sum + (node.uses[resource]?.[part] ?? 0), 0));
-    const percent = used > 0 && used < has ? Math.min(Math.max(Math.round((used / has) * 100), 1), 99) : Math.round((used / has) * 100);
+    let percent = Math.round((used / has) * 100);
+    if (used > 0 && used < has) percent = Math.min(Math.max(percent, 1), 99); // neither empty nor full
     return `${nodes.length.toLocaleString("en")} node${nodes.length === 1 ? "" : "s"}${has ? `, ${percent}% in use` : ""}`;
   }
 
@@ -57,6 +58,7 @@ class HeatMap {
         parts.append(element("div", "group", title, " ", element("span", "note", HeatMap.summary(nodes, resource))));
       }
       const start = isNamed ? HeatMap.sharedStart(nodes.map((node) => node.name)) : "";
+      if (start) parts.append(element("div", "start note", `${start}…`));
       for (const node of nodes) {
         const use = node.uses[resource];
         const cell = element("i", use ? `h${HeatMap.level(use)}` : "absent");

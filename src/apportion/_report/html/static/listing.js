@@ -1,6 +1,10 @@
 // The searchable table. All its rows are data, and only a page of them is drawn.
 class Listing {
   static PAGE = 50;
+  static ORDERS = {
+    number: { descending: "highest first", ascending: "lowest first" },
+    text: { ascending: "A to Z", descending: "Z to A" },
+  };
 
   constructor(root) {
     const { nouns, columns, texts, rows } = JSON.parse(root.querySelector("script").textContent);
@@ -52,8 +56,8 @@ class Listing {
     this.order = element("select", "order", new Option("Default order", ""));
     this.order.ariaLabel = "Order";
     this.headings = this.columns.map((column, at) => {
-      const orders = column.kind === "number" ? { descending: "highest first", ascending: "lowest first" } : { ascending: "A to Z", descending: "Z to A" };
-      const options = Object.entries(orders).map(([order, words]) => new Option(`${column.title}, ${words}`, `${at} ${order}`));
+      const orders = Object.entries(Listing.ORDERS[column.kind === "number" ? "number" : "text"]);
+      const options = orders.map(([order, words]) => new Option(`${column.title}, ${words}`, `${at} ${order}`));
       this.order.append(...options);
       const button = element("button", "", column.title);
       button.addEventListener("click", () => {
