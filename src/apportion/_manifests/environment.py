@@ -36,7 +36,7 @@ class Environment:
         self.cluster_objects = cluster_objects
         self.warnings = warnings
         self.templates = Templates(cluster_objects)
-        self._now = now
+        self.now = now
         self.manages = cache(self._manages)
         self._pod_sets: Slots[PodSet] = slots()
         # For the reader of Workloads. Their keys are long, so few are kept.
@@ -62,7 +62,7 @@ class Environment:
     def created(self, obj: Object) -> float:
         """An object that has not been applied yet is newer than all that have."""
         text = obj.meta.creation_timestamp
-        return read_time(obj, "metadata.creationTimestamp", text) if text else self._now
+        return read_time(obj, "metadata.creationTimestamp", text) if text else self.now
 
     def pod_priority(self, spec: PodSpec) -> int:
         return self.templates.priorities.of(spec)

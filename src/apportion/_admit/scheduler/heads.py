@@ -7,7 +7,7 @@ from apportion._admit.cache.pending import EquivalenceClass, RequeueReason
 from apportion._admit.cache.quota import FlavorQuota
 from apportion._admit.cache.workload import LastAssignment, WorkloadInfo
 from apportion._admit.flavors.assigner import FlavorAssigner
-from apportion._admit.flavors.nomination import NO_FIT
+from apportion._admit.flavors.nomination import NO_FIT, Nomination
 from apportion._admit.scheduler.atomic import could_fit
 from apportion._admit.scheduler.cycle import (
     NO_CAPACITY,
@@ -61,30 +61,34 @@ class Heads:
         return heads
 
     def restore_inadmissible(self, tree: CohortTree) -> None:
-        """Start with the workloads that Kueue has found inadmissible out of new work's way.
+        """Start with the workloads that Kueue has found inadmissible out of the others' way.
 
-        If any of them would now succeed, something has changed, and Kueue tries them all again.
+        If one that it tried would now succeed, something has changed. Kueue then requeues them
+        all, though a blocking head, which it tries all the time, gets its turn before that.
         """
-        queues = tree.active_queues.values()
-        heads = [
-            (equals.members[0], equals, queue)
-            for queue in queues
-            for equals in queue.pending.active[: 1 if queue.head_blocks else None]
-        ]
-        if all(head.workload.was_tried for head, _, _ in heads):
+        cache, queues = self._cache, tree.active_queues.values()
+        blocking = [(each, q) for q in queues if q.head_blocks for each in q.pending.active[:1]]
+        others = [(each, q) for q in queues if not q.head_blocks for each in q.pending.active]
+        if not (tried := [pair for pair in others if pair[0].members[0].workload.was_tried]):
             return
-        failing = []
-        for head, equals, queue in heads:
-            if head.workload.was_tried:
-                nomination = FlavorAssigner(self._cache, head, queue).assign()
-                if nomination.succeeds:
-                    return
-                if not (queue.head_blocks or nomination.next_flavor_indexes):
-                    failing.append((equals, queue))
-        if failing:
-            for _ in self._activate_tree(tree):
-                pass
-        for equals, queue in failing:
+
+        def nominate(equals: EquivalenceClass, queue: ClusterQueueState) -> Nomination:
+            return FlavorAssigner(cache, equals.members[0], queue).assign()
+
+        retried = [pair for pair in blocking if pair[0].members[0].workload.was_tried]
+        if any(nominate(*pair).succeeds for pair in retried):
+            cache.has_passed_over = True
+            cache.dirty.defer_requeue(tree)
+        elif len(tried) + len(retried) == len(others) + len(blocking):
+            return  # nothing is new
+        else:
+            found = [(pair, nominate(*pair)) for pair in tried]
+            if any(nomination.succeeds for _, nomination in found):
+                return
+            tried = [pair for pair, nomination in found if not nomination.next_flavor_indexes]
+        for _ in self._activate_tree(tree):
+            pass
+        for equals, queue in tried:
             self._journal.edit(equals).requeue_reason = "quota"
             self._journal.edit(equals).failed_at = tree.admission_count
             queue.pending.mark_inadmissible(equals)

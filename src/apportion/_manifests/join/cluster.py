@@ -137,6 +137,8 @@ class ClusterJoin(Struct, eq=False):
         formed: tuple[Workload, ...] = ()
         if job and queueing:
             formed = construct_workloads(job, queueing, self.env, key, self.name, existing)
+            if self._reader.predicts:  # those that join or replace others are younger than the job
+                formed = tuple(replace(each, created=self.env.now) for each in formed)
             if queueing.unit == "job" and unfinished and self._reader.predicts:
                 self._compare(job, *unfinished[0])
         takes_key = self._reader.shares_keys and len(existing) + len(formed) == 1
