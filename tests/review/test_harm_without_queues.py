@@ -4,7 +4,7 @@ import pytest
 
 import apportion
 from tests.audit.fleets import edited, namespace, propagation, sound
-from tests.builders import GPU, cluster, job, node, pod, priority_class
+from tests.builders import GPU, cluster, job, manifest, node, pod, priority_class
 
 BARE = "default/pod/bare"
 MAINTENANCE = {"key": "maintenance", "effect": "NoExecute"}
@@ -83,6 +83,28 @@ def test_a_lower_max_groups_is_harm_if_there_are_clusters_to_lose():
     assert not lowered(1, 2)
     static = {"replicaSchedulingType": "Divided", "replicaDivisionPreference": "Weighted"}
     assert not lowered(2, 1, replicaScheduling=static)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"suspension": {"dispatching": True}},
+        {"suspension": {"dispatchingOnClusters": {"clusterNames": ["a"]}}},
+        {"schedulerName": "another"},
+    ],
+)
+def test_a_policy_that_no_longer_sends_work_on_is_harm(spec):
+    old, new = ([*cluster("a", node("a1")), propagation("all", **each)] for each in ({}, spec))
+    assert harmful(apportion.diff(old, new))
+    undone = apportion.diff(new, old)
+    assert (undone.harm, undone.changed) == ([], True)
+
+
+def test_a_storage_class_that_goes_is_a_difference():
+    fast = manifest("storage.k8s.io/v1", "StorageClass", "fast", provisioner="example.com/disk")
+    assert apportion.diff([*sound(), fast], sound()).changed
+    defaulted = fast | {"volumeBindingMode": "Immediate", "reclaimPolicy": "Delete"}
+    assert not apportion.diff([*sound(), fast], [*sound(), defaulted]).changed
 
 
 def configuration(**fields):

@@ -84,6 +84,9 @@ def compare_sides(
     (before, had), (after, has) = judged(old), judged(new)
     if isinstance(old, FleetSetup) and isinstance(new, FleetSetup):
         for setup, saved in (old, before), (new, after):
+            saved.members_with_nodes = frozenset(
+                name for name, q in setup.queues.items() if q.nodes
+            )
             for key in setup.bare_pods():
                 saved.packing.setdefault(key, SavedPacking({}, 0, running=1))
         return compare(before, after, review(old, new), had, has), made

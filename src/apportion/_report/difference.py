@@ -229,8 +229,10 @@ def _decided(plan: SavedPlan, key: str) -> WorkStatus | None:
     if packing:
         status.nodes, status.unplaced = packing.nodes, packing.unplaced
         on_nodes = sum(packing.nodes.values()) + packing.running
-        # A member's nodes may be unknown, and a rollout's surge is beyond the binding's replicas.
-        status.pods = max(status.pods - packing.unplaced, on_nodes) if binding else on_nodes
+        if binding and not binding.clusters.keys() <= plan.members_with_nodes:
+            # A rollout's surge is beyond the binding's replicas.
+            on_nodes = max(status.pods - packing.unplaced, on_nodes)
+        status.pods = on_nodes
         status.stranded = has_quota and bool(packing.unplaced)
     return status
 

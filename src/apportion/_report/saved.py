@@ -80,6 +80,7 @@ class SavedPlan(Struct, rename="camel"):
     cluster_queues: dict[str, SavedQueue] = {}
     undecided: dict[str, UndecidedEntry] = {}
     warnings: list[str] = []
+    members_with_nodes: frozenset[str] = frozenset()  # no document says; `diff` fills it in
 
     def keys(self) -> set[str]:
         return {*self.workloads, *self.bindings, *self.packing, *self.undecided}

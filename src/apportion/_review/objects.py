@@ -14,6 +14,7 @@ from apportion._manifests.kueue.configuration import read_configuration
 from apportion._manifests.kueue.queues import read_queue_setting
 from apportion._manifests.nodes import read_namespace, read_node
 from apportion._manifests.objects import GroupKind, Object, Ref
+from apportion._manifests.pods.admission import RuntimeClassFields
 from apportion._manifests.pods.priorities import PriorityClassFields
 from apportion._model.errors import InputError
 from apportion._model.frozen import EMPTY
@@ -33,7 +34,15 @@ def _policy(obj: Object) -> object:
         placement,
         spec.priority,
         spec.scheduler_name.removeprefix("default-scheduler"),
+        spec.preemption == "Always",
+        (spec.activation_preference, spec.conflict_resolution, spec.dependent_overrides),
+        (spec.suspension, spec.schedule_priority, bool(spec.propagate_deps), bool(spec.failover)),
     )
+
+
+def _storage_class(obj: Object) -> object:
+    mode = obj.at("volumeBindingMode") or "Immediate"
+    return obj.at("provisioner"), mode, obj.at("allowedTopologies") or None
 
 
 # Objects are compared as they are read, so that a default which a server fills in is no change.
@@ -42,8 +51,11 @@ _READERS: dict[GroupKind, Callable[[Object], object]] = {
     **dict.fromkeys(kinds.POLICIES, _policy),
     **dict.fromkeys(_PRIORITY_CLASSES, lambda obj: obj.decode(PriorityClassFields)),
     **dict.fromkeys(
-        (kinds.LIMIT_RANGE, kinds.RESOURCE_QUOTA), lambda obj: without_nulls(obj.at("spec"))
+        (kinds.LIMIT_RANGE, kinds.RESOURCE_QUOTA, *kinds.OVERRIDE_POLICIES),
+        lambda obj: without_nulls(obj.at("spec")),
     ),
+    kinds.RUNTIME_CLASS: lambda obj: obj.decode(RuntimeClassFields),
+    kinds.STORAGE_CLASS: _storage_class,
     kinds.NAMESPACE: read_namespace,
     kinds.NODE: lambda obj: read_node(obj, []),
     kinds.CLUSTER: lambda obj: replace(karmada.read_cluster(obj), used=EMPTY, grades=()),

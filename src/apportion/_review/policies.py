@@ -5,6 +5,7 @@ from math import inf
 
 from apportion._audit.policies import PolicyScope, scopes_of
 from apportion._audit.setup import FleetSetup, policy_subject, some
+from apportion._manifests.karmada.bindings import OUR_SCHEDULERS
 from apportion._manifests.karmada.policies import Policy
 from apportion._model.clusters import Cluster, ClusterAffinity, Placement
 from apportion._model.events import HUB
@@ -38,6 +39,7 @@ def _between(
     was = _clusters(old, before, scope) if old.clusters else set[str]()
     usable = [cluster for cluster in old.clusters if cluster.name in was]
     yield from _of_spread(before.placement.value, after.placement.value, usable)
+    yield from _of_dispatching(before, after)
     if old.clusters:
         now = _clusters(new, after, scope)
         if was - now:
@@ -46,6 +48,17 @@ def _between(
             yield f"can now go to {some(now - was)}", False
     elif not _is_as_wide(after.placement.value, before.placement.value):
         yield "may have fewer clusters; the input has no Cluster to tell by", True
+
+
+def _of_dispatching(old: Policy, new: Policy) -> Iterator[tuple[str, bool]]:
+    if old.spec.scheduler_name in OUR_SCHEDULERS and new.spec.scheduler_name not in OUR_SCHEDULERS:
+        yield f"now waits for the scheduler {new.spec.scheduler_name}", True
+    was, now = old.spec.suspension, new.spec.suspension
+    if not was.dispatching:
+        named = [set(each.dispatching_on_clusters.cluster_names) for each in (was, now)]
+        if now.dispatching or named[1] - named[0]:
+            clusters = "any cluster" if now.dispatching else some(named[1] - named[0])
+            yield f"is no longer dispatched to {clusters}", True
 
 
 def _of_spread(old: Placement, new: Placement, usable: list[Cluster]) -> Iterator[tuple[str, bool]]:

@@ -2,6 +2,7 @@
 
 import pytest
 
+import apportion
 from tests.builders import (
     BY_ROOM,
     QUEUE_LABEL,
@@ -200,6 +201,24 @@ def test_a_script_that_retains_fields_leaves_a_copy_of_another_size_undecided():
     fleet = [*placed(*members(), policy(IN_ASH), deployment("web", 2)), script]
     assert not plan(*fleet, *copy_in("ash", "a1", "a1"))["undecided"]
     assert WEB in plan(*fleet, *copy_in("ash", "a1"))["undecided"]
+
+
+def test_work_that_the_hub_admits_to_a_flavors_nodes_gets_the_members_defaults_and_priority():
+    limits = [{"type": "Container", "default": {"cpu": 40}}]
+    limit_range = manifest("v1", "LimitRange", "defaults", spec={"limits": limits})
+    ash = cluster("ash", node("a1", 4, labels={"pool": "spot"}))
+    fleet = [*ash, policy(IN_ASH), flavor(nodeLabels={"pool": "spot"}), *queue("q", 4)]
+    limited = plan(*fleet, *inside("ash", limit_range), job("j", pods=2, queue="q"))
+    assert added(limited, "default/job/j") == (1, 0, 1)
+    busy = inside("ash", pod("low", "a1", 4), priority_class(9))
+    urgent = plan(*fleet, *busy, job("j", queue="q", priority=9))
+    assert urgent["packing"]["default/job/j"]["preempts"] == ["ash:default/pod/low"]
+
+
+def test_diff_counts_the_pods_that_an_override_leaves():
+    fleet = [*members(), policy(IN_ASH), deployment("web", 3)]
+    (change,) = apportion.diff(fleet, with_=[replicas(1)]).to_dict()["work"]
+    assert (change["change"], change["after"]["pods"], change["harm"]) == ("shrinks", 1, True)
 
 
 def prioritised(name, value):

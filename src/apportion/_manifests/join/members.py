@@ -135,7 +135,8 @@ class MemberCopies(Struct, eq=False):
         if (wanted := self._copy(cluster, self._binding.previous.get(cluster, 0))) is None:
             return False
         if dispatch.retained_by and wanted.pods != copy.pods:
-            message = f"{dispatch.retained_by.subject} may let {cluster} keep its own size, and is not run"
+            script = dispatch.retained_by.subject
+            message = f"{script} may let {cluster} keep its own size, and is not run"
             self.sent.doubt(self._members[cluster].env.warnings, message)
         return dispatch.is_override_edited and changes_pods(copy, wanted)
 
@@ -162,7 +163,7 @@ class MemberCopies(Struct, eq=False):
             local = replace(local, refusal=None)
         if template == in_hub:
             return local
-        if own:
+        if own or _adds_only_flavors(template, in_hub):
             return _on_flavors(local, template, in_hub)
         claim = replace(template.requirements.claim, volumes=local.requirements.claim.volumes)
         return replace(
@@ -172,6 +173,8 @@ class MemberCopies(Struct, eq=False):
             group=local.group,
             refusal=local.refusal,
             charges=local.charges,
+            priority=local.priority,
+            preempts=local.preempts,
         )
 
     def _comes_from_hub(self, pod: PodTemplate) -> bool:
@@ -213,6 +216,15 @@ class MemberCopies(Struct, eq=False):
         job = with_default_class(read_job(self.sent.objects.get(cluster, self._job.obj), env), env)
         is_whole = replicas == self._binding.replicas or cluster in self.sent.sized
         return job if is_whole else job.resized(replicas)
+
+
+def _adds_only_flavors(admitted: PodTemplate, plain: PodTemplate) -> bool:
+    """False if it comes from a recorded Workload that differs from its job."""
+    claim = plain.requirements.claim
+    bare = replace(
+        admitted.requirements.claim, selector=claim.selector, tolerations=claim.tolerations
+    )
+    return replace(admitted, requirements=replace(admitted.requirements, claim=bare)) == plain
 
 
 def _on_flavors(pod: PodTemplate, admitted: PodTemplate, plain: PodTemplate) -> PodTemplate:

@@ -1,6 +1,7 @@
 """Telling whether two pod templates are one revision, whatever the API server has filled in."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any
 from zlib import crc32
@@ -39,6 +40,7 @@ _DEFAULTS: Raw = {
     "volumeMode": "Filesystem",
     **dict.fromkeys(("hostIPC", "hostNetwork", "hostPID", "readOnly", "stdin", "tty"), False),
 }
+_RELEASE_ONLY = re.compile(r"(kueue|karmada):v[0-9.]+")  # what a snapshot keeps of their images
 _AMOUNTS = ("requests", "limits", "overhead", "sizeLimit")
 _TEXT = ("labels", "annotations", "matchLabels", "nodeSelector")  # their keys are not fields
 
@@ -55,11 +57,13 @@ def have_one_template(one: Object, other: Object) -> bool:
     first, second = one.at("spec.template"), other.at("spec.template")
     if _without_hash(first) == _without_hash(second):
         return True
-    has_images = all(
-        each.image for each in one.decode(TemplateSpec, "spec.template").spec.containers
+    images, others = (
+        [each.image for each in obj.decode(TemplateSpec, "spec.template").spec.containers]
+        for obj in (one, other)
     )
-    if has_images and TEMPLATE_HASH not in one.meta.annotations:
+    if all(images) and TEMPLATE_HASH not in one.meta.annotations:
         return bool(normalised(first) == normalised(second))
+    has_images = all(images) and not any(map(_RELEASE_ONLY.fullmatch, (*images, *others)))
     return _as_kept(one, images=has_images) == _as_kept(other, images=has_images)
 
 
