@@ -23,7 +23,7 @@ TITLES: dict[Kind, str] = {
     "grows": "Gains pods",
     "starts": "Starts",
 }
-STRANDED = "Newly stranded"
+STRANDED = "Admitted but unschedulable"
 QUOTA_HEADER = ("queue", "namespaces", "flavor", "resource", "guaranteed", "at most", "harm")
 ACCESS_HEADER = ("object", "change", "harm")
 OBJECT_HEADER = ("object", "change")

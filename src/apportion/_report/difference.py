@@ -150,7 +150,7 @@ def _harm(
     access = sorted({each.object for each in configuration.access if each.harm}.difference(quota))
     for phrase, names in (
         ("work stops or shrinks", stopped),
-        ("work is newly stranded", stranded),
+        ("work would have quota but be unschedulable", stranded),
         ("work may stop", unknown),
         ("a queue can get less quota", quota),
         ("access to quota or hardware is lost", access),

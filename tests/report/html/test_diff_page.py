@@ -16,8 +16,8 @@ def test_newly_stranded_work_is_shown_as_harm(view, write):
     fleet = edited(sound(), research(4), job("big", 6, queue="main"))
     with view(write("diff", fleet, "--with", [research(8)])) as page:
         harm, badge = page.locator("#harm ul"), page.locator("#work tbody .badge")
-        assert harm.inner_text() == "Work is newly stranded (default/job/big)."
-        assert badge.inner_text() == "newly stranded"
+        assert harm.inner_text() == "Work would have quota but be unschedulable (default/job/big)."
+        assert badge.inner_text() == "admitted but unschedulable"
         assert colour(badge) == colour(harm, "borderLeftColor")
         assert "another reason" not in page.locator("body").inner_text()
 
