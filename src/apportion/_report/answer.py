@@ -132,7 +132,8 @@ def _without_nodes(explanation: Explanation, waits: str) -> str:
     running = sum(each.running for each in packing)
     has = f"has {counted(running, 'pod')} running but " if running else ""
     if explanation.admissions and not running:
-        has = "would get quota but " if explanation.is_submitted else "has quota but "
+        is_new = any(each.outcome.is_new for each in explanation.admissions)
+        has, waits = ("would get quota, but then ", "wait") if is_new else ("has quota but ", waits)
     rest = " for the rest" if running else ""
     return f"{has}{waits} for nodes{rest}{_because(reason)}{_on_nodes(explanation)}"
 

@@ -340,9 +340,11 @@ class _Table:
         ]
         if explanation.packing and not (explanation.nodes or refusals):
             page.heading("Nodes")
-            page.text(f"It needs no new pod; {running:,} already run.")
+            page.text(f"It has {counted(running, 'running pod')}, and needs no more.")
         elif running:
-            page.text(f"{running:,} of its pods already run, and stay where they are.")
+            page.text(
+                f"It also has {counted(running, 'running pod')}, which the plan does not move."
+            )
         if pinned:
             page.text(listed(pinned, self._most), lead="Devices and cores: ")
 
