@@ -46,7 +46,7 @@ class AdmissionExplanation(Struct):
     facts: QuotaFacts
 
 
-class Explanation(Struct):
+class WorkExplanation(Struct):
     """All that `apportion explain` reports."""
 
     target: ExplainTarget
@@ -91,7 +91,9 @@ class Explanation(Struct):
         return self.blocked_at is BlockedAt.NOTHING and not is_stopped
 
 
-def explain(engine: Engine, target: ExplainTarget, fleet: Fleet, plans: int | None) -> Explanation:
+def explain(
+    engine: Engine, target: ExplainTarget, fleet: Fleet, plans: int | None
+) -> WorkExplanation:
     """Plan the input on a new engine, and explain the target. `plans` bounds the search."""
     trial, events = TrialPlan(engine, target, fleet.latest), fleet.events
     with engine.record_facts(target.work, target.workload) as facts:
@@ -147,7 +149,7 @@ def _queues(entry: WorkloadOutcome) -> list[str]:
     return [scoped(entry.cluster, name) for name in names]
 
 
-def _explanation(trial: TrialPlan, facts: DecisionFacts) -> Explanation:
+def _explanation(trial: TrialPlan, facts: DecisionFacts) -> WorkExplanation:
     engine, work, is_atomic = trial.engine, trial.work, trial.engine.options.atomic
     outcome = engine.outcome(work.key)
     queued = [unit for unit in trial.units if unit.workload and unit.key in outcome.workloads]
@@ -177,7 +179,7 @@ def _explanation(trial: TrialPlan, facts: DecisionFacts) -> Explanation:
         nodes = {n: f for n, f in _node_facts(trial, [unit.cluster], pods).items() if not f.fits}
     if clusters and pods and not nodes and (stage is BlockedAt.PLACE or is_atomic):
         nodes = _node_facts(trial, trial.feasible_clusters(clusters), pods)
-    explanation = Explanation(
+    explanation = WorkExplanation(
         trial.target, stage, trial.start, len(queued), admissions, binding, clusters, packing, nodes
     )
     explanation.reason, explanation.preempts = _reason(trial), victims_of(work, engine)

@@ -145,7 +145,7 @@ def _only_submitted(fleet: Fleet) -> str:
 
 def _found_by_planning(
     key: str, fleet: Fleet, options: Options, plans: int | None
-) -> work.Explanation:
+) -> work.WorkExplanation:
     outcome = make_plan(fleet, options).outcome
     # A member's Workloads for single pods get their keys only once the work is placed.
     if key in outcome.workloads:
@@ -154,7 +154,7 @@ def _found_by_planning(
     # An object that cannot be read as work reaches no stage.
     unread = [Put(Work(each)) for each in outcome.undecided]
     target = find_target(key, [*fleet.events, *unread], fleet.aliases)
-    found = work.Explanation(target, BlockedAt.NOTHING, fleet.latest, 0, [], None, None, {}, {})
+    found = work.WorkExplanation(target, BlockedAt.NOTHING, fleet.latest, 0, [], None, None, {}, {})
     found.undecided = outcome.undecided[target.work]
     return found
 

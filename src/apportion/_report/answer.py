@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from apportion._admit import QuotaFacts, reasons
-from apportion._analysis.explanation import AdmissionExplanation, Explanation
+from apportion._analysis.explanation import AdmissionExplanation, WorkExplanation
 from apportion._analysis.trial import BlockedAt
 from apportion._model.reasons import Reason
 from apportion._model.refusals import Refusal
@@ -26,7 +26,7 @@ _SETTINGS = ("withinClusterQueue", "reclaimWithinCohort", "borrowWithinCohort")
 _LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
-def answer(explanation: Explanation) -> str:
+def answer(explanation: WorkExplanation) -> str:
     target = explanation.target
     text = f"{target.key} {_predicate(explanation)}"
     if target.pod and target.pod != target.key:
@@ -47,7 +47,7 @@ def moment(seconds: float) -> str:
     return f"{datetime.fromtimestamp(min(seconds, _LATEST), UTC):%Y-%m-%d %H:%M} UTC"
 
 
-def _predicate(explanation: Explanation) -> str:
+def _predicate(explanation: WorkExplanation) -> str:
     if explanation.undecided:
         return f"is undecided: {explanation.undecided}"
     outcomes = [each.outcome for each in explanation.admissions]
@@ -71,7 +71,7 @@ def _because(reason: Reason | None) -> str:
     return f": {reason}" if reason else ""
 
 
-def _for_admission(explanation: Explanation) -> str:
+def _for_admission(explanation: WorkExplanation) -> str:
     reason, first = explanation.reason, next(iter(explanation.admissions), None)
     what = _WAITS_FOR.get(type(reason), " to be admitted")
     if first and first.outcome.cluster and explanation.binding:
@@ -113,7 +113,7 @@ def _spared(facts: QuotaFacts) -> str:
     return ""
 
 
-def _on_nodes(explanation: Explanation) -> str:
+def _on_nodes(explanation: WorkExplanation) -> str:
     names = [each.work for found in explanation.node_holders.values() for each in found.holders]
     names = list(dict.fromkeys(names))
     return f"; the nodes are used by {_few(names, len(names))}" if names else ""
@@ -124,7 +124,7 @@ def _few(names: Sequence[str], count: int) -> str:
     return ", ".join(names[:_NAMES]) + f" and {rest:,} more" if rest else " and ".join(names)
 
 
-def _without_nodes(explanation: Explanation, waits: str) -> str:
+def _without_nodes(explanation: WorkExplanation, waits: str) -> str:
     reason, packing = explanation.reason, explanation.packing.values()
     if isinstance(reason, Refusal):
         has_some = any(each.running or each.adds_pods for each in packing)
@@ -138,7 +138,7 @@ def _without_nodes(explanation: Explanation, waits: str) -> str:
     return f"{has}{waits} for nodes{rest}{_because(reason)}{_on_nodes(explanation)}"
 
 
-def _unpropagated(explanation: Explanation) -> str:
+def _unpropagated(explanation: WorkExplanation) -> str:
     text = "goes to no cluster, since no policy applies to it"
     if not explanation.policies:
         return text
@@ -146,7 +146,7 @@ def _unpropagated(explanation: Explanation) -> str:
     return f"{text}; {closest.kind} {closest.name} comes closest, but {closest.why}"
 
 
-def _runs(explanation: Explanation) -> str:
+def _runs(explanation: WorkExplanation) -> str:
     outcomes, binding = [each.outcome for each in explanation.admissions], explanation.binding
     packing = explanation.packing.values()
     if not (outcomes or binding or packing):
@@ -173,7 +173,7 @@ def _runs(explanation: Explanation) -> str:
     return text
 
 
-def _whereabouts(explanation: Explanation) -> Iterator[str]:
+def _whereabouts(explanation: WorkExplanation) -> Iterator[str]:
     admitted = [each.outcome.admission for each in explanation.admissions if each.outcome.admission]
     if admitted:
         flavors = sorted({f for a in admitted for e in a.assignments for f in e.flavors.values()})

@@ -6,7 +6,7 @@ from msgspec import to_builtins
 
 from apportion._admit import FlavorFacts, QuotaFacts, WorkloadFacts
 from apportion._admit.reasons import NoTopologyFit
-from apportion._analysis.explanation import AdmissionExplanation, Explanation
+from apportion._analysis.explanation import AdmissionExplanation, WorkExplanation
 from apportion._analysis.search import Remedy
 from apportion._analysis.trial import BlockedAt
 from apportion._model.durations import format_duration
@@ -45,12 +45,12 @@ _SKIP_REASONS = {
 _OPENERS = ("it", "its", "every", "the", "there", "add", "ask", "raise", "set", "preempted")
 
 
-def _undecided(explanation: Explanation) -> dict[str, UndecidedEntry]:
+def _undecided(explanation: WorkExplanation) -> dict[str, UndecidedEntry]:
     cause = explanation.undecided
     return undecided_entries({explanation.target.work: cause} if cause else {})
 
 
-def _state(explanation: Explanation) -> str:
+def _state(explanation: WorkExplanation) -> str:
     if explanation.undecided:
         return "undecided"
     if explanation.runs:
@@ -60,7 +60,7 @@ def _state(explanation: Explanation) -> str:
 
 
 class WorkReport:
-    def __init__(self, explanation: Explanation) -> None:
+    def __init__(self, explanation: WorkExplanation) -> None:
         self._explanation = explanation
 
     @property
@@ -74,7 +74,7 @@ class WorkReport:
         return _Table(page, self._explanation, everything).text()
 
 
-def _document(explanation: Explanation) -> Json:
+def _document(explanation: WorkExplanation) -> Json:
     """The work's entries as in the plan document, with each stage's facts added."""
     entries, binding = EntryBuilder(), explanation.binding
     start = {"estimatedStart": explanation.estimated_start}
@@ -121,7 +121,7 @@ def _document(explanation: Explanation) -> Json:
 class _Table:
     """The answer, each stage's facts, then what would help."""
 
-    def __init__(self, page: Page, explanation: Explanation, everything: bool) -> None:
+    def __init__(self, page: Page, explanation: WorkExplanation, everything: bool) -> None:
         self._page = page
         self._explanation = explanation
         self._most = None if everything else _ROWS
