@@ -157,10 +157,10 @@ def _use_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
         means = [use.mean if use else None for use in each]
         yield Figure(use_label(basis, resource), means, percent, better)
         if index == 0:
+            how = "quota reserved" if basis == "quota" else "in use"
+            label = f"{noun(resource)} {how} while work waits"
             busy = [use.while_waiting if use else None for use in each]
-            yield from _any(
-                Figure(f"{use_label(basis, resource)} while work waits", busy, percent, better)
-            )
+            yield from _any(Figure(label, busy, percent, better))
     for _, resource in list(found)[:1]:
         idle = [next((i for i in run.idle_quota if i.resource == resource), None) for run in runs]
         if any(idle):
