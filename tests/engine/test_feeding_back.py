@@ -3,7 +3,7 @@
 import os
 import random
 
-from apportion._manifests import write_manifests
+from apportion._manifests.writing import write_manifests
 from tests import builders as make
 from tests.manifests.fleets import applied, planned, read
 

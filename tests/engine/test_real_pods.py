@@ -7,7 +7,8 @@ from apportion._api.explanations import make_report
 from apportion._api.inputs import read
 from apportion._api.plans import make_plan
 from apportion._engine import Engine, Options, load
-from apportion._manifests import assemble, collect, overlay
+from apportion._manifests import assemble, collect
+from apportion._manifests.whatif.overlays import overlay
 from tests.builders import (
     GPU,
     cluster,

@@ -8,7 +8,8 @@ from apportion._api.inputs import read_inventory
 from apportion._api.plans import make_plan
 from apportion._api.variants import baseline
 from apportion._engine import Admitted, Engine, Evicted, Options, Placed, Requeued, load
-from apportion._manifests import assemble, write_manifests
+from apportion._manifests import assemble
+from apportion._manifests.writing import write_manifests
 from apportion._model.events import Put, Release, Remove
 from apportion._model.queues import AdmitSettings, PodsReady
 from apportion._simulation.scenario import build_scenario

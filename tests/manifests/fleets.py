@@ -5,7 +5,9 @@ import copy
 import apportion
 from apportion._api.plans import make_plan, plan_options
 from apportion._files import unpack
-from apportion._manifests import assemble, collect, overlay, write_manifests
+from apportion._manifests import assemble, collect
+from apportion._manifests.whatif.overlays import overlay
+from apportion._manifests.writing import write_manifests
 from apportion._model.work import Work
 from tests import builders
 

@@ -13,17 +13,7 @@
 
 from apportion._admit.admitter import Admitter
 from apportion._admit.cache.hierarchy import Hierarchy
-from apportion._admit.explain.facts import FlavorFacts, QuotaFacts
-from apportion._admit.explain.holders import WorkloadFacts
 from apportion._admit.fit_checker import FitChecker
 from apportion._admit.scheduler.cycle import CycleResult
 
-__all__ = [
-    "Admitter",
-    "CycleResult",
-    "FitChecker",
-    "FlavorFacts",
-    "Hierarchy",
-    "QuotaFacts",
-    "WorkloadFacts",
-]
+__all__ = ["Admitter", "CycleResult", "FitChecker", "Hierarchy"]

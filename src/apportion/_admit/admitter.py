@@ -1,11 +1,12 @@
 """One cluster's admit stage: it takes events, runs cycles and answers questions."""
 
+from typing import TYPE_CHECKING
+
 from msgspec.structs import replace
 
 from apportion._admit.cache import usage
 from apportion._admit.cache.cache import Cache, CachedObject
 from apportion._admit.cache.workload import IN_QUEUE
-from apportion._admit.explain import facts
 from apportion._admit.explain.diagnosis import Diagnosis
 from apportion._admit.fit_checker import FitChecker
 from apportion._admit.scheduler.scheduler import Cycles, Scheduler
@@ -15,6 +16,9 @@ from apportion._model.lifecycle import WorkloadState
 from apportion._model.queues import AdmitSettings, Flavor, QueueUsage
 from apportion._model.reasons import Reason
 from apportion._model.workloads import Admission, Eviction, Workload
+
+if TYPE_CHECKING:
+    from apportion._admit.explain.facts import QuotaFacts
 
 
 class Admitter:
@@ -131,7 +135,9 @@ class Admitter:
         self._diagnosis = diagnosis  # even if undoing its own trials dropped it
         return reason
 
-    def explain(self, key: str) -> facts.QuotaFacts:
+    def explain(self, key: str) -> "QuotaFacts":
+        from apportion._admit.explain import facts
+
         return facts.explain(self._refreshed(), self._cache.workloads[key])
 
     def cluster_queues(self) -> dict[str, QueueUsage]:

@@ -7,7 +7,7 @@ from math import gcd
 
 from msgspec.structs import astuple
 
-from apportion._admit import FlavorFacts, QuotaFacts
+from apportion._admit.explain.facts import FlavorFacts, QuotaFacts
 from apportion._admit.reasons import BehindHead, QuotaSetAside, WouldDelayHead
 from apportion._analysis.changes import (
     Activate,

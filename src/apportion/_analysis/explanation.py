@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from apportion._admit import QuotaFacts
+from apportion._admit.explain.facts import QuotaFacts
 from apportion._admit.reasons import ShortOfQuota
 from apportion._analysis.candidates import likely_assignments
 from apportion._analysis.edited_input import IndexedInput

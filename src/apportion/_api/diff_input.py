@@ -11,9 +11,9 @@ from apportion._api.inputs import ClusterDocument, Edits, Members, Source, read,
 from apportion._audit import FleetSetup, read_setup
 from apportion._files.documents import has_manifests
 from apportion._files.text import STDIN, display_name
-from apportion._manifests import FleetObjects, collect, overlay
+from apportion._manifests import FleetObjects, collect
 from apportion._manifests.whatif.deletions import deletion_of
-from apportion._manifests.whatif.overlays import edited_from
+from apportion._manifests.whatif.overlays import edited_from, overlay
 from apportion._model.errors import InputError
 from apportion._report.saved import SavedPlan, is_plan, read_plan
 

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from apportion._files import Document, read_documents, unpack
-from apportion._manifests import Fleet, FleetObjects, assemble, collect, overlay
+from apportion._manifests import Fleet, FleetObjects, assemble, collect
 from apportion._manifests.fleet_objects import new_flaws
 from apportion._model.errors import InputError
 from apportion._model.events import HUB
@@ -33,6 +33,8 @@ class Edits(Struct, frozen=True):
     def apply(self, fleet_objects: FleetObjects) -> FleetObjects:
         if not self:
             return fleet_objects
+        from apportion._manifests.whatif.overlays import overlay
+
         documents = [each for path in self.overlays for each in _read_overlay(path)]
         return overlay(fleet_objects, documents, self.without)
 

@@ -14,7 +14,8 @@ from apportion._api.variants import Variant
 from apportion._engine import Engine, Options, plan_all
 from apportion._files import read_text
 from apportion._files.text import STDIN, display_name
-from apportion._manifests import FleetObjects, collect, overlay
+from apportion._manifests import FleetObjects, collect
+from apportion._manifests.whatif.overlays import overlay
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.events import HUB, Put
 from apportion._model.undecided import Undecided

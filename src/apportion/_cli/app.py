@@ -1,5 +1,6 @@
 """The `apportion` program: its commands and its exit codes."""
 
+import gc
 import os
 import sys
 from typing import Annotated
@@ -26,6 +27,7 @@ _CHECK_FAILED = 1
 _ERROR = 2
 _INTERRUPTED = 130  # as if by SIGINT
 _CLOSED_PIPE = 141  # as if by SIGPIPE
+_ALLOCATIONS_PER_COLLECTION = 200_000  # imports make tens of thousands of objects, and no garbage
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -56,6 +58,7 @@ def _root(
 def main() -> None:
     # Our matrices are small, and NumPy's idle threads would cost more CPU than they save.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     output, errors = replace_stream("stdout", 1), replace_stream("stderr", 2)
     code = _run()
     if output.failure and not isinstance(output.failure, BrokenPipeError):

@@ -33,7 +33,6 @@ def plan(
         from apportion._api.inputs import Edits, read_fleet
         from apportion._api.plans import make_plan, plan_options
         from apportion._files import write_yaml
-        from apportion._manifests import write_manifests
         from apportion._report.cluster_use import cluster_uses
         from apportion._report.document import to_json
         from apportion._report.plan_table import PlanTable
@@ -50,6 +49,8 @@ def plan(
             console.keep_until_exit(document := planned.document())
             result: str | bytes = to_json(document)
         elif output is PlanFormat.MANIFESTS:
+            from apportion._manifests.writing import write_manifests
+
             written = planned.without_requeues().outcome
             written.undecided = outcome.undecided
             result = as_comments(outcome.undecided) + write_yaml(write_manifests(fleet, written))

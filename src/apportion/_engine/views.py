@@ -4,9 +4,8 @@ The classes in `work_state` implement these protocols, and document each member.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from apportion._admit import QuotaFacts
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.errors import InputWarning
 from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
@@ -17,6 +16,9 @@ from apportion._model.work import Work
 from apportion._model.workloads import Admission, Assignments, Eviction, PodSetAssignment, Workload
 from apportion._pack import GpuTotals, NodeFacts, NodeUsage, ResourceTotals
 
+if TYPE_CHECKING:
+    from apportion._admit.explain.facts import QuotaFacts
+
 
 class AdmitterView(Protocol):
     """The queries of a cluster's `Admitter`."""
@@ -25,7 +27,7 @@ class AdmitterView(Protocol):
     def is_queued(self, key: str) -> bool: ...
     def cluster_queue(self, key: str) -> str: ...
     def why(self, key: str) -> Reason: ...
-    def explain(self, key: str) -> QuotaFacts: ...
+    def explain(self, key: str) -> "QuotaFacts": ...
     def flavor(self, name: str) -> Flavor | None: ...
     def cluster_queues(self) -> dict[str, QueueUsage]: ...
     def local_queues(self) -> dict[str, QueueUsage]: ...

@@ -100,6 +100,7 @@ class Object(Struct, eq=False, gc=False):
     meta: Metadata
     raw: Raw  # shared with the input: copy before changing
     document: Document
+    group_kind: GroupKind
 
     @classmethod
     def of(cls, document: Document, cluster: str = "") -> "Object":
@@ -109,19 +110,18 @@ class Object(Struct, eq=False, gc=False):
         except FieldError as error:
             raise _unidentified(document, error) from None
         meta = head.metadata
-        group, version, kind, has_namespace = _type(head.api_version, head.kind)
+        group_kind, version, has_namespace = _type(head.api_version, head.kind)
+        group, kind = group_kind
         namespace = (meta.namespace or "default") if has_namespace else ""
         cluster = cluster or meta.annotations.get(CACHED_FROM, "")
         name, ref, raw = meta.name, (group, kind, namespace, meta.name), document.value
-        return cls(group, version, kind, namespace, name, ref, cluster, meta, raw, document)
+        return cls(
+            group, version, kind, namespace, name, ref, cluster, meta, raw, document, group_kind
+        )
 
     @property
     def api_version(self) -> str:
         return f"{self.group}/{self.version}" if self.group else self.version
-
-    @property
-    def group_kind(self) -> GroupKind:
-        return self.group, self.kind
 
     @property
     def path(self) -> str:
@@ -131,7 +131,7 @@ class Object(Struct, eq=False, gc=False):
     @property
     def key(self) -> str:
         """Its own key in the plan document."""
-        if (self.group, self.kind) in _KEYED_BY_NAME:
+        if self.group_kind in _KEYED_BY_NAME:
             key = self.path
         else:
             key = resource_key(self.namespace, self.kind, self.name)
@@ -225,10 +225,10 @@ def group_of(api_version: str) -> str:
 
 
 @lru_cache(maxsize=1 << 10)
-def _type(api_version: str, kind: str) -> tuple[str, str, str, bool]:
+def _type(api_version: str, kind: str) -> tuple[GroupKind, str, bool]:
     """Cached so that objects of one kind share their words, which then compare at once."""
     group, _, version = api_version.rpartition("/")
-    return group, version, kind, (group, kind) not in _CLUSTER_SCOPED
+    return (group, kind), version, (group, kind) not in _CLUSTER_SCOPED
 
 
 @lru_cache(maxsize=1 << 10)

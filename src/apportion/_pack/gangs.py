@@ -1,6 +1,6 @@
 """Packing the pod sets of a gang together."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from operator import itemgetter
 
 from msgspec.structs import replace
@@ -87,8 +87,10 @@ def _reserve_in_turn(
     return failed, first_reason
 
 
-def merged(allocations: Iterable[NodeReservation]) -> tuple[NodeReservation, ...]:
+def merged(allocations: Sequence[NodeReservation]) -> tuple[NodeReservation, ...]:
     """One for equal plain pods on a node, and one for each pod with a GPU share or cores."""
+    if len(allocations) == 1:
+        return (allocations[0],)
     by_key: dict[tuple[str, str, int, PodTemplate], NodeReservation] = {}
     for nth, pods in enumerate(allocations):
         has_devices = pods.device is not None or pods.cores

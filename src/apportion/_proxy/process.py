@@ -13,6 +13,8 @@ from apportion._proxy.settings import ProxySettings
 
 log = logging.getLogger(__name__)
 
+_ALLOCATIONS_PER_COLLECTION = 700  # few, since every request waits for a collection
+
 
 class _PlainText(logging.Formatter):
     """Backends choose their models' names, so those must not drive a terminal."""
@@ -48,6 +50,7 @@ async def _serve(settings: ProxySettings) -> None:
     proxy = Proxy(settings)
     async with proxy.running():
         gc.freeze()  # so that collections pass over all that the imports made
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         await signals.get()
         ends = [asyncio.create_task(proxy.drain()), asyncio.create_task(signals.get())]
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)

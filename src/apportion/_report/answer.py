@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
-from apportion._admit import QuotaFacts, reasons
+from apportion._admit import reasons
+from apportion._admit.explain.facts import QuotaFacts
 from apportion._analysis.explanation import AdmissionExplanation, WorkExplanation
 from apportion._analysis.trial import BlockedAt
 from apportion._model.reasons import Reason

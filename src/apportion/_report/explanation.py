@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from msgspec import to_builtins
 
-from apportion._admit import FlavorFacts, QuotaFacts, WorkloadFacts
+from apportion._admit.explain.facts import FlavorFacts, QuotaFacts
+from apportion._admit.explain.holders import WorkloadFacts
 from apportion._admit.reasons import NoTopologyFit
 from apportion._analysis.explanation import AdmissionExplanation, WorkExplanation
 from apportion._analysis.search import Remedy

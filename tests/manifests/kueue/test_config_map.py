@@ -5,8 +5,9 @@ import json
 import pytest
 
 from apportion import plan
-from apportion._manifests import assemble, overlay
+from apportion._manifests import assemble
 from apportion._manifests.kueue.configuration import Configuration
+from apportion._manifests.whatif.overlays import overlay
 from apportion._model.errors import InputError
 from apportion._model.queues import PodsReady
 from tests.builders import GPU, deployment, flavor, job, manifest, queue

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from apportion._manifests import collect, overlay
+from apportion._manifests import collect
 from apportion._manifests.redaction.allow_list import redacted
+from apportion._manifests.whatif.overlays import overlay
 from tests.builders import manifest
 from tests.manifests.fleets import documents, edited, what_if
 from tests.pods.builders import app, cpu_node, outcomes, packed, replica_set, spec

@@ -2,7 +2,8 @@ import copy
 
 import pytest
 
-from apportion._manifests import collect, overlay
+from apportion._manifests import collect
+from apportion._manifests.whatif.overlays import overlay
 from apportion._model.errors import InputError
 from tests.builders import (
     KUEUE,

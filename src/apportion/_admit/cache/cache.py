@@ -188,9 +188,9 @@ class Cache:
     def evict(self, victim: QuotaReservation, reason: str, policy: str, by: str = "") -> Eviction:
         """Start an eviction, which is a preemption if `by` is given. The quota stays reserved."""
         info = victim.info
-        self._add_reservation(victim, -1)
+        self._add_candidate(victim, -1)
         transition(self.journal, info, WorkloadState.EVICTING)
-        self._add_reservation(victim, 1)
+        self._add_candidate(victim, 1)
         if self.follows_kueue:
             self.dirty.defer_requeue(victim.queue.tree)
         elif by:
@@ -296,6 +296,10 @@ class Cache:
         else:
             del self.reservations[reservation.info.key]
         self.journal.on_undo(self._add_reservation, reservation, -sign)
+
+    def _add_candidate(self, reservation: QuotaReservation, sign: int) -> None:
+        reservation.queue.add_candidate(reservation, sign)
+        self.journal.on_undo(self._add_candidate, reservation, -sign)
 
 
 def _is_up_to_date(info: WorkloadInfo, reservation: QuotaReservation | None, new: Workload) -> bool:

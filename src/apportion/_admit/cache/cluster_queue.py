@@ -175,19 +175,26 @@ class ClusterQueueState:
         info = reservation.info
         self.node.add_usage(reservation.usage, sign)
         self.local_queues[info.local_queue].add(reservation, sign)
-        kind = (info.state is _EVICTING, reservation.quota.flavor_resources)
+        self.add_candidate(reservation, sign)
         if sign > 0:
             self.reservations[info.key] = reservation
-            if info.workload.managed:
-                insort(self.preemption_candidates.setdefault(kind, []), reservation, key=BY_RANK)
             if reservation.end:
                 insort(self.ending, reservation, key=BY_END)
+        else:
+            del self.reservations[info.key]
+            if reservation.end:
+                del self.ending[bisect_left(self.ending, reservation.end, key=BY_END)]
+
+    def add_candidate(self, reservation: QuotaReservation, sign: int) -> None:
+        """List a reservation for preemption, by its workload's state, or with -1 remove it."""
+        info = reservation.info
+        if not info.workload.managed:
             return
-        del self.reservations[info.key]
-        if info.workload.managed:
-            candidates = self.preemption_candidates[kind]
-            del candidates[bisect_left(candidates, reservation.rank, key=BY_RANK)]
-            if not candidates:
-                del self.preemption_candidates[kind]
-        if reservation.end:
-            del self.ending[bisect_left(self.ending, reservation.end, key=BY_END)]
+        kind = (info.state is _EVICTING, reservation.quota.flavor_resources)
+        if sign > 0:
+            insort(self.preemption_candidates.setdefault(kind, []), reservation, key=BY_RANK)
+            return
+        candidates = self.preemption_candidates[kind]
+        del candidates[bisect_left(candidates, reservation.rank, key=BY_RANK)]
+        if not candidates:
+            del self.preemption_candidates[kind]

@@ -79,7 +79,8 @@ class DirtySet:
         """Try the tree's heads again now, and its inadmissible workloads a few steps later."""
         if tree not in self.deferred:
             self._journal.put(self.deferred, tree, _REQUEUE_STEPS)
-        for queue in tree.active_queues.values():
+        queues = tree.active_queues
+        for queue in queues.values() if len(tree.dirty_queues) < len(queues) else ():
             if queue.pending.active and queue not in tree.dirty_queues:
                 self._journal.put(tree.dirty_queues, queue, None)
         self.add_tree(tree)

@@ -70,8 +70,10 @@ class PodObject(Struct, eq=False, gc=False):
     def belongs_to_node(self) -> bool:
         """DaemonSet and static Pods come and go with their node."""
         meta = self.obj.meta
-        owners = meta.owner_references
-        return MIRROR in meta.annotations or any(o.kind in ("DaemonSet", "Node") for o in owners)
+        for owner in meta.owner_references:
+            if owner.kind in ("DaemonSet", "Node"):
+                return True
+        return MIRROR in meta.annotations
 
 
 def read_pod(

@@ -60,9 +60,15 @@ class Requests(Struct, gc=False):
         self, *, only_limits: bool = False, pod_limits: bool = False, defaults: _Sums | None = None
     ) -> _Sums:
         spec = self.spec
-        sums, *others = self._each("containers", only_limits, defaults) or [{}]
-        for requests in others:
-            _add(sums, requests)
+        sums: _Sums = {}
+        for index, container in enumerate(spec.containers):
+            requests = self._stated(container.resources, "containers", index, only_limits)
+            if defaults:
+                requests = defaults | requests
+            if sums:
+                _add(sums, requests)
+            else:
+                sums = requests
         if spec.init_containers:
             self._allow_for_init(sums, self._each("initContainers", only_limits, defaults))
         if spec.resources:
