@@ -122,6 +122,24 @@ def test_a_class_is_missing_only_if_the_input_has_others(other, field):
     assert packed(NODE, job, other)["j"] == ({}, 1, "missing-class")
 
 
+@pytest.mark.parametrize(
+    ("metadata", "others", "expected"),
+    [
+        ({"namespace": "lab"}, [], None),
+        ({"namespace": "lab"}, ["lab", "shop"], None),
+        ({"namespace": "lab"}, ["shop"], "missing-class"),
+        ({"namespace": "lab", "uid": "stored"}, ["shop"], None),
+        ({"namespace": "default"}, ["shop"], None),
+    ],
+)
+def test_a_namespace_is_missing_only_if_the_input_has_others(metadata, others, expected):
+    job = batch("j", 1, spec())
+    job["metadata"] |= metadata
+    namespaces = [manifest("v1", "Namespace", name) for name in others]
+    [entry] = apportion.plan([NODE, job, *namespaces]).to_dict()["packing"].values()
+    assert (entry.get("reason"), entry["unplaced"]) == (expected, 1 if expected else 0)
+
+
 def test_a_gated_pod_takes_quota_and_no_node():
     gated = batch("gated", 1, spec(schedulingGates=[{"name": "example.com/approval"}]))
     found = packed(NODE, quota({"pods": 1}), gated, batch("next", at=1))

@@ -180,6 +180,8 @@ class MemberCopies(Struct, eq=False):
     def _comes_from_hub(self, pod: PodTemplate) -> bool:
         """Whether the member lacks only a class or claim that the hub has, and may propagate."""
         match pod.refusal:
+            case MissingClass("Namespace", name):  # Karmada makes the hub's in every member
+                return not self._members[HUB].env.templates.admission.lacks_namespace(name)
             case MissingClass(kind, name):
                 ref = (*(PRIORITY_CLASS if kind == "PriorityClass" else RUNTIME_CLASS), "", name)
             case ClaimUnusable(name, "does not exist"):

@@ -22,6 +22,8 @@ from apportion._model.reasons import Reason
 from apportion._model.refusals import MissingClass
 from apportion._model.selectors import NodeClaim
 
+_BUILT_IN_NAMESPACES = ("default", "kube-node-lease", "kube-public", "kube-system")
+
 
 class _Overhead(Schema, frozen=True):
     pod_fixed: Quantities | None = None
@@ -59,6 +61,13 @@ class PodAdmission:
             tolerations=claim.tolerations + read_tolerations(runtime.scheduling.tolerations),
         )
         return claim, read_amounts(obj, "overhead.podFixed", runtime.overhead.pod_fixed)
+
+    def lacks_namespace(self, namespace: str) -> bool:
+        """Whether the input has other Namespaces, but not this one."""
+        objects = self._objects
+        if kinds.NAMESPACE not in objects.kinds or namespace in ("", *_BUILT_IN_NAMESPACES):
+            return False
+        return objects.get((*kinds.NAMESPACE, "", namespace)) is None
 
     def refusal(self, namespace: str, pod: Requests, claims: Sequence[NewClaim]) -> Reason | None:
         """Why a pod with its defaults would not be created, however little quota were used."""

@@ -35,6 +35,7 @@ from apportion._model.pods import (
     Preferences,
 )
 from apportion._model.quantities import Amounts
+from apportion._model.refusals import MissingClass
 from apportion._model.resource_quotas import Charges
 
 V = TypeVar("V")
@@ -85,13 +86,18 @@ class Templates:
         exists = not field and is_created(obj)
         if exists and spec.spec.volumes:
             spec = replace(spec, spec=self.volumes.with_own_claims(obj, spec.spec))
-        key = fingerprint(spec), obj.namespace, pinned, selector, nominated, exists
+        # An object that the API server has stored shows that its namespace exists.
+        refused = not (exists or obj.meta.uid) and self.admission.lacks_namespace(obj.namespace)
+        key = fingerprint(spec), obj.namespace, pinned, selector, nominated, exists, refused
         if not (slot := self._templates(key)):
             read = self._read(obj, f"{field}." if field else "", spec, pinned, exists)
             if selector or nominated:
                 read = replace(
                     read, pod=replace(read.pod, controller=selector, nominated=nominated)
                 )
+            if refused:
+                refusal = MissingClass("Namespace", obj.namespace)
+                read = replace(read, pod=replace(read.pod, refusal=refusal))
             slot.append(read)
         return slot[0]
 
