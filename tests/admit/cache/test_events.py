@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from apportion._admit import reasons
 from apportion._model.frozen import FrozenMap
+from apportion._model.holds import IncompletePodGroup
 from apportion._model.pods import Namespace
 from apportion._model.queues import (
     AdmissionCheck,
@@ -189,9 +190,9 @@ def test_sums_past_64_bits_are_exact():
 
 
 def test_an_incomplete_pod_group_waits_for_its_pods():
-    cluster = Cluster(queue("q", 4), job("group", "q", 1, active=False, absent_pods=2))
+    cluster = Cluster(queue("q", 4), job("group", "q", 1, hold=IncompletePodGroup(2)))
     assert cluster.settle() == []
-    assert cluster.why("group") == reasons.IncompletePodGroup(2)
+    assert cluster.why("group") == IncompletePodGroup(2)
     assert "lacks 2 Pods" in str(cluster.why("group"))
 
 
