@@ -11,6 +11,7 @@ from apportion._manifests.redaction.masks import fields_of, masked
 
 _GROUP, _KIND = kinds.PENDING_WORKLOADS
 _QUEUES = [ApiResource(_GROUP, each, "localqueues", _KIND, True) for each in ("v1beta2", "v1beta1")]
+_FIELDS = fields_of(recorded.PendingWorkloads)
 _PAGE = 1000  # Kueue's default
 
 
@@ -22,7 +23,7 @@ async def pending_workloads(client: KubeClient, queue: Key) -> Raw | None:
             for offset in count(0, _PAGE):
                 query = {"offset": str(offset), "limit": str(_PAGE)}
                 page = await client.get(resource, queue, "pendingworkloads", **query)
-                found = masked(page, fields_of(recorded.PendingWorkloads)).get("items") or []
+                found = masked(page, _FIELDS).get("items") or []
                 items += found
                 if len(found) < _PAGE:
                     break

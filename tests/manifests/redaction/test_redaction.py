@@ -11,10 +11,11 @@ import apportion
 from apportion import _manifests
 from apportion._files import read_documents
 from apportion._files.schema import Schema
+from apportion._kube import namespace_status
 from apportion._manifests.fleet_objects import KNOWN_KINDS, collect, new_flaws
 from apportion._manifests.karmada.overrides import Plaintext
 from apportion._manifests.kueue.installation import find_configuration, find_managers
-from apportion._manifests.redaction import allow_list
+from apportion._manifests.redaction import allow_list, events
 from apportion._manifests.redaction.allow_list import redacted
 from apportion._manifests.redaction.masks import fields_of
 from apportion._model.errors import InputError
@@ -144,6 +145,7 @@ def test_each_kind_and_schema_that_is_read_is_in_the_allow_list():
     roots = [allow_list._IDENTITY, allow_list._MANAGER, *allow_list._BY_KIND.values()]
     roots += [allow_list.work._component_fields({})]
     roots += [allow_list.conditions._MESSAGES, fields_of(Plaintext)]  # each patch has its own mask
+    roots += [events._FIELDS, namespace_status._FIELDS]
     masks = [mask.keys() for root in roots for mask in masks_in(root)]
     for schema in schemas():
         assert any(mask >= set(schema.__struct_encode_fields__) for mask in masks), schema

@@ -32,7 +32,6 @@ _WAITING_CAUSES = {
     "OnHold": ("on-hold",),
     "PendingEvaluation": (
         "awaiting-replacement-pods",
-        "awaiting-turn",
         "backing-off",
         "behind-head",
         "check-failed",
