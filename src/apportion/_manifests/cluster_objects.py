@@ -15,7 +15,7 @@ class ClusterObjects:
         self._objects = {obj.ref: obj for obj in objects}
         by_kind: dict[GroupKind, list[Object]] = defaultdict(list)
         for obj in self._objects.values():
-            by_kind[obj.group, obj.kind].append(obj)
+            by_kind[obj.group_kind].append(obj)
         self._kinds = dict(sorted(by_kind.items()))
         for alike in by_kind.values():
             # Two sorts by text are quicker than one by pairs.

@@ -214,8 +214,8 @@ class OwnerIndex:
         if root[:2] != POD or self._owners.workloads_of.to(root):
             return root
         runs = pod.spec.node_name and names.QUEUE not in pod.obj.meta.labels
-        is_static = pod.spec.node_name and pod.belongs_to_node
-        if pod.leaving or (runs and not self._in_hub(root)) or is_static:
+        is_unowned = pod.leaving or (runs and not self._in_hub(root))
+        if is_unowned or (pod.spec.node_name and pod.belongs_to_node):
             self.unowned_pods.append(pod)
             return None
         return root

@@ -138,7 +138,7 @@ class Policies:
 
     def policy_for(self, obj: Object, claimed_by: PolicyId | None = None) -> Policy | None:
         """The policy that has claimed the object, as long as it matches, or else the best."""
-        rules = list(self._matching(obj)) if self._rules else []
+        rules = self._matching(obj) if self._rules else []
         if not rules or _RESERVED_NAMESPACE.match(obj.namespace):
             return None
         if len(rules) == 1:
@@ -163,10 +163,11 @@ class Policies:
         rank = (not namespace, -policy.spec.priority, precedence, name)
         rules[required].append(_Rule(rank, labels, policy))
 
-    def _matching(self, obj: Object) -> Iterator[_Rule]:
-        labels = obj.meta.labels
+    def _matching(self, obj: Object) -> list[_Rule]:
+        labels, api_version, found = obj.meta.labels, obj.api_version, []
         for namespace in {obj.namespace, ""}:
-            if rules := self._rules.get((obj.api_version, obj.kind, namespace)):
+            if rules := self._rules.get((api_version, obj.kind, namespace)):
                 for required in (None, obj.name, *labels.items()):
                     if required in rules:
-                        yield from (r for r in rules[required] if r.labels.matches(labels))
+                        found += [r for r in rules[required] if r.labels.matches(labels)]
+        return found
