@@ -216,6 +216,7 @@ def test_propagated_work_times_out_in_the_hub_but_not_for_those_of_its_pods_that
     assert simulated(*objects, job("wide", 8, 0, 1), new(1))[0]["new"].started == 300
     engine = Engine(Options(on_eviction="requeue"))
     objects = [*fleet(9)[:-2], policy({}), *cluster("east", node("a", 7), node("b", 2))]
+    objects[0] |= {"integrations": {"frameworks": ["deployment"]}}
     web = make.deployment("web", 3, 3, queue="main")
     load(engine, assemble(read_inventory([*objects, web])).events)
     engine.settle(0)
