@@ -1,8 +1,10 @@
 """What holds on any cohort tree, whatever happens to it."""
 
+import json
 import os
 from random import Random
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -117,6 +119,15 @@ def test_settling_again_changes_nothing(atomic):
             assert state(cluster) == before, seed
 
 
+def quota_facts(cluster, key):
+    """Without `since` and `planned`, which tell a recorded admission from one that was planned."""
+
+    def keep(entry):
+        return {name: value for name, value in entry.items() if name not in ("since", "planned")}
+
+    return json.loads(msgspec.json.encode(cluster.admitter.explain(key).pod_sets), object_hook=keep)
+
+
 def test_the_incremental_state_equals_one_rebuilt_from_scratch(atomic):
     for seed in SEEDS:
         history = History(seed, atomic, edits=True)
@@ -125,7 +136,7 @@ def test_the_incremental_state_equals_one_rebuilt_from_scratch(atomic):
         old, new = history.cluster, history.rebuilt()
         assert usage(new) == usage(old), seed
         for key in old.workloads:
-            assert new.admitter.explain(key).pod_sets == old.admitter.explain(key).pod_sets, seed
+            assert quota_facts(new, key) == quota_facts(old, key), seed
 
 
 def test_a_plan_fed_back_in_admits_nothing_more(atomic):
