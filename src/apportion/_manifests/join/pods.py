@@ -196,7 +196,7 @@ class ClusterPods(Struct):
         if old and (old.owner, old.pod_set, old.in_topology) == (owner, pod_set, in_topology):
             return
         pod.bound = new = self._reader.read(
-            pod.obj, lambda _: read_pod(pod, templates, owner, pod_set, in_topology)
+            pod.obj, lambda obj: read_pod(obj, pod, templates, owner, pod_set, in_topology)
         )
         if new and not (self._outdated and self._outdated.pop(new.key, None) == new):
             self._events.append(Put(new, self._cluster))

@@ -77,10 +77,10 @@ class PodObject(Struct, eq=False, gc=False):
 
 
 def read_pod(
-    pod: PodObject, templates: Templates, owner: str, pod_set: str, in_topology: bool
+    obj: Object, pod: PodObject, templates: Templates, owner: str, pod_set: str, in_topology: bool
 ) -> Pod:
-    """A Pod that is bound and has not finished."""
-    obj, spec, device, cores = pod.obj, pod.spec, None, {}
+    """A Pod that is bound and has not finished. `obj` is its object, perhaps with fewer fields."""
+    spec, device, cores = pod.spec, None, {}
     given = obj.meta.annotations
     if annotations.GPU_DEVICE in given or annotations.PINNED_CORES in given:
         metadata = annotations_of(obj)
