@@ -32,7 +32,10 @@ from harness.small_model import model_file
 SERVERS, SLOTS, SYSTEM_PROMPTS = 4, 3, 8
 SYSTEM_WORDS, QUESTION_WORDS, OUTPUT_TOKENS = 200, 8, 4
 WORDS = ("river", "stone", "market", "window", "letter", "garden", "winter", "bridge", "doctor")
-SETTINGS = f"--host 127.0.0.1 --metrics -c {512 * SLOTS} -np {SLOTS} -t 1 --cache-ram 0 --alias m --offline"
+SETTINGS = (
+    f"--host 127.0.0.1 --metrics -c {512 * SLOTS} -np {SLOTS} -t 1 --cache-ram 0"
+    " --alias m --offline"
+)
 
 
 class Reply(NamedTuple):

@@ -102,7 +102,7 @@ class Table(Struct):
     def __iter__(self) -> Iterator["CsvRow"]:
         width, is_first = len(self._header), True
         for line, cells in _records(self._text, self.separator, self.file, self._header_line):
-            # Files that were joined end to end repeat their header. One from Markdown ends in a fence.
+            # Joined files repeat their header, and one from Markdown ends in a fence.
             if line == self._header_line or cells == self._header or cells == ["```"]:
                 continue
             if any(cells[width:]):

@@ -109,7 +109,7 @@ class Owners(Struct):
         return self._operated_by(ref) if "." in ref[0] and not self._in_hub(obj.ref) else None
 
     def _operated_by(self, owner: Ref) -> Ref | None:
-        """The propagated custom object that an operator has made this one for, however indirectly."""
+        """The propagated custom object that an operator made this one for, even indirectly."""
         ref: Ref | None = owner
         for _ in range(_DEEPEST):
             if ref is None or ref[:2] == WORKFLOW:
