@@ -157,7 +157,8 @@ def test_kubectl_and_our_readers_take_each_form(cluster, saved, tmp_path, name):
     done = snapshot(file, "--kubeconfig", cluster.kubeconfig)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
     assert list(tmp_path.iterdir()) == [file]
-    assert [each.value for each in read_documents(file)] == saved["items"]
+    *objects, record = (each.value for each in read_documents(file))
+    assert (objects, record["snapshot"]) == (saved["items"], saved["snapshot"])
     names = cluster.kubectl("get", "-f-", "-oname", stdin=read_text(file))
     assert len(names.split()) == len(saved["items"])
 
@@ -173,7 +174,7 @@ def test_missing_rights_leave_the_old_file_unless_they_are_waived(cluster, tmp_p
     waived = snapshot(file, *options, "--skip-forbidden")
     assert (waived.returncode, [each.value["kind"] for each in read_documents(file)]) == (
         0,
-        ["Pod"],
+        ["Pod", "SnapshotRecord"],
     )
     assert "nodes" in waived.stderr
     forbidden = {each["kind"] for each in json.loads(file.read_text())["snapshot"]["forbidden"]}
