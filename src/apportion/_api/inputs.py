@@ -61,14 +61,20 @@ def read(sources: Iterable[Source], cluster: str = HUB) -> list[ClusterDocument]
     return documents
 
 
+def split_named(argument: str, what: str, option: str) -> tuple[str, str]:
+    """The two parts of an option's `NAME=WHAT`."""
+    name, _, value = argument.partition("=")
+    if not name or not value:
+        raise InputError(f"expected NAME={what}, got {argument!r}", field=option)
+    return name, value
+
+
 def read_members(clusters: Members) -> list[ClusterDocument]:
     if isinstance(clusters, Mapping):
         return [each for name, given in clusters.items() for each in read(as_sources(given), name)]
     documents = []
     for argument in clusters:
-        name, _, path = argument.partition("=")
-        if not name or not path:
-            raise InputError(f"expected NAME=PATH, got {argument!r}", field="--cluster")
+        name, path = split_named(argument, "PATH", "--cluster")
         documents += read([path], name)
     return documents
 

@@ -44,11 +44,11 @@ def snapshot(
 
 
 def _contexts(members: list[str]) -> dict[str, str]:
+    from apportion._api.inputs import split_named
+
     contexts: dict[str, str] = {}
     for argument in members:
-        name, _, context = argument.partition("=")
-        if not name or not context:
-            raise InputError(f"expected NAME=CONTEXT, got {argument!r}", field="--member")
+        name, context = split_named(argument, "CONTEXT", "--member")
         if contexts.setdefault(name, context) != context:
             raise InputError(f"{name!r} is given two contexts", field="--member")
     return contexts
