@@ -15,7 +15,9 @@ SUBJECT = {"apiVersion": "v1", "kind": "ConfigMap", **config_map("a")}
 
 
 def events(plane, namespace):
-    found = plane.request("GET", f"/api/v1/namespaces/{namespace}/events")["items"]
+    # The API server writes Events of its own to the default namespace.
+    ours = f"/api/v1/namespaces/{namespace}/events?fieldSelector=source%3Dapportion"
+    found = plane.request("GET", ours)["items"]
     return [(event["reason"], event["type"], event["count"]) for event in found]
 
 
