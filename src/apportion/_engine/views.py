@@ -6,10 +6,11 @@ The classes in `work_state` implement these protocols, and document each member.
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
+from apportion._capacity.arrays import Mask
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.errors import InputWarning
 from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
-from apportion._model.pods import Pod, PodRequirements
+from apportion._model.pods import Pod, PodRequirements, PodTemplate
 from apportion._model.queues import Flavor, QueueUsage
 from apportion._model.reasons import Reason
 from apportion._model.work import Work
@@ -41,6 +42,8 @@ class PackerView(Protocol):
     """The queries of a cluster's `Packer`."""
 
     def fit_count(self, requirements: PodRequirements, /) -> int: ...
+    def accepting_nodes(self, pod: PodTemplate) -> Mask: ...
+    def fitting_nodes(self, pod: PodTemplate) -> Mask: ...
     def running(self, owner: str) -> Mapping[str, int]: ...
     def milli_gpus(self, owner: str) -> int: ...
     def explain(self, owner: str, gang: Gang) -> NodeFacts: ...

@@ -6,16 +6,18 @@ from itertools import compress
 
 from msgspec import Struct
 
+from apportion._capacity.arrays import Mask
 from apportion._model.journal import Journal
 from apportion._model.kube_scheduler import SchedulerSettings
 from apportion._model.nodes import Node
 from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
-from apportion._model.pods import DEFAULT_SCHEDULER, Namespace, Pod, PodRequirements
+from apportion._model.pods import DEFAULT_SCHEDULER, Namespace, Pod, PodRequirements, PodTemplate
 from apportion._model.selectors import NodeClaim
 from apportion._model.work import Strategy
 from apportion._pack import facts, gangs, preemption
 from apportion._pack.cache import NodeCache, Reservations
 from apportion._pack.pod_by_pod import KubeScheduler
+from apportion._pack.pod_set import PodSetPacker
 from apportion._pack.strategies.fragmentation import milli_gpus
 from apportion._pack.strategies.scorer import NodeScorer
 from apportion._pack.usage import NodeUsage, UsageCounter
@@ -116,6 +118,16 @@ class Packer:
         accepted = self._table.masks.accepted(claim).tolist()
         return [node.name for node in compress(self._table.nodes, accepted)]
 
+    def accepting_nodes(self, pod: PodTemplate) -> Mask:
+        """For each of `nodes`, whether its labels and taints suit a pod and its scheduler."""
+        return self._table.masks.accepted(self._for_one(pod).requirements.claim)
+
+    def fitting_nodes(self, pod: PodTemplate) -> Mask:
+        """For each of `nodes`, whether it would take a pod now, without preempting."""
+        packer = self._for_one(pod)
+        fits = packer.capacity() > 0
+        return fits & packer.filters.allowed() if packer.filters else fits
+
     def version(self) -> int:
         """A number that changes whenever a node or what is on it does."""
         return self._table.sync()
@@ -141,6 +153,13 @@ class Packer:
 
     def nodes(self) -> list[NodeUsage]:
         return [NodeUsage.of(row) for row in self._table.rows]
+
+    def _for_one(self, pod: PodTemplate) -> PodSetPacker:
+        pods = PendingPods("", 1, pod)
+        gang = Gang((pods,), self.default_strategy([pods]))
+        if gang.strategy == "kube-scheduler":
+            return self._kube_scheduler.packer("", pods, gang)
+        return PodSetPacker(self._cache, "", pods, gang)
 
     def _pack(self, owner: str, gang: Gang) -> Packing:
         if gang.strategy == "kube-scheduler":
