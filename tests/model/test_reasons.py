@@ -2,10 +2,13 @@
 
 from string import Formatter
 
-import apportion._engine  # noqa: F401 (it imports every stage's reasons)
+import apportion._engine
+import apportion._model.disruptions  # noqa: F401
 from apportion._model.reasons import Reason
 
 TAGS = """
+    disruption-budget failure-policy no-owner not-replaced only-in-member retries-exhausted
+    several-budgets
     dispatching-suspended missing-schedule-priority name-conflict
     already-at-level awaiting-checks awaiting-turn awaiting-victims backing-off behind-head
     admission-gated awaiting-replacement-pods invalid-resources no-workload on-hold

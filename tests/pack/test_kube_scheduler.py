@@ -166,7 +166,8 @@ def test_a_nominated_pod_waits_for_its_victim_and_preempts_no_other():
 def test_a_budget_with_no_status_allows_what_its_spec_does(spec, victim):
     selector = {"selector": {"matchLabels": {"app": "db"}}}
     budget = manifest("policy/v1", "PodDisruptionBudget", "db", spec=spec | selector)
-    running = pod("x", "m", 4, labels={"app": "db"}), pod("y", "n", 4)
+    owners = [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "db"}]
+    running = pod("x", "m", 4, labels={"app": "db"}, ownerReferences=owners), pod("y", "n", 4)
     result = plan(node("m"), node("n"), *running, budget, pending("p", 4, priority=9))
     assert result["packing"]["default/pod/p"]["preempts"] == [f"default/pod/{victim}"]
 

@@ -68,12 +68,15 @@ class PodObject(Struct, eq=False, gc=False):
 
     @property
     def belongs_to_node(self) -> bool:
-        """DaemonSet and static Pods come and go with their node."""
-        meta = self.obj.meta
-        for owner in meta.owner_references:
-            if owner.kind in ("DaemonSet", "Node"):
-                return True
-        return MIRROR in meta.annotations
+        return belongs_to_node(self.obj)
+
+
+def belongs_to_node(pod: Object) -> bool:
+    """DaemonSet and static Pods come and go with their node."""
+    for owner in pod.meta.owner_references:
+        if owner.kind in ("DaemonSet", "Node"):
+            return True
+    return MIRROR in pod.meta.annotations
 
 
 def read_pod(

@@ -1,0 +1,1 @@
+"""What Kubernetes and the operators do when Pods are evicted."""

@@ -1,0 +1,1 @@
+"""Taking nodes and clusters down, and making room on them."""
