@@ -24,6 +24,19 @@ ROLE_HASH = f"{KUEUE}/role-hash"
 REQUIRED_TOPOLOGY = f"{KUEUE}/podset-required-topology"
 PREFERRED_TOPOLOGY = f"{KUEUE}/podset-preferred-topology"
 UNCONSTRAINED_TOPOLOGY = f"{KUEUE}/podset-unconstrained-topology"
+SLICE_TOPOLOGY = f"{KUEUE}/podset-slice-required-topology"
+SLICE_SIZE = f"{KUEUE}/podset-slice-size"
+SLICE_CONSTRAINTS = f"{KUEUE}/podset-slice-required-topology-constraints"
+POD_SET_GROUP = f"{KUEUE}/podset-group-name"
+TOPOLOGY_GATE = f"{KUEUE}/topology"  # a scheduling gate
+MANAGED = f"{KUEUE}/managed"  # a Pod's label, and its finalizer
+SERVING = f"{KUEUE}/pod-group-serving"
+RETRIABLE = f"{KUEUE}/retriable-in-group"
+POD_INDEX = f"{KUEUE}/pod-group-pod-index"
+POD_INDEX_LABEL = f"{KUEUE}/pod-group-pod-index-label"
+POD_INDEX_OFFSET = f"{KUEUE}/pod-index-offset"
+COMPLETIONS_FOLLOW = f"{KUEUE}/job-completions-equal-parallelism"
+RUNTIME_PATCH_MANAGER = f"{KUEUE}/manager"  # of Kueue's entry in a TrainJob's `runtimePatches`
 
 _LONGEST_NAME, _HASH_LENGTH = 253, 5
 
