@@ -11,7 +11,7 @@ from apportion._files.schema import Count, Schema
 from apportion._manifests import kinds
 from apportion._manifests.disruption.reaction import (
     Doubt,
-    Evicted,
+    EvictedPods,
     Pods,
     Reaction,
     absent,
@@ -150,7 +150,7 @@ def _count_indexes(indexes: str) -> int:
     return sum(int(last or first) - int(first) + 1 for first, last in runs)
 
 
-def of_job_set(obj: Object, evicted: Evicted) -> Reaction:
+def of_job_set(obj: Object, evicted: EvictedPods) -> Reaction:
     by_job: dict[tuple[str, str], list[Object]] = {}
     for pod in evicted.pods:
         by_job.setdefault((_job_of(pod), pod.meta.labels.get(_ROLE, "")), []).append(pod)
@@ -163,7 +163,7 @@ def _job_of(pod: Object) -> str:
     return owner[3] if owner else ""
 
 
-def _of_child(obj: Object, evicted: Evicted, name: str, role: str, pods: Pods) -> Reaction:
+def _of_child(obj: Object, evicted: EvictedPods, name: str, role: str, pods: Pods) -> Reaction:
     roles = [each.name for each in obj.decode(job_set.JobSetSpec, "spec").replicated_jobs]
     role = role or (roles[0] if len(roles) == 1 else "")
     if job := evicted.objects.get((*kinds.JOB, obj.namespace, name)):
@@ -182,7 +182,9 @@ def _of_child(obj: Object, evicted: Evicted, name: str, role: str, pods: Pods) -
     return _after_failure(obj, evicted, siblings, role, reason) | Reaction(doubt=own.doubt)
 
 
-def _after_failure(obj: Object, evicted: Evicted, pods: Pods, role: str, reason: str) -> Reaction:
+def _after_failure(
+    obj: Object, evicted: EvictedPods, pods: Pods, role: str, reason: str
+) -> Reaction:
     """What a JobSet does once the Job of these Pods has failed."""
     failed = f"its Job {role} fails ({reason}) and"
     if obj.at("spec.failurePolicy") is None:

@@ -3,7 +3,7 @@
 from apportion._files.schema import Count, Schema
 from apportion._manifests.disruption.batch import of_job_set
 from apportion._manifests.disruption.reaction import (
-    Evicted,
+    EvictedPods,
     Reaction,
     absent,
     restarting,
@@ -48,7 +48,7 @@ def replica_specs(kind: str) -> str:
     return f"{'xgb' if kind == 'XGBoostJob' else kind.removesuffix('Job').lower()}ReplicaSpecs"
 
 
-def of_kubeflow_job(obj: Object, evicted: Evicted) -> Reaction:
+def of_kubeflow_job(obj: Object, evicted: EvictedPods) -> Reaction:
     """The ranks that are left lose their peer, so they fail too."""
     specs = obj.decode(dict[str, _Replicas], f"spec.{replica_specs(obj.kind)}")
     default = "OnFailure" if obj.kind in _RESTARTS_BY_DEFAULT else "Never"
@@ -63,7 +63,7 @@ def of_kubeflow_job(obj: Object, evicted: Evicted) -> Reaction:
     return reaction | retrying(obj, "backoffLimit", limit, 0)
 
 
-def of_mpi_job(obj: Object, evicted: Evicted) -> Reaction:
+def of_mpi_job(obj: Object, evicted: EvictedPods) -> Reaction:
     """Whichever Pod goes, mpirun fails, and the launcher's Job tries again."""
     if obj.version == "v1":  # the training operator's, whose launcher is a Pod
         return of_kubeflow_job(obj, evicted)
@@ -72,17 +72,17 @@ def of_mpi_job(obj: Object, evicted: Evicted) -> Reaction:
     return Reaction(restarted=evicted.running) | retrying(obj, "backoffLimit", limit, used)
 
 
-def of_train_job(obj: Object, evicted: Evicted) -> Reaction:
+def of_train_job(obj: Object, evicted: EvictedPods) -> Reaction:
     made = evicted.objects.get((*job_set.KIND, obj.namespace, obj.name))
     own = of_job_set(made, evicted) if made else absent("JobSet", obj.name)
     return own | Reaction(restarted=evicted.running)
 
 
-def _loses_head(evicted: Evicted) -> bool:
+def _loses_head(evicted: EvictedPods) -> bool:
     return any(pod.meta.labels.get("ray.io/node-type") == "head" for pod in evicted.pods)
 
 
-def of_ray_cluster(obj: Object, evicted: Evicted) -> Reaction:
+def of_ray_cluster(obj: Object, evicted: EvictedPods) -> Reaction:
     """Unless Redis holds the head's state, the workers cannot join a new head."""
     spec = "spec.rayClusterConfig" if obj.kind == "RayService" else "spec"
     is_marked = obj.meta.annotations.get(ray.FAULT_TOLERANT, "").lower() == "true"
@@ -91,7 +91,7 @@ def of_ray_cluster(obj: Object, evicted: Evicted) -> Reaction:
     return Reaction(restarted=evicted.running if _loses_head(evicted) else ())
 
 
-def of_ray_job(obj: Object, evicted: Evicted) -> Reaction:
+def of_ray_job(obj: Object, evicted: EvictedPods) -> Reaction:
     """The job dies with its head, and a retry has a new cluster."""
     if not _loses_head(evicted):
         return Reaction()
@@ -99,16 +99,16 @@ def of_ray_job(obj: Object, evicted: Evicted) -> Reaction:
     return restarting(evicted) | retrying(obj, "backoffLimit", limit, used)
 
 
-def of_leader_worker_set(obj: Object, evicted: Evicted) -> Reaction:
+def of_leader_worker_set(obj: Object, evicted: EvictedPods) -> Reaction:
     """A leader owns its workers, so they go with it under any policy."""
     pods = evicted.pods
     if obj.get(str, "spec.leaderWorkerTemplate.restartPolicy", "") in ("None", "Default"):
         pods = [pod for pod in pods if pod.meta.labels.get(_WORKER_INDEX) == "0"]
-    groups = Evicted(pods, evicted.running, obj, evicted.objects)
+    groups = EvictedPods(pods, evicted.running, obj, evicted.objects)
     return Reaction(deleted=groups.labelled(_GROUP_INDEX))
 
 
-def of_volcano_job(obj: Object, evicted: Evicted) -> Reaction:
+def of_volcano_job(obj: Object, evicted: EvictedPods) -> Reaction:
     """A task's policies come before the job's."""
     spec = obj.decode(VolcanoRetries, "spec")
     by_task, actions = {each.name: each.policies for each in spec.tasks}, set()

@@ -11,7 +11,7 @@ from apportion._manifests import kinds
 from apportion._manifests.disruption import batch, operators
 from apportion._manifests.disruption.reaction import (
     Doubt,
-    Evicted,
+    EvictedPods,
     Reaction,
     absent,
     restarting,
@@ -37,7 +37,7 @@ _REPLICATING = {
     *(("apps.kruise.io", kind) for kind in ("CloneSet", "StatefulSet", "UnitedDeployment")),
 }
 _SERVING = {*_REPLICATING, LEADER_WORKER_SET, ("ray.io", "RayService")}
-_RULES: dict[GroupKind, Callable[[Object, Evicted], Reaction]] = {
+_RULES: dict[GroupKind, Callable[[Object, EvictedPods], Reaction]] = {
     kinds.JOB: lambda job, evicted: batch.of_job(job, evicted.pods),
     job_set.KIND: batch.of_job_set,
     **dict.fromkeys(kubeflow.INTEGRATIONS, operators.of_kubeflow_job),
@@ -65,7 +65,7 @@ def controller_of(pod: Object) -> Ref | None:
     return owner_ref(pod) if owner.controller or not owner.uid else None
 
 
-def react(evicted: Evicted, root: Ref) -> Reaction:
+def react(evicted: EvictedPods, root: Ref) -> Reaction:
     """`root` is the work's root owner, which the input may lack."""
     obj, kind = evicted.root, root[:2]
     if obj and kind == APP_WRAPPER:
@@ -92,7 +92,7 @@ def _of_pod(pod: Object, root: Ref) -> Reaction:
     return Reaction(doubt=Doubt(message))
 
 
-def _of_app_wrapper(obj: Object, evicted: Evicted) -> Reaction:
+def _of_app_wrapper(obj: Object, evicted: EvictedPods) -> Reaction:
     """It makes all its components again if one fails, but not if one is deleted."""
     by_component: dict[Ref, list[Object]] = {}
     for pod in evicted.pods:
@@ -113,7 +113,7 @@ def _of_app_wrapper(obj: Object, evicted: Evicted) -> Reaction:
     return restarting(evicted) | retrying(obj, "retryLimit", limit, used)
 
 
-def _component(pod: Object, evicted: Evicted) -> Ref:
+def _component(pod: Object, evicted: EvictedPods) -> Ref:
     """The owner of a Pod that is just below the AppWrapper, or the first that is absent."""
     ref = pod.ref
     for _ in range(_DEEPEST):

@@ -8,7 +8,7 @@ from msgspec import Struct
 from apportion._manifests import kinds
 from apportion._manifests.budgets import EvictionBudget, read_eviction_budgets
 from apportion._manifests.disruption.owners import only_serves, react
-from apportion._manifests.disruption.reaction import Evicted, Reaction
+from apportion._manifests.disruption.reaction import EvictedPods, Reaction
 from apportion._manifests.fleet import Fleet
 from apportion._manifests.join.objects import JoinedWork, WorkObjects
 from apportion._manifests.objects import Object, Ref
@@ -81,7 +81,7 @@ class RunningPods:
         root = (first.objects.root if first.objects else None) or hubs
         running = [each.obj for each in self.peers(first)]
         objects = self.fleet.fleet_objects.clusters[first.cluster]
-        return react(Evicted([each.obj for each in pods], running, root, objects), first.root)
+        return react(EvictedPods([each.obj for each in pods], running, root, objects), first.root)
 
     def comes_back(self, pods: Sequence[RunningPod]) -> bool:
         """Whether some `peers` are known to be made again, if all are evicted."""

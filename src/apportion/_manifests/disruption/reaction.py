@@ -21,7 +21,7 @@ class Doubt(Struct, frozen=True):
     get: str = ""  # what `kubectl get` must list to settle it
 
 
-class Evicted(Struct, frozen=True):
+class EvictedPods(Struct, frozen=True):
     """Pods of one piece of work that are evicted in one cluster."""
 
     pods: Pods
@@ -70,7 +70,7 @@ def retrying(obj: Object, field: str, limit: int, used: int, needed: int = 1) ->
     return Reaction(notes=(f"it uses {needed:,} of the {limit - used:,} left of its {field}",))
 
 
-def restarting(evicted: Evicted) -> Reaction:
+def restarting(evicted: EvictedPods) -> Reaction:
     """That of an owner which deletes all its Pods, and makes them again."""
     return Reaction(deleted=evicted.running)
 
