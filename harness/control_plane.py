@@ -47,6 +47,10 @@ CLUSTER_CRD = {
     "kind": "Cluster",
     "scope": "Cluster",
 }
+_MUTATING_POLICIES = (
+    "--feature-gates=MutatingAdmissionPolicy=true",
+    "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+)
 
 
 def wait_until(condition, what="the condition", seconds=30):
@@ -70,10 +74,18 @@ class ControlPlane:
 
     With `service_accounts`, the admission plugin gives each Pod a token volume, and needs the
     namespace's `default` ServiceAccount: `controllers` makes those, as does `namespace()`.
+    Feature gates are the defaults, unless `mutating_policies` is set.
     """
 
     def __init__(
-        self, folder, *, rbac=True, service_accounts=False, controllers=False, scheduler=False
+        self,
+        folder,
+        *,
+        rbac=True,
+        service_accounts=False,
+        controllers=False,
+        scheduler=False,
+        mutating_policies=False,
     ):
         self.folder = Path(folder)
         self.port = free_port()
@@ -83,6 +95,7 @@ class ControlPlane:
         self.processes = {}
         self._etcd = f"http://127.0.0.1:{free_port()}"
         self._rbac = rbac
+        self._gates = _MUTATING_POLICIES if mutating_policies else ()
         self._service_accounts = service_accounts
         self._controllers = controllers
         self._scheduler = scheduler
@@ -143,8 +156,7 @@ class ControlPlane:
             "--service-account-key-file=sa.key",
             "--service-account-signing-key-file=sa.key",
             f"--disable-admission-plugins={disabled}",
-            "--feature-gates=MutatingAdmissionPolicy=true",
-            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+            *self._gates,
         )
 
         def ready():

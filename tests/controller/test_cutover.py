@@ -27,7 +27,7 @@ WEBHOOKS = "admissionregistration.k8s.io/v1"
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     """A control plane of its own, since webhooks and policies apply to everything in one."""
-    with ControlPlane(tmp_path_factory.mktemp("cutover")) as plane:
+    with ControlPlane(tmp_path_factory.mktemp("cutover"), mutating_policies=True) as plane:
         plane.install_kueue()
         plane.install_karmada()
         cluster = Cluster(plane)

@@ -18,7 +18,9 @@ pytestmark = pytest.mark.server
 
 @pytest.fixture(scope="module")
 def bare(tmp_path_factory):
-    with ControlPlane(tmp_path_factory.mktemp("bare"), service_accounts=True) as plane:
+    with ControlPlane(
+        tmp_path_factory.mktemp("bare"), service_accounts=True, mutating_policies=True
+    ) as plane:
         yield Cluster(plane)
 
 

@@ -9,11 +9,19 @@ import typer
 from apportion._cli.options import Atomic, Context, Kubeconfig, option
 
 
-def _namespace(name: str) -> str:
+def namespace_name(name: str) -> str:
     # An empty name would select every namespace.
     if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
         raise typer.BadParameter(f"expected the name of a namespace, got {name!r}")
     return name
+
+
+KueueConfig = Annotated[
+    Path | None, option("FILE", "Kueue's Configuration, in place of its ConfigMap.")
+]
+KueueNamespace = Annotated[
+    str, option("NAME", "Where Kueue's Lease and ConfigMap are.", callback=namespace_name)
+]
 
 
 def controller(
@@ -27,14 +35,10 @@ def controller(
         bool,
         typer.Option("--dry-run", help="Write nothing; compare with your schedulers' decisions."),
     ] = False,
-    kueue_config: Annotated[
-        Path | None, option("FILE", "Kueue's Configuration, in place of its ConfigMap.")
-    ] = None,
-    kueue_namespace: Annotated[
-        str, option("NAME", "Where Kueue's Lease and ConfigMap are.", callback=_namespace)
-    ] = "kueue-system",
+    kueue_config: KueueConfig = None,
+    kueue_namespace: KueueNamespace = "kueue-system",
     karmada_namespace: Annotated[
-        str, option("NAME", "Where karmada-scheduler's Lease is.", callback=_namespace)
+        str, option("NAME", "Where karmada-scheduler's Lease is.", callback=namespace_name)
     ] = "karmada-system",
     listen: Annotated[
         str | None,

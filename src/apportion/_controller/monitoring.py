@@ -1,5 +1,6 @@
 """The controller's own HTTP server: /metrics, /healthz and /readyz."""
 
+import ssl
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 
@@ -49,11 +50,20 @@ async def serve_monitoring(
 
     app = web.Application()
     app.add_routes(web.get(f"/{page.__name__}", page) for page in (metrics, healthz, readyz))
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    async with serve(app, host, port) as bound:
+        yield bound
+
+
+@asynccontextmanager
+async def serve(
+    app: web.Application, host: str, port: int, tls: ssl.SSLContext | None = None, drain: float = 1
+) -> AsyncIterator[int]:
+    """Give the port. When the block ends, requests have `drain` seconds to finish."""
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=drain)
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, host, port).start()
+            await web.TCPSite(runner, host, port, ssl_context=tls).start()
         except (OSError, OverflowError) as error:
             raise InputError(f"cannot listen on {host}:{port}: {error}") from None
         yield runner.addresses[0][1]

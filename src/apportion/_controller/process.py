@@ -3,9 +3,8 @@
 import asyncio
 import gc
 import logging
-import signal
 import sys
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import NoReturn
 
@@ -25,7 +24,7 @@ from apportion._kube.client import KubeClient, connect
 from apportion._kube.errors import Forbidden, KubeError
 from apportion._kube.gate import WriteGate
 from apportion._kube.kubeconfig import find_connection
-from apportion._kube.tasks import Backoff, first_of, until
+from apportion._kube.tasks import Backoff, first_of, until, until_signalled
 from apportion._manifests.objects import Object
 from apportion._model.errors import InputError
 
@@ -108,11 +107,7 @@ class _Controller:
             raise InputError(f"cannot read the cluster: {error}") from None
 
     async def until_stopped(self) -> None:
-        stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            with suppress(NotImplementedError):  # on Windows, where Ctrl-C stops at once
-                asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await stop.wait()
+        await until_signalled()
         log.info("stopping")
         self._is_stopping = True
         if isinstance(self._work, Leader):

@@ -104,14 +104,18 @@ def _tls_context(connection: Connection, credential: Credential) -> ssl.SSLConte
     if not credential.certificate:
         return context
     try:
-        # The ssl module takes a key only from a file. This folder is private and short-lived.
-        with tempfile.TemporaryDirectory() as folder:
-            pem = Path(folder, "client.pem")
-            pem.write_bytes(credential.certificate + b"\n" + credential.key)
-            context.load_cert_chain(pem, password="")
+        load_key_pair(context, credential.certificate + b"\n" + credential.key)
     except OSError as error:
         raise CredentialsFailed(f"cannot use the client certificate and key: {error}") from None
     return context
+
+
+def load_key_pair(context: ssl.SSLContext, pem: bytes) -> None:
+    # The ssl module takes a key only from a file. This folder is private and short-lived.
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "pair.pem")
+        path.write_bytes(pem)
+        context.load_cert_chain(path, password="")
 
 
 def proxy_from_environment(server: str) -> str:

@@ -3,8 +3,10 @@
 import asyncio
 import math
 import random
+import signal
 import time
 from collections.abc import Callable, Coroutine, Iterable
+from contextlib import suppress
 from typing import Any
 
 # The longest that a task computes before the Leases, the probes and the watches get their turn.
@@ -32,6 +34,15 @@ async def until(condition: Callable[[], object], seconds: float = math.inf) -> N
     deadline = time.monotonic() + seconds
     while not condition() and (left := deadline - time.monotonic()) > 0:
         await asyncio.sleep(min(left, _POLL_SECONDS))
+
+
+async def until_signalled() -> None:
+    """Wait for SIGTERM or SIGINT."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        with suppress(NotImplementedError):  # on Windows, where Ctrl-C stops at once
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    await stop.wait()
 
 
 async def first_of(*jobs: Coroutine[Any, Any, object]) -> None:

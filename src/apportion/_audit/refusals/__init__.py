@@ -3,19 +3,17 @@
 from collections.abc import Callable, Iterator
 
 from apportion._audit.findings import Finding
-from apportion._audit.refusals import jobs, karmada, kueue
-from apportion._audit.refusals.syntax import Refusals
+from apportion._audit.refusals import karmada
 from apportion._audit.setup import FleetSetup
 from apportion._manifests import FleetObjects, kinds
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
+from apportion._manifests.kueue.webhooks import jobs, queues, workloads
 from apportion._manifests.objects import GroupKind, Object
+from apportion._manifests.syntax import Refusals
 from apportion._model.holds import RefusedByWebhook
 
 _CHECKS: dict[GroupKind, Callable[[Object], Refusals]] = {
-    kinds.CLUSTER_QUEUE: kueue.cluster_queue,
-    kinds.COHORT: kueue.cohort,
-    kinds.FLAVOR: kueue.flavor,
-    kinds.TOPOLOGY: kueue.topology,
+    **queues.CHECKS,
     **dict.fromkeys(kinds.POLICIES, karmada.policy),
 }
 
@@ -27,7 +25,8 @@ def find(given: FleetObjects) -> Iterator[Finding]:
         for obj in cluster.of(*ALL_INTEGRATIONS, kinds.WORKLOAD):
             # Work that has been created was accepted, and Kueue may have edited it since.
             if not obj.meta.uid or (obj.cluster, obj.ref) in given.replaced:
-                check = jobs.workload if obj.group_kind == kinds.WORKLOAD else jobs.job
+                is_workload = obj.group_kind == kinds.WORKLOAD
+                check = workloads.of_workload if is_workload else jobs.of_numbers
                 yield from _findings(obj.subject, check(obj))
 
 

@@ -1,9 +1,9 @@
 """What Karmada refuses in a propagation policy."""
 
-from apportion._audit.refusals.syntax import Refusals, distinct, label_key
 from apportion._manifests.karmada.placements import FIELD, PlacementSpec, read_placement
 from apportion._manifests.karmada.policies import PolicySpec
 from apportion._manifests.objects import Object
+from apportion._manifests.syntax import Refusals, distinct, label_key
 from apportion._model.clusters import ClusterAffinity, Placement
 from apportion._model.errors import InputError
 

@@ -17,13 +17,15 @@ from apportion._manifests.join.owners import sole_pod
 from apportion._manifests.join.pods import ClusterPods
 from apportion._manifests.join.reader import ObjectReader
 from apportion._manifests.kinds import CRON_JOB
-from apportion._manifests.kueue import names, webhooks
+from apportion._manifests.kueue import names
 from apportion._manifests.kueue.construct import (
     after_eviction,
     construct_workloads,
     with_default_class,
 )
 from apportion._manifests.kueue.queueing import Queueing, queueing_of
+from apportion._manifests.kueue.webhooks.edits import edit_refusal
+from apportion._manifests.kueue.webhooks.jobs import creation_refusal
 from apportion._manifests.kueue.workloads import admission_gate, ended_with_job
 from apportion._manifests.objects import Object, Ref
 from apportion._model import holds
@@ -81,7 +83,7 @@ class ClusterJoin(Struct, eq=False):
         queueing = queueing_of(before, self.env, is_new=False)
         if not queueing or queueing.hold or names.QUEUE not in before.labels:
             return job
-        if refusal := webhooks.edit_refusal(before, job, self.env):
+        if refusal := edit_refusal(before, job, self.env):
             message = f"not applied, since Kueue's webhook refuses this edit: {refusal.problem}"
             self.env.warnings.append(job.obj.warning(refusal.field, message))
         return before if refusal else job
@@ -99,7 +101,7 @@ class ClusterJoin(Struct, eq=False):
             queueing
             and not queueing.hold
             and is_unapplied
-            and (refusal := webhooks.refusal(job, self.env))
+            and (refusal := creation_refusal(job, self.env))
         ):
             message = f"Kueue's webhook refuses it: {refusal.problem}"
             self.env.warnings.append(job.obj.warning(refusal.field, message))

@@ -117,10 +117,14 @@ def _needed(job: Job) -> Iterator[tuple[GroupKind, str, str]]:
         yield kinds.PRIORITY_CLASS, name, ""
 
 
+def has_default_class(env: Environment) -> bool:
+    is_on = "WorkloadPriorityClassDefaulting" in env.configuration.gates
+    return is_on and DEFAULT in env.workload_priorities
+
+
 def with_default_class(job: Job, env: Environment) -> Job:
     """A new job as Kueue's webhook labels it."""
-    is_on = "WorkloadPriorityClassDefaulting" in env.configuration.gates
-    if not (is_on and DEFAULT in env.workload_priorities) or _workload_class(job):
+    if not has_default_class(env) or _workload_class(job):
         return job
     if any(each.spec.spec.priority is not None for each in job.templates):
         return job  # only a Pod that exists, or a job of a trace, states a number

@@ -14,19 +14,19 @@ _LONGEST_SUBDOMAIN = 253
 _WORD_FIX = "use up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
 
 
-def _is_subdomain(text: str) -> bool:
+def is_subdomain(text: str) -> bool:
     return len(text) <= _LONGEST_SUBDOMAIN and bool(_SUBDOMAIN.fullmatch(text))
 
 
 def object_name(field: str, name: str) -> Refusals:
-    if not _is_subdomain(name):
+    if not is_subdomain(name):
         fix = "use lower-case letters, digits, '-' and '.'"
         yield field, f"{name[:80]!r} cannot be the name of an object", fix
 
 
 def label_key(field: str, key: str) -> Refusals:
     prefix, slash, name = key.rpartition("/")
-    if not re.fullmatch(_WORD, name) or (slash and not _is_subdomain(prefix)):
+    if not re.fullmatch(_WORD, name) or (slash and not is_subdomain(prefix)):
         yield field, f"{key[:80]!r} is not a valid key", f"after any DNS prefix, {_WORD_FIX}"
 
 

@@ -1,9 +1,14 @@
 """What Kueue refuses in queues, cohorts, flavors and topologies."""
 
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
-from apportion._audit.refusals.syntax import (
+from apportion._files.schema import Quantity
+from apportion._manifests import kinds
+from apportion._manifests.kueue.queues import READERS
+from apportion._manifests.objects import GroupKind, Object
+from apportion._manifests.syntax import (
     Refusals,
     distinct,
     label,
@@ -12,10 +17,6 @@ from apportion._audit.refusals.syntax import (
     selector,
     sized,
 )
-from apportion._files.schema import Quantity
-from apportion._manifests import kinds
-from apportion._manifests.kueue.queues import READERS
-from apportion._manifests.objects import Object
 from apportion._model.quantities import parse_quantity
 from apportion._model.selectors import HOSTNAME
 
@@ -141,3 +142,11 @@ def topology(obj: Object) -> Refusals:
         yield from label_key("spec.levels", level)
     if HOSTNAME in levels[:-1]:
         yield "spec.levels", f"{HOSTNAME} is not the lowest level", "move it to the end"
+
+
+CHECKS: dict[GroupKind, Callable[[Object], Refusals]] = {
+    kinds.CLUSTER_QUEUE: cluster_queue,
+    kinds.COHORT: cohort,
+    kinds.FLAVOR: flavor,
+    kinds.TOPOLOGY: topology,
+}

@@ -1,0 +1,123 @@
+"""The Workloads, and the edits to them, that Kueue's webhooks refuse."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from apportion._files.schema import Raw
+from apportion._manifests.kueue import names
+from apportion._manifests.objects import Object
+from apportion._manifests.syntax import Refusals
+from apportion._model.quantities import PODS, parse_quantity
+
+_AMOUNTS = ("requests", "limits", "overhead", "resourceUsage")
+_MAY_CHANGE = ("topologyAssignment", "delayedTopologyRequest")  # within an admission
+_EVICT_FIRST = "deactivate the Workload first"
+
+
+def of_workload(obj: Object) -> Refusals:
+    pod_sets = _items(obj, "spec.podSets")
+    for field, pod_set in pod_sets.items():
+        yield from _of_resources(obj, f"{field}.template.spec")
+        request = pod_set.get("topologyRequest")
+        if isinstance(request, dict) and (
+            bool(request.get("podSetSliceRequiredTopology")) != bool(request.get("podSetSliceSize"))
+        ):
+            yield f"{field}.topologyRequest", "slices need a topology and a size", "set both"
+    if sum(each.get("minCount") is not None for each in pod_sets.values()) > 1:
+        yield "spec.podSets", "more than one has a minCount", "keep it in one"
+
+
+def of_status(obj: Object) -> Refusals:
+    """Of a Workload that the API server has checked against its CRD."""
+    counts = _counts(obj, "spec.podSets")
+    if _has_quota(obj) and not obj.at("status.admission"):
+        yield "status.admission", "is missing while QuotaReserved is true", "set or clear both"
+    lists = ["status.admission.podSetAssignments", "status.reclaimablePods"]
+    lists += [f"{field}.podSetUpdates" for field in _items(obj, "status.admissionChecks")]
+    for field, entry in (item for each in lists for item in _items(obj, each).items()):
+        if entry.get("name") not in counts:
+            yield f"{field}.name", "is none of the pod sets", "name one of them"
+    for name, count in _counts(obj, "status.reclaimablePods").items():
+        if count > counts.get(name, count):
+            yield "status.reclaimablePods", f"has more pods than {name}", "lower the count"
+
+
+def of_update(old: Object, new: Object) -> Refusals:
+    fixed = ("count",) if _has_only_shrunk(old, new) else ()
+    if _has_quota(old) and _differ(old, new, "spec.podSets", but=fixed):
+        yield "spec.podSets", "cannot change while it has quota", _EVICT_FIRST
+    field = "status.admission"
+    if old.at(field) and new.at(field) and _differ(old, new, field, but=_MAY_CHANGE):
+        yield field, "cannot change once it is set", _EVICT_FIRST
+    if _has_quota(old) and _has_quota(new) and not names.is_elastic(new):
+        field = "status.reclaimablePods"
+        after = _counts(new, field)
+        if any(after.get(name, 0) < count for name, count in _counts(old, field).items()):
+            yield field, "cannot shrink while it has quota", "keep the earlier counts"
+    before, now = _ready_updates(old), _ready_updates(new)
+    for name in before.keys() & now.keys():
+        if before[name] != now[name]:
+            problem = f"the podSetUpdates of {name} cannot change while it is Ready"
+            yield "status.admissionChecks", problem, "set it to Retry first"
+
+
+def _of_resources(obj: Object, spec: str) -> Refusals:
+    containers = (*_items(obj, f"{spec}.initContainers"), *_items(obj, f"{spec}.containers"))
+    for holder in (*containers, spec):
+        for field in (f"{holder}.resources.requests", f"{holder}.resources.limits"):
+            for name, amount in obj.get(Raw, field, Raw()).items():
+                if name == PODS:
+                    yield f"{field}.{name}", "Kueue counts the pods itself", "remove the request"
+                elif str(amount).startswith("-"):
+                    yield f"{field}.{name}", "is negative", "use 0 or more"
+
+
+def _items(obj: Object, field: str) -> dict[str, Raw]:
+    """The entries of a list, by their fields."""
+    return {f"{field}[{i}]": each for i, each in enumerate(obj.get(list[Raw], field, list[Raw]()))}
+
+
+def _counts(obj: Object, field: str) -> dict[str, int]:
+    return {each.get("name", ""): each.get("count", 0) for each in _items(obj, field).values()}
+
+
+def _has_quota(obj: Object) -> bool:
+    conditions = _items(obj, "status.conditions").values()
+    return any((c.get("type"), c.get("status")) == ("QuotaReserved", "True") for c in conditions)
+
+
+def _has_only_shrunk(old: Object, new: Object) -> bool:
+    before, after = _counts(old, "spec.podSets"), _counts(new, "spec.podSets")
+    return names.is_elastic(old) and all(n <= before.get(name, 0) for name, n in after.items())
+
+
+def _ready_updates(obj: Object) -> dict[str, object]:
+    checks = _items(obj, "status.admissionChecks").values()
+    ready = (each for each in checks if each.get("state") == "Ready")
+    return {each["name"]: _meaning(each.get("podSetUpdates", []), ()) for each in ready}
+
+
+def _differ(old: Object, new: Object, field: str, but: tuple[str, ...]) -> bool:
+    return bool(_meaning(old.at(field), but) != _meaning(new.at(field), but))
+
+
+def _meaning(value: Any, but: tuple[str, ...]) -> Any:
+    """A value without what a client may spell otherwise: empty fields, and quantities' units."""
+    if isinstance(value, list):
+        return [_meaning(each, but) for each in value]
+    if not isinstance(value, dict):
+        return value
+    parts = (
+        (name, dict(_amounts(each)) if name in _AMOUNTS else _meaning(each, but))
+        for name, each in value.items()
+        if each and name not in but
+    )
+    return {name: each for name, each in parts if each}
+
+
+def _amounts(given: object) -> Iterator[tuple[str, object]]:
+    for name, amount in given.items() if isinstance(given, dict) else [("", given)]:
+        with suppress(ValueError):
+            amount = parse_quantity(str(amount))
+        yield name, amount
