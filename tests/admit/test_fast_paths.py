@@ -8,7 +8,7 @@ from apportion._admit.cache.fair_sharing import ZERO_SHARE, dominant_resource_sh
 from apportion._admit.explain import diagnosis
 from apportion._admit.preemption.classical import ClassicalPreemptor
 from apportion._admit.scheduler import atomic, heads, order
-from apportion._admit.topology.domains import TopologyTree
+from apportion._admit.topology.domains import DomainCapacities, TopologyTree
 from apportion._model.queues import AdmitSettings
 from apportion._model.workloads import TopologyRequest
 from tests.admit.builders import RECLAIM, Cluster, cohort, group, job, pods, queue, running
@@ -120,8 +120,28 @@ def test_assigning_over_columns_equals_assigning_domain_by_domain():
         fits = [rng.randint(0, 4) for _ in leaves]
         depth, count = rng.randint(1, 3), rng.randint(1, sum(fits))
         request = TopologyRequest("preferred", levels[depth - 1])
-        assigned = TopologyTree(levels, leaves).assign(np.array(fits), request, count)
-        assert assigned == assigned_plainly(leaves, fits, depth, count)
+        capacities = DomainCapacities(TopologyTree(levels, leaves), np.array(fits), ())
+        assert capacities.assign(request, count) == assigned_plainly(leaves, fits, depth, count)
+
+
+def test_updating_the_domains_above_a_leaf_equals_summing_them_all():
+    rng, levels = Random(0), ("block", "rack", "host")
+    layerings = [(), (("rack", 3),), (("block", 12), ("host", 2)), (("rack", 4), ("host", 2))]
+    for layers in layerings * 20:
+        leaves = sorted({tuple(str(rng.randint(0, 2)) for _ in levels) for _ in range(14)})
+        tree, fits = TopologyTree(levels, leaves), [rng.randint(0, 9) for _ in leaves]
+        updated = DomainCapacities(tree, np.array(fits), layers)
+        for leaf in rng.choices(range(len(leaves)), k=5):
+            fits[leaf] = rng.randint(0, 9)
+            updated.update(leaf, fits[leaf])
+        summed = DomainCapacities(tree, np.array(fits), layers)
+        for mode in ("required", "preferred"):
+            request = TopologyRequest(mode, "block", layers)
+            most = summed.max_pods(request)
+            assert updated.max_pods(request) == most
+            if count := most and rng.randint(1, most):
+                assert updated.assign(request, count) == summed.assign(request, count)
+                assert sum(summed.assign(request, count).values()) == count
 
 
 def test_a_chain_of_5000_cohorts_needs_no_recursion():

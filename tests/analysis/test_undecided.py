@@ -108,7 +108,7 @@ def test_an_order_matters_only_where_quota_is_short():
         ({"featureGates": {"PartialAdmission": False}}, ["a", "b"]),
         ({"featureGates": {"TASBalancedPlacement": True}}, []),
         ({"featureGates": {"SomethingNewer": True}}, ["a", "b"]),
-        ({"resources": {"quotaCheckStrategy": "IgnoreUndeclared"}}, ["b"]),
+        ({"resources": {"quotaCheckStrategy": "IgnoreUndeclared"}}, []),
         ({"waitForPodsReady": {"blockAdmission": True}}, []),
     ],
 )

@@ -7,6 +7,7 @@ import apportion._model.disruptions  # noqa: F401
 from apportion._model.reasons import Reason
 
 TAGS = """
+    awaiting-topology impossible-topology preemption-gated
     disruption-budget failure-policy no-owner not-replaced only-in-member retries-exhausted
     several-budgets
     dispatching-suspended missing-schedule-priority name-conflict

@@ -1,10 +1,12 @@
 """One cluster's admit stage: it takes events, runs cycles and answers questions."""
 
+from math import inf
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from apportion._admit.cache import usage
+from apportion._admit.cache.admission_fair_sharing import UsageBasedQueue
 from apportion._admit.cache.cache import Cache, CachedObject
 from apportion._admit.cache.workload import IN_QUEUE
 from apportion._admit.explain.diagnosis import Diagnosis
@@ -24,10 +26,15 @@ if TYPE_CHECKING:
 class Admitter:
     """Events may come in any order. Every change goes through the journal, and so can be undone."""
 
-    def __init__(self, journal: Journal, *, follows_kueue: bool = False) -> None:
-        """With `follows_kueue`, no rule prevents loops, and `advance_requeue` must be called."""
+    def __init__(
+        self, journal: Journal, *, follows_kueue: bool = False, has_clock: bool = False
+    ) -> None:
+        """With `follows_kueue`, no rule prevents loops, and `advance_requeue` must be called.
+
+        With `has_clock`, the times of cycles are real ones, so LocalQueues' consumption decays.
+        """
         self._journal = journal
-        self._cache = Cache(journal, follows_kueue=follows_kueue)
+        self._cache = Cache(journal, follows_kueue=follows_kueue, has_clock=has_clock)
         self._scheduler = Scheduler(self._cache, self._drop_diagnosis)
         self._diagnosis: Diagnosis | None = None
 
@@ -64,6 +71,11 @@ class Admitter:
         self._drop_diagnosis()
         self._cache.release(key, requeue)
 
+    def mark_unhealthy(self, key: str, nodes: tuple[str, ...]) -> None:
+        """Add to an admitted workload's unhealthy nodes, as Kueue's node controller does."""
+        self._drop_diagnosis()
+        self._cache.mark_unhealthy(self._cache.reservations[key].info, nodes)
+
     def requeue(self, key: str) -> None:
         """End a workload's back-off."""
         info = self._cache.workloads[key]
@@ -94,6 +106,18 @@ class Admitter:
         self._journal.edit(self._cache).now = now
         self._journal.edit(self._cache).fit_checker = fit_checker
         return self._scheduler.run()
+
+    def next_sample(self, *, only_to_admit: bool) -> float:
+        """When consumption is next sampled, or that may next unblock a queue. Else infinity."""
+        if (ledger := self._cache.ledger) is None:
+            return inf
+        if not only_to_admit:
+            return ledger.next_sample()
+        queues = self._cache.hierarchy.queues.values()
+        blocked = (each.pending for each in queues if each.head_blocks and not each.inactive)
+        return min(
+            (p.reordered_at() for p in blocked if isinstance(p, UsageBasedQueue)), default=inf
+        )
 
     @property
     def has_passed_over(self) -> bool:

@@ -111,6 +111,18 @@ class AwaitingChecks(Reason, frozen=True, tag="awaiting-checks"):
         return f"it has quota, and starts once these checks are Ready: {', '.join(self.checks)}"
 
 
+class AwaitingTopology(Reason, frozen=True, tag="awaiting-topology"):
+    HEADING = "waiting for a topology assignment"
+    obstacle: Reason | None  # None if its second pass is not due
+
+    def __str__(self) -> str:
+        if self.obstacle is None:
+            return (
+                "it has quota, and gets its nodes once it has admission checks and they are Ready"
+            )
+        return f"it has quota and has passed its checks, but has no nodes yet: {self.obstacle}"
+
+
 class ResourceNotCovered(Reason, frozen=True, tag="resource-not-covered"):
     cluster_queue: str
     pod_set: str
@@ -145,12 +157,12 @@ class _Shortage(Reason, frozen=True):
     needed: str
     available: str
     other_flavors: int
-    cumulative: bool  # `needed` includes what its earlier pod sets take
+    cumulative: bool  # `needed` includes what its earlier pod sets, or its leader, take
 
     def _sentence(self, limit: str) -> str:
         resource = self.resource
         wanted = f"{_pods(self.pod_set)} needs {_readable(resource, self.needed)} {resource}"
-        wanted += " with the pod sets before it" if self.cumulative else ""
+        wanted += " with its other pod sets" if self.cumulative else ""
         limit = limit.format(_readable(resource, self.available))
         others = self.other_flavors
         rest = f"; none of its {others + 1} flavors fits, and this lacks least" if others else ""
@@ -191,13 +203,27 @@ class NoTopologyFit(Reason, frozen=True, tag="no-topology-fit"):
     pods: int
     most: int
     when_empty: bool  # it would not fit even if no admitted work ran
+    slices: tuple[tuple[str, int], ...] = ()  # each layer's level and size
+    leader: str = ""  # the pod set that must fit with them
 
     def __str__(self) -> str:
-        where = f" in one {self.level}" if self.level else ""
+        where = f" beside pod set {self.leader}" if self.leader else ""
+        where += f" in one {self.level}" if self.level else ""
+        where += "".join(f", each {size:,} within one {level}" for level, size in self.slices)
         wanted = f"{_pods(self.pod_set)} needs {counted(self.pods, 'pod')}{where}"
         empty = ", even with no admitted work there" if self.when_empty else ""
         fit = f"at most {self.most:,}" if self.most else "none"
         return f"{wanted}, and {fit} can fit on the nodes of flavor {self.flavor}{empty}"
+
+
+class ImpossibleTopology(Reason, frozen=True, tag="impossible-topology"):
+    HEADING = "its topology request cannot be met"
+    pod_set: str
+    flavor: str
+    problem: str
+
+    def __str__(self) -> str:
+        return f"{_pods(self.pod_set)} cannot get nodes of flavor {self.flavor}: {self.problem}"
 
 
 class NoSingleTopology(Reason, frozen=True, tag="no-single-topology"):
@@ -240,6 +266,16 @@ class AwaitingVictims(Reason, frozen=True, tag="awaiting-victims"):
 
     def __str__(self) -> str:
         return f"it starts once this preempted work has stopped: {_listed(self.victims)}"
+
+
+class PreemptionGated(Reason, frozen=True, tag="preemption-gated"):
+    HEADING = "preemption is gated"
+    gates: tuple[str, ...]
+    spared: tuple[str, ...]
+
+    def __str__(self) -> str:
+        gates = f"these preemption gates are closed: {_listed(self.gates)}"
+        return f"it would preempt {_listed(self.spared)}, but {gates}"
 
 
 class PreemptionWouldLoop(Reason, frozen=True, tag="preemption-would-loop"):

@@ -12,7 +12,7 @@ from apportion._model.frozen import FrozenMap
 from apportion._model.quantities import PODS, Amounts
 from apportion._model.queues import Flavor
 from apportion._model.selectors import NodeClaim, Selector, untolerated
-from apportion._model.workloads import Assignments, PodSet, PodSetAssignment
+from apportion._model.workloads import Assignments, PodSet, PodSetAssignment, TopologyRequest
 
 FlavorResource = tuple[str, str]  # a flavor and a resource; variables are `fr`, as in Kueue
 Usage = dict[FlavorResource, int]  # without zeros
@@ -29,8 +29,9 @@ def accumulate(total: Usage, usage: Usage, times: int) -> None:
 class ResourceGroups:
     """A ClusterQueue's resource groups without their quotas. Queues with equal ones share it."""
 
-    def __init__(self, groups: tuple[GroupFlavors, ...]) -> None:
+    def __init__(self, groups: tuple[GroupFlavors, ...], ignores_undeclared: bool = False) -> None:
         self.groups = groups
+        self.ignores_undeclared = ignores_undeclared  # or else a request for them never fits
         self.covered = frozenset(name for resources, _ in groups for name in resources)
         topologies = [bool(levels) for _, flavors in groups for _, levels in flavors]
         self.has_topology = any(topologies)
@@ -51,12 +52,17 @@ FlavorChoice = tuple[FlavorOption, ...]  # one for each of a workload's first `G
 
 
 class GroupRequest(Struct, eq=False):
-    """What one pod set requests from one resource group, all of which comes from one flavor."""
+    """What one pod set requests from one resource group, all of which comes from one flavor.
+
+    A pod set group makes one request. It is the workers', with the leader's resources too.
+    """
 
     pod_set: int
     resources: tuple[str, ...]
     flavors: list[FlavorOption]  # empty if the queue does not cover the resources
     options: list[FlavorOption]  # the flavors without a mismatch
+    leader: int | None = None
+    follows: bool = False  # it must fit beside what earlier pod sets, or its leader, take
 
 
 class AssignedQuota:
@@ -81,7 +87,14 @@ class FlavorCandidates:
 
     def __init__(self, pod_sets: tuple[PodSet, ...], offered: ResourceGroups) -> None:
         self.pod_sets = pod_sets
-        self.groups = [g for at, each in enumerate(pod_sets) for g in _match(at, each, offered)]
+        self.leaders = _leaders(pod_sets) if len(pod_sets) > 1 else {}  # by their workers
+        self.charges = [_charge(each, offered) for each in pod_sets]  # of one pod
+        self.groups: list[GroupRequest] = []
+        self._first_groups: dict[int, int] = {}  # by pod set
+        workers_of = {leader: workers for workers, leader in self.leaders.items()}
+        for at in range(len(pod_sets)):
+            if at not in self._first_groups:
+                self._add_groups(workers_of.get(at, at), offered)
         # The pod sets that need a topology assignment.
         self.in_topology = [
             at for at, each in enumerate(pod_sets) if each.topology or offered.topology_only
@@ -96,18 +109,65 @@ class FlavorCandidates:
         return quota
 
     def flavors_of(self, pod_set: int, flavors: FlavorChoice) -> list[FlavorOption]:
+        """A pod set of a group has those that it asks anything of, or else all of the group's."""
         pairs = zip(self.groups, flavors, strict=False)
-        return [option for group, option in pairs if group.pod_set == pod_set]
+        if not self.leaders:
+            return [option for group, option in pairs if group.pod_set == pod_set]
+        shared = [(g, option) for g, option in pairs if pod_set in (g.pod_set, g.leader)]
+        own = [pair for pair in shared if self.charges[pod_set].keys() & pair[0].resources]
+        return [option for _, option in own or shared]
 
     def groups_before(self, pod_set: int) -> int:
-        """How many of `groups` belong to earlier pod sets."""
-        return sum(group.pod_set < pod_set for group in self.groups) if pod_set else 0
+        """How many of `groups` belong to pod sets that have their turn earlier."""
+        return self._first_groups[pod_set]
+
+    def usage_beside(self, group: GroupRequest, counts: Counts, flavors: FlavorChoice) -> Usage:
+        """What the earlier pod sets take, and what the group's leader would on each flavor."""
+        earlier = flavors[: self._first_groups[group.pod_set]]
+        usage = self.quota(counts, earlier).usage if earlier else {}
+        if group.leader is not None:
+            usage, charge = dict(usage), self.charges[group.leader]
+            own = {fr: charge.get(fr[1], 0) for each in group.flavors for fr, _ in each.per_pod}
+            accumulate(usage, {fr: n for fr, n in own.items() if n}, counts[group.leader])
+        return usage
 
     def _assignment(self, pod_set: int, count: int, flavors: FlavorChoice) -> PodSetAssignment:
-        per_pod = [each for option in self.flavors_of(pod_set, flavors) for each in option.per_pod]
-        by_resource = FrozenMap({resource: flavor for (flavor, resource), _ in per_pod})
-        usage = Amounts({resource: amount * count for (_, resource), amount in per_pod})
+        charge, options = self.charges[pod_set], self.flavors_of(pod_set, flavors)
+        given = [fr for option in options for fr, _ in option.per_pod if fr[1] in charge]
+        by_resource = FrozenMap({resource: flavor for flavor, resource in given})
+        usage = Amounts({resource: charge[resource] * count for _, resource in given})
         return PodSetAssignment(self.pod_sets[pod_set].name, count, by_resource, usage)
+
+    def _add_groups(self, at: int, offered: ResourceGroups) -> None:
+        """Split a pod set's requests by resource group, with any that no group covers first."""
+        leader, charge, first = self.leaders.get(at), self.charges[at], len(self.groups)
+        members = [at] if leader is None else [at, leader]
+        self._first_groups |= dict.fromkeys(members, first)
+        for member in members:
+            pod_set, own = self.pod_sets[member], self.charges[member]
+            if pod_set.invalid:  # it has its turn and fails, so it blocks a StrictFIFO queue
+                self.groups.append(GroupRequest(member, (), [], []))
+                return
+            uncovered = tuple(name for name in own if own[name] and name not in offered.covered)
+            if uncovered and pod_set.count > pod_set.reclaimable and not offered.ignores_undeclared:
+                self.groups.append(GroupRequest(member, uncovered, [], []))
+        asked = charge if leader is None else sorted(charge | self.charges[leader])
+        follows = bool(first) or leader is not None
+        for resources, flavors in offered.groups:
+            if requested := tuple(name for name in asked if name in resources):
+                options = []
+                for index, (flavor, levels) in enumerate(flavors):
+                    per_pod = tuple(((flavor.name, r), charge.get(r, 0)) for r in requested)
+                    mismatch = ""
+                    for pod_set in map(self.pod_sets.__getitem__, members):
+                        mismatch = (
+                            mismatch
+                            or _topology_mismatch(pod_set, levels, offered, resources)
+                            or _node_mismatch(pod_set.template.requirements.claim, flavor)
+                        )
+                    options.append(FlavorOption(flavor, levels, index, per_pod, mismatch))
+                matching = [option for option in options if not option.mismatch]
+                self.groups.append(GroupRequest(at, requested, options, matching, leader, follows))
 
 
 class WorkloadRequests:
@@ -162,28 +222,33 @@ def _admission_key(s: PodSet) -> object:
     )
 
 
-def _match(at: int, pod_set: PodSet, offered: ResourceGroups) -> list[GroupRequest]:
-    """Split a pod set's requests by resource group, with any that no group covers first."""
-    if pod_set.invalid:  # it has its turn and fails, so it blocks a StrictFIFO queue
-        return [GroupRequest(at, (), [], [])]
+def _charge(pod_set: PodSet, offered: ResourceGroups) -> dict[str, int]:
     charge = dict(sorted(pod_set.charge.items()))
     if PODS in offered.covered:
         charge[PODS] = 1
-    groups = []
-    uncovered = tuple(name for name in charge if charge[name] and name not in offered.covered)
-    if uncovered and pod_set.count > pod_set.reclaimable:
-        groups.append(GroupRequest(at, uncovered, [], []))
-    for resources, flavors in offered.groups:
-        if requested := tuple(name for name in charge if name in resources):
-            options = []
-            for index, (flavor, levels) in enumerate(flavors):
-                per_pod = tuple(((flavor.name, name), charge[name]) for name in requested)
-                mismatch = _topology_mismatch(pod_set, levels, offered, resources)
-                mismatch = mismatch or _node_mismatch(pod_set.template.requirements.claim, flavor)
-                options.append(FlavorOption(flavor, levels, index, per_pod, mismatch))
-            matching = [option for option in options if not option.mismatch]
-            groups.append(GroupRequest(at, requested, options, matching))
-    return groups
+    return charge
+
+
+def _leaders(pod_sets: tuple[PodSet, ...]) -> dict[int, int]:
+    """The leader of each pod set group, by its workers. Kueue's webhooks allow only such pairs."""
+    groups: dict[str, list[int]] = {}
+    for at, each in enumerate(pod_sets):
+        if (request := each.topology) and request.group and request.level and not request.slices:
+            groups.setdefault(request.group, []).append(at)
+    leaders = {}
+    for members in groups.values():
+        single = [at for at in members if pod_sets[at].count == 1]
+        if single and len(members) == 2:
+            members.remove(single[-1])
+            leaders[members[0]] = single[-1]
+    return leaders
+
+
+def level_mismatch(request: TopologyRequest, levels: Levels) -> str:
+    for level in (request.level, *(level for level, _ in request.slices)):
+        if level and level not in levels:
+            return f"has no topology level {level}"
+    return ""
 
 
 def _topology_mismatch(
@@ -193,11 +258,10 @@ def _topology_mismatch(
     if request is None:
         if levels and not offered.topology_only:
             return "takes only pods that ask for a topology"
-    elif not levels:
-        if any(name in pod_set.charge for name in resources):
-            return "has no topology"
-    elif request.mode != "unconstrained" and request.level not in levels:
-        return f"has no topology level {request.level}"
+    elif levels:
+        return level_mismatch(request, levels)
+    elif any(name in pod_set.template.requirements.requests for name in resources):
+        return "has no topology"  # which only what a transformation produces can do without
     return ""
 
 

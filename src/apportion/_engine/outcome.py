@@ -43,7 +43,7 @@ class OutcomeBuilder:
             for unit in work.units:
                 if unit.workload:
                     outcome = self._workloads[unit.key] = _workload_outcome(unit)
-                    if outcome.admission and outcome.admission.awaited_checks:
+                    if outcome.admission and outcome.admission.is_reserved_only:
                         awaits_checks |= unit.cluster is work.home
         if work.binding and "place" in stages:
             self._add_binding(work, work.binding.key, decided=not awaits_checks)
@@ -130,7 +130,7 @@ def _workload_outcome(unit: UnitView) -> WorkloadOutcome:
     admission = outcome.admission = admitter.admission(unit.key)
     queue = admission.cluster_queue if admission else admitter.cluster_queue(unit.key)
     outcome.cluster_queue = queue
-    if admission is None or admission.awaited_checks:
+    if admission is None or admission.is_reserved_only:
         outcome.reason = admitter.why(unit.key)
     return outcome
 

@@ -31,6 +31,8 @@ def assigned(
     for each in workload.pod_sets:
         count, template, domains = max(each.count - each.reclaimable, 0), each.template, None
         if assignment := by_pod_set.get(each.name):
+            if assignment.update:
+                template = assignment.updated(each).template
             for name in sorted(set(assignment.flavors.values())):
                 flavor = find_flavor(name)
                 if flavor and (flavor.node_labels or flavor.tolerations):
@@ -221,8 +223,4 @@ def _is_made_from(pod: PodTemplate, template: PodTemplate) -> bool:
 
 
 def _with_flavor(template: PodTemplate, flavor: Flavor) -> PodTemplate:
-    claim = template.requirements.claim
-    added = tuple(each for each in flavor.tolerations if each not in claim.tolerations)
-    selector = Labels(claim.selector | flavor.node_labels)
-    claim = replace(claim, selector=selector, tolerations=claim.tolerations + added)
-    return replace(template, requirements=replace(template.requirements, claim=claim))
+    return template.with_node_rules(flavor.node_labels, flavor.tolerations)

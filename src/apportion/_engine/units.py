@@ -11,7 +11,7 @@ from apportion._engine.state import FleetState
 from apportion._engine.work_state import ClusterState, PodGroupState, SchedulingUnit, WorkState
 from apportion._model.packing import PendingPods
 from apportion._model.pods import UnboundPods
-from apportion._model.workloads import Assignments, PodSet, Workload
+from apportion._model.workloads import Assignments, PodSet, TopologyAssignment, Workload
 
 
 def rank_by_priority(tier: Tier, work: WorkState, key: str, cluster: ClusterState) -> Rank:
@@ -27,6 +27,10 @@ def rank_by_admission(tier: Tier, order: float, unit: SchedulingUnit) -> Rank:
     assert workload is not None
     age = f"{workload.created:020.6f}{workload.name}"
     return (tier, order, -workload.priority, age, unit.key, unit.cluster.name)
+
+
+def _domains(assignments: Assignments) -> list[TopologyAssignment | None]:
+    return [each.domains for each in assignments]
 
 
 class Units:
@@ -56,7 +60,7 @@ class Units:
         state.timers.update(unit)
         admission = workload.admission
         # Atomic admission reserves nodes together with the quota, before the checks have passed.
-        if admission and (state.options.atomic or not admission.awaited_checks):
+        if admission and (state.options.atomic or not admission.is_reserved_only):
             if not workload.evicting:
                 rank = rank_by_admission(Tier.ALREADY_ADMITTED, admission.reserved_at, unit)
                 self.assign(unit, admission.assignments, rank)
@@ -78,6 +82,12 @@ class Units:
     def assign(self, unit: SchedulingUnit, assignments: Assignments, rank: Rank) -> None:
         """Give a unit its flavors, and so make it schedulable."""
         journal = self._state.journal
+        if (
+            unit.packing
+            and unit.assignments
+            and _domains(unit.assignments) != _domains(assignments)
+        ):
+            self._pack.unreserve(unit)  # a second pass has given it other nodes
         journal.edit(unit).assignments = assignments
         if unit.eviction:
             journal.edit(unit).eviction = None

@@ -3,12 +3,13 @@
 from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from apportion._model.frozen import EMPTY, FrozenMap, Labels
 from apportion._model.quantities import Amounts
 from apportion._model.reasons import Reason
 from apportion._model.resource_quotas import Charges
-from apportion._model.selectors import NodeClaim, NodeTerm, Selector
+from apportion._model.selectors import NodeClaim, NodeTerm, Selector, Toleration
 
 WHOLE_GPU = 1000  # in the thousandths that shares are counted in
 DEFAULT_SCHEDULER = "default-scheduler"
@@ -114,6 +115,16 @@ class PodTemplate(Struct, frozen=True, cache_hash=True):
     group: PodGroup | None = None
     refusal: Reason | None = None  # why it gets no node, however much room there is
     charges: Charges = ()  # what creating it would count against ResourceQuotas
+
+    def with_node_rules(
+        self, selector: Labels, tolerations: tuple[Toleration, ...]
+    ) -> "PodTemplate":
+        """With the node selector and the tolerations that a flavor or an admission check adds."""
+        claim = self.requirements.claim
+        added = tuple(each for each in tolerations if each not in claim.tolerations)
+        selector = Labels(claim.selector | selector)
+        claim = replace(claim, selector=selector, tolerations=claim.tolerations + added)
+        return replace(self, requirements=replace(self.requirements, claim=claim))
 
 
 class Pod(Struct, frozen=True):

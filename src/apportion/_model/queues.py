@@ -11,6 +11,8 @@ from apportion._model.selectors import Selector, Taint, Toleration
 StopPolicy = Literal["None", "Hold", "HoldAndDrain"]
 FungibilityPolicy = Literal["MayStopSearch", "TryNextFlavor"]
 ShareStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+# The controllers of admission checks that decide which nodes there will be.
+MULTIKUEUE, PROVISIONING = "kueue.x-k8s.io/multikueue", "kueue.x-k8s.io/provisioning-request"
 
 
 class Flavor(Struct, frozen=True):
@@ -72,6 +74,8 @@ class ClusterQueue(Struct, frozen=True):
     weight: Fraction = Fraction(1)
     stop_policy: StopPolicy = "None"
     checks: tuple[CheckRule, ...] = ()
+    passes_checks: bool = False  # each at once, as in a simulation
+    is_usage_based: bool = False  # it asks for admission fair sharing
 
 
 class Cohort(Struct, frozen=True):
@@ -86,11 +90,15 @@ class LocalQueue(Struct, frozen=True):
     name: str
     cluster_queue: str
     stop_policy: StopPolicy = "None"
+    # For admission fair sharing.
+    weight: Fraction = Fraction(1)
+    consumed: FrozenMap[float] = EMPTY  # in cores, bytes and devices, as its status has it
 
 
 class AdmissionCheck(Struct, frozen=True):
     name: str
     active: bool = True  # false only if its status says so
+    controller: str = ""
 
 
 class PodsReady(Struct, frozen=True):
@@ -105,12 +113,22 @@ class PodsReady(Struct, frozen=True):
     backoff_max: int = 3600
 
 
+class AdmissionFairSharing(Struct, frozen=True):
+    """`admissionFairSharing`, in seconds."""
+
+    half_life: float = 0  # 0 counts no usage at all
+    sampling_interval: float = 300
+    resource_weights: FrozenMap[float] = EMPTY  # 1 where there is none
+
+
 class AdmitSettings(Struct, frozen=True):
     """The part of Kueue's Configuration that admission and its timers read."""
 
     fair_sharing: bool = False
     share_strategies: tuple[ShareStrategy, ...] = get_args(ShareStrategy)  # in the order of use
     pods_ready: PodsReady | None = PodsReady()  # None if it is off
+    admission_fair_sharing: AdmissionFairSharing | None = None
+    ignores_undeclared: bool = False  # `quotaCheckStrategy: IgnoreUndeclared`
 
 
 QueueSetting = (
@@ -126,6 +144,14 @@ class ResourceUsage(Struct, frozen=True):
     admitted: int  # the part of `reserved` whose admission checks are done
 
 
+class Consumption(Struct, frozen=True):
+    """What admission fair sharing counts against a LocalQueue."""
+
+    amounts: FrozenMap[float]  # in cores, bytes and devices
+    updated: float | None  # None in a plan
+    usage: float  # their weighted sum, divided by the LocalQueue's weight
+
+
 class QueueUsage(Struct, frozen=True):
     """A ClusterQueue's, LocalQueue's or Cohort's status."""
 
@@ -138,6 +164,7 @@ class QueueUsage(Struct, frozen=True):
     weighted_share: int | None = None
     # If it admits nothing: the reason of Kueue's Active condition, and a message.
     inactive: tuple[str, str] | None = None
+    consumption: Consumption | None = None  # of a LocalQueue
 
     def borrowed(self, used: int, row: ResourceUsage) -> int:
         """The part of `used` above the nominal quota. It is 0 without a cohort."""

@@ -1,23 +1,28 @@
 """Workloads, which ask for quota, and what admission gives them. Times are Unix seconds."""
 
+from collections.abc import Container
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from apportion._model.frozen import EMPTY, FrozenMap
+from apportion._model.frozen import EMPTY, FrozenMap, Labels
 from apportion._model.holds import Hold
 from apportion._model.pods import PodTemplate
 from apportion._model.quantities import Amounts
+from apportion._model.selectors import Toleration
 
 # Kueue suspends an evicted job, and queues its Workload again. A Pod it can only delete: if that
 # has an owner, a new Pod with a new Workload replaces it.
 AfterEviction = Literal["requeued", "replaced", "deleted"]
+SliceLayers = tuple[tuple[str, int], ...]  # a level and a number of pods, the outermost first
 
 
 class TopologyRequest(Struct, frozen=True):
     mode: Literal["required", "preferred", "unconstrained"]
     level: str = ""
+    slices: SliceLayers = ()  # each slice must lie within one domain of its level
+    group: str = ""  # the name of its pod set group
 
 
 class PodSet(Struct, frozen=True, cache_hash=True):
@@ -39,7 +44,20 @@ class TopologyAssignment(Struct, frozen=True):
     """How many pods of a pod set go to each topology domain."""
 
     levels: tuple[str, ...]  # only the hostname if that is the topology's last level
-    counts: tuple[tuple[tuple[str, ...], int], ...]  # (a value for each level, pods), sorted
+    counts: tuple[tuple[tuple[str, ...], int], ...]  # (a value for each level, pods), as written
+
+    def pods_on(self, nodes: Container[str]) -> int:
+        return sum(pods for values, pods in self.counts if values[-1] in nodes)
+
+    def without(self, nodes: Container[str]) -> "TopologyAssignment":
+        return replace(self, counts=tuple(each for each in self.counts if each[0][-1] not in nodes))
+
+
+class PodSetUpdate(Struct, frozen=True):
+    """What admission checks add to a pod set's template."""
+
+    selector: Labels
+    tolerations: tuple[Toleration, ...]
 
 
 class PodSetAssignment(Struct, frozen=True):
@@ -50,6 +68,15 @@ class PodSetAssignment(Struct, frozen=True):
     flavors: FrozenMap[str]  # by resource
     usage: Amounts  # of all `count` pods
     domains: TopologyAssignment | None = None
+    is_delayed: bool = False  # its domains are, or were, left to the second pass
+    update: PodSetUpdate | None = None
+
+    def updated(self, pod_set: PodSet) -> PodSet:
+        """A pod set with what the admission checks add."""
+        if (update := self.update) is None:
+            return pod_set
+        template = pod_set.template.with_node_rules(update.selector, update.tolerations)
+        return replace(pod_set, template=template)
 
 
 Assignments = tuple[PodSetAssignment, ...]
@@ -66,6 +93,16 @@ class Admission(Struct, frozen=True):
     reserved_at: float
     # Admission checks that are not Ready. Until they are, it has quota reserved but cannot start.
     awaited_checks: tuple[str, ...] = ()
+    awaits_topology: bool = False  # a delayed pod set has no domains yet, so it cannot start either
+
+    @property
+    def is_reserved_only(self) -> bool:
+        return self.awaits_topology or bool(self.awaited_checks)
+
+    @property
+    def domains(self) -> list[TopologyAssignment | None]:
+        """All that a second pass changes in its assignments."""
+        return [each.domains for each in self.assignments]
 
 
 class Workload(Struct, frozen=True):
@@ -98,6 +135,9 @@ class Workload(Struct, frozen=True):
     past_run_time: float = 0  # the part of that which earlier admissions have used
     after_eviction: AfterEviction = "requeued"
     was_tried: bool = False  # its status shows that the scheduler has found no quota for it
+    unhealthy_nodes: tuple[str, ...] = ()
+    is_of_one_pod: bool = False  # a Pod cannot move, so no node of it is replaced
+    closed_preemption_gates: tuple[str, ...] = ()
 
     @property
     def time_left(self) -> float | None:
@@ -123,6 +163,7 @@ class Workload(Struct, frozen=True):
             pods_ready=None,
             unready_since=None,
             past_run_time=0,
+            unhealthy_nodes=(),
         )
 
 
@@ -133,7 +174,7 @@ class Eviction(Struct, frozen=True):
     cluster_queue: str  # the victim's
     # Kueue's reason: InClusterQueue, InCohortReclamation, InCohortFairSharing or
     # InCohortReclaimWhileBorrowing; with no preemptor, ClusterQueueStopped, LocalQueueStopped,
-    # Deactivated, AdmissionCheck or PodsReadyTimeout.
+    # Deactivated, AdmissionCheck, NodeFailures or PodsReadyTimeout.
     reason: str
     preemptor: str = ""
     policy: str = ""  # what allowed it, such as "withinClusterQueue: LowerPriority"
@@ -145,7 +186,8 @@ class Eviction(Struct, frozen=True):
 
     def __str__(self) -> str:
         if not self.preemptor:
-            reason = f"{self.reason}: {self.deactivation}" if self.deactivation else self.reason
+            cause = self.policy if self.reason == "NodeFailures" else self.deactivation
+            reason = f"{self.reason}: {cause}" if cause else self.reason
             return f"evicted from ClusterQueue {self.cluster_queue} ({reason})"
         return f"preempted by {self.preemptor} under {self.policy} ({self.reason})"
 

@@ -98,7 +98,7 @@ class WorkOutcome(Struct):
         for each in self.workloads:
             if each.loop:
                 return WorkPhase.LOOPS
-            if each.admission is None or each.admission.awaited_checks:
+            if each.admission is None or each.admission.is_reserved_only:
                 waiting.append(each)
             has_victims |= each.eviction is not None
             has_restarted |= each.restarted_after is not None

@@ -27,7 +27,7 @@ IN_WEST = NodeClaim(FrozenMap(zone="west"))
         ),
         (
             [queue("a", 4), job("it", "a", pods(3), pods(2, name="aide"))],
-            "pod set aide needs 5 gpu with the pod sets before it, "
+            "pod set aide needs 5 gpu with its other pod sets, "
             "and ClusterQueue a can never get more than 4 in flavor plain",
         ),
         (

@@ -113,7 +113,7 @@ def test_a_snapshot_keeps_that_a_field_is_unmodelled_or_unknown():
         found = list(findings.findings(obj, entry))
         assert list(findings.findings(redacted(obj), entry)) == found
         count += len(found) - 1
-    assert count > 40
+    assert count > 10
 
 
 def test_a_snapshot_keeps_the_annotations_that_are_modelled_or_warned_of():

@@ -111,7 +111,12 @@ def test_the_managers_release_and_arguments_set_the_defaults():
         image="example.com/kueue:v0.18.3@sha256:0", args=["--feature-gates=AdmissionGatedBy=true"]
     )
     assert older.other_releases == ["Kueue 0.18"]
-    assert configuration_in(older).gates == {"AdmissionGatedBy", "FinishOrphanedWorkloads"}
+    assert configuration_in(older).gates == {
+        "AdmissionFairSharing",
+        "AdmissionGatedBy",
+        "ElasticJobsViaWorkloadSlices",
+        "FinishOrphanedWorkloads",
+    }
     assert configuration_in(older).settings.pods_ready is None
 
 

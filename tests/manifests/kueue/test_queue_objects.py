@@ -109,7 +109,6 @@ def test_jobs_without_a_queue_wait_where_kueue_manages_them_all():
 @pytest.mark.parametrize(
     ("body", "field"),
     [
-        ({"admissionFairSharing": {"usageHalfLifeTime": "1h"}}, "admissionFairSharing"),
         ({"waitForPodsReady": {"blockAdmission": True}}, "waitForPodsReady.blockAdmission"),
         ({"featureGates": {"PartialAdmission": False}}, "featureGates.PartialAdmission"),
         ({"fairSharring": {}}, "fairSharring"),
@@ -151,7 +150,10 @@ def test_both_forms_of_a_topology_assignment_read_alike():
         path = "status.admission.podSetAssignments.0.topologyAssignment"
         found = work_of(edited(held, path, {"levels": ["zone", "rack"], **form}))
         domains = found.workloads[0].admission.assignments[0].domains
-        assert domains.counts == ((("z", "r1"), 3), (("z", "r2"), 3))
+        assert domains.counts == (
+            (("z", "r2"), 3),
+            (("z", "r1"), 3),
+        )  # pods' ranks follow this order
 
 
 def test_a_configuration_says_what_else_kueue_is_set_to_do():

@@ -163,7 +163,7 @@ WARNED = [
     edited(job("j"), "spec.managedBy", "kueue.x-k8s.io/multikueue"),
     edited(job("j"), "metadata.annotations", {"apportion.dev/stratgy": SECRET}),
     edited(job("j", queue="q"), "metadata.annotations", {"kueue.x-k8s.io/elastic-job": SECRET}),
-    edited(workload("w", queue="q"), "spec.preemptionGates", [{"name": SECRET}]),
+    edited(workload("w", queue="q"), "spec.newField", [{"name": SECRET}]),
     edited(queue("other", 1)[0], "spec.concurrentAdmissionPolicy", {"a": SECRET}),
     edited(queue("other", 1)[0], "spec.preemption", {"newField": SECRET}),
     edited(policy(), "spec.failover", {"application": {"statePreservation": SECRET}}),

@@ -6,12 +6,14 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from apportion._admit.cache import preemption_history
+from apportion._admit.cache.admission_fair_sharing import UsageBasedQueue, UsageLedger
 from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
 from apportion._admit.cache.dirty import DirtySet
 from apportion._admit.cache.hierarchy import Hierarchy, set_entry
+from apportion._admit.cache.pending import PendingQueue
 from apportion._admit.cache.workload import IN_QUEUE, LocalQueueKey, WorkloadInfo, reserved_state
 from apportion._admit.fit_checker import FitChecker
-from apportion._admit.requests import AssignedQuota, RequestsCache, Usage
+from apportion._admit.requests import AssignedQuota, RequestsCache, Usage, accumulate
 from apportion._admit.topology.flavor import TopologyCache, TopologyUsage, admitted_usage
 from apportion._model.frozen import FrozenMap, Labels
 from apportion._model.journal import Journal
@@ -19,16 +21,25 @@ from apportion._model.lifecycle import WorkloadState, transition
 from apportion._model.nodes import Node
 from apportion._model.pods import Namespace, Pod
 from apportion._model.quantities import Amounts
-from apportion._model.queues import ClusterQueue, Flavor, LocalQueue, QueueSetting, Topology
+from apportion._model.queues import (
+    AdmitSettings,
+    ClusterQueue,
+    Flavor,
+    LocalQueue,
+    QueueSetting,
+    Topology,
+)
 from apportion._model.workloads import Admission, Assignments, Eviction, PodSet, Workload
 
 CachedObject = QueueSetting | Namespace | Node | Pod
 
 
 class Cache:
-    def __init__(self, journal: Journal, *, follows_kueue: bool) -> None:
+    def __init__(self, journal: Journal, *, follows_kueue: bool, has_clock: bool = False) -> None:
         self.journal = journal
         self.follows_kueue = follows_kueue
+        self.has_clock = has_clock  # False in a plan, where no consumption decays
+        self.ledger: UsageLedger | None = None  # only under admission fair sharing
         self.has_passed_over = False  # as Kueue does, a workload that we would try. Never undone
         self.hierarchy = Hierarchy(journal)
         self.topology = TopologyCache(journal)
@@ -74,10 +85,10 @@ class Cache:
     def update(self, value: CachedObject, *, removed: bool) -> None:
         if isinstance(value, Pod):
             if self.topology.set_pod(value.key, None if removed else value):
-                self.dirty.awaiting_topology.notify()
+                self.dirty.topology_changed()
         elif isinstance(value, Node):
             if self.topology.set_node(value.name, None if removed else value):
-                self.dirty.awaiting_topology.notify()
+                self.dirty.topology_changed()
         elif isinstance(value, Namespace):
             self._set_namespace(value.name, None if removed else value.labels)
         elif isinstance(value, LocalQueue):
@@ -85,6 +96,8 @@ class Cache:
         elif self.hierarchy.update(value, removed=removed):
             if isinstance(value, Flavor | Topology):
                 self.topology.invalidate_flavors()
+            elif isinstance(value, AdmitSettings):
+                self._set_ledger()
             elif isinstance(value, ClusterQueue):
                 for reservation in self.hierarchy.queue(value.name).reservations.values():
                     self.dirty.add_reserved(reservation.info)
@@ -95,7 +108,49 @@ class Cache:
             for old, new in self.hierarchy.rebuild():
                 self.dirty.discard(old)
                 self.dirty.requeue_inadmissible(new)
+            for queue in self.hierarchy.queues.values():
+                if queue.spec.is_usage_based or isinstance(queue.pending, UsageBasedQueue):
+                    self._set_queue_order(queue)
             self._requeue_namespace_mismatches()
+
+    def sample_usage(self) -> None:
+        """Bring the LocalQueues' consumption up to `now`. A blocked queue's head may change."""
+        assert self.ledger is not None
+        for key in self.ledger.advance(self.now):
+            queue = self.hierarchy.queue(self.local_queues[key].cluster_queue)
+            if queue.head_blocks and queue.spec.is_usage_based and not queue.inactive:
+                self.dirty.add_queue(queue)
+
+    def _set_ledger(self) -> None:
+        rules, old = self.hierarchy.settings.admission_fair_sharing, self.ledger
+        if rules is None:
+            self.journal.edit(self).ledger = None
+        elif old is None or old.rules != rules:
+            ledger = UsageLedger(self.journal, rules, self._admitted_usage)
+            self.journal.edit(self).ledger = ledger
+            for key, local in self.local_queues.items():
+                consumed = old.consumption(key).amounts if old else local.consumed
+                ledger.set_local_queue(key, replace(local, consumed=consumed))
+
+    def _set_queue_order(self, queue: ClusterQueueState) -> None:
+        """Move its pending workloads to another kind of queue, if it is to have that."""
+        old, ledger = queue.pending, self.ledger if queue.spec.is_usage_based else None
+        if ledger is not (old.ledger if isinstance(old, UsageBasedQueue) else None):
+            new = UsageBasedQueue(self.journal, ledger) if ledger else PendingQueue(self.journal)
+            for equals in old.classes.values():
+                for info in equals.members:
+                    new.add(info)
+            new.sticky_workload = old.sticky_workload
+            self.journal.edit(queue).pending = new
+
+    def _admitted_usage(self, key: LocalQueueKey) -> Usage:
+        local = self.local_queues.get(key)
+        queue = self.hierarchy.queues.get(local.cluster_queue) if local else None
+        if (used := queue.local_queues.get(key) if queue else None) is None:
+            return {}
+        usage = dict(used.reserved)
+        accumulate(usage, used.awaiting_usage, -1)
+        return usage
 
     def _set_namespace(self, name: str, labels: Labels | None) -> None:
         if set_entry(self.journal, self._namespaces, name, labels):
@@ -105,7 +160,12 @@ class Cache:
                     self.dirty.requeue_inadmissible(self.hierarchy.queue(local.cluster_queue).tree)
 
     def _set_local_queue(self, key: LocalQueueKey, local: LocalQueue | None) -> None:
-        if set_entry(self.journal, self.local_queues, key, local):
+        old = self.local_queues.get(key)
+        if not set_entry(self.journal, self.local_queues, key, local):
+            return
+        if self.ledger:
+            self.ledger.set_local_queue(key, local)
+        if not (old and local) or replace(old, consumed=local.consumed) != local:
             for info in self._by_local_queue.get(key, ()):
                 if info.key in self.reservations:
                     self.dirty.add_reserved(info)
@@ -154,11 +214,11 @@ class Cache:
         if workload.max_execution_time is not None and not workload.evicting:
             past = workload.past_run_time + max(self.now - reservation.started_at, 0)
             workload = self.journal.edit(info).workload = replace(workload, past_run_time=past)
-        if workload.admission or workload.checks:
+        if workload.admission or workload.checks or workload.unhealthy_nodes:
             # Checks that had passed must pass again for the next reservation.
             failed = FrozenMap(info.failed_checks())
             workload = replace(workload, admission=None, evicting=False, checks=failed)
-            self.journal.edit(info).workload = workload
+            self.journal.edit(info).workload = replace(workload, unhealthy_nodes=())
         if requeue:
             preemption_history.record_release(self.journal, reservation.queue.tree, info)
             self._enqueue(info)
@@ -177,6 +237,31 @@ class Cache:
         self.dirty.count_admission(queue.tree)
         if info.last_assignment:
             self.journal.edit(info).last_assignment = None
+        if self.ledger and queue.spec.is_usage_based:
+            self.ledger.add_penalty(reservation, self.now if self.has_clock else None)
+        if reservation.admission.awaits_topology and reservation.needs_second_pass:
+            self.dirty.add_second_pass(info)
+
+    def end_second_pass(
+        self, reservation: QuotaReservation, admission: Admission, added: TopologyUsage
+    ) -> None:
+        """Give a workload that has quota the domains that it lacked."""
+        info, edit, lost = reservation.info, self.journal.edit, reservation.lost_nodes
+        self._add_reservation(reservation, -1)
+        kept = reservation.topology_usage
+        if lost and added:
+            kept = tuple(each for each in kept if each.leaf[-1] not in lost)
+            self.dirty.topology_changed()
+        edit(reservation).admission, edit(reservation).topology_usage = admission, kept + added
+        edit(info).workload = replace(info.workload, unhealthy_nodes=())
+        transition(self.journal, info, WorkloadState.ADMITTED)
+        self._add_reservation(reservation, 1)
+        self.dirty.count_admission(reservation.queue.tree)
+
+    def mark_unhealthy(self, info: WorkloadInfo, nodes: tuple[str, ...]) -> None:
+        unhealthy = tuple(dict.fromkeys(info.workload.unhealthy_nodes + nodes))
+        self.journal.edit(info).workload = replace(info.workload, unhealthy_nodes=unhealthy)
+        self.dirty.add_reserved(info)
 
     def set_awaited_checks(self, reservation: QuotaReservation, checks: tuple[str, ...]) -> None:
         self._add_reservation(reservation, -1)
@@ -232,7 +317,7 @@ class Cache:
 
     def _mark_dirty(self, queue: ClusterQueueState, info: WorkloadInfo) -> None:
         """A workload that comes or goes matters only as the head, or to backfill."""
-        if not queue.inactive and (queue.spec.backfill or queue.pending.head() is info):
+        if not queue.inactive and (queue.spec.backfill or queue.pending.may_be_head(info)):
             self.dirty.add_queue(queue)
 
     def _leave_queue(self, info: WorkloadInfo, queue: ClusterQueueState) -> None:
@@ -285,9 +370,11 @@ class Cache:
         else:
             self.dirty.requeue_inadmissible(queue.tree)
         if reservation.topology_usage:
-            self.dirty.awaiting_topology.notify()
+            self.dirty.topology_changed()
 
     def _add_reservation(self, reservation: QuotaReservation, sign: int) -> None:
+        if self.ledger and self.has_clock:
+            self.ledger.before_change(reservation.info.local_queue)
         reservation.queue.add_reservation(reservation, sign)
         if reservation.topology_usage:
             self.topology.add_usage(reservation.topology_usage, sign)

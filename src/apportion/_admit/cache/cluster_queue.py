@@ -66,6 +66,24 @@ class QuotaReservation:
     def is_evicting(self) -> bool:
         return self.info.state is _EVICTING
 
+    @property
+    def lost_nodes(self) -> tuple[str, ...]:
+        """Those of the workload's unhealthy nodes that its topology assignment names."""
+        given = [each.domains for each in self.admission.assignments if each.domains]
+        unhealthy = self.info.workload.unhealthy_nodes
+        return tuple(node for node in unhealthy if any(each.pods_on((node,)) for each in given))
+
+    @property
+    def needs_second_pass(self) -> bool:
+        info, admission = self.info, self.admission
+        if info.state is WorkloadState.ADMITTED:
+            return bool(info.workload.unhealthy_nodes and self.lost_nodes)
+        has_passed = (
+            info.workload.checks or self.queue.spec.checks
+        ) and not admission.awaited_checks
+        is_waiting = info.state is WorkloadState.QUOTA_RESERVED and admission.awaits_topology
+        return bool(is_waiting and has_passed)
+
 
 class LocalQueueUsage:
     """One LocalQueue's workloads and usage in a ClusterQueue, or a sum of those."""
@@ -80,7 +98,7 @@ class LocalQueueUsage:
     def add(self, reservation: QuotaReservation, sign: int) -> None:
         self.reserving += sign
         accumulate(self.reserved, reservation.usage, sign)
-        if reservation.admission.awaited_checks:
+        if reservation.admission.is_reserved_only:
             self.awaiting_checks += sign
             accumulate(self.awaiting_usage, reservation.usage, sign)
 
@@ -134,6 +152,8 @@ class ClusterQueueState:
         self.inactive: Inactive | None = ("NotFound", "does not exist")
         self.can_preempt = False
         self.resource_groups = _NO_GROUPS
+        self.delayed_flavors: frozenset[str] = frozenset()  # their domains are assigned later
+        self.uses_multikueue = False  # then by the worker cluster, and not in a second pass
         self.node = ResourceNode(name)
         self.tree = CohortTree()
         self.pending = PendingQueue(journal)
@@ -168,7 +188,8 @@ class ClusterQueueState:
         """The admission checks for these flavors that a workload has not passed."""
         flavors, states = {flavor for flavor, _ in quota.flavor_resources}, info.workload.checks
         rules = (r for r in self.spec.checks if not r.on_flavors or flavors & set(r.on_flavors))
-        return tuple(sorted({rule.name for rule in rules if states.get(rule.name) != "Ready"}))
+        names = {rule.name for rule in rules if states.get(rule.name) != "Ready"}
+        return () if self.spec.passes_checks else tuple(sorted(names))
 
     def add_reservation(self, reservation: QuotaReservation, sign: int) -> None:
         """Add a reservation, or with -1 remove it. It is not journaled."""

@@ -42,10 +42,12 @@ class DirtySet:
         self.deferred: dict[CohortTree, int] = {}  # the steps until `requeue_inadmissible`
         self.awaiting_capacity = WaitingQueues(journal)  # of clusters and nodes, under `--atomic`
         self.awaiting_topology = WaitingQueues(journal)
+        self.second_pass: dict[WorkloadInfo, None] = {}  # they take part in the next cycle
+        self._failed_second_pass: dict[WorkloadInfo, None] = {}
 
     def __bool__(self) -> bool:
         is_due = self.awaiting_capacity.is_due or self.awaiting_topology.is_due
-        return is_due or bool(self.trees or self.unreviewed or self.reserved)
+        return is_due or bool(self.trees or self.unreviewed or self.reserved or self.second_pass)
 
     def add_tree(self, tree: CohortTree) -> None:
         """Try the tree's heads again."""
@@ -64,6 +66,23 @@ class DirtySet:
     def add_reserved(self, info: WorkloadInfo) -> None:
         self._journal.put(self.reserved, info, None)
 
+    def add_second_pass(self, info: WorkloadInfo) -> None:
+        self._journal.put(self.second_pass, info, None)
+
+    def postpone_second_pass(self, info: WorkloadInfo) -> None:
+        """Until capacity or quota is freed, or the configuration changes."""
+        self._journal.put(self._failed_second_pass, info, None)
+
+    def topology_changed(self) -> None:
+        """Try again all that found no domains."""
+        self.awaiting_topology.notify()
+        self.retry_second_passes()
+
+    def retry_second_passes(self) -> None:
+        if self._failed_second_pass:
+            self._journal.edit(self).second_pass = self.second_pass | self._failed_second_pass
+            self._journal.edit(self)._failed_second_pass = {}
+
     def count_admission(self, tree: CohortTree) -> None:
         self._journal.edit(tree).admission_count = tree.admission_count + 1
         if tree not in self.unreviewed:
@@ -73,6 +92,8 @@ class DirtySet:
         """Try all the tree's pending workloads again."""
         if not tree.requeues_inadmissible:
             self._journal.edit(tree).requeues_inadmissible = True
+        if self._failed_second_pass:
+            self.retry_second_passes()
         self.add_tree(tree)
 
     def defer_requeue(self, tree: CohortTree) -> None:

@@ -10,6 +10,8 @@ from apportion._admit.requests import GroupFlavors, Levels, ResourceGroups
 from apportion._model.errors import InputWarning
 from apportion._model.journal import Journal
 from apportion._model.queues import (
+    MULTIKUEUE,
+    PROVISIONING,
     AdmissionCheck,
     AdmitSettings,
     ClusterQueue,
@@ -57,7 +59,7 @@ class Hierarchy:
         self.invalid_cohorts: dict[str, InvalidCohort] = {}
         self.stale: dict[_NodeKey, None] = {}  # those whose trees must be rebuilt
         self._children: dict[str, dict[_NodeKey, None]] = {}
-        self._groups = WeakValueDictionary[tuple[GroupFlavors, ...], ResourceGroups]()
+        self._groups = WeakValueDictionary[tuple[tuple[GroupFlavors, ...], bool], ResourceGroups]()
 
     def queue(self, name: str) -> ClusterQueueState:
         if (queue := self.queues.get(name)) is None:
@@ -69,6 +71,10 @@ class Hierarchy:
         """The ClusterQueues directly in a cohort, active or not, by name."""
         children = sorted(self._children.get(cohort, ()))
         return [self.queues[name] for is_queue, name in children if is_queue]
+
+    def with_levels(self, name: str) -> tuple[Flavor, Levels]:
+        topology = self.topologies.get(self.flavors[name].topology)
+        return self.flavors[name], topology.levels if topology else ()
 
     def update(self, value: HierarchyObject, *, removed: bool) -> bool:
         """Put or remove an object. Returns whether that changed anything."""
@@ -202,6 +208,8 @@ class Hierarchy:
         node = ResourceNode(name, parent, float(spec.weight))
         if not queue.inactive:
             edit(queue).resource_groups = self._resource_groups(spec)
+            if spec.checks or queue.delayed_flavors:
+                self._find_delayed_flavors(queue)
             if parent:
                 parent.queues.append(node)
         return node, quotas_of(spec.resource_groups)
@@ -225,15 +233,21 @@ class Hierarchy:
             self._journal.edit(queue).tree = tree
 
     def _resource_groups(self, spec: ClusterQueue) -> ResourceGroups:
-        key = tuple(
-            (group.resources, tuple(self._with_levels(each.name) for each in group.flavors))
+        groups = tuple(
+            (group.resources, tuple(self.with_levels(each.name) for each in group.flavors))
             for group in spec.resource_groups
         )
-        return self._groups.get(key) or self._groups.setdefault(key, ResourceGroups(key))
+        key = groups, self.settings.ignores_undeclared
+        return self._groups.get(key) or self._groups.setdefault(key, ResourceGroups(*key))
 
-    def _with_levels(self, name: str) -> tuple[Flavor, Levels]:
-        topology = self.topologies.get(self.flavors[name].topology)
-        return self.flavors[name], topology.levels if topology else ()
+    def _find_delayed_flavors(self, queue: ClusterQueueState) -> None:
+        """The nodes of a flavor are not known while a check provisions them or picks a cluster."""
+        rules, names = queue.spec.checks, _flavor_names(queue.spec)
+        uses_multikueue = any(self.checks[rule.name].controller == MULTIKUEUE for rule in rules)
+        provisioning = (rule for rule in rules if self.checks[rule.name].controller == PROVISIONING)
+        delayed = [name for rule in provisioning for name in rule.on_flavors or names]
+        self._journal.edit(queue).uses_multikueue = uses_multikueue
+        self._journal.edit(queue).delayed_flavors = frozenset(names if uses_multikueue else delayed)
 
     def _why_inactive(self, spec: ClusterQueue | None) -> Inactive | None:
         if spec is None:

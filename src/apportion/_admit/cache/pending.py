@@ -16,10 +16,11 @@ RequeueReason = Literal["quota", "capacity", "preemption-loop", "flavor-loop"]
 class EquivalenceClass:
     """Pending workloads with equal priority and requests, in queue order."""
 
-    __slots__ = ("failed_at", "key", "members", "rank", "requeue_reason")
+    __slots__ = ("failed_at", "key", "local_queue", "members", "rank", "requeue_reason")
 
     def __init__(self, key: Hashable, first: WorkloadInfo) -> None:
         self.key = key
+        self.local_queue = first.local_queue  # that of all, only under admission fair sharing
         self.members: list[WorkloadInfo] = []
         self.rank = first.rank
         self.requeue_reason: RequeueReason | None = None  # why it last failed
@@ -50,9 +51,16 @@ class PendingQueue:
             return sticky
         return self.active[0].members[0] if self.active else None
 
+    def may_be_head(self, info: WorkloadInfo) -> bool:
+        return self.head() is info
+
+    def equivalents(self, equals: EquivalenceClass) -> list[EquivalenceClass]:
+        """The active classes that fail when this one does, which is among them."""
+        return [equals]
+
     def add(self, info: WorkloadInfo) -> None:
         """Add a workload to its class. An inadmissible class stays so unless this is its first."""
-        key = (info.requests, info.workload.priority, info.fit_key)
+        key = self._class_key(info)
         if (equals := self.classes.get(key)) is None:
             equals = EquivalenceClass(key, info)
         elif info.rank < equals.rank and equals in self.inadmissible:
@@ -93,7 +101,7 @@ class PendingQueue:
 
     def activate(self, equals: EquivalenceClass) -> None:
         del self.inadmissible[equals]
-        insort(self.active, equals, key=BY_RANK)
+        self._enter_active(equals)
         self._journal.on_undo(self.mark_inadmissible, equals)
 
     def activate_all(self) -> None:
@@ -110,7 +118,7 @@ class PendingQueue:
             if inadmissible:
                 self.inadmissible[equals] = None
             else:
-                insort(self.active, equals, key=BY_RANK)
+                self._enter_active(equals)
         elif equals.members[0] is info:
             self._update_rank(equals)
         self._journal.on_undo(self.remove, info)
@@ -121,7 +129,14 @@ class PendingQueue:
         else:
             self._leave_active(equals)
             equals.rank = equals.members[0].rank
-            insort(self.active, equals, key=BY_RANK)
+            self._enter_active(equals)
+
+    def _class_key(self, info: WorkloadInfo) -> Hashable:
+        workload = info.workload
+        return info.requests, workload.priority, info.fit_key, workload.closed_preemption_gates
+
+    def _enter_active(self, equals: EquivalenceClass) -> None:
+        insort(self.active, equals, key=BY_RANK)
 
     def _leave_active(self, equals: EquivalenceClass) -> None:
         active = self.active

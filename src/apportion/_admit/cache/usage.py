@@ -1,5 +1,7 @@
 """The usage of ClusterQueues, LocalQueues and Cohorts, as their status reports it."""
 
+from msgspec.structs import replace
+
 from apportion._admit.cache.cache import Cache
 from apportion._admit.cache.cluster_queue import ClusterQueueState, Inactive, LocalQueueUsage
 from apportion._admit.cache.fair_sharing import weighted_share
@@ -27,7 +29,10 @@ def of_local_queue(cache: Cache, local: LocalQueue) -> QueueUsage:
         reason = "ClusterQueueIsInactive" if exists else "ClusterQueueDoesNotExist"
         inactive = (reason, f"ClusterQueue {name} {queue.inactive[1]}")
     used = queue.local_queues.get((local.namespace, local.name)) or LocalQueueUsage()
-    return _status(_nominal(queue.spec), used, name, None, inactive)
+    status = _status(_nominal(queue.spec), used, name, None, inactive)
+    if cache.ledger is None:
+        return status
+    return replace(status, consumption=cache.ledger.consumption((local.namespace, local.name)))
 
 
 def of_cohorts(hierarchy: Hierarchy) -> dict[str, QueueUsage]:

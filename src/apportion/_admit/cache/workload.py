@@ -69,7 +69,7 @@ class WorkloadInfo:
 
 
 def reserved_state(admission: Admission) -> WorkloadState:
-    return WorkloadState.QUOTA_RESERVED if admission.awaited_checks else WorkloadState.ADMITTED
+    return WorkloadState.QUOTA_RESERVED if admission.is_reserved_only else WorkloadState.ADMITTED
 
 
 def _initial_state(workload: Workload, waiting: WorkloadInfo | None) -> WorkloadState:

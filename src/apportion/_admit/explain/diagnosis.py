@@ -4,12 +4,13 @@ from collections.abc import Hashable, Iterable
 
 from apportion._admit import reasons
 from apportion._admit.cache.cache import Cache
-from apportion._admit.cache.cluster_queue import ClusterQueueState, CohortTree
+from apportion._admit.cache.cluster_queue import ClusterQueueState, CohortTree, QuotaReservation
 from apportion._admit.cache.pending import EquivalenceClass
 from apportion._admit.cache.workload import WorkloadInfo
 from apportion._admit.explain.shortages import no_fit_reason, simple_shortage
 from apportion._admit.flavors.assigner import FlavorAssigner
 from apportion._admit.flavors.nomination import PREEMPT, Nomination
+from apportion._admit.flavors.second_pass import SecondPassAssigner
 from apportion._admit.scheduler.forecast import Forecast
 from apportion._model.lifecycle import WorkloadState
 from apportion._model.pauses import run_to_end
@@ -19,6 +20,7 @@ from apportion._model.workloads import Assignments
 # These would remain if no workload were ahead.
 _PERMANENT = (
     reasons.ExceedsQuota,
+    reasons.ImpossibleTopology,
     reasons.InvalidResources,
     reasons.NoMatchingFlavor,
     reasons.ResourceNotCovered,
@@ -50,8 +52,7 @@ class Diagnosis:
     def _why_not_queued(self, info: WorkloadInfo, queue: ClusterQueueState | None) -> Reason:
         workload = info.workload
         if info.state in (WorkloadState.QUOTA_RESERVED, WorkloadState.ADMITTED):
-            admission = self._cache.reservations[info.key].admission
-            return reasons.AwaitingChecks(admission.awaited_checks)
+            return self._why_only_reserved(self._cache.reservations[info.key])
         if not workload.active:
             return reasons.Deactivated()
         if workload.hold:
@@ -75,6 +76,19 @@ class Diagnosis:
         text = None if selector is None else str(selector)
         return reasons.NamespaceNotSelected(queue.name, workload.namespace, text)
 
+    def _why_only_reserved(self, reservation: QuotaReservation) -> Reason:
+        admission, queue = reservation.admission, reservation.queue
+        if admission.awaited_checks or not admission.awaits_topology:
+            return reasons.AwaitingChecks(admission.awaited_checks)
+        if queue.inactive:
+            return reasons.AwaitingTopology(
+                reasons.ClusterQueueInactive(queue.name, *queue.inactive)
+            )
+        nomination = SecondPassAssigner(self._cache, reservation).assign()
+        if victims := tuple(sorted(victim.info.key for victim in nomination.victims)):
+            return reasons.AwaitingTopology(reasons.AwaitingVictims(victims))
+        return reasons.AwaitingTopology(no_fit_reason(nomination))
+
     def _why_queued(self, info: WorkloadInfo, queue: ClusterQueueState) -> Reason:
         equals, head = queue.pending.class_of[info], queue.pending.head()
         ahead = None if info is head or equals in queue.pending.inadmissible else head
@@ -92,6 +106,8 @@ class Diagnosis:
         if ahead and not queue.spec.backfill:
             return reasons.BehindHead(queue.name, ahead.key)
         victims = tuple(sorted(victim.info.key for victim in found.victims))
+        if victims and info.workload.closed_preemption_gates:
+            return reasons.PreemptionGated(info.workload.closed_preemption_gates, victims)
         if victims and info.is_preempting:
             return reasons.AwaitingVictims(victims)
         if victims and equals.requeue_reason == "preemption-loop":

@@ -3,11 +3,13 @@
 from functools import partial
 from heapq import nsmallest
 from itertools import takewhile
+from sys import float_info
 from typing import Literal, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from apportion._admit.cache.admission_fair_sharing import UsageBasedQueue
 from apportion._admit.cache.cache import Cache
 from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
 from apportion._admit.cache.workload import IN_QUEUE, WorkloadInfo
@@ -72,6 +74,7 @@ class QuotaFacts(Struct, frozen=True, rename="camel"):
     ahead_count: int = 0
     not_preempted: tuple[NotPreempted, ...] = ()
     left_out_nodes: tuple[LeftOutNodes, ...] = ()
+    local_queue_usage: float | None = None  # set if admission fair sharing orders its queue
 
 
 def explain(cache: Cache, info: WorkloadInfo) -> QuotaFacts:
@@ -87,6 +90,9 @@ def explain(cache: Cache, info: WorkloadInfo) -> QuotaFacts:
     facts = replace(
         facts, left_out_nodes=left_out_nodes(cache.topology, builder.assigner.candidates)
     )
+    if isinstance(queue.pending, UsageBasedQueue):
+        usage = queue.pending.ledger.usage(info.local_queue)
+        facts = replace(facts, local_queue_usage=min(usage, float_info.max))  # JSON has no infinity
     if info.state not in IN_QUEUE:
         return facts
     ahead = list(takewhile(lambda each: each is not info, queue.pending))
@@ -127,7 +133,7 @@ class _FactsBuilder:
     def _flavors(self, nomination: Nomination, pod_set: int) -> tuple[FlavorFacts, ...]:
         facts = []
         for group in nomination.candidates.groups:
-            if group.pod_set == pod_set:
+            if pod_set in (group.pod_set, group.leader):
                 facts += [self._flavor(nomination, group, option) for option in group.flavors]
                 if not group.flavors:
                     facts.append(_uncovered(nomination, group))
@@ -136,14 +142,15 @@ class _FactsBuilder:
     def _flavor(
         self, nomination: Nomination, group: GroupRequest, option: FlavorOption
     ) -> FlavorFacts:
-        name, pod_set = option.flavor.name, nomination.candidates.pod_sets[group.pod_set].name
+        name, pod_sets = option.flavor.name, nomination.candidates.pod_sets
+        members = [pod_sets[at].name for at in (group.pod_set, group.leader) if at is not None]
         count, earlier = nomination.counts[group.pod_set], usage_before(nomination, group)
         resources = tuple(
             self._resource(fr, each * count + earlier.get(fr, 0)) for fr, each in option.per_pod
         )
         worst = max((each.verdict for each in resources), key=get_args(Verdict).index)
         chosen = any(
-            each.pod_set == pod_set and each.flavors.get(group.resources[0]) == name
+            each.pod_set in members and each.flavors.get(group.resources[0]) == name
             for each in self._assigned
         )
         verdict: Verdict = "mismatch" if option.mismatch else worst

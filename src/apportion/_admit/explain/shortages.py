@@ -5,27 +5,40 @@ from apportion._admit.cache.cluster_queue import ClusterQueueState
 from apportion._admit.cache.workload import WorkloadInfo
 from apportion._admit.flavors.nomination import NO_FIT, Nomination
 from apportion._admit.requests import GroupRequest, Usage
+from apportion._admit.topology.assignment import TopologyFailure
 from apportion._model.quantities import format_amount
 from apportion._model.reasons import Reason
 
 
 def usage_before(nomination: Nomination, group: GroupRequest) -> Usage:
-    """What the pod sets before this group's use."""
-    earlier = nomination.flavors[: nomination.candidates.groups_before(group.pod_set)]
-    return nomination.candidates.quota(nomination.counts, earlier).usage if earlier else {}
+    """What the pod sets before this group's use, and its leader."""
+    return nomination.candidates.usage_beside(group, nomination.counts, nomination.flavors)
+
+
+def topology_reason(nomination: Nomination, failure: TopologyFailure) -> Reason:
+    pod_set = nomination.candidates.pod_sets[failure.pod_set]
+    if len(failure.flavors) != 1:
+        return reasons.NoSingleTopology(pod_set.name, failure.flavors)
+    if failure.problem:
+        return reasons.ImpossibleTopology(pod_set.name, failure.flavors[0], failure.problem)
+    request = pod_set.topology
+    return reasons.NoTopologyFit(
+        pod_set.name,
+        failure.flavors[0],
+        request.level if request and request.mode == "required" else "",
+        nomination.counts[failure.pod_set],
+        failure.max_pods,
+        when_empty=nomination.mode is NO_FIT,
+        slices=request.slices if request else (),
+        leader=failure.leader,
+    )
 
 
 def no_fit_reason(nomination: Nomination) -> Reason | None:
     """What a nomination that failed lacks."""
     pod_sets, queue, counts = nomination.candidates.pod_sets, nomination.queue, nomination.counts
     if failure := nomination.topology_failure:
-        pod_set, pods = pod_sets[failure.pod_set], counts[failure.pod_set]
-        if len(failure.flavors) != 1:
-            return reasons.NoSingleTopology(pod_set.name, failure.flavors)
-        request, when_empty = pod_set.topology, nomination.mode is NO_FIT
-        level = request.level if request and request.mode == "required" else ""
-        flavor, most = failure.flavors[0], failure.max_pods
-        return reasons.NoTopologyFit(pod_set.name, flavor, level, pods, most, when_empty)
+        return topology_reason(nomination, failure)
     if (group := nomination.failed_group) is None:
         return None
     name = pod_sets[group.pod_set].name

@@ -20,7 +20,12 @@ from apportion._admit.preemption.classical import ClassicalPreemptor
 from apportion._admit.preemption.fair import FairPreemptor
 from apportion._admit.preemption.preemptor import Preemptor, Victims
 from apportion._admit.requests import Counts, FlavorOption, FlavorResource, GroupRequest, Usage
-from apportion._admit.topology.assignment import TopologyFailure, TopologyFit, assign_topology
+from apportion._admit.topology.assignment import (
+    TopologyFailure,
+    TopologyFit,
+    TopologyRequests,
+    topology_requests,
+)
 from apportion._model.quantities import PODS
 
 _MAX_LEVEL = 1 << 32  # above any borrowing level
@@ -75,7 +80,11 @@ class FlavorAssigner:
         nomination = Nomination(self.info, self.queue, candidates, counts)
         next_indexes: list[int] = []
         for at, group in enumerate(candidates.groups):
-            earlier = candidates.quota(counts, nomination.flavors).usage if group.pod_set else None
+            earlier = (
+                candidates.usage_beside(group, counts, nomination.flavors)
+                if group.follows
+                else None
+            )
             count, first = counts[group.pod_set], firsts[at] if firsts else 0
             fit, next_index = self._find_flavor(group, count, earlier, first)
             if fit is None:
@@ -99,6 +108,13 @@ class FlavorAssigner:
         if candidates.in_topology and nomination.mode is not NO_FIT:
             self._check_topology(nomination)
         return nomination
+
+    def on_same_flavors(self, nomination: Nomination) -> "FlavorAssigner":
+        """An assigner that nominates the workload again, at the usage that there is by then."""
+        assigner = FlavorAssigner(self._cache, self.info, self.queue)
+        options = {option for group in self.candidates.groups for option in group.options}
+        assigner.excluded_flavors = options - set(nomination.flavors)
+        return assigner
 
     def may_preempt_above_quota(self, fr: FlavorResource, amount: int) -> bool:
         """Whether it may preempt for an amount that is above its queue's nominal quota."""
@@ -132,19 +148,19 @@ class FlavorAssigner:
         kind = FairPreemptor if self._cache.hierarchy.settings.fair_sharing else ClassicalPreemptor
         preemptor: Preemptor = kind(self._cache, self.info, self.queue, usage, lacking)
         preemptor.excluded, preemptor.avoids_loops = self.excluded_victims, self.avoids_loops
-        if whole and self.candidates.in_topology:
-            preemptor.fits_topology = lambda: self.topology_fit(whole) is not None
+        if whole and whole.topology_requests:
+            preemptor.fits_topology = whole.topology_requests.fits
         return preemptor
 
     def topology_fit(self, nomination: Nomination) -> TopologyFit | None:
         """Domains for its flavors at the current usage, if it needs any and they fit."""
-        fit = self._assign_topology(nomination) if self.candidates.in_topology else None
+        fit = nomination.topology_requests and nomination.topology_requests.assign()
         return fit if isinstance(fit, TopologyFit) else None
 
     def set_victims(self, nomination: Nomination, victims: Victims) -> None:
         """Give a nomination its victims, and the topology domains that they will leave."""
         nomination.mode, nomination.victims = PREEMPT, victims
-        if victims and self.candidates.in_topology:
+        if victims and nomination.topology_requests:
             freed = [usage for victim in victims for usage in victim.topology_usage]
             self._cache.topology.add_usage(freed, -1)
             nomination.topology = self.topology_fit(nomination)
@@ -217,28 +233,31 @@ class FlavorAssigner:
         return fit
 
     def _check_topology(self, nomination: Nomination) -> None:
+        requests = self._topology_requests(nomination)
+        if isinstance(requests, TopologyFailure):
+            nomination.mode, nomination.topology_failure = NO_FIT, requests
+            return
+        nomination.topology_requests = requests
         if nomination.mode is FIT:
-            fit = self._assign_topology(nomination)
-            if isinstance(fit, TopologyFit):
+            if isinstance(fit := requests.assign(), TopologyFit):
                 nomination.topology = fit
                 return
             nomination.topology_failure = fit
-        fit = self._assign_topology(nomination, simulate_empty=True)
-        if isinstance(fit, TopologyFailure):
+        if isinstance(fit := requests.assign(simulate_empty=True), TopologyFailure):
             nomination.mode, nomination.topology_failure = NO_FIT, fit
             return
         # Any workload on these flavors may be in its way, whichever quota it lacks.
         nomination.mode, nomination.topology = PREEMPT, fit
-        flavors = nomination.flavors
-        options = [each for at in fit.domains for each in self.candidates.flavors_of(at, flavors)]
-        in_the_way = (fr for option in options for fr, _ in option.per_pod)
+        in_the_way = (fr for at in fit.domains for fr in self._resources_of(nomination, at))
         nomination.lacking = tuple({*nomination.lacking, *in_the_way})
 
-    def _assign_topology(
-        self, nomination: Nomination, *, simulate_empty: bool = False
-    ) -> TopologyFit | TopologyFailure:
-        topology, counts, flavors = self._cache.topology, nomination.counts, nomination.flavors
-        return assign_topology(topology, self.candidates, counts, flavors, simulate_empty)
+    def _topology_requests(self, nomination: Nomination) -> TopologyRequests | TopologyFailure:
+        counts, flavors, delayed = nomination.counts, nomination.flavors, self.queue.delayed_flavors
+        return topology_requests(self._cache.topology, self.candidates, counts, flavors, delayed)
+
+    def _resources_of(self, nomination: Nomination, pod_set: int) -> list[FlavorResource]:
+        options = self.candidates.flavors_of(pod_set, nomination.flavors)
+        return [fr for option in options for fr, _ in option.per_pod]
 
     def _victims_for(self, fr: FlavorResource, amount: int) -> Victims:
         if (fr, amount) not in self._victims:

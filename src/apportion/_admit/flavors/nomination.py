@@ -16,7 +16,7 @@ from apportion._admit.requests import (
     FlavorResource,
     GroupRequest,
 )
-from apportion._admit.topology.assignment import TopologyFailure, TopologyFit
+from apportion._admit.topology.assignment import TopologyFailure, TopologyFit, TopologyRequests
 from apportion._admit.topology.flavor import TopologyUsage
 from apportion._model.workloads import Admission, Assignments
 
@@ -51,6 +51,7 @@ class Nomination(Struct, eq=False):
     topology: TopologyFit | None = None
     failed_group: GroupRequest | None = None  # the first that no flavor fits now
     topology_failure: TopologyFailure | None = None
+    topology_requests: TopologyRequests | None = None
 
     @property
     def quota(self) -> AssignedQuota:
@@ -69,7 +70,11 @@ class Nomination(Struct, eq=False):
         assignments = self.quota.assignments
         if (fit := topology or self.topology) is None:
             return assignments
-        return tuple(replace(a, domains=fit.domains.get(at)) for at, a in enumerate(assignments))
+        delayed = self.topology_requests.delayed if self.topology_requests else ()
+        return tuple(
+            replace(each, domains=fit.domains.get(at), is_delayed=at in delayed)
+            for at, each in enumerate(assignments)
+        )
 
     def has_quota(self) -> bool:
         """Whether all its quota is available now, or will be once its victims have stopped."""
@@ -83,6 +88,9 @@ class Nomination(Struct, eq=False):
     def reservation(self, now: float) -> QuotaReservation:
         queue, quota = self.queue, self.quota
         checks = queue.awaited_checks(self.info, quota) if queue.spec.checks else ()
-        assignments = self.assignments() if self.topology else quota.assignments
-        admission = Admission(queue.name, assignments, now, checks)
+        admission = Admission(queue.name, quota.assignments, now, checks)
+        if self.topology:
+            assignments = self.assignments()
+            waits = any(each.is_delayed for each in assignments) and not queue.uses_multikueue
+            admission = replace(admission, assignments=assignments, awaits_topology=waits)
         return QuotaReservation(self.info, queue, admission, quota, self.topology_usage)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import chain
 from math import inf
 from typing import Literal
 
@@ -101,13 +102,19 @@ class Preemptor(ABC):
     def candidates_in(
         self, queue: ClusterQueueState, limit: float = inf
     ) -> list[Iterator[QuotaReservation]]:
-        """A queue's candidates with a priority under the limit too, as lazy runs in rank order."""
+        """A queue's candidates with a priority under the limit too, as lazy runs, each in order."""
         limit = min(limit, self.priority_limit(queue))
-        return [
+        runs = [
             self._allowed(run, limit)
             for (_, used), run in queue.preemption_candidates.items()
             if run[0].priority < limit and not used.isdisjoint(self.lacking)
         ]
+        if not (runs and queue.spec.is_usage_based and (ledger := self.cache.ledger)):
+            return runs
+        ordered = ledger.in_eviction_order(chain.from_iterable(runs))
+        evicting = [each for each in ordered if each.is_evicting]
+        running = [each for each in ordered if not each.is_evicting]
+        return [iter(run) for run in (evicting, running) if run]
 
     def _allowed(self, run: list[QuotaReservation], limit: float) -> Iterator[QuotaReservation]:
         info, tree, is_own = self.info, self.queue.tree, run[0].queue is self.queue

@@ -8,6 +8,7 @@ from apportion._admit.cache.cache import Cache
 from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
 from apportion._admit.flavors.assigner import FlavorAssigner
 from apportion._admit.flavors.nomination import FIT, NO_FIT, Nomination
+from apportion._admit.flavors.second_pass import SecondPassAssigner
 from apportion._admit.preemption.preemptor import policy_text
 from apportion._admit.requests import Usage, accumulate
 from apportion._admit.scheduler.atomic import AtomicFit, FitBounds
@@ -32,10 +33,11 @@ class EntryStatus(Enum):
     PENDING_PREEMPTION = auto()  # it waits for victims that were evicted earlier
     SKIPPED = auto()  # earlier entries took what it was nominated for
     NO_QUOTA = auto()
+    GATED = auto()  # it has victims, and a preemption gate that is closed
     NO_CAPACITY = auto()  # on clusters and nodes, under `--atomic`
 
 
-ADMITTED, PREEMPTED, PENDING_PREEMPTION, SKIPPED, NO_QUOTA, NO_CAPACITY = EntryStatus
+ADMITTED, PREEMPTED, PENDING_PREEMPTION, SKIPPED, NO_QUOTA, GATED, NO_CAPACITY = EntryStatus
 
 
 class CycleEntry(Struct, eq=False):
@@ -73,8 +75,32 @@ class SchedulingCycle:
         if status is None and self._atomic:
             status = yield from self._check_nodes(entry, self._atomic)
         nomination = entry.nomination
+        if nomination.victims and nomination.info.workload.closed_preemption_gates:
+            status = GATED
         entry.status = status or (self._preempt if nomination.victims else self._admit)(nomination)
         yield
+
+    def process_second_pass(self, assigner: SecondPassAssigner, first: Nomination) -> None:
+        """Give it domains or preempt for them. If it has lost a node, evict it otherwise."""
+        cache, reservation = self._cache, assigner.reservation
+        if reservation in self._victims:
+            return
+        entry = CycleEntry(assigner, first, 0)
+        status, nomination = self._check_quota(entry), entry.nomination
+        if status is None and not nomination.victims:
+            assert nomination.topology is not None
+            admission = assigner.admission(nomination.topology)
+            cache.end_second_pass(reservation, admission, nomination.topology_usage)
+            self._result.admitted.append((assigner.info.key, admission))
+        elif assigner.lost_nodes:
+            cause = assigner.why_not_replaced(nomination)
+            self._result.evicted.append(cache.evict(reservation, "NodeFailures", cause))
+        elif status is SKIPPED and self._result.admitted:
+            cache.dirty.add_second_pass(assigner.info)
+        else:
+            cache.dirty.postpone_second_pass(assigner.info)
+            if status is None and not assigner.info.workload.closed_preemption_gates:
+                self._preempt(nomination)
 
     def count_victims(self, counted: bool) -> None:
         """Include the usage of this cycle's victims in the cache, or leave it out."""
@@ -133,10 +159,8 @@ class SchedulingCycle:
 
     def _reassign(self, entry: CycleEntry, excluded: set[QuotaReservation]) -> Nomination:
         """Nominate it again at the current usage, on the same flavors."""
-        old = entry.nomination
-        assigner = FlavorAssigner(self._cache, old.info, old.queue)
-        options = {option for group in old.candidates.groups for option in group.options}
-        assigner.excluded_flavors, assigner.excluded_victims = options - set(old.flavors), excluded
+        assigner = entry.assigner.on_same_flavors(entry.nomination)
+        assigner.excluded_victims = excluded
         entry.nomination = assigner.assign()
         return entry.nomination
 
@@ -173,7 +197,7 @@ class SchedulingCycle:
         self._victims.update(nomination.victims)
         self._admitted_or_victims.update(nomination.victims)
         self._reserve_capacity(nomination, nomination.quota.usage)
-        if self._atomic:
+        if self._atomic and nomination.info.key not in self._cache.reservations:
             self._atomic.nominated.append(nomination)
         if all(victim.is_evicting for victim in nomination.victims):
             return PENDING_PREEMPTION

@@ -26,10 +26,13 @@ def reconcile_reserved(cache: Cache) -> Pausing[CycleResult]:
             if pause := info.workload.retry_after:
                 eviction = replace(eviction, requeue_at=eviction.at + pause)
             result.evicted.append(eviction)
-        elif reservation.admission.awaited_checks:
+            continue
+        if reservation.admission.is_reserved_only:
             cache.set_awaited_checks(reservation, _awaited_checks(reservation))
             if info.state is WorkloadState.ADMITTED:
                 result.admitted.append((info.key, reservation.admission))
+        if reservation.needs_second_pass:
+            cache.dirty.add_second_pass(info)
     result.admitted.sort(key=lambda each: (each[1].reserved_at, each[0]))
     result.evicted.sort(key=lambda each: each.victim)
     return result

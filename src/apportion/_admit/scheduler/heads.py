@@ -5,9 +5,10 @@ from apportion._admit.cache.cache import Cache
 from apportion._admit.cache.cluster_queue import ClusterQueueState, CohortTree, IdleCycle
 from apportion._admit.cache.pending import EquivalenceClass, RequeueReason
 from apportion._admit.cache.quota import FlavorQuota
-from apportion._admit.cache.workload import LastAssignment, WorkloadInfo
+from apportion._admit.cache.workload import BY_RANK, LastAssignment, WorkloadInfo
 from apportion._admit.flavors.assigner import FlavorAssigner
 from apportion._admit.flavors.nomination import NO_FIT, Nomination
+from apportion._admit.flavors.second_pass import SecondPassAssigner
 from apportion._admit.scheduler.atomic import could_fit
 from apportion._admit.scheduler.cycle import (
     NO_CAPACITY,
@@ -59,6 +60,21 @@ class Heads:
                 if len(heads) % 64 == 0:
                     yield
         return heads
+
+    def take_second_passes(self) -> list[SecondPassAssigner]:
+        """All the workloads that have quota and need domains, by priority and age."""
+        cache, infos = self._cache, sorted(self._cache.dirty.second_pass, key=BY_RANK)
+        self._journal.edit(cache.dirty).second_pass = {}
+        assigners = []
+        for info in infos:
+            reservation = cache.reservations.get(info.key)
+            if not (reservation and reservation.info is info and reservation.needs_second_pass):
+                continue
+            if reservation.queue.inactive or not cache.selects_namespace(reservation.queue, info):
+                cache.dirty.postpone_second_pass(info)
+            else:
+                assigners.append(SecondPassAssigner(cache, reservation))
+        return assigners
 
     def restore_inadmissible(self, tree: CohortTree) -> None:
         """Start with the workloads that Kueue has found inadmissible out of the others' way.
@@ -236,7 +252,11 @@ class Heads:
         failed_at = _LONG_AGO if resumed else entry.admission_count
         journal.edit(equals).failed_at = None if is_final else failed_at
         if not queue.head_blocks:
-            queue.pending.mark_inadmissible(equals)
+            for each in queue.pending.equivalents(equals):
+                if each is not equals:
+                    journal.edit(each).requeue_reason = reason
+                    journal.edit(each).failed_at = equals.failed_at
+                queue.pending.mark_inadmissible(each)
             return
         is_visible = self._cache.hierarchy.settings.fair_sharing or nomination.mode is not NO_FIT
         is_inert = is_final and not (is_visible or nomination.candidates.in_topology)

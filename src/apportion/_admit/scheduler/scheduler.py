@@ -29,6 +29,8 @@ class Scheduler:
         """Run cycles until one decides something or all is settled; see `Admitter.cycle`."""
         cache, dirty = self._cache, self._dirty
         cache.refresh()
+        if cache.ledger and cache.has_clock:
+            cache.sample_usage()
         if cache.follows_kueue and not self._has_run:
             self._journal.edit(self)._has_run = True
             for tree in dirty.trees:
@@ -40,7 +42,7 @@ class Scheduler:
                 yield from self._requeue_for_capacity()
             if dirty.reserved:
                 result = yield from reconcile_reserved(cache)
-            elif dirty.trees:
+            elif dirty.trees or dirty.second_pass:
                 result = yield from self._schedule(bounds)
             elif dirty.deferred:
                 break  # nothing is reviewed ahead of a deferred requeue
@@ -65,6 +67,8 @@ class Scheduler:
             yield
         # 3. Order them, and 4. admit or preempt for each that still fits.
         cycle = SchedulingCycle(self._cache, bounds)
+        if self._dirty.second_pass and (yield from self._second_pass(cycle)):
+            changed.update(trees)
         for entry in ordered(self._cache, entries, cycle):
             yield from cycle.process_entry(entry)
             if cycle.is_full:
@@ -76,6 +80,17 @@ class Scheduler:
         # 5. Requeue the others.
         yield from self._requeue(cycle.processed, trees, changed)
         return result
+
+    def _second_pass(self, cycle: SchedulingCycle) -> Pausing[bool]:
+        """Workloads that have quota go before the heads. Returns whether any took part."""
+        nominated = []
+        for assigner in self._heads.take_second_passes():
+            nominated.append((assigner, assigner.assign()))
+            yield
+        for assigner, nomination in nominated:
+            cycle.process_second_pass(assigner, nomination)
+            yield
+        return bool(nominated)
 
     def _dirty_trees(self) -> list[CohortTree]:
         if self._cache.fit_checker:
@@ -152,7 +167,10 @@ class Scheduler:
             for equals in (*queue.pending.inadmissible, *head):
                 if equals.failed_at is not None and equals.failed_at != tree.admission_count:
                     nomination = FlavorAssigner(self._cache, equals.members[0], queue).assign()
-                    if nomination.succeeds or nomination.next_flavor_indexes:
+                    is_gated = (
+                        nomination.victims and nomination.info.workload.closed_preemption_gates
+                    )
+                    if (nomination.succeeds and not is_gated) or nomination.next_flavor_indexes:
                         return True
                     self._journal.edit(equals).failed_at = tree.admission_count
                     yield

@@ -1,18 +1,22 @@
 """Assigning domains to all of a workload's pod sets, in the topologies of their flavors."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from apportion._admit.requests import Counts, FlavorCandidates, FlavorChoice
+from apportion._admit.topology.domains import LevelValues
 from apportion._admit.topology.flavor import TopologyCache, TopologyFlavor, TopologyUsage, usage_of
-from apportion._model.workloads import TopologyAssignment
+from apportion._model.workloads import PodSet, TopologyAssignment
 
 
 class TopologyFailure(NamedTuple):
     pod_set: int
     flavors: tuple[str, ...]  # its flavors that have a topology; there must be exactly one
     max_pods: int = 0  # that would fit
+    leader: str = ""  # the pod set that must fit with them
+    problem: str = ""  # why no capacity would do
 
 
 class TopologyFit(Struct):
@@ -23,34 +27,86 @@ class TopologyFit(Struct):
     def still_fits(self) -> bool:
         return all(map(TopologyFlavor.fits, self.flavors, self.usage))
 
+    def add(self, at: int, pod_set: PodSet, flavor: TopologyFlavor, to: TopologyAssignment) -> None:
+        usage = usage_of(flavor.name, pod_set, to)
+        self.domains[at] = to
+        self.usage += usage
+        self.flavors += [flavor] * len(usage)
 
-def assign_topology(
+
+class PodSetRequest(NamedTuple):
+    """Some pods of one pod set that need domains."""
+
+    at: int  # its index in the workload
+    pod_set: PodSet
+    pods: int
+    flavor: TopologyFlavor
+    leader: tuple[int, PodSet] | None = None  # if these are the workers of a pod set group
+    within: LevelValues = ()  # the domain that they must be in
+
+
+class TopologyRequests(Struct):
+    """What a workload asks of its flavors' topologies, in the order of assignment."""
+
+    requests: list[PodSetRequest]
+    delayed: Collection[int] = ()  # the pod sets that get domains only in the second pass
+
+    def assign(self, *, simulate_empty: bool = False) -> TopologyFit | TopologyFailure:
+        """With `simulate_empty`, the result is as if no admitted workload were on the nodes."""
+        fit = TopologyFit()
+        for at, pod_set, pods, flavor, leader, within in self.requests:
+            if problem := flavor.slicing_problem(pod_set):
+                return TopologyFailure(at, (flavor.name,), problem=problem)
+            with flavor.using(fit.usage, simulate_empty):
+                if leader:
+                    found = flavor.assign_group(pod_set, pods, leader[1], simulate_empty)
+                else:
+                    found = flavor.assign(pod_set, pods, within, simulate_empty)
+            if isinstance(found, int):
+                return TopologyFailure(at, (flavor.name,), found, leader[1].name if leader else "")
+            fit.add(at, pod_set, flavor, found[0])
+            if leader:
+                fit.add(*leader, flavor, found[1])
+        return fit
+
+    def fits(self) -> bool:
+        """Whether `assign` would succeed, given that it does with `simulate_empty`."""
+        if len(self.requests) == 1 and not (only := self.requests[0]).leader and not only.within:
+            return only.flavor.max_pods(only.pod_set) >= only.pods
+        return isinstance(self.assign(), TopologyFit)
+
+
+def topology_requests(
     cache: TopologyCache,
     candidates: FlavorCandidates,
     counts: Counts,
     flavors: FlavorChoice,
-    simulate_empty: bool,
-) -> TopologyFit | TopologyFailure:
-    """With `simulate_empty`, the result is as if no admitted workload were on the nodes."""
-    pod_sets = []
+    delayed_flavors: Collection[str],
+) -> TopologyRequests | TopologyFailure:
+    """Those of a workload that has no quota yet."""
+    chosen, delayed = {}, []
     for at in candidates.in_topology:
         if counts[at]:
             options = {o.flavor.name: o for o in candidates.flavors_of(at, flavors) if o.levels}
             if len(options) != 1:
                 return TopologyFailure(at, tuple(sorted(options)))
             ((name, option),) = options.items()
-            pod_sets.append((name, at, cache.flavor(option.flavor, option.levels)))
-    fit = TopologyFit()
-    for name, at, flavor in sorted(pod_sets):
-        for earlier in fit.usage:
-            flavor.add_usage(earlier, 1, simulate_empty)
-        domains = flavor.assign(candidates.pod_sets[at], counts[at], simulate_empty)
-        for earlier in fit.usage:
-            flavor.add_usage(earlier, -1, simulate_empty)
-        if isinstance(domains, int):
-            return TopologyFailure(at, (name,), domains)
-        usage = usage_of(name, candidates.pod_sets[at], domains)
-        fit.domains[at] = domains
-        fit.usage += usage
-        fit.flavors += [flavor] * len(usage)
-    return fit
+            if name in delayed_flavors:
+                delayed.append(at)
+            else:
+                pod_set, flavor = (
+                    candidates.pod_sets[at],
+                    cache.flavor(option.flavor, option.levels),
+                )
+                chosen[at] = PodSetRequest(at, pod_set, counts[at], flavor)
+    return TopologyRequests(in_order(chosen, candidates.leaders), delayed)
+
+
+def in_order(requests: dict[int, PodSetRequest], leaders: dict[int, int]) -> list[PodSetRequest]:
+    """By flavor, then as in the spec. A group is one request, at the place of its first pod set."""
+    for workers, leader in leaders.items():
+        ours, theirs = requests.get(workers), requests.get(leader)
+        if ours and theirs and ours.flavor is theirs.flavor:
+            del requests[max(workers, leader)]
+            requests[min(workers, leader)] = ours._replace(leader=(leader, theirs.pod_set))
+    return sorted(requests.values(), key=lambda each: each.flavor.name)

@@ -5,23 +5,29 @@ Nodes, pods and usage are only stored until a flavor with a topology needs them.
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._admit.requests import Levels
-from apportion._admit.topology.domains import LevelValues, TopologyTree
+from apportion._admit.topology.domains import Assigned, DomainCapacities, LevelValues, TopologyTree
+from apportion._admit.topology.pod_set_groups import NO_LEADER, GroupCapacities
 from apportion._capacity import NodeTable
+from apportion._capacity.arrays import Ints, Mask, divided, lru_method
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
 from apportion._model.pods import Pod, PodRequirements
 from apportion._model.quantities import PODS, total
 from apportion._model.queues import Flavor
 from apportion._model.selectors import HOSTNAME
-from apportion._model.workloads import Admission, PodSet, TopologyAssignment
+from apportion._model.workloads import Admission, PodSet, TopologyAssignment, TopologyRequest
 
 _HOSTS = ""  # the scope of usage on hosts, which all flavors share
+_UNCONSTRAINED = TopologyRequest("unconstrained")  # implied where a pod set asks for no topology
+_FEW_LEAVES = 16  # up to here, updating the domains above each is quicker than summing them all
 
 
 class DomainUsage(NamedTuple):
@@ -53,11 +59,21 @@ def admitted_usage(admission: Admission, pod_sets: tuple[PodSet, ...]) -> Iterat
                 yield from dict.fromkeys(usage)
 
 
+class _CachedCapacities(Struct):
+    """Those of one pod set, as of a version of the table. Later changes are applied one by one."""
+
+    pod: PodRequirements
+    accepted: Mask  # by row
+    version: int = -1
+    capacities: DomainCapacities | None = None
+
+
 class TopologyFlavor:
     """One flavor's leaf domains. A leaf that is not a host has the sum of its nodes' capacity."""
 
     def __init__(self, flavor: Flavor, levels: Levels, nodes: Iterable[Node]) -> None:
         self._flavor = flavor
+        self.name, self.levels = flavor.name, levels
         self._by_host = levels[-1] == HOSTNAME
         self._scope = _HOSTS if self._by_host else flavor.name
         self._levels = levels[-1:] if self._by_host else levels
@@ -65,9 +81,10 @@ class TopologyFlavor:
         for node in sorted(nodes, key=lambda node: node.name):
             if is_in_flavor(node, flavor, levels):
                 pools.setdefault(tuple(node.labels[key] for key in self._levels), []).append(node)
-        paths = {leaf: tuple(pool[0].labels[key] for key in levels) for leaf, pool in pools.items()}
-        self._leaves = sorted(pools, key=paths.__getitem__)
-        self._tree = TopologyTree(levels, [paths[leaf] for leaf in self._leaves])
+        # The values of all levels, by leaf. An assignment names a host by its last one alone.
+        self.paths = {leaf: tuple(p[0].labels[key] for key in levels) for leaf, p in pools.items()}
+        self._leaves = sorted(pools, key=self.paths.__getitem__)
+        self._tree = TopologyTree(levels, [self.paths[leaf] for leaf in self._leaves])
         # Each leaf is one row of a table, named after its first node.
         self._row_of_leaf = {leaf: pool[0].name for leaf, pool in pools.items()}
         self._row_of_node = {node.name: pool[0].name for pool in pools.values() for node in pool}
@@ -79,6 +96,8 @@ class TopologyFlavor:
                 table.put_node(node if self._by_host else replace(node, taints=()))
         index = {node.name: at for at, node in enumerate(self._live.nodes)}
         self._rows = np.array([index[self._row_of_leaf[leaf]] for leaf in self._leaves], np.int64)
+        self._leaf_of_row: list[int] = np.argsort(self._rows).tolist()
+        self._cached = lru_method(self._new_capacities, 4 * len(pools))
 
     def add_pod(self, pod: Pod, sign: int) -> None:
         """Count a bound Pod, unless its workload's topology assignment already does."""
@@ -98,19 +117,93 @@ class TopologyFlavor:
         requests = usage.requirements.requests.items()
         return all(row.free.get(name, 0) >= n * usage.pods for name, n in requests if name != PODS)
 
-    def assign(self, pod_set: PodSet, count: int, simulate_empty: bool) -> TopologyAssignment | int:
-        """Domains for the pods, or else the most pods that would fit."""
+    @contextmanager
+    def using(self, usages: TopologyUsage, simulate_empty: bool) -> Iterator[None]:
+        """Count a workload's earlier pod sets within the block."""
+        for usage in usages:
+            self.add_usage(usage, 1, simulate_empty)
+        yield
+        for usage in usages:
+            self.add_usage(usage, -1, simulate_empty)
+
+    def slicing_problem(self, pod_set: PodSet) -> str:
+        request = pod_set.topology
+        return self._tree.slicing_problem(request) if request and request.slices else ""
+
+    def max_pods(self, pod_set: PodSet) -> int:
+        return self._capacities(pod_set, False).max_pods(pod_set.topology or _UNCONSTRAINED)
+
+    def assign(
+        self, pod_set: PodSet, count: int, within: LevelValues, simulate_empty: bool
+    ) -> tuple[TopologyAssignment, ...] | int:
+        """One assignment, in the domain given if any, or else the most pods that would fit."""
+        request = pod_set.topology or _UNCONSTRAINED
+        capacities = self._capacities(pod_set, simulate_empty)
+        if within:
+            fits, leaves = np.zeros_like(self._rows), self._tree.leaves_in(within)
+            fits[leaves] = capacities.pods[-1][leaves]
+            capacities = DomainCapacities(self._tree, fits, request.slices)
+        if (most := capacities.max_pods(request)) < count:
+            return most
+        return (self._assignment(capacities.assign(request, count)),)
+
+    def assign_group(
+        self, workers: PodSet, count: int, leader: PodSet, simulate_empty: bool
+    ) -> tuple[TopologyAssignment, ...] | int:
+        """The workers' assignment and the leader's, or else the most workers that would fit."""
+        assert workers.topology is not None
+        beside = self._fits_beside(workers, leader, simulate_empty)
+        group = GroupCapacities(self._tree, self._capacities(workers, simulate_empty), beside)
+        if (most := group.max_workers(workers.topology)) < count:
+            return max(most, 0)
+        leaf, assigned = group.assign(workers.topology, count)
+        return self._assignment(assigned), self._assignment({leaf: 1})
+
+    def _assignment(self, assigned: Assigned) -> TopologyAssignment:
+        counts = tuple([(self._leaves[at], pods) for at, pods in sorted(assigned.items())])
+        return TopologyAssignment(self._levels, counts)
+
+    def _fits_beside(self, workers: PodSet, leader: PodSet, simulate_empty: bool) -> Ints:
+        """How many workers fit in each leaf once the leader is there, or else NO_LEADER."""
+        table = self._empty if simulate_empty else self._live
+        may_lead = self._capacities(leader, simulate_empty).pods[-1] > 0
+        # Kueue keeps the leader to the workers' nodes.
+        may_lead &= self._cached(workers, simulate_empty).accepted[self._rows]
+        beside, rows = np.full(len(self._rows), NO_LEADER), self._rows[may_lead]
+        if len(rows):
+            most = self._capacities(workers, simulate_empty).pods[-1][may_lead]
+            taken = leader.template.requirements.requests | {PODS: 1}
+            for name, amount in (workers.template.requirements.requests | {PODS: 1}).items():
+                left = table.columns.free(name)[rows] - taken.get(name, 0)
+                most = np.minimum(most, divided(left, amount))
+            beside[may_lead] = most
+        return beside
+
+    def _new_capacities(self, pod_set: PodSet, simulate_empty: bool) -> _CachedCapacities:
         pod = PodRequirements(pod_set.template.requirements.requests)
         if self._by_host:
             claim = pod_set.template.requirements.claim
             tolerations = claim.tolerations + self._flavor.tolerations
             pod = replace(pod, claim=replace(claim, tolerations=tolerations, volumes=()))
-        fits = (self._empty if simulate_empty else self._live).fits(pod)[self._rows]
-        if (most := self._tree.max_pods(fits, pod_set.topology)) < count:
-            return most
-        assigned = self._tree.assign(fits, pod_set.topology, count).items()
-        counts = tuple(sorted((self._leaves[at], pods) for at, pods in assigned))
-        return TopologyAssignment(self._levels, counts)
+        return _CachedCapacities(pod, self._live.masks.accepted(pod.claim))
+
+    def _capacities(self, pod_set: PodSet, simulate_empty: bool) -> DomainCapacities:
+        table = self._empty if simulate_empty else self._live
+        cached, version = self._cached(pod_set, simulate_empty), table.sync()
+        if cached.capacities and cached.version == version:
+            return cached.capacities
+        changed = table.changed_since(cached.version) if cached.capacities else None
+        if cached.capacities is None or changed is None or len(changed) > _FEW_LEAVES:
+            layers = pod_set.topology.slices if pod_set.topology else ()
+            fits = table.fits(cached.pod)[self._rows]
+            cached.capacities = DomainCapacities(self._tree, fits, layers)
+        else:
+            rows = table.rows
+            for row in changed:
+                if cached.accepted[row]:
+                    cached.capacities.update(self._leaf_of_row[row], rows[row].fit(cached.pod))
+        cached.version = version
+        return cached.capacities
 
 
 def is_in_flavor(node: Node, flavor: Flavor, levels: Levels) -> bool:

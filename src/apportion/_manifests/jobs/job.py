@@ -12,9 +12,10 @@ from apportion._manifests.jobs.integration import Integration, PodSetSpec, has_p
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
 from apportion._manifests.kinds import CRON_JOB, JOB
 from apportion._manifests.kueue import names
+from apportion._manifests.kueue.topology import annotated_request
 from apportion._manifests.objects import Metadata, Object
 from apportion._manifests.pods.templates import Template
-from apportion._model.workloads import PodSet, TopologyRequest
+from apportion._model.workloads import PodSet
 
 _JOB_NAME_LABELS = ("batch.kubernetes.io/job-name", "job-name")
 
@@ -145,7 +146,7 @@ def read_pod_set(obj: Object, spec: PodSetSpec, env: Environment) -> tuple[Templ
     if annotations := template.spec.metadata.annotations:
         field = f"{spec.field}.metadata.annotations".lstrip(".")
         metadata = MetadataReader(obj, annotations, field)
-        topology = _topology(metadata)
+        topology = annotated_request(metadata)
         env.warnings += metadata.misspelt()
     pod_set = env.pod_set(spec.name, spec.count, template, spec.min_count, topology, spec.done)
     return template, pod_set
@@ -163,11 +164,3 @@ def _labelled(obj: Object, spec: PodSetSpec) -> Raw:
     metadata = spec.template.get("metadata") or {}
     labelled = metadata | {"labels": added | (metadata.get("labels") or {})}
     return {**spec.template, "metadata": labelled}
-
-
-def _topology(metadata: MetadataReader) -> TopologyRequest | None:
-    if level := metadata.values.get(names.REQUIRED_TOPOLOGY):
-        return TopologyRequest("required", level)
-    if level := metadata.values.get(names.PREFERRED_TOPOLOGY):
-        return TopologyRequest("preferred", level)
-    return TopologyRequest("unconstrained") if metadata.flag(names.UNCONSTRAINED_TOPOLOGY) else None

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from math import ceil
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from apportion._files.schema import Count, Quantity, Schema
@@ -15,18 +15,24 @@ from apportion._manifests.objects import GroupKind, Object
 from apportion._manifests.releases import KUEUE_RELEASE, Version, release_of
 from apportion._manifests.values import LabelSelector, read_duration, read_selector
 from apportion._model.errors import InputError, InputWarning
-from apportion._model.frozen import EMPTY
+from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.quantities import CPU, Amounts, parse_quantity
-from apportion._model.queues import AdmitSettings, PodsReady, ShareStrategy
+from apportion._model.queues import AdmissionFairSharing, AdmitSettings, PodsReady, ShareStrategy
 from apportion._model.selectors import Requirement, Selector
 
 _NO_PODS_READY_GATE = "DisableWaitForPodsReady"
 _PODS_READY_SINCE = Version(0, 19)  # when it became the default
-# Each gate that changes how Workloads are formed, and the release that turned it on.
+# Each gate that is modelled both on and off, and the release that turned it on, if one has.
 _GATES = {
+    "AdmissionFairSharing": Version(0, 15),
     "AdmissionGatedBy": Version(0, 19),
+    "ConcurrentAdmission": None,
+    "ElasticJobsViaWorkloadSlices": Version(0, 18),
     "FinishOrphanedWorkloads": Version(0, 18),
     "LWSImmutableGroupSize": Version(0, 20),
+    "MultiKueueOrchestratedPreemption": None,
+    "PriorityBoost": None,
+    "QuotaCheckStrategy": Version(0, 19),
     "WorkloadPriorityClassDefaulting": Version(0, 20),
 }
 # Kueue handles these through their Pods, so enabling one turns its webhook for Pods on.
@@ -52,7 +58,7 @@ class Configuration(Struct, frozen=True):
     frameworks: frozenset[str] | None = None  # None, for all, if the input has no Configuration
     external_frameworks: tuple[str, ...] = ()
     has_retention: bool = False  # whether Kueue deletes Workloads some time after they end
-    gates: frozenset[str] = frozenset(_GATES)
+    gates: frozenset[str] = frozenset(gate for gate, since in _GATES.items() if since)
 
     def enables(self, framework: str, kind: GroupKind = ("", "")) -> bool:
         """Whether Kueue queues a kind, or is told that the kind's own controller does."""
@@ -108,6 +114,13 @@ class _Transformation(Schema, frozen=True):
 class _Resources(Schema, frozen=True):
     exclude_resource_prefixes: tuple[str, ...] = ()
     transformations: tuple[_Transformation, ...] = ()
+    quota_check_strategy: Literal["BlockUndeclared", "IgnoreUndeclared"] = "BlockUndeclared"
+
+
+class _AdmissionFairSharing(Schema, frozen=True):
+    usage_half_life_time: str = ""
+    usage_sampling_interval: str = ""
+    resource_weights: dict[str, Annotated[float, Meta(ge=0, le=1e100)]] | None = None
 
 
 class _Requeuing(Schema, frozen=True):
@@ -136,6 +149,7 @@ class ConfigurationSpec(Schema, frozen=True):
     manage_jobs_without_queue_name: bool = False
     managed_jobs_namespace_selector: LabelSelector | None = None
     fair_sharing: _FairSharing | None = None
+    admission_fair_sharing: _AdmissionFairSharing | None = None
     resources: _Resources = _Resources()
     wait_for_pods_ready: _WaitForPodsReady | None = None
     integrations: _Integrations = _Integrations()
@@ -159,7 +173,8 @@ def read_configuration(
 
 def gates_of(release: Version, stated: Mapping[str, bool] = EMPTY) -> frozenset[str]:
     """The feature gates that are on, of those that are modelled."""
-    return frozenset(gate for gate, since in _GATES.items() if stated.get(gate, release >= since))
+    defaults = ((gate, since is not None and release >= since) for gate, since in _GATES.items())
+    return frozenset(gate for gate, is_on in defaults if stated.get(gate, is_on))
 
 
 def _read(obj: Object, warnings: list[InputWarning], release: Version) -> Configuration:
@@ -173,6 +188,12 @@ def _read(obj: Object, warnings: list[InputWarning], release: Version) -> Config
     if fair and (not is_beta1 if fair.enable is None else fair.enable):
         strategies = fair.preemption_strategies or settings.share_strategies
         settings = replace(settings, fair_sharing=True, share_strategies=strategies)
+    gates = gates_of(release, spec.feature_gates or EMPTY)
+    if spec.admission_fair_sharing and "AdmissionFairSharing" in gates:
+        rules = _admission_fair_sharing(obj, spec.admission_fair_sharing)
+        settings = replace(settings, admission_fair_sharing=rules)
+    if spec.resources.quota_check_strategy == "IgnoreUndeclared" and "QuotaCheckStrategy" in gates:
+        settings = replace(settings, ignores_undeclared=True)
     selector = spec.managed_jobs_namespace_selector
     configuration = Configuration(
         settings,
@@ -183,12 +204,24 @@ def _read(obj: Object, warnings: list[InputWarning], release: Version) -> Config
         frozenset(spec.integrations.frameworks or ("batch/job",)),
         spec.integrations.external_frameworks,
         bool(spec.object_retention_policies),
-        gates_of(release, spec.feature_gates or EMPTY),
+        gates,
     )
     # The effective value, which depends on `enable` and on the version's default.
     blocks = bool(settings.pods_ready and settings.pods_ready.blocks_admission)
     warnings += check_configuration(obj.with_part("waitForPodsReady", blockAdmission=blocks))
     return configuration
+
+
+def _admission_fair_sharing(obj: Object, spec: _AdmissionFairSharing) -> AdmissionFairSharing:
+    def seconds(name: str, text: str) -> float:
+        return read_duration(obj, f"admissionFairSharing.{name}", text or "0s")
+
+    interval = seconds("usageSamplingInterval", spec.usage_sampling_interval)
+    return AdmissionFairSharing(
+        seconds("usageHalfLifeTime", spec.usage_half_life_time),
+        interval or AdmissionFairSharing().sampling_interval,
+        FrozenMap(sorted((spec.resource_weights or {}).items())),
+    )
 
 
 def _transformations(obj: Object, resources: _Resources) -> Iterator[tuple[str, Transformation]]:

@@ -13,6 +13,7 @@ from apportion._model.frozen import FrozenMap, Labels
 
 _Warnings = list[InputWarning]
 _WEIGHT = "spec.fairSharing.weight"
+_CONSUMED = "status.fairSharing.admissionFairSharingStatus.consumedResources"
 
 
 class _Quota(Schema, frozen=True):
@@ -58,6 +59,10 @@ class _ChecksStrategy(Schema, frozen=True):
     admission_checks: tuple[model.CheckRule, ...] = ()
 
 
+class _AdmissionScope(Schema, frozen=True):
+    admission_mode: Literal["", "UsageBasedAdmissionFairSharing", "NoAdmissionFairSharing"] = ""
+
+
 class _ClusterQueue(Schema, frozen=True):
     resource_groups: tuple[_ResourceGroup, ...] = ()
     cohort_name: str = ""
@@ -70,6 +75,7 @@ class _ClusterQueue(Schema, frozen=True):
     admission_checks_strategy: _ChecksStrategy = _ChecksStrategy()
     stop_policy: model.StopPolicy = "None"
     fair_sharing: _FairSharing = _FairSharing()
+    admission_scope: _AdmissionScope = _AdmissionScope()
 
 
 class _Cohort(Schema, frozen=True):
@@ -82,6 +88,11 @@ class _Cohort(Schema, frozen=True):
 class _LocalQueue(Schema, frozen=True):
     cluster_queue: str = ""
     stop_policy: model.StopPolicy = "None"
+    fair_sharing: _FairSharing = _FairSharing()
+
+
+class _Check(Schema, frozen=True):
+    controller_name: str = ""
 
 
 class _Flavor(Schema, frozen=True):
@@ -134,6 +145,7 @@ def _cluster_queue(obj: Object, spec: _ClusterQueue, warnings: _Warnings) -> mod
         values.read_ratio(obj, _WEIGHT, spec.fair_sharing.weight),
         spec.stop_policy,
         (*map(model.CheckRule, spec.admission_checks), *rules),
+        is_usage_based=spec.admission_scope.admission_mode == "UsageBasedAdmissionFairSharing",
     )
 
 
@@ -144,7 +156,13 @@ def _cohort(obj: Object, spec: _Cohort, warnings: _Warnings) -> model.Cohort:
 
 
 def _local_queue(obj: Object, spec: _LocalQueue, _: _Warnings) -> model.LocalQueue:
-    return model.LocalQueue(obj.namespace, obj.name, spec.cluster_queue, spec.stop_policy)
+    weight = values.read_ratio(obj, _WEIGHT, spec.fair_sharing.weight)
+    given = sorted(obj.get(dict[str, Quantity], _CONSUMED, dict[str, Quantity]()).items())
+    consumed = FrozenMap(
+        {r: float(values.read_ratio(obj, f"{_CONSUMED}.{r}", n)) for r, n in given}
+    )
+    names = obj.namespace, obj.name, spec.cluster_queue
+    return model.LocalQueue(*names, spec.stop_policy, weight, consumed)
 
 
 def _flavor(obj: Object, spec: _Flavor, _: _Warnings) -> model.Flavor:
@@ -162,10 +180,10 @@ def _topology(obj: Object, spec: _Topology, _: _Warnings) -> model.Topology:
     return model.Topology(obj.name, levels)
 
 
-def _check(obj: Object, _spec: Schema, _: _Warnings) -> model.AdmissionCheck:
+def _check(obj: Object, spec: _Check, _: _Warnings) -> model.AdmissionCheck:
     conditions = obj.get(list[values.Condition], "status.conditions", list[values.Condition]())
     inactive = any(each.type == "Active" and each.status == "False" for each in conditions)
-    return model.AdmissionCheck(obj.name, not inactive)
+    return model.AdmissionCheck(obj.name, not inactive, spec.controller_name)
 
 
 def _resource_groups(
@@ -223,7 +241,7 @@ def _check_distinct(obj: Object, field: str, names: Iterable[str]) -> None:
 
 _Reader = Callable[[Object, Any, _Warnings], model.QueueSetting]
 READERS: dict[GroupKind, tuple[type[Schema], _Reader]] = {
-    kinds.ADMISSION_CHECK: (Schema, _check),
+    kinds.ADMISSION_CHECK: (_Check, _check),
     kinds.CLUSTER_QUEUE: (_ClusterQueue, _cluster_queue),
     kinds.COHORT: (_Cohort, _cohort),
     kinds.FLAVOR: (_Flavor, _flavor),

@@ -1,12 +1,15 @@
 """The status that Kueue writes. Each function returns an equal status if nothing has changed."""
 
+from fractions import Fraction
+
 from apportion._files.schema import Raw
+from apportion._manifests.kueue.names import GATED_BY
 from apportion._manifests.kueue.topology import write_assignment
 from apportion._manifests.objects import Object
 from apportion._manifests.values import format_time
 from apportion._model.outcome import WorkloadOutcome
 from apportion._model.quantities import format_amount, format_amounts, scaled
-from apportion._model.queues import QueueUsage
+from apportion._model.queues import Consumption, QueueUsage
 from apportion._model.reasons import Reason
 from apportion._model.workloads import Admission, Eviction, PodSet, PodSetAssignment, Workload
 
@@ -19,7 +22,7 @@ _READINESS = {
 }
 # Kueue's reasons for QuotaReserved=False, with our causes. Any other cause is WaitingForQuota.
 _WAITING_CAUSES = {
-    "AdmissionGated": ("admission-gated",),
+    "AdmissionGated": ("admission-gated", "preemption-gated"),
     "Deactivated": ("deactivated",),
     "ExceedsMaxQuota": ("exceeds-quota",),
     "Misconfigured": (
@@ -38,7 +41,7 @@ _WAITING_CAUSES = {
         "evicted",
     ),
     "Suspended": ("cluster-queue-inactive", "local-queue-stopped"),
-    "TopologyPlacementFailed": ("no-single-topology", "no-topology-fit"),
+    "TopologyPlacementFailed": ("impossible-topology", "no-single-topology", "no-topology-fit"),
     "WaitingForPreemptedWorkloads": ("awaiting-victims",),
 }
 _WAITING_REASONS = {cause: name for name, causes in _WAITING_CAUSES.items() for cause in causes}
@@ -49,6 +52,7 @@ _REQUEUED_REASONS = {
     "LocalQueueStopped": "LocalQueueRestarted",
     "PodsReadyTimeout": "BackoffFinished",
 }
+_GATED = "BlockedOnPreemptionGates"
 RUN_TIME = "accumulatedPastExecutionTimeSeconds"
 _CLEARED_BY_DEACTIVATION = {
     "MaximumExecutionTimeExceeded": ("requeueState", RUN_TIME),
@@ -116,6 +120,8 @@ class WorkloadStatus(Conditions):
         if reason == "Deactivated" and not self.is_true("Evicted"):
             self._evict(reason, message, 0)  # even if it never had quota
         self._unreserve(reason, message, 0)
+        if reason == "AdmissionGated" and not self._obj.meta.annotations.get(GATED_BY):
+            self.set(_GATED, True, "PreemptionGated", message)
         if pod_sets:
             self.fields["resourceRequests"] = [_request(each) for each in pod_sets]
         if reason not in _OUT_OF_QUEUE:
@@ -124,14 +130,20 @@ class WorkloadStatus(Conditions):
     def set_reserved(self, workload: Workload, admission: Admission) -> None:
         at, queue, before = admission.reserved_at, admission.cluster_queue, workload.admission
         is_new = before is None or (workload.evicting and before.reserved_at != at)
-        if is_new:
+        if is_new or (before and before.domains != admission.domains):
             assignments = [_assignment(each, self._obj.version) for each in admission.assignments]
             self.fields["admission"] = {"clusterQueue": queue, "podSetAssignments": assignments}
+            self.fields.pop("unhealthyNodes", None)
+        elif workload.is_of_one_pod:
+            self.fields.pop("unhealthyNodes", None)
+        if is_new:
+            if self.is_true(_GATED):
+                self.set(_GATED, False, "QuotaReserved", "It no longer needs to preempt", at)
             self.fields.pop("resourceRequests", None)
             self._set_requeued(at)
             for kind in filter(self.is_true, ("QuotaReserved", "Admitted", "Evicted", "Preempted")):
                 self.set(kind, False, "QuotaReserved", "Quota has been reserved again", at)
-        if is_new or admission.awaited_checks:
+        if is_new or admission.is_reserved_only:
             self._wait_for_start(at)
         if not self.is_true("QuotaReserved"):
             message = f"Quota reserved in ClusterQueue {queue}"
@@ -140,6 +152,9 @@ class WorkloadStatus(Conditions):
             message = f"Waiting for {', '.join(admission.awaited_checks)}"
             self.set("Admitted", False, "UnsatisfiedAdmissionChecks", message, at)
             self._add_checks(admission.awaited_checks, format_time(at))
+        elif admission.awaits_topology:
+            message = "Waiting for its topology assignment"
+            self.set("Admitted", False, "PendingDelayedTopologyRequests", message, at)
         elif not self.is_true("Admitted"):
             self.set("Admitted", True, "Admitted", "The workload is admitted", at * is_new)
 
@@ -150,6 +165,7 @@ class WorkloadStatus(Conditions):
                 self.set("DeactivationTarget", True, eviction.deactivation, "")
             reason = "Preempted" if eviction.preemptor else eviction.reason
             self._evict(reason, str(eviction), eviction.at)
+        self.fields.pop("unhealthyNodes", None)
         if eviction.requeue_at is not None:
             old = self.fields.get("requeueState") or {}
             state = {"count": eviction.requeues} if eviction.requeues else old
@@ -158,11 +174,11 @@ class WorkloadStatus(Conditions):
             self.set("Preempted", True, eviction.reason, str(eviction), eviction.at)
 
     def set_released(self, message: str, at: float) -> None:
-        """Take its quota after an eviction. Only a preempted Workload is requeued at once."""
+        """Take its quota after an eviction. It is requeued at once if it did nothing wrong."""
         # Kueue never requeues a reactivated Workload if this reason names a cause.
         why = self.reason("Evicted").partition("DueTo")[0]
         self._unreserve(why if why == "Deactivated" else "PendingEvaluation", message, at)
-        self.set("Requeued", why == "Preempted", why, message, at)
+        self.set("Requeued", why in ("Preempted", "NodeFailures"), why, message, at)
 
     def set_pods_ready(self, reason: str, at: float = 0) -> None:
         truth, message = _READINESS[reason]
@@ -268,6 +284,8 @@ def local_queue_status(obj: Object, usage: QueueUsage, now: float) -> Raw:
     status = _queue_status(obj, usage, now, ready, borrowed=False)
     if obj.version == "v1beta1":
         status["flavorUsage"] = status.pop("flavorsUsage")
+    if (consumption := usage.consumption) and (consumption.amounts or consumption.updated):
+        status["fairSharing"] = _consumption(consumption, now)
     return status
 
 
@@ -283,7 +301,26 @@ def _assignment(assignment: PodSetAssignment, version: str) -> Raw:
         "resourceUsage": format_amounts(assignment.usage),
         "topologyAssignment": assignment.domains and write_assignment(assignment.domains, version),
     }
+    if assignment.is_delayed:
+        written["delayedTopologyRequest"] = "Ready" if assignment.domains else "Pending"
     return {name: value for name, value in written.items() if value or name == "count"}
+
+
+def _consumption(consumption: Consumption, now: float) -> Raw:
+    amounts = {name: _decimal(amount) for name, amount in consumption.amounts.items()}
+    written = {"consumedResources": amounts, "lastUpdate": format_time(consumption.updated or now)}
+    return {"weightedShare": 0, "admissionFairSharingStatus": written}
+
+
+def _decimal(amount: float) -> str:
+    """A quantity in the canonical form of a decimal one."""
+    number, units = (
+        round(Fraction(amount) * 10**9),
+        ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"],
+    )
+    while number and number % 1000 == 0 and len(units) > 1:
+        number, units = number // 1000, units[1:]
+    return f"{number}{units[0]}" if number else "0"
 
 
 def _request(pod_set: PodSet) -> Raw:

@@ -1,5 +1,6 @@
 """Reading a Workload, in v1beta1 and v1beta2."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -13,14 +14,31 @@ from apportion._manifests.fields.table.kubernetes import POD_TEMPLATE
 from apportion._manifests.kueue import names, topology
 from apportion._manifests.objects import KUEUE, Object, OwnerReference, group_of
 from apportion._manifests.pods.spec import Quantities
-from apportion._manifests.values import Condition, read_amounts, read_time, true_condition
+from apportion._manifests.values import (
+    Condition,
+    TolerationSpec,
+    read_amounts,
+    read_time,
+    read_tolerations,
+    true_condition,
+)
 from apportion._model import holds
 from apportion._model.errors import InputWarning
-from apportion._model.frozen import EMPTY, FrozenMap
+from apportion._model.frozen import EMPTY, FrozenMap, Labels
 from apportion._model.quantities import scaled
-from apportion._model.workloads import Admission, PodSet, PodSetAssignment, Workload
+from apportion._model.workloads import (
+    Admission,
+    Assignments,
+    PodSet,
+    PodSetAssignment,
+    PodSetUpdate,
+    Workload,
+)
 
 _FOUND_NO_QUOTA = ("Pending", "WaitingForQuota", "ExceedsMaxQuota", "NoMatchingFlavor")
+_PRIORITY_BOOST, _IS_GROUP = f"{KUEUE}/priority-boost", f"{KUEUE}/is-group-workload"
+# Kueue heeds preemption gates only under one of these feature gates.
+_PREEMPTION_GATING = frozenset(("ConcurrentAdmission", "MultiKueueOrchestratedPreemption"))
 
 
 class _PodSet(Schema, frozen=True):
@@ -36,6 +54,15 @@ class _ClassReference(Schema, frozen=True):
     kind: str = ""
 
 
+class _Named(Schema, frozen=True):
+    name: str
+
+
+class _GateState(Schema, frozen=True):
+    name: str
+    position: Literal["Open", "Closed"] = "Closed"
+
+
 class _Spec(Schema, frozen=True):
     pod_sets: tuple[_PodSet, ...] = ()
     queue_name: str = ""
@@ -45,6 +72,7 @@ class _Spec(Schema, frozen=True):
     priority_class_source: str = ""
     active: bool = True
     maximum_execution_time_seconds: Count | None = None
+    preemption_gates: tuple[_Named, ...] = ()
 
 
 class _Assignment(Schema, frozen=True):
@@ -53,6 +81,7 @@ class _Assignment(Schema, frozen=True):
     flavors: dict[str, str] | None = None
     resource_usage: Quantities | None = None
     topology_assignment: topology.AssignmentSpec | None = None
+    delayed_topology_request: Literal["", "Pending", "Ready"] = ""
 
 
 class _Admission(Schema, frozen=True):
@@ -65,10 +94,17 @@ class _Reclaimable(Schema, frozen=True):
     count: Count = 0
 
 
+class _PodSetUpdate(Schema, frozen=True):
+    name: str = "main"
+    node_selector: dict[str, str] | None = None
+    tolerations: tuple[TolerationSpec, ...] = ()
+
+
 class _CheckState(Schema, frozen=True):
     name: str
     state: Literal["Pending", "Ready", "Retry", "Rejected"] = "Pending"
     requeue_after_seconds: Count = 0
+    pod_set_updates: tuple[_PodSetUpdate, ...] = ()
 
 
 class _RequeueState(Schema, frozen=True):
@@ -95,6 +131,8 @@ class _Status(Schema, frozen=True):
     accumulated_past_execution_time_seconds: Count = 0
     v1beta1_past_seconds: Count = renamed(default=0, name="accumulatedPastExexcutionTimeSeconds")
     scheduling_stats: _SchedulingStats | None = None  # only checked here; evictions add to it
+    unhealthy_nodes: tuple[_Named, ...] = ()
+    preemption_gates: tuple[_GateState, ...] = ()
 
 
 class WorkloadFields(Schema, frozen=True):
@@ -125,7 +163,18 @@ def read_workload(obj: Object, env: Environment, key: str = "") -> Workload | No
         max_execution_time=spec.maximum_execution_time_seconds,
     )
     if (owners := obj.meta.owner_references) and all(each.kind == "Pod" for each in owners):
-        workload = replace(workload, after_eviction="deleted")  # unless the Pods have an owner
+        is_alone = len(owners) == 1 and obj.meta.annotations.get(_IS_GROUP) != "true"
+        # A Pod that has an owner is replaced, which the join knows of.
+        workload = replace(workload, after_eviction="deleted", is_of_one_pod=is_alone)
+    if obj.meta.annotations and "PriorityBoost" in env.configuration.gates:
+        boost = str(obj.meta.annotations.get(_PRIORITY_BOOST))
+        if re.fullmatch(r"[-+]?[0-9]{1,10}", boost) and -(2**31) <= int(boost) < 2**31:
+            workload = replace(workload, priority=workload.priority + int(boost))
+    if spec.preemption_gates and _PREEMPTION_GATING & env.configuration.gates:
+        states = status.preemption_gates if status else ()
+        opened = {each.name for each in states if each.position == "Open"}
+        closed = sorted({each.name for each in spec.preemption_gates} - opened)
+        workload = replace(workload, closed_preemption_gates=tuple(closed))
     return _with_status(workload, obj, status, env) if status else workload
 
 
@@ -215,12 +264,15 @@ def _with_status(workload: Workload, obj: Object, status: _Status, env: Environm
         given, pod_sets = status.admission.pod_set_assignments, workload.pod_sets
         if not (slot := env.assignments((fingerprint(given), pod_sets))):
             slot.append(tuple(_assignments(obj, status.admission, pod_sets)))
-        admission = Admission(
-            status.admission.cluster_queue,
-            slot[0],
-            _since(obj, status, reserved) if reserved else workload.created,
-            () if true_condition(status.conditions, "Admitted") else awaited,
-        )
+        assignments = _with_updates(slot[0], status.admission_checks) if checks else slot[0]
+        since = _since(obj, status, reserved) if reserved else workload.created
+        admission = Admission(status.admission.cluster_queue, assignments, since)
+        if not true_condition(status.conditions, "Admitted"):
+            is_delayed = any(each.is_delayed and not each.domains for each in assignments)
+            admission = replace(admission, awaited_checks=awaited, awaits_topology=is_delayed)
+        if status.unhealthy_nodes:
+            nodes = tuple(dict.fromkeys(each.name for each in status.unhealthy_nodes))
+            workload = replace(workload, unhealthy_nodes=nodes)
     if reserved and (reserved.status, reserved.reason) == ("False", "OnHold"):
         workload = replace(workload, hold=holds.OnHold())
     elif true_condition(status.conditions, "WaitingForReplacementPods"):
@@ -232,6 +284,21 @@ def _with_status(workload: Workload, obj: Object, status: _Status, env: Environm
     if reserved and not admission and reserved.reason in _FOUND_NO_QUOTA:
         workload = replace(workload, was_tried=True)
     return _with_timers(workload, obj, status, evicted)
+
+
+def _with_updates(assignments: Assignments, checks: tuple[_CheckState, ...]) -> Assignments:
+    """With the node selectors and tolerations of the admission checks that are Ready."""
+    given = [each for check in checks if check.state == "Ready" for each in check.pod_set_updates]
+    updated = []
+    for assignment in assignments if given else ():
+        own = [each for each in given if each.name == assignment.pod_set]
+        selector = Labels(
+            sorted(pair for each in own for pair in (each.node_selector or {}).items())
+        )
+        tolerations = tuple(t for each in own for t in read_tolerations(each.tolerations))
+        update = PodSetUpdate(selector, tolerations) if selector or tolerations else None
+        updated.append(replace(assignment, update=update))
+    return tuple(updated) or assignments
 
 
 def _with_timers(
@@ -288,4 +355,5 @@ def _assignments(
         given, where = each.topology_assignment, f"{field}.topologyAssignment"
         domains = topology.read_assignment(obj, where, given) if given else None
         flavors = FrozenMap(sorted((each.flavors or {}).items()))
-        yield PodSetAssignment(each.name, count, flavors, usage, domains)
+        is_delayed = bool(each.delayed_topology_request)
+        yield PodSetAssignment(each.name, count, flavors, usage, domains, is_delayed)

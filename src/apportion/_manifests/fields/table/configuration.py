@@ -22,7 +22,8 @@ def _gates(feature: Feature, *, on: str = "", off: str = "") -> dict[str, Entry]
 # Those that Kueue has since removed are here too, with the default that they last had.
 GATES = group(
     """AdmissionGatedBy DisableWaitForPodsReady FinishOrphanedWorkloads LWSImmutableGroupSize
-    WorkloadPriorityClassDefaulting""",
+    WorkloadPriorityClassDefaulting AdmissionFairSharing PriorityBoost QuotaCheckStrategy
+    ConcurrentAdmission ElasticJobsViaWorkloadSlices MultiKueueOrchestratedPreemption""",
     "",
     **_gates(
         features.GATE,
@@ -40,28 +41,27 @@ GATES = group(
     ),
     **_gates(
         features.TOPOLOGY_GATE,
-        on="""TASHandleOverlappingFlavors TASProfileMixed
+        on="""TASHandleOverlappingFlavors TASProfileMixed TASMultiLayerTopology
+        SkipReassignmentForPodOwnedWorkloads TASFailedNodeReplacement
+        TASFailedNodeReplacementFailFast TASReplaceNodeOnNodeTaints TASReplaceNodeOnPodTermination
         TASRecomputeAssignmentWithinSchedulingCycle TopologyAwareScheduling""",
         off="""SchedulerLibraryIntegration TASBalancedPlacement TASProfileLeastFreeCapacity
-        TASProfileMostFreeCapacity TASRespectNodeAffinityPreferred""",
+        TASProfileMostFreeCapacity TASRespectNodeAffinityPreferred
+        ElasticJobsViaWorkloadSlicesWithTAS TASReplaceNodeDueToNotReadyOverFixedTime""",
     ),
     # These only switch on a field, label or kind that has its own row.
     **rows(
-        """AdmissionFairSharing ConcurrentAdmission DRAExtendedResources
+        """DRAExtendedResources
         DynamicResourceAllocation MultiKueueRedoAdmissionOnEvictionInWorker
         MultiKueueWaitForWorkloadAdmitted
-        ElasticJobsViaWorkloadSlices ElasticJobsViaWorkloadSlicesWithTAS KueueDRAIntegration
+        KueueDRAIntegration
         KueueDRAIntegrationConsumableCapacity KueueDRAIntegrationExtendedResource
         KueueDRAIntegrationPartitionableDevices KueueDRARejectWorkloadsWhenDRADisabled MultiKueue
         MultiKueueAdaptersForCustomJobs MultiKueueAllowInsecureKubeconfigs
         MultiKueueBatchJobWithManagedBy MultiKueueClusterProfile
         MultiKueueIncrementalDispatcherConfig MultiKueueIncrementalDispatcherRespectConfigOrder
         MultiKueueKubeConfigPathValidation MultiKueueManagerQuotaAutomation
-        MultiKueueOrchestratedPreemption MultiKueueRemoteSpecSync PriorityBoost ProvisioningACC
-        QuotaCheckStrategy SkipReassignmentForPodOwnedWorkloads SparkApplicationIntegration
-        TASFailedNodeReplacement TASFailedNodeReplacementFailFast TASMultiLayerTopology
-        TASReplaceNodeDueToNotReadyOverFixedTime TASReplaceNodeOnNodeTaints
-        TASReplaceNodeOnPodTermination""",
+        MultiKueueRemoteSpecSync ProvisioningACC SparkApplicationIntegration""",
         NO_EFFECT,
     ),
     # Reporting, validation, clean-up and speed.
@@ -92,17 +92,16 @@ CONFIGURATION = resource(
     managedJobsNamespaceSelector=SELECTOR,
     featureGates=GATES,
     fairSharing=group("enable preemptionStrategies"),
-    admissionFairSharing=unmodelled(features.USAGE_WEIGHTS),
+    admissionFairSharing=group("usageHalfLifeTime usageSamplingInterval resourceWeights"),
     integrations=group(
         "frameworks externalFrameworks",
         "labelKeysToCopy",
         podOptions=unmodelled(features.POD_OPTIONS),
     ),
     resources=group(
-        "excludeResourcePrefixes",
+        "excludeResourcePrefixes quotaCheckStrategy",
         transformations=group("input strategy multiplyBy outputs"),
         deviceClassMappings=unmodelled(features.DEVICE_QUOTA),
-        quotaCheckStrategy=unmodelled(features.QUOTA_CHECK, harmless=("BlockUndeclared",)),
     ),
     waitForPodsReady=group(
         "enable timeout recoveryTimeout",

@@ -32,11 +32,7 @@ CLUSTER_QUEUE = resource(
             borrowWithinCohort=group("policy maxPriorityThreshold"),
         ),
         admissionChecksStrategy=group(admissionChecks=group("name onFlavors")),
-        admissionScope=group(
-            admissionMode=unmodelled(
-                features.ADMISSION_FAIR_SHARING, harmless=("NoAdmissionFairSharing",)
-            )
-        ),
+        admissionScope=group("admissionMode"),
         concurrentAdmissionPolicy=unmodelled(
             features.CONCURRENT_ADMISSION,
             inert(migration=inert("mode", constraints=inert("lastAcceptableFlavorName"))),
@@ -60,16 +56,15 @@ COHORT = resource(
     status=inert(fairSharing=_SHARE),
 )
 LOCAL_QUEUE = resource(
-    spec=group(
-        "clusterQueue stopPolicy",
-        fairSharing=group(weight=unmodelled(features.USAGE_WEIGHTS, harmless=(1, "1"))),
-    ),
+    spec=group("clusterQueue stopPolicy", fairSharing=_WEIGHT),
     status=inert(
         "admittedWorkloads pendingWorkloads",
         reservingWorkloads=MODELLED,
         flavorsReservation=_RESERVATION,
         conditions=CONDITION,
-        fairSharing=_SHARE,
+        fairSharing=inert(
+            "weightedShare", admissionFairSharingStatus=group("consumedResources", "lastUpdate")
+        ),
         flavorsUsage=_USAGE,
         flavorUsage=_USAGE,
         flavors=inert(
@@ -111,13 +106,10 @@ MULTIKUEUE_CONFIG = resource(
 )
 
 _TOPOLOGY_REQUEST = group(
-    "required preferred unconstrained",
-    "podIndexLabel subGroupCount subGroupIndexLabel podSetSliceSize",
-    podSetGroupName=unmodelled(features.POD_SET_GROUPS),
-    podSetSliceRequiredTopology=unmodelled(features.TOPOLOGY_SLICES),
-    podsetSliceRequiredTopologyConstraints=unmodelled(
-        features.TOPOLOGY_SLICES, inert("size topology")
-    ),
+    """required preferred unconstrained podSetGroupName podSetSliceRequiredTopology
+    podSetSliceSize""",
+    "podIndexLabel subGroupCount subGroupIndexLabel",
+    podsetSliceRequiredTopologyConstraints=group("size topology"),
 )
 _TOPOLOGY_ASSIGNMENT = group(
     "levels",
@@ -131,11 +123,7 @@ _TOPOLOGY_ASSIGNMENT = group(
 _CHECK_STATE = group(
     "name state requeueAfterSeconds lastTransitionTime",
     "message retryCount",
-    podSetUpdates=group(
-        no_effect="name annotations labels",
-        nodeSelector=unmodelled(features.CHECK_UPDATES),
-        tolerations=unmodelled(features.CHECK_UPDATES, TOLERATION),
-    ),
+    podSetUpdates=group("name nodeSelector", "annotations labels", tolerations=TOLERATION),
 )
 WORKLOAD = resource(
     spec=group(
@@ -145,7 +133,7 @@ WORKLOAD = resource(
         podSets=group(
             "name count minCount", template=POD_TEMPLATE, topologyRequest=_TOPOLOGY_REQUEST
         ),
-        preemptionGates=unmodelled(features.PREEMPTION_GATES, inert("name")),
+        preemptionGates=group("name"),
     ),
     status=group(
         "accumulatedPastExecutionTimeSeconds accumulatedPastExexcutionTimeSeconds",
@@ -153,9 +141,8 @@ WORKLOAD = resource(
         admission=group(
             "clusterQueue",
             podSetAssignments=group(
-                "name count flavors resourceUsage",
+                "name count flavors resourceUsage delayedTopologyRequest",
                 topologyAssignment=_TOPOLOGY_ASSIGNMENT,
-                delayedTopologyRequest=unmodelled(features.DELAYED_TOPOLOGY, harmless=("Ready",)),
             ),
         ),
         admissionChecks=_CHECK_STATE,
@@ -165,7 +152,7 @@ WORKLOAD = resource(
         schedulingStats=group(evictions=group("reason underlyingCause count")),
         clusterName=unmodelled(features.MULTIKUEUE),
         nominatedClusterNames=unmodelled(features.MULTIKUEUE),
-        preemptionGates=inert("name position lastTransitionTime"),  # the states of those in spec
-        unhealthyNodes=unmodelled(features.NODE_REPLACEMENT, inert("name")),
+        preemptionGates=group("name position", "lastTransitionTime"),
+        unhealthyNodes=group("name"),
     ),
 )

@@ -48,14 +48,16 @@ ANNOTATIONS = {
         """job-completions-equal-parallelism job-min-parallelism
         pod-group-fast-admission pod-group-total-count
         podset-preferred-topology podset-required-topology podset-unconstrained-topology role-hash
+        podset-group-name podset-slice-required-topology podset-slice-size
+        podset-slice-required-topology-constraints is-group-workload priority-boost
         admission-gated-by pod-suspending-parent stopping workload""",
         MODELLED,
         _KUEUE,
     ),
     **rows(
-        """component-workload-index is-group-workload
+        """component-workload-index
         job-owner-gvk job-owner-name multikueue-origin-uid pod-group-pod-index-label
-        pod-group-serving pod-index-offset podset-slice-size
+        pod-group-serving pod-index-offset
         raycluster-generation raycluster-podset-replica-sizes retriable-in-group
         safe-to-forcefully-delete safe-to-forcefully-terminate workload-slice-name""",
         NO_EFFECT,
@@ -63,10 +65,6 @@ ANNOTATIONS = {
     ),
     f"{_KUEUE}elastic-job": unmodelled(features.ELASTIC_JOBS, harmless=("false",)),
     f"{_KUEUE}workload-slice-replacement-for": unmodelled(features.ELASTIC_JOBS),
-    f"{_KUEUE}podset-group-name": unmodelled(features.POD_SET_GROUPS),
-    f"{_KUEUE}podset-slice-required-topology": unmodelled(features.TOPOLOGY_SLICES),
-    f"{_KUEUE}podset-slice-required-topology-constraints": unmodelled(features.TOPOLOGY_SLICES),
-    f"{_KUEUE}priority-boost": unmodelled(features.PRIORITY_BOOST, harmless=("0",)),
     f"{_KUEUE}workload-allowed-resource-flavors": unmodelled(features.ALLOWED_FLAVORS),
     f"alpha.{_KUEUE}node-to-replace": unmodelled(features.NODE_REPLACEMENT),
     **rows(

@@ -33,13 +33,11 @@ WORKLOAD: dict[tuple[str, str], Fields] = {
             UnsatisfiedAdmissionChecks UnsatisfiedChecks""",
             NO_EFFECT,
         ),
-        "PendingDelayedTopologyRequests": unmodelled(features.DELAYED_TOPOLOGY),
+        "PendingDelayedTopologyRequests": MODELLED,
     },
     ("Evicted", "True"): _EVICTIONS,
     ("Requeued", "False"): {**_EVICTIONS, "Inadmissible": NO_EFFECT, "OnHold": MODELLED},
-    ("BlockedOnPreemptionGates", "True"): {
-        "PreemptionGated": unmodelled(features.PREEMPTION_GATES)
-    },
+    ("BlockedOnPreemptionGates", "True"): {"PreemptionGated": MODELLED},
 }
 BINDING: dict[tuple[str, str], Fields] = {
     ("Scheduled", "False"): {
