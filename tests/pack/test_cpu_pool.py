@@ -62,3 +62,35 @@ def test_reservations_name_the_cores_that_bound_pods_leave():
     assert (reserved.node, reserved.cores, reserved.zone) == ("a", (("2", 100), ("3", 100)), "b")
     refusal = packer.pack("more", gang(1, pinned)).reason
     assert str(refusal) == "0 of 1 pod would fit; of 2 nodes: 2 short of cores to pin"
+
+
+@pytest.mark.parametrize(
+    ("cpu", "memory", "cores", "zone"),
+    [
+        (1, 2, {"2": 100}, "b"),
+        (0.5, 2, {"2": 50}, "b"),
+        (2, 4, {"2": 100, "3": 100}, "b"),
+        (2, 5, {"0": 100, "1": 100}, "a"),  # its own zone lacks the memory
+        (2.5, 2, {"2": 100, "1": 100, "0": 50}, ""),
+    ],
+)
+def test_a_resized_instance_keeps_the_zone_and_cores_that_it_can(cpu, memory, cores, zone):
+    pool = pack.CpuPool(FOUR | {"2": 0}, 7, ZONES, {"a": 5, "b": 2})
+    plan = pool.realloc({"2": 100}, zone="b", old_memory=2, cpu=cpu, memory=memory)
+    assert (plan.cores, plan.zone) == (cores, zone)
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ({"cpu": 5}, pack.InsufficientCapacity, "no cores for 5 CPUs"),
+        ({"memory": 10}, pack.InsufficientCapacity, "no memory for 10 bytes"),
+        ({"cores": {"7": 100}}, ValueError, "cores: the pool has no core 7"),
+        ({"zone": "a"}, ValueError, "zone: not all of its cores"),
+        ({"cpu": 0}, ValueError, "cpu: expected a number above zero"),
+    ],
+)
+def test_a_resize_that_cannot_be_made_says_why(change, error, message):
+    pool = pack.CpuPool(FOUR | {"2": 0}, 7, ZONES, {"a": 5, "b": 2})
+    with pytest.raises(error, match=message):
+        pool.realloc(**{"cores": {"2": 100}, "zone": "b", "old_memory": 2, "cpu": 1} | change)

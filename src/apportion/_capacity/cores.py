@@ -35,7 +35,7 @@ class FreeCores(Struct, frozen=True):
             most = min(most, max(self.memory, 0) // memory)
         left = dict(self.cores)
         plans: list[CpuPlan] = []
-        for zone in sorted(set(self.numa.values()), key=lambda name: (len(name), name)):
+        for zone in self._zones():
             fit = most - len(plans)
             if memory:
                 fit = min(fit, max(self.numa_memory.get(zone, 0), 0) // memory)
@@ -45,6 +45,56 @@ class FreeCores(Struct, frozen=True):
                 for core, amount in taken.items():
                     left[core] -= amount
         return plans + [CpuPlan(taken) for taken in self._in_pool(left, shares, most - len(plans))]
+
+    def realloc(self, old: CpuPlan, shares: int, memory: int) -> CpuPlan | None:
+        """New cores for an instance whose old ones are counted as free. None if it does not fit.
+
+        It stays in its zone if it can, or else takes another whole zone, or else spans zones.
+        One that had no zone gets one only if that costs it none of its cores.
+        """
+        if memory > self.memory:
+            return None
+        pools = {
+            zone: {core: free for core, free in self.cores.items() if self.numa.get(core) == zone}
+            for zone in self._zones()
+            if memory <= self.numa_memory.get(zone, 0)
+        }
+        plans = [
+            CpuPlan(cores, zone)
+            for zone, free in (*pools.items(), ("", self.cores))
+            if (cores := self._closest(free, old.cores, shares))
+        ]
+        if old.zone:
+            return min(plans, key=lambda new: (new.zone != old.zone, not new.zone), default=None)
+        return max(plans, key=lambda new: _kept(old.cores, new.cores), default=None)
+
+    def _zones(self) -> list[str]:
+        return sorted(set(self.numa.values()), key=lambda name: (len(name), name))
+
+    def _closest(
+        self, free: Mapping[str, int], old: Mapping[str, int], shares: int
+    ) -> dict[str, int] | None:
+        """The cores in one pool that keep most of the old ones. New ones are the least free."""
+        base = self.share_base
+        full, piece = divmod(shares, base)
+        usable = sorted(
+            (core for core in free if free[core] > 0),
+            key=lambda core: (-min(old.get(core, 0), base), free[core], len(core), core),
+        )
+        whole = [core for core in usable if free[core] % base == 0]
+        if len(whole) < full:
+            return None
+        if not piece:
+            return dict.fromkeys(whole[:full], base)
+        split = [core for core in usable if free[core] % base]
+        may_split = len(whole) > full and not 0 <= self.max_share <= len(split)
+        enough = [core for core in split if free[core] >= piece][:1]
+        choices = (
+            dict.fromkeys([each for each in whole[: full + 1] if each != core][:full], base)
+            | {core: piece}
+            for core in enough + (whole[: full + 1] if may_split else [])
+        )
+        return max(choices, key=lambda new: _kept(old, new), default=None)
 
     def _in_pool(self, free: Mapping[str, int], shares: int, most: int) -> list[dict[str, int]]:
         """Up to `most` instances, each of `full` whole cores and a `piece` of one split core."""
@@ -83,6 +133,11 @@ class FreeCores(Struct, frozen=True):
             if pieces > most:
                 best, most = count, min(pieces, sets)
         return best
+
+
+def _kept(old: Mapping[str, int], new: Mapping[str, int]) -> int:
+    """The shares that stay on their cores."""
+    return sum(min(shares, new.get(core, 0)) for core, shares in old.items())
 
 
 def _count_sets(uses: list[int], size: int) -> int:

@@ -9,10 +9,12 @@ from operator import index
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from apportion._capacity.arrays import LARGEST, Exact, Floats
 from apportion._capacity.cores import CpuPlan, FreeCores
 from apportion._model.errors import InputError
+from apportion._model.quantities import total
 from apportion._model.text import counted
 from apportion._pack.strategies import eru
 
@@ -123,17 +125,56 @@ class CpuPool:
         `cpu` counts as the decimal that it prints as, and is rounded up to a whole share. The
         pool is not changed.
         """
+        free, shares, memory = self._free, self._shares(cpu), _whole("memory", memory)
+        if sum(free.cores.values()) > shares * _MOST_PLANS and free.memory >= memory * _MOST_PLANS:
+            raise InputError(f"more than {_MOST_PLANS:,} would fit, too many to list", field="cpu")
+        return free.plans(shares, memory)
+
+    def realloc(
+        self,
+        cores: Mapping[str, int],
+        *,
+        cpu: float | str | Decimal | Fraction,
+        memory: int = 0,
+        zone: str = "",
+        old_memory: int = 0,
+    ) -> CpuPlan:
+        """The plan for a running instance at a new size, with the zone and cores that it can keep.
+
+        It has `cores` (shares by core), `zone` and `old_memory`, none of which the pool counts as
+        free. `cpu` and `memory` are its new totals. The pool is not changed.
+        """
+        free, shares, memory = self._free, self._shares(cpu), _whole("memory", memory)
+        old = CpuPlan({str(core): _whole("cores", n) for core, n in cores.items()}, str(zone))
+        if unknown := sorted(old.cores.keys() - free.cores.keys()):
+            problem = f"the pool has no core {unknown[0]}; list a core that is used up with 0"
+            raise InputError(problem, field="cores")
+        if old.zone and any(free.numa.get(core) != old.zone for core in old.cores):
+            raise InputError(f"not all of its cores are in the zone {old.zone}", field="zone")
+        held = _whole("old_memory", old_memory)
+        without_it = replace(
+            free,
+            cores=total([free.cores, old.cores]),
+            memory=free.memory + held,
+            numa_memory=total([free.numa_memory, {old.zone: held}]),
+        )
+        if plan := without_it.realloc(old, shares, memory):
+            return plan
+        lacking = (
+            f"memory for {memory:,} bytes"
+            if memory > without_it.memory
+            else f"cores for {cpu} CPUs"
+        )
+        raise InsufficientCapacity(f"even with its own, the pool has no {lacking}")
+
+    def _shares(self, cpu: float | str | Decimal | Fraction) -> int:
         try:
             exact = cpu if isinstance(cpu, Fraction) else Fraction(str(float(cpu)))
         except (TypeError, ValueError, OverflowError):
             exact = Fraction(0)
         if exact <= 0:
             raise InputError(f"expected a number above zero, got {cpu!r}", field="cpu")
-        free, memory = self._free, _whole("memory", memory)
-        shares = ceil(exact * free.share_base)
-        if sum(free.cores.values()) > shares * _MOST_PLANS and free.memory >= memory * _MOST_PLANS:
-            raise InputError(f"more than {_MOST_PLANS:,} would fit, too many to list", field="cpu")
-        return free.plans(shares, memory)
+        return ceil(exact * self._free.share_base)
 
 
 def _whole(field: str, value: Any) -> int:
