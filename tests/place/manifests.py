@@ -47,6 +47,13 @@ def policy(placement=None, name="all", *, select=None, namespace="lab", meta=Non
     return manifest("policy.karmada.io/v1alpha1", kind, name, meta, spec=spec)
 
 
+def program(name, *flags):
+    """The Deployment of one of Karmada's own programs."""
+    obj = deployment(f"karmada-{name}", namespace="karmada-system")
+    obj["spec"]["template"]["spec"]["containers"][0]["command"] = [f"/bin/karmada-{name}", *flags]
+    return obj
+
+
 def binding(placement=EVEN, replicas=4, *, on=None, applied=None, meta=None, status=None, **spec):
     """A binding of the Deployment lab/web. With `on`, it has been scheduled to those clusters."""
     meta = {"namespace": "lab", **(meta or {})}

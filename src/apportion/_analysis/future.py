@@ -75,7 +75,7 @@ class Future:
             if binding and binding.previous:
                 self._remove(work)
                 new = replace(binding, previous=EMPTY, assumed=EMPTY, skip_reason=None)
-                new = replace(new, evicted_from=(), observed_affinity="")
+                new = replace(new, eviction_tasks=(), observed_affinity="")
                 return Afresh(clusters=engine.explain_placement(new))
             if is_on_nodes and pods and not (binding or spec.per_node):
                 self._remove(work)

@@ -151,7 +151,8 @@ def _binding(joined: JoinedWork, obj: Object, outcome: Outcome) -> Compared:
         return
     is_current = joined.binding and joined.binding.raw.get("spec") == obj.raw.get("spec")
     seen = obj.get(int, "status.schedulerObservedGeneration", 0)
-    if not is_current or (said.status == "True" and 0 < seen < obj.meta.generation):
+    is_behind = said.status == "True" and 0 < seen < obj.meta.generation
+    if not is_current or is_behind or entry.evictions:
         return
     clusters = entry.division.clusters if entry.division else None
     if said.status == "True" and clusters is None:

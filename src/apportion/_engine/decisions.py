@@ -62,4 +62,14 @@ class Interrupted(Struct, frozen=True):
     preempted: bool = False  # it lost a pod to one of higher priority
 
 
-Decision = Admitted | Evicted | Requeued | Placed | Unschedulable | Packed | Interrupted
+class FailedOver(Struct, frozen=True):
+    """The work is evicted from a member. It may run on there for a while, until `Interrupted`."""
+
+    work: str
+    cluster: str
+    cause: Reason
+
+
+Decision = (
+    Admitted | Evicted | Requeued | Placed | Unschedulable | Packed | Interrupted | FailedOver
+)

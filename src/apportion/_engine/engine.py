@@ -21,7 +21,17 @@ from apportion._engine.views import ClusterView, UnitView, WorkView
 from apportion._engine.work_state import ClusterState, SchedulingUnit, WorkState
 from apportion._model import lifecycle
 from apportion._model.clusters import Binding, ScheduleResult
-from apportion._model.events import HUB, Assume, Event, ExpectPods, Forget, Put, Release, Remove
+from apportion._model.events import (
+    HUB,
+    Assume,
+    Event,
+    ExpectPods,
+    Forget,
+    Put,
+    Release,
+    Remove,
+    SetReachable,
+)
 from apportion._model.journal import Transaction
 from apportion._model.outcome import Outcome
 from apportion._model.packing import Gang, Packing, PendingPods
@@ -72,10 +82,10 @@ class Engine:
             case Forget():
                 if unit := state.cluster(event.cluster).units.get(event.key):
                     self._pack.unreserve(unit)
+            case SetReachable():
+                self._handlers.set_reachable(event)
             case ExpectPods():
-                state.journal.edit(state).expected_pods = event.counts
-                for cluster in state.clusters_with_nodes():
-                    cluster.packer.set_expected_pods(event.counts)
+                self._handlers.expect_pods(event)
 
     def settle(self, now: float) -> list[Decision]:
         """Fire the timers that are due, and decide. Return the decisions since the last call."""
@@ -103,9 +113,8 @@ class Engine:
         state, queue = self._state, self._state.queue
         if now != state.now:
             state.journal.edit(state).now = now
-        while (due := state.timers.next_due()) is not None and due <= now:
-            self._fire(state.timers.pop(), due)
-            yield None
+        if state.controllers or state.timers.next_due() is not None:
+            yield from self._catch_up(now)
         while True:
             sequence = self._sequence
             # Atomic admission and topology admission both count what is on the nodes.
@@ -126,7 +135,7 @@ class Engine:
             is_settled = queue.is_settled and sequence == self._sequence
             yield from queue.drain(Tier.BARE_POD, self._attempt)
             if is_settled or (queue.is_idle and not state.clusters_with_queues):
-                if self._pack.remove_victims():
+                if self._pack.remove_victims() or (state.controllers and self._run_controllers()):
                     continue
                 self._place.drop_provisional()
                 self._status.update()
@@ -134,7 +143,11 @@ class Engine:
 
     def next_due(self) -> float | None:
         """When the first timer falls due, so that `settle` has work to do without any event."""
-        return self._state.timers.next_due()
+        state = self._state
+        if not state.controllers:
+            return state.timers.next_due()
+        times = (state.timers.next_due(), *(each.next_due() for each in state.controllers))
+        return min((time for time in times if time is not None), default=None)
 
     def transaction(self) -> Transaction:
         """A block whose events and decisions are undone unless it commits."""
@@ -219,6 +232,18 @@ class Engine:
             builder.add(work)
         builder.add_loops(self.loops())
         return builder.build(self.clusters() if key is None else (), self.now)
+
+    def _catch_up(self, now: float) -> Iterator[None]:
+        """Do what has fallen due."""
+        state = self._state
+        while (due := state.timers.next_due()) is not None and due <= now:
+            self._fire(state.timers.pop(), due)
+            yield None
+        for controller in state.controllers:
+            controller.begin()
+
+    def _run_controllers(self) -> bool:
+        return any(each.finish() for each in self._state.controllers)
 
     def _admit(self, cluster: ClusterState) -> Iterator[Step]:
         """Run a cluster's admission cycles, and what follows their evictions, to the end."""

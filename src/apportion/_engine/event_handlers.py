@@ -13,7 +13,8 @@ from apportion._engine.state import FleetState
 from apportion._engine.units import Units, rank_by_priority
 from apportion._engine.work_state import ClusterState, WorkState
 from apportion._model.clusters import Cluster
-from apportion._model.events import Put, Remove
+from apportion._model.events import ExpectPods, Put, Remove, SetReachable
+from apportion._model.failover import FailoverSettings
 from apportion._model.frozen import EMPTY
 from apportion._model.kube_scheduler import SchedulerSettings
 from apportion._model.nodes import Node
@@ -50,6 +51,8 @@ class EventHandlers:
             self._configure(state.cluster(event.cluster), value)
         elif isinstance(value, ResourceQuota):
             state.cluster(event.cluster).quotas.put(value)
+        elif isinstance(value, FailoverSettings):
+            self._start_failover(value)
         else:
             self._change_setting(state.cluster(event.cluster), value, gone=False)
 
@@ -70,6 +73,23 @@ class EventHandlers:
             state.on_capacity_freed()
         else:
             self._change_setting(state.cluster(event.cluster), value, gone=True)
+
+    def set_reachable(self, event: SetReachable) -> None:
+        for controller in self._state.controllers:
+            controller.set_reachable(event.cluster, is_reachable=event.is_reachable)
+
+    def expect_pods(self, event: ExpectPods) -> None:
+        self._state.journal.edit(self._state).expected_pods = event.counts
+        for cluster in self._state.clusters_with_nodes():
+            cluster.packer.set_expected_pods(event.counts)
+
+    def _start_failover(self, settings: FailoverSettings) -> None:
+        from apportion._engine.failover import Failover
+
+        state = self._state
+        if state.options.runs("place"):
+            failover = Failover(settings, state, self._place, self._requeue)
+            state.journal.edit(state).controllers += (failover,)
 
     def _put_work(self, home: ClusterState, spec: Work) -> None:
         state, units = self._state, self._units
@@ -99,6 +119,7 @@ class EventHandlers:
         if spec.binding:
             self._place.assume_earlier(work)
             self._release_stopped(work)
+            state.touch(work.key)
         if not spec.workloads:
             self._enqueue_unqueued(work)
 
@@ -200,6 +221,8 @@ class EventHandlers:
             return
         if in_summaries and work.binding and work.binding.previous:
             self._place.unplace(work)
+        for name in work.leaving:
+            self._place.purge(work, name)
         for unit in work.units:
             self._units.remove(unit)
         # Units point back at their work, and a command may run without the cycle collector.

@@ -1,5 +1,7 @@
 """Scheduling propagated work to member clusters, where its pods are then admitted or packed."""
 
+from typing import TypeVar
+
 from msgspec.structs import replace
 
 from apportion._engine import pending_pods
@@ -8,13 +10,14 @@ from apportion._engine.pack_stage import PackStage, unschedulable_key
 from apportion._engine.scheduling_queue import Rank, UnschedulableKey
 from apportion._engine.state import FleetState
 from apportion._engine.units import Units
-from apportion._engine.work_state import ClusterState, SchedulingUnit, WorkState
-from apportion._model.clusters import Binding, ScheduleResult
+from apportion._engine.work_state import ClusterState, LeavingCopy, SchedulingUnit, WorkState
+from apportion._model.clusters import Binding, EvictionTask, ScheduleResult
 from apportion._model.errors import InputWarning
 from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.packing import Gang, PendingPods
 from apportion._model.reasons import Reason
 
+V = TypeVar("V")
 Pods = tuple[PendingPods, ...]
 NodeFailure = tuple[str, Reason]  # a cluster whose nodes do not fit its pods, and why
 _KEEP_TOGETHER = "a cluster spread constraint with maxGroups 1 keeps it in one"
@@ -61,6 +64,8 @@ class PlaceStage:
         """Free all that work uses in member clusters, whether it ran before or was just placed."""
         state, binding = self._state, work.binding
         assert binding is not None
+        for name in work.leaving:
+            self.purge(work, name)
         self._set_member_units(work, ())
         for cluster in state.clusters.values():
             cluster.packer.release(work.key)
@@ -82,6 +87,39 @@ class PlaceStage:
         self._reschedule(work, _without(work.binding.previous, name))
         clusters = _without(work.result.clusters, name)
         self._state.journal.edit(work).result = replace(work.result, clusters=clusters)
+
+    def evict(self, work: WorkState, task: EvictionTask) -> None:
+        """Take a cluster from work's binding. Its copy there keeps what it holds until `purge`."""
+        binding, result, name = work.binding, work.result, task.cluster
+        assert binding is not None
+        edited = self._state.journal.edit(work)
+        units = tuple(unit for unit in work.member_units if unit.cluster.name == name)
+        was_running = result is None or (not work.outage and all(u.is_running for u in units))
+        copy = LeavingCopy(units, binding.in_summaries.get(name, 0), was_running)
+        edited.leaving = FrozenMap(work.leaving | {name: copy})
+        edited.member_units = tuple(unit for unit in work.member_units if unit not in units)
+        binding = replace(binding, eviction_tasks=(*binding.eviction_tasks, task))
+        if result is not None:
+            edited.result = replace(result, clusters=_without(result.clusters, name))
+        edited.binding = binding
+        self._reschedule(work, _without(binding.previous, name))
+
+    def purge(self, work: WorkState, name: str) -> bool:
+        """Delete the copy in a cluster that work was evicted from. Return whether it ran."""
+        state, binding, copy = self._state, work.binding, work.leaving.get(name)
+        if binding is None or copy is None:
+            return False
+        state.journal.edit(work).leaving = _without(work.leaving, name)
+        for unit in copy.units:
+            self._units.remove(unit)
+            self._pack.release(unit)
+        if cluster := state.clusters.get(name):
+            cluster.packer.release(work.key)
+            cluster.quotas.release(work.key)
+        state.placer.forget_in(binding.key, name)
+        state.placer.release(replace(binding, previous=FrozenMap({name: copy.in_summary})))
+        state.on_capacity_freed()
+        return copy.was_running
 
     def assume_earlier(self, work: WorkState) -> None:
         """Count the replicas that an earlier plan placed, which no summary shows."""
@@ -112,8 +150,9 @@ class PlaceStage:
         """The binding to schedule now."""
         assert work.binding is not None
         binding = work.sized_binding(self._state.placer.reopened(work.binding), pods)
-        if work.result is not None and not binding.skip_reason:
-            return replace(binding, previous=work.result.clusters, fresh=False)
+        if (last := work.result) is not None and not binding.skip_reason:
+            group = last.affinity
+            return replace(binding, previous=last.clusters, observed_affinity=group, fresh=False)
         return binding
 
     def _place_anew(self, work: WorkState, binding: Binding, pods: Pods) -> Reason | None:
@@ -283,5 +322,5 @@ def _to_pack(work: WorkState, cluster: str, pods: Pods) -> Pods:
     return pods
 
 
-def _without(clusters: FrozenMap[int], name: str) -> FrozenMap[int]:
+def _without(clusters: FrozenMap[V], name: str) -> FrozenMap[V]:
     return FrozenMap({cluster: count for cluster, count in clusters.items() if cluster != name})

@@ -1,6 +1,7 @@
 """The state that the engine's parts share. Every change goes through the journal."""
 
 from collections.abc import Iterator, Mapping
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -27,6 +28,23 @@ class DecisionFacts(Struct):
     nodes: dict[str, NodeFacts] = {}  # by cluster
 
 
+class Controller(Protocol):
+    """A peer's controller that acts between the stages. Only a fleet that uses it has one."""
+
+    def touch(self, key: str) -> None:
+        """Note that a piece of work is new, or has had a decision."""
+
+    def set_reachable(self, name: str, *, is_reachable: bool) -> None: ...
+
+    def next_due(self) -> float | None: ...
+
+    def begin(self) -> None:
+        """Act before the stages run."""
+
+    def finish(self) -> bool:
+        """Act once they have settled. Return whether they must run again."""
+
+
 class FleetState:
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -42,6 +60,7 @@ class FleetState:
         self.facts: DecisionFacts | None = None  # set while they are being recorded
         self.decisions: list[Decision] = []  # since the last `settle`
         self.decision_count = 0  # a measure of effort, so it is never undone
+        self.controllers: tuple[Controller, ...] = ()
         self.hub = self.cluster(HUB)
 
     def cluster(self, name: str) -> ClusterState:
@@ -62,6 +81,12 @@ class FleetState:
         self.decision_count += 1
         self.decisions.append(decision)
         self.journal.on_undo(self.decisions.pop)
+        if self.controllers:
+            self.touch(decision.work)
+
+    def touch(self, key: str) -> None:
+        for controller in self.controllers:
+            controller.touch(key)
 
     def on_capacity_freed(self) -> None:
         """Have the work that lacked clusters or nodes tried again."""

@@ -14,6 +14,7 @@ from apportion._engine.quota_usage import QuotaUsage
 from apportion._engine.scheduling_queue import Rank
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.errors import InputWarning
+from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.outcome import scoped
 from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
 from apportion._model.pods import OUR_SCHEDULER, Pod, PodTemplate, UnboundPods
@@ -68,6 +69,14 @@ class ClusterState(Struct, eq=False):
         return Gang(pods, strategy, 0, partial, preempts=not (whole or options.is_live))
 
 
+class LeavingCopy(Struct, frozen=True):
+    """What work still holds in a cluster that it has been evicted from."""
+
+    units: tuple["SchedulingUnit", ...]
+    in_summary: int  # the replicas that the cluster's summary counts
+    was_running: bool
+
+
 class WorkState(Struct, eq=False):
     """A piece of work, and what has been decided for it."""
 
@@ -81,6 +90,15 @@ class WorkState(Struct, eq=False):
     result: ScheduleResult | None = None  # of the last scheduling that succeeded
     fit_error: Reason | None = None  # set if the last scheduling failed
     warnings: tuple[InputWarning, ...] = ()  # about `result`
+    leaving: FrozenMap[LeavingCopy] = EMPTY  # by cluster
+    outage: Reason | None = None  # set while one of its clusters is down
+
+    @property
+    def clusters(self) -> FrozenMap[int]:
+        """The replicas that it has in each member now."""
+        if self.result is not None:
+            return self.result.clusters
+        return self.binding.previous if self.binding else EMPTY
 
     @property
     def units(self) -> tuple["SchedulingUnit", ...]:
@@ -98,7 +116,9 @@ class WorkState(Struct, eq=False):
 
     @property
     def lacks_clusters(self) -> bool:
-        return bool(self.binding and (self.result is None or self.fit_error) and self.is_propagated)
+        if self.binding is None:
+            return False
+        return bool((self.result is None or self.fit_error or self.outage) and self.is_propagated)
 
     @property
     def is_running(self) -> bool:
@@ -109,7 +129,8 @@ class WorkState(Struct, eq=False):
     def unschedulable_reason(self) -> Reason | None:
         """Why its last attempt at clusters or nodes failed, if it did."""
         packings = (unit.packing for unit in self.units if unit.packing)
-        return self.fit_error or next((each.reason for each in packings if each.unplaced), None)
+        unplaced = (each.reason for each in packings if each.unplaced)
+        return self.outage or self.fit_error or next(unplaced, None)
 
     def is_resized_in(self, cluster: ClusterState) -> bool:
         """Whether it has been given another share of a member than its binding shows."""

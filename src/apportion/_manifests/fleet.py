@@ -19,7 +19,7 @@ from apportion._manifests.kueue.queues import read_queue_setting
 from apportion._manifests.nodes import read_namespace, read_node
 from apportion._manifests.objects import Object
 from apportion._manifests.unread_kinds import unrendered, warnings_for_unread
-from apportion._manifests.values import latest_time
+from apportion._manifests.values import TaintSpec, latest_time
 from apportion._manifests.whatif.autoscalers import within_bounds
 from apportion._model.errors import InputWarning
 from apportion._model.events import HUB, Put
@@ -77,7 +77,7 @@ def assemble(fleet_objects: FleetObjects) -> Fleet:
         name: Environment(each, warnings, now, configured_by=_edited_source(fleet_objects, name))
         for name, each in fleet_objects.clusters.items()
     }
-    events = [*_settings(envs, warnings), *_clusters_and_nodes(fleet_objects, warnings)]
+    events = [*_settings(envs, warnings), *_clusters_and_nodes(fleet_objects, latest, warnings)]
     cluster_objects = fleet_objects.clusters[HUB]
     policies = karmada.Policies(cluster_objects.of(*kinds.POLICIES), envs[HUB].pod_priorities)
     for obj in cluster_objects.of(*_KARMADAS):
@@ -144,6 +144,9 @@ def _timestamps(fleet_objects: FleetObjects) -> set[str]:
                     if isinstance(each, dict)
                 ]
                 found.update(time for time in times if isinstance(time, str))
+        for obj in cluster_objects.of(kinds.CLUSTER):
+            taints = obj.get(list[TaintSpec], "spec.taints", list[TaintSpec]())
+            found.update(each.time_added for each in taints if isinstance(each.time_added, str))
     return found
 
 
@@ -158,7 +161,9 @@ def _settings(envs: Mapping[str, Environment], warnings: list[InputWarning]) -> 
             yield Put(read_namespace(obj), name)
 
 
-def _clusters_and_nodes(fleet_objects: FleetObjects, warnings: list[InputWarning]) -> Iterator[Put]:
+def _clusters_and_nodes(
+    fleet_objects: FleetObjects, latest: float, warnings: list[InputWarning]
+) -> Iterator[Put]:
     clusters: dict[str, Object] = {}
     for cluster_objects in fleet_objects.clusters.values():
         for obj in cluster_objects.of(kinds.CLUSTER):
@@ -166,8 +171,12 @@ def _clusters_and_nodes(fleet_objects: FleetObjects, warnings: list[InputWarning
     for name in fleet_objects.clusters.keys() - {HUB, *clusters} if clusters else ():
         message = f"no Cluster has this name, so no work is placed there{likely(name, clusters)}"
         warnings.append(InputWarning(f"member {name}", "", message))
-    for _, obj in sorted(clusters.items()):
-        yield Put(karmada.read_cluster(obj))
+    failover = karmada.read_failover(fleet_objects.clusters[HUB], latest, warnings)
+    if failover:
+        yield Put(failover)
+    for name, obj in sorted(clusters.items()):
+        member = failover.members.get(name) if failover else None
+        yield Put(member.cluster if member else karmada.read_cluster(obj))
     for name, cluster_objects in fleet_objects.clusters.items():
         yield from (Put(read_node(obj, warnings), name) for obj in cluster_objects.of(kinds.NODE))
         if kinds.NODE in cluster_objects.kinds:
@@ -202,5 +211,6 @@ def _without_nodes(fleet_objects: FleetObjects, join: Join) -> Iterator[InputWar
     for joined in join.all_work() if with_nodes and HUB not in with_nodes else ():
         work = joined.work
         obj = joined.job.obj if joined.job else joined.workloads.get(work.key)
-        if obj and obj.cluster == HUB and not work.binding and any(s.count for s in work.pod_sets):
+        is_left = obj and obj.cluster == HUB and not (work.binding or releases.is_karmadas(obj))
+        if obj and is_left and any(each.count for each in work.pod_sets):
             yield obj.warning("", "no policy selects it, and only member clusters have nodes")

@@ -65,6 +65,7 @@ OVERRIDE_POLICIES = (
     ("policy.karmada.io", "ClusterOverridePolicy"),
     ("policy.karmada.io", "OverridePolicy"),
 )
+TAINT_POLICY = ("policy.karmada.io", "ClusterTaintPolicy")
 REBALANCER = ("apps.karmada.io", "WorkloadRebalancer")
 BINDINGS = (("work.karmada.io", "ResourceBinding"), ("work.karmada.io", "ClusterResourceBinding"))
 INTERPRETER_WEBHOOKS = ("config.karmada.io", "ResourceInterpreterWebhookConfiguration")
@@ -84,4 +85,4 @@ QUEUE_SETTINGS = (TOPOLOGY, FLAVOR, ADMISSION_CHECK, COHORT, CLUSTER_QUEUE, LOCA
 NAMELESS = (CONFIGURATION, SCHEDULER_CONFIGURATION)  # files of a program, with no metadata
 READ = frozenset(
     (*ENVIRONMENT, *QUEUE_SETTINGS, NODE, POD, WORKLOAD, CLUSTER, *POLICIES, *BINDINGS)
-).union(INTERPRETERS, OVERRIDE_POLICIES, [REBALANCER], NAMELESS)
+).union(INTERPRETERS, OVERRIDE_POLICIES, [REBALANCER, TAINT_POLICY], NAMELESS)

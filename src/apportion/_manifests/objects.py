@@ -51,7 +51,7 @@ _CLUSTER_SCOPED = {
         "kueue.openshift.io": "Kueue",
         "networking.k8s.io": "IngressClass",
         "node.k8s.io": "RuntimeClass",
-        "policy.karmada.io": "ClusterOverridePolicy ClusterPropagationPolicy",
+        "policy.karmada.io": "ClusterOverridePolicy ClusterPropagationPolicy ClusterTaintPolicy",
         "rbac.authorization.k8s.io": "ClusterRole ClusterRoleBinding",
         "scheduling.k8s.io": "PriorityClass",
         "storage.k8s.io": "CSIDriver CSINode StorageClass",

@@ -8,6 +8,7 @@ from apportion._files.schema import Schema
 from apportion._manifests.objects import Object
 
 VERSION_LABEL = "app.kubernetes.io/version"
+_KARMADAS = ("karmada-scheduler", "karmada-controller-manager", "karmada-agent", "karmada-webhook")
 _VERSION = re.compile(r"v?([0-9]{1,4})\.([0-9]{1,4})(?:\.[0-9]{1,4}[\w.+-]{0,60})?")
 
 
@@ -27,6 +28,7 @@ MODELLED = {"Kueue": f"{KUEUE_RELEASE} (ff69552e)", "Karmada": f"{KARMADA_RELEAS
 
 class _Container(Schema, frozen=True):
     image: str = ""
+    command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
 
 
@@ -39,8 +41,8 @@ def pod_spec_field(obj: Object) -> str:
 
 
 def is_karmadas(obj: Object) -> bool:
-    """Whether a Deployment is one of those that place and propagate."""
-    return obj.name.endswith(("karmada-scheduler", "karmada-controller-manager", "karmada-agent"))
+    """Whether a Deployment is one of those that place, propagate and enforce quotas."""
+    return obj.name.endswith(_KARMADAS)
 
 
 def release_of(programs: Iterable[Object], project: str) -> Version | None:
@@ -70,4 +72,8 @@ def feature_gates(obj: Object) -> Iterator[tuple[str, bool]]:
     for container in obj.decode(ProgramSpec, pod_spec_field(obj)).containers:
         for listed in re.findall(r"--feature-gates[= ](\S+)", " ".join(container.args)):
             pairs = (each.partition("=") for each in listed.split(",") if each)
-            yield from ((name, value.lower() in ("true", "t", "1")) for name, _, value in pairs)
+            yield from ((name, is_true(value)) for name, _, value in pairs)
+
+
+def is_true(text: str) -> bool:
+    return text.lower() in ("true", "t", "1")

@@ -69,6 +69,33 @@ class Placement(Struct, frozen=True, cache_hash=True):
     spread: tuple[SpreadConstraint, ...] = ()
     division: Literal["duplicated", "static", "dynamic", "aggregated"] = "duplicated"
     weights: tuple[tuple[ClusterAffinity, int], ...] = ()
+    toleration_seconds: tuple[int | None, ...] = ()  # of each toleration, if any has a limit
+
+
+PurgeMode = Literal["Gracefully", "Directly", "Never"]
+
+
+class ApplicationFailover(Struct, frozen=True):
+    toleration_seconds: int
+    purge: PurgeMode
+    grace_period: int
+
+
+class FailoverBehavior(Struct, frozen=True):
+    """A policy's `failover`."""
+
+    cluster_purge: PurgeMode | None = None
+    application: ApplicationFailover | None = None
+
+
+class EvictionTask(Struct, frozen=True):
+    """One of a binding's `gracefulEvictionTasks`. While it lasts, the cluster is ruled out."""
+
+    cluster: str
+    since: float = 0
+    purge: PurgeMode = "Gracefully"
+    cause: Reason | None = None  # None if the input has the task already
+    grace_period: int | None = None
 
 
 # How Karmada cuts a member's copy down to its share: in its replicas, in the workers that follow
@@ -87,7 +114,7 @@ class Binding(Struct, frozen=True):
     requirements: PodRequirements | None = None
     uid: str = ""  # of the resource
     previous: FrozenMap[int] = EMPTY  # spec.clusters, in its order
-    evicted_from: tuple[str, ...] = ()
+    eviction_tasks: tuple[EvictionTask, ...] = ()
     observed_affinity: str = ""
     fresh: bool = False
     # Why it is not scheduled again, and so stays on `previous`.
@@ -96,6 +123,11 @@ class Binding(Struct, frozen=True):
     priority: int = 0  # its `schedulePriority`
     assumed: FrozenMap[int] = EMPTY  # those of `previous` that only an earlier plan has placed
     refusal: Reason | None = None  # why Karmada would not create it
+    failover: FailoverBehavior | None = None
+
+    @property
+    def evicted_from(self) -> list[str]:
+        return [task.cluster for task in self.eviction_tasks]
 
     @property
     def in_summaries(self) -> FrozenMap[int]:

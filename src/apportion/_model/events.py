@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from apportion._model.clusters import Binding, Cluster, ScheduleResult
+from apportion._model.failover import FailoverSettings
 from apportion._model.kube_scheduler import SchedulerSettings
 from apportion._model.nodes import Node
 from apportion._model.pods import Namespace, Pod, PodRequirements
@@ -14,13 +15,14 @@ from apportion._model.resource_quotas import ResourceQuota
 from apportion._model.work import Work
 
 Value = QueueSetting | Cluster | SchedulerSettings | Namespace | Node | Pod | ResourceQuota | Work
+Settings = FailoverSettings  # of a controller. They are put once, before any work
 HUB = ""  # the cluster of objects that belong to no member
 
 
 class Put(Struct, frozen=True):
     """A value appeared or changed. What the status of a piece of work says is adopted."""
 
-    value: Value
+    value: Value | Settings
     cluster: str = HUB
     admitted_only: bool = False  # of new work, add only the Workloads that have quota reserved
 
@@ -57,10 +59,17 @@ class Forget(Struct, frozen=True):
     cluster: str = HUB
 
 
+class SetReachable(Struct, frozen=True):
+    """A member has failed or returned. It stays a member, and its controllers take it from here."""
+
+    cluster: str
+    is_reachable: bool
+
+
 class ExpectPods(Struct, frozen=True):
     """How many pods with each set of requirements `least-fragment` should expect."""
 
     counts: Mapping[PodRequirements, int]
 
 
-Event = Put | Remove | Release | Assume | Forget | ExpectPods
+Event = Put | Remove | Release | Assume | Forget | SetReachable | ExpectPods

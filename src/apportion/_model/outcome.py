@@ -66,7 +66,15 @@ class BindingOutcome(Struct):
 
     @property
     def is_new(self) -> bool:
-        return self.division is not None and self.division.clusters != self.binding.previous
+        division = self.division
+        return division is not None and (
+            division.clusters != self.binding.previous or bool(self.evictions)
+        )
+
+    @property
+    def evictions(self) -> list[Reason]:
+        """Why the plan takes it from clusters that it had."""
+        return [task.cause for task in self.binding.eviction_tasks if task.cause]
 
 
 class PackingOutcome(Struct):

@@ -132,6 +132,10 @@ class AssumedCache:
         if but_on:
             self._journal.put(self._assumed_on, key, but_on)
 
+    def forget_in(self, key: str, cluster: str) -> None:
+        if usage := self.clusters.get(cluster):
+            self._set(usage, usage.assumed, key, None)
+
     def release(self, binding: Binding) -> None:
         """Count the binding's previous replicas as gone, until the summaries show that."""
         requests = replica_requests(binding.requirements)

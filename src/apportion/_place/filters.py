@@ -98,7 +98,7 @@ class FeasibleClusters:
 
     def rows(self, binding: Binding, without: Collection[str]) -> Ints:
         """The rows of the clusters that pass."""
-        if not (binding.previous or binding.evicted_from or without):
+        if not (binding.previous or binding.eviction_tasks or without):
             return self._passing_rows
         mask = self._passes.copy()
         for row in self.filters.rows_of(binding.previous):

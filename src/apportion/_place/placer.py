@@ -26,7 +26,7 @@ class Placer:
     def __init__(self, journal: Journal, node_estimator: NodeEstimator) -> None:
         self._journal, self._node_estimator = journal, node_estimator
         self._cache = cache = AssumedCache(journal)
-        self.assume, self.forget = cache.assume, cache.forget
+        self.assume, self.forget, self.forget_in = cache.assume, cache.forget, cache.forget_in
         self.release, self.expire = cache.release, cache.expire
         self._nodes_known: dict[str, bool] = {}
         self._built: tuple[ClusterFilters, Estimator] | None = None

@@ -86,6 +86,12 @@ class EntryBuilder:
         return entry
 
     def binding(self, outcome: BindingOutcome) -> Json:
+        entry = self._division(outcome)
+        if outcome.binding.eviction_tasks and (evictions := outcome.evictions):
+            entry["evictions"] = [each.to_dict() for each in evictions]
+        return entry
+
+    def _division(self, outcome: BindingOutcome) -> Json:
         if outcome.division is None:
             assert outcome.reason is not None
             return {"unschedulable": True} | self._reason(outcome.reason)

@@ -280,6 +280,8 @@ class _Table:
     def _write_clusters(self, facts: ClusterFacts) -> None:
         page = self._page
         page.heading("Clusters")
+        for cause in self._explanation.binding.evictions if self._explanation.binding else ():
+            page.text(f"It is {cause}.")
         if facts.reason:
             if self._explanation.undecided or facts.reason != self._explanation.reason:
                 page.text(_sentence(str(facts.reason)))

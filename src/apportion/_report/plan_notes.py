@@ -89,11 +89,16 @@ def _partial_jobs(outcome: Outcome) -> HarmTable:
 
 
 def _evictions(outcome: Outcome) -> HarmTable:
-    rows = [
+    rows: list[Sequence[object]] = [
         (each.workload.key, eviction, what_follows(each))
         for each in outcome.workloads.values()
         if (eviction := each.eviction or each.restarted_after)
     ]
+    for key, binding in outcome.bindings.items():
+        for cause in binding.evictions if binding.binding.eviction_tasks else ():
+            clusters = list(binding.division.clusters) if binding.division else []
+            then = f"is in {listed(clusters, _NAMES)}" if clusters else "waits for a cluster"
+            rows.append((key, cause, then))
     return HarmTable("Evicted", "eviction", ("work", "why", "then"), rows)
 
 

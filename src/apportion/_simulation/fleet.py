@@ -11,7 +11,8 @@ from apportion._manifests import FleetObjects
 from apportion._manifests.whatif import removals
 from apportion._model.clusters import Binding, Cluster
 from apportion._model.errors import InputError
-from apportion._model.events import Put, Release, Remove
+from apportion._model.events import Put, Release, Remove, SetReachable
+from apportion._model.failover import FailoverSettings
 from apportion._model.nodes import Node
 from apportion._model.pods import Pod
 from apportion._model.quantities import Amounts
@@ -59,6 +60,7 @@ class SimulatedFleet:
         self._pods_by_node: dict[tuple[str, str], list[Pod]] = {}
         self._pods_by_owner: dict[str, list[tuple[str, Pod]]] = {}  # each with its cluster
         self._outages: Counter[tuple[str, str]] = Counter()  # by cluster and node; they may overlap
+        self._keeps_members = False  # whether a cluster that fails is left to failover
         for event in initial_state:
             value, cluster = event.value, event.cluster
             # A Pod that is being deleted at the start would otherwise stay for ever.
@@ -67,6 +69,8 @@ class SimulatedFleet:
             engine.apply(event)
             if isinstance(value, Cluster):
                 self.clusters[value.name] = value
+            elif isinstance(value, FailoverSettings):
+                self._keeps_members = value.models_outages and engine.options.runs("place")
             elif isinstance(value, Node):
                 self._nodes.setdefault(cluster, {})[value.name] = value
             elif isinstance(value, Pod):
@@ -96,8 +100,7 @@ class SimulatedFleet:
             if self._outages[cluster, name] != (0 if event.restored else 1):
                 continue  # another outage covers it
             if name == _WHOLE_CLUSTER:
-                if value := self.clusters.get(cluster):
-                    self._engine.apply(Put(value) if event.restored else Remove(value))
+                self._set_reachable(cluster, is_reachable=event.restored)
             elif event.restored:
                 self._restore_node(cluster, nodes[name])
             else:
@@ -114,6 +117,13 @@ class SimulatedFleet:
                 each = replica_requests(binding.requirements)
                 used = {r: max(n - each.get(r, 0) * replicas, 0) for r, n in cluster.used.items()}
                 self.clusters[name] = replace(cluster, used=Amounts(used))
+
+    def _set_reachable(self, name: str, *, is_reachable: bool) -> None:
+        """Where the input does not show what follows a failure, the cluster leaves the fleet."""
+        if (cluster := self.clusters.get(name)) and self._keeps_members:
+            self._engine.apply(SetReachable(name, is_reachable))
+        elif cluster:
+            self._engine.apply(Put(cluster) if is_reachable else Remove(cluster))
 
     def _restore_node(self, cluster: str, node: Node) -> None:
         self._engine.apply(Put(node, cluster))

@@ -166,7 +166,7 @@ WARNED = [
     edited(workload("w", queue="q"), "spec.newField", [{"name": SECRET}]),
     edited(queue("other", 1)[0], "spec.concurrentAdmissionPolicy", {"a": SECRET}),
     edited(queue("other", 1)[0], "spec.preemption", {"newField": SECRET}),
-    edited(policy(), "spec.failover", {"application": {"statePreservation": SECRET}}),
+    edited(policy(), "spec.failover", {"application": {"newField": SECRET}}),
     edited(cluster("c", node("m"))[0], "spec.newField", SECRET),
     manifest(KUEUE, "MultiKueueCluster", "x", spec={"kubeConfig": {"location": SECRET}}),
     manifest("example.com/v1", "Pipeline", "x", spec=WRAPPED),

@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -13,12 +13,23 @@ from apportion._manifests.karmada.placements import PlacementSpec, read_placemen
 from apportion._manifests.karmada.requirements import read_requirements
 from apportion._manifests.objects import Object
 from apportion._manifests.values import Condition, read_time
-from apportion._model.clusters import Binding
+from apportion._model.clusters import (
+    ApplicationFailover,
+    Binding,
+    EvictionTask,
+    FailoverBehavior,
+    PurgeMode,
+)
 from apportion._model.frozen import EMPTY, FrozenMap
 
 APPLIED_PLACEMENT = "policy.karmada.io/applied-placement"
 DEFAULT_SCHEDULER = "default-scheduler"
 OUR_SCHEDULERS = ("", DEFAULT_SCHEDULER, "apportion")
+_PURGE: dict[str, PurgeMode] = {  # with the names that older releases have
+    **{mode: mode for mode in get_args(PurgeMode)},
+    "Graciously": "Gracefully",
+    "Immediately": "Directly",
+}
 
 
 class ObjectReference(Schema, frozen=True):
@@ -38,6 +49,37 @@ class _Target(Schema, frozen=True):
 
 class _Eviction(Schema, frozen=True):
     from_cluster: str
+    creation_timestamp: str = ""
+    grace_period_seconds: Int32 | None = None
+    suppress_deletion: bool = False
+    producer: str = ""
+
+
+class _Conditions(Schema, frozen=True):
+    toleration_seconds: Int32 = 300
+
+
+class _ClusterFailover(Schema, frozen=True):
+    purge_mode: Literal["Gracefully", "Directly"] = "Gracefully"
+
+
+class _ApplicationFailover(Schema, frozen=True):
+    decision_conditions: _Conditions = _Conditions()
+    purge_mode: Literal[PurgeMode, "Graciously", "Immediately"] = "Gracefully"
+    grace_period_seconds: Int32 = 600
+
+
+class FailoverSpec(Schema, frozen=True):
+    cluster: _ClusterFailover | None = None
+    application: _ApplicationFailover | None = None
+
+    def behavior(self, *, propagates_deps: bool) -> FailoverBehavior:
+        """Karmada fails an application over only if its dependencies go with it."""
+        rules, given = None, self.application
+        if given and propagates_deps:
+            seconds, purge = given.decision_conditions.toleration_seconds, _PURGE[given.purge_mode]
+            rules = ApplicationFailover(seconds, purge, given.grace_period_seconds)
+        return FailoverBehavior(self.cluster.purge_mode if self.cluster else None, rules)
 
 
 class _Clusters(Schema, frozen=True):
@@ -66,8 +108,8 @@ class BindingSpec(Schema, frozen=True):
     suspension: Suspension = Suspension()
     components: Any = None
     required_by: Any = None
-    propagate_deps: Any = None
-    failover: Any = None
+    propagate_deps: bool = False
+    failover: FailoverSpec | None = None
     conflict_resolution: Literal["Abort", "Overwrite"] = "Abort"
     preserve_resources_on_deletion: Any = None
     schedule_priority: _Priority = _Priority()
@@ -102,11 +144,14 @@ def read_binding(obj: Object, key: str) -> Binding:
         read_requirements(obj, spec.replica_requirements),
         spec.resource.uid,
         previous=FrozenMap({c.name: c.replicas for c in spec.clusters}) if spec.clusters else EMPTY,
-        evicted_from=tuple([task.from_cluster for task in spec.graceful_eviction_tasks]),
+        eviction_tasks=_eviction_tasks(obj, spec) if spec.graceful_eviction_tasks else (),
         observed_affinity=status.scheduler_observing_affinity_name,
         fresh=_is_fresh(obj, spec, status),
         priority=spec.schedule_priority.priority,
     )
+    if spec.failover:
+        behavior = spec.failover.behavior(propagates_deps=spec.propagate_deps)
+        binding = replace(binding, failover=behavior)
     if ASSUMED in obj.meta.annotations:
         binding = replace(binding, assumed=_assumed(obj, status))
     skip_reason = _skip_reason(obj, spec, binding, parsed.spec)
@@ -124,6 +169,20 @@ def applied_placement(text: str) -> PlacementSpec | None:
         return with_defaults(convert(msgspec.json.decode(text), PlacementSpec, ""))
     except (msgspec.DecodeError, FieldError, RecursionError, UnicodeError):
         return None
+
+
+def _eviction_tasks(obj: Object, spec: BindingSpec) -> tuple[EvictionTask, ...]:
+    return tuple(
+        EvictionTask(
+            each.from_cluster,
+            read_time(
+                obj, f"spec.gracefulEvictionTasks[{at}].creationTimestamp", each.creation_timestamp
+            ),
+            "Never" if each.suppress_deletion else "Gracefully",
+            grace_period=each.grace_period_seconds,
+        )
+        for at, each in enumerate(spec.graceful_eviction_tasks)
+    )
 
 
 def _assumed(obj: Object, status: BindingStatus) -> FrozenMap[int]:

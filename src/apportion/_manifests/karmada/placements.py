@@ -94,6 +94,9 @@ def read_placement(obj: Object, raw: object) -> ParsedPlacement:
         for each in spec.spread_constraints
     )
     placement = _with_division(Placement(affinities, tolerations, spread), spec.replica_scheduling)
+    seconds = tuple(each.toleration_seconds for each in spec.cluster_tolerations)
+    if any(each is not None for each in seconds):
+        placement = replace(placement, toleration_seconds=seconds)
     found = (
         *findings(raw, _ENTRY, FIELD),
         *(FieldFinding(*w, "none") for w in _warnings(spec, placement)),

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._files.schema import Int32, Schema
-from apportion._manifests.karmada.bindings import OUR_SCHEDULERS, Suspension
+from apportion._manifests.karmada.bindings import OUR_SCHEDULERS, FailoverSpec, Suspension
 from apportion._manifests.karmada.placements import ParsedPlacement, read_placement
 from apportion._manifests.objects import Object
 from apportion._manifests.values import LabelSelector, read_selector
@@ -53,9 +53,9 @@ class PolicySpec(Schema, frozen=True):
     scheduler_name: str = ""
     activation_preference: Literal["", "Lazy"] = ""
     association: Any = None
-    propagate_deps: Any = None
+    propagate_deps: bool = False
     dependent_overrides: tuple[str, ...] = ()
-    failover: Any = None
+    failover: FailoverSpec | None = None
     conflict_resolution: Literal["Abort", "Overwrite"] = "Abort"
     suspension: Suspension = Suspension()
     preserve_resources_on_deletion: Any = None
@@ -67,6 +67,7 @@ class Policy(Struct, frozen=True, eq=False):
     spec: PolicySpec
     placement: ParsedPlacement
     priority: int | None = 0  # of its bindings. None if its class is not known
+    raw_failover: object = None  # as it is written, which its bindings copy
 
     @property
     def claim(self) -> dict[str, str]:
@@ -84,6 +85,9 @@ class Policy(Struct, frozen=True, eq=False):
         binding = Binding(key, obj.api_version, obj.kind, placement, replicas, requirements, uid)
         if self.priority and obj.namespace:
             binding = replace(binding, priority=self.priority)
+        if failover := self.spec.failover:
+            behavior = failover.behavior(propagates_deps=self.spec.propagate_deps)
+            binding = replace(binding, failover=behavior)
         is_ours = self.spec.scheduler_name in OUR_SCHEDULERS
         return binding if is_ours else replace(binding, skip_reason="other-scheduler")
 
@@ -114,7 +118,7 @@ class Policies:
         for obj in objects:
             spec = obj.decode(PolicySpec, "spec")
             placement = read_placement(obj, spec.placement)
-            policy = Policy((obj.namespace, obj.name), spec, placement)
+            policy = Policy((obj.namespace, obj.name), spec, placement, 0, obj.at("spec.failover"))
             if wanted := spec.schedule_priority:
                 value = priorities.get(wanted.priority_class_name) if wanted.is_supported else None
                 policy = replace(policy, priority=value)

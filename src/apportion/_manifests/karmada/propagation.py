@@ -1,5 +1,7 @@
 """What Karmada's controller copies into a binding from the job and its policy."""
 
+from collections.abc import Iterable
+
 from msgspec import to_builtins
 from msgspec.structs import replace
 
@@ -15,8 +17,11 @@ from apportion._manifests.karmada.interpreters import ReplicaCount
 from apportion._manifests.karmada.placements import read_placement, write_placement
 from apportion._manifests.karmada.policies import Policies, Policy, claiming_policy
 from apportion._manifests.objects import Object
-from apportion._model.clusters import Binding
+from apportion._model.clusters import Binding, EvictionTask
+from apportion._model.failover import TaintUntolerated
 from apportion._model.pods import PodRequirements
+
+_APPLICATION_FAILOVER = "resource-binding-application-failover-controller"
 
 
 def new_binding(job: Object, binding: Binding, policy: Policy) -> Object:
@@ -63,16 +68,41 @@ def refresh_binding(
     return obj.with_part("spec", **changes) if changes else obj
 
 
+def with_evictions(obj: Object, tasks: Iterable[EvictionTask]) -> Object:
+    """A binding object as Karmada's controllers leave it when they make these evictions."""
+    clusters = {each["name"]: each for each in obj.at("spec.clusters") or () if each}
+    written = list(obj.at("spec.gracefulEvictionTasks") or ())
+    for task in tasks:
+        is_taint = isinstance(task.cause, TaintUntolerated)
+        entry = {
+            "fromCluster": task.cluster,
+            "purgeMode": task.purge,
+            "replicas": clusters.pop(task.cluster, {}).get("replicas"),
+            "reason": "TaintUntolerated" if is_taint else "ApplicationFailure",
+            "producer": "TaintManager" if is_taint else _APPLICATION_FAILOVER,
+            "gracePeriodSeconds": task.grace_period if task.purge == "Gracefully" else None,
+            "suppressDeletion": task.purge == "Never",
+        }
+        written.append({name: value for name, value in entry.items() if value})
+    kept = list(clusters.values()) or None
+    return obj.with_part("spec", clusters=kept, gracefulEvictionTasks=written)
+
+
 def resized(obj: Object, replicas: int, wanted: PodRequirements | None) -> Object:
     changes = _resized(obj, obj.decode(BindingSpec, "spec"), ReplicaCount(replicas, wanted))
     return obj.with_part("spec", **changes) if changes else obj
 
 
 def _dispatching(spec: BindingSpec, policy: Policy, obj: Object) -> Raw:
-    """The policy's priority, suspension and conflict resolution, where the binding's differ."""
+    """The policy's priority, suspension, failover and the like, where the binding's differ."""
     changes: Raw = {}
     if (resolution := policy.spec.conflict_resolution) != spec.conflict_resolution:
         changes["conflictResolution"] = resolution
+    if (failover := policy.spec.failover) or spec.failover:
+        if failover != spec.failover:
+            changes["failover"] = failover and policy.raw_failover
+        if policy.spec.propagate_deps != spec.propagate_deps:
+            changes["propagateDeps"] = policy.spec.propagate_deps
     wanted = policy.spec.suspension
     if (
         wanted != spec.suspension

@@ -8,7 +8,7 @@ from apportion._manifests.karmada import bindings
 from apportion._manifests.karmada.bindings import APPLIED_PLACEMENT, BindingSpec
 from apportion._manifests.karmada.placements import read_placement
 from apportion._manifests.karmada.policies import Policies
-from apportion._manifests.karmada.propagation import new_binding
+from apportion._manifests.karmada.propagation import new_binding, with_evictions
 from apportion._manifests.objects import Object
 from apportion._manifests.values import format_time
 from apportion._model.clusters import Binding, ScheduleResult
@@ -44,6 +44,8 @@ def write_binding(
         obj = new_binding(obj, binding, policy)
     if binding.skip_reason in ("suspended", "other-scheduler"):
         return obj.raw
+    if evictions := [task for task in binding.eviction_tasks if task.cause]:
+        obj = with_evictions(obj, evictions)
     if isinstance(result, Reason):
         return _unscheduled(obj, result, now)
     if binding.skip_reason and result.clusters == binding.previous:

@@ -13,7 +13,14 @@ from apportion._manifests.fields.table import TABLE
 from apportion._manifests.fleet_objects import KNOWN_KINDS
 from apportion._manifests.jobs import job_set, train_job
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
-from apportion._manifests.karmada import bindings, clusters, interpreters, placements, policies
+from apportion._manifests.karmada import (
+    bindings,
+    clusters,
+    failover,
+    interpreters,
+    placements,
+    policies,
+)
 from apportion._manifests.karmada.rebalancers import RebalancerFields
 from apportion._manifests.karmada.requirements import RequirementsSpec
 from apportion._manifests.kueue import (
@@ -44,7 +51,10 @@ from apportion._manifests.whatif.apply import last_applied
 from apportion._manifests.whatif.autoscalers import AutoscalerSpec
 from apportion._model.errors import InputError
 
-_FEATURE_GATES = re.compile(r"(?i)--feature-gates|(--feature-gates=)?(\w+=(true|false),?)+")
+_READ_FLAGS = re.compile(
+    r"(?i)--feature-gates|(--feature-gates=)?(\w+=(true|false),?)+"
+    r"|--[a-z-]*(taint|eviction|threshold|grace-period)[a-z-]*(=[\w.]+)?"
+)
 _AMOUNTS: Fields = {masks.OTHERS: scalar}
 _CONFIGURATION = with_table(fields_of(configuration.ConfigurationSpec), TABLE[kinds.CONFIGURATION])
 _WORKLOAD = merged(
@@ -64,13 +74,17 @@ _BINDING = merged(
         | scalars("namespace", "priorityClassName")
     },
 )
-_BINDING_STATUS = fields_of(bindings.BindingStatus) | {"conditions": conditions.binding_conditions}
+_BINDING_STATUS = merged(
+    fields_of(bindings.BindingStatus),
+    fields_of(failover.HealthStatus),
+    {"conditions": conditions.binding_conditions},
+)
 _QUEUE_STATUS = fields_of(recorded.QueueStatus) | {"conditions": conditions.REASONS}
 _CLUSTER = merged(
     at("spec", fields_of(clusters.ClusterSpec)),
     at("status", fields_of(clusters.ClusterStatusSpec)),
     at("spec.resourceModels.ranges.max", scalar),
-    at("spec.syncMode", scalar),
+    at("spec.taints.timeAdded", scalar),
 )
 _NODE = merged(
     fields_of(nodes.NodeFields),
@@ -109,6 +123,7 @@ _BY_KIND: dict[GroupKind, Fields] = {
     },
     **{kind: {"spec": overrides.OVERRIDE_POLICY} for kind in kinds.OVERRIDE_POLICIES},
     kinds.REBALANCER: fields_of(RebalancerFields),
+    kinds.TAINT_POLICY: {"spec": fields_of(failover.TaintPolicySpec)},
     kinds.CLUSTER: _CLUSTER,
     kinds.CLUSTER_TRAINING_RUNTIME: _RUNTIME,
     kinds.CONFIGURATION: _CONFIGURATION,
@@ -147,13 +162,13 @@ def _release_only(image: str) -> str:
     return preferences.image_id(image)
 
 
-_GATES_ONLY = masks.text_as(lambda arg: arg if _FEATURE_GATES.fullmatch(arg) else masks.REDACTED)
+_FLAGS = masks.text_as(lambda arg: arg if _READ_FLAGS.fullmatch(arg) else masks.REDACTED)
 # Of the Deployments of Kueue and Karmada themselves: what shows their release and their settings.
 _MANAGER = merged(
     at("spec.template.spec", fields_of(installation.ManagerPodSpec)),
     at(
         "spec.template.spec.containers",
-        {"image": masks.text_as(_release_only), "args": _GATES_ONLY},
+        {"image": masks.text_as(_release_only), "command": _FLAGS, "args": _FLAGS},
     ),
 )
 

@@ -24,6 +24,7 @@ TABLE: dict[GroupKind, Entry] = {
     **dict.fromkeys(kinds.POLICIES, karmada.POLICY),
     **dict.fromkeys(kinds.BINDINGS, karmada.BINDING),
     **dict.fromkeys(kinds.OVERRIDE_POLICIES, karmada.OVERRIDE_POLICY),
+    kinds.TAINT_POLICY: karmada.TAINT_POLICY,
     kinds.REBALANCER: karmada.REBALANCER,
     FEDERATED_RESOURCE_QUOTA: karmada.FEDERATED_RESOURCE_QUOTA,
     kinds.NODE: kubernetes.NODE,

@@ -37,7 +37,6 @@ TRANSFORMED_TOPOLOGY = Feature(
 
 # Karmada
 COMPONENTS = Feature("components", "it is placed by its replicas", "place")
-FAILOVER = Feature("failover", "work leaves a cluster only once its binding says so", "none")
 FEDERATED_QUOTA = Feature("federated quotas", "they limit nothing in the plan", "place")
 POLICY_PREEMPTION = Feature("policy preemption", "claimed work keeps its policy", "claimed")
 WORKLOAD_AFFINITY = Feature("workload affinity", "other work does not narrow its clusters", "place")

@@ -7,9 +7,7 @@ from apportion._manifests.fields.table.kubernetes import (
     EXPRESSION,
     NODE_SELECTOR,
     SELECTOR,
-    TAINT,
     TOLERATION,
-    UNREAD_CONDITION,
 )
 
 _SELECTORS = {"labelSelector": SELECTOR, "fieldSelector": group(matchExpressions=EXPRESSION)}
@@ -21,7 +19,7 @@ _PLACEMENT = group(
     clusterAffinities=group(
         _NAMED, "", overflowAffinities=group(_NAMED, "", **_SELECTORS), **_SELECTORS
     ),
-    clusterTolerations=TOLERATION,
+    clusterTolerations=group("key operator value effect tolerationSeconds"),
     spreadConstraints=group("spreadByField spreadByLabel minGroups maxGroups"),
     replicaScheduling=group(
         "replicaSchedulingType replicaDivisionPreference",
@@ -34,24 +32,22 @@ _PLACEMENT = group(
     ),
 )
 _STATE = inert(rules=inert("aliasLabelName jsonPath"))
-_FAILOVER = unmodelled(
-    features.FAILOVER,
-    inert(
-        application=inert(
-            "gracePeriodSeconds purgeMode",
-            decisionConditions=inert("tolerationSeconds"),
-            statePreservation=_STATE,
-        ),
-        cluster=inert("purgeMode", statePreservation=_STATE),
+_FAILOVER = group(
+    application=group(
+        "gracePeriodSeconds purgeMode",
+        decisionConditions=group("tolerationSeconds"),
+        statePreservation=_STATE,
     ),
+    cluster=group("purgeMode", statePreservation=_STATE),
 )
 _SUSPENSION = group("scheduling dispatching", dispatchingOnClusters=group("clusterNames"))
 _RESOURCES = group("apiVersion kind namespace name", labelSelector=SELECTOR)
 
 POLICY = resource(
     spec=group(
-        "priority schedulerName activationPreference conflictResolution dependentOverrides",
-        "association propagateDeps preserveResourcesOnDeletion",
+        "priority schedulerName activationPreference conflictResolution dependentOverrides"
+        " propagateDeps",
+        "association preserveResourcesOnDeletion",
         resourceSelectors=_RESOURCES,
         placement=_PLACEMENT,
         schedulePriority=group("priorityClassName priorityClassSource"),
@@ -85,8 +81,8 @@ _REQUIREMENTS = group("resourceRequest", "namespace priorityClassName", nodeClai
 _SHARES = inert("name replicas")
 BINDING = resource(
     spec=group(
-        "replicas schedulerName rescheduleTriggeredAt conflictResolution",
-        "propagateDeps preserveResourcesOnDeletion",
+        "replicas schedulerName rescheduleTriggeredAt conflictResolution propagateDeps",
+        "preserveResourcesOnDeletion",
         # Only v1alpha1, which Karmada no longer writes, has the size under `resource`.
         resource=group(
             "apiVersion kind namespace name uid", "resourceVersion replicas resourcePerReplicas"
@@ -95,9 +91,8 @@ BINDING = resource(
         placement=_PLACEMENT,
         clusters=group("name replicas", components=_SHARES),
         gracefulEvictionTasks=group(
-            "fromCluster",
-            """clustersBeforeFailover creationTimestamp gracePeriodSeconds message
-            preservedLabelState producer purgeMode reason replicas suppressDeletion""",
+            "fromCluster creationTimestamp gracePeriodSeconds producer suppressDeletion",
+            "clustersBeforeFailover message preservedLabelState purgeMode reason replicas",
         ),
         requiredBy=inert("name namespace", clusters=inert("name replicas", components=_SHARES)),
         schedulePriority=group("priority"),
@@ -111,26 +106,35 @@ BINDING = resource(
     status=group(
         "lastScheduledTime schedulerObservedGeneration schedulerObservingAffinityName",
         conditions=CONDITION,
-        aggregatedStatus=inert("applied appliedMessage clusterName health status"),
+        aggregatedStatus=group("clusterName health", "applied appliedMessage status"),
     ),
 )
 
 CLUSTER = resource(
     spec=group(
-        "provider region zone zones",
-        """id syncMode apiEndpoint secretRef impersonatorSecretRef insecureSkipTLSVerification
+        "provider region zone zones syncMode",
+        """id apiEndpoint secretRef impersonatorSecretRef insecureSkipTLSVerification
         proxyURL proxyHeader""",
-        taints=TAINT,
+        taints=group("key value effect timeAdded"),
         resourceModels=group("grade", ranges=group("name min", "max")),
     ),
     status=group(
         no_effect="kubernetesVersion remedyActions",
-        conditions=UNREAD_CONDITION,  # Karmada turns them into taints
+        conditions=group("type status", "reason message lastTransitionTime observedGeneration"),
         nodeSummary=inert("totalNum readyNum"),
         apiEnablements=group("groupVersion", resources=group("kind", "name")),
         resourceSummary=group(
             "allocatable allocating allocated", allocatableModelings=group("grade count")
         ),
     ),
+)
+_MATCH = group("conditionType operator statusValues")
+TAINT_POLICY = resource(
+    spec=group(
+        targetClusters=_AFFINITY,
+        addOnConditions=_MATCH,
+        removeOnConditions=_MATCH,
+        taints=group("key value effect"),
+    )
 )
 FEDERATED_RESOURCE_QUOTA = resource("status", spec=unmodelled(features.FEDERATED_QUOTA))
