@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from apportion._kube import credentials, errors, kubeconfig
 from apportion._kube.client import connect
-from apportion._kube.connection import proxy_from_environment
 from apportion._kube.kubeconfig import find_connection
 from apportion._kube.resources import ApiResource
 from apportion._model.errors import InputError
@@ -60,6 +59,8 @@ def exec_user(plane, answer):
         "args": ["-c", PLUGIN, str(answer)],
         "env": [{"name": "VERSION", "value": EXEC_VERSION}],
         "provideClusterInfo": True,
+        "installHint": None,  # as some tools write what they leave out
+        "interactiveMode": None,
     }
     return find_connection(plane.write_kubeconfig("exec", {"exec": plugin}))
 
@@ -115,7 +116,7 @@ async def test_in_a_pod_the_rotated_token_is_picked_up(plane, namespace, tmp_pat
 
 
 async def test_an_exec_plugin_runs_once_for_many_requests(plane, tmp_path):
-    (tmp_path / "answer").write_text(json.dumps({"token": plane.token}))
+    (tmp_path / "answer").write_text(json.dumps({"token": plane.token, "clientKeyData": None}))
     async with connect(exec_user(plane, tmp_path / "answer")) as client:
         assert await asyncio.gather(*(user_of(client) for _ in range(5))) == ["admin"] * 5
     (call,) = (tmp_path / "answer.calls").read_text().splitlines()
@@ -202,7 +203,8 @@ def test_without_any_kubeconfig_the_error_says_where_we_looked():
         ({}, {"exec": {"command": "x"}}, "user u: exec.apiVersion: missing"),
         ({"certificate-authority-data": "x"}, {}, "certificate-authority-data: expected base64"),
         ({"certificate-authority-data": "eA==", "insecure-skip-tls-verify": True}, {}, "insecure"),
-        ({"proxy-url": "socks5://127.0.0.1:1"}, {}, "only HTTP proxies"),
+        ({"proxy-url": "socks4://127.0.0.1:1"}, {}, "proxy-url: expected a proxy"),
+        ({"proxy-url": "socks5://127.0.0.1:port"}, {}, "proxy-url: expected a proxy"),
         ({}, {"client-certificate": "a.crt"}, "user u: client-key"),
         ({}, {"auth-provider": {"name": "oidc"}}, "auth-provider: is not supported"),
     ],
@@ -210,11 +212,3 @@ def test_without_any_kubeconfig_the_error_says_where_we_looked():
 def test_a_bad_kubeconfig_names_the_entry_and_field(tmp_path, cluster, user, expected):
     with pytest.raises(InputError, match=expected):
         find_connection(write_config(tmp_path / "config", cluster, user))
-
-
-def test_no_proxy_may_list_names_and_networks(monkeypatch):
-    monkeypatch.setenv("HTTPS_PROXY", "proxy.invalid:3128")
-    monkeypatch.setenv("NO_PROXY", ".inside.invalid, 192.0.2.0/24")
-    assert proxy_from_environment("https://api.invalid") == "http://proxy.invalid:3128"
-    for direct in "api.inside.invalid:6443", "192.0.2.7", "127.0.0.1:6443", "localhost":
-        assert proxy_from_environment(f"https://{direct}") == ""

@@ -1,15 +1,11 @@
 """Where the API server is, and the TLS and headers that each request to it needs."""
 
 import asyncio
-import ipaddress
 import logging
 import ssl
 import tempfile
 import time
-import urllib.request
-from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from msgspec import Struct
 
@@ -116,18 +112,3 @@ def load_key_pair(context: ssl.SSLContext, pem: bytes) -> None:
         path = Path(folder, "pair.pem")
         path.write_bytes(pem)
         context.load_cert_chain(path, password="")
-
-
-def proxy_from_environment(server: str) -> str:
-    """As kubectl has it: never for loopback, and NO_PROXY may list networks."""
-    url = urlsplit(server)
-    host = url.hostname or ""
-    proxies = urllib.request.getproxies()
-    if url.scheme not in proxies or host == "localhost" or urllib.request.proxy_bypass(url.netloc):
-        return ""
-    for network in ["127.0.0.0/8", "::1", *proxies.get("no", "").split(",")]:
-        with suppress(ValueError):
-            if ipaddress.ip_address(host) in ipaddress.ip_network(network.strip(), strict=False):
-                return ""
-    proxy = proxies[url.scheme]
-    return proxy if "://" in proxy else f"http://{proxy}"

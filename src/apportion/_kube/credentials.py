@@ -56,9 +56,9 @@ class Stored:
 
 
 class _ExecStatus(Struct, rename="camel"):
-    token: str = ""
-    client_certificate_data: str = ""
-    client_key_data: str = ""
+    token: str | None = None
+    client_certificate_data: str | None = None
+    client_key_data: str | None = None
     expiry: datetime | None = msgspec.field(default=None, name="expirationTimestamp")
 
 
@@ -89,13 +89,13 @@ class ExecPlugin(Struct, frozen=True):
         status = answer.status
         if answer.api_version != self.api_version:
             raise self._failed(f"answered in {answer.api_version}, not {self.api_version}")
-        certificate, key = status.client_certificate_data, status.client_key_data
+        certificate, key = status.client_certificate_data or "", status.client_key_data or ""
         if not status.token and not (certificate and key):
             raise self._failed("gave neither a token nor a certificate and key")
         expiry = status.expiry.timestamp() if status.expiry else math.inf
         # Plugins hand out a cached credential to its last second; do not ask on every request.
         renew_at = max(expiry - _EXPIRY_MARGIN_SECONDS, time.time() + 1)
-        return Credential(status.token, certificate.encode(), key.encode(), renew_at)
+        return Credential(status.token or "", certificate.encode(), key.encode(), renew_at)
 
     async def _run(self) -> bytes:
         interactive = self.may_prompt and sys.stdin is not None and sys.stdin.isatty()

@@ -10,8 +10,9 @@ from msgspec import Struct, field
 
 from apportion._files import read_documents, read_text
 from apportion._files.schema import FieldError, convert
-from apportion._kube.connection import Connection, proxy_from_environment
+from apportion._kube.connection import Connection
 from apportion._kube.credentials import CredentialSource, ExecPlugin, Stored
+from apportion._kube.proxies import SCHEMES, proxy_from_environment
 from apportion._model.errors import InputError
 
 T = TypeVar("T")
@@ -160,8 +161,10 @@ def _from_files(paths: list[Path], context_name: str) -> Connection:
     server = _server(cluster_entry, cluster)
     authority = _authority(cluster_entry, cluster)
     proxy = cluster.proxy_url or proxy_from_environment(server)
-    if proxy and not proxy.startswith(("http://", "https://")):
-        raise cluster_entry.error("only HTTP proxies are supported", "proxy-url")
+    if proxy and not (proxy.startswith(SCHEMES) and _has_address(proxy)):
+        # The URL may hold a password.
+        problem = "expected a proxy such as http://host:3128 or socks5://host:1080"
+        raise cluster_entry.error(problem, "proxy-url" if cluster.proxy_url else "$HTTPS_PROXY")
     credentials: CredentialSource = Stored()
     user = _User()
     # Like kubectl, send no secret in the clear.
@@ -182,13 +185,18 @@ def _from_files(paths: list[Path], context_name: str) -> Connection:
 
 def _server(entry: _Entry, cluster: _Cluster) -> str:
     server = cluster.server if "://" in cluster.server else f"https://{cluster.server}"
-    try:
+    if _has_address(server):
         url = urlsplit(server)
-        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and not url.username:
+        if url.scheme in ("http", "https") and not url.username:
             return server.rstrip("/")
-    except ValueError:
-        pass
     raise entry.error("expected an address such as https://host:6443", "server")
+
+
+def _has_address(url: str) -> bool:
+    try:
+        return bool(urlsplit(url).hostname) and urlsplit(url).port != 0
+    except ValueError:
+        return False
 
 
 def _authority(entry: _Entry, cluster: _Cluster) -> bytes:

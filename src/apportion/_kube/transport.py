@@ -15,6 +15,7 @@ from yarl import URL
 from apportion._kube import errors
 from apportion._kube.connection import Authenticator, Connection
 from apportion._kube.gate import WriteGate
+from apportion._kube.proxies import SOCKS_SCHEMES
 from apportion._kube.tasks import Backoff
 
 _CONNECT_SECONDS = 10
@@ -44,9 +45,11 @@ class Transport:
         self._patience = patience
         self._server = str(URL(connection.server)).rstrip("/")
         self._authenticator = Authenticator(connection)
+        is_socks = connection.proxy.startswith(SOCKS_SCHEMES)
+        self._http_proxy = None if is_socks else connection.proxy or None
         self._session = aiohttp.ClientSession(
             # Clients bound their writes. A bound here would queue Lease renewals behind them.
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=_socks(connection.proxy) if is_socks else aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"Accept": "application/json", "User-Agent": "apportion"},
             middlewares=(_send_once,),
@@ -103,7 +106,7 @@ class Transport:
             headers=(*identity.headers, ("Content-Type", request.content_type)),
             ssl=identity.tls,
             server_hostname=self.connection.server_name or None,
-            proxy=self.connection.proxy or None,
+            proxy=self._http_proxy,
             timeout=timeout,
             allow_redirects=False,
         )
@@ -129,6 +132,12 @@ class Transport:
                 f"no answer from {self._server}: {_cause(error)}",
                 maybe_applied=not isinstance(error, _NEVER_SENT),
             ) from None
+
+
+def _socks(proxy: str) -> aiohttp.TCPConnector:
+    from apportion._kube.socks import SocksConnector
+
+    return SocksConnector(proxy)
 
 
 async def _send_once(
