@@ -28,6 +28,8 @@ from apportion._model.packing import pod_key
 from apportion._model.pods import Pod
 from apportion._model.queues import ClusterQueue, LocalQueue
 from apportion._model.work import Work
+from apportion._report.disrupted_work import DisruptedReport
+from apportion._report.disruptions import disrupted_entries
 from apportion._report.document import Json
 from apportion._report.explanation import WorkReport
 from apportion._report.explanation_rows import explanation_rows
@@ -121,6 +123,8 @@ def make_report(
     if isinstance(given, FleetObjects):
         return RecordedReport(recorded_state(key or "", given, given.only_namespace))
     key = _only_submitted(given) if key is None else key
+    if given.fleet_objects.disrupted and (report := _disrupted(key, given, options, plans)):
+        return report
     try:
         subject: ExplainTarget | Put | None = find_target(key, given.events, given.aliases)
     except InputError:
@@ -133,6 +137,29 @@ def make_report(
         return _overview(subject, given, options)
     assert subject is not None
     return WorkReport(work.explain(Engine(options), subject, given, plans))
+
+
+def _disrupted(key: str, fleet: Fleet, options: Options, plans: int | None) -> Report | None:
+    """For work whose Pods or members the what-if took. Lost work is in the fleet no longer."""
+    disrupted = fleet.fleet_objects.disrupted
+    aliases = {pod.key: work for work, each in disrupted.items() for pod in each.stopped}
+    events = [*fleet.events, *(Put(Work(each)) for each in disrupted)]
+    try:
+        target = find_target(key, events, aliases | fleet.aliases)
+    except InputError:
+        return None
+    if target.work not in disrupted:
+        return None
+    outcome = make_plan(fleet, options).outcome
+    entry = disrupted_entries(outcome)[target.work]
+    if entry.outcome in ("lost", "blocked"):
+        found = work.WorkExplanation(
+            target, BlockedAt.NOTHING, fleet.latest, 0, [], None, None, {}, {}
+        )
+        found.undecided = outcome.undecided.get(target.work)
+    else:
+        found = work.explain(Engine(options), target, fleet, plans)
+    return DisruptedReport(found, entry)
 
 
 def _only_submitted(fleet: Fleet) -> str:

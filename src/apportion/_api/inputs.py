@@ -34,9 +34,10 @@ class Edits(Struct, frozen=True):
         if not self:
             return fleet_objects
         from apportion._manifests.whatif.overlays import overlay
+        from apportion._upkeep.budgets import take_down
 
         documents = [each for path in self.overlays for each in _read_overlay(path)]
-        return overlay(fleet_objects, documents, self.without)
+        return overlay(fleet_objects, documents, self.without, take_down)
 
 
 def as_sources(objects: Sources) -> list[Source]:

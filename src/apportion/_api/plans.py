@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from apportion._analysis.undecided import find_undecided
+from apportion._analysis.outcomes import decide
 from apportion._analysis.verdicts import compare_verdicts
 from apportion._api.inputs import Edits, Sources, as_sources, read_fleet
 from apportion._api.progress import Progress
 from apportion._api.results import Result, Row, as_names
-from apportion._engine import Engine, Options, parse_stages, parse_strategy, plan_all
+from apportion._engine import Engine, Options, parse_stages, parse_strategy
 from apportion._files.collector import collector_paused
 from apportion._manifests import Fleet
 from apportion._model.outcome import Outcome
@@ -33,7 +33,9 @@ class PlanResult(Struct):
         settled = self.settled_document()
         if not self.engine.depends_on_requeueing:
             return settled
-        return with_settled(self.without_requeues().settled_document(), settled)
+        first = self.without_requeues().settled_document()
+        first |= {name: settled[name] for name in settled.keys() & {"disrupted"}}
+        return with_settled(first, settled)
 
     def settled_document(self) -> Json:
         """A plan document whose main sections are those of this outcome."""
@@ -90,8 +92,7 @@ def make_plan(fleet: Fleet, options: Options, progress: Progress | None = None) 
     engine = Engine(options)
     if progress:
         progress.begin("Decisions made", lambda: engine.decision_count)
-    outcome = plan_all(engine, fleet.events, fleet.latest, fleet.warnings)
-    outcome.undecided = find_undecided(fleet, engine, outcome)
+    outcome = decide(engine, fleet)
     outcome.verdicts = compare_verdicts(fleet, outcome)
     default_config = fleet.default_config if outcome.workloads else []
     summary = summarise(outcome, fleet.skipped, default_config, fleet.other_releases)

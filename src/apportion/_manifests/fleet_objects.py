@@ -15,6 +15,7 @@ from apportion._manifests.jobs.registry import ALL_INTEGRATIONS, INTEGRATIONS
 from apportion._manifests.kueue.installation import DATA_KEY
 from apportion._manifests.objects import GroupKind, Object, Ref, group_of
 from apportion._manifests.snapshot_record import listed_kinds, only_namespace
+from apportion._model.disruptions import Disruption
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.events import HUB
 from apportion._model.frozen import EMPTY
@@ -36,6 +37,7 @@ class FleetObjects(Struct, frozen=True):
     listed: Mapping[str, Mapping[GroupKind, bool]] = {}
     only_namespace: str = ""  # if a snapshot was limited to one
     before: "FleetObjects | None" = None  # after a what-if, the objects as they were given
+    disrupted: Mapping[str, Disruption] = {}  # the work whose Pods or members it took, by key
 
     def __iter__(self) -> Iterator[Object]:
         return chain.from_iterable(self.clusters.values())

@@ -4,6 +4,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
+from apportion._model.errors import InputWarning
 from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.reasons import Reason
 from apportion._model.text import counted
@@ -103,10 +104,32 @@ class Disruption(Struct, frozen=True):
     blocked: tuple[StoppedPod, ...] = ()
     loss: Reason | None = None  # why some or all of it is never started again
     block: Reason | None = None
-    clusters: FrozenMap[int] = EMPTY  # if it loses a member, the replicas that each had
+    members: tuple[str, ...] = ()  # those that it loses
+    clusters: FrozenMap[int] = EMPTY  # if it loses any, the replicas that each cluster had
+    is_gang: bool = False  # Pods stop or restart on account of others
     requeued: bool = False  # it must win its quota again
     gpu_seconds: float = 0  # that the pods which stop or restart have run, unless they only serve
     notes: tuple[str, ...] = ()
+    doubts: tuple[InputWarning, ...] = ()  # why the input cannot tell whether it comes back
+    if_evicted: "Disruption | None" = None  # what is added if Kueue cannot replace its node
+
+    def __or__(self, other: "Disruption") -> "Disruption":
+        return Disruption(
+            self.stopped + other.stopped,
+            self.blocked + other.blocked,
+            self.loss or other.loss,
+            self.block or other.block,
+            self.members + other.members,
+            self.clusters or other.clusters,
+            self.is_gang or other.is_gang,
+            self.requeued or other.requeued,
+            self.gpu_seconds + other.gpu_seconds,
+            tuple(dict.fromkeys(self.notes + other.notes)),
+            tuple(dict.fromkeys(self.doubts + other.doubts)),
+            self.if_evicted | other.if_evicted
+            if self.if_evicted and other.if_evicted
+            else self.if_evicted or other.if_evicted,
+        )
 
 
 class Disrupted(Struct, frozen=True):

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from apportion._model.clusters import Binding, ScheduleResult
+from apportion._model.disruptions import Disrupted
 from apportion._model.errors import InputWarning
 from apportion._model.packing import Packing, pod_key
 from apportion._model.pods import Pod
@@ -130,3 +131,4 @@ class Outcome(Struct):
     undecided: dict[str, Undecided] = {}  # by work, whose other entries are only a best guess
     loops: list[PreemptionLoop] = []
     verdicts: Verdicts = field(default_factory=Verdicts)
+    disrupted: dict[str, Disrupted] = {}  # the work whose Pods or members a what-if took

@@ -15,6 +15,7 @@ TITLES: dict[Kind, str] = {
     "preempted": "Preempted or evicted",
     "stops": "Stops",
     "shrinks": "Loses pods",
+    "blocked": "Blocked by a disruption budget",
     "waits": "Waits",
     "undecided": "Becomes undecided",
     "moves": "Moves",

@@ -19,6 +19,7 @@ Kind = Literal[
     "preempted",
     "stops",
     "shrinks",
+    "blocked",
     "waits",
     "undecided",
     "moves",
@@ -34,7 +35,7 @@ _STOPPING = ("preempted", "stops", "shrinks")
 class WorkStatus(Struct, rename="camel", omit_defaults=True):
     """Whether one piece of work runs in a plan, and where or why not."""
 
-    state: Literal["runs", "waits", "evicted", "undecided"]
+    state: Literal["runs", "waits", "evicted", "undecided", "lost", "blocked"]
     why: str = ""
     reason: str = ""
     queue: str = ""
@@ -145,12 +146,15 @@ def _harm(
     harmed = [each for each in work if each.harm]
     stopped = [each.key for each in harmed if each.change in _STOPPING]
     unknown = [each.key for each in harmed if each.change == "undecided"]
-    stranded = [each.key for each in harmed if each.change not in (*_STOPPING, "undecided")]
+    blocked = [each.key for each in harmed if each.change == "blocked"]
+    others = (*_STOPPING, "undecided", "blocked")
+    stranded = [each.key for each in harmed if each.change not in others]
     quota = sorted({each.object for each in configuration.quota if each.harm})
     access = sorted({each.object for each in configuration.access if each.harm}.difference(quota))
     for phrase, names in (
         ("work stops or shrinks", stopped),
         ("work would have quota but be unschedulable", stranded),
+        ("a disruption budget keeps work on a node that is taken away", blocked),
         ("work may stop", unknown),
         ("a queue can get less quota", quota),
         ("access to quota or hardware is lost", access),
@@ -175,6 +179,9 @@ def _preempted_pods(old: SavedPlan, new: SavedPlan) -> Iterator[WorkChange]:
 
 def _change(old: SavedPlan, new: SavedPlan, key: str) -> WorkChange | None:
     before, after = _status(old, key), _status(new, key)
+    if before is None and (disrupted := new.disrupted.get(key)) and disrupted.pods:
+        # A running Pod whose owner is absent has no entry.
+        before = WorkStatus("runs", pods=len(disrupted.pods))
     if after and after.state == "undecided":
         guessed = _decided(old, key), _decided(new, key)
         if before and before.state == "undecided":
@@ -190,7 +197,9 @@ def _change(old: SavedPlan, new: SavedPlan, key: str) -> WorkChange | None:
 
 def _is_harm(kind: Kind | None, before: WorkStatus | None, after: WorkStatus | None) -> bool:
     ran = before is not None and before.state == "runs"
-    return (ran and kind in _STOPPING) or (_is_stranded(after) and not _is_stranded(before))
+    return (ran and kind in (*_STOPPING, "blocked")) or (
+        _is_stranded(after) and not _is_stranded(before)
+    )
 
 
 def _is_stranded(status: WorkStatus | None) -> bool:
@@ -205,6 +214,10 @@ def _status(plan: SavedPlan, key: str) -> WorkStatus | None:
 
 def _decided(plan: SavedPlan, key: str) -> WorkStatus | None:
     """What the plan's stages say, which for undecided work is their best guess."""
+    disrupted = plan.disrupted.get(key)
+    if disrupted and disrupted.outcome in ("lost", "blocked"):
+        state: Literal["lost", "blocked"] = "lost" if disrupted.outcome == "lost" else "blocked"
+        return WorkStatus(state, f"{state}: {disrupted.message}", disrupted.reason)
     workload, binding = plan.workloads.get(key), plan.bindings.get(key)
     packing = plan.packing.get(key)
     if not (workload or binding or packing):
@@ -248,8 +261,12 @@ def _without_quota(workload: SavedWorkload) -> WorkStatus:
 def _kind(before: WorkStatus | None, after: WorkStatus | None) -> Kind | None:
     """How the work changed, or None if it did not. A status is None where the plan lacks it."""
     ran = before is not None and before.state == "runs"
-    if after is None:
+    if after and after.state in ("lost", "blocked") and before == after:
+        return None
+    if after is None or after.state == "lost":
         return "stops" if ran else "removed"
+    if after.state == "blocked":
+        return "blocked"
     if after.state == "evicted":
         return None if before and before.state == "evicted" else "preempted"
     if after.state == "waits":

@@ -17,6 +17,7 @@ from apportion._model.quantities import format_amount
 from apportion._model.queues import QueueUsage
 from apportion._model.reasons import Reason
 from apportion._model.workloads import PodSetAssignment, PreemptionLoop
+from apportion._report.disruptions import disrupted_entries
 from apportion._report.summary import PlanSummary, in_gpus, stranded_work
 from apportion._report.undecided import undecided_entries
 
@@ -33,7 +34,7 @@ def plan_document(outcome: Outcome, summary: PlanSummary) -> Json:
     """The plan document. Its entries may share parts, so copy it before changing it."""
     entries = EntryBuilder()
     stranded = stranded_work(outcome)
-    return {
+    document = {
         "version": VERSION,
         "summary": msgspec.to_builtins(summary),
         "workloads": {
@@ -48,7 +49,12 @@ def plan_document(outcome: Outcome, summary: PlanSummary) -> Json:
         "localQueues": {k: _queue(q, "clusterQueue") for k, q in outcome.local_queues.items()},
         "cohorts": {k: _queue(q, "parent") for k, q in outcome.cohorts.items()},
         "warnings": [str(warning) for warning in outcome.warnings],
-    } | ({"loops": [_loop(each) for each in outcome.loops]} if outcome.loops else {})
+    }
+    if outcome.loops:
+        document["loops"] = [_loop(each) for each in outcome.loops]
+    if outcome.disrupted:
+        document["disrupted"] = msgspec.to_builtins(disrupted_entries(outcome))
+    return document
 
 
 class EntryBuilder:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from apportion._model.outcome import Outcome
 from apportion._model.pods import OUR_SCHEDULER
 from apportion._model.text import counted
+from apportion._report.disruptions import disrupted_entries, worst_first
 from apportion._report.settled import what_follows
 from apportion._report.summary import PlanSummary, idle_gpus, in_gpus
 from apportion._report.terminal import listed
@@ -74,8 +75,18 @@ def _node_notes(summary: PlanSummary) -> Iterator[str]:
 
 def harm_tables(outcome: Outcome) -> list[HarmTable]:
     """Those that have any rows."""
-    tables = _partial_jobs(outcome), _evictions(outcome), _preempted_pods(outcome)
+    tables = (
+        _disrupted(outcome),
+        _partial_jobs(outcome),
+        _evictions(outcome),
+        _preempted_pods(outcome),
+    )
     return [table for table in tables if table.rows]
+
+
+def _disrupted(outcome: Outcome) -> HarmTable:
+    rows = [(key, e.word, e.message) for key, e in worst_first(disrupted_entries(outcome))]
+    return HarmTable("Work on what is taken away", "row", ("work", "outcome", "why"), rows)
 
 
 def _partial_jobs(outcome: Outcome) -> HarmTable:

@@ -10,12 +10,16 @@ _SECTIONS = ("workloads", "bindings", "packing", "undecided")
 
 def plan_rows(document: Json) -> list[Json]:
     """One row for each key. A stage that the work does not reach leaves its columns None."""
-    keys = sorted({key for name in _SECTIONS for key in document[name]})
+    disrupted = document.get("disrupted", {})
+    keys = sorted({key for name in _SECTIONS for key in document[name]} | disrupted.keys())
     rows = []
     for key in keys:
         workload, binding, packing, undecided = (document[name].get(key, {}) for name in _SECTIONS)
         undecided = undecided or document["undecided"].get(workload.get("work"), {})
-        rows.append(_row(key, workload, binding, packing, undecided))
+        row, own = _row(key, workload, binding, packing, undecided), disrupted.get(key, {})
+        if own.get("outcome") in ("lost", "blocked") and not undecided:
+            row |= {"state": own["outcome"], "reason": own["reason"], "message": own["message"]}
+        rows.append(row)
     return rows
 
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 from apportion._files import Document
 from apportion._files.schema import FieldError, convert
 from apportion._model.quantities import parse_amount
+from apportion._report.disruptions import DisruptedEntry
 from apportion._report.document import VERSION
 from apportion._report.settled import as_settled
 from apportion._report.undecided import UndecidedEntry
@@ -79,11 +80,12 @@ class SavedPlan(Struct, rename="camel"):
     packing: dict[str, SavedPacking] = {}
     cluster_queues: dict[str, SavedQueue] = {}
     undecided: dict[str, UndecidedEntry] = {}
+    disrupted: dict[str, DisruptedEntry] = {}
     warnings: list[str] = []
     members_with_nodes: frozenset[str] = frozenset()  # no document says; `diff` fills it in
 
     def keys(self) -> set[str]:
-        return {*self.workloads, *self.bindings, *self.packing, *self.undecided}
+        return {*self.workloads, *self.bindings, *self.packing, *self.undecided, *self.disrupted}
 
     def preemptors(self) -> dict[str, str]:
         """By each Pod that kube-scheduler preempts, the work that takes its place."""

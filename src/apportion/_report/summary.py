@@ -10,7 +10,7 @@ from apportion._model.outcome import Outcome
 from apportion._model.pods import OUR_SCHEDULER, WHOLE_GPU
 
 
-class PlanSummary(Struct, rename="camel"):
+class PlanSummary(Struct, rename="camel", omit_defaults=True):
     admitted: int
     newly_admitted: int
     pending: int  # with those that hold quota but await admission checks
@@ -36,11 +36,14 @@ class PlanSummary(Struct, rename="camel"):
     default_config: list[str]  # clusters whose Kueue Configuration is not in the input
     modelled: dict[str, str]  # the releases of Kueue and Karmada whose rules are followed
     other_releases: list[str]  # those that the input shows instead
+    lost: int = 0  # pieces of work that a what-if ends for good
+    blocked: int = 0  # and those that a disruption budget keeps on its nodes
 
     @property
     def waits(self) -> bool:
         """Whether any work waits, or may."""
         stopped = self.pending or self.evicted or self.unschedulable or self.pods_unplaced
+        stopped = stopped or self.lost or self.blocked
         return bool(stopped or self.pods_preempted or self.looping or self.undecided)
 
 
@@ -85,6 +88,8 @@ def summarise(
         default_config=sorted(default_config),
         modelled=dict(MODELLED),
         other_releases=list(other_releases),
+        lost=sum(each.outcome == "lost" for each in outcome.disrupted.values()),
+        blocked=sum(each.outcome == "blocked" for each in outcome.disrupted.values()),
     )
 
 

@@ -23,6 +23,8 @@ _MOST_KINDS = 3
 class WorkPhase(StrEnum):
     """What a plan does to a piece of work. The most harmful comes first."""
 
+    LOST = "is lost"
+    BLOCKED = "is blocked"
     LOOPS = "loops"
     EVICTED = "is evicted"
     STRANDED = "is admitted but unschedulable"
@@ -31,6 +33,7 @@ class WorkPhase(StrEnum):
     WAITS = "waits"
     AWAITS_CHECK = "waits for a check"
     IN_PART = "runs in part"
+    MOVES = "moves"
     STARTS = "starts"
     RUNS = "runs already"
 
@@ -72,7 +75,7 @@ class WorkOutcome(Struct):
             return False
         if self.phase is WorkPhase.IN_PART and not self.packings:
             return self._is_new()
-        is_whole = self.phase in (WorkPhase.STARTS, WorkPhase.RESTARTS)
+        is_whole = self.phase in (WorkPhase.STARTS, WorkPhase.MOVES, WorkPhase.RESTARTS)
         return is_whole or any(each.adds_pods for each in self.packings)
 
     def reasons(self) -> Iterator[tuple[str, Reason, WorkloadOutcome | None]]:
@@ -153,6 +156,11 @@ def work_outcomes(outcome: Outcome) -> list[WorkOutcome]:
     stranded = {outcome.workloads[key].work for key in stranded_work(outcome)}
     for work in found.values():
         work.phase = work.phase_given(stranded)
+    for key, disrupted in outcome.disrupted.items():
+        if disrupted.outcome in ("lost", "blocked"):
+            of(key).phase = WorkPhase.LOST if disrupted.outcome == "lost" else WorkPhase.BLOCKED
+        elif disrupted.outcome == "moves" and of(key).phase is WorkPhase.STARTS:
+            of(key).phase = WorkPhase.MOVES
     for key in outcome.undecided:
         of(key).phase = WorkPhase.UNDECIDED
     return [found[key] for key in sorted(found)]

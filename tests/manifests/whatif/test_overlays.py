@@ -113,11 +113,10 @@ def test_an_edit_goes_to_the_only_cluster_that_has_the_object():
 def test_the_pods_of_a_lost_node_are_planned_again():
     daemon = pod("agent", "a", ownerReferences=[{"kind": "DaemonSet", "name": "agent"}])
     objects = [node("a"), node("b"), *running_deployment("web", "a", "b"), pod("solo", "a"), daemon]
-    found = what_if(objects, without=["node/a"])["packing"]
-    assert {key: each["nodes"] for key, each in found.items()} == {
-        WEB: {"b": 1},
-        "default/pod/solo": {"b": 1},
-    }
+    found = what_if(objects, without=["node/a"])
+    assert {key: each["nodes"] for key, each in found["packing"].items()} == {WEB: {"b": 1}}
+    outcomes = {key: each["outcome"] for key, each in found["disrupted"].items()}
+    assert outcomes == {WEB: "moves", "default/pod/solo": "lost"}
 
 
 def test_losing_the_last_node_leaves_its_pods_unplaced():

@@ -18,7 +18,8 @@ from apportion._model.undecided import Undecided
 
 def may_leave_undecided(fleet: Fleet) -> bool:
     """False if no plan of this input has undecided work, which can be known without making one."""
-    return any(each.cause for each in fleet.warnings) or may_lack_kinds(fleet)
+    has_doubts = any(each.doubts for each in fleet.fleet_objects.disrupted.values())
+    return has_doubts or any(each.cause for each in fleet.warnings) or may_lack_kinds(fleet)
 
 
 def _quota_of_refused_pods(outcome: Outcome) -> Iterator[InputWarning]:
@@ -48,6 +49,7 @@ def find_undecided(
     """
     causes = {each for each in (*fleet.warnings, *outcome.warnings) if each.cause}
     causes.update(missing_kinds(fleet, outcome, engine.options.stages))
+    causes.update(d for each in fleet.fleet_objects.disrupted.values() for d in each.doubts)
     causes.update(_quota_of_refused_pods(outcome))
     absent = list(missing_workloads(fleet)) if outcome.cluster_queues else []
     if not (causes or absent):

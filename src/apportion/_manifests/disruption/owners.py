@@ -51,10 +51,14 @@ _RULES: dict[GroupKind, Callable[[Object, EvictedPods], Reaction]] = {
 }
 
 
+def is_service(root: Ref) -> bool:
+    return root[:2] in _SERVING
+
+
 def only_serves(pod: Object, root: Ref) -> bool:
     """Whether a Pod is a replica of a service, which loses no progress by stopping."""
     owner = controller_of(pod)
-    return root[:2] in _SERVING or (owner is not None and owner[:2] in _REPLICATING)
+    return is_service(root) or (owner is not None and is_service(owner))
 
 
 def controller_of(pod: Object) -> Ref | None:

@@ -1,136 +1,142 @@
-"""Removing nodes and clusters from the input, so that what ran there is planned again."""
+"""Taking nodes and clusters out of the input, so that what ran there is planned again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from apportion._files.schema import Raw
 from apportion._manifests import kinds
-from apportion._manifests.cluster_objects import ClusterObjects
-from apportion._manifests.environment import Environment
+from apportion._manifests.disruption.pods import RunningPod, RunningPods
+from apportion._manifests.fleet import assemble
 from apportion._manifests.fleet_objects import FleetObjects, by_cluster
-from apportion._manifests.join import ObjectReader
-from apportion._manifests.join.index import OwnerIndex
-from apportion._manifests.karmada import Policies
-from apportion._manifests.karmada.bindings import APPLIED_PLACEMENT
-from apportion._manifests.kueue.workloads import read_workload
-from apportion._manifests.objects import Object, Ref
+from apportion._manifests.objects import Object
 from apportion._manifests.pods.bound import PodObject
+from apportion._manifests.whatif import members
+from apportion._manifests.whatif.evictions import Evictions, NodeId
+from apportion._manifests.whatif.summaries import with_summaries
 from apportion._model.errors import InputError
-from apportion._model.events import HUB
+from apportion._model.frozen import EMPTY
 from apportion._model.outcome import node_name
-from apportion._model.selectors import HOSTNAME
+from apportion._model.reasons import Reason
 
 _OPTION = "--without"
-_Nodes = dict[str, Object]  # by name
 
 
-def without(fleet_objects: FleetObjects, arguments: Sequence[str]) -> FleetObjects:
-    clusters: set[str] = set()
-    nodes: dict[str, _Nodes] = {}
-    for argument in arguments:
-        kind, _, name = argument.partition("/")
-        if kind.lower() in ("cluster", "clusters") and name:
-            clusters.add(find_cluster(fleet_objects, name))
-        elif kind.lower() in ("node", "nodes") and name:
-            node = find_node(fleet_objects, name)
-            nodes.setdefault(node.cluster, {})[node.name] = node
-        else:
-            raise InputError(f"expected node/NAME or cluster/NAME, got {argument!r}", field=_OPTION)
-    objects = (
-        _without_clusters(obj, clusters) if clusters and obj.group_kind in kinds.BINDINGS else obj
-        for name, given in fleet_objects.clusters.items()
-        if name not in clusters
-        for obj in (_without_nodes(given, nodes[name]) if name in nodes else given)
-        if not (obj.group_kind == kinds.CLUSTER and obj.name in clusters)
-    )
-    return replace(fleet_objects, clusters=by_cluster(objects))
+class Removal(Struct, frozen=True):
+    """Nodes and member clusters that are to be taken down."""
+
+    running: RunningPods  # of the fleet as it is
+    nodes: Sequence[Object] = ()
+    clusters: Sequence[str] = ()
+
+    @classmethod
+    def named(cls, given: FleetObjects, arguments: Sequence[str]) -> "Removal":
+        """By names such as `node/a1` and `cluster/east`."""
+        clusters: set[str] = set()
+        nodes: dict[NodeId, Object] = {}
+        for argument in arguments:
+            kind, _, name = argument.partition("/")
+            if kind.lower() in ("cluster", "clusters") and name:
+                clusters.add(find_cluster(given, name))
+            elif kind.lower() in ("node", "nodes") and name:
+                node = find_node(given, name)
+                nodes[node.cluster, node.name] = node
+            else:
+                problem = f"expected node/NAME or cluster/NAME, got {argument!r}"
+                raise InputError(problem, field=_OPTION)
+        others = [nodes[each] for each in sorted(nodes) if each[0] not in clusters]
+        return cls(RunningPods(assemble(given)), others, sorted(clusters))
+
+    @property
+    def pods(self) -> list[RunningPod]:
+        """Those on its nodes."""
+        return [pod for node in self.nodes for pod in self.running.on(node.cluster, node.name)]
+
+    def applied(self, blocked: Mapping[str, Reason] = EMPTY, *, keep: bool = False) -> FleetObjects:
+        """The input afterwards. `blocked` has the Pods that stay, by key.
+
+        A node stays, cordoned and with no capacity, under `keep`, while a Pod is left on it, or if
+        a spread constraint would still count its domain.
+        """
+        fleet, pods = self.running.fleet, self.pods
+        given, evictions = fleet.fleet_objects, Evictions(self.running)
+        evictions.evict(pods, blocked, self.nodes)
+        for member in self.clusters:
+            for key, disruption in members.work_in(self.running, member):
+                evictions.record(key, disruption)
+        after = evictions.applied(replace(given, before=given.before or given))
+        if self.nodes:
+            lost = {(node.cluster, node.name) for node in self.nodes}
+            kept = lost if keep or any(map(_spreads, pods)) else lost & evictions.occupied
+            kept |= _last_nodes(given, lost)
+            objects = _without_nodes(after, lost, kept)
+            after = with_summaries(after, replace(after, clusters=by_cluster(objects)))
+        return members.without_members(after, self.clusters) if self.clusters else after
 
 
-def find_cluster(fleet_objects: FleetObjects, name: str) -> str:
+def without(given: FleetObjects, arguments: Sequence[str]) -> FleetObjects:
+    """The input once these are deleted, which no disruption budget prevents."""
+    return Removal.named(given, arguments).applied()
+
+
+def find_cluster(fleet_objects: FleetObjects, name: str, option: str = _OPTION) -> str:
     known = {obj.name for each in fleet_objects.clusters.values() for obj in each.of(kinds.CLUSTER)}
     known.update(filter(None, fleet_objects.clusters))
     if name not in known:
-        raise _unknown("cluster", name, sorted(known))
+        raise _unknown("cluster", name, sorted(known), option)
     return name
 
 
-def find_node(fleet_objects: FleetObjects, name: str) -> Object:
+def find_node(fleet_objects: FleetObjects, name: str, option: str = _OPTION) -> Object:
     """By `NAME`, or by `CLUSTER/NAME` as the plan has it."""
     nodes = (obj for each in fleet_objects.clusters.values() for obj in each.of(kinds.NODE))
     known = {node_name(obj.cluster, obj.name): obj for obj in nodes}
     found = [name] if name in known else [each for each, obj in known.items() if obj.name == name]
     if not found:
-        raise _unknown("node", name, list(known))
+        raise _unknown("node", name, list(known), option)
     if len(found) > 1:
-        choices = " or ".join(f"node/{each}" for each in found)
-        raise InputError(f"several clusters have a node {name}; say {choices}", field=_OPTION)
+        choices = _choices("node", found, option)
+        raise InputError(f"several clusters have a node {name}; say {choices}", field=option)
     return known[found[0]]
 
 
-def _unknown(kind: str, name: str, known: list[str]) -> InputError:
+def _unknown(kind: str, name: str, known: list[str], option: str) -> InputError:
     near = get_close_matches(name[:253], known, n=3, cutoff=0.4)
-    hint = f"; did you mean {' or '.join(f'{kind}/{each}' for each in near)}?" if near else ""
-    return InputError(f"the input has no {kind} {name}{hint}", field=_OPTION)
+    hint = f"; did you mean {_choices(kind, near, option)}?" if near else ""
+    return InputError(f"the input has no {kind} {name}{hint}", field=option)
 
 
-def _without_clusters(binding: Object, lost: set[str]) -> Object:
-    targets = binding.get(list[Raw], "spec.clusters", list[Raw]())
-    kept = [each for each in targets if str(each.get("name")) not in lost]
-    if len(kept) == len(targets):
-        return binding
-    others = {name: t for name, t in binding.meta.annotations.items() if name != APPLIED_PLACEMENT}
-    updated = binding.with_part("spec", clusters=kept).with_part("metadata", annotations=others)
-    return replace(updated, meta=replace(binding.meta, annotations=others))
+def _choices(kind: str, names: list[str], option: str) -> str:
+    return " or ".join(f"{kind}/{each}" if option == _OPTION else each for each in names)
 
 
-def _without_nodes(cluster_objects: ClusterObjects, lost: _Nodes) -> Iterator[Object]:
-    """The nodes' Pods become pending, but for their DaemonSets' and static ones, which go.
+def _spreads(pod: RunningPod) -> bool:
+    constraints = PodObject.of(pod.obj).spec.topology_spread_constraints
+    return any(each.when_unsatisfiable == "DoNotSchedule" for each in constraints)
 
-    Workloads that were assigned to the nodes lose their quota.
-    """
-    requeued, unbound = _assigned_to(cluster_objects, lost)
-    for obj in cluster_objects:
-        if obj.group_kind == kinds.NODE and obj.name in lost:
-            if len(lost) == len(cluster_objects.of(kinds.NODE)) and obj.name == min(lost):
-                yield _emptied(obj)
-        elif obj.ref in requeued:
-            yield obj.with_part("status", admission=None, conditions=None)
-        elif obj.group_kind != kinds.POD:
+
+def _last_nodes(given: FleetObjects, lost: set[NodeId]) -> set[NodeId]:
+    """One must stay in each cluster, since showing no Nodes means that they are unknown."""
+    by_name = (
+        {(name, obj.name) for obj in own.of(kinds.NODE)} for name, own in given.clusters.items()
+    )
+    return {min(nodes) for nodes in by_name if nodes and nodes <= lost}
+
+
+def _without_nodes(given: FleetObjects, lost: set[NodeId], kept: set[NodeId]) -> Iterator[Object]:
+    """DaemonSet and static Pods go with their node."""
+    gone = lost - kept
+    for obj in given:
+        if obj.group_kind == kinds.NODE and (obj.cluster, obj.name) in lost:
+            if (obj.cluster, obj.name) in kept:
+                empty = obj.with_part("status", allocatable={"pods": 0}, conditions=None)
+                yield empty.with_part("spec", unschedulable=True)
+        elif obj.group_kind != kinds.POD or not gone:
             yield obj
-        elif (pod := PodObject.of(obj)).belongs_to_node and pod.target_node in lost:
+        elif (pod := PodObject.of(obj)).belongs_to_node and (obj.cluster, pod.target_node) in gone:
             continue
-        elif obj.ref in unbound or pod.spec.node_name in lost:
+        elif (obj.cluster, pod.spec.node_name) in gone:
             yield obj.with_part("spec", nodeName=None)
         else:
             yield obj
-
-
-def _emptied(node: Object) -> Object:
-    """A node without capacity. One must stay, since showing no Nodes means they are unknown."""
-    empty = node.with_part("status", allocatable={"pods": 0}, conditions=None)
-    return empty.with_part("spec", taints=None, unschedulable=None)
-
-
-def _assigned_to(cluster_objects: ClusterObjects, lost: _Nodes) -> tuple[set[Ref], set[Ref]]:
-    """The Workloads whose topology assignment names a lost node, and their Pods."""
-    hosts = {obj.meta.labels.get(HOSTNAME, obj.name) for obj in lost.values()}
-    env = Environment(cluster_objects, [])
-    workloads: set[Ref] = set()
-    for obj in cluster_objects.of(kinds.WORKLOAD):
-        workload = read_workload(obj, env)
-        for each in workload.admission.assignments if workload and workload.admission else ():
-            domains = each.domains
-            rows = domains.counts if domains and domains.levels[-1:] == (HOSTNAME,) else ()
-            if any(values[-1] in hosts for values, _ in rows):
-                workloads.add(obj.ref)
-    index = OwnerIndex(HUB, Policies(()), ObjectReader(), None, env.configuration)
-    for _ in index.update({obj.ref: obj for obj in cluster_objects} if workloads else {}):
-        pass
-    return workloads, {
-        pod.obj.ref
-        for objects in index.work.values()
-        if [each.ref in workloads for each in objects.workloads.values()] == [True]
-        for pod in objects.pods.values()
-    }

@@ -94,6 +94,12 @@ def _tiles(work: Sequence[WorkOutcome], summary: PlanSummary) -> Iterator[Tile]:
     stuck, evicted = phases[WorkPhase.STRANDED], phases[WorkPhase.EVICTED]
     yield Tile("Unschedulable", f"{stuck:,}", "though admitted", "bad" if stuck else "")
     yield Tile("Evicted", f"{evicted:,}", "preempted or stopped", "bad" if evicted else "")
+    if moves := phases[WorkPhase.MOVES]:
+        yield Tile("Moves", f"{moves:,}", "from what is taken away")
+    if lost := phases[WorkPhase.LOST]:
+        yield Tile("Lost", f"{lost:,}", "nothing starts it again", "bad")
+    if blocked := phases[WorkPhase.BLOCKED]:
+        yield Tile("Blocked", f"{blocked:,}", "by a disruption budget", "bad")
     if restarts := phases[WorkPhase.RESTARTS]:
         yield Tile("Restarts", f"{restarts:,}", "evicted, then admitted again", "warn")
     if loops := phases[WorkPhase.LOOPS]:

@@ -19,10 +19,13 @@ from apportion._report.terminal import listed, with_count
 from apportion._report.work_outcomes import WorkOutcome, WorkPhase
 
 _TONES: dict[WorkPhase, Tone] = {
+    WorkPhase.LOST: "bad",
+    WorkPhase.BLOCKED: "bad",
     WorkPhase.LOOPS: "bad",
     WorkPhase.EVICTED: "bad",
     WorkPhase.STRANDED: "bad",
     WorkPhase.STARTS: "good",
+    WorkPhase.MOVES: "",
     WorkPhase.RUNS: "",
 }
 _COLUMNS = (

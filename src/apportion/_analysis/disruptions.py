@@ -1,0 +1,107 @@
+"""Whether work whose Pods or members were taken away runs again in a plan."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+
+from apportion._model.disruptions import Disrupted, Disruption, NotReplaced, StoppedPod
+from apportion._model.frozen import EMPTY, FrozenMap
+from apportion._model.outcome import (
+    BindingOutcome,
+    Outcome,
+    PackingOutcome,
+    WorkloadOutcome,
+)
+from apportion._model.reasons import Reason
+
+
+class _Entries(Struct):
+    """A plan's, for one piece of work."""
+
+    binding: BindingOutcome | None
+    workloads: list[WorkloadOutcome] = []
+    packings: list[PackingOutcome] = []
+
+    def reasons(self) -> Iterator[tuple[str, Reason]]:
+        """Why parts of it wait, each with its cluster."""
+        for each in self.workloads:
+            if each.loop:
+                yield each.cluster, NotReplaced(f"it is in a preemption loop: {each.loop}")
+            elif each.reason or each.eviction:
+                yield each.cluster, each.reason or NotReplaced(f"it is {each.eviction}")
+        if self.binding and self.binding.reason:
+            yield "", self.binding.reason
+        for entry in self.packings:
+            yield from ((at, p.reason) for at, p in entry.packings if p.unplaced and p.reason)
+
+    def nodes(self) -> FrozenMap[int]:
+        nodes = sum((Counter(each.nodes) for each in self.packings), Counter[str]())
+        return FrozenMap(sorted(nodes.items()))
+
+
+def judge(disrupted: Mapping[str, Disruption], outcome: Outcome) -> dict[str, Disrupted]:
+    """By key, in order. Undecided work is never said to move."""
+    entries = {key: _Entries(outcome.bindings.get(key)) for key in sorted(disrupted)}
+    for workload in outcome.workloads.values():
+        if workload.work in entries:
+            entries[workload.work].workloads.append(workload)
+    for packing in outcome.packing.values():
+        if packing.work in entries:
+            entries[packing.work].packings.append(packing)
+    return {
+        key: _judged(disrupted[key], own, is_undecided=key in outcome.undecided)
+        for key, own in entries.items()
+    }
+
+
+def _judged(disruption: Disruption, own: _Entries, *, is_undecided: bool) -> Disrupted:
+    if disruption.if_evicted and any(e.eviction or e.restarted_after for e in own.workloads):
+        disruption |= disruption.if_evicted
+    to = own.nodes()
+    reason, down = _among_nodes(disruption, own)
+    if disruption.members and not disruption.loss:
+        between, gained = _among_clusters(disruption, own)
+        reason, to = between or reason, to or gained
+    if disruption.loss:
+        return Disrupted("lost", disruption, disruption.loss, to, down)
+    if disruption.block:
+        return Disrupted("blocked", disruption, disruption.block, to, down)
+    if is_undecided:
+        return Disrupted("waits", disruption, None, EMPTY, down)
+    return Disrupted("waits" if reason else "moves", disruption, reason, to, down)
+
+
+def _among_nodes(
+    disruption: Disruption, own: _Entries
+) -> tuple[Reason | None, tuple[StoppedPod, ...]]:
+    """Pods that waited before do not count against it, so long as it gets as many as it had."""
+    reason = next((reason for _, reason in own.reasons()), None)
+    if not (disruption.stopped or disruption.blocked or disruption.members):
+        return reason, ()  # it has no Pods yet
+    placed: Counter[str] = Counter()
+    for entry in own.packings:
+        for each in (each for _, packing in entry.packings for each in packing.reservations):
+            placed[each.pod_set] += each.count
+    is_evicted = any(e.eviction and e.workload.after_eviction == "requeued" for e in own.workloads)
+    down = []
+    for pod in disruption.stopped:
+        placed[pod.pod_set] -= pod.is_replaced
+        if not pod.is_replaced or (reason and placed[pod.pod_set] < 0):
+            down.append(pod)
+    return reason if down or is_evicted else None, tuple(down)
+
+
+def _among_clusters(disruption: Disruption, own: _Entries) -> tuple[Reason | None, FrozenMap[int]]:
+    before, binding = disruption.clusters, own.binding
+    after = binding.division.clusters if binding and binding.division else EMPTY
+    gained = FrozenMap({c: n - before.get(c, 0) for c, n in after.items() if n > before.get(c, -1)})
+    # Work that is only being placed now has no clusters that it could keep.
+    reasons = (reason for at, reason in own.reasons() if not at or at in gained or not before)
+    if reason := next(reasons, None):
+        return reason, gained
+    is_divided = binding is not None and binding.binding.placement.division != "duplicated"
+    wanted = min(sum(before.values()), binding.binding.replicas) if binding else 0
+    if binding and (not after or (is_divided and sum(after.values()) < wanted)):
+        return NotReplaced("Karmada does not schedule its binding again"), gained
+    return None, gained

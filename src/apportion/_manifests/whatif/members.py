@@ -1,0 +1,86 @@
+"""The input without some member clusters, and the work that was in them."""
+
+from collections.abc import Collection, Iterator
+
+from msgspec.structs import replace
+
+from apportion._files.schema import Raw
+from apportion._manifests import kinds
+from apportion._manifests.disruption.owners import is_service
+from apportion._manifests.disruption.pods import RunningPod, RunningPods
+from apportion._manifests.fleet_objects import FleetObjects, by_cluster
+from apportion._manifests.join.objects import JoinedWork
+from apportion._manifests.karmada.bindings import APPLIED_PLACEMENT
+from apportion._manifests.objects import Object
+from apportion._manifests.values import latest_time
+from apportion._model.disruptions import Disruption, OnlyInMember
+from apportion._model.pods import WHOLE_GPU, gpus_of
+
+
+def without_members(given: FleetObjects, lost: Collection[str]) -> FleetObjects:
+    objects = (
+        _without_clusters(obj, lost) if obj.group_kind in kinds.BINDINGS else obj
+        for obj in given
+        if obj.cluster not in lost and not (obj.group_kind == kinds.CLUSTER and obj.name in lost)
+    )
+    return replace(given, clusters=by_cluster(objects))
+
+
+def _without_clusters(binding: Object, lost: Collection[str]) -> Object:
+    targets = binding.get(list[Raw], "spec.clusters", list[Raw]())
+    kept = [each for each in targets if str(each.get("name")) not in lost]
+    if len(kept) == len(targets):
+        return binding
+    others = {name: t for name, t in binding.meta.annotations.items() if name != APPLIED_PLACEMENT}
+    updated = binding.with_part("spec", clusters=kept).with_part("metadata", annotations=others)
+    return replace(updated, meta=replace(binding.meta, annotations=others))
+
+
+def work_in(running: RunningPods, member: str) -> Iterator[tuple[str, Disruption]]:
+    """Karmada makes new copies of what it propagates. The member's own work goes with it."""
+    pods: dict[str, list[RunningPod]] = {}
+    for pod in running:
+        if pod.cluster == member:
+            pods.setdefault(pod.work, []).append(pod)
+    own = dict.fromkeys(pods)
+    for joined in running.fleet.join.all_work():
+        work, binding = joined.work, joined.work.binding
+        if work.per_node or not (work.pod_sets or (binding and binding.replicas)):
+            continue
+        if joined.objects.cluster == member:
+            own[work.key] = None
+        elif binding:
+            own.pop(work.key, None)
+            is_there = member in binding.previous or work.key in pods
+            if is_there and work.remaining.get(member) != 0:
+                there = pods.get(work.key, ())
+                seconds = running.gpu_seconds(there) if there else _placed(running, joined, member)
+                notes = (f"its volumes stay in {member}",) if any(map(_has_claims, there)) else ()
+                yield (
+                    work.key,
+                    Disruption(
+                        members=(member,),
+                        clusters=binding.previous,
+                        gpu_seconds=seconds,
+                        notes=notes,
+                    ),
+                )
+    for key in own:
+        seconds = running.gpu_seconds(pods.get(key, ()))
+        yield key, Disruption(loss=OnlyInMember(member), members=(member,), gpu_seconds=seconds)
+
+
+def _has_claims(pod: RunningPod) -> bool:
+    volumes = pod.obj.get(list[Raw], "spec.volumes", list[Raw]())
+    return any("persistentVolumeClaim" in each for each in volumes)
+
+
+def _placed(running: RunningPods, joined: JoinedWork, member: str) -> float:
+    """Without its Pods, a copy is taken to have run since it was placed."""
+    binding, obj = joined.work.binding, joined.objects.binding
+    if not (binding and obj) or is_service(joined.objects.ref):
+        return 0
+    since = latest_time([obj.get(str, "status.lastScheduledTime", obj.meta.creation_timestamp)])
+    replicas = binding.previous.get(member, 0)
+    gpus = gpus_of(binding.requirements) * replicas if binding.requirements else joined.work.gpus
+    return gpus / WHOLE_GPU * max(running.now - since, 0) if since else 0

@@ -1,0 +1,65 @@
+"""Which Pods a drain gets past their disruption budgets.
+
+A budget allows another eviction as soon as an evicted Pod runs again, and `kubectl drain` keeps
+trying. So it blocks a drain only once the Pods that stay down have used it up.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from apportion._analysis.outcomes import decide
+from apportion._engine import Engine, Options
+from apportion._manifests import FleetObjects, assemble
+from apportion._manifests.budgets import EvictionBudget
+from apportion._manifests.disruption.pods import RunningPod, RunningPods
+from apportion._manifests.whatif.removals import Removal
+from apportion._model.disruptions import BudgetExhausted, Disrupted
+from apportion._model.reasons import Reason
+
+Blocked = dict[str, Reason]  # by the key of each Pod that stays
+Trial = Callable[[Blocked], Mapping[str, Disrupted]]
+_AS_A_PLAN = Options(on_eviction="predict", cycle_seconds=1)
+
+
+def take_down(given: FleetObjects, arguments: Sequence[str]) -> FleetObjects:
+    """The input under `--without`, for names such as `node/a1` and `cluster/east`."""
+    removal = Removal.named(given, arguments)
+
+    def trial(blocked: Blocked) -> Mapping[str, Disrupted]:
+        return decide(Engine(_AS_A_PLAN), assemble(removal.applied(blocked))).disrupted
+
+    return removal.applied(blocked_pods(removal.running, removal.pods, trial))
+
+
+def blocked_pods(running: RunningPods, pods: Sequence[RunningPod], trial: Trial) -> Blocked:
+    """`trial` plans with all but some Pods evicted. It is called only if a budget is tight."""
+    refused: Blocked = {}
+    covered: dict[EvictionBudget, list[str]] = {}
+    for pod in pods:
+        if refusal := running.refusal(pod):
+            refused[pod.key] = refusal
+        else:
+            for budget in running.budgets(pod):
+                covered.setdefault(budget, []).append(pod.key)
+    covered = {budget: keys for budget, keys in covered.items() if len(keys) > budget.allowed}
+    if not covered:
+        return refused
+    # Those that would run again go first. Of the rest, as many as each budget allows.
+    down = _down(trial(refused))
+    held = {b: [key for key in keys if key in down][b.allowed :] for b, keys in covered.items()}
+    while True:
+        blocked = refused | {
+            key: BudgetExhausted(budget.key, budget.allowed)
+            for budget, keys in held.items()
+            for key in keys
+        }
+        if len(blocked) == len(refused):
+            return refused
+        down = _down(trial(blocked))
+        spare = {b: max(b.allowed - len(down.intersection(covered[b])), 0) for b in held}
+        if not any(spare[budget] and keys for budget, keys in held.items()):
+            return blocked
+        held = {budget: keys[spare[budget] :] for budget, keys in held.items()}
+
+
+def _down(disrupted: Mapping[str, Disrupted]) -> set[str]:
+    return {pod.key for each in disrupted.values() for pod in each.down}
