@@ -34,5 +34,6 @@ def test_admitted_work_that_never_had_nodes_has_waited_since_its_admission(simul
 def test_each_figure_of_the_waits_counts_work_that_never_starts(simulate):
     run = simulate([*quota(4), job("fits", 4, 0, 100), job("vast", 5, 20, 1)])
     wait = {"count": 1, "mean": 40, "p50": 40, "p99": 79.2, "max": 80, "neverStarted": 1}
+    wait |= {"p90": 72, "p95": 76}
     assert run["summary"]["wait"] == run["waitsByQueue"]["main"] == wait
     assert run["waitPercentiles"][-1] == 80

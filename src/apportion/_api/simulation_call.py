@@ -14,11 +14,11 @@ from apportion._api.results import Result, Row, as_names, flat_row
 from apportion._model.errors import InputError
 from apportion._report.document import Json
 from apportion._report.request_simulation import requests_document
-from apportion._report.simulation_text import jobs_document
+from apportion._report.simulation_text import jobs_document, nodes_text
 from apportion._simulation.requests.measures import RequestResults
 from apportion._simulation.results import JobResults
 
-_FOR_BOTH = ("load", "seed")  # the options that apply to requests as well as to jobs
+_FOR_BOTH = ("load", "seed", "seeds")  # the options that apply to requests as well as to jobs
 _COUNTS = ("replicas", "prefill-replicas", "routers")
 _REPLICA_MODEL = {  # by option, the field that it sets
     "cache-blocks": "cache_blocks",
@@ -28,7 +28,6 @@ _REPLICA_MODEL = {  # by option, the field that it sets
     "prefill-chunk": "prefill_chunk",
     "transfer-rate": "transfer_tokens_per_second",
 }
-_Path = str | os.PathLike[str]
 
 
 class Simulated(Struct):
@@ -49,40 +48,59 @@ class Simulated(Struct):
 
 
 class SimulateOptions:
-    """The options that were given, by their names on the command line."""
+    """The options that were given, named as the keywords of `simulate` are."""
 
-    def __init__(self, given: Mapping[str, Any], edits: Edits) -> None:
-        texts = {
-            name: [str(each) for each in (value if isinstance(value, list | tuple) else [value])]
-            for name, value in given.items()
+    def __init__(self, keywords: Mapping[str, Any]) -> None:
+        given = {
+            variants.option_name(name): value
+            for name, value in keywords.items()
             if value is not None and value is not False
         }
-        self.fields = texts.pop("field", [])
-        self._compared = texts.pop("compare", [])
-        self._counts = {name: texts.pop(name, []) for name in _COUNTS}
-        self._model = {_REPLICA_MODEL[n]: given[n] for n in _REPLICA_MODEL if texts.pop(n, None)}
-        changes = [(name, text) for name, some in texts.items() for text in some]
-        self._first = replace(variants.baseline(changes), edits=edits)
-        edited = {"with": edits.overlays, "without": edits.without}
-        self._for_jobs = [n for n, some in (texts | edited).items() if some and n not in _FOR_BOTH]
+        overlays = as_sources(given.pop("with", ()))
+        overlays = [each if isinstance(each, Mapping) else os.fspath(each) for each in overlays]
+        edits = Edits(overlays, as_names(given.pop("without", ())))
+        if "stages" in given:
+            given["stages"] = ",".join(as_names(given["stages"]))
+        self.model = {field: given.pop(n) for n, field in _REPLICA_MODEL.items() if n in given}
+        self.fields = as_names(given.pop("field", ()))
+        self.counts = {name: list(map(str, _each(given.pop(name, ())))) for name in _COUNTS}
+        self._compared = _each(given.pop("compare", ()))
+        changes = [(name, each) for name, value in given.items() for each in _each(value)]
+        self.first = replace(variants.baseline(changes), edits=edits)
+        edited = [name for name, some in (("with", overlays), ("without", edits.without)) if some]
+        self._for_jobs = [name for name, _ in changes if name not in _FOR_BOTH] + edited
+
+    def check(self, inputs: simulations.SimulationInputs) -> None:
+        """Refuse the options that do not apply to this kind of trace."""
+        if inputs.requests and self._for_jobs:
+            raise InputError("applies to jobs, not to requests", field=f"--{self._for_jobs[0]}")
+        if not inputs.requests and (self.model or any(self.counts.values())):
+            raise InputError("the replica model's options need a trace of requests")
 
     def run(
         self, inputs: simulations.SimulationInputs, progress: Progress | None = None
     ) -> Simulated:
+        self.check(inputs)
         if not inputs.requests:
-            if self._model or any(self._counts.values()):
-                raise InputError("the replica model's options need a trace of requests")
-            runs = [self._first, *map(self._first.compared, self._compared)]
+            runs = [self.first, *map(self.first.compared, self._compared)]
             return Simulated(*simulations.simulate_jobs(inputs, runs, progress))
-        if self._for_jobs:
-            raise InputError("applies to jobs, not to requests", field=f"--{self._for_jobs[0]}")
         from apportion._api.request_simulations import request_runs
 
         if progress:
             progress.begin("Simulating")
-        policies = request_runs(self._compared, self._counts, self._model)
-        measured = simulations.simulate_request_trace(inputs, self._first, policies, self.fields)
+        policies = request_runs(list(map(str, self._compared)), self.counts, self.model)
+        measured = simulations.simulate_request_trace(inputs, self.first.settings, policies)
         return Simulated(measured, measured.notes)
+
+
+def _each(value: Any) -> list[Any]:
+    """The values of an option that may be repeated."""
+    is_several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+    return list(value) if is_several else [value]
+
+
+def without_keys(keywords: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in keywords.items() if name not in names}
 
 
 class Simulation(Result):
@@ -93,18 +111,31 @@ class Simulation(Result):
         document = self.to_dict()
         if "runs" not in document:
             return [flat_row(each) for each in document["policies"]]
-        runs = document["runs"]
-        return [{"run": run["name"]} | flat_row(each) for run in runs for each in run["work"]]
+        return [
+            {"run": run["name"]} | flat_row(each | {"nodes": nodes_text(each.get("nodes", {}))})
+            for run in document["runs"]
+            for each in run["work"]
+        ]
+
+    def queue_rows(self) -> list[Row]:
+        """The waits in each ClusterQueue, in each run of jobs."""
+        return [
+            {"run": run["name"], "queue": name} | waits
+            for run in self.to_dict().get("runs", ())
+            for name, waits in run["waitsByQueue"].items()
+        ]
 
 
 def simulate(
     objects: Sources = (),
     *,
-    trace: _Path | Iterable[_Path] = (),
-    compare: str | Iterable[str] = (),
+    trace: Sources = (),
+    compare: variants.Comparison | Iterable[variants.Comparison] = (),
     load: float | None = None,
     copies: int | None = None,
     seed: int | None = None,
+    seeds: int | None = None,
+    jitter: str | None = None,
     until: str | None = None,
     outage: str | Iterable[str] = (),
     queueing: str | None = None,
@@ -132,38 +163,7 @@ def simulate(
     all: bool = False,
 ) -> Simulation:
     """Play jobs or requests in virtual time. The keywords are the command's options."""
-    given = {
-        "compare": as_names(compare),
-        "load": load,
-        "copies": copies,
-        "seed": seed,
-        "until": until,
-        "outage": as_names(outage),
-        "queueing": queueing,
-        "run-time": run_time,
-        "estimates": estimates,
-        "checkpoint": checkpoint,
-        "patience": patience,
-        "atomic": atomic,
-        "isolated": isolated,
-        "stages": None if stages is None else ",".join(as_names(stages)),
-        "strategy": strategy,
-        "field": as_names(field),
-        "replicas": replicas,
-        "prefill-replicas": prefill_replicas,
-        "routers": routers,
-        "cache-blocks": cache_blocks,
-        "prefill-rate": prefill_rate,
-        "decode-time": decode_time,
-        "max-running": max_running,
-        "prefill-chunk": prefill_chunk,
-        "transfer-rate": transfer_rate,
-    }
-    overlays = [
-        each if isinstance(each, Mapping) else os.fspath(each) for each in as_sources(with_)
-    ]
-    options = SimulateOptions(given, Edits(overlays, as_names(without)))
-    inputs = simulations.read_inputs(
-        as_sources(objects), as_sources(trace), clusters or (), are_requests=bool(options.fields)
-    )
+    options = SimulateOptions(without_keys(locals(), "objects", "trace", "clusters", "all"))
+    sources, traces = as_sources(objects), as_sources(trace)
+    inputs = simulations.read_inputs(sources, traces, clusters or (), options.fields)
     return Simulation(options.run(inputs).document(everything=all))

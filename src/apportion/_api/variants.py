@@ -28,6 +28,8 @@ _SETTINGS: Mapping[str, Callable[[str], object]] = {
     "load": _number(float, "a number"),
     "copies": _number(int, "a whole number"),
     "seed": _number(int, "a whole number"),
+    "seeds": _number(int, "a whole number"),
+    "jitter": parse_duration,
     "estimates": _number(float, "a number"),
     "queueing": parse_queueing,
     "run-time": parse_duration,
@@ -39,6 +41,7 @@ _FLAGS = ("atomic", "staged", "isolated")
 _NAMES = (*_FLAGS, *_SETTINGS, "name", "stages", "strategy", "with", "without", "outage")
 # A comma that is followed by a stage belongs to the list of stages.
 _BETWEEN = re.compile(r",(?! *(?:admit|place|pack) *(?:,|$))")
+Comparison = str | Mapping[str, object]  # the options that a further run changes
 
 
 class Variant(Struct, frozen=True):
@@ -49,37 +52,45 @@ class Variant(Struct, frozen=True):
     settings: SimulationSettings
     edits: Edits
 
-    def changed(self, changes: Iterable[tuple[str, str]]) -> "Variant":
-        """A copy with options changed. Each is given as its name, without dashes, and its text."""
+    def changed(self, changes: Iterable[tuple[str, object]]) -> "Variant":
+        """A copy with options changed. Each is its name, without dashes, and its value."""
         variant = self
-        for name, text in changes:
+        for name, value in changes:
             try:
-                variant = variant._with(name, text)
+                variant = variant._with(name, value)
             except InputError as error:
                 raise InputError(error.problem, field=f"--{name}") from None
             except ValueError as error:
                 raise InputError(str(error), field=f"--{name}") from None
         return variant
 
-    def compared(self, text: str) -> "Variant":
+    def compared(self, given: Comparison) -> "Variant":
         """A copy changed by a list such as `atomic,strategy=best-fit`, and named after it."""
-        items = (item.strip().removeprefix("--").partition("=") for item in _BETWEEN.split(text))
-        changes = [(name, value) for name, _, value in items]
+        changes: list[tuple[str, object]]
+        if isinstance(given, str):
+            items = (
+                each.strip().removeprefix("--").partition("=") for each in _BETWEEN.split(given)
+            )
+            text, changes = given, [(name, value) for name, _, value in items]
+        else:
+            changes = [(option_name(k), "" if v is True else v) for k, v in given.items()]
+            words = (f"{name}={getattr(value, '__name__', value)}" for name, value in changes)
+            text = ",".join(each.removesuffix("=") for each in words)
         subject = f"--compare {text[:80]}"
         for name, value in changes:
             if name not in _NAMES:
                 hint = likely(name, _NAMES) or f"; expected some of {', '.join(_NAMES)}"
                 raise InputError(f"{name[:40]!r} cannot be varied{hint}", subject=subject)
-            if (name in _FLAGS) == bool(value):
-                expected = f"{name} alone" if value else f"{name}=VALUE"
+            if (name in _FLAGS) == (value != ""):
+                expected = f"{name} alone" if name in _FLAGS else f"{name}=VALUE"
                 raise InputError(f"expected {expected}", subject=subject)
         try:
             return replace(self, name=text).changed(changes)
         except InputError as error:
             raise InputError(error.problem, subject=subject) from None
 
-    def _with(self, name: str, text: str) -> "Variant":
-        options, settings, edits = self.options, self.settings, self.edits
+    def _with(self, name: str, value: object) -> "Variant":
+        options, settings, edits, text = self.options, self.settings, self.edits, str(value)
         match name:
             case "name":
                 return replace(self, name=text)
@@ -103,7 +114,11 @@ class Variant(Struct, frozen=True):
         return Variant(self.name, options, settings, edits)
 
 
-def baseline(changes: Iterable[tuple[str, str]] = ()) -> Variant:
+def option_name(keyword: str) -> str:
+    return keyword.rstrip("_").replace("_", "-")
+
+
+def baseline(changes: Iterable[tuple[str, object]] = ()) -> Variant:
     """The first run: the defaults, changed by the options on the command line."""
     options = Options(on_eviction="requeue")
     return Variant("baseline", options, SimulationSettings(), Edits()).changed(changes)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from apportion._cli import console, options
+from apportion._cli import simulation_options as shared
 from apportion._cli.options import Repeated, option
 
 if TYPE_CHECKING:
@@ -19,9 +20,7 @@ def simulate(
         Repeated,
         typer.Argument(metavar="PATH...", help="Manifests, Kueue's generator.yaml, or traces."),
     ] = None,
-    trace: Annotated[
-        Repeated, option("FILE", "A CSV of jobs or nodes, or a trace of requests. Repeatable.")
-    ] = None,
+    trace: shared.Traces = None,
     output: Annotated[SimulateFormat, options.OUTPUT] = SimulateFormat.TABLE,
     compare: Annotated[
         Repeated,
@@ -31,24 +30,19 @@ def simulate(
             "For requests: a policy or a config file, with any replicas=N. Repeatable.",
         ),
     ] = None,
-    load: Annotated[str | None, option("X", "Work arrives X times as fast.")] = None,
-    copies: Annotated[str | None, option("N", "Each job arrives N times.")] = None,
-    seed: Annotated[str | None, option("N", "The random seed; 0 by default.")] = None,
+    load: shared.Load = None,
+    copies: shared.Copies = None,
+    seed: shared.Seed = None,
+    seeds: Annotated[str | None, option("N", "Run with N seeds, and give intervals.")] = None,
+    jitter: Annotated[
+        str | None, option("TIME", "Each job arrives up to this much later, at random.")
+    ] = None,
     until: Annotated[str | None, option("TIME", "When to stop, such as 2w.")] = None,
-    outage: Annotated[
-        Repeated, option("KIND/NAME@FROM[..TO]", "Lose a node or cluster for a time. Repeatable.")
-    ] = None,
-    queueing: Annotated[
-        str | None, option("NAME", "For every queue: strict, best-effort or backfill.")
-    ] = None,
-    run_time: Annotated[str | None, option("TIME", "How long jobs run that do not say.")] = None,
-    estimates: Annotated[
-        str | None,
-        option("X", "For backfill: jobs that declare no limit estimate X times their run time."),
-    ] = None,
-    checkpoint: Annotated[
-        str | None, option("TIME", "How often running jobs save their progress.")
-    ] = None,
+    outage: shared.Outages = None,
+    queueing: shared.Queueing = None,
+    run_time: shared.RunTime = None,
+    estimates: shared.Estimates = None,
+    checkpoint: shared.Checkpoint = None,
     patience: Annotated[
         str | None, option("TIME", "Work that waits longer counts as starved; 1d by default.")
     ] = None,
@@ -59,14 +53,9 @@ def simulate(
     isolated: options.Isolated = False,
     stages: options.Stages = None,
     strategy: options.Strategy = None,
-    overlays: options.With = None,
+    with_: options.With = None,
     without: options.Without = None,
-    field: Annotated[
-        Repeated,
-        option(
-            "NAME=COLUMN", "Requests: where a log has time, prompt-tokens and so on. Repeatable."
-        ),
-    ] = None,
+    field: shared.Fields = None,
     replicas: Annotated[
         Repeated, option("N[,N...]", "Requests: how many replicas; 8 by default.")
     ] = None,
@@ -76,52 +65,28 @@ def simulate(
     routers: Annotated[
         Repeated, option("N[,N...]", "Requests: how many routers, sharing no state; 1 by default.")
     ] = None,
-    cache_blocks: Annotated[
-        int | None, option("N", "Requests: 512-token blocks in each cache; 2000 by default.")
-    ] = None,
-    prefill_rate: Annotated[
-        float | None, option("N", "Requests: prompt tokens a second; 10000 by default.")
-    ] = None,
-    decode_time: Annotated[
-        float | None, option("SECONDS", "Requests: for each output token; 0.03 by default.")
-    ] = None,
-    max_running: Annotated[
-        int | None, option("N", "Requests: the most that a replica decodes at once.")
-    ] = None,
-    prefill_chunk: Annotated[
-        int | None, option("N", "Requests: prompt tokens prefilled in a step; 512 by default.")
-    ] = None,
-    transfer_rate: Annotated[
-        float | None,
-        option("N", "Requests: tokens a second from prefill to decode; 100000 by default."),
-    ] = None,
+    cache_blocks: shared.CacheBlocks = None,
+    prefill_rate: shared.PrefillRate = None,
+    decode_time: shared.DecodeTime = None,
+    max_running: shared.MaxRunning = None,
+    prefill_chunk: shared.PrefillChunk = None,
+    transfer_rate: shared.TransferRate = None,
     everything: options.Everything = False,
     check: Annotated[
         bool, typer.Option("--check", help="Exit 1 if work waits past --patience.")
     ] = False,
 ) -> None:
     """Simulate jobs or LLM requests, and measure their waits."""
+    given = dict(locals())
     live = console.live_cluster(kubeconfig, context)
     console.require_input(paths or trace, clusters, live)
-    given = (
-        {"atomic": atomic, "isolated": isolated, "stages": stages, "strategy": strategy}
-        | {"load": load, "copies": copies, "seed": seed, "until": until, "queueing": queueing}
-        | {"run-time": run_time, "estimates": estimates, "checkpoint": checkpoint}
-        | {"patience": patience, "outage": outage, "compare": compare, "field": field}
-        | {"replicas": replicas, "prefill-replicas": prefill_replicas, "routers": routers}
-        | {"cache-blocks": cache_blocks, "prefill-rate": prefill_rate, "decode-time": decode_time}
-        | {"max-running": max_running, "prefill-chunk": prefill_chunk}
-        | {"transfer-rate": transfer_rate}
-    )
     with console.working() as progress:
-        from apportion._api.inputs import Edits
-        from apportion._api.simulation_call import SimulateOptions
+        from apportion._api.simulation_call import SimulateOptions, without_keys
         from apportion._api.simulations import read_inputs
 
-        how = SimulateOptions(given, Edits(overlays or (), without or ()))
+        how = SimulateOptions(without_keys(given, *shared.OF_THE_COMMAND))
         with console.loading():
-            sources = [*(paths or ()), *live]
-            inputs = read_inputs(sources, trace or (), clusters or (), are_requests=bool(field))
+            inputs = read_inputs([*(paths or ()), *live], trace or (), clusters or (), how.fields)
         simulated = how.run(inputs, progress)
         progress.begin("Writing")
         result = _present(simulated, output, everything=everything)

@@ -168,7 +168,12 @@ def _read_in_folder(path: Path, flaws: Flaws | None) -> list[Document]:
 
 def _read_file(path: PathLike, flaws: Flaws | None) -> list[Document]:
     with errors_naming(path):
-        data = read_utf8(path)
+        return parse_documents(read_utf8(path), path, flaws)
+
+
+def parse_documents(data: bytes, path: PathLike, flaws: Flaws | None = None) -> list[Document]:
+    """The objects in what was read from a file or a pipe."""
+    with errors_naming(path):
         source = _Source(path, None if path != STDIN and Path(path).is_file() else data)
         if not json_reader.STARTS_AS_JSON.match(data):
             return _from_yaml(data, source, flaws)

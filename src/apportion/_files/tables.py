@@ -147,12 +147,12 @@ class Table(Struct):
         if self._may_group_by_points:
             raise ValueError(f"{text!r} is ambiguous; write {text.replace('.', '')} or {text}0")
 
-    def times(self, column: str) -> list[float]:
+    def times(self, column: str, rows: list["CsvRow"] | None = None) -> list[float]:
         """Each row's seconds: a number as it is, a date since 1970 (in UTC if it has no zone).
 
         This takes a whole column, since one date such as 16/11/2023 settles how to read the rest.
         """
-        rows = list(self)
+        rows = list(self) if rows is None else rows
         orders: dict[DateOrder, int] = {}
         for row in rows:
             if shown := date_order_shown(row.text(column)):

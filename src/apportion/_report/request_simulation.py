@@ -7,7 +7,7 @@ from msgspec import to_builtins
 from apportion._model.durations import format_duration
 from apportion._model.text import counted
 from apportion._report.document import Json
-from apportion._report.simulation_figures import Figure, percent
+from apportion._report.simulation_figures import Figure, WaitTable, interval, percent
 from apportion._report.simulation_text import VERSION
 from apportion._report.terminal import Page
 from apportion._simulation.requests.measures import LatencyStats, RequestResults
@@ -41,6 +41,16 @@ def _reply_figures(results: RequestResults) -> Iterator[Figure]:
 
 def request_figures(results: RequestResults) -> list[Figure]:
     return [*_first_token_figures(results), *_reply_figures(results)]
+
+
+def interval_table(results: RequestResults) -> WaitTable | None:
+    rows = [
+        (each.policy, *(interval(each.intervals[name]) for name in _STATISTICS.values()))
+        for each in results.policies
+        if each.intervals
+    ]
+    title = f"Time to first token over {results.seeds} seeds, with 95% intervals"
+    return WaitTable(title, ("policy", *_STATISTICS.values()), rows, 1) if rows else None
 
 
 def request_setting(results: RequestResults) -> str:
@@ -80,6 +90,9 @@ def requests_table(page: Page, results: RequestResults) -> str:
     header = ("between", "p50", "p99", "to the end", "p50", "p99")
     table("Time between tokens, and to the end", header, _reply_figures(results))
     _write_priorities(page, results)
+    if seeds := interval_table(results):
+        page.heading(seeds.title)
+        page.table(seeds.header, seeds.rows, right=range(1, len(seeds.header)))
     page.blank()
     page.text(results.caveat, 0)
     return str(page)

@@ -1,14 +1,18 @@
 """A simulation's figures, labelled and formatted for both the terminal and HTML."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple, TypeVar
 
 from apportion._model.durations import format_duration
 from apportion._model.quantities import CPU, GPU, MEMORY
+from apportion._model.text import counted
+from apportion._simulation.intervals import Interval
 from apportion._simulation.results import Basis, JobResults, RunResult, Utilisation, WaitStats
 
+T = TypeVar("T")
 Better = Literal["lower", "higher"] | None
-WAITS_HEADER = ("started", "never", "mean", "p50", "p99", "max")
+WAITS_HEADER = ("started", "never", "mean", "p50", "p95", "p99", "max")
+_WITH_INTERVALS = ("mean", "p50", "p95")
 _NOUNS = {GPU: "GPU", CPU: "CPU"}
 _HOURS = {GPU: "GPU-hours", CPU: "core-hours", MEMORY: "GiB-hours"}
 
@@ -19,6 +23,13 @@ class Cell(NamedTuple):
     text: str
     bar: float  # percent of the row's largest
     best: bool = False
+
+
+class WaitTable(NamedTuple):
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    first_number: int  # the column
 
 
 class Figure(NamedTuple):
@@ -81,11 +92,45 @@ def main_uses(runs: Sequence[RunResult]) -> dict[tuple[Basis, str], list[Utilisa
 
 
 def wait_groups(runs: Sequence[RunResult]) -> dict[str, list[dict[str, WaitStats]]]:
-    """Each run's waits by the name of the queue, and by the priority."""
-    return {
-        "queue": [{name or "(no queue)": w for name, w in r.waits_by_queue.items()} for r in runs],
-        "priority": [{str(rank): w for rank, w in r.waits_by_priority.items()} for r in runs],
-    }
+    """Each run's waits by ClusterQueue, by LocalQueue if that says more, and by priority."""
+    groups = {"queue": [_named(run.waits_by_queue) for run in runs]}
+    if any(len(run.waits_by_local_queue) > len(run.waits_by_queue) for run in runs):
+        groups["local queue"] = [_named(run.waits_by_local_queue) for run in runs]
+    groups["priority"] = [{str(rank): w for rank, w in r.waits_by_priority.items()} for r in runs]
+    return groups
+
+
+def wait_tables(runs: Sequence[RunResult]) -> Iterator[WaitTable]:
+    """The recorded waits beside the simulated ones, and the intervals over seeds, where known."""
+    if recorded := runs[0].recorded_waits:
+        rows = [
+            (name, which, *waits_row(waits)[2:])
+            for name, each in _with_overall(recorded.overall, recorded.by_queue).items()
+            for which, waits in (("recorded", each.recorded), ("simulated", each.simulated))
+        ]
+        title = f"Recorded and simulated waits of {counted(recorded.overall.recorded.count, 'job')}"
+        yield WaitTable(title, ("queue", "waits", *WAITS_HEADER[2:]), rows, 2)
+    for run in runs:
+        if found := run.intervals:
+            rows = [
+                (name, *(interval(each[figure]) for figure in _WITH_INTERVALS))
+                for name, each in _with_overall(found.overall, found.by_queue).items()
+            ]
+            title = f"Waits over {found.seeds} seeds, with 95% intervals"
+            title += f", in {run.name}" * (len(runs) > 1)
+            yield WaitTable(title, ("queue", *_WITH_INTERVALS), rows, 1)
+
+
+def interval(found: Interval) -> str:
+    return f"{format_duration(found.mean)} ± {format_duration(found.high - found.mean)}"
+
+
+def _with_overall(overall: T, by_queue: Mapping[str, T]) -> dict[str, T]:
+    return {"(all)": overall} | (_named(by_queue) if len(by_queue) > 1 else {})
+
+
+def _named(by_queue: Mapping[str, T]) -> dict[str, T]:
+    return {name or "(no queue)": each for name, each in by_queue.items()}
 
 
 def has_waits(waits: WaitStats) -> bool:
@@ -103,10 +148,12 @@ def job_notes(results: JobResults) -> Iterator[str]:
         yield "These figures count undecided work by a best guess."
     if nothing_waited(results):
         yield "Nothing waited. To find the fleet's limit, raise --load or --copies."
+    if any(run.settings.seeds > 1 and not run.settings.is_random for run in results.runs):
+        yield "Every seed gives the same run. For intervals, add --jitter or --copies."
 
 
 def waits_row(waits: WaitStats) -> list[str]:
-    times = (waits.mean, waits.p50, waits.p99, waits.max)
+    times = (waits.mean, waits.p50, waits.p95, waits.p99, waits.max)
     shown = [f"{'>=' * bool(waits.never_started)}{format_duration(each)}" for each in times]
     counts = [f"{waits.count:,}", f"{waits.never_started:,}"]
     return counts + (shown if has_waits(waits) else ["-"] * len(shown))
@@ -131,6 +178,7 @@ def job_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
     yield count("Finished", "finished", "higher")
     yield from _any(
         count("Stopped at their maximum run time", "timed_out", "lower"),
+        count("Pods lost for good", "lost", "lower"),
         count("Running at the end", "running"),
         count("Waiting at the end", "waiting", "lower"),
         Figure("Never started", never, amount, "lower"),
@@ -138,6 +186,8 @@ def job_figures(runs: Sequence[RunResult]) -> Iterator[Figure]:
     yield count("Starved", "starved", "lower")
     yield Figure("Time simulated", [each.seconds for each in summaries], format_duration)
     yield from (wait("Mean wait", "mean"), wait("Median wait", "p50"), wait("p99 wait", "p99"))
+    for_nodes = [each.wait_for_nodes.mean for each in summaries]
+    yield from _any(Figure("Mean wait for nodes, once admitted", for_nodes, format_duration))
     peaks = [max(run.time_series.most_waiting, run.summary.waiting) for run in runs]
     yield Figure("Most waiting at once", peaks, amount, "lower")
     yield from _use_figures(runs)

@@ -1,6 +1,6 @@
 """The result of `apportion simulate`, as JSON or for a terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import to_builtins
 from msgspec.structs import replace
@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from apportion._model.durations import format_duration
 from apportion._report import simulation_figures as figures
 from apportion._report.document import Json
-from apportion._report.terminal import Page
+from apportion._report.terminal import Page, with_count
 from apportion._report.undecided import undecided_entries, write_undecided
-from apportion._simulation.results import JobResults, RunResult, WaitStats
+from apportion._simulation.results import JobResults, RunResult, WaitStats, WorkResult
 
 VERSION = 1
 _LISTED = 100  # workloads of each run in JSON, unless all are asked for
@@ -40,13 +40,28 @@ def jobs_table(page: Page, results: JobResults, *, everything: bool) -> str:
         page.blank()
         page.text(note)
     write_undecided(page, undecided_entries(results.undecided), everything=everything)
-    if figures.nothing_waited(results):
-        return str(page)
-    for noun, groups in figures.wait_groups(runs).items():
-        _write_waits(page, noun, groups, names, None if everything else _GROUPS)
+    if not figures.nothing_waited(results):
+        for noun, groups in figures.wait_groups(runs).items():
+            _write_waits(page, noun, groups, names, None if everything else _GROUPS)
+    for title, header, cells, first_number in figures.wait_tables(runs):
+        page.heading(title)
+        shown = cells if everything else cells[: 2 * _GROUPS]
+        page.table(header, shown, right=range(first_number, len(header)))
+        page.more(len(cells) - len(shown), "row")
     for run in runs:
         _write_starved(page, run, run.name if names else "", None if everything else _STARVED)
+    for run in runs if everything else ():
+        page.heading(f"Work in {run.name}" if names else "Work")
+        page.table(("work", "state", "waited", "nodes"), map(_work_row, run.work), right=[2])
     return str(page)
+
+
+def nodes_text(nodes: Mapping[str, int]) -> str:
+    return ", ".join(with_count(*each) for each in nodes.items())
+
+
+def _work_row(work: WorkResult) -> tuple[str, ...]:
+    return work.key, work.state, format_duration(work.waited), nodes_text(work.nodes)
 
 
 def _write_waits(

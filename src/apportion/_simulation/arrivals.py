@@ -20,6 +20,7 @@ class Arrival(Struct, frozen=True, gc=False):
     limit: float | None = None  # a maximum run time that its template does not declare
     cluster: str = HUB
     is_estimate: bool = False  # queues plan by `limit`, but the work is not stopped at it
+    recorded_wait: float | None = None  # how long it really waited, if its trace says
 
     def work(self, created: float) -> Work:
         """The template under this arrival's key, created at a time."""

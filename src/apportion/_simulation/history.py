@@ -1,9 +1,11 @@
 """What becomes of one piece of work, from its arrival to its end. Times are in ticks."""
 
+from collections import Counter
+
 from msgspec import Struct
 
 from apportion._engine import WorkView
-from apportion._model.outcome import scoped
+from apportion._model.outcome import node_name, scoped
 from apportion._model.pods import gpus_of
 from apportion._model.quantities import CPU
 
@@ -18,6 +20,7 @@ class WorkHistory(Struct, gc=False):
     was_running: bool = False  # at the start of the run, so its wait is not known
     ran_before: int = 0  # how long it had run by time 0, until it first stops
     queue: str = ""
+    local_queue: str = ""
     priority: int = 0
     gpus: int = 0  # the thousandths that it asks for
     running: bool = False
@@ -25,6 +28,11 @@ class WorkHistory(Struct, gc=False):
     started: int | None = None  # for the first time
     ended: int | None = None
     waited: int = 0
+    admitted: int | None = None  # since when it has had its quota, while it does not run
+    waited_for_nodes: int = 0  # the part of `waited` that it had its quota
+    recorded_wait: float | None = None  # in seconds
+    is_lost: bool = False  # it was stopped, and nothing would create it again
+    nodes: tuple[tuple[str, int], ...] = ()  # with its pods on each, as it last started
     preemptions: int = 0
     interruptions: int = 0
     lost_gpu: int = 0  # thousandths x ticks
@@ -39,10 +47,23 @@ class WorkHistory(Struct, gc=False):
         return None
 
     def start(self, now: int, size: tuple[int, int]) -> None:
-        self.waited += now - self.changed
-        self.running, self.changed, self.size = True, now, size
+        self.count_wait(now)
+        self.running, self.size = True, size
         if self.started is None:
             self.started = now
+
+    def set_admitted(self, now: int, is_admitted: bool) -> None:
+        """Say whether work that does not run has its quota."""
+        if self.admitted is not None:
+            self.waited_for_nodes += now - self.admitted
+        self.admitted = now if is_admitted else None
+
+    def wait_until(self, now: int) -> int:
+        return (
+            self.waited
+            if self.running or self.ended is not None
+            else self.waited + now - self.changed
+        )
 
     def stop(self, now: int, checkpoint: int) -> None:
         """All progress since the last checkpoint is lost. A service has none to lose."""
@@ -59,6 +80,7 @@ class WorkHistory(Struct, gc=False):
         if self.was_running:
             self.arrived = self.changed = min(-self.ran_before, 0)
             self.was_running, self.ran_before = False, 0
+            self.waited_for_nodes -= self.arrived
 
     def end(self, now: int) -> None:
         self.count_wait(now)
@@ -68,6 +90,8 @@ class WorkHistory(Struct, gc=False):
         """Add its last wait, if it is still waiting."""
         if not self.running:
             self.waited += now - self.changed
+            self.changed = now
+            self.set_admitted(now, False)
 
 
 def size_of(work: WorkView) -> tuple[int, int]:
@@ -82,9 +106,24 @@ def size_of(work: WorkView) -> tuple[int, int]:
     return gpus * times, cores * times
 
 
-def queue_of(work: WorkView) -> tuple[str, int]:
-    """The ClusterQueue that work waits in first, if any, and its priority there."""
+def reserved_nodes(work: WorkView) -> Counter[str]:
+    nodes: Counter[str] = Counter()
     for unit in work.units:
-        if unit.workload and (name := unit.cluster.admitter.cluster_queue(unit.key)):
-            return scoped(unit.cluster.name, name), unit.workload.priority
-    return "", work.spec.priority
+        for each in unit.packing.reservations if unit.packing else ():
+            nodes[node_name(unit.cluster.name, each.node)] += each.count
+    return nodes
+
+
+def queue_of(work: WorkView) -> tuple[str, str, int]:
+    """The ClusterQueue and LocalQueue that work waits in first, if any, and its priority there."""
+    for unit in work.units:
+        if (workload := unit.workload) and (name := unit.cluster.admitter.cluster_queue(unit.key)):
+            local = scoped(unit.cluster.name, f"{workload.namespace}/{workload.queue}")
+            return scoped(unit.cluster.name, name), local, workload.priority
+    return "", "", work.spec.priority
+
+
+def is_created_once(work: WorkView) -> bool:
+    """Whether it is a Pod, or a group of them, that no controller would replace."""
+    workloads = work.spec.workloads
+    return work.spec.bare or bool(workloads and workloads[0].after_eviction == "deleted")

@@ -115,6 +115,16 @@ class MetricsCollector:
                 add(name, amount)
 
 
+class NoMetrics(MetricsCollector):
+    """For a run of which only the waits are wanted, and which is a quarter faster so."""
+
+    def read_work(self, work: WorkView, *, running: bool) -> None:
+        pass
+
+    def read_nodes(self) -> None:
+        pass
+
+
 def _samples(metric: Metric, amounts: Mapping[str, int], times: int = 1) -> Iterator[Sample]:
     for name, amount in amounts.items():
         if name == GPU:

@@ -5,9 +5,10 @@ from typing import Literal
 from msgspec import Struct, field
 
 from apportion._model.undecided import Undecided
+from apportion._simulation.intervals import Intervals
 from apportion._simulation.settings import SimulationSettings
 
-FinalState = Literal["finished", "timed-out", "running", "waiting", "undecided"]
+FinalState = Literal["finished", "timed-out", "lost", "running", "waiting", "undecided"]
 Basis = Literal["nodes", "clusters", "quota"]
 
 
@@ -21,6 +22,8 @@ class WaitStats(_Result, frozen=True):
     count: int  # of the work that started
     mean: float
     p50: float
+    p90: float
+    p95: float
     p99: float
     max: float
     never_started: int
@@ -30,6 +33,7 @@ class RunSummary(_Result, frozen=True):
     workloads: int
     finished: int
     timed_out: int
+    lost: int  # Pods that were stopped, and that nothing would create again
     running: int  # at the end
     waiting: int  # at the end
     starved: int
@@ -39,6 +43,25 @@ class RunSummary(_Result, frozen=True):
     lost_cpu_hours: float
     seconds: float
     wait: WaitStats
+    wait_for_nodes: WaitStats  # the part of each wait that the work had its quota
+
+
+class WaitComparison(_Result, frozen=True):
+    """The waits of the jobs whose trace says when they really started."""
+
+    recorded: WaitStats
+    simulated: WaitStats
+
+
+class RecordedWaits(_Result, frozen=True):
+    overall: WaitComparison
+    by_queue: dict[str, WaitComparison]
+
+
+class WaitIntervals(_Result, frozen=True):
+    seeds: int
+    overall: Intervals
+    by_queue: dict[str, Intervals]
 
 
 class Utilisation(_Result, frozen=True):
@@ -97,6 +120,9 @@ class WorkResult(_Result, frozen=True, omit_defaults=True, gc=False):
     cause: str = ""  # shared by all the work that still waits for the same kind of reason
     message: str = ""
     gpus: float = 0  # that it asks for
+    waited_for_nodes: float = 0
+    recorded_wait: float | None = None
+    nodes: dict[str, int] = {}  # its pods on each, as it last started
 
 
 class RunResult(_Result, frozen=True):
@@ -104,6 +130,7 @@ class RunResult(_Result, frozen=True):
     settings: SimulationSettings
     summary: RunSummary
     waits_by_queue: dict[str, WaitStats]
+    waits_by_local_queue: dict[str, WaitStats]
     waits_by_priority: dict[int, WaitStats]  # the highest first
     wait_percentiles: tuple[float, ...]  # the 0th to the 100th
     utilisation: tuple[Utilisation, ...]  # nodes before quota, and devices first
@@ -111,6 +138,8 @@ class RunResult(_Result, frozen=True):
     fragmentation: Fragmentation | None
     time_series: TimeSeries = field(name="course")
     work: list[WorkResult]  # the starved first, then by the longest wait
+    recorded_waits: RecordedWaits | None = None
+    intervals: WaitIntervals | None = None  # if there were several seeds
 
 
 class JobResults(_Result, frozen=True):

@@ -49,7 +49,8 @@ def build_scenario(
     arrivals = [_with_run_time(each, settings) for each in listed + traced]
     arrivals = _scaled(arrivals, running, settings)
     if not arrivals and not running:
-        raise InputError("there is no work to simulate; name manifests with jobs, or a --trace")
+        hint = "name manifests with jobs, or a --trace, which may be a dump of finished ones"
+        raise InputError(f"there is no work to simulate; {hint}")
     warnings.update(_run_time_warnings(running + arrivals, initial_state))
     outages = outage_events(settings.outages, fleet_objects)
     return Scenario(origin, initial_state, running, arrivals, outages, sorted(warnings), fleet)
@@ -154,6 +155,12 @@ def _scaled(
         arrivals += _copies(arrivals, others, settings)
     if settings.load != 1:
         arrivals = [replace(each, at=each.at / settings.load) for each in arrivals]
+    if settings.jitter:
+        random, most = Random(f"jitter {settings.seed}"), settings.jitter
+        arrivals = sorted(arrivals, key=lambda each: each.key)
+        arrivals = [replace(each, at=each.at + random.uniform(0, most)) for each in arrivals]
+    if settings.load != 1 or settings.copies > 1:  # the recorded waits are those of less work
+        arrivals = [replace(each, recorded_wait=None) for each in arrivals]
     return sorted(arrivals, key=lambda each: (each.at, each.key))
 
 

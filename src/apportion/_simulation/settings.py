@@ -9,7 +9,12 @@ from apportion._model.durations import parse_duration
 Queueing = Literal["strict", "best-effort", "backfill"]
 QUEUEINGS: tuple[Queueing, ...] = get_args(Queueing)
 
-_RANGES = {"load": (0.001, 1_000_000), "copies": (1, 100_000), "estimates": (1, 1000)}
+_RANGES = {
+    "load": (0.001, 1_000_000),
+    "copies": (1, 100_000),
+    "estimates": (1, 1000),
+    "seeds": (1, 1000),
+}
 
 
 class Outage(Struct, frozen=True):
@@ -25,6 +30,8 @@ class SimulationSettings(Struct, frozen=True, rename="camel"):
     load: float = 1.0  # how many times as fast work arrives
     copies: int = 1  # how often each job arrives
     seed: int = 0
+    seeds: int = 1  # how many to run with, counting up from `seed`
+    jitter: float | None = None  # each job arrives later by a random time up to this
     queueing: Queueing | None = None  # for every ClusterQueue, in place of its own
     run_time: float | None = None  # of jobs that state none
     estimates: float | None = None  # jobs with no maximum run time declare this multiple of theirs
@@ -32,6 +39,10 @@ class SimulationSettings(Struct, frozen=True, rename="camel"):
     outages: tuple[Outage, ...] = ()
     until: float | None = None
     patience: float = 86_400.0  # work that waits longer counts as starved
+
+    @property
+    def is_random(self) -> bool:
+        return self.copies > 1 or bool(self.jitter)
 
     def check(self) -> None:
         for name, (low, high) in _RANGES.items():

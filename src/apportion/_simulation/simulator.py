@@ -1,7 +1,7 @@
 """The event loop in virtual time: at each instant, tell the engine what happens, and settle."""
 
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from heapq import heappop, heappush
 from math import inf
 
@@ -9,14 +9,21 @@ from apportion._admit.reasons import BackingOff
 from apportion._engine import Decision, Engine, Evicted, Interrupted, Options, Packed, WorkView
 from apportion._model.errors import InputWarning
 from apportion._model.events import ExpectPods, Put
-from apportion._model.pods import PodRequirements
+from apportion._model.outcome import node_name
+from apportion._model.pods import Pod, PodRequirements
 from apportion._model.reasons import Reason
 from apportion._simulation.arrivals import Arrival
 from apportion._simulation.clock import SECOND, ticks
 from apportion._simulation.fleet import SimulatedFleet
-from apportion._simulation.history import WorkHistory, queue_of, size_of
+from apportion._simulation.history import (
+    WorkHistory,
+    is_created_once,
+    queue_of,
+    reserved_nodes,
+    size_of,
+)
 from apportion._simulation.look_ahead import next_change
-from apportion._simulation.metrics import WAITING, MetricsCollector
+from apportion._simulation.metrics import WAITING, MetricsCollector, NoMetrics
 from apportion._simulation.scenario import Scenario, declared_limit
 from apportion._simulation.settings import SimulationSettings
 
@@ -27,7 +34,14 @@ _DRAINED = 0.01
 class Simulator:
     """Within an instant, work ends first, then outages start or end, then work arrives."""
 
-    def __init__(self, scenario: Scenario, options: Options, settings: SimulationSettings) -> None:
+    def __init__(
+        self,
+        scenario: Scenario,
+        options: Options,
+        settings: SimulationSettings,
+        *,
+        waits_only: bool = False,
+    ) -> None:
         self.engine = Engine(options)
         self.now = 0  # in ticks
         self.is_settled = False  # the run ended because nothing more could happen
@@ -38,7 +52,15 @@ class Simulator:
         self._until = None if settings.until is None else ticks(settings.until)
         self._checkpoint = ticks(settings.checkpoint or 0)
         self._fleet = SimulatedFleet(self.engine, scenario.initial_state)
-        self.metrics = MetricsCollector(self.engine, scenario.initial_state)
+        collector = NoMetrics if waits_only else MetricsCollector
+        self.metrics = collector(self.engine, scenario.initial_state)
+        self._waits_only = waits_only
+        self._bound: dict[str, Counter[str]] = {}  # by owner, its Pods' nodes at the start
+        for event in scenario.initial_state:
+            if isinstance(pod := event.value, Pod) and pod.owner and not pod.terminating:
+                self._bound.setdefault(pod.owner, Counter())[
+                    node_name(event.cluster, pod.node)
+                ] += 1
         self._unfinished: dict[str, WorkHistory] = {}
         self._arrivals = deque(scenario.arrivals)
         self._outages = deque(scenario.outages)
@@ -48,7 +70,8 @@ class Simulator:
         self._pod_counts: Counter[PodRequirements] = Counter()
         self._next_expectation = 1  # the number of arrivals at which the engine gets those counts
 
-    def run(self) -> None:
+    def run(self, should_stop: Callable[[], bool] = lambda: False) -> None:
+        """Play to the end, unless `should_stop` says otherwise between two instants."""
         for arrival in self._scenario.running:
             self._arrive(arrival, was_running=True)
         self._play_instant()
@@ -59,7 +82,7 @@ class Simulator:
         while (now := self._next_instant()) is not None:
             self.now = now if self._until is None else min(now, self._until)
             self.metrics.timeline.advance(self.now)
-            if self.now < now:
+            if self.now < now or should_stop():
                 break
             self._play_instant()
         self.is_settled = now is None
@@ -154,6 +177,7 @@ class Simulator:
             run_time, history.timed_out = limit, True
         if run_time is not None:
             history.remaining = ticks(run_time)
+        history.recorded_wait = arrival.recorded_wait
         self.histories.append(history)
         self._unfinished[history.key] = history
         return history
@@ -190,7 +214,7 @@ class Simulator:
 
     def _apply_outage(self) -> None:
         event = self._outages.popleft()
-        for key in self._fleet.apply_outage(event):
+        for key in sorted(self._fleet.apply_outage(event)):
             self._stop(key, preempted=False)
         if cluster := self._fleet.clusters.get(event.cluster):
             self.metrics.read_cluster(cluster, lost=self._fleet.is_down(event.cluster))
@@ -241,15 +265,28 @@ class Simulator:
     def _sync(self, history: WorkHistory, work: WorkView) -> None:
         """Update a history, and the metrics, with what the engine has decided."""
         if not history.queue:
-            history.queue, history.priority = queue_of(work)
+            history.queue, history.local_queue, history.priority = queue_of(work)
         if not history.running and work.is_running:
             history.start(self.now, size_of(work))
             self.reasons.pop(history.key, None)
+            if not self._waits_only:
+                history.nodes = self._nodes_of(work, history)
+        elif not history.running:
+            units = work.units
+            is_admitted = any(u.workload for u in units) and all(u.is_admitted for u in units)
+            history.set_admitted(self.now, is_admitted)
         if (due := history.due) is not None:
             heappush(self._ends, (due, history.key))
         if self.metrics.has_nodes:
             self.warnings.update(filter(None, (unit.strategy_warning for unit in work.units)))
         self.metrics.read_work(work, running=history.running)
+
+    def _nodes_of(self, work: WorkView, history: WorkHistory) -> tuple[tuple[str, int], ...]:
+        nodes = reserved_nodes(work)
+        if self._bound and not (history.preemptions or history.interruptions):
+            for owner in {work.key, *(unit.key for unit in work.units)}:
+                nodes.update(self._bound.get(owner, ()))
+        return tuple(sorted(nodes.items()))
 
     def _stop(self, key: str, *, preempted: bool) -> None:
         self._dirty.add(key)
@@ -262,3 +299,6 @@ class Simulator:
             history.interruptions += 1
         if has_run:
             history.stop(self.now, self._checkpoint)
+        if (has_run or preempted) and (work := self.engine.work(key)) and is_created_once(work):
+            history.is_lost = True
+            self._end(key)

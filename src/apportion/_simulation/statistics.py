@@ -11,12 +11,15 @@ from apportion._model.reasons import Reason
 from apportion._simulation import results
 from apportion._simulation.clock import HOUR, SECOND, ticks
 from apportion._simulation.history import WorkHistory
+from apportion._simulation.intervals import intervals
 from apportion._simulation.metrics import RUNNING, WAITING, Metric
 from apportion._simulation.settings import SimulationSettings
 from apportion._simulation.simulator import Simulator
 from apportion._simulation.timeline import Gauge, GaugeName, Timeline
 
 K = TypeVar("K", str, int)
+Waits = tuple[results.WaitStats, dict[str, results.WaitStats]]  # overall, and by queue
+_FIGURES = ("mean", "p50", "p90", "p95", "p99", "max")
 _BASES: dict[results.Basis, tuple[Metric, Metric]] = {
     "nodes": (Metric.PACKED, Metric.NODES),
     "clusters": (Metric.PLACED, Metric.CLUSTERS),
@@ -30,14 +33,15 @@ def summarise_run(name: str, run: Simulator, settings: SimulationSettings) -> re
     # Work that waits when nothing more can happen would wait for ever.
     work = [_work(history, run.reasons, patience, for_ever=run.is_settled) for history in histories]
     work.sort(key=lambda each: (not each.starved, -each.waited, each.key))
-    timed = [history for history in histories if not history.was_running]
+    timed = _timed(histories)
     integrals = _Integrals(run.metrics.timeline)
     by_priority = _grouped(timed, lambda history: history.priority)
     return results.RunResult(
         name=name,
         settings=settings,
-        summary=_summary(histories, work, _waits(timed), run.now),
+        summary=_summary(histories, work, run.now),
         waits_by_queue=_grouped(timed, lambda history: history.queue),
+        waits_by_local_queue=_grouped(timed, lambda history: history.local_queue),
         waits_by_priority=dict(reversed(by_priority.items())),
         wait_percentiles=tuple(_percentiles(_seconds_waited(timed), range(101))),
         utilisation=tuple(integrals.utilisation()),
@@ -45,20 +49,48 @@ def summarise_run(name: str, run: Simulator, settings: SimulationSettings) -> re
         fragmentation=integrals.fragmentation(),
         time_series=integrals.time_series(),
         work=work,
+        recorded_waits=_recorded_waits(timed),
     )
 
 
+def waits_of(run: Simulator) -> Waits:
+    timed = _timed(run.histories)
+    return _waits(timed), _grouped(timed, lambda history: history.queue)
+
+
+def wait_intervals(runs: Sequence[Waits]) -> results.WaitIntervals:
+    """Over runs that differ in their seed alone."""
+    queues = [name for name in runs[0][1] if all(name in each for _, each in runs)]
+    by_queue = {name: intervals([each[name] for _, each in runs], _FIGURES) for name in queues}
+    return results.WaitIntervals(len(runs), intervals([w for w, _ in runs], _FIGURES), by_queue)
+
+
+def _timed(histories: Sequence[WorkHistory]) -> list[WorkHistory]:
+    return [history for history in histories if not history.was_running]
+
+
+def _recorded_waits(histories: Sequence[WorkHistory]) -> results.RecordedWaits | None:
+    def compared(group: Sequence[WorkHistory]) -> results.WaitComparison:
+        recorded = _stats([history.recorded_wait or 0 for history in group], 0)
+        return results.WaitComparison(recorded, _waits(group))
+
+    if not (known := [history for history in histories if history.recorded_wait is not None]):
+        return None
+    groups = _groups(known, lambda history: history.queue)
+    return results.RecordedWaits(compared(known), {k: compared(g) for k, g in groups.items()})
+
+
 def _summary(
-    histories: Sequence[WorkHistory],
-    work: Sequence[results.WorkResult],
-    wait: results.WaitStats,
-    end: int,
+    histories: Sequence[WorkHistory], work: Sequence[results.WorkResult], end: int
 ) -> results.RunSummary:
+    timed = _timed(histories)
+    wait = _waits(timed)
     states = [each.state for each in work]
     return results.RunSummary(
         workloads=len(histories),
         finished=states.count("finished"),
         timed_out=states.count("timed-out"),
+        lost=states.count("lost"),
         running=states.count("running"),
         waiting=states.count("waiting"),
         starved=sum(each.starved for each in work),
@@ -68,6 +100,9 @@ def _summary(
         lost_cpu_hours=_hours(sum(history.lost_cpu for history in histories), CPU),
         seconds=end / SECOND,
         wait=wait,
+        wait_for_nodes=_stats(
+            [each.waited_for_nodes / SECOND for each in timed], wait.never_started
+        ),
     )
 
 
@@ -76,7 +111,7 @@ def _work(
 ) -> results.WorkResult:
     state: results.FinalState = "running" if history.running else "waiting"
     if history.ended is not None:
-        state = "timed-out" if history.timed_out else "finished"
+        state = "lost" if history.is_lost else "timed-out" if history.timed_out else "finished"
     reason = reasons.get(history.key)
     return results.WorkResult(
         history.key,
@@ -94,24 +129,35 @@ def _work(
         reason.heading() if reason else "",
         str(reason) if reason else "",
         history.gpus / WHOLE_GPU,
+        history.waited_for_nodes / SECOND,
+        history.recorded_wait,
+        dict(history.nodes),
     )
 
 
 def _grouped(
     histories: Sequence[WorkHistory], by: Callable[[WorkHistory], K]
 ) -> dict[K, results.WaitStats]:
+    return {key: _waits(group) for key, group in _groups(histories, by).items()}
+
+
+def _groups(
+    histories: Sequence[WorkHistory], by: Callable[[WorkHistory], K]
+) -> dict[K, list[WorkHistory]]:
     groups: dict[K, list[WorkHistory]] = {}
     for history in histories:
         groups.setdefault(by(history), []).append(history)
-    return {key: _waits(groups[key]) for key in sorted(groups)}
+    return {key: groups[key] for key in sorted(groups)}
 
 
 def _waits(histories: Sequence[WorkHistory]) -> results.WaitStats:
-    waits = _seconds_waited(histories)
+    return _stats(_seconds_waited(histories), sum(each.started is None for each in histories))
+
+
+def _stats(waits: list[float], never: int) -> results.WaitStats:
     mean = round(sum(waits) / len(waits), 6) if waits else 0.0
-    p50, p99, longest = _percentiles(waits, (50, 99, 100))
-    never = sum(history.started is None for history in histories)
-    return results.WaitStats(len(waits) - never, mean, p50, p99, longest, never)
+    p50, p90, p95, p99, longest = _percentiles(waits, (50, 90, 95, 99, 100))
+    return results.WaitStats(len(waits) - never, mean, p50, p90, p95, p99, longest, never)
 
 
 def _seconds_waited(histories: Sequence[WorkHistory]) -> list[float]:

@@ -9,12 +9,13 @@ from apportion._files.schema import Raw, likely
 from apportion._manifests import Fleet, FleetObjects, assemble, kinds
 from apportion._manifests.fleet_objects import by_cluster, identify
 from apportion._manifests.objects import resource_key
-from apportion._model.errors import InputError
+from apportion._model.errors import InputError, InputWarning
 from apportion._model.events import HUB, Put
 from apportion._model.work import Work
 from apportion._simulation import shared_queue
 from apportion._simulation.arrivals import Arrival, UniqueNames
-from apportion._simulation.traces.jobs import KUEUE_API, JobTemplate, JobTrace, TracedJob
+from apportion._simulation.traces.gpu_types import GpuTypes
+from apportion._simulation.traces.jobs import KUEUE_API, JobTemplate, JobTrace, Template, TracedJob
 
 Address = tuple[str, str]  # namespace and LocalQueue
 
@@ -25,7 +26,7 @@ def join(fleet_objects: FleetObjects, traces: Sequence[JobTrace]) -> tuple[Fleet
         return assemble(fleet_objects), []
     queues = _QueueFinder(fleet_objects)
     by_template = _JobTemplates(fleet_objects, queues)
-    rows = [row for trace in traces for row in by_template.add(trace)]
+    rows = [(not trace.stops_at_limits, row) for trace in traces for row in by_template.add(trace)]
     added = [*by_template.manifests.values(), *queues.missing()]
     objects, _ = identify((HUB, document) for document in added)
     fleet = assemble(replace(fleet_objects, clusters=by_cluster([*fleet_objects, *objects])))
@@ -37,10 +38,17 @@ def join(fleet_objects: FleetObjects, traces: Sequence[JobTrace]) -> tuple[Fleet
             templates[work.key] = work
         else:
             rest.append(event)
+    for key in by_template.manifests.keys() - templates.keys():
+        problem = f"{key} cannot be played again, as it would start no pods"
+        raise InputError(problem, file=by_template.manifests[key].file)
     arrivals = [
-        Arrival(at, key, templates[first], job.run_time, job.limit) for at, key, first, job in rows
+        Arrival(
+            at, key, templates[first], job.run_time, job.limit, HUB, is_estimate, job.recorded_wait
+        )
+        for is_estimate, (at, key, first, job) in rows
     ]
-    return replace(fleet, events=rest), arrivals
+    warnings = [*fleet.warnings, *queues.warnings, *by_template.gpu_types.warnings]
+    return replace(fleet, events=rest, warnings=warnings), arrivals
 
 
 class _QueueFinder:
@@ -55,28 +63,35 @@ class _QueueFinder:
         has_queue = (kinds.CLUSTER_QUEUE in each.kinds for each in fleet_objects.clusters.values())
         self.are_implicit = not (self._known or any(has_queue))
         self._implicit: set[Address] = set()
+        self.warnings: set[InputWarning] = set()
 
-    def find(self, template: JobTemplate) -> Address:
+    def find(self, template: Template) -> Address:
         """Raises ValueError if the job names a queue that is not there."""
-        namespace, name = template.namespace, template.queue
+        namespace, name, hints = template.namespace, template.queue, template.queue_hints
         if self.are_implicit:
-            address = (namespace or "default", name or shared_queue.NAME)
+            address = (namespace or "default", name or next(iter(hints), shared_queue.NAME))
             self._implicit.add(address)
             return address
         if (namespace, name) in self._known:
             return namespace, name
         known = {at: cq for at, cq in self._known.items() if namespace in ("", at[0])}
-        named = [at for at in known if name in (at[1], "/".join(at))]
-        if len(named) > 1 and not template.queue_is_hint:
-            first, second = ("/".join(at) for at in named[:2])
-            raise ValueError(f"{name!r} may mean {first} or {second}; give the namespace too")
-        if found := named or [at for at, cq in known.items() if name and cq == name]:
-            return found[0]
-        if name and not template.queue_is_hint:
+        for wanted in [name] if name else hints:
+            named = [at for at in known if wanted in (at[1], "/".join(at))]
+            if len(named) > 1 and name:
+                first, second = ("/".join(at) for at in named[:2])
+                raise ValueError(f"{name!r} may mean {first} or {second}; give the namespace too")
+            if found := named or [at for at, cq in known.items() if cq == wanted]:
+                return found[0]
+        if name:
             where = f" in the namespace {namespace}" if namespace else ""
             hint = likely(name, {each for at, cq in known.items() for each in (at[1], cq)})
             raise ValueError(f"no LocalQueue{where} is named, or leads to, {name[:60]!r}{hint}")
-        return next(iter(known)) if len(known) == 1 else (namespace or "default", "")
+        if len(known) == 1:
+            return next(iter(known))
+        if hints:
+            message = "no queue has such a name, so these jobs take no quota"
+            self.warnings.add(InputWarning("job trace", " or ".join(dict.fromkeys(hints)), message))
+        return namespace or "default", ""
 
     def missing(self) -> Iterator[Document]:
         for namespace, name in sorted(self._implicit):
@@ -90,9 +105,10 @@ class _JobTemplates:
 
     def __init__(self, fleet_objects: FleetObjects, queues: _QueueFinder) -> None:
         self.manifests: dict[str, Document] = {}  # by key
+        self.gpu_types = GpuTypes(fleet_objects)
         self._queues = queues
         self._names = UniqueNames(obj.key for obj in fleet_objects)
-        self._seen: dict[JobTemplate, tuple[str, str]] = {}  # its keys' prefix, and the first key
+        self._seen: dict[Template, tuple[str, str]] = {}  # its keys' prefix, and the first key
 
     def add(self, trace: JobTrace) -> Iterator[tuple[float, str, str, TracedJob]]:
         """For each job: its time, its key, and the key of the first with its template."""
@@ -110,10 +126,12 @@ class _JobTemplates:
         try:
             namespace, queue = self._queues.find(template)
         except ValueError as error:
-            raise InputError(str(error), file=file, line=job.line, field="column queue") from None
+            field = "column queue" if isinstance(template, JobTemplate) else f"queue of {job.name}"
+            raise InputError(str(error), file=file, line=job.line, field=field) from None
         prefix = resource_key(namespace, "Job", "") if template.kind == "Job" else f"{namespace}/"
         key = self._names.take(prefix + job.name)
-        manifest = template.manifest(key.removeprefix(prefix), namespace, queue)
+        terms = self.gpu_types.terms(template.gpu_types)
+        manifest = template.manifest(key.removeprefix(prefix), namespace, queue, terms)
         self.manifests[key] = Document(manifest, file, job.line)
         self._seen[template] = prefix, key
         return key

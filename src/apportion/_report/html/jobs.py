@@ -13,6 +13,7 @@ from apportion._report.html.charts import Chart, Peak
 from apportion._report.html.data_table import Column, Detail, HtmlRow, Number, data_table
 from apportion._report.html.page import Tile, Tone, render
 from apportion._report.simulation_figures import Cell
+from apportion._report.simulation_text import nodes_text
 from apportion._report.undecided import undecided_entries
 from apportion._simulation.results import FinalState, JobResults, RunResult, WaitStats, WorkResult
 
@@ -22,6 +23,7 @@ _BINS = (0, 0.1, 1, 10, 60, 600, 3600, 6 * 3600, 86_400, 7 * 86_400)
 _STATES: dict[FinalState, tuple[str, Tone]] = {
     "finished": ("finished", "good"),
     "timed-out": ("timed out", "warn"),
+    "lost": ("lost", "bad"),
     "running": ("still runs", ""),
     "waiting": ("still waits", "warn"),
     "undecided": ("undecided", "warn"),
@@ -65,6 +67,7 @@ def jobs_page(results: JobResults, warnings: Sequence[object], *, everything: bo
         histogram=_histogram(runs),
         waits_header=figures.WAITS_HEADER,
         waits={noun: _wait_rows(groups) for noun, groups in figures.wait_groups(runs).items()},
+        tables=list(figures.wait_tables(runs)),
         work=data_table(("workload", "workloads"), _COLUMNS, (_row(*each) for each in listed)),
         most_rows=most if most and any(len(run.work) > most for run in runs) else 0,
         warnings=[str(warning) for warning in warnings],
@@ -210,8 +213,15 @@ def _details(work: WorkResult) -> Iterator[Detail]:
         yield "Why it waits", f"{work.cause}: {work.message}"
     started = "never" if work.started is None else f"at {format_duration(work.started)}"
     yield "First started", started
+    if work.nodes:
+        yield "Nodes", nodes_text(work.nodes)
+    if work.waited_for_nodes:
+        yield "Waited for nodes, once admitted", format_duration(work.waited_for_nodes)
+    if work.recorded_wait is not None:
+        yield "Recorded wait", format_duration(work.recorded_wait)
     if work.ended is not None:
         how = ", on reaching its maximum run time" * (work.state == "timed-out")
+        how += ", since nothing would create it again" * (work.state == "lost")
         yield "Ended", f"at {format_duration(work.ended)}{how}"
     if work.preemptions:
         yield "Preempted", counted(work.preemptions, "time")

@@ -7,7 +7,7 @@ from apportion._report import simulation_figures as figures
 from apportion._report.html import charts
 from apportion._report.html.data_table import Column, HtmlRow, Number, data_table
 from apportion._report.html.page import render
-from apportion._report.request_simulation import request_figures, request_setting
+from apportion._report.request_simulation import interval_table, request_figures, request_setting
 from apportion._report.simulation_figures import Cell
 from apportion._simulation.requests.measures import RequestResults
 
@@ -25,6 +25,7 @@ def requests_page(results: RequestResults) -> str:
     waits = {each.policy: each.time_to_first_token.percentiles for each in policies}
     return render(
         "requests.html",
+        seeds=interval_table(results),
         lead=request_setting(results),
         caveat=results.caveat,
         names=[each.policy for each in policies],

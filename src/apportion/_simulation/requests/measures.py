@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
+from apportion._simulation.intervals import Intervals
 from apportion._simulation.requests.replica import ReplayedRequest, ReplicaModel
 
 CAVEAT = "The replica model compares policies with each other. It does not predict real latency."
@@ -40,6 +41,9 @@ class PolicyResult(Struct, frozen=True, rename="camel"):
     requests_by_replica: tuple[int, ...]  # one that is prefilled apart counts twice
     busiest_over_mean: float  # in requests, among the replicas of one role; 1 is perfect balance
     by_priority: tuple[PriorityResult, ...]  # empty if all requests have the same
+    intervals: Intervals | None = (
+        None  # of the time to the first token, if there were several seeds
+    )
 
 
 class RequestResults(Struct, frozen=True, rename="camel"):
@@ -52,6 +56,7 @@ class RequestResults(Struct, frozen=True, rename="camel"):
     policies: tuple[PolicyResult, ...]
     notes: tuple[str, ...] = ()
     caveat: str = CAVEAT
+    seeds: int = 1
 
 
 def _stats(seconds: Sequence[float]) -> LatencyStats:

@@ -27,7 +27,7 @@ def simulate_requests(
     trace: RequestTrace, runs: Mapping[str, RequestRun], *, load: float = 1.0, seed: int = 0
 ) -> RequestResults:
     """Replay a trace once for each labelled run, with requests arriving `load` times as fast."""
-    requests = [replace(request, arrival=request.arrival / load) for request in trace.requests]
+    requests = at_load(trace, load)
     results, notes = [], list(trace.notes)
     for label, run in runs.items():
         try:
@@ -40,6 +40,19 @@ def simulate_requests(
     return RequestResults(
         trace.format, len(requests), seconds, load, seed, model, tuple(results), tuple(notes)
     )
+
+
+def at_load(trace: RequestTrace, load: float) -> list[TracedRequest]:
+    return [replace(request, arrival=request.arrival / load) for request in trace.requests]
+
+
+def first_token_times(
+    requests: Sequence[TracedRequest], run: RequestRun, seed: int
+) -> list[float | None]:
+    """How long each request waits for its first token. None if it is rejected."""
+    routed = _Replay(requests, run, seed).play()
+    waits = {number: each.first_token - each.request.arrival for number, each in routed.items()}
+    return list(map(waits.get, range(len(requests))))
 
 
 class _Replay:
@@ -58,6 +71,12 @@ class _Replay:
         heapify(self._events)
 
     def run(self, label: str) -> PolicyResult:
+        routed = self.play()
+        rejected = [each.priority for at, each in enumerate(self._requests) if at not in routed]
+        return measure(label, list(routed.values()), rejected, self._model)
+
+    def play(self) -> dict[int, ReplayedRequest]:
+        """Returns the requests that were not rejected, by their place in the trace."""
         while self._events:
             now, kind, index = event = heappop(self._events)
             self._pending.discard(event)
@@ -68,9 +87,7 @@ class _Replay:
                 self._dispatch(now)
             for at, router in enumerate(self.routers):
                 self._expect(router.next_due, _DUE, at)
-        routed = self._routed
-        rejected = [each.priority for at, each in enumerate(self._requests) if at not in routed]
-        return measure(label, list(routed.values()), rejected, self._model)
+        return self._routed
 
     def _apply(self, kind: int, index: int, now: float) -> bool:
         """Returns False for an event whose time has changed since it was expected."""

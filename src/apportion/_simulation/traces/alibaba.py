@@ -1,26 +1,16 @@
-"""The node and pod lists of Alibaba's 2023 GPU trace."""
+"""The pod list of Alibaba's 2023 GPU trace."""
 
 from apportion._files.tables import CsvRow, Table
 from apportion._model.errors import InputWarning
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import CPU, GPU, MEMORY
-from apportion._model.selectors import HOSTNAME
 from apportion._simulation.traces.columns import cached_by_columns, duration, read_times
-from apportion._simulation.traces.jobs import GPU_MODEL, JobTemplate, JobTrace, TracedJob
+from apportion._simulation.traces.jobs import JobTemplate, JobTrace, TracedJob
 
 NODE_COLUMNS = ("sn", "cpu_milli", "memory_mib", "gpu")
 POD_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu")
 _TEMPLATE_COLUMNS = (*POD_COLUMNS[1:], "gpu_milli", "gpu_spec", "qos")
 _UNTIMED = "not in the file, so the pods arrive a second apart and have no run time"
-
-
-def read_nodes(table: Table) -> JobTrace:
-    trace = JobTrace(table.file)
-    for row in table:
-        name, model = row.parsed("sn", str), row.text("model")
-        labels = {HOSTNAME: name} | ({GPU_MODEL: model} if model else {})
-        trace.add_node(name, labels, _amounts(row, row.count("gpu", 0)), row.line)
-    return trace
 
 
 def read_pods(table: Table) -> JobTrace:
@@ -31,7 +21,9 @@ def read_pods(table: Table) -> JobTrace:
         trace.warnings.append(InputWarning("pod list", "creation_time", _UNTIMED))
     for number, row in enumerate(table):
         name, at = row.parsed("name", str), times[number] if times else number
-        trace.jobs.append(TracedJob(name, at, _run_time(row, at), template_of(row), line=row.line))
+        started = duration(row, "scheduled_time")
+        run_time, waited = _run_time(row, at), None if started is None else max(started - at, 0)
+        trace.jobs.append(TracedJob(name, at, run_time, template_of(row), None, row.line, waited))
     return trace
 
 
@@ -47,14 +39,13 @@ def _template(row: CsvRow) -> JobTemplate:
         raise row.error("gpu_milli", f"expected at most {WHOLE_GPU}, found {share}")
     share = share % WHOLE_GPU if gpus == 1 else 0
     return JobTemplate(
-        tuple(_amounts(row, 0 if share else gpus).items()),
-        queue=row.text("qos").lower(),
-        queue_is_hint=True,
+        tuple(amounts(row, 0 if share else gpus).items()),
+        queue_hints=(row.text("qos").lower(),) if row.text("qos") else (),
         gpu_share=share,
-        gpu_models=tuple(sorted(set(filter(None, row.text("gpu_spec").split("|"))))),
+        gpu_types=tuple(sorted(set(filter(None, row.text("gpu_spec").split("|"))))),
     )
 
 
-def _amounts(row: CsvRow, gpus: int) -> dict[str, str]:
-    amounts = {CPU: f"{row.count('cpu_milli')}m", MEMORY: f"{row.count('memory_mib')}Mi"}
-    return amounts | {GPU: str(gpus)} if gpus else amounts
+def amounts(row: CsvRow, gpus: int) -> dict[str, str]:
+    sizes = {CPU: f"{row.count('cpu_milli')}m", MEMORY: f"{row.count('memory_mib')}Mi"}
+    return sizes | {GPU: str(gpus)} if gpus else sizes
