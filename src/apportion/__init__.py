@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from apportion._api.explanations import Explanation, explain
     from apportion._api.plans import Plan, plan
     from apportion._api.simulation_call import Simulation, simulate
+    from apportion._api.sizes import Sizing, size
     from apportion._api.snapshots import Snapshot, snapshot
 
 __all__ = [
@@ -23,12 +24,14 @@ __all__ = [
     "InputError",
     "Plan",
     "Simulation",
+    "Sizing",
     "Snapshot",
     "audit",
     "diff",
     "explain",
     "plan",
     "simulate",
+    "size",
     "snapshot",
 ]
 _MODULES = {  # by the name of a call or a result, in lower case
@@ -39,6 +42,8 @@ _MODULES = {  # by the name of a call or a result, in lower case
     "plan": "plans",
     "simulate": "simulation_call",
     "simulation": "simulation_call",
+    "size": "sizes",
+    "sizing": "sizes",
     "snapshot": "snapshots",
 }
 

@@ -22,7 +22,8 @@ def test_strict_order_holds_everything_behind_the_head(simulate):
     }
     # The waits are 0, 90, 120 and 130.
     wait = {"count": 4, "mean": 85, "p50": 105, "p99": 129.7, "max": 130, "neverStarted": 0}
-    assert run["summary"]["wait"] == wait | {"p90": 127, "p95": 128.5}
+    wait |= {"p90": 127, "p95": 128.5}
+    assert run["summary"]["wait"] == wait
     assert run["waitsByQueue"] == {"main": wait}
     assert (run["summary"]["finished"], run["summary"]["seconds"]) == (4, 350)
     assert run["course"]["mostWaiting"] == 3

@@ -60,9 +60,11 @@ class SimulationInputs(Struct):
     requests: list[tuple[str, str]] = field(default_factory=list)  # (file, text)
     fields: Sequence[str] = ()  # the `--field` options
 
-    def fleet_objects(self) -> FleetObjects:
+    def fleet_objects(self, beside: "SimulationInputs | None" = None) -> FleetObjects:
+        """Listed nodes are labelled for the flavors here, or for those `beside` these inputs."""
         listed = [document for trace in self.traces for document in trace.objects]
-        return collect(self.documents + _labelled(listed, (each for _, each in self.documents)))
+        others = (each for _, each in (beside or self).documents)
+        return collect(self.documents + _labelled(listed, others))
 
     def request_trace(self) -> RequestTrace:
         file, text = self.requests[0]

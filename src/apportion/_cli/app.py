@@ -18,6 +18,7 @@ from apportion._cli.plan import plan
 from apportion._cli.route import route
 from apportion._cli.schema import schema
 from apportion._cli.simulate import simulate
+from apportion._cli.size import size
 from apportion._cli.snapshot import snapshot
 from apportion._cli.streams import replace_stream
 from apportion._cli.webhook import webhook
@@ -32,7 +33,7 @@ _ALLOCATIONS_PER_COLLECTION = 200_000  # imports make tens of thousands of objec
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    *(plan, explain, audit, diff, simulate, pack),
+    *(plan, explain, audit, diff, simulate, size, pack),
     *(controller, webhook, snapshot, route, example, schema),
 ):
     app.command()(command)

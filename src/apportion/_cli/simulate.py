@@ -1,6 +1,5 @@
 """`apportion simulate`."""
 
-from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,8 +11,6 @@ from apportion._cli.options import Repeated, option
 if TYPE_CHECKING:
     from apportion._api.simulation_call import Simulated
 
-SimulateFormat = StrEnum("SimulateFormat", "TABLE JSON HTML")
-
 
 def simulate(
     paths: Annotated[
@@ -21,7 +18,7 @@ def simulate(
         typer.Argument(metavar="PATH...", help="Manifests, Kueue's generator.yaml, or traces."),
     ] = None,
     trace: shared.Traces = None,
-    output: Annotated[SimulateFormat, options.OUTPUT] = SimulateFormat.TABLE,
+    output: Annotated[shared.Format, options.OUTPUT] = shared.Format.TABLE,
     compare: Annotated[
         Repeated,
         option(
@@ -96,16 +93,16 @@ def simulate(
         raise console.CheckFailed
 
 
-def _present(simulated: "Simulated", output: SimulateFormat, *, everything: bool) -> str | bytes:
+def _present(simulated: "Simulated", output: shared.Format, *, everything: bool) -> str | bytes:
     from apportion._report.document import to_json
     from apportion._report.request_simulation import requests_table
     from apportion._report.simulation_text import jobs_table
     from apportion._simulation.results import JobResults
 
-    if output is SimulateFormat.JSON:
+    if output is shared.Format.JSON:
         return to_json(simulated.document(everything=everything))
     results = simulated.results
-    if output is SimulateFormat.HTML:
+    if output is shared.Format.HTML:
         from apportion._report.html.jobs import jobs_page
         from apportion._report.html.requests import requests_page
 

@@ -1,5 +1,6 @@
 """The options that `simulate` and `size` share."""
 
+from enum import StrEnum
 from typing import Annotated
 
 from apportion._cli.options import Repeated, option
@@ -15,6 +16,7 @@ OF_THE_COMMAND = (
     "everything",
     "check",
 )
+Format = StrEnum("Format", "TABLE JSON HTML")
 Traces = Annotated[
     Repeated,
     option("FILE", "Jobs in CSV, from sacct or as a dump; nodes in CSV; or requests. Repeatable."),

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from apportion._manifests import Fleet, FleetObjects
 from apportion._manifests.annotations import RUN_TIME
+from apportion._manifests.objects import Object
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.events import Put
 from apportion._model.frozen import EMPTY
@@ -35,9 +36,13 @@ class Scenario(Struct, frozen=True):
 
 
 def build_scenario(
-    fleet_objects: FleetObjects, traces: Sequence[JobTrace], settings: SimulationSettings
+    fleet_objects: FleetObjects,
+    traces: Sequence[JobTrace],
+    settings: SimulationSettings,
+    offered: Sequence[Object] = (),
 ) -> Scenario:
-    fleet, traced = trace_work.join(fleet_objects, traces)
+    """`offered` are nodes of which the fleet may get more."""
+    fleet, traced = trace_work.join(fleet_objects, traces, offered)
     warnings = {*fleet.warnings, *(warning for trace in traces for warning in trace.warnings)}
     initial_state = [
         _as_simulated(event, settings, warnings)

@@ -31,12 +31,12 @@ NAME = "default"
 GPU_THOUSANDTHS = "gpu-thousandths"
 
 
-def add_to(events: Sequence[Put]) -> list[Put]:
+def add_to(events: Sequence[Put], *, may_be_empty: bool) -> list[Put]:
     values = [event.value for event in events]
     capacity = total(each.allocatable for each in values if isinstance(each, Node)) or total(
         each.allocatable or {} for each in values if isinstance(each, Cluster)
     )
-    if not capacity:
+    if not (capacity or may_be_empty):
         raise InputError("the jobs have nothing to run on; name a list of nodes, or manifests, too")
     quotas = {name: capacity.get(name, 0) for name in (CPU, MEMORY, GPU)}
     pod_sets = (s for each in values if isinstance(each, Work) for s in each.pod_sets)

@@ -8,7 +8,7 @@ from apportion._files import Document
 from apportion._files.schema import Raw, likely
 from apportion._manifests import Fleet, FleetObjects, assemble, kinds
 from apportion._manifests.fleet_objects import by_cluster, identify
-from apportion._manifests.objects import resource_key
+from apportion._manifests.objects import Object, resource_key
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.events import HUB, Put
 from apportion._model.work import Work
@@ -20,17 +20,23 @@ from apportion._simulation.traces.jobs import KUEUE_API, JobTemplate, JobTrace, 
 Address = tuple[str, str]  # namespace and LocalQueue
 
 
-def join(fleet_objects: FleetObjects, traces: Sequence[JobTrace]) -> tuple[Fleet, list[Arrival]]:
+def join(
+    fleet_objects: FleetObjects, traces: Sequence[JobTrace], offered: Sequence[Object]
+) -> tuple[Fleet, list[Arrival]]:
     """The fleet with its own work alone, and the traces' jobs. Each trace starts at 0."""
     if not any(trace.jobs for trace in traces):
         return assemble(fleet_objects), []
     queues = _QueueFinder(fleet_objects)
-    by_template = _JobTemplates(fleet_objects, queues)
+    by_template = _JobTemplates(
+        fleet_objects, queues, gpu_types := GpuTypes(fleet_objects, offered)
+    )
     rows = [(not trace.stops_at_limits, row) for trace in traces for row in by_template.add(trace)]
     added = [*by_template.manifests.values(), *queues.missing()]
     objects, _ = identify((HUB, document) for document in added)
     fleet = assemble(replace(fleet_objects, clusters=by_cluster([*fleet_objects, *objects])))
-    events = shared_queue.add_to(fleet.events) if queues.are_implicit else fleet.events
+    events = fleet.events
+    if queues.are_implicit:
+        events = shared_queue.add_to(events, may_be_empty=bool(offered))
     templates: dict[str, Work] = {}
     rest: list[Put] = []
     for event in events:
@@ -47,7 +53,7 @@ def join(fleet_objects: FleetObjects, traces: Sequence[JobTrace]) -> tuple[Fleet
         )
         for is_estimate, (at, key, first, job) in rows
     ]
-    warnings = [*fleet.warnings, *queues.warnings, *by_template.gpu_types.warnings]
+    warnings = [*fleet.warnings, *queues.warnings, *gpu_types.warnings]
     return replace(fleet, events=rest, warnings=warnings), arrivals
 
 
@@ -103,9 +109,11 @@ class _QueueFinder:
 class _JobTemplates:
     """Names each job, and keeps a manifest of the first with each template."""
 
-    def __init__(self, fleet_objects: FleetObjects, queues: _QueueFinder) -> None:
+    def __init__(
+        self, fleet_objects: FleetObjects, queues: _QueueFinder, gpu_types: GpuTypes
+    ) -> None:
         self.manifests: dict[str, Document] = {}  # by key
-        self.gpu_types = GpuTypes(fleet_objects)
+        self._gpu_types = gpu_types
         self._queues = queues
         self._names = UniqueNames(obj.key for obj in fleet_objects)
         self._seen: dict[Template, tuple[str, str]] = {}  # its keys' prefix, and the first key
@@ -130,7 +138,7 @@ class _JobTemplates:
             raise InputError(str(error), file=file, line=job.line, field=field) from None
         prefix = resource_key(namespace, "Job", "") if template.kind == "Job" else f"{namespace}/"
         key = self._names.take(prefix + job.name)
-        terms = self.gpu_types.terms(template.gpu_types)
+        terms = self._gpu_types.terms(template.gpu_types)
         manifest = template.manifest(key.removeprefix(prefix), namespace, queue, terms)
         self.manifests[key] = Document(manifest, file, job.line)
         self._seen[template] = prefix, key

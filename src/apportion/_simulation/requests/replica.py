@@ -9,8 +9,9 @@ from msgspec import Struct
 from apportion._model.errors import InputError
 from apportion._simulation.requests.traces import BLOCK_TOKENS, TracedRequest
 
+MOST_REPLICAS = 10_000
 _LIMITS = {
-    "replicas": (1, 10_000),
+    "replicas": (1, MOST_REPLICAS),
     "cache_blocks": (1, 10**9),
     "prefill_tokens_per_second": (1, 10**9),
     "decode_seconds_per_token": (0, 3600),

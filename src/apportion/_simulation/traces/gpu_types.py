@@ -45,11 +45,12 @@ def with_flavors_labels(node: Raw, flavors: Iterable[_Labels]) -> Raw:
 class GpuTypes:
     """The GPU types of a fleet's nodes, or of its flavors if it shows no nodes."""
 
-    def __init__(self, fleet_objects: FleetObjects) -> None:
+    def __init__(self, fleet_objects: FleetObjects, offered: Iterable[Object]) -> None:
         clusters = fleet_objects.clusters.values()
         flavors = [(obj.name, flavor_labels(obj)) for c in clusters for obj in c.of(kinds.FLAVOR)]
         self._flavors = [(name, labels) for name, labels in flavors if labels]
         nodes = [obj.meta.labels for each in clusters for obj in each.of(kinds.NODE)]
+        nodes += [obj.meta.labels for obj in offered]
         self._machines = nodes or [labels for _, labels in self._flavors]
         self._flavor_keys = sorted({key for _, labels in self._flavors for key in labels})
         self._values: dict[str, set[str]] = {}  # of each label that may name a type
