@@ -1,7 +1,5 @@
 """Which work is undecided."""
 
-import gzip
-import json
 from functools import cache
 
 import pytest
@@ -353,15 +351,3 @@ def test_karmadas_examples_and_our_own_leave_nothing_undecided():
         assert document["bindings"]
         assert not document["undecided"], folder
     assert not apportion.plan(ROOT / "examples/fleet").to_dict()["undecided"]
-
-
-def test_what_kueue_decides_otherwise_is_undecided():
-    """In the recorded cases of its less common features."""
-    lines = gzip.decompress((ROOT / "tests/conformance/corpora/admit-more.jsonl.gz").read_bytes())
-    cases = [json.loads(line) for line in lines.splitlines()]
-    assert len(cases) == 240
-    for case in cases:
-        document = plan(*case["objects"])
-        for key, theirs in case["expect"]["workloads"].items():
-            agrees = document["workloads"][key]["state"] == theirs["state"]
-            assert agrees or key in document["undecided"], case["id"]

@@ -4,7 +4,7 @@ from harness.conformance import failures
 from tests.conformance.cases import cases
 
 
-@pytest.mark.parametrize("case", cases("admit"))
+@pytest.mark.parametrize("case", cases("admit") + cases("admit-more"))
 def test_admission_agrees_with_kueue(case):
     assert failures(case) == []
 

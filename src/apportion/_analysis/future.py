@@ -100,7 +100,7 @@ def _end(work: WorkView) -> float:
     for unit in work.units:
         if workload := unit.workload:
             admission, left = unit.cluster.admitter.admission(unit.key), workload.time_left
-            if admission is None or left is None or admission.awaited_checks:
+            if admission is None or left is None or admission.is_reserved_only:
                 return inf
             ends.append(max(admission.reserved_at, workload.admitted_at or -inf) + left)
     return max(ends, default=inf)

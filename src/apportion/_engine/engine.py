@@ -27,6 +27,7 @@ from apportion._model.events import (
     Event,
     ExpectPods,
     Forget,
+    NodesFailed,
     Put,
     Release,
     Remove,
@@ -73,15 +74,13 @@ class Engine:
             case Release():
                 if unit := state.cluster(event.cluster).units.get(event.key):
                     self._release(unit, requeue=True, quota_only=event.quota_only)
+            case NodesFailed():
+                state.cluster(event.cluster).admitter.mark_unhealthy(event.key, event.nodes)
             case Assume():
                 state.placer.assume(event.binding, event.result, event.at)
                 state.timers.expire_assumed(event.at)
-            case Forget(what="placement"):
-                state.placer.forget(event.key)
-                state.on_capacity_freed()
             case Forget():
-                if unit := state.cluster(event.cluster).units.get(event.key):
-                    self._pack.unreserve(unit)
+                self._forget(event)
             case SetReachable():
                 self._handlers.set_reachable(event)
             case ExpectPods():
@@ -242,12 +241,22 @@ class Engine:
         for controller in state.controllers:
             controller.begin()
 
+    def _forget(self, event: Forget) -> None:
+        state = self._state
+        if event.what == "placement":
+            state.placer.forget(event.key)
+            state.on_capacity_freed()
+        elif unit := state.cluster(event.cluster).units.get(event.key):
+            self._pack.unreserve(unit)
+
     def _run_controllers(self) -> bool:
         return any(each.finish() for each in self._state.controllers)
 
     def _admit(self, cluster: ClusterState) -> Iterator[Step]:
         """Run a cluster's admission cycles, and what follows their evictions, to the end."""
         if self.options.runs("admit"):
+            if cluster.admitter.settings.admission_fair_sharing:
+                self._state.start_sampling()
             yield from self._run_cycles(cluster)
             while self.options.follows_kueue and self._victims.advance(cluster):
                 yield from self._run_cycles(cluster)
@@ -264,7 +273,7 @@ class Engine:
                 self._sequence += 1
                 self._status.touch(unit.work.key)
                 state.report(Admitted(unit.work.key, cluster.name, key, admission))
-                if options.atomic or not admission.awaited_checks:
+                if options.atomic or not admission.is_reserved_only:
                     # A plan's cycles each have their own time, which is all that a status records.
                     order = admission.reserved_at if seconds else self._sequence
                     rank = rank_by_admission(Tier.ADMITTED, order, unit)

@@ -31,6 +31,11 @@ class Options(Struct, frozen=True):
         return self.on_eviction == "requeue"
 
     @property
+    def has_clock(self) -> bool:
+        """Whether time passes, as it does not in a plan."""
+        return self.is_live or self.is_simulated
+
+    @property
     def follows_kueue(self) -> bool:
         """Whether victims are requeued as by Kueue itself, which has no rules against loops."""
         return self.on_eviction == "predict" and not self.atomic

@@ -1,6 +1,7 @@
 """The state that the engine's parts share. Every change goes through the journal."""
 
 from collections.abc import Iterator, Mapping
+from math import inf
 from typing import Protocol
 
 from msgspec import Struct
@@ -45,6 +46,35 @@ class Controller(Protocol):
         """Act once they have settled. Return whether they must run again."""
 
 
+class UsageSampling:
+    """The `Controller` that wakes the admit stage for the samples of admission fair sharing.
+
+    Live, all of them are written. A simulation needs only those that can admit something.
+    """
+
+    def __init__(self, state: "FleetState") -> None:
+        self._state = state
+
+    def next_due(self) -> float | None:
+        state = self._state
+        admitters = (cluster.admitter for cluster in state.clusters_with_queues)
+        times = (each.next_sample(only_to_admit=not state.options.is_live) for each in admitters)
+        due = min(times, default=inf)
+        return None if due == inf else max(due, state.now)
+
+    def touch(self, key: str) -> None:
+        pass
+
+    def set_reachable(self, name: str, *, is_reachable: bool) -> None:
+        pass
+
+    def begin(self) -> None:
+        pass
+
+    def finish(self) -> bool:
+        return False
+
+
 class FleetState:
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -63,11 +93,20 @@ class FleetState:
         self.controllers: tuple[Controller, ...] = ()
         self.hub = self.cluster(HUB)
 
+    def start_sampling(self) -> None:
+        if self.options.has_clock and not any(
+            isinstance(each, UsageSampling) for each in self.controllers
+        ):
+            self.journal.edit(self).controllers += (UsageSampling(self),)
+
     def cluster(self, name: str) -> ClusterState:
         """The cluster of that name, which is created if it is new."""
         cluster = self.clusters.get(name)
         if cluster is None:
-            admitter = Admitter(self.journal, follows_kueue=self.options.follows_kueue)
+            options = self.options
+            admitter = Admitter(
+                self.journal, follows_kueue=options.follows_kueue, has_clock=options.has_clock
+            )
             offline: Reservations = "held" if self.options.atomic else "planned"
             packer = Packer(self.journal, "running" if self.options.is_simulated else offline)
             cluster = ClusterState(name, self.options, admitter, packer, QuotaUsage(self.journal))

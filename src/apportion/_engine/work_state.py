@@ -193,7 +193,7 @@ class SchedulingUnit(Struct, eq=False):
         if self.workload is None or self.assignments is None:
             return self.workload is None
         admission = self.cluster.admitter.admission(self.key)
-        return not (admission and admission.awaited_checks)
+        return not (admission and admission.is_reserved_only)
 
     @property
     def is_partially_admitted(self) -> bool:

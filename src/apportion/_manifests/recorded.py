@@ -22,19 +22,10 @@ class _FlavorTotals(Schema, frozen=True):
     resources: tuple[_Total, ...] = ()
 
 
-class _Consumption(Schema, frozen=True):
-    consumed_resources: dict[str, Quantity] | None = None
-
-
-class _FairSharing(Schema, frozen=True):
-    admission_fair_sharing_status: _Consumption | None = None
-
-
 class QueueStatus(Schema, frozen=True):
     pending_workloads: Count = 0
     reserving_workloads: Count | None = None
     flavors_reservation: tuple[_FlavorTotals, ...] = ()
-    fair_sharing: _FairSharing | None = None  # the reader of LocalQueues takes it from here
 
 
 class PodSetRequests(Schema, frozen=True):

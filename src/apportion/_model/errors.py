@@ -16,7 +16,6 @@ Stage = Literal[
     "any",  # at any stage
     "order",  # at admission, where some work finds too little quota
     "topology",  # at admission, in a queue that has a topology
-    "uncovered",  # that which waits because its queue does not cover a resource
     "unready",  # at admission, while the pods of admitted work are not ready
     "claimed",  # that which the policy selects, but one of lower priority has
     "none",

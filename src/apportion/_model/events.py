@@ -43,6 +43,14 @@ class Release(Struct, frozen=True):
     quota_only: bool = False  # its Pods and its placement will go by their own events
 
 
+class NodesFailed(Struct, frozen=True):
+    """A Workload has lost nodes of its topology assignment. Live, its status says so instead."""
+
+    key: str
+    nodes: tuple[str, ...]
+    cluster: str = HUB
+
+
 class Assume(Struct, frozen=True):
     """An earlier leader made this placement, which the members' summaries may not show yet."""
 
@@ -72,4 +80,4 @@ class ExpectPods(Struct, frozen=True):
     counts: Mapping[PodRequirements, int]
 
 
-Event = Put | Remove | Release | Assume | Forget | SetReachable | ExpectPods
+Event = Put | Remove | Release | NodesFailed | Assume | Forget | SetReachable | ExpectPods

@@ -39,7 +39,7 @@ class WorkloadOutcome(Struct):
     @property
     def state(self) -> Literal["admitted", "reserved", "pending", "preempted", "evicted"]:
         if self.admission:
-            return "reserved" if self.admission.awaited_checks else "admitted"
+            return "reserved" if self.admission.is_reserved_only else "admitted"
         if self.eviction:
             return "preempted" if self.eviction.preemptor else "evicted"
         return "pending"
@@ -57,7 +57,15 @@ class WorkloadOutcome(Struct):
             return False
         if before is None or self.restarted_after or (self.workload.evicting and after != before):
             return True
-        return bool(before.awaited_checks and not after.awaited_checks)
+        return before.is_reserved_only and not after.is_reserved_only
+
+    @property
+    def replaced_nodes(self) -> tuple[str, ...]:
+        """Its unhealthy nodes whose pods this plan gives other nodes, while it runs on."""
+        before, after = self.workload.admission, self.admission
+        if not (self.workload.unhealthy_nodes and before and after) or self.is_new:
+            return ()
+        return self.workload.unhealthy_nodes if before.domains != after.domains else ()
 
 
 class BindingOutcome(Struct):

@@ -141,7 +141,9 @@ def _loop(loop: PreemptionLoop) -> list[Json]:
 def _pod_set(assignment: PodSetAssignment) -> Json:
     entry: Json = {"count": assignment.count, "flavors": dict(sorted(assignment.flavors.items()))}
     if assignment.domains:
-        entry["nodes"] = {"/".join(values): count for values, count in assignment.domains.counts}
+        entry["nodes"] = {
+            "/".join(values): count for values, count in sorted(assignment.domains.counts)
+        }
     return entry
 
 

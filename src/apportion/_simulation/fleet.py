@@ -11,7 +11,7 @@ from apportion._manifests import FleetObjects
 from apportion._manifests.whatif import removals
 from apportion._model.clusters import Binding, Cluster
 from apportion._model.errors import InputError
-from apportion._model.events import Put, Release, Remove, SetReachable
+from apportion._model.events import NodesFailed, Put, Release, Remove, SetReachable
 from apportion._model.failover import FailoverSettings
 from apportion._model.nodes import Node
 from apportion._model.pods import Pod
@@ -107,7 +107,7 @@ class SimulatedFleet:
                 stopped.update(self._lose_node(cluster, nodes[name]))
         if not event.restored:
             lost = [nodes[name] for name in names if name]
-            stopped.update(self._requeue_assigned_to(cluster, lost))
+            stopped.update(self._fail_assigned_to(cluster, lost))
         return stopped
 
     def subtract_from_summaries(self, binding: Binding) -> None:
@@ -141,14 +141,22 @@ class SimulatedFleet:
         self._pods_by_node[cluster, node.name] = [pod for pod in pods if not pod.owner]
         engine.apply(Remove(node, cluster))
 
-    def _requeue_assigned_to(self, cluster: str, nodes: Sequence[Node]) -> Iterator[str]:
-        """Requeue, and yield, the work whose topology assignment names one of these lost nodes."""
+    def _fail_assigned_to(self, cluster: str, nodes: Sequence[Node]) -> Iterator[str]:
+        """Tell the Workloads that were assigned these lost nodes. Yield the work that must requeue.
+
+        That is a Workload of Pods, which goes with them.
+        """
         hosts = {node.labels.get(HOSTNAME, node.name) for node in nodes}
         view = self._engine.cluster(cluster)
         for key, unit in sorted(view.units.items()) if view else ():
             domains = [each.domains for each in unit.assignments or () if each.domains]
             by_host = [each for each in domains if each.levels[-1:] == (HOSTNAME,)]
-            if any(values[-1] in hosts for each in by_host for values, _ in each.counts):
+            lost = sorted(hosts & {values[-1] for each in by_host for values, _ in each.counts})
+            if not (lost and unit.workload):
+                continue
+            if view and view.admitter.admission(key) and unit.workload.after_eviction == "requeued":
+                self._engine.apply(NodesFailed(key, tuple(lost), cluster))
+            else:
                 yield unit.work.key
                 self.delete_pods(key)
                 self._engine.apply(Release(key, cluster))

@@ -154,7 +154,6 @@ def test_the_manual_lists_exactly_what_is_not_modelled():
     rows = [*TABLE.values(), POD_TEMPLATE, *LABELS.values(), *ANNOTATIONS.values()]
     rows += [row for table in by_reason for known in table.values() for row in known.values()]
     used = {each for row in rows for each in features_in(row)} - {None}
-    used |= {features.PROVISIONED_TOPOLOGY, features.TRANSFORMED_TOPOLOGY}  # of combinations
     assert used == {each for each in vars(features).values() if isinstance(each, Feature)}
     section = (ROOT / "docs/differences.md").read_text().split("## What is not modelled")[1]
     table = re.search(r"\| Not modelled \|.*\n\|-.*\n((\|.*\n)+)", section)[1]

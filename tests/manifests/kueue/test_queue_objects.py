@@ -144,16 +144,14 @@ def test_both_forms_of_a_topology_assignment_read_alike():
             {"individual": {"prefix": "r", "roots": ["2", "1"]}},
         ],
     }
-    listed = [{"values": ["z", rack], "count": 3} for rack in ("r1", "r2")]
+    listed = [{"values": ["z", rack], "count": 3} for rack in ("r2", "r1")]
     held, _ = running("w", 1, queue="q", on="n")
     for form in ({"slices": [sliced]}, {"domains": listed}):
         path = "status.admission.podSetAssignments.0.topologyAssignment"
         found = work_of(edited(held, path, {"levels": ["zone", "rack"], **form}))
         domains = found.workloads[0].admission.assignments[0].domains
-        assert domains.counts == (
-            (("z", "r2"), 3),
-            (("z", "r1"), 3),
-        )  # pods' ranks follow this order
+        # The ranks of pods follow the order as written.
+        assert domains.counts == ((("z", "r2"), 3), (("z", "r1"), 3))
 
 
 def test_a_configuration_says_what_else_kueue_is_set_to_do():

@@ -117,8 +117,6 @@ class PlanEntries:
                 return self.tree_of(queue) in self._contended
             case "topology":
                 return queue in self.topologies
-            case "uncovered":
-                return cause_of(entry.reason) == "resource-not-covered"
             case "unready":
                 return entry.is_new and bool(self._unready.get(entry.cluster, set()) - {entry.work})
         return stage in ("admit", "any")

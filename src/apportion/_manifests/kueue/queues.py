@@ -13,7 +13,7 @@ from apportion._model.frozen import FrozenMap, Labels
 
 _Warnings = list[InputWarning]
 _WEIGHT = "spec.fairSharing.weight"
-_CONSUMED = "status.fairSharing.admissionFairSharingStatus.consumedResources"
+CONSUMED = "status.fairSharing.admissionFairSharingStatus.consumedResources"
 
 
 class _Quota(Schema, frozen=True):
@@ -157,10 +157,8 @@ def _cohort(obj: Object, spec: _Cohort, warnings: _Warnings) -> model.Cohort:
 
 def _local_queue(obj: Object, spec: _LocalQueue, _: _Warnings) -> model.LocalQueue:
     weight = values.read_ratio(obj, _WEIGHT, spec.fair_sharing.weight)
-    given = sorted(obj.get(dict[str, Quantity], _CONSUMED, dict[str, Quantity]()).items())
-    consumed = FrozenMap(
-        {r: float(values.read_ratio(obj, f"{_CONSUMED}.{r}", n)) for r, n in given}
-    )
+    given = sorted(obj.get(dict[str, Quantity], CONSUMED, dict[str, Quantity]()).items())
+    consumed = FrozenMap({r: float(values.read_ratio(obj, f"{CONSUMED}.{r}", n)) for r, n in given})
     names = obj.namespace, obj.name, spec.cluster_queue
     return model.LocalQueue(*names, spec.stop_policy, weight, consumed)
 

@@ -44,7 +44,15 @@ from apportion._manifests.pods import (
 )
 from apportion._manifests.pods.revisions import REVISED_KINDS, template_hash
 from apportion._manifests.redaction import conditions, masks, overrides, work
-from apportion._manifests.redaction.masks import Fields, at, fields_of, merged, scalar, scalars
+from apportion._manifests.redaction.masks import (
+    OTHERS,
+    Fields,
+    at,
+    fields_of,
+    merged,
+    scalar,
+    scalars,
+)
 from apportion._manifests.redaction.metadata import METADATA
 from apportion._manifests.redaction.table import with_table
 from apportion._manifests.whatif.apply import last_applied
@@ -116,6 +124,10 @@ _BY_KIND: dict[GroupKind, Fields] = {
         kind: {"spec": fields_of(schema), "status": _QUEUE_STATUS}
         for kind, (schema, _) in queues.READERS.items()
     },
+    kinds.LOCAL_QUEUE: merged(
+        {"spec": fields_of(queues.READERS[kinds.LOCAL_QUEUE][0]), "status": _QUEUE_STATUS},
+        at(queues.CONSUMED, {OTHERS: scalar}),
+    ),
     **{kind: {"spec": _POLICY} for kind in kinds.POLICIES},
     **{kind: {"spec": _BINDING, "status": _BINDING_STATUS} for kind in kinds.BINDINGS},
     openshift.KIND: {

@@ -3,18 +3,12 @@
 from apportion._manifests.fields.entries import Feature
 
 # Kueue
-ADMISSION_FAIR_SHARING = Feature(
-    "admission fair sharing", "work is ordered by priority and age", "order"
-)
-USAGE_WEIGHTS = Feature(ADMISSION_FAIR_SHARING.name, "only an admissionScope uses it", "none")
 ALLOWED_FLAVORS = Feature("allowed flavors", "every flavor is tried", "admit")
 BLOCK_ADMISSION = Feature("blockAdmission", "admission does not wait for pods", "unready")
 BLOCKED = Feature(BLOCK_ADMISSION.name, BLOCK_ADMISSION.guess, "admit")
-CHECK_UPDATES = Feature("an admission check's pod updates", "its pods may get any node", "pack")
 CONCURRENT_ADMISSION = Feature(
     "concurrent admission", "work stays on the flavor that it is given", "admit"
 )
-DELAYED_TOPOLOGY = Feature("delayed topology assignment", "its pods may get any node", "pack")
 DEVICE_QUOTA = Feature("DRA", "only work with resource claims uses it", "none")
 ELASTIC_JOBS = Feature("elastic jobs", "it is planned at its present size", "admit")
 GATE = Feature("feature gates", "Kueue's default applies", "admit")
@@ -23,17 +17,8 @@ TOPOLOGY_GATE = Feature(GATE.name, GATE.guess, "topology")
 MULTIKUEUE = Feature("MultiKueue", "it is planned as if it ran in this cluster", "any")
 MULTIKUEUE_CHECK = Feature(MULTIKUEUE.name, "work waits for this check as for any other", "admit")
 MULTIKUEUE_SETTING = Feature(MULTIKUEUE.name, "only its admission check uses it", "none")
-NODE_REPLACEMENT = Feature("replacing a failed node", "the topology assignment is kept", "")
+NODE_REPLACEMENT = Feature("node-to-replace", "the topology assignment is kept", "")
 POD_OPTIONS = Feature("podOptions", "Pods are queued whatever its selectors say", "admit")
-POD_SET_GROUPS = Feature("pod set groups", "each pod set is placed alone", "topology")
-PREEMPTION_GATES = Feature("preemption gates", "they are taken as open", "order")
-PRIORITY_BOOST = Feature("priority boost", "it keeps the priority of its class", "order")
-PROVISIONED_TOPOLOGY = Feature(DELAYED_TOPOLOGY.name, "only the present nodes count", "admit")
-QUOTA_CHECK = Feature("quotaCheckStrategy", "an uncovered resource still blocks", "uncovered")
-TOPOLOGY_SLICES = Feature("topology slices", "only the pod set's own level applies", "topology")
-TRANSFORMED_TOPOLOGY = Feature(
-    "transformed resources beside a topology", "a flavor without one takes no such work", "admit"
-)
 
 # Karmada
 COMPONENTS = Feature("components", "it is placed by its replicas", "place")
