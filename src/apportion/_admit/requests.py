@@ -8,11 +8,17 @@ from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
-from apportion._model.frozen import FrozenMap
+from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.quantities import PODS, Amounts
 from apportion._model.queues import Flavor
 from apportion._model.selectors import NodeClaim, Selector, untolerated
-from apportion._model.workloads import Assignments, PodSet, PodSetAssignment, TopologyRequest
+from apportion._model.workloads import (
+    Assignments,
+    PodSet,
+    PodSetAssignment,
+    TopologyRequest,
+    assigned_counts,
+)
 
 FlavorResource = tuple[str, str]  # a flavor and a resource; variables are `fr`, as in Kueue
 Usage = dict[FlavorResource, int]  # without zeros
@@ -85,8 +91,12 @@ class AssignedQuota:
 class FlavorCandidates:
     """The flavors that a ClusterQueue offers to each pod set."""
 
-    def __init__(self, pod_sets: tuple[PodSet, ...], offered: ResourceGroups) -> None:
+    def __init__(
+        self, pod_sets: tuple[PodSet, ...], offered: ResourceGroups, replaced: Assignments = ()
+    ) -> None:
+        """A workload slice must keep the flavors of the one that it replaces."""
         self.pod_sets = pod_sets
+        self._kept_flavors = {each.pod_set: each.flavors for each in replaced}
         self.leaders = _leaders(pod_sets) if len(pod_sets) > 1 else {}  # by their workers
         self.charges = [_charge(each, offered) for each in pod_sets]  # of one pod
         self.groups: list[GroupRequest] = []
@@ -164,20 +174,32 @@ class FlavorCandidates:
                             mismatch
                             or _topology_mismatch(pod_set, levels, offered, resources)
                             or _node_mismatch(pod_set.template.requirements.claim, flavor)
+                            or self._slice_mismatch(pod_set, flavor, requested)
                         )
                     options.append(FlavorOption(flavor, levels, index, per_pod, mismatch))
                 matching = [option for option in options if not option.mismatch]
                 self.groups.append(GroupRequest(at, requested, options, matching, leader, follows))
 
+    def _slice_mismatch(self, pod_set: PodSet, flavor: Flavor, resources: tuple[str, ...]) -> str:
+        kept = self._kept_flavors.get(pod_set.name, EMPTY)
+        is_other = any(kept.get(name, flavor.name) != flavor.name for name in resources)
+        return "is not the flavor that its job runs on" if is_other else ""
+
 
 class WorkloadRequests:
     """A workload's pod sets, with their full counts and the least that partial admission takes."""
 
-    def __init__(self, pod_sets: tuple[PodSet, ...]) -> None:
+    def __init__(self, pod_sets: tuple[PodSet, ...], replaced: Assignments = ()) -> None:
+        """A workload slice asks only for what the `replaced` one lacks, which may be negative."""
         self.pod_sets = pod_sets
-        self.counts: Counts = tuple(max(s.count - s.reclaimable, 0) for s in pod_sets)
+        self.replaced = replaced
+        self.whole_counts: Counts = tuple(max(s.count - s.reclaimable, 0) for s in pod_sets)
+        self.counts = self.whole_counts
+        if replaced:
+            had, pairs = assigned_counts(replaced), zip(pod_sets, self.counts, strict=True)
+            self.counts = tuple(count - had.get(each.name, 0) for each, count in pairs)
         self.min_counts: Counts = tuple(
-            count if s.min_count is None else min(s.min_count, count)
+            count if s.min_count is None or replaced else min(s.min_count, count)
             for s, count in zip(pod_sets, self.counts, strict=True)
         )
         self.optional_pods = sum(self.counts) - sum(self.min_counts)
@@ -185,7 +207,8 @@ class WorkloadRequests:
 
     def candidates(self, offered: ResourceGroups) -> FlavorCandidates:
         if (candidates := self._candidates.get(offered)) is None:
-            candidates = self._candidates[offered] = FlavorCandidates(self.pod_sets, offered)
+            candidates = FlavorCandidates(self.pod_sets, offered, self.replaced)
+            self._candidates[offered] = candidates
         return candidates
 
     def counts_without(self, pods: int) -> Counts:

@@ -53,6 +53,7 @@ class ClusterFitChecker(Struct):
         if (
             has_replicas
             or unit.existing_pods
+            or workload.replaces
             or (binding and (len(spec.workloads) > 1 or spec.copies))
         ):
             return workload.key
@@ -61,6 +62,8 @@ class ClusterFitChecker(Struct):
 
     def release(self, key: str) -> None:
         unit = self._cluster.units[key]
+        if (earlier := unit.earlier_slice) and earlier.is_replaced:
+            self.release(earlier.key)
         self._units.unassign(unit)
         if not unit.is_propagated:
             self._pack.release(unit)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from apportion._admit.reasons import NotRequeued
 from apportion._engine.options import Options
 from apportion._engine.views import AdmitterView, ClusterView, UnitView, WorkView
 from apportion._model.errors import InputWarning
@@ -44,7 +45,9 @@ class OutcomeBuilder:
                 if unit.workload:
                     outcome = self._workloads[unit.key] = _workload_outcome(unit)
                     if outcome.admission and outcome.admission.is_reserved_only:
-                        awaits_checks |= unit.cluster is work.home
+                        awaits_checks |= unit.cluster is work.home and not unit.workload.replaces
+                    if isinstance(outcome.reason, NotRequeued) and not unit.eviction:
+                        del self._workloads[unit.key]  # a later slice has replaced it
         if work.binding and "place" in stages:
             self._add_binding(work, work.binding.key, decided=not awaits_checks)
         may_pack = work.home.knows_nodes or work.member_units or self._packing

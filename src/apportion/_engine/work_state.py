@@ -15,6 +15,7 @@ from apportion._engine.scheduling_queue import Rank
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.errors import InputWarning
 from apportion._model.frozen import EMPTY, FrozenMap
+from apportion._model.lifecycle import WorkloadState
 from apportion._model.outcome import scoped
 from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
 from apportion._model.pods import OUR_SCHEDULER, Pod, PodTemplate, UnboundPods
@@ -207,8 +208,25 @@ class SchedulingUnit(Struct, eq=False):
     def is_running(self) -> bool:
         """Whether it is admitted, and all of its pods that need a node have one."""
         if not self.is_admitted:
-            return False
+            return len(self.work.home_units) == 2 and self._is_idle_slice
         return not self.needs_nodes or (self.packing is not None and not self.packing.unplaced)
+
+    @property
+    def earlier_slice(self) -> "SchedulingUnit | None":
+        """The workload slice that it replaces. That keeps its pods, and this has only the new."""
+        key = self.workload.replaces if self.workload else ""
+        return self.cluster.units.get(key) if key else None
+
+    @property
+    def is_replaced(self) -> bool:
+        """Whether a later workload slice has taken over its quota."""
+        return self.cluster.admitter.state(self.key) is WorkloadState.EVICTED and not self.eviction
+
+    @property
+    def _is_idle_slice(self) -> bool:
+        """Whether its elastic job runs under its other workload slice."""
+        earlier, later = self.work.home_units
+        return later.earlier_slice is earlier and (earlier.is_admitted or later.is_admitted)
 
     @property
     def is_propagated(self) -> bool:
@@ -270,7 +288,11 @@ class SchedulingUnit(Struct, eq=False):
     def pods_with(self, assignments: Iterable[PodSetAssignment]) -> tuple[PendingPods, ...]:
         """Its Workload's pods, were it given these flavors and topology domains."""
         assert self.workload is not None
-        return pending_pods.assigned(self.workload, assignments, self.cluster.admitter.flavor)
+        pods = pending_pods.assigned(self.workload, assignments, self.cluster.admitter.flavor)
+        if self.workload.replaces and (earlier := self.earlier_slice) and earlier.assignments:
+            had = {each.pod_set: each.count for each in earlier.pods()}
+            return tuple(replace(p, count=max(p.count - had.get(p.pod_set, 0), 0)) for p in pods)
+        return pods
 
     def unbound_pods(self) -> tuple[PendingPods, ...]:
         """Those of its pods that are not bound, whether or not they have a node reserved."""

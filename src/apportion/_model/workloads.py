@@ -138,6 +138,7 @@ class Workload(Struct, frozen=True):
     unhealthy_nodes: tuple[str, ...] = ()
     is_of_one_pod: bool = False  # a Pod cannot move, so no node of it is replaced
     closed_preemption_gates: tuple[str, ...] = ()
+    replaces: str = ""  # the key of the earlier slice, if its elastic job has been scaled up
 
     @property
     def time_left(self) -> float | None:

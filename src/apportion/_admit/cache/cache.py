@@ -13,7 +13,13 @@ from apportion._admit.cache.hierarchy import Hierarchy, set_entry
 from apportion._admit.cache.pending import PendingQueue
 from apportion._admit.cache.workload import IN_QUEUE, LocalQueueKey, WorkloadInfo, reserved_state
 from apportion._admit.fit_checker import FitChecker
-from apportion._admit.requests import AssignedQuota, RequestsCache, Usage, accumulate
+from apportion._admit.requests import (
+    AssignedQuota,
+    RequestsCache,
+    Usage,
+    WorkloadRequests,
+    accumulate,
+)
 from apportion._admit.topology.flavor import TopologyCache, TopologyUsage, admitted_usage
 from apportion._model.frozen import FrozenMap, Labels
 from apportion._model.journal import Journal
@@ -53,6 +59,7 @@ class Cache:
         self._namespaces: dict[str, Labels] = {}
         self._by_local_queue: dict[LocalQueueKey, dict[WorkloadInfo, None]] = defaultdict(dict)
         self._namespace_mismatches: dict[WorkloadInfo, ClusterQueueState] = {}
+        self._next_slices: dict[str, str] = {}  # by the key of the workload slice that they replace
         self._requests = RequestsCache()
 
     def pending_in(self, info: WorkloadInfo) -> ClusterQueueState | None:
@@ -167,9 +174,9 @@ class Cache:
             self.ledger.set_local_queue(key, local)
         if not (old and local) or replace(old, consumed=local.consumed) != local:
             for info in self._by_local_queue.get(key, ()):
-                if info.key in self.reservations:
+                if info.key in self.reservations or info.workload.replaces:
                     self.dirty.add_reserved(info)
-                elif info.state is not WorkloadState.EVICTED:
+                if info.key not in self.reservations and info.state is not WorkloadState.EVICTED:
                     self._enqueue(info)
 
     def _requeue_namespace_mismatches(self) -> None:
@@ -181,14 +188,20 @@ class Cache:
 
     def put_workload(self, workload: Workload) -> None:
         old, old_reservation = self.workloads.get(workload.key), self.reservations.get(workload.key)
-        if old and _is_up_to_date(old, old_reservation, workload):
+        replaced = self._replaced_assignments(workload) if workload.replaces else ()
+        if old and _is_up_to_date(old, old_reservation, workload, replaced):
             return
-        waiting = None if old_reservation else old
-        info = WorkloadInfo(workload, self._requests.get(workload.pod_sets), waiting)
+        requests = self._requests.get(workload.pod_sets)
+        requests = WorkloadRequests(workload.pod_sets, replaced) if replaced else requests
+        info = WorkloadInfo(workload, requests, None if old_reservation else old)
         reservation = self._read_admission(info, workload.admission) if workload.admission else None
         keeps_quota = old is not None and self._replace(old, info, reservation)
         self.journal.put(self.workloads, info.key, info)
         self.journal.put(self._by_local_queue[info.local_queue], info, None)
+        if workload.replaces:
+            self.journal.put(self._next_slices, workload.replaces, info.key)
+        if self._next_slices:
+            self._review_next_slice(info.key)
         if reservation:
             self._add_reservation(reservation, 1)
             self.dirty.add_reserved(info)
@@ -219,7 +232,7 @@ class Cache:
             failed = FrozenMap(info.failed_checks())
             workload = replace(workload, admission=None, evicting=False, checks=failed)
             self.journal.edit(info).workload = replace(workload, unhealthy_nodes=())
-        if requeue:
+        if requeue and key not in self._next_slices:
             preemption_history.record_release(self.journal, reservation.queue.tree, info)
             self._enqueue(info)
         else:
@@ -231,6 +244,8 @@ class Cache:
         """Give quota to a pending workload."""
         info, queue = reservation.info, reservation.queue
         self._leave_queue(info, queue)
+        if info.requests.replaced:
+            self.release(info.workload.replaces, False)
         transition(self.journal, info, reserved_state(reservation.admission))
         self._add_reservation(reservation, 1)
         self.journal.edit(queue).generation = queue.generation + 1
@@ -276,6 +291,8 @@ class Cache:
         self._add_candidate(victim, -1)
         transition(self.journal, info, WorkloadState.EVICTING)
         self._add_candidate(victim, 1)
+        if self._next_slices:
+            self._review_next_slice(info.key)
         if self.follows_kueue:
             self.dirty.defer_requeue(victim.queue.tree)
         elif by:
@@ -330,6 +347,8 @@ class Cache:
 
     def _forget(self, info: WorkloadInfo) -> None:
         self._dequeue(info)
+        if info.workload.replaces:
+            self.journal.pop(self._next_slices, info.workload.replaces)
         self.journal.pop(self._by_local_queue[info.local_queue], info)
         transition(self.journal, info, WorkloadState.FINISHED)
 
@@ -352,6 +371,23 @@ class Cache:
         self._forget(old)
         return keeps_quota
 
+    # Workload slices
+
+    def _replaced_assignments(self, workload: Workload) -> Assignments:
+        """The quota of the earlier slice, if a pending one can take that over."""
+        earlier = self.reservations.get(workload.replaces)
+        local = self.local_queues.get((workload.namespace, workload.queue))
+        if workload.admission or not (earlier and local) or earlier.is_evicting:
+            return ()
+        left = {s.name: s.count - s.reclaimable for s in earlier.info.workload.pod_sets}
+        given = earlier.admission.assignments if earlier.queue.name == local.cluster_queue else ()
+        return tuple(replace(a, count=min(a.count, left.get(a.pod_set, a.count))) for a in given)
+
+    def _review_next_slice(self, key: str) -> None:
+        """What it asks for depends on the quota of the slice with this key."""
+        if info := self.workloads.get(self._next_slices.get(key, "")):
+            self.dirty.add_reserved(info)
+
     # Quota
 
     def _read_admission(self, info: WorkloadInfo, admission: Admission) -> QuotaReservation:
@@ -364,6 +400,8 @@ class Cache:
     def _free(self, reservation: QuotaReservation) -> None:
         queue = reservation.queue
         self._add_reservation(reservation, -1)
+        if self._next_slices:
+            self._review_next_slice(reservation.info.key)
         self.journal.edit(queue).generation = queue.generation + 1
         if self.follows_kueue and reservation.is_evicting:
             self.dirty.defer_requeue(queue.tree)
@@ -389,10 +427,14 @@ class Cache:
         self.journal.on_undo(self._add_candidate, reservation, -sign)
 
 
-def _is_up_to_date(info: WorkloadInfo, reservation: QuotaReservation | None, new: Workload) -> bool:
+def _is_up_to_date(
+    info: WorkloadInfo, reservation: QuotaReservation | None, new: Workload, replaced: Assignments
+) -> bool:
     status = (reservation.admission, reservation.is_evicting) if reservation else (None, False)
     is_same = status == (new.admission, new.evicting) and info.workload == new
-    return is_same and info.state is not WorkloadState.EVICTED
+    return (
+        is_same and info.requests.replaced == replaced and info.state is not WorkloadState.EVICTED
+    )
 
 
 def _effect(reservation: QuotaReservation) -> tuple[object, ...]:

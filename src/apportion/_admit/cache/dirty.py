@@ -37,7 +37,8 @@ class DirtySet:
         self._journal = journal
         self.trees: dict[CohortTree, None] = {}  # those that take part in the next cycle
         self.unreviewed: dict[CohortTree, None] = {}  # those to review once `trees` is empty
-        self.reserved: dict[WorkloadInfo, None] = {}  # may be evicted, or have passed their checks
+        # They may be evicted, have passed their checks, or be the next slice of one that changed.
+        self.reserved: dict[WorkloadInfo, None] = {}
         self.preemptors: dict[WorkloadInfo, ClusterQueueState] = {}  # pending, and chose victims
         self.deferred: dict[CohortTree, int] = {}  # the steps until `requeue_inadmissible`
         self.awaiting_capacity = WaitingQueues(journal)  # of clusters and nodes, under `--atomic`

@@ -26,7 +26,7 @@ def topology_reason(nomination: Nomination, failure: TopologyFailure) -> Reason:
         pod_set.name,
         failure.flavors[0],
         request.level if request and request.mode == "required" else "",
-        nomination.counts[failure.pod_set],
+        nomination.whole_counts[failure.pod_set],
         failure.max_pods,
         when_empty=nomination.mode is NO_FIT,
         slices=request.slices if request else (),

@@ -252,7 +252,8 @@ class FlavorAssigner:
         nomination.lacking = tuple({*nomination.lacking, *in_the_way})
 
     def _topology_requests(self, nomination: Nomination) -> TopologyRequests | TopologyFailure:
-        counts, flavors, delayed = nomination.counts, nomination.flavors, self.queue.delayed_flavors
+        counts, flavors = nomination.whole_counts, nomination.flavors
+        delayed = self.queue.delayed_flavors
         return topology_requests(self._cache.topology, self.candidates, counts, flavors, delayed)
 
     def _resources_of(self, nomination: Nomination, pod_set: int) -> list[FlavorResource]:

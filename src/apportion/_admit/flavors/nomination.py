@@ -58,6 +58,12 @@ class Nomination(Struct, eq=False):
         return self.candidates.quota(self.counts, self.flavors)
 
     @property
+    def whole_counts(self) -> Counts:
+        """What it would have in all. A workload slice's `counts` are only what it adds."""
+        requests = self.info.requests
+        return requests.whole_counts if requests.replaced else self.counts
+
+    @property
     def topology_usage(self) -> TopologyUsage:
         return self.topology.usage if self.topology else ()
 
@@ -67,7 +73,7 @@ class Nomination(Struct, eq=False):
 
     def assignments(self, topology: TopologyFit | None = None) -> Assignments:
         """Its pod set assignments, with the domains given or else its own."""
-        assignments = self.quota.assignments
+        assignments = self.candidates.quota(self.whole_counts, self.flavors).assignments
         if (fit := topology or self.topology) is None:
             return assignments
         delayed = self.topology_requests.delayed if self.topology_requests else ()
@@ -86,7 +92,7 @@ class Nomination(Struct, eq=False):
         return fits
 
     def reservation(self, now: float) -> QuotaReservation:
-        queue, quota = self.queue, self.quota
+        queue, quota = self.queue, self.candidates.quota(self.whole_counts, self.flavors)
         checks = queue.awaited_checks(self.info, quota) if queue.spec.checks else ()
         admission = Admission(queue.name, quota.assignments, now, checks)
         if self.topology:

@@ -128,6 +128,8 @@ class SchedulingCycle:
         nomination = entry.nomination
         if nomination.mode is NO_FIT:
             return NO_QUOTA
+        if self._victims and self._replaced_slice(nomination) in self._victims:
+            return SKIPPED
         if nomination.victims and not self._victims.isdisjoint(nomination.victims):
             self.count_victims(False)
             nomination = self._reassign(entry, self._admitted_or_victims)
@@ -164,6 +166,9 @@ class SchedulingCycle:
         entry.nomination = assigner.assign()
         return entry.nomination
 
+    def _replaced_slice(self, nomination: Nomination) -> QuotaReservation | None:
+        return self._cache.reservations.get(nomination.info.workload.replaces)
+
     def _has_quota(self, nomination: Nomination) -> bool:
         if self._victim_usage:
             self.count_victims(False)
@@ -182,6 +187,8 @@ class SchedulingCycle:
 
     def _admit(self, nomination: Nomination) -> EntryStatus:
         reservation = nomination.reservation(self._cache.now)
+        if nomination.info.requests.replaced and (earlier := self._replaced_slice(nomination)):
+            self._victims.add(earlier)  # so that later entries choose other victims
         self._cache.reserve(reservation)
         self._admitted.add(reservation)
         self._admitted_or_victims.add(reservation)

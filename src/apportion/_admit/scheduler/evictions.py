@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from apportion._admit.cache.cache import Cache
 from apportion._admit.cache.cluster_queue import QuotaReservation
+from apportion._admit.cache.workload import IN_QUEUE
 from apportion._admit.scheduler.cycle import CycleResult
 from apportion._model.lifecycle import WorkloadState
 from apportion._model.pauses import Pausing
@@ -18,6 +19,8 @@ def reconcile_reserved(cache: Cache) -> Pausing[CycleResult]:
     for count, info in enumerate(infos):
         if count % 64 == 0:
             yield
+        if info.workload.replaces and info.state in IN_QUEUE:
+            cache.put_workload(info.workload)
         if info.state not in _NOT_YET_EVICTED or not info.workload.managed:
             continue
         reservation = cache.reservations[info.key]

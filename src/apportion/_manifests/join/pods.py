@@ -213,6 +213,8 @@ class _PodSetMatcher:
         templates: Templates,
     ) -> None:
         self._root, self._templates = objects.root, templates
+        if len(workloads) == 2 and workloads[1].replaces == workloads[0].key:
+            workloads = workloads[:1]  # an elastic job's Pods are its running slice's
         self._pod_sets, self._workloads = pod_sets, workloads
         self._counted: Counter[tuple[str, str]] | None = None
         self._spare: Iterator[Workload] = iter(())

@@ -25,6 +25,7 @@ from apportion._manifests.values import (
 from apportion._model import holds
 from apportion._model.errors import InputWarning
 from apportion._model.frozen import EMPTY, FrozenMap, Labels
+from apportion._model.outcome import scoped
 from apportion._model.quantities import scaled
 from apportion._model.workloads import (
     Admission,
@@ -36,6 +37,8 @@ from apportion._model.workloads import (
 )
 
 _FOUND_NO_QUOTA = ("Pending", "WaitingForQuota", "ExceedsMaxQuota", "NoMatchingFlavor")
+ELASTIC_GATE = "ElasticJobsViaWorkloadSlices"
+REPLACEMENT_FOR = f"{KUEUE}/workload-slice-replacement-for"
 _PRIORITY_BOOST, _IS_GROUP = f"{KUEUE}/priority-boost", f"{KUEUE}/is-group-workload"
 # Kueue heeds preemption gates only under one of these feature gates.
 _PREEMPTION_GATING = frozenset(("ConcurrentAdmission", "MultiKueueOrchestratedPreemption"))
@@ -166,16 +169,26 @@ def read_workload(obj: Object, env: Environment, key: str = "") -> Workload | No
         is_alone = len(owners) == 1 and obj.meta.annotations.get(_IS_GROUP) != "true"
         # A Pod that has an owner is replaced, which the join knows of.
         workload = replace(workload, after_eviction="deleted", is_of_one_pod=is_alone)
-    if obj.meta.annotations and "PriorityBoost" in env.configuration.gates:
-        boost = str(obj.meta.annotations.get(_PRIORITY_BOOST))
-        if re.fullmatch(r"[-+]?[0-9]{1,10}", boost) and -(2**31) <= int(boost) < 2**31:
-            workload = replace(workload, priority=workload.priority + int(boost))
+    if obj.meta.annotations:
+        workload = _with_annotations(workload, obj, env)
     if spec.preemption_gates and _PREEMPTION_GATING & env.configuration.gates:
         states = status.preemption_gates if status else ()
         opened = {each.name for each in states if each.position == "Open"}
         closed = sorted({each.name for each in spec.preemption_gates} - opened)
         workload = replace(workload, closed_preemption_gates=tuple(closed))
     return _with_status(workload, obj, status, env) if status else workload
+
+
+def _with_annotations(workload: Workload, obj: Object, env: Environment) -> Workload:
+    annotations, gates = obj.meta.annotations, env.configuration.gates
+    boost = str(annotations.get(_PRIORITY_BOOST))
+    is_number = re.fullmatch(r"[-+]?[0-9]{1,10}", boost) and -(2**31) <= int(boost) < 2**31
+    if is_number and "PriorityBoost" in gates:
+        workload = replace(workload, priority=workload.priority + int(boost))
+    earlier = str(annotations.get(REPLACEMENT_FOR))
+    if earlier.startswith(f"{obj.namespace}/") and earlier != obj.path and ELASTIC_GATE in gates:
+        workload = replace(workload, replaces=scoped(obj.cluster, earlier))
+    return workload
 
 
 def admission_gate(obj: Object, env: Environment) -> holds.AdmissionGated | None:
