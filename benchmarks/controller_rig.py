@@ -7,13 +7,15 @@ import sys
 import tempfile
 from contextlib import asynccontextmanager
 from pathlib import Path
+from unittest import SkipTest
 
 from apportion._kube.client import connect
 from apportion._kube.kubeconfig import find_connection
-from harness.control_plane import ControlPlane
+from harness.control_plane import ControlPlane, wait_until
+from harness.kueue import Kueue, kueue_binary
 from harness.machine import ROOT
 
-CONTROLLER = "controller"
+CONTROLLER, KUEUE_PROCESS = "controller", "kueue"
 
 
 @asynccontextmanager
@@ -32,12 +34,29 @@ async def control_plane():
             yield plane, client
 
 
-def start_controller(plane, kubeconfig, *options):
+def start_controller(plane, kubeconfig, *options, name=CONTROLLER, until=""):
+    """With `until`, return once its log has those words. Its output is in `NAME.out`."""
     command = [sys.executable, "-m", "apportion", "controller", f"--kubeconfig={kubeconfig}"]
-    with (plane.folder / "controller.log").open("wb") as log:
-        plane.processes[CONTROLLER] = subprocess.Popen(
-            [*command, "--listen=127.0.0.1:0", *options], stderr=log
+    path = plane.folder / f"{name}.log"
+    with path.open("wb") as log, path.with_suffix(".out").open("wb") as output:
+        plane.processes[name] = subprocess.Popen(
+            [*command, "--listen=127.0.0.1:0", *options], stdout=output, stderr=log
         )
+    wait_until(lambda: until in path.read_text(), f"the controller to log {until!r}", seconds=120)
+
+
+def require_kueue():
+    try:
+        kueue_binary()
+    except SkipTest as why:
+        sys.exit(f"error: {why}")
+
+
+def install_kueue(plane, **settings):
+    """A real Kueue whose client, like ours, has no limit on its rate."""
+    kueue = Kueue(plane, {"clientConnection": {"qps": -1}, **settings})
+    kueue.install()
+    return kueue
 
 
 async def while_alive(plane, name, work):

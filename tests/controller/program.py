@@ -20,14 +20,19 @@ class Controller:
     def __init__(self, log, kubeconfig, *options):
         self._log = log
         command = [sys.executable, "-m", "apportion", "controller", f"--kubeconfig={kubeconfig}"]
-        with log.open("wb") as stream:
+        with log.open("wb") as stream, log.with_suffix(".out").open("wb") as out:
             self.process = subprocess.Popen(
-                [*command, "--listen=127.0.0.1:0", *map(str, options)], stderr=stream
+                [*command, "--listen=127.0.0.1:0", *map(str, options)], stdout=out, stderr=stream
             )
 
     @property
     def output(self):
         return self._log.read_text()
+
+    @property
+    def report(self):
+        """What a dry run prints at its end."""
+        return self._log.with_suffix(".out").read_text()
 
     def logged(self, words=""):
         """The entries of the log that have these words."""

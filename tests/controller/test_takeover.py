@@ -174,4 +174,5 @@ def test_a_dry_run_needs_only_to_read_and_judges_what_others_decide(cluster, sta
     assert controller.metric(requests) == controller.metric(requests, method="GET")
     assert controller.stop() == 0
     (summary,) = controller.logged("the dry run has ended")
-    assert (summary["agreed"], summary["differed"], summary["not_compared"]) == (4, 3, 2)
+    assert [summary[name] for name in ("agreed", "timing", "not_compared")] == [4, 0, 2]
+    assert "Workload default/last: it got team" in controller.report

@@ -20,6 +20,7 @@ from apportion._model.reasons import Reason
 from apportion._model.workloads import Admission, Eviction, Workload
 
 if TYPE_CHECKING:
+    from apportion._admit.cache.queries import QueueQueries
     from apportion._admit.explain.facts import QuotaFacts
 
 
@@ -163,6 +164,12 @@ class Admitter:
         from apportion._admit.explain import facts
 
         return facts.explain(self._refreshed(), self._cache.workloads[key])
+
+    def queries(self) -> "QueueQueries":
+        """Ask for them again after any change."""
+        from apportion._admit.cache.queries import QueueQueries
+
+        return QueueQueries(self._refreshed())
 
     def cluster_queues(self) -> dict[str, QueueUsage]:
         hierarchy = self._refreshed().hierarchy

@@ -7,47 +7,69 @@ and the real outcome is adopted, so one difference does not cause more.
 import asyncio
 import logging
 import time
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from apportion._controller.cache.sync import EngineSync
 from apportion._controller.cache.waiting_pods import why_unbindable
 from apportion._controller.metrics import Metrics
 from apportion._controller.unsupported import warn_of_unsupported
-from apportion._engine import Admitted, Decision, Evicted
+from apportion._controller.verdicts.admit import AdmitJudge
+from apportion._controller.verdicts.history import SettingChange, WorkloadChange
+from apportion._controller.verdicts.report import (
+    AGREED,
+    DIFFERED,
+    NOT_COMPARED,
+    UNSEEN,
+    VERDICTS,
+    Report,
+    Verdict,
+)
 from apportion._files.schema import Raw
 from apportion._kube.client import KubeClient
-from apportion._kube.tasks import first_of, run_in_slices, until
+from apportion._kube.tasks import first_of, until
 from apportion._manifests import karmada, kinds
-from apportion._manifests.conditions import condition, is_condition_true, status_of
-from apportion._manifests.kueue.workloads import read_workload
+from apportion._manifests.conditions import is_condition_true, status_of
 from apportion._manifests.objects import Object, Ref
 from apportion._model.clusters import ScheduleResult
 from apportion._model.errors import InputError
-from apportion._model.workloads import Admission
+from apportion._model.text import printable
+from apportion._model.workloads import Workload
 
 log = logging.getLogger(__name__)
 
-AGREED, DIFFERED, NOT_COMPARED = VERDICTS = ("agreed", "differed", "not_compared")
-_DECISIONS = {"admit": ("admission", "eviction"), "place": ("placement",), "pack": ("pod",)}
-_QUEUE_STOPS = ("ClusterQueueStopped", "LocalQueueStopped")
-_ENGINES_EVICTIONS = ("Preempted", "Deactivated", "AdmissionCheck", *_QUEUE_STOPS)
-_UNSEEN = (NOT_COMPARED, "the state just before it was not seen")
+_DECISIONS = {
+    "admit": ("admission", "eviction", "wait"),
+    "place": ("placement",),
+    "pack": ("pod",),
+}
+_SETTINGS = (*kinds.QUEUE_SETTINGS, kinds.NAMESPACE, kinds.NODE)
+_TICK_SECONDS = 1
+_LOOKING_SHARE = 0.1  # of the time, at most
 
-Verdict = tuple[str, str]  # and what to say about it
+
+class Watched(NamedTuple):
+    """What a watch showed, and when. With no `ref`, only time has passed."""
+
+    at: float
+    is_current: bool
+    ref: Ref | None = None
+    raw: Raw | None = None
 
 
 class DryRun:
     def __init__(self, client: KubeClient, sync: EngineSync, metrics: Metrics) -> None:
         self.stages = sync.watched.stages
-        self._sync, self._engine, self._hub = sync, sync.engine, sync.engine.hub
-        self._metrics = metrics
-        self._counts = dict.fromkeys(VERDICTS, 0)
+        self.report = Report()
+        self._sync, self._engine, self._metrics = sync, sync.engine, metrics
+        self._admit = AdmitJudge(sync)
         # Changes wait their turn, since judging one may take many pauses.
-        self._watched: asyncio.Queue[tuple[Ref, Raw | None, bool]] = asyncio.Queue()
+        self._watched: asyncio.Queue[Watched] = asyncio.Queue()
         self._informers = sync.watched.informers(client, self._on_watched)
         self._changes: list[tuple[Object | None, Object | None]] = []
         sync.store.on_change = lambda old, new: self._changes.append((old, new))
         self._has_begun = False
+        self._next_look = 0.0
+        metrics.backlog.set_function(self._watched.qsize)
         for decision in (each for stage in self.stages for each in _DECISIONS[stage]):
             for verdict in VERDICTS:
                 metrics.verdicts.labels(decision, verdict)
@@ -58,50 +80,102 @@ class DryRun:
 
     async def run(self) -> None:
         try:
-            await first_of(self._follow(), *(each.run() for each in self._informers))
+            await first_of(self._follow(), self._tick(), *(each.run() for each in self._informers))
         finally:
-            log.info("the dry run has ended", extra=self._counts)
+            log.info("the dry run has ended", extra=self.report.totals())
+            print(*map(printable, self.report.lines()), sep="\n", flush=True)
 
     def _is_current(self) -> bool:
         return all(each.current for each in self._informers)
 
     def _on_watched(self, ref: Ref, raw: Raw | None) -> None:
-        self._watched.put_nowait((ref, raw, self._is_current()))
+        self._watched.put_nowait(Watched(time.monotonic(), self._is_current(), ref, raw))
+
+    async def _tick(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            self._watched.put_nowait(Watched(time.monotonic(), self._is_current()))
 
     async def _follow(self) -> NoReturn:
         await until(self._is_current)
         for _ in range(self._watched.qsize()):
-            await self._take_change()
+            await self.take(self._watched.get_nowait())
+        await self.begin()
+        while True:
+            await self.take(await self._watched.get())
+
+    async def begin(self) -> None:
+        """What has been taken so far is the state to start from."""
         await self._sync_engine()
         warn_of_unsupported(self._sync)
         self._has_begun = True
         log.info("watching, and writing nothing", extra={"stages": ",".join(self.stages)})
-        while True:
-            await self._take_change()
-            if self._watched.empty():
-                await self._sync_engine()
 
-    async def _take_change(self) -> None:
+    async def take(self, watched: Watched) -> None:
+        """Judge a change, if it is a decision, and then adopt it."""
         await asyncio.sleep(0)
-        ref, raw, is_current = await self._watched.get()
         try:
-            self._sync.store.watched(ref, raw)
-            for old, new in self._changes:
-                if new and self._has_begun and (decision := self._decision_in(old, new)):
-                    verdict = await self._judge(decision, old, new) if old and is_current else None
-                    self._count(decision, new, *(verdict or _UNSEEN))
+            if watched.ref:
+                self._sync.store.watched(watched.ref, watched.raw)
+            elif self._has_begun and "admit" in self.stages:
+                await self._look_at_waiting(watched)
         except Exception:  # One object must not stop the others.
-            log.exception("cannot judge a change", extra={"object": "/".join(ref[1:])})
+            log.exception("cannot judge a change", extra={"object": watched.ref})
         while self._changes:
-            self._sync.changed(*self._changes.pop(0))
+            old, new = self._changes.pop(0)
+            if self._has_begun:
+                await self._judge_change(old, new, watched)
+                await self._adopt(old, new, watched.at)
+            else:
+                self._sync.changed(old, new)
+
+    async def _look_at_waiting(self, watched: Watched) -> None:
+        if not watched.is_current:
+            self._admit.forget_waits()
+        elif watched.at >= self._next_look:
+            await self._sync_engine()
+            started = time.process_time()
+            for key, verdict in await self._admit.left_waiting(watched.at):
+                self._count("wait", self._sync.workloads.records[key].obj, verdict)
+            self._next_look = watched.at + (time.process_time() - started) / _LOOKING_SHARE
+
+    async def _judge_change(self, old: Object | None, new: Object | None, seen: Watched) -> None:
+        if not (new and (decision := self._decision_in(old, new))):
+            return
+        try:
+            verdict = UNSEEN
+            if old and seen.is_current:
+                verdict = await self._judge(decision, old, new, seen.at)
+            self._count(decision, new, verdict)
+        except Exception:
+            log.exception("cannot judge a change", extra={"object": new.subject})
+
+    async def _adopt(self, old: Object | None, new: Object | None, at: float) -> None:
+        """Give the engine a change, and remember those that the admit stage may have to undo."""
+        obj, history, values = new or old, self._admit.history, self._sync.config.values
+        assert obj is not None
+        self._sync.changed(old, new)
+        if obj.group_kind == kinds.WORKLOAD:
+            before, left = self._workload(obj.key)
+            await self._sync_engine()
+            after, joined = self._workload(obj.key)
+            history.add(WorkloadChange(at, obj.key, before, after, (left, joined)))
+        elif obj.group_kind in _SETTINGS and "admit" in self.stages:
+            value = values.get(obj.ref)
+            await self._sync_engine()
+            history.add(SettingChange(at, value, values.get(obj.ref)))
+        elif self._watched.empty():
+            await self._sync_engine()
+
+    def _workload(self, key: str) -> tuple[Workload | None, str]:
+        """A Workload as the engine has it, and its ClusterQueue."""
+        hub = self._engine.hub
+        unit = hub.units.get(key)
+        return unit.workload if unit else None, hub.admitter.cluster_queue(key)
 
     async def _sync_engine(self) -> None:
         await self._sync.sync(lambda: True)
         self._engine.take_decisions()
-
-    async def _settle(self) -> list[Decision]:
-        await run_in_slices(self._engine.steps(int(time.time())))
-        return self._engine.take_decisions()
 
     def _decision_in(self, old: Object | None, new: Object) -> str:
         kind = new.group_kind
@@ -116,7 +190,7 @@ class DryRun:
             return "pod" if _node_of(new) and not _node_of(old) else ""
         return ""
 
-    async def _judge(self, decision: str, old: Object, new: Object) -> Verdict:
+    async def _judge(self, decision: str, old: Object, new: Object, at: float) -> Verdict:
         await self._sync_engine()
         try:
             with self._engine.transaction():
@@ -125,73 +199,45 @@ class DryRun:
                 if decision == "pod":
                     return self._judge_pod(new)
                 if decision == "admission":
-                    return await self._judge_admission(new)
-                return await self._judge_eviction(new)
+                    return await self._admit.admission(old, new, at)
+                return await self._admit.eviction(new, at)
         except InputError as error:
-            return NOT_COMPARED, str(error)
-
-    async def _judge_admission(self, new: Object) -> Verdict:
-        env = self._sync.config.env
-        workload = read_workload(new, env)
-        if workload is None or workload.admission is None or new.key not in self._hub.units:
-            return _UNSEEN
-        decisions = await self._settle()
-        ours = (d.admission for d in decisions if isinstance(d, Admitted) and d.workload == new.key)
-        theirs = _outline(workload.admission)
-        if (admission := next(ours, None)) is None:
-            verdict = (
-                f"it got {theirs}; apportion would have it wait: {self._hub.admitter.why(new.key)}"
-            )
-        elif _outline(admission) != theirs:
-            verdict = f"it got {theirs}; apportion would give it {_outline(admission)}"
-        else:
-            return AGREED, ""
-        if env.warnings:
-            return NOT_COMPARED, str(env.warnings[0])
-        return DIFFERED, verdict
-
-    async def _judge_eviction(self, new: Object) -> Verdict:
-        reason = condition(new, "Evicted").get("reason", "")
-        if reason not in _ENGINES_EVICTIONS:
-            return NOT_COMPARED, f"{reason} is no scheduling decision"
-        decisions = await self._settle()
-        victims = sorted(each.eviction.victim for each in decisions if isinstance(each, Evicted))
-        if new.key in victims:
-            return AGREED, ""
-        instead = ", ".join(victims) or "nothing"
-        return DIFFERED, f"it was evicted ({reason}); apportion would evict {instead}"
+            return Verdict(NOT_COMPARED, str(error))
 
     def _judge_placement(self, old: Object, new: Object) -> Verdict:
         binding, theirs = karmada.read_binding(old, old.key), karmada.read_binding(new, new.key)
         is_same = binding.replicas == theirs.replicas and binding.placement == theirs.placement
         if not is_same or (ours := self._engine.try_place(binding)) is None:
-            return NOT_COMPARED, "its clusters were not changed by scheduling"
+            return Verdict(NOT_COMPARED, "its clusters were not changed by scheduling")
         clusters = ours.clusters if isinstance(ours, ScheduleResult) else {}
         if clusters == theirs.previous:
-            return AGREED, ""
+            return Verdict(AGREED)
         if warnings := karmada.warnings_for(old):
-            return NOT_COMPARED, str(warnings[0])
+            return Verdict(NOT_COMPARED, str(warnings[0]))
         act = f"choose {dict(clusters)}" if isinstance(ours, ScheduleResult) else f"refuse: {ours}"
-        return DIFFERED, f"it went to {dict(theirs.previous)}; apportion would {act}"
+        message = f"it went to {dict(theirs.previous)}; apportion would {act}"
+        return Verdict(DIFFERED, message, "clusters")
 
     def _judge_pod(self, new: Object) -> Verdict:
         """A Pod that names its node accepts no other, so packing it tests that very node."""
         template = self._sync.config.env.templates.read(new, "", new.raw).pod
         if why := why_unbindable(template):
-            return NOT_COMPARED, why
+            return Verdict(NOT_COMPARED, why)
         if self._sync.store.get((*kinds.NODE, "", _node_of(new))) is None:
-            return _UNSEEN
+            return UNSEEN
         packing = self._engine.try_pack(template)
         if packing.unplaced:
-            return DIFFERED, f"it went to {_node_of(new)}, where it does not fit: {packing.reason}"
-        return AGREED, ""
+            message = f"it went to {_node_of(new)}, where it does not fit: {packing.reason}"
+            return Verdict(DIFFERED, message, "node")
+        return Verdict(AGREED)
 
-    def _count(self, decision: str, obj: Object, verdict: str, message: str) -> None:
-        self._counts[verdict] += 1
-        self._metrics.verdicts.labels(decision, verdict).inc()
-        level = logging.WARNING if verdict == DIFFERED else logging.INFO
-        details = {"decision": decision, "verdict": verdict, "object": obj.subject}
-        log.log(level, message or "apportion would do the same", extra=details)
+    def _count(self, decision: str, obj: Object, verdict: Verdict) -> None:
+        self.report.add(decision, obj.subject, verdict)
+        self._metrics.verdicts.labels(decision, verdict.name).inc()
+        level = logging.WARNING if verdict.name == DIFFERED else logging.INFO
+        details = {"decision": decision, "verdict": verdict.name, "object": obj.subject}
+        cause = {"cause": verdict.cause} if verdict.cause else {}
+        log.log(level, verdict.message, extra=details | cause)
 
 
 def _clusters_of(binding: Object | None) -> dict[str, int]:
@@ -201,9 +247,3 @@ def _clusters_of(binding: Object | None) -> dict[str, int]:
 
 def _node_of(pod: Object) -> str:
     return str(pod.raw["spec"].get("nodeName", ""))
-
-
-def _outline(admission: Admission) -> str:
-    sets = sorted((s.pod_set, s.count, sorted(s.flavors.items())) for s in admission.assignments)
-    words = (f"{name}: {count} on {dict(flavors)}" for name, count, flavors in sets)
-    return f"{admission.cluster_queue} ({'; '.join(words)})"
