@@ -1,5 +1,6 @@
 """Calling one function in several processes."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -14,6 +15,7 @@ from typing import Generic, Self, TypeVar
 K = TypeVar("K", bound=Hashable)
 R = TypeVar("R")
 _MOST = 8  # each ends up with its own copy of the input
+_ALLOCATIONS_PER_COLLECTION = 500_000
 _WORTH_STOPPING = 0.2  # seconds; a shorter call costs less than a new process
 
 
@@ -103,6 +105,8 @@ class _Worker:
 
 
 def _serve(function: Callable[[K], R], connection: Connection) -> None:
+    gc.freeze()  # or collections would copy the parent's pages
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     while True:
         key = connection.recv()

@@ -79,6 +79,7 @@ class JobTrials:
 
         simulator.run(should_stop)
         effort = max(len(histories), simulator.engine.decision_count // 2)
+        effort += sum(each.wait_until(simulator.now) > 0 for each in histories) // 2
         effort += len(scenario.initial_state) // 8 + _SET_UP
         return self._judged(simulator, effort) if simulator.is_settled else Trial(effort)
 
