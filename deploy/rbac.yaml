@@ -27,6 +27,25 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get, list, watch]
+  # The kinds that other projects add. One that is left out here is not queued.
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [get, list, watch]
+  - apiGroups: [kubeflow.org]
+    resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
+    verbs: [get, list, watch]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [clustertrainingruntimes, trainingruntimes, trainjobs]
+    verbs: [get, list, watch]
+  - apiGroups: [ray.io]
+    resources: [rayclusters, rayjobs, rayservices]
+    verbs: [get, list, watch]
+  - apiGroups: [workload.codeflare.dev]
+    resources: [appwrappers]
+    verbs: [get, list, watch]
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets]
+    verbs: [get, list, watch]
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [list, watch]
@@ -76,20 +95,63 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [clusterqueues/status, cohorts/status, localqueues/status, workloads/status]
     verbs: [patch]
+  # To suspend and resume jobs. They are deleted only under objectRetentionPolicies.
   - apiGroups: [batch]
-    resources: [jobs, jobs/status]
+    resources: [jobs]
+    verbs: [delete, patch]
+  - apiGroups: [batch]
+    resources: [jobs/status]
     verbs: [patch]
-  # A Workload blocks its Job's deletion, which OwnerReferencesPermissionEnforcement checks.
-  - apiGroups: [batch]
-    resources: [jobs/finalizers]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [delete, patch]
+  - apiGroups: [kubeflow.org]
+    resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
+    verbs: [delete, patch]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
+    verbs: [delete, patch]
+  - apiGroups: [ray.io]
+    resources: [rayclusters, rayjobs, rayservices]
+    verbs: [delete, patch]
+  - apiGroups: [workload.codeflare.dev]
+    resources: [appwrappers]
+    verbs: [delete, patch]
+  # To lift the gates of Pods. One that is queued as a Pod is evicted by being deleted.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete, patch]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  # A Workload blocks its job's deletion, which OwnerReferencesPermissionEnforcement checks.
+  - apiGroups:
+      - ""
+      - batch
+      - jobset.x-k8s.io
+      - kubeflow.org
+      - ray.io
+      - trainer.kubeflow.org
+      - workload.codeflare.dev
+    resources:
+      - appwrappers/finalizers
+      - jaxjobs/finalizers
+      - jobs/finalizers
+      - jobsets/finalizers
+      - mpijobs/finalizers
+      - paddlejobs/finalizers
+      - pods/finalizers
+      - pytorchjobs/finalizers
+      - rayclusters/finalizers
+      - rayjobs/finalizers
+      - rayservices/finalizers
+      - tfjobs/finalizers
+      - trainjobs/finalizers
+      - xgboostjobs/finalizers
     verbs: [update]
   # To add and release the finalizer that keeps each of these while it is in use.
   - apiGroups: [kueue.x-k8s.io]
     resources: [admissionchecks, clusterqueues, resourceflavors, topologies]
-    verbs: [patch]
-  # Only to release the finalizers that Kueue left. Drop this rule if it never ran here.
-  - apiGroups: [""]
-    resources: [pods]
     verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

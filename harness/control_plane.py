@@ -269,7 +269,11 @@ class ControlPlane:
 
     def install_stand_in(self, group, version, kind, scope="Namespaced"):
         """A CRD that takes any fields, and has a status subresource."""
-        self._create_crd(group, version, kind, scope)
+        self.install_stand_ins([(group, version, kind, scope)])
+
+    def install_stand_ins(self, kinds):
+        for group, version, kind, scope in kinds:
+            self._create_crd(group, version, kind, scope)
         self._wait_for_crds()
 
     def _create_crd(self, group, version, kind, scope):

@@ -25,7 +25,11 @@ from apportion._controller.reconcilers.context import Context
 from apportion._controller.reconcilers.job import JobReconciler
 from apportion._controller.reconcilers.pending_status import PendingStatusReconciler
 from apportion._controller.reconcilers.pod import Binder
+from apportion._controller.reconcilers.pod_group_owner import PodGroupOwnerReconciler
 from apportion._controller.reconcilers.queue import QueueReconciler
+from apportion._controller.reconcilers.queued_pods import QueuedPodsReconciler
+from apportion._controller.reconcilers.retention import RetentionReconciler
+from apportion._controller.reconcilers.topology_gates import TopologyUngater
 from apportion._controller.reconcilers.workload import WorkloadReconciler
 from apportion._controller.unsupported import warn_of_unsupported
 from apportion._controller.writes.work_queue import WorkQueue, Write
@@ -66,7 +70,16 @@ class Leader:
         writer = Writer(client, sync.watched.resources, sync.store, metrics)
         context = self._context = Context(sync, writer, Recorder(client), metrics, self._work_queue)
         self._workloads = WorkloadReconciler(context)
-        self._jobs = JobReconciler(context, self._workloads)
+        jobs = JobReconciler(context, self._workloads)
+        admitting = (
+            self._workloads.reconcile,
+            jobs.reconcile,
+            QueuedPodsReconciler(context, self._workloads, jobs).reconcile,
+            PodGroupOwnerReconciler(context, jobs).reconcile,
+            TopologyUngater(context).reconcile,
+            RetentionReconciler(context).reconcile,
+        )
+        self._admitting = admitting if "admit" in self.stages else ()
         self._pending = PendingStatusReconciler(context)
         self._queues = QueueReconciler(context)
         self._bindings = BindingReconciler(context)
@@ -192,14 +205,19 @@ class Leader:
         try:
             return (
                 self._cleanup.reconcile(work)
-                or self._workloads.reconcile(work)
-                or self._jobs.reconcile(work)
+                or self._admit(work)
                 or self._bindings.reconcile(work, adopting=adopting)
                 or self._binder.reconcile(work)
             )
         except Exception:  # One piece of work must not stop the others.
             log.exception("cannot work out what to write", extra={"work": work.name})
             return None
+
+    def _admit(self, work: WorkRecord) -> Write | None:
+        for reconcile in self._admitting:
+            if write := reconcile(work):
+                return write
+        return None
 
     async def _serve(self, work: WorkRecord) -> None:
         while not (self._is_current() and self._between_decisions.is_set()):

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import sys
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import NoReturn
@@ -145,7 +146,9 @@ class _Controller:
             await until(self._available)
             stages = self._available()
             self._work = DryRun(self._client, self._new_sync(stages), self.metrics)
-            await first_of(self._work.run(), until(partial(self._has_other_stages, stages)))
+            has_other_stages = partial(self._has_other_stages, stages)
+            has_other_kinds = self._discovery.has_changed()
+            await first_of(self._work.run(), until(has_other_stages), until(has_other_kinds))
             self._work = None
 
     def _has_other_stages(self, stages: tuple[str, ...]) -> bool:
@@ -159,7 +162,7 @@ class _Controller:
         await first_of(self._leases.run(), self._lead())
 
     async def _lead(self) -> NoReturn:
-        """Run a Leader for as long as we hold the same stages, and then the next."""
+        """Run a Leader for as long as we have the same stages and kinds, and then the next."""
         leases, backoff = self._leases, Backoff(2, 20)
         while True:
             await leases.until_gathered()
@@ -180,12 +183,12 @@ class _Controller:
         client.gate = leases.gate(stages)
         can_see = partial(leases.other_schedulers.are_current, *stages)
         leader = self._work = Leader(client, self._new_sync(stages), self.metrics, can_see)
-        leases.in_use = stages
+        leases.in_use, has_other_kinds = stages, self._discovery.has_changed()
         try:
-            await first_of(leader.run(), self._end_with_leases(leader, client.gate))
+            await first_of(leader.run(), self._end(leader, client.gate, has_other_kinds))
         finally:
             self._work, leases.in_use = None, ()
 
-    async def _end_with_leases(self, leader: Leader, gate: WriteGate) -> None:
-        await until(lambda: self._leases.held != set(leader.stages))
+    async def _end(self, leader: Leader, gate: WriteGate, is_outdated: Callable[[], bool]) -> None:
+        await until(lambda: self._leases.held != set(leader.stages) or is_outdated())
         await first_of(leader.wind_down(_WIND_DOWN_SECONDS), until(lambda: gate.reasons))

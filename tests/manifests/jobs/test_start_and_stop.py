@@ -73,9 +73,9 @@ def test_a_pytorch_job_starts_on_its_flavor_and_stops_as_it_was():
     while patch := (job := as_job(raw)).integration.stop(job.obj, job.specs, workload):
         raw = patched(raw, patch.changes)
         states.append((as_job(raw).suspended, as_job(raw).is_stopped))
-    assert states == [(True, False), (True, True)]
+    assert states == [(True, True)]
     assert raw["spec"] == before["spec"]
-    assert not raw["metadata"]["annotations"]
+    assert not raw["metadata"].get("annotations")
 
 
 def test_a_job_that_contradicts_its_flavor_cannot_start():

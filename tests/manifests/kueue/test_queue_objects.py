@@ -160,4 +160,5 @@ def test_a_configuration_says_what_else_kueue_is_set_to_do():
         objectRetentionPolicies={"workloads": {"afterFinished": "1h"}},
     )
     found = read_configuration(Object.of(Document(given)), [])
-    assert (found.external_frameworks, found.has_retention) == (("Spark.v1.example.com",), True)
+    assert found.external_frameworks == ("Spark.v1.example.com",)
+    assert (found.retention.after_finished, found.retention.after_deactivated) == (3600, None)

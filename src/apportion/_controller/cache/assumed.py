@@ -7,20 +7,23 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from apportion._controller.cache.cluster_config import ClusterConfig
+from apportion._controller.cache.group_workloads import group_owner
 from apportion._controller.cache.records import WorkloadRecord, WorkRecord
 from apportion._files import Document
 from apportion._manifests import kinds
 from apportion._manifests.conditions import condition
+from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.equivalence import equivalent_to_workload
 from apportion._manifests.jobs.job import Job
-from apportion._manifests.jobs.registry import LIVE_INTEGRATIONS
+from apportion._manifests.jobs.queued_pods import read_queued_pods
+from apportion._manifests.jobs.registry import INTEGRATIONS, LIVE_INTEGRATIONS
 from apportion._manifests.join.annotations import check_annotations
 from apportion._manifests.join.owners import is_owned_by
 from apportion._manifests.kueue import names, transitions
 from apportion._manifests.kueue.construct import construct_workloads, workload_manifest
 from apportion._manifests.kueue.queueing import Queueing
 from apportion._manifests.kueue.workloads import read_workload
-from apportion._manifests.objects import KUEUE, Object
+from apportion._manifests.objects import KUEUE, Object, group_of
 from apportion._model.errors import InputError
 from apportion._model.events import Release
 from apportion._model.workloads import Workload
@@ -28,7 +31,7 @@ from apportion._model.workloads import Workload
 log = logging.getLogger(__name__)
 
 _UNSUPPORTED_ANNOTATIONS = {
-    f"{KUEUE}/elastic-job": "it is an elastic job, whose Pods need gates",
+    f"{KUEUE}/elastic-job": "it is an elastic job",
     f"{KUEUE}/admission-gated-by": "its admission is gated",
 }
 
@@ -40,6 +43,11 @@ class AssumedWorkloads:
         self.records: dict[str, WorkloadRecord] = {}
         self.wanted_by: dict[str, WorkRecord] = {}  # by `wanted_key`
         self._config, self._invalid, self._version = config, config.invalid, version
+        self._admits = "admit" in config.engine.options.stages
+
+    @property
+    def env(self) -> Environment:
+        return self._config.env
 
     def read(self, obj: Object) -> WorkloadRecord:
         """A Workload's record, up to date and without the decisions that no longer stand."""
@@ -69,10 +77,19 @@ class AssumedWorkloads:
         """Give a piece of work the records of the Workloads that it has now."""
         records = [self.read(obj) for obj in work.objects.workloads.values()]
         work.workloads = sorted(records, key=_seniority)
-        job = work.objects.root if work.is_of_live_kind else None
+        objects, kind = work.objects, work.objects.ref[:2]
+        is_live = objects.root is not None and kind in LIVE_INTEGRATIONS
+        work.is_of_live_kind = is_live and not self.env.configuration.is_external(kind)
+        job, work.pods = objects.root if work.is_of_live_kind else None, None
+        first = work.workloads[0] if records else None
+        has_pods = objects.pods or (first and first.obj.meta.owner_references)
+        if has_pods and self._admits and kind in (kinds.POD, kinds.WORKLOAD):
+            work.pods = read_queued_pods(objects.pods.values(), first.obj if first else None)
         for each in records:
             each.work, each.owner = work, job if job and is_owned_by(each.obj, job) else None
-            each.awaits_pods = bool(each.owner and self._config.settings.pods_ready)
+            each.is_driven = bool(each.owner or work.pods)
+            each.awaits_pods = each.is_driven and bool(self._config.settings.pods_ready)
+            each.is_on_hold = self._is_on_hold(each) if each.is_driven else None
 
     def forget_removed(self, records: Iterable[WorkloadRecord]) -> None:
         """Call it once all work is updated, since a Workload may only have moved to other work."""
@@ -99,16 +116,21 @@ class AssumedWorkloads:
         work.wanted_key, self.wanted_by[obj.key] = obj.key, work
         if obj.key not in self.records:
             new = old if old and old.obj.raw == obj.raw else WorkloadRecord(obj)
-            new.work, new.owner, new.workload = work, joined.job.obj, joined.work.workloads[0]
+            new.work, new.workload, new.is_driven = work, joined.work.workloads[0], True
+            new.owner = joined.job.obj if work.is_of_live_kind else None
+            new.is_on_hold = self._is_on_hold(new)
             work.uncreated_workload = new
 
     def manifest(self, job: Job, workload: Workload | None = None) -> Object:
         """The Workload to create for a queued job."""
-        queueing = Queueing(job.labels[names.QUEUE], "job")
+        queueing = Queueing(job.labels.get(names.QUEUE, ""), "job")
         workload = workload or construct_workloads(job, queueing, self._config.env, "")[0]
         raw = workload_manifest(job, workload, self._version)
         # So that deleting the Workload stops the job before it frees the quota.
         raw["metadata"]["finalizers"] = [transitions.IN_USE]
+        copied = self.env.configuration.copied_labels
+        if labels := {name: job.labels[name] for name in copied if name in job.labels}:
+            raw["metadata"]["labels"] = labels | raw["metadata"].get("labels", {})
         return Object.of(Document(raw))
 
     def with_assumed(self, record: WorkloadRecord, workload: Workload) -> Workload:
@@ -128,15 +150,21 @@ class AssumedWorkloads:
             managed=not (unmanaged or record.gated),
             requeue_at=None if record.ended_backoff is not None else workload.requeue_at,
             # Only a condition that we keep, and that is up to date, may run out of time.
-            pods_ready=workload.pods_ready if record.owner and not record.new_readiness else None,
+            pods_ready=workload.pods_ready
+            if record.is_driven and not record.new_readiness
+            else None,
         )
 
     def _new_readiness(self, record: WorkloadRecord, workload: Workload) -> str:
         """Until a Workload has quota, its PodsReady condition goes with the other writes."""
         job, work, rules = record.owner, record.work, self._config.settings.pods_ready
-        if not (rules and job and workload.admission and record is work.job_workload):
+        if not (rules and workload.admission and record is work.job_workload):
             return ""
-        is_ready = LIVE_INTEGRATIONS[job.group_kind].ready(job)
+        is_ready = (
+            LIVE_INTEGRATIONS[job.group_kind].ready(job)
+            if job
+            else bool(work.pods and work.pods.is_ready)
+        )
         reason = transitions.readiness_reason(
             record.obj,
             rules,
@@ -170,21 +198,24 @@ class AssumedWorkloads:
         for name, why in _UNSUPPORTED_ANNOTATIONS.items():
             if name in obj.meta.annotations or (job and name in job.meta.annotations):
                 return why
-        if job is None:
-            owners = obj.meta.owner_references
-            return (
-                f"it is owned by a {owners[0].kind}, which apportion cannot start" if owners else ""
-            )
-        if admission is None:
-            needs_gates = any(each.topology for each in workload.pod_sets)
-            needs_gates |= self._config.always_assigns_topology(obj.namespace, workload.queue)
-        elif LIVE_INTEGRATIONS[job.group_kind].is_run_elsewhere(job):
+        owners = obj.meta.owner_references
+        if owners and not record.is_driven:
+            kind = (group_of(owners[0].api_version), owners[0].kind)
+            why = f"it is owned by a {kind[1]}, which apportion cannot start"
+            return "" if self.env.configuration.is_external(kind) else why
+        if job and admission and LIVE_INTEGRATIONS[job.group_kind].is_run_elsewhere(job):
             # It gets quota, but is not evicted, since we could not stop it.
-            why = f"its {job.kind} is run by another controller"
-            return "" if admission.awaited_checks else why
-        else:
-            needs_gates = any(each.domains for each in admission.assignments)
-        return "its Pods need topology gates, which apportion does not lift" if needs_gates else ""
+            return (
+                "" if admission.is_reserved_only else f"its {job.kind} is run by another controller"
+            )
+        return ""
+
+    def _is_on_hold(self, record: WorkloadRecord) -> bool | None:
+        owner = record.owner
+        if owner is None and (ref := group_owner(record.obj)):
+            owner = self._config.store.get(ref)
+        kind = INTEGRATIONS[owner.group_kind] if owner else None
+        return bool(kind.on_hold(owner)) if owner and kind and kind.can_be_held else None
 
     def _is_gated(self, record: WorkloadRecord) -> bool:
         """Whether something else must happen before the engine may admit or evict it."""
@@ -194,6 +225,12 @@ class AssumedWorkloads:
             return True
         if self._invalid.problem(obj.ref) or transitions.has_lost_its_job(obj):
             return True
+        if record.is_on_hold and not workload.admission:
+            return True
+        if pods := work.pods:
+            is_first = record is (work.job_workload or work.queued[0])
+            is_whole = pods.is_prebuilt or (pods.pods and not pods.absent and not pods.ending())
+            return not (is_first and (workload.admission or is_whole))
         if record.owner is None:
             return False
         if (job := work.job) is None or record is not (work.job_workload or work.queued[0]):
@@ -215,7 +252,7 @@ def _drop_outdated_decisions(record: WorkloadRecord, workload: Workload) -> None
     shown, decided = workload.admission, record.admission
     if record.unmanaged or record.gated:
         record.admission = record.eviction = None
-    elif decided and shown and (decided.awaited_checks or not shown.awaited_checks):
+    elif decided and shown and (decided.is_reserved_only or not shown.is_reserved_only):
         record.admission = None
     if record.eviction and (workload.evicting or not shown):
         record.admission = record.eviction = None

@@ -22,11 +22,12 @@ from apportion._model.events import Put, Remove, Value
 from apportion._model.frozen import EMPTY
 from apportion._model.nodes import Node
 from apportion._model.pods import Namespace
-from apportion._model.queues import ClusterQueue, Flavor, LocalQueue
+from apportion._model.queues import ClusterQueue
 
 _VOLUMES = (kinds.VOLUME, kinds.VOLUME_CLAIM)
 _READ_AT_ONCE = (kinds.LIMIT_RANGE, kinds.PRIORITY_CLASS, kinds.WORKLOAD_PRIORITY_CLASS)
-_IN_ENVIRONMENT = (*_READ_AT_ONCE, *_VOLUMES, kinds.CONFIG_MAP, kinds.RUNTIME_CLASS)
+_RUNTIMES = (kinds.RUNTIME_CLASS, kinds.TRAINING_RUNTIME, kinds.CLUSTER_TRAINING_RUNTIME)
+_IN_ENVIRONMENT = (*_READ_AT_ONCE, *_VOLUMES, *_RUNTIMES, kinds.CONFIG_MAP)
 
 
 class Invalidation(Flag):
@@ -84,15 +85,6 @@ class ClusterConfig:
             self._renew_environment()
             self.invalid.recheck()
         return invalidation
-
-    def always_assigns_topology(self, namespace: str, local_queue: str) -> bool:
-        """Whether all that a LocalQueue admits gets a topology assignment, asked for or not."""
-        local = self.values.get((*kinds.LOCAL_QUEUE, namespace, local_queue))
-        name = local.cluster_queue if isinstance(local, LocalQueue) else ""
-        queue = self.values.get((*kinds.CLUSTER_QUEUE, "", name))
-        groups = queue.resource_groups if isinstance(queue, ClusterQueue) else ()
-        flavors = [self.values.get((*kinds.FLAVOR, "", f.name)) for g in groups for f in g.flavors]
-        return bool(flavors) and all(isinstance(f, Flavor) and f.topology for f in flavors)
 
     def _renew_environment(self) -> None:
         cluster_objects = _StoreCatalog(self._valid.values(), self.store)

@@ -10,16 +10,16 @@ from msgspec.structs import replace
 from apportion._controller.cache.assumed import AssumedWorkloads
 from apportion._controller.cache.invalid_objects import InvalidObjects, read_without_annotations
 from apportion._controller.cache.waiting_pods import names_us
-from apportion._manifests import karmada
+from apportion._manifests import karmada, kinds
 from apportion._manifests.conditions import is_condition_true
 from apportion._manifests.environment import Environment
 from apportion._manifests.fields.jobs import check_jobs
 from apportion._manifests.jobs.job import Job
-from apportion._manifests.jobs.registry import LIVE_INTEGRATIONS
+from apportion._manifests.jobs.registry import LIVE_INTEGRATIONS, POD_GROUP_OWNERS
 from apportion._manifests.join import ObjectReader, WorkObjects
 from apportion._manifests.join.annotations import check_annotations
-from apportion._manifests.join.owners import is_part_of_another_job
 from apportion._manifests.kueue import names
+from apportion._manifests.kueue.queueing import Queueing, live_queueing
 from apportion._manifests.objects import Object
 from apportion._model.clusters import Binding
 from apportion._model.errors import InputError, InputWarning
@@ -41,6 +41,9 @@ class LiveReader(ObjectReader):
     predicts = False
     shares_keys = False
 
+    def __post_init__(self) -> None:
+        self.separates_queued_pods = self.admits
+
     def read(self, obj: Object, read: Callable[[Object], T]) -> T | None:
         return self.invalid.read(obj, read) or read_without_annotations(obj, read)
 
@@ -48,13 +51,17 @@ class LiveReader(ObjectReader):
         self, objects: WorkObjects, obj: Object, read: Callable[[Object], Job | None]
     ) -> Job | None:
         """Only a job that we may queue, or whose Pods we bind, is read."""
-        is_ours = (self.admits and obj.group_kind in LIVE_INTEGRATIONS) or any(
+        is_ours = (self.admits and self._may_queue(obj)) or any(
             names_us(pod.obj.raw["spec"]) for pod in objects.pods.values()
         )
         if not is_ours or (obj is objects.root and obj.meta.deletion_timestamp):
             return None
         job = self.invalid.read(obj, lambda obj: _checked(read(obj)))
         self.warnings += check_jobs([job]) if job else ()
+        env = self.workloads.env
+        if job and (unknowns := list(job.integration.unknowns(obj, env))):
+            self.warnings += unknowns
+            return None  # its size would be a guess
         return job
 
     def workload(self, obj: Object, env: Environment, key: str) -> Workload | None:
@@ -70,9 +77,22 @@ class LiveReader(ObjectReader):
             work = "/".join(objects.ref[1:])
             log.error("cannot process a change to this work", exc_info=error, extra={"work": work})
 
-    def queues(self, job: Job) -> bool:
-        is_labelled = self.admits and job.integration.is_live and job.labels.get(names.QUEUE)
-        return bool(is_labelled) and not is_part_of_another_job(job.obj)
+    def queueing(self, job: Job, env: Environment, *, is_new: bool = False) -> Queueing | None:
+        obj = job.obj
+        if not self.admits:
+            return None
+        if obj.group_kind != kinds.POD:
+            return live_queueing(job, env) if job.integration.is_live else None
+        is_own = names.is_managed(obj) and not names.value_of(obj, names.PREBUILT_WORKLOAD)
+        return Queueing(job.labels.get(names.QUEUE, ""), "job") if is_own else None
+
+    def _may_queue(self, obj: Object) -> bool:
+        if obj.group_kind in POD_GROUP_OWNERS:
+            configuration = self.workloads.env.configuration
+            return names.QUEUE in obj.meta.labels or configuration.manages_unlabelled
+        if obj.group_kind == kinds.POD:
+            return names.is_managed(obj)
+        return obj.group_kind in LIVE_INTEGRATIONS
 
     def _read_binding(self, obj: Object) -> Binding:
         binding = karmada.read_binding(obj, obj.key)

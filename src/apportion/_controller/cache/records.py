@@ -1,12 +1,15 @@
 """What the controller keeps about each piece of work, beside its objects."""
 
+import math
+from asyncio import TimerHandle
 from dataclasses import dataclass, field
 
 from apportion._files.schema import Raw
 from apportion._kube.tasks import Backoff
+from apportion._manifests.conditions import is_condition_true
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.job import Job
-from apportion._manifests.jobs.registry import LIVE_INTEGRATIONS
+from apportion._manifests.jobs.queued_pods import QueuedPods
 from apportion._manifests.join import JoinedWork, WorkObjects
 from apportion._manifests.objects import GroupKind, Object, Ref
 from apportion._manifests.pods.bound import PodObject
@@ -21,7 +24,9 @@ class WorkloadRecord:
 
     obj: Object
     work: "WorkRecord" = field(init=False)
-    owner: Object | None = None  # the job that owns it, if we start and stop that kind
+    owner: Object | None = None  # the job that owns it, if we suspend and resume that kind
+    is_driven: bool = False  # we start and stop what runs under it: that job, or its work's `pods`
+    is_on_hold: bool | None = None  # whether its owner wants it out of its queue, if it can say
     workload: Workload | None = None  # as the cluster shows it; None once it has finished
     read_from: tuple[Object, Environment] | None = None
     admission: Admission | None = None
@@ -31,10 +36,18 @@ class WorkloadRecord:
     unmanaged: str = ""  # why it is never admitted or evicted
     gated: bool = False  # kept out of its queue for now
     reported: tuple[object, ...] = ()  # the inputs for which its pending status was found right
-    awaits_pods: bool = False  # `waitForPodsReady` is on, and it is a job's
+    awaits_pods: bool = False  # `waitForPodsReady` is on, and it is driven
     new_readiness: str = ""  # the reason that its PodsReady condition should have, but has not
     is_readiness_kept: bool = False  # this leader has found its PodsReady condition right
     keeps_pod_sets: bool = False  # the server has refused to change their form
+
+    @property
+    def may_run(self) -> bool:
+        """Whether the cluster shows it as admitted, and nothing is about to take that back."""
+        workload, obj = self.workload, self.obj
+        if not (workload and workload.admission) or workload.evicting or self.eviction:
+            return False
+        return is_condition_true(obj, "Admitted") and not obj.meta.deletion_timestamp
 
     @property
     def pod_specs(self) -> list[Raw]:
@@ -45,6 +58,8 @@ class WorkloadRecord:
 class WorkRecord:
     objects: WorkObjects
     spec: Work | None = None  # as the engine has it
+    is_of_live_kind: bool = False  # its root is a job that we would suspend and resume
+    pods: QueuedPods | None = None  # set if it is a queued Pod or pod group
     # Its Workloads: those with quota first, then the oldest, and the finished ones last.
     workloads: list[WorkloadRecord] = field(default_factory=list)
     uncreated_workload: WorkloadRecord | None = None  # the one that a queued job is about to get
@@ -61,6 +76,13 @@ class WorkRecord:
     busy: bool = False
     refused: GroupKind | None = None  # it backs off after a write of this kind was refused
     backoff: Backoff | None = None
+    timer: TimerHandle | None = None  # to reconcile it again at `timer_due`
+    timer_due: float = math.inf
+
+    def cancel_timer(self) -> None:
+        if self.timer:
+            self.timer.cancel()
+        self.timer, self.timer_due = None, math.inf
 
     @property
     def gets_no_workload(self) -> bool:
@@ -84,13 +106,9 @@ class WorkRecord:
         return self.joined.job if self.joined else None
 
     @property
-    def is_of_live_kind(self) -> bool:
-        return self.objects.root is not None and self.objects.ref[:2] in LIVE_INTEGRATIONS
-
-    @property
     def job_workload(self) -> WorkloadRecord | None:
-        """The Workload that its job runs under."""
-        return next((each for each in self.workloads if each.owner and each.workload), None)
+        """The Workload that its job or its queued Pods run under."""
+        return next((each for each in self.workloads if each.is_driven and each.workload), None)
 
     @property
     def queued(self) -> list[WorkloadRecord]:

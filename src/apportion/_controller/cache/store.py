@@ -5,6 +5,7 @@ from collections.abc import Callable
 from apportion._files import Document
 from apportion._files.schema import Raw
 from apportion._manifests import kinds
+from apportion._manifests.kueue import names
 from apportion._manifests.objects import GroupKind, Object, Ref
 
 _ENDS_REMEMBERED = 4096
@@ -94,7 +95,8 @@ def _read(raw: Raw) -> Object:
     # The bulk of a large cluster, which no decision reads and no write sends back.
     if obj.group_kind == kinds.POD:
         raw["status"].pop("containerStatuses", None)
-        for container in raw["spec"]["containers"]:
+        # Kueue compares a queued Pod's containers with those of the Workload that we make of it.
+        for container in () if names.is_managed(obj) else raw["spec"]["containers"]:
             for field in _UNREAD_IN_CONTAINERS:
                 container.pop(field, None)
     elif obj.group_kind == kinds.NODE:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from apportion._controller.cache.assumed import AssumedWorkloads
 from apportion._controller.cache.bound_pods import BoundPods
 from apportion._controller.cache.cluster_config import ClusterConfig, Invalidation
+from apportion._controller.cache.group_workloads import GroupWorkloads
 from apportion._controller.cache.invalid_objects import InvalidObjects
 from apportion._controller.cache.reader import LiveReader
 from apportion._controller.cache.records import WorkloadRecord, WorkRecord
@@ -22,9 +23,10 @@ from apportion._engine import Engine, Options, count_pods
 from apportion._kube.tasks import run_in_slices, run_slice, until
 from apportion._manifests import karmada, kinds
 from apportion._manifests.jobs.job import Job
-from apportion._manifests.jobs.registry import LIVE_OWNERS
+from apportion._manifests.jobs.registry import BUILT_IN_OWNERS, LIVE_INTEGRATIONS, POD_GROUP_OWNERS
 from apportion._manifests.join import Join, WorkObjects
 from apportion._manifests.join.owners import direct_owner, is_owned_by, owner_ref
+from apportion._manifests.kueue import names
 from apportion._manifests.objects import Object, Ref
 from apportion._model.clusters import Binding
 from apportion._model.events import HUB, ExpectPods, Forget, Put, Remove
@@ -36,7 +38,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_JOINED_KINDS = frozenset((*LIVE_OWNERS, *kinds.BINDINGS, kinds.POD, kinds.WORKLOAD))
+_OWNERS = frozenset((*BUILT_IN_OWNERS, *LIVE_INTEGRATIONS, *POD_GROUP_OWNERS, kinds.POD))
+_JOINED_KINDS = _OWNERS.union(kinds.BINDINGS, [kinds.WORKLOAD])
 _FEWEST_BETWEEN_COUNTS = 10
 
 
@@ -55,13 +58,14 @@ class EngineSync:
         self.store = Store()
         self.invalid = InvalidObjects()
         self.bound_pods = BoundPods()
+        self.group_workloads = GroupWorkloads()
         self.records: dict[WorkObjects, WorkRecord] = {}
         self.dirty: set[WorkRecord] = set()  # what has changed since it was last joined
         self.config = ClusterConfig(self.engine, self.store, self.invalid, kueue_config)
         admits, workloads = "admit" in watched.stages, watched.resources.get(kinds.WORKLOAD)
         self.workloads = AssumedWorkloads(self.config, workloads.version if workloads else "")
-        reader = LiveReader(self.invalid, self.config.warnings, self.workloads, admits)
-        self._join = Join({HUB: self.config.env}, karmada.Policies([]), reader, {})
+        self._reader = LiveReader(self.invalid, self.config.warnings, self.workloads, admits)
+        self._join = Join({HUB: self.config.env}, karmada.Policies([]), self._reader, {})
         self._waiting_pods = WaitingPods(self.invalid, admits)
         self._emptied: dict[Ref, WorkRecord] = {}  # kept for the state of their writes
         self._with_volumes: set[WorkRecord] = set()
@@ -84,8 +88,17 @@ class EngineSync:
                 self.bound_pods.assumed.pop(obj.path, None)
         if work := self.containing(obj.ref):
             self.touch(work)
-        if obj.group_kind == kinds.WORKLOAD and (work := self.workloads.wanted_by.get(obj.key)):
-            self.touch(work)
+        if obj.group_kind == kinds.WORKLOAD:
+            if work := self.workloads.wanted_by.get(obj.key):
+                self.touch(work)
+            if (owner := self.group_workloads.changed(old, new)) and (
+                work := self.containing(owner)
+            ):
+                self.touch(work)
+        elif obj.group_kind == kinds.STATEFUL_SET:  # it may have been scaled to or from zero
+            for workload in self.group_workloads.of(obj).values():
+                if work := self.containing(workload.ref):
+                    self.touch(work)
 
     def touch(self, work: WorkRecord) -> None:
         """Have a piece of work joined and given to the engine again."""
@@ -108,7 +121,7 @@ class EngineSync:
         return self.records.get(objects) if objects else None
 
     def is_queued(self, job: Job) -> bool:
-        return self._join.clusters[HUB].queueing(job, None) is not None
+        return self._reader.queueing(job, self.config.env) is not None
 
     async def sync(self, is_current: Callable[[], bool]) -> dict[WorkRecord, None]:
         """Tell the engine what has changed, and return the work that it concerns."""
@@ -203,6 +216,7 @@ class EngineSync:
         if self._emptied.get(objects.ref) is work:
             del self._emptied[objects.ref]
         del self.records[objects]
+        work.cancel_timer()
 
     def _spec(self, work: WorkRecord) -> Work | None:
         """What the engine is to have of a piece of work."""
@@ -244,7 +258,11 @@ class EngineSync:
         pods = (pod.obj for pod in objects.pods.values())
         obj = objects.root or next(iter(objects.workloads.values()), None) or next(pods, None)
         ref = owner_ref(obj) if obj else None
-        if not (obj and ref and ref[:2] in LIVE_OWNERS and ref[:2] in self.watched.resources):
+        if not (obj and ref and ref[:2] in _OWNERS and ref[:2] in self.watched.resources):
+            return None
+        if ref[:2] == kinds.POD and (
+            obj.group_kind != kinds.WORKLOAD or names.is_group_workload(obj)
+        ):
             return None
         found = self.store.get(ref)
         return None if found and is_owned_by(obj, found) else (ref, direct_owner(obj).uid)

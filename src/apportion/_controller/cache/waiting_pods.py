@@ -22,7 +22,7 @@ from apportion._model.work import Work
 SCHEDULER_NAME = "apportion"
 
 _NOT_ADMITTED = "it is not admitted"
-_NEVER_ADMITTED = f"{_NOT_ADMITTED}: it names a queue, and only Jobs and Workloads are admitted"
+_NEVER_ADMITTED = f"{_NOT_ADMITTED}: it names a queue, but was not gated when it was created"
 
 
 class WaitingPods(Struct):
@@ -130,7 +130,7 @@ def _gate(work: WorkRecord, pods: Iterable[str], why: str) -> None:
 def _may_run(record: WorkloadRecord) -> bool:
     """Whether the cluster shows a Workload as admitted, and its job as started."""
     workload, job = record.workload, record.work.job
-    if not (workload and workload.admission) or workload.admission.awaited_checks:
+    if not (workload and workload.admission) or workload.admission.is_reserved_only:
         return False
     is_stopped = record.owner and (job is None or job.suspended)
     return not (is_stopped or workload.evicting or record.eviction)

@@ -10,7 +10,7 @@ from apportion._kube.client import EVERYTHING, KubeClient, Selection
 from apportion._kube.informer import Informer
 from apportion._kube.resources import ApiResource, Key
 from apportion._manifests import kinds
-from apportion._manifests.jobs.registry import LIVE_INTEGRATIONS, LIVE_OWNERS
+from apportion._manifests.jobs.registry import BUILT_IN_OWNERS, LIVE_INTEGRATIONS, POD_GROUP_OWNERS
 from apportion._manifests.objects import GroupKind, Ref
 
 CRDS: Mapping[str, Mapping[GroupKind, str]] = {
@@ -24,14 +24,19 @@ CRDS: Mapping[str, Mapping[GroupKind, str]] = {
     "pack": {},
 }
 _PODS_ON_NODES = (kinds.NAMESPACE, kinds.NODE, kinds.POD, kinds.VOLUME, kinds.VOLUME_CLAIM)
+# A stage runs without those of these that it may not list, and then leaves their jobs alone.
+OPTIONAL = (
+    *(kind for kind in (*LIVE_INTEGRATIONS, *POD_GROUP_OWNERS) if kind not in BUILT_IN_OWNERS),
+    *(kinds.TRAINING_RUNTIME, kinds.CLUSTER_TRAINING_RUNTIME),
+)
 WATCHED = {
     "admit": (
         *(*kinds.QUEUE_SETTINGS, kinds.WORKLOAD, kinds.WORKLOAD_PRIORITY_CLASS, kinds.CONFIG_MAP),
         *(*_PODS_ON_NODES, kinds.LIMIT_RANGE, kinds.RUNTIME_CLASS, kinds.PRIORITY_CLASS),
-        *LIVE_INTEGRATIONS,
+        *(kinds.JOB, kinds.STATEFUL_SET, *OPTIONAL),
     ),
     "place": (kinds.CLUSTER, *kinds.BINDINGS),
-    "pack": (*_PODS_ON_NODES, *LIVE_OWNERS),
+    "pack": (*_PODS_ON_NODES, *BUILT_IN_OWNERS),
 }
 
 

@@ -10,10 +10,9 @@ from apportion._kube.client import Selection
 from apportion._kube.errors import KubeError
 from apportion._kube.resources import EVENTS, Key
 from apportion._manifests import kinds
-from apportion._manifests.kueue import transitions
-from apportion._manifests.objects import KUEUE, Object, Ref
+from apportion._manifests.kueue import names, transitions
+from apportion._manifests.objects import Object, Ref
 
-_POD_FINALIZER = f"{KUEUE}/managed"
 _MALFORMED = "Malformed"
 
 
@@ -46,15 +45,16 @@ class CleanupReconciler:
             raise WriteRefused(owner[:2], "/".join(owner[2:]), None)  # its watch will catch up
 
     def _is_kept_by_kueue(self, obj: Object) -> bool:
-        """Whether a Pod that Kueue queued cannot be deleted, now that Kueue has gone."""
+        """Whether a Pod is deleted, but has Kueue's finalizer."""
         is_deleted = self._admits and obj.meta.deletion_timestamp and obj.group_kind == kinds.POD
-        return bool(is_deleted) and transitions.has_finalizer(obj, _POD_FINALIZER)
+        return bool(is_deleted) and transitions.has_finalizer(obj, names.MANAGED)
 
     async def _write(self, ref: Ref) -> bool:
         if (obj := self._sync.store.get(ref)) is None:
             return False
-        if self._is_kept_by_kueue(obj):
-            await self._context.writer.drop_finalizer(obj, _POD_FINALIZER)
+        work = self._sync.containing(ref)
+        if self._is_kept_by_kueue(obj) and not (work and work.pods):  # a group may still need it
+            await self._context.writer.drop_finalizer(obj, names.MANAGED)
             return True
         if not (problem := self._sync.invalid.problem(ref)):
             return False

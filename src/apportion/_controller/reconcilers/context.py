@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from dataclasses import dataclass, field
 
 from apportion._controller.cache.records import WorkRecord
@@ -14,6 +16,8 @@ from apportion._manifests.objects import Object
 from apportion._model.reasons import Reason
 
 log = logging.getLogger(__name__)
+
+_EARLY_SECONDS = 0.01  # by which a loop's timer may fire
 
 
 @dataclass(slots=True, eq=False)
@@ -29,6 +33,20 @@ class Context:
         """Reconcile a piece of work in the next round."""
         self.sync.touch(work)
         self.changes.set()
+
+    def enqueue_at(self, work: WorkRecord, due: float) -> None:
+        """Reconcile a piece of work again at a time, unless that has passed."""
+        delay = due - time.time()
+        if 0 < delay < math.inf and due < work.timer_due:
+            work.cancel_timer()
+            work.timer = asyncio.get_running_loop().call_later(
+                delay + _EARLY_SECONDS, self._wake, work
+            )
+            work.timer_due = due
+
+    def _wake(self, work: WorkRecord) -> None:
+        work.cancel_timer()
+        self.enqueue(work)
 
     def record_event(self, obj: Object, reason: str, message: str, warning: bool = False) -> None:
         """An Event and a line in the log, for something that was just written."""

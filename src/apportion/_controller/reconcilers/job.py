@@ -1,5 +1,6 @@
 """Giving a queued job its Workload, and starting and stopping it as that Workload says."""
 
+from collections.abc import Mapping
 from functools import partial
 
 from apportion._controller.cache.records import WorkloadRecord, WorkRecord
@@ -10,9 +11,9 @@ from apportion._controller.writes.writer import WriteRefused
 from apportion._files.schema import Raw
 from apportion._manifests import kinds
 from apportion._manifests.conditions import condition, is_condition_true
-from apportion._manifests.jobs.equivalence import equivalent_to_workload
+from apportion._manifests.jobs.equivalence import equivalent_to_workload, followed_edits
 from apportion._manifests.jobs.job import Job
-from apportion._manifests.jobs.pod_set_info import PodSetInfoConflict, pod_set_infos
+from apportion._manifests.jobs.pod_set_info import PodSetInfo, PodSetInfoConflict, pod_set_infos
 from apportion._manifests.kueue import names, transitions
 from apportion._manifests.kueue.workloads import ended_with_job
 from apportion._manifests.objects import Object
@@ -39,7 +40,7 @@ class JobReconciler:
         may_run = is_condition_true(obj, "Admitted") and not workload.evicting
         if obj.meta.deletion_timestamp or not (admission and may_run and agrees):
             update = self._upgrade_pod_sets if agrees else self._update_workload
-            return self._stop(job, obj) or update(job, record) or self._copy_gate(job, obj)
+            return self._stop(job, obj) or update(job, record) or self._follow(job, obj)
         if names.STOPPING in job.obj.meta.annotations:
             return self._stop(job, obj)
         if job.suspended and not (record.unmanaged or record.eviction):
@@ -48,7 +49,28 @@ class JobReconciler:
             self._reclaim(job, workload, obj)
             or self._delete_duplicate(job, record)
             or self._upgrade_pod_sets(job, record)
+            or self._follow(job, obj)
         )
+
+    def pod_set_infos(self, record: WorkloadRecord) -> list[PodSetInfo] | None:
+        """What its admission adds to each pod set. None while one of its flavors is missing."""
+        assert record.workload is not None
+        assert record.workload.admission is not None
+        assignments = record.workload.admission.assignments
+        used = {name for each in assignments for name in each.flavors.values()}
+        flavors = [self._sync.store.get((*kinds.FLAVOR, "", name)) for name in used]
+        return pod_set_infos(record.obj, filter(None, flavors)) if all(flavors) else None
+
+    def reclaim(self, workload: Object, counts: Mapping[str, int]) -> Write | None:
+        """Give back the quota of so many Pods of each pod set. None is ever taken again."""
+        known = {
+            each["name"]: each["count"] for each in workload.at("status.reclaimablePods") or ()
+        }
+        if not (more := {name: n for name, n in counts.items() if n > known.get(name, 0)}):
+            return None
+        listed = [{"name": name, "count": count} for name, count in sorted((known | more).items())]
+        changes = {"status": {"reclaimablePods": listed}}
+        return partial(self._writer.patch, workload, changes, subresource="status")
 
     def _without_workload(self, work: WorkRecord, job: Job) -> Write | None:
         earlier = [each.obj for each in work.workloads if each.owner]
@@ -60,18 +82,15 @@ class JobReconciler:
             return write
         obj = self._sync.workloads.manifest(job)
         if (existing := self._sync.store.get(obj.ref)) is None:
-            return partial(self._create, job, obj)
+            return partial(self.create, job.obj, obj)
         is_done = transitions.is_finished(existing) and not existing.meta.deletion_timestamp
         return partial(self._writer.delete, existing) if is_done else None
 
-    def _copy_gate(self, job: Job, workload: Object) -> Write | None:
-        """A Workload that waits is gated for as long as its job is."""
-        gate = job.obj.meta.annotations.get(names.GATED_BY)
-        is_prebuilt = names.value_of(job.obj, names.PREBUILT_WORKLOAD)
-        if is_prebuilt or gate == workload.meta.annotations.get(names.GATED_BY):
+    def _follow(self, job: Job, workload: Object) -> Write | None:
+        if names.value_of(job.obj, names.PREBUILT_WORKLOAD) or workload.meta.deletion_timestamp:
             return None
-        changes = {"metadata": {"annotations": {names.GATED_BY: gate}}}
-        return partial(self._writer.patch, workload, changes)
+        changes = followed_edits(job.obj, workload, self._sync.config.env)
+        return partial(self._writer.patch, workload, changes) if changes else None
 
     def _adopt(self, job: Job, name: str) -> Write | None:
         """Make a job the owner of its prebuilt Workload."""
@@ -90,7 +109,7 @@ class JobReconciler:
         if obj.meta.deletion_timestamp:
             return None
         if record.workload.admission or not self._sync.is_queued(job):
-            return partial(self._delete, job, obj)  # its finalizer waits for the Pods to go
+            return partial(self.delete, job.obj, obj)  # its finalizer waits for the Pods to go
         spec = self._sync.workloads.manifest(job).raw["spec"]
         del spec["active"]
         if names.PRIORITY_CLASS not in job.labels:
@@ -108,17 +127,14 @@ class JobReconciler:
         return partial(self._write_pod_sets, record, [*map(kind.workload_pod_set, pod_sets)])
 
     def _start(self, job: Job, record: WorkloadRecord, admission: Admission) -> Write | None:
-        used = {name for each in admission.assignments for name in each.flavors.values()}
-        flavors = [self._sync.store.get((*kinds.FLAVOR, "", name)) for name in used]
-        if not all(flavors) or job.integration.is_run_elsewhere(job.obj):
+        if job.integration.is_run_elsewhere(job.obj) or not (infos := self.pod_set_infos(record)):
             return None
-        infos = pod_set_infos(record.obj, filter(None, flavors))
         try:
             patch = job.integration.start(job.obj, job.specs, infos)
         except PodSetInfoConflict as conflict:
             return partial(self._workloads.finish, record, "FailedToStart", str(conflict))
         event = ("Started", f"Admitted by ClusterQueue {admission.cluster_queue}")
-        return partial(self._patch, job, patch, None if patch.subresource else event)
+        return partial(self._patch, job, patch, event)
 
     def _stop(self, job: Job, workload: Object | None) -> Write | None:
         """The next step: suspend the job, and then take out what starting it added."""
@@ -127,41 +143,34 @@ class JobReconciler:
             return None
         why = condition(workload, "Evicted") if workload else {}
         message = why["message"] if why.get("status") == "True" else "it is not admitted"
-        event = None if job.suspended else ("Stopped", f"Suspended: {message}")
-        return partial(self._patch, job, patch, event)
+        return partial(self._patch, job, patch, ("Stopped", f"Suspended: {message}"))
 
     def _reclaim(self, job: Job, workload: Workload, obj: Object) -> Write | None:
-        """Give back the quota of the Pods that will not be needed again."""
-        known = {each.name: each.reclaimable for each in workload.pod_sets if each.reclaimable}
-        more = {
-            asked.name: own.reclaimable
-            for asked, own in zip(workload.pod_sets, job.pod_sets, strict=False)
-            if asked.count == own.count and asked.reclaimable < own.reclaimable < asked.count
+        """A job whose Pods are all done is about to finish, which frees their quota too."""
+        pairs = zip(workload.pod_sets, job.pod_sets, strict=False)
+        done = {
+            s.name: own.reclaimable for s, own in pairs if own.reclaimable and s.count == own.count
         }
-        if not more:
-            return None
-        counts = [{"name": name, "count": count} for name, count in sorted((known | more).items())]
-        changes = {"status": {"reclaimablePods": counts}}
-        return partial(self._writer.patch, obj, changes, subresource="status")
+        return self.reclaim(obj, done) if 0 < sum(done.values()) < job.pods else None
 
     def _delete_duplicate(self, job: Job, record: WorkloadRecord) -> Write | None:
         for other in record.work.queued:
             is_duplicate = other is not record and other.owner and not other.unmanaged
             if is_duplicate and not other.obj.meta.deletion_timestamp:
-                return partial(self._delete, job, other.obj)
+                return partial(self.delete, job.obj, other.obj)
         return None
 
-    async def _create(self, job: Job, workload: Object) -> None:
+    async def create(self, owner: Object, workload: Object) -> None:
         await self._writer.create(workload)
-        self._context.record_event(job.obj, "CreatedWorkload", f"Created Workload {workload.path}")
+        self._context.record_event(owner, "CreatedWorkload", f"Created Workload {workload.path}")
 
     async def _update(self, job: Job, workload: Object, spec: Raw) -> None:
         await self._writer.patch(workload, {"spec": spec})
         self._context.record_event(job.obj, "UpdatedWorkload", f"Updated Workload {workload.path}")
 
-    async def _delete(self, job: Job, workload: Object) -> None:
+    async def delete(self, owner: Object, workload: Object) -> None:
         await self._writer.delete(workload)
-        self._context.record_event(job.obj, "DeletedWorkload", f"Deleted Workload {workload.path}")
+        self._context.record_event(owner, "DeletedWorkload", f"Deleted Workload {workload.path}")
 
     async def _write_pod_sets(self, record: WorkloadRecord, pod_sets: list[Raw]) -> None:
         try:
@@ -175,7 +184,8 @@ class JobReconciler:
             # `kubectl wait` ignores the conditions of an earlier generation.
             await write_status(self._writer, obj, transitions.with_current_generation(obj))
 
-    async def _patch(self, job: Job, patch: Patch, event: tuple[str, str] | None) -> None:
-        await self._writer.patch(job.obj, patch.changes, subresource=patch.subresource)
-        if event:
+    async def _patch(self, job: Job, patch: Patch, event: tuple[str, str]) -> None:
+        """The Event is for the step that suspends or resumes it."""
+        obj = await self._writer.patch(job.obj, patch.changes, subresource=patch.subresource)
+        if job.integration.is_suspended(obj) != job.suspended:
             self._context.record_event(job.obj, *event)

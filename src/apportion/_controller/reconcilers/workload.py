@@ -12,11 +12,13 @@ from apportion._controller.writes.work_queue import Write
 from apportion._controller.writes.writer import Writer
 from apportion._engine import Admitted, Evicted, Requeued
 from apportion._files.schema import Raw
+from apportion._manifests import kinds
 from apportion._manifests.conditions import condition, is_condition_true, is_same_status, status_of
 from apportion._manifests.jobs.registry import LIVE_INTEGRATIONS
 from apportion._manifests.join.owners import direct_owner, owner_ref
 from apportion._manifests.kueue import transitions
 from apportion._manifests.objects import Object
+from apportion._model.holds import OnHold
 from apportion._model.workloads import Admission, Eviction, Workload
 
 log = logging.getLogger(__name__)
@@ -25,6 +27,7 @@ log = logging.getLogger(__name__)
 _MANAGER = "kueue-admission"
 _READINESS_MANAGER = "kueue-job-controller-PodsReady"
 _CREATION_SECONDS = 30  # how long an Event waits for the preemptor's Workload to be created
+_NO_LONGER_ON_HOLD = ("PendingEvaluation", "It is no longer on hold")
 _DEACTIVATIONS = {
     "MaximumExecutionTimeExceeded": "it exceeded its maximum execution time",
     "RequeuingLimitExceeded": "its Pods were not ready, too many times",
@@ -67,25 +70,31 @@ class WorkloadReconciler:
         obj, job = record.obj, record.owner
         is_finished = transitions.is_finished(obj)
         if is_finished or obj.meta.deletion_timestamp:
-            is_free = is_finished or job is None or self._job_has_stopped(record, job)
+            is_free = is_finished or not record.is_driven or self._has_stopped(record)
             if is_free and transitions.has_finalizer(obj):
                 return partial(self._context.writer.drop_finalizer, obj, transitions.IN_USE)
             return None
         if _is_orphan(record) or transitions.has_lost_its_job(obj):
             return partial(self.finish, record, "OwnerNotFound", "Its owner no longer exists")
-        finished = job and LIVE_INTEGRATIONS[job.group_kind].finished(job)
+        finished: tuple[str, str] | None = None
+        if job:
+            finished = LIVE_INTEGRATIONS[job.group_kind].finished(job)
+        elif (pods := record.work.pods) and (ending := pods.ending()) and self._has_stopped(record):
+            finished = ending
         return partial(self.finish, record, *finished) if finished else None
 
     def _next(self, record: WorkloadRecord) -> Write | None:
         obj, workload = record.obj, record.workload
         if workload is None or obj.meta.deletion_timestamp:
             return None
-        if workload.evicting and record.owner and self._job_has_stopped(record, record.owner):
+        if workload.evicting and record.is_driven and self._has_stopped(record):
             released = transitions.released(obj, time.time(), awaits_pods=record.awaits_pods)
             return partial(self._write, record, released)
         if record.unmanaged or self._sync.invalid.problem(obj.ref):
             return self._readiness(record)  # or Kueue would evict it on its return
-        if workload.active and (write := self._deactivation(record, workload)):
+        if workload.active and (
+            write := self._hold(record, workload) or self._deactivation(record, workload)
+        ):
             return write
         if record.eviction and workload.admission:
             return partial(self._evict, record, workload, record.eviction)
@@ -111,6 +120,16 @@ class WorkloadReconciler:
             return partial(self._deactivate, record, cause, _DEACTIVATIONS[cause])
         return None
 
+    def _hold(self, record: WorkloadRecord, workload: Workload) -> Write | None:
+        """It leaves its queue while its owner is on hold, and gives up its quota with its Pods."""
+        if record.is_on_hold in (None, isinstance(workload.hold, OnHold)):
+            return None
+        if workload.admission and record.work.pods and not self._has_stopped(record):
+            return None
+        why = ("OnHold", OnHold.MESSAGE) if record.is_on_hold else _NO_LONGER_ON_HOLD
+        status = transitions.waiting(record.obj, *why, (), time.time(), record.awaits_pods)
+        return partial(self._write, record, status)
+
     def _readiness(self, record: WorkloadRecord) -> Write | None:
         if not record.new_readiness:
             return None
@@ -126,23 +145,31 @@ class WorkloadReconciler:
         is_new = not is_same_status(status_of(obj), self._admitted(record, workload, admission))
         return partial(self._admit, record, workload, admission) if is_new else None
 
-    def _job_has_stopped(self, record: WorkloadRecord, job: Object) -> bool:
-        """Whether a job no longer runs under this Workload."""
-        work, kind = record.work, LIVE_INTEGRATIONS[job.group_kind]
-        if record is not work.job_workload or kind.is_run_elsewhere(job):
+    def _has_stopped(self, record: WorkloadRecord) -> bool:
+        """Whether its job or its queued Pods no longer run under a Workload."""
+        work, job = record.work, record.owner
+        # Atomic admission would find a terminating Pod's node still full, and preempt more.
+        is_atomic = self._sync.engine.options.atomic
+        if record is not work.job_workload:
+            return True
+        if job is None:
+            due = work.pods.stopped_at(until_gone=is_atomic) if work.pods else 0
+            self._context.enqueue_at(work, due)
+            return due <= time.time()
+        if (kind := LIVE_INTEGRATIONS[job.group_kind]).is_run_elsewhere(job):
             return True
         if work.job and not work.job.is_stopped:
             return False
         if kind.active(job) and not job.meta.deletion_timestamp:
             return False
-        # Atomic admission would find a terminating Pod's node still full, and preempt more.
-        is_atomic, pods = self._sync.engine.options.atomic, work.objects.pods.values()
+        pods = work.objects.pods.values()
         return all(pod.leaving and not (is_atomic and pod.occupies_node) for pod in pods)
 
     async def finish(self, record: WorkloadRecord, reason: str, message: str) -> None:
         await self._write(record, transitions.finished(record.obj, reason, message, time.time()))
         log.info(message, extra={"object": record.obj.subject, "reason": "Finished"})
-        if job := record.owner:
+        pods = record.work.pods.pods if record.work.pods else ()
+        if job := record.owner or next((pod.obj for pod in pods), None):
             message = f"Workload {record.obj.path} has finished"
             self._context.recorder.record(job.raw, "FinishedWorkload", message)
 
@@ -153,9 +180,9 @@ class WorkloadReconciler:
     async def _admit(self, record: WorkloadRecord, workload: Workload, given: Admission) -> None:
         obj, queue = record.obj, given.cluster_queue
         await self._write(record, self._admitted(record, workload, given))
-        self._context.metrics.decided("reserved" if given.awaited_checks else "admitted")
+        self._context.metrics.decided("reserved" if given.is_reserved_only else "admitted")
         reserved = f"Quota reserved in ClusterQueue {queue}"
-        if given.awaited_checks:
+        if given.is_reserved_only:
             self._context.record_event(obj, "QuotaReserved", reserved)
             return
         if not is_condition_true(obj, "QuotaReserved"):
@@ -229,8 +256,8 @@ def _paths(status: Raw) -> set[str]:
 
 
 def _is_orphan(record: WorkloadRecord) -> bool:
-    """Whether the server has said that its owner, a job of a kind that we start, has gone."""
+    """Whether the server has said that its owner, a Pod or a job that we start, has gone."""
     work, ref = record.work, owner_ref(record.obj)
-    if not (work.is_orphan and ref and ref[:2] in LIVE_INTEGRATIONS):
+    if not (work.is_orphan and ref and ref[:2] in (*LIVE_INTEGRATIONS, kinds.POD)):
         return False
     return work.unseen_owner == (ref, direct_owner(record.obj).uid)

@@ -8,7 +8,7 @@ Only a key is queued: the write is worked out in its turn, so many changes make 
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Hashable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
 from typing import Any, Generic, NoReturn, TypeVar
 
 from apportion._controller.writes.writer import StaleObject, WriteRefused
@@ -22,6 +22,19 @@ _IDLE_SECONDS = 0.25
 _GATHER_SECONDS = 1.0  # how long a status waits for decisions to pause
 _PACE_SECONDS = 0.1
 _RETRY_SECONDS = 10
+
+
+def together(writes: Iterable[Write]) -> Write | None:
+    """One write that makes several at once, and ends only when each has. None if there are none."""
+
+    async def write_all() -> None:
+        results = await asyncio.gather(*(write() for write in given), return_exceptions=True)
+        errors = [each for each in results if isinstance(each, BaseException)]
+        if errors:
+            raise min(errors, key=lambda error: isinstance(error, StaleObject))
+
+    given = list(writes)
+    return write_all if given else None
 
 
 class WorkQueue(Generic[T]):

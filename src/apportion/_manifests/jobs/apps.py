@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from apportion._files.schema import Raw
 from apportion._manifests import kinds
 from apportion._manifests.environment import Environment
@@ -13,15 +15,23 @@ from apportion._manifests.jobs.integration import (
     replicas,
     under,
 )
+from apportion._manifests.kueue import names
 from apportion._manifests.objects import Object
 from apportion._manifests.patches import with_value
 from apportion._manifests.pods.spec import ClaimSpec
 from apportion._manifests.pods.storage import storage_in
 
+POD_RANKS = {"podIndexLabel": names.POD_INDEX}
+ORDINAL = "apps.kubernetes.io/pod-index"
+
 
 def _pod(obj: Object, field: str, _: Environment) -> Sequence[PodSetSpec]:
     whole = field.removesuffix("spec").rstrip(".")
-    return (PodSetSpec(MAIN, 1, obj.at(whole), whole),)
+    return (PodSetSpec(MAIN, 1, obj.at(whole), whole, ranks=POD_RANKS),)
+
+
+def _stateful_set(obj: Object, field: str, env: Environment) -> Sequence[PodSetSpec]:
+    return [replace(each, ranks={"podIndexLabel": ORDINAL}) for each in replicas(obj, field, env)]
 
 
 def claim_templates(obj: Object) -> dict[str, Raw]:
@@ -70,7 +80,7 @@ INTEGRATIONS = {
     kinds.REPLICA_SET: Integration("pod", replicas, _FIELDS, unit="pod", allows_partial=True),
     kinds.STATEFUL_SET: Integration(
         "statefulset",
-        replicas,
+        _stateful_set,
         (
             *_FIELDS,
             *under("spec", "volumeClaimTemplates", "podManagementPolicy", "updateStrategy"),

@@ -9,11 +9,10 @@ from apportion._manifests.annotations import annotations_of
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.integration import MAIN, Integration, PodSetSpec, by_condition, under
 from apportion._manifests.kueue import names
-from apportion._manifests.objects import KUEUE, Object
+from apportion._manifests.objects import Object
 from apportion._manifests.patches import Patch
 
-_COMPLETIONS_FOLLOW = f"{KUEUE}/job-completions-equal-parallelism"
-_JOB_INDEX_LABEL = "batch.kubernetes.io/job-completion-index"
+JOB_RANKS = {"podIndexLabel": "batch.kubernetes.io/job-completion-index"}
 # The API server adds these to a Job's template, and Kueue leaves them out of its Workload.
 _DROPPED_JOB_LABELS = ("job-name", "controller-uid", "batch.kubernetes.io/controller-uid")
 
@@ -52,7 +51,9 @@ def _pod_sets(obj: Object, field: str, _: Environment) -> Sequence[PodSetSpec]:
         completions = count if spec.completions is None else spec.completions
         left = completions - _succeeded(status) - sum(_run_lengths(status.failed_indexes))
         done = count - min(max(left, 0), count)
-    return (PodSetSpec(MAIN, count, spec.template, f"{field}.template", least, done),)
+    return (
+        PodSetSpec(MAIN, count, spec.template, f"{field}.template", least, done, None, JOB_RANKS),
+    )
 
 
 def _succeeded(status: _Status) -> int:
@@ -83,7 +84,7 @@ def _workload_pod_set(written: Raw) -> Raw:
     labels = metadata.pop("labels", {})
     if kept := {name: text for name, text in labels.items() if name not in _DROPPED_JOB_LABELS}:
         metadata["labels"] = kept
-    request = written.get("topologyRequest", {}) | {"podIndexLabel": _JOB_INDEX_LABEL}
+    request = written.get("topologyRequest", {}) | JOB_RANKS
     template = ({"metadata": metadata} if metadata else {}) | template
     return written | {"template": template, "topologyRequest": request}
 
@@ -94,8 +95,19 @@ class _BatchJob(Integration, frozen=True):
         is_ours = "job-name" in pod_set["template"].get("metadata", {}).get("labels", ())
         return is_ours and "podIndexLabel" not in pod_set.get("topologyRequest", ())
 
+    def stop(
+        self, obj: Object, specs: Sequence[PodSetSpec], workload: Object | None
+    ) -> Patch | None:
+        """Its template can change only once it is suspended."""
+        if self.is_suspended(obj):
+            return super().stop(obj, specs, workload)
+        changes: Raw = {"spec": {"suspend": True}}
+        if workload and workload.at("status.admission"):
+            changes["metadata"] = {"annotations": {names.STOPPING: "true"}}
+        return Patch(changes)
+
     def _resized(self, obj: Object, raw: Raw, count: int) -> Raw:
-        follows = obj.meta.annotations.get(_COMPLETIONS_FOLLOW, "").lower() == "true"
+        follows = obj.meta.annotations.get(names.COMPLETIONS_FOLLOW, "").lower() == "true"
         sizes = {"parallelism": count} | ({"completions": count} if follows else {})
         return raw | {"spec": raw["spec"] | sizes}
 

@@ -3,7 +3,7 @@
 Nothing here does I/O. Most kinds are data: an `Integration` with the paths of a few fields.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -14,8 +14,9 @@ from apportion._manifests.jobs.pod_set_info import PodSetInfo, restore_template
 from apportion._manifests.kueue import names
 from apportion._manifests.objects import Object
 from apportion._manifests.patches import Patch, merge_patch, with_value
-from apportion._manifests.values import Condition
+from apportion._manifests.values import Condition, true_condition
 from apportion._model.errors import InputWarning
+from apportion._model.frozen import EMPTY
 from apportion._model.pods import PodGroup
 
 Unit = Literal["job", "pod", "group"]  # what one Workload stands for
@@ -32,6 +33,8 @@ class PodSetSpec(Struct, frozen=True, gc=False):
     min_count: int | None = None
     done: int = 0  # how many of `count` will not be needed again
     charged: int | None = None  # how many Kueue counts, if it differs from the kind's own operator
+    # The fields of its `topologyRequest` that name the labels from which a Pod's rank is read.
+    ranks: Mapping[str, object] = EMPTY
 
 
 class Finished(NamedTuple):
@@ -61,11 +64,12 @@ class Integration(Struct, frozen=True):
     # `Template` is a pod template. `*` stands for any key, and `~` for a dot within one.
     fields: tuple[str, ...]
     finished: ReadFinished = _never
-    # Whether all its Pods are ready or have succeeded. With this, the controller queues the kind.
+    # Whether all its Pods are ready or have succeeded. With this, the controller suspends the kind.
     ready: Callable[[Object], bool] = _never
     active: Callable[[Object], bool] = _never  # whether its status still shows Pods
     ending: Callable[[Object], object] = _never  # whether it wants no more Pods, though unfinished
     sequential: Callable[[Object], bool] = _never  # whether its missing Pods may not all be made
+    staged: Callable[[Object], object] = _never  # whether some Pods are made only once others run
     skipped: Callable[[Object], object] = _never  # whether Kueue leaves it alone, queue or not
     on_hold: Callable[[Object], object] = _never  # whether Kueue takes its Workload off the queue
     # Each field for which Kueue's webhook refuses a job of this kind, with the cause.
@@ -79,7 +83,8 @@ class Integration(Struct, frozen=True):
     pod_group: Callable[[Object], PodGroup] | None = None  # the one that its controller makes
     # A Workload's raw pod set, with what Kueue adds or leaves out for this kind.
     workload_pod_set: Callable[[Raw], Raw] = dict
-    manager: str = ""  # the `spec.managedBy` of the controller that makes its Pods in this cluster
+    manager: str = ""  # the `managed_by` of the controller that makes its Pods in this cluster
+    managed_by: str = "spec.managedBy"
     suspend: str = ""
     deadline: str = ""
     priority_class: str = ""
@@ -99,15 +104,19 @@ class Integration(Struct, frozen=True):
         return self.queued_children is not _none
 
     @property
+    def can_be_held(self) -> bool:
+        return self.on_hold is not _never
+
+    @property
     def is_live(self) -> bool:
-        """Whether the controller starts and stops the kind."""
+        """Whether the controller starts and stops the kind by its `suspend` field."""
         return self.ready is not _never
 
     def is_suspended(self, obj: Object) -> bool:
         return bool(self.suspend) and obj.get(bool, self.suspend, False)
 
     def is_run_elsewhere(self, obj: Object) -> bool:
-        return bool(self.manager) and obj.at("spec.managedBy") not in (None, self.manager)
+        return bool(self.manager) and obj.at(self.managed_by) not in (None, self.manager)
 
     def is_outdated(self, pod_set: Raw) -> bool:
         """Whether an earlier release wrote this pod set of a Workload, in a form unlike Kueue's."""
@@ -117,7 +126,7 @@ class Integration(Struct, frozen=True):
         """The next patch that runs a suspended job as admitted. Raises PodSetInfoConflict."""
         raw = with_value(obj.raw, self.suspend, False)
         for spec, info in zip(specs, infos, strict=True):
-            raw = with_value(raw, spec.field, info.merge_into(obj.at(spec.field)))
+            raw = with_value(raw, spec.field, info.merge_into(obj.at(spec.field) or spec.template))
             if info.count is not None:
                 raw = self._resized(obj, raw, info.count)
         return self._patch(obj, raw)
@@ -126,21 +135,31 @@ class Integration(Struct, frozen=True):
         self, obj: Object, specs: Sequence[PodSetSpec], workload: Object | None
     ) -> Patch | None:
         """The next patch that suspends a job and takes out what `start` put in. None when done."""
-        if not self.is_suspended(obj):
-            changes = with_value({}, self.suspend, True)
-            if workload and workload.at("status.admission"):
-                changes["metadata"] = {"annotations": {names.STOPPING: "true"}}
-            return Patch(changes)
-        if not has_pod_set_info(obj, specs):
-            return None
-        raw, originals = obj.raw, iter(workload.at("spec.podSets") if workload else ())
-        for spec in specs:
-            original: Raw = next(originals, {})
-            restored = restore_template(obj.at(spec.field), original.get("template"))
-            raw = with_value(raw, spec.field, restored)
+        is_suspended, raw = self.is_suspended(obj), with_value(obj.raw, self.suspend, True)
+        was_started = not is_suspended and workload and workload.at("status.admission")
+        if was_started or self.has_pod_set_info(obj, specs):
+            return self._patch(obj, self._restored(obj, raw, specs, workload))
+        return None if is_suspended else self._patch(obj, raw)
+
+    def has_pod_set_info(self, obj: Object, specs: Sequence[PodSetSpec]) -> bool:
+        """Whether a job still has what it was given when it was started."""
+        given = (obj.at(f"{spec.field}.metadata.annotations") or () for spec in specs)
+        return names.STOPPING in obj.meta.annotations or any(names.WORKLOAD in a for a in given)
+
+    def _restored(
+        self, obj: Object, raw: Raw, specs: Sequence[PodSetSpec], workload: Object | None
+    ) -> Raw:
+        """The job without what `start` put in."""
+        originals = workload.at("spec.podSets") if workload else ()
+        if len(originals) != len(specs):
+            originals = [{}] * len(specs)
+        for spec, original in zip(specs, originals, strict=True):
+            if current := obj.at(spec.field):
+                restored = restore_template(current, original.get("template"))
+                raw = with_value(raw, spec.field, restored)
             if "minCount" in original:
                 raw = self._resized(obj, raw, original["count"])
-        return self._patch(obj, raw)
+        return raw
 
     def _resized(self, obj: Object, raw: Raw, count: int) -> Raw:
         """The job with this many pods. Only a kind that reads a `min_count` is asked."""
@@ -153,10 +172,12 @@ class Integration(Struct, frozen=True):
         return Patch(changes)
 
 
-def has_pod_set_info(obj: Object, specs: Sequence[PodSetSpec]) -> bool:
-    """Whether a job still has what it was given when it was started."""
-    annotations = (obj.at(f"{spec.field}.metadata.annotations") or () for spec in specs)
-    return names.STOPPING in obj.meta.annotations or any(names.WORKLOAD in a for a in annotations)
+def always(_: Object) -> bool:
+    return True
+
+
+def has_condition(kind: str) -> Callable[[Object], bool]:
+    return lambda obj: true_condition(obj.decode(_Status, "status").conditions, kind) is not None
 
 
 def under(parent: str, *paths: str) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from apportion._files.schema import Raw
 from apportion._manifests.annotations import PIN_CORES, MetadataReader, annotations_of, labels_of
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.integration import Integration, PodSetSpec, has_pod_set_info
+from apportion._manifests.jobs.integration import Integration, PodSetSpec
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
 from apportion._manifests.kinds import CRON_JOB, JOB
 from apportion._manifests.kueue import names
@@ -53,7 +53,7 @@ class Job(Struct, frozen=True, eq=False, gc=False):
     @property
     def is_stopped(self) -> bool:
         """Whether it is suspended, and nothing is left of what starting it added."""
-        return self.suspended and not has_pod_set_info(self.obj, self.specs)
+        return self.suspended and not self.integration.has_pod_set_info(self.obj, self.specs)
 
     @property
     def priority_class(self) -> str:

@@ -7,8 +7,12 @@ from msgspec.structs import replace
 
 from apportion._files.schema import Count, Schema
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.integration import MAIN, Integration, PodSetSpec, under
+from apportion._manifests.jobs.integration import MAIN, Integration, PodSetSpec, always, under
 from apportion._manifests.objects import Object
+
+KIND = ("leaderworkerset.x-k8s.io", "LeaderWorkerSet")
+GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"
+WORKER_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"
 
 
 class _Group(Schema, frozen=True):
@@ -22,7 +26,11 @@ def _pod_sets(obj: Object, field: str, _: Environment) -> Sequence[PodSetSpec]:
     field = f"{field}.leaderWorkerTemplate"
     group = obj.decode(_Group, field)
     workers = PodSetSpec(
-        MAIN, groups * group.size, group.worker_template, f"{field}.workerTemplate"
+        MAIN,
+        groups * group.size,
+        group.worker_template,
+        f"{field}.workerTemplate",
+        ranks={"podIndexLabel": WORKER_INDEX},
     )
     if group.leader_template is None:
         return (workers,)
@@ -33,10 +41,11 @@ def _pod_sets(obj: Object, field: str, _: Environment) -> Sequence[PodSetSpec]:
 
 
 INTEGRATIONS = {
-    ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): Integration(
+    KIND: Integration(
         "leaderworkerset.x-k8s.io/leaderworkerset",
         _pod_sets,
         under("spec.leaderWorkerTemplate", "size", "leaderTemplate", "workerTemplate"),
+        staged=always,
         unit="group",
         groups="spec.replicas",
         name_label="leaderworkerset.sigs.k8s.io/name",

@@ -9,6 +9,7 @@ from apportion._files.schema import fingerprint
 from apportion._manifests import kinds
 from apportion._manifests.annotations import GPU_FRACTION, annotations_of
 from apportion._manifests.environment import Environment
+from apportion._manifests.jobs.apps import POD_RANKS
 from apportion._manifests.jobs.integration import PodSetSpec
 from apportion._manifests.jobs.job import Job, read_pod_set
 from apportion._manifests.jobs.registry import INTEGRATIONS
@@ -39,7 +40,7 @@ def read_pod_group(pods: Sequence[PodObject], env: Environment) -> Job | None:
         first,
         INTEGRATIONS[kinds.POD],
         first.meta.labels,
-        [role for _, role in roles],
+        [replace(role, ranks=POD_RANKS) for _, role in roles],
         templates,
         pod_sets,
         pod_group=tuple(pod.obj for pod in members[:size]),

@@ -19,7 +19,12 @@ _SERVERS_LABELS = [
 ]
 _LABEL_VALUE = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
 # The fields of a template that may change while its job is suspended.
-_MUTABLE = {"metadata": ("labels", "annotations"), "spec": ("nodeSelector", "tolerations")}
+_MUTABLE = {
+    "metadata": ("labels", "annotations"),
+    "spec": ("nodeSelector", "tolerations", "schedulingGates"),
+}
+_TOPOLOGY_GATE = {"name": names.TOPOLOGY_GATE}
+_TOPOLOGY_MODES = ("required", "preferred", "unconstrained")
 
 
 class PodSetInfoConflict(Exception):
@@ -31,6 +36,7 @@ class PodSetInfo(Struct, frozen=True):
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     updates: list[tuple[str, Raw]]  # from each flavor and admission check, by its name
+    has_topology: bool  # its Pods are gated until each has been given a domain
 
     def merge_into(self, template: Raw) -> Raw:
         fields = _mutable_fields(template)
@@ -38,6 +44,8 @@ class PodSetInfo(Struct, frozen=True):
         fields["annotations"] |= self.annotations
         for source, update in self.updates:
             _merge(fields, update, source)
+        if self.has_topology and _TOPOLOGY_GATE not in fields["schedulingGates"]:
+            fields["schedulingGates"].append(_TOPOLOGY_GATE)
         return _with_fields(template, fields)
 
 
@@ -60,7 +68,13 @@ def pod_set_infos(workload: Object, flavors: Iterable[Object]) -> list[PodSetInf
         labels = {names.POD_SET: name, **queues}
         labels = {label: text for label, text in labels.items() if _LABEL_VALUE.fullmatch(text)}
         count = assignment.get("count") if "minCount" in pod_set else None
-        infos.append(PodSetInfo(count, labels, {names.WORKLOAD: workload.name}, updates))
+        annotations, has_topology = (
+            {names.WORKLOAD: workload.name},
+            "topologyAssignment" in assignment,
+        )
+        if has_topology and pod_set.get("topologyRequest", {}).keys().isdisjoint(_TOPOLOGY_MODES):
+            annotations[names.UNCONSTRAINED_TOPOLOGY] = "true"
+        infos.append(PodSetInfo(count, labels, annotations, updates, has_topology))
     return infos
 
 
@@ -73,6 +87,7 @@ def restore_template(current: Raw, original: Raw | None) -> Raw:
     labels = {name: text for name, text in fields["labels"].items() if name not in _KUEUES_LABELS}
     fields["labels"] = labels | {n: t for n, t in now["labels"].items() if n in _SERVERS_LABELS}
     fields["annotations"].pop(names.WORKLOAD, None)
+    fields["schedulingGates"] = [g for g in fields["schedulingGates"] if g != _TOPOLOGY_GATE]
     return _with_fields(current, fields)
 
 
@@ -83,12 +98,13 @@ def _mutable_fields(template: Raw) -> Raw:
         "annotations": dict(metadata.get("annotations") or {}),
         "nodeSelector": dict(spec.get("nodeSelector") or {}),
         "tolerations": list(spec.get("tolerations") or ()),
+        "schedulingGates": list(spec.get("schedulingGates") or ()),
     }
 
 
 def _with_fields(template: Raw, fields: Raw) -> Raw:
     return {
-        part: {name: value for name, value in template.get(part, {}).items() if name not in mutable}
+        part: {name: v for name, v in (template.get(part) or {}).items() if name not in mutable}
         | {name: fields[name] for name in mutable if fields[name]}
         for part, mutable in _MUTABLE.items()
     }

@@ -8,7 +8,14 @@ from msgspec.structs import replace
 
 from apportion._files.schema import Count, Raw, Schema, without_nulls
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.integration import Integration, PodSetSpec, by_state, under
+from apportion._manifests.jobs.integration import (
+    Integration,
+    PodSetSpec,
+    always,
+    by_state,
+    has_condition,
+    under,
+)
 from apportion._manifests.kueue import names
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.spec import TemplateSpec
@@ -25,6 +32,7 @@ _SUBMITTER = {
 }
 _REDIS_CLEANUP = {"cpu": "200m", "memory": "256Mi"}
 FAULT_TOLERANT = "ray.io/ft-enabled"
+_OPERATOR = "ray.io/kuberay-operator"
 _RAY_CLUSTER = ("ray.io", "RayCluster")
 _ACTIVE_CLUSTER = "status.activeServiceStatus.rayClusterName"
 _CLUSTER_FIELDS = (
@@ -98,9 +106,24 @@ def ray_job(obj: Object, field: str, env: Environment) -> Sequence[PodSetSpec]:
     if spec.submission_mode == "SidecarMode" and specs:
         specs[0] = _with_container(obj, specs[0], _SUBMITTER)
     elif spec.submission_mode == "K8sJobMode":
-        template = spec.submitter_pod_template or {"spec": {"containers": [_SUBMITTER]}}
+        template = spec.submitter_pod_template or _submitter(obj, field)
         specs.append(PodSetSpec("submitter", 1, template, f"{field}.submitterPodTemplate"))
     return specs
+
+
+def _submitter(obj: Object, field: str) -> Raw:
+    """KubeRay's own template, which runs the head's image."""
+    image = obj.at(f"{field}.rayClusterSpec.headGroupSpec.template.spec.containers[0].image")
+    container = _SUBMITTER | ({"image": image} if image else {})
+    return {"spec": {"containers": [container], "restartPolicy": "Never"}}
+
+
+def _is_ready(field: str, obj: Object) -> bool:
+    return obj.get(str, field, "") == "ready"
+
+
+def _is_deployed(obj: Object) -> bool:
+    return obj.get(str, "status.jobDeploymentStatus", "") not in ("", "Suspended")
 
 
 def ray_service(obj: Object, field: str, env: Environment) -> Sequence[PodSetSpec]:
@@ -162,7 +185,11 @@ INTEGRATIONS = {
         "ray.io/raycluster",
         ray_cluster,
         under("spec", *_CLUSTER_FIELDS),
+        ready=partial(_is_ready, "status.state"),
+        active=partial(_is_ready, "status.state"),
+        staged=always,
         refusals=partial(_cluster_refusals, "spec"),
+        manager=_OPERATOR,
         suspend="spec.suspend",
     ),
     ("ray.io", "RayJob"): Integration(
@@ -175,9 +202,13 @@ INTEGRATIONS = {
             "status.rayClusterName",
         ),
         finished=by_state("status.jobDeploymentStatus", "Complete", "Failed"),
+        ready=partial(_is_ready, "status.rayClusterStatus.state"),
+        active=_is_deployed,
+        staged=always,
         skipped=lambda obj: obj.at("spec.clusterSelector") and not obj.at("spec.rayClusterSpec"),
         on_hold=lambda obj: obj.at("status.jobDeploymentStatus") == "ValidationFailed",
         refusals=_job_refusals,
+        manager=_OPERATOR,
         suspend="spec.suspend",
         deadline="spec.activeDeadlineSeconds",
     ),
@@ -185,7 +216,11 @@ INTEGRATIONS = {
         "ray.io/rayservice",
         ray_service,
         (*under("spec.rayClusterConfig", *_CLUSTER_FIELDS), _ACTIVE_CLUSTER),
+        ready=has_condition("Ready"),
+        active=has_condition("Ready"),
+        staged=always,
         refusals=partial(_cluster_refusals, "spec.rayClusterConfig"),
+        manager=_OPERATOR,
         suspend="spec.rayClusterConfig.suspend",
     ),
 }

@@ -8,10 +8,18 @@ from msgspec.structs import replace
 from apportion._files.schema import Count, Raw, Schema, without_nulls
 from apportion._manifests import kinds
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.integration import Integration, PodSetSpec, by_condition, under
-from apportion._manifests.jobs.job_set import JOB_SET, JobSetSpec
+from apportion._manifests.jobs.integration import (
+    Integration,
+    PodSetSpec,
+    always,
+    by_condition,
+    under,
+)
+from apportion._manifests.jobs.job_set import JOB_SET, JobSetSpec, ReplicatedStatus
+from apportion._manifests.jobs.pod_set_info import PodSetInfo
+from apportion._manifests.kueue.names import RUNTIME_PATCH_MANAGER
 from apportion._manifests.objects import Object
-from apportion._manifests.patches import overlaid
+from apportion._manifests.patches import Patch, overlaid, with_value
 from apportion._manifests.pods.spec import Resources, TemplateSpec
 from apportion._manifests.values import read_amounts
 from apportion._model.errors import InputWarning
@@ -20,6 +28,7 @@ _NODE = "node"  # the container that gets `resourcesPerNode`, and MPI's job of w
 _STEP = "trainer.kubeflow.org/trainjob-ancestor-step"
 _JOB_SET = "spec.template.spec"
 _PATCHED_JOBS = "trainingRuntimeSpec.template.spec.replicatedJobs"
+_INITIALIZERS = {"dataset-initializer": "dataset", "model-initializer": "model"}
 _OVERRIDDEN = ("nodeSelector", "affinity", "tolerations")
 
 
@@ -64,7 +73,7 @@ def _pod_sets(obj: Object, field: str, env: Environment) -> Sequence[PodSetSpec]
     spec = obj.decode(_TrainJob, field)
     resources = _checked(obj, f"{field}.trainer.resourcesPerNode", spec.trainer.resources_per_node)
     if runtime := _runtime(obj, spec, env):
-        specs = list(_of_runtime(runtime, spec.trainer.num_nodes, resources, env))
+        specs = list(_of_runtime(obj, field, runtime, resources, env))
     else:
         template = {"spec": {"containers": [{"name": _NODE, "resources": resources}]}}
         specs = [PodSetSpec(_NODE, spec.trainer.num_nodes or 1, template, "")]
@@ -84,8 +93,10 @@ def _runtime(obj: Object, spec: _TrainJob, env: Environment) -> Object | None:
 
 
 def _of_runtime(
-    runtime: Object, nodes: int | None, resources: Raw, env: Environment
+    obj: Object, field: str, runtime: Object, resources: Raw, env: Environment
 ) -> Iterator[PodSetSpec]:
+    nodes = obj.decode(_Trainer, f"{field}.trainer").num_nodes
+    succeeded = {each.name: each.succeeded for each in _statuses(obj)}
     policy = runtime.decode(MlPolicy, "spec.mlPolicy")
     has_launcher_node = bool(policy.mpi and policy.mpi.run_launcher_as_node)
     jobs = runtime.decode(JobSetSpec, _JOB_SET).replicated_jobs
@@ -99,9 +110,25 @@ def _of_runtime(
         if nodes is not None and (job.name == _NODE if policy.mpi else is_trainer):
             pods = nodes - has_launcher_node
         if (is_trainer and has_policy) or (has_launcher_node and job.name == _NODE):
-            template = _with_resources(template, resources)
-        count = max(pods, 1) * (1 if steps[job.name] else job.replicas)
-        yield replace(pod_set, count=count, template=template)
+            template = _with_container(template, _NODE, {"resources": resources})
+        if is_trainer or (has_launcher_node and job.name == _NODE):
+            fields = ("image", "command", "args", "env") if is_trainer else ("env",)
+            given = {name: obj.at(f"{field}.trainer.{name}") for name in fields}
+            template = _with_container(template, _NODE, without_nulls(given))
+        elif (step := steps[job.name]) in _INITIALIZERS:
+            template = _with_initializer(template, step, obj, f"{field}.initializer")
+        pods, replicas = max(pods, 1), 1 if steps[job.name] else job.replicas
+        done = pods * min(succeeded.get(job.name, 0), replicas)
+        yield replace(pod_set, count=pods * replicas, template=template, done=done)
+
+
+def _with_initializer(template: Raw, step: str, obj: Object, field: str) -> Raw:
+    field = f"{field}.{_INITIALIZERS[step]}"
+    if uri := obj.get(str, f"{field}.storageUri", ""):
+        template = _with_container(template, step, {"env": [{"name": "STORAGE_URI", "value": uri}]})
+    if secret := obj.get(str, f"{field}.secretRef.name", ""):
+        template = _with_container(template, step, {"envFrom": [{"secretRef": {"name": secret}}]})
+    return _with_container(template, step, without_nulls({"env": obj.at(f"{field}.env")}))
 
 
 def _patches(obj: Object, field: str, spec: _TrainJob) -> Iterator[tuple[str, Raw]]:
@@ -131,10 +158,10 @@ def _checked(obj: Object, field: str, resources: Any) -> Raw:
     return dict(resources or {})
 
 
-def _with_resources(template: Raw, resources: Raw) -> Raw:
+def _with_container(template: Raw, name: str, fields: Raw) -> Raw:
     named = [each.get("name") for each in template.get("spec", {}).get("containers", ())]
-    patch = {"spec": {"containers": [{"name": _NODE, "resources": resources}]}}
-    return dict(overlaid(template, patch)) if _NODE in named else template
+    patch = {"spec": {"containers": [{"name": name, **fields}]}}
+    return dict(overlaid(template, patch)) if name in named else template
 
 
 def _unknowns(obj: Object, env: Environment) -> Iterator[InputWarning]:
@@ -145,8 +172,61 @@ def _unknowns(obj: Object, env: Environment) -> Iterator[InputWarning]:
         yield obj.undecided("spec.runtimeRef", message, cause="not-dumped", get=get)
 
 
+def _statuses(obj: Object) -> list[ReplicatedStatus]:
+    return obj.get(list[ReplicatedStatus], "status.jobsStatus", list[ReplicatedStatus]())
+
+
+def _is_ready(obj: Object) -> bool:
+    statuses = _statuses(obj)
+    return bool(statuses) and all(s.ready + s.succeeded >= max(s.active, 1) for s in statuses)
+
+
+class _Train(Integration, frozen=True):
+    """What admission adds is a runtime patch, which can change only while no Job is active."""
+
+    def start(self, obj: Object, specs: Sequence[PodSetSpec], infos: Sequence[PodSetInfo]) -> Patch:
+        jobs = []
+        for spec, info in zip(specs, infos, strict=True):
+            added = info.merge_into({})
+            # A patch's list replaces the runtime's.
+            tolerations = info.merge_into(spec.template)["spec"].get("tolerations")
+            if "tolerations" in added["spec"]:
+                added["spec"]["tolerations"] = tolerations
+            jobs.append({"name": spec.name, "template": {"spec": {"template": added}}})
+        if jobs == _patched_jobs(obj):
+            return Patch({"spec": {"suspend": False}})
+        return _with_patched_jobs(obj, {"replicatedJobs": jobs})
+
+    def stop(
+        self, obj: Object, specs: Sequence[PodSetSpec], workload: Object | None
+    ) -> Patch | None:
+        if not self.is_suspended(obj):
+            return Patch({"spec": {"suspend": True}})
+        return _with_patched_jobs(obj, {}) if _patched_jobs(obj) and not self.active(obj) else None
+
+    def has_pod_set_info(self, obj: Object, specs: Sequence[PodSetSpec]) -> bool:
+        return bool(_patched_jobs(obj))
+
+
+def _own_patch(obj: Object) -> int:
+    """The index that Kueue's runtime patch has, or would get."""
+    managers = [each.get("manager") for each in obj.at("spec.runtimePatches") or ()]
+    return [*managers, RUNTIME_PATCH_MANAGER].index(RUNTIME_PATCH_MANAGER)
+
+
+def _patched_jobs(obj: Object) -> object:
+    return obj.at(f"spec.runtimePatches[{_own_patch(obj)}].{_PATCHED_JOBS}")
+
+
+def _with_patched_jobs(obj: Object, spec: Raw) -> Patch:
+    patches, index = list(obj.at("spec.runtimePatches") or ()), _own_patch(obj)
+    own = patches[index] if index < len(patches) else {"manager": RUNTIME_PATCH_MANAGER}
+    patches[index : index + 1] = [with_value(own, "trainingRuntimeSpec.template.spec", spec)]
+    return Patch({"spec": {"runtimePatches": patches}})
+
+
 INTEGRATIONS = {
-    ("trainer.kubeflow.org", "TrainJob"): Integration(
+    ("trainer.kubeflow.org", "TrainJob"): _Train(
         "trainer.kubeflow.org/trainjob",
         _pod_sets,
         (
@@ -155,9 +235,14 @@ INTEGRATIONS = {
             *under(f"spec.runtimePatches.{_PATCHED_JOBS}", "name", "template.spec.template"),
             *under("spec.podTemplateOverrides", "targetJobs.name", "metadata", "spec"),
             *under("spec.podSpecOverrides", "targetJobs.name", *_OVERRIDDEN),
+            *under("status.jobsStatus", "name", "succeeded"),
         ),
         finished=by_condition("Complete", "Failed"),
+        ready=_is_ready,
+        active=lambda obj: any(each.active for each in _statuses(obj)),
+        staged=always,
         unknowns=_unknowns,
+        manager="trainer.kubeflow.org/trainjob-controller",
         suspend=JOB_SET.suspend,
         name_label=JOB_SET.name_label,
         role_label=JOB_SET.role_label,

@@ -21,6 +21,7 @@ from apportion._manifests.kueue import names
 from apportion._manifests.kueue.construct import (
     after_eviction,
     construct_workloads,
+    sole_workload_name,
     with_default_class,
 )
 from apportion._manifests.kueue.queueing import Queueing, queueing_of
@@ -90,12 +91,12 @@ class ClusterJoin(Struct, eq=False):
 
     def queueing(self, job: Job, objects: WorkObjects | None) -> Queueing | None:
         """How Kueue queues the job. A copy that is yet to be made has no `objects`."""
-        if (job.obj.group_kind == CRON_JOB and job.suspended) or not self._reader.queues(job):
+        if job.obj.group_kind == CRON_JOB and job.suspended:
             return None
         if job.obj.group_kind in THIRD_PARTY and not _has_queued_pods(job):
             return None
         is_new = not objects or _is_new(objects)
-        queueing = queueing_of(job, self.env, is_new=is_new)
+        queueing = self._reader.queueing(job, self.env, is_new=is_new)
         is_unapplied = is_new and not (objects and (job.obj.meta.uid or objects.workloads))
         if (
             queueing
@@ -125,7 +126,7 @@ class ClusterJoin(Struct, eq=False):
         The objects of those that exist are added to `sources`, by key.
         """
         if job and queueing and not self._reader.shares_keys:
-            key = scoped(self.name, f"{job.obj.namespace}/{names.workload_name(job.obj)}")
+            key = scoped(self.name, f"{job.obj.namespace}/{sole_workload_name(job)}")
         if not objects.workloads:
             if not (job and queueing):
                 return ()

@@ -58,7 +58,7 @@ def with_only(joined: JoinedWork, pods: PodsByOwner) -> Work:
 
 def _pods_wanted(job: Job) -> int:
     """How many Pods are sure to exist at once, from now on."""
-    if job.integration.sequential(job.obj):
+    if job.integration.sequential(job.obj) or job.integration.staged(job.obj):
         return 0
     absent = absent_pods(job) if job.pod_group else 0
     return absent + sum(each.count - each.reclaimable for each in job.pod_sets)
@@ -73,4 +73,4 @@ def _pods_admitted(workload: Workload) -> int:
 def _has_fast_admission(joined: JoinedWork) -> bool:
     """The later Pods of such a group are made only once the first ones run."""
     first = next(iter(joined.objects.pods.values()))
-    return first.obj.meta.annotations.get(names.FAST_ADMISSION) == "true"
+    return "true" in map(first.obj.meta.annotations.get, (names.FAST_ADMISSION, names.SERVING))

@@ -46,6 +46,7 @@ class OwnerIndex:
             self.deployments,
             References(self._invalidate),
             References(self._invalidate),
+            reader.separates_queued_pods,
         )
         self._configuration = configuration
         self._objects = self._owners.objects
@@ -184,6 +185,8 @@ class OwnerIndex:
         obj = pod.obj if pod else None
         root = self._owners.root_of(obj) if obj else None
         name = obj.meta.annotations.get(names.WORKLOAD) if obj else None
+        if obj and name and self._owners.is_separate(obj):
+            name = None  # it may have been copied from another Pod
         named = (*WORKLOAD, ref[2], name) if name else None
         claims = named and named in self._objects and root and root[:2] in _JOB_KINDS
         self._claims_on.set(ref, named if claims else None, (True, root or ref))
@@ -211,7 +214,11 @@ class OwnerIndex:
     def _place_pod(self, pod: PodObject, root: Ref, named: Ref | None) -> Ref | None:
         if named and self._owners.get(named):
             return self._filed_under[named]
-        if root[:2] != POD or self._owners.workloads_of.to(root):
+        if (
+            root[:2] != POD
+            or self._owners.workloads_of.to(root)
+            or self._owners.is_separate(pod.obj)
+        ):
             return root
         runs = pod.spec.node_name and names.QUEUE not in pod.obj.meta.labels
         is_unowned = pod.leaving or (runs and not self._in_hub(root))

@@ -40,6 +40,7 @@ class Owners(Struct):
     workloads_of: References[None]
     # The jobs that Kueue queues by themselves, or that have such children, under each owner.
     queued_children: References[None]
+    separates_queued_pods: bool
     objects: dict[Ref, Object] = {}
     looked_up: set[Ref] = set()
     selectors: _Selectors | None = None
@@ -50,6 +51,8 @@ class Owners(Struct):
 
     def root_of(self, start: Object) -> Ref:
         """The job at the top of an object's owners, or else the object or its pod group."""
+        if self.separates_queued_pods and (ref := self._queued_pods_of(start)):
+            return ref
         obj, depth = start, 0
         while obj.meta.owner_references and (above := self._above(obj)):
             parent = self.objects.get(above)
@@ -84,6 +87,25 @@ class Owners(Struct):
             return False
         self.looked_up.add(ref)
         return self._in_hub(ref)
+
+    def is_separate(self, pod: Object) -> bool:
+        return self.separates_queued_pods and names.is_managed(pod)
+
+    def _queued_pods_of(self, obj: Object) -> Ref | None:
+        """The ref of a queued Pod or of its group, for that Pod and for its Workload."""
+        if obj.group_kind == kinds.WORKLOAD:
+            owner = owner_ref(obj)
+            if names.is_group_workload(obj):
+                return obj.ref
+            if owner is None or owner[:2] != kinds.POD:
+                return None
+            if (pod := self.get(owner)) is None or not _has_uid_of(obj, pod):
+                return obj.ref
+            obj = pod
+        if obj.group_kind != kinds.POD or not names.is_managed(obj):
+            return None
+        name = names.value_of(obj, names.PREBUILT_WORKLOAD) or names.value_of(obj, names.POD_GROUP)
+        return (*kinds.WORKLOAD, obj.namespace, name) if name else obj.ref
 
     def _above(self, obj: Object) -> Ref | None:
         """The owner, if the object's pods are that owner's too."""
@@ -179,12 +201,6 @@ def owner_ref(obj: Object) -> Ref | None:
 def is_owned_by(obj: Object, owner: Object) -> bool:
     """Whether its `direct_owner` is this object, and not an earlier one of that name."""
     return owner_ref(obj) == owner.ref and _has_uid_of(obj, owner)
-
-
-def is_part_of_another_job(job: Object) -> bool:
-    """Whether its owner is queued in its place, as a JobSet is."""
-    owner = owner_ref(job)
-    return owner is not None and owner[:2] in INTEGRATIONS and owner[:2] != CRON_JOB
 
 
 def sole_pod(workload: Object) -> str | None:

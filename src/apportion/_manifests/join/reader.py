@@ -7,6 +7,7 @@ from apportion._manifests import karmada
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.job import Job
 from apportion._manifests.join.objects import WorkObjects
+from apportion._manifests.kueue.queueing import Queueing, queueing_of
 from apportion._manifests.kueue.workloads import is_orphan, read_workload
 from apportion._manifests.objects import Object
 from apportion._model.clusters import Binding
@@ -24,6 +25,9 @@ class ObjectReader:
     # Whether a work's only Workload takes the work's key. A controller's statuses and Events name
     # Workloads by their keys, so there each keeps its own.
     shares_keys = True
+    # Whether a queued Pod or pod group is work of its own, whatever owns it. To a controller it is,
+    # since each has a Workload that is written by itself, and none is predicted.
+    separates_queued_pods = False
 
     def read(self, obj: Object, read: Callable[[Object], T]) -> T | None:
         """What an object reads as, or None if it is malformed and to be left out."""
@@ -45,6 +49,6 @@ class ObjectReader:
         """Joining some objects raised an error. If this returns, their work stays as it was."""
         raise error
 
-    def queues(self, job: Job) -> bool:
-        """Whether a Workload would be made for a job that Kueue's rules queue."""
-        return True
+    def queueing(self, job: Job, env: Environment, *, is_new: bool) -> Queueing | None:
+        """None if no Workload would be made for a job."""
+        return queueing_of(job, env, is_new=is_new)

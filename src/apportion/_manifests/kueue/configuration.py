@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from math import ceil
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -45,6 +45,13 @@ class Transformation(Struct, frozen=True):
     retain: bool
 
 
+class Retention(Struct, frozen=True):
+    """In seconds. With None, nothing is deleted."""
+
+    after_finished: float | None  # until the Workload is deleted
+    after_deactivated: float | None  # by Kueue, until the job is deleted
+
+
 def _namespaces_except(*namespaces: str) -> Selector:
     return Selector((Requirement("kubernetes.io/metadata.name", "NotIn", namespaces),))
 
@@ -57,13 +64,18 @@ class Configuration(Struct, frozen=True):
     managed_namespaces: Selector = _namespaces_except("kube-system", OWN_NAMESPACE)
     frameworks: frozenset[str] | None = None  # None, for all, if the input has no Configuration
     external_frameworks: tuple[str, ...] = ()
-    has_retention: bool = False  # whether Kueue deletes Workloads some time after they end
+    copied_labels: tuple[str, ...] = ()  # from a job to its Workload
+    retention: Retention | None = None
     gates: frozenset[str] = frozenset(gate for gate, since in _GATES.items() if since)
 
     def enables(self, framework: str, kind: GroupKind = ("", "")) -> bool:
         """Whether Kueue queues a kind, or is told that the kind's own controller does."""
-        if self.frameworks is None or framework in self.frameworks:
-            return True
+        return self.frameworks is None or framework in self.frameworks or self.is_external(kind)
+
+    def is_external(self, kind: GroupKind) -> bool:
+        """Whether a kind's own controller makes its Workloads, and starts and stops its jobs."""
+        if not self.external_frameworks:
+            return False
         listed = (each.lower().split(".", 2) for each in self.external_frameworks)
         spellings = (kind[1].lower(), f"{kind[1].lower()}s")  # OpenShift's operator has plurals
         return any(each[0] in spellings and each[-1] == kind[0] for each in listed)
@@ -141,6 +153,16 @@ class _WaitForPodsReady(Schema, frozen=True):
 class _Integrations(Schema, frozen=True):
     frameworks: tuple[str, ...] = ()
     external_frameworks: tuple[str, ...] = ()
+    label_keys_to_copy: tuple[str, ...] = ()
+
+
+class _Periods(Schema, frozen=True):
+    after_finished: str = ""
+    after_deactivated_by_kueue: str = ""
+
+
+class _RetentionPolicies(Schema, frozen=True):
+    workloads: _Periods = _Periods()
 
 
 class ConfigurationSpec(Schema, frozen=True):
@@ -154,7 +176,7 @@ class ConfigurationSpec(Schema, frozen=True):
     wait_for_pods_ready: _WaitForPodsReady | None = None
     integrations: _Integrations = _Integrations()
     feature_gates: dict[str, bool] | None = None
-    object_retention_policies: Any = None
+    object_retention_policies: _RetentionPolicies = _RetentionPolicies()
 
 
 def read_configuration(
@@ -203,7 +225,8 @@ def _read(obj: Object, warnings: list[InputWarning], release: Version) -> Config
         read_selector(selector) if selector else _namespaces_except("kube-system", spec.namespace),
         frozenset(spec.integrations.frameworks or ("batch/job",)),
         spec.integrations.external_frameworks,
-        bool(spec.object_retention_policies),
+        spec.integrations.label_keys_to_copy,
+        _retention(obj, spec.object_retention_policies.workloads),
         gates,
     )
     # The effective value, which depends on `enable` and on the version's default.
@@ -222,6 +245,17 @@ def _admission_fair_sharing(obj: Object, spec: _AdmissionFairSharing) -> Admissi
         interval or AdmissionFairSharing().sampling_interval,
         FrozenMap(sorted((spec.resource_weights or {}).items())),
     )
+
+
+def _retention(obj: Object, spec: _Periods) -> Retention | None:
+    def seconds(name: str, text: str) -> float | None:
+        return (
+            read_duration(obj, f"objectRetentionPolicies.workloads.{name}", text) if text else None
+        )
+
+    finished = seconds("afterFinished", spec.after_finished)
+    deactivated = seconds("afterDeactivatedByKueue", spec.after_deactivated_by_kueue)
+    return None if finished is deactivated is None else Retention(finished, deactivated)
 
 
 def _transformations(obj: Object, resources: _Resources) -> Iterator[tuple[str, Transformation]]:

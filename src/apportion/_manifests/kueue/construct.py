@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from apportion._files.schema import Raw, without_nulls
 from apportion._manifests import kinds
 from apportion._manifests.environment import Environment
-from apportion._manifests.jobs.integration import Unit
+from apportion._manifests.jobs.integration import PodSetSpec, Unit
 from apportion._manifests.jobs.job import Job, sized
 from apportion._manifests.jobs.pod_groups import absent_pods
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.queueing import DEFAULT, Queueing
+from apportion._manifests.kueue.topology import write_request
 from apportion._manifests.kueue.workloads import admission_gate
 from apportion._manifests.objects import KUEUE, GroupKind, Object
 from apportion._model import holds
@@ -51,7 +52,7 @@ def construct_workloads(
     workload = Workload(
         key,
         obj.namespace,
-        names.value_of(obj, names.POD_GROUP) if job.pod_group else names.workload_name(obj),
+        sole_workload_name(job),
         queueing.queue,
         _pod_sets(job, queueing.unit),
         priority_of(job, env),
@@ -76,6 +77,12 @@ def construct_workloads(
         replace(workload, key=scoped(cluster, f"{obj.namespace}/{name}"), name=name)
         for name in islice(free, missing)
     )
+
+
+def sole_workload_name(job: Job) -> str:
+    """Of a job that has one Workload in all."""
+    obj = job.obj
+    return names.value_of(obj, names.POD_GROUP) if job.pod_group else names.workload_name(obj)
 
 
 def _hold(job: Job, env: Environment) -> holds.Hold | None:
@@ -158,8 +165,10 @@ def workload_manifest(job: Job, workload: Workload, version: str = "v1beta2") ->
     }
     if obj.meta.uid and not job.pod_group:
         metadata["labels"] = {names.JOB_UID: obj.meta.uid}
+    if job.pod_group:
+        metadata["annotations"] = {names.IS_GROUP: "true"}
     if isinstance(workload.hold, holds.AdmissionGated):
-        metadata["annotations"] = {names.GATED_BY: workload.hold.gated_by}
+        metadata.setdefault("annotations", {})[names.GATED_BY] = workload.hold.gated_by
     templates = {role.name: role for role in job.specs}
     spec: Raw = {
         "active": workload.active,
@@ -167,7 +176,7 @@ def workload_manifest(job: Job, workload: Workload, version: str = "v1beta2") ->
         "priority": workload.priority,
         **priority_class_fields(job, version),
         "podSets": [
-            job.integration.workload_pod_set(_pod_set(each, templates[each.name].template))
+            job.integration.workload_pod_set(_pod_set(each, templates[each.name]))
             for each in workload.pod_sets
         ],
     }
@@ -179,11 +188,14 @@ def workload_manifest(job: Job, workload: Workload, version: str = "v1beta2") ->
 
 def priority_class_fields(job: Job, version: str) -> Raw:
     """The fields of a Workload's spec that say where its priority came from."""
-    name, (group, kind) = _workload_class(job), kinds.WORKLOAD_PRIORITY_CLASS
-    if not name:
-        name, (group, kind) = job.priority_class, kinds.PRIORITY_CLASS
-    if not name:
-        return {}
+    if name := _workload_class(job):
+        return class_reference(kinds.WORKLOAD_PRIORITY_CLASS, name, version)
+    name = job.priority_class
+    return class_reference(kinds.PRIORITY_CLASS, name, version) if name else {}
+
+
+def class_reference(of: GroupKind, name: str, version: str) -> Raw:
+    group, kind = of
     if version == "v1beta1":
         return {"priorityClassName": name, "priorityClassSource": f"{group}/{kind.lower()}"}
     return {"priorityClassRef": {"group": group, "kind": kind, "name": name}}
@@ -211,13 +223,15 @@ def _owner(obj: Object, *, is_sole: bool) -> Raw:
     return reference | {"controller": True, "blockOwnerDeletion": True} if is_sole else reference
 
 
-def _pod_set(pod_set: PodSet, template: Any) -> Raw:
+def _pod_set(pod_set: PodSet, spec: PodSetSpec) -> Raw:
     written: Raw = {"name": pod_set.name, "count": pod_set.count}
     if pod_set.min_count is not None:
         written["minCount"] = pod_set.min_count
     if topology := pod_set.topology:
-        written["topologyRequest"] = {topology.mode: topology.level or True}
-    return written | {"template": _template(without_nulls(template))}
+        written["topologyRequest"] = write_request(topology)
+    if spec.ranks:
+        written["topologyRequest"] = written.get("topologyRequest", {}) | dict(spec.ranks)
+    return written | {"template": _template(without_nulls(spec.template))}
 
 
 def _template(raw: Raw) -> Raw:
@@ -225,8 +239,18 @@ def _template(raw: Raw) -> Raw:
     metadata, spec = raw.get("metadata", {}), {"containers": []} | raw.get("spec", {})
     if "kind" in raw:
         spec.pop("nodeName", None)
+    for field in spec.keys() & {"containers", "initContainers"}:
+        spec[field] = [*map(_with_unique_env, spec[field])]
     kept = {name: metadata[name] for name in ("annotations", "labels") if metadata.get(name)}
     return ({"metadata": kept} if kept else {}) | {"spec": _quoted(spec)}
+
+
+def _with_unique_env(container: Raw) -> Raw:
+    """A Pod may set a variable twice, and the last wins, but a Workload may not."""
+    env = container.get("env")
+    if not (isinstance(env, list) and all(isinstance(each, dict) for each in env)):
+        return container
+    return container | {"env": [*{str(each.get("name")): each for each in env}.values()]}
 
 
 def _quoted(value: Any) -> Any:

@@ -30,6 +30,7 @@ SLICE_CONSTRAINTS = f"{KUEUE}/podset-slice-required-topology-constraints"
 POD_SET_GROUP = f"{KUEUE}/podset-group-name"
 TOPOLOGY_GATE = f"{KUEUE}/topology"  # a scheduling gate
 MANAGED = f"{KUEUE}/managed"  # a Pod's label, and its finalizer
+IS_GROUP = f"{KUEUE}/is-group-workload"
 SERVING = f"{KUEUE}/pod-group-serving"
 RETRIABLE = f"{KUEUE}/retriable-in-group"
 POD_INDEX = f"{KUEUE}/pod-group-pod-index"
@@ -53,6 +54,15 @@ def workload_name(owner: Object, index: int | None = None) -> str:
 def is_elastic(job: Object) -> bool:
     """A snapshot may show only that the annotation is set."""
     return job.meta.annotations.get(ELASTIC) in ("true", "redacted")
+
+
+def is_managed(pod: Object) -> bool:
+    """Whether a Pod is queued as a Pod, alone or in a group."""
+    return pod.meta.labels.get(MANAGED) == "true"
+
+
+def is_group_workload(workload: Object) -> bool:
+    return workload.meta.annotations.get(IS_GROUP) == "true"
 
 
 def value_of(obj: Object, name: str) -> str:

@@ -11,11 +11,12 @@ from apportion._manifests.jobs.integration import Unit
 from apportion._manifests.jobs.job import Job, has_ended, read_job
 from apportion._manifests.jobs.registry import INTEGRATIONS
 from apportion._manifests.kueue import names
-from apportion._manifests.objects import Object
+from apportion._manifests.objects import Object, group_of
 from apportion._model.holds import Hold, NoWorkload
 
 DEFAULT = "default"  # the LocalQueue, and the WorkloadPriorityClass, of a new job that names none
 _PODS = "pod"
+_MOST_OWNERS = 8
 
 
 class Queueing(Struct, frozen=True, gc=False):
@@ -44,6 +45,40 @@ def queueing_of(job: Job, env: Environment, *, is_new: bool = True) -> Queueing 
     if not (is_enabled if kind.framework == _PODS else env.configuration.enables(_PODS)):
         return None
     return _pod_by_pod(job, env, is_new=is_new)
+
+
+def live_queueing(job: Job, env: Environment) -> Queueing | None:
+    """Of a job that a webhook has seen. Its Pods are no matter: each shows whether it is queued."""
+    kind, configuration = job.integration, env.configuration
+    if _is_part_of_queued_job(job.obj, env) or configuration.is_external(job.obj.group_kind):
+        return None
+    if job.labels.get(names.QUEUE):
+        queueing = queueing_of(job, env, is_new=False)
+        return queueing if queueing and queueing.unit == kind.unit else None
+    is_wanted = configuration.manages_unlabelled and configuration.enables(kind.framework)
+    is_queued = is_wanted and job.pod_sets and not kind.skipped(job.obj)
+    return Queueing("", kind.unit) if is_queued and env.manages(job.obj.namespace) else None
+
+
+def _is_part_of_queued_job(obj: Object, env: Environment) -> bool:
+    """Whether an owner is queued in its place, as a JobSet is. One that is not seen yet may be."""
+    for _ in range(_MOST_OWNERS):
+        reference = next((each for each in obj.meta.owner_references if each.controller), None)
+        if reference is None:
+            return False
+        kind = (group_of(reference.api_version), reference.kind)
+        if env.configuration.is_external(kind):
+            return True
+        if kind not in INTEGRATIONS or kind == kinds.CRON_JOB:
+            return False
+        owner = env.cluster_objects.get((*kind, obj.namespace, reference.name))
+        if owner is None or owner.meta.uid != reference.uid:
+            return True
+        is_asked = names.QUEUE in owner.meta.labels or env.configuration.manages_unlabelled
+        if is_asked and env.configuration.enables(INTEGRATIONS[kind].framework):
+            return True
+        obj = owner
+    return True
 
 
 def children_to_come(parent: Object, env: Environment) -> Iterator[Object]:
