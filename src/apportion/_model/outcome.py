@@ -67,6 +67,14 @@ class WorkloadOutcome(Struct):
             return ()
         return self.workload.unhealthy_nodes if before.domains != after.domains else ()
 
+    @property
+    def replacement_nodes(self) -> list[str]:
+        """The nodes that take the pods of its `replaced_nodes`."""
+        before, after = self.workload.admission, self.admission
+        pairs = zip(before.domains, after.domains, strict=False) if before and after else ()
+        added = (set(new.counts) - set(old.counts) for old, new in pairs if old and new)
+        return sorted({values[-1] for each in added for values, _ in each})
+
 
 class BindingOutcome(Struct):
     binding: Binding

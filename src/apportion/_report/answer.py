@@ -18,6 +18,8 @@ _NEVER = ", and as it is can never be admitted"
 _WAITS_FOR: dict[type, str] = {
     reasons.ShortOfQuota: " for quota",
     reasons.AwaitingChecks: " for admission checks",
+    reasons.AwaitingTopology: " for a topology assignment",
+    reasons.ImpossibleTopology: _NEVER,
     reasons.InvalidResources: "",  # its own words say that it cannot be admitted
     reasons.ExceedsQuota: _NEVER,
     reasons.NoMatchingFlavor: _NEVER,
@@ -157,6 +159,9 @@ def _runs(explanation: WorkExplanation) -> str:
     adds_pods = any(each.adds_pods for each in packing)
     if evicted := next((each.restarted_after for each in outcomes if each.restarted_after), None):
         verb = f"is evicted, and runs again: it is {evicted}, and then starts"
+    elif moved := next((each for each in outcomes if each.replaced_nodes), None):
+        lost, new = _named("node", moved.replaced_nodes), moved.replacement_nodes
+        verb = f"has lost {lost}, whose pods would move to {_few(new, len(new))}; it runs on"
     elif running:
         verb = f"is running, with {counted(running, 'pod')}"
         verb += ", and would start more" if adds_pods else "," if outcomes or binding else ""

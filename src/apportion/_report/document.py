@@ -85,6 +85,8 @@ class EntryBuilder:
             entry |= self._reason(outcome.reason)
         if outcome.restarted_after:
             entry["restartedAfter"] = str(outcome.restarted_after)
+        if outcome.workload.unhealthy_nodes or outcome.workload.replaces:
+            entry |= _replacements(outcome)
         if outcome.loop:
             entry["loop"] = str(outcome.loop)
         if outcome.work != outcome.workload.key:
@@ -132,6 +134,11 @@ class EntryBuilder:
         if id(reason) not in self._reasons:
             self._reasons[id(reason)] = reason.to_dict()
         return self._reasons[id(reason)]
+
+
+def _replacements(outcome: WorkloadOutcome) -> Json:
+    found = {"replacedNodes": list(outcome.replaced_nodes), "replaces": outcome.workload.replaces}
+    return {name: value for name, value in found.items() if value}
 
 
 def _loop(loop: PreemptionLoop) -> list[Json]:

@@ -79,6 +79,7 @@ def harm_tables(outcome: Outcome) -> list[HarmTable]:
         _disrupted(outcome),
         _partial_jobs(outcome),
         _evictions(outcome),
+        _replaced_nodes(outcome),
         _preempted_pods(outcome),
     )
     return [table for table in tables if table.rows]
@@ -111,6 +112,15 @@ def _evictions(outcome: Outcome) -> HarmTable:
             then = f"is in {listed(clusters, _NAMES)}" if clusters else "waits for a cluster"
             rows.append((key, cause, then))
     return HarmTable("Evicted", "eviction", ("work", "why", "then"), rows)
+
+
+def _replaced_nodes(outcome: Outcome) -> HarmTable:
+    rows = [
+        (each.workload.key, listed(lost, _NAMES), listed(each.replacement_nodes, _NAMES))
+        for each in outcome.workloads.values()
+        if each.workload.unhealthy_nodes and (lost := each.replaced_nodes)
+    ]
+    return HarmTable("Unhealthy nodes replaced", "Workload", ("work", "loses", "gets"), rows)
 
 
 def _preempted_pods(outcome: Outcome) -> HarmTable:

@@ -78,7 +78,7 @@ def _as_simulated(event: Put, settings: SimulationSettings, warnings: set[InputW
         warnings.add(InputWarning(subject, "spec.admissionChecksStrategy", message))
     if policy := settings.queueing:
         queue = replace(queue, strict=policy != "best-effort", backfill=policy == "backfill")
-    return Put(replace(queue, checks=()), event.cluster)
+    return Put(replace(queue, passes_checks=True), event.cluster)
 
 
 def _work_in_manifests(fleet: Fleet) -> tuple[float, list[Arrival], list[Arrival]]:
@@ -115,7 +115,9 @@ def _running_since(work: Work, starts: Mapping[str, float], latest: float) -> fl
     existing = work.copies.existing.values() if work.copies else ()
     workloads = [*work.workloads, *(each for copy in existing for each in copy)]
     admitted = [
-        latest if each.admission.awaited_checks else each.admitted_at or each.admission.reserved_at
+        latest
+        if each.admission.is_reserved_only
+        else each.admitted_at or each.admission.reserved_at
         for each in workloads
         if each.admission
     ]

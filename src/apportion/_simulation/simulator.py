@@ -258,7 +258,7 @@ class Simulator:
         is_timeout = bool(eviction.deactivation) or eviction.reason == "PodsReadyTimeout"
         if is_timeout and (history := self._unfinished.get(key)) and history.started is None:
             history.never_ran()
-        self._stop(key, preempted=not is_timeout)
+        self._stop(key, preempted=not is_timeout and eviction.reason != "NodeFailures")
         if decision.waited_for:
             self.reasons[key] = decision.waited_for
 

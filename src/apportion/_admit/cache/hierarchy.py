@@ -242,7 +242,8 @@ class Hierarchy:
 
     def _find_delayed_flavors(self, queue: ClusterQueueState) -> None:
         """The nodes of a flavor are not known while a check provisions them or picks a cluster."""
-        rules, names = queue.spec.checks, _flavor_names(queue.spec)
+        rules = [rule for rule in queue.spec.checks if rule.name in self.checks]
+        names = _flavor_names(queue.spec)
         uses_multikueue = any(self.checks[rule.name].controller == MULTIKUEUE for rule in rules)
         provisioning = (rule for rule in rules if self.checks[rule.name].controller == PROVISIONING)
         delayed = [name for rule in provisioning for name in rule.on_flavors or names]
@@ -252,7 +253,8 @@ class Hierarchy:
     def _why_inactive(self, spec: ClusterQueue | None) -> Inactive | None:
         if spec is None:
             return "NotFound", "does not exist"
-        names, checks = _flavor_names(spec), [rule.name for rule in spec.checks]
+        names = _flavor_names(spec)
+        checks = [] if spec.passes_checks else [rule.name for rule in spec.checks]
         topologies = {self.flavors[name].topology for name in names if name in self.flavors}
         inactive = {name for name in checks if name in self.checks and not self.checks[name].active}
         missing = (

@@ -40,6 +40,7 @@ _NEEDED = {
     "FlavorNotFound": kinds.FLAVOR,
     "NotFound": kinds.CLUSTER_QUEUE,
     "TopologyNotFound": kinds.TOPOLOGY,
+    "awaiting-topology": kinds.NODE,
     "namespace-not-selected": kinds.NAMESPACE,
     "no-local-queue": kinds.LOCAL_QUEUE,
     "no-topology-fit": kinds.NODE,

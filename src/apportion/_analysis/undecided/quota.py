@@ -141,7 +141,7 @@ class _Tree:
             self._held.setdefault(at, _Demand(cause)).amount += amount
         if not (is_open(entry) or is_unsized):
             return
-        requests, rank = _requests(entry), _rank(entry)
+        requests, rank = _requests(entry), self._earliest_rank(queue, entry)
         # Work that may lose its quota to a competitor may then preempt, as waiting work may.
         may_preempt = is_unsized or not entry.admission or self._found.undecided[entry.work].shared
         for at in self._quotas[queue]:
@@ -153,6 +153,10 @@ class _Tree:
         if self._queues[queue].strict:
             head = self._heads.setdefault(queue, _Demand(cause))
             head.rank = min(head.rank, rank)
+
+    def _earliest_rank(self, queue: str, entry: WorkloadOutcome) -> _Rank:
+        """Under admission fair sharing, any Workload may come first."""
+        return _FIRST if self._queues[queue].is_usage_based else _rank(entry)
 
     def _want(
         self, queue: str, at: FlavorResource, amount: float, rank: _Rank, cause: Undecided
@@ -213,7 +217,7 @@ class _Tree:
         for at in quotas:
             free: float = self._unused[queue].get(at, 0)
             free += max(self._lent[at], 0) + max(-free, 0) if self._queues[queue].cohort else 0
-            free += self._admitted_after(queue, at, _rank(entry))
+            free += self._admitted_after(queue, at, self._earliest_rank(queue, entry))
             most[at[1]] = max(most.get(at[1], 0), free + (held[at].amount if at in held else 0))
         return cause if all(n <= most.get(name, inf) for name, n in requests.items()) else None
 

@@ -16,6 +16,7 @@ from apportion._manifests.kueue.construct import (
     priority_of,
 )
 from apportion._manifests.kueue.queueing import Queueing
+from apportion._manifests.kueue.slices import is_elastic
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.bound import PodObject
 from apportion._manifests.pods.revisions import REVISED_KINDS, is_same_revision
@@ -67,7 +68,9 @@ def after_change(
     workloads, pods = list(objects.workloads.values()), objects.pods
     if (queueing.unit if queueing else new.integration.unit) == "job":
         if [each.count for each in old.pod_sets] != [each.count for each in new.pod_sets]:
-            return restarted
+            if not is_elastic(new, env):
+                return restarted
+            pods = _remaining_pods(pods, new) if new.pods < old.pods else pods
     elif queueing:
         ranked = sorted(workloads, key=lambda obj: obj.at("status.admission") is None)
         surplus = ranked[count_workloads(new, queueing.unit) :]

@@ -24,7 +24,6 @@ from apportion._simulation.traces.jobs import KUEUE_API, MOST_JOBS, JobTemplate,
 
 _MOST_OBJECTS = 100_000
 _GROUP_LABEL, _GROUP = "tas-node-group", "tas"
-_BALANCED = "topology slices are not modelled; its pods may go to any domains"
 
 
 class _Class(Schema, frozen=True):
@@ -119,9 +118,6 @@ def read_generator(document: Document) -> JobTrace:
         _add_queue(trace, name, cohort, queues, generator.resource_flavor.name)
         for index, workload_set in enumerate(queues.workloads_sets):
             trace.jobs += _jobs(name, index, workload_set)
-    balanced = {each.class_name for _, each in _classes(generator) if each.is_balanced}
-    for name in balanced:
-        trace.warnings.append(InputWarning(f"class {name}", "tasConstraint", _BALANCED))
     return trace
 
 
@@ -190,7 +186,7 @@ def _jobs(queue: str, index: int, workload_set: _WorkloadSet) -> Iterator[Traced
 def _template(queue: str, each: _Class) -> JobTemplate:
     topology = None
     if each.is_balanced:
-        topology = TopologyRequest("unconstrained")
+        topology = TopologyRequest("unconstrained", slices=((each.tas_level, each.slice_size),))
     elif each.tas_level and each.tas_constraint in ("required", "preferred"):
         topology = TopologyRequest(each.tas_constraint, each.tas_level)
     return JobTemplate(

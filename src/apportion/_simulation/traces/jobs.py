@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from apportion._files import Document
 from apportion._files.schema import Raw
 from apportion._manifests.annotations import GPU_FRACTION
+from apportion._manifests.kueue.topology import write_request
 from apportion._manifests.objects import KUEUE
 from apportion._model.errors import InputWarning
 from apportion._model.pods import WHOLE_GPU
@@ -39,7 +40,7 @@ class JobTemplate(Struct, frozen=True, cache_hash=True, gc=False):
         if self.kind == "Workload":
             pod_set = {"name": "main", "count": self.pods, "template": template}
             if self.topology:
-                pod_set["topologyRequest"] = {self.topology.mode: self.topology.level or True}
+                pod_set["topologyRequest"] = write_request(self.topology)
             spec = {"queueName": queue, "priority": self.priority, "podSets": [pod_set]}
             return {"apiVersion": KUEUE_API, "kind": "Workload", "metadata": metadata, "spec": spec}
         if queue:
