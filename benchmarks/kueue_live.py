@@ -4,6 +4,9 @@ For each change: dump the fleet, plan the dump with the change, apply the change
 Kueue has settled. They match if every job has the same Workloads waiting, and the same admitted on
 the same flavors, or if both loop. Half of the fleets have fair sharing. A change that does not
 match is replayed on copies of its dump. It is a race if Kueue then does what the plan said.
+
+With `--elastic` the work is elastic Jobs that are resized and gated, and Workloads with preemption
+gates and a priority boost, under `quotaCheckStrategy: IgnoreUndeclared`.
 """
 
 import argparse
@@ -25,7 +28,7 @@ from apportion._api.inputs import Edits, read_fleet
 from apportion._api.plans import make_plan, plan_options
 from apportion._report.settled import as_settled
 from benchmarks.kueue_rig import WAITS, Cluster, fleet_of, observed, placement
-from benchmarks.scenarios.changes import RandomFleet
+from benchmarks.scenarios.changes import ElasticFleet, RandomFleet
 from harness.control_plane import ControlPlane
 from harness.kueue import kueue_binary
 
@@ -48,6 +51,7 @@ class Trial(Struct):
     outcome: dict = {}
     evicted: dict = {}  # how often each job lost quota on the way
     replays: list = []  # further outcomes
+    settings: dict = {}  # of Kueue's Configuration
 
     def plan(self):
         fleet = read_fleet(self.dump, (), Edits([self.change]))
@@ -63,27 +67,28 @@ def predicted(document):
     for key, entry in document["workloads"].items():
         pod_sets = [(n, s["count"], s["flavors"]) for n, s in entry.get("podSets", {}).items()]
         if not entry.get("deleted"):
-            states[entry.get("work", key).rpartition("/")[2]].append(placement(pod_sets) or WAITS)
+            job = entry.get("work", key).rpartition("/")[2].removeprefix("workload-")
+            states[job].append(placement(pod_sets) or WAITS)
     return {job: sorted(each) for job, each in sorted(states.items())}
 
 
 @contextmanager
-def new_cluster(fair_sharing):
+def new_cluster(fair_sharing, settings):
     with tempfile.TemporaryDirectory() as folder, ControlPlane(folder) as plane:
-        yield Cluster(plane, fair_sharing=fair_sharing)
+        yield Cluster(plane, fair_sharing=fair_sharing, settings=settings)
 
 
-def run_trials(count, seed, fair_sharing):
+def run_trials(count, seed, fair_sharing, kind):
     """A fleet that loops takes no more changes, and new fleets make up the count."""
     made, fleets, serial = 0, {}, 0
-    with new_cluster(fair_sharing) as cluster:
+    with new_cluster(fair_sharing, kind.SETTINGS) as cluster:
         cluster.start()
         while made < count:
             fleets = {name: each for name, each in fleets.items() if name not in cluster.looping}
             if not fleets:
                 for _ in range(-(-(count - made) // _CHANGES_PER_FLEET)):
                     name = f"fleet{(serial := serial + 1):04}"
-                    fleets[name] = RandomFleet(name, f"{seed}/{fair_sharing}/{serial}")
+                    fleets[name] = kind(name, f"{seed}/{fair_sharing}/{serial}")
                 dumps = _build(cluster, fleets.values())
                 continue
             trials = {}
@@ -91,6 +96,7 @@ def run_trials(count, seed, fair_sharing):
                 what, change = fleet.change(observed(dumps[name]))
                 title = f"{seed}-{'fair' if fair_sharing else 'classical'}-{made + len(trials)}"
                 trials[name] = Trial(title, fair_sharing, what, dumps[name], change)
+                trials[name].settings = kind.SETTINGS
                 cluster.apply(change)
                 cluster.pause(_PAUSE)
             dumps = cluster.settle()
@@ -113,7 +119,7 @@ def _build(cluster, fleets):
 def replay(trials, copies, rng):
     """Apply each change again to copies of its dump, on a cluster that is more or less busy."""
     named = {f"fleet{n + 1:04}": trial for n, trial in enumerate(trials * copies)}
-    with new_cluster(trials[0].fair_sharing) as cluster:
+    with new_cluster(trials[0].fair_sharing, trials[0].settings) as cluster:
         for name, trial in named.items():
             cluster.restore(trial.dump, name)
         cluster.start()
@@ -143,6 +149,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--changes", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--elastic", action="store_true")
     parser.add_argument("--rounds", type=int, default=10, help="the most rounds of replays")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="write each trial there")
     parser.add_argument("--kept", type=Path, nargs="+", metavar="FILE", help="use these trials")
@@ -163,7 +170,8 @@ def main():
     started = time.monotonic()
     trials = [Trial(**json.loads(path.read_text())) for path in given.kept or ()]
     if not trials:
-        halves = [run_trials((given.changes + fair) // 2, given.seed, fair) for fair in MODES]
+        kind = ElasticFleet if given.elastic else RandomFleet
+        halves = [run_trials((given.changes + fair) // 2, given.seed, fair, kind) for fair in MODES]
         with ThreadPoolExecutor() as pool:
             for half in pool.map(lambda each: list(map(keep, each)), halves):
                 trials += half

@@ -63,9 +63,13 @@ def placement(pod_sets):
 def observed(dump):
     """For each job by name, the sorted states of its Workloads."""
     states = defaultdict(list)
-    for workload in (obj for obj in dump if obj["kind"] == "Workload"):
+    for workload in _workloads(dump):
         states[_job_of(workload)].append(_state(workload))
     return {job: sorted(each) for job, each in sorted(states.items())}
+
+
+def _workloads(dump):
+    return [obj for obj in dump if obj["kind"] == "Workload" and not is_true(obj, "Finished")]
 
 
 def _job_of(workload):
@@ -76,16 +80,17 @@ def _state(workload):
     if not is_true(workload, "QuotaReserved"):
         return WAITS
     given = workload["status"]["admission"]["podSetAssignments"]
-    return placement((each["name"], each["count"], each["flavors"]) for each in given)
+    asked = {each["name"]: each["count"] for each in workload["spec"]["podSets"]}  # may have shrunk
+    return placement((e["name"], min(e["count"], asked[e["name"]]), e["flavors"]) for e in given)
 
 
 class Cluster:
-    def __init__(self, plane, *, fair_sharing):
+    def __init__(self, plane, *, fair_sharing, settings=()):
         self.plane = plane
         self.evictions = defaultdict(Counter)  # by fleet and job, since the fleet's last change
         self.looping = set()  # fleets, which are put on hold
         self._changed_at = time.monotonic()
-        settings = {"leaderElection": {"leaderElect": False}}
+        settings = {"leaderElection": {"leaderElect": False}, **dict(settings)}
         if fair_sharing:
             settings["fairSharing"] = {"preemptionStrategies": _STRATEGIES}
         plane.install_stand_in("jobset.x-k8s.io", "v1alpha2", "JobSet")
@@ -229,6 +234,14 @@ def _job_set_status(job_set):
     }
 
 
+def _unfinished_scaling(job, slices):
+    name, reserved = job["metadata"]["name"], [is_true(each, "QuotaReserved") for each in slices]
+    counts = [each["spec"]["podSets"][0]["count"] for each in slices]
+    if job["spec"]["parallelism"] not in counts or sum(reserved) > 1:
+        return f"{name} is yet to be scaled"
+    return f"{name} is yet to start" if any(reserved) and job["spec"]["suspend"] else None
+
+
 def _unfinished(dump):
     """What shows that a controller has yet to act on a fleet, or None."""
     by_kind, workloads = defaultdict(list), defaultdict(list)
@@ -238,15 +251,20 @@ def _unfinished(dump):
         owners = {each["uid"] for each in obj["metadata"].get("ownerReferences", ())}
         if "deletionTimestamp" in obj["metadata"] or owners - uids:
             return f"{obj['metadata']['name']} is being deleted"
-    for workload in by_kind["Workload"]:
+    for workload in _workloads(dump):
         workloads[_job_of(workload)].append(workload)
         is_evicting = is_true(workload, "Evicted") and is_true(workload, "QuotaReserved")
-        if is_evicting or not workload["metadata"].get("ownerReferences"):
+        meta = workload["metadata"]
+        if is_evicting or not (meta.get("ownerReferences") or meta["name"].startswith("workload-")):
             return f"{workload['metadata']['name']} is stopping"
     bare_pods = [pod for pod in by_kind["Pod"] if "ownerReferences" not in pod["metadata"]]
     for job in (*by_kind["Job"], *by_kind["JobSet"], *by_kind["Deployment"], *bare_pods):
         meta, spec = job["metadata"], job["spec"]
         own = workloads[meta["name"]]
+        if f"{KUEUE}/elastic-job" in meta.get("annotations", ()):
+            if why := _unfinished_scaling(job, own):
+                return why
+            continue
         if len(own) != spec.get("replicas", 1):
             return f"{meta['name']} lacks a Workload"
         priority = own[0]["spec"].get("priorityClassRef", {}).get("name")
@@ -254,8 +272,11 @@ def _unfinished(dump):
             return f"{meta['name']} has another priority than its Workload"
         if "suspend" in spec and spec["suspend"] == is_true(own[0], "Admitted"):
             return f"{meta['name']} is yet to start or stop"
-    for queue in by_kind["ClusterQueue"]:
-        conditions = queue.get("status", {}).get("conditions", ())
-        if [each["observedGeneration"] for each in conditions] != [queue["metadata"]["generation"]]:
-            return f"Kueue has yet to see {queue['metadata']['name']}"
+    return next(filter(None, map(_unseen, by_kind["ClusterQueue"])), None)
+
+
+def _unseen(queue):
+    conditions = queue.get("status", {}).get("conditions", ())
+    if [each["observedGeneration"] for each in conditions] != [queue["metadata"]["generation"]]:
+        return f"Kueue has yet to see {queue['metadata']['name']}"
     return None

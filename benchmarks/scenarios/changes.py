@@ -5,10 +5,12 @@ A fleet's name is part of that of each flavor, cohort, queue and namespace, so m
 
 import copy
 import random
+from typing import ClassVar
 
 KUEUE = "kueue.x-k8s.io"
 PRIORITIES = {"low": 10, "medium": 20, "high": 30, "urgent": 40}
 _GPU = "nvidia.com/gpu"
+_GATED_BY = f"{KUEUE}/admission-gated-by"
 _TIERS = ("owned", "rented")
 
 
@@ -26,6 +28,8 @@ def priority_classes():
 
 class RandomFleet:
     """Two to four ClusterQueues in a cohort tree, on one or two flavors."""
+
+    SETTINGS: ClassVar = {}  # of Kueue's Configuration
 
     def __init__(self, name, seed):
         self.name = name
@@ -57,12 +61,16 @@ class RandomFleet:
     def change(self, existing):
         """A description and a manifest. `existing` names the jobs that the cluster still has."""
         rng, jobs = self._rng, [job for name, job in self._jobs.items() if name in existing]
-        changes = {self._submit: 11, self._set_quota: 2, self._set_policy: 2}
-        changes |= {self._scale_up: 2, self._set_priority: 1, self._delete: 2}
+        changes = self._kinds_of_change()
         while True:
             (make,) = rng.choices(list(changes), list(changes.values()))
             if made := make(jobs):
                 return make.__name__.strip("_").replace("_", " "), copy.deepcopy(made)
+
+    def _kinds_of_change(self):
+        """Each with its weight."""
+        changes = {self._submit: 11, self._set_quota: 2, self._set_policy: 2}
+        return changes | {self._scale_up: 2, self._set_priority: 1, self._delete: 2}
 
     def _submit(self, _):
         return self._job(["low", "medium", "high", "high", "urgent", "urgent"])
@@ -173,3 +181,56 @@ class RandomFleet:
         limits = {_GPU: str(self._rng.choice(gpus)), "cpu": str(self._rng.choice((1, 2, 4)))}
         spec = {"containers": [{"name": "main", "image": "app:1", "resources": {"limits": limits}}]}
         return spec | ({"nodeSelector": {"tier": tier}} if tier else {})
+
+
+class ElasticFleet(RandomFleet):
+    """Its work is elastic, gated or boosted, and may ask for memory, which no queue covers."""
+
+    SETTINGS: ClassVar = {
+        "resources": {"quotaCheckStrategy": "IgnoreUndeclared"},
+        "featureGates": {"MultiKueueOrchestratedPreemption": True, "PriorityBoost": True},
+    }
+
+    def _kinds_of_change(self):
+        return {self._submit: 6, self._resize: 10, self._lift_gate: 2, self._delete: 1}
+
+    def _resize(self, jobs):
+        if job := self._one_of(jobs, "Job"):
+            step = self._rng.choice((-1, 1, 1, 2, 3)) if job["spec"]["parallelism"] > 1 else 2
+            job["spec"]["parallelism"] += step
+        return job
+
+    def _lift_gate(self, jobs):
+        gated = [job for job in jobs if job["metadata"]["annotations"].get(_GATED_BY)]
+        if job := self._one_of(gated, "Job"):
+            job["metadata"]["annotations"][_GATED_BY] = ""
+        return job
+
+    def _job(self, priorities):
+        rng, name = self._rng, f"w{len(self._jobs)}"
+        spec = self._job_spec(rng.randint(1, 2), None) | {"completions": 100}
+        if rng.random() < 0.4:
+            spec["template"]["spec"]["containers"][0]["resources"]["limits"]["memory"] = "1Gi"
+        namespace, priority = rng.choice(self._queues)["metadata"]["name"], rng.choice(priorities)
+        if rng.random() < 0.7:
+            job = _object("batch/v1", "Job", name, namespace, spec=spec)
+            labels = {f"{KUEUE}/queue-name": "main", f"{KUEUE}/priority-class": priority}
+            annotations = {f"{KUEUE}/elastic-job": "true"}
+            if rng.random() < 0.15:
+                annotations[_GATED_BY] = "example.com/review"
+        else:
+            pod_set = {"name": "main", "count": spec["parallelism"], "template": spec["template"]}
+            spec = {"queueName": "main", "priority": PRIORITIES[priority], "podSets": [pod_set]}
+            if rng.random() < 0.6:
+                spec["preemptionGates"] = [{"name": "example.com/turn"}]
+            # Nothing would stop a victim without a job, so these are above every preemptor.
+            job = _object(f"{KUEUE}/v1beta2", "Workload", f"workload-{name}", namespace, spec=spec)
+            labels, annotations = {}, {f"{KUEUE}/priority-boost": str(50 - PRIORITIES[priority])}
+        job["metadata"] |= {"labels": labels, "annotations": annotations}
+        self._jobs[name] = job
+        return job
+
+    def _policy(self):
+        policy, preemption = super()._policy(), {"withinClusterQueue": "LowerPriority"}
+        preemption["reclaimWithinCohort"] = self._rng.choice(("LowerPriority", "Never"))
+        return policy | {"preemption": preemption}

@@ -67,6 +67,8 @@ def _workload(obj: Object, entry: WorkloadOutcome, fleet: Fleet, outcome: Outcom
         return
     if workload.admission:
         eviction = entry.eviction or entry.restarted_after
+        if eviction and eviction.reason == "NodeFailures":
+            return  # Kueue has marked the node, and is yet to give its own verdict
         ours = _other_charge(workload.pod_sets, workload.admission.assignments)
         if not (ours or eviction):
             yield None

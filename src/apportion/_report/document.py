@@ -16,7 +16,7 @@ from apportion._model.packing import NodeReservation
 from apportion._model.quantities import format_amount
 from apportion._model.queues import QueueUsage
 from apportion._model.reasons import Reason
-from apportion._model.workloads import PodSetAssignment, PreemptionLoop
+from apportion._model.workloads import Eviction, PodSetAssignment, PreemptionLoop
 from apportion._report.disruptions import disrupted_entries
 from apportion._report.summary import PlanSummary, in_gpus, stranded_work
 from apportion._report.undecided import undecided_entries
@@ -74,13 +74,7 @@ class EntryBuilder:
         if stranded:
             entry["stranded"] = True
         if eviction := outcome.eviction:
-            entry |= {"reason": eviction.reason, "message": str(eviction)}
-            if eviction.preemptor:
-                entry |= {"preemptedBy": eviction.preemptor, "policy": eviction.policy}
-            if outcome.reason:
-                entry["waits"] = self._reason(outcome.reason)
-            elif outcome.is_deleted:
-                entry["deleted"] = True
+            entry |= self._evicted(outcome, eviction)
         elif outcome.reason:
             entry |= self._reason(outcome.reason)
         if outcome.restarted_after:
@@ -91,6 +85,16 @@ class EntryBuilder:
             entry["loop"] = str(outcome.loop)
         if outcome.work != outcome.workload.key:
             entry["work"] = outcome.work
+        return entry
+
+    def _evicted(self, outcome: WorkloadOutcome, eviction: Eviction) -> Json:
+        entry: Json = {"reason": eviction.reason, "message": str(eviction)}
+        if eviction.preemptor:
+            entry |= {"preemptedBy": eviction.preemptor, "policy": eviction.policy}
+        if outcome.reason:
+            entry["waits"] = self._reason(outcome.reason)
+        elif outcome.is_deleted:
+            entry["deleted"] = True
         return entry
 
     def binding(self, outcome: BindingOutcome) -> Json:

@@ -1,5 +1,6 @@
 """Reading a plan document back. Fields that a later release adds are ignored."""
 
+from collections import Counter
 from typing import Any
 
 from msgspec import Struct
@@ -32,6 +33,7 @@ class SavedWorkload(_Entry):
     restarted_after: str = ""
     deleted: bool = False
     loop: str = ""
+    replaces: str = ""
 
 
 class SavedBinding(_Entry):
@@ -83,6 +85,17 @@ class SavedPlan(Struct, rename="camel"):
     disrupted: dict[str, DisruptedEntry] = {}
     warnings: list[str] = []
     members_with_nodes: frozenset[str] = frozenset()  # no document says; `diff` fills it in
+
+    def __post_init__(self) -> None:
+        """An elastic job's slice that has replaced another is compared as that one, grown."""
+        for key, later in [each for each in self.workloads.items() if each[1].replaces]:
+            if later.replaces not in self.workloads and later.state != "pending":
+                self.workloads[later.replaces] = self.workloads.pop(key)
+                if added := self.packing.pop(key, None):
+                    had = self.packing.get(later.replaces, SavedPacking({}, 0))
+                    added.nodes = dict(Counter(had.nodes) + Counter(added.nodes))
+                    added.unplaced, added.running = had.unplaced + added.unplaced, had.running
+                    self.packing[later.replaces] = added
 
     def keys(self) -> set[str]:
         return {*self.workloads, *self.bindings, *self.packing, *self.undecided, *self.disrupted}

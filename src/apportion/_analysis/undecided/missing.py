@@ -40,7 +40,6 @@ _NEEDED = {
     "FlavorNotFound": kinds.FLAVOR,
     "NotFound": kinds.CLUSTER_QUEUE,
     "TopologyNotFound": kinds.TOPOLOGY,
-    "awaiting-topology": kinds.NODE,
     "namespace-not-selected": kinds.NAMESPACE,
     "no-local-queue": kinds.LOCAL_QUEUE,
     "no-topology-fit": kinds.NODE,
@@ -110,7 +109,11 @@ def _for_admission(
 ) -> Iterator[InputWarning]:
     needed: dict[int, GroupKind | None] = {}  # by reason, which thousands share
     for each in outcome.workloads.values():
-        if (reason := each.reason) and each.cluster == cluster:
+        if each.workload.admission and _needs_nodes_again(each) and each.cluster == cluster:
+            if kinds.NODE in absent:
+                message = "its second pass needs nodes, but the input has no Node at all"
+                yield _lacking("", message, cluster, each.work, kinds.NODE, "")
+        elif (reason := each.reason) and each.cluster == cluster:
             if id(reason) not in needed:
                 needed[id(reason)] = _needed_for(each, objects)
             if (kind := needed[id(reason)]) and kind in absent:
@@ -128,6 +131,12 @@ def _for_admission(
             ):
                 message = "it has started, but the input has no Workload at all to show its quota"
                 yield _lacking("", message, cluster, work.key, kinds.WORKLOAD, "admit")
+
+
+def _needs_nodes_again(entry: WorkloadOutcome) -> bool:
+    if admission := entry.admission:
+        return admission.awaits_topology and not admission.awaited_checks
+    return entry.eviction is not None and entry.eviction.reason == "NodeFailures"
 
 
 def _needed_for(entry: WorkloadOutcome, objects: ClusterObjects) -> GroupKind | None:
