@@ -120,9 +120,9 @@ class Gateway:
         return self._session.request(request.method, url, data=body, headers=headers, ssl=self._tls)
 
 
-def refuse(code):
+def refuse(code, message="refused by the test"):
     async def fault(_):
-        return web.json_response({"code": code, "message": "refused by the test"}, status=code)
+        return web.json_response({"code": code, "message": message}, status=code)
 
     return fault
 

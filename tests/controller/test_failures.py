@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from harness.control_plane import wait_until
-from tests.builders import node
+from tests.builders import BY_ROOM, GPU, ONE_CLUSTER, node
 from tests.controller.cluster import condition, holds, name_of
 from tests.controller.faults import after, lose_the_answer, refuse
 from tests.controller.objects import (
@@ -190,3 +190,26 @@ def test_a_write_that_conflicts_is_decided_again_from_what_changed(cluster, gate
     cluster.set_status("Workload", "third", admission=None)
     cluster.until_holds("Workload", "high", "Admitted")
     assert cluster.admitted() == ["high", "relabelled"]
+
+
+def test_a_binding_that_a_federated_quota_refuses_says_so_and_is_tried_again(
+    cluster, gateway, start
+):
+    denial = "denied the request: FederatedResourceQuota(default/q) exceeded for resource cpu"
+    parts = [{"name": name, "replicas": 1} for name in ("head", "worker")]
+    sized = [each | {"replicaRequirements": {"resourceRequest": {GPU: "1"}}} for each in parts]
+    whole = binding("first", 0, BY_ROOM | ONE_CLUSTER, replicaRequirements=None, components=sized)
+    cluster.create(member("east", 1), member("west", 2), whole)
+
+    async def let_through(send):
+        return await send()
+
+    gateway.faults |= {"/first/status": let_through, "/first": refuse(403, denial)}
+    start("--stages=place", kubeconfig=gateway.kubeconfig)
+    told = cluster.until("ResourceBinding", "first", lambda obj: condition(obj, "Scheduled"))
+    said = condition(told, "Scheduled")
+    assert (said["reason"], said["message"]) == ("QuotaExceeded", denial)
+    gateway.faults.clear()
+    cluster.until_holds("ResourceBinding", "first", "Scheduled")
+    placed = cluster.get("ResourceBinding", "first")["spec"]["clusters"]
+    assert placed == [{"name": "west", "components": parts}]

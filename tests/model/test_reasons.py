@@ -10,6 +10,7 @@ TAGS = """
     awaiting-topology impossible-topology preemption-gated
     disruption-budget failure-policy no-owner not-replaced only-in-member retries-exhausted
     several-budgets
+    components-short-of-room federated-quota-exceeded
     application-failure cluster-down taint-untolerated
     dispatching-suspended missing-schedule-priority name-conflict
     already-at-level awaiting-checks awaiting-turn awaiting-victims backing-off behind-head

@@ -12,7 +12,7 @@ from apportion._engine.scheduling_queue import Tier
 from apportion._engine.state import FleetState
 from apportion._engine.units import Units, rank_by_priority
 from apportion._engine.work_state import ClusterState, WorkState
-from apportion._model.clusters import Cluster
+from apportion._model.clusters import Cluster, FederatedQuota
 from apportion._model.events import ExpectPods, Put, Remove, SetReachable
 from apportion._model.failover import FailoverSettings
 from apportion._model.frozen import EMPTY
@@ -53,6 +53,8 @@ class EventHandlers:
             state.cluster(event.cluster).quotas.put(value)
         elif isinstance(value, FailoverSettings):
             self._start_failover(value)
+        elif isinstance(value, FederatedQuota):
+            state.placer.quotas.put(value)
         else:
             self._change_setting(state.cluster(event.cluster), value, gone=False)
 
@@ -230,6 +232,7 @@ class EventHandlers:
         state.journal.edit(work).member_units = ()
         if work.binding:
             state.placer.forget(work.binding.key)
+            state.placer.quotas.charge(work.binding)
         state.queue.discard(work)
         state.on_capacity_freed()
 

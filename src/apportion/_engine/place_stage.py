@@ -46,7 +46,8 @@ class PlaceStage:
             state.journal.edit(work).scheduled_binding = binding
             state.journal.edit(work).fit_error = error
             state.report(Unschedulable(work.key, error))
-            return UnschedulableKey((replace(binding, key="", uid=""), pods))
+            namespace = state.placer.quotas.namespace_of(binding)
+            return UnschedulableKey((replace(binding, key=namespace, uid=""), pods))
         for unit in work.member_units:
             if unit.workload is None:
                 unit_rank = (*rank[:4], unit.key, unit.cluster.name)
@@ -76,6 +77,7 @@ class PlaceStage:
             state.timers.expire_assumed(state.now)
             self._reschedule(work, EMPTY)
         state.journal.edit(work).result = None
+        self._charge(binding, EMPTY)
         state.queue.discard(work)
 
     def remove_cluster(self, work: WorkState, name: str) -> None:
@@ -87,6 +89,7 @@ class PlaceStage:
         self._reschedule(work, _without(work.binding.previous, name))
         clusters = _without(work.result.clusters, name)
         self._state.journal.edit(work).result = replace(work.result, clusters=clusters)
+        self._charge(work.binding, clusters)
 
     def evict(self, work: WorkState, task: EvictionTask) -> None:
         """Take a cluster from work's binding. Its copy there keeps what it holds until `purge`."""
@@ -103,6 +106,7 @@ class PlaceStage:
             edited.result = replace(result, clusters=_without(result.clusters, name))
         edited.binding = binding
         self._reschedule(work, _without(binding.previous, name))
+        self._charge(binding, work.clusters)
 
     def purge(self, work: WorkState, name: str) -> bool:
         """Delete the copy in a cluster that work was evicted from. Return whether it ran."""
@@ -221,11 +225,16 @@ class PlaceStage:
             self._assume(work, binding, result, pods)
             if "place" in state.options.stages:
                 state.report(Placed(work.key, result))
+        self._charge(binding, result.clusters)
         journal.edit(work).scheduled_binding = binding
         journal.edit(work).result = result
         if work.fit_error:
             journal.edit(work).fit_error = None
         return self._propagate(work, binding, result, pods)
+
+    def _charge(self, binding: Binding, clusters: FrozenMap[int]) -> None:
+        if self._state.placer.quotas.charge(binding, clusters):
+            self._state.on_capacity_freed()
 
     def _assume(
         self, work: WorkState, binding: Binding, result: ScheduleResult, pods: Pods

@@ -1,6 +1,6 @@
 """The state that the engine's parts share. Every change goes through the journal."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from math import inf
 from typing import Protocol
 
@@ -16,6 +16,7 @@ from apportion._engine.work_state import ClusterState, SchedulingUnit, WorkState
 from apportion._model.events import HUB
 from apportion._model.journal import Journal
 from apportion._model.pods import PodRequirements
+from apportion._model.selectors import NodeClaim
 from apportion._pack import NodeFacts, Packer, Reservations
 from apportion._place import ClusterFacts, Placer
 
@@ -81,7 +82,7 @@ class FleetState:
         self.journal = Journal()
         self.now = 0.0
         self.timers = Timers(self.journal, options)
-        self.placer = Placer(self.journal, self._fit_count)
+        self.placer = Placer(self.journal, self._fit_count, self._list_nodes)
         self.queue = SchedulingQueue[WorkState | SchedulingUnit](self.journal, self._may_fit)
         self.clusters: dict[str, ClusterState] = {}
         self.clusters_with_queues: tuple[ClusterState, ...] = ()  # by name, so the hub is first
@@ -139,6 +140,15 @@ class FleetState:
         if key.priority is not None and packer.has_pods_below(key.priority):
             return True
         return all(packer.fit_count(requirements) >= count for requirements, count in key.minimum)
+
+    def _list_nodes(
+        self, name: str, claims: Sequence[NodeClaim]
+    ) -> tuple[list[dict[str, int]], list[Collection[int]]]:
+        packer = self.clusters[name].packer
+        nodes = sorted(packer.nodes(), key=lambda each: each.node.name)
+        free = [{r: each.allocatable.get(r, 0) - n for r, n in each.used.items()} for each in nodes]
+        at = {each.node.name: index for index, each in enumerate(nodes)}
+        return free, [[at[node] for node in packer.accepted_nodes(claim)] for claim in claims]
 
     def _fit_count(self, name: str, requirements: PodRequirements) -> int | None:
         cluster = self.clusters.get(name)

@@ -13,6 +13,7 @@ from apportion._manifests.fleet_objects import KNOWN_KINDS, FleetObjects
 from apportion._manifests.jobs.registry import WITH_CHILDREN
 from apportion._manifests.join import Join, ObjectReader
 from apportion._manifests.join.resource_quotas import read_quotas
+from apportion._manifests.karmada import quotas as federated
 from apportion._manifests.kueue import installation
 from apportion._manifests.kueue.queueing import children_to_come
 from apportion._manifests.kueue.queues import read_queue_setting
@@ -70,6 +71,8 @@ class Fleet(Struct):
 def assemble(fleet_objects: FleetObjects) -> Fleet:
     """Read and join everything. The result does not depend on the order of the input."""
     fleet_objects = within_bounds(fleet_objects)
+    if has_quotas := kinds.FEDERATED_QUOTA in fleet_objects.clusters[HUB].kinds:
+        fleet_objects = federated.with_static_assignments(fleet_objects)
     warnings = list((fleet_objects.before or fleet_objects).warnings)
     latest = latest_time(_timestamps(fleet_objects))
     now = latest + 1 if latest else 0
@@ -91,6 +94,8 @@ def assemble(fleet_objects: FleetObjects) -> Fleet:
     for obj in _children_to_come(envs, policies):
         join.put(obj)
     work = [event for event in join.flush() if type(event) is Put]
+    if has_quotas:
+        events += _federated_quotas(fleet_objects, join, warnings)
     events += [*_resource_quotas(join), *work]
     warnings += check_fleet(fleet_objects, join)
     skipped = _unread(fleet_objects, join, warnings)
@@ -130,6 +135,14 @@ def _resource_quotas(join: Join) -> Iterator[Put]:
     for name, cluster in join.clusters.items():
         own = (each for each in join.all_work() if each.objects.cluster == name)
         yield from (Put(quota, name) for quota in read_quotas(cluster.pods, own))
+
+
+def _federated_quotas(
+    fleet_objects: FleetObjects, join: Join, warnings: list[InputWarning]
+) -> list[Put]:
+    bound = ((each.objects.binding, each.work.binding) for each in join.all_work())
+    keys = {obj.ref: binding.key for obj, binding in bound if obj and binding}
+    return list(map(Put, federated.read_quotas(fleet_objects, keys, warnings)))
 
 
 def _timestamps(fleet_objects: FleetObjects) -> set[str]:

@@ -65,6 +65,7 @@ OVERRIDE_POLICIES = (
     ("policy.karmada.io", "ClusterOverridePolicy"),
     ("policy.karmada.io", "OverridePolicy"),
 )
+FEDERATED_QUOTA = ("policy.karmada.io", "FederatedResourceQuota")
 TAINT_POLICY = ("policy.karmada.io", "ClusterTaintPolicy")
 REBALANCER = ("apps.karmada.io", "WorkloadRebalancer")
 BINDINGS = (("work.karmada.io", "ResourceBinding"), ("work.karmada.io", "ClusterResourceBinding"))
@@ -85,4 +86,4 @@ QUEUE_SETTINGS = (TOPOLOGY, FLAVOR, ADMISSION_CHECK, COHORT, CLUSTER_QUEUE, LOCA
 NAMELESS = (CONFIGURATION, SCHEDULER_CONFIGURATION)  # files of a program, with no metadata
 READ = frozenset(
     (*ENVIRONMENT, *QUEUE_SETTINGS, NODE, POD, WORKLOAD, CLUSTER, *POLICIES, *BINDINGS)
-).union(INTERPRETERS, OVERRIDE_POLICIES, [REBALANCER, TAINT_POLICY], NAMELESS)
+).union(INTERPRETERS, OVERRIDE_POLICIES, [REBALANCER, TAINT_POLICY, FEDERATED_QUOTA], NAMELESS)

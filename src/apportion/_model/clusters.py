@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from apportion._model.frozen import EMPTY, FrozenMap, Labels
 from apportion._model.pods import PodRequirements
-from apportion._model.quantities import Amounts
+from apportion._model.quantities import Amounts, scaled, total
 from apportion._model.reasons import Reason
 from apportion._model.selectors import Requirement, Selector, Taint, Toleration
 
@@ -30,6 +30,7 @@ class Cluster(Struct, frozen=True):
     allocatable: Amounts | None = None  # None without a resource summary
     used: Amounts = EMPTY  # allocated and allocating
     grades: tuple[Grade, ...] = ()
+    binary_units: frozenset[str] = frozenset()  # the resources that `allocatable` has in Ki, Mi...
 
     def has_fields(self, selector: Selector) -> bool:
         return all(map(self._has_field, selector.requirements))
@@ -103,6 +104,15 @@ class EvictionTask(Struct, frozen=True):
 Revision = Literal["replicas", "workers", "none"]
 
 
+class Component(Struct, frozen=True):
+    """One pod template of work that has several."""
+
+    name: str
+    replicas: int
+    requirements: PodRequirements
+    as_counted: Amounts  # its requests, in thousandths unless they are written in binary units
+
+
 class Binding(Struct, frozen=True):
     """A ResourceBinding: what is to be placed, under which rules, and where it is now."""
 
@@ -124,6 +134,16 @@ class Binding(Struct, frozen=True):
     assumed: FrozenMap[int] = EMPTY  # those of `previous` that only an earlier plan has placed
     refusal: Reason | None = None  # why Karmada would not create it
     failover: FailoverBehavior | None = None
+    components: tuple[Component, ...] = ()
+    is_one_set: bool = False  # its components go to one cluster, which is chosen by their size
+
+    def usage(self, clusters: FrozenMap[int]) -> Amounts:
+        """What it counts against a FederatedResourceQuota while it is in these clusters."""
+        if self.components:
+            parts = (scaled(each.requirements.requests, each.replicas) for each in self.components)
+            return scaled(total(parts), len(clusters))
+        requests = self.requirements.requests if self.requirements else EMPTY
+        return scaled(requests, sum(clusters.values()))
 
     @property
     def evicted_from(self) -> list[str]:
@@ -148,3 +168,13 @@ class ScheduleResult(Struct, frozen=True):
 
     clusters: FrozenMap[int]  # sorted by name
     affinity: str = ""
+
+
+class FederatedQuota(Struct, frozen=True):
+    """The `overall` limit of a FederatedResourceQuota."""
+
+    namespace: str
+    name: str
+    overall: Amounts
+    used: Amounts
+    used_by: FrozenMap[Amounts]  # the part of that which is each binding's, by its key

@@ -17,6 +17,7 @@ Stage = Literal[
     "order",  # at admission, where some work finds too little quota
     "topology",  # at admission, in a queue that has a topology
     "unready",  # at admission, while the pods of admitted work are not ready
+    "over-quota",  # that which a FederatedResourceQuota turns away
     "claimed",  # that which the policy selects, but one of lower priority has
     "none",
 ]

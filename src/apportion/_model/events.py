@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from apportion._model.clusters import Binding, Cluster, ScheduleResult
+from apportion._model.clusters import Binding, Cluster, FederatedQuota, ScheduleResult
 from apportion._model.failover import FailoverSettings
 from apportion._model.kube_scheduler import SchedulerSettings
 from apportion._model.nodes import Node
@@ -15,7 +15,7 @@ from apportion._model.resource_quotas import ResourceQuota
 from apportion._model.work import Work
 
 Value = QueueSetting | Cluster | SchedulerSettings | Namespace | Node | Pod | ResourceQuota | Work
-Settings = FailoverSettings  # of a controller. They are put once, before any work
+Settings = FailoverSettings | FederatedQuota  # only offline, and put once, before any work
 HUB = ""  # the cluster of objects that belong to no member
 
 

@@ -75,6 +75,10 @@ def _select_and_assign(binding: Binding, attempt: AffinityAttempt, estimator: Es
         error = replicas
     if not isinstance(error, reasons.InsufficientClusterCapacity):
         return error
+    if binding.is_one_set:
+        estimates = {row: estimator.sets(binding, row) for row in rows}
+        best = max(rows, key=lambda row: estimates[row].summary)
+        return replace(error, best=filters.names[best], limit=estimates[best].limit)
     by_summary = estimator.by_summaries(binding.requirements)
     best = max(rows, key=lambda row: (ranking.available(row), by_summary.item(row)))
     limit = estimator.limit(binding.requirements, best, ranking.estimates[best])

@@ -1,7 +1,6 @@
 """How many replicas each chosen cluster gets."""
 
 from apportion._model.clusters import Binding
-from apportion._place.filters import is_workload
 from apportion._place.ranking import Ranking
 from apportion._place.reasons import FitError, InsufficientClusterCapacity
 from apportion._place.webster import apportion, prefers_last_name
@@ -10,7 +9,7 @@ Replicas = dict[int, int]  # by row
 
 
 def assign_replicas(binding: Binding, ranking: Ranking, rows: list[int]) -> Replicas | FitError:
-    if not is_workload(binding):
+    if not (binding.replicas or binding.requirements) or len(binding.components) > 1:
         return dict.fromkeys(rows, 0)
     if ranking.feasible.tiers is None:
         assigned = _divide(binding, binding.replicas, ranking, rows)

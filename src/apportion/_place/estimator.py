@@ -5,9 +5,11 @@ from collections.abc import Callable, Set
 import numpy as np
 
 from apportion._capacity.arrays import Exact, FreeColumns, Ints, divided, lru_method
+from apportion._model.clusters import Binding
 from apportion._model.pods import PodRequirements
 from apportion._model.quantities import PODS, Amounts
 from apportion._place.assumed import AssumedCache, replica_requests
+from apportion._place.components import NodeLister, SetEstimate, estimate_sets
 from apportion._place.reasons import MODELS, NO_SUMMARY, NODES
 from apportion._place.resource_models import ModelTable
 
@@ -19,8 +21,14 @@ _ANY_POD = PodRequirements()
 class Estimator:
     """Columns of free capacity over a fixed list of clusters, updated from the cache."""
 
-    def __init__(self, cache: AssumedCache, with_nodes: Set[str], by_nodes: NodeEstimator) -> None:
-        self._cache, self._node_estimator = cache, by_nodes
+    def __init__(
+        self,
+        cache: AssumedCache,
+        with_nodes: Set[str],
+        by_nodes: NodeEstimator,
+        list_nodes: NodeLister | None,
+    ) -> None:
+        self._cache, self._node_estimator, self._list_nodes = cache, by_nodes, list_nodes
         names = sorted(cache.clusters)
         self._usages = usages = [cache.clusters[name] for name in names]
         self._row_of = {usage: row for row, usage in enumerate(self._usages)}
@@ -43,6 +51,11 @@ class Estimator:
                 if (fit := self.by_nodes(pod, row)) is not None and fit < counts.item(at):
                     counts[at] = fit
         return counts
+
+    def sets(self, binding: Binding, row: int) -> SetEstimate:
+        """How many times all of a binding's components fit in a cluster."""
+        list_nodes = self._list_nodes if row in self._with_nodes else None
+        return estimate_sets(binding.components, self._usages[row], list_nodes)
 
     def by_summaries(self, pod: PodRequirements | None) -> Ints:
         """Every cluster's estimate by its summary, or 0 without one. Do not change the array."""

@@ -42,6 +42,7 @@ class FailedAffinity(Struct, rename="camel"):
 
 class ClusterFacts(Struct, kw_only=True, rename="camel"):
     replicas: int
+    components: list[str] = []  # if it has any, estimates count whole sets of them
     division: str
     skip_reason: str | None = field(name="leftAlone")
     affinity: str  # the group that `clusters` is about: the one that succeeded, or the first tried
@@ -70,7 +71,10 @@ def explain(
             previous=binding.previous.get(cluster.name, 0),
             replicas=given.get(cluster.name),
         )
-        if binding.replicas:
+        sets = estimator.sets(binding, row) if binding.is_one_set else None
+        if sets:
+            fact.summary, fact.models, fact.nodes, _ = sets
+        elif binding.replicas:
             if cluster.allocatable is not None:
                 fact.summary = estimator.by_summaries(pod).item(row)
             fact.models = estimator.by_models(pod, row)
@@ -80,12 +84,15 @@ def explain(
         elif failure is None:
             fact.tier, fact.score, fact.rank = ranking.tier(row), ranking.score(row), rank
             fact.selected = cluster.name in given if skipped else row in attempt.selected
-            if binding.replicas:
+            if binding.replicas or sets:
                 fact.available = ranking.available(row)
-                fact.limit = estimator.limit(pod, row, ranking.estimates[row])
+                fact.limit = (
+                    sets.limit if sets else estimator.limit(pod, row, ranking.estimates[row])
+                )
         clusters.append(fact)
     return ClusterFacts(
         replicas=binding.replicas,
+        components=[each.name for each in binding.components if binding.is_one_set],
         division=binding.placement.division,
         skip_reason=skipped,
         affinity=attempt.affinity,

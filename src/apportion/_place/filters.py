@@ -23,7 +23,7 @@ _Api = tuple[str, str]  # apiVersion and kind
 
 def is_workload(binding: Binding) -> bool:
     """Whether it has replicas to count. Anything else is copied whole."""
-    return binding.replicas > 0 or binding.requirements is not None
+    return binding.replicas > 0 or binding.requirements is not None or bool(binding.components)
 
 
 class ClusterFilters:

@@ -12,8 +12,10 @@ from apportion._model.reasons import Reason
 from apportion._place import facts
 from apportion._place.algorithm import final_result, try_affinities
 from apportion._place.assumed import AssumedCache
+from apportion._place.components import NodeLister
 from apportion._place.estimator import Estimator, NodeEstimator
 from apportion._place.filters import ClusterFilters
+from apportion._place.quotas import FederatedQuotas
 from apportion._place.warnings import warnings_for
 
 
@@ -23,8 +25,11 @@ class Placer:
     `node_estimator(cluster, requirements)` is how many such pods fit on a cluster's nodes.
     """
 
-    def __init__(self, journal: Journal, node_estimator: NodeEstimator) -> None:
-        self._journal, self._node_estimator = journal, node_estimator
+    def __init__(
+        self, journal: Journal, node_estimator: NodeEstimator, list_nodes: NodeLister | None = None
+    ) -> None:
+        self._journal, self._node_estimator, self._list_nodes = journal, node_estimator, list_nodes
+        self.quotas = FederatedQuotas(journal)
         self._cache = cache = AssumedCache(journal)
         self.assume, self.forget, self.forget_in = cache.assume, cache.forget, cache.forget_in
         self.release, self.expire = cache.release, cache.expire
@@ -62,8 +67,12 @@ class Placer:
             return binding.refusal
         if binding.skip_reason and self.reopened(binding).skip_reason:
             clusters = FrozenMap(sorted(binding.previous.items()))
-            return ScheduleResult(clusters, binding.observed_affinity)
-        return final_result(try_affinities(binding, without, *self._columns()))
+            result: ScheduleResult | Reason = ScheduleResult(clusters, binding.observed_affinity)
+        else:
+            result = final_result(try_affinities(binding, without, *self._columns()))
+        if isinstance(result, Reason):
+            return result
+        return self.quotas.check(binding, result.clusters) or result
 
     def warnings(self, binding: Binding, result: ScheduleResult) -> list[InputWarning]:
         """What the placement's author may not expect of a result. Ask before assuming it."""
@@ -78,7 +87,10 @@ class Placer:
         if self._built is None:
             cache, with_nodes = self._cache, {n for n, known in self._nodes_known.items() if known}
             filters = ClusterFilters([each.cluster for _, each in sorted(cache.clusters.items())])
-            self._built = filters, Estimator(cache, with_nodes, self._node_estimator)
+            self._built = (
+                filters,
+                Estimator(cache, with_nodes, self._node_estimator, self._list_nodes),
+            )
         return self._built
 
     def _drop_columns(self) -> None:
@@ -87,4 +99,4 @@ class Placer:
 
 
 def _without_summary(cluster: Cluster) -> Cluster:
-    return replace(cluster, allocatable=None, used=EMPTY, grades=())
+    return replace(cluster, allocatable=None, used=EMPTY, grades=(), binary_units=frozenset())

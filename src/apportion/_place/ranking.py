@@ -34,7 +34,9 @@ class Ranking(Struct, gc=False):
 
 
 def rank(binding: Binding, rows: Ints, feasible: FeasibleClusters, estimator: Estimator) -> Ranking:
-    if binding.replicas:
+    if binding.is_one_set:
+        counts = np.array([estimator.sets(binding, row).sets for row in rows.tolist()], np.int64)
+    elif binding.replicas or binding.components:
         counts = estimator.estimates(binding.requirements, rows)
     else:
         counts = np.full(len(rows), UNLIMITED)

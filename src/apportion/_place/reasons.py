@@ -32,7 +32,10 @@ FILTER_PHRASES: dict[FilterName, str] = {
 }
 # What limits a cluster's estimate, where that is not simply a resource.
 NO_SUMMARY, MODELS, NODES = "no-summary", "resource-models", "nodes"
+DECIMAL_UNITS = "decimal-units"
 _LIMITS = {
+    DECIMAL_UNITS: "has the room, except that Karmada counts a component's request 1,000 times over"
+    " unless it comes to whole Ki",
     NO_SUMMARY: "reports no resource summary",
     MODELS: "is limited by its resource models",
     NODES: "is limited by what fits on its nodes",
@@ -153,3 +156,23 @@ class NoSpreadFits(InsufficientClusterCapacity, frozen=True, tag="spread-short-o
         within = "one cluster" if self.clusters == 1 else f"at most {self.clusters:,} clusters"
         needs = f"it needs {counted(self.replicas, 'replica')} in {within}"
         return f"{needs}, and {self._available()}; {self._about_best()}"
+
+
+class NoClusterFitsComponents(
+    InsufficientClusterCapacity, frozen=True, tag="components-short-of-room"
+):
+    def _sentence(self) -> str:
+        return f"no cluster fits all of its components together; {self._about_best()}"
+
+
+class FederatedQuotaExceeded(Reason, frozen=True, tag="federated-quota-exceeded"):
+    HEADING = "a FederatedResourceQuota is used up"
+    MESSAGE = (
+        "the FederatedResourceQuota {quota} allows {limit} {resource}, "
+        "of which {used} is used, and it needs {requested} more"
+    )
+    quota: str
+    resource: str
+    requested: str
+    used: str
+    limit: str

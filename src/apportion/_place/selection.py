@@ -50,7 +50,8 @@ def _select_by_cluster(
     if binding.placement.division == "duplicated":
         return picked
     available = ranking.available
-    short = binding.replicas - ranking.total(picked)
+    needed = 1 if binding.is_one_set else binding.replicas
+    short = needed - ranking.total(picked)
     # Rank favours the clusters that the work is on. Swap them, last first, for larger ones.
     for at in reversed(range(len(picked)) if others else ()):
         if short <= 0:
@@ -60,7 +61,8 @@ def _select_by_cluster(
             others[others.index(best)], picked[at] = picked[at], best
             short -= gain
     if short > 0:
-        return reasons.NoSpreadFits(binding.replicas, binding.replicas - short, len(picked))
+        error = reasons.NoClusterFitsComponents if binding.is_one_set else reasons.NoSpreadFits
+        return error(needed, needed - short, len(picked))
     return picked
 
 

@@ -15,6 +15,10 @@ _SCHEDULING = "spec.placement.replicaScheduling"
 _SPREAD = "spec.placement.spreadConstraints"
 _UNCHECKED = {"duplicated": "Duplicated does", "static": "static weights do"}
 _NAMED = 3
+_COMPONENTS_UNCHECKED = (
+    "each chosen cluster gets all of its components, fit or not; Karmada checks that only with "
+    "maxGroups 1 by cluster, and replicas that are Aggregated or dynamically weighted"
+)
 
 
 def warnings_for(
@@ -23,11 +27,17 @@ def warnings_for(
     placement = binding.placement
     ignored = _ignored_counts(placement) if placement.spread else ()
     found = [InputWarning(binding.key, _SPREAD, each) for each in ignored]
+    if binding.components and not (binding.is_one_set and _checks_room(placement)):
+        found.append(InputWarning(binding.key, _SPREAD, _COMPONENTS_UNCHECKED))
     is_unchecked = placement.division in _UNCHECKED and binding.replicas
     if is_unchecked and (over := _overfilled(binding, result, filters, estimator)):
         message = f"{_UNCHECKED[placement.division]} not check capacity: {over}"
         found.append(InputWarning(binding.key, _SCHEDULING, message))
     return found
+
+
+def _checks_room(placement: Placement) -> bool:
+    return placement.division != "duplicated" and not ignores_spread(placement)
 
 
 def _ignored_counts(placement: Placement) -> Iterator[str]:

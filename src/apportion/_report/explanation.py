@@ -287,6 +287,11 @@ class _Table:
                 page.text(_sentence(str(facts.reason)))
         elif facts.skip_reason:
             page.text(_SKIP_REASONS[facts.skip_reason])
+        elif facts.components:
+            names = listed(facts.components, self._names)
+            page.text(
+                f"Its components ({names}) go to one cluster. The estimates count whole sets."
+            )
         elif facts.replicas:
             page.text(f"{counted(facts.replicas, 'replica')}, {_DIVISIONS[facts.division]}.")
         for failed in facts.failed_affinities:

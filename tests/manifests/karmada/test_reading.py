@@ -133,7 +133,7 @@ def test_bad_input_names_the_object_and_the_field(raw, field, words):
         (policy(preemption="Always"), "spec.preemption", "not modelled"),
         (policy(select={"namespace": "shop"}), "namespace", "selects nothing"),
         (binding(replica=2), "spec.replica", "replicas?"),
-        (binding(components=[{"name": "a"}]), "spec.components", "not modelled"),
+        (binding(components=[{"nam": "a"}]), "spec.components[0].nam", "name?"),
         (binding(replicaRequirements={"resourceRequests": {}}), "Requests", "resourceRequest?"),
         (binding(None), "spec.placement", "missing"),
         (cluster("ash", regoin="east"), "spec.regoin", "region?"),

@@ -3,6 +3,7 @@ from copy import deepcopy
 import pytest
 
 from apportion._manifests.karmada import read_binding, refresh_binding, warnings_for, write_binding
+from apportion._manifests.karmada.interpreters import ReplicaCount
 from apportion._model.clusters import ScheduleResult
 from apportion._model.frozen import FrozenMap
 from apportion._model.pods import PodRequirements
@@ -122,7 +123,9 @@ def test_work_that_a_policy_takes_gets_a_whole_binding_that_reads_back():
 
 
 def refreshed(raw, replicas, *raws, shape=ONE_CPU):
-    obj = refresh_binding(parsed(raw), parsed(deployment()), (replicas, shape), policies(*raws))
+    obj = refresh_binding(
+        parsed(raw), parsed(deployment()), ReplicaCount(replicas, shape), policies(*raws)
+    )
     return read_binding(obj, "web")
 
 

@@ -104,6 +104,9 @@ class PlanEntries:
     def is_open_at(self, work: str, stage: Stage) -> bool:
         if stage in ("", "claimed", "pods"):
             return True
+        if stage == "over-quota":
+            entry = self.open_bindings.get(work)
+            return entry is not None and cause_of(entry.reason) == "federated-quota-exceeded"
         if stage in ("place", "any") and work in self.open_bindings:
             return True
         if stage in ("pack", "any") and work in self.open_packings:

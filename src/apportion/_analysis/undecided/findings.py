@@ -17,7 +17,7 @@ class Findings:
     def add(self, key: str, causes: list[InputWarning], *, is_atomic: bool) -> None:
         """Work that is in the scope of these warnings."""
         self.undecided[key] = Undecided(tuple(causes))
-        stages = {"place": PLACE, "claimed": PLACE, "pack": PACK, "pods": PACK}
+        stages = {"place": PLACE, "claimed": PLACE, "over-quota": PLACE, "pack": PACK, "pods": PACK}
         first = min(stages.get(each.stage, ADMIT) for each in causes)
         self.since[key] = ADMIT if is_atomic else first
         if any(each.cause == "unknown-size" for each in causes):

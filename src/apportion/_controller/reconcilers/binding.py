@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from apportion._controller.cache.records import WorkRecord
 from apportion._controller.reconcilers.context import Context, condition_message, has_same_cause
 from apportion._controller.writes.work_queue import Write
-from apportion._controller.writes.writer import StaleObject
+from apportion._controller.writes.writer import StaleObject, WriteRefused
 from apportion._files.schema import Raw
 from apportion._manifests import karmada
 from apportion._manifests.conditions import condition, status_of
@@ -97,10 +97,23 @@ class BindingReconciler:
                     if store.get(obj.ref) is obj:
                         raise
                     continue
+                except WriteRefused as refusal:
+                    if "FederatedResourceQuota" in refusal.denial:
+                        await self._report_over_quota(obj, refusal.denial)
+                    raise
                 self._record_event(obj, asked, result)
                 return
         finally:
             work.is_writing_binding = False
+
+    async def _report_over_quota(self, obj: Object, message: str) -> None:
+        """Karmada's webhook enforces the quota, by refusing to let the clusters be written."""
+        if condition(obj, "Scheduled").get("message") != message:
+            conditions = Conditions(obj, time.time())
+            conditions.set("Scheduled", False, "QuotaExceeded", message)
+            self._context.record_event(obj, "ScheduleBindingFailed", message, warning=True)
+            status = status_of(obj) | {"conditions": conditions.written()}
+            await self._context.writer.patch_status(obj, status)
 
     def _record_event(self, obj: Object, asked: Binding, result: _Result) -> None:
         if isinstance(result, Reason):

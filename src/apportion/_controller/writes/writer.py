@@ -44,6 +44,11 @@ class WriteRefused(Exception):
         super().__init__(str(error))
         self.kind, self._subject, self._error = kind, subject, error
 
+    @property
+    def denial(self) -> str:
+        """The server's message, if it forbade the write."""
+        return self._error.message if isinstance(self._error, errors.Forbidden) else ""
+
     def log(self) -> None:
         """An object that has just been deleted needs no warning."""
         if self._error and not isinstance(self._error, errors.NotFound | errors.WritesClosed):

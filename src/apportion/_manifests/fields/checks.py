@@ -18,7 +18,7 @@ from apportion._manifests.fields.findings import (
     suspects,
 )
 from apportion._manifests.fields.metadata import Part, metadata_findings, notable, reason_findings
-from apportion._manifests.fields.table import FEDERATED_RESOURCE_QUOTA, TABLE, reasons
+from apportion._manifests.fields.table import TABLE, reasons
 from apportion._manifests.objects import KUEUE, GroupKind, Object, Ref
 from apportion._model.errors import InputWarning, Stage
 
@@ -89,7 +89,7 @@ def check_configuration(obj: Object) -> Iterator[InputWarning]:
 def warnings_of(
     obj: Object, found: Iterable[FieldFinding], on: Ref | None = None
 ) -> Iterator[InputWarning]:
-    if obj.group_kind == FEDERATED_RESOURCE_QUOTA:
+    if obj.group_kind == kinds.FEDERATED_QUOTA:
         on = (*kinds.NAMESPACE, "", obj.namespace)
     for field, message, stage in found:
         if stage == "none":

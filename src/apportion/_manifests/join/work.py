@@ -179,7 +179,7 @@ class WorkBuilder:
             is_admitted = any(each.at("status.admission") for each in objects.workloads.values())
             source = self._detector.refreshed(source, root, job, is_admitted=is_admitted)
         binding = self._reader.binding(source, key if root else source.key)
-        return binding and self._detector.with_revision(binding), source
+        return binding and self._detector.completed(binding), source
 
     def _may_differ(self, source: Object) -> bool:
         """Whether a member may have anything but its plain share of a binding's pods."""
@@ -304,6 +304,11 @@ def _pod_sets(
     """Without its job, work has the pods that its Workloads or its binding describe."""
     if len(workloads) == 1:
         return workloads[0].pod_sets
+    if binding and binding.components:
+        return tuple(
+            PodSet(each.name, each.replicas, PodTemplate(each.requirements, namespace))
+            for each in binding.components
+        )
     if binding and binding.replicas and binding.requirements:
         return (PodSet(MAIN, binding.replicas, PodTemplate(binding.requirements, namespace)),)
     return tuple(pod_set for workload in workloads for pod_set in workload.pod_sets)

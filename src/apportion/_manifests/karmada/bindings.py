@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from apportion._files.schema import Count, FieldError, Int32, Schema, convert
 from apportion._manifests.annotations import ASSUMED
 from apportion._manifests.karmada.placements import PlacementSpec, read_placement, with_defaults
-from apportion._manifests.karmada.requirements import read_requirements
+from apportion._manifests.karmada.requirements import read_components, read_requirements
 from apportion._manifests.objects import Object
 from apportion._manifests.values import Condition, read_time
 from apportion._model.clusters import (
@@ -19,6 +19,7 @@ from apportion._model.clusters import (
     EvictionTask,
     FailoverBehavior,
     PurgeMode,
+    SpreadConstraint,
 )
 from apportion._model.frozen import EMPTY, FrozenMap
 
@@ -45,6 +46,7 @@ class ObjectReference(Schema, frozen=True):
 class _Target(Schema, frozen=True):
     name: str
     replicas: Count = 0
+    components: Any = None
 
 
 class _Eviction(Schema, frozen=True):
@@ -149,6 +151,8 @@ def read_binding(obj: Object, key: str) -> Binding:
         fresh=_is_fresh(obj, spec, status),
         priority=spec.schedule_priority.priority,
     )
+    if spec.components:
+        binding = with_components(binding, obj, spec.components)
     if spec.failover:
         behavior = spec.failover.behavior(propagates_deps=spec.propagate_deps)
         binding = replace(binding, failover=behavior)
@@ -156,6 +160,11 @@ def read_binding(obj: Object, key: str) -> Binding:
         binding = replace(binding, assumed=_assumed(obj, status))
     skip_reason = _skip_reason(obj, spec, binding, parsed.spec)
     return replace(binding, skip_reason=skip_reason) if skip_reason else binding
+
+
+def with_components(binding: Binding, obj: Object, raw: object) -> Binding:
+    is_one_set = SpreadConstraint("cluster", 1, 1) in binding.placement.spread
+    return replace(binding, components=read_components(obj, raw), is_one_set=is_one_set)
 
 
 def triggered_at(obj: Object, spec: BindingSpec) -> float:
@@ -215,7 +224,9 @@ def _skip_reason(
     if not applied or binding.fresh or _has_changed(placement, applied, binding.observed_affinity):
         return None
     # Karmada always schedules duplicated work again, so that it reaches newly joined clusters.
-    is_workload = binding.replicas or binding.requirements
+    is_workload = (
+        binding.replicas or binding.requirements or (binding.components and binding.previous)
+    )
     if not is_workload or binding.placement.division == "duplicated":
         return None
     return "settled" if sum(binding.previous.values()) == binding.replicas else None

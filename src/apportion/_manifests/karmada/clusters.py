@@ -3,6 +3,7 @@
 from collections import Counter
 
 from apportion._files.schema import Count, Quantity, Schema
+from apportion._manifests.karmada.requirements import is_binary
 from apportion._manifests.objects import Object
 from apportion._manifests.values import TaintSpec, read_amount, read_amounts, read_taints
 from apportion._model.clusters import Cluster, Grade
@@ -82,6 +83,7 @@ def read_cluster(obj: Object) -> Cluster:
         allocatable=allocatable if status.resource_summary else None,
         used=total((allocated, allocating)),
         grades=_grades(obj, spec, summary),
+        binary_units=frozenset(n for n, q in (summary.allocatable or {}).items() if is_binary(q)),
     )
 
 

@@ -1,6 +1,7 @@
 """The binding of each piece of work, as Karmada's controllers keep it."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -8,11 +9,17 @@ from apportion._files import Document
 from apportion._manifests import kinds
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.job import Job
-from apportion._manifests.karmada.bindings import BindingSpec, Suspension, resource_of
+from apportion._manifests.karmada.bindings import (
+    BindingSpec,
+    Suspension,
+    resource_of,
+    with_components,
+)
 from apportion._manifests.karmada.dispatch import Dispatch
-from apportion._manifests.karmada.interpreters import Interpreters, ReplicaCount
+from apportion._manifests.karmada.interpreters import COMPONENTS_GATE, Interpreters, ReplicaCount
 from apportion._manifests.karmada.overrides import Overrides
 from apportion._manifests.karmada.policies import Policies, Policy, PolicySpec
+from apportion._manifests.karmada.programs import find_program
 from apportion._manifests.karmada.propagation import refresh_binding
 from apportion._manifests.karmada.rebalancers import Rebalancers
 from apportion._manifests.karmada.requirements import read_requirements
@@ -45,15 +52,18 @@ class Detector:
         """The binding that a policy would make, if any selects the object."""
         if (policy := self._policies.policy_for(root)) is None:
             return None
-        binding = policy.binding_for(root, key, *self._interpreters.count(root, job))
+        count = self._interpreters.count(root, job)
+        binding = policy.binding_for(root, key, count.replicas, count.requirements)
+        if count.components:
+            binding = with_components(binding, root, count.components)
         is_divided = binding.placement.division != "duplicated"
         if counter := self._interpreters.counter(root.api_version, root.kind):
             self._warn_of_size(root, counter, "it has no binding")
-        elif is_divided and not binding.replicas and job and job.pods:
+        elif is_divided and not (binding.replicas or binding.components) and job and job.pods:
             self._env.warnings.append(root.warning("kind", _NOT_COUNTED))
         if policy.spec.schedule_priority or policy.spec.dependent_overrides:
             binding = self._with_dependencies(binding, root, policy)
-        return self.with_revision(binding)
+        return self.completed(binding)
 
     def refreshed(
         self, source: Object, root: Object | None, job: Job | None, *, is_admitted: bool
@@ -66,7 +76,10 @@ class Detector:
             source = refresh_binding(source, root, count, self._policies)
         return self._rebalancers.triggered(source) if self._rebalancers else source
 
-    def with_revision(self, binding: Binding) -> Binding:
+    def completed(self, binding: Binding) -> Binding:
+        """With what the hub's interpreters and the scheduler's gates add to it."""
+        if binding.is_one_set and self._scheduler_ignores_components:
+            binding = replace(binding, is_one_set=False)
         revision = self._interpreters.revision(binding.api_version, binding.kind)
         return binding if revision == binding.revision else replace(binding, revision=revision)
 
@@ -101,6 +114,11 @@ class Detector:
             self._edits_overrides,
             self._interpreters.retainer(binding.api_version, binding.kind),
         )
+
+    @cached_property
+    def _scheduler_ignores_components(self) -> bool:
+        program = find_program(self._env.cluster_objects, "scheduler")
+        return program is not None and not program.has_gate(COMPONENTS_GATE)
 
     def _recount(self, source: Object, root: Object, job: Job | None) -> ReplicaCount | None:
         version = resource_of(source).api_version

@@ -1,10 +1,11 @@
 """The replicas and requirements that Karmada's built-in resource interpreters give a binding.
 
-Its default feature gates leave `MultiplePodTemplatesScheduling` off. So the kinds that it knows
-only by their components, such as RayJob and PyTorchJob, have no replicas and no entry here.
+The kinds that it knows by their components, such as RayJob and PyTorchJob, have no replicas. They
+get components only under the gate `MultiplePodTemplatesScheduling`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,9 +15,10 @@ from apportion._manifests import kinds
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.flink import FlinkSpec, count_managers
 from apportion._manifests.jobs.job import Job
+from apportion._manifests.karmada.programs import find_program
+from apportion._manifests.karmada.requirements import of_pod, of_template
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.constraints import node_claim
-from apportion._manifests.pods.requests import Requests
 from apportion._manifests.pods.spec import Affinity, PodSpec, TemplateSpec
 from apportion._manifests.values import TolerationSpec, read_amount
 from apportion._model.clusters import Revision
@@ -25,16 +27,19 @@ from apportion._model.pods import PodRequirements
 from apportion._model.quantities import CPU, MEMORY, Amounts
 
 _COUNT, _REVISE, _RETAIN = "InterpretReplica", "ReviseReplica", "Retain"
+_COMPONENTS, COMPONENTS_GATE = "InterpretComponent", "MultiplePodTemplatesScheduling"
 SCRIPTS = {"replicaResource": _COUNT, "replicaRevision": _REVISE, "retention": _RETAIN}
+SCRIPTS["componentResource"] = _COMPONENTS
 _NO_REQUIREMENTS = PodRequirements()
 _MILLIBYTES = "to Karmada, m is a thousandth of a byte, so this memory barely counts in placing it"
 
 
 class ReplicaCount(NamedTuple):
-    """A binding's `replicas` and `replicaRequirements`."""
+    """A binding's `replicas`, `replicaRequirements` and `components`."""
 
     replicas: int = 0
     requirements: PodRequirements | None = None
+    components: Sequence[Raw] = ()
 
 
 class _Workflow(Schema, frozen=True):
@@ -65,17 +70,17 @@ def _pods(obj: Object, job: Job | None, env: Environment) -> ReplicaCount:
     # Without these fields, Karmada's requirements equal the pods' own, which are already read.
     differs = pod.init_containers or pod.resources or pod.runtime_class_name or pod.node_name
     if differs or requirements.claim.volumes or kinds.LIMIT_RANGE in env.cluster_objects.kinds:
-        written = _requirements(obj, job.specs[0].field, pod)
+        written = of_pod(obj, job.specs[0].field, pod)
         requirements = replace(requirements, requests=written.requests, claim=written.claim)
     return _counted(job.pod_sets[0].count, requirements)
 
 
 def _replicated(obj: Object, *_: object) -> ReplicaCount:
-    return _counted(obj.decode(_Replicated, "spec").replicas, _template(obj, "spec.template"))
+    return _counted(obj.decode(_Replicated, "spec").replicas, of_template(obj, "spec.template"))
 
 
 def _notebook(obj: Object, *_: object) -> ReplicaCount:
-    return _counted(1, _template(obj, "spec.template"))
+    return _counted(1, of_template(obj, "spec.template"))
 
 
 def _workflow(obj: Object, *_: object) -> ReplicaCount:
@@ -91,7 +96,7 @@ def _ray_service(obj: Object, *_: object) -> ReplicaCount:
     field = "spec.rayClusterConfig"
     groups = obj.decode(_RayCluster, field).worker_group_specs
     paths = ["headGroupSpec", *(f"workerGroupSpecs[{index}]" for index in range(len(groups)))]
-    head, *workers = (_template(obj, f"{field}.{path}.template") for path in paths)
+    head, *workers = (of_template(obj, f"{field}.{path}.template") for path in paths)
     if head != _NO_REQUIREMENTS:  # without any of the head's, Karmada drops the workers' too
         most = _max_requests([each.requests for each in (head, *workers)])
         head = replace(head, requests=Amounts(sorted({**head.requests, **most}.items())))
@@ -115,7 +120,8 @@ def _flink_deployment(obj: Object, _: Job | None, env: Environment) -> ReplicaCo
     return ReplicaCount(replicas, PodRequirements(_max_requests(requests), claim))
 
 
-_BUILT_IN: dict[tuple[str, str], Callable[[Object, Job | None, Environment], ReplicaCount]] = {
+_Counter = Callable[[Object, Job | None, Environment], ReplicaCount]
+_BUILT_IN: dict[tuple[str, str], _Counter] = {
     ("v1", "Pod"): _pods,
     ("apps/v1", "Deployment"): _pods,
     ("apps/v1", "ReplicaSet"): _pods,
@@ -178,13 +184,13 @@ class Interpreters:
 
     def count(self, obj: Object, job: Job | None) -> ReplicaCount:
         """The count for a new binding. A kind that Karmada does not know has no replicas."""
-        read = _BUILT_IN.get((obj.api_version, obj.kind))
+        read = self._built_in(obj)
         return read(obj, job, self._env) if read else ReplicaCount()
 
     def recount(self, obj: Object, job: Job | None, api_version: str) -> ReplicaCount | None:
         """The count for a binding that names this apiVersion, or None to keep its own."""
-        read = _BUILT_IN.get((api_version, obj.kind)) if api_version == obj.api_version else None
-        if read is None or self._custom_for(_COUNT, api_version, obj.kind):
+        read = self._built_in(obj) if api_version == obj.api_version else None
+        if read is None or self.counter(api_version, obj.kind):
             return None
         try:
             return read(obj, job, self._env)
@@ -203,11 +209,33 @@ class Interpreters:
 
     def counter(self, api_version: str, kind: str) -> Object | None:
         """The script or webhook that counts a kind's replicas, if any does."""
+        if not self._custom:
+            return None
+        if self._has_components and (found := self._custom_for(_COMPONENTS, api_version, kind)):
+            return found
         return self._custom_for(_COUNT, api_version, kind)
 
     def retainer(self, api_version: str, kind: str) -> Object | None:
         """The script or webhook that says which fields of its own a member's copy keeps."""
         return self._custom_for(_RETAIN, api_version, kind)
+
+    def _built_in(self, obj: Object) -> _Counter | None:
+        """An older snapshot has no spec of a kind that it did not know."""
+        kind = obj.api_version, obj.kind
+        if obj.group not in ("apps", "batch", "") and self._has_components and obj.at("spec"):
+            from apportion._manifests.karmada.components import BUILT_IN
+
+            if kind in BUILT_IN:
+                return _components
+        return _BUILT_IN.get(kind)
+
+    @cached_property
+    def _has_components(self) -> bool:
+        """By karmada-controller-manager's gate, or else by whether it has given a binding any."""
+        hub = self._env.cluster_objects
+        if program := find_program(hub, "controller-manager"):
+            return program.has_gate(COMPONENTS_GATE)
+        return any(obj.at("spec.components") for obj in hub.of(*kinds.BINDINGS))
 
     def _custom_for(self, operation: str, api_version: str, kind: str) -> Object | None:
         if not self._custom:
@@ -231,16 +259,10 @@ def _counted(replicas: int, requirements: PodRequirements) -> ReplicaCount:
     return ReplicaCount(replicas, requirements if has_any else None)
 
 
-def _template(obj: Object, field: str) -> PodRequirements:
-    return _requirements(obj, field, obj.decode(TemplateSpec, field).spec)
+def _components(obj: Object, *_: object) -> ReplicaCount:
+    from apportion._manifests.karmada.components import BUILT_IN
 
-
-def _requirements(obj: Object, field: str, spec: PodSpec) -> PodRequirements:
-    """Karmada treats a sidecar as an init container, and reads no pod-level requests."""
-    inits = tuple(replace(each, restart_policy="") for each in spec.init_containers)
-    spec = replace(spec, init_containers=inits, resources=None, node_name="")
-    requests = Requests(obj, f"{field}.spec".lstrip("."), spec, None).on_node()
-    return PodRequirements(Amounts(sorted(r for r in requests.items() if r[1])), node_claim(spec))
+    return ReplicaCount(components=list(BUILT_IN[obj.api_version, obj.kind](obj)))
 
 
 def _max_requests(requests: Sequence[Mapping[str, int]]) -> Amounts:

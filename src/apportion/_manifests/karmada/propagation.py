@@ -33,6 +33,8 @@ def new_binding(job: Object, binding: Binding, policy: Policy) -> Object:
         spec["replicas"] = binding.replicas
     if binding.requirements:
         spec["replicaRequirements"] = requirements.write_requirements(binding.requirements)
+    if binding.components:
+        spec["components"] = requirements.write_components(binding.components)
     spec["placement"] = write_placement(policy.placement.spec)
     spec["schedulerName"] = policy.spec.scheduler_name or DEFAULT_SCHEDULER
     spec |= _dispatching(BindingSpec(ObjectReference("", "", "")), policy, job)
@@ -118,11 +120,15 @@ def _dispatching(spec: BindingSpec, policy: Policy, obj: Object) -> Raw:
 
 
 def _resized(obj: Object, spec: BindingSpec, count: ReplicaCount) -> Raw:
-    replicas, wanted = count
+    replicas, wanted, components = count
     changes: Raw = {} if replicas == spec.replicas else {"replicas": replicas or None}
     stored = requirements.read_requirements(obj, spec.replica_requirements)
     if stored != (wanted and requirements.as_in_binding(wanted)):
         changes["replicaRequirements"] = wanted and requirements.write_requirements(wanted)
+    if components or spec.components:
+        old, new = (requirements.read_components(obj, raw) for raw in (spec.components, components))
+        # An MPIJob's come in any order.
+        changes |= {} if set(old) == set(new) else {"components": components or None}
     return changes
 
 

@@ -19,6 +19,8 @@ _SUCCESS = "Binding has been scheduled successfully."  # tools match on Karmada'
 _REASONS = {
     "no-clusters": "NoClusterFit",
     "no-cluster-fits": "NoClusterFit",
+    "components-short-of-room": "SchedulerError",
+    "federated-quota-exceeded": "QuotaExceeded",
     "no-groups-allowed": "SchedulerError",
     "regions-too-small": "SchedulerError",
     "spread-short-of-room": "SchedulerError",
@@ -53,7 +55,7 @@ def write_binding(
     status = _observed(obj) | _scheduled(obj, "True", "Success", _SUCCESS, now)
     if result.affinity:
         status["schedulerObservingAffinityName"] = result.affinity
-    raw = _with_status(_with_clusters(obj, result.clusters), status)
+    raw = _with_status(_with_clusters(obj, result.clusters, _shares(binding)), status)
     if raw == obj.raw and not binding.fresh:
         return obj.raw
     # A trigger from a clock ahead of ours would otherwise ask for rescheduling for ever.
@@ -68,12 +70,22 @@ def _unscheduled(obj: Object, why: Reason, now: float) -> Raw:
     return _with_status(raw, _scheduled(obj, "False", reason, str(why), now))
 
 
-def _with_clusters(obj: Object, clusters: dict[str, int]) -> Raw:
+def _shares(binding: Binding) -> list[Raw] | None:
+    """The replicas of each component, which Karmada records for the one cluster of several."""
+    if not binding.is_one_set or len(binding.components) < 2:
+        return None
+    return [{"name": each.name, "replicas": each.replicas} for each in binding.components]
+
+
+def _with_clusters(obj: Object, clusters: dict[str, int], shares: list[Raw] | None = None) -> Raw:
     old = obj.decode(BindingSpec, "spec")
     spec, metadata = dict(obj.raw["spec"]), obj.at("metadata") or {}
-    if clusters != {target.name: target.replicas for target in old.clusters}:
+    if clusters != {target.name: target.replicas for target in old.clusters} or (
+        shares and any(target.components != shares for target in old.clusters)
+    ):
+        rest = {"components": shares} if shares else {}
         spec["clusters"] = [
-            {"name": name, "replicas": replicas} if replicas else {"name": name}
+            {"name": name, "replicas": replicas} if replicas else {"name": name, **rest}
             for name, replicas in clusters.items()
         ]
         if not clusters:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from apportion._manifests import kinds
 from apportion._manifests.fields.checks import check_beside_fields, check_part, warnings_of
 from apportion._manifests.fields.entries import opaque
+from apportion._manifests.fields.findings import REDACTED
 from apportion._manifests.fields.table import TABLE
 from apportion._manifests.karmada.bindings import APPLIED_PLACEMENT, applied_placement
 from apportion._manifests.karmada.placements import FIELD, read_placement
@@ -23,7 +24,12 @@ def warnings_for(obj: Object) -> list[InputWarning]:
     else:
         warnings = check_part(obj, obj.raw, _BINDING, "") + check_beside_fields(obj)
         warnings += [obj.warning(*each) for each in _about_binding(obj)]
-    spec = obj.raw.get("spec")
+    match spec := obj.raw.get("spec"):
+        case {"components": [dict(first), *_]} if REDACTED in first:
+            message = "an older snapshot did not keep them"
+            warnings.append(
+                obj.undecided("spec.components", message, cause="not-dumped", stage="place")
+            )
     if isinstance(spec, dict) and (found := read_placement(obj, spec.get("placement")).findings):
         warnings += warnings_of(obj, found)
     return sorted(warnings)

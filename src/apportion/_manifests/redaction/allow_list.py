@@ -21,8 +21,10 @@ from apportion._manifests.karmada import (
     placements,
     policies,
 )
+from apportion._manifests.karmada.components import SPARK, SparkSpec
+from apportion._manifests.karmada.quotas import QuotaFields
 from apportion._manifests.karmada.rebalancers import RebalancerFields
-from apportion._manifests.karmada.requirements import RequirementsSpec
+from apportion._manifests.karmada.requirements import ComponentSpec, RequirementsSpec
 from apportion._manifests.kueue import (
     configuration,
     installation,
@@ -79,7 +81,8 @@ _BINDING = merged(
     _PLACEMENT,
     {
         "replicaRequirements": fields_of(RequirementsSpec)
-        | scalars("namespace", "priorityClassName")
+        | scalars("namespace", "priorityClassName"),
+        "components": fields_of(ComponentSpec),
     },
 )
 _BINDING_STATUS = merged(
@@ -136,6 +139,8 @@ _BY_KIND: dict[GroupKind, Fields] = {
     **{kind: {"spec": overrides.OVERRIDE_POLICY} for kind in kinds.OVERRIDE_POLICIES},
     kinds.REBALANCER: fields_of(RebalancerFields),
     kinds.TAINT_POLICY: {"spec": fields_of(failover.TaintPolicySpec)},
+    kinds.FEDERATED_QUOTA: fields_of(QuotaFields),
+    SPARK: {"spec": fields_of(SparkSpec)},
     kinds.CLUSTER: _CLUSTER,
     kinds.CLUSTER_TRAINING_RUNTIME: _RUNTIME,
     kinds.CONFIGURATION: _CONFIGURATION,

@@ -5,8 +5,6 @@ from apportion._manifests.fields.entries import Entry
 from apportion._manifests.fields.table import configuration, karmada, kubernetes, kueue
 from apportion._manifests.objects import KUEUE, GroupKind
 
-FEDERATED_RESOURCE_QUOTA = ("policy.karmada.io", "FederatedResourceQuota")
-
 TABLE: dict[GroupKind, Entry] = {
     kinds.ADMISSION_CHECK: kueue.ADMISSION_CHECK,
     kinds.CLUSTER_QUEUE: kueue.CLUSTER_QUEUE,
@@ -26,7 +24,7 @@ TABLE: dict[GroupKind, Entry] = {
     **dict.fromkeys(kinds.OVERRIDE_POLICIES, karmada.OVERRIDE_POLICY),
     kinds.TAINT_POLICY: karmada.TAINT_POLICY,
     kinds.REBALANCER: karmada.REBALANCER,
-    FEDERATED_RESOURCE_QUOTA: karmada.FEDERATED_RESOURCE_QUOTA,
+    kinds.FEDERATED_QUOTA: karmada.FEDERATED_QUOTA,
     kinds.NODE: kubernetes.NODE,
     kinds.POD: kubernetes.POD,
 }

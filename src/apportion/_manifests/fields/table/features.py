@@ -21,8 +21,6 @@ NODE_REPLACEMENT = Feature("node-to-replace", "the topology assignment is kept",
 POD_OPTIONS = Feature("podOptions", "Pods are queued whatever its selectors say", "admit")
 
 # Karmada
-COMPONENTS = Feature("components", "it is placed by its replicas", "place")
-FEDERATED_QUOTA = Feature("federated quotas", "they limit nothing in the plan", "place")
 POLICY_PREEMPTION = Feature("policy preemption", "claimed work keeps its policy", "claimed")
 WORKLOAD_AFFINITY = Feature("workload affinity", "other work does not narrow its clusters", "place")
 

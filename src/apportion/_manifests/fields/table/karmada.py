@@ -97,9 +97,7 @@ BINDING = resource(
         requiredBy=inert("name namespace", clusters=inert("name replicas", components=_SHARES)),
         schedulePriority=group("priority"),
         suspension=_SUSPENSION,
-        components=unmodelled(
-            features.COMPONENTS, inert("name replicas", replicaRequirements=_REQUIREMENTS)
-        ),
+        components=group("name replicas", replicaRequirements=_REQUIREMENTS),
         failover=_FAILOVER,
         workloadAffinityGroups=inert("affinityGroup antiAffinityGroup"),  # from workloadAffinity
     ),
@@ -137,4 +135,7 @@ TAINT_POLICY = resource(
         taints=group("key value effect"),
     )
 )
-FEDERATED_RESOURCE_QUOTA = resource("status", spec=unmodelled(features.FEDERATED_QUOTA))
+FEDERATED_QUOTA = resource(
+    spec=group("overall", staticAssignments=group("clusterName hard")),
+    status=group("overallUsed", "overall", aggregatedStatus=group("clusterName used", "hard")),
+)

@@ -41,9 +41,8 @@ WORKLOAD: dict[tuple[str, str], Fields] = {
 }
 BINDING: dict[tuple[str, str], Fields] = {
     ("Scheduled", "False"): {
-        **rows("BindingFailedScheduling NoClusterFit Unschedulable", MODELLED),
+        **rows("BindingFailedScheduling NoClusterFit QuotaExceeded Unschedulable", MODELLED),
         "SchedulerError": NO_EFFECT,
-        "QuotaExceeded": unmodelled(features.FEDERATED_QUOTA),
     }
 }
 POD: dict[tuple[str, str], Fields] = {
