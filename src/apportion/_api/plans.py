@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from apportion._analysis.outcomes import decide
 from apportion._analysis.verdicts import compare_verdicts
 from apportion._api.inputs import Edits, Sources, as_sources, read_fleet
+from apportion._api.policies import Policy, with_policies
 from apportion._api.progress import Progress
 from apportion._api.results import Result, Row, as_names
 from apportion._engine import Engine, Options, parse_stages, parse_strategy
@@ -66,6 +67,8 @@ def plan(
     isolated: bool = False,
     stages: str | Iterable[str] | None = None,
     strategy: str | None = None,
+    node_scorer: Policy | None = None,
+    cluster_ranker: Policy | None = None,
 ) -> Plan:
     """Decide what is admitted, to which clusters and onto which nodes.
 
@@ -73,6 +76,7 @@ def plan(
     `admit`, `place` and `pack`. Raises InputError if the input cannot be read.
     """
     options = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
+    options = with_policies(options, node_scorer, cluster_ranker)
     edits = Edits(as_sources(with_), as_names(without))
     # The collector's thresholds are the caller's, and at Python's own it would slow the plan.
     with collector_paused():
@@ -96,4 +100,6 @@ def make_plan(fleet: Fleet, options: Options, progress: Progress | None = None) 
     outcome.verdicts = compare_verdicts(fleet, outcome)
     default_config = fleet.default_config if outcome.workloads else []
     summary = summarise(outcome, fleet.skipped, default_config, fleet.other_releases)
+    if options.node_scorer and summary.schedulers:
+        summary = replace(summary, schedulers={"own": sum(summary.schedulers.values())})
     return PlanResult(fleet, engine, outcome, summary)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from apportion._api import simulations, variants
 from apportion._api.inputs import Edits, Sources, as_sources
+from apportion._api.policies import Policy
 from apportion._api.progress import Progress
 from apportion._api.results import Result, Row, as_names, flat_row
 from apportion._model.errors import InputError
@@ -150,6 +151,8 @@ def simulate(
     isolated: bool = False,
     stages: str | Iterable[str] | None = None,
     strategy: str | None = None,
+    node_scorer: Policy | None = None,
+    cluster_ranker: Policy | None = None,
     field: str | Iterable[str] = (),
     replicas: int | list[int] | None = None,
     prefill_replicas: int | list[int] | None = None,

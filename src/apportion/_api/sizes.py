@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from apportion._api import simulations
 from apportion._api.inputs import Sources, as_sources
+from apportion._api.policies import Policy
 from apportion._api.progress import Progress
 from apportion._api.request_simulations import request_runs
 from apportion._api.results import Result, Row, as_names, flat_row
@@ -166,6 +167,8 @@ def size(
     atomic: bool = False,
     stages: str | Iterable[str] | None = None,
     strategy: str | None = None,
+    node_scorer: Policy | None = None,
+    cluster_ranker: Policy | None = None,
     field: str | Iterable[str] = (),
     policy: str | None = None,
     prefill_replicas: int | None = None,

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._api.inputs import Edits
+from apportion._api.policies import with_policies
 from apportion._engine import Options, parse_stages, parse_strategy
 from apportion._files.schema import likely
 from apportion._model.durations import parse_duration
@@ -38,7 +39,17 @@ _SETTINGS: Mapping[str, Callable[[str], object]] = {
     "patience": parse_duration,
 }
 _FLAGS = ("atomic", "staged", "isolated")
-_NAMES = (*_FLAGS, *_SETTINGS, "name", "stages", "strategy", "with", "without", "outage")
+_NAMES: tuple[str, ...] = (
+    *_FLAGS,
+    *_SETTINGS,
+    "name",
+    "stages",
+    "strategy",
+    "with",
+    "without",
+    "outage",
+)
+_NAMES += ("node-scorer", "cluster-ranker")
 # A comma that is followed by a stage belongs to the list of stages.
 _BETWEEN = re.compile(r",(?! *(?:admit|place|pack) *(?:,|$))")
 Comparison = str | Mapping[str, object]  # the options that a further run changes
@@ -102,6 +113,10 @@ class Variant(Struct, frozen=True):
                 options = replace(options, stages=parse_stages(text))
             case "strategy":
                 options = replace(options, strategy=parse_strategy(text))
+            case "node-scorer":
+                options = with_policies(options, scorer=value)
+            case "cluster-ranker":
+                options = with_policies(options, ranker=value)
             case "with":
                 edits = replace(edits, overlays=(*edits.overlays, text))
             case "without":

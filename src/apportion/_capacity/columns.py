@@ -19,7 +19,7 @@ class NodeColumns:
         self._rows = rows
         self._free = arrays.FreeColumns(lambda name: [max(r.free.get(name, 0), 0) for r in rows])
         self.free = self._free.column
-        self._allocatable = arrays.lru_method(self._read_allocatable, len(rows))
+        self.allocatable = arrays.lru_method(self._read_allocatable, len(rows))
         self._free_shares: Ints = np.zeros((len(rows), 0), np.int64)  # nodes x GPUs, padded with 0
         for row in rows:
             if row.shared:
@@ -32,7 +32,7 @@ class NodeColumns:
 
     @cached_property
     def has_gpus(self) -> Mask:
-        return self._allocatable(GPU) > 0
+        return self.allocatable(GPU) > 0
 
     def fits(self, pod: PodRequirements, rows: Rows) -> Ints:
         """What `NodeInfo.fit` gives for each of these rows."""
@@ -69,13 +69,15 @@ class NodeColumns:
             asked[GPU] = asked.get(GPU, 0) + pod.gpu_share / WHOLE_GPU
         usages, rates = [], []
         for resource, amount in (asked or {PODS: 1}).items():
-            allocatable = np.maximum(self._allocatable(resource)[rows], 1)
-            free = self.free(resource)[rows].astype(float)
-            if resource == GPU:
-                free += self._free_shares[rows].sum(axis=1) / WHOLE_GPU
-            usages.append(1 - free / allocatable)
+            allocatable = np.maximum(self.allocatable(resource)[rows], 1)
+            usages.append(1 - self.unused(resource, rows) / allocatable)
             rates.append(amount / allocatable)
         return np.mean(usages, axis=0), np.mean(rates, axis=0)
+
+    def unused(self, resource: str, rows: Rows) -> Floats:
+        """What is free, with the free parts of shared GPUs."""
+        free: Floats = self.free(resource)[rows].astype(float)
+        return free + self._free_shares[rows].sum(axis=1) / WHOLE_GPU if resource == GPU else free
 
     def _share_fits(self, share: int, rows: Rows) -> Exact:
         unused = np.minimum(self.free(GPU)[rows], MOST_PODS) * (WHOLE_GPU // share)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from apportion._cli import console, options
+from apportion._cli import console, options, policy_options
 
 PlanFormat = StrEnum("PlanFormat", "TABLE JSON MANIFESTS HTML")
 
@@ -20,6 +20,8 @@ def plan(
     isolated: options.Isolated = False,
     stages: options.Stages = None,
     strategy: options.Strategy = None,
+    node_scorer: policy_options.NodeScorer = None,
+    cluster_ranker: policy_options.ClusterRanker = None,
     overlays: options.With = None,
     without: options.Without = None,
     everything: options.Everything = False,
@@ -32,6 +34,7 @@ def plan(
     with console.working() as progress:
         from apportion._api.inputs import Edits, read_fleet
         from apportion._api.plans import make_plan, plan_options
+        from apportion._api.policies import with_policies
         from apportion._files import write_yaml
         from apportion._report.cluster_use import cluster_uses
         from apportion._report.document import to_json
@@ -39,6 +42,7 @@ def plan(
         from apportion._report.undecided import as_comments
 
         how = plan_options(atomic=atomic, isolated=isolated, stages=stages, strategy=strategy)
+        how = with_policies(how, node_scorer, cluster_ranker)
         with console.loading():
             fleet = read_fleet(sources, clusters or (), Edits(overlays or (), without or ()))
         planned = make_plan(fleet, how, progress)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from apportion._cli import console, options
+from apportion._cli import console, options, policy_options
 from apportion._cli import simulation_options as shared
 from apportion._cli.options import Repeated, option
 
@@ -50,6 +50,8 @@ def simulate(
     isolated: options.Isolated = False,
     stages: options.Stages = None,
     strategy: options.Strategy = None,
+    node_scorer: policy_options.NodeScorer = None,
+    cluster_ranker: policy_options.ClusterRanker = None,
     with_: options.With = None,
     without: options.Without = None,
     field: shared.Fields = None,

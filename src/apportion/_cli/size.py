@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from apportion._cli import console, options
+from apportion._cli import console, options, policy_options
 from apportion._cli import simulation_options as shared
 from apportion._cli.options import Repeated, option
 
@@ -46,6 +46,8 @@ def size(
     atomic: options.Atomic = False,
     stages: options.Stages = None,
     strategy: options.Strategy = None,
+    node_scorer: policy_options.NodeScorer = None,
+    cluster_ranker: policy_options.ClusterRanker = None,
     with_: options.With = None,
     without: options.Without = None,
     field: shared.Fields = None,

@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from apportion._model.errors import InputError
 from apportion._model.work import STRATEGIES, Strategy
+from apportion._pack import OwnScorer
+from apportion._place import OwnRanker
 
 STAGES = ("admit", "place", "pack")
 
@@ -21,6 +23,8 @@ class Options(Struct, frozen=True):
     # its quota and nodes until it is released (a live cluster).
     on_eviction: Literal["predict", "drop", "requeue", "await_release"] = "drop"
     cycle_seconds: float = 0  # what each admission cycle adds to the time
+    node_scorer: OwnScorer | None = None
+    cluster_ranker: OwnRanker | None = None
 
     @property
     def is_live(self) -> bool:

@@ -82,7 +82,9 @@ class FleetState:
         self.journal = Journal()
         self.now = 0.0
         self.timers = Timers(self.journal, options)
-        self.placer = Placer(self.journal, self._fit_count, self._list_nodes)
+        self.placer = Placer(
+            self.journal, self._fit_count, self._list_nodes, options.cluster_ranker
+        )
         self.queue = SchedulingQueue[WorkState | SchedulingUnit](self.journal, self._may_fit)
         self.clusters: dict[str, ClusterState] = {}
         self.clusters_with_queues: tuple[ClusterState, ...] = ()  # by name, so the hub is first
@@ -109,7 +111,8 @@ class FleetState:
                 self.journal, follows_kueue=options.follows_kueue, has_clock=options.has_clock
             )
             offline: Reservations = "held" if self.options.atomic else "planned"
-            packer = Packer(self.journal, "running" if self.options.is_simulated else offline)
+            reservations: Reservations = "running" if self.options.is_simulated else offline
+            packer = Packer(self.journal, reservations, self.options.node_scorer)
             cluster = ClusterState(name, self.options, admitter, packer, QuotaUsage(self.journal))
             self.journal.put(self.clusters, name, cluster)
         return cluster

@@ -5,7 +5,7 @@ table and `filters` say where a pod may go, one of the `strategies` chooses, and
 The strategy `kube-scheduler` is `pod_by_pod`, with `scoring` and `pod_preemption`.
 """
 
-from apportion._pack.cache import Reservations
+from apportion._pack.cache import OwnScorer, Reservations
 from apportion._pack.facts import NodeFacts, PodSetNodeFacts
 from apportion._pack.packer import Packer
 from apportion._pack.usage import GpuTotals, NodeUsage, ResourceTotals
@@ -14,6 +14,7 @@ __all__ = [
     "GpuTotals",
     "NodeFacts",
     "NodeUsage",
+    "OwnScorer",
     "Packer",
     "PodSetNodeFacts",
     "Reservations",

@@ -1,6 +1,6 @@
 """What is on the nodes, by owner: bound pods, and reservations for pods that are not bound yet."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import count
 from typing import Literal
 
@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._capacity import NodeTable
-from apportion._capacity.arrays import Ints
+from apportion._capacity.arrays import Floats, Ints
 from apportion._capacity.node_info import Devices
 from apportion._model.journal import Journal
 from apportion._model.kube_scheduler import SchedulerSettings
@@ -24,6 +24,8 @@ Reservations = Literal["planned", "held", "running"]
 _NO_ROWS = np.zeros(0, np.int64)
 _NOT_STARTED = 2.0**40  # later than any real start
 _MOST_RESIDENTS = 10_000  # of one reservation. No real node holds as many
+# A user's scores, in place of a strategy's: given the owner, the pod and the rows that it fits.
+OwnScorer = Callable[[str, PodTemplate, NodeTable, Ints], Floats]
 
 
 class Resident(Struct, frozen=True, eq=False):
@@ -47,6 +49,7 @@ class NodeCache:
         self.pod_index = PodIndex()
         self.settings = SchedulerSettings()
         self.scorer = NodeScorer(self.table, {})
+        self.own_scorer: OwnScorer | None = None
         self._reserved: dict[str, list[NodeReservation]] = {}  # by owner
         self._reserved_on: dict[str, dict[str, int]] = {}  # by node, then owner
         self._pods_of: dict[str, dict[str, int]] = {}  # by owner, then key

@@ -15,7 +15,7 @@ from apportion._model.pods import DEFAULT_SCHEDULER, Namespace, Pod, PodRequirem
 from apportion._model.selectors import NodeClaim
 from apportion._model.work import Strategy
 from apportion._pack import facts, gangs, preemption
-from apportion._pack.cache import NodeCache, Reservations
+from apportion._pack.cache import NodeCache, OwnScorer, Reservations
 from apportion._pack.pod_by_pod import KubeScheduler
 from apportion._pack.pod_set import PodSetPacker
 from apportion._pack.strategies.fragmentation import milli_gpus
@@ -36,8 +36,14 @@ class Packer:
     An owner is the key of the Workload or work that pods and reservations belong to.
     """
 
-    def __init__(self, journal: Journal, reservations: Reservations = "planned") -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        reservations: Reservations = "planned",
+        scorer: OwnScorer | None = None,
+    ) -> None:
         self._cache = cache = NodeCache(journal, reservations)
+        cache.own_scorer = scorer
         self._kube_scheduler = KubeScheduler(cache)
         self.has_pods_below = cache.pod_index.has_below
         self._table, usage = cache.table, UsageCounter(cache)

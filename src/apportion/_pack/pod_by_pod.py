@@ -149,6 +149,9 @@ class PodByPodPacker(PodSetPacker):
                 return
 
     def _take(self, best: int, totals: Floats, left: int) -> None:
+        if self.cache.own_scorer:
+            fitting = np.flatnonzero(totals >= 0)
+            best = fitting.item(self._best_by_own_scorer(fitting))
         nominated = self.table.row(name) if (name := self.template.nominated) else None
         if nominated and totals[nominated.index] >= 0:
             best = nominated.index

@@ -159,6 +159,7 @@ class PodSetPacker:
         """Reserve for up to `count` pods on these rows."""
         goal = self.reserved + count
         choose = self._choose_by_score if self.strategy in SCORED else self._choose_by_eru
+        choose = self._choose_by_own_scorer if self.cache.own_scorer else choose
         while self.reserved < goal:
             capacity, left = self.capacity(rows), goal - self.reserved
             if self.filters and self.is_one_by_one:
@@ -167,6 +168,17 @@ class PodSetPacker:
                 return
             for at, pods in chosen:
                 self.reserve_on(at if isinstance(rows, slice) else rows.item(at), pods)
+
+    def _best_by_own_scorer(self, fitting: Ints) -> int:
+        """The position among these rows of the first with the highest score."""
+        assert self.cache.own_scorer
+        return int(self.cache.own_scorer(self.owner, self.template, self.table, fitting).argmax())
+
+    def _choose_by_own_scorer(self, rows: Rows, capacity: Ints, count: int) -> list[tuple[int, int]]:
+        if not len(fitting := np.flatnonzero(capacity)):
+            return []
+        best = self._best_by_own_scorer(fitting if isinstance(rows, slice) else rows[fitting])
+        return [(fitting.item(best), 1)]
 
     def _choose_by_score(self, rows: Rows, capacity: Ints, count: int) -> list[tuple[int, int]]:
         if not len(capacity):

@@ -8,5 +8,13 @@ from apportion._place.assumed import replica_requests
 from apportion._place.facts import ClusterFact, ClusterFacts
 from apportion._place.filters import ClusterFilters
 from apportion._place.placer import Placer
+from apportion._place.ranking import OwnRanker
 
-__all__ = ["ClusterFact", "ClusterFacts", "ClusterFilters", "Placer", "replica_requests"]
+__all__ = [
+    "ClusterFact",
+    "ClusterFacts",
+    "ClusterFilters",
+    "OwnRanker",
+    "Placer",
+    "replica_requests",
+]

@@ -13,7 +13,7 @@ from apportion._place import reasons
 from apportion._place.assignment import assign_replicas
 from apportion._place.estimator import Estimator
 from apportion._place.filters import ClusterFilters
-from apportion._place.ranking import Ranking, rank
+from apportion._place.ranking import OwnRanker, Ranking, rank
 from apportion._place.reasons import FitError
 from apportion._place.selection import select_clusters
 
@@ -31,7 +31,11 @@ class AffinityAttempt(Struct, gc=False):
 
 
 def try_affinities(
-    binding: Binding, without: Collection[str], filters: ClusterFilters, estimator: Estimator
+    binding: Binding,
+    without: Collection[str],
+    filters: ClusterFilters,
+    estimator: Estimator,
+    ranker: OwnRanker | None,
 ) -> list[AffinityAttempt]:
     """Try the affinity groups in order, from the one in use, until one succeeds."""
     groups = binding.placement.affinities or _ANYWHERE
@@ -42,7 +46,7 @@ def try_affinities(
     attempts = []
     for group in groups:
         feasible = filters.feasible(binding, group)
-        ranking = rank(binding, feasible.rows(binding, without), feasible, estimator)
+        ranking = rank(binding, feasible.rows(binding, without), feasible, estimator, ranker)
         attempts.append(attempt := AffinityAttempt(group.name, ranking))
         if ranking.estimates:
             attempt.result = _select_and_assign(binding, attempt, estimator)
@@ -63,7 +67,14 @@ def final_result(attempts: list[AffinityAttempt]) -> _Result:
 
 def _select_and_assign(binding: Binding, attempt: AffinityAttempt, estimator: Estimator) -> _Result:
     ranking, filters = attempt.ranking, attempt.ranking.feasible.filters
-    selected = select_clusters(binding, ranking)
+    selected, placement = select_clusters(binding, ranking), binding.placement
+    if (
+        ranking.is_own
+        and binding.replicas
+        and placement.division == "aggregated"
+        and not placement.spread
+    ):
+        selected = ranking.first_that_fit(binding.replicas)
     if isinstance(selected, FitError):
         error, rows = selected, list(ranking.estimates)
     else:

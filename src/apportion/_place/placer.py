@@ -16,6 +16,7 @@ from apportion._place.components import NodeLister
 from apportion._place.estimator import Estimator, NodeEstimator
 from apportion._place.filters import ClusterFilters
 from apportion._place.quotas import FederatedQuotas
+from apportion._place.ranking import OwnRanker
 from apportion._place.warnings import warnings_for
 
 
@@ -26,10 +27,15 @@ class Placer:
     """
 
     def __init__(
-        self, journal: Journal, node_estimator: NodeEstimator, list_nodes: NodeLister | None = None
+        self,
+        journal: Journal,
+        node_estimator: NodeEstimator,
+        list_nodes: NodeLister | None = None,
+        ranker: OwnRanker | None = None,
     ) -> None:
         self._journal, self._node_estimator, self._list_nodes = journal, node_estimator, list_nodes
         self.quotas = FederatedQuotas(journal)
+        self._ranker = ranker
         self._cache = cache = AssumedCache(journal)
         self.assume, self.forget, self.forget_in = cache.assume, cache.forget, cache.forget_in
         self.release, self.expire = cache.release, cache.expire
@@ -69,7 +75,7 @@ class Placer:
             clusters = FrozenMap(sorted(binding.previous.items()))
             result: ScheduleResult | Reason = ScheduleResult(clusters, binding.observed_affinity)
         else:
-            result = final_result(try_affinities(binding, without, *self._columns()))
+            result = final_result(try_affinities(binding, without, *self._columns(), self._ranker))
         if isinstance(result, Reason):
             return result
         return self.quotas.check(binding, result.clusters) or result
@@ -80,7 +86,7 @@ class Placer:
 
     def explain(self, binding: Binding) -> facts.ClusterFacts:
         binding, (filters, estimator) = self.reopened(binding), self._columns()
-        attempts = try_affinities(binding, (), filters, estimator)
+        attempts = try_affinities(binding, (), filters, estimator, self._ranker)
         return facts.explain(binding, attempts, self.schedule(binding), estimator)
 
     def _columns(self) -> tuple[ClusterFilters, Estimator]:

@@ -59,7 +59,9 @@ def _node_notes(summary: PlanSummary) -> Iterator[str]:
     profile = "its default profile"
     if names := summary.profiles:
         profile = f"the input's profile{'s' if len(names) > 1 else ''} {', '.join(names)}"
-    if kube and ours:
+    if "own" in summary.schedulers:
+        yield "Your own scorer chooses the nodes."
+    elif kube and ours:
         yield (
             f"Assumes kube-scheduler, with {profile}, for {counted(kube, 'pod')}, "
             f"and apportion's scheduler for {ours:,}."

@@ -20,7 +20,7 @@ from apportion._simulation.settings import SimulationSettings
 from apportion._simulation.shared_queue import GPU_THOUSANDTHS
 from apportion._simulation.sizing.purchases import Purchases, most_at_once
 from apportion._simulation.sizing.quotas import Quotas, read_quotas, with_quotas
-from apportion._simulation.sizing.results import LateWork, Point, QuotaChange, SizeResult
+from apportion._simulation.sizing.results import LateWork, NewQuota, Point, SizeResult
 from apportion._simulation.sizing.search import (
     CheapestSearch,
     Counts,
@@ -222,10 +222,10 @@ def _frontier(offer: Offer, trials: dict[Counts, Trial], answer: Counts) -> list
     return frontier
 
 
-def _quota_changes(before: Quotas, after: Quotas) -> tuple[QuotaChange, ...]:
+def _quota_changes(before: Quotas, after: Quotas) -> tuple[NewQuota, ...]:
     changes = []
     for key in sorted(key for key in after if after[key] != before[key]):
         name, unit = (GPU, WHOLE_GPU) if key.resource == GPU_THOUSANDTHS else (key.resource, 1)
         amounts = (format_amount(name, each[key] // unit) for each in (before, after))
-        changes.append(QuotaChange(key.kind, key.holder, key.flavor, name, *amounts))
+        changes.append(NewQuota(key.kind, key.holder, key.flavor, name, *amounts))
     return tuple(changes)

@@ -105,7 +105,7 @@ class Purchases:
         shapes = self._shapes()
         needs = self._needs(shapes) if all_must_start and options.runs("pack") else set()
         pods = _most_pods([*scenario.running, *scenario.arrivals])
-        ample = tuple(min(pods * self._dilution(gains), _MOST_NODES) for gains in self._gains)
+        ample = tuple(min(2 * pods * self._dilution(gains), _MOST_NODES) for gains in self._gains)
         least = [0] * len(prices)
         for lacking, by_kind in needs:
             if any(by_kind):

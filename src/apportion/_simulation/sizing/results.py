@@ -22,7 +22,7 @@ class Point(_Result, frozen=True):
     never_started: int
 
 
-class QuotaChange(_Result, frozen=True):
+class NewQuota(_Result, frozen=True):
     kind: str
     name: str
     flavor: str
@@ -52,7 +52,7 @@ class SizeResult(_Result, frozen=True):
     more_load: float
     at_more_load: Point | None  # None if the targets are missed even without
     curve: tuple[Point, ...]  # by cost; each has a shorter wait than any that is cheaper
-    quota: tuple[QuotaChange, ...]
+    quota: tuple[NewQuota, ...]
     prevented_by: tuple[LateWork, ...]  # the first of `late`
     late: int
     undecided: dict[str, Undecided] = {}

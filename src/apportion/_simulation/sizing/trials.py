@@ -108,7 +108,10 @@ class JobTrials:
         by_queue: dict[str, list[float]] = {}
         for each in (each for each in simulator.histories if not each.was_running):
             is_endless = each.started is None or (each.ended is None and not each.running)
-            message = str(simulator.reasons.get(each.key, ""))
+            lacked = (
+                "nodes" if 2 * each.waited_for_nodes > each.waited or not each.queue else "quota"
+            )
+            message = str(simulator.reasons.get(each.key, f"mostly for {lacked}"))
             waits[each.key] = Wait(each.key, each.waited / SECOND, is_endless, message)
             by_queue.setdefault(each.queue, []).append(each.waited / SECOND)
         covered = [

@@ -34,12 +34,12 @@ _UNITS = {
 _OF_REQUESTS_TOO = {"priority"}
 
 
-class Column(NamedTuple):
+class MappedColumn(NamedTuple):
     name: str
     unit: str = ""  # of the cells that are bare numbers
 
 
-JobFields = Mapping[str, Column]
+JobFields = Mapping[str, MappedColumn]
 
 
 def are_job_fields(options: Iterable[str]) -> bool:
@@ -60,7 +60,7 @@ def read_job_fields(options: Iterable[str]) -> JobFields:
             raise InputError(problem + (likely(name, SPELLINGS) if source else ""), field="--field")
         column, _, unit = source.rpartition(":")
         has_unit = column and unit in _UNITS.get(name, ())
-        fields[name] = Column(column, unit) if has_unit else Column(source)
+        fields[name] = MappedColumn(column, unit) if has_unit else MappedColumn(source)
     return fields
 
 

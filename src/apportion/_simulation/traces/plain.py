@@ -11,7 +11,7 @@ from apportion._model.errors import InputError, InputWarning
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import CPU, GPU, MEMORY, format_amount
 from apportion._simulation.traces import columns
-from apportion._simulation.traces.fields import SPELLINGS, Column, JobFields
+from apportion._simulation.traces.fields import SPELLINGS, JobFields, MappedColumn
 from apportion._simulation.traces.jobs import JobTemplate, JobTrace, TracedJob
 
 COLUMNS = ("arrival", "run_time")
@@ -62,7 +62,7 @@ def _header(table: Table, fields: JobFields) -> JobFields:
         for name, others in SPELLINGS.items()
         if name not in fields
     }
-    return {name: Column(column) for name, column in found.items()} | dict(fields)
+    return {name: MappedColumn(column) for name, column in found.items()} | dict(fields)
 
 
 def _unread(table: Table, header: JobFields) -> Iterator[InputWarning]:
