@@ -15,7 +15,7 @@ spec:
           resources:
             - {name: cpu, nominalQuota: "64"}
             - {name: memory, nominalQuota: 512Gi}
-            - {name: nvidia.com/gpu, nominalQuota: "8"}
+            - {name: nvidia.com/gpu, nominalQuota: "2"}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: LocalQueue
@@ -34,7 +34,7 @@ spec:
           resources:
             - {name: cpu, nominalQuota: "64"}
             - {name: memory, nominalQuota: 512Gi}
-            - {name: nvidia.com/gpu, nominalQuota: "8"}
+            - {name: nvidia.com/gpu, nominalQuota: "14"}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: LocalQueue

@@ -174,7 +174,9 @@ class PodSetPacker:
         assert self.cache.own_scorer
         return int(self.cache.own_scorer(self.owner, self.template, self.table, fitting).argmax())
 
-    def _choose_by_own_scorer(self, rows: Rows, capacity: Ints, count: int) -> list[tuple[int, int]]:
+    def _choose_by_own_scorer(
+        self, rows: Rows, capacity: Ints, count: int
+    ) -> list[tuple[int, int]]:
         if not len(fitting := np.flatnonzero(capacity)):
             return []
         best = self._best_by_own_scorer(fitting if isinstance(rows, slice) else rows[fitting])
