@@ -11,6 +11,7 @@ from apportion._model.errors import InputError
 if TYPE_CHECKING:
     from apportion._api.audits import Audit, audit
     from apportion._api.diffs import Diff, diff
+    from apportion._api.drains import Drain, drain
     from apportion._api.explanations import Explanation, explain
     from apportion._api.plans import Plan, plan
     from apportion._api.simulation_call import Simulation, simulate
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Audit",
     "Diff",
+    "Drain",
     "Explanation",
     "InputError",
     "Plan",
@@ -28,6 +30,7 @@ __all__ = [
     "Snapshot",
     "audit",
     "diff",
+    "drain",
     "explain",
     "plan",
     "simulate",
@@ -37,6 +40,7 @@ __all__ = [
 _MODULES = {  # by the name of a call or a result, in lower case
     "audit": "audits",
     "diff": "diffs",
+    "drain": "drains",
     "explain": "explanations",
     "explanation": "explanations",
     "plan": "plans",

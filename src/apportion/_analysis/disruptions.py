@@ -1,6 +1,6 @@
 """Whether work whose Pods or members were taken away runs again in a plan."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
@@ -19,7 +19,7 @@ from apportion._model.reasons import Reason
 class _Entries(Struct):
     """A plan's, for one piece of work."""
 
-    binding: BindingOutcome | None
+    binding: BindingOutcome | None = None
     workloads: list[WorkloadOutcome] = []
     packings: list[PackingOutcome] = []
 
@@ -42,17 +42,26 @@ class _Entries(Struct):
 
 def judge(disrupted: Mapping[str, Disruption], outcome: Outcome) -> dict[str, Disrupted]:
     """By key, in order. Undecided work is never said to move."""
-    entries = {key: _Entries(outcome.bindings.get(key)) for key in sorted(disrupted)}
-    for workload in outcome.workloads.values():
-        if workload.work in entries:
-            entries[workload.work].workloads.append(workload)
-    for packing in outcome.packing.values():
-        if packing.work in entries:
-            entries[packing.work].packings.append(packing)
+    entries = _by_work(outcome)
     return {
-        key: _judged(disrupted[key], own, is_undecided=key in outcome.undecided)
-        for key, own in entries.items()
+        key: _judged(disrupted[key], entries[key], is_undecided=key in outcome.undecided)
+        for key in sorted(disrupted)
     }
+
+
+def reasons_to_wait(outcome: Outcome) -> dict[str, Reason]:
+    """The first for each piece of work of which any part waits."""
+    firsts = ((key, next(own.reasons(), None)) for key, own in _by_work(outcome).items())
+    return {key: first[1] for key, first in firsts if first}
+
+
+def _by_work(outcome: Outcome) -> defaultdict[str, _Entries]:
+    entries = defaultdict(_Entries, {key: _Entries(each) for key, each in outcome.bindings.items()})
+    for workload in outcome.workloads.values():
+        entries[workload.work].workloads.append(workload)
+    for packing in outcome.packing.values():
+        entries[packing.work].packings.append(packing)
+    return entries
 
 
 def _judged(disruption: Disruption, own: _Entries, *, is_undecided: bool) -> Disrupted:
@@ -96,12 +105,11 @@ def _among_clusters(disruption: Disruption, own: _Entries) -> tuple[Reason | Non
     before, binding = disruption.clusters, own.binding
     after = binding.division.clusters if binding and binding.division else EMPTY
     gained = FrozenMap({c: n - before.get(c, 0) for c, n in after.items() if n > before.get(c, -1)})
-    # Work that is only being placed now has no clusters that it could keep.
-    reasons = (reason for at, reason in own.reasons() if not at or at in gained or not before)
-    if reason := next(reasons, None):
-        return reason, gained
+    # What waited in the clusters that it keeps does not count against it.
+    kept = binding.binding.previous.keys() - gained.keys() if binding else set()
+    reason = next((reason for at, reason in own.reasons() if at not in kept), None)
     is_divided = binding is not None and binding.binding.placement.division != "duplicated"
     wanted = min(sum(before.values()), binding.binding.replicas) if binding else 0
-    if binding and (not after or (is_divided and sum(after.values()) < wanted)):
-        return NotReplaced("Karmada does not schedule its binding again"), gained
-    return None, gained
+    if (before and not after) or (is_divided and sum(after.values()) < wanted):
+        reason = disruption.stuck or reason or NotReplaced("Karmada does not place it again")
+    return reason, gained

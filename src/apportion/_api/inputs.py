@@ -34,7 +34,7 @@ class Edits(Struct, frozen=True):
         if not self:
             return fleet_objects
         from apportion._manifests.whatif.overlays import overlay
-        from apportion._upkeep.budgets import take_down
+        from apportion._upkeep.drain.budgets import take_down
 
         documents = [each for path in self.overlays for each in _read_overlay(path)]
         return overlay(fleet_objects, documents, self.without, take_down)

@@ -11,6 +11,7 @@ from apportion._cli import console
 from apportion._cli.audit import audit
 from apportion._cli.controller import controller
 from apportion._cli.diff import diff
+from apportion._cli.drain import drain
 from apportion._cli.example import example
 from apportion._cli.explain import explain
 from apportion._cli.pack import pack
@@ -33,7 +34,7 @@ _ALLOCATIONS_PER_COLLECTION = 200_000  # imports make tens of thousands of objec
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    *(plan, explain, audit, diff, simulate, size, pack),
+    *(plan, explain, audit, diff, drain, simulate, size, pack),
     *(controller, webhook, snapshot, route, example, schema),
 ):
     app.command()(command)

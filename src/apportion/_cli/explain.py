@@ -35,12 +35,7 @@ def explain(
     strategy: options.Strategy = None,
     overlays: options.With = None,
     without: options.Without = None,
-    now: Annotated[
-        str | None,
-        options.option(
-            "TIME", "Such as 2026-01-31T12:00:00Z, or now. Default: the input's latest timestamp."
-        ),
-    ] = None,
+    now: options.Now = None,
     everything: options.Everything = False,
     plans: Annotated[
         int | None,

@@ -71,3 +71,7 @@ LiveContext = Annotated[
     str, option("NAME", "Read the live cluster of this context.", show_default=False)
 ]
 Context = Annotated[str, option("NAME", "Default: the current context.", show_default=False)]
+Now = Annotated[
+    str | None,
+    option("TIME", "Such as 2026-01-31T12:00:00Z, or now. Default: the input's latest timestamp."),
+]

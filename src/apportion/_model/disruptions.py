@@ -106,6 +106,8 @@ class Disruption(Struct, frozen=True):
     block: Reason | None = None
     members: tuple[str, ...] = ()  # those that it loses
     clusters: FrozenMap[int] = EMPTY  # if it loses any, the replicas that each cluster had
+    stuck: Reason | None = None  # why Karmada would leave it in a member that has failed
+    planned: FrozenMap[int] = EMPTY  # if it has no Pods, those that a plan puts on the nodes
     is_gang: bool = False  # Pods stop or restart on account of others
     requeued: bool = False  # it must win its quota again
     gpu_seconds: float = 0  # that the pods which stop or restart have run, unless they only serve
@@ -114,21 +116,22 @@ class Disruption(Struct, frozen=True):
     if_evicted: "Disruption | None" = None  # what is added if Kueue cannot replace its node
 
     def __or__(self, other: "Disruption") -> "Disruption":
+        later = self.if_evicted, other.if_evicted
         return Disruption(
-            self.stopped + other.stopped,
-            self.blocked + other.blocked,
-            self.loss or other.loss,
-            self.block or other.block,
-            self.members + other.members,
-            self.clusters or other.clusters,
-            self.is_gang or other.is_gang,
-            self.requeued or other.requeued,
-            self.gpu_seconds + other.gpu_seconds,
-            tuple(dict.fromkeys(self.notes + other.notes)),
-            tuple(dict.fromkeys(self.doubts + other.doubts)),
-            self.if_evicted | other.if_evicted
-            if self.if_evicted and other.if_evicted
-            else self.if_evicted or other.if_evicted,
+            stopped=self.stopped + other.stopped,
+            blocked=self.blocked + other.blocked,
+            loss=self.loss or other.loss,
+            block=self.block or other.block,
+            members=self.members + other.members,
+            clusters=self.clusters or other.clusters,
+            stuck=self.stuck or other.stuck,
+            planned=self.planned or other.planned,
+            is_gang=self.is_gang or other.is_gang,
+            requeued=self.requeued or other.requeued,
+            gpu_seconds=self.gpu_seconds + other.gpu_seconds,
+            notes=tuple(dict.fromkeys(self.notes + other.notes)),
+            doubts=tuple(dict.fromkeys(self.doubts + other.doubts)),
+            if_evicted=later[0] | later[1] if later[0] and later[1] else later[0] or later[1],
         )
 
 

@@ -57,6 +57,7 @@ def _entry(work: Disrupted, undecided: Undecided | None) -> DisruptedEntry:
     disruption = work.disruption
     pods = sorted((*disruption.stopped, *disruption.blocked), key=lambda pod: pod.key)
     source = Counter(node_name(pod.cluster, pod.node) for pod in pods)
+    source.update(disruption.planned)
     source.update({name: disruption.clusters.get(name, 0) for name in disruption.members})
     if undecided:
         tag, message = str(undecided.causes[0].cause), f"cannot tell: {undecided}"

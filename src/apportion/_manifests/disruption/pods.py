@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 
 from msgspec import Struct
 
 from apportion._manifests import kinds
 from apportion._manifests.budgets import EvictionBudget, read_eviction_budgets
-from apportion._manifests.disruption.owners import only_serves, react
-from apportion._manifests.disruption.reaction import EvictedPods, Reaction
+from apportion._manifests.disruption.owners import controller_of, only_serves, react
+from apportion._manifests.disruption.reaction import Doubt, EvictedPods, Reaction
 from apportion._manifests.fleet import Fleet
 from apportion._manifests.join.objects import JoinedWork, WorkObjects
 from apportion._manifests.objects import Object, Ref
@@ -18,6 +19,9 @@ from apportion._model.disruptions import BudgetExhausted, SeveralBudgets
 from apportion._model.events import HUB
 from apportion._model.pods import WHOLE_GPU, Pod, gpus_of
 from apportion._model.reasons import Reason
+from apportion._model.workloads import Workload
+
+_EARLIER_SNAPSHOT = "the snapshot is of a release that kept no retries or failure policies"
 
 
 class RunningPod(Struct, eq=False):
@@ -80,7 +84,12 @@ class RunningPods:
             return Reaction()  # Karmada restores what is deleted in a member
         root = (first.objects.root if first.objects else None) or hubs
         running = [each.obj for each in self.peers(first)]
-        objects = self.fleet.fleet_objects.clusters[first.cluster]
+        given = self.fleet.fleet_objects
+        objects, is_snapshot = given.clusters[first.cluster], (given.before or given).listed
+        # The API server gives every Pod a restartPolicy, and only earlier snapshots drop it.
+        lacks_policies = is_snapshot and not first.obj.at("spec.restartPolicy")
+        if lacks_policies and controller_of(first.obj) and not only_serves(first.obj, first.root):
+            return Reaction(doubt=Doubt(_EARLIER_SNAPSHOT, "not-dumped"))
         return react(EvictedPods([each.obj for each in pods], running, root, objects), first.root)
 
     def comes_back(self, pods: Sequence[RunningPod]) -> bool:
@@ -116,6 +125,14 @@ class RunningPods:
     def age(self, pod: RunningPod) -> float:
         started = pod.pod.started or latest_time([pod.obj.meta.creation_timestamp])
         return max(self.now - started, 0) if started else 0
+
+    @cached_property
+    def workloads(self) -> dict[str, Workload]:
+        """By key, those of the members' copies too."""
+        found: list[Workload] = []
+        for work in (each.work for each in self.fleet.join.all_work()):
+            found += chain(work.workloads, *(work.copies.existing.values() if work.copies else ()))
+        return {each.key: each for each in found}
 
     @cached_property
     def _budgets(self) -> dict[tuple[str, str], list[EvictionBudget]]:

@@ -99,7 +99,7 @@ _CLUSTER = merged(
 )
 _NODE = merged(
     fields_of(nodes.NodeFields),
-    at("status.conditions", conditions.states),
+    at("status.conditions", conditions.heartbeats),
     at("status.images", {"names": masks.text_as(preferences.image_digest), "sizeBytes": scalar}),
 )
 _INTERPRETER = merged(

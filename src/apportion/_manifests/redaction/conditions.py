@@ -26,6 +26,11 @@ def states(conditions: Any) -> Any:
     return masked(conditions, _STATES)
 
 
+def heartbeats(conditions: Any) -> Any:
+    """A node's, whose times tell how long the Pods had run when the snapshot was taken."""
+    return masked(conditions, _STATES | scalars("lastHeartbeatTime"))
+
+
 def _with_unschedulable_messages(usual: Fields, conditions: Any) -> list[Raw]:
     return [masked(c, _MESSAGES if _is_unschedulable(c) else usual) for c in _mappings(conditions)]
 

@@ -5,6 +5,8 @@ from typing import Any
 import msgspec
 
 from apportion._manifests import annotations
+from apportion._manifests.disruption.batch import INDEX_FAILURES
+from apportion._manifests.disruption.owners import RETRY_LIMIT
 from apportion._manifests.jobs import ray, third_party
 from apportion._manifests.join import exclusive_topology, revisions
 from apportion._manifests.karmada.bindings import APPLIED_PLACEMENT, applied_placement
@@ -32,6 +34,7 @@ _ANNOTATIONS: Fields = {
     ),
     **scalars(revisions.REVISION, revisions.GENERATION),
     **scalars(storage.DEFAULT_CLASS, storage.BETA_CLASS, volumes.SELECTED_NODE),
+    **scalars(INDEX_FAILURES, RETRY_LIMIT),
     bound.MIRROR: placeholder,
     third_party.STOPPED: placeholder,
     APPLIED_PLACEMENT: _placement,

@@ -14,7 +14,7 @@ from apportion._manifests.objects import GroupKind, group_of
 from apportion._manifests.pods import bound
 from apportion._manifests.pods.preferences import image_id
 from apportion._manifests.pods.spec import ClaimTemplate, PodSpec, Resources
-from apportion._manifests.redaction import masks
+from apportion._manifests.redaction import disruption, masks
 from apportion._manifests.redaction.conditions import pod_conditions, states
 from apportion._manifests.redaction.masks import Fields, at, fields_of, merged, scalar, scalars
 from apportion._manifests.redaction.metadata import TEMPLATE_METADATA
@@ -92,6 +92,7 @@ def job_fields(kind: GroupKind) -> Fields:
     fields = merged(
         {"spec": scalars("managedBy"), "status": {"phase": scalar, "conditions": states}},
         *(_mask_of(path) for path in paths if path),
+        disruption.BY_KIND.get(kind, {}),
     )
     if kind == kinds.POD:
         return fields | {"status": fields_of(bound.PodStatus) | {"conditions": pod_conditions}}

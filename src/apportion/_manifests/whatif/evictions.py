@@ -14,13 +14,15 @@ from apportion._manifests.fleet_objects import FleetObjects, by_cluster
 from apportion._manifests.jobs.integration import MAIN
 from apportion._manifests.join.owners import owner_ref, sole_pod
 from apportion._manifests.objects import Object, Ref, kubectl_get
-from apportion._manifests.values import format_time
+from apportion._manifests.pods.bound import PodObject
+from apportion._manifests.values import format_time, read_tolerations
 from apportion._model.disruptions import Disruption, StoppedPod
 from apportion._model.errors import InputWarning
 from apportion._model.frozen import EMPTY
+from apportion._model.nodes import CORDON
 from apportion._model.reasons import Reason
 from apportion._model.rollouts import OUTDATED
-from apportion._model.selectors import HOSTNAME
+from apportion._model.selectors import HOSTNAME, untolerated
 from apportion._model.text import counted
 from apportion._model.workloads import Workload
 
@@ -38,7 +40,6 @@ class Evictions:
         self._edits: dict[tuple[str, Ref], Object | None] = {}
         self._stopped: set[str] = set()
         self._restarted: set[str] = set()  # on the nodes that they have
-        self._workloads = {each.key: each for each in _workloads(running)}
 
     def evict(
         self,
@@ -95,13 +96,13 @@ class Evictions:
         restarted = [pod for pod in running.of(reaction.restarted) if pod.key not in self._stopped]
         self._restarted.update(pod.key for pod in restarted)
         chosen, others = set(evicted), len(stopping) + len(restarted) - len(evicted)
-        notes = () if ends else (*reaction.notes, *_restarts(others), *_lost_data(evicted))
+        notes = () if ends else (*reaction.notes, *_restarts(others), *_cautions(evicted))
         for pod in (*stopping, *restarted):
             stopped = _stopped(pod, is_evicted=pod in chosen, is_replaced=pod not in abandoned)
             found = Disruption(
                 (stopped,) if pod.key in self._stopped else (),
                 loss=reaction.loss if pod in abandoned else None,
-                is_gang=ends or others > 0,
+                is_gang=(ends and len(peers) > 1) or others > 0,
                 requeued=pod not in abandoned and self._lose_own_workload(pod),
                 gpu_seconds=running.gpu_seconds([pod]),
                 notes=notes,
@@ -136,7 +137,7 @@ class Evictions:
         if (
             obj
             and pod.key in self._stopped
-            and self._workloads[pod.pod.owner].after_eviction == "replaced"
+            and self.running.workloads[pod.pod.owner].after_eviction == "replaced"
         ):
             self._edits[obj.cluster, obj.ref] = None
             return True
@@ -152,7 +153,7 @@ class Evictions:
                 by_owner.setdefault(pod.pod.owner, []).append(pod)
         for joined in self.running.fleet.join.all_work():
             for key, obj in joined.workloads.items():
-                workload, own = self._workloads.get(key), by_owner.get(key, [])
+                workload, own = self.running.workloads.get(key), by_owner.get(key, [])
                 lost = (
                     {(obj.cluster, host) for host in _hosts(workload)} & closed
                     if workload
@@ -210,13 +211,6 @@ def _stopped(pod: RunningPod, *, is_evicted: bool = True, is_replaced: bool = Tr
     return StoppedPod(pod.key, pod.cluster, pod.pod.node, pod_set, is_evicted, is_replaced)
 
 
-def _workloads(running: RunningPods) -> Iterator[Workload]:
-    for joined in running.fleet.join.all_work():
-        yield from joined.work.workloads
-        for copies in joined.work.copies.existing.values() if joined.work.copies else ():
-            yield from copies
-
-
 def _hosts(workload: Workload) -> set[str]:
     """The hostnames in its topology assignment."""
     return {
@@ -246,9 +240,18 @@ def _restarts(others: int) -> Iterator[str]:
         yield f"{counted(others, 'more Pod')} of it must start again"
 
 
-def _lost_data(evicted: Sequence[RunningPod]) -> Iterator[str]:
-    volumes = [v for pod in evicted for v in pod.obj.get(list[Raw], "spec.volumes", list[Raw]())]
-    if any("emptyDir" in each for each in volumes):
+def _cautions(evicted: Sequence[RunningPod]) -> Iterator[str]:
+    if any(has_volume(pod.obj, "emptyDir") for pod in evicted):
         yield "the data in its emptyDir volumes is lost"
-    if any("hostPath" in each for each in volumes):
+    if any(has_volume(pod.obj, "hostPath") for pod in evicted):
         yield "the data in its hostPath volumes stays on the node"
+    if any(map(_tolerates_cordon, evicted)):
+        yield "it tolerates a cordon, so it may return to a drained node that is still up"
+
+
+def _tolerates_cordon(pod: RunningPod) -> bool:
+    return untolerated((CORDON,), read_tolerations(PodObject.of(pod.obj).spec.tolerations)) is None
+
+
+def has_volume(pod: Object, source: str) -> bool:
+    return any(source in each for each in pod.get(list[Raw], "spec.volumes", list[Raw]()))

@@ -1,6 +1,6 @@
 """The input without some member clusters, and the work that was in them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -13,17 +13,33 @@ from apportion._manifests.join.objects import JoinedWork
 from apportion._manifests.karmada.bindings import APPLIED_PLACEMENT
 from apportion._manifests.objects import Object
 from apportion._manifests.values import latest_time
-from apportion._model.disruptions import Disruption, OnlyInMember
+from apportion._manifests.whatif.evictions import has_volume
+from apportion._model.clusters import Binding
+from apportion._model.disruptions import Disruption, NotReplaced, OnlyInMember
+from apportion._model.durations import format_duration
+from apportion._model.failover import FailoverSettings
 from apportion._model.pods import WHOLE_GPU, gpus_of
 
 
-def without_members(given: FleetObjects, lost: Collection[str]) -> FleetObjects:
+def without_members(
+    given: FleetObjects, running: RunningPods, lost: Collection[str]
+) -> FleetObjects:
+    """`given` has their work as disrupted. A binding that is stuck gets no other cluster."""
+    stuck = [running.fleet.join.work(key) for key, each in given.disrupted.items() if each.stuck]
+    bindings = {each.objects.binding.ref for each in stuck if each.objects.binding}
     objects = (
-        _without_clusters(obj, lost) if obj.group_kind in kinds.BINDINGS else obj
+        _without_clusters(_suspended(obj) if obj.ref in bindings else obj, lost)
+        if obj.group_kind in kinds.BINDINGS
+        else obj
         for obj in given
         if obj.cluster not in lost and not (obj.group_kind == kinds.CLUSTER and obj.name in lost)
     )
     return replace(given, clusters=by_cluster(objects))
+
+
+def _suspended(binding: Object) -> Object:
+    suspension = binding.decode(Raw, "spec.suspension") | {"scheduling": True}
+    return binding.with_part("spec", suspension=suspension)
 
 
 def _without_clusters(binding: Object, lost: Collection[str]) -> Object:
@@ -36,7 +52,9 @@ def _without_clusters(binding: Object, lost: Collection[str]) -> Object:
     return replace(updated, meta=replace(binding.meta, annotations=others))
 
 
-def work_in(running: RunningPods, member: str) -> Iterator[tuple[str, Disruption]]:
+def work_in(
+    running: RunningPods, member: str, failover: FailoverSettings | None
+) -> Iterator[tuple[str, Disruption]]:
     """Karmada makes new copies of what it propagates. The member's own work goes with it."""
     pods: dict[str, list[RunningPod]] = {}
     for pod in running:
@@ -53,26 +71,34 @@ def work_in(running: RunningPods, member: str) -> Iterator[tuple[str, Disruption
             own.pop(work.key, None)
             is_there = member in binding.previous or work.key in pods
             if is_there and work.remaining.get(member) != 0:
-                there = pods.get(work.key, ())
-                seconds = running.gpu_seconds(there) if there else _placed(running, joined, member)
-                notes = (f"its volumes stay in {member}",) if any(map(_has_claims, there)) else ()
-                yield (
-                    work.key,
-                    Disruption(
-                        members=(member,),
-                        clusters=binding.previous,
-                        gpu_seconds=seconds,
-                        notes=notes,
-                    ),
-                )
+                found = _of_copy(running, joined, member, pods.get(work.key, ()))
+                yield work.key, found | _failing_over(binding, member, failover)
     for key in own:
         seconds = running.gpu_seconds(pods.get(key, ()))
         yield key, Disruption(loss=OnlyInMember(member), members=(member,), gpu_seconds=seconds)
 
 
-def _has_claims(pod: RunningPod) -> bool:
-    volumes = pod.obj.get(list[Raw], "spec.volumes", list[Raw]())
-    return any("persistentVolumeClaim" in each for each in volumes)
+def _of_copy(
+    running: RunningPods, joined: JoinedWork, member: str, pods: Sequence[RunningPod]
+) -> Disruption:
+    assert joined.work.binding is not None
+    has_claims = any(has_volume(pod.obj, "persistentVolumeClaim") for pod in pods)
+    return Disruption(
+        members=(member,),
+        clusters=joined.work.binding.previous,
+        gpu_seconds=running.gpu_seconds(pods) if pods else _placed(running, joined, member),
+        notes=(f"its volumes stay in {member}",) if has_claims else (),
+    )
+
+
+def _failing_over(binding: Binding, member: str, failover: FailoverSettings | None) -> Disruption:
+    if failover is None:
+        return Disruption()
+    if (seconds := failover.leaves_after(binding, member)) is None:
+        return Disruption(
+            stuck=NotReplaced(f"Karmada is not set to take it off {member} if that fails")
+        )
+    return Disruption(notes=(f"Karmada takes it off {member} after {format_duration(seconds)}",))
 
 
 def _placed(running: RunningPods, joined: JoinedWork, member: str) -> float:

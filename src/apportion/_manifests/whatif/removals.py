@@ -16,6 +16,7 @@ from apportion._manifests.whatif import members
 from apportion._manifests.whatif.evictions import Evictions, NodeId
 from apportion._manifests.whatif.summaries import with_summaries
 from apportion._model.errors import InputError
+from apportion._model.failover import FailoverSettings
 from apportion._model.frozen import EMPTY
 from apportion._model.outcome import node_name
 from apportion._model.reasons import Reason
@@ -29,6 +30,7 @@ class Removal(Struct, frozen=True):
     running: RunningPods  # of the fleet as it is
     nodes: Sequence[Object] = ()
     clusters: Sequence[str] = ()
+    failover: FailoverSettings | None = None  # if the clusters fail, and are not removed
 
     @classmethod
     def named(cls, given: FleetObjects, arguments: Sequence[str]) -> "Removal":
@@ -63,7 +65,7 @@ class Removal(Struct, frozen=True):
         given, evictions = fleet.fleet_objects, Evictions(self.running)
         evictions.evict(pods, blocked, self.nodes)
         for member in self.clusters:
-            for key, disruption in members.work_in(self.running, member):
+            for key, disruption in members.work_in(self.running, member, self.failover):
                 evictions.record(key, disruption)
         after = evictions.applied(replace(given, before=given.before or given))
         if self.nodes:
@@ -72,7 +74,9 @@ class Removal(Struct, frozen=True):
             kept |= _last_nodes(given, lost)
             objects = _without_nodes(after, lost, kept)
             after = with_summaries(after, replace(after, clusters=by_cluster(objects)))
-        return members.without_members(after, self.clusters) if self.clusters else after
+        return (
+            members.without_members(after, self.running, self.clusters) if self.clusters else after
+        )
 
 
 def without(given: FleetObjects, arguments: Sequence[str]) -> FleetObjects:
@@ -80,11 +84,14 @@ def without(given: FleetObjects, arguments: Sequence[str]) -> FleetObjects:
     return Removal.named(given, arguments).applied()
 
 
+def member_names(given: FleetObjects) -> list[str]:
+    named = {obj.name for each in given.clusters.values() for obj in each.of(kinds.CLUSTER)}
+    return sorted(named.union(filter(None, given.clusters)))
+
+
 def find_cluster(fleet_objects: FleetObjects, name: str, option: str = _OPTION) -> str:
-    known = {obj.name for each in fleet_objects.clusters.values() for obj in each.of(kinds.CLUSTER)}
-    known.update(filter(None, fleet_objects.clusters))
-    if name not in known:
-        raise _unknown("cluster", name, sorted(known), option)
+    if name not in (known := member_names(fleet_objects)):
+        raise _unknown("cluster", name, known, option)
     return name
 
 

@@ -46,20 +46,33 @@ def blocked_pods(running: RunningPods, pods: Sequence[RunningPod], trial: Trial)
     # Those that would run again go first. Of the rest, as many as each budget allows.
     down = _down(trial(refused))
     held = {b: [key for key in keys if key in down][b.allowed :] for b, keys in covered.items()}
+    closed: set[EvictionBudget] = set()  # passed once already, so they only take Pods back
     while True:
         blocked = refused | {
             key: BudgetExhausted(budget.key, budget.allowed)
             for budget, keys in held.items()
             for key in keys
         }
-        if len(blocked) == len(refused):
-            return refused
-        down = _down(trial(blocked))
-        spare = {b: max(b.allowed - len(down.intersection(covered[b])), 0) for b in held}
-        if not any(spare[budget] and keys for budget, keys in held.items()):
+        down, earlier = _down(trial(blocked)), dict(held)
+        for budget, keys in covered.items():
+            spare = budget.allowed - len(down.keys() & keys)
+            # A Pod that is evicted later may take the room of one that was evicted earlier.
+            if excess := [key for key in keys if down.get(key)][budget.allowed :]:
+                held[budget] = [*excess, *held[budget]]
+                closed.add(budget)
+            elif spare > 0 and budget not in closed:
+                held[budget] = held[budget][spare:]
+        if held == earlier:
             return blocked
-        held = {budget: keys[spare[budget] :] for budget, keys in held.items()}
 
 
-def _down(disrupted: Mapping[str, Disrupted]) -> set[str]:
-    return {pod.key for each in disrupted.values() for pod in each.down}
+def _down(disrupted: Mapping[str, Disrupted]) -> dict[str, bool]:
+    """The Pods that do not run again, each with whether its eviction must be within budget.
+
+    Those of a job that fails need not be, since it had retries for all but the last ones.
+    """
+    return {
+        pod.key: pod.is_evicted and (pod.is_replaced or not each.disruption.is_gang)
+        for each in disrupted.values()
+        for pod in each.down
+    }
