@@ -4,19 +4,15 @@ import json
 import subprocess
 import sys
 from collections import Counter
-from contextlib import suppress
 
 import pytest
 
-from harness.control_plane import ControlPlane, RequestFailed, wait_until
-from tests.builders import manifest
+from harness.control_plane import ControlPlane, wait_until
 from tests.manifests.fleets import edited
 from tests.pods.builders import app, batch, cpu_node, new_pod, spec
+from tests.upkeep.real_cluster import BUDGETS, JOBS, budget, evict, places, play_kubelet
 
-PODS = "/api/v1/namespaces/default/pods"
-JOBS = "/apis/batch/v1/namespaces/default/jobs"
-BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
-READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+pytestmark = pytest.mark.server
 IGNORE = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
 EXPECTED = {
     "deployment/web": "moves",
@@ -30,11 +26,6 @@ EXPECTED = {
     "job/unscaled": "blocked",
     "pod/bare": "lost",
 }
-
-
-def budget(name, selected="", **rule):
-    rule["selector"] = {"matchLabels": {"app": selected or name}}
-    return manifest("policy/v1", "PodDisruptionBudget", name, spec=rule)
 
 
 def job(name, pods=1, **fields):
@@ -63,43 +54,6 @@ def plane(tmp_path):
     with ControlPlane(tmp_path, scheduler=True) as plane:
         plane.start_controller_manager("deployment", "disruption")
         yield plane
-
-
-def play_kubelet(plane):
-    """Start the Pods that have a node, and stop those that are deleted. Return all as they were."""
-    pods = plane.request("GET", PODS)["items"]
-    for pod in pods:
-        path, phase = f"{PODS}/{pod['metadata']['name']}", pod["status"]["phase"]
-        with suppress(RequestFailed):
-            if "deletionTimestamp" in pod["metadata"]:
-                plane.request("PATCH", f"{path}/status", {"status": {"phase": "Failed"}})
-                plane.request("DELETE", path, {"gracePeriodSeconds": 0})
-            elif pod["spec"].get("nodeName") and phase == "Pending":
-                plane.request("PATCH", f"{path}/status", {"status": READY})
-    return pods
-
-
-def places(plane):
-    """The number of Pods by app and node. One that is starting or stopping is on `?`."""
-
-    def node(pod):
-        is_up = pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]
-        is_unschedulable = "Unschedulable" in json.dumps(pod["status"])
-        return pod["spec"]["nodeName"] if is_up else "" if is_unschedulable else "?"
-
-    return Counter((pod["metadata"]["labels"]["app"], node(pod)) for pod in play_kubelet(plane))
-
-
-def evict(plane, name, **options):
-    """Whether the API server allows it."""
-    body = manifest("policy/v1", "Eviction", name, deleteOptions=options)
-    try:
-        plane.request("POST", f"{PODS}/{name}/eviction", body)
-    except RequestFailed as refusal:
-        if refusal.status not in (429, 500):
-            raise
-        return False
-    return True
 
 
 def drain(*arguments):
