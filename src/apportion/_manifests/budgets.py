@@ -1,8 +1,9 @@
 """PodDisruptionBudgets."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
+from functools import cached_property
 from math import inf
 from typing import Any
 
@@ -16,6 +17,7 @@ from apportion._manifests.pods.bound import PodObject
 from apportion._manifests.values import LabelSelector, read_selector
 from apportion._model.kube_scheduler import DisruptionBudget
 from apportion._model.outcome import scoped
+from apportion._model.selectors import Selector
 
 _SCALED_KINDS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
 
@@ -46,8 +48,31 @@ class EvictionBudget(Struct, frozen=True, eq=False):
     def allowed(self) -> int:
         return max(self.budget.allowed, 0)
 
-    def selects(self, pod: Object) -> bool:
-        return self.budget.selector is not None and self.budget.selector.matches(pod.meta.labels)
+
+class LabelledPods:
+    """A cluster's Pods, indexed when first asked for, since a namespace may have many budgets."""
+
+    def __init__(self, objects: ClusterObjects) -> None:
+        self._objects = objects
+
+    def selected(self, namespace: str, selector: Selector | None) -> list[Object]:
+        if selector is None:
+            return []
+        choices = (
+            [pod for value in set(each.values) for pod in self._index[namespace, each.key, value]]
+            for each in selector.requirements
+            if each.operator == "In"
+        )
+        near = min(choices, key=len, default=self._index[namespace, "", ""])
+        return [pod for pod in near if selector.matches(pod.meta.labels)]
+
+    @cached_property
+    def _index(self) -> defaultdict[tuple[str, str, str], list[Object]]:
+        index = defaultdict(list)
+        for pod in self._objects.of(kinds.POD):
+            for key, value in (("", ""), *pod.meta.labels.items()):
+                index[pod.namespace, key, value].append(pod)
+        return index
 
 
 def read_budgets(cluster_objects: ClusterObjects) -> Iterator[DisruptionBudget]:
@@ -58,17 +83,14 @@ def read_eviction_budgets(
     cluster_objects: ClusterObjects, edited: Collection[Ref] = ()
 ) -> Iterator[EvictionBudget]:
     """A status that is missing or out of date is worked out as the disruption controller would."""
-    pods: dict[str, list[Object]] = {}
+    pods = LabelledPods(cluster_objects)
     for obj in cluster_objects.of(kinds.DISRUPTION_BUDGET):
         spec, status = obj.decode(_Spec, "spec"), obj.decode(_Status, "status")
         selector = read_selector(spec.selector) if spec.selector else None
         allowed, seen = status.disruptions_allowed, status.observed_generation
         healthy, desired = status.current_healthy, status.desired_healthy
         if allowed is None or obj.ref in edited or (seen or inf) < obj.meta.generation:
-            for pod in () if pods else cluster_objects.of(kinds.POD):
-                pods.setdefault(pod.namespace, []).append(pod)
-            near = pods.get(obj.namespace, ())
-            own = [PodObject.of(p) for p in near if selector and selector.matches(p.meta.labels)]
+            own = [PodObject.of(pod) for pod in pods.selected(obj.namespace, selector)]
             healthy = sum(pod.is_ready and pod.phase != "Pending" for pod in own)
             needed = _needed(obj, spec, own, cluster_objects)
             allowed, desired = (0, 0) if needed is None else (max(healthy - needed, 0), needed)

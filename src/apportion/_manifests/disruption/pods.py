@@ -7,7 +7,7 @@ from itertools import chain
 from msgspec import Struct
 
 from apportion._manifests import kinds
-from apportion._manifests.budgets import EvictionBudget, read_eviction_budgets
+from apportion._manifests.budgets import EvictionBudget, LabelledPods, read_eviction_budgets
 from apportion._manifests.disruption.owners import controller_of, only_serves, react
 from apportion._manifests.disruption.reaction import Doubt, EvictedPods, Reaction
 from apportion._manifests.fleet import Fleet
@@ -99,8 +99,7 @@ class RunningPods:
 
     def budgets(self, pod: RunningPod) -> list[EvictionBudget]:
         """Those that its eviction counts against. With more than one, it cannot be evicted."""
-        near = self._budgets.get((pod.cluster, pod.obj.namespace), ())
-        selecting = [each for each in near if each.selects(pod.obj)]
+        selecting = self._budgets.get(pod.obj, [])
         state = PodObject.of(pod.obj) if selecting else None
         if state is None or state.phase == "Pending":
             return []
@@ -135,13 +134,18 @@ class RunningPods:
         return {each.key: each for each in found}
 
     @cached_property
-    def _budgets(self) -> dict[tuple[str, str], list[EvictionBudget]]:
-        found: dict[tuple[str, str], list[EvictionBudget]] = {}
+    def _budgets(self) -> dict[Object, list[EvictionBudget]]:
+        """By each Pod that any selects."""
+        found: dict[Object, list[EvictionBudget]] = {}
         given = self.fleet.fleet_objects
         for cluster, objects in given.clusters.items():
-            edited = {ref for at, ref in given.replaced if at == cluster}
+            edited, pods = (
+                {ref for at, ref in given.replaced if at == cluster},
+                LabelledPods(objects),
+            )
             for each in read_eviction_budgets(objects, edited):
-                found.setdefault((cluster, each.budget.namespace), []).append(each)
+                for pod in pods.selected(each.budget.namespace, each.budget.selector):
+                    found.setdefault(pod, []).append(each)
         return found
 
     def _last_heartbeat(self) -> float:
