@@ -211,6 +211,40 @@ def test_pods_go_by_their_owner_and_those_of_the_node_are_no_work():
     assert "--force" in found["batches"][-1]["commands"][0]
 
 
+@pytest.mark.parametrize(("limit", "outcome"), [(1, "moves"), (0, "undecided")])
+def test_a_job_under_an_unknown_operator_goes_by_its_own_retries(limit, outcome):
+    top = b.manifest("example.com/v1", "Sweep", "s")
+    job, pod = job_on("a", backoffLimit=limit)
+    owned = (
+        edited(o, "metadata.ownerReferences", b.owned_by(top))
+        for o in (job, b.running("w", 1, queue="q", on="a")[0])
+    )
+    found = drain(*NODES, b.flavor(), *b.queue("q", 1), top, *owned, pod)
+    assert list(outcomes(found).values()) == [outcome]
+
+
+def test_a_pod_group_loses_only_its_evicted_pods():
+    labels = {b.QUEUE_LABEL: "q", "kueue.x-k8s.io/pod-group-name": "g"}
+    size = {"kueue.x-k8s.io/pod-group-total-count": "2"}
+    pods = [b.pod(f"p-{on}", on, labels=labels, annotations=size) for on in "ab"]
+    objects = [*NODES, b.flavor(), *b.queue("q", 2), *pods]
+    entry = only(*applied(objects, written(*objects)))
+    assert (entry["outcome"], entry["pods"], entry["to"]) == ("lost", ["default/pod/p-a"], {})
+
+
+@pytest.mark.parametrize(("limit", "outcome"), [(1, "moves"), (0, "lost")])
+def test_a_propagated_job_is_evicted_from_a_members_node(limit, outcome):
+    job, pod = job_on("m", backoffLimit=limit)
+    objects = [*b.cluster("east", b.node("m"), b.node("n")), b.policy(), job]
+    copy = edited(job, "metadata.labels", {"karmada.io/managed": "true"})
+    objects = applied(objects, written(*objects))
+    for inside in [pod], [copy, pod]:
+        found = drain(*objects, *b.inside("east", *inside), node="east/m")
+        assert outcomes(found) == {JOB: outcome}
+        assert found["work"][JOB]["to"] == ({"east/n": 1} if limit else {})
+        assert found["cordon"] == ["kubectl cordon --context=east m"]
+
+
 def test_a_snapshot_that_kept_no_retries_cannot_tell():
     record = {"listed": [{"apiVersion": "v1", "kind": "Pod", "namespaces": ["*"]}]}
     record = b.manifest("apportion.dev/v1", "SnapshotRecord", "r", snapshot=record)

@@ -1,10 +1,11 @@
 """Whether work whose Pods or members were taken away runs again in a plan."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from msgspec import Struct
 
+from apportion._manifests import Fleet
 from apportion._model.disruptions import Disrupted, Disruption, NotReplaced, StoppedPod
 from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.outcome import (
@@ -40,23 +41,26 @@ class _Entries(Struct):
         return FrozenMap(sorted(nodes.items()))
 
 
-def judge(disrupted: Mapping[str, Disruption], outcome: Outcome) -> dict[str, Disrupted]:
+def judge(fleet: Fleet, outcome: Outcome) -> dict[str, Disrupted]:
     """By key, in order. Undecided work is never said to move."""
-    entries = _by_work(outcome)
+    disrupted, entries = fleet.fleet_objects.disrupted, _by_work(fleet, outcome)
     return {
         key: _judged(disrupted[key], entries[key], is_undecided=key in outcome.undecided)
         for key in sorted(disrupted)
     }
 
 
-def reasons_to_wait(outcome: Outcome) -> dict[str, Reason]:
+def reasons_to_wait(fleet: Fleet, outcome: Outcome) -> dict[str, Reason]:
     """The first for each piece of work of which any part waits."""
-    firsts = ((key, next(own.reasons(), None)) for key, own in _by_work(outcome).items())
+    firsts = ((key, next(own.reasons(), None)) for key, own in _by_work(fleet, outcome).items())
     return {key: first[1] for key, first in firsts if first}
 
 
-def _by_work(outcome: Outcome) -> defaultdict[str, _Entries]:
-    entries = defaultdict(_Entries, {key: _Entries(each) for key, each in outcome.bindings.items()})
+def _by_work(fleet: Fleet, outcome: Outcome) -> defaultdict[str, _Entries]:
+    entries: defaultdict[str, _Entries] = defaultdict(_Entries)
+    for work in (each.work for each in fleet.join.all_work()):
+        if work.binding:  # which has a key of its own if the input lacks the job
+            entries[work.key].binding = outcome.bindings.get(work.binding.key)
     for workload in outcome.workloads.values():
         entries[workload.work].workloads.append(workload)
     for packing in outcome.packing.values():

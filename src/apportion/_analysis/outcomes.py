@@ -9,8 +9,8 @@ from apportion._model.outcome import Outcome
 def decide(engine: Engine, fleet: Fleet) -> Outcome:
     outcome = plan_all(engine, fleet.events, fleet.latest, fleet.warnings)
     outcome.undecided = find_undecided(fleet, engine, outcome)
-    if disrupted := fleet.fleet_objects.disrupted:
+    if fleet.fleet_objects.disrupted:
         from apportion._analysis.disruptions import judge
 
-        outcome.disrupted = judge(disrupted, outcome)
+        outcome.disrupted = judge(fleet, outcome)
     return outcome

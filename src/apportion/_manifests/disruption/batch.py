@@ -171,7 +171,7 @@ def _of_child(obj: Object, evicted: EvictedPods, name: str, role: str, pods: Pod
     elif role in roles:
         own = of_job(obj, pods, f"spec.replicatedJobs[{roles.index(role)}].template.spec")
     else:
-        return absent("Job", name)
+        return absent((*kinds.JOB, obj.namespace, name))
     if not own.ends:
         return own
     is_by_policy = isinstance(own.loss, FailsByPolicy)

@@ -73,8 +73,8 @@ def of_mpi_job(obj: Object, evicted: EvictedPods) -> Reaction:
 
 
 def of_train_job(obj: Object, evicted: EvictedPods) -> Reaction:
-    made = evicted.objects.get((*job_set.KIND, obj.namespace, obj.name))
-    own = of_job_set(made, evicted) if made else absent("JobSet", obj.name)
+    made = evicted.objects.get(ref := (*job_set.KIND, obj.namespace, obj.name))
+    own = of_job_set(made, evicted) if made else absent(ref)
     return own | Reaction(restarted=evicted.running)
 
 

@@ -75,25 +75,34 @@ def react(evicted: EvictedPods, root: Ref) -> Reaction:
     if obj and kind == APP_WRAPPER:
         return _of_app_wrapper(obj, evicted)
     if kind in _RULES:
-        return _RULES[kind](obj, evicted) if obj else absent(root[1], root[3])
+        return _RULES[kind](obj, evicted) if obj else absent(root)
     if kind in _REPLICATING:
         return Reaction()
-    return reduce(or_, (_of_pod(pod, root) for pod in evicted.pods))
+    by_owner: dict[Ref | None, list[Object]] = {}
+    for pod in evicted.pods:
+        by_owner.setdefault(controller_of(pod), []).append(pod)
+    parts = (_by_owner(replace(evicted, pods=pods), each, root) for each, pods in by_owner.items())
+    return reduce(or_, parts)
 
 
-def _of_pod(pod: Object, root: Ref) -> Reaction:
-    owner = controller_of(pod)
+def _by_owner(evicted: EvictedPods, owner: Ref | None, root: Ref) -> Reaction:
+    """For Pods with one controller, under a root owner of a kind that has no rule."""
     if owner is None:
         # Kueue queues a Pod by its label. Without one, the Workload stands for a job.
-        if root[:2] == kinds.WORKLOAD and names.QUEUE not in pod.meta.labels:
-            return Reaction()
-        return Reaction(loss=NoOwner(pod.path), abandoned=(pod,))
+        is_job = root[:2] == kinds.WORKLOAD
+        bare = [pod for pod in evicted.pods if not is_job or names.QUEUE in pod.meta.labels]
+        return Reaction(loss=NoOwner(bare[0].path), abandoned=bare) if bare else Reaction()
     if owner[:2] in _REPLICATING:
         return Reaction()
-    if owner[:2] in (*_RULES, APP_WRAPPER):
-        return absent(owner[1], owner[3])
-    message = f"whether the {owner[1]} {owner[3]} makes an evicted Pod again is not modelled"
-    return Reaction(doubt=Doubt(message))
+    if owner[:2] not in (*_RULES, APP_WRAPPER):
+        message = f"whether the {owner[1]} {owner[3]} makes an evicted Pod again is not modelled"
+        return Reaction(doubt=Doubt(message))
+    if (obj := evicted.objects.get(owner)) is None:
+        return absent(owner)
+    own = [pod for pod in evicted.running if controller_of(pod) == owner]
+    reaction = react(replace(evicted, running=own, root=obj), owner)
+    message = f"what the {root[1]} {root[3]} does once its {owner[1]} fails is not modelled"
+    return replace(reaction, doubt=Doubt(message)) if reaction.loss else reaction
 
 
 def _of_app_wrapper(obj: Object, evicted: EvictedPods) -> Reaction:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from apportion._manifests.cluster_objects import ClusterObjects
-from apportion._manifests.objects import Object
+from apportion._manifests.objects import Object, Ref
 from apportion._model.disruptions import RetriesExhausted
 from apportion._model.errors import Cause
 from apportion._model.reasons import Reason
@@ -75,6 +75,8 @@ def restarting(evicted: EvictedPods) -> Reaction:
     return Reaction(deleted=evicted.running)
 
 
-def absent(kind: str, name: str) -> Reaction:
+def absent(ref: Ref) -> Reaction:
+    group, kind, _, name = ref
+    listed = f"{kind.lower()}s" + ("" if group == "batch" else f".{group}")
     message = f"the input lacks the {kind} {name}, which says whether an evicted Pod is made again"
-    return Reaction(doubt=Doubt(message, "not-dumped", f"{kind.lower()}s -A"))
+    return Reaction(doubt=Doubt(message, "not-dumped", f"{listed} -A"))

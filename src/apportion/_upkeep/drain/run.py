@@ -142,11 +142,12 @@ class Drainer:
                     doubts.append(InputWarning("", "", _STARTED, "not-dumped", scope, "pods", get))
                 found = Disruption(planned=FrozenMap(there), notes=(_ONLY_PLANNED,))
                 yield entry.work, replace(found, doubts=tuple(doubts))
-        for key, placed in before.bindings.items() if self._is_unapplied else ():
-            clusters = placed.division.clusters if placed.division else FrozenMap[int]()
+        for work in (each.work for each in join.all_work()) if self._is_unapplied else ():
+            placed = before.bindings.get(work.binding.key) if work.binding else None
+            clusters = placed.division.clusters if placed and placed.division else FrozenMap[int]()
             lost = tuple(name for name in target.members if name in clusters)
-            if lost and (placed.binding.replicas or join.work(key).work.pod_sets):
-                yield key, Disruption(members=lost, clusters=clusters, notes=(_ONLY_PLANNED,))
+            if placed and lost and (placed.binding.replicas or work.pod_sets):
+                yield work.key, Disruption(members=lost, clusters=clusters, notes=(_ONLY_PLANNED,))
 
     def _others(self, plan: DrainPlan) -> Iterator[tuple[str, Bystander]]:
         before, after = self._before, plan.outcome
@@ -163,13 +164,13 @@ class Drainer:
                 if key not in victims and not pod.terminating:
                     known.add(pod.owner)
                     yield key, Bystander(True, f"it is preempted by {packing.work}")
-        for key, reason in reasons_to_wait(after).items():
+        for key, reason in reasons_to_wait(plan.fleet, after).items():
             if key not in known and not plan.fleet.join.work(key).work.per_node:
                 yield key, Bystander(self._is_unapplied, f"it would start, but now waits: {reason}")
 
     @cached_property
     def _waiting(self) -> set[str]:
-        return set(reasons_to_wait(self._before))
+        return set(reasons_to_wait(self.running.fleet, self._before))
 
     def _keep_own_doubts(self, plan: DrainPlan) -> None:
         """Only the drained work's, and those of nodes whose Pods were not dumped."""
