@@ -10,6 +10,7 @@ from apportion._model.errors import InputError
 
 if TYPE_CHECKING:
     from apportion._api.audits import Audit, audit
+    from apportion._api.defrags import Defrag, defrag
     from apportion._api.diffs import Diff, diff
     from apportion._api.drains import Drain, drain
     from apportion._api.explanations import Explanation, explain
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Audit",
+    "Defrag",
     "Diff",
     "Drain",
     "Explanation",
@@ -29,6 +31,7 @@ __all__ = [
     "Sizing",
     "Snapshot",
     "audit",
+    "defrag",
     "diff",
     "drain",
     "explain",
@@ -39,6 +42,7 @@ __all__ = [
 ]
 _MODULES = {  # by the name of a call or a result, in lower case
     "audit": "audits",
+    "defrag": "defrags",
     "diff": "diffs",
     "drain": "drains",
     "explain": "explanations",

@@ -3,12 +3,14 @@
 from string import Formatter
 
 import apportion._engine
-import apportion._model.disruptions  # noqa: F401
+import apportion._model.disruptions
+import apportion._upkeep.defrag.reasons  # noqa: F401
 from apportion._model.reasons import Reason
 
 TAGS = """
     awaiting-topology impossible-topology preemption-gated
     disruption-budget failure-policy no-owner not-replaced only-in-member retries-exhausted
+    no-room-elsewhere protected unmovable
     several-budgets
     components-short-of-room federated-quota-exceeded
     application-failure cluster-down taint-untolerated

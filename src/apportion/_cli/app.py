@@ -10,6 +10,7 @@ import typer
 from apportion._cli import console
 from apportion._cli.audit import audit
 from apportion._cli.controller import controller
+from apportion._cli.defrag import defrag
 from apportion._cli.diff import diff
 from apportion._cli.drain import drain
 from apportion._cli.example import example
@@ -34,7 +35,7 @@ _ALLOCATIONS_PER_COLLECTION = 200_000  # imports make tens of thousands of objec
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    *(plan, explain, audit, diff, drain, simulate, size, pack),
+    *(plan, explain, audit, diff, drain, defrag, simulate, size, pack),
     *(controller, webhook, snapshot, route, example, schema),
 ):
     app.command()(command)

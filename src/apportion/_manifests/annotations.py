@@ -27,6 +27,11 @@ ASSUMED = f"{PREFIX}assumed"
 TEMPLATE_HASH = f"{PREFIX}template-hash"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 GPU_FRACTION, GPU_MEMORY = "gpu-fraction", "gpu-memory"
+# With these values, the owner of a Pod asks autoscalers not to evict it.
+DO_NOT_EVICT = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
 DEFAULT_SHARES = 100
 
 NAMES = [

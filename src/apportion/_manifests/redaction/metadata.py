@@ -34,7 +34,7 @@ _ANNOTATIONS: Fields = {
     ),
     **scalars(revisions.REVISION, revisions.GENERATION),
     **scalars(storage.DEFAULT_CLASS, storage.BETA_CLASS, volumes.SELECTED_NODE),
-    **scalars(INDEX_FAILURES, RETRY_LIMIT),
+    **scalars(INDEX_FAILURES, RETRY_LIMIT, *annotations.DO_NOT_EVICT),
     bound.MIRROR: placeholder,
     third_party.STOPPED: placeholder,
     APPLIED_PLACEMENT: _placement,
