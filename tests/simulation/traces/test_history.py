@@ -85,6 +85,11 @@ def test_the_default_format_of_sacct_gets_the_command_to_run():
         read_job_table(text)
 
 
+def test_sacct_with_a_spreadsheets_day_numbers_is_refused():
+    with pytest.raises(apportion.InputError, match="column Submit: this may be a spreadsheet's"):
+        read_job_table("JobID,Submit,ElapsedRaw,AllocTRES\n1,45719.3,60,cpu=1\n")
+
+
 TYPED = "name,arrival,run_time,gpu,gpu_type\nj,0,10,1,{}\n"
 POOLS = [
     node("x", labels={"nvidia.com/gpu.product": "NVIDIA-A100-80GB", "pool": "one"}),

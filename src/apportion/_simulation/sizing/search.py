@@ -22,6 +22,7 @@ K = TypeVar("K")
 # Simulates the first argument. The second has what will probably be asked for next.
 Simulate = Callable[[K, Iterable[K]], Trial]
 _MOST_LISTED = 100_000
+_ROUGH = 16  # until the mix is chosen, counts and costs are found to one part in so many
 
 
 class Trials(Generic[K]):
@@ -76,8 +77,8 @@ class CheapestSearch:
             roomy = self.best or ample
             if not self._bisect(self._offer.mix):
                 self._bisect(roomy)
-            self._trim()
             self._exchange()
+            self._trim(roughly=False)
         self._try_all_cheaper()
 
     def _first(self, purchases: Sequence[Counts], then: Sequence[Counts] = ()) -> bool:
@@ -92,7 +93,7 @@ class CheapestSearch:
         return False
 
     def _bisect(self, weights: Counts) -> bool:
-        """Look for the fewest nodes in these proportions."""
+        """Look for about the fewest nodes in these proportions."""
         offer = self._offer
 
         def purchase(total: int) -> Counts:
@@ -100,7 +101,7 @@ class CheapestSearch:
             return tuple(map(min, offer.ample, map(max, offer.least, shares)))
 
         low, high, found = 0, sum(offer.ample) + 1, False
-        while high - low > 1:
+        while high - low > max(high // _ROUGH, 1):
             middle = _between(low, high)
             ahead = [purchase(_between(*span)) for span in ((middle, high), (low, middle))]
             if self._first([purchase(middle)], ahead):
@@ -109,9 +110,11 @@ class CheapestSearch:
                 low = middle
         return found
 
-    def _trim(self) -> None:
-        """Take nodes away, ever more at a time while that works, until none can go."""
-        steps = [1] * len(self._kinds)
+    def _trim(self, *, roughly: bool) -> None:
+        """Take nodes away, in smaller steps when that fails, and larger ones while it works."""
+        rough = [max(count // _ROUGH, 1) for count in self.best or ()]
+        least = rough if roughly else [1] * len(rough)
+        steps, last = [max(step // 2, low) for step, low in zip(rough, least, strict=True)], None
         while best := self.best:
             fewer = {
                 with_count(best, kind, max(best[kind] - steps[kind], 0)): kind
@@ -119,37 +122,42 @@ class CheapestSearch:
                 if best[kind]
             }
             if self._first(sorted(fewer, key=self._offer.rank)):
-                steps[fewer[self.best]] *= 2
-            elif all(steps[kind] == 1 for kind in fewer.values()):
+                kind = fewer[self.best]
+                steps[kind] *= 2 if kind == last else 1
+                last = kind
+            elif all(steps[kind] == least[kind] for kind in fewer.values()):
                 return
             else:
-                steps = [max(step // 4, 1) for step in steps]
+                steps, last = [max(s // 2, low) for s, low in zip(steps, least, strict=True)], None
 
     def _exchange(self) -> None:
         """Give up all of a kind, then half and so on, for as many of another as cost less."""
         parts = 1
-        while (best := self.best) and (affordable := self._trials.affordable):
-            # The last round tries every number.
-            is_last = parts >= max(best)
+        while best := self.best:
+            # Some effort is kept for the last trim, which is made whatever it takes.
+            affordable = self._trials.affordable - 2 * (max(best) // _ROUGH).bit_length()
+            is_last = parts >= min(max(best), _ROUGH)
             exchanges = [
                 self._exchanged(best, old, new, count)
                 for old, new in permutations(self._kinds, 2)
                 for count in (range(1, best[old] + 1) if is_last else [ceil(best[old] / parts)])
-                if count
+                if count and (not is_last or best[old] <= 2 * _ROUGH)
             ]
             untried = [each for each in exchanges if each not in self._trials.done]
-            if self._first(list(filter(self._offer.is_possible, untried))[:affordable]):
-                self._trim()
+            if self._first(list(filter(self._offer.is_possible, untried))[: max(affordable, 0)]):
+                self._trim(roughly=True)
             elif is_last:
                 return
             else:
                 parts *= 2
 
     def _exchanged(self, counts: Counts, old: int, new: int, count: int) -> Counts:
-        prices = self._offer.prices
-        total = counts[new] + ceil(count * prices[old] / prices[new]) - 1
+        offer = self._offer
+        # A smaller saving may be no more than what a rough count has to spare.
+        saving = offer.cost(tuple(n // (2 * _ROUGH) for n in counts))
+        added = max(ceil((count * offer.prices[old] - saving) / offer.prices[new]) - 1, 0)
         fewer = with_count(counts, old, counts[old] - count)
-        return with_count(fewer, new, min(total, self._offer.ample[new]))
+        return with_count(fewer, new, min(counts[new] + added, offer.ample[new]))
 
     def _try_all_cheaper(self) -> None:
         offer, untried, affordable = self._offer, list[Counts](), self._trials.affordable

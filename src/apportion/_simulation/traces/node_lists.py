@@ -4,6 +4,7 @@ import re
 from itertools import product
 
 from apportion._files.tables import CsvRow, Layouts, Table
+from apportion._model.errors import InputWarning
 from apportion._model.quantities import CPU, GPU, MEMORY, PODS, format_amounts
 from apportion._model.selectors import HOSTNAME
 from apportion._simulation.traces import alibaba, columns
@@ -24,6 +25,7 @@ _SPELLINGS = {
 _HEADERS = product(_SPELLINGS["node"], _SPELLINGS[CPU] + _SPELLINGS[GPU])
 LAYOUTS: Layouts = {f"nodes {name} {size}": (name, size) for name, size in _HEADERS}
 _OF_JOBS = re.compile(r"arriv|submi|start|time|duration|elapsed|created|queue$", re.IGNORECASE)
+_OF_A_RESOURCE = re.compile(r"(num[-_ ]?|v)?(mem|ram\b|cpu|core|gpu)[^/]*$", re.IGNORECASE)
 _MOST_ALIKE = 100_000
 
 
@@ -39,6 +41,9 @@ def read_nodes(table: Table) -> JobTrace:
     read = set(map(table.position, (*header.values(), *alibaba.NODE_COLUMNS * is_alibabas)))
     others = [column for column in table.columns if table.position(column) not in read]
     trace = JobTrace(table.file)
+    for column in filter(_OF_A_RESOURCE.match, others):
+        message = "read as a label; the columns for what a node has are cpu, memory and gpu"
+        trace.warnings.append(InputWarning("node list", f"column {column}", message))
     for row in table:
         labels = {column: row.text(column) for column in others if row.text(column)}
         labels |= row.parsed(header["labels"], _labels, dict[str, str]())

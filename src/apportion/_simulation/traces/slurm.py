@@ -24,6 +24,7 @@ _QUEUES = ("Partition", "Account", "QOS")
 _MAY_BE_MAPPED = ("name", "namespace", "queue", "priority", "gpu_type", "arrival")
 _DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,6}):)?(\d\d?):(\d\d)", re.ASCII)
 _AMOUNT = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP]?)", re.ASCII)
+_EARLIEST = 100_000  # seconds since 1970
 _NO_LIMIT = ("", "unlimited", "partition_limit", "invalid")
 _FREE_TEXT = ("jobname", "constraints", "comment", "submitline", "workdir")
 _STARTS_WITH_DIGIT = ("jobid", "jobidraw", "submit", "elapsed", "elapsedraw", "nnodes", "alloccpus")
@@ -73,6 +74,9 @@ def read_jobs(table: Table, fields: JobFields) -> JobTrace:
             continue
         if (at := arrivals.get(row.line)) is None:
             raise row.error(mapped.get("arrival", "Submit"), "expected a time")
+        if 0 < at < _EARLIEST:
+            problem = "this may be a spreadsheet's day number; save the column as dates"
+            raise row.error(mapped.get("arrival", "Submit"), problem)
         running += state.startswith(("RUNNING", "SUSPENDED"))
         (template, is_even), limit = template_of(row), _limit(row)
         uneven += not is_even
