@@ -14,7 +14,7 @@ import pytest
 import apportion
 from apportion._api.workers import Workers
 from apportion._simulation.sizing.targets import parse_target
-from tests.builders import flavor, node, queue
+from tests.builders import GPU, flavor, node, queue
 from tests.simulation.fleets import table
 
 GPUS, PRICES = {"big": 8, "small": 2}, {"big": 7, "small": 2}
@@ -130,7 +130,7 @@ def test_quota_grows_in_proportion_or_for_the_queue_that_is_named(save, options,
 
 def test_with_nothing_to_buy_the_quota_is_split_anew(save):
     found = apportion.size(two_queues(2, 6), trace=save(UNEVEN), target="max<1s")
-    assert [(row["name"], row["after"]) for row in found.rows()] == [("a", "6"), ("b", "2")]
+    assert [[row[f"quota.{name}.plain.{GPU}"] for name in "ab"] for row in found.rows()] == [["2", "6"], ["6", "2"]]
     document = found.to_dict()
     assert (document["met"], document["cost"], document["today"]["met"]) == (True, 0, False)
     assert max(waits(two_queues(6, 2), save(UNEVEN))) == 0

@@ -136,10 +136,14 @@ class Sizing(Result):
     """What `apportion.size` found."""
 
     def rows(self) -> list[Row]:
-        """One for each point of the curve; for a split of quota, one for each change."""
+        """One for each point of the curve; or for today's quota, and the best split of it."""
         document = self.to_dict()
         if document["sized"] == "quota":
-            return list(map(flat_row, document["quota"]))
+            changes = {f"{q['name']}.{q['flavor']}.{q['resource']}": q for q in document["quota"]}
+            return [
+                flat_row(document[point] | {"quota": {k: q[side] for k, q in changes.items()}})
+                for point, side in (("today", "before"), ("answer", "after"))
+            ]
         nothing = {name: 0 for point in document["curve"] for name in point["buy"]}
         return [flat_row(point | {"buy": nothing | point["buy"]}) for point in document["curve"]]
 
