@@ -128,7 +128,6 @@ def test_a_bound_claim_keeps_a_pod_to_the_nodes_of_its_volume():
 @pytest.mark.parametrize(
     ("spec", "field"),
     [
-        ({"resourceClaims": [{"name": "gpu"}]}, "spec.resourceClaims"),
         ({"volumes": [{"ephemeral": {}}]}, "spec.volumes[0].ephemeral"),
         (
             {"volumes": [{"persistentVolumeClaim": {"claimName": "c"}}]},

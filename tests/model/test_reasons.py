@@ -25,6 +25,7 @@ TAGS = """
     running-elsewhere short-of-quota short-of-room spread-short-of-room too-few-groups
     too-few-nodes too-many-pods uneven-division unplaced unsupported-spread would-delay-head
     claim-unusable limit-range missing-class missing-pod-group pod-group-incomplete resource-quota
+    devices-not-counted resource-claim-unusable
     resource-unstated rollout-stuck scheduling-gated
 """
 

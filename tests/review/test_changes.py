@@ -171,8 +171,9 @@ def test_work_that_is_evicted_and_starts_again_is_harm():
 
 
 def test_undecided_work_is_harm_only_if_the_change_seems_to_stop_it():
-    claims = job("j", 4, queue="main", resourceClaims=[{"name": "a", "resourceClaimName": "a"}])
-    before = edited(sound(), research(4), claims)
+    newer = job("j", 4, queue="main")
+    newer["metadata"]["annotations"] = {"kueue.x-k8s.io/curfew": "22:00"}
+    before = edited(sound(), research(4), newer)
     assert list(review(before, research(8))["undecided"]) == ["default/job/j"]
     assert review(before, research(8))["harm"] == []
     assert review(before, research(2))["harm"][0] == "work may stop (default/job/j)"

@@ -67,7 +67,7 @@ class NodeCandidates:
         """Requests cut down to the node that comes closest to fitting one pod."""
 
         def fraction(node: Node) -> float:
-            has = node.allocatable
+            has = node.offered
             return min((has.get(name, 0) / n for name, n in pod.requests.items()), default=0)
 
         accepted = self._fitting_when_empty(clusters, PodRequirements(EMPTY, pod.claim))
@@ -75,9 +75,9 @@ class NodeCandidates:
         if node is None or not fraction(node):
             return ()
         return tuple(
-            SmallerPods(name, amount, node.allocatable[name])
+            SmallerPods(name, amount, node.offered[name])
             for name, amount in sorted(pod.requests.items())
-            if amount > node.allocatable[name]
+            if amount > node.offered[name]
         )
 
     def _fitting_when_empty(
@@ -94,4 +94,4 @@ def _fit_count(cluster: ClusterView, pods: PendingPods) -> int:
 
 
 def _size(node: Node) -> tuple[int, int]:
-    return node.allocatable.get(GPU, 0), node.allocatable.get(CPU, 0)
+    return node.offered.get(GPU, 0), node.allocatable.get(CPU, 0)

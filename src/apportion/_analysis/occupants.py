@@ -16,7 +16,9 @@ from apportion._model.quantities import GPU, PODS, readable_amount
 from apportion._pack import NodeFacts
 
 _SHARE = "gpu-fraction"
-_RESOURCES = {"gpu-share": _SHARE, "cores": "cpu"}  # by the kind of a filter's failure
+_DEVICES = "devices"
+# By the kind of a filter's failure.
+_RESOURCES = {"gpu-share": _SHARE, "cores": "cpu", "devices": _DEVICES}
 
 
 class Occupant(Struct, frozen=True, rename="camel"):
@@ -45,10 +47,11 @@ class PodsOnNode(Struct):
     since: float
     is_planned: bool
     is_bound: bool = False
+    devices: int = 0  # that one pod has through claims
 
     def requests(self) -> dict[str, int]:
         pod = self.template.requirements
-        each = {**pod.requests, PODS: 1, _SHARE: pod.gpu_share}
+        each = {**pod.requests, PODS: 1, _SHARE: pod.gpu_share, _DEVICES: self.devices}
         return {name: amount * self.count for name, amount in each.items() if amount}
 
 
@@ -111,6 +114,8 @@ def _not_preempted(
         return f"the strategy {strategy} preempts no Pods"
     if not any(each.template.preempts for each in pods):
         return "its Pods have preemptionPolicy: Never"
+    if all(each.requests.keys() == {_DEVICES} for each in holders):
+        return "kube-scheduler preempts no Pods for their devices"
     if any(each.priority < priority for each in holders):
         return f"preempting the Pods with a priority below its {priority} would not free enough"
     queued = any(unit.workload and unit.workload.priority != priority for unit in work.units)
@@ -129,15 +134,14 @@ def pods_in(cluster: ClusterView) -> Iterator[tuple[str, PodsOnNode]]:
         since = admission.reserved_at if admission else 0
         if isinstance(each, Pod):
             key = key or scoped(cluster.name, pod_key(each))
-            yield (
-                key,
-                PodsOnNode(
-                    each.node, 1, each.template, each.started or since, False, is_bound=True
-                ),
-            )
+            known = (claim.allocation for claim in each.template.requirements.resource_claims)
+            devices = sum(len(allocation.uses) if allocation else 1 for allocation in known)
+            started = each.started or since
+            yield key, PodsOnNode(each.node, 1, each.template, started, False, True, devices)
         else:
             pods = each[1]
-            yield key, PodsOnNode(pods.node, pods.count, pods.template, since, admission is None)
+            fields = pods.node, pods.count, pods.template, since, admission is None
+            yield key, PodsOnNode(*fields, devices=len(pods.claimed))
 
 
 def _readable(resource: str, amount: int) -> str:

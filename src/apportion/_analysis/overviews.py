@@ -9,6 +9,7 @@ from apportion._analysis.occupants import Occupant, occupants
 from apportion._capacity import NodeTable
 from apportion._engine import ClusterView
 from apportion._manifests import Fleet, kinds
+from apportion._model.devices import extended_resources
 from apportion._model.journal import Journal
 from apportion._model.nodes import CORDON, Node
 from apportion._model.outcome import Outcome, WorkloadOutcome, node_name, scoped
@@ -145,7 +146,7 @@ def node_overview(node: Node, cluster: ClusterView, fleet: Fleet) -> NodeOvervie
     ]
     rows = [
         ResourceRow(name, *(readable_amount(name, n) for n in (has, used, max(has - used, 0))))
-        for name, has in sorted(node.allocatable.items())
+        for name, has in sorted(usage.allocatable.items())
         for used in [usage.used.get(name, 0)]
         if has or used
     ]
@@ -177,7 +178,13 @@ def _obstacles(pod: PodRequirements, usage: NodeUsage, table: NodeTable) -> Iter
         yield "the node is cordoned" if taint == CORDON else f"it does not tolerate {taint}"
     if not table.masks.selected(pod.claim).all():
         yield "its node selector, affinity or flavor leaves the node out"
+    claims, extended = pod.resource_claims, extended_resources(pod.resource_claims)
+    if lacking := table.device_usage.lacking(usage.node, claims):
+        yield f"too few of the node's devices of {lacking} match"
     for name, amount in sorted({**pod.requests, PODS: 1}.items()):
-        if amount > (free := max(usage.allocatable.get(name, 0) - usage.used.get(name, 0), 0)):
+        is_counted = name not in extended or name in usage.allocatable
+        if is_counted and amount > (
+            free := max(usage.allocatable.get(name, 0) - usage.used.get(name, 0), 0)
+        ):
             needed, left = readable_amount(name, amount), readable_amount(name, free)
             yield f"a pod needs {needed} {name}, with {left} free"

@@ -69,6 +69,8 @@ class _Hardware:
         join = fleet.fleet.join.clusters.get(setup.name)
         rules = join.env.configuration.transformations.values() if join else ()
         self._computed = {name for rule in rules for name in rule.outputs}
+        mappings = join.env.configuration.device_classes if join else None
+        self._computed |= {each.name for each in (mappings or {}).values()}
 
     def _provisioned_flavors(self, fleet: FleetSetup) -> Iterator[str]:
         """Those whose nodes are added for each Workload, so that having none is no fault."""
@@ -175,7 +177,7 @@ class _Hardware:
                 sharing[name].append(flavor)
         supplies: Counter[Supply] = Counter()
         for name, names in sharing.items():
-            supplies[frozenset(names)] += self.setup.nodes[name].allocatable.get(resource, 0)
+            supplies[frozenset(names)] += self.setup.nodes[name].offered.get(resource, 0)
         return supplies
 
     def _beyond(self, resource: str, group: set[str], hardware: int) -> Iterator[Finding]:
@@ -184,7 +186,7 @@ class _Hardware:
         asked, has, excess = (
             readable_amount(resource, n) for n in (quota, hardware, quota - hardware)
         )
-        # Credits and the devices of DRA are on no node.
+        # Credits are on no node.
         is_real = (
             resource in (CPU, MEMORY)
             or is_accelerator(resource)

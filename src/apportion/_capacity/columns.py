@@ -8,6 +8,7 @@ import numpy as np
 from apportion._capacity import arrays
 from apportion._capacity.arrays import ALL, MOST_PODS, Exact, Floats, Ints, Mask, Rows, divided
 from apportion._capacity.node_info import NodeInfo, is_pinned
+from apportion._model.devices import extended_resources
 from apportion._model.pods import WHOLE_GPU, PodRequirements
 from apportion._model.quantities import GPU, PODS
 
@@ -32,15 +33,19 @@ class NodeColumns:
 
     @cached_property
     def has_gpus(self) -> Mask:
-        return self.allocatable(GPU) > 0
+        by_dra = [bool(row.node and row.node.devices and row.node.gpus) for row in self._rows]
+        has: Mask = (self.allocatable(GPU) > 0) | np.array(by_dra, np.bool_)
+        return has
 
     def fits(self, pod: PodRequirements, rows: Rows) -> Ints:
         """What `NodeInfo.fit` gives for each of these rows."""
         most = np.minimum(self.free(PODS)[rows], MOST_PODS)
+        claims = pod.resource_claims
+        extended = extended_resources(claims) if claims else ()
         for resource, amount in pod.requests.items():
-            if amount and resource != PODS:
+            if amount and resource != PODS and resource not in extended:
                 most = np.minimum(most, divided(self.free(resource)[rows], amount))
-        if pod.pinned or pod.gpu_memory or (pod.gpu_share and pod.requests.get(GPU)):
+        if claims or pod.pinned or pod.gpu_memory or (pod.gpu_share and pod.requests.get(GPU)):
             indices = np.arange(len(self._rows))[rows]
             for at in np.flatnonzero(most).tolist():
                 most[at] = self._rows[indices[at]].fit(pod)
@@ -52,7 +57,12 @@ class NodeColumns:
         """Each limit on `fits`: its kind, its resource, and how many pods it alone allows."""
         requests = {name: amount for name, amount in sorted(pod.requests.items()) if amount}
         for resource, amount in (requests | {PODS: 1}).items():
-            yield "resource", resource, divided(self.free(resource), amount)
+            fits = divided(self.free(resource), amount)
+            if pod.resource_claims and resource in extended_resources(pod.resource_claims):
+                fits = np.where(self.allocatable(resource) > 0, fits, MOST_PODS)
+            yield "resource", resource, fits
+        if pod.resource_claims:
+            yield from self._fits_by_claims(pod)
         if pod.gpu_memory or (pod.gpu_share and GPU in requests):
             yield "gpu-share", "", arrays.exact([row.share_fit(pod) for row in self._rows])
         elif pod.gpu_share:
@@ -78,6 +88,24 @@ class NodeColumns:
         """What is free, with the free parts of shared GPUs."""
         free: Floats = self.free(resource)[rows].astype(float)
         return free + self._free_shares[rows].sum(axis=1) / WHOLE_GPU if resource == GPU else free
+
+    def _fits_by_claims(self, pod: PodRequirements) -> Iterator[tuple[str, str, Exact]]:
+        """Each node has one limit: where a claim is, which devices it has, or their use."""
+        claims, limits = pod.resource_claims, dict[tuple[str, str], Ints]()
+        asked = (each for claim in claims for request in claim.spec.requests for each in request)
+        classes = " and ".join(sorted({each.device_class for each in asked}))
+        for row, fit in zip(self._rows, self.fits(pod, ALL).tolist(), strict=True):
+            assert row.node is not None
+            if key := next(row.device_usage.unreachable(row.node, claims), ""):
+                limit = "claim-elsewhere", key.partition("/")[2]
+            elif lacking := row.device_usage.lacking(row.node, claims):
+                limit = "no-devices", lacking
+            else:
+                limit = "devices", classes
+            if limit not in limits:
+                limits[limit] = np.full(len(self._rows), MOST_PODS, np.int64)
+            limits[limit][row.index] = row.claim_fit(pod, fit + 1)
+        return ((*limit, fits) for limit, fits in sorted(limits.items()))
 
     def _share_fits(self, share: int, rows: Rows) -> Exact:
         unused = np.minimum(self.free(GPU)[rows], MOST_PODS) * (WHOLE_GPU // share)

@@ -1,5 +1,6 @@
 """One node's free capacity, in plain integers. The table's columns are copies of these."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -7,6 +8,8 @@ from msgspec import Struct, field
 
 from apportion._capacity.arrays import MOST_PODS
 from apportion._capacity.cores import CpuPlan, FreeCores
+from apportion._capacity.dra import DeviceUsage
+from apportion._model.devices import Allocation, extended_resources
 from apportion._model.nodes import CpuLayout, Node, gpu_memory, share_of_gpu
 from apportion._model.packing import NodeReservation
 from apportion._model.pods import WHOLE_GPU, Pod, PodRequirements
@@ -14,15 +17,16 @@ from apportion._model.quantities import CPU, GPU, MEMORY, PODS
 
 
 class DeviceAllocation(NamedTuple):
-    """The GPU that has a pod's share, and the cores that the pod is pinned to."""
+    """The GPU that has a pod's share, the cores that it is pinned to, and its claims' devices."""
 
     device: int | None = None
     cores: tuple[tuple[str, int], ...] = ()  # (core, shares)
     zone: str = ""
+    claims: tuple[Allocation, ...] = ()
 
 
 NO_DEVICES = DeviceAllocation()
-Devices = DeviceAllocation | NodeReservation  # a reservation has the same three fields
+Devices = DeviceAllocation | NodeReservation  # a reservation has the same fields
 
 
 def is_pinned(pod: PodRequirements) -> bool:
@@ -34,9 +38,11 @@ class NodeInfo(Struct, eq=False):
 
     Whole GPUs are interchangeable, so they are only counted. A device gets a number when it is
     shared, and `free[GPU]` counts the devices that nothing uses. Amounts in `free` may be negative.
+    The devices of claims are not the row's alone, so the table counts them in `device_usage`.
     """
 
     name: str
+    device_usage: DeviceUsage
     node: Node | None = None
     index: int = -1  # in the table's columns
     free: dict[str, int] = field(default_factory=lambda: {PODS: 0, GPU: 0})
@@ -44,11 +50,20 @@ class NodeInfo(Struct, eq=False):
     pinned: dict[str, int] = {}  # shares in use, by core
     zone_memory: dict[str, int] = {}  # bytes in use, by NUMA zone
     uncounted: dict[str, Pod] = {}  # bound pods that `free` does not reflect yet
+    tried: dict[tuple[Allocation, ...], int] | None = None  # in a copy, claims added or freed
 
     def copy(self) -> "NodeInfo":
         """A copy to try changes on."""
         used = dict(self.shared), dict(self.pinned), dict(self.zone_memory)
-        return NodeInfo(self.name, self.node, self.index, dict(self.free), *used)
+        node, free = self.node, dict(self.free)
+        return NodeInfo(self.name, self.device_usage, node, self.index, free, *used, {}, self.tried)
+
+    def try_claims(self, claims: tuple[Allocation, ...], count: int) -> None:
+        """In a copy, count the devices of claims as used, or as free if `count` is negative."""
+        tried = dict(self.tried or ())
+        if total := tried.pop(claims, 0) + count:
+            tried[claims] = total
+        self.tried = tried
 
     def set_node(self, node: Node | None) -> None:
         for sign, each in ((-1, self.node), (1, node)):
@@ -80,14 +95,32 @@ class NodeInfo(Struct, eq=False):
         """How many more such pods fit, whatever the node's labels and taints."""
         free = self.free
         most = min(free[PODS], MOST_PODS)
-        for resource, amount in pod.requests.items():
+        requests = self._own_requests(pod) if pod.resource_claims else pod.requests
+        for resource, amount in requests.items():
             if amount and resource != PODS and (fit := free.get(resource, 0) // amount) < most:
                 most = fit
         if most <= 0:
             return 0
         if pod.gpu_share:
             most = min(most, self.share_fit(pod))
+        if pod.resource_claims:
+            most = self.claim_fit(pod, most)
         return len(self.core_plans(pod, most)) if pod.pinned and is_pinned(pod) else most
+
+    def claim_fit(self, pod: PodRequirements, most: int) -> int:
+        """How many more pods fit, up to `most`, by their claims alone."""
+        assert self.node is not None
+        if not self.tried:
+            return self.device_usage.fit(self.node, pod.resource_claims, most)
+        with self.device_usage.trying(self.tried):
+            return self.device_usage.fit(self.node, pod.resource_claims, most)
+
+    def _own_requests(self, pod: PodRequirements) -> Mapping[str, int]:
+        """Without the extended resources that devices must meet here."""
+        if not (self.node and (extended := extended_resources(pod.resource_claims))):
+            return pod.requests
+        has = self.node.allocatable
+        return {r: n for r, n in pod.requests.items() if r not in extended or has.get(r)}
 
     def share_of(self, pod: PodRequirements) -> int:
         """The thousandths of one of its GPUs that a pod takes."""
@@ -124,7 +157,7 @@ class NodeInfo(Struct, eq=False):
         return _plans(self.node.cpus, *used, pod.requests[CPU], pod.requests.get(MEMORY, 0), most)
 
     def devices_of(self, pod: Pod) -> DeviceAllocation:
-        """A bound pod's GPU and cores. Where it names none, they are those that it would get."""
+        """A bound pod's devices and cores. Where it names none, those that it would get."""
         requirements, device, cores, zone = pod.template.requirements, pod.device, pod.cores, ""
         if requirements.gpu_share and device is None:
             device = self.fullest_device(requirements.gpu_share)
@@ -133,7 +166,12 @@ class NodeInfo(Struct, eq=False):
             zone = zones.pop() if len(zones) == 1 else ""
         elif is_pinned(requirements) and (plans := self.core_plans(requirements, 1)):
             cores, zone = tuple(plans[0].cores.items()), plans[0].zone
-        return DeviceAllocation(device, cores, zone)
+        claims: tuple[Allocation, ...] = ()
+        if self.node and (given := requirements.resource_claims):
+            claims = tuple([each.allocation for each in given if each.allocation])
+            if unknown := [each for each in given if not each.allocation]:
+                claims += self.device_usage.allocate(self.node, unknown)
+        return DeviceAllocation(device, cores, zone, claims)
 
 
 @lru_cache(maxsize=256)  # planning cores is slow, and most nodes are in one of a few states

@@ -7,15 +7,17 @@ Rows are in name order, so the first of equal scores is the first by name. Addin
 removing a Node rebuilds the columns, once, at the next read.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from msgspec import Struct
 
 from apportion._capacity.arrays import ALL, MOST_PODS, Ints, Mask, lru_method
 from apportion._capacity.columns import NodeColumns
+from apportion._capacity.dra import DeviceUsage
 from apportion._capacity.masks import NodeMasks
 from apportion._capacity.node_info import NO_DEVICES, DeviceAllocation, Devices, NodeInfo
+from apportion._model.devices import Allocation
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
 from apportion._model.pods import Pod, PodRequirements
@@ -41,7 +43,8 @@ class NodeTable:
         self._journal = journal
         self._by_name: dict[str, NodeInfo] = {}
         self._pods: dict[str, Pod] = {}
-        self._devices: dict[str, DeviceAllocation] = {}  # of counted pods with a share or cores
+        self._devices: dict[str, DeviceAllocation] = {}  # of counted pods with devices or cores
+        self.device_usage = DeviceUsage()
         self._size = 0
         self._dirty: set[NodeInfo] = set()
         self._log: list[int] = []
@@ -79,14 +82,22 @@ class NodeTable:
     ) -> None:
         """Use capacity for unbound pods, whether or not they fit. A negative count frees it.
 
-        A GPU share and pinned cores are reserved only if `devices` names them.
+        A GPU share, pinned cores and claims are reserved only if `devices` names them.
         """
         row = self._row(node)
         if row.uncounted and row.node:
             self._count_pods(row)
         row.add(pod, count, devices)
+        if devices.claims:
+            self.device_usage.add(devices.claims, count)
         self._dirty.add(row)
         self._journal.on_undo(self.reserve, node, pod, -count, devices)
+
+    def hold(self, claims: Sequence[Allocation], count: int) -> None:
+        """Keep claims allocated whether or not pods have them. A negative count ends that."""
+        self.device_usage.add(claims, count)
+        self._dirty.update(self._by_name.values())
+        self._journal.on_undo(self.hold, claims, -count)
 
     # Reading
 
@@ -189,7 +200,14 @@ class NodeTable:
     # Keeping the rows and columns consistent
 
     def _row(self, name: str) -> NodeInfo:
-        return self._by_name.get(name) or self._by_name.setdefault(name, NodeInfo(name))
+        if (row := self._by_name.get(name)) is None:
+            row = self._by_name[name] = NodeInfo(name, self.device_usage)
+        return row
+
+    def _add_pod(self, row: NodeInfo, pod: Pod, count: int, devices: DeviceAllocation) -> None:
+        row.add(pod.template.requirements, count, devices)
+        if devices.claims:
+            self.device_usage.add(devices.claims, count)
 
     def _set_node(self, name: str, node: Node | None) -> None:
         row = self._row(name)
@@ -197,6 +215,7 @@ class NodeTable:
             self._journal.on_undo(self._set_node, name, row.node)
             self._size += (node is not None) - (row.node is not None)
             row.set_node(node)
+            self.device_usage.forget(name)
             self._needs_rebuild = True
         self._dirty.add(row)
 
@@ -212,7 +231,7 @@ class NodeTable:
             row = self._row(old.node)
             if row.uncounted.pop(key, None) is None:
                 old_devices = self._devices.pop(key, None)
-                row.add(old.template.requirements, -1, old_devices or NO_DEVICES)
+                self._add_pod(row, old, -1, old_devices or NO_DEVICES)
             self._dirty.add(row)
         if pod is not None:
             self._pods[key] = pod
@@ -221,7 +240,7 @@ class NodeTable:
                 row.uncounted[key] = pod
             else:
                 self._devices[key] = devices
-                row.add(pod.template.requirements, 1, devices)
+                self._add_pod(row, pod, 1, devices)
             self._dirty.add(row)
         if self._journal.recording:
             self._journal.on_undo(self._set_pod, key, old, old_devices)
@@ -231,14 +250,15 @@ class NodeTable:
         with_devices = []
         for pod in row.uncounted.values():
             requirements = pod.template.requirements
-            if requirements.gpu_share or requirements.pinned or pod.cores:
+            is_special = requirements.gpu_share or requirements.pinned or pod.cores
+            if is_special or requirements.resource_claims:
                 with_devices.append(pod)
             else:
                 row.add(requirements, 1)
         row.uncounted = {}
         for pod in sorted(with_devices, key=_known_then_largest):
             devices = self._devices[pod.key] = row.devices_of(pod)
-            row.add(pod.template.requirements, 1, devices)
+            self._add_pod(row, pod, 1, devices)
 
     def _copy_dirty(self) -> None:
         for row in self._dirty:
@@ -254,6 +274,8 @@ class NodeTable:
         self._dirty.clear()
         if self._needs_rebuild:
             self._rebuild()
+        elif self.device_usage.affects_all_nodes:
+            self._forget_changes()
         elif len(self._log) > 4 * self._size + 1024:
             dropped = len(self._log) // 2
             del self._log[:dropped]
@@ -267,11 +289,18 @@ class NodeTable:
         self._masks = NodeMasks(self._nodes)
         self._columns = NodeColumns(self._rows)
         self._fits = lru_method(self._count_fits, self._size)
+        self._needs_rebuild = False
+        self._forget_changes()
+
+    def _forget_changes(self) -> None:
+        """Have every cached answer worked out again."""
         self._log_start += len(self._log) + 1
         self._log = []
-        self._needs_rebuild = False
+        self.device_usage.affects_all_nodes = False
 
 
-def _known_then_largest(pod: Pod) -> tuple[bool, bool, int, str]:
-    """Pods that name their GPU or cores go first, then those with the largest share."""
-    return pod.device is None, not pod.cores, -pod.template.requirements.gpu_share, pod.key
+def _known_then_largest(pod: Pod) -> tuple[bool, bool, bool, int, str]:
+    """Pods that name their devices or cores go first, then those with the largest share."""
+    requirements = pod.template.requirements
+    is_guessed = not all(each.allocation for each in requirements.resource_claims)
+    return is_guessed, pod.device is None, not pod.cores, -requirements.gpu_share, pod.key

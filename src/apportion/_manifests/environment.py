@@ -1,5 +1,6 @@
 """What a cluster's own objects say about how its jobs, Workloads and Pods are read."""
 
+from collections.abc import Iterable
 from functools import cache
 
 from apportion._manifests import kinds
@@ -14,7 +15,8 @@ from apportion._manifests.pods.spec import PodSpec
 from apportion._manifests.pods.templates import Template, Templates
 from apportion._manifests.releases import KUEUE_RELEASE, release_of
 from apportion._manifests.values import read_time
-from apportion._model.errors import InputWarning
+from apportion._model.errors import Cause, InputWarning
+from apportion._model.holds import DevicesNotCounted
 from apportion._model.selectors import Selector
 from apportion._model.workloads import Assignments, PodSet, TopologyRequest
 
@@ -91,11 +93,12 @@ class Environment:
     def template(self, obj: Object, field: str, raw: object, *, pinned: bool = False) -> Template:
         """A template of pods that are yet to be placed, with a warning for what goes unchecked."""
         template = self.templates.read(obj, field, raw, pinned=pinned)
-        for inner, message, lacking in template.warnings:
+        for inner, message, lacking, undecides in template.warnings:
             where = f"{field}.{inner}".lstrip(".")
+            cause: Cause = "not-dumped" if lacking else "not-modelled"
             self.warnings.append(
-                obj.undecided(where, message, cause="not-dumped", stage="pack", get=lacking)
-                if lacking
+                obj.undecided(where, message, cause=cause, stage="pack", get=lacking)
+                if lacking or undecides
                 else obj.warning(where, message)
             )
         return template
@@ -111,7 +114,28 @@ class Environment:
     ) -> PodSet:
         """Equal pod sets are one object, so that what is cached by them is found at once."""
         if not (slot := self._pod_sets((name, count, template, min_count, topology, reclaimable))):
-            charge = self.configuration.charge(template.requests)
+            charge, problem = self.configuration.charge(template.requests), None
+            has_claims = template.spec.spec.resource_claims
+            if has_claims or self.templates.has_devices or self.configuration.device_classes:
+                from apportion._manifests.dra.quota import with_devices  # few fleets use DRA
+
+                catalog = self.templates.claims.catalog
+                charge, problem = with_devices(charge, template, catalog, self.configuration)
             fields = name, count, template.pod, charge, min_count, topology, reclaimable
-            slot.append(PodSet(*fields, invalid=template.breach))
+            slot.append(PodSet(*fields, invalid=template.breach, devices=problem))
         return slot[0]
+
+    def device_hold(self, obj: Object, pod_sets: Iterable[PodSet]) -> DevicesNotCounted | None:
+        """Why Kueue would not queue a Workload for its devices. Warns if that is not sure."""
+        for pod_set in pod_sets:
+            if (problem := pod_set.devices) is None:
+                continue
+            if not problem.is_certain:
+                text, get = problem.text, problem.lacking
+                cause: Cause = "not-dumped" if get else "not-modelled"
+                self.warnings.append(
+                    obj.undecided("spec", text, cause=cause, stage="admit", get=get)
+                )
+            if problem.blocks:
+                return DevicesNotCounted(problem.text)
+        return None

@@ -22,6 +22,7 @@ from apportion._manifests.objects import Object
 from apportion._manifests.unread_kinds import unrendered, warnings_for_unread
 from apportion._manifests.values import TaintSpec, latest_time
 from apportion._manifests.whatif.autoscalers import within_bounds
+from apportion._model.devices import Allocation
 from apportion._model.errors import InputWarning
 from apportion._model.events import HUB, Put
 from apportion._model.kube_scheduler import SchedulerSettings
@@ -80,7 +81,10 @@ def assemble(fleet_objects: FleetObjects) -> Fleet:
         name: Environment(each, warnings, now, configured_by=_edited_source(fleet_objects, name))
         for name, each in fleet_objects.clusters.items()
     }
-    events = [*_settings(envs, warnings), *_clusters_and_nodes(fleet_objects, latest, warnings)]
+    events = [
+        *_settings(envs, warnings),
+        *_clusters_and_nodes(fleet_objects, envs, latest, warnings),
+    ]
     cluster_objects = fleet_objects.clusters[HUB]
     policies = karmada.Policies(cluster_objects.of(*kinds.POLICIES), envs[HUB].pod_priorities)
     for obj in cluster_objects.of(*_KARMADAS):
@@ -175,7 +179,10 @@ def _settings(envs: Mapping[str, Environment], warnings: list[InputWarning]) -> 
 
 
 def _clusters_and_nodes(
-    fleet_objects: FleetObjects, latest: float, warnings: list[InputWarning]
+    fleet_objects: FleetObjects,
+    envs: Mapping[str, Environment],
+    latest: float,
+    warnings: list[InputWarning],
 ) -> Iterator[Put]:
     clusters: dict[str, Object] = {}
     for cluster_objects in fleet_objects.clusters.values():
@@ -191,10 +198,17 @@ def _clusters_and_nodes(
         member = failover.members.get(name) if failover else None
         yield Put(member.cluster if member else karmada.read_cluster(obj))
     for name, cluster_objects in fleet_objects.clusters.items():
-        yield from (Put(read_node(obj, warnings), name) for obj in cluster_objects.of(kinds.NODE))
+        nodes = [read_node(obj, warnings) for obj in cluster_objects.of(kinds.NODE)]
+        allocated: tuple[Allocation, ...] = ()
+        if (templates := envs[name].templates).has_devices:
+            given = (fleet_objects.before or fleet_objects).clusters.get(name, cluster_objects)
+            nodes = list(map(templates.claims.catalog.slices.on, nodes))
+            allocated = templates.claims.kept(given)
+            warnings += templates.claims.warnings()
+        yield from (Put(node, name) for node in nodes)
         if kinds.NODE in cluster_objects.kinds:
             hub = fleet_objects.clusters[HUB]
-            settings = kube_scheduler.read_settings(cluster_objects, hub, warnings)
+            settings = kube_scheduler.read_settings(cluster_objects, hub, allocated, warnings)
             if settings != SchedulerSettings():
                 yield Put(settings, name)
 

@@ -26,6 +26,12 @@ CSI_DRIVER = ("storage.k8s.io", "CSIDriver")
 CSI_NODE = ("storage.k8s.io", "CSINode")
 STORAGE_CAPACITY = ("storage.k8s.io", "CSIStorageCapacity")
 STORAGE_CLASS = ("storage.k8s.io", "StorageClass")
+DEVICE_CLASS = ("resource.k8s.io", "DeviceClass")
+DEVICE_TAINT_RULE = ("resource.k8s.io", "DeviceTaintRule")
+RESOURCE_SLICE = ("resource.k8s.io", "ResourceSlice")
+RESOURCE_CLAIM = ("resource.k8s.io", "ResourceClaim")
+CLAIM_TEMPLATE = ("resource.k8s.io", "ResourceClaimTemplate")
+DRA = (DEVICE_CLASS, DEVICE_TAINT_RULE, RESOURCE_SLICE, RESOURCE_CLAIM, CLAIM_TEMPLATE)
 SCALED_OBJECT = ("keda.sh", "ScaledObject")
 AUTOSCALERS = (
     ("autoscaling", "HorizontalPodAutoscaler"),
@@ -81,6 +87,7 @@ ENVIRONMENT = (
     *(RESOURCE_QUOTA, STORAGE_CLASS, STORAGE_CAPACITY, CSI_DRIVER, CSI_NODE),
     *AUTOSCALERS,
     *POD_GROUPS,
+    *DRA,
 )
 QUEUE_SETTINGS = (TOPOLOGY, FLAVOR, ADMISSION_CHECK, COHORT, CLUSTER_QUEUE, LOCAL_QUEUE)
 NAMELESS = (CONFIGURATION, SCHEDULER_CONFIGURATION)  # files of a program, with no metadata

@@ -8,6 +8,7 @@ from apportion._manifests.budgets import read_budgets
 from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.preferences import image_digest
+from apportion._model.devices import Allocation
 from apportion._model.errors import InputWarning
 from apportion._model.frozen import FrozenMap
 from apportion._model.kube_scheduler import DisruptionBudget, Image, Profile, SchedulerSettings
@@ -22,7 +23,10 @@ class _Image(Schema, frozen=True):
 
 
 def read_settings(
-    own: ClusterObjects, hub: ClusterObjects, warnings: list[InputWarning]
+    own: ClusterObjects,
+    hub: ClusterObjects,
+    allocated: tuple[Allocation, ...],
+    warnings: list[InputWarning],
 ) -> SchedulerSettings:
     """A member with no KubeSchedulerConfiguration of its own takes the hub's."""
     services: defaultdict[str, list[Selector]] = defaultdict(list)
@@ -38,6 +42,7 @@ def read_settings(
         FrozenMap((namespace, tuple(each)) for namespace, each in services.items()),
         FrozenMap((namespace, tuple(each)) for namespace, each in budgets.items()),
         _images(own.of(kinds.NODE)),
+        allocated,
     )
 
 

@@ -53,6 +53,7 @@ _CLUSTER_SCOPED = {
         "node.k8s.io": "RuntimeClass",
         "policy.karmada.io": "ClusterOverridePolicy ClusterPropagationPolicy ClusterTaintPolicy",
         "rbac.authorization.k8s.io": "ClusterRole ClusterRoleBinding",
+        "resource.k8s.io": "DeviceClass DeviceTaintRule ResourceSlice",
         "scheduling.k8s.io": "PriorityClass",
         "storage.k8s.io": "CSIDriver CSINode StorageClass",
         "trainer.kubeflow.org": "ClusterTrainingRuntime",

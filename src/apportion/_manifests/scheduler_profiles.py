@@ -13,7 +13,7 @@ from apportion._manifests.pods.spec import NodeAffinity, PodSpec, Spread
 from apportion._manifests.values import read_node_terms
 from apportion._model.errors import InputWarning
 from apportion._model.frozen import FrozenMap
-from apportion._model.kube_scheduler import DEFAULT_WEIGHTS, Profile, ScoringType
+from apportion._model.kube_scheduler import DEFAULT_WEIGHTS, DYNAMIC_RESOURCES, Profile, ScoringType
 from apportion._model.pods import DEFAULT_SCHEDULER
 
 _Percent = Annotated[int, Meta(ge=0, le=100)]
@@ -22,7 +22,7 @@ _PREEMPTION = "DefaultPreemption"
 _FILTERS = (
     *("TaintToleration", "NodeAffinity", "InterPodAffinity", "PodTopologySpread", "NodePorts"),
     *("NodeResourcesFit", "NodeUnschedulable", "NodeName", "NodeVolumeLimits", "VolumeBinding"),
-    *("VolumeRestrictions", "VolumeZone", "DynamicResources", "SchedulingGates"),
+    *("VolumeRestrictions", "VolumeZone", DYNAMIC_RESOURCES, "SchedulingGates"),
 )
 _KNOWN = {*DEFAULT_WEIGHTS, *_FILTERS, _PREEMPTION, "PrioritySort", "DefaultBinder"}
 
@@ -124,10 +124,13 @@ def _with_plugins(points: dict[str, _PluginSet]) -> Profile:
     everywhere, score, post_filter = (
         points.get(name, _PluginSet()) for name in ("multiPoint", "score", "postFilter")
     )
-    enabled = everywhere.applied_to({**DEFAULT_WEIGHTS, _PREEMPTION: 1})
+    enabled = everywhere.applied_to(
+        {**DEFAULT_WEIGHTS, _PREEMPTION: 1, DYNAMIC_RESOURCES: Profile().subrequest_weight}
+    )
     scoring = score.applied_to(enabled)
     weights = FrozenMap({name: scoring[name] for name in DEFAULT_WEIGHTS if name in scoring})
-    return Profile(weights, preempts=_PREEMPTION in post_filter.applied_to(enabled))
+    preempts = _PREEMPTION in post_filter.applied_to(enabled)
+    return Profile(weights, preempts=preempts, subrequest_weight=scoring.get(DYNAMIC_RESOURCES, 0))
 
 
 def _unmodelled(spec: _Profile) -> Iterator[tuple[str, str]]:

@@ -36,6 +36,14 @@ class NodeSelector(Schema, frozen=True):
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
 
+class _Cel(Schema, frozen=True):
+    expression: str
+
+
+class DeviceSelector(Schema, frozen=True):
+    cel: _Cel
+
+
 class TolerationSpec(Schema, frozen=True):
     key: str = ""
     operator: Literal["", "Equal", "Exists", "Gt", "Lt"] = ""

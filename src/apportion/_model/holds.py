@@ -29,6 +29,12 @@ class AdmissionGated(Hold, frozen=True, tag="admission-gated"):
     gated_by: str
 
 
+class DevicesNotCounted(Hold, frozen=True, tag="devices-not-counted"):
+    HEADING = "its devices cannot be counted against quota"
+    MESSAGE = "its devices cannot be counted against quota: {problem}"
+    problem: str
+
+
 class IncompletePodGroup(Hold, frozen=True, tag="incomplete-pod-group"):
     HEADING = "pod group is incomplete"
     HAS_WORKLOAD = False

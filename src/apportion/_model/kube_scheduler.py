@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from apportion._model.devices import Allocation
 from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.pods import TopologySpread
 from apportion._model.quantities import CPU, MEMORY
@@ -19,6 +20,7 @@ DEFAULT_WEIGHTS: FrozenMap[int] = FrozenMap(
     NodeResourcesBalancedAllocation=1,
     ImageLocality=1,
 )
+DYNAMIC_RESOURCES = "DynamicResources"
 SYSTEM_SPREAD = (
     TopologySpread(HOSTNAME, None, 3),
     TopologySpread("topology.kubernetes.io/zone", None, 5),
@@ -43,6 +45,7 @@ class Profile(Struct, frozen=True, cache_hash=True):
     default_spread: tuple[TopologySpread, ...] | None = None
     default_hard_spread: tuple[TopologySpread, ...] = ()
     preempts: bool = True
+    subrequest_weight: int = 2  # of `DYNAMIC_RESOURCES`, which scores only pods with subrequests
 
 
 class DisruptionBudget(Struct, frozen=True):
@@ -63,3 +66,4 @@ class SchedulerSettings(Struct, frozen=True):
     services: FrozenMap[tuple[Selector, ...]] = EMPTY  # their selectors, by namespace
     budgets: FrozenMap[tuple[DisruptionBudget, ...]] = EMPTY  # by namespace
     images: FrozenMap[Image] = EMPTY  # by the identifiers that `Preferences.images` has
+    allocated: tuple[Allocation, ...] = ()  # of the claims that do not end with bound Pods

@@ -1,9 +1,11 @@
 """Nodes, and the cores that they offer for pinning."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from msgspec import Struct
 
+from apportion._model.devices import Device
 from apportion._model.frozen import EMPTY, FrozenMap, Labels
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import Amounts
@@ -45,3 +47,17 @@ class Node(Struct, frozen=True):
     unschedulable: bool = False
     ready: bool = True  # only topology admission reads this
     cpus: CpuLayout | None = None
+    devices: tuple[Device, ...] = ()  # of DRA, in the order in which kube-scheduler tries them
+
+    @property
+    def gpus(self) -> list[Device]:
+        """Its own GPUs that DRA hands out, unless a device plugin offers them too."""
+        own = (each for each in self.devices if each.gpu and each.is_local)
+        return [each for each in own if not self.allocatable.get(each.gpu)]
+
+    @property
+    def offered(self) -> Amounts:
+        """What is allocatable, with `gpus` as if a device plugin offered them."""
+        if not self.devices:
+            return self.allocatable
+        return Amounts(self.allocatable | Counter(each.gpu for each in self.gpus))

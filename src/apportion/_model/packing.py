@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from apportion._model.devices import Allocation
 from apportion._model.pods import Pod, PodTemplate
 from apportion._model.reasons import Reason
 from apportion._model.work import Strategy
@@ -28,7 +29,7 @@ class Gang(Struct, frozen=True, cache_hash=True):
 
 
 class NodeReservation(Struct, frozen=True):
-    """Equal pods of one pod set on one node. One with a GPU share or pinned cores has its own."""
+    """Equal pods of one pod set on one node. One with devices or pinned cores has its own."""
 
     pod_set: str
     template: PodTemplate  # that of the `PendingPods` that it is for
@@ -37,6 +38,12 @@ class NodeReservation(Struct, frozen=True):
     device: int | None = None
     cores: tuple[tuple[str, int], ...] = ()  # (core, shares)
     zone: str = ""  # the NUMA zone, if the cores lie in one
+    claims: tuple[Allocation, ...] = ()
+
+    @property
+    def claimed(self) -> list[str]:
+        """The devices of its claims, each as `driver/pool/device`."""
+        return [use.device.name for each in self.claims for use in each.uses]
 
     def is_for(self, pods: PendingPods) -> bool:
         return self.pod_set == pods.pod_set and self.template == pods.template

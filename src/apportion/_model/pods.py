@@ -5,6 +5,7 @@ from functools import lru_cache
 from msgspec import Struct
 from msgspec.structs import replace
 
+from apportion._model.devices import ResourceClaim
 from apportion._model.frozen import EMPTY, FrozenMap, Labels
 from apportion._model.quantities import Amounts
 from apportion._model.reasons import Reason
@@ -26,13 +27,18 @@ class PodRequirements(Struct, frozen=True, cache_hash=True):
     pinned: bool = False  # wants named cores
     # MiB of one device. Its share then differs by node, and `gpu_share` is the least of those.
     gpu_memory: int = 0
+    resource_claims: tuple[ResourceClaim, ...] = ()
+
+    @property
+    def claimed_gpus(self) -> int:
+        return sum([each.gpus for each in self.resource_claims]) if self.resource_claims else 0
 
 
 @lru_cache(maxsize=1 << 12)
 def gpus_of(pod: PodRequirements) -> int:
     """The thousandths of GPUs, of any maker, that a pod takes."""
     whole = sum(amount for name, amount in pod.requests.items() if name.endswith("/gpu"))
-    return whole * WHOLE_GPU + pod.gpu_share
+    return (whole + pod.claimed_gpus) * WHOLE_GPU + pod.gpu_share
 
 
 class HostPort(Struct, frozen=True):
@@ -103,7 +109,7 @@ class PodTemplate(Struct, frozen=True, cache_hash=True):
     affinity: tuple[PodTerm, ...] = ()
     anti_affinity: tuple[PodTerm, ...] = ()
     spread: tuple[TopologySpread, ...] = ()  # those with `DoNotSchedule`
-    # Fields that would constrain the pod but are not modelled, such as "spec.resourceClaims".
+    # Fields that would constrain the pod but are not modelled, such as "spec.volumes[0].rbd".
     unmodelled: tuple[str, ...] = ()
     preferences: Preferences = Preferences()
     scheduler: str = DEFAULT_SCHEDULER

@@ -71,6 +71,15 @@ class ClaimUnusable(Reason, frozen=True, tag="claim-unusable"):
     problem: str
 
 
+class ResourceClaimUnusable(Reason, frozen=True, tag="resource-claim-unusable"):
+    HEADING = "a resource claim cannot be used"
+    MESSAGE = "its {kind} {name} {problem}"
+
+    kind: str  # ResourceClaim or ResourceClaimTemplate
+    name: str
+    problem: str
+
+
 class PodGroupIncomplete(Reason, frozen=True, tag="pod-group-incomplete"):
     HEADING = "too few pods of the PodGroup can start"
 
@@ -130,6 +139,7 @@ Refusal = (
     | MissingClass
     | MissingPodGroup
     | PodGroupIncomplete
+    | ResourceClaimUnusable
     | ResourceQuotaExceeded
     | ResourceUnstated
     | RolloutStuck

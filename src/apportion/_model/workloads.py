@@ -25,6 +25,15 @@ class TopologyRequest(Struct, frozen=True):
     group: str = ""  # the name of its pod set group
 
 
+class DeviceProblem(Struct, frozen=True):
+    """Why Kueue does not count a pod's devices against quota, or why the input cannot tell."""
+
+    text: str
+    blocks: bool = True  # the Workload is not queued
+    is_certain: bool = True
+    lacking: str = ""  # what `kubectl get` must list to make it certain
+
+
 class PodSet(Struct, frozen=True, cache_hash=True):
     """A number of pods with one template."""
 
@@ -38,6 +47,7 @@ class PodSet(Struct, frozen=True, cache_hash=True):
     reclaimable: int = 0  # pods that have finished and need neither quota nor nodes
     pods: int | None = None  # how many its job makes, if Kueue counts another number
     invalid: str = ""  # how its resources break their own limits, or a LimitRange
+    devices: DeviceProblem | None = None
 
 
 class TopologyAssignment(Struct, frozen=True):

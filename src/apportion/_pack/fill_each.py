@@ -72,11 +72,10 @@ class _EvenPlan:
     def _reserve_one_by_one(self) -> int:
         """Choose the nodes as the filters allow, and return how many got their whole share."""
         packer, order = self._packer, self._order
-        assert packer.filters is not None
         lacking, chosen = self._shares[order], self._counted[order] > 0
         chosen[self._nodes :] = False
         while packer.reserved < self.pods:
-            ready = (packer.filters.allowed() & (packer.capacity() > 0))[order] & (lacking > 0)
+            ready = (packer.allowed() & (packer.capacity() > 0))[order] & (lacking > 0)
             fresh = ready & ~chosen
             ready = fresh if chosen.sum() < self._nodes and fresh.any() else ready & chosen
             if not ready.any():

@@ -88,12 +88,12 @@ def _reserve_in_turn(
 
 
 def merged(allocations: Sequence[NodeReservation]) -> tuple[NodeReservation, ...]:
-    """One for equal plain pods on a node, and one for each pod with a GPU share or cores."""
+    """One for equal plain pods on a node, and one for each pod with devices or cores."""
     if len(allocations) == 1:
         return (allocations[0],)
     by_key: dict[tuple[str, str, int, PodTemplate], NodeReservation] = {}
     for nth, pods in enumerate(allocations):
-        has_devices = pods.device is not None or pods.cores
+        has_devices = pods.device is not None or pods.cores or pods.claims
         key = pods.pod_set, pods.node, nth if has_devices else -1, pods.template
         same = by_key.get(key)
         by_key[key] = replace(pods, count=same.count + pods.count) if same else pods

@@ -7,11 +7,19 @@ from itertools import compress
 from msgspec import Struct
 
 from apportion._capacity.arrays import Mask
+from apportion._model.devices import ResourceClaimSpec
 from apportion._model.journal import Journal
 from apportion._model.kube_scheduler import SchedulerSettings
 from apportion._model.nodes import Node
 from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
-from apportion._model.pods import DEFAULT_SCHEDULER, Namespace, Pod, PodRequirements, PodTemplate
+from apportion._model.pods import (
+    DEFAULT_SCHEDULER,
+    WHOLE_GPU,
+    Namespace,
+    Pod,
+    PodRequirements,
+    PodTemplate,
+)
 from apportion._model.selectors import NodeClaim
 from apportion._model.work import Strategy
 from apportion._pack import facts, gangs, preemption
@@ -74,6 +82,9 @@ class Packer:
         return []
 
     def configure(self, settings: SchedulerSettings) -> None:
+        if settings.allocated != (before := self._cache.settings.allocated):
+            self._table.hold(before, -1)
+            self._table.hold(settings.allocated, 1)
         self._cache.journal.edit(self._cache).settings = settings
         self._forget_failures()
 
@@ -114,7 +125,12 @@ class Packer:
     def milli_gpus(self, owner: str) -> int:
         """What an owner's bound and reserved pods hold, in thousandths of a GPU."""
         held = self._cache.allocations(owner)
-        return sum(milli_gpus(each.template.requirements) * each.count for each in held)
+        pods = ((each.template.requirements, each.count) for each in held)
+        return sum((milli_gpus(pod) + pod.claimed_gpus * WHOLE_GPU) * count for pod, count in pods)
+
+    def unsettled_claims(self) -> Mapping[ResourceClaimSpec, str]:
+        """The claims that some node may or may not have met, each with the cause."""
+        return self._table.device_usage.unsettled
 
     def reservations(self, owner: str) -> tuple[NodeReservation, ...]:
         return gangs.merged(self._cache.reserved(owner))

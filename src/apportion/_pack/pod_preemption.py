@@ -14,6 +14,7 @@ import numpy as np
 from msgspec import Struct
 
 from apportion._capacity.arrays import Mask, lru_method
+from apportion._capacity.node_info import NodeInfo
 from apportion._model.pods import PodRequirements, PodTemplate
 from apportion._pack.cache import NodeCache, Resident
 from apportion._pack.filters.inter_pod import InterPodFilters
@@ -151,15 +152,15 @@ class PodPreemptor:
             return None
         row = self._table.rows[index].copy()
         for each in lower:
-            row.add(each.template.requirements, -1, each.devices)
+            _add(row, each, -1)
         if not row.fit(pod):
             return None
         over_budget = set(self._over_budget(lower))
         victims = []
         for each in sorted(lower, key=lambda r: r not in over_budget) if over_budget else lower:
-            row.add(each.template.requirements, 1, each.devices)
+            _add(row, each, 1)
             if not (row.fit(pod) and passes_with(each)):
-                row.add(each.template.requirements, -1, each.devices)
+                _add(row, each, -1)
                 victims.append(each)
         return Candidate(index, victims, (*_cost(victims, over_budget), index))
 
@@ -178,6 +179,13 @@ class PodPreemptor:
                     taken[budget.namespace, budget.name] += 1
                     if taken[budget.namespace, budget.name] > budget.allowed:
                         yield each
+
+
+def _add(row: NodeInfo, resident: Resident, count: int) -> None:
+    """kube-scheduler preempts no pod for its claims' devices, but a planned one has none yet."""
+    row.add(resident.template.requirements, count, resident.devices)
+    if resident.is_planned and resident.devices.claims:
+        row.try_claims(resident.devices.claims, count)
 
 
 def _is_own(resident: Resident, owner: str) -> bool:

@@ -4,6 +4,7 @@ import numpy as np
 
 from apportion._capacity.arrays import ALL, MOST_PODS, Ints, Mask, Rows
 from apportion._capacity.node_info import NodeInfo, is_pinned
+from apportion._model.devices import Allocation
 from apportion._model.packing import Gang, NodeReservation, PendingPods
 from apportion._model.pods import PodTemplate
 from apportion._model.quantities import GPU
@@ -27,7 +28,8 @@ _SCORED_SINGLY = 16  # a node that could take more is given half of them before 
 def strategy_for(gang: Gang, pods: PendingPods) -> Strategy:
     if gang.strategy != "apportion":
         return gang.strategy
-    return "least-fragment" if milli_gpus(pods.template.requirements) else "auto"
+    pod = pods.template.requirements
+    return "least-fragment" if milli_gpus(pod) or pod.claimed_gpus else "auto"
 
 
 class PodSetPacker:
@@ -55,6 +57,12 @@ class PodSetPacker:
         """Read the other pods again."""
         self.filters = InterPodFilters.of(self.table, self.cache.pod_index, self.template)
         self.is_one_by_one = self.filters is not None and self.filters.change_with_each_pod
+        if claims := self.requirements.resource_claims:
+            self.is_one_by_one |= any(each.key or each.spec.spans_nodes for each in claims)
+
+    def allowed(self) -> Mask | bool:
+        """The nodes that the other pods leave to the next one."""
+        return self.filters.allowed() if self.filters else True
 
     def may_fit(self, count: int) -> bool:
         """Counting is enough to refuse, unless pods must go to some nodes before others."""
@@ -101,8 +109,8 @@ class PodSetPacker:
 
     def too_many(self) -> Reason | None:
         """A reason, if the pods must be planned one by one and are too many for that."""
-        one_by_one = self.requirements.gpu_share or self.requirements.pinned or self.is_one_by_one
-        pods = self.pods
+        pod, pods = self.requirements, self.pods
+        one_by_one = pod.gpu_share or pod.pinned or pod.resource_claims or self.is_one_by_one
         if one_by_one and pods.count > MOST_ONE_BY_ONE and self.fit_count() > MOST_ONE_BY_ONE:
             return TooManyPods(pods.pod_set, pods.count, MOST_ONE_BY_ONE)
         return None
@@ -121,12 +129,12 @@ class PodSetPacker:
         """Reserve for pods on a node where they fit."""
         row, requirements = self.table.rows[index], self.requirements
         place = self.pods.pod_set, self.pods.template, row.name
-        if requirements.gpu_share or is_pinned(requirements):
+        if requirements.gpu_share or is_pinned(requirements) or requirements.resource_claims:
             plans = row.core_plans(requirements, count) if is_pinned(requirements) else []
             for nth in range(count):
-                cores = (tuple(plans[nth].cores.items()), plans[nth].zone) if plans else ()
-                device = self._choose_gpu(row)
-                self.cache.reserve(self.owner, NodeReservation(*place, 1, device, *cores))
+                cores = (tuple(plans[nth].cores.items()), plans[nth].zone) if plans else ((), "")
+                device, claims = self._choose_gpu(row), self._allocate(row)
+                self.cache.reserve(self.owner, NodeReservation(*place, 1, device, *cores, claims))
         else:
             self.cache.reserve(self.owner, NodeReservation(*place, count))
         self.reserved += count
@@ -138,6 +146,10 @@ class PodSetPacker:
     def _insufficient(self, fit: int, added: Ints) -> Reason:
         pods, causes = self.pods, self.diagnose(added).summary()
         return InsufficientNodeCapacity(pods.pod_set, pods.count, fit, len(self.table), causes)
+
+    def _allocate(self, row: NodeInfo) -> tuple[Allocation, ...]:
+        claims = self.requirements.resource_claims
+        return row.device_usage.allocate(row.node, claims) if claims and row.node else ()
 
     def _choose_gpu(self, row: NodeInfo) -> int | None:
         if not self.requirements.gpu_share:
@@ -162,8 +174,8 @@ class PodSetPacker:
         choose = self._choose_by_own_scorer if self.cache.own_scorer else choose
         while self.reserved < goal:
             capacity, left = self.capacity(rows), goal - self.reserved
-            if self.filters and self.is_one_by_one:
-                capacity, left = capacity * self.filters.allowed()[rows], 1
+            if self.is_one_by_one:
+                capacity, left = self._for_next_pod(rows, capacity, left), 1
             if not (chosen := choose(rows, capacity, left)):
                 return
             for at, pods in chosen:
@@ -181,6 +193,15 @@ class PodSetPacker:
             return []
         best = self._best_by_own_scorer(fitting if isinstance(rows, slice) else rows[fitting])
         return [(fitting.item(best), 1)]
+
+    def _for_next_pod(self, rows: Rows, capacity: Ints, left: int) -> Ints:
+        """Pods that share a claim may have to follow the first, so it goes where most can."""
+        if self.filters:
+            capacity = capacity * self.filters.allowed()[rows]
+        new = self.table.device_usage.unallocated(self.requirements.resource_claims)
+        if any(each.key for each in new) and len(capacity):
+            capacity = capacity * (capacity >= min(left, int(capacity.max())))
+        return capacity
 
     def _choose_by_score(self, rows: Rows, capacity: Ints, count: int) -> list[tuple[int, int]]:
         if not len(capacity):

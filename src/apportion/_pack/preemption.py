@@ -252,6 +252,8 @@ class _VictimSearch:
 def _add_victim(row: NodeInfo, victim: _Victim, sign: int) -> None:
     for each in victim.allocations.get(row.index, ()):
         row.add(each.template.requirements, sign * each.count, each)
+        if each.claims:
+            row.try_claims(each.claims, sign * each.count)
 
 
 def _lowest_first(victim: _Victim) -> tuple[int, int]:

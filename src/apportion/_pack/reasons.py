@@ -16,6 +16,9 @@ _WORDS = {
     "resource": ("short of {}", "no node has enough free {}"),
     "gpu-share": ("with no GPU that fits the share", "no GPU has enough left for the share"),
     "cores": ("short of cores to pin", "no node has enough cores to pin"),
+    "devices": ("short of free devices of {}", "no node has enough free devices of {}"),
+    "no-devices": ("with too few devices of {} that match", "too few devices of {} match"),
+    "claim-elsewhere": ("unable to share the claim {}", "the claim {} is allocated elsewhere"),
     "cordon": ("cordoned", "the nodes are cordoned"),
     "taint": ("tainted {}", "the nodes have a taint that is not tolerated"),
     "selector": ("not matching the node selector or affinity", "no node matches the selector"),
@@ -178,5 +181,5 @@ class TooManyPods(Reason, frozen=True, tag="too-many-pods"):
     def __str__(self) -> str:
         return (
             f"{_pods(self.wanted, self.pod_set)} must be planned one by one for their spread, "
-            f"anti-affinity, GPU shares or cores, and the most for one pod set is {self.most:,}"
+            f"anti-affinity, devices or cores, and the most for one pod set is {self.most:,}"
         )

@@ -22,9 +22,19 @@ class NodeUsage(Struct, frozen=True):
         assert row.node is not None
         has = row.node.allocatable
         used = {name: has.get(name, 0) - free for name, free in sorted(row.free.items())}
+        if row.node.devices:
+            has, used = row.node.offered, used | _gpus_in_use(row, row.node)
         thousandths = (used[GPU] - len(row.shared)) * WHOLE_GPU + sum(row.shared.values())
         shown = Amounts({name: amount for name, amount in used.items() if amount or name in has})
         return cls(row.node, has, shown, thousandths)
+
+
+def _gpus_in_use(row: NodeInfo, node: Node) -> dict[str, int]:
+    """Those of DRA. One of which a partition or a share is taken counts as used."""
+    usage, used = row.device_usage, dict.fromkeys([each.gpu for each in node.gpus], 0)
+    for each in node.gpus:
+        used[each.gpu] += usage.is_used(node.name, each) or not usage.has_counters(node.name, each)
+    return used
 
 
 class ResourceTotals(Struct, frozen=True):
@@ -66,7 +76,7 @@ class UsageCounter:
             self._used: Counter[str] = Counter()
             self._gpu_used = self._fragmented = 0
             for node in table.nodes:
-                self._allocatable.update(node.allocatable)
+                self._allocatable.update(node.offered)
         for index in range(len(rows)) if changed is None else changed:
             if index in self._counted:
                 self._add(*self._counted[index], -1)

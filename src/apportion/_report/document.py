@@ -126,7 +126,7 @@ class EntryBuilder:
             _pod(cluster, reservation)
             for cluster, packing in outcome.packings
             for reservation in packing.reservations
-            if reservation.device is not None or reservation.cores
+            if reservation.device is not None or reservation.cores or reservation.claims
         ]
         if pods:
             entry["pods"] = pods
@@ -162,6 +162,8 @@ def _pod(cluster: str, reservation: NodeReservation) -> Json:
     entry: Json = {"node": node_name(cluster, reservation.node), "podSet": reservation.pod_set}
     if reservation.device is not None:
         entry["device"] = reservation.device
+    if reservation.claims:
+        entry["claimed"] = reservation.claimed
     if reservation.cores:
         entry["cores"] = dict(reservation.cores)
     if reservation.zone:

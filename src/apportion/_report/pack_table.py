@@ -100,6 +100,8 @@ def _write_devices(page: Page, reservations: tuple[NodeReservation, ...], nodes:
 
 def _devices(reservation: NodeReservation) -> str:
     parts = [] if reservation.device is None else [f"GPU {reservation.device}"]
+    if reservation.claimed:
+        parts.append(", ".join(name.rpartition("/")[2] for name in reservation.claimed))
     if reservation.cores:
         parts.append("cores " + ",".join(f"{core}={shares}" for core, shares in reservation.cores))
     if reservation.zone:

@@ -103,7 +103,7 @@ def _nodes_with(selector: Selector) -> str:
 def _rooms(setup: QueueSetup, flavor: Flavor, skipped: Collection[str]) -> dict[str, _Room]:
     levels, own = setup.levels(flavor), _left_to_work(flavor, flavor.node_taints)
     return {
-        name: _Room(node.allocatable, _left_to_work(flavor, node.taints) - own)
+        name: _Room(node.offered, _left_to_work(flavor, node.taints) - own)
         for name, node in setup.nodes_of(flavor).items()
         if name not in skipped and (not flavor.topology or is_in_flavor(node, flavor, levels))
     }
@@ -186,7 +186,7 @@ def _stranded_pod(setup: QueueSetup, first: Flavor, later: Flavor, quota: Mappin
     tried, suited = (setup.nodes_of(each).values() for each in (first, later))
     for resource, most in quota.items():
         size, fitting = (
-            max((node.allocatable.get(resource, 0) for node in nodes), default=0)
+            max((node.offered.get(resource, 0) for node in nodes), default=0)
             for nodes in (tried, suited)
         )
         if size < min(most, fitting):

@@ -22,6 +22,7 @@ def changes(old: FleetSetup, new: FleetSetup) -> Iterator[AccessChange]:
                 *_of_frameworks(was, now),
                 *_of_namespaces(new.queues[name], was, now),
                 *_of_charges(was, now),
+                *_of_device_classes(was, now),
             ):
                 yield AccessChange(holder.subject, "admission", message, harm)
 
@@ -68,6 +69,18 @@ def _of_namespaces(
     if gained:
         message = f"Kueue now manages the jobs in {some(gained)}"
         yield message + _unlabelled(new), new.manages_unlabelled
+
+
+def _of_device_classes(old: Configuration, new: Configuration) -> Iterator[tuple[str, bool]]:
+    was, now = old.device_classes or {}, new.device_classes or {}
+    for name in sorted({*was, *now}):
+        before, after = was.get(name), now.get(name)
+        if after is None:
+            yield f"work that claims devices of {name} is no longer admitted", True
+        elif before is None:
+            yield f"devices of {name} now count as {after.name}", False
+        elif (before.name, before.sources) != (after.name, after.sources):
+            yield f"devices of {name} are counted in another way, as {after.name}", True
 
 
 def _of_charges(old: Configuration, new: Configuration) -> Iterator[tuple[str, bool]]:

@@ -45,6 +45,12 @@ def _storage_class(obj: Object) -> object:
     return obj.at("provisioner"), mode, obj.at("allowedTopologies") or None
 
 
+def _of_devices(obj: Object) -> object:
+    from apportion._manifests.dra import catalog  # few fleets use DRA
+
+    return catalog.meaning_of(obj)
+
+
 # Objects are compared as they are read, so that a default which a server fills in is no change.
 _READERS: dict[GroupKind, Callable[[Object], object]] = {
     **dict.fromkeys(kinds.QUEUE_SETTINGS, lambda obj: read_queue_setting(obj, [])),
@@ -56,6 +62,7 @@ _READERS: dict[GroupKind, Callable[[Object], object]] = {
     ),
     kinds.RUNTIME_CLASS: lambda obj: obj.decode(RuntimeClassFields),
     kinds.STORAGE_CLASS: _storage_class,
+    **dict.fromkeys((kinds.DEVICE_CLASS, kinds.CLAIM_TEMPLATE), _of_devices),
     kinds.NAMESPACE: read_namespace,
     kinds.NODE: lambda obj: read_node(obj, []),
     kinds.CLUSTER: lambda obj: replace(karmada.read_cluster(obj), used=EMPTY, grades=()),

@@ -116,6 +116,8 @@ def test_the_managers_release_and_arguments_set_the_defaults():
         "AdmissionGatedBy",
         "ElasticJobsViaWorkloadSlices",
         "FinishOrphanedWorkloads",
+        "KueueDRAIntegration",
+        "KueueDRARejectWorkloadsWhenDRADisabled",
     }
     assert configuration_in(older).settings.pods_ready is None
 

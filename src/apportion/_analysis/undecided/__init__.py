@@ -19,6 +19,7 @@ from apportion._model.undecided import Undecided
 def may_leave_undecided(fleet: Fleet) -> bool:
     """False if no plan of this input has undecided work, which can be known without making one."""
     has_doubts = any(each.doubts for each in fleet.fleet_objects.disrupted.values())
+    has_doubts |= any(each.env.templates.has_devices for each in fleet.join.clusters.values())
     return has_doubts or any(each.cause for each in fleet.warnings) or may_lack_kinds(fleet)
 
 
@@ -40,6 +41,18 @@ def _quota_of_refused_pods(outcome: Outcome) -> Iterator[InputWarning]:
             yield InputWarning(each.work, "", message, "not-modelled", scope, "admit")
 
 
+def _unsettled_claims(engine: Engine) -> Iterator[InputWarning]:
+    for cluster in engine.clusters():
+        unsettled = cluster.packer.unsettled_claims()
+        for unit in cluster.units.values() if unsettled else ():
+            pods = (each.template.requirements for each in unit.pods())
+            for spec in (claim.spec for each in pods for claim in each.resource_claims):
+                if why := unsettled.get(spec):
+                    key, message = unit.work.key, f"a resource claim {why}"
+                    scope = (cluster.name, "", "", "", key)
+                    yield InputWarning(key, "", message, "not-modelled", scope, "pack")
+
+
 def find_undecided(
     fleet: Fleet, engine: Engine, outcome: Outcome, *, over_time: bool = False
 ) -> dict[str, Undecided]:
@@ -51,6 +64,7 @@ def find_undecided(
     causes.update(missing_kinds(fleet, outcome, engine.options.stages))
     causes.update(d for each in fleet.fleet_objects.disrupted.values() for d in each.doubts)
     causes.update(_quota_of_refused_pods(outcome))
+    causes.update(_unsettled_claims(engine))
     absent = list(missing_workloads(fleet)) if outcome.cluster_queues else []
     if not (causes or absent):
         return {}

@@ -16,6 +16,7 @@ from apportion._analysis.undecided.findings import PACK, PLACE, Findings
 from apportion._capacity.arrays import Mask
 from apportion._capacity.masks import NodeMasks
 from apportion._engine import ClusterView
+from apportion._model.devices import extended_resources
 from apportion._model.packing import Packing
 from apportion._model.pods import PodRequirements
 
@@ -135,7 +136,8 @@ class _Cluster:
 
     def _find_usable(self, asked: PodRequirements) -> Mask:
         """The nodes that would hold such a pod if empty. A flavor may add tolerations."""
-        requests = asked.requests.items()
+        extended = extended_resources(asked.resource_claims)
+        requests = [each for each in asked.requests.items() if each[0] not in extended]
         large = [all(n <= node.allocatable.get(r, 0) for r, n in requests) for node in self._nodes]
         usable: Mask = self._masks.selected(asked.claim) & np.array(large)
         return usable
@@ -146,4 +148,5 @@ def _displaced(asked: PodRequirements, other: PodRequirements | None) -> int:
     if other is None:
         return 1
     shares = (-(-other.requests.get(name, 0) // n) for name, n in asked.requests.items())
-    return max([1, *shares])
+    claims = other.resource_claims if asked.resource_claims else ()
+    return max([1, *shares, sum(each.spec.most_devices for each in claims)])

@@ -1,12 +1,13 @@
 """All that is not work: queues, nodes and clusters, and what says how work is read."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from enum import Flag, auto
 
 from msgspec.structs import replace
 
 from apportion._controller.cache.invalid_objects import InvalidObjects, read_without_annotations
 from apportion._controller.cache.store import Store
+from apportion._controller.cache.watched_kinds import FOR_DEVICES
 from apportion._engine import Engine
 from apportion._manifests import karmada, kinds
 from apportion._manifests.cluster_objects import ClusterObjects
@@ -15,7 +16,7 @@ from apportion._manifests.fields.checks import check_objects
 from apportion._manifests.kueue.configuration import read_configuration
 from apportion._manifests.kueue.queues import read_queue_setting
 from apportion._manifests.nodes import read_namespace, read_node
-from apportion._manifests.objects import Object, Ref
+from apportion._manifests.objects import GroupKind, Object, Ref
 from apportion._model.clusters import Cluster
 from apportion._model.errors import InputWarning
 from apportion._model.events import Put, Remove, Value
@@ -27,7 +28,8 @@ from apportion._model.queues import ClusterQueue
 _VOLUMES = (kinds.VOLUME, kinds.VOLUME_CLAIM)
 _READ_AT_ONCE = (kinds.LIMIT_RANGE, kinds.PRIORITY_CLASS, kinds.WORKLOAD_PRIORITY_CLASS)
 _RUNTIMES = (kinds.RUNTIME_CLASS, kinds.TRAINING_RUNTIME, kinds.CLUSTER_TRAINING_RUNTIME)
-_IN_ENVIRONMENT = (*_READ_AT_ONCE, *_VOLUMES, *_RUNTIMES, kinds.CONFIG_MAP)
+_IN_ENVIRONMENT = (*_READ_AT_ONCE, *_VOLUMES, *_RUNTIMES, *FOR_DEVICES, kinds.CONFIG_MAP)
+_FOR_CLAIMS = (*_VOLUMES, kinds.RESOURCE_SLICE, kinds.CLAIM_TEMPLATE)
 
 
 class Invalidation(Flag):
@@ -45,7 +47,12 @@ class _StoreCatalog(ClusterObjects):
 
     def __init__(self, objects: Iterable[Object], store: Store) -> None:
         super().__init__(objects)
-        self._store = store
+        self._store, self._listed = store, {*super().kinds, *FOR_DEVICES}
+
+    @property
+    def kinds(self) -> Collection[GroupKind]:
+        """With those of which we see every object, so that one which we lack does not exist."""
+        return self._listed
 
     def get(self, ref: Ref) -> Object | None:
         return self._store.get(ref)
@@ -102,7 +109,9 @@ class ClusterConfig:
                 self._configuration = obj
         elif ref[:2] in _READ_AT_ONCE and self.invalid.read(obj, _is_readable):
             self._valid[ref] = obj
-        return Invalidation.WITH_VOLUMES if ref[:2] in _VOLUMES else Invalidation.ALL
+        elif ref[:2] in FOR_DEVICES:
+            self._valid[ref] = obj
+        return Invalidation.WITH_VOLUMES if ref[:2] in _FOR_CLAIMS else Invalidation.ALL
 
     def _update_value(self, ref: Ref) -> Invalidation:
         old, obj = self.values.get(ref), self.store.get(ref)

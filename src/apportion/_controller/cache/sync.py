@@ -291,7 +291,9 @@ def _suspended(binding: Binding) -> Binding:
 
 
 def _has_volumes(work: WorkRecord) -> bool:
-    """Whether a claim or volume could change where the work's Pods may go."""
+    """Whether a claim or volume could change where the work's Pods may go, or their quota."""
     specs = [pod.obj.raw["spec"] for pod in work.waiting.values()]
     specs += [spec for record in work.queued for spec in record.pod_specs]
-    return any("persistentVolumeClaim" in v for spec in specs for v in spec.get("volumes", ()))
+    volumes = (volume for spec in specs for volume in spec.get("volumes", ()))
+    has_devices = any(spec.get("resourceClaims") for spec in specs)
+    return has_devices or any("persistentVolumeClaim" in each for each in volumes)

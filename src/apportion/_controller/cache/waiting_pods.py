@@ -114,6 +114,8 @@ def is_waiting(pod: PodObject) -> bool:
 def why_unbindable(template: PodTemplate) -> str:
     if template.unmodelled:
         return f"it has a constraint that is not modelled: {', '.join(template.unmodelled)}"
+    if template.requirements.resource_claims:
+        return "it has spec.resourceClaims: only kube-scheduler allocates their devices"
     if template.requirements.gpu_share:
         return "it asks for a GPU share: a binding cannot assign one"
     if template.requirements.pinned:

@@ -29,11 +29,12 @@ OPTIONAL = (
     *(kind for kind in (*LIVE_INTEGRATIONS, *POD_GROUP_OWNERS) if kind not in BUILT_IN_OWNERS),
     *(kinds.TRAINING_RUNTIME, kinds.CLUSTER_TRAINING_RUNTIME),
 )
+FOR_DEVICES = (kinds.DEVICE_CLASS, kinds.RESOURCE_SLICE, kinds.CLAIM_TEMPLATE)
 WATCHED = {
     "admit": (
         *(*kinds.QUEUE_SETTINGS, kinds.WORKLOAD, kinds.WORKLOAD_PRIORITY_CLASS, kinds.CONFIG_MAP),
         *(*_PODS_ON_NODES, kinds.LIMIT_RANGE, kinds.RUNTIME_CLASS, kinds.PRIORITY_CLASS),
-        *(kinds.JOB, kinds.STATEFUL_SET, *OPTIONAL),
+        *(kinds.JOB, kinds.STATEFUL_SET, *OPTIONAL, *FOR_DEVICES),
     ),
     "place": (kinds.CLUSTER, *kinds.BINDINGS),
     "pack": (*_PODS_ON_NODES, *BUILT_IN_OWNERS),

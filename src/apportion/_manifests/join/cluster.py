@@ -201,6 +201,8 @@ class ClusterJoin(Struct, eq=False):
             hold = None
         if job.integration.unit == "job" and isinstance(hold, holds.AdmissionGated | None):
             hold = admission_gate(obj, self.env)
+        if hold is None and workload.hold:  # the hold that is lifted may have hidden this one
+            hold = self.env.device_hold(obj, workload.pod_sets)
         return workload if hold is workload.hold else replace(workload, hold=hold)
 
     def _merged(self, own: PodSet, jobs: PodSet | None) -> PodSet:

@@ -166,9 +166,10 @@ class MemberCopies(Struct, eq=False):
         if own or _adds_only_flavors(template, in_hub):
             return _on_flavors(local, template, in_hub)
         claim = replace(template.requirements.claim, volumes=local.requirements.claim.volumes)
+        devices = local.requirements.resource_claims
         return replace(
             template,
-            requirements=replace(template.requirements, claim=claim),
+            requirements=replace(template.requirements, claim=claim, resource_claims=devices),
             claims=local.claims,
             group=local.group,
             refusal=local.refusal,

@@ -35,6 +35,7 @@ Copies = Mapping[str, WorkObjects]  # by member cluster
 _POD_RULES = {
     *(kinds.LIMIT_RANGE, kinds.RESOURCE_QUOTA, kinds.PRIORITY_CLASS, kinds.RUNTIME_CLASS),
     *(kinds.VOLUME_CLAIM, kinds.STORAGE_CLASS, *kinds.POD_GROUPS, *kinds.OVERRIDE_POLICIES),
+    *kinds.DRA,
 }
 
 

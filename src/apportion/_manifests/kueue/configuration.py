@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from apportion._files.schema import Count, Quantity, Schema
 from apportion._manifests.fields.checks import check_configuration
+from apportion._manifests.kueue.device_classes import DeviceClassMapping
 from apportion._manifests.kueue.installation import OWN_NAMESPACE, configuration_of
 from apportion._manifests.objects import GroupKind, Object
 from apportion._manifests.releases import KUEUE_RELEASE, Version, release_of
@@ -29,11 +30,19 @@ _GATES = {
     "ConcurrentAdmission": None,
     "ElasticJobsViaWorkloadSlices": Version(0, 18),
     "FinishOrphanedWorkloads": Version(0, 18),
+    "KueueDRAIntegration": Version(0, 18),
+    "KueueDRAIntegrationExtendedResource": Version(0, 19),
+    "KueueDRAIntegrationPartitionableDevices": Version(0, 19),
+    "KueueDRARejectWorkloadsWhenDRADisabled": Version(0, 18),
     "LWSImmutableGroupSize": Version(0, 20),
     "MultiKueueOrchestratedPreemption": None,
     "PriorityBoost": None,
     "QuotaCheckStrategy": Version(0, 19),
     "WorkloadPriorityClassDefaulting": Version(0, 20),
+}
+_RENAMED = {
+    "DRAExtendedResources": "KueueDRAIntegrationExtendedResource",
+    "DynamicResourceAllocation": "KueueDRAIntegration",
 }
 # Kueue handles these through their Pods, so enabling one turns its webhook for Pods on.
 _POD_BASED = ("deployment", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset")
@@ -67,6 +76,8 @@ class Configuration(Struct, frozen=True):
     copied_labels: tuple[str, ...] = ()  # from a job to its Workload
     retention: Retention | None = None
     gates: frozenset[str] = frozenset(gate for gate, since in _GATES.items() if since)
+    # By DeviceClass. None if the input has no Configuration.
+    device_classes: Mapping[str, DeviceClassMapping] | None = None
 
     def enables(self, framework: str, kind: GroupKind = ("", "")) -> bool:
         """Whether Kueue queues a kind, or is told that the kind's own controller does."""
@@ -126,6 +137,7 @@ class _Transformation(Schema, frozen=True):
 class _Resources(Schema, frozen=True):
     exclude_resource_prefixes: tuple[str, ...] = ()
     transformations: tuple[_Transformation, ...] = ()
+    device_class_mappings: tuple[DeviceClassMapping, ...] = ()
     quota_check_strategy: Literal["BlockUndeclared", "IgnoreUndeclared"] = "BlockUndeclared"
 
 
@@ -195,6 +207,7 @@ def read_configuration(
 
 def gates_of(release: Version, stated: Mapping[str, bool] = EMPTY) -> frozenset[str]:
     """The feature gates that are on, of those that are modelled."""
+    stated = {_RENAMED.get(gate, gate): is_on for gate, is_on in stated.items()}
     defaults = ((gate, since is not None and release >= since) for gate, since in _GATES.items())
     return frozenset(gate for gate, is_on in defaults if stated.get(gate, is_on))
 
@@ -228,6 +241,11 @@ def _read(obj: Object, warnings: list[InputWarning], release: Version) -> Config
         spec.integrations.label_keys_to_copy,
         _retention(obj, spec.object_retention_policies.workloads),
         gates,
+        device_classes={
+            name: each
+            for each in reversed(spec.resources.device_class_mappings)
+            for name in each.device_class_names
+        },
     )
     # The effective value, which depends on `enable` and on the version's default.
     blocks = bool(settings.pods_ready and settings.pods_ready.blocks_admission)

@@ -104,6 +104,8 @@ def _hold(job: Job, env: Environment) -> holds.Hold | None:
             return holds.NoWorkload(f"it waits for the prebuilt Workload {name}")
     if job.integration.on_hold(obj):
         return holds.OnHold()
+    if hold := env.device_hold(obj, job.pod_sets):
+        return hold
     return admission_gate(obj, env) if obj.meta.annotations else None
 
 

@@ -1,8 +1,9 @@
 """The Configuration that OpenShift's operator makes of its object `Kueue`."""
 
-from typing import Any
+from msgspec import to_builtins
 
 from apportion._files.schema import Count, Raw, Schema
+from apportion._manifests.kueue.device_classes import DeviceClassMapping
 from apportion._manifests.objects import Object
 
 KIND = ("kueue.openshift.io", "Kueue")
@@ -59,7 +60,7 @@ class _Preemption(Schema, frozen=True):
 
 
 class _Resources(Schema, frozen=True):
-    device_class_mappings: Any = None
+    device_class_mappings: tuple[DeviceClassMapping, ...] = ()
 
 
 class _AdmissionFairSharing(Schema, frozen=True):
@@ -91,7 +92,7 @@ def as_configuration(obj: Object) -> Raw:
         "manageJobsWithoutQueueName": spec.workload_management.label_policy == "None",
         "waitForPodsReady": _wait_for_pods_ready(spec.gang_scheduling),
         "fairSharing": {} if spec.preemption.preemption_policy == "FairSharing" else None,
-        "resources": {"deviceClassMappings": spec.resources.device_class_mappings},
+        "resources": {"deviceClassMappings": to_builtins(spec.resources.device_class_mappings)},
         "admissionFairSharing": {"usageHalfLifeTime": "30m"} if is_usage_based else None,
     }
 

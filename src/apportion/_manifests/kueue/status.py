@@ -26,6 +26,7 @@ _WAITING_CAUSES = {
     "Deactivated": ("deactivated",),
     "ExceedsMaxQuota": ("exceeds-quota",),
     "Misconfigured": (
+        "devices-not-counted",
         "invalid-resources",
         "namespace-not-selected",
         "no-local-queue",

@@ -151,18 +151,20 @@ def read_workload(obj: Object, env: Environment, key: str = "") -> Workload | No
     if status and true_condition(status.conditions, "Finished"):
         return None
     env.warnings += warnings
+    pod_sets = _pod_sets(obj, spec, status, env)
     workload = Workload(
         key or obj.key,
         obj.namespace,
         obj.name,
         spec.queue_name,
-        _pod_sets(obj, spec, status, env),
+        pod_sets,
         _class_priority(spec, env) if spec.priority is None else spec.priority,
         env.created(obj),
         obj.meta.uid,
         active=spec.active,
         max_run_time=spec.maximum_execution_time_seconds,
-        hold=admission_gate(obj, env) if obj.meta.annotations else None,
+        hold=env.device_hold(obj, pod_sets)
+        or (admission_gate(obj, env) if obj.meta.annotations else None),
         max_execution_time=spec.maximum_execution_time_seconds,
     )
     if (owners := obj.meta.owner_references) and all(each.kind == "Pod" for each in owners):
@@ -229,7 +231,7 @@ def _pod_sets(
     obj: Object, spec: _Spec, status: _Status | None, env: Environment
 ) -> tuple[PodSet, ...]:
     specs, finished = spec.pod_sets, status.reclaimable_pods if status else ()
-    if slot := env.workload_pod_sets(fingerprint((specs, finished))):
+    if slot := env.workload_pod_sets(fingerprint((specs, finished, obj.namespace))):
         return slot[0]
     if len(specs) != 1 and (not specs or len({each.name for each in specs}) < len(specs)):
         raise obj.error("spec.podSets", "expected one or more pod sets, each with its own name")

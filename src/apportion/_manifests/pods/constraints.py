@@ -1,8 +1,8 @@
 """The hard constraints of a pod spec: on its node, and on the pods around it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
-from apportion._manifests.pods.spec import FieldWarning, PodAffinityTerm, PodSpec
+from apportion._manifests.pods.spec import PodAffinityTerm, PodSpec
 from apportion._manifests.values import (
     LabelSelector,
     read_node_terms,
@@ -77,12 +77,6 @@ def spread(
         for each in spec.topology_spread_constraints
         if each.when_unsatisfiable == when
     )
-
-
-def unmodelled(spec: PodSpec) -> Iterator[FieldWarning]:
-    """The field and the trouble, for each constraint other than a volume that goes unchecked."""
-    if spec.resource_claims:
-        yield FieldWarning("spec.resourceClaims")
 
 
 def gated(spec: PodSpec) -> SchedulingGated | None:

@@ -24,6 +24,7 @@ class FieldWarning(NamedTuple):
     field: str  # of the template
     message: str = ""  # none if the field table has the warning
     lacking: str = ""  # what `kubectl get` must list, if the outcome depends on it
+    undecides: bool = False  # the outcome depends on it, although no listing would settle it
 
 
 class _Sparse(Schema, frozen=True, omit_defaults=True):
@@ -129,6 +130,18 @@ class Volume(_Sparse, frozen=True):
     rbd: Any = None
 
 
+class PodClaim(_Sparse, frozen=True):
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
+class ClaimStatuses(Schema, frozen=True):
+    """The part of a Pod's status that names the claims made from its templates."""
+
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
+
+
 class Gate(_Sparse, frozen=True):
     name: str = ""
 
@@ -150,7 +163,7 @@ class PodSpec(_Sparse, frozen=True):
     topology_spread_constraints: tuple[Spread, ...] = ()
     host_network: bool = False
     volumes: tuple[Volume, ...] = ()
-    resource_claims: tuple[Any, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
     scheduling_gates: tuple[Gate, ...] = ()
     active_deadline_seconds: int | None = None
 

@@ -1,7 +1,7 @@
 """Reading pod templates. Equal ones are read once, and share the result."""
 
 from functools import cached_property, lru_cache
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -35,8 +35,12 @@ from apportion._model.pods import (
     Preferences,
 )
 from apportion._model.quantities import Amounts
+from apportion._model.reasons import Reason
 from apportion._model.refusals import MissingClass
 from apportion._model.resource_quotas import Charges
+
+if TYPE_CHECKING:
+    from apportion._manifests.dra.claims import Claims
 
 V = TypeVar("V")
 _NO_VOLUMES = PodVolumes()
@@ -52,6 +56,8 @@ class Template(Struct, frozen=True, eq=False, gc=False):
     spec: TemplateSpec
     warnings: tuple[FieldWarning, ...]
     breach: str  # what Kueue finds that a LimitRange forbids. It reads no ratio.
+    # Kueue sees its Pods, whose limits have been copied to their requests. Set only under DRA.
+    is_defaulted: bool = False
 
 
 class _ReadSpec(Struct, frozen=True, gc=False):
@@ -71,11 +77,18 @@ class Templates:
         self.priorities = Priorities(cluster_objects)
         self.admission = PodAdmission(cluster_objects, self.priorities)
         self.volumes = Volumes(cluster_objects)
+        self.has_devices = bool(cluster_objects.of(*kinds.DRA))
         self._groups = PodGroups(cluster_objects)
         self._templates: Slots[Template] = slots()
         self._specs: Slots[_ReadSpec] = slots()
         self._bound: Slots[PodTemplate] = slots(4096)  # equal Pods come together, by their names
         self._interned = lru_cache(CACHE_SIZE)(lambda value: value)
+
+    @cached_property
+    def claims(self) -> "Claims":
+        from apportion._manifests.dra.claims import Claims  # few fleets use DRA
+
+        return Claims(self._cluster_objects)
 
     def read(self, obj: Object, field: str, raw: object, *, pinned: bool = False) -> Template:
         """The template that was found at `field`. A Pod is its own, with an empty field."""
@@ -86,10 +99,13 @@ class Templates:
         exists = not field and is_created(obj)
         if exists and spec.spec.volumes:
             spec = replace(spec, spec=self.volumes.with_own_claims(obj, spec.spec))
+        if not field and spec.spec.resource_claims:
+            spec = replace(spec, spec=self.claims.with_own_claims(obj, spec.spec))
         # An object that the API server has stored shows that its namespace exists.
         refused = not (exists or obj.meta.uid) and self.admission.lacks_namespace(obj.namespace)
         key = fingerprint(spec), obj.namespace, pinned, selector, nominated, exists, refused
-        if not (slot := self._templates(key)):
+        is_defaulted = self.has_devices and obj.group_kind in (kinds.POD, kinds.DEPLOYMENT)
+        if not (slot := self._templates((*key, True) if is_defaulted else key)):
             read = self._read(obj, f"{field}." if field else "", spec, pinned, exists)
             if selector or nominated:
                 read = replace(
@@ -98,11 +114,19 @@ class Templates:
             if refused:
                 refusal = MissingClass("Namespace", obj.namespace)
                 read = replace(read, pod=replace(read.pod, refusal=refusal))
-            slot.append(read)
+            slot.append(replace(read, is_defaulted=True) if is_defaulted else read)
         return slot[0]
 
     def read_bound(self, obj: Object, spec: PodSpec) -> PodTemplate:
         """A Pod that has its node: only what it takes there, and means to others, matters."""
+        pod = self._read_bound(obj, spec)
+        if self.has_devices and (
+            claims := self.claims.in_use(obj, spec, pod.requirements.requests)
+        ):
+            return replace(pod, requirements=replace(pod.requirements, resource_claims=claims))
+        return pod
+
+    def _read_bound(self, obj: Object, spec: PodSpec) -> PodTemplate:
         meta, affinity = obj.meta, spec.affinity
         terms = affinity and (affinity.pod_affinity, affinity.pod_anti_affinity)
         claims = self.volumes.in_use(obj, spec) if spec.volumes else ()
@@ -136,7 +160,12 @@ class Templates:
         self, obj: Object, prefix: str, template: TemplateSpec, pinned: bool, exists: bool
     ) -> Template:
         spec, namespace = template.spec, obj.namespace
-        is_local = spec.volumes or namespace in self.admission.namespaces
+        is_local = (
+            spec.volumes
+            or spec.resource_claims
+            or self.has_devices
+            or namespace in self.admission.namespaces
+        )
         if not (slot := self._specs((fingerprint(spec), namespace if is_local else "", exists))):
             slot.append(self._read_spec(obj, f"{prefix}spec", spec, exists))
         read = slot[0]
@@ -166,7 +195,7 @@ class Templates:
         volumes = self.volumes.read(obj, field, spec.volumes) if spec.volumes else _NO_VOLUMES
         if volumes.affinities:
             claim = replace(claim, volumes=tuple(volumes.affinities))
-        unmodelled = [*constraints.unmodelled(spec), *volumes.unmodelled]
+        unmodelled = volumes.unmodelled
         given = defaulted = Requests(obj, field, spec, overhead)
         breach = None
         if limits := admission.limit_ranges.get(namespace):
@@ -180,8 +209,14 @@ class Templates:
         if not (exists or refusal) and namespace in admission.namespaces:
             charges = admission.quotas.of_new(namespace, requests, volumes.new_claims)
         empty = () if spec.containers else (_NO_CONTAINERS,)
+        requirements = PodRequirements(_without_zeros(on_node), self._intern(claim))
+        unusable: Reason | None = volumes.refusal
+        if spec.resource_claims or self.has_devices:
+            devices = self.claims.read(namespace, spec, on_node)
+            requirements = replace(requirements, resource_claims=tuple(devices.claims))
+            unmodelled, unusable = [*unmodelled, *devices.doubts], unusable or devices.refusal
         pod = PodTemplate(
-            self._intern(PodRequirements(_without_zeros(on_node), self._intern(claim))),
+            self._intern(requirements),
             host_ports=constraints.host_ports(spec),
             unmodelled=tuple([each.field for each in unmodelled]),
             preferences=Preferences(
@@ -193,9 +228,7 @@ class Templates:
             priority=self.priorities.of(spec),
             preempts=self.priorities.preempts(spec),
             claims=tuple(volumes.claims),
-            refusal=refusal
-            or (spec.scheduling_gates and constraints.gated(spec))
-            or volumes.refusal,
+            refusal=refusal or (spec.scheduling_gates and constraints.gated(spec)) or unusable,
             charges=charges,
         )
         requested = Amounts(sorted(for_quota.items()))

@@ -9,6 +9,7 @@ from apportion._files.schema import Raw
 from apportion._files.yaml_reader import parse_yaml
 from apportion._manifests import kinds, nodes, recorded, releases
 from apportion._manifests.annotations import LAST_APPLIED, TEMPLATE_HASH
+from apportion._manifests.dra import schemas as dra
 from apportion._manifests.fields.table import TABLE
 from apportion._manifests.fleet_objects import KNOWN_KINDS
 from apportion._manifests.jobs import job_set, train_job
@@ -150,6 +151,12 @@ _BY_KIND: dict[GroupKind, Fields] = {
     kinds.CSI_DRIVER: at("spec.storageCapacity", scalar),
     kinds.CSI_NODE: {"spec": fields_of(storage.CsiNodeSpec)},
     kinds.DAEMON_SET: work.DAEMON_SET,
+    kinds.CLAIM_TEMPLATE: at("spec.spec.devices", fields_of(dra.DeviceClaim)),
+    kinds.DEVICE_CLASS: at("spec", fields_of(dra.DeviceClassSpec)),
+    kinds.DEVICE_TAINT_RULE: at("spec", fields_of(dra.DeviceTaintRuleSpec)),
+    kinds.RESOURCE_CLAIM: at("spec.devices", fields_of(dra.DeviceClaim))
+    | at("status", fields_of(dra.ClaimStatus)),
+    kinds.RESOURCE_SLICE: at("spec", fields_of(dra.ResourceSliceSpec)),
     kinds.DISRUPTION_BUDGET: _DISRUPTION_BUDGET,
     kinds.LIMIT_RANGE: {"spec": fields_of(limit_ranges.LimitRangeSpec)},
     kinds.NAMESPACE: {},

@@ -13,7 +13,7 @@ from apportion._manifests.join.revisions import UpdateStrategy
 from apportion._manifests.objects import GroupKind, group_of
 from apportion._manifests.pods import bound
 from apportion._manifests.pods.preferences import image_id
-from apportion._manifests.pods.spec import ClaimTemplate, PodSpec, Resources
+from apportion._manifests.pods.spec import ClaimStatuses, ClaimTemplate, PodSpec, Resources
 from apportion._manifests.redaction import disruption, masks
 from apportion._manifests.redaction.conditions import pod_conditions, states
 from apportion._manifests.redaction.masks import Fields, at, fields_of, merged, scalar, scalars
@@ -25,7 +25,6 @@ SELECTOR = fields_of(LabelSelector)
 _READ = merged(
     fields_of(PodSpec),
     dict.fromkeys(("containers", "initContainers", "volumes"), scalars("name")),
-    {"resourceClaims": scalars("name", "resourceClaimName", "resourceClaimTemplateName")},
     dict.fromkeys(("containers", "initContainers"), at("image", masks.text_as(image_id))),
 )
 POD_SPEC = with_table(_READ, kubernetes.POD_SPEC)
@@ -95,5 +94,6 @@ def job_fields(kind: GroupKind) -> Fields:
         disruption.BY_KIND.get(kind, {}),
     )
     if kind == kinds.POD:
-        return fields | {"status": fields_of(bound.PodStatus) | {"conditions": pod_conditions}}
+        status = fields_of(bound.PodStatus) | fields_of(ClaimStatuses)
+        return fields | {"status": status | {"conditions": pod_conditions}}
     return fields | {"status": partial(_job_status, fields["status"])}

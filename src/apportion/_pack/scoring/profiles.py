@@ -3,7 +3,13 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from apportion._model.kube_scheduler import SYSTEM_SPREAD, Profile, SchedulerSettings
+from apportion._model.frozen import FrozenMap
+from apportion._model.kube_scheduler import (
+    DYNAMIC_RESOURCES,
+    SYSTEM_SPREAD,
+    Profile,
+    SchedulerSettings,
+)
 from apportion._model.pods import DEFAULT_SCHEDULER, PodRequirements, PodTemplate
 from apportion._model.quantities import Amounts
 from apportion._model.selectors import NodeTerm, Selector
@@ -37,6 +43,10 @@ def profiled(template: PodTemplate, settings: SchedulerSettings) -> ProfiledPod:
         template = replace(template, spread=hard, preferences=replace(preferences, spread=soft))
     if profile.added_affinity or profile.ignored_resources or profile.ignored_groups:
         template = replace(template, requirements=_required(template.requirements, profile))
+    claims = template.requirements.resource_claims
+    if claims and profile.subrequest_weight and any(each.spec.has_subrequests for each in claims):
+        weights = FrozenMap(profile.weights | {DYNAMIC_RESOURCES: profile.subrequest_weight})
+        profile = replace(profile, weights=weights)
     return ProfiledPod(template, profile, name, has_system_spread)
 
 

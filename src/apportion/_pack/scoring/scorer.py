@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from apportion._capacity import NodeTable
 from apportion._capacity.arrays import Exact, Floats, Ints, Mask, lru_method
-from apportion._model.kube_scheduler import SchedulerSettings
+from apportion._model.kube_scheduler import DYNAMIC_RESOURCES, SchedulerSettings
 from apportion._model.pods import PodTemplate
 from apportion._pack.filters.pod_counts import PodCounts
 from apportion._pack.filters.pod_index import PodIndex
@@ -34,6 +34,7 @@ class ScoredPod(Struct, frozen=True, eq=False):
     node_affinity: Ints | None
     images: Ints | None
     spread: topology.SoftSpread | None
+    has_subrequests: bool
 
 
 class PluginScorer:
@@ -59,7 +60,7 @@ class PluginScorer:
             totals = np.where(allowed, totals, -np.inf)
         terms = topology.affinity_terms(pod.pod, self._index, self._counts)
         by_node = pod.taints is None and pod.node_affinity is None and pod.images is None
-        if by_node and not (terms or pod.spread):
+        if by_node and not (terms or pod.spread or pod.has_subrequests):
             return totals
         rows = (totals >= 0).nonzero()[0]
         if len(rows) > 1:
@@ -97,6 +98,15 @@ class PluginScorer:
             yield "PodTopologySpread", pod.spread.scores(self._counts, rows)
         if pod.images is not None:
             yield "ImageLocality", pod.images[rows]
+        if pod.has_subrequests:
+            yield DYNAMIC_RESOURCES, nodes.out_of_highest(self._subrequest_scores(pod, rows))
+
+    def _subrequest_scores(self, pod: ScoredPod, rows: Ints) -> Ints:
+        """Higher where the pod's claims would be met by earlier subrequests."""
+        usage, claims = self._table.device_usage, pod.resources.pod.resource_claims
+        new = usage.unallocated(claims)
+        found = (usage.allocate(self.nodes[index], new) for index in rows.tolist())
+        return np.array([sum(each.preference for each in own) for own in found], np.int64)
 
     def _for_pod(self, template: PodTemplate) -> ScoredPod:
         pod, images = profiled(template, self.settings), self.settings.images
@@ -109,4 +119,5 @@ class PluginScorer:
             self._node_affinity(terms) if terms else None,
             self._images(preferences.images) if images else None,
             topology.SoftSpread(self._table, pod) if preferences.spread else None,
+            DYNAMIC_RESOURCES in pod.profile.weights,
         )

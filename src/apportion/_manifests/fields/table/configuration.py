@@ -101,7 +101,13 @@ CONFIGURATION = resource(
     resources=group(
         "excludeResourcePrefixes quotaCheckStrategy",
         transformations=group("input strategy multiplyBy outputs"),
-        deviceClassMappings=unmodelled(features.DEVICE_QUOTA),
+        deviceClassMappings=group(
+            "name deviceClassNames",
+            sources=group(
+                counter=group("name driver", deviceSelector=group(cel=group("expression"))),
+                capacity=unmodelled(features.DEVICE_CAPACITY),
+            ),
+        ),
     ),
     waitForPodsReady=group(
         "enable timeout recoveryTimeout",

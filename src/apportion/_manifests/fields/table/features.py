@@ -9,7 +9,6 @@ BLOCKED = Feature(BLOCK_ADMISSION.name, BLOCK_ADMISSION.guess, "admit")
 CONCURRENT_ADMISSION = Feature(
     "concurrent admission", "work stays on the flavor that it is given", "admit"
 )
-DEVICE_QUOTA = Feature("DRA", "only work with resource claims uses it", "none")
 ELASTIC_JOBS = Feature("elastic jobs", "it is planned at its present size", "admit")
 GATE = Feature("feature gates", "Kueue's default applies", "admit")
 PREEMPTION_GATE = Feature(GATE.name, GATE.guess, "order")
@@ -25,7 +24,7 @@ POLICY_PREEMPTION = Feature("policy preemption", "claimed work keeps its policy"
 WORKLOAD_AFFINITY = Feature("workload affinity", "other work does not narrow its clusters", "place")
 
 # Kubernetes
-DRA = Feature("DRA", "its devices are ignored, for quota and when nodes are chosen", "any")
+DEVICE_CAPACITY = Feature("quota by device capacity", "work that claims such devices waits", "none")
 INLINE_DISKS = Feature("inline disk volumes", "the volume is ignored when nodes are chosen", "pack")
 NAMESPACE_DEFAULTS = Feature(
     "a namespace's node selector and tolerations", "its pods do not get them", "pack"

@@ -64,7 +64,7 @@ POD_SPEC = group(
         matchLabelKeys""",
         labelSelector=SELECTOR,
     ),
-    resourceClaims=unmodelled(features.DRA),
+    resourceClaims=group("name resourceClaimName resourceClaimTemplateName"),
     schedulingGroup=unmodelled(features.POD_GROUPS),
     workloadRef=unmodelled(features.POD_GROUPS),
 )
