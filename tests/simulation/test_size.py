@@ -130,7 +130,10 @@ def test_quota_grows_in_proportion_or_for_the_queue_that_is_named(save, options,
 
 def test_with_nothing_to_buy_the_quota_is_split_anew(save):
     found = apportion.size(two_queues(2, 6), trace=save(UNEVEN), target="max<1s")
-    assert [[row[f"quota.{name}.plain.{GPU}"] for name in "ab"] for row in found.rows()] == [["2", "6"], ["6", "2"]]
+    assert [[row[f"quota.{name}.plain.{GPU}"] for name in "ab"] for row in found.rows()] == [
+        ["2", "6"],
+        ["6", "2"],
+    ]
     document = found.to_dict()
     assert (document["met"], document["cost"], document["today"]["met"]) == (True, 0, False)
     assert max(waits(two_queues(6, 2), save(UNEVEN))) == 0
@@ -152,6 +155,13 @@ def test_the_fewest_replicas_are_those_at_which_simulate_first_meets_the_target(
     assert apportion.size(trace=trace, target="p99<500ms").to_dict()["replicas"] == fewest > 1
     hopeless = apportion.size(trace=trace, target="max<100ms").to_dict()
     assert (hopeless["met"], hopeless["replicas"], hopeless["late"]) == (False, None, 60)
+
+
+def test_replays_that_are_stopped_early_leave_the_answer_as_it_is(save):
+    lines = ({"timestamp": n * 50, "input_length": 1400, "output_length": 1} for n in range(400))
+    found = apportion.size(trace=save("\n".join(map(json.dumps, lines))), target="p90<1s").to_dict()
+    assert (found["replicas"], found["proven"]) == (3, True)  # each prefill takes 140 ms
+    assert found["oneFewer"][0]["waits"]["p90<1s"] > 1
 
 
 @pytest.mark.parametrize(

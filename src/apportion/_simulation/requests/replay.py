@@ -1,7 +1,7 @@
 """Replaying requests in virtual time: arrivals, dispatches, first tokens and ends."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from heapq import heapify, heappop, heappush
 from random import Random
 
@@ -31,7 +31,7 @@ def simulate_requests(
     results, notes = [], list(trace.notes)
     for label, run in runs.items():
         try:
-            replay = _Replay(requests, run, seed)
+            replay = Replay(requests, run, seed)
             results.append(replay.run(label))
         except InputError as error:
             raise InputError(str(error), subject=f"policy {label}") from None
@@ -46,16 +46,9 @@ def at_load(trace: RequestTrace, load: float) -> list[TracedRequest]:
     return [replace(request, arrival=request.arrival / load) for request in trace.requests]
 
 
-def first_token_times(
-    requests: Sequence[TracedRequest], run: RequestRun, seed: int
-) -> list[float | None]:
-    """How long each request waits for its first token. None if it is rejected."""
-    routed = _Replay(requests, run, seed).play()
-    waits = {number: each.first_token - each.request.arrival for number, each in routed.items()}
-    return list(map(waits.get, range(len(requests))))
+class Replay:
+    """One policy over one set of replicas."""
 
-
-class _Replay:
     def __init__(self, requests: Sequence[TracedRequest], run: RequestRun, seed: int) -> None:
         self._requests = requests
         self._model = model = run.model
@@ -69,25 +62,41 @@ class _Replay:
         self._events = [(request.arrival, _ARRIVAL, at) for at, request in enumerate(requests)]
         self._pending: set[tuple[float, int, int]] = set()
         heapify(self._events)
+        self._arrived, self._now = 0, 0.0  # as of the last arrival
 
     def run(self, label: str) -> PolicyResult:
-        routed = self.play()
+        self.play()
+        routed = self._routed
         rejected = [each.priority for at, each in enumerate(self._requests) if at not in routed]
         return measure(label, list(routed.values()), rejected, self._model)
 
-    def play(self) -> dict[int, ReplayedRequest]:
-        """Returns the requests that were not rejected, by their place in the trace."""
+    def play(self, should_stop: Callable[[int], bool] = lambda _: False) -> bool:
+        """Returns False if `should_stop` said so, given the number that have arrived."""
         while self._events:
             now, kind, index = event = heappop(self._events)
             self._pending.discard(event)
             if kind == _ARRIVAL:
+                self._arrived, self._now = index, now
+                if should_stop(index):
+                    return False
                 if route := self._router_of[index].arrive(index, self._requests[index], now):
                     self._send(index, route, now)
             elif self._apply(kind, index, now):
                 self._dispatch(now)
             for at, router in enumerate(self.routers):
                 self._expect(router.next_due, _DUE, at)
-        return self._routed
+        return True
+
+    def first_token_times(self) -> list[float | None]:
+        """Once played: how long each request waited for its first token. None if rejected."""
+        found = map(self._routed.get, range(len(self._requests)))
+        return [each.first_token - each.request.arrival if each else None for each in found]
+
+    def waits_so_far(self) -> list[float]:
+        """Of the requests that have arrived. A rejected one waits for ever."""
+        answered = {number: each.first_token for number, each in self._routed.items()}
+        arrived = enumerate(self._requests[: self._arrived])
+        return [(answered.get(number) or self._now) - each.arrival for number, each in arrived]
 
     def _apply(self, kind: int, index: int, now: float) -> bool:
         """Returns False for an event whose time has changed since it was expected."""

@@ -72,7 +72,7 @@ class Sizer(Struct, frozen=True):
             buy = {kind.name: n for kind, n in zip(purchases.kinds, counts, strict=True) if n}
             return self._point(trial, offer.cost(counts), buy)
 
-        result, best = self._cheapest(offer, simulate, point)
+        result, best = self._cheapest(offer, simulate, point, has_today=True)
         quota = _quota_changes(purchases.today, purchases.quotas(best)) if best else ()
         return replace(result, quota=quota)
 
@@ -85,7 +85,8 @@ class Sizer(Struct, frozen=True):
         def simulate(each: Run) -> Trial:
             sized = replace(run, model=replace(model, replicas=fewest + each.amounts[0]))
             requests = loaded if each.mode == "more load" else usual
-            return request_trial(requests, sized, settings.seed, self.targets)
+            may_stop = each.mode == "may stop"
+            return request_trial(requests, sized, settings.seed, self.targets, may_stop=may_stop)
 
         def point(counts: Counts, trial: Trial) -> Point:
             replicas = fewest + counts[0]
@@ -94,8 +95,10 @@ class Sizer(Struct, frozen=True):
         rate, pace = model.prefill_tokens_per_second, model.decode_seconds_per_token
         spans = ((r.arrival, r.prompt_tokens / rate + r.output_tokens * pace, 1) for r in usual)
         ample = min(2 * most_at_once(spans), MOST_REPLICAS - fewest)
-        result, _ = self._cheapest(Offer((Fraction(1),), (ample,), (1,), (0,)), simulate, point)
-        return replace(result, sized="replicas", today=None)
+        result, _ = self._cheapest(
+            Offer((Fraction(1),), (ample,), (1,), (0,)), simulate, point, has_today=False
+        )
+        return replace(result, sized="replicas")
 
     def split(self, trials: JobTrials, usual: Scenario, loaded: Scenario) -> SizeResult:
         search = SplitSearch(today := read_quotas(usual.initial_state))
@@ -130,6 +133,8 @@ class Sizer(Struct, frozen=True):
         offer: Offer,
         simulate: Callable[[Run], Trial],
         point: Callable[[Counts, Trial], Point],
+        *,
+        has_today: bool,
     ) -> tuple[SizeResult, Counts | None]:
         def best_so_far() -> str:
             cost = search.best and point(search.best, trials.done[search.best]).cost
@@ -146,7 +151,7 @@ class Sizer(Struct, frozen=True):
             )
             curve = [in_proportion(ceil(sum(best) * each), best) for each in _CURVE] if best else []
             whole = {counts: trial for counts, trial in trials.done.items() if trial.is_complete}
-            wanted = dict.fromkeys([nothing, *curve, shown, *fewer])
+            wanted = dict.fromkeys([*[nothing] * has_today, *curve, shown, *fewer])
             runs = [Run(counts, "whole") for counts in wanted if counts not in whole]
             runs += [Run(best, "more load")] if best else []
             self.report("Simulating the curve, and more load")
@@ -155,7 +160,10 @@ class Sizer(Struct, frozen=True):
         whole |= {run.amounts: trial for run, trial in further.items()}
         points = {counts: point(counts, trial) for counts, trial in whole.items()}
         result = self._result(
-            whole[shown], points[shown], points[nothing], point(shown, at_more) if at_more else None
+            whole[shown],
+            points[shown],
+            points[nothing] if has_today else None,
+            point(shown, at_more) if at_more else None,
         )
         return replace(
             result,
@@ -179,7 +187,7 @@ class Sizer(Struct, frozen=True):
         return Point(plain, buy, None, trial.meets, waits, trial.never_started)
 
     def _result(
-        self, trial: Trial, answer: Point, today: Point, at_more: Point | None
+        self, trial: Trial, answer: Point, today: Point | None, at_more: Point | None
     ) -> SizeResult:
         for target, count in zip(self.targets, trial.counts, strict=True):
             if not count:

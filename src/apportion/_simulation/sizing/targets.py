@@ -48,7 +48,7 @@ class Wait(NamedTuple):
 class Trial(Struct, frozen=True):
     """What one simulation showed. The tuples have an entry for each target."""
 
-    effort: int  # about the number of jobs that were played
+    effort: int  # about the number of jobs or requests that were played
     is_complete: bool = False  # or else it was stopped once it was sure to miss
     met: tuple[bool, ...] = (False,)
     waits: tuple[float, ...] = ()

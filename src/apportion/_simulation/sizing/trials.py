@@ -12,7 +12,7 @@ from apportion._model.outcome import scoped
 from apportion._model.queues import ClusterQueue, LocalQueue
 from apportion._simulation.clock import SECOND
 from apportion._simulation.history import WorkHistory
-from apportion._simulation.requests.replay import RequestRun, first_token_times
+from apportion._simulation.requests.replay import Replay, RequestRun
 from apportion._simulation.requests.traces import TracedRequest
 from apportion._simulation.scenario import Scenario
 from apportion._simulation.settings import SimulationSettings
@@ -23,7 +23,19 @@ _CHECKS = 50  # in a run, of whether it is sure to miss
 _FEWEST_BETWEEN_CHECKS = 200  # arrivals
 _LAST_CHECK = 0.7  # of the arrivals. A later miss is a near one, whose figures are worth the rest
 _SET_UP = 15  # the effort of a run with no work and no nodes
-_REQUESTS_PER_JOB = 4  # that take as long to simulate
+
+
+class _Checks:
+    """When to ask whether a run is sure to miss, which costs as much as all that has arrived."""
+
+    def __init__(self, total: int, *, may_stop: bool) -> None:
+        self._between = self._next = max(total // _CHECKS, _FEWEST_BETWEEN_CHECKS)
+        self._last = total * _LAST_CHECK if may_stop else 0
+
+    def is_due(self, arrived: int) -> bool:
+        if is_due := self._next <= arrived <= self._last:
+            self._next = arrived + self._between
+        return is_due
 
 
 def find_queues(scenario: Scenario, name: str, option: str) -> dict[str, str]:
@@ -68,16 +80,13 @@ class JobTrials:
     def run(self, scenario: Scenario, *, may_stop: bool) -> Trial:
         simulator = Simulator(scenario, self._options, self._settings, waits_only=True)
         histories, total = simulator.histories, len(scenario.running) + len(scenario.arrivals)
-        between = next_check = max(total // _CHECKS, _FEWEST_BETWEEN_CHECKS)
-
-        def should_stop() -> bool:
-            nonlocal next_check
-            if not (may_stop and next_check <= len(histories) <= total * _LAST_CHECK):
-                return False
-            next_check = len(histories) + between
-            return self._is_sure_to_miss(simulator, total - len(histories))
-
-        simulator.run(should_stop)
+        checks = _Checks(total, may_stop=may_stop)
+        simulator.run(
+            lambda: (
+                checks.is_due(len(histories))
+                and self._is_sure_to_miss(simulator, total - len(histories))
+            )
+        )
         effort = max(len(histories), simulator.engine.decision_count // 2)
         effort += sum(each.wait_until(simulator.now) > 0 for each in histories) // 2
         effort += len(scenario.initial_state) // 8 + _SET_UP
@@ -122,15 +131,29 @@ class JobTrials:
 
 
 def request_trial(
-    requests: Sequence[TracedRequest], run: RequestRun, seed: int, targets: Sequence[Target]
+    requests: Sequence[TracedRequest],
+    run: RequestRun,
+    seed: int,
+    targets: Sequence[Target],
+    *,
+    may_stop: bool,
 ) -> Trial:
+    replay, checks = Replay(requests, run, seed), _Checks(len(requests), may_stop=may_stop)
+
+    def should_stop(arrived: int) -> bool:
+        so_far = replay.waits_so_far() if checks.is_due(arrived) else []
+        return any(
+            each.is_out_of_reach(so_far, len(requests) - arrived) for each in targets if so_far
+        )
+
+    if not replay.play(should_stop):
+        return Trial(len(replay.waits_so_far()) + _SET_UP)
+    timed = zip(requests, replay.first_token_times(), strict=True)
     waits = [
         Wait(f"request {number}", round(time or 0, 6), time is None, _about(request, time))
-        for number, (request, time) in enumerate(
-            zip(requests, first_token_times(requests, run, seed), strict=True), 1
-        )
+        for number, (request, time) in enumerate(timed, 1)
     ]
-    return judge(targets, [waits] * len(targets), waits, len(waits) // _REQUESTS_PER_JOB + _SET_UP)
+    return judge(targets, [waits] * len(targets), waits, len(waits) + _SET_UP)
 
 
 def _about(request: TracedRequest, time: float | None) -> str:
