@@ -17,7 +17,7 @@ TAGS = """
     dispatching-suspended missing-schedule-priority name-conflict
     already-at-level awaiting-checks awaiting-turn awaiting-victims backing-off behind-head
     admission-gated awaiting-replacement-pods invalid-resources no-workload on-hold
-    check-failed refused-by-webhook
+    awaiting-pods-ready check-failed refused-by-webhook
     cluster-queue-inactive deactivated evicted exceeds-quota flavor-scan-loops incomplete-pod-group
     local-queue-stopped namespace-not-selected no-cluster-fits no-clusters no-groups-allowed
     no-local-queue no-matching-flavor no-nodes no-room-or-quota no-single-topology no-topology-fit

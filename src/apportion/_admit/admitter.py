@@ -11,6 +11,7 @@ from apportion._admit.cache.cache import Cache, CachedObject
 from apportion._admit.cache.workload import IN_QUEUE
 from apportion._admit.explain.diagnosis import Diagnosis
 from apportion._admit.fit_checker import FitChecker
+from apportion._admit.reasons import AwaitingPodsReady
 from apportion._admit.scheduler.scheduler import Cycles, Scheduler
 from apportion._model.errors import InputWarning
 from apportion._model.journal import Journal
@@ -28,14 +29,21 @@ class Admitter:
     """Events may come in any order. Every change goes through the journal, and so can be undone."""
 
     def __init__(
-        self, journal: Journal, *, follows_kueue: bool = False, has_clock: bool = False
+        self,
+        journal: Journal,
+        *,
+        follows_kueue: bool = False,
+        has_clock: bool = False,
+        is_live: bool = False,
     ) -> None:
         """With `follows_kueue`, no rule prevents loops, and `advance_requeue` must be called.
 
         With `has_clock`, the times of cycles are real ones, so LocalQueues' consumption decays.
+        With `is_live`, it is told when Pods get ready, and so follows `blockAdmission`.
         """
         self._journal = journal
         self._cache = Cache(journal, follows_kueue=follows_kueue, has_clock=has_clock)
+        self._cache.is_live = is_live
         self._scheduler = Scheduler(self._cache, self._drop_diagnosis)
         self._diagnosis: Diagnosis | None = None
 
@@ -153,6 +161,8 @@ class Admitter:
 
     def why(self, key: str) -> Reason:
         """Why a workload is not admitted. Ask once all is settled."""
+        if self._cache.blocks_admission() and self.state(key) is WorkloadState.PENDING:
+            return AwaitingPodsReady()
         if (diagnosis := self._diagnosis) is None:
             diagnosis = Diagnosis(self._refreshed())
             self._journal.on_undo(self._drop_diagnosis)

@@ -236,6 +236,11 @@ class NoSingleTopology(Reason, frozen=True, tag="no-single-topology"):
         return f"{_pods(self.pod_set)} needs exactly one flavor with a topology, but {found}"
 
 
+class AwaitingPodsReady(Reason, frozen=True, tag="awaiting-pods-ready"):
+    HEADING = "waiting for other work's Pods"
+    MESSAGE = "under blockAdmission, nothing is admitted until all admitted Pods are ready"
+
+
 class BehindHead(Reason, frozen=True, tag="behind-head"):
     HEADING = "behind blocked work"
     MESSAGE = "it waits behind {head}, which blocks ClusterQueue {cluster_queue}"

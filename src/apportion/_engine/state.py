@@ -108,7 +108,10 @@ class FleetState:
         if cluster is None:
             options = self.options
             admitter = Admitter(
-                self.journal, follows_kueue=options.follows_kueue, has_clock=options.has_clock
+                self.journal,
+                follows_kueue=options.follows_kueue,
+                has_clock=options.has_clock,
+                is_live=options.is_live,
             )
             offline: Reservations = "held" if self.options.atomic else "planned"
             reservations: Reservations = "running" if self.options.is_simulated else offline

@@ -1,11 +1,13 @@
+import time
+
 import pytest
 
-from harness.control_plane import ControlPlane
+from harness.control_plane import ControlPlane, wait_until
 from harness.webhook import Webhook
 from tests.builders import flavor
 from tests.controller.cluster import Cluster
 from tests.controller.kinds.jobs import CUSTOM, big_node
-from tests.controller.kinds.operators import Operators, install_crds
+from tests.controller.kinds.operators import APIS, Operators, collection, install_crds
 from tests.controller.program import Controller
 
 LATE = "PaddleJob"  # its CRD is installed while the controller runs
@@ -42,7 +44,22 @@ def controller(cluster):
 
 
 @pytest.fixture(scope="module")
-def operators(cluster, controller):
+def shared_operators(cluster, controller):
     with Operators(cluster.plane) as running:
-        running.follow("Pod", "Job", "Deployment", "StatefulSet", "Workload", *CUSTOM)
+        running.follow(*APIS)
         yield running
+
+
+@pytest.fixture
+def operators(shared_operators):
+    """Afterwards all work is deleted, and no finalizer may keep any."""
+    yield shared_operators
+
+    def is_empty():
+        kinds = [kind for kind in APIS if shared_operators.all(kind)]
+        for kind in kinds:
+            options = {"propagationPolicy": "Background"}
+            shared_operators.plane.request("DELETE", collection(kind), options)
+        return not kinds or time.sleep(0.3)
+
+    wait_until(is_empty, "all work to go", seconds=120)

@@ -61,6 +61,7 @@ class Operators:
         self.seen = {}
         self.observers = []
         self.ending = set()  # the jobs whose Pods are to succeed
+        self.leaving = set()  # the jobs, and the UIDs of the Pods, that a test ends or deletes
         self.unready = set()  # the jobs whose Pods run, but do not get ready
         self._changed, self._stopped = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run)

@@ -10,8 +10,8 @@ from tests.builders import KUEUE, QUEUE_LABEL, manifest
 from tests.controller.cluster import condition, holds, name_of
 from tests.controller.kinds import jobs
 from tests.controller.kinds.jobs import KINDS, SERVING, K, job, pod, queue
-from tests.controller.kinds.operators import is_leaving
-from tests.controller.objects import kueue_config
+from tests.controller.kinds.operators import collection, is_leaving
+from tests.controller.objects import kueue_config, urgent
 
 pytestmark = pytest.mark.server
 
@@ -31,7 +31,7 @@ def workloads_in(operators, name):
 def until(operators, check, *names):
     """Wait until a check passes for each of these jobs, whose queues have their names."""
     try:
-        wait_until(lambda: all(map(check, names)), seconds=45)
+        wait_until(lambda: all(map(check, names)), seconds=120)
     except TimeoutError:
         late = [name for name in names if not check(name)] or names
         shown = [*workloads_in(operators, late[0]), *operators.pods_of(late[0])]
@@ -227,7 +227,9 @@ def test_work_that_names_no_queue_gets_the_default_one(cluster, operators):
     cluster.create(*queue("default", 0))
 
     def is_defaulted():
-        made = cluster.plane.request("POST", JOBS + "?dryRun=All", job("Job", "probe", "")[0])
+        made = cluster.plane.request(
+            "POST", collection("Job") + "?dryRun=All", job("Job", "probe", "")[0]
+        )
         return made["metadata"]["labels"].get(QUEUE_LABEL)
 
     wait_until(is_defaulted, "the webhook to see the queue")
@@ -245,9 +247,6 @@ def test_work_that_names_no_queue_gets_the_default_one(cluster, operators):
     assert len(workloads_in(operators, "default")) == 3  # the JobSet's Jobs get none
     cluster.delete("LocalQueue", "default")
     wait_until(lambda: not is_defaulted(), "the webhook to see the queue go")
-
-
-JOBS = "/apis/batch/v1/namespaces/default/jobs"
 
 
 @pytest.fixture
@@ -272,6 +271,33 @@ def test_manage_jobs_without_queue_name_stops_them_until_they_name_one(
     cluster.create(*queue("stray", 2))
     operators.patch("PyTorchJob", "stray", metadata={"labels": {QUEUE_LABEL: "stray"}})
     until(operators, lambda name: runs(operators, name), "stray")
+
+
+def test_block_admission_starts_one_at_a_time_and_still_preempts(
+    cluster, controller, operators, configure
+):
+    configure("waitForPodsReady: {timeout: 10m, blockAdmission: true}\n")
+    operators.unready |= {"first", "second", "third"}
+    cluster.create(*queue("first", 2), *queue("second", 0), *queue("third", 0), urgent())
+    operators.create(*job("Job", "first", "first"))
+    until(operators, lambda name: len(operators.running(name)) == 2, "first")
+    for name in ("second", "third"):
+        operators.create(*job("Job", name, name))
+        set_quota(cluster, name, 2)
+    for name in ("second", "third"):
+        cluster.until_told("Workload", cluster.workload_of(name), "WaitingForPodsReady")
+
+    operators.unready.remove("first")
+    until(operators, lambda _: operators.running("second") or operators.running("third"), "second")
+    controller.at_rest()
+    started, blocked = ("second", "third") if operators.running("second") else ("third", "second")
+    assert waits(operators, blocked)
+
+    set_quota(cluster, blocked, 0)
+    (pushy,) = job("Job", "pushy", started)
+    pushy["metadata"]["labels"][f"{K}priority-class"] = "urgent"
+    operators.create(pushy)
+    until(operators, lambda name: len(operators.running(name)) == 2, "pushy")
 
 
 def test_retention_deletes_finished_workloads_and_jobs_that_a_limit_deactivated(

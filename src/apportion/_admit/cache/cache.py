@@ -45,6 +45,7 @@ class Cache:
         self.journal = journal
         self.follows_kueue = follows_kueue
         self.has_clock = has_clock  # False in a plan, where no consumption decays
+        self.is_live = False
         self.ledger: UsageLedger | None = None  # only under admission fair sharing
         self.has_passed_over = False  # as Kueue does, a workload that we would try. Never undone
         self.hierarchy = Hierarchy(journal)
@@ -61,6 +62,13 @@ class Cache:
         self._namespace_mismatches: dict[WorkloadInfo, ClusterQueueState] = {}
         self._next_slices: dict[str, str] = {}  # by the key of the workload slice that they replace
         self._requests = RequestsCache()
+
+    def blocks_admission(self) -> bool:
+        """Whether `blockAdmission` is on, and the Pods of a workload with quota are not ready."""
+        rules = self.hierarchy.settings.pods_ready
+        if not (self.is_live and rules and rules.blocks_admission):
+            return False
+        return not all(r.info.workload.pods_ready for r in reversed(self.reservations.values()))
 
     def pending_in(self, info: WorkloadInfo) -> ClusterQueueState | None:
         return None if info.pending_in is None else self.hierarchy.queues[info.pending_in]

@@ -39,7 +39,7 @@ class _QueueBackfill:
         heap = [(each.rank, each.members[0], each) for each in (yield from self._classes())]
         heapify(heap)
         head = queue.pending.head()
-        while heap:
+        while heap and not cache.blocks_admission():
             yield
             _, info, equals = heappop(heap)
             if (nomination := self._forecast.fit(info, queue)) is None:

@@ -25,6 +25,7 @@ class CycleResult(Struct):
 
     admitted: list[tuple[str, Admission]] = []
     evicted: list[Eviction] = []
+    is_blocked: bool = False  # it ended at a head that fits, which `blockAdmission` holds back
 
 
 class EntryStatus(Enum):
@@ -70,8 +71,11 @@ class SchedulingCycle:
 
     def process_entry(self, entry: CycleEntry) -> Pausing[None]:
         """Admit it, preempt for it or pass it over, and set its status."""
-        self.processed.append(entry)
         status = self._check_quota(entry)
+        if not (status or entry.nomination.victims) and self._cache.blocks_admission():
+            self.is_full = self._result.is_blocked = True
+            return
+        self.processed.append(entry)
         if status is None and self._atomic:
             status = yield from self._check_nodes(entry, self._atomic)
         nomination = entry.nomination

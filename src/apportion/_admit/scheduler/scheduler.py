@@ -44,12 +44,14 @@ class Scheduler:
                 result = yield from reconcile_reserved(cache)
             elif dirty.trees or dirty.second_pass:
                 result = yield from self._schedule(bounds)
-            elif dirty.deferred:
-                break  # nothing is reviewed ahead of a deferred requeue
+            elif dirty.deferred or cache.blocks_admission():
+                break  # nothing is reviewed ahead of a deferred requeue, or while none can start
             else:
                 result = yield from self._review()
             if result.admitted or result.evicted:
                 return result
+            if result.is_blocked:
+                break
             if cache.fit_checker and not self._can_skip_a_search(bounds):
                 yield result
         return None
@@ -74,6 +76,8 @@ class Scheduler:
             if cycle.is_full:
                 break
         result = cycle.close()
+        if result.is_blocked:
+            changed.update(trees)  # their heads have yet to take their turns
         if self._cache.fit_checker and result.evicted:
             changed.update(trees)  # they share the nodes
             self._journal.edit(self._heads).defers_preemption_retry = True

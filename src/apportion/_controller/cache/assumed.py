@@ -143,16 +143,15 @@ class AssumedWorkloads:
         if record is record.work.uncreated_workload or not self._may_be_written(record):
             _drop_outdated_decisions(record, workload)
         record.new_readiness = self._new_readiness(record, workload)
+        # Only a condition that we keep, and that is up to date, may run out of time.
+        is_known = (record.is_driven or workload.pods_ready) and not record.new_readiness
         return replace(
             workload,
             admission=record.admission or workload.admission,
             evicting=workload.evicting or bool(record.eviction),
             managed=not (unmanaged or record.gated),
             requeue_at=None if record.ended_backoff is not None else workload.requeue_at,
-            # Only a condition that we keep, and that is up to date, may run out of time.
-            pods_ready=workload.pods_ready
-            if record.is_driven and not record.new_readiness
-            else None,
+            pods_ready=workload.pods_ready if is_known else None,
         )
 
     def _new_readiness(self, record: WorkloadRecord, workload: Workload) -> str:

@@ -96,6 +96,8 @@ class ClusterConfig:
     def _renew_environment(self) -> None:
         cluster_objects = _StoreCatalog(self._valid.values(), self.store)
         self.env = Environment(cluster_objects, self.warnings, configured_by=self._configuration)
+        # Only a plan cannot tell when Pods get ready.
+        self.warnings[:] = [w for w in self.warnings if not w.field.endswith(".blockAdmission")]
         self.settings = self.env.configuration.settings
         if "admit" in self.engine.options.stages:
             self.engine.apply(Put(self.settings))

@@ -42,10 +42,11 @@ class QueuedPodsReconciler:
                 return write or partial(self._jobs.create, pods.pods[0].obj, new.obj)
             return write
         record = self._sync.workloads.records[pods.workload.key]
-        if pods.workload.meta.deletion_timestamp:
-            return self._without_workload(pods, is_finished=record.workload is None)
         if record.workload is None:  # A gated Pod may be of the next group with this name.
             return self._release(pod for pod in pods.pods if pod.leaving or not has_gate(pod))
+        if record.obj.meta.deletion_timestamp:
+            stop = self._stop(pods.dependents, "WorkloadDeleted", "its Workload is deleted")
+            return stop or self._release(pod for pod in pods.pods if pod.leaving)
         return (
             self._stop_unadmitted(pods, record.obj)
             or self._own(pods, record.obj)
@@ -56,12 +57,6 @@ class QueuedPodsReconciler:
             or self._reclaim(pods, record.obj)
             or self._follow(pods, record.obj)
         )
-
-    def _without_workload(self, pods: QueuedPods, *, is_finished: bool) -> Write | None:
-        """Deleting a Workload ends its Pods. The gated ones of a set wait for its next Workload."""
-        doomed = pods.started if pods.is_prebuilt else [p for p in pods.pods if not p.leaving]
-        stop = None if is_finished else self._stop(doomed, "WorkloadDeleted", "it is deleted")
-        return stop or self._release(pod for pod in pods.pods if pod.leaving)
 
     def _stop_unadmitted(self, pods: QueuedPods, workload: Object) -> Write | None:
         """A Pod that was never gated is let run until its Workload has been found not to fit."""

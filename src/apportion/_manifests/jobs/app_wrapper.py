@@ -40,13 +40,6 @@ _has_resources = has_condition("ResourcesDeployed")
 class _DeclaredPods(Schema, frozen=True):
     path: str
     replicas: Count = 1
-    annotations: dict[str, str] | None = None
-
-    def ranks(self) -> Raw:
-        given = (self.annotations or {}).items()
-        ranks: Raw = {_RANK_ANNOTATIONS[name]: v for name, v in given if name in _RANK_ANNOTATIONS}
-        count = ranks.pop("subGroupCount", "")
-        return ranks | ({"subGroupCount": int(count)} if re.fullmatch("[0-9]{1,9}", count) else {})
 
 
 class _Wrapped(Schema, frozen=True):
@@ -87,10 +80,18 @@ def _component_pod_sets(
         if not re.fullmatch(r"template[\w.\[\]-]*", declared.path) or obj.at(path) is None:
             problem = "expected the path of a pod template, such as template.spec.template"
             raise obj.error(f"{field}.podSets[{index}].path", problem)
-        yield PodSetSpec("", declared.replicas, obj.at(path), path, ranks=declared.ranks())
+        ranks = _ranks(obj, f"{field}.podSets[{index}].annotations")
+        yield PodSetSpec("", declared.replicas, obj.at(path), path, ranks=ranks)
     kind = (group_of(spec.template.api_version), spec.template.kind)
     if not spec.pod_sets and kind in others:
         yield from others[kind].pod_sets(obj, f"{field}.template.spec", env)
+
+
+def _ranks(obj: Object, field: str) -> Raw:
+    given = obj.get(dict[str, str], field, dict[str, str]()).items()
+    ranks: Raw = {_RANK_ANNOTATIONS[name]: v for name, v in given if name in _RANK_ANNOTATIONS}
+    count = ranks.pop("subGroupCount", "")
+    return ranks | ({"subGroupCount": int(count)} if re.fullmatch("[0-9]{1,9}", count) else {})
 
 
 def _queued_children(obj: Object) -> Iterator[Raw]:

@@ -93,7 +93,7 @@ JOB_SET = Integration(
     _pod_sets,
     under("spec.replicatedJobs", "name", "replicas", *under("template.spec", *BATCH_FIELDS))
     + under("spec.replicatedJobs", "template.metadata")
-    + under("status.replicatedJobsStatus", "name", "succeeded"),
+    + under("status.replicatedJobsStatus", "name", "active", "ready", "succeeded"),
     finished=by_condition("Completed", "Failed"),
     ready=_is_ready,
     active=lambda obj: any(each.active for each in _statuses(obj)),

@@ -48,6 +48,14 @@ class QueuedPods(Struct, eq=False):
         return [pod for pod in self.pods if not (pod.leaving or has_gate(pod))]
 
     @property
+    def dependents(self) -> list[PodObject]:
+        """Those that end with its Workload. The gated Pods of a set wait for its next one."""
+        owners = self.workload.meta.owner_references if self.workload else ()
+        uids = {each.uid for each in owners if not self.is_prebuilt}
+        staying = (pod for pod in self.pods if not pod.leaving)
+        return [pod for pod in staying if pod.obj.meta.uid in uids or not has_gate(pod)]
+
+    @property
     def succeeded(self) -> dict[str, int]:
         """By pod set, if their quota can be given back."""
         own = self.counted.items() if self.is_group and not self.is_serving else ()
@@ -77,7 +85,8 @@ class QueuedPods(Struct, eq=False):
 
     def stopped_at(self, *, until_gone: bool) -> float:
         """When it no longer needs quota. A deleted Pod that does not end is given up on."""
-        if self.started:
+        is_deleted = self.workload and self.workload.meta.deletion_timestamp
+        if self.dependents if is_deleted else self.started:
             return math.inf
         running = (
             pod.obj

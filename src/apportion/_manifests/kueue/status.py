@@ -43,6 +43,7 @@ _WAITING_CAUSES = {
     ),
     "Suspended": ("cluster-queue-inactive", "local-queue-stopped"),
     "TopologyPlacementFailed": ("impossible-topology", "no-single-topology", "no-topology-fit"),
+    "WaitingForPodsReady": ("awaiting-pods-ready",),
     "WaitingForPreemptedWorkloads": ("awaiting-victims",),
 }
 _WAITING_REASONS = {cause: name for name, causes in _WAITING_CAUSES.items() for cause in causes}

@@ -88,14 +88,14 @@ GATES = group(
 CONFIGURATION = resource(
     """clientConnection controller health internalCertManagement leaderElection metrics multiKueue
     pprofBindAddress queueVisibility tls visibilityServer webhook""",
-    "namespace manageJobsWithoutQueueName objectRetentionPolicies",
+    "namespace manageJobsWithoutQueueName",
+    objectRetentionPolicies=group(workloads=group("afterFinished afterDeactivatedByKueue")),
     managedJobsNamespaceSelector=SELECTOR,
     featureGates=GATES,
     fairSharing=group("enable preemptionStrategies"),
     admissionFairSharing=group("usageHalfLifeTime usageSamplingInterval resourceWeights"),
     integrations=group(
-        "frameworks externalFrameworks",
-        "labelKeysToCopy",
+        "frameworks externalFrameworks labelKeysToCopy",
         podOptions=unmodelled(features.POD_OPTIONS),
     ),
     resources=group(
