@@ -30,11 +30,20 @@ from harness.machine import free_port, shared
 
 NAMESPACE = "kueue-system"
 _GROUP = "kueue.x-k8s.io"
+_LWS = "leaderworkerset.x-k8s.io"
 _CONVERTED = ("workloads", "clusterqueues", "localqueues", "cohorts", "multikueueclusters")
 # The group, version and kind that each framework's webhooks are for.
 FRAMEWORKS = {
     "batch/job": ("batch", "v1", "job"),
     "jobset.x-k8s.io/jobset": ("jobset.x-k8s.io", "v1alpha2", "jobset"),
+    **{
+        f"kubeflow.org/{name}": ("kubeflow.org", "v2beta1" if name == "mpijob" else "v1", name)
+        for name in ("jaxjob", "mpijob", "paddlejob", "pytorchjob", "tfjob", "xgboostjob")
+    },
+    **{f"ray.io/{name}": ("ray.io", "v1", name) for name in ("raycluster", "rayjob", "rayservice")},
+    "trainer.kubeflow.org/trainjob": ("trainer.kubeflow.org", "v1alpha1", "trainjob"),
+    "workload.codeflare.dev/appwrapper": ("workload.codeflare.dev", "v1beta2", "appwrapper"),
+    f"{_LWS}/leaderworkerset": (_LWS, "v1", "leaderworkerset"),
     "pod": ("", "v1", "pod"),
     "deployment": ("apps", "v1", "deployment"),
     "statefulset": ("apps", "v1", "statefulset"),
@@ -48,7 +57,7 @@ _CONCURRENCY = {
     f"ClusterQueue.{_GROUP}": 5,
 }
 _DEFAULTED = ("clusterqueue", "resourceflavor", "workload")
-_DEFAULTED_ON_UPDATE = ("deployment", "statefulset")
+_DEFAULTED_ON_UPDATE = ("deployment", "statefulset", "leaderworkerset")
 
 
 def kueue_binary():
@@ -172,7 +181,9 @@ class Kueue:
                     "timeoutSeconds": 30,
                 }
             )
-        body = {"metadata": {"name": f"kueue-{kind}-webhook-configuration"}, "webhooks": webhooks}
+        labels = {"app.kubernetes.io/name": "kueue"}
+        metadata = {"name": f"kueue-{kind}-webhook-configuration", "labels": labels}
+        body = {"metadata": metadata, "webhooks": webhooks}
         collection = f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"
         self._plane.request("POST", collection, body)
 
