@@ -10,6 +10,7 @@ from tests import builders
 from tests.builders import node
 from tests.simulation.fleets import job, lasting, quota
 
+MIRROR = "kubernetes.io/config.mirror"
 FLEET = [node("a"), *quota(8), *(job(f"j{n}", 4, 30 * n, 100) for n in range(6))]
 
 
@@ -58,3 +59,11 @@ def test_a_bare_pod_on_a_lost_node_does_not_come_back_but_a_job_does(simulate):
     run = simulate([node("a"), *work], outage="node/a@10s..20s")
     assert [run["work"][name]["state"] for name in ("bare", "owned")] == ["lost", "finished"]
     assert (run["work"]["bare"]["nodes"], run["summary"]["lost"]) == ({"a": 1}, 1)
+
+
+@pytest.mark.parametrize(("annotations", "started"), [({}, 20), ({MIRROR: "x"}, None)])
+def test_a_node_returns_with_its_static_pods_but_not_its_bare_ones(simulate, annotations, started):
+    bound = builders.manifest("v1", "Pod", "bound", spec=builders.pod_spec(4, nodeName="a"))
+    bound["metadata"]["annotations"] = annotations
+    run = simulate([node("a"), bound, job("j", 4, 0, 9, queue=None)], outage="node/a@10s..20s")
+    assert run["work"]["j"]["started"] == started

@@ -15,6 +15,7 @@ import apportion
 from apportion._api.workers import Workers
 from apportion._simulation.sizing.targets import parse_target
 from tests.builders import GPU, flavor, node, queue
+from tests.dra import builders as dra
 from tests.simulation.fleets import table
 
 GPUS, PRICES = {"big": 8, "small": 2}, {"big": 7, "small": 2}
@@ -126,6 +127,16 @@ def test_quota_grows_in_proportion_or_for_the_queue_that_is_named(save, options,
     found = apportion.size(two_queues(4, 4), trace=trace, node_like={"n": 1}, **options).to_dict()
     assert found["buy"] == {"n": bought}
     assert {each["name"]: each["after"] for each in found["quota"]} == quotas
+
+
+def test_the_quota_that_dra_devices_count_as_grows_too():
+    mapped = dra.configuration([{"name": "cards", "deviceClassNames": ["gpu"]}])
+    queues = json.loads(json.dumps(queue("q", 2)).replace(GPU, "cards"))
+    objects = [mapped, flavor(), *queues, dra.CLASS, dra.template(), *dra.node("a", 2)]
+    objects += [dra.job(f"j{n}", queue="q") for n in range(5)]
+    found = apportion.size(objects, target="max<1s", node_like="a=1", run_time="1h").to_dict()
+    assert found["buy"] == {"a": 2}
+    assert [(each["resource"], each["after"]) for each in found["quota"]] == [("cards", "6")]
 
 
 def test_with_nothing_to_buy_the_quota_is_split_anew(save):

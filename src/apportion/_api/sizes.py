@@ -20,10 +20,11 @@ from apportion._manifests.nodes import read_node
 from apportion._manifests.objects import Object
 from apportion._manifests.whatif.removals import find_node
 from apportion._model.errors import InputError
+from apportion._model.nodes import Node
 from apportion._model.outcome import node_name
 from apportion._report.sizing import size_document
 from apportion._simulation.requests.replica import MOST_REPLICAS
-from apportion._simulation.scenario import build_scenario
+from apportion._simulation.scenario import Scenario, build_scenario
 from apportion._simulation.sizing.answers import MORE_LOAD, Sizer
 from apportion._simulation.sizing.purchases import NodeKind, Purchases
 from apportion._simulation.sizing.results import SizeResult
@@ -89,7 +90,7 @@ class SizeOptions:
         trials = JobTrials(usual, options, settings, self._targets)
         if likes:
             node_kinds = [
-                NodeKind(name, obj.cluster, read_node(obj, []), self._prices[name])
+                NodeKind(name, obj.cluster, _as_read(obj, usual), self._prices[name])
                 for name, obj in likes.items()
             ]
             grown = {q for name in self._grown for q in find_queues(usual, name, "--grow").values()}
@@ -112,6 +113,18 @@ class SizeOptions:
         catalog = simulations.read_inputs(self._catalog).fleet_objects(beside=inputs)
         listed = {node_name(o.cluster, o.name): o for o in catalog if o.group_kind == kinds.NODE}
         return {n: listed.get(n) or find_node(fleet, n, "--node-like") for n in self._prices}
+
+
+def _as_read(obj: Object, scenario: Scenario) -> Node:
+    """A node of the fleet has its DRA devices, which other objects describe."""
+    if scenario.fleet.fleet_objects.get(obj.cluster, obj.ref) is obj:
+        for event in scenario.initial_state:
+            if isinstance(node := event.value, Node) and (event.cluster, node.name) == (
+                obj.cluster,
+                obj.name,
+            ):
+                return node
+    return read_node(obj, [])
 
 
 def _prices(given: Mapping[str, float] | str | Iterable[str]) -> dict[str, Fraction]:

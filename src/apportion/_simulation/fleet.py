@@ -7,7 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion._engine import Engine, WorkView
-from apportion._manifests import FleetObjects
+from apportion._manifests import FleetObjects, kinds
+from apportion._manifests.pods.bound import MIRROR
 from apportion._manifests.whatif import removals
 from apportion._model.clusters import Binding, Cluster
 from apportion._model.errors import InputError
@@ -53,8 +54,8 @@ def outage_events(outages: Iterable[Outage], fleet_objects: FleetObjects) -> lis
 class SimulatedFleet:
     """Loads the initial state into an engine, and keeps it, to restore what an outage takes."""
 
-    def __init__(self, engine: Engine, initial_state: Sequence[Put]) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, initial_state: Sequence[Put], objects: FleetObjects) -> None:
+        self._engine, self._objects = engine, objects
         self.clusters: dict[str, Cluster] = {}
         self._nodes: dict[str, dict[str, Node]] = {}  # by cluster and name
         self._pods_by_node: dict[tuple[str, str], list[Pod]] = {}
@@ -130,15 +131,21 @@ class SimulatedFleet:
         for pod in self._pods_by_node.get((cluster, node.name), ()):
             self._engine.apply(Put(pod, cluster))
 
+    def _is_bare(self, cluster: str, pod: Pod) -> bool:
+        obj = self._objects.get(cluster, (*kinds.POD, pod.key.partition("/")[0], pod.name))
+        return bool(obj and not obj.meta.owner_references and MIRROR not in obj.meta.annotations)
+
     def _lose_node(self, cluster: str, node: Node) -> Iterator[str]:
-        """Yield the work that had Pods there. Unowned Pods, such as a DaemonSet's, will return."""
+        """Yield the work that had Pods there. Of the rest, all but bare Pods will return."""
         engine, view = self._engine, self._engine.cluster(cluster)
         pods = self._pods_by_node.pop((cluster, node.name), [])
         for pod in pods:
             if view and pod.owner in self._pods_by_owner and pod.owner in view.units:
                 yield view.units[pod.owner].work.key
             engine.apply(Remove(pod, cluster))
-        self._pods_by_node[cluster, node.name] = [pod for pod in pods if not pod.owner]
+        self._pods_by_node[cluster, node.name] = [
+            pod for pod in pods if not (pod.owner or self._is_bare(cluster, pod))
+        ]
         engine.apply(Remove(node, cluster))
 
     def _fail_assigned_to(self, cluster: str, nodes: Sequence[Node]) -> Iterator[str]:

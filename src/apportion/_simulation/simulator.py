@@ -51,7 +51,9 @@ class Simulator:
         self._scenario = scenario
         self._until = None if settings.until is None else ticks(settings.until)
         self._checkpoint = ticks(settings.checkpoint or 0)
-        self._fleet = SimulatedFleet(self.engine, scenario.initial_state)
+        self._fleet = SimulatedFleet(
+            self.engine, scenario.initial_state, scenario.fleet.fleet_objects
+        )
         collector = NoMetrics if waits_only else MetricsCollector
         self.metrics = collector(self.engine, scenario.initial_state)
         self._waits_only = waits_only

@@ -16,7 +16,7 @@ from apportion._engine import Options
 from apportion._model.clusters import Cluster, Grade
 from apportion._model.errors import InputError
 from apportion._model.events import HUB, Put
-from apportion._model.frozen import Labels
+from apportion._model.frozen import EMPTY, Labels
 from apportion._model.journal import Journal
 from apportion._model.nodes import Node
 from apportion._model.pods import WHOLE_GPU, PodRequirements
@@ -121,7 +121,7 @@ class Purchases:
         self, kind: NodeKind, growing: Collection[str]
     ) -> Iterator[tuple[tuple[QuotaKey, ...], int]]:
         """For each resource, in the hub and in its own cluster: who gains, and what a node adds."""
-        amounts = {**kind.like.allocatable}
+        amounts = {**self._mapped_devices(kind.like), **kind.like.offered}
         amounts[GPU_THOUSANDTHS] = amounts.get(GPU, 0) * WHOLE_GPU
         pools: dict[tuple[str, str], dict[tuple[str, str], tuple[int, QuotaKey]]] = {}
         for key in self.today:
@@ -135,6 +135,22 @@ class Purchases:
         for (_, resource), holders in pools.items():
             keys = sorted(key for _, key in holders.values())
             yield tuple([key for key in keys if key.holder in growing] or keys), amounts[resource]
+
+    def _mapped_devices(self, node: Node) -> dict[str, int]:
+        """Of each resource that DRA devices count as: the most that pods can claim on the node."""
+        if not node.devices:
+            return {}
+        table, most = NodeTable(Journal()), dict[str, int]()
+        table.put_node(node)
+        workloads = (w for each in self._scenario.arrivals for w in each.template.workloads)
+        for pod, charge in {
+            (s.template.requirements, s.charge) for w in workloads for s in w.pod_sets
+        }:
+            if pod.resource_claims:
+                fit = table.fit_count(replace(pod, requests=EMPTY, claim=_by_labels(pod.claim)))
+                for name in charge.keys() - pod.requests.keys():
+                    most[name] = max(most.get(name, 0), fit * charge[name])
+        return most
 
     def _dilution(self, gains: Iterable[tuple[tuple[QuotaKey, ...], int]]) -> int:
         """How many nodes it takes for each holder to gain one node's worth of quota."""
@@ -166,6 +182,7 @@ class Purchases:
             (lacking, shape.by_kind)
             for arrival in self._scenario.arrivals
             for each in arrival.template.pod_sets
+            if not each.template.requirements.resource_claims  # their devices may be shared
             if each.min_count is None and arrival.template.packs and arrival.at >= 0
             if (
                 lacking := each.count
