@@ -5,6 +5,7 @@ import pytest
 import apportion
 from apportion._manifests.redaction.allow_list import redacted
 from tests import builders as b
+from tests.dra import builders as dra
 from tests.manifests.fleets import applied, edited, replica, running_deployment, written
 from tests.pods.builders import claim, volume
 
@@ -327,6 +328,22 @@ def test_a_local_volume_keeps_a_pod_waiting_and_an_empty_dir_is_noted():
     assert "volume" in found["work"][WEB]["message"]
     assert found["work"][WEB]["notes"] == ["the data in its emptyDir volumes is lost"]
     assert "--delete-emptydir-data" in found["batches"][0]["commands"][0]
+
+
+@pytest.mark.parametrize("shared", [None, "j-0-gpu"])
+@pytest.mark.parametrize(("free", "outcome"), [(1, "moves"), (0, "waits")])
+def test_a_replacement_claims_devices_anew(shared, free, outcome):
+    job = dra.job("j", shared=shared)
+    pod, own = dra.running("j-0", "a", 0, ownerReferences=b.owned_by(job))
+    pod["spec"]["resourceClaims"] = job["spec"]["template"]["spec"]["resourceClaims"]
+    objects = [dra.CLASS, dra.template(), *dra.node("a"), *dra.node("b", 1 + free), job, own]
+    objects += [edited(pod, "status.startTime", b.time(0)), *dra.running("other", "b", 0)]
+    found = drain(*objects, node="a", now=b.time(3600))
+    assert (outcomes(found), found["summary"]["gpuHoursLost"]) == ({JOB: outcome}, int(not shared))
+    assert found["headroom"][b.GPU]["free"] == "0"
+    assert (
+        apportion.plan(objects, without="node/a").to_dict()["disrupted"][JOB]["outcome"] == outcome
+    )
 
 
 def test_a_template_that_names_the_node_cannot_move():

@@ -19,6 +19,7 @@ from apportion._manifests.disruption.reaction import (
     retrying,
 )
 from apportion._manifests.jobs import job_set
+from apportion._manifests.jobs.batch import run_lengths
 from apportion._manifests.join.owners import owner_ref
 from apportion._manifests.objects import Object
 from apportion._model.disruptions import FailsByPolicy, NotReplaced, RetriesExhausted
@@ -130,7 +131,7 @@ def _per_index(
     failing = [pod for pod in pods if fails or _index_failures(pod) >= limit]
     if not failing:
         return Reaction(notes=("each evicted index uses one of its backoffLimitPerIndex",))
-    most, earlier = spec.max_failed_indexes, _count_indexes(status.failed_indexes)
+    most, earlier = spec.max_failed_indexes, sum(run_lengths(status.failed_indexes))
     if most is not None and earlier + len(failing) > most:
         loss = RetriesExhausted(job.subject, "maxFailedIndexes", most, earlier, len(failing))
         return Reaction(loss=loss)
@@ -142,12 +143,6 @@ def _per_index(
 def _index_failures(pod: Object) -> int:
     text = pod.meta.annotations.get(INDEX_FAILURES, "")
     return int(text) if re.fullmatch("[0-9]{1,10}", text) else 0
-
-
-def _count_indexes(indexes: str) -> int:
-    """Of a list such as `1,3-5`."""
-    runs = re.findall("([0-9]{1,10})(?:-([0-9]{1,10}))?", indexes)
-    return sum(int(last or first) - int(first) + 1 for first, last in runs)
 
 
 def of_job_set(obj: Object, evicted: EvictedPods) -> Reaction:

@@ -10,13 +10,13 @@ from apportion._manifests.disruption.reaction import (
     retrying,
 )
 from apportion._manifests.jobs import job_set, ray
+from apportion._manifests.jobs.leader_worker_set import GROUP_INDEX
 from apportion._manifests.objects import Object
 from apportion._model.disruptions import FailsByPolicy
 
 _REPLICA_TYPE = "training.kubeflow.org/replica-type"
 _RESTARTS_BY_DEFAULT = ("PyTorchJob", "PaddleJob")
 _LAUNCHER_BACKOFF_LIMIT = 6  # it is a Job
-_GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"
 _WORKER_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"
 _TASK = "volcano.sh/task-spec"
 _EVICTION_EVENTS = {"PodEvicted", "PodFailed", "*"}
@@ -105,7 +105,7 @@ def of_leader_worker_set(obj: Object, evicted: EvictedPods) -> Reaction:
     if obj.get(str, "spec.leaderWorkerTemplate.restartPolicy", "") in ("None", "Default"):
         pods = [pod for pod in pods if pod.meta.labels.get(_WORKER_INDEX) == "0"]
     groups = EvictedPods(pods, evicted.running, obj, evicted.objects)
-    return Reaction(deleted=groups.labelled(_GROUP_INDEX))
+    return Reaction(deleted=groups.labelled(GROUP_INDEX))
 
 
 def of_volcano_job(obj: Object, evicted: EvictedPods) -> Reaction:

@@ -49,7 +49,7 @@ def _pod_sets(obj: Object, field: str, _: Environment) -> Sequence[PodSetSpec]:
     if field == "spec" and obj.raw.get("status"):
         status = obj.decode(_Status, "status")
         completions = count if spec.completions is None else spec.completions
-        left = completions - _succeeded(status) - sum(_run_lengths(status.failed_indexes))
+        left = completions - _succeeded(status) - sum(run_lengths(status.failed_indexes))
         done = count - min(max(left, 0), count)
     return (
         PodSetSpec(MAIN, count, spec.template, f"{field}.template", least, done, None, JOB_RANKS),
@@ -60,7 +60,7 @@ def _succeeded(status: _Status) -> int:
     return status.succeeded + len(status.uncounted_terminated_pods.succeeded)
 
 
-def _run_lengths(indexes: str) -> Iterator[int]:
+def run_lengths(indexes: str) -> Iterator[int]:
     """Of a list such as `1,3-5`."""
     for run in indexes.split(","):
         ends = [int(end) for end in run.split("-") if end.isdecimal() and len(end) < 11]

@@ -78,8 +78,18 @@ class Evictions:
         for obj in given:
             if obj.kind in _MADE_WITH_A_POD and (obj.cluster, owner_ref(obj)) in edits:
                 continue
-            if edited := edits.get((obj.cluster, obj.ref), obj):
+            if obj.group_kind == kinds.RESOURCE_CLAIM:
+                yield self._released(obj)
+            elif edited := edits.get((obj.cluster, obj.ref), obj):
                 yield edited
+
+    def _released(self, claim: Object) -> Object:
+        """A claim gives up its devices once all the Pods that it is reserved for have gone."""
+        users = claim.get(list[Raw], "status.reservedFor", list[Raw]())
+        pods = ((*kinds.POD, claim.namespace, str(each.get("name"))) for each in users)
+        if users and all((claim.cluster, pod) in self._edits for pod in pods):
+            return claim.with_part("status", allocation=None, reservedFor=None)
+        return claim
 
     def _evict_peers(self, evicted: Sequence[RunningPod]) -> None:
         running = self.running
@@ -153,18 +163,14 @@ class Evictions:
                 by_owner.setdefault(pod.pod.owner, []).append(pod)
         for joined in self.running.fleet.join.all_work():
             for key, obj in joined.workloads.items():
-                workload, own = self.running.workloads.get(key), by_owner.get(key, [])
-                lost = (
-                    {(obj.cluster, host) for host in _hosts(workload)} & closed
-                    if workload
-                    else set()
-                )
-                if lost and (obj.cluster, obj.ref) not in self._edits:
-                    left = [pod for pod in own if pod.key not in self._stopped]
-                    lost -= {_host(self.running, pod) for pod in left}
-                    if workload and lost:
-                        hosts = sorted({host for _, host in lost}.union(workload.unhealthy_nodes))
-                        self.record(joined.work.key, self._lose_hosts(obj, hosts, left))
+                workload = self.running.workloads.get(key)
+                if workload is None or (obj.cluster, obj.ref) in self._edits:
+                    continue
+                left = [pod for pod in by_owner.get(key, ()) if pod.key not in self._stopped]
+                lost = {(obj.cluster, host) for host in _hosts(workload)} & closed
+                if lost := lost - {_host(self.running, pod) for pod in left}:
+                    hosts = sorted({host for _, host in lost}.union(workload.unhealthy_nodes))
+                    self.record(joined.work.key, self._lose_hosts(obj, hosts, left))
 
     def _lose_hosts(self, workload: Object, hosts: list[str], left: list[RunningPod]) -> Disruption:
         """`left` are its Pods on other nodes."""
