@@ -66,7 +66,8 @@ class DevicePlane(ControlPlane):
 def collection(obj):
     root = "/api/v1" if obj["apiVersion"] == "v1" else f"/apis/{obj['apiVersion']}"
     space = obj["metadata"].get("namespace")
-    return f"{root}{f'/namespaces/{space}' if space else ''}/{obj['kind'].lower()}s"
+    plural = obj["kind"].lower() + ("es" if obj["kind"].endswith("s") else "s")
+    return f"{root}/namespaces/{space}/{plural}" if space else f"{root}/{plural}"
 
 
 def compare(plane, seed):

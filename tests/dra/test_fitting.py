@@ -133,6 +133,15 @@ def test_what_cannot_be_evaluated_is_undecided(objects, message):
     assert message in why_undecided(*objects, *node("a", 4), job("j"))
 
 
+def test_an_eviction_by_a_taint_and_a_template_that_is_yet_to_be_made_are_undecided():
+    tainted = node("a", taints=[{"key": "k", "effect": "NoExecute"}])
+    undecided = plan(*ONE, *tainted, *running("old", "a", 0))["undecided"]
+    assert "gpu-0 is tainted NoExecute" in undecided["default/pod/old"]["message"]
+    channel = {"channel": {"resourceClaimTemplate": {"name": "link"}}}
+    domain = builders.manifest("resource.nvidia.com/v1beta1", "ComputeDomain", "d", spec=channel)
+    assert "ComputeDomain d" in why_undecided(*ONE, *node("a"), domain, job("j", "link"))
+
+
 def test_without_slices_or_with_too_long_a_search_it_is_undecided(monkeypatch):
     assert "no ResourceSlice" in why_undecided(*ONE, node("a")[0], job("j"))
     monkeypatch.setattr(allocator, "_MOST_TESTS", 5)
@@ -170,8 +179,12 @@ def test_a_partial_job_counts_its_idle_gpus():
 def test_a_member_fits_propagated_work_to_its_own_devices():
     (member, plain), (_, own) = builders.cluster("m", builders.node("a", 0)), node("a", 1)
     fleet = [member, plain, *builders.inside("m", own, dict(CLASS, metadata={"name": "gpu"}))]
-    fleet += [*builders.inside("m", template()), builders.policy(), job("j", pods=2)]
-    assert claimed(packing(*fleet)) == ["a/gpu-0"]
+    fleet += [*builders.inside("m", template("other")), template(), job("j", pods=2)]
+    policy = builders.policy()
+    assert packing(*fleet, policy)["reason"] == "resource-claim-unusable"
+    selector = {"apiVersion": CLASS["apiVersion"], "kind": "ResourceClaimTemplate"}
+    policy["spec"]["resourceSelectors"].append(selector)
+    assert claimed(packing(*fleet, policy)) == ["a/gpu-0"]
 
 
 def random_fleet(seed):

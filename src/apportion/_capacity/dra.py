@@ -16,6 +16,7 @@ from apportion._model.devices import (
     ResourceClaimSpec,
 )
 from apportion._model.nodes import Node
+from apportion._model.selectors import untolerated
 
 K = TypeVar("K")
 Claims = Sequence[ResourceClaim]
@@ -114,7 +115,7 @@ class DeviceUsage:
                     yield claim.key
 
     def lacking(self, node: Node, claims: Claims) -> str:
-        """A class of which the node has too few devices that match, in use or not."""
+        """A class of which the node has too few devices that would do, were they free."""
         for spec, _ in self._wanted(node, claims):
             for alternatives in spec.requests:
                 if not any(_has_enough(node, each) for each in alternatives):
@@ -227,7 +228,13 @@ def _on_node(spec: ResourceClaimSpec, node: Node) -> ResourceClaimSpec:
 
 
 def _has_enough(node: Node, request: DeviceRequest) -> bool:
-    return sum(each.digest in request.matches for each in node.devices) >= max(request.count, 1)
+    suitable = [
+        each
+        for each in node.devices
+        if each.digest in request.matches and not untolerated(each.taints, request.tolerations)
+        if DeviceUsage().use_for(node.name, each, request)
+    ]
+    return len(suitable) >= max(request.count, 1)
 
 
 def _change(counts: dict[K, int], key: K, change: int) -> int:

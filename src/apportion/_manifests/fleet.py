@@ -89,6 +89,7 @@ def assemble(fleet_objects: FleetObjects) -> Fleet:
     policies = karmada.Policies(cluster_objects.of(*kinds.POLICIES), envs[HUB].pod_priorities)
     for obj in cluster_objects.of(*_KARMADAS):
         warnings += karmada.warnings_for(obj)
+    _propagate_claim_templates(envs, policies)
     join = Join(envs, policies, ObjectReader(), fleet_objects.replaced)
     for obj in fleet_objects:
         join.put(obj)
@@ -123,6 +124,14 @@ def _edited_source(fleet_objects: FleetObjects, cluster: str) -> Object | None:
         fleet_objects.get(*each) for each in sorted(fleet_objects.replaced) if each[0] == cluster
     )
     return next((obj for obj in edited if obj and installation.is_source(obj)), None)
+
+
+def _propagate_claim_templates(envs: Mapping[str, Environment], policies: karmada.Policies) -> None:
+    """A template that a policy selects is taken to reach the members that its users do."""
+    own = envs[HUB].cluster_objects.of(kinds.CLAIM_TEMPLATE)
+    if sent := {obj.ref: obj for obj in own if policies.policy_for(obj)}:
+        for env in envs.values():
+            env.templates.claims.catalog.propagated = sent
 
 
 def _children_to_come(

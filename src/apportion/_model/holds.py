@@ -30,9 +30,10 @@ class AdmissionGated(Hold, frozen=True, tag="admission-gated"):
 
 
 class DevicesNotCounted(Hold, frozen=True, tag="devices-not-counted"):
-    HEADING = "its devices cannot be counted against quota"
-    MESSAGE = "its devices cannot be counted against quota: {problem}"
     problem: str
+
+    def heading(self) -> str:
+        return f"Kueue cannot count its devices, since {self.problem}"
 
 
 class IncompletePodGroup(Hold, frozen=True, tag="incomplete-pod-group"):

@@ -9,10 +9,11 @@ from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.dra import schemas
 from apportion._manifests.dra.schemas import DeviceClaim, ExactRequest
 from apportion._manifests.dra.slices import Slices
-from apportion._manifests.objects import GroupKind, Object
+from apportion._manifests.objects import GroupKind, Object, Ref
 from apportion._manifests.values import DeviceSelector
 
 IMPLICIT = "deviceclass.resource.kubernetes.io/"  # before its name, every class is a resource
+_COMPUTE_DOMAIN = ("resource.nvidia.com", "ComputeDomain")
 ALL_KINDS = "deviceclasses,resourceslices,resourceclaims,resourceclaimtemplates -A"
 
 
@@ -24,6 +25,7 @@ class MatchingDevices(NamedTuple):
 class Catalog:
     def __init__(self, objects: ClusterObjects) -> None:
         self.objects = objects
+        self.propagated: dict[Ref, Object] = {}  # in a member, the templates that the hub sends
         self.select = cache(self._select)
 
     @cached_property
@@ -51,7 +53,18 @@ class Catalog:
         return kind in self.objects.kinds
 
     def template(self, namespace: str, name: str) -> Object | None:
-        return self.objects.get((*kinds.CLAIM_TEMPLATE, namespace, name))
+        ref = (*kinds.CLAIM_TEMPLATE, namespace, name)
+        return self.objects.get(ref) or self.propagated.get(ref)
+
+    def awaited(self, namespace: str, name: str) -> str:
+        """Why a template that the input lacks may yet exist, or else ""."""
+        for obj in self.objects.of(_COMPUTE_DOMAIN):
+            if (obj.namespace, obj.at("spec.channel.resourceClaimTemplate.name")) == (
+                namespace,
+                name,
+            ):
+                return f"is yet to be made for the ComputeDomain {obj.name}"
+        return ""
 
     def claim(self, namespace: str, name: str) -> Object | None:
         return self.objects.get((*kinds.RESOURCE_CLAIM, namespace, name))

@@ -29,6 +29,7 @@ from apportion._model.devices import (
 from apportion._model.errors import InputWarning
 from apportion._model.frozen import FrozenMap
 from apportion._model.refusals import ResourceClaimUnusable
+from apportion._model.selectors import untolerated
 
 _IGNORED = "so its devices are ignored when nodes are chosen"
 _IN_QUOTAS = (".deviceclass.resource.k8s.io/devices", "count/resourceclaims.resource.k8s.io")
@@ -135,6 +136,25 @@ class Claims:
             field = catalog.devices_field(obj)
             for each in unknown_fields(obj.at(field), DeviceClaim, field):
                 yield obj.warning(each.field, each.problem)
+        for obj, status in self._statuses:
+            if device := self._evicting(obj):
+                message = (
+                    f"its device {device} is tainted NoExecute, and the eviction is not modelled"
+                )
+                refs = ((*kinds.POD, obj.namespace, each.name) for each in status.reserved_for)
+                pods = filter(None, map(self._objects.get, refs))
+                yield from (pod.undecided("spec.resourceClaims", message) for pod in pods)
+
+    def _evicting(self, claim: Object) -> str:
+        """A device of an allocated claim with a `NoExecute` taint that will evict its Pods."""
+        for use in self._allocations[claim.path].uses:
+            if taints := [each for each in use.device.taints if each.effect == "NoExecute"]:
+                requests = catalog.alternatives(claim, catalog.asked_by(claim))
+                given = (each for request in requests for _, r in request for each in r.tolerations)
+                lasting = read_tolerations(t for t in given if t.toleration_seconds is None)
+                if untolerated(taints, lasting):
+                    return use.device.name
+        return ""
 
     def _note(self, result: PodClaims, field: str, kind: str, name: str, found: _Found) -> None:
         if found.unusable:
@@ -151,6 +171,12 @@ class Claims:
         else:
             kind = kinds.CLAIM_TEMPLATE
             obj = self.catalog.template(namespace, entry.resource_claim_template_name)
+        if not (name or entry.resource_claim_template_name):
+            return ResourceClaim(), _Found(doubt=f"is not named, {_IGNORED}")
+        if obj is None and (
+            why := self.catalog.awaited(namespace, entry.resource_claim_template_name)
+        ):
+            return ResourceClaim(), _Found(doubt=f" {why}, {_IGNORED}")
         if obj is None:
             return ResourceClaim(), self._absent(kind, "does not exist", " is not in the input")
         found = self._spec_of(obj)

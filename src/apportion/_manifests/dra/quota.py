@@ -62,14 +62,16 @@ class _Counter:
 
     def add_claims(self, namespace: str, spec: PodSpec) -> None:
         for entry in spec.resource_claims:
-            if not entry.resource_claim_template_name:
+            if entry.resource_claim_name and not entry.resource_claim_template_name:
                 named = f"the ResourceClaim {entry.resource_claim_name}"
-                raise _InadmissibleError(f"it names {named}, and only templates are counted")
+                raise _InadmissibleError(f"it names {named} and not a template")
         for entry in spec.resource_claims:
             name = entry.resource_claim_template_name
             if template := self._catalog.template(namespace, name):
                 self._add_template(template)
-            elif self._has(kinds.CLAIM_TEMPLATE):
+            elif why := self._catalog.awaited(namespace, name):
+                self.doubt = DeviceProblem(f"the ResourceClaimTemplate {name} {why}", False, False)
+            elif name and self._has(kinds.CLAIM_TEMPLATE):
                 raise _InadmissibleError(f"the ResourceClaimTemplate {name} does not exist")
 
     def add_extended(self, template: Template) -> list[str]:
