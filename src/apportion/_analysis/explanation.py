@@ -120,7 +120,13 @@ def explain(
 
 def _is_unpropagated(trial: TrialPlan, fleet: Fleet) -> bool:
     work, hub = trial.work, trial.engine.hub
-    if work.binding or work.home is not hub or hub.knows_nodes or hub.packer.running(work.key):
+    if (
+        work.binding
+        or work.spec.workers
+        or work.home is not hub
+        or hub.knows_nodes
+        or hub.packer.running(work.key)
+    ):
         return False
     has_members = any(isinstance(event.value, Cluster) for event in fleet.events)
     is_object = any(e.work.key == work.key and e.objects.root for e in fleet.join.all_work())
@@ -141,7 +147,9 @@ def _reason(trial: TrialPlan) -> Reason | None:
         return trial.work.fit_error
     if stage is BlockedAt.PACK:
         return unit.packing.reason if unit.packing else None
-    return unit.cluster.admitter.why(unit.key) if trial.engine.options.runs("admit") else None
+    if unit.is_candidate:  # the manager's reason has those of all its workers
+        unit = next(each for each in trial.work.home_units if not each.is_admitted)
+    return unit.why() if trial.engine.options.runs("admit") else None
 
 
 def _queues(entry: WorkloadOutcome) -> list[str]:

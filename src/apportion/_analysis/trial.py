@@ -84,6 +84,8 @@ class TrialPlan:
         """The stage that stops the work, and the first of its units that waits there."""
         work, units = self.work, self.units
         waiting = next((unit for unit in units if not unit.is_admitted), None)
+        if candidate := next((unit for unit in units if unit.is_candidate), None):
+            return BlockedAt.ADMIT_IN_MEMBER, candidate
         if waiting and waiting.cluster is work.home:
             return BlockedAt.ADMIT, waiting
         if work.lacks_clusters:

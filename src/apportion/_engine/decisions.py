@@ -70,6 +70,21 @@ class FailedOver(Struct, frozen=True):
     cause: Reason
 
 
+class Dispatched(Struct, frozen=True):
+    """A MultiKueue worker has taken the work, or has come back with it."""
+
+    work: str
+    worker: str
+
+
 Decision = (
-    Admitted | Evicted | Requeued | Placed | Unschedulable | Packed | Interrupted | FailedOver
+    Admitted
+    | Evicted
+    | Requeued
+    | Placed
+    | Unschedulable
+    | Packed
+    | Interrupted
+    | FailedOver
+    | Dispatched
 )

@@ -55,7 +55,7 @@ class Engine:
         self._pack = PackStage(state)
         self._units = Units(state, self._pack)
         self._place = PlaceStage(state, self._units, self._pack)
-        self._handlers = EventHandlers(state, self._units, self._pack, self._place)
+        self._handlers = EventHandlers(state, self._units, self._pack, self._place, self._stop)
         self._status = SimulatedStatus(state)
         self._has_evicted = False  # even if that was undone
         self._victims = Victims(state, self._release)
@@ -202,7 +202,7 @@ class Engine:
             return None
         for unit in work.units:
             if not unit.is_schedulable and self.options.runs("admit"):
-                return unit.cluster.admitter.why(unit.key)
+                return unit.why()
         return work.unschedulable_reason
 
     def explain_placement(self, binding: Binding) -> ClusterFacts:

@@ -1,6 +1,6 @@
 """How `Put` and `Remove` change the fleet's state. They queue work, and decide nothing."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
@@ -11,24 +11,33 @@ from apportion._engine.place_stage import PlaceStage
 from apportion._engine.scheduling_queue import Tier
 from apportion._engine.state import FleetState
 from apportion._engine.units import Units, rank_by_priority
-from apportion._engine.work_state import ClusterState, WorkState
+from apportion._engine.work_state import ClusterState, SchedulingUnit, WorkState
 from apportion._model.clusters import Cluster, FederatedQuota
 from apportion._model.events import ExpectPods, Put, Remove, SetReachable
 from apportion._model.failover import FailoverSettings
 from apportion._model.frozen import EMPTY
 from apportion._model.kube_scheduler import SchedulerSettings
+from apportion._model.multikueue import MultiKueueSettings
 from apportion._model.nodes import Node
 from apportion._model.pods import Namespace, Pod
 from apportion._model.queues import AdmitSettings, QueueSetting
 from apportion._model.resource_quotas import ResourceQuota
 from apportion._model.work import Work
-from apportion._model.workloads import Workload
+from apportion._model.workloads import Eviction, Workload
 
 _AFTER_ANY_TIME = 2.0**40
 
 
 class EventHandlers:
-    def __init__(self, state: FleetState, units: Units, pack: PackStage, place: PlaceStage) -> None:
+    def __init__(
+        self,
+        state: FleetState,
+        units: Units,
+        pack: PackStage,
+        place: PlaceStage,
+        evict: Callable[[SchedulingUnit, Eviction], None],
+    ) -> None:
+        self._evict = evict
         self._state = state
         self._units = units
         self._pack = pack
@@ -51,8 +60,8 @@ class EventHandlers:
             self._configure(state.cluster(event.cluster), value)
         elif isinstance(value, ResourceQuota):
             state.cluster(event.cluster).quotas.put(value)
-        elif isinstance(value, FailoverSettings):
-            self._start_failover(value)
+        elif isinstance(value, FailoverSettings | MultiKueueSettings):
+            self._start_controller(value)
         elif isinstance(value, FederatedQuota):
             state.placer.quotas.put(value)
         else:
@@ -85,13 +94,18 @@ class EventHandlers:
         for cluster in self._state.clusters_with_nodes():
             cluster.packer.set_expected_pods(event.counts)
 
-    def _start_failover(self, settings: FailoverSettings) -> None:
+    def _start_controller(self, settings: FailoverSettings | MultiKueueSettings) -> None:
         from apportion._engine.failover import Failover
+        from apportion._engine.multikueue import MultiKueue
 
         state = self._state
-        if state.options.runs("place"):
-            failover = Failover(settings, state, self._place, self._requeue)
-            state.journal.edit(state).controllers += (failover,)
+        if isinstance(settings, FailoverSettings):
+            if state.options.runs("place"):
+                failover = Failover(settings, state, self._place, self._requeue)
+                state.journal.edit(state).controllers += (failover,)
+        elif self._admits:
+            manager = MultiKueue(settings, state, self._units, self._pack, self._evict)
+            state.journal.edit(state).controllers += (manager,)
 
     def _put_work(self, home: ClusterState, spec: Work) -> None:
         state, units = self._state, self._units
@@ -121,6 +135,7 @@ class EventHandlers:
         if spec.binding:
             self._place.assume_earlier(work)
             self._release_stopped(work)
+        if state.controllers:
             state.touch(work.key)
         if not spec.workloads:
             self._enqueue_unqueued(work)

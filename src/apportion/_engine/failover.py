@@ -9,7 +9,7 @@ from math import inf
 
 from msgspec.structs import replace
 
-from apportion._engine.decisions import FailedOver, Interrupted, Placed
+from apportion._engine.decisions import Decision, FailedOver, Interrupted, Placed
 from apportion._engine.place_stage import PlaceStage
 from apportion._engine.state import FleetState
 from apportion._engine.work_state import WorkState
@@ -31,7 +31,7 @@ _PAUSE_AT_RATE_ZERO = 1800
 
 
 class Failover:
-    """A `Controller`. It looks at a piece of work when that is touched, or its time has come."""
+    """A `PeerController`. It looks at work when that is touched, or its time has come."""
 
     def __init__(
         self,
@@ -54,8 +54,13 @@ class Failover:
     def touch(self, key: str) -> None:
         self._journal.put(self._due, key, -inf)
 
+    def observe(self, decision: Decision) -> None:
+        self.touch(decision.work)
+
     def set_reachable(self, name: str, *, is_reachable: bool) -> None:
         """Work in a member stops with it, whenever Karmada may come to see that."""
+        if name not in self._members or not self._settings.models_outages:
+            return
         if is_reachable:
             self._journal.pop(self._down, name)
         else:

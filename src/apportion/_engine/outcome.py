@@ -129,12 +129,12 @@ def _workload_outcome(unit: UnitView) -> WorkloadOutcome:
         outcome.eviction, outcome.cluster_queue = unit.eviction, unit.eviction.cluster_queue
         outcome.reason = admitter.why(unit.key) if admitter.is_queued(unit.key) else None
         return outcome
-    outcome.restarted_after = unit.first_eviction
+    outcome.restarted_after, outcome.nomination = unit.first_eviction, unit.nomination
     admission = outcome.admission = admitter.admission(unit.key)
     queue = admission.cluster_queue if admission else admitter.cluster_queue(unit.key)
     outcome.cluster_queue = queue
     if admission is None or admission.is_reserved_only:
-        outcome.reason = admitter.why(unit.key)
+        outcome.reason = unit.why()
     return outcome
 
 

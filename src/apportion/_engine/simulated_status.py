@@ -56,7 +56,7 @@ def _updated(workload: Workload, unit: SchedulingUnit, now: float, *, is_ready: 
         return replace(
             workload,
             admission=admission,
-            admitted_at=now if admission else None,
+            admitted_at=now if admission and not admission.awaited_checks else None,
             past_run_time=workload.past_run_time + ran,
             pods_ready=is_ready,
             unready_since=None,

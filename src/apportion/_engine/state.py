@@ -30,11 +30,13 @@ class DecisionFacts(Struct):
     nodes: dict[str, NodeFacts] = {}  # by cluster
 
 
-class Controller(Protocol):
+class PeerController(Protocol):
     """A peer's controller that acts between the stages. Only a fleet that uses it has one."""
 
     def touch(self, key: str) -> None:
-        """Note that a piece of work is new, or has had a decision."""
+        """Note that a piece of work is new, or has changed."""
+
+    def observe(self, decision: Decision) -> None: ...
 
     def set_reachable(self, name: str, *, is_reachable: bool) -> None: ...
 
@@ -48,7 +50,7 @@ class Controller(Protocol):
 
 
 class UsageSampling:
-    """The `Controller` that wakes the admit stage for the samples of admission fair sharing.
+    """The `PeerController` that wakes the admit stage for the samples of admission fair sharing.
 
     Live, all of them are written. A simulation needs only those that can admit something.
     """
@@ -64,6 +66,9 @@ class UsageSampling:
         return None if due == inf else max(due, state.now)
 
     def touch(self, key: str) -> None:
+        pass
+
+    def observe(self, decision: Decision) -> None:
         pass
 
     def set_reachable(self, name: str, *, is_reachable: bool) -> None:
@@ -93,7 +98,7 @@ class FleetState:
         self.facts: DecisionFacts | None = None  # set while they are being recorded
         self.decisions: list[Decision] = []  # since the last `settle`
         self.decision_count = 0  # a measure of effort, so it is never undone
-        self.controllers: tuple[Controller, ...] = ()
+        self.controllers: tuple[PeerController, ...] = ()
         self.hub = self.cluster(HUB)
 
     def start_sampling(self) -> None:
@@ -127,8 +132,8 @@ class FleetState:
         self.decision_count += 1
         self.decisions.append(decision)
         self.journal.on_undo(self.decisions.pop)
-        if self.controllers:
-            self.touch(decision.work)
+        for controller in self.controllers:
+            controller.observe(decision)
 
     def touch(self, key: str) -> None:
         for controller in self.controllers:

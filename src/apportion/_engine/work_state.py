@@ -16,6 +16,7 @@ from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.errors import InputWarning
 from apportion._model.frozen import EMPTY, FrozenMap
 from apportion._model.lifecycle import WorkloadState
+from apportion._model.multikueue import AwaitingWorker, WorkerChoice, WorkerFact
 from apportion._model.outcome import scoped
 from apportion._model.packing import Gang, NodeReservation, Packing, PendingPods
 from apportion._model.pods import OUR_SCHEDULER, Pod, PodTemplate, UnboundPods
@@ -118,7 +119,7 @@ class WorkState(Struct, eq=False):
     @property
     def lacks_clusters(self) -> bool:
         if self.binding is None:
-            return False
+            return self.outage is not None
         return bool((self.result is None or self.fit_error or self.outage) and self.is_propagated)
 
     @property
@@ -182,6 +183,8 @@ class SchedulingUnit(Struct, eq=False):
     packing: Packing | None = None
     rollout: Rollout | None = None  # what is left of it
     may_be_refused: bool = False  # whether its pods may not start even where no nodes are known
+    nomination: WorkerChoice | None = None  # on a MultiKueue manager
+    is_candidate: bool = False  # a copy in a worker that has not been chosen, so it has no pods
 
     @property
     def is_schedulable(self) -> bool:
@@ -245,7 +248,9 @@ class SchedulingUnit(Struct, eq=False):
         if not (self.work.spec.packs or is_atomic):
             return False
         if cluster is self.work.home:
-            return options.runs("pack") and not self.work.is_propagated
+            return options.runs("pack") and not (self.work.is_propagated or self.work.spec.workers)
+        if self.is_candidate:
+            return False
         # Even without the pack stage, or the estimates of the members' capacity would not fall.
         return options.runs("pack") or not options.isolated
 
@@ -278,6 +283,36 @@ class SchedulingUnit(Struct, eq=False):
                 message = f"how {name} chooses nodes is not modelled; the strategy {used} is used"
                 return InputWarning(self.work.key, "schedulerName", message)
         return None
+
+    def why(self) -> Reason:
+        """Why its Workload is not admitted. Ask once all is settled."""
+        admitter, workers = self.cluster.admitter, self.work.spec.workers
+        admission = admitter.admission(self.key) if workers and self.nomination else None
+        if workers and admission and admission.awaited_checks == (workers.check,):
+            return AwaitingWorker(tuple(self.worker_facts()))
+        return admitter.why(self.key)
+
+    def copies(self) -> dict[str, "SchedulingUnit"]:
+        """The copies of its Workload, by MultiKueue worker."""
+        name = self.workload.name if self.workload else None
+        units = self.work.member_units
+        return {u.cluster.name: u for u in units if u.workload and u.workload.name == name}
+
+    def worker_facts(self) -> Iterator[WorkerFact]:
+        workers, copies = self.work.spec.workers, self.copies()
+        assert workers is not None
+        assert self.nomination is not None
+        for name in workers.names:
+            if (copy := copies.get(name)) and copy.is_admitted:
+                yield WorkerFact(name, "also-admits")
+            elif copy:
+                yield WorkerFact(name, "waits", str(copy.why()))
+            elif name in workers.unknown:
+                yield WorkerFact(name, "unknown")
+            elif name in self.nomination.nominated or name in workers.unreachable:
+                yield WorkerFact(name, "unreachable")
+            else:
+                yield WorkerFact(name, "not-nominated")
 
     def pods(self) -> tuple[PendingPods, ...]:
         """All of its pods, running or not, restricted to their flavors and topology domains."""

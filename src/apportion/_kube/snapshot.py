@@ -11,7 +11,6 @@ from apportion._kube.namespace_status import pending_workloads
 from apportion._kube.resources import CONFIG_MAPS, EVENTS, ApiResource, Key, key_of
 from apportion._kube.snapshot_file import SnapshotContents
 from apportion._manifests import kinds, objects
-from apportion._manifests.fields.table import WARNED_KINDS
 from apportion._manifests.fleet_objects import KNOWN_KINDS
 from apportion._manifests.jobs.registry import INTEGRATIONS
 from apportion._manifests.kueue.installation import (
@@ -25,7 +24,7 @@ from apportion._manifests.redaction.events import redacted_event
 from apportion._manifests.snapshot_record import ALL_NAMESPACES, SnapshotRequest
 
 _BESIDE_PODS = {kinds.DAEMON_SET, kinds.DISRUPTION_BUDGET, kinds.SERVICE}
-_ALWAYS = KNOWN_KINDS | WARNED_KINDS | _BESIDE_PODS
+_ALWAYS = KNOWN_KINDS | _BESIDE_PODS
 _HAVE_NO_PODS = (_ALWAYS | {kinds.CONFIG_MAP}) - {*INTEGRATIONS, kinds.WORKLOAD, kinds.DAEMON_SET}
 _USUAL_CONFIG = Key("kueue-system", CONFIG_MAP_NAME)
 _SECRET = ("", "Secret")

@@ -13,7 +13,6 @@ from apportion._manifests.fleet_objects import KNOWN_KINDS, FleetObjects
 from apportion._manifests.jobs.registry import WITH_CHILDREN
 from apportion._manifests.join import Join, ObjectReader
 from apportion._manifests.join.resource_quotas import read_quotas
-from apportion._manifests.karmada import quotas as federated
 from apportion._manifests.kueue import installation
 from apportion._manifests.kueue.queueing import children_to_come
 from apportion._manifests.kueue.queues import read_queue_setting
@@ -73,7 +72,9 @@ def assemble(fleet_objects: FleetObjects) -> Fleet:
     """Read and join everything. The result does not depend on the order of the input."""
     fleet_objects = within_bounds(fleet_objects)
     if has_quotas := kinds.FEDERATED_QUOTA in fleet_objects.clusters[HUB].kinds:
-        fleet_objects = federated.with_static_assignments(fleet_objects)
+        from apportion._manifests.karmada.quotas import with_static_assignments
+
+        fleet_objects = with_static_assignments(fleet_objects)
     warnings = list((fleet_objects.before or fleet_objects).warnings)
     latest = latest_time(_timestamps(fleet_objects))
     now = latest + 1 if latest else 0
@@ -98,7 +99,13 @@ def assemble(fleet_objects: FleetObjects) -> Fleet:
             join.note_lost(each)
     for obj in _children_to_come(envs, policies):
         join.put(obj)
-    work = [event for event in join.flush() if type(event) is Put]
+    for _ in join.steps():
+        pass
+    if kinds.ADMISSION_CHECK in cluster_objects.kinds:
+        from apportion._manifests.join.multikueue import join_workers
+
+        events += join_workers(fleet_objects, join, warnings)
+    work = [event for event in join.take_events() if type(event) is Put]
     if has_quotas:
         events += _federated_quotas(fleet_objects, join, warnings)
     events += [*_resource_quotas(join), *work]
@@ -153,6 +160,8 @@ def _resource_quotas(join: Join) -> Iterator[Put]:
 def _federated_quotas(
     fleet_objects: FleetObjects, join: Join, warnings: list[InputWarning]
 ) -> list[Put]:
+    from apportion._manifests.karmada import quotas as federated
+
     bound = ((each.objects.binding, each.work.binding) for each in join.all_work())
     keys = {obj.ref: binding.key for obj, binding in bound if obj and binding}
     return list(map(Put, federated.read_quotas(fleet_objects, keys, warnings)))
@@ -247,6 +256,10 @@ def _without_nodes(fleet_objects: FleetObjects, join: Join) -> Iterator[InputWar
     for joined in join.all_work() if with_nodes and HUB not in with_nodes else ():
         work = joined.work
         obj = joined.job.obj if joined.job else joined.workloads.get(work.key)
-        is_left = obj and obj.cluster == HUB and not (work.binding or releases.is_karmadas(obj))
+        is_left = (
+            obj
+            and obj.cluster == HUB
+            and not (work.binding or work.workers or releases.is_karmadas(obj))
+        )
         if obj and is_left and any(each.count for each in work.pod_sets):
             yield obj.warning("", "no policy selects it, and only member clusters have nodes")

@@ -11,8 +11,10 @@ from apportion._manifests.annotations import ASSUMED
 from apportion._manifests.fleet import Fleet
 from apportion._manifests.kueue import status
 from apportion._manifests.kueue.construct import workload_manifest
+from apportion._manifests.kueue.names import ORIGIN
 from apportion._manifests.objects import CACHED_FROM, Object
 from apportion._manifests.values import format_time
+from apportion._model.multikueue import WorkerChoice
 from apportion._model.outcome import BindingOutcome, Outcome, WorkloadOutcome, scoped
 from apportion._model.undecided import Undecided
 
@@ -36,6 +38,8 @@ def write_manifests(fleet: Fleet, outcome: Outcome) -> list[Raw]:
             continue
         awaits_pods = bool(obj.meta.owner_references and pods_ready.get(entry.cluster))
         new = status.workload_status(obj, entry, outcome.now, awaits_pods=awaits_pods)
+        if entry.nomination:
+            new = _with_nomination(new, entry.nomination)
         if entry.eviction and entry.eviction.deactivation:
             obj = obj.with_part("spec", active=False)
         written.append(_with_status(obj, new))
@@ -50,6 +54,16 @@ def write_manifests(fleet: Fleet, outcome: Outcome) -> list[Raw]:
         raw = _binding(fleet, each, joined.binding, outcome.now)
         written.append(_as_undecided(raw, cause) if cause else raw)
     return written
+
+
+def _with_nomination(written: Raw, nomination: WorkerChoice) -> Raw:
+    """A status has the worker that has admitted the Workload, or else those that are nominated."""
+    nominated = [] if nomination.worker else list(nomination.nominated)
+    fields = {"clusterName": nomination.worker, "nominatedClusterNames": nominated}
+    kept = {name: value for name, value in written.items() if name not in fields}
+    if nomination.worker and (checks := kept.get("admissionChecks")):
+        kept["admissionChecks"] = [each | {"state": "Ready"} for each in checks]
+    return kept | {name: value for name, value in fields.items() if value}
 
 
 def _as_undecided(raw: Raw, cause: Undecided) -> Raw:
@@ -77,12 +91,22 @@ def _workload(fleet: Fleet, entry: WorkloadOutcome) -> Object:
     # A copy that changes size gets a new Workload under the old one's key.
     if obj and (obj.name, obj.meta.uid) == (workload.name, workload.uid):
         return obj
-    assert job is not None
+    if job is None:  # a worker's copy of a Workload whose job is not in the input
+        source = next(each for each in joined.workloads.values() if each.name == workload.name)
+        raw = {name: source.raw[name] for name in ("apiVersion", "kind", "spec")}
+        raw["metadata"] = {
+            "namespace": source.namespace,
+            "name": source.name,
+            "labels": {ORIGIN: "multikueue"},
+        }
+        return replace(Object.of(Document(raw)), cluster=entry.cluster)
     # A member's copy has a UID of its own, which the reference to it must carry.
     own = fleet.fleet_objects.get(entry.cluster, job.obj.ref) or job.obj
     raw = workload_manifest(replace(job, obj=own), workload)
     if job.obj.meta.creation_timestamp:
         raw["metadata"]["creationTimestamp"] = format_time(workload.created)
+    if joined.work.workers and entry.cluster:
+        raw = _with_metadata(raw, labels=raw["metadata"].get("labels", {}) | {ORIGIN: "multikueue"})
     return replace(Object.of(Document(raw)), cluster=entry.cluster)
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from apportion._model.clusters import Binding, Cluster, FederatedQuota, ScheduleResult
 from apportion._model.failover import FailoverSettings
 from apportion._model.kube_scheduler import SchedulerSettings
+from apportion._model.multikueue import MultiKueueSettings
 from apportion._model.nodes import Node
 from apportion._model.pods import Namespace, Pod, PodRequirements
 from apportion._model.queues import QueueSetting
@@ -15,7 +16,8 @@ from apportion._model.resource_quotas import ResourceQuota
 from apportion._model.work import Work
 
 Value = QueueSetting | Cluster | SchedulerSettings | Namespace | Node | Pod | ResourceQuota | Work
-Settings = FailoverSettings | FederatedQuota  # only offline, and put once, before any work
+# These are put only offline, once, and before any work.
+Settings = FailoverSettings | FederatedQuota | MultiKueueSettings
 HUB = ""  # the cluster of objects that belong to no member
 
 

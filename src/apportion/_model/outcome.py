@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from apportion._model.clusters import Binding, ScheduleResult
 from apportion._model.disruptions import Disrupted
 from apportion._model.errors import InputWarning
+from apportion._model.multikueue import WorkerChoice
 from apportion._model.packing import Packing, pod_key
 from apportion._model.pods import Pod
 from apportion._model.queues import QueueUsage
@@ -35,6 +36,7 @@ class WorkloadOutcome(Struct):
     reason: Reason | None = None  # why it is pending or only reserved, or waits once evicted
     restarted_after: Eviction | None = None  # it had quota in the input, lost it, and has it again
     loop: PreemptionLoop | None = None  # if set, its state is only one of those in the loop
+    nomination: WorkerChoice | None = None  # on a MultiKueue manager
 
     @property
     def state(self) -> Literal["admitted", "reserved", "pending", "preempted", "evicted"]:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from apportion._model.clusters import Binding
 from apportion._model.frozen import EMPTY, FrozenMap
+from apportion._model.multikueue import Workers
 from apportion._model.pods import PodTemplate, UnboundPods, gpus_of
 from apportion._model.rollouts import Rollout
 from apportion._model.workloads import PodSet, Workload
@@ -101,6 +102,7 @@ class Work(Struct, frozen=True):
     successors: FrozenMap[Callable[[str], PodTemplate]] = EMPTY
     ordered: bool = False  # a pod is made only once those before it run, as under `OrderedReady`
     per_node: bool = False  # a DaemonSet: it wants a pod on each node that its template accepts
+    workers: Workers | None = None  # set if MultiKueue runs it, in one of these
 
     @property
     def gpus(self) -> int:

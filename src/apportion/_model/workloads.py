@@ -194,10 +194,12 @@ class Eviction(Struct, frozen=True):
     deactivation: Literal["", "MaximumExecutionTimeExceeded", "RequeuingLimitExceeded"] = ""
     requeue_at: float | None = None  # set if it must back off
     requeues: int = 0  # the new `requeueState.count`, or 0 if that stays as it is
+    cause: str = ""  # why its admission check failed, if that is known
 
     def __str__(self) -> str:
         if not self.preemptor:
             cause = self.policy if self.reason == "NodeFailures" else self.deactivation
+            cause = cause or self.cause
             reason = f"{self.reason}: {cause}" if cause else self.reason
             return f"evicted from ClusterQueue {self.cluster_queue} ({reason})"
         return f"preempted by {self.preemptor} under {self.policy} ({self.reason})"

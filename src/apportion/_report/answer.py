@@ -7,6 +7,7 @@ from apportion._admit import reasons
 from apportion._admit.explain.facts import QuotaFacts
 from apportion._analysis.explanation import AdmissionExplanation, WorkExplanation
 from apportion._analysis.trial import BlockedAt
+from apportion._model.multikueue import AwaitingWorker
 from apportion._model.reasons import Reason
 from apportion._model.refusals import Refusal
 from apportion._model.text import counted
@@ -18,6 +19,7 @@ _NEVER = ", and as it is can never be admitted"
 _WAITS_FOR: dict[type, str] = {
     reasons.ShortOfQuota: " for quota",
     reasons.AwaitingChecks: " for admission checks",
+    AwaitingWorker: "",
     reasons.AwaitingTopology: " for a topology assignment",
     reasons.ImpossibleTopology: _NEVER,
     reasons.InvalidResources: "",  # its own words say that it cannot be admitted
@@ -185,6 +187,8 @@ def _whereabouts(explanation: WorkExplanation) -> Iterator[str]:
         flavors = sorted({f for a in admitted for e in a.assignments for f in e.flavors.values()})
         on = f" (flavor {', '.join(flavors)})" if flavors else ""
         yield f"on quota of ClusterQueue {admitted[0].cluster_queue}{on}"
+    nominations = (each.outcome.nomination for each in explanation.admissions)
+    yield from dict.fromkeys(str(each) for each in nominations if each and each.worker)
     if explanation.binding and (result := explanation.binding.division) and result.clusters:
         policy = next((each.name for each in explanation.policies if each.applies), "")
         under = f" under the policy {policy}" if policy else ""

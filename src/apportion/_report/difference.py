@@ -236,6 +236,7 @@ def _decided(plan: SavedPlan, key: str) -> WorkStatus | None:
         status.flavors = sorted({name for each in pod_sets for name in each.flavors.values()})
         status.domains = {name: n for each in pod_sets for name, n in each.nodes.items()}
         status.pods = sum(each.count for each in pod_sets)
+        status.clusters = {workload.worker: status.pods} if workload.worker else {}
     if binding:
         status.clusters = binding.clusters
         status.pods = sum(binding.clusters.values()) or status.pods

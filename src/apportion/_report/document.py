@@ -77,6 +77,13 @@ class EntryBuilder:
             entry |= self._evicted(outcome, eviction)
         elif outcome.reason:
             entry |= self._reason(outcome.reason)
+        if (nomination := outcome.nomination) and nomination.worker:
+            entry["worker"] = nomination.worker
+            if nomination.facts:
+                entry |= {
+                    "workers": msgspec.to_builtins(nomination.facts),
+                    "delay": nomination.delay,
+                }
         if outcome.restarted_after:
             entry["restartedAfter"] = str(outcome.restarted_after)
         if outcome.workload.unhealthy_nodes or outcome.workload.replaces:

@@ -11,6 +11,8 @@ from apportion._analysis.explanation import AdmissionExplanation, WorkExplanatio
 from apportion._analysis.search import Remedy
 from apportion._analysis.trial import BlockedAt
 from apportion._model.durations import format_duration
+from apportion._model.multikueue import AwaitingWorker
+from apportion._model.outcome import WorkloadOutcome
 from apportion._model.refusals import Refusal
 from apportion._model.text import counted
 from apportion._pack import NodeFacts, PodSetNodeFacts
@@ -137,8 +139,11 @@ class _Table:
         write_undecided(page, _undecided(explanation), everything=True)
         write_disagreements(page, explanation.disagreements, everything=self._most is None)
         admissions, binding = explanation.admissions, explanation.binding
-        at_home = [each for each in admissions if not (each.outcome.cluster and binding)]
+        is_sent = binding or any(each.outcome.nomination for each in admissions)
+        at_home = [each for each in admissions if not (each.outcome.cluster and is_sent)]
         self._write_admissions(at_home)
+        for each in at_home[: self._most]:
+            self._write_workers(each.outcome)
         self._write_policies()
         if explanation.clusters:
             self._write_clusters(explanation.clusters)
@@ -276,6 +281,14 @@ class _Table:
                 f"{moment(start)}, in {wait}, if other work lasts its declared maximum run time"
                 " and nothing more is submitted."
             )
+
+    def _write_workers(self, outcome: WorkloadOutcome) -> None:
+        facts = outcome.nomination.facts if outcome.nomination else ()
+        if facts := outcome.reason.workers if isinstance(outcome.reason, AwaitingWorker) else facts:
+            self._page.heading("Workers")
+            for each in facts[: self._most]:
+                self._page.text(f"{each}.", lead=f"{each.name}: ")
+            self._page.more(len(facts) - len(facts[: self._most]), "worker")
 
     def _write_clusters(self, facts: ClusterFacts) -> None:
         page = self._page

@@ -31,6 +31,7 @@ class SavedWorkload(_Entry):
     pod_sets: dict[str, SavedPodSet] = {}
     work: str = ""
     restarted_after: str = ""
+    worker: str = ""
     deleted: bool = False
     loop: str = ""
     replaces: str = ""

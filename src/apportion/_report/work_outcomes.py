@@ -59,9 +59,11 @@ class WorkOutcome(Struct):
 
     @property
     def clusters(self) -> dict[str, int]:
-        return (
-            dict(self.binding.division.clusters) if self.binding and self.binding.division else {}
-        )
+        if self.binding:
+            return dict(self.binding.division.clusters) if self.binding.division else {}
+        return {
+            e.nomination.worker: 0 for e in self.workloads if e.nomination and e.nomination.worker
+        }
 
     @property
     def queues(self) -> list[str]:
@@ -80,7 +82,9 @@ class WorkOutcome(Struct):
 
     def reasons(self) -> Iterator[tuple[str, Reason, WorkloadOutcome | None]]:
         """Why parts of it wait: the stage, the reason and, in admission, the Workload."""
-        for workload in self.workloads:
+        # A manager's reason has those of its workers in it.
+        on_manager = [each for each in self.workloads if each.nomination and each.reason]
+        for workload in on_manager or self.workloads:
             if workload.reason:
                 yield "admit", workload.reason, workload
         if self.binding and self.binding.reason:

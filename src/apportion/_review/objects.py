@@ -36,7 +36,7 @@ def _policy(obj: Object) -> object:
         spec.scheduler_name.removeprefix("default-scheduler"),
         spec.preemption == "Always",
         (spec.activation_preference, spec.conflict_resolution, spec.dependent_overrides),
-        (spec.suspension, spec.schedule_priority, bool(spec.propagate_deps), bool(spec.failover)),
+        (spec.suspension, spec.schedule_priority, spec.propagate_deps, spec.failover),
     )
 
 
@@ -51,13 +51,20 @@ def _of_devices(obj: Object) -> object:
     return catalog.meaning_of(obj)
 
 
+_BY_SPEC = (
+    kinds.LIMIT_RANGE,
+    kinds.RESOURCE_QUOTA,
+    kinds.FEDERATED_QUOTA,
+    kinds.TAINT_POLICY,
+    kinds.MULTIKUEUE_CONFIG,
+)
 # Objects are compared as they are read, so that a default which a server fills in is no change.
 _READERS: dict[GroupKind, Callable[[Object], object]] = {
     **dict.fromkeys(kinds.QUEUE_SETTINGS, lambda obj: read_queue_setting(obj, [])),
     **dict.fromkeys(kinds.POLICIES, _policy),
     **dict.fromkeys(_PRIORITY_CLASSES, lambda obj: obj.decode(PriorityClassFields)),
     **dict.fromkeys(
-        (kinds.LIMIT_RANGE, kinds.RESOURCE_QUOTA, *kinds.OVERRIDE_POLICIES),
+        (*_BY_SPEC, *kinds.OVERRIDE_POLICIES),
         lambda obj: without_nulls(obj.at("spec")),
     ),
     kinds.RUNTIME_CLASS: lambda obj: obj.decode(RuntimeClassFields),
@@ -65,7 +72,9 @@ _READERS: dict[GroupKind, Callable[[Object], object]] = {
     **dict.fromkeys((kinds.DEVICE_CLASS, kinds.CLAIM_TEMPLATE), _of_devices),
     kinds.NAMESPACE: read_namespace,
     kinds.NODE: lambda obj: read_node(obj, []),
-    kinds.CLUSTER: lambda obj: replace(karmada.read_cluster(obj), used=EMPTY, grades=()),
+    kinds.CLUSTER: lambda obj: replace(
+        karmada.read_cluster(obj), used=EMPTY, grades=(), binary_units=frozenset()
+    ),
 }
 
 

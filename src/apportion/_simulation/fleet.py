@@ -121,9 +121,8 @@ class SimulatedFleet:
 
     def _set_reachable(self, name: str, *, is_reachable: bool) -> None:
         """Where the input does not show what follows a failure, the cluster leaves the fleet."""
-        if (cluster := self.clusters.get(name)) and self._keeps_members:
-            self._engine.apply(SetReachable(name, is_reachable))
-        elif cluster:
+        self._engine.apply(SetReachable(name, is_reachable))
+        if (cluster := self.clusters.get(name)) and not self._keeps_members:
             self._engine.apply(Put(cluster) if is_reachable else Remove(cluster))
 
     def _restore_node(self, cluster: str, node: Node) -> None:

@@ -10,9 +10,11 @@ from msgspec.structs import replace
 from apportion._manifests import Fleet, FleetObjects
 from apportion._manifests.annotations import RUN_TIME
 from apportion._manifests.objects import Object
+from apportion._model.clusters import Cluster
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.events import Put
-from apportion._model.frozen import EMPTY
+from apportion._model.failover import FailoverSettings
+from apportion._model.frozen import FrozenMap
 from apportion._model.pods import Pod
 from apportion._model.queues import ClusterQueue
 from apportion._model.text import counted
@@ -44,8 +46,10 @@ def build_scenario(
     """`offered` are nodes of which the fleet may get more."""
     fleet, traced = trace_work.join(fleet_objects, traces, offered)
     warnings = {*fleet.warnings, *(warning for trace in traces for warning in trace.warnings)}
+    every_work = (each.work for each in fleet.join.all_work())
+    dispatching = {work.workers.check for work in every_work if work.workers}
     initial_state = [
-        _as_simulated(event, settings, warnings)
+        _as_simulated(event, settings, dispatching, warnings)
         for event in fleet.events
         if not isinstance(event.value, Work) or event.value.per_node
     ]
@@ -58,6 +62,7 @@ def build_scenario(
         raise InputError(f"there is no work to simulate; {hint}")
     warnings.update(_run_time_warnings(running + arrivals, initial_state))
     outages = outage_events(settings.outages, fleet_objects)
+    warnings.update(_outage_warnings(outages, initial_state))
     return Scenario(origin, initial_state, running, arrivals, outages, sorted(warnings), fleet)
 
 
@@ -68,17 +73,22 @@ def declared_limit(arrival: Arrival) -> float | None:
     return min(limits) if limits else None
 
 
-def _as_simulated(event: Put, settings: SimulationSettings, warnings: set[InputWarning]) -> Put:
+def _as_simulated(
+    event: Put, settings: SimulationSettings, dispatching: set[str], warnings: set[InputWarning]
+) -> Put:
+    """`dispatching` has the admission checks of MultiKueue, which alone are simulated."""
     queue = event.value
     if not isinstance(queue, ClusterQueue):
         return event
-    if queue.checks:
+    kept = tuple(rule for rule in queue.checks if rule.name in dispatching and not event.cluster)
+    if len(kept) < len(queue.checks):
         message = "admission checks are not simulated; each passes at once"
         subject = f"ClusterQueue {queue.name}"
         warnings.add(InputWarning(subject, "spec.admissionChecksStrategy", message))
     if policy := settings.queueing:
         queue = replace(queue, strict=policy != "best-effort", backfill=policy == "backfill")
-    return Put(replace(queue, passes_checks=True), event.cluster)
+    queue = replace(queue, checks=kept) if kept else replace(queue, passes_checks=True)
+    return Put(queue, event.cluster)
 
 
 def _work_in_manifests(fleet: Fleet) -> tuple[float, list[Arrival], list[Arrival]]:
@@ -133,9 +143,16 @@ def _with_simulated_workloads(work: Work) -> Work:
     """Its checks have passed, and a job's own deadline stops it as Kueue's limit does."""
 
     def simulated(workload: Workload) -> Workload:
-        admission = workload.admission and replace(workload.admission, awaited_checks=())
+        checks = FrozenMap(
+            each
+            for each in workload.checks.items()
+            if work.workers and each[0] == work.workers.check
+        )
+        if admission := workload.admission:
+            awaited = tuple(name for name in admission.awaited_checks if name in checks)
+            admission = replace(admission, awaited_checks=awaited)
         limit = workload.max_run_time
-        return replace(workload, admission=admission, checks=EMPTY, max_execution_time=limit)
+        return replace(workload, admission=admission, checks=checks, max_execution_time=limit)
 
     if any(each.checks or each.max_run_time is not None for each in work.workloads):
         return replace(work, workloads=tuple(map(simulated, work.workloads)))
@@ -184,6 +201,20 @@ def _copies(
         for _ in range(settings.copies - 1)
         for job in jobs
     ]
+
+
+def _outage_warnings(
+    outages: Iterable[OutageEvent], state: Sequence[Put]
+) -> Iterator[InputWarning]:
+    lost = {each.cluster for each in outages if not each.node}
+    values = [each.value for each in state] if lost else []
+    if not any(isinstance(each, FailoverSettings) and each.models_outages for each in values):
+        message = (
+            "its work is assumed to move at once, though by default Karmada moves none; "
+            "for its failover, add the ClusterTaintPolicies and karmada-controller-manager"
+        )
+        members = (each for each in values if isinstance(each, Cluster) and each.name in lost)
+        yield from (InputWarning(f"Cluster {each.name}", "--outage", message) for each in members)
 
 
 def _run_time_warnings(

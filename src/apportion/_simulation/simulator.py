@@ -260,7 +260,8 @@ class Simulator:
         is_timeout = bool(eviction.deactivation) or eviction.reason == "PodsReadyTimeout"
         if is_timeout and (history := self._unfinished.get(key)) and history.started is None:
             history.never_ran()
-        self._stop(key, preempted=not is_timeout and eviction.reason != "NodeFailures")
+        if not eviction.cause:  # or else it has stopped in its worker already
+            self._stop(key, preempted=not is_timeout and eviction.reason != "NodeFailures")
         if decision.waited_for:
             self.reasons[key] = decision.waited_for
 

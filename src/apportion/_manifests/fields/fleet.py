@@ -12,6 +12,8 @@ from apportion._manifests.jobs.registry import INTEGRATIONS
 from apportion._manifests.join import Join
 from apportion._manifests.objects import Object
 from apportion._model.errors import InputWarning
+from apportion._model.frozen import EMPTY
+from apportion._model.queues import MULTIKUEUE
 
 # Pods are checked only if they wait, and the others where they are read.
 _AS_READ = (kinds.CONFIGURATION, kinds.POD, kinds.WORKLOAD, *kinds.BINDINGS)
@@ -26,6 +28,13 @@ def check_fleet(fleet_objects: FleetObjects, join: Join) -> Iterator[InputWarnin
         yield from check_combinations(cluster.env)
     jobs = [each.job for each in join.all_work() if each.job]
     yield from check_jobs(jobs)
+    for each in join.all_work():
+        job = None if each.work.workers else each.job
+        if job and (job.obj.raw.get("spec") or EMPTY).get("managedBy") == MULTIKUEUE:
+            message = (
+                "only MultiKueue starts its pods, and the input shows no workers for its queue"
+            )
+            yield job.obj.undecided("spec.managedBy", message, cause="not-dumped", stage="any")
     # A suspended job whose queue label is misspelt is no work at all.
     read = {job.obj for job in jobs}
     for cluster_objects in fleet_objects.clusters.values():

@@ -3,16 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from apportion._manifests.fields.checks import check_metadata, warnings_of
-from apportion._manifests.fields.findings import FieldFinding, findings, suspects
+from apportion._manifests.fields.findings import findings, suspects
 from apportion._manifests.fields.metadata import metadata_findings, notable
-from apportion._manifests.fields.table import features
 from apportion._manifests.fields.table.kubernetes import POD, POD_TEMPLATE
 from apportion._manifests.jobs.job import Job
-from apportion._manifests.objects import KUEUE
 from apportion._model.errors import InputWarning
-from apportion._model.frozen import EMPTY
-
-_MULTIKUEUE = f"{KUEUE}/multikueue"
 
 
 def check_jobs(jobs: Sequence[Job]) -> Iterator[InputWarning]:
@@ -34,9 +29,3 @@ def check_jobs(jobs: Sequence[Job]) -> Iterator[InputWarning]:
             yield from warnings_of(job.obj, metadata_findings("labels", given.labels or {}, parent))
             annotations = metadata_findings("annotations", given.annotations or {}, parent)
             yield from warnings_of(job.obj, annotations)
-    for job in jobs:
-        if (job.obj.raw.get("spec") or EMPTY).get("managedBy") == _MULTIKUEUE:
-            feature = features.MULTIKUEUE
-            yield from warnings_of(
-                job.obj, [FieldFinding("spec.managedBy", str(feature), feature.stage)]
-            )

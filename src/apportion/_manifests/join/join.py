@@ -92,6 +92,10 @@ class Join:
         pods = [each for cluster in self.clusters.values() for each in cluster.pods.take_events()]
         return [*pods, *self._keys.take_events()]
 
+    def rejoin(self, objects: WorkObjects, work: list[JoinedWork]) -> None:
+        """Before `take_events`: put other work in place of what some objects were joined into."""
+        self._keys.replace(objects, work)
+
     def work(self, key: str) -> JoinedWork:
         return self._keys.by_key[key]
 

@@ -17,6 +17,7 @@ from apportion._manifests.releases import KUEUE_RELEASE, Version, release_of
 from apportion._manifests.values import LabelSelector, read_duration, read_selector
 from apportion._model.errors import InputError, InputWarning
 from apportion._model.frozen import EMPTY, FrozenMap
+from apportion._model.multikueue import Dispatcher, MultiKueueSettings
 from apportion._model.quantities import CPU, Amounts, parse_quantity
 from apportion._model.queues import AdmissionFairSharing, AdmitSettings, PodsReady, ShareStrategy
 from apportion._model.selectors import Requirement, Selector
@@ -35,6 +36,8 @@ _GATES = {
     "KueueDRAIntegrationPartitionableDevices": Version(0, 19),
     "KueueDRARejectWorkloadsWhenDRADisabled": Version(0, 18),
     "LWSImmutableGroupSize": Version(0, 20),
+    "MultiKueueIncrementalDispatcherConfig": Version(0, 19),
+    "MultiKueueIncrementalDispatcherRespectConfigOrder": Version(0, 19),
     "MultiKueueOrchestratedPreemption": None,
     "PriorityBoost": None,
     "QuotaCheckStrategy": Version(0, 19),
@@ -46,6 +49,12 @@ _RENAMED = {
 }
 # Kueue handles these through their Pods, so enabling one turns its webhook for Pods on.
 _POD_BASED = ("deployment", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset")
+
+_DISPATCHERS: dict[str, Dispatcher] = {
+    "": "all-at-once",
+    "kueue.x-k8s.io/multikueue-dispatcher-all-at-once": "all-at-once",
+    "kueue.x-k8s.io/multikueue-dispatcher-incremental": "incremental",
+}
 
 
 class Transformation(Struct, frozen=True):
@@ -75,6 +84,7 @@ class Configuration(Struct, frozen=True):
     external_frameworks: tuple[str, ...] = ()
     copied_labels: tuple[str, ...] = ()  # from a job to its Workload
     retention: Retention | None = None
+    multikueue: MultiKueueSettings = MultiKueueSettings()
     gates: frozenset[str] = frozenset(gate for gate, since in _GATES.items() if since)
     # By DeviceClass. None if the input has no Configuration.
     device_classes: Mapping[str, DeviceClassMapping] | None = None
@@ -177,6 +187,16 @@ class _RetentionPolicies(Schema, frozen=True):
     workloads: _Periods = _Periods()
 
 
+class _IncrementalDispatcher(Schema, frozen=True):
+    step_size: Annotated[int, Meta(ge=1)] = 3
+
+
+class _MultiKueue(Schema, frozen=True):
+    dispatcher_name: str = ""
+    worker_lost_timeout: str = "15m"
+    incremental_dispatcher_config: _IncrementalDispatcher = _IncrementalDispatcher()
+
+
 class ConfigurationSpec(Schema, frozen=True):
     api_version: str = ""
     namespace: str = OWN_NAMESPACE
@@ -187,6 +207,7 @@ class ConfigurationSpec(Schema, frozen=True):
     resources: _Resources = _Resources()
     wait_for_pods_ready: _WaitForPodsReady | None = None
     integrations: _Integrations = _Integrations()
+    multi_kueue: _MultiKueue = _MultiKueue()
     feature_gates: dict[str, bool] | None = None
     object_retention_policies: _RetentionPolicies = _RetentionPolicies()
 
@@ -240,6 +261,7 @@ def _read(obj: Object, warnings: list[InputWarning], release: Version) -> Config
         spec.integrations.external_frameworks,
         spec.integrations.label_keys_to_copy,
         _retention(obj, spec.object_retention_policies.workloads),
+        _multikueue(obj, spec.multi_kueue, gates),
         gates,
         device_classes={
             name: each
@@ -305,4 +327,14 @@ def _pods_ready(obj: Object, whole: ConfigurationSpec, *, is_beta1: bool) -> Pod
         requeuing.backoff_limit_count,
         requeuing.backoff_base_seconds,
         requeuing.backoff_max_seconds,
+    )
+
+
+def _multikueue(obj: Object, spec: _MultiKueue, gates: frozenset[str]) -> MultiKueueSettings:
+    has_steps = "MultiKueueIncrementalDispatcherConfig" in gates
+    return MultiKueueSettings(
+        _DISPATCHERS.get(spec.dispatcher_name, "external"),
+        (spec.incremental_dispatcher_config if has_steps else _IncrementalDispatcher()).step_size,
+        "MultiKueueIncrementalDispatcherRespectConfigOrder" in gates,
+        read_duration(obj, "multiKueue.workerLostTimeout", spec.worker_lost_timeout),
     )

@@ -8,6 +8,7 @@ QUEUE = f"{KUEUE}/queue-name"
 PRIORITY_CLASS = f"{KUEUE}/priority-class"
 MAX_RUN_TIME = f"{KUEUE}/max-exec-time-seconds"
 MIN_PARALLELISM = f"{KUEUE}/job-min-parallelism"
+ORIGIN = f"{KUEUE}/multikueue-origin"  # on what a MultiKueue manager makes in a worker
 JOB_UID = f"{KUEUE}/job-uid"
 PREBUILT_WORKLOAD = f"{KUEUE}/prebuilt-workload-name"
 WORKLOAD = f"{KUEUE}/workload"

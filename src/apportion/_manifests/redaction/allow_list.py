@@ -14,6 +14,7 @@ from apportion._manifests.fields.table import TABLE
 from apportion._manifests.fleet_objects import KNOWN_KINDS
 from apportion._manifests.jobs import job_set, train_job
 from apportion._manifests.jobs.registry import ALL_INTEGRATIONS
+from apportion._manifests.join import multikueue
 from apportion._manifests.karmada import (
     bindings,
     clusters,
@@ -70,6 +71,7 @@ _AMOUNTS: Fields = {masks.OTHERS: scalar}
 _CONFIGURATION = with_table(fields_of(configuration.ConfigurationSpec), TABLE[kinds.CONFIGURATION])
 _WORKLOAD = merged(
     fields_of(workloads.WorkloadFields),
+    at("status", fields_of(multikueue.DispatchStatus)),
     at("spec.podSets.template", work.TEMPLATE),
     at("status.conditions", conditions.workload_conditions),
     at("status.resourceRequests", fields_of(recorded.PodSetRequests)),
@@ -142,6 +144,7 @@ _BY_KIND: dict[GroupKind, Fields] = {
     kinds.TAINT_POLICY: {"spec": fields_of(failover.TaintPolicySpec)},
     kinds.FEDERATED_QUOTA: fields_of(QuotaFields),
     SPARK: {"spec": fields_of(SparkSpec)},
+    kinds.MULTIKUEUE_CONFIG: at("spec", fields_of(multikueue.ConfigSpec)),
     kinds.CLUSTER: _CLUSTER,
     kinds.CLUSTER_TRAINING_RUNTIME: _RUNTIME,
     kinds.CONFIGURATION: _CONFIGURATION,

@@ -55,7 +55,7 @@ def _without_clusters(binding: Object, lost: Collection[str]) -> Object:
 def work_in(
     running: RunningPods, member: str, failover: FailoverSettings | None
 ) -> Iterator[tuple[str, Disruption]]:
-    """Karmada makes new copies of what it propagates. The member's own work goes with it."""
+    """Karmada and MultiKueue make new copies of what they sent. The member's own work is lost."""
     pods: dict[str, list[RunningPod]] = {}
     for pod in running:
         if pod.cluster == member:
@@ -67,6 +67,10 @@ def work_in(
             continue
         if joined.objects.cluster == member:
             own[work.key] = None
+        elif work.workers and any(each.worker == member for each in work.workers.recorded.values()):
+            own.pop(work.key, None)
+            seconds = running.gpu_seconds(pods.get(work.key, ()))
+            yield work.key, Disruption(members=(member,), gpu_seconds=seconds)
         elif binding:
             own.pop(work.key, None)
             is_there = member in binding.previous or work.key in pods

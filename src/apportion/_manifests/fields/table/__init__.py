@@ -15,8 +15,8 @@ TABLE: dict[GroupKind, Entry] = {
     kinds.TOPOLOGY: kueue.TOPOLOGY,
     kinds.WORKLOAD: kueue.WORKLOAD,
     kinds.WORKLOAD_PRIORITY_CLASS: kueue.WORKLOAD_PRIORITY_CLASS,
-    (KUEUE, "MultiKueueCluster"): kueue.MULTIKUEUE_CLUSTER,
-    (KUEUE, "MultiKueueConfig"): kueue.MULTIKUEUE_CONFIG,
+    kinds.MULTIKUEUE_CLUSTER: kueue.MULTIKUEUE_CLUSTER,
+    kinds.MULTIKUEUE_CONFIG: kueue.MULTIKUEUE_CONFIG,
     (KUEUE, "ProvisioningRequestConfig"): kueue.PROVISIONING_REQUEST_CONFIG,
     kinds.CLUSTER: karmada.CLUSTER,
     **dict.fromkeys(kinds.POLICIES, karmada.POLICY),
@@ -27,8 +27,4 @@ TABLE: dict[GroupKind, Entry] = {
     kinds.FEDERATED_QUOTA: karmada.FEDERATED_QUOTA,
     kinds.NODE: kubernetes.NODE,
     kinds.POD: kubernetes.POD,
-}
-# The kinds of which nothing is modelled, but which could change a decision.
-WARNED_KINDS = {
-    kind for kind, entry in TABLE.items() if (entry.fields or {}).get("spec", entry).feature
 }

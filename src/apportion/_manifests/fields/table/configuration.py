@@ -23,7 +23,8 @@ def _gates(feature: Feature, *, on: str = "", off: str = "") -> dict[str, Entry]
 GATES = group(
     """AdmissionGatedBy DisableWaitForPodsReady FinishOrphanedWorkloads LWSImmutableGroupSize
     WorkloadPriorityClassDefaulting AdmissionFairSharing PriorityBoost QuotaCheckStrategy
-    ConcurrentAdmission ElasticJobsViaWorkloadSlices MultiKueueOrchestratedPreemption""",
+    ConcurrentAdmission ElasticJobsViaWorkloadSlices MultiKueueOrchestratedPreemption
+    MultiKueueIncrementalDispatcherConfig MultiKueueIncrementalDispatcherRespectConfigOrder""",
     "",
     **_gates(
         features.GATE,
@@ -59,7 +60,6 @@ GATES = group(
         KueueDRAIntegrationPartitionableDevices KueueDRARejectWorkloadsWhenDRADisabled MultiKueue
         MultiKueueAdaptersForCustomJobs MultiKueueAllowInsecureKubeconfigs
         MultiKueueBatchJobWithManagedBy MultiKueueClusterProfile
-        MultiKueueIncrementalDispatcherConfig MultiKueueIncrementalDispatcherRespectConfigOrder
         MultiKueueKubeConfigPathValidation MultiKueueManagerQuotaAutomation
         MultiKueueRemoteSpecSync ProvisioningACC SparkApplicationIntegration""",
         NO_EFFECT,
@@ -86,12 +86,17 @@ GATES = group(
 )
 
 CONFIGURATION = resource(
-    """clientConnection controller health internalCertManagement leaderElection metrics multiKueue
+    """clientConnection controller health internalCertManagement leaderElection metrics
     pprofBindAddress queueVisibility tls visibilityServer webhook""",
     "namespace manageJobsWithoutQueueName",
     objectRetentionPolicies=group(workloads=group("afterFinished afterDeactivatedByKueue")),
     managedJobsNamespaceSelector=SELECTOR,
     featureGates=GATES,
+    multiKueue=group(
+        "dispatcherName workerLostTimeout",
+        "clusterProfile externalFrameworks gcInterval origin",
+        incrementalDispatcherConfig=group("stepSize"),
+    ),
     fairSharing=group("enable preemptionStrategies"),
     admissionFairSharing=group("usageHalfLifeTime usageSamplingInterval resourceWeights"),
     integrations=group(

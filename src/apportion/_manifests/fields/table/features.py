@@ -13,9 +13,6 @@ ELASTIC_JOBS = Feature("elastic jobs", "it is planned at its present size", "adm
 GATE = Feature("feature gates", "Kueue's default applies", "admit")
 PREEMPTION_GATE = Feature(GATE.name, GATE.guess, "order")
 TOPOLOGY_GATE = Feature(GATE.name, GATE.guess, "topology")
-MULTIKUEUE = Feature("MultiKueue", "it is planned as if it ran in this cluster", "any")
-MULTIKUEUE_CHECK = Feature(MULTIKUEUE.name, "work waits for this check as for any other", "admit")
-MULTIKUEUE_SETTING = Feature(MULTIKUEUE.name, "only its admission check uses it", "none")
 NODE_REPLACEMENT = Feature("node-to-replace", "the topology assignment is kept", "")
 POD_OPTIONS = Feature("podOptions", "Pods are queued whatever its selectors say", "admit")
 

@@ -8,7 +8,6 @@ from apportion._manifests.fields.table.kubernetes import (
     SELECTOR,
     TAINT,
     TOLERATION,
-    UNREAD_CONDITION,
 )
 
 _WEIGHT = group("weight")
@@ -80,11 +79,7 @@ WORKLOAD_PRIORITY_CLASS = resource("description", "value")
 
 # A check's own controller reads its settings. Decisions go by the state that it reports.
 ADMISSION_CHECK = resource(
-    spec=group(
-        no_effect="retryDelayMinutes",
-        controllerName=unmodelled(features.MULTIKUEUE_CHECK, only=("kueue.x-k8s.io/multikueue",)),
-        parameters=inert("apiGroup kind name"),
-    ),
+    spec=group("controllerName", "retryDelayMinutes", parameters=group("name", "apiGroup kind")),
     status=inert(conditions=CONDITION),
 )
 PROVISIONING_REQUEST_CONFIG = resource(
@@ -96,14 +91,12 @@ PROVISIONING_REQUEST_CONFIG = resource(
 )
 _SOURCES = {"clusterProfileRef": inert("name"), "kubeConfig": inert("location locationType")}
 MULTIKUEUE_CLUSTER = resource(
-    spec=unmodelled(
-        features.MULTIKUEUE_SETTING, inert("", clusterSource=inert("", **_SOURCES), **_SOURCES)
+    spec=inert("", clusterSource=inert("", **_SOURCES), **_SOURCES),
+    status=group(
+        conditions=group("type status", "reason message lastTransitionTime observedGeneration")
     ),
-    status=inert(conditions=UNREAD_CONDITION),
 )
-MULTIKUEUE_CONFIG = resource(
-    spec=unmodelled(features.MULTIKUEUE_SETTING, inert("clusters quotaManagement"))
-)
+MULTIKUEUE_CONFIG = resource(spec=group("clusters", "quotaManagement"))
 
 _TOPOLOGY_REQUEST = group(
     """required preferred unconstrained podSetGroupName podSetSliceRequiredTopology
@@ -150,8 +143,8 @@ WORKLOAD = resource(
         requeueState=group("count requeueAt"),
         resourceRequests=group("name resources"),
         schedulingStats=group(evictions=group("reason underlyingCause count")),
-        clusterName=unmodelled(features.MULTIKUEUE),
-        nominatedClusterNames=unmodelled(features.MULTIKUEUE),
+        clusterName=MODELLED,
+        nominatedClusterNames=MODELLED,
         preemptionGates=group("name position", "lastTransitionTime"),
         unhealthyNodes=group("name"),
     ),

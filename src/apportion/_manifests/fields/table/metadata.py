@@ -10,8 +10,9 @@ _EITHER = rows("pod-group-name prebuilt-workload-name", MODELLED, _KUEUE)
 LABELS = {
     **_EITHER,
     **rows("queue-name priority-class max-exec-time-seconds job-uid podset", MODELLED, _KUEUE),
+    f"{_KUEUE}multikueue-origin": MODELLED,
     **rows(
-        """cluster-queue-name local-queue-name managed managed-namespace multikueue-origin
+        """cluster-queue-name local-queue-name managed managed-namespace
         multikueue-worker-workload-pod pod-group-index pod-group-pod-index tas""",
         NO_EFFECT,
         _KUEUE,

@@ -9,7 +9,7 @@ _EVICTIONS: Fields = {
         NodeFailures PodsReadyTimeout Preempted""",
         MODELLED,
     ),
-    "EvictedOnManagerCluster": unmodelled(features.MULTIKUEUE),
+    "EvictedOnManagerCluster": MODELLED,
     "FlavorMigration": unmodelled(features.CONCURRENT_ADMISSION),
     "WorkloadSliceReplaced": unmodelled(features.ELASTIC_JOBS),
 }
