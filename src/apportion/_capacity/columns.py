@@ -37,6 +37,10 @@ class NodeColumns:
         has: Mask = (self.allocatable(GPU) > 0) | np.array(by_dra, np.bool_)
         return has
 
+    @cached_property
+    def _names(self) -> Exact:
+        return np.array([row.name for row in self._rows], object)
+
     def fits(self, pod: PodRequirements, rows: Rows) -> Ints:
         """What `NodeInfo.fit` gives for each of these rows."""
         most = np.minimum(self.free(PODS)[rows], MOST_PODS)
@@ -47,6 +51,8 @@ class NodeColumns:
                 most = np.minimum(most, divided(self.free(resource)[rows], amount))
         if claims or pod.pinned or pod.gpu_memory or (pod.gpu_share and pod.requests.get(GPU)):
             indices = np.arange(len(self._rows))[rows]
+            if claims and self._rows and (name := self._rows[0].device_usage.only_node(claims)):
+                most = most * (self._names[rows] == name)
             for at in np.flatnonzero(most).tolist():
                 most[at] = self._rows[indices[at]].fit(pod)
         elif pod.gpu_share:

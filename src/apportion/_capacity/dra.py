@@ -16,7 +16,7 @@ from apportion._model.devices import (
     ResourceClaimSpec,
 )
 from apportion._model.nodes import Node
-from apportion._model.selectors import untolerated
+from apportion._model.selectors import NodeClaim, untolerated
 
 K = TypeVar("K")
 Claims = Sequence[ResourceClaim]
@@ -113,6 +113,11 @@ class DeviceUsage:
                 )
                 if not reaches or self._claims[claim.key][1] >= _MOST_CONSUMERS:
                     yield claim.key
+
+    def only_node(self, claims: Claims) -> str:
+        """The node that one of the claims is allocated for, or else ""."""
+        reaches = (terms for claim in claims if (held := self._held(claim)) for terms in held.reach)
+        return max((NodeClaim(affinity=terms).only_node for terms in reaches), default="")
 
     def lacking(self, node: Node, claims: Claims) -> str:
         """A class of which the node has too few devices that would do, were they free."""

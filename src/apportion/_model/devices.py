@@ -3,8 +3,6 @@
 Capacities and counters are in thousandths. Selectors are evaluated when a claim is read.
 """
 
-from functools import lru_cache
-
 from msgspec import Struct
 
 from apportion._model.frozen import EMPTY, FrozenMap
@@ -108,7 +106,6 @@ class ResourceClaim(Struct, frozen=True, cache_hash=True):
     gpus: int = 0  # the whole GPUs that it is known to give one pod, beside that pod's requests
 
 
-@lru_cache(maxsize=1 << 10)
-def extended_resources(claims: tuple[ResourceClaim, ...]) -> frozenset[str]:
+def extended_resources(claims: tuple[ResourceClaim, ...]) -> list[str]:
     """Those of a pod's requests that devices meet, on a node that has none of that resource."""
-    return frozenset(r[0].resource for claim in claims for r in claim.spec.requests) - {""}
+    return [r[0].resource for claim in claims for r in claim.spec.requests if r[0].resource]
