@@ -64,7 +64,10 @@ def predicted(document):
     if document.get("loops"):
         return LOOPS
     states = defaultdict(list)
+    replaced = {entry.get("replaces") for entry in document["workloads"].values()}
     for key, entry in document["workloads"].items():
+        if key in replaced and "podSets" not in entry:
+            continue  # Kueue finishes a workload slice that is evicted
         pod_sets = [(n, s["count"], s["flavors"]) for n, s in entry.get("podSets", {}).items()]
         if not entry.get("deleted"):
             job = entry.get("work", key).rpartition("/")[2].removeprefix("workload-")

@@ -23,12 +23,14 @@ from apportion._controller.reconcilers.binding import BindingReconciler
 from apportion._controller.reconcilers.cleanup import CleanupReconciler
 from apportion._controller.reconcilers.context import Context
 from apportion._controller.reconcilers.job import JobReconciler
+from apportion._controller.reconcilers.node_failures import NodeFailureReconciler
 from apportion._controller.reconcilers.pending_status import PendingStatusReconciler
 from apportion._controller.reconcilers.pod import Binder
 from apportion._controller.reconcilers.pod_group_owner import PodGroupOwnerReconciler
 from apportion._controller.reconcilers.queue import QueueReconciler
 from apportion._controller.reconcilers.queued_pods import QueuedPodsReconciler
 from apportion._controller.reconcilers.retention import RetentionReconciler
+from apportion._controller.reconcilers.slices import SliceReconciler
 from apportion._controller.reconcilers.topology_gates import TopologyUngater
 from apportion._controller.reconcilers.workload import WorkloadReconciler
 from apportion._controller.unsupported import warn_of_unsupported
@@ -38,6 +40,7 @@ from apportion._engine import Admitted, Evicted, Interrupted, Packed, Requeued
 from apportion._kube.client import KubeClient
 from apportion._kube.recorder import Recorder
 from apportion._kube.tasks import Backoff, first_of, run_in_slices, run_slice, until
+from apportion._manifests import kinds
 from apportion._manifests.objects import GroupKind, Object
 
 log = logging.getLogger(__name__)
@@ -71,11 +74,14 @@ class Leader:
         context = self._context = Context(sync, writer, Recorder(client), metrics, self._work_queue)
         self._workloads = WorkloadReconciler(context)
         jobs = JobReconciler(context, self._workloads)
+        self._node_failures = NodeFailureReconciler(context, jobs)
         admitting = (
             self._workloads.reconcile,
+            SliceReconciler(context, self._workloads, jobs).reconcile,
             jobs.reconcile,
             QueuedPodsReconciler(context, self._workloads, jobs).reconcile,
             PodGroupOwnerReconciler(context, jobs).reconcile,
+            self._node_failures.reconcile,
             TopologyUngater(context).reconcile,
             RetentionReconciler(context).reconcile,
         )
@@ -120,6 +126,8 @@ class Leader:
 
     def _changed(self, old: Object | None, new: Object | None) -> None:
         self._sync.changed(old, new)
+        if (obj := new or old) and obj.group_kind == kinds.NODE:
+            self._node_failures.note(old, new)
         if new:
             self._cleanup.note(new)
         self._context.changes.set()

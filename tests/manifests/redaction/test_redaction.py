@@ -162,7 +162,6 @@ WARNED = [
     with_pod_field("resourceClaims", [{"name": "gpu", "resourceClaimName": "a"}]),
     edited(job("j"), "spec.managedBy", "kueue.x-k8s.io/multikueue"),
     edited(job("j"), "metadata.annotations", {"apportion.dev/stratgy": SECRET}),
-    edited(job("j", queue="q"), "metadata.annotations", {"kueue.x-k8s.io/elastic-job": SECRET}),
     edited(workload("w", queue="q"), "spec.newField", [{"name": SECRET}]),
     edited(queue("other", 1)[0], "spec.concurrentAdmissionPolicy", {"a": SECRET}),
     edited(queue("other", 1)[0], "spec.preemption", {"newField": SECRET}),

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -17,23 +18,20 @@ from apportion._manifests.jobs.equivalence import equivalent_to_workload
 from apportion._manifests.jobs.job import Job
 from apportion._manifests.jobs.queued_pods import read_queued_pods
 from apportion._manifests.jobs.registry import INTEGRATIONS, LIVE_INTEGRATIONS
+from apportion._manifests.join import WorkObjects
 from apportion._manifests.join.annotations import check_annotations
 from apportion._manifests.join.owners import is_owned_by
 from apportion._manifests.kueue import names, transitions
 from apportion._manifests.kueue.construct import construct_workloads, workload_manifest
 from apportion._manifests.kueue.queueing import Queueing
+from apportion._manifests.kueue.slices import current_slices, is_elastic
 from apportion._manifests.kueue.workloads import read_workload
-from apportion._manifests.objects import KUEUE, Object, group_of
+from apportion._manifests.objects import Object, group_of
 from apportion._model.errors import InputError
 from apportion._model.events import Release
 from apportion._model.workloads import Workload
 
 log = logging.getLogger(__name__)
-
-_UNSUPPORTED_ANNOTATIONS = {
-    f"{KUEUE}/elastic-job": "it is an elastic job",
-    f"{KUEUE}/admission-gated-by": "its admission is gated",
-}
 
 
 class AssumedWorkloads:
@@ -76,7 +74,7 @@ class AssumedWorkloads:
     def update(self, work: WorkRecord) -> None:
         """Give a piece of work the records of the Workloads that it has now."""
         records = [self.read(obj) for obj in work.objects.workloads.values()]
-        work.workloads = sorted(records, key=_seniority)
+        work.workloads = sorted(records, key=partial(_seniority, objects=work.objects))
         objects, kind = work.objects, work.objects.ref[:2]
         is_live = objects.root is not None and kind in LIVE_INTEGRATIONS
         work.is_of_live_kind = is_live and not self.env.configuration.is_external(kind)
@@ -148,6 +146,7 @@ class AssumedWorkloads:
         return replace(
             workload,
             admission=record.admission or workload.admission,
+            unhealthy_nodes=() if record.admission else workload.unhealthy_nodes,
             evicting=workload.evicting or bool(record.eviction),
             managed=not (unmanaged or record.gated),
             requeue_at=None if record.ended_backoff is not None else workload.requeue_at,
@@ -194,9 +193,6 @@ class AssumedWorkloads:
 
     def _why_unmanaged(self, record: WorkloadRecord, workload: Workload) -> str:
         obj, job, admission = record.obj, record.owner, workload.admission
-        for name, why in _UNSUPPORTED_ANNOTATIONS.items():
-            if name in obj.meta.annotations or (job and name in job.meta.annotations):
-                return why
         owners = obj.meta.owner_references
         if owners and not record.is_driven:
             kind = (group_of(owners[0].api_version), owners[0].kind)
@@ -232,7 +228,9 @@ class AssumedWorkloads:
             return not (is_first and (workload.admission or is_whole))
         if record.owner is None:
             return False
-        if (job := work.job) is None or record is not (work.job_workload or work.queued[0]):
+        if (job := work.job) and is_elastic(job, self.env):
+            return not (workload.admission or _is_due_slice(job, record, workload))
+        if job is None or record is not (work.job_workload or work.queued[0]):
             return True  # nothing would stop its Pods
         may_start = job.is_stopped or job.integration.is_run_elsewhere(job.obj)
         return not (
@@ -240,10 +238,23 @@ class AssumedWorkloads:
         )
 
 
-def _seniority(record: WorkloadRecord) -> tuple[bool, bool, float]:
+def _is_due_slice(job: Job, record: WorkloadRecord, workload: Workload) -> bool:
+    """Whether it is to replace the slice that its job runs under, or to start the job."""
+    slices = [each.workload for each in record.work.queued if each.workload]
+    *running, latest = current_slices(slices)
+    is_free = running or (job.is_stopped and not any(each.admission for each in slices))
+    return (
+        bool(is_free) and latest is workload and equivalent_to_workload(job, workload, record.obj)
+    )
+
+
+def _seniority(record: WorkloadRecord, objects: WorkObjects) -> tuple[bool, bool, bool, float]:
+    """A workload slice comes after the one that it replaces, even if they were made together."""
     if workload := record.workload:
-        return False, workload.admission is None, workload.created
-    return True, True, 0
+        earlier = objects.workloads.get(workload.replaces.partition("/")[2])
+        follows = earlier is not None and not transitions.is_finished(earlier)
+        return False, workload.admission is None, follows, workload.created
+    return True, True, True, 0
 
 
 def _drop_outdated_decisions(record: WorkloadRecord, workload: Workload) -> None:
@@ -251,6 +262,8 @@ def _drop_outdated_decisions(record: WorkloadRecord, workload: Workload) -> None
     shown, decided = workload.admission, record.admission
     if record.unmanaged or record.gated:
         record.admission = record.eviction = None
+    elif decided and shown and workload.unhealthy_nodes:
+        pass  # it replaces those nodes, and its write clears them
     elif decided and shown and (decided.is_reserved_only or not shown.is_reserved_only):
         record.admission = None
     if record.eviction and (workload.evicting or not shown):

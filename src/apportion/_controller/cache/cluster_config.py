@@ -23,7 +23,7 @@ from apportion._model.events import Put, Remove, Value
 from apportion._model.frozen import EMPTY
 from apportion._model.nodes import Node
 from apportion._model.pods import Namespace
-from apportion._model.queues import ClusterQueue
+from apportion._model.queues import ClusterQueue, LocalQueue
 
 _VOLUMES = (kinds.VOLUME, kinds.VOLUME_CLAIM)
 _READ_AT_ONCE = (kinds.LIMIT_RANGE, kinds.PRIORITY_CLASS, kinds.WORKLOAD_PRIORITY_CLASS)
@@ -130,6 +130,9 @@ class ClusterConfig:
             return (
                 Invalidation.NONE if is_selected == self.env.manages(new.name) else Invalidation.ALL
             )
+        if isinstance(new, LocalQueue) and isinstance(old, LocalQueue):
+            is_only_sampled = replace(old, consumed=new.consumed) == new
+            return Invalidation.NONE if is_only_sampled else Invalidation.JOBS
         if isinstance(old, Node):
             self.changed_nodes.append(old.name)
         if ref[:2] == kinds.CLUSTER and _without_capacity(old) != _without_capacity(new):

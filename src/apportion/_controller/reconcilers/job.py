@@ -15,6 +15,7 @@ from apportion._manifests.jobs.equivalence import equivalent_to_workload, follow
 from apportion._manifests.jobs.job import Job
 from apportion._manifests.jobs.pod_set_info import PodSetInfo, PodSetInfoConflict, pod_set_infos
 from apportion._manifests.kueue import names, transitions
+from apportion._manifests.kueue.slices import is_elastic, resized
 from apportion._manifests.kueue.workloads import ended_with_job
 from apportion._manifests.objects import Object
 from apportion._manifests.patches import Patch
@@ -35,21 +36,24 @@ class JobReconciler:
         assert workload is not None
         if self._sync.invalid.problem(obj.ref):
             return None
-        admission = workload.admission
-        agrees = (record.unmanaged and admission) or equivalent_to_workload(job, workload, obj)
-        may_run = is_condition_true(obj, "Admitted") and not workload.evicting
+        admission, scales = workload.admission, is_elastic(job, self._sync.config.env)
+        compared = resized(workload, job) if scales else workload
+        agrees = (record.unmanaged and admission) or equivalent_to_workload(job, compared, obj)
+        # While a later slice awaits its checks, gates hold back only the Pods that it adds.
+        has_run = scales and workload.replaces and not job.suspended
+        may_run = (has_run or is_condition_true(obj, "Admitted")) and not workload.evicting
         if obj.meta.deletion_timestamp or not (admission and may_run and agrees):
             update = self._upgrade_pod_sets if agrees else self._update_workload
-            return self._stop(job, obj) or update(job, record) or self._follow(job, obj)
+            return self._stop(job, obj) or update(job, record) or self.follow(job, obj)
         if names.STOPPING in job.obj.meta.annotations:
             return self._stop(job, obj)
         if job.suspended and not (record.unmanaged or record.eviction):
             return self._start(job, record, admission)
         return (
             self._reclaim(job, workload, obj)
-            or self._delete_duplicate(job, record)
+            or (None if scales else self._delete_duplicate(job, record))
             or self._upgrade_pod_sets(job, record)
-            or self._follow(job, obj)
+            or self.follow(job, obj)
         )
 
     def pod_set_infos(self, record: WorkloadRecord) -> list[PodSetInfo] | None:
@@ -86,7 +90,8 @@ class JobReconciler:
         is_done = transitions.is_finished(existing) and not existing.meta.deletion_timestamp
         return partial(self._writer.delete, existing) if is_done else None
 
-    def _follow(self, job: Job, workload: Object) -> Write | None:
+    def follow(self, job: Job, workload: Object) -> Write | None:
+        """Pass on the edits of a job that its Workload can take."""
         if names.value_of(job.obj, names.PREBUILT_WORKLOAD) or workload.meta.deletion_timestamp:
             return None
         changes = followed_edits(job.obj, workload, self._sync.config.env)

@@ -39,7 +39,7 @@ _OUR_FIELDS = (
 )
 _OUR_CONDITIONS = (
     *("QuotaReserved", "Admitted", "Evicted", "Preempted", "Requeued"),
-    *("DeactivationTarget", "Finished", "PodsReady"),
+    *("DeactivationTarget", "Finished", "PodsReady", "BlockedOnPreemptionGates"),
 )
 
 

@@ -24,6 +24,7 @@ _MUTABLE = {
     "spec": ("nodeSelector", "tolerations", "schedulingGates"),
 }
 _TOPOLOGY_GATE = {"name": names.TOPOLOGY_GATE}
+_ELASTIC_GATE = {"name": names.ELASTIC}
 _TOPOLOGY_MODES = ("required", "preferred", "unconstrained")
 
 
@@ -46,6 +47,8 @@ class PodSetInfo(Struct, frozen=True):
             _merge(fields, update, source)
         if self.has_topology and _TOPOLOGY_GATE not in fields["schedulingGates"]:
             fields["schedulingGates"].append(_TOPOLOGY_GATE)
+        if names.FIRST_SLICE in self.annotations and _ELASTIC_GATE not in fields["schedulingGates"]:
+            fields["schedulingGates"].append(_ELASTIC_GATE)
         return _with_fields(template, fields)
 
 
@@ -74,6 +77,8 @@ def pod_set_infos(workload: Object, flavors: Iterable[Object]) -> list[PodSetInf
         )
         if has_topology and pod_set.get("topologyRequest", {}).keys().isdisjoint(_TOPOLOGY_MODES):
             annotations[names.UNCONSTRAINED_TOPOLOGY] = "true"
+        if first := workload.meta.annotations.get(names.FIRST_SLICE):
+            annotations[names.FIRST_SLICE] = first
         infos.append(PodSetInfo(count, labels, annotations, updates, has_topology))
     return infos
 
@@ -87,6 +92,7 @@ def restore_template(current: Raw, original: Raw | None) -> Raw:
     labels = {name: text for name, text in fields["labels"].items() if name not in _KUEUES_LABELS}
     fields["labels"] = labels | {n: t for n, t in now["labels"].items() if n in _SERVERS_LABELS}
     fields["annotations"].pop(names.WORKLOAD, None)
+    fields["annotations"].pop(names.FIRST_SLICE, None)
     fields["schedulingGates"] = [g for g in fields["schedulingGates"] if g != _TOPOLOGY_GATE]
     return _with_fields(current, fields)
 

@@ -25,6 +25,7 @@ from apportion._manifests.kueue.construct import (
     with_default_class,
 )
 from apportion._manifests.kueue.queueing import Queueing, queueing_of
+from apportion._manifests.kueue.slices import is_elastic, scaled_slices
 from apportion._manifests.kueue.webhooks.edits import edit_refusal
 from apportion._manifests.kueue.webhooks.jobs import creation_refusal
 from apportion._manifests.kueue.workloads import admission_gate, ended_with_job
@@ -138,6 +139,11 @@ class ClusterJoin(Struct, eq=False):
             return None
         existing = [self._merge_job(each, job) if job else each for _, each in unfinished]
         formed: tuple[Workload, ...] = ()
+        if job and queueing and unfinished and self._reader.predicts and is_elastic(job, self.env):
+            slices = scaled_slices(job, existing, queueing, self.env, key)
+            made = (each for each in slices if each.name in objects.workloads)
+            sources |= {each.key: objects.workloads[each.name] for each in made}
+            return slices
         if job and queueing:
             formed = construct_workloads(job, queueing, self.env, key, self.name, existing)
             if self._reader.predicts:  # those that join or replace others are younger than the job

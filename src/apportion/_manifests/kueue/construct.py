@@ -82,7 +82,9 @@ def construct_workloads(
 def sole_workload_name(job: Job) -> str:
     """Of a job that has one Workload in all."""
     obj = job.obj
-    return names.value_of(obj, names.POD_GROUP) if job.pod_group else names.workload_name(obj)
+    if job.pod_group:
+        return names.value_of(obj, names.POD_GROUP)
+    return names.workload_name(obj, extra=obj.meta.generation if names.is_elastic(obj) else None)
 
 
 def _hold(job: Job, env: Environment) -> holds.Hold | None:
@@ -169,6 +171,8 @@ def workload_manifest(job: Job, workload: Workload, version: str = "v1beta2") ->
         metadata["labels"] = {names.JOB_UID: obj.meta.uid}
     if job.pod_group:
         metadata["annotations"] = {names.IS_GROUP: "true"}
+    elif names.is_elastic(obj):
+        metadata["annotations"] = {names.ELASTIC: "true", names.FIRST_SLICE: workload.name}
     if isinstance(workload.hold, holds.AdmissionGated):
         metadata.setdefault("annotations", {})[names.GATED_BY] = workload.hold.gated_by
     templates = {role.name: role for role in job.specs}

@@ -16,7 +16,8 @@ POD_SET = f"{KUEUE}/podset"
 POD_GROUP = f"{KUEUE}/pod-group-name"
 POD_GROUP_SIZE = f"{KUEUE}/pod-group-total-count"
 FAST_ADMISSION = f"{KUEUE}/pod-group-fast-admission"
-ELASTIC = f"{KUEUE}/elastic-job"
+ELASTIC = f"{KUEUE}/elastic-job"  # an annotation, and a scheduling gate
+FIRST_SLICE = f"{KUEUE}/workload-slice-name"
 GATED_BY = f"{KUEUE}/admission-gated-by"
 SUSPENDING_PARENT = f"{KUEUE}/pod-suspending-parent"
 STOPPING = f"{KUEUE}/stopping"  # on a job, from its suspension until its templates are restored
@@ -43,10 +44,11 @@ RUNTIME_PATCH_MANAGER = f"{KUEUE}/manager"  # of Kueue's entry in a TrainJob's `
 _LONGEST_NAME, _HASH_LENGTH = 253, 5
 
 
-def workload_name(owner: Object, index: int | None = None) -> str:
+def workload_name(owner: Object, index: int | None = None, extra: int | None = None) -> str:
     """The name that Kueue gives the Workload of a job, or of one of its numbered groups."""
     name = owner.name if index is None else f"{owner.name}-{index}"
     identity = f"{owner.kind}\n{owner.group}\n{name}\n{owner.meta.uid}"
+    identity += "" if extra is None else f"\n{extra}"  # an elastic job's generation
     digest = sha1(identity.encode(errors="replace"), usedforsecurity=False).hexdigest()
     stem = f"{owner.kind.lower()}-{name}"[: _LONGEST_NAME - _HASH_LENGTH - 1]
     return f"{stem}-{digest[:_HASH_LENGTH]}"

@@ -18,18 +18,26 @@ _HOSTNAME = "kubernetes.io/hostname"
 _Domain = tuple[str, ...]
 
 
-def ungated_pods(workload: Object, pods: Iterable[PodObject]) -> Iterator[tuple[Object, Raw]]:
-    """The Pods of an admitted Workload that can be given a domain now, each with its patch."""
-    by_pod_set: dict[str, list[PodObject]] = {}
+def by_pod_set(workload: Object, pods: Iterable[PodObject]) -> dict[str, list[PodObject]]:
+    """The Pods of a Workload, or of its earlier slices, that are not leaving."""
+    first = workload.meta.annotations.get(names.FIRST_SLICE)
+    link, name = (names.FIRST_SLICE, first) if first else (names.WORKLOAD, workload.name)
+    found: dict[str, list[PodObject]] = {}
     for pod in pods:
         meta = pod.obj.meta
-        if not pod.leaving and meta.annotations.get(names.WORKLOAD) == workload.name:
-            by_pod_set.setdefault(meta.labels.get(names.POD_SET, ""), []).append(pod)
+        if not pod.leaving and meta.annotations.get(link) == name:
+            found.setdefault(meta.labels.get(names.POD_SET, ""), []).append(pod)
+    return found
+
+
+def ungated_pods(workload: Object, pods: Iterable[PodObject]) -> Iterator[tuple[Object, Raw]]:
+    """The Pods of an admitted Workload that can be given a domain now, each with its patch."""
+    started = by_pod_set(workload, pods)
     status = workload.raw["status"]
     unhealthy = {each["name"] for each in status.get("unhealthyNodes", ())}
     for index, assignment in enumerate(status["admission"]["podSetAssignments"]):
         name = assignment.get("name", "main")
-        if not (assignment.get("topologyAssignment") and (own := by_pod_set.get(name))):
+        if not (assignment.get("topologyAssignment") and (own := started.get(name))):
             continue
         field = f"status.admission.podSetAssignments[{index}].topologyAssignment"
         spec = workload.decode(AssignmentSpec, field)

@@ -9,7 +9,6 @@ BLOCKED = Feature(BLOCK_ADMISSION.name, BLOCK_ADMISSION.guess, "admit")
 CONCURRENT_ADMISSION = Feature(
     "concurrent admission", "work stays on the flavor that it is given", "admit"
 )
-ELASTIC_JOBS = Feature("elastic jobs", "it is planned at its present size", "admit")
 GATE = Feature("feature gates", "Kueue's default applies", "admit")
 PREEMPTION_GATE = Feature(GATE.name, GATE.guess, "order")
 TOPOLOGY_GATE = Feature(GATE.name, GATE.guess, "topology")

@@ -49,6 +49,7 @@ ANNOTATIONS = {
         """job-completions-equal-parallelism job-min-parallelism
         pod-group-fast-admission pod-group-total-count
         podset-preferred-topology podset-required-topology podset-unconstrained-topology role-hash
+        elastic-job workload-slice-replacement-for workload-slice-name
         podset-group-name podset-slice-required-topology podset-slice-size
         podset-slice-required-topology-constraints is-group-workload priority-boost
         admission-gated-by pod-suspending-parent stopping workload""",
@@ -60,12 +61,10 @@ ANNOTATIONS = {
         job-owner-gvk job-owner-name multikueue-origin-uid pod-group-pod-index-label
         pod-group-serving pod-index-offset
         raycluster-generation raycluster-podset-replica-sizes retriable-in-group
-        safe-to-forcefully-delete safe-to-forcefully-terminate workload-slice-name""",
+        safe-to-forcefully-delete safe-to-forcefully-terminate""",
         NO_EFFECT,
         _KUEUE,
     ),
-    f"{_KUEUE}elastic-job": unmodelled(features.ELASTIC_JOBS, harmless=("false",)),
-    f"{_KUEUE}workload-slice-replacement-for": unmodelled(features.ELASTIC_JOBS),
     f"{_KUEUE}workload-allowed-resource-flavors": unmodelled(features.ALLOWED_FLAVORS),
     f"alpha.{_KUEUE}node-to-replace": unmodelled(features.NODE_REPLACEMENT),
     **rows(

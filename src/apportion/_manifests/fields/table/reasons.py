@@ -11,7 +11,7 @@ _EVICTIONS: Fields = {
     ),
     "EvictedOnManagerCluster": MODELLED,
     "FlavorMigration": unmodelled(features.CONCURRENT_ADMISSION),
-    "WorkloadSliceReplaced": unmodelled(features.ELASTIC_JOBS),
+    "WorkloadSliceReplaced": MODELLED,
 }
 
 # By type and status. Kueue adds `DueTo` and a cause to some reasons; that part is not looked up.

@@ -13,6 +13,7 @@ from apportion._manifests.kueue import names
 from apportion._manifests.kueue.configuration import Configuration
 from apportion._manifests.kueue.construct import has_default_class
 from apportion._manifests.kueue.queueing import DEFAULT
+from apportion._manifests.kueue.workloads import ELASTIC_GATE
 from apportion._manifests.objects import GroupKind, Object, group_of
 from apportion._manifests.patches import with_value
 
@@ -71,6 +72,11 @@ def with_defaults(obj: Object, old: Object | None, env: Environment) -> Raw:
         for field in filter(obj.at, SERVING[kind]):
             raw = with_value(raw, field, _serving_template(obj, field, labels))
         return raw
+    if old is None and names.is_elastic(obj) and ELASTIC_GATE in env.configuration.gates:
+        for each in INTEGRATIONS[kind].pod_sets(obj, "spec", env):
+            field, gate = f"{each.field}.spec.schedulingGates", {"name": names.ELASTIC}
+            if obj.at(each.field) and gate not in (gates := obj.at(field) or []):
+                raw = with_value(raw, field, [*gates, gate])
     return _with_kinds_own(obj, with_value(raw, INTEGRATIONS[kind].suspend, True))
 
 
