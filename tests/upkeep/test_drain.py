@@ -6,6 +6,7 @@ import apportion
 from apportion._manifests.redaction.allow_list import redacted
 from tests import builders as b
 from tests.dra import builders as dra
+from tests.engine import test_multikueue as multikueue
 from tests.manifests.fleets import applied, edited, replica, running_deployment, written
 from tests.pods.builders import claim, volume
 
@@ -465,6 +466,25 @@ def test_work_leaves_a_member_that_fails_only_if_karmada_evicts_it(effect, outco
     assert (found["cases"]["east"]["work"][WEB]["outcome"], found["assumptions"]) == (outcome, [])
     assert outcomes(drain(*members(), taints, member="east"))[WEB] == "moves"
     assert drain(*members(), each="member")["assumptions"]
+
+
+@pytest.mark.parametrize(("quota", "outcome", "to"), [(1, "moves", {"w2": 1}), (0, "waits", {})])
+def test_multikueue_sends_a_lost_workers_work_to_another(quota, outcome, to):
+    objects = [*multikueue.fleet({"w1": 1, "w2": quota}), b.job("j", queue="main")]
+    for given in objects, multikueue.applied(objects):
+        entry = only(*given, member="w1")
+        assert (entry["outcome"], entry["to"]) == (outcome, to)
+
+
+@pytest.mark.parametrize(("limit", "outcome"), [(1, "moves"), (0, "lost")])
+def test_a_job_is_evicted_from_a_multikueue_workers_node(limit, outcome):
+    job = edited(b.job("j", queue="main"), "spec.backoffLimit", limit)
+    objects = multikueue.applied([*multikueue.fleet({"w1": 1}), job])
+    copy = edited(job, "metadata.labels.kueue~x-k8s~io/multikueue-origin", "manager")
+    there = edited(copy, "spec.suspend", False), replica(job, "j-0", "a")
+    found = drain(*objects, *b.inside("w1", b.node("a"), b.node("b"), *there), node="a")
+    assert outcomes(found) == {JOB: outcome}
+    assert found["work"][JOB]["to"] == ({"w1/b": 1} if limit else {})
 
 
 def zones():

@@ -36,6 +36,14 @@ class _Entries(Struct):
         for entry in self.packings:
             yield from ((at, p.reason) for at, p in entry.packings if p.unplaced and p.reason)
 
+    def workers(self) -> FrozenMap[int]:
+        """Its pods in each of MultiKueue's workers."""
+        pods: Counter[str] = Counter()
+        for each in self.workloads:
+            if each.nomination and each.nomination.worker:
+                pods[each.nomination.worker] += sum(s.count for s in each.workload.pod_sets)
+        return FrozenMap(sorted(pods.items()))
+
     def nodes(self) -> FrozenMap[int]:
         nodes = sum((Counter(each.nodes) for each in self.packings), Counter[str]())
         return FrozenMap(sorted(nodes.items()))
@@ -107,7 +115,7 @@ def _among_nodes(
 
 def _among_clusters(disruption: Disruption, own: _Entries) -> tuple[Reason | None, FrozenMap[int]]:
     before, binding = disruption.clusters, own.binding
-    after = binding.division.clusters if binding and binding.division else EMPTY
+    after = binding.division.clusters if binding and binding.division else own.workers()
     gained = FrozenMap({c: n - before.get(c, 0) for c, n in after.items() if n > before.get(c, -1)})
     # What waited in the clusters that it keeps does not count against it.
     kept = binding.binding.previous.keys() - gained.keys() if binding else set()

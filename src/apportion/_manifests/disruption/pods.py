@@ -19,6 +19,7 @@ from apportion._model.disruptions import BudgetExhausted, SeveralBudgets
 from apportion._model.events import HUB
 from apportion._model.pods import WHOLE_GPU, Pod, gpus_of
 from apportion._model.reasons import Reason
+from apportion._model.work import Work
 from apportion._model.workloads import Workload
 
 _EARLIER_SNAPSHOT = "the snapshot is of a release that kept no retries or failure policies"
@@ -168,9 +169,14 @@ class RunningPods:
         if objects is None:
             return RunningPod(obj, pod, obj.key, None, None)
         in_hub = join.objects(HUB, objects.ref) if cluster != HUB and not objects.joined else None
-        if in_hub and in_hub.joined and in_hub.joined[0].work.binding:
+        if in_hub and in_hub.joined and _is_sent(in_hub.joined[0].work):
             return RunningPod(obj, pod, in_hub.joined[0].work.key, objects, in_hub.joined[0])
         if not (objects.root or objects.workloads or objects.ref[:2] == kinds.WORKLOAD):
             return RunningPod(obj, pod, obj.key, objects, None)  # its owner is absent
         joined = objects.joined[0] if objects.joined else None
         return RunningPod(obj, pod, joined.work.key, objects, joined) if joined else None
+
+
+def _is_sent(work: Work) -> bool:
+    """Whether Karmada or MultiKueue runs it in the members."""
+    return bool(work.binding or work.workers)

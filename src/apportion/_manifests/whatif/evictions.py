@@ -12,6 +12,7 @@ from apportion._manifests.disruption.pods import RunningPod, RunningPods
 from apportion._manifests.disruption.reaction import Reaction
 from apportion._manifests.fleet_objects import FleetObjects, by_cluster
 from apportion._manifests.jobs.integration import MAIN
+from apportion._manifests.join.objects import WorkObjects
 from apportion._manifests.join.owners import owner_ref, sole_pod
 from apportion._manifests.objects import Object, Ref, kubectl_get
 from apportion._manifests.pods.bound import PodObject
@@ -123,15 +124,21 @@ class Evictions:
     def _end(self, pods: Sequence[RunningPod]) -> None:
         """Work that has failed gives up its quota and its nodes."""
         first = pods[0]
-        objects, root = first.objects, first.objects.root if first.objects else None
-        if root is None and first.joined and first.joined.work.binding:
+        objects, joined = first.objects, first.joined
+        if joined and joined.work.binding and not (objects and objects.root):
             self._leave(pods)  # with no copy to mark, the hub's job would have them made again
             return
-        gone = [pod.obj for pod in pods]
+        self._edits |= {(pod.cluster, pod.obj.ref): None for pod in pods}
         if objects:
-            gone += (*objects.workloads.values(), *(pod.obj for pod in objects.pods.values()))
+            self._delete(objects)
+        if joined and joined.work.workers:  # the manager's job fails with its copy
+            self._delete(joined.objects)
+
+    def _delete(self, objects: WorkObjects) -> None:
+        """Its root owner is only marked, so that no child of that becomes work of its own."""
+        gone = (*objects.workloads.values(), *(pod.obj for pod in objects.pods.values()))
         self._edits |= {(obj.cluster, obj.ref): None for obj in gone}
-        if root and root.group_kind != kinds.POD:
+        if (root := objects.root) and root.group_kind != kinds.POD:
             time = format_time(self.running.now)
             ended = root.with_part("metadata", deletionTimestamp=time)
             meta = replace(root.meta, deletion_timestamp=time)

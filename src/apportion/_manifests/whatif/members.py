@@ -67,10 +67,11 @@ def work_in(
             continue
         if joined.objects.cluster == member:
             own[work.key] = None
-        elif work.workers and any(each.worker == member for each in work.workers.recorded.values()):
+        elif work.workers:
             own.pop(work.key, None)
-            seconds = running.gpu_seconds(pods.get(work.key, ()))
-            yield work.key, Disruption(members=(member,), gpu_seconds=seconds)
+            if work.key in pods or any(e.worker == member for e in work.workers.recorded.values()):
+                seconds = running.gpu_seconds(pods.get(work.key, ()))
+                yield work.key, Disruption(members=(member,), requeued=True, gpu_seconds=seconds)
         elif binding:
             own.pop(work.key, None)
             is_there = member in binding.previous or work.key in pods

@@ -148,6 +148,9 @@ class Drainer:
             lost = tuple(name for name in target.members if name in clusters)
             if placed and lost and (placed.binding.replicas or work.pod_sets):
                 yield work.key, Disruption(members=lost, clusters=clusters, notes=(_ONLY_PLANNED,))
+        for sent in before.workloads.values() if self._is_unapplied else ():
+            if sent.nomination and (worker := sent.nomination.worker) in target.members:
+                yield sent.work, Disruption(members=(worker,), notes=(_ONLY_PLANNED,))
 
     def _others(self, plan: DrainPlan) -> Iterator[tuple[str, Bystander]]:
         before, after = self._before, plan.outcome
