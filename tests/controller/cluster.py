@@ -33,6 +33,7 @@ COLLECTIONS = {
     "Node": "/api/v1/nodes",
     "PersistentVolumeClaim": f"/api/v1{_HERE}/persistentvolumeclaims",
     "PersistentVolume": "/api/v1/persistentvolumes",
+    "StorageClass": "/apis/storage.k8s.io/v1/storageclasses",
     "LimitRange": f"/api/v1{_HERE}/limitranges",
     "RuntimeClass": "/apis/node.k8s.io/v1/runtimeclasses",
     "ConfigMap": "/api/v1/namespaces/kueue-system/configmaps",

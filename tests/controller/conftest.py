@@ -17,7 +17,8 @@ def shared_cluster(tmp_path_factory):
         plane.install_kueue()
         plane.install_karmada()
         cluster = Cluster(plane)
-        plane.start_controller_manager()  # last, so that its garbage collector knows the CRDs
+        # Last, so that its garbage collector knows the CRDs.
+        plane.start_controller_manager("persistentvolume-binder", "ephemeral-volume")
         yield cluster
 
 

@@ -1,9 +1,10 @@
-"""The commands of docs/controller.md, run as they stand, against stand-ins for the peers."""
+"""The commands of the manual, run as they stand, against stand-ins for the peers."""
 
 import json
 import os
 import re
 import subprocess
+import sysconfig
 import threading
 from contextlib import contextmanager, suppress
 
@@ -11,10 +12,11 @@ import pytest
 
 from harness.control_plane import ControlPlane, RequestFailed, wait_until
 from harness.machine import ROOT, free_port
+from harness.webhook import Webhook
 from tests import builders
 from tests.builders import manifest, node
 from tests.controller.cluster import Cluster, condition, holds, name_of
-from tests.controller.objects import binding, job, member, queue
+from tests.controller.objects import binding, job, kueue_config, member, queue
 from tests.controller.program import Controller
 
 pytestmark = pytest.mark.server
@@ -27,7 +29,7 @@ WEBHOOKS = "admissionregistration.k8s.io/v1"
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     """A control plane of its own, since webhooks and policies apply to everything in one."""
-    with ControlPlane(tmp_path_factory.mktemp("cutover"), mutating_policies=True) as plane:
+    with ControlPlane(tmp_path_factory.mktemp("cutover")) as plane:
         plane.install_kueue()
         plane.install_karmada()
         cluster = Cluster(plane)
@@ -55,9 +57,11 @@ def follow(cluster, tmp_path):
     (tmp_path / "kubeconfig").write_text(json.dumps(config))
     (tmp_path / "deploy").symlink_to(ROOT / "deploy")
     env = os.environ | {"KUBECONFIG": str(tmp_path / "kubeconfig"), "HOME": str(tmp_path)}
+    env["PATH"] = os.pathsep.join((sysconfig.get_path("scripts"), env["PATH"]))
 
     def follow(heading):
-        section = (ROOT / "docs/controller.md").read_text().split(f"### {heading}\n")[1]
+        pages = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("install", "cutover"))
+        section = pages.split(f"## {heading}\n")[1]
         script = "".join(re.findall(r"```sh\n(.*?)```", section.split("\n#")[0], re.DOTALL))
         assert script
         subprocess.run(["sh", "-exc", script], cwd=tmp_path, env=env, check=True, timeout=180)
@@ -156,13 +160,15 @@ def test_from_karmadas_scheduler_and_back(cluster, follow, request):
 
 
 def test_from_kueue_and_back(cluster, follow, request):
-    cluster.create(*queue(2), node("a", 2), job("early"))
+    cluster.create(*queue(2), node("a", 2), job("early"), kueue_config(""))
     cluster.plane.create(*kueues_extensions())
     wait_until(lambda: not is_accepted(cluster, job("probe")), "the webhooks to come into force")
     labels, lease = {"control-plane": "controller-manager"}, "c1f6bfd2.kueue.x-k8s.io"
     with peer(cluster, "kueue-system", "kueue-controller-manager", labels, lease):
         controller = request.getfixturevalue("controller").until_running("place,pack")
         assert not cluster.all("Workload")
+        follow("With kubectl")
+        Webhook(cluster.plane).start()
         follow("From Kueue")
         controller.until_ready()
         unsuspended = job("late")
@@ -179,7 +185,6 @@ def test_from_kueue_and_back(cluster, follow, request):
         controller.until_running("place,pack")
         wait_until(lambda: not is_accepted(cluster, job("probe")), "the webhooks to be back")
         assert cluster.plane.kubectl("get", "apiservices", "-l", "app.kubernetes.io/name=kueue")
-        assert not cluster.plane.kubectl("get", "mutatingadmissionpolicies", "-o", "name")
         assert "Kueue has the Lease" in controller.get("/readyz")[1]
         for each in cluster.all("Workload"):
             assert holds(each, "Admitted") and holds(each, "PodsReady"), name_of(each)

@@ -1,12 +1,15 @@
 """`apportion controller`."""
 
 import re
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from apportion._cli.console import CheckFailed
 from apportion._cli.options import Atomic, Context, Kubeconfig, option
+from apportion._model.text import printable
 
 
 def namespace_name(name: str) -> str:
@@ -35,6 +38,12 @@ def controller(
         bool,
         typer.Option("--dry-run", help="Write nothing; compare with your schedulers' decisions."),
     ] = False,
+    preflight: Annotated[
+        bool,
+        typer.Option(
+            "--preflight", help="Only list what would be left undriven or unguarded; exit 1 if any."
+        ),
+    ] = False,
     kueue_config: KueueConfig = None,
     kueue_namespace: KueueNamespace = "kueue-system",
     karmada_namespace: Annotated[
@@ -49,7 +58,7 @@ def controller(
     ] = None,
 ) -> None:
     """Schedule a live cluster, in place of its own schedulers."""
-    from apportion._controller.process import run
+    from apportion._controller import process
     from apportion._controller.settings import ControllerSettings
     from apportion._engine import parse_stages
     from apportion._proxy.settings import Listener
@@ -66,4 +75,13 @@ def controller(
         karmada_namespace=karmada_namespace,
         listen=(listener.host, listener.port) if listener else None,
     )
-    run(settings)
+    if not preflight:
+        process.run(settings)
+        return
+    checked, findings = process.preflight(settings)
+    for finding in findings:
+        print(printable(": ".join(finding)))
+    outcome = f"found {len(findings):,}" if findings else "nothing is left undriven or unguarded"
+    print(f"Preflight of {', '.join(checked)}: {outcome}.", file=sys.stderr)
+    if findings:
+        raise CheckFailed

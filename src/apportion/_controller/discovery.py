@@ -60,8 +60,8 @@ class Discovery:
         since = self._generation
         return lambda: self._generation != since
 
-    async def until_checked(self) -> None:
-        await until(lambda: _UNCHECKED not in self.problems.values(), _FIRST_ANSWER_SECONDS)
+    async def until_checked(self, seconds: float = _FIRST_ANSWER_SECONDS) -> None:
+        await until(lambda: _UNCHECKED not in self.problems.values(), seconds)
 
     async def run(self, lagging: Callable[[], Collection[str]]) -> None:
         """Check each stage now, while it has a problem or lags, and whenever its CRDs change."""
@@ -134,7 +134,9 @@ class Discovery:
                 and not await self._client.may_list(served[kind])
             ):
                 if kind not in self.denied:
-                    log.warning(f"you may not list {served[kind]}, so none is queued; {_SEE_RBAC}")
+                    log.warning(
+                        f"you may not list {served[kind]}, so they are left alone; {_SEE_RBAC}"
+                    )
                 self.denied[kind] = served.pop(kind)
             else:
                 self.denied.pop(kind, None)

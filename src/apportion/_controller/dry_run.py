@@ -12,7 +12,6 @@ from typing import NamedTuple, NoReturn
 from apportion._controller.cache.sync import EngineSync
 from apportion._controller.cache.waiting_pods import why_unbindable
 from apportion._controller.metrics import Metrics
-from apportion._controller.unsupported import warn_of_unsupported
 from apportion._controller.verdicts.admit import AdmitJudge
 from apportion._controller.verdicts.history import SettingChange, WorkloadChange
 from apportion._controller.verdicts.report import (
@@ -107,7 +106,6 @@ class DryRun:
     async def begin(self) -> None:
         """What has been taken so far is the state to start from."""
         await self._sync_engine()
-        warn_of_unsupported(self._sync)
         self._has_begun = True
         log.info("watching, and writing nothing", extra={"stages": ",".join(self.stages)})
 

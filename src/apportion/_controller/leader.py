@@ -33,7 +33,6 @@ from apportion._controller.reconcilers.retention import RetentionReconciler
 from apportion._controller.reconcilers.slices import SliceReconciler
 from apportion._controller.reconcilers.topology_gates import TopologyUngater
 from apportion._controller.reconcilers.workload import WorkloadReconciler
-from apportion._controller.unsupported import warn_of_unsupported
 from apportion._controller.writes.work_queue import WorkQueue, Write
 from apportion._controller.writes.writer import MOST_IN_FLIGHT, StaleObject, Writer, WriteRefused
 from apportion._engine import Admitted, Evicted, Interrupted, Packed, Requeued
@@ -111,7 +110,7 @@ class Leader:
                 *(each.run() for each in self._informers),
                 *(self._work_queue.work() for _ in range(MOST_IN_FLIGHT)),
                 *(each.status_queue.work() for each in with_statuses),
-                *(self._decide(), self._resync(), self._context.recorder.run()),
+                *(self._decide(), self._resync(), self._binder.run(), self._context.recorder.run()),
             )
         finally:
             self._metrics.reset_gauges()
@@ -133,7 +132,6 @@ class Leader:
         self._context.changes.set()
 
     def _begin(self) -> None:
-        warn_of_unsupported(self._sync)
         self._bindings.restore_assumed()
         self._has_begun = True
         self._metrics.deciding.set(1)

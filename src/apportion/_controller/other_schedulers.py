@@ -12,6 +12,8 @@ from apportion._kube.resources import LEASES, Key
 
 log = logging.getLogger(__name__)
 
+KUEUES_LEASE = "c1f6bfd2.kueue.x-k8s.io"
+
 
 class OtherSchedulers:
     """Calls `on_seen(stage)` the moment that a scheduler's Lease is seen.
@@ -23,7 +25,7 @@ class OtherSchedulers:
         self, client: KubeClient, given: ControllerSettings, on_seen: Callable[[str], None]
     ) -> None:
         leases = {
-            "admit": ("Kueue", Key(given.kueue_namespace, "c1f6bfd2.kueue.x-k8s.io")),
+            "admit": ("Kueue", Key(given.kueue_namespace, KUEUES_LEASE)),
             "place": ("Karmada's scheduler", Key(given.karmada_namespace, "karmada-scheduler")),
         }
         self.objections: dict[str, str] = {}  # by stage

@@ -3,11 +3,12 @@
 import asyncio
 import gc
 import logging
+import math
 import sys
-from collections.abc import Callable
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from apportion._controller.cache.sync import EngineSync
 from apportion._controller.discovery import Discovery
@@ -18,6 +19,8 @@ from apportion._controller.leases import StageLeases
 from apportion._controller.logs import log_as_json
 from apportion._controller.metrics import Metrics
 from apportion._controller.monitoring import RequestMetrics, serve_monitoring
+from apportion._controller.preflight.findings import Finding
+from apportion._controller.preflight.run import Preflight
 from apportion._controller.settings import ControllerSettings
 from apportion._controller.writes.writer import MOST_IN_FLIGHT
 from apportion._engine import STAGES
@@ -51,15 +54,31 @@ def run(settings: ControllerSettings) -> None:
         uvloop.run(_run(settings))
 
 
-async def _run(settings: ControllerSettings) -> None:
+def preflight(settings: ControllerSettings) -> tuple[list[str], list[Finding]]:
+    """The stages that would run, and what they would leave undriven or unguarded."""
+    logging.disable(logging.ERROR)  # the findings say it all
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+
+    async def find() -> tuple[list[str], list[Finding]]:
+        async with _connected(settings) as controller:
+            return await controller.preflight()
+
+    return asyncio.run(find())
+
+
+@asynccontextmanager
+async def _connected(settings: ControllerSettings) -> AsyncIterator["_Controller"]:
     path = settings.kueue_config
     configuration = read_configuration_file(path) if path else None
     connection = find_connection(settings.kubeconfig, settings.context)
     async with connect(connection, patience=_FIRST_CONTACT_SECONDS) as client:
         client.gate.close("only a leader writes")
-        controller = _Controller(client, settings, configuration)
+        yield _Controller(client, settings, configuration)
+
+
+async def _run(settings: ControllerSettings) -> None:
+    async with _connected(settings) as controller:
         registry = controller.metrics.registry
-        registry.register(RequestMetrics(client))
         async with AsyncExitStack() as stack:
             host, port = settings.listen or _USUAL_ADDRESS
             serve = partial(serve_monitoring, registry, controller.why_not_ready, host)
@@ -82,6 +101,9 @@ class _Controller:
         self._config_map = ConfigMapWatch(client, settings.kueue_namespace)
         self._discovery = Discovery(client, settings, self._config_map.informer.selection)
         self._leases = StageLeases(client, settings, self._available)
+        self._preflight = Preflight(client, settings, self._discovery.denied)
+        self.metrics.registry.register(RequestMetrics(client))
+        self.metrics.registry.register(self._preflight)
         self._work: Leader | DryRun | None = None
         self._has_started = self._is_stopping = False
 
@@ -91,6 +113,23 @@ class _Controller:
         return "\n".join(f"{stage}: {problem}" for stage, problem in problems if problem)
 
     async def run(self) -> None:
+        await self._beside_watches(self._dry_run if self._settings.dry_run else self._contend)
+
+    async def preflight(self) -> tuple[list[str], list[Finding]]:
+        found: list[Finding] = []
+
+        async def find() -> None:
+            await self._discovery.until_checked(math.inf)
+            for stage in self._discovery.problems:
+                if problem := self._why_unavailable(stage):
+                    found.append(Finding("stage", stage, problem))
+            found.extend(await self._preflight.once(self._new_sync(self._available())))
+
+        await self._beside_watches(find)
+        return list(self._discovery.problems), found
+
+    async def _beside_watches(self, job: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Run a job while the cluster's APIs and Kueue's ConfigMap are followed."""
         needs_config_map = not self._file and "admit" in self._discovery.problems
         informers = [self._config_map.informer] if needs_config_map else []
         try:
@@ -99,7 +138,7 @@ class _Controller:
                 await informer.sync()
             await first_of(
                 self._discovery.run(self._lagging),
-                self._dry_run() if self._settings.dry_run else self._contend(),
+                job(),
                 *(each.run() for each in informers),
             )
         except Forbidden as error:
@@ -145,11 +184,20 @@ class _Controller:
         while True:
             await until(self._available)
             stages = self._available()
-            self._work = DryRun(self._client, self._new_sync(stages), self.metrics)
+            sync = self._new_sync(stages)
+            self._work = DryRun(self._client, sync, self.metrics)
             has_other_stages = partial(self._has_other_stages, stages)
             has_other_kinds = self._discovery.has_changed()
-            await first_of(self._work.run(), until(has_other_stages), until(has_other_kinds))
+            await first_of(
+                self._work.run(),
+                self._follow_findings(sync),
+                until(has_other_stages),
+                until(has_other_kinds),
+            )
             self._work = None
+
+    async def _follow_findings(self, sync: EngineSync) -> NoReturn:
+        await self._preflight.follow(sync, lambda: bool(self._work and self._work.is_ready))
 
     def _has_other_stages(self, stages: tuple[str, ...]) -> bool:
         return self._available() != stages
@@ -182,10 +230,15 @@ class _Controller:
         leases, client = self._leases, KubeClient(self._client.transport, MOST_IN_FLIGHT)
         client.gate = leases.gate(stages)
         can_see = partial(leases.other_schedulers.are_current, *stages)
-        leader = self._work = Leader(client, self._new_sync(stages), self.metrics, can_see)
+        sync = self._new_sync(stages)
+        leader = self._work = Leader(client, sync, self.metrics, can_see)
         leases.in_use, has_other_kinds = stages, self._discovery.has_changed()
         try:
-            await first_of(leader.run(), self._end(leader, client.gate, has_other_kinds))
+            await first_of(
+                leader.run(),
+                self._follow_findings(sync),
+                self._end(leader, client.gate, has_other_kinds),
+            )
         finally:
             self._work, leases.in_use = None, ()
 

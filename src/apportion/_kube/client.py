@@ -184,9 +184,12 @@ class KubeClient:
                     events.append(event)
                 yield events
 
-    async def create(self, resource: ApiResource, obj: Raw, *, manager: str = "") -> Raw:
+    async def create(
+        self, resource: ApiResource, obj: Raw, *, manager: str = "", dry_run: bool = False
+    ) -> Raw:
         path = resource.path(key_of(obj).namespace)
-        return await self._write("POST", path, _typed(resource, obj), fieldManager=manager)
+        query = {"fieldManager": manager, "dryRun": "All" if dry_run else ""}
+        return await self._write("POST", path, _typed(resource, obj), **query)
 
     async def update(self, resource: ApiResource, obj: Raw) -> Raw:
         return await self._write("PUT", _object_path(resource, key_of(obj)), _typed(resource, obj))

@@ -110,7 +110,8 @@ class Transport:
             timeout=timeout,
             allow_redirects=False,
         )
-        self.answers[request.method, response.status] += 1
+        method = "DRY-RUN" if request.query.get("dryRun") else request.method
+        self.answers[method, response.status] += 1
         if response.status < 300:
             return response
         if response.status == 401:

@@ -78,7 +78,7 @@ def test_a_pod_that_a_binding_cannot_serve_stays_pending_with_the_reason(cluster
         "a GPU share": pod("share", 0, metadata={"annotations": {"gpu-fraction": "0.5"}}),
         "pinned cores": pod("pin", metadata={"annotations": {"apportion.dev/pin-cores": "true"}}),
         "spec.resourceClaims": pod("claim", **claim),
-        "persistentVolumeClaim": pod("disk", **disk),
+        "disk does not exist": pod("disk", **disk),
     }
     gated = pod("gated", schedulingGates=[{"name": "example.com/later"}])
     cluster.create(node("a", 8), node("b", 4), gated, pod("plain"), *waiting.values())

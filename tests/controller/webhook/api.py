@@ -1,15 +1,19 @@
 """Requests in a namespace of their own, and jobs as people submit them."""
 
+import json
 import secrets
 from contextlib import contextmanager
 
-from harness.control_plane import RequestFailed
+from apportion._manifests.jobs.registry import INTEGRATIONS
+from harness.control_plane import RequestFailed, wait_until
 from tests import builders
 from tests.builders import manifest
+from tests.controller.objects import kueue_config
 
 NAMESPACE = "scheduling"
 K = "kueue.x-k8s.io/"
 QUEUE, PRIORITY = f"{K}queue-name", f"{K}priority-class"
+FRAMEWORKS = sorted({each.framework for each in INTEGRATIONS.values()})
 _CLUSTER_SCOPED = ("ClusterQueue", "Cohort", "ResourceFlavor", "WorkloadPriorityClass")
 
 
@@ -57,6 +61,25 @@ class Api:
         except RequestFailed as error:
             return str(error)
         return ""
+
+
+@contextmanager
+def configured(api, **settings):
+    """With these in Kueue's ConfigMap. A deleted one stays in force, so it ends enabling all."""
+
+    def write(fields):
+        text = "".join(f"{name}: {json.dumps(value)}\n" for name, value in fields.items())
+        body = json.dumps(kueue_config(text))
+        api.plane.kubectl("apply", "--namespace=kueue-system", "-f", "-", stdin=body)
+
+    write(settings)
+    try:
+        yield
+    finally:
+        write({"integrations": {"frameworks": FRAMEWORKS}})
+        fresh = Api(api.plane)
+        wait_until(lambda: gates_of(fresh.tried(pod())), "Pods to be gated again", seconds=60)
+        wait_until(lambda: "denied" in fresh.refusal(pod("Bad_Name")), seconds=60)
 
 
 def marked(obj, labels=None, annotations=None, **spec):

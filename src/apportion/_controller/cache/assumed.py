@@ -133,7 +133,7 @@ class AssumedWorkloads:
 
     def with_assumed(self, record: WorkloadRecord, workload: Workload) -> Workload:
         """A Workload as the join gave it, with our unwritten decisions."""
-        unmanaged = self._why_unmanaged(record, workload)
+        unmanaged = self.why_unmanaged(record, workload)
         if unmanaged not in ("", record.unmanaged) and not record.work.unseen_owner:
             details = {"object": record.obj.subject, "why": unmanaged}
             log.warning("this Workload is counted, but never admitted or evicted", extra=details)
@@ -191,7 +191,7 @@ class AssumedWorkloads:
         except InputError:
             return None
 
-    def _why_unmanaged(self, record: WorkloadRecord, workload: Workload) -> str:
+    def why_unmanaged(self, record: WorkloadRecord, workload: Workload) -> str:
         obj, job, admission = record.obj, record.owner, workload.admission
         owners = obj.meta.owner_references
         if owners and not record.is_driven:

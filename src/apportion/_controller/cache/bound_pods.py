@@ -13,6 +13,7 @@ class BoundPods:
     def __init__(self) -> None:
         self.pods: dict[str, Pod] = {}  # as the engine has them
         self.assumed: dict[str, str] = {}  # the node that we bind, or have bound, each Pod to
+        self.deferred: dict[str, str] = {}  # by UID, why a Pod is not tried again just yet
         self.generation = 0
         self._changed_at: dict[str, int] = {}  # by node; "" stands for all
 

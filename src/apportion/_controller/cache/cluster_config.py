@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from apportion._controller.cache.invalid_objects import InvalidObjects, read_without_annotations
 from apportion._controller.cache.store import Store
-from apportion._controller.cache.watched_kinds import FOR_DEVICES
+from apportion._controller.cache.watched_kinds import FOR_DEVICES, STORAGE
 from apportion._engine import Engine
 from apportion._manifests import karmada, kinds
 from apportion._manifests.cluster_objects import ClusterObjects
@@ -25,7 +25,7 @@ from apportion._model.nodes import Node
 from apportion._model.pods import Namespace
 from apportion._model.queues import ClusterQueue, LocalQueue
 
-_VOLUMES = (kinds.VOLUME, kinds.VOLUME_CLAIM)
+_VOLUMES = (kinds.VOLUME, kinds.VOLUME_CLAIM, *STORAGE)
 _READ_AT_ONCE = (kinds.LIMIT_RANGE, kinds.PRIORITY_CLASS, kinds.WORKLOAD_PRIORITY_CLASS)
 _RUNTIMES = (kinds.RUNTIME_CLASS, kinds.TRAINING_RUNTIME, kinds.CLUSTER_TRAINING_RUNTIME)
 _IN_ENVIRONMENT = (*_READ_AT_ONCE, *_VOLUMES, *_RUNTIMES, *FOR_DEVICES, kinds.CONFIG_MAP)
@@ -47,12 +47,16 @@ class _StoreCatalog(ClusterObjects):
 
     def __init__(self, objects: Iterable[Object], store: Store) -> None:
         super().__init__(objects)
-        self._store, self._listed = store, {*super().kinds, *FOR_DEVICES}
+        self._store, self._listed = store, {*super().kinds, *FOR_DEVICES, *_VOLUMES}
 
     @property
     def kinds(self) -> Collection[GroupKind]:
         """With those of which we see every object, so that one which we lack does not exist."""
         return self._listed
+
+    def of(self, *wanted: GroupKind) -> list[Object]:
+        is_storage = all(kind in _VOLUMES for kind in wanted)
+        return self._store.of(*wanted) if is_storage else super().of(*wanted)
 
     def get(self, ref: Ref) -> Object | None:
         return self._store.get(ref)
@@ -109,9 +113,7 @@ class ClusterConfig:
         elif ref[:2] == kinds.CONFIG_MAP:
             if self.invalid.read(obj, lambda each: read_configuration(each, [])):
                 self._configuration = obj
-        elif ref[:2] in _READ_AT_ONCE and self.invalid.read(obj, _is_readable):
-            self._valid[ref] = obj
-        elif ref[:2] in FOR_DEVICES:
+        elif (ref[:2] in _READ_AT_ONCE and self.invalid.read(obj, _is_readable)) or ref[:2] in FOR_DEVICES:
             self._valid[ref] = obj
         return Invalidation.WITH_VOLUMES if ref[:2] in _FOR_CLAIMS else Invalidation.ALL
 

@@ -66,7 +66,7 @@ class EngineSync:
         self.workloads = AssumedWorkloads(self.config, workloads.version if workloads else "")
         self._reader = LiveReader(self.invalid, self.config.warnings, self.workloads, admits)
         self._join = Join({HUB: self.config.env}, karmada.Policies([]), self._reader, {})
-        self._waiting_pods = WaitingPods(self.invalid, admits)
+        self._waiting_pods = WaitingPods(self.invalid, admits, self.bound_pods.deferred)
         self._emptied: dict[Ref, WorkRecord] = {}  # kept for the state of their writes
         self._with_volumes: set[WorkRecord] = set()
         self._until_next_count = 1
@@ -296,4 +296,4 @@ def _has_volumes(work: WorkRecord) -> bool:
     specs += [spec for record in work.queued for spec in record.pod_specs]
     volumes = (volume for spec in specs for volume in spec.get("volumes", ()))
     has_devices = any(spec.get("resourceClaims") for spec in specs)
-    return has_devices or any("persistentVolumeClaim" in each for each in volumes)
+    return has_devices or any("persistentVolumeClaim" in v or "ephemeral" in v for v in volumes)

@@ -1,6 +1,6 @@
 """Which of the Pods that name this scheduler are offered for packing, and why others are not."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain
 
 from msgspec import Struct
@@ -30,6 +30,7 @@ class WaitingPods(Struct):
 
     invalid: InvalidObjects
     admits: bool
+    deferred: Mapping[str, str]  # as in `BoundPods`
 
     def of_queued(self, work: WorkRecord, spec: Work) -> Work:
         """Work that has Workloads. Its templates stand for the Pods that are not offered."""
@@ -52,8 +53,8 @@ class WaitingPods(Struct):
     def _gate_singly(self, work: WorkRecord) -> bool:
         """Gate the Pods that cannot be bound, whatever the others do. Whether any is left."""
         problems, root, waiting = self.invalid.problems, work.objects.root, work.waiting
-        for name, pod in waiting.items() if problems else ():
-            if why := problems.get(pod.obj.ref):
+        for name, pod in waiting.items() if problems or self.deferred else ():
+            if why := problems.get(pod.obj.ref) or self.deferred.get(pod.obj.meta.uid):
                 work.gate_reasons[name] = why
         for group in chain.from_iterable(work.joined.work.pods.values()) if work.joined else ():
             if why := why_unbindable(group.template):

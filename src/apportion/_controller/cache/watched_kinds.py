@@ -24,8 +24,10 @@ CRDS: Mapping[str, Mapping[GroupKind, str]] = {
     "pack": {},
 }
 _PODS_ON_NODES = (kinds.NAMESPACE, kinds.NODE, kinds.POD, kinds.VOLUME, kinds.VOLUME_CLAIM)
-# A stage runs without those of these that it may not list, and then leaves their jobs alone.
+STORAGE = (kinds.STORAGE_CLASS, kinds.STORAGE_CAPACITY, kinds.CSI_DRIVER, kinds.CSI_NODE)
+# A stage runs without those of these that it may not list, and leaves alone what needs them.
 OPTIONAL = (
+    *STORAGE,
     *(kind for kind in (*LIVE_INTEGRATIONS, *POD_GROUP_OWNERS) if kind not in BUILT_IN_OWNERS),
     *(kinds.TRAINING_RUNTIME, kinds.CLUSTER_TRAINING_RUNTIME),
 )
@@ -37,7 +39,7 @@ WATCHED = {
         *(kinds.JOB, kinds.STATEFUL_SET, *OPTIONAL, *FOR_DEVICES),
     ),
     "place": (kinds.CLUSTER, *kinds.BINDINGS),
-    "pack": (*_PODS_ON_NODES, *BUILT_IN_OWNERS),
+    "pack": (*_PODS_ON_NODES, *STORAGE, *BUILT_IN_OWNERS),
 }
 
 

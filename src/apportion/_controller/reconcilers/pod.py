@@ -1,11 +1,14 @@
 """Binding Pods to the nodes that the engine reserved, and telling the others why they wait."""
 
 import asyncio
+import logging
 import time
 from functools import partial
+from typing import NoReturn
 
 from apportion._controller.cache.records import WorkRecord
 from apportion._controller.reconcilers.context import Context, condition_message, has_same_cause
+from apportion._controller.reconcilers.volumes import Pairs, VolumeBinder, VolumeBindingFailed
 from apportion._controller.writes.work_queue import StatusQueue, Write
 from apportion._controller.writes.writer import StaleObject, WriteRefused
 from apportion._engine import Packed, UnitView
@@ -13,6 +16,10 @@ from apportion._manifests.conditions import condition
 from apportion._manifests.objects import Object, Ref
 from apportion._manifests.values import format_time
 from apportion._model.events import Forget
+
+log = logging.getLogger(__name__)
+
+_DEFER_SECONDS = 5
 
 
 class Binder:
@@ -22,6 +29,14 @@ class Binder:
         self._bound_pods = context.sync.bound_pods
         self._engine = context.sync.engine
         self._hub = context.sync.engine.hub
+        self._volumes = VolumeBinder(context)
+        self._without_volumes: asyncio.Queue[Pairs] = asyncio.Queue()
+
+    async def run(self) -> NoReturn:
+        """Volumes may take minutes, so their Pods wait here and hold up no other write."""
+        async with asyncio.TaskGroup() as group:
+            while True:
+                group.create_task(self._bind_after_volumes(await self._without_volumes.get()))
 
     def note(self, decision: Packed, work: WorkRecord) -> None:
         unit, added = self._hub.units.get(decision.owner), decision.packing.reservations
@@ -46,16 +61,52 @@ class Binder:
                 return None
             may_be_partial = unit.workload is None and unit.work.spec.allows_partial
             if (may_be_partial or not unit.missing_pods()) and any(unit.reserved_pods()):
-                return partial(self._bind, work, unit)
+                return partial(self._bind, work, unit, is_gang=not may_be_partial)
         return None
 
-    async def _bind(self, work: WorkRecord, unit: UnitView) -> None:
+    async def _bind(self, work: WorkRecord, unit: UnitView, *, is_gang: bool) -> None:
         """The Pods replace their reservations before anything else is decided."""
         pairs = [(work.waiting[name].obj, each.node) for name, each in unit.reserved_pods()]
         self._engine.apply(Forget("nodes", unit.key))
         for pod, node in pairs:
             self._sync.assume(pod, node)
         self._context.enqueue(work)
+        ready: list[tuple[Object, str]] = []
+        for together in [pairs] if is_gang else ([pair] for pair in pairs):
+            if self._volumes.has_unbound_claims(together):
+                self._without_volumes.put_nowait(together)
+            else:
+                ready += together
+        await self._bind_all(ready)
+
+    async def _bind_after_volumes(self, pairs: Pairs) -> None:
+        try:
+            await self._volumes.until_bound(pairs)
+            await self._bind_all(pairs)
+        except StaleObject:
+            return
+        except (VolumeBindingFailed, WriteRefused) as error:
+            await self._defer([pod for pod, _ in pairs], str(error))
+        except Exception:  # One piece of work must not stop the others.
+            log.exception("cannot bind volumes", extra={"object": pairs[0][0].subject})
+            await self._defer([pod for pod, _ in pairs], "see the scheduler's log")
+
+    async def _defer(self, pods: list[Object], why: str) -> None:
+        """Free the Pods' nodes, and try them again after a pause."""
+        deferred = self._bound_pods.deferred
+        deferred.update((pod.meta.uid, f"its volumes could not be bound: {why}") for pod in pods)
+        self._unassume(pods)
+        await asyncio.sleep(_DEFER_SECONDS)
+        for pod in pods:
+            deferred.pop(pod.meta.uid, None)
+        self._unassume(pods)
+
+    def _unassume(self, pods: list[Object]) -> None:
+        for pod in pods:
+            self._sync.assume(pod, "")
+        self._context.changes.set()
+
+    async def _bind_all(self, pairs: Pairs) -> None:
         if len(pairs) == 1:
             await self._bind_one(*pairs[0])
             return
@@ -68,8 +119,7 @@ class Binder:
         try:
             await self._context.writer.bind(pod, node)
         except WriteRefused:
-            self._sync.assume(pod, "")
-            self._context.changes.set()
+            self._unassume([pod])
             raise
         self._context.metrics.decided("bound")
         if not self._context.recorder.is_full:

@@ -212,7 +212,8 @@ class Storage:
         driver = self._objects.get((*kinds.CSI_DRIVER, "", found.provisioner))
         is_tracked = driver and driver.get(bool, "spec.storageCapacity", False)
         with_room: Iterable[tuple[Requirement, ...]] = [()]
-        if is_tracked and found.volume_binding_mode != "Immediate" and self._capacities:
+        is_known = kinds.STORAGE_CAPACITY in self._objects.kinds
+        if is_tracked and is_known and found.volume_binding_mode != "Immediate":
             with_room = (
                 where for of, most, where in self._capacities if of == name and most >= size
             )

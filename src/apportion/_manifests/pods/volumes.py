@@ -59,6 +59,14 @@ class PodVolumes(Struct):
     unmodelled: list[FieldWarning] = []
 
 
+class VolumeOptions(NamedTuple):
+    """How a scheduler can get a volume for a claim that waits for its first Pod."""
+
+    claim: Object
+    volumes: list[PersistentVolume]  # free ones, the smallest first
+    provisionable: Terms
+
+
 class _Found(NamedTuple):
     """What one claim comes to."""
 
@@ -110,6 +118,19 @@ class Volumes:
         if spec.volumes.count(_UNCONSTRAINING) == len(spec.volumes):
             return ()
         return tuple(self.read(pod, "spec", self.with_own_claims(pod, spec).volumes).claims)
+
+    def options(self, claim: Object) -> VolumeOptions | None:
+        """Of an unbound claim. None if it is bound without a scheduler, or one has chosen."""
+        spec, (named, size) = claim.decode(ClaimFields).spec, NewClaim.of(claim)
+        found = self._storage.classes.get(name := named or self._class_of(spec))
+        is_delayed = found and found.volume_binding_mode != "Immediate"
+        if not (found and is_delayed) or SELECTED_NODE in claim.meta.annotations:
+            return None
+        volumes = self._storage.matching(spec, size, name, claim.namespace, claim.name)
+        if volumes and volumes[0].spec.claim_ref:
+            return None
+        made = self._storage.provisionable(name, size) if found.provisions else ()
+        return VolumeOptions(claim, volumes, made)
 
     def has_claim(self, namespace: str, name: str) -> bool:
         return self._objects.get((*kinds.VOLUME_CLAIM, namespace, name)) is not None

@@ -11,20 +11,23 @@ from apportion._capacity.masks import NodeMasks
 from apportion._model.pods import Claim
 from apportion._model.selectors import NodeClaim
 
+# Live, a claim is read anew as it is bound and as nodes come and go, so its key must identify it.
+_Identity = str | Claim
+
 
 class ClaimIndex:
     """Which claims the pods on each node use. The caller records the inverse of each change."""
 
     def __init__(self) -> None:
-        self._users: dict[Claim, Counter[str]] = {}  # pods by node
+        self._users: dict[_Identity, Counter[str]] = {}  # pods by node
         self._attached: dict[str, Counter[str]] = {}  # by driver, volumes by node
-        self._choosing: dict[Claim, None] = {}  # those in use that take a volume which exists
+        self._choosing: dict[_Identity, Claim] = {}  # those in use that take an existing volume
         self._reach: dict[Claim, Mask] = {}  # candidates x nodes
         self._masks: NodeMasks | None = None  # what `_reach` was made from
 
     def add(self, claims: Sequence[Claim], node: str, count: int) -> None:
         for claim in claims:
-            users = self._users.setdefault(claim, Counter())
+            users = self._users.setdefault(identity := claim.key or claim, Counter())
             before = users.pop(node, 0)
             if after := before + count:
                 users[node] = after
@@ -32,18 +35,18 @@ class ClaimIndex:
                 volumes = bool(after) - bool(before) if claim.key else count
                 self._attached.setdefault(claim.driver, Counter())[node] += volumes
             if not users:
-                del self._users[claim]
-                self._choosing.pop(claim, None)
+                del self._users[identity]
+                self._choosing.pop(identity, None)
             elif claim.candidates:
-                self._choosing[claim] = None
+                self._choosing[identity] = claim
 
     def rejections(
         self, table: NodeTable, claims: Sequence[Claim]
     ) -> Iterator[tuple[str, str, Mask]]:
         """Each filter that a pod with these claims meets, its subject, and the nodes that fail."""
         for claim in claims:
-            users, name = self._users.get(claim), claim.key.partition("/")[2]
-            if users and claim.key and claim.single_pod:
+            users, name = self._users.get(claim.key), claim.key.partition("/")[2]
+            if users and claim.single_pod:
                 yield "claim-in-use", name, np.ones(len(table), np.bool_)
             elif users and claim.topology_keys is not None:
                 yield "volume", "", ~_beside(table, min(users), claim.topology_keys)
@@ -55,7 +58,7 @@ class ClaimIndex:
 
     def _at_limit(self, driver: str, claims: Sequence[Claim]) -> dict[str, int]:
         attached = self._attached.get(driver, Counter())
-        present = Counter(node for each in claims if each.key for node in self._users.get(each, ()))
+        present = Counter(node for each in claims for node in self._users.get(each.key, ()))
         return {
             node: 1
             for node, limit in claims[0].limits.items()
@@ -69,7 +72,7 @@ class ClaimIndex:
         for claim in sorted(claims, key=_fewest_candidates):
             names, reach = [name for name, _ in claim.candidates], self._reach_of(table, claim)
             if claim.key and (
-                own := [n for n, name in enumerate(names) if taken.get(name) == claim]
+                own := [n for n, name in enumerate(names) if taken.get(name) == claim.key]
             ):
                 allowed &= reach[own[0]]
                 continue
@@ -78,17 +81,17 @@ class ClaimIndex:
             earlier.append(set(names))
         return allowed
 
-    def _taken(self, table: NodeTable) -> dict[str, Claim]:
-        """By volume, the claim that has it. Each takes the smallest that its node can reach."""
-        taken: dict[str, Claim] = {}
-        for claim in sorted(self._choosing, key=_fewest_candidates):
-            users, reach = self._users[claim], self._reach_of(table, claim)
+    def _taken(self, table: NodeTable) -> dict[str, str]:
+        """By volume, the key of its claim. Each takes the smallest that its node can reach."""
+        taken: dict[str, str] = {}
+        for claim in sorted(self._choosing.values(), key=_fewest_candidates):
+            users, reach = self._users[claim.key or claim], self._reach_of(table, claim)
             for node in [min(users)] if claim.key else sorted(users.elements()):
                 row = table.row(node)
                 within = np.flatnonzero(reach[:, row.index]).tolist() if row else []
                 names = (claim.candidates[index][0] for index in within)
                 if name := next((each for each in names if each not in taken), None):
-                    taken[name] = claim
+                    taken[name] = claim.key
         return taken
 
     def _reach_of(self, table: NodeTable, claim: Claim) -> Mask:
@@ -103,7 +106,7 @@ class ClaimIndex:
 def share_anything(claims: Sequence[Claim], others: Sequence[Claim]) -> bool:
     """Whether the pods of some claims can keep those of the others from a node."""
     return any(
-        one == other
+        (one.key or one) == (other.key or other)
         or (one.limits and one.driver == other.driver)
         or (one.candidates and other.candidates)
         for one in claims
