@@ -1,5 +1,6 @@
 """Admission fair sharing over time. The corpus has its order at one moment."""
 
+import json
 from fractions import Fraction
 
 import pytest
@@ -13,7 +14,9 @@ from apportion._model.pauses import run_to_end
 from apportion._model.pods import PodTemplate
 from apportion._model.selectors import Selector
 from apportion._model.workloads import PodSet, Workload
-from tests.builders import GPU, KUEUE, flavor, manifest, queue
+from tests.builders import GPU, KUEUE, flavor, manifest, queue, workload
+from tests.manifests.kueue.test_queue_objects import config_map
+from tests.manifests.redaction.test_redaction import all_redacted
 from tests.simulation.fleets import job
 
 HOUR = 3600
@@ -37,6 +40,14 @@ def shared(gpus, consumed, **spec):
         for name, n in consumed.items()
     ]
     return [CONFIGURATION, flavor(), *queue("q", gpus, **BY_USAGE, **spec), *teams]
+
+
+def test_a_snapshot_keeps_the_weights_and_what_was_consumed():
+    weighed = CONFIGURATION["admissionFairSharing"] | {"resourceWeights": {GPU: 2}}
+    settings = config_map(CONFIGURATION | {"admissionFairSharing": weighed})
+    objects = [settings, *shared(4, {"a": "3"})[1:], workload("w", 8, queue="a")]
+    explained = apportion.explain("w", all_redacted(objects)).to_dict()
+    assert '"localQueueUsage": 6.0' in json.dumps(explained)
 
 
 def simulated(objects):

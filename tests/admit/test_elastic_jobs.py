@@ -7,6 +7,7 @@ import pytest
 import apportion
 from tests.builders import flavor, job, node, owned_by, pod, priority_class, queue
 from tests.manifests.fleets import written
+from tests.manifests.redaction.test_redaction import all_redacted
 
 ELASTIC = {"kueue.x-k8s.io/elastic-job": "true"}
 PREEMPTS = {"preemption": {"withinClusterQueue": "LowerPriority"}}
@@ -65,6 +66,19 @@ def test_the_job_runs_on_while_its_larger_slice_waits_for_its_own_flavor():
     assert waiting["message"].startswith(
         "it needs 3 nvidia.com/gpu, and ClusterQueue q has 2 unused"
     )
+
+
+def test_a_snapshot_keeps_what_makes_a_job_elastic_and_links_its_slices():
+    objects = as_admitted(*resized(as_admitted(flavor(), *queue("q", 4), elastic(2)), 5))
+    unique = [*{(each["kind"], each["metadata"]["name"]): each for each in objects}.values()]
+    document = apportion.plan(all_redacted(unique)).to_dict()
+    assert slices(document) == [("admitted", 2), ("pending", None)]
+
+
+def test_a_slice_that_is_resized_in_place_is_written_with_its_new_count():
+    objects = resized(as_admitted(flavor(), *queue("q", 4), elastic(3)), 2)
+    (only,) = (each for each in written(*objects) if each["kind"] == "Workload")
+    assert only["spec"]["podSets"][0]["count"] == 2
 
 
 def test_a_larger_slice_may_preempt():

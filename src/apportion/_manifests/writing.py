@@ -11,7 +11,8 @@ from apportion._manifests.annotations import ASSUMED
 from apportion._manifests.fleet import Fleet
 from apportion._manifests.kueue import status
 from apportion._manifests.kueue.construct import workload_manifest
-from apportion._manifests.kueue.names import ORIGIN
+from apportion._manifests.kueue.names import ORIGIN, is_elastic
+from apportion._manifests.kueue.slices import replacing, with_planned_counts
 from apportion._manifests.objects import CACHED_FROM, Object
 from apportion._manifests.values import format_time
 from apportion._model.multikueue import WorkerChoice
@@ -90,7 +91,7 @@ def _workload(fleet: Fleet, entry: WorkloadOutcome) -> Object:
     obj, job = joined.workloads.get(workload.key), joined.job
     # A copy that changes size gets a new Workload under the old one's key.
     if obj and (obj.name, obj.meta.uid) == (workload.name, workload.uid):
-        return obj
+        return with_planned_counts(obj, workload) if job and is_elastic(obj) else obj
     if job is None:  # a worker's copy of a Workload whose job is not in the input
         source = next(each for each in joined.workloads.values() if each.name == workload.name)
         raw = {name: source.raw[name] for name in ("apiVersion", "kind", "spec")}
@@ -107,7 +108,10 @@ def _workload(fleet: Fleet, entry: WorkloadOutcome) -> Object:
         raw["metadata"]["creationTimestamp"] = format_time(workload.created)
     if joined.work.workers and entry.cluster:
         raw = _with_metadata(raw, labels=raw["metadata"].get("labels", {}) | {ORIGIN: "multikueue"})
-    return replace(Object.of(Document(raw)), cluster=entry.cluster)
+    made = Object.of(Document(raw))
+    if earlier := joined.workloads.get(workload.replaces):
+        made = replacing(made, earlier)
+    return replace(made, cluster=entry.cluster)
 
 
 def _binding(fleet: Fleet, entry: BindingOutcome, source: Object | None, now: float) -> Raw:

@@ -445,7 +445,10 @@ def _named(facts: WorkloadFacts, *, with_since: bool = False) -> str:
 
 
 def _queue_line(facts: QuotaFacts) -> str:
-    path = [f"LocalQueue {facts.local_queue}"]
+    usage = (
+        "" if facts.local_queue_usage is None else f" (past usage {facts.local_queue_usage:.4g})"
+    )
+    path = [f"LocalQueue {facts.local_queue}{usage}"]
     if facts.cluster_queue:
         order = f" ({facts.strategy})" if facts.strategy else ""
         path.append(f"ClusterQueue {facts.cluster_queue}{order}")

@@ -119,8 +119,8 @@ class WorkOutcome(Struct):
             has_parts = self.packings or self.binding or len(waiting) < len(self.workloads)
             if has_parts and self._runs_in_part(waiting):
                 return WorkPhase.IN_PART
-            has_quota = waiting and waiting[0].admission and all(each.admission for each in waiting)
-            return WorkPhase.AWAITS_CHECK if has_quota else WorkPhase.WAITS
+            checked = waiting and all(e.admission and e.admission.awaited_checks for e in waiting)
+            return WorkPhase.AWAITS_CHECK if checked else WorkPhase.WAITS
         if has_restarted:
             return WorkPhase.RESTARTS
         return WorkPhase.STARTS if self._is_new() else WorkPhase.RUNS

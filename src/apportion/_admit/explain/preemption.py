@@ -50,6 +50,8 @@ def why_not_preempted(cache: Cache, assigner: FlavorAssigner) -> tuple[NotPreemp
         rules = _Rules(cache, assigner, assigner.preemptor(usage, lacking, whole))
         if is_misjudged or not rules.finds_victims():
             for holder in rules.holders(in_topology=whole is not None):
+                if holder.info.key == assigner.info.workload.replaces:
+                    continue  # its own earlier slice
                 cause = rules.cause(holder)
                 groups[_MISJUDGED if is_misjudged and cause == _NOT_ENOUGH else cause][holder] = (
                     None

@@ -76,11 +76,21 @@ def pod_sets_for(job: Job, workload: Object) -> list[Raw] | None:
 
 def next_slice(job: Job, manifest: Object, earlier: Object, taken: Container[str]) -> Object:
     """The job's `manifest`, made to replace a slice, whose templates predate the job's start."""
+    named = manifest.with_part("metadata", name=slice_name(job, taken))
+    return replacing(named, earlier).with_part("spec", podSets=pod_sets_for(job, earlier))
+
+
+def replacing(manifest: Object, earlier: Object) -> Object:
+    """A new slice, with its links to the one before it and to the first."""
     first = earlier.meta.annotations.get(names.FIRST_SLICE, earlier.name)
     links = {names.FIRST_SLICE: first, REPLACEMENT_FOR: earlier.path}
-    annotations = {**manifest.meta.annotations, **links}
-    named = manifest.with_part("metadata", name=slice_name(job, taken), annotations=annotations)
-    return named.with_part("spec", podSets=pod_sets_for(job, earlier))
+    return manifest.with_part("metadata", annotations={**manifest.meta.annotations, **links})
+
+
+def with_planned_counts(obj: Object, workload: Workload) -> Object:
+    """A slice that a plan has resized in place."""
+    pairs = zip(obj.raw["spec"]["podSets"], workload.pod_sets, strict=True)
+    return obj.with_part("spec", podSets=[raw | {"count": each.count} for raw, each in pairs])
 
 
 def resized(latest: Workload, job: Job) -> Workload:
