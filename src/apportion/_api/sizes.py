@@ -31,7 +31,7 @@ from apportion._simulation.sizing.results import SizeResult
 from apportion._simulation.sizing.targets import parse_target
 from apportion._simulation.sizing.trials import JobTrials, find_queues
 
-_EFFORT = 150_000  # in simulated jobs, which take about a minute of CPU
+_EFFORT = 130_000  # in simulated jobs, which take about a minute of CPU
 _OWN = ("target", "node_like", "catalog", "grow", "policy", "effort")
 
 
