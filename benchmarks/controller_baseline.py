@@ -69,7 +69,7 @@ def scenario(share):
     last = {job.template: job.at for job in trace.jobs}
     for job in (job for job in trace.jobs if job.at <= share * last[job.template]):
         template = job.template
-        manifest = template.manifest(job.name, template.namespace, template.queue)
+        manifest = template.manifest(job.name, template.namespace, template.queue, ())
         manifest["spec"]["priority"] = template.priority
         streams[template].append(Arrival(job.at, job.run_time, manifest))
     return [each.value for each in trace.objects], list(streams.values())

@@ -5,9 +5,9 @@ import logging
 
 import aiohttp
 import pytest
-from prometheus_client import CollectorRegistry
 
 from apportion._controller.logs import JsonFormatter
+from apportion._controller.metrics import Metrics
 from apportion._controller.monitoring import RequestMetrics, serve_monitoring
 from apportion._kube.resources import CONFIG_MAPS, Key
 from apportion._model.errors import InputError
@@ -29,10 +29,10 @@ def test_a_log_record_is_one_line_of_json_with_its_extra_fields():
 
 
 async def test_the_monitoring_server_reports_health_readiness_and_metrics():
-    registry, problems = CollectorRegistry(), ["", "listing pods"]
+    served, problems = Metrics(), ["", "listing pods"]
     async with (
         scripted({}) as (client, _),
-        serve_monitoring(registry, problems.pop, "127.0.0.1", 0) as port,
+        serve_monitoring(served.text, problems.pop, "127.0.0.1", 0) as port,
         aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session,
     ):
 
@@ -40,7 +40,7 @@ async def test_the_monitoring_server_reports_health_readiness_and_metrics():
             async with session.get(path) as response:
                 return response.status, await response.text()
 
-        registry.register(RequestMetrics(client))
+        served.registry.register(RequestMetrics(client))
         await client.get(CONFIG_MAPS, Key("default", "a"))
         assert await get("/healthz") == (200, "ok\n")
         assert await get("/readyz") == (503, "listing pods\n")
@@ -48,5 +48,5 @@ async def test_the_monitoring_server_reports_health_readiness_and_metrics():
         _, metrics = await get("/metrics")
         assert 'apportion_api_requests_total{code="200",method="GET"} 1.0' in metrics
         with pytest.raises(InputError, match="cannot listen"):
-            async with serve_monitoring(registry, str, "127.0.0.1", port):
+            async with serve_monitoring(served.text, str, "127.0.0.1", port):
                 pass

@@ -9,6 +9,7 @@ import logging
 import time
 from typing import NamedTuple, NoReturn
 
+from apportion._controller.cache.finished_jobs import FinishedJobs
 from apportion._controller.cache.sync import EngineSync
 from apportion._controller.cache.waiting_pods import why_unbindable
 from apportion._controller.metrics import Metrics
@@ -20,7 +21,7 @@ from apportion._controller.verdicts.report import (
     NOT_COMPARED,
     UNSEEN,
     VERDICTS,
-    Report,
+    DryRunReport,
     Verdict,
 )
 from apportion._files.schema import Raw
@@ -58,9 +59,10 @@ class Watched(NamedTuple):
 class DryRun:
     def __init__(self, client: KubeClient, sync: EngineSync, metrics: Metrics) -> None:
         self.stages = sync.watched.stages
-        self.report = Report()
+        self.report = DryRunReport()
         self._sync, self._engine, self._metrics = sync, sync.engine, metrics
         self._admit = AdmitJudge(sync)
+        self._finished_jobs = FinishedJobs(sync)
         # Changes wait their turn, since judging one may take many pauses.
         self._watched: asyncio.Queue[Watched] = asyncio.Queue()
         self._informers = sync.watched.informers(client, self._on_watched)
@@ -115,7 +117,9 @@ class DryRun:
         try:
             if watched.ref:
                 self._sync.store.watched(watched.ref, watched.raw)
-            elif self._has_begun and "admit" in self.stages:
+            elif self._has_begun:
+                await self._sync_engine()
+                self._finished_jobs.forget()
                 await self._look_at_waiting(watched)
         except Exception:  # One object must not stop the others.
             log.exception("cannot judge a change", extra={"object": watched.ref})
@@ -130,8 +134,7 @@ class DryRun:
     async def _look_at_waiting(self, watched: Watched) -> None:
         if not watched.is_current:
             self._admit.forget_waits()
-        elif watched.at >= self._next_look:
-            await self._sync_engine()
+        elif watched.at >= self._next_look and "admit" in self.stages:
             started = time.process_time()
             for key, verdict in await self._admit.left_waiting(watched.at):
                 self._count("wait", self._sync.workloads.records[key].obj, verdict)
@@ -172,7 +175,8 @@ class DryRun:
         return unit.workload if unit else None, hub.admitter.cluster_queue(key)
 
     async def _sync_engine(self) -> None:
-        await self._sync.sync(lambda: True)
+        for work in await self._sync.sync(lambda: True):
+            self._finished_jobs.note(work)
         self._engine.take_decisions()
 
     def _decision_in(self, old: Object | None, new: Object) -> str:

@@ -16,8 +16,10 @@ from contextlib import suppress
 from itertools import chain
 from typing import NoReturn
 
+from apportion._controller.cache.finished_jobs import FinishedJobs
 from apportion._controller.cache.records import WorkRecord
 from apportion._controller.cache.sync import EngineSync
+from apportion._controller.kueue_metrics.page import KueueMetrics
 from apportion._controller.metrics import Metrics
 from apportion._controller.reconcilers.binding import BindingReconciler
 from apportion._controller.reconcilers.cleanup import CleanupReconciler
@@ -90,6 +92,10 @@ class Leader:
         self._bindings = BindingReconciler(context)
         self._binder = Binder(context)
         self._cleanup = CleanupReconciler(context)
+        self._finished_jobs = FinishedJobs(sync)
+        self._kueue_metrics = (
+            KueueMetrics(sync, self._between_decisions) if "admit" in self.stages else None
+        )
         self._resync_due = asyncio.Event()
         self._has_begun = self._is_ending = False
 
@@ -124,6 +130,8 @@ class Leader:
         return all(each.current for each in self._informers) and self._can_see()
 
     def _changed(self, old: Object | None, new: Object | None) -> None:
+        if self._kueue_metrics and self._has_begun:
+            self._kueue_metrics.counters.changed(old, new)
         self._sync.changed(old, new)
         if (obj := new or old) and obj.group_kind == kinds.NODE:
             self._node_failures.note(old, new)
@@ -135,6 +143,7 @@ class Leader:
         self._bindings.restore_assumed()
         self._has_begun = True
         self._metrics.deciding.set(1)
+        self._metrics.kueue = self._kueue_metrics.text if self._kueue_metrics else None
         log.info("deciding", extra={"stages": ",".join(self.stages)})
 
     async def _decide(self) -> NoReturn:
@@ -159,14 +168,21 @@ class Leader:
     async def _round(self, busy_for: float, *, adopting: bool) -> bool:
         """Whether the engine has settled."""
         started = time.perf_counter()
+        self._finished_jobs.forget()
         self._context.changes.clear()
         self._between_decisions.clear()
         changed = await self._sync.sync(self._is_current)
         if not self._has_begun:
             self._begin()
         deadline = time.monotonic() + max(_DECIDING_SECONDS, busy_for * _DECIDING_SHARE)
+        deciding = time.perf_counter()
         is_settled = await self._advance(deadline)
-        for decision in self._engine.take_decisions():
+        decisions = self._engine.take_decisions()
+        if self._kueue_metrics:
+            self._kueue_metrics.counters.attempted(
+                changed, decisions, time.perf_counter() - deciding
+            )
+        for decision in decisions:
             # Work that was interrupted by one change may have been deleted by the next.
             if isinstance(decision, Interrupted) and not self._engine.work(decision.work):
                 continue
@@ -201,6 +217,7 @@ class Leader:
             if self._reconcile(work, adopting=adopting):
                 self._work_queue.add(work)
             self._pending.note(work)
+            self._finished_jobs.note(work)
             self._binder.queue_reasons(work, adopting=adopting)
             yield
 

@@ -1,13 +1,23 @@
 """What /metrics shows."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
 
 
 class Metrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
+        # While a leader admits: the `kueue_*` families, as text.
+        self.kueue: Callable[[], Awaitable[bytes]] | None = None
         ProcessCollector(registry=self.registry)
         gauge = partial(Gauge, namespace="apportion", registry=self.registry)
         counter = partial(Counter, namespace="apportion", registry=self.registry)
@@ -24,7 +34,11 @@ class Metrics:
         written = "Writes other than Events and the Lease."
         self._writes = counter("writes", written, ["kind", "result"])
 
+    async def text(self) -> bytes:
+        return (await self.kueue() if self.kueue else b"") + generate_latest(self.registry)
+
     def reset_gauges(self) -> None:
+        self.kueue = None
         self.deciding.set(0)
         self.pending.clear()
         for gauge in (self.backlog, self.malformed):

@@ -1,11 +1,11 @@
 """The controller's own HTTP server: /metrics, /healthz and /readyz."""
 
 import ssl
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -30,7 +30,10 @@ class RequestMetrics(Collector):
 
 @asynccontextmanager
 async def serve_monitoring(
-    registry: CollectorRegistry, why_not_ready: Callable[[], str], host: str, port: int
+    metrics_text: Callable[[], Awaitable[bytes]],
+    why_not_ready: Callable[[], str],
+    host: str,
+    port: int,
 ) -> AsyncIterator[int]:
     """Serve for the length of the block, and give the port.
 
@@ -39,7 +42,7 @@ async def serve_monitoring(
 
     async def metrics(_: web.Request) -> web.Response:
         headers = {"Content-Type": CONTENT_TYPE_LATEST}
-        return web.Response(body=generate_latest(registry), headers=headers)
+        return web.Response(body=await metrics_text(), headers=headers)
 
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")

@@ -77,19 +77,17 @@ async def _connected(settings: ControllerSettings) -> AsyncIterator["_Controller
 
 
 async def _run(settings: ControllerSettings) -> None:
-    async with _connected(settings) as controller:
-        registry = controller.metrics.registry
-        async with AsyncExitStack() as stack:
-            host, port = settings.listen or _USUAL_ADDRESS
-            serve = partial(serve_monitoring, registry, controller.why_not_ready, host)
-            try:
-                port = await stack.enter_async_context(serve(port))
-            except InputError:
-                if settings.listen:
-                    raise
-                port = await stack.enter_async_context(serve(0))  # a second replica is here
-            log.info("serving metrics and health", extra={"host": host, "port": port})
-            await first_of(controller.run(), controller.until_stopped())
+    async with _connected(settings) as controller, AsyncExitStack() as stack:
+        host, port = settings.listen or _USUAL_ADDRESS
+        serve = partial(serve_monitoring, controller.metrics.text, controller.why_not_ready, host)
+        try:
+            port = await stack.enter_async_context(serve(port))
+        except InputError:
+            if settings.listen:
+                raise
+            port = await stack.enter_async_context(serve(0))  # a second replica is here
+        log.info("serving metrics and health", extra={"host": host, "port": port})
+        await first_of(controller.run(), controller.until_stopped())
 
 
 class _Controller:

@@ -7,7 +7,7 @@ from apportion._manifests import kinds
 from apportion._manifests.cluster_objects import ClusterObjects
 from apportion._manifests.kueue import installation
 from apportion._manifests.kueue.configuration import Configuration, gates_of, read_configuration
-from apportion._manifests.memo import Slots, slots
+from apportion._manifests.memo import CACHE_SIZE, Slots, slots
 from apportion._manifests.nodes import namespace_labels
 from apportion._manifests.objects import Object
 from apportion._manifests.pods.priorities import PriorityClassFields
@@ -34,13 +34,14 @@ class Environment:
         now: float = 0,
         *,
         configured_by: Object | None = None,
+        cache_size: int = CACHE_SIZE,
     ) -> None:
         self.cluster_objects = cluster_objects
         self.warnings = warnings
-        self.templates = Templates(cluster_objects)
+        self.templates = Templates(cluster_objects, cache_size)
         self.now = now
         self.manages = cache(self._manages)
-        self._pod_sets: Slots[PodSet] = slots()
+        self._pod_sets: Slots[PodSet] = slots(cache_size)
         # For the reader of Workloads. Their keys are long, so few are kept.
         self.workload_pod_sets: Slots[tuple[PodSet, ...]] = slots(1024)
         self.assignments: Slots[Assignments] = slots(1024)

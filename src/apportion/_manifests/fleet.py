@@ -16,6 +16,7 @@ from apportion._manifests.join.resource_quotas import read_quotas
 from apportion._manifests.kueue import installation
 from apportion._manifests.kueue.queueing import children_to_come
 from apportion._manifests.kueue.queues import read_queue_setting
+from apportion._manifests.memo import ONE_OFF_CACHE_SIZE
 from apportion._manifests.nodes import read_namespace, read_node
 from apportion._manifests.objects import Object
 from apportion._manifests.unread_kinds import unrendered, warnings_for_unread
@@ -79,7 +80,13 @@ def assemble(fleet_objects: FleetObjects) -> Fleet:
     latest = latest_time(_timestamps(fleet_objects))
     now = latest + 1 if latest else 0
     envs = {
-        name: Environment(each, warnings, now, configured_by=_edited_source(fleet_objects, name))
+        name: Environment(
+            each,
+            warnings,
+            now,
+            configured_by=_edited_source(fleet_objects, name),
+            cache_size=ONE_OFF_CACHE_SIZE,
+        )
         for name, each in fleet_objects.clusters.items()
     }
     events = [

@@ -13,7 +13,8 @@ from apportion._manifests.objects import Object
 
 T = TypeVar("T")
 Slots: TypeAlias = Callable[[Hashable], list[T]]
-CACHE_SIZE = 1 << 16  # bounded, since a controller reads for months
+# A controller reads for months, and each Job's template is a new one, so it keeps few.
+CACHE_SIZE, ONE_OFF_CACHE_SIZE = 1 << 11, 1 << 16
 
 
 def slots(size: int = CACHE_SIZE) -> Slots[T]:

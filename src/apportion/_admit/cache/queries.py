@@ -44,7 +44,7 @@ class QueueQueries:
 
     def knows_a_run_time(self, name: str) -> bool:
         """Whether any workload that has quota in a ClusterQueue has a maximum run time."""
-        return bool(self._queues[name].ending)
+        return name in self._queues and bool(self._queues[name].ending)
 
     def end(self, key: str) -> float | None:
         """When a workload that has quota reaches its maximum run time."""
@@ -53,13 +53,14 @@ class QueueQueries:
 
     def first(self, name: str) -> str:
         """The workload with none ahead of it in a ClusterQueue, or an empty key."""
-        return next((info.key for info in self._queues[name].pending), "")
+        queue = self._queues.get(name)
+        return next((info.key for info in queue.pending), "") if queue else ""
 
     def ahead(self, key: str) -> int | None:
         """How many come before a workload in its ClusterQueue. None if it takes no turns."""
-        info = self._cache.workloads[key]
-        queue = self._cache.pending_in(info)
-        if queue is None or info not in queue.pending.class_of:
+        info = self._cache.workloads.get(key)
+        queue = self._cache.pending_in(info) if info else None
+        if info is None or queue is None or info not in queue.pending.class_of:
             return None
         if isinstance(queue.pending, UsageBasedQueue):
             return indexOf(queue.pending, info)

@@ -1,5 +1,6 @@
 """The cluster's objects as last seen, by a watch or in the answer to a write."""
 
+import sys
 from collections.abc import Callable
 
 from apportion._files import Document
@@ -27,6 +28,7 @@ class Store:
         # has shown them at all.
         self._ahead: dict[Ref, bool] = {}
         self._ended: dict[str, None] = {}  # uids
+        self.forgotten_workloads: dict[Ref, str] = {}  # that still exist, with their LocalQueues
 
     def get(self, ref: Ref) -> Object | None:
         return self._objects.get(ref)
@@ -37,6 +39,7 @@ class Store:
     def watched(self, ref: Ref, raw: Raw | None) -> None:
         """Store what a watch shows of an object. With no `raw`, it has been deleted."""
         if raw is None:
+            self.forgotten_workloads.pop(ref, None)
             self._remove(ref)
             return
         if ref in self._ahead:
@@ -65,8 +68,20 @@ class Store:
         if self._ahead.get(obj.ref) is False:
             self._remove(obj.ref)
 
+    def is_as_watched(self, obj: Object) -> bool:
+        """Whether this is the stored version, and its watch will show none that is older."""
+        return self._objects.get(obj.ref) is obj and obj.ref not in self._ahead
+
+    def forget(self, obj: Object) -> None:
+        """Do without an object that still exists, until it changes."""
+        self._remove(obj.ref)
+        del self._ended[obj.meta.uid]
+        if obj.group_kind == kinds.WORKLOAD:
+            self.forgotten_workloads[obj.ref] = sys.intern(obj.raw["spec"].get("queueName", ""))
+
     def _put(self, obj: Object) -> None:
         ref = obj.ref
+        self.forgotten_workloads.pop(ref, None)
         old = self._objects.get(ref)
         if old and old.meta.uid != obj.meta.uid:
             self._remove(ref)

@@ -1,16 +1,30 @@
-"""Telling each pending Workload why it waits."""
+"""Telling each pending Workload why it waits, and where it stands."""
 
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from apportion._admit.reasons import BehindHead
 from apportion._controller.cache.records import WorkloadRecord, WorkRecord
+from apportion._controller.reconcilers import messages
 from apportion._controller.reconcilers.context import Context, condition_message, has_same_cause
+from apportion._controller.reconcilers.start_estimates import StartEstimates
 from apportion._controller.reconcilers.workload import write_status
 from apportion._controller.writes.work_queue import StatusQueue
 from apportion._files.schema import Raw
 from apportion._manifests.conditions import condition, is_same_status, status_of
 from apportion._manifests.kueue import transitions
 from apportion._manifests.kueue.status import waiting_reason
+from apportion._model.reasons import Reason
+
+# With any other reason, its turn would not help it.
+_IN_LINE = ("WaitingForQuota", "PendingEvaluation")
+
+
+class _DueStatus(NamedTuple):
+    reason: str
+    message: str
+    lacks_standing: bool
 
 
 class PendingStatusReconciler:
@@ -19,6 +33,8 @@ class PendingStatusReconciler:
         self._context, self._sync = context, context.sync
         self._admitter = context.sync.engine.hub.admitter
         self._records: set[WorkloadRecord] = set()
+        self._estimates = StartEstimates(context.sync)
+        self._firsts: dict[str, str] = {}  # by ClusterQueue, for one resync or write
 
     def note(self, work: WorkRecord) -> None:
         for record in work.workloads:
@@ -31,40 +47,41 @@ class PendingStatusReconciler:
 
     def resync(self) -> Iterator[None]:
         """What one Workload waits for can change with any other. Yields after each."""
-        known = self._sync.workloads.records
+        known, self._firsts = self._sync.workloads.records, {}
         for record in self._records.difference(self.status_queue):
             if known.get(record.obj.key) is not record:
                 self._records.discard(record)
-            elif self._new_status(record):
+            elif self._due(record):
                 self.status_queue.add(record)
             yield
 
-    def _new_status(self, record: WorkloadRecord) -> Raw | None:
-        """The status to write, if it differs in more than the figures of its message."""
-        obj, work, workload = record.obj, record.work, record.workload
+    def _due(self, record: WorkloadRecord) -> _DueStatus | None:
+        """What to write, if that differs in more than the figures of its message."""
+        obj, work = record.obj, record.work
         if work.busy or work in self._sync.dirty or not _is_pending(record):
             return None
         if (why := self._why(record)) is None:
             return None
         reason, message = why
         written = condition(obj, "QuotaReserved")
+        old = written.get("message", "")
         is_known = written.get("reason") == reason
-        is_known = is_known and has_same_cause(written.get("message", ""), message)
-        awaits_pods = record.awaits_pods
-        if is_known and record.reported == (obj, workload, awaits_pods):
-            return None
-        status = transitions.waiting(
-            obj,
-            reason,
-            written["message"] if is_known else message,
-            workload.pod_sets if workload and not self._sync.invalid.problem(obj.ref) else (),
-            time.time(),
-            awaits_pods=awaits_pods,
-        )
-        if not is_same_status(status_of(obj), status):
-            return status
-        record.reported = (obj, workload, awaits_pods)
+        is_known = is_known and has_same_cause(old.partition(messages.AS_OF)[0], message)
+        # Kueue writes PodsReady apart, and we do not, which leaves us one more write.
+        if is_known and record.awaits_pods and reason in _IN_LINE and messages.FIRST not in old:
+            is_known = not self._is_first(record)
+        if not is_known:
+            return _DueStatus(reason, message, lacks_standing=reason in _IN_LINE)
+        if record.reported != (inputs := (obj, record.workload, record.awaits_pods)):
+            if not is_same_status(status_of(obj), self._status(record, reason, old)):
+                return _DueStatus(reason, old, lacks_standing=False)
+            record.reported = inputs
         return None
+
+    def _status(self, record: WorkloadRecord, reason: str, message: str) -> Raw:
+        obj, workload = record.obj, record.workload
+        pod_sets = workload.pod_sets if workload and not self._sync.invalid.problem(obj.ref) else ()
+        return transitions.waiting(obj, reason, message, pod_sets, time.time(), record.awaits_pods)
 
     def _why(self, record: WorkloadRecord) -> tuple[str, str] | None:
         """The reason and the message of its QuotaReserved condition."""
@@ -81,14 +98,45 @@ class PendingStatusReconciler:
             is_deprecated = written.get("reason") == "Pending"
             return ("PendingEvaluation", written["message"]) if is_deprecated else None
         reason = self._admitter.why(record.workload.key)
-        return waiting_reason(reason), condition_message(reason)
+        if not isinstance(reason, BehindHead):
+            return waiting_reason(reason), self._message(reason, record)
+        own, lack = self._message(reason, record), self._admitter.why(reason.head).heading()
+        return waiting_reason(reason), f"{own} ({lack})"
+
+    def _message(self, reason: Reason, record: WorkloadRecord) -> str:
+        return condition_message(messages.anonymous(self._sync, reason, record.obj.namespace))
+
+    def _is_first(self, record: WorkloadRecord) -> bool:
+        queue = self._admitter.cluster_queue(record.obj.key)
+        if queue not in self._firsts:
+            self._firsts[queue] = self._admitter.queries().first(queue)
+        return self._firsts[queue] == record.obj.key
+
+    def _standing(self, record: WorkloadRecord) -> str:
+        key = record.obj.key
+        if (ahead := self._admitter.queries().ahead(key)) is None:
+            return ""
+        queue, start = self._admitter.cluster_queue(key), self._estimates.start(key)
+        return messages.standing(queue, ahead, start, time.time())
+
+    def _still_due(self, record: WorkloadRecord) -> _DueStatus | None:
+        self._firsts = {}
+        is_known = self._sync.workloads.records.get(record.obj.key) is record
+        return self._due(record) if is_known else None
 
     async def _write(self, record: WorkloadRecord) -> bool:
-        obj = record.obj
-        if self._sync.workloads.records.get(obj.key) is not record:
+        key, until_settled = record.obj.key, self._context.work_queue.until_settled
+        report = self._still_due(record)
+        if report and report.lacks_standing and self._estimates.needs_forecast(key):
+            await self._estimates.rest()
+            await until_settled()
+            await self._estimates.forecast(key)
+            await until_settled()
+            report = self._still_due(record)
+        if report is None:
             return False
-        if (status := self._new_status(record)) is None:
-            return False
+        message = report.message + (self._standing(record) if report.lacks_standing else "")
+        obj, status = record.obj, self._status(record, report.reason, message)
         written = await write_status(self._context.writer, obj, status)
         why = condition(written, "QuotaReserved")
         self._context.recorder.record(obj.raw, why["reason"], why["message"], warning=True)

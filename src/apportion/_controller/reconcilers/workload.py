@@ -6,7 +6,10 @@ import time
 from collections.abc import Awaitable
 from functools import partial
 
+from msgspec.structs import replace
+
 from apportion._controller.cache.records import WorkloadRecord, WorkRecord
+from apportion._controller.reconcilers import messages
 from apportion._controller.reconcilers.context import Context
 from apportion._controller.writes.work_queue import Write
 from apportion._controller.writes.writer import Writer
@@ -190,6 +193,10 @@ class WorkloadReconciler:
         self._context.record_event(obj, "Admitted", f"Admitted by ClusterQueue {queue}")
 
     async def _evict(self, record: WorkloadRecord, workload: Workload, eviction: Eviction) -> None:
+        preemptor = eviction.preemptor
+        if preemptor:
+            named = messages.name_for(self._sync, preemptor, record.obj.namespace)
+            eviction = replace(eviction, preemptor=named)
         status = transitions.evicted(record.obj, workload, eviction, time.time())
         obj = await self._write(record, status)
         self._context.metrics.decided("evicted")
@@ -197,10 +204,11 @@ class WorkloadReconciler:
         is_timeout = eviction.reason == "PodsReadyTimeout"
         message = "Its Pods were not ready in time" if is_timeout else f"It was {eviction}"
         self._context.record_event(obj, f"EvictedDueTo{reason}", message)
-        if eviction.preemptor:
+        if preemptor:
             self._context.recorder.record(obj.raw, "Preempted", message)
-            message = f"Preempted Workload {obj.path} in ClusterQueue {eviction.cluster_queue}"
-            self._tell_preemptor(eviction.preemptor, message, _CREATION_SECONDS)
+            victim = messages.name_for(self._sync, obj.key, preemptor.partition("/")[0])
+            message = f"Preempted {victim} in ClusterQueue {eviction.cluster_queue}"
+            self._tell_preemptor(preemptor, message, _CREATION_SECONDS)
 
     def _tell_preemptor(self, key: str, message: str, seconds: int) -> None:
         """A job can preempt before its Workload exists."""

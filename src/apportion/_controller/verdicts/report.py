@@ -32,7 +32,7 @@ class Verdict(NamedTuple):
 UNSEEN = Verdict(NOT_COMPARED, "the state just before it was not seen")
 
 
-class Report:
+class DryRunReport:
     """Its size does not depend on the length of the run."""
 
     def __init__(self) -> None:

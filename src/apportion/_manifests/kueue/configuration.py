@@ -88,6 +88,7 @@ class Configuration(Struct, frozen=True):
     gates: frozenset[str] = frozenset(gate for gate, since in _GATES.items() if since)
     # By DeviceClass. None if the input has no Configuration.
     device_classes: Mapping[str, DeviceClassMapping] | None = None
+    local_queue_metrics: Selector | None = Selector()  # the LocalQueues that have metrics
 
     def enables(self, framework: str, kind: GroupKind = ("", "")) -> bool:
         """Whether Kueue queues a kind, or is told that the kind's own controller does."""
@@ -197,6 +198,15 @@ class _MultiKueue(Schema, frozen=True):
     incremental_dispatcher_config: _IncrementalDispatcher = _IncrementalDispatcher()
 
 
+class _LocalQueueMetrics(Schema, frozen=True):
+    enable: bool = False
+    local_queue_selector: LabelSelector | None = None
+
+
+class _Metrics(Schema, frozen=True):
+    local_queue_metrics: _LocalQueueMetrics = _LocalQueueMetrics(enable=True)
+
+
 class ConfigurationSpec(Schema, frozen=True):
     api_version: str = ""
     namespace: str = OWN_NAMESPACE
@@ -210,6 +220,7 @@ class ConfigurationSpec(Schema, frozen=True):
     multi_kueue: _MultiKueue = _MultiKueue()
     feature_gates: dict[str, bool] | None = None
     object_retention_policies: _RetentionPolicies = _RetentionPolicies()
+    metrics: _Metrics = _Metrics()
 
 
 def read_configuration(
@@ -268,6 +279,7 @@ def _read(obj: Object, warnings: list[InputWarning], release: Version) -> Config
             for each in reversed(spec.resources.device_class_mappings)
             for name in each.device_class_names
         },
+        local_queue_metrics=_local_queue_metrics(spec),
     )
     # The effective value, which depends on `enable` and on the version's default.
     blocks = bool(settings.pods_ready and settings.pods_ready.blocks_admission)
@@ -285,6 +297,13 @@ def _admission_fair_sharing(obj: Object, spec: _AdmissionFairSharing) -> Admissi
         interval or AdmissionFairSharing().sampling_interval,
         FrozenMap(sorted((spec.resource_weights or {}).items())),
     )
+
+
+def _local_queue_metrics(spec: ConfigurationSpec) -> Selector | None:
+    given = spec.metrics.local_queue_metrics
+    if not (given.enable and (spec.feature_gates or EMPTY).get("LocalQueueMetrics", True)):
+        return None
+    return read_selector(given.local_queue_selector or LabelSelector())
 
 
 def _retention(obj: Object, spec: _Periods) -> Retention | None:

@@ -16,7 +16,7 @@ from apportion._manifests.annotations import (
     annotations_of,
 )
 from apportion._manifests.cluster_objects import ClusterObjects
-from apportion._manifests.memo import CACHE_SIZE, Slots, slots
+from apportion._manifests.memo import Slots, slots
 from apportion._manifests.objects import Object
 from apportion._manifests.pods import constraints, preferences
 from apportion._manifests.pods.admission import PodAdmission, is_created
@@ -72,17 +72,17 @@ class _ReadSpec(Struct, frozen=True, gc=False):
 class Templates:
     """Reads templates as one cluster would create their pods."""
 
-    def __init__(self, cluster_objects: ClusterObjects) -> None:
+    def __init__(self, cluster_objects: ClusterObjects, cache_size: int) -> None:
         self._cluster_objects = cluster_objects
         self.priorities = Priorities(cluster_objects)
         self.admission = PodAdmission(cluster_objects, self.priorities)
         self.volumes = Volumes(cluster_objects)
         self.has_devices = bool(cluster_objects.of(*kinds.DRA))
         self._groups = PodGroups(cluster_objects)
-        self._templates: Slots[Template] = slots()
-        self._specs: Slots[_ReadSpec] = slots()
+        self._templates: Slots[Template] = slots(cache_size)
+        self._specs: Slots[_ReadSpec] = slots(cache_size)
         self._bound: Slots[PodTemplate] = slots(4096)  # equal Pods come together, by their names
-        self._interned = lru_cache(CACHE_SIZE)(lambda value: value)
+        self._interned = lru_cache(cache_size)(lambda value: value)
 
     @cached_property
     def claims(self) -> "Claims":
