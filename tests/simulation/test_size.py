@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import apportion
-from apportion._api.workers import Workers
+from apportion._api.workers import ForkedWorkers
 from apportion._simulation.sizing.targets import parse_target
 from tests.builders import GPU, flavor, node, queue
 from tests.dra import builders as dra
@@ -209,7 +209,7 @@ has_cores = pytest.mark.skipif(
 
 @has_cores
 def test_workers_run_a_closure_in_other_processes_and_pass_on_its_errors():
-    with Workers(lambda n: (1 / n, os.getpid())) as workers:
+    with ForkedWorkers(lambda n: (1 / n, os.getpid())) as workers:
         (one, first), (half, second) = workers.results([1, 2])
         with pytest.raises(ZeroDivisionError):
             workers.result(0)
@@ -218,8 +218,8 @@ def test_workers_run_a_closure_in_other_processes_and_pass_on_its_errors():
 
 SCRIPT = """
 import os, time
-from apportion._api.workers import Workers
-with Workers(lambda n: (os.write(1, b"%d\\n" % os.getpid()), time.sleep(600))) as workers:
+from apportion._api.workers import ForkedWorkers
+with ForkedWorkers(lambda n: (os.write(1, b"%d\\n" % os.getpid()), time.sleep(600))) as workers:
     workers.results([1, 2])
 """
 

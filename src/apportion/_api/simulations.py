@@ -147,9 +147,9 @@ def _waits(inventory: FleetObjects, inputs: SimulationInputs, variant: Variant, 
 
 
 def _with_other_seeds(settings: SimulationSettings, run: Callable[[int], T]) -> list[T]:
-    from apportion._api.workers import Workers
+    from apportion._api.workers import ForkedWorkers
 
-    with Workers(run) as workers:
+    with ForkedWorkers(run) as workers:
         return workers.results(range(settings.seed + 1, settings.seed + settings.seeds))
 
 

@@ -13,7 +13,7 @@ from apportion._api.progress import Progress
 from apportion._api.request_simulations import request_runs
 from apportion._api.results import Result, Row, as_names, flat_row
 from apportion._api.simulation_call import SimulateOptions, without_keys
-from apportion._api.workers import Workers
+from apportion._api.workers import ForkedWorkers
 from apportion._files.cells import parse_number
 from apportion._manifests import FleetObjects, kinds
 from apportion._manifests.nodes import read_node
@@ -59,7 +59,7 @@ class SizeOptions:
     ) -> SizeResult:
         self.simulation.check(inputs)
         report = (progress or Progress()).begin
-        sizer = Sizer(self._targets, round(_EFFORT * self._effort), Workers, report)
+        sizer = Sizer(self._targets, round(_EFFORT * self._effort), ForkedWorkers, report)
         return (
             self._size_replicas(sizer, inputs)
             if inputs.requests

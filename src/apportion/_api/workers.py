@@ -19,7 +19,7 @@ _ALLOCATIONS_PER_COLLECTION = 500_000
 _WORTH_STOPPING = 0.2  # seconds; a shorter call costs less than a new process
 
 
-class Workers(Generic[K, R]):
+class ForkedWorkers(Generic[K, R]):
     """Computes `function(key)` once for each key. No process outlives the `with` block.
 
     They are forked, so neither the function nor its data need be importable or picklable, and the

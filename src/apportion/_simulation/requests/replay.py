@@ -31,7 +31,7 @@ def simulate_requests(
     results, notes = [], list(trace.notes)
     for label, run in runs.items():
         try:
-            replay = Replay(requests, run, seed)
+            replay = RequestReplay(requests, run, seed)
             results.append(replay.run(label))
         except InputError as error:
             raise InputError(str(error), subject=f"policy {label}") from None
@@ -46,7 +46,7 @@ def at_load(trace: RequestTrace, load: float) -> list[TracedRequest]:
     return [replace(request, arrival=request.arrival / load) for request in trace.requests]
 
 
-class Replay:
+class RequestReplay:
     """One policy over one set of replicas."""
 
     def __init__(self, requests: Sequence[TracedRequest], run: RequestRun, seed: int) -> None:

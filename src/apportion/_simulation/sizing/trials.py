@@ -12,7 +12,7 @@ from apportion._model.outcome import scoped
 from apportion._model.queues import ClusterQueue, LocalQueue
 from apportion._simulation.clock import SECOND
 from apportion._simulation.history import WorkHistory
-from apportion._simulation.requests.replay import Replay, RequestRun
+from apportion._simulation.requests.replay import RequestReplay, RequestRun
 from apportion._simulation.requests.traces import TracedRequest
 from apportion._simulation.scenario import Scenario
 from apportion._simulation.settings import SimulationSettings
@@ -138,7 +138,7 @@ def request_trial(
     *,
     may_stop: bool,
 ) -> Trial:
-    replay, checks = Replay(requests, run, seed), _Checks(len(requests), may_stop=may_stop)
+    replay, checks = RequestReplay(requests, run, seed), _Checks(len(requests), may_stop=may_stop)
 
     def should_stop(arrived: int) -> bool:
         so_far = replay.waits_so_far() if checks.is_due(arrived) else []
