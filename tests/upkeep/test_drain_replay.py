@@ -8,7 +8,8 @@ import pytest
 import apportion
 from harness.evictions import PlainCluster, random_running_cluster
 
-SEEDS = range(120)
+# In the last four, a Job fails only in a later round, and needs room until then.
+SEEDS = (*range(120), 461, 887, 977, 1024)
 
 
 def drained(seed):

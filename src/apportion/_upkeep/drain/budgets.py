@@ -62,8 +62,39 @@ def blocked_pods(running: RunningPods, pods: Sequence[RunningPod], trial: Trial)
                 closed.add(budget)
             elif spare > 0 and budget not in closed:
                 held[budget] = held[budget][spare:]
+        for budget, keys in covered.items() if held == earlier else ():
+            if late := _never_reached(running, budget, keys, down, blocked, trial):
+                held[budget] = [*late, *held[budget]]
+                closed.add(budget)
         if held == earlier:
             return blocked
+
+
+def _never_reached(
+    running: RunningPods,
+    budget: EvictionBudget,
+    keys: Sequence[str],
+    down: Mapping[str, bool],
+    blocked: Blocked,
+    trial: Trial,
+) -> list[str]:
+    """The evictions that would fail a job, if its earlier ones use the budget up before them."""
+    failing: dict[str, list[RunningPod]] = {}
+    for pod in (running.by_key[key] for key in keys if key not in blocked):
+        if down.get(pod.key) is False:
+            failing.setdefault(pod.work, []).append(pod)
+    late = [
+        pod.key
+        for pods in failing.values()
+        for count, pod in enumerate(pods, 1)
+        if running.comes_back(pods[:1]) and not running.comes_back(pods[:count])
+    ]
+    if not late:
+        return []
+    before = _down(
+        trial(blocked | dict.fromkeys(late, BudgetExhausted(budget.key, budget.allowed)))
+    )
+    return late if len(before.keys() & keys) >= budget.allowed else []
 
 
 def _down(disrupted: Mapping[str, Disrupted]) -> dict[str, bool]:

@@ -80,6 +80,34 @@ class BatchReplay:
                     if not self._outcome.disrupted[step.work].disruption.is_gang:
                         steps.remove(step)
                         rounds.append([step])
+        for batch in batches:
+            self._order_failing(batch)
+
+    def _order_failing(self, batch: Batch) -> None:
+        """A job that fails only in a later round needs room until then.
+
+        It goes first, or else last, when other work that is lost has left its room.
+        """
+        last = {step.work: steps for steps in batch.rounds for step in steps}
+        failing = {
+            step.work
+            for steps in batch.rounds
+            for step in steps
+            if last[step.work] is not steps and step.pod.is_evicted and not step.pod.is_replaced
+            if self._outcome.disrupted[step.work].disruption.is_gang
+        }
+        own = [
+            [s for s in steps if s.work == key] for key in sorted(failing) for steps in batch.rounds
+        ]
+        rest = [[step for step in steps if step.work not in failing] for steps in batch.rounds]
+        own, rest = list(filter(None, own)), list(filter(None, rest))
+        if not own or self.holds([replace(batch, rounds=own)]):
+            batch.rounds = own + rest
+            return
+        for step in (step for steps in rest for step in steps if step.to):
+            self._replacements[step.pod.key] = self._replacements[step.pod.key].pinned()
+        batch.rounds = rest + own
+        self.holds([batch])
 
     def holds(self, batches: Sequence[Batch]) -> bool:
         """Give each step its node, and tell whether the same Pods run again as in the plan."""
