@@ -31,6 +31,7 @@ pytestmark = pytest.mark.server
 TEAMS, GPUS_EACH = ("red", "green", "blue"), 4
 JOBS = int(os.environ.get("APPORTION_CUTOVER_JOBS", "100"))  # that end in each turn
 HOST, RACK = "kubernetes.io/hostname", "example.com/rack"
+VERDICTS = ("agreed", "timing", "differed", "not_compared")
 MANAGER = "/api/v1/namespaces/kueue-system/pods"
 
 
@@ -139,8 +140,8 @@ class Turns:
             self.take(turn)
         finally:
             dry_run.stop()
-        (totals,) = dry_run.logged("the dry run has ended")
-        self.verdicts += {n: totals[n] for n in ("agreed", "timing", "differed", "not_compared")}
+        for totals in dry_run.logged("the dry run has ended"):
+            self.verdicts += {name: totals[name] for name in VERDICTS}
         print(dry_run.report)
 
     def not_running(self):
