@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from itertools import count
 
 from apportion._controller.cache.watched_kinds import CRDS, OPTIONAL, WATCHED, WatchedKinds
 from apportion._controller.settings import ControllerSettings
@@ -24,7 +24,7 @@ _UNCHECKED = "reading the cluster"
 _FIRST_ANSWER_SECONDS = 5  # that the other stages wait for a slow one
 _CHECK_SECONDS = 15
 _RECHECK_SECONDS = 2
-_REDISCOVER_SECONDS = 5
+_TURNS_PER_SEARCH = 3  # for new CRDs
 
 
 class Discovery:
@@ -73,18 +73,20 @@ class Discovery:
             raise errors.exceptions[0] from None
 
     async def _follow(self, stage: str, lagging: Callable[[], Collection[str]]) -> None:
-        while True:
-            await self._check(stage)
-            due = time.monotonic() + _REDISCOVER_SECONDS
-            while True:
-                await asyncio.sleep(_RECHECK_SECONDS)
-                if self.problems.get(stage) or stage in lagging():
-                    break
-                if time.monotonic() > due:
-                    due += _REDISCOVER_SECONDS
-                    with suppress(KubeError):
-                        if await self._discover(stage) != self._served[stage]:
-                            break
+        await self._check(stage)
+        for turn in count(1):
+            await asyncio.sleep(_RECHECK_SECONDS)
+            is_amiss = self.problems.get(stage) or stage in lagging()  # as once a CRD has gone
+            if is_amiss or (turn % _TURNS_PER_SEARCH == 0 and await self._has_new_kind(stage)):
+                await self._check(stage)
+
+    async def _has_new_kind(self, stage: str) -> bool:
+        lacking = set(WATCHED[stage]) - self._served.get(stage, {}).keys()
+        with suppress(KubeError):
+            found = await self._client.discover({group for group, _ in lacking}) if lacking else {}
+            new = (found[kind] for kind in lacking & found.keys())
+            return any(await asyncio.gather(*map(self._client.may_list, new)))
+        return False
 
     async def _check(self, stage: str) -> None:
         try:
@@ -127,29 +129,24 @@ class Discovery:
             with suppress(NotFound):  # A server that is starting lists only some of its APIs.
                 await self._client.may_list(known[kind])
                 served[kind] = known[kind]
-        for kind in filter(OPTIONAL.__contains__, WATCHED[stage]):
-            if (
-                kind in served
-                and kind not in known
-                and not await self._client.may_list(served[kind])
-            ):
-                if kind not in self.denied:
-                    log.warning(
-                        f"you may not list {served[kind]}, so they are left alone; {_SEE_RBAC}"
-                    )
-                self.denied[kind] = served.pop(kind)
-            else:
-                self.denied.pop(kind, None)
-        return served
+        denied = await self._denied({k: each for k, each in served.items() if k in OPTIONAL})
+        for kind in denied.keys() - self.denied.keys():
+            log.warning(f"you may not list {denied[kind]}, so none is queued; {_SEE_RBAC}")
+        self.denied = {
+            k: each for k, each in self.denied.items() if k not in WATCHED[stage]
+        } | denied
+        return {kind: each for kind, each in served.items() if kind not in denied}
 
     async def _missing_rights(self, served: Mapping[GroupKind, ApiResource]) -> str:
-        denied = [
-            str(resource)
-            for kind, resource in served.items()
-            if not (kind == kinds.CONFIG_MAP and self._settings.kueue_config)
-            if not await self._client.may_list(resource, self._selections.get(kind, EVERYTHING))
-        ]
-        return f"you may not list {', '.join(sorted(denied))}; {_SEE_RBAC}" if denied else ""
+        unread = (*OPTIONAL, *([kinds.CONFIG_MAP] if self._settings.kueue_config else []))
+        denied = await self._denied({k: each for k, each in served.items() if k not in unread})
+        listed = ", ".join(sorted(map(str, denied.values())))
+        return f"you may not list {listed}; {_SEE_RBAC}" if denied else ""
+
+    async def _denied(self, wanted: dict[GroupKind, ApiResource]) -> dict[GroupKind, ApiResource]:
+        selections = (self._selections.get(kind, EVERYTHING) for kind in wanted)
+        answers = await asyncio.gather(*map(self._client.may_list, wanted.values(), selections))
+        return {kind: wanted[kind] for kind, may in zip(wanted, answers, strict=True) if not may}
 
 
 def _missing_crds(stage: str, served: Collection[GroupKind]) -> str:

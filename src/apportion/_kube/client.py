@@ -120,10 +120,10 @@ class KubeClient:
                 ranked = sorted(group.versions, key=lambda v: v != group.preferred_version)
                 versions += [(group.name, entry.version) for entry in ranked]
         found: dict[tuple[str, str], ApiResource] = {}
-        for name, version in versions:
-            for resource in await self.served(name, version):
-                kind = (name, resource.kind)
-                if kind not in found or (wanted and wanted.get(kind) == version):
+        for resources in await asyncio.gather(*(self.served(*each) for each in versions)):
+            for resource in resources:
+                kind = (resource.group, resource.kind)
+                if kind not in found or (wanted and wanted.get(kind) == resource.version):
                     found[kind] = resource
         return found
 
