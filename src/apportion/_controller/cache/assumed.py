@@ -33,6 +33,9 @@ from apportion._model.workloads import Workload
 
 log = logging.getLogger(__name__)
 
+# A job's annotations that Kueue's provisioning check reads on its Workload.
+_FOR_PROVISIONING = "provreq.kueue.x-k8s.io/"
+
 
 class AssumedWorkloads:
     """`records` has the Workloads that exist, by key. `version` is that of Kueue's API."""
@@ -129,6 +132,9 @@ class AssumedWorkloads:
         copied = self.env.configuration.copied_labels
         if labels := {name: job.labels[name] for name in copied if name in job.labels}:
             raw["metadata"]["labels"] = labels | raw["metadata"].get("labels", {})
+        given = job.obj.meta.annotations.items()
+        if asked := {name: text for name, text in given if name.startswith(_FOR_PROVISIONING)}:
+            raw["metadata"]["annotations"] = asked | raw["metadata"].get("annotations", {})
         return Object.of(Document(raw))
 
     def with_assumed(self, record: WorkloadRecord, workload: Workload) -> Workload:
