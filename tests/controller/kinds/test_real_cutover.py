@@ -53,7 +53,6 @@ def cluster(tmp_path):
             for number in range(8):
                 cluster.create(builders.node(f"n{number}", 1, labels={"pool": "b", RACK: "r"}))
             cluster.create(*queue("ranked", 8, "racks"))
-            plane.request("GET", "/openapi/v2")  # the first takes longer than kubectl waits
             yield cluster
 
 
