@@ -24,6 +24,8 @@ from apportion._model.work import Strategy
 from apportion._pack import Packer
 from apportion._upkeep.drain.batches import Batch, PodStep
 
+_LATEST_TURN = 8  # each that is tried replays the rounds before it
+
 
 class _NewPod(Struct, frozen=True):
     cluster: str
@@ -86,7 +88,7 @@ class BatchReplay:
     def _order_failing(self, batch: Batch) -> None:
         """A job that fails only in a later round needs room until then.
 
-        It goes first, or else last, when other work that is lost has left its room.
+        It goes as early as it has some, which other work that is lost may have to leave first.
         """
         last = {step.work: steps for steps in batch.rounds for step in steps}
         failing = {
@@ -101,13 +103,12 @@ class BatchReplay:
         ]
         rest = [[step for step in steps if step.work not in failing] for steps in batch.rounds]
         own, rest = list(filter(None, own)), list(filter(None, rest))
-        if not own or self.holds([replace(batch, rounds=own)]):
-            batch.rounds = own + rest
-            return
-        for step in (step for steps in rest for step in steps if step.to):
-            self._replacements[step.pod.key] = self._replacements[step.pod.key].pinned()
-        batch.rounds = rest + own
-        self.holds([batch])
+        for turn in range(min(len(rest), _LATEST_TURN) + 1) if own else ():
+            batch.rounds = [*rest[:turn], *own, *rest[turn:]]
+            if self.holds([replace(batch, rounds=[*rest[:turn], *own])]):
+                return
+            for step in (step for steps in rest[turn : turn + 1] for step in steps if step.to):
+                self._replacements[step.pod.key] = self._replacements[step.pod.key].pinned()
 
     def holds(self, batches: Sequence[Batch]) -> bool:
         """Give each step its node, and tell whether the same Pods run again as in the plan."""
