@@ -3,7 +3,8 @@
 The real leader, with its informers, engine, reconcilers and metrics, runs in this process against
 `StandInServer`, not a real API server. This plays the Job controller and the kubelet. Each Job has
 a name, labels and a command of its own, and one Pod, which the default scheduler binds. Two hundred
-are unfinished at any time, some of which wait for quota, and one in ten may preempt.
+are unfinished at any time. Most finish at once, but one in five goes to a small queue, where half
+run for a while and the others wait for them or preempt them.
 """
 
 import argparse
@@ -20,7 +21,8 @@ from benchmarks.controller_runner import KUEUE, condition
 from harness.stand_in_server import StandInServer, new_leader
 
 MOST_BYTES = 50  # for each Job of the second half
-_UNFINISHED, _QUOTA, _SAMPLES = 200, 150, 10
+_UNFINISHED, _SAMPLES, _RUN_SECONDS = 200, 10, 0.2
+_QUOTAS = {"large": 200, "small": 30}
 
 
 def setting(kind, name, **fields):
@@ -29,25 +31,24 @@ def setting(kind, name, **fields):
 
 
 def settings():
-    quota = {"name": "plain", "resources": [{"name": "cpu", "nominalQuota": _QUOTA}]}
-    spec = {
-        "namespaceSelector": {},
-        "resourceGroups": [{"coveredResources": ["cpu"], "flavors": [quota]}],
-        "preemption": {"withinClusterQueue": "LowerPriority"},
-    }
     room = {"allocatable": {"cpu": "1000", "pods": "1000"}}
-    return [
-        setting("ResourceFlavor", "plain", spec={}),
-        setting("ClusterQueue", "team", spec=spec),
-        setting("LocalQueue", "team", spec={"clusterQueue": "team"}),
-        setting("WorkloadPriorityClass", "urgent", value=100),
-        {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "only"}, "status": room},
-    ]
+    yield {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "only"}, "status": room}
+    yield setting("ResourceFlavor", "plain", spec={})
+    yield setting("WorkloadPriorityClass", "urgent", value=100)
+    for name, cpus in _QUOTAS.items():
+        quota = {"name": "plain", "resources": [{"name": "cpu", "nominalQuota": cpus}]}
+        spec = {
+            "namespaceSelector": {},
+            "resourceGroups": [{"coveredResources": ["cpu"], "flavors": [quota]}],
+            "preemption": {"withinClusterQueue": "LowerPriority"},
+        }
+        yield setting("ClusterQueue", name, spec=spec)
+        yield setting("LocalQueue", name, spec={"clusterQueue": name})
 
 
 def job(number):
     name, uid = f"job-{number}", f"{number:036}"
-    labels = {f"{KUEUE}/queue-name": "team"}
+    labels = {f"{KUEUE}/queue-name": "large" if number % 5 else "small"}
     labels |= {} if number % 10 else {f"{KUEUE}/priority-class": "urgent"}
     container = {"name": "main", "image": "task", "args": [f"--shard={number}"]}
     container["resources"] = {"requests": {"cpu": "1"}}
@@ -91,7 +92,7 @@ class Cluster:
                 self.preempted += "schedulingStats" in obj["status"]
                 self._collect(job_key, key)
             elif "PodsReady" in true and not true & {"Finished", "Evicted"}:
-                self._succeed(job_key)
+                asyncio.get_running_loop().call_later(_RUN_SECONDS, self._succeed, job_key)
 
     def _run_job(self, key, obj):
         server, has_pod = self.server, key in self.server.objects["Pod"]
@@ -108,9 +109,11 @@ class Cluster:
             server.add(pod | {"spec": spec, "status": {"phase": "Running"}})
             status = {"active": 1, "ready": 1, "startTime": format_time(time.time())}
             server.change("Job", key, {"status": status})
+            if not key.name.endswith("5"):
+                self._succeed(key)
 
     def _succeed(self, key):
-        if self.server.objects["Job"][key]["status"].get("active"):
+        if self.server.objects["Job"].get(key, {}).get("status", {}).get("active"):
             self.server.change("Pod", key, {"status": {"phase": "Succeeded"}})
             complete = [condition("Complete", True, "CompletionsReached")]
             status = {"active": None, "ready": 0, "succeeded": 1, "conditions": complete}
@@ -151,9 +154,10 @@ async def run(total, keep):
     await first_of(new_leader(cluster.server).run(), cluster.done.wait())
     (first, before), (last, after) = samples[len(samples) // 2 - 1], samples[-1]
     each = 1024 * (after - before) / (last - first)
-    print(f"{each:,.0f} bytes for each Job of the second half (target: under {MOST_BYTES})")
+    target = "" if keep else f" (target: under {MOST_BYTES})"
+    print(f"{each:,.0f} bytes for each Job of the second half{target}")
     print(f"{cluster.preempted:,} were preempted, {time.process_time():.0f} CPU s")
-    return each >= MOST_BYTES
+    return not keep and each >= MOST_BYTES
 
 
 def main():
