@@ -5,12 +5,14 @@ import sys
 
 import pytest
 
+from apportion._controller.preflight.installation import Installation
 from harness.control_plane import RequestFailed, wait_until
 from harness.webhook import CONFIGURATIONS, Webhook
 from tests import builders
 from tests.builders import KUEUE, QUEUE_LABEL, manifest
 from tests.controller.cluster import COLLECTIONS
 from tests.controller.objects import job, kueue_config, pod, queue, workload
+from tests.kube.faults import scripted
 
 pytestmark = pytest.mark.server
 
@@ -111,8 +113,18 @@ def test_it_finds_a_kueue_that_it_would_not_wait_for_or_could_not_replace(cluste
     try:
         checks = {check for check, _ in preflight(cluster.kubeconfig, "--stages=admit")}
         assert checks == {"webhook", "kueue-lease", "kueue-configuration"}
-        cluster.create(kueue_config(""))
+        cluster.create(kueue_config("waitForPodsReady: {timeout: 5m, blockAdmission: true}"))
         cluster.create_as("Kueue's Lease", {"metadata": {"name": "c1f6bfd2.kueue.x-k8s.io"}})
         assert set(preflight(cluster.kubeconfig, "--stages=admit")) == {WEBHOOK}
     finally:
         plane.request("DELETE", f"{collection}/{name}")
+
+
+@pytest.mark.parametrize(
+    ("stored", "count"), [(["v1beta2"], 0), (["v1beta1"], 4), (["v1beta1", "v1beta2"], 4)]
+)
+async def test_it_finds_objects_that_only_kueue_could_convert(stored, count):
+    crd = {"spec": {"conversion": {"strategy": "Webhook"}}, "status": {"storedVersions": stored}}
+    async with scripted(*[{"metadata": {}, "items": [crd]}] * 4) as (client, _):
+        found = [each async for each in Installation(client, None, None)._stored_versions()]
+    assert ["stored as v1beta1," in each.message for each in found] == [True] * count

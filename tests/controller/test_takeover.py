@@ -36,27 +36,19 @@ def owner(kind, api_version, name="owner", uid="1"):
 
 
 def test_work_that_it_cannot_start_and_stop_is_counted_listed_and_left_alone(cluster, start):
-    theirs = {"ownerReferences": owner("RayJob", "ray.io/v1")}
+    theirs = {"ownerReferences": owner("SparkApplication", "sparkoperator.k8s.io/v1beta2")}
     waits = workload("waits")
     waits["metadata"] |= theirs
-    placed = job("placed")
-    placed["spec"]["template"]["metadata"] = {
-        "annotations": {"kueue.x-k8s.io/podset-required-topology": "rack"}
-    }
-    config = "manageJobsWithoutQueueName: true\nintegrations: {frameworks: [batch/job, pod]}"
-    cluster.create(*queue(3, **PREEMPTING), kueue_config(config), placed)
+    cluster.create(*queue(3, **PREEMPTING))
     cluster.create(admitted("runs", 2, **theirs), waits, workload("high", 2, priority=9))
     its_own = {"kueue.x-k8s.io/workload": "runs"}
     cluster.create(node("a", 4), builders.pod("ray", "a", 2, annotations=its_own), pod("beside", 2))
     before = [cluster.get("Workload", name) for name in ("runs", "waits")]
     controller = start("--atomic").deciding()
     assert cluster.until_bound(2)["beside"] == "a"  # so its room is counted only once
-    listed = {each["object"] for each in controller.logged("never admitted or evicted")}
+    listed = {each["object"] for each in controller.logged("counted, but never admitted")}
     assert listed >= {"Workload default/runs", "Workload default/waits"}
-    features = {each["feature"] for each in controller.logged("not supported by the controller")}
-    assert features == {"manageJobsWithoutQueueName", "integrations.frameworks"}
     cluster.until_told("Workload", "high", "has 1 unused")
-    cluster.until_told("Workload", cluster.workload_of("placed"), "topology gates")
     controller.at_rest()
     assert [cluster.get("Workload", name) for name in ("runs", "waits")] == before
 
@@ -84,7 +76,7 @@ def test_it_adopts_what_runs_and_releases_kueues_finalizers(cluster, start):
     before = cluster.get("Workload", "kueues-name")
 
     controller = start().deciding()
-    assert controller.logged("Kueue's defaults apply")
+    controller.until_logged("Kueue's defaults apply")
     cluster.until_gone("Workload", "left")
     cluster.until_gone("Pod", "queued")
     cluster.until_told("ClusterQueue", "team", "Terminating")

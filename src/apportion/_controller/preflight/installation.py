@@ -28,6 +28,7 @@ _CRDS = ApiResource(
     "apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition", False
 )
 _CONVERTED = ("clusterqueues", "cohorts", "localqueues", "workloads")
+_VERSION = "v1beta2"
 _OUR_WEBHOOK = f"webhook {CONFIGURATION}"
 
 
@@ -104,10 +105,10 @@ class Installation:
         for name in (f"{plural}.{KUEUE}" for plural in _CONVERTED):
             for crd in (await self._client.list_all(_CRDS, only(Key("", name)))).objects:
                 is_converted = crd["spec"].get("conversion", {}).get("strategy") == "Webhook"
-                if is_converted and len(versions := crd["status"]["storedVersions"]) > 1:
+                if is_converted and (older := set(crd["status"]["storedVersions"]) - {_VERSION}):
                     message = (
-                        f"objects may be stored as {' and '.join(versions)}, and only Kueue "
-                        "converts them; migrate them all to the last"
+                        f"objects may be stored as {', '.join(sorted(older))}, and only Kueue "
+                        f"converts them; migrate them all to {_VERSION}"
                     )
                     yield Finding("stored-version", f"{_CRDS.kind} {name}", message)
 

@@ -19,6 +19,7 @@ from apportion._manifests.kueue.webhooks.defaults import GUARDED, is_enabled, su
 from apportion._manifests.objects import KUEUE, Object
 
 _KUEUES_CHECKS = (f"{KUEUE}/provisioning-request", f"{KUEUE}/multikueue")
+_ONLY_LIVE = "blockAdmission"  # which a plan cannot follow, but the controller does
 
 
 def in_settings(sync: EngineSync) -> Iterator[Finding]:
@@ -41,7 +42,7 @@ def in_settings(sync: EngineSync) -> Iterator[Finding]:
     if env.configured_by:
         read_configuration(env.configured_by, warnings)
     for each in warnings:
-        if each.cause == "not-modelled":
+        if each.cause == "not-modelled" and not each.field.endswith(_ONLY_LIVE):
             yield Finding("not-modelled", each.subject, f"{each.field}: {each.message}")
 
 
