@@ -45,7 +45,13 @@ class Preflight(Collector):
 
     async def _find(self, sync: EngineSync) -> list[Finding]:
         found = set(in_settings(sync))
-        await run_in_slices(found.update(in_work(sync, w)) for w in list(sync.records.values()))
+
+        def steps() -> Iterator[None]:
+            for work in list(sync.records.values()):
+                found.update(in_work(sync, work))
+                yield
+
+        await run_in_slices(steps())
         for resource in self.denied.values():
             message = "you may not list these, so they are left alone; see deploy/rbac.yaml"
             found.add(Finding("rights", str(resource), message))
