@@ -129,6 +129,9 @@ class Nodes:
     def release(self, key):
         self.journal.pop(self.reservations, key)
 
+    def pods_by_node(self, workload, assignments):
+        return {}
+
     def order_victims(self, workload, assignments, candidates):
         """Node by node, starting where the highest priority is lowest."""
         yield

@@ -3,9 +3,12 @@
 import os
 import random
 
+import pytest
+
+from apportion._api.plans import make_plan, plan_options
 from apportion._manifests.writing import write_manifests
 from tests import builders as make
-from tests.manifests.fleets import applied, planned, read
+from tests.manifests.fleets import applied, read
 
 FLEETS = int(os.environ.get("APPORTION_FEEDBACK_FLEETS", "150"))
 WITH_VICTIMS = (288, 525, 731, 1573, 1639, 1677)  # where a victim has Pods or queues again
@@ -53,6 +56,8 @@ def random_fleet(draw):
             objects.append(
                 make.job(name, gpus, pods=pods, queue=queue, at=index, priority=priority)
             )
+    if shape == "queues in members" and draw.random() < 0.5:
+        objects += random_queues(draw)  # the hub admits first
     return objects
 
 
@@ -67,18 +72,24 @@ def decisions(result):
     }
 
 
-def is_stable(objects):
+def planned(objects, atomic):
+    options = plan_options(atomic=atomic, isolated=False, stages=None, strategy=None)
+    return make_plan(read(*objects), options)
+
+
+def is_stable(objects, atomic):
     """The manifests are of the plan before its victims queue again, which may settle otherwise."""
-    first = planned(read(*objects))
+    first = planned(objects, atomic)
     written = first.without_requeues()
-    second = planned(read(*applied(objects, write_manifests(first.fleet, written.outcome))))
+    second = planned(applied(objects, write_manifests(first.fleet, written.outcome)), atomic)
     return decisions(second) in (decisions(first), decisions(written))
 
 
-def test_feeding_the_manifests_back_changes_no_outcome():
+@pytest.mark.parametrize("atomic", [False, True], ids=["staged", "atomic"])
+def test_feeding_the_manifests_back_changes_no_outcome(atomic):
     changed = [
         seed
         for seed in (*range(FLEETS), *WITH_VICTIMS)
-        if not is_stable(random_fleet(random.Random(seed)))
+        if not is_stable(random_fleet(random.Random(seed)), atomic)
     ]
     assert not changed, f"{len(changed)} of {FLEETS} fleets differ"

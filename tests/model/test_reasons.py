@@ -13,7 +13,7 @@ TAGS = """
     no-room-elsewhere protected unmovable
     several-budgets
     components-short-of-room federated-quota-exceeded
-    awaiting-worker worker-lost
+    awaiting-worker worker-lost not-admitted-in-member
     application-failure cluster-down taint-untolerated
     dispatching-suspended missing-schedule-priority name-conflict
     already-at-level awaiting-checks awaiting-turn awaiting-victims backing-off behind-head

@@ -1,6 +1,6 @@
 """What atomic admission asks of the place and pack stages."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Protocol
 
 from apportion._model.pauses import Pausing
@@ -16,6 +16,11 @@ class FitChecker(Protocol):
 
     def may_fit(self, workload: Workload, assignments: Assignments) -> bool:
         """A quick test that changes nothing. False only if `reserve` would fail."""
+
+    def pods_by_node(
+        self, workload: Workload, assignments: Assignments
+    ) -> Mapping[str, Mapping[str, int]]:
+        """By pod set, the most pods that each node could take. Empty if they run elsewhere."""
 
     def release(self, key: str) -> None:
         """Free the clusters and nodes that a workload uses."""

@@ -304,3 +304,10 @@ class AwaitingTurn(Reason, frozen=True, tag="awaiting-turn"):
     HEADING = "waiting for its turn"
     MESSAGE = "it could be admitted, and waits for its next turn in ClusterQueue {cluster_queue}"
     cluster_queue: str
+
+
+class NotAdmittedInMember(Reason, frozen=True, tag="not-admitted-in-member"):
+    HEADING = "its member cluster would not admit it"
+    MESSAGE = "the cluster {cluster} would not admit it: {why}"
+    cluster: str
+    why: str

@@ -316,7 +316,12 @@ class Engine:
             self._state.on_capacity_freed()
 
     def _fit_checker(self, cluster: ClusterState) -> ClusterFitChecker:
-        return ClusterFitChecker(cluster, self._state, self._units, self._pack, self._place)
+        parts = self._state, self._units, self._pack, self._place
+        return ClusterFitChecker(cluster, *parts, self._admit_at_once)
+
+    def _admit_at_once(self, member: ClusterState) -> None:
+        for _ in self._admit(member):
+            pass
 
     def _attempt(self, item: WorkState | SchedulingUnit, rank: Rank) -> UnschedulableKey | None:
         if isinstance(item, WorkState):

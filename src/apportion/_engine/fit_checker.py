@@ -1,6 +1,6 @@
 """Atomic admission's test of whether a Workload would get clusters and nodes."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -25,13 +25,14 @@ class ClusterFitChecker(Struct):
     _units: Units
     _pack: PackStage
     _place: PlaceStage
+    _admit: Callable[[ClusterState], None]  # runs a member's admission cycles
 
     def reserve(self, workload: Workload, assignments: Assignments) -> Reason | None:
         unit, journal = self._cluster.units[workload.key], self._state.journal
         with journal.transaction() as attempt:
             journal.edit(unit).assignments = assignments
             if unit.is_propagated:
-                reason = self._place.place_whole(unit.work)
+                reason = self._place.place_whole(unit.work, self._admit)
             else:
                 reason = self._pack.reserve(unit, whole=True)
             if reason is None:
@@ -45,6 +46,16 @@ class ClusterFitChecker(Struct):
             return True
         pods = unit.pods_with(assignments)
         return all(packer.fit_count(each.template.requirements) >= each.count for each in pods)
+
+    def pods_by_node(
+        self, workload: Workload, assignments: Assignments
+    ) -> dict[str, dict[str, int]]:
+        unit, packer = self._cluster.units[workload.key], self._cluster.packer
+        if not unit.needs_nodes:
+            return {}
+        pods = unit.pods_with(assignments)
+        gang = unit.gang(pods, whole=True)
+        return {each.pod_set: packer.pods_by_node(unit.key, gang, each) for each in pods}
 
     def equivalence_key(self, workload: Workload) -> Hashable:
         unit = self._cluster.units[workload.key]

@@ -1,5 +1,6 @@
 """Collecting an engine's decisions into an `Outcome`."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -15,7 +16,7 @@ from apportion._model.outcome import (
     scoped,
 )
 from apportion._model.queues import QueueUsage
-from apportion._model.workloads import PreemptionLoop
+from apportion._model.workloads import AssumedPods, PreemptionLoop
 
 V = TypeVar("V")
 
@@ -44,6 +45,8 @@ class OutcomeBuilder:
             for unit in work.units:
                 if unit.workload:
                     outcome = self._workloads[unit.key] = _workload_outcome(unit)
+                    if self._options.atomic and outcome.admission:
+                        outcome.assumed = _assumed_pods(unit)
                     if outcome.admission and outcome.admission.is_reserved_only:
                         awaits_checks |= unit.cluster is work.home and not unit.workload.replaces
                     if isinstance(outcome.reason, NotRequeued) and not unit.eviction:
@@ -136,6 +139,18 @@ def _workload_outcome(unit: UnitView) -> WorkloadOutcome:
     if admission is None or admission.is_reserved_only:
         outcome.reason = unit.why()
     return outcome
+
+
+def _assumed_pods(unit: UnitView) -> tuple[AssumedPods, ...]:
+    """Pods in members that have no Workload there go with the work's first one that has quota."""
+    packed, work = [unit], unit.work
+    if unit.is_propagated and unit is next((u for u in work.home_units if u.is_schedulable), None):
+        packed = [each for each in work.member_units if each.workload is None]
+    counts: Counter[tuple[str, str, str]] = Counter()
+    for each in packed:
+        for reserved in each.packing.reservations if each.packing else ():
+            counts[reserved.pod_set, each.cluster.name, reserved.node] += reserved.count
+    return tuple(AssumedPods(*where, pods) for where, pods in sorted(counts.items()))
 
 
 def _sorted(entries: dict[str, V]) -> dict[str, V]:

@@ -101,7 +101,10 @@ class PackStage:
             still_holds = kept and not kept.fits and 0 < kept.pods_chosen == reserved
             if found.pods_chosen or not still_holds:
                 state.journal.put(facts.nodes, cluster.name, found)
-        packing = packer.pack(unit.key, gang)
+        packing = None
+        if state.options.atomic and (assumed := unit.assumed_pods()):
+            packing = packer.pack_as_assumed(unit.key, gang, assumed)
+        packing = packing or packer.pack(unit.key, gang)
         if packing.reason and cluster is not unit.work.home:
             packing = replace(packing, reason=in_cluster(packing.reason, cluster.name))
         if packing.reservations:

@@ -1,9 +1,11 @@
 """Scheduling propagated work to member clusters, where its pods are then admitted or packed."""
 
+from collections.abc import Callable
 from typing import TypeVar
 
 from msgspec.structs import replace
 
+from apportion._admit.reasons import NotAdmittedInMember
 from apportion._engine import pending_pods
 from apportion._engine.decisions import Placed, Unschedulable
 from apportion._engine.pack_stage import PackStage, unschedulable_key
@@ -19,6 +21,7 @@ from apportion._model.reasons import Reason
 
 V = TypeVar("V")
 Pods = tuple[PendingPods, ...]
+Admit = Callable[[ClusterState], None]  # runs a member's admission cycles
 NodeFailure = tuple[str, Reason]  # a cluster whose nodes do not fit its pods, and why
 _KEEP_TOGETHER = "a cluster spread constraint with maxGroups 1 keeps it in one"
 _WARNINGS_IF_DIVIDED = {  # by the binding's `revision`
@@ -56,10 +59,10 @@ class PlaceStage:
                     state.queue.add_unschedulable(unit, unit_rank, unschedulable_key(unit))
         return None
 
-    def place_whole(self, work: WorkState) -> Reason | None:
-        """Place and pack all of the work, or change nothing and return the reason."""
+    def place_whole(self, work: WorkState, admit: Admit) -> Reason | None:
+        """Place all of the work, admit it in members and pack it, or change nothing and say why."""
         pods = work.pods()
-        return self._place_whole(work, self._binding(work, pods), pods)
+        return self._place_whole(work, self._binding(work, pods), pods, admit)
 
     def unplace(self, work: WorkState) -> None:
         """Free all that work uses in member clusters, whether it ran before or was just placed."""
@@ -172,7 +175,9 @@ class PlaceStage:
         self._commit(work, binding, result, pods)
         return None
 
-    def _place_whole(self, work: WorkState, binding: Binding, pods: Pods) -> Reason | None:
+    def _place_whole(
+        self, work: WorkState, binding: Binding, pods: Pods, admit: Admit | None = None
+    ) -> Reason | None:
         """Schedule again and again, each time without the cluster whose nodes did not fit."""
         excluded: frozenset[str] = frozenset()
         first_error = None
@@ -181,7 +186,10 @@ class PlaceStage:
             if isinstance(result, Reason):
                 return first_error or result
             with self._state.journal.transaction() as attempt:
-                failure = self._commit(work, binding, result, pods) or self._pack_whole(work)
+                failure = self._commit(work, binding, result, pods)
+                if admit and any(unit.workload for unit in work.member_units):
+                    failure = self._admit_whole(work, admit)
+                failure = failure or self._pack_whole(work)
                 if failure is None:
                     attempt.commit()
                     return None
@@ -190,6 +198,16 @@ class PlaceStage:
             if binding.skip_reason or cluster in excluded:
                 return first_error
             excluded |= {cluster}
+
+    def _admit_whole(self, work: WorkState, admit: Admit) -> NodeFailure | None:
+        """A member's atomic admission reserves the nodes, in place of the provisional ones."""
+        self.drop_provisional()
+        for unit in work.member_units:
+            if not unit.is_schedulable:
+                admit(unit.cluster)
+            if not unit.is_schedulable:
+                return unit.cluster.name, NotAdmittedInMember(unit.cluster.name, str(unit.why()))
+        return None
 
     def _pack_whole(self, work: WorkState) -> NodeFailure | None:
         for unit in work.member_units:

@@ -13,6 +13,8 @@ from apportion._model.packing import PendingPods
 from apportion._model.pods import UnboundPods
 from apportion._model.workloads import Assignments, PodSet, TopologyAssignment, Workload
 
+_BEFORE_ANY_TIME = 2.0**40
+
 
 def rank_by_priority(tier: Tier, work: WorkState, key: str, cluster: ClusterState) -> Rank:
     spec = work.spec
@@ -62,7 +64,10 @@ class Units:
         # Atomic admission reserves nodes together with the quota, before the checks have passed.
         if admission and (state.options.atomic or not admission.is_reserved_only):
             if not workload.evicting:
-                rank = rank_by_admission(Tier.ALREADY_ADMITTED, admission.reserved_at, unit)
+                order = admission.reserved_at
+                if workload.assumed and state.options.atomic:
+                    order -= _BEFORE_ANY_TIME  # so that no other work takes its nodes
+                rank = rank_by_admission(Tier.ALREADY_ADMITTED, order, unit)
                 self.assign(unit, admission.assignments, rank)
         elif unit.assignments is not None:
             self.unassign(unit)

@@ -25,6 +25,7 @@ from apportion._model.rollouts import Rollout
 from apportion._model.work import Work
 from apportion._model.workloads import (
     Assignments,
+    AssumedPods,
     Eviction,
     PodSetAssignment,
     Workload,
@@ -347,6 +348,17 @@ class SchedulingUnit(Struct, eq=False):
             return pods
         lacking = pending_pods.unreserved(pods, self.packing.reservations)
         return pods if lacking is None else lacking
+
+    def assumed_pods(self) -> list[AssumedPods]:
+        """Where an earlier plan put its pods, for as long as that plan's admission lasts."""
+        found = []
+        for unit in (self,) if self.workload else self.work.home_units:
+            workload = unit.workload
+            if workload and workload.assumed and workload.admission:
+                held = unit.cluster.admitter.admission(unit.key)
+                if held and held.reserved_at == workload.admission.reserved_at:
+                    found += [e for e in workload.assumed if e.cluster == self.cluster.name]
+        return found
 
     def reserved_pods(self) -> Iterator[tuple[str, NodeReservation]]:
         """The name of each Pod that exists and has a node reserved, with the reservation."""

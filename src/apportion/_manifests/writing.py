@@ -10,6 +10,7 @@ from apportion._manifests import karmada, kinds
 from apportion._manifests.annotations import ASSUMED
 from apportion._manifests.fleet import Fleet
 from apportion._manifests.kueue import status
+from apportion._manifests.kueue.assumed_nodes import write_assumed
 from apportion._manifests.kueue.construct import workload_manifest
 from apportion._manifests.kueue.names import ORIGIN, is_elastic
 from apportion._manifests.kueue.slices import replacing, with_planned_counts
@@ -43,7 +44,10 @@ def write_manifests(fleet: Fleet, outcome: Outcome) -> list[Raw]:
             new = _with_nomination(new, entry.nomination)
         if entry.eviction and entry.eviction.deactivation:
             obj = obj.with_part("spec", active=False)
-        written.append(_with_status(obj, new))
+        raw = _with_status(obj, new)
+        if entry.admission and entry.assumed:
+            raw = _annotated(raw, ASSUMED, write_assumed(entry.admission, entry.assumed))
+        written.append(raw)
     owners = {j.work.binding.key: j for j in fleet.join.all_work() if j.work.binding}
     for each in outcome.bindings.values():
         if each.binding.refusal:
@@ -68,8 +72,12 @@ def _with_nomination(written: Raw, nomination: WorkerChoice) -> Raw:
 
 
 def _as_undecided(raw: Raw, cause: Undecided) -> Raw:
+    return _annotated(raw, UNDECIDED, str(cause))
+
+
+def _annotated(raw: Raw, name: str, text: str) -> Raw:
     annotations = raw["metadata"].get("annotations") or {}
-    return _with_metadata(raw, annotations=annotations | {UNDECIDED: str(cause)})
+    return _with_metadata(raw, annotations=annotations | {name: text})
 
 
 def _queues(fleet: Fleet, outcome: Outcome) -> Iterator[Raw]:
@@ -135,8 +143,7 @@ def _with_assumed(raw: Raw, counted: Mapping[str, int], placed: Mapping[str, int
         if count > counted.get(name, -1)
     )
     text = f"{raw['status'].get('lastScheduledTime')} {','.join(added)}"
-    annotations = raw["metadata"].get("annotations") or {}
-    return _with_metadata(raw, annotations=annotations | {ASSUMED: text})
+    return _annotated(raw, ASSUMED, text)
 
 
 def _with_status(obj: Object, written: Raw) -> Raw:

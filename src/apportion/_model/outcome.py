@@ -14,7 +14,7 @@ from apportion._model.queues import QueueUsage
 from apportion._model.reasons import Reason
 from apportion._model.undecided import Undecided
 from apportion._model.verdicts import Verdicts
-from apportion._model.workloads import Admission, Eviction, PreemptionLoop, Workload
+from apportion._model.workloads import Admission, AssumedPods, Eviction, PreemptionLoop, Workload
 
 
 def scoped(cluster: str, key: str) -> str:
@@ -37,6 +37,7 @@ class WorkloadOutcome(Struct):
     restarted_after: Eviction | None = None  # it had quota in the input, lost it, and has it again
     loop: PreemptionLoop | None = None  # if set, its state is only one of those in the loop
     nomination: WorkerChoice | None = None  # on a MultiKueue manager
+    assumed: tuple[AssumedPods, ...] = ()  # under `atomic`, the nodes reserved with its quota
 
     @property
     def state(self) -> Literal["admitted", "reserved", "pending", "preempted", "evicted"]:

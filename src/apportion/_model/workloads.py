@@ -1,7 +1,7 @@
 """Workloads, which ask for quota, and what admission gives them. Times are Unix seconds."""
 
 from collections.abc import Container
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -115,6 +115,15 @@ class Admission(Struct, frozen=True):
         return [each.domains for each in self.assignments]
 
 
+class AssumedPods(NamedTuple):
+    """Pods of an admitted Workload that an atomic plan has put on one node."""
+
+    pod_set: str
+    cluster: str
+    node: str
+    pods: int
+
+
 class Workload(Struct, frozen=True):
     """Kueue's Workload: its spec, and the parts of its status that decisions read."""
 
@@ -149,6 +158,7 @@ class Workload(Struct, frozen=True):
     is_of_one_pod: bool = False  # a Pod cannot move, so no node of it is replaced
     closed_preemption_gates: tuple[str, ...] = ()
     replaces: str = ""  # the key of the earlier slice, if its elastic job has been scaled up
+    assumed: tuple[AssumedPods, ...] = ()  # the nodes that an earlier plan gave `admission`
 
     @property
     def time_left(self) -> float | None:

@@ -1,7 +1,7 @@
 """The pack stage of one cluster."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import compress
 
 from msgspec import Struct
@@ -22,7 +22,8 @@ from apportion._model.pods import (
 )
 from apportion._model.selectors import NodeClaim
 from apportion._model.work import Strategy
-from apportion._pack import facts, gangs, preemption
+from apportion._model.workloads import AssumedPods
+from apportion._pack import assumed_nodes, facts, gangs, preemption
 from apportion._pack.cache import NodeCache, OwnScorer, Reservations
 from apportion._pack.pod_by_pod import KubeScheduler
 from apportion._pack.pod_set import PodSetPacker
@@ -105,6 +106,18 @@ class Packer:
             failure.version, failure.packing = self._table.sync(), packing
         return packing
 
+    def pack_as_assumed(
+        self, owner: str, gang: Gang, assumed: Iterable[AssumedPods]
+    ) -> Packing | None:
+        """Reserve these nodes for all of a gang. None, with nothing changed, unless they fit it."""
+        packer_for = partial(self._pod_set_packer, owner, gang)
+        return assumed_nodes.pack(self._cache, owner, gang, assumed, packer_for)
+
+    def pods_by_node(self, owner: str, gang: Gang, pods: PendingPods) -> dict[str, int]:
+        """The most pods of one of a gang's pod sets that each node could take, without zeros."""
+        capacity = self._pod_set_packer(owner, gang, pods).capacity().tolist()
+        return {row.name: n for row, n in zip(self._table.rows, capacity, strict=True) if n}
+
     def deploy(self, owner: str, gang: Gang) -> Packing:
         """As `pack` for one pod set, but `fill` and `each` read the count per node, as Eru does."""
         if gang.strategy == "kube-scheduler":
@@ -178,10 +191,12 @@ class Packer:
 
     def _for_one(self, pod: PodTemplate) -> PodSetPacker:
         pods = PendingPods("", 1, pod)
-        gang = Gang((pods,), self.default_strategy([pods]))
+        return self._pod_set_packer("", Gang((pods,), self.default_strategy([pods])), pods)
+
+    def _pod_set_packer(self, owner: str, gang: Gang, pods: PendingPods) -> PodSetPacker:
         if gang.strategy == "kube-scheduler":
-            return self._kube_scheduler.packer("", pods, gang)
-        return PodSetPacker(self._cache, "", pods, gang)
+            return self._kube_scheduler.packer(owner, pods, gang)
+        return PodSetPacker(self._cache, owner, pods, gang)
 
     def _pack(self, owner: str, gang: Gang) -> Packing:
         if gang.strategy == "kube-scheduler":

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice, product
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from apportion._admit.cache.cluster_queue import ClusterQueueState, QuotaReservation
 from apportion._admit.cache.workload import WorkloadInfo
@@ -77,6 +78,10 @@ class AtomicFit(Struct):
             is_new_fit = each.mode is FIT and not each.lacking and (counts, each.flavors) != tried
             if is_new_fit and (yield from self.reserve(each, keep=False)):
                 return each
+            if each.mode is FIT and not each.lacking and each.topology:
+                other = replace(each, topology=_other_domains(self._checker, each, each.topology))
+                if other.topology and (yield from self.reserve(other, keep=False)):
+                    return other
             yield
             if not preempts_at_once:
                 later.append(each)
@@ -106,6 +111,8 @@ class AtomicFit(Struct):
                 for tried in _growing_prefixes(candidates):
                     if victims := (yield from search.run(tried)):
                         assigner.set_victims(nomination, victims)
+                        if nomination.topology:
+                            nomination.topology = search.domains_without(victims)
                         return True
                 if not (self.nominated or queue.head_blocks or evicted.issuperset(tried)):
                     yield from self._bound_next_heads(queue, tried)
@@ -158,6 +165,19 @@ def _reserve(checker: FitChecker, nomination: Nomination, fit: TopologyFit | Non
     return checker.may_fit(workload, assignments) and checker.reserve(workload, assignments) is None
 
 
+def _other_domains(
+    checker: FitChecker, nomination: Nomination, failed: TopologyFit
+) -> TopologyFit | None:
+    """Domains that count what a topology does not, such as anti-affinity and reserved nodes."""
+    workload, assignments = nomination.info.workload, nomination.quota.assignments
+    if nomination.topology_requests is None or not checker.may_fit(workload, assignments):
+        return None
+    if not (limits := checker.pods_by_node(workload, assignments)):
+        return None
+    fit = nomination.topology_requests.assign(limits=limits)
+    return fit if isinstance(fit, TopologyFit) and fit.domains != failed.domains else None
+
+
 def _flavor_choices(assigner: FlavorAssigner, counts: Counts) -> Iterator[Nomination]:
     """The queue's choice of flavors, then its choices with one more of those excluded."""
     groups, seen = assigner.candidates.groups, set()
@@ -189,6 +209,7 @@ class _VictimSearch(Struct):
     nomination: Nomination
     preemptor: Preemptor
     may_borrow: bool
+    fit: TopologyFit | None = None  # the domains of the last test on the nodes
 
     def run(self, candidates: list[QuotaReservation]) -> Pausing[Victims]:
         workloads = [each.info.workload for each in candidates]
@@ -201,6 +222,14 @@ class _VictimSearch(Struct):
         )
         needed = (yield from self._needed([], list(victims))) if victims else []
         return {each: victims[each] for each in needed}
+
+    def domains_without(self, victims: Victims) -> TopologyFit | None:
+        """The domains that get nodes once the victims that `run` has found are gone."""
+        with self.preemptor.cache.journal.transaction():
+            for victim in victims:
+                self._evict(victim)
+            self._fits_nodes()
+        return self.fit
 
     def _evict_until_fit(self, candidates: list[QuotaReservation]) -> Pausing[Victims]:
         """A test on the nodes is costly, so it is made at growing intervals."""
@@ -246,6 +275,11 @@ class _VictimSearch(Struct):
         return self.preemptor.fits(self.may_borrow) and self._fits_nodes()
 
     def _fits_nodes(self) -> bool:
-        fit = self.assigner.topology_fit(self.nomination)
+        checker, nomination = self.checker, self.nomination
+        self.fit = self.assigner.topology_fit(nomination)
         with self.preemptor.cache.journal.transaction():
-            return _reserve(self.checker, self.nomination, fit)
+            if _reserve(checker, nomination, self.fit):
+                return True
+            if other := self.fit and _other_domains(checker, nomination, self.fit):
+                self.fit = other
+            return other is not None and _reserve(checker, nomination, other)

@@ -7,7 +7,13 @@ from msgspec import Struct
 
 from apportion._admit.requests import Counts, FlavorCandidates, FlavorChoice
 from apportion._admit.topology.domains import LevelValues
-from apportion._admit.topology.flavor import TopologyCache, TopologyFlavor, TopologyUsage, usage_of
+from apportion._admit.topology.flavor import (
+    NodeLimits,
+    TopologyCache,
+    TopologyFlavor,
+    TopologyUsage,
+    usage_of,
+)
 from apportion._model.workloads import PodSet, TopologyAssignment
 
 
@@ -51,7 +57,9 @@ class TopologyRequests(Struct):
     requests: list[PodSetRequest]
     delayed: Collection[int] = ()  # the pod sets that get domains only in the second pass
 
-    def assign(self, *, simulate_empty: bool = False) -> TopologyFit | TopologyFailure:
+    def assign(
+        self, *, simulate_empty: bool = False, limits: NodeLimits | None = None
+    ) -> TopologyFit | TopologyFailure:
         """With `simulate_empty`, the result is as if no admitted workload were on the nodes."""
         fit = TopologyFit()
         for at, pod_set, pods, flavor, leader, within in self.requests:
@@ -59,9 +67,9 @@ class TopologyRequests(Struct):
                 return TopologyFailure(at, (flavor.name,), problem=problem)
             with flavor.using(fit.usage, simulate_empty):
                 if leader:
-                    found = flavor.assign_group(pod_set, pods, leader[1], simulate_empty)
+                    found = flavor.assign_group(pod_set, pods, leader[1], simulate_empty, limits)
                 else:
-                    found = flavor.assign(pod_set, pods, within, simulate_empty)
+                    found = flavor.assign(pod_set, pods, within, simulate_empty, limits)
             if isinstance(found, int):
                 return TopologyFailure(at, (flavor.name,), found, leader[1].name if leader else "")
             fit.add(at, pod_set, flavor, found[0])

@@ -4,7 +4,8 @@ Nodes, pods and usage are only stored until a flavor with a topology needs them.
 `TopologyFlavor` then follows every change and every undo, so it is never journaled itself.
 """
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -40,6 +41,7 @@ class DomainUsage(NamedTuple):
 
 
 TopologyUsage = tuple[DomainUsage, ...]
+NodeLimits = Mapping[str, Mapping[str, int]]  # the most pods, by pod set and then by node
 
 
 def usage_of(flavor: str, pod_set: PodSet, domains: TopologyAssignment) -> TopologyUsage:
@@ -134,11 +136,18 @@ class TopologyFlavor:
         return self._capacities(pod_set, False).max_pods(pod_set.topology or _UNCONSTRAINED)
 
     def assign(
-        self, pod_set: PodSet, count: int, within: LevelValues, simulate_empty: bool
+        self,
+        pod_set: PodSet,
+        count: int,
+        within: LevelValues,
+        simulate_empty: bool,
+        limits: NodeLimits | None = None,
     ) -> tuple[TopologyAssignment, ...] | int:
         """One assignment, in the domain given if any, or else the most pods that would fit."""
         request = pod_set.topology or _UNCONSTRAINED
         capacities = self._capacities(pod_set, simulate_empty)
+        if limits:
+            capacities = self._limited(capacities, pod_set, limits)
         if within:
             fits, leaves = np.zeros_like(self._rows), self._tree.leaves_in(within)
             fits[leaves] = capacities.pods[-1][leaves]
@@ -148,16 +157,39 @@ class TopologyFlavor:
         return (self._assignment(capacities.assign(request, count)),)
 
     def assign_group(
-        self, workers: PodSet, count: int, leader: PodSet, simulate_empty: bool
+        self,
+        workers: PodSet,
+        count: int,
+        leader: PodSet,
+        simulate_empty: bool,
+        limits: NodeLimits | None = None,
     ) -> tuple[TopologyAssignment, ...] | int:
         """The workers' assignment and the leader's, or else the most workers that would fit."""
         assert workers.topology is not None
         beside = self._fits_beside(workers, leader, simulate_empty)
-        group = GroupCapacities(self._tree, self._capacities(workers, simulate_empty), beside)
+        capacities = self._capacities(workers, simulate_empty)
+        if limits:
+            capacities = self._limited(capacities, workers, limits)
+            may_lead = self._by_leaf(limits[leader.name]) > 0
+            beside = np.where(may_lead, np.minimum(beside, capacities.pods[-1]), NO_LEADER)
+        group = GroupCapacities(self._tree, capacities, beside)
         if (most := group.max_workers(workers.topology)) < count:
             return max(most, 0)
         leaf, assigned = group.assign(workers.topology, count)
         return self._assignment(assigned), self._assignment({leaf: 1})
+
+    def _limited(
+        self, capacities: DomainCapacities, pod_set: PodSet, limits: NodeLimits
+    ) -> DomainCapacities:
+        fits = np.minimum(capacities.pods[-1], self._by_leaf(limits[pod_set.name]))
+        layers = pod_set.topology.slices if pod_set.topology else ()
+        return DomainCapacities(self._tree, fits, layers)
+
+    def _by_leaf(self, by_node: Mapping[str, int]) -> Ints:
+        by_row: Counter[str | None] = Counter()
+        for node, pods in by_node.items():
+            by_row[self._row_of_node.get(node)] += pods
+        return self._live.column({row: n for row, n in by_row.items() if row})[self._rows]
 
     def _assignment(self, assigned: Assigned) -> TopologyAssignment:
         counts = tuple([(self._leaves[at], pods) for at, pods in sorted(assigned.items())])

@@ -8,10 +8,12 @@ from msgspec import field as renamed
 from msgspec.structs import replace
 
 from apportion._files.schema import Count, Int32, Schema, fingerprint
+from apportion._manifests.annotations import ASSUMED
 from apportion._manifests.environment import Environment
 from apportion._manifests.fields.checks import check_part, read_checked
 from apportion._manifests.fields.table.kubernetes import POD_TEMPLATE
 from apportion._manifests.kueue import names, topology
+from apportion._manifests.kueue.assumed_nodes import read_assumed
 from apportion._manifests.objects import KUEUE, Object, OwnerReference, group_of
 from apportion._manifests.pods.spec import Quantities
 from apportion._manifests.values import (
@@ -178,7 +180,11 @@ def read_workload(obj: Object, env: Environment, key: str = "") -> Workload | No
         opened = {each.name for each in states if each.position == "Open"}
         closed = sorted({each.name for each in spec.preemption_gates} - opened)
         workload = replace(workload, closed_preemption_gates=tuple(closed))
-    return _with_status(workload, obj, status, env) if status else workload
+    if status:
+        workload = _with_status(workload, obj, status, env)
+        if workload.admission and (text := obj.meta.annotations.get(ASSUMED)):
+            workload = replace(workload, assumed=read_assumed(workload.admission, text))
+    return workload
 
 
 def _with_annotations(workload: Workload, obj: Object, env: Environment) -> Workload:
