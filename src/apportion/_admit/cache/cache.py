@@ -195,14 +195,11 @@ class Cache:
     # Workload events
 
     def put_workload(self, workload: Workload) -> None:
-        self._put_workload(workload)
         if workload.replaces and workload.admission and not workload.evicting:
             # The cluster shows both slices with quota, until the earlier one is finished.
             earlier = self.reservations.get(workload.replaces)
             if earlier and not earlier.is_evicting:
                 self.release(workload.replaces, False)
-
-    def _put_workload(self, workload: Workload) -> None:
         old, old_reservation = self.workloads.get(workload.key), self.reservations.get(workload.key)
         replaced = self._replaced_assignments(workload) if workload.replaces else ()
         if old and _is_up_to_date(old, old_reservation, workload, replaced):
