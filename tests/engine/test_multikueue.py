@@ -1,4 +1,4 @@
-"""Which worker takes a manager's work."""
+"""Which worker takes a manager's work. `conformance/test_multikueue.py` has Kueue's own answers."""
 
 import pytest
 

@@ -217,3 +217,9 @@ def test_an_unhealthy_application_moves_in_time_and_a_hopeless_one_ends_the_run(
     rules = policy({"clusterAffinities": groups}, failover=APPLICATION, propagateDeps=True)
     objects = [cluster("east"), cluster("west"), node("east", "a", 3), node("west", "a", west)]
     assert simulated([*objects, deployment(replicas=4), rules])["web"]["started"] == starts
+
+
+def test_work_that_runs_at_the_start_has_its_grace_period_too():
+    objects = [*fleet(west=3), manager(*EVICTS)]
+    webs = (simulated(objects, until=until)["web"] for until in ("599s", "601s"))
+    assert [each.get("interruptions", 0) for each in webs] == [0, 1]

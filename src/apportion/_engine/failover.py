@@ -28,6 +28,7 @@ from apportion._model.frozen import EMPTY, FrozenMap
 
 _WORKERS = 3  # of the taint manager. Each pauses after an eviction, as the eviction rate says
 _PAUSE_AT_RATE_ZERO = 1800
+_TICK = 1e-6  # of a simulation's clock
 
 
 class Failover:
@@ -80,6 +81,8 @@ class Failover:
         """Taints do not wait for the scheduler, so the work that they evict competes for room."""
         if self._started is None:
             self._journal.edit(self)._started = self._state.now
+            if self._is_simulated:  # what runs at the start is first seen to run
+                self._journal.edit(self)._workers = (self._state.now + _TICK,) * _WORKERS
             for member in list(self._members.values()):
                 self._put(member)
         for name in sorted(self._probes):

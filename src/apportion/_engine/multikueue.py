@@ -114,6 +114,8 @@ class MultiKueue:
             changed = self._reset(home)
         if admission is None:
             return changed
+        if home.eviction:  # it has quota again
+            self._journal.edit(home).eviction = None
         if _nomination(home).worker:
             return self._watch(home)
         if admission.awaited_checks != (workers.check,):

@@ -107,7 +107,7 @@ class PlaceStage:
         binding = replace(binding, eviction_tasks=(*binding.eviction_tasks, task))
         if result is not None:
             edited.result = replace(result, clusters=_without(result.clusters, name))
-        edited.binding = binding
+        edited.binding, edited.warnings = binding, ()
         self._reschedule(work, _without(binding.previous, name))
         self._charge(binding, work.clusters)
 
@@ -243,7 +243,8 @@ class PlaceStage:
             self._assume(work, binding, result, pods)
             if "place" in state.options.stages:
                 state.report(Placed(work.key, result))
-        self._charge(binding, result.clusters)
+        if state.placer.quotas.by_namespace:
+            self._charge(binding, result.clusters)
         journal.edit(work).scheduled_binding = binding
         journal.edit(work).result = result
         if work.fit_error:

@@ -76,7 +76,7 @@ class Placer:
             result: ScheduleResult | Reason = ScheduleResult(clusters, binding.observed_affinity)
         else:
             result = final_result(try_affinities(binding, without, *self._columns(), self._ranker))
-        if isinstance(result, Reason):
+        if not self.quotas.by_namespace or isinstance(result, Reason):
             return result
         return self.quotas.check(binding, result.clusters) or result
 

@@ -12,29 +12,29 @@ from apportion._place.reasons import FederatedQuotaExceeded
 class FederatedQuotas:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._quotas: dict[str, dict[str, FederatedQuota]] = {}  # by namespace and name
-        self._used: dict[tuple[str, str], Amounts] = {}  # likewise
+        self.by_namespace: dict[str, dict[str, FederatedQuota]] = {}  # and then by name
+        self._used: dict[tuple[str, str], Amounts] = {}  # by namespace and name
         self._charges: dict[str, Amounts] = {}  # by binding
 
     def put(self, quota: FederatedQuota) -> None:
         """Add a quota, before any binding is charged."""
-        others = self._quotas.get(quota.namespace, {})
-        self._journal.put(self._quotas, quota.namespace, others | {quota.name: quota})
+        others = self.by_namespace.get(quota.namespace, {})
+        self._journal.put(self.by_namespace, quota.namespace, others | {quota.name: quota})
         self._journal.put(self._used, (quota.namespace, quota.name), quota.used)
         for key, amounts in quota.used_by.items():
             self._journal.put(self._charges, key, amounts)
 
     def namespace_of(self, binding: Binding) -> str:
         """Its namespace if that has a quota, or else ""."""
-        namespace = binding.key.partition("/")[0] if self._quotas else ""
-        return namespace if namespace in self._quotas else ""
+        namespace = binding.key.partition("/")[0]
+        return namespace if namespace in self.by_namespace else ""
 
     def check(self, binding: Binding, clusters: FrozenMap[int]) -> FederatedQuotaExceeded | None:
         """Karmada refuses any change of usage that leaves a quota exceeded, in any resource."""
         if not (namespace := self.namespace_of(binding)):
             return None
         change = self._change(binding.key, binding.usage(clusters))
-        for name, quota in sorted(self._quotas[namespace].items()):
+        for name, quota in sorted(self.by_namespace[namespace].items()):
             used = self._used[namespace, name]
             for resource, limit in sorted(quota.overall.items()):
                 before, more = used.get(resource, 0), change[resource]
@@ -49,7 +49,7 @@ class FederatedQuotas:
             return False
         change = self._change(binding.key, usage := binding.usage(clusters))
         self._journal.put(self._charges, binding.key, usage)
-        for name in self._quotas[namespace]:
+        for name in self.by_namespace[namespace]:
             used = Counter(self._used[namespace, name])
             used.update(change)
             self._journal.put(self._used, (namespace, name), Amounts(used))

@@ -81,7 +81,7 @@ def _for_admission(explanation: WorkExplanation) -> str:
     what = _WAITS_FOR.get(type(reason), " to be admitted")
     if first and first.outcome.cluster and explanation.binding:
         what += f" in cluster {first.outcome.cluster}"
-    if explanation.workload_count > 1:
+    if explanation.workload_count > 1 and not isinstance(reason, AwaitingWorker):
         what += (
             f" with {explanation.pending_count:,} of its {explanation.workload_count:,} Workloads"
         )

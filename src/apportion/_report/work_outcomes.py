@@ -191,6 +191,8 @@ def waiting_groups(work: Sequence[WorkOutcome]) -> list[WaitingGroup]:
     undecided = WorkPhase.UNDECIDED
     for each in work:
         has_parts = each.binding or len(each.workloads) > 1
+        if has_parts and sum(bool(workload.nomination) for workload in each.workloads) == 1:
+            has_parts = False  # the others are its copies in workers
         seen = []
         for stage, reason, workload in each.reasons() if each.phase is not undecided else ():
             heading = headings.get(id(reason)) or headings.setdefault(id(reason), reason.heading())

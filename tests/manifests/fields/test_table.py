@@ -92,7 +92,7 @@ def full_objects():
 
 
 # A snapshot keeps a digest of an image, and has rules of its own for conditions and volumes.
-KEPT_IN_PART = re.compile(r"\.(image|conditions|ephemeral)$")
+KEPT_IN_PART = re.compile(r"\.(image|conditions|ephemeral|parameters\.name)$")
 # These have no effect on a decision, but say what an object is.
 KEPT_ANYWAY = re.compile(r"\.replicaRequirements\.(namespace|priorityClassName)$")
 

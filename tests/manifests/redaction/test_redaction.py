@@ -167,7 +167,7 @@ WARNED = [
     edited(queue("other", 1)[0], "spec.preemption", {"newField": SECRET}),
     edited(policy(), "spec.failover", {"application": {"newField": SECRET}}),
     edited(cluster("c", node("m"))[0], "spec.newField", SECRET),
-    manifest(KUEUE, "MultiKueueCluster", "x", spec={"kubeConfig": {"location": SECRET}, "new": 1}),
+    manifest(KUEUE, "MultiKueueCluster", "x", spec={"kubeConfig": {"location": SECRET}}, new=1),
     manifest("example.com/v1", "Pipeline", "x", spec=WRAPPED),
     manifest(
         "apps/v1",

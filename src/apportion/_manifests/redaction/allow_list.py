@@ -62,6 +62,7 @@ from apportion._manifests.redaction.table import with_table
 from apportion._manifests.whatif.apply import last_applied
 from apportion._manifests.whatif.autoscalers import AutoscalerSpec
 from apportion._model.errors import InputError
+from apportion._model.queues import MULTIKUEUE
 
 _READ_FLAGS = re.compile(
     r"(?i)--feature-gates|(--feature-gates=)?(\w+=(true|false),?)+"
@@ -208,6 +209,8 @@ def redacted(obj: Raw, *, configures_kueue: bool = False) -> Raw:
         fields = {"data": _configuration_data}
     elif kind == kinds.DEPLOYMENT and _is_a_peers(Object.of(Document(obj))):
         fields = merged(fields, _MANAGER)
+    elif kind == kinds.ADMISSION_CHECK and not _is_multikueues(obj):
+        fields = merged(fields, at("spec.parameters.name", masks.dropped))
     elif kind not in KNOWN_KINDS and kind not in TABLE:
         fields = merged(_queue_labels({"spec": obj.get("spec")}), fields)
     kept = _masked(obj, fields | _IDENTITY, kind)
@@ -230,6 +233,10 @@ def _masked(obj: Raw, fields: Fields, kind: GroupKind) -> Raw:
             }
             return with_value(kept, "metadata.annotations", notes)
     return kept
+
+
+def _is_multikueues(check: Raw) -> bool:
+    return bool(Object.of(Document(check)).at("spec.controllerName") == MULTIKUEUE)
 
 
 def _is_a_peers(deployment: Object) -> bool:
