@@ -87,6 +87,11 @@ def working() -> Iterator["Progress"]:
         spinner.start()
     try:
         yield progress
+    except KeyboardInterrupt as interrupt:
+        keep_until_exit(
+            interrupt
+        )  # with all that its frames hold, so that the process ends at once
+        raise
     finally:
         done.set()
         if spinner.is_alive():

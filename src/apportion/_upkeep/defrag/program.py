@@ -1,7 +1,9 @@
 """A mixed-integer linear program, and what HiGHS finds for it."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from math import inf
+from threading import Event
 
 import highspy
 import numpy as np
@@ -63,7 +65,7 @@ class LinearProgram:
             given = highspy.HighsSolution()
             given.col_value = [start.get(each, 0) for each in range(len(self))]
             highs.setSolution(given)
-        highs.run()
+        _run(highs)
         info = highs.getInfo()
         if info.primal_solution_status != highspy.kSolutionStatusFeasible:
             return None
@@ -86,3 +88,14 @@ class LinearProgram:
             kinds = (highspy.HighsVarType.kContinuous, highspy.HighsVarType.kInteger)
             model.integrality_ = [kinds[each] for each in self._integers]
         return model
+
+
+def _run(highs: highspy.Highs) -> None:
+    """Solve in another thread, since Python handles Ctrl-C only between calls of a library."""
+    pool, abandoned = ThreadPoolExecutor(1), Event()
+    highs.cbMipInterrupt.subscribe(lambda event: event.interrupt(abandoned.is_set()))
+    try:
+        pool.submit(highs.run).result()
+    finally:
+        abandoned.set()
+        pool.shutdown(wait=False)
