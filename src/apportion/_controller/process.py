@@ -19,7 +19,7 @@ from apportion._controller.leases import StageLeases
 from apportion._controller.logs import log_as_json
 from apportion._controller.metrics import Metrics
 from apportion._controller.monitoring import RequestMetrics, serve_monitoring
-from apportion._controller.preflight.findings import Finding
+from apportion._controller.preflight.findings import PreflightFinding
 from apportion._controller.preflight.run import Preflight
 from apportion._controller.settings import ControllerSettings
 from apportion._controller.writes.writer import MOST_IN_FLIGHT
@@ -54,12 +54,12 @@ def run(settings: ControllerSettings) -> None:
         uvloop.run(_run(settings))
 
 
-def preflight(settings: ControllerSettings) -> tuple[list[str], list[Finding]]:
+def preflight(settings: ControllerSettings) -> tuple[list[str], list[PreflightFinding]]:
     """The stages that would run, and what they would leave undriven or unguarded."""
     logging.disable(logging.ERROR)  # the findings say it all
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
-    async def find() -> tuple[list[str], list[Finding]]:
+    async def find() -> tuple[list[str], list[PreflightFinding]]:
         async with _connected(settings) as controller:
             return await controller.preflight()
 
@@ -113,14 +113,14 @@ class _Controller:
     async def run(self) -> None:
         await self._beside_watches(self._dry_run if self._settings.dry_run else self._contend)
 
-    async def preflight(self) -> tuple[list[str], list[Finding]]:
-        found: list[Finding] = []
+    async def preflight(self) -> tuple[list[str], list[PreflightFinding]]:
+        found: list[PreflightFinding] = []
 
         async def find() -> None:
             await self._discovery.until_checked(math.inf)
             for stage in self._discovery.problems:
                 if problem := self._why_unavailable(stage):
-                    found.append(Finding("stage", stage, problem))
+                    found.append(PreflightFinding("stage", stage, problem))
             found.extend(await self._preflight.once(self._new_sync(self._available())))
 
         await self._beside_watches(find)

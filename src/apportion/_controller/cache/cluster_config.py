@@ -113,7 +113,9 @@ class ClusterConfig:
         elif ref[:2] == kinds.CONFIG_MAP:
             if self.invalid.read(obj, lambda each: read_configuration(each, [])):
                 self._configuration = obj
-        elif (ref[:2] in _READ_AT_ONCE and self.invalid.read(obj, _is_readable)) or ref[:2] in FOR_DEVICES:
+        elif (ref[:2] in _READ_AT_ONCE and self.invalid.read(obj, _is_readable)) or ref[
+            :2
+        ] in FOR_DEVICES:
             self._valid[ref] = obj
         return Invalidation.WITH_VOLUMES if ref[:2] in _FOR_CLAIMS else Invalidation.ALL
 

@@ -19,7 +19,7 @@ Check = Literal[
 ]
 
 
-class Finding(NamedTuple):
+class PreflightFinding(NamedTuple):
     check: Check
     subject: str
     message: str

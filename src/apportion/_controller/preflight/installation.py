@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 
 from apportion._controller.other_schedulers import KUEUES_LEASE
-from apportion._controller.preflight.findings import Finding
+from apportion._controller.preflight.findings import PreflightFinding
 from apportion._controller.settings import ControllerSettings
 from apportion._controller.webhook.registration import (
     MUTATING,
@@ -38,7 +38,7 @@ class Installation:
     def __init__(self, client: KubeClient, settings: ControllerSettings, env: Environment) -> None:
         self._client, self._settings, self._env = client.independent(), settings, env
 
-    async def findings(self) -> AsyncIterator[Finding]:
+    async def findings(self) -> AsyncIterator[PreflightFinding]:
         """Raises KubeError."""
         for check in (self._webhook, self._kueue, self._stored_versions, self._serving_kinds):
             try:
@@ -46,11 +46,11 @@ class Installation:
                     yield finding
             except Forbidden as error:
                 subject = check.__name__.strip("_").replace("_", " ")
-                yield Finding("rights", subject, f"cannot be checked: {error}")
+                yield PreflightFinding("rights", subject, f"cannot be checked: {error}")
 
-    async def _webhook(self) -> AsyncIterator[Finding]:
+    async def _webhook(self) -> AsyncIterator[PreflightFinding]:
         if problem := await self._why_not_registered() or await self._why_not_answering():
-            yield Finding("webhook", _OUR_WEBHOOK, problem)
+            yield PreflightFinding("webhook", _OUR_WEBHOOK, problem)
 
     async def _why_not_registered(self) -> str:
         unguarded = "so new work is not stopped until its admission, nor checked"
@@ -83,14 +83,14 @@ class Installation:
             return f"it does not answer, so work that names a queue is refused: {error.message}"
         return ""
 
-    async def _kueue(self) -> AsyncIterator[Finding]:
+    async def _kueue(self) -> AsyncIterator[PreflightFinding]:
         configurations = (await self._client.list_all(MUTATING)).objects
         if self._settings.dry_run or not any(map(_is_kueues, configurations)):
             return
         namespace = self._settings.kueue_namespace
         if not self._env.configured_by:
             message = "it is missing, so Kueue's settings would be lost; give --kueue-config"
-            yield Finding(
+            yield PreflightFinding(
                 "kueue-configuration", f"ConfigMap {namespace}/{CONFIG_MAP_NAME}", message
             )
         lease = Key(namespace, KUEUES_LEASE)
@@ -99,9 +99,9 @@ class Installation:
                 "it is missing, but Kueue's webhooks are registered. If Kueue runs, both would "
                 "admit: give --kueue-namespace, or turn on its leader election. If not, remove them"
             )
-            yield Finding("kueue-lease", f"Lease {lease}", message)
+            yield PreflightFinding("kueue-lease", f"Lease {lease}", message)
 
-    async def _stored_versions(self) -> AsyncIterator[Finding]:
+    async def _stored_versions(self) -> AsyncIterator[PreflightFinding]:
         for name in (f"{plural}.{KUEUE}" for plural in _CONVERTED):
             for crd in (await self._client.list_all(_CRDS, only(Key("", name)))).objects:
                 is_converted = crd["spec"].get("conversion", {}).get("strategy") == "Webhook"
@@ -110,9 +110,9 @@ class Installation:
                         f"objects may be stored as {', '.join(sorted(older))}, and only Kueue "
                         f"converts them; migrate them all to {_VERSION}"
                     )
-                    yield Finding("stored-version", f"{_CRDS.kind} {name}", message)
+                    yield PreflightFinding("stored-version", f"{_CRDS.kind} {name}", message)
 
-    async def _serving_kinds(self) -> AsyncIterator[Finding]:
+    async def _serving_kinds(self) -> AsyncIterator[PreflightFinding]:
         """Their Pods show no sign of a queue unless a webhook has marked their templates."""
         enabled = [kind for kind in guarded_kinds(self._env) if kind in SERVING]
         served = await self._client.discover({group for group, _ in enabled})
@@ -122,7 +122,7 @@ class Installation:
                 is_own = self._env.manages(obj.namespace) and not obj.meta.owner_references
                 if is_own and not suspending_parent(obj):
                     message = "it was created without the webhook, so its Pods are not gated"
-                    yield Finding("outside-quota", obj.subject, f"{message}; restart it")
+                    yield PreflightFinding("outside-quota", obj.subject, f"{message}; restart it")
 
 
 def _is_kueues(configuration: Raw) -> bool:

@@ -6,7 +6,7 @@ from itertools import chain
 from apportion._controller.cache.records import WorkRecord
 from apportion._controller.cache.sync import EngineSync
 from apportion._controller.cache.waiting_pods import why_unbindable
-from apportion._controller.preflight.findings import Finding
+from apportion._controller.preflight.findings import PreflightFinding
 from apportion._manifests import kinds
 from apportion._manifests.environment import Environment
 from apportion._manifests.fields.checks import check_objects
@@ -22,67 +22,73 @@ _KUEUES_CHECKS = (f"{KUEUE}/provisioning-request", f"{KUEUE}/multikueue")
 _ONLY_LIVE = "blockAdmission"  # which a plan cannot follow, but the controller does
 
 
-def in_settings(sync: EngineSync) -> Iterator[Finding]:
+def in_settings(sync: EngineSync) -> Iterator[PreflightFinding]:
     for ref, problem in sync.invalid.problems.items():
         if obj := sync.store.get(ref):
-            yield Finding("malformed", obj.subject, problem)
+            yield PreflightFinding("malformed", obj.subject, problem)
     if "admit" not in sync.watched.stages:
         return
     env = sync.config.env
     driven = {each.framework for each in driven_kinds(env.configuration).values()}
     for framework in (env.configuration.frameworks or set()) - driven:
         message = "Kueue's configuration enables it, but the controller cannot queue it"
-        yield Finding("kind", framework, message)
+        yield PreflightFinding("kind", framework, message)
     for obj in sync.store.of(kinds.ADMISSION_CHECK):
         if obj.at("spec.controllerName") in _KUEUES_CHECKS:
             message = "Kueue itself answers this check, so work would wait for it for ever"
-            yield Finding("admission-check", obj.subject, message)
+            yield PreflightFinding("admission-check", obj.subject, message)
     queues = (o for o in sync.store.of(*kinds.QUEUE_SETTINGS) if not sync.invalid.problem(o.ref))
     warnings = [each for obj in queues for each in check_objects([obj])]
     if env.configured_by:
         read_configuration(env.configured_by, warnings)
     for each in warnings:
         if each.cause == "not-modelled" and not each.field.endswith(_ONLY_LIVE):
-            yield Finding("not-modelled", each.subject, f"{each.field}: {each.message}")
+            yield PreflightFinding("not-modelled", each.subject, f"{each.field}: {each.message}")
 
 
-def in_work(sync: EngineSync, work: WorkRecord) -> Iterator[Finding]:
+def in_work(sync: EngineSync, work: WorkRecord) -> Iterator[PreflightFinding]:
     root = work.objects.root
     for group in chain.from_iterable(work.joined.work.pods.values()) if work.joined else ():
         if (why := why_unbindable(group.template)) and work.waiting.keys() & group.names:
             pod = work.waiting[min(work.waiting.keys() & group.names)].obj
-            yield Finding("not-driven", (root or pod).subject, f"a Pod is never bound: {why}")
+            yield PreflightFinding(
+                "not-driven", (root or pod).subject, f"a Pod is never bound: {why}"
+            )
     if "admit" not in sync.watched.stages:
         return
     # A Workload whose owner has gone is about to go too.
     for record in () if work.unseen_owner else work.workloads:
         if record.workload and (why := sync.workloads.why_unmanaged(record, record.workload)):
-            yield Finding("not-driven", record.obj.subject, f"never admitted or evicted: {why}")
+            yield PreflightFinding(
+                "not-driven", record.obj.subject, f"never admitted or evicted: {why}"
+            )
     if not work.workloads:
         yield from _without_workload(work, sync.config.env)
 
 
-def _without_workload(work: WorkRecord, env: Environment) -> Iterator[Finding]:
+def _without_workload(work: WorkRecord, env: Environment) -> Iterator[PreflightFinding]:
     root = work.objects.root
     if root and root.group_kind in GUARDED and not has_ended(root):
         if names.QUEUE in root.meta.labels:
             if why := _why_ignored(root, env):
-                yield Finding("outside-quota", root.subject, f"its queue is ignored: {why}")
+                yield PreflightFinding(
+                    "outside-quota", root.subject, f"its queue is ignored: {why}"
+                )
                 return
             kind = INTEGRATIONS[root.group_kind]
             if kind.is_live:
                 for each in kind.unknowns(root, env):
-                    yield Finding("not-driven", root.subject, each.message)
+                    yield PreflightFinding("not-driven", root.subject, each.message)
                 return
         elif _has_missed_default_queue(root, env):
             message = "it was created without the webhook, so it did not get the default queue"
-            yield Finding("outside-quota", root.subject, message)
+            yield PreflightFinding("outside-quota", root.subject, message)
             return
     for pod in (each.obj for each in work.objects.pods.values() if not each.leaving):
         is_queued = names.QUEUE in pod.meta.labels or suspending_parent(pod)
         if is_queued and names.ROLE_HASH not in pod.meta.annotations:
             why = _why_ignored(pod, env) or "it was created without the webhook; delete it"
-            yield Finding("outside-quota", pod.subject, f"it is not gated: {why}")
+            yield PreflightFinding("outside-quota", pod.subject, f"it is not gated: {why}")
 
 
 def _why_ignored(obj: Object, env: Environment) -> str:

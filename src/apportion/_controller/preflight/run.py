@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from apportion._controller.cache.sync import EngineSync
-from apportion._controller.preflight.findings import Finding
+from apportion._controller.preflight.findings import PreflightFinding
 from apportion._controller.preflight.installation import Installation
 from apportion._controller.preflight.objects import in_settings, in_work
 from apportion._controller.settings import ControllerSettings
@@ -33,9 +33,9 @@ class Preflight(Collector):
     client: KubeClient
     settings: ControllerSettings
     denied: Mapping[GroupKind, ApiResource]  # the kinds that are left out for a lack of rights
-    _reported: list[Finding] = field(default_factory=list)
+    _reported: list[PreflightFinding] = field(default_factory=list)
 
-    async def once(self, sync: EngineSync) -> list[Finding]:
+    async def once(self, sync: EngineSync) -> list[PreflightFinding]:
         """List the cluster into a new `sync`, which decides nothing. Raises KubeError."""
         sync.store.on_change = sync.changed
         for informer in sync.watched.informers(self.client, sync.store.watched):
@@ -43,7 +43,7 @@ class Preflight(Collector):
         await sync.sync(lambda: True)
         return await self._find(sync)
 
-    async def _find(self, sync: EngineSync) -> list[Finding]:
+    async def _find(self, sync: EngineSync) -> list[PreflightFinding]:
         found = set(in_settings(sync))
 
         def steps() -> Iterator[None]:
@@ -54,7 +54,7 @@ class Preflight(Collector):
         await run_in_slices(steps())
         for resource in self.denied.values():
             message = "you may not list these, so they are left alone; see deploy/rbac.yaml"
-            found.add(Finding("rights", str(resource), message))
+            found.add(PreflightFinding("rights", str(resource), message))
         if "admit" in sync.watched.stages:
             installation = Installation(self.client, self.settings, sync.config.env)
             found.update([each async for each in installation.findings()])
@@ -84,7 +84,7 @@ class Preflight(Collector):
             family.add_metric(values, count)
         yield family
 
-    def _report(self, findings: list[Finding]) -> None:
+    def _report(self, findings: list[PreflightFinding]) -> None:
         before, self._reported = set(self._reported), findings
         for each in findings:
             if each not in before:

@@ -26,13 +26,15 @@ _CLOCK_SKEW = timedelta(days=1)
 _PEM = serialization.Encoding.PEM
 
 
-class Certificate(Struct, frozen=True, order=True):
+class IssuedCertificate(Struct, frozen=True, order=True):
     expires: datetime
     public: bytes  # PEM
     with_key: bytes
 
 
-async def renewed(client: KubeClient, key: Key, host: str, now: datetime) -> list[Certificate]:
+async def renewed(
+    client: KubeClient, key: Key, host: str, now: datetime
+) -> list[IssuedCertificate]:
     """Those in force, oldest first. Raises Conflict if another replica renewed them just now."""
     try:
         secret = await client.get(_SECRETS, key)
@@ -50,15 +52,15 @@ async def renewed(client: KubeClient, key: Key, host: str, now: datetime) -> lis
     return certificates
 
 
-def to_serve(certificates: list[Certificate], now: datetime) -> Certificate:
+def to_serve(certificates: list[IssuedCertificate], now: datetime) -> IssuedCertificate:
     return next(each for each in certificates if each.expires - now > _SERVE_NEXT)
 
 
-def ca_bundle(certificates: Iterable[Certificate]) -> str:
+def ca_bundle(certificates: Iterable[IssuedCertificate]) -> str:
     return base64.b64encode(b"".join(each.public for each in certificates)).decode()
 
 
-def issue(host: str, now: datetime) -> Certificate:
+def issue(host: str, now: datetime) -> IssuedCertificate:
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, host.partition(".")[0])])
     certificate = (
@@ -71,10 +73,10 @@ def issue(host: str, now: datetime) -> Certificate:
     )
     public, plain = certificate.public_bytes(_PEM), serialization.NoEncryption()
     private = key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, plain)
-    return Certificate(certificate.not_valid_after_utc, public, public + private)
+    return IssuedCertificate(certificate.not_valid_after_utc, public, public + private)
 
 
-def _read(values: Iterable[str], host: str) -> Iterator[Certificate]:
+def _read(values: Iterable[str], host: str) -> Iterator[IssuedCertificate]:
     """Those that can be served for this host."""
     for pem in map(base64.b64decode, values):
         with suppress(ValueError, TypeError, x509.ExtensionNotFound):
@@ -83,4 +85,4 @@ def _read(values: Iterable[str], host: str) -> Iterator[Certificate]:
             hosts = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
             if x509.DNSName(host) in hosts.value and key.public_key() == certificate.public_key():
                 expires = certificate.not_valid_after_utc
-                yield Certificate(expires, certificate.public_bytes(_PEM), pem)
+                yield IssuedCertificate(expires, certificate.public_bytes(_PEM), pem)

@@ -24,7 +24,7 @@ _MOST_OWNERS = 10
 _MOST_PROBLEMS = 10
 
 
-class Request(msgspec.Struct, rename="camel"):
+class AdmissionRequest(msgspec.Struct, rename="camel"):
     uid: str
     object: Raw
     old_object: Raw | None = None
@@ -34,7 +34,7 @@ class Request(msgspec.Struct, rename="camel"):
         return Object.of(Document(self.object)), old
 
 
-async def mutate(request: Request, env: Environment, client: KubeClient) -> Raw:
+async def mutate(request: AdmissionRequest, env: Environment, client: KubeClient) -> Raw:
     obj, old = request.objects()
     if obj.group_kind not in defaults.GUARDED or obj.meta.deletion_timestamp:
         return {"allowed": True}
@@ -46,7 +46,7 @@ async def mutate(request: Request, env: Environment, client: KubeClient) -> Raw:
     return {"allowed": True, "patchType": "JSONPatch", "patch": encoded}
 
 
-def validate(request: Request, env: Environment) -> Raw:
+def validate(request: AdmissionRequest, env: Environment) -> Raw:
     obj, old = request.objects()
     problems = _problems(obj, env)
     if old:

@@ -42,7 +42,7 @@ _LARGEST_REVIEW = 8 << 20  # two versions of the largest object
 
 
 class _Review(msgspec.Struct):
-    request: reviews.Request
+    request: reviews.AdmissionRequest
 
 
 def run(settings: WebhookSettings) -> None:
@@ -68,7 +68,7 @@ class _Webhook:
         self._defaults: dict[tuple[GroupKind, Key], Object] = {}
         self._env: Environment | None = None
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self._served: certificates.Certificate | None = None
+        self._served: certificates.IssuedCertificate | None = None
 
     async def run(self) -> None:
         informers = await self._informers()
