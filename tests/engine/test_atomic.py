@@ -17,6 +17,7 @@ from tests.builders import (
     priority_class,
     queue,
     running,
+    workload,
 )
 from tests.manifests.fleets import applied, read
 
@@ -130,6 +131,25 @@ def test_recorded_nodes_count_only_for_their_own_admission(text, expected):
     assert nodes(result) == {"default/w": {expected: 1}}
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("main@o=1,main@p=1", "op"), ("main@o=2", "mn"), ("main@n=1,main@o=1", "mn")],
+    ids=["passes", "host port", "affinity"],
+)
+def test_recorded_nodes_must_still_pass_the_filters(text, expected):
+    apart = {"containers": job("a")["spec"]["template"]["spec"]["containers"]}
+    apart["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 80}]
+    terms = [{"labelSelector": {}, "topologyKey": "zone"}]
+    together = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+    zones = [node(name, labels={"zone": zone}) for name, zone in zip("mnop", "aabb", strict=True)]
+    work = job("a", pods=2, queue="q", affinity=together, **apart)
+    objects = with_plan_applied([flavor(), *queue("q", 8), *zones, work])
+    (annotations,) = (o["metadata"]["annotations"] for o in objects if o["kind"] == "Workload")
+    time, _ = annotations["apportion.dev/assumed"].split()
+    annotations["apportion.dev/assumed"] = f"{time} {text}"
+    assert nodes(plan(*objects)) == {A: dict.fromkeys(expected, 1)}
+
+
 def with_members(east, west):
     return [
         *(flavor(), priority_class(1), *queue("q", 8, **EVICTS), policy()),
@@ -181,6 +201,17 @@ def in_one_rack(name, gpus, **more):
 def test_a_domain_with_no_fit_gives_way_to_the_next():
     # Rack x is the tighter fit for three GPUs, but no one node of it has as many.
     assert nodes(plan(*in_racks(x=(2, 2), y=(8,)), in_one_rack("a", 3))) == {A: {"y0": 1}}
+
+
+def test_a_leader_and_its_workers_go_to_the_next_domain_together():
+    request = {"required": "rack", "podSetGroupName": "all"}
+    group = workload("w", 1, queue="q")
+    group["spec"]["podSets"] = [
+        {"name": name, "count": count, "template": template, "topologyRequest": request}
+        for name, count, gpus in (("leader", 1, 3), ("workers", 2, 1))
+        for template in [job("a", gpus)["spec"]["template"]]
+    ]
+    assert nodes(plan(*in_racks(x=(2, 2, 1), y=(8,)), group)) == {"default/w": {"y0": 3}}
 
 
 def test_victims_may_free_another_domain_than_the_topologys_choice():

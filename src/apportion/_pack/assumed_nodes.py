@@ -44,10 +44,13 @@ def _reserve(packer: PodSetPacker, left: Counter[str]) -> bool:
     while before < packer.reserved < wanted:
         before = packer.reserved
         for node, at in rows.items():
-            fits = table.fits(packer.requirements).item(at)
-            count = min(fits, left[node], 1 if packer.is_one_by_one else wanted)
-            count = min(count, wanted - packer.reserved)
-            if count > 0 and (not packer.filters or packer.filters.allowed()[at]):
+            fits = table.fits(packer.requirements)
+            if packer.filters:
+                fits = packer.filters.upper_bound(fits) * packer.filters.allowed()
+            most = 1 if packer.is_one_by_one else wanted
+            if (count := min(fits.item(at), left[node], most, wanted - packer.reserved)) > 0:
                 packer.reserve_on(at, count)
                 left[node] -= count
+                if packer.template.affinity and packer.reserved == count:
+                    packer.reset_filters()  # the first pods settle the domain of the rest
     return packer.reserved == wanted
