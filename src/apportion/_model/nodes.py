@@ -11,6 +11,8 @@ from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import Amounts
 from apportion._model.selectors import Taint
 
+# The prefixes of the taints that tell of a node's state, and not of what it is for.
+STATE_TAINTS = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler")
 CORDON = Taint("node.kubernetes.io/unschedulable")
 GPU_MEMORY_LABEL = "nvidia.com/gpu.memory"
 _TIB = 1 << 20  # in MiB
@@ -61,3 +63,8 @@ class Node(Struct, frozen=True):
         if not self.devices:
             return self.allocatable
         return Amounts(self.allocatable | Counter(each.gpu for each in self.gpus))
+
+
+def is_in_service(node: Node) -> bool:
+    """Whether it is neither cordoned nor tainted for its state, as when it is not ready."""
+    return not (node.unschedulable or any(t.key.startswith(STATE_TAINTS) for t in node.taints))

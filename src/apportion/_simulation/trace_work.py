@@ -14,6 +14,7 @@ from apportion._model.events import HUB, Put
 from apportion._model.work import Work
 from apportion._simulation import shared_queue
 from apportion._simulation.arrivals import Arrival, UniqueNames
+from apportion._simulation.traces.gpu_taints import gpu_tolerations, tolerate
 from apportion._simulation.traces.gpu_types import GpuTypes
 from apportion._simulation.traces.jobs import KUEUE_API, JobTemplate, JobTrace, Template, TracedJob
 
@@ -31,6 +32,9 @@ def join(
         fleet_objects, queues, gpu_types := GpuTypes(fleet_objects, offered)
     )
     rows = [(not trace.stops_at_limits, row) for trace in traces for row in by_template.add(trace)]
+    tolerations = gpu_tolerations(fleet_objects, offered)
+    for document in by_template.manifests.values():
+        tolerate(document.value, tolerations)
     added = [*by_template.manifests.values(), *queues.missing()]
     objects, _ = identify((HUB, document) for document in added)
     fleet = assemble(replace(fleet_objects, clusters=by_cluster([*fleet_objects, *objects])))

@@ -18,7 +18,7 @@ from apportion._model.errors import InputError
 from apportion._model.events import HUB, Put
 from apportion._model.frozen import EMPTY, Labels
 from apportion._model.journal import Journal
-from apportion._model.nodes import Node
+from apportion._model.nodes import STATE_TAINTS, Node
 from apportion._model.pods import WHOLE_GPU, PodRequirements
 from apportion._model.quantities import GPU, scaled, total
 from apportion._model.queues import Flavor
@@ -31,8 +31,6 @@ from apportion._simulation.sizing.search import Counts, Offer, in_proportion
 
 _MOST_NODES = 20_000  # of one kind
 _EVERY_TAINT = (Toleration(operator="Exists"),)  # a flavor may add any toleration
-# These tell of one machine's state, which a new one does not share.
-_STATE_TAINTS = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler")
 
 
 class NodeKind(Struct, frozen=True):
@@ -239,7 +237,7 @@ def _by_labels(claim: NodeClaim) -> NodeClaim:
 
 def _new_node(like: Node, name: str) -> Node:
     labels = Labels(like.labels | {HOSTNAME: name}) if HOSTNAME in like.labels else like.labels
-    taints = tuple(each for each in like.taints if not each.key.startswith(_STATE_TAINTS))
+    taints = tuple(each for each in like.taints if not each.key.startswith(STATE_TAINTS))
     return replace(like, name=name, labels=labels, taints=taints, unschedulable=False, ready=True)
 
 
