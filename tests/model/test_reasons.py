@@ -10,7 +10,7 @@ from apportion._model.reasons import Reason
 TAGS = """
     awaiting-topology impossible-topology preemption-gated
     disruption-budget failure-policy no-owner not-replaced only-in-member retries-exhausted
-    no-room-elsewhere protected unmovable
+    no-room-elsewhere protected may-be-movable unmovable
     several-budgets
     components-short-of-room federated-quota-exceeded
     awaiting-worker worker-lost not-admitted-in-member

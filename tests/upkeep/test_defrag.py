@@ -250,3 +250,37 @@ def test_the_command_prints_each_form_and_fails_its_check(tmp_path):
         assert code == 0 and "It takes 1 move" in text and "kubectl cordon n0" in text
     code, script = run("--free-nodes=2", "-o", "shell")
     assert (code, script.splitlines()[-1]) == (1, "exit 1")
+
+
+def test_a_pod_whose_replica_set_is_only_named_moves_as_in_a_drain():
+    objects = [each for each in pair() if each["kind"] != "ReplicaSet"]
+    assert moves(defrag(*objects, free_nodes=1)) == [("one-0", "n0", "n1")]
+    assert apportion.drain(objects, node="n0").passes
+
+
+def test_a_goal_is_not_impossible_for_pods_whose_jobs_the_input_lacks():
+    objects = [*nodes(2), *owned("one", "n0", kind="Job")[1:], *owned("two", "n1", kind="Job")[1:]]
+    document = defrag(*objects, free_nodes=1)
+    assert (document["met"], document["impossible"]) == (False, False)
+    assert set(obstacles(document).values()) == {"may-be-movable"}
+
+
+def test_live_nodes_without_their_pods_are_not_called_free():
+    (node,) = nodes(1)
+    node["status"]["nodeInfo"] = {"kubeletVersion": "v1.33.1"}
+    with pytest.raises(apportion.InputError, match=r"without their Pods.*kubectl get pods -A"):
+        defrag(node, free_nodes=1)
+
+
+def test_undecided_work_is_not_said_to_start(tmp_path):
+    job = b.job("j")
+    job["spec"]["template"]["spec"]["volumes"] = [
+        {"name": "data", "persistentVolumeClaim": {"claimName": "absent"}}
+    ]
+    (path := tmp_path / "fleet.json").write_text(
+        json.dumps({"kind": "List", "items": [*pair(), job]})
+    )
+    command = [sys.executable, "-m", "apportion", "defrag", path, "--for", "j", "--check"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 1
+    assert done.stdout.startswith("Cannot tell whether default/job/j would start")

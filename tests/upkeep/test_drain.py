@@ -548,3 +548,24 @@ def test_a_deleted_or_tainted_node_loses_the_same_work_whatever_the_budgets(chan
     objects = [*NODES, b.pod("bare", "a"), *running_deployment("web", "a"), budget(minAvailable=1)]
     found = apportion.plan(objects, with_=change).to_dict()["disrupted"]
     assert {k: e["outcome"] for k, e in found.items()} == {"default/pod/bare": "lost", WEB: "moves"}
+
+
+def test_a_node_that_is_down_is_no_headroom():
+    taint = {"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}
+    down = b.node("d") | {"spec": {"taints": [taint]}}
+    assert drain(*NODES, down, *job_on("a"))["headroom"] == drain(*NODES, *job_on("a"))["headroom"]
+
+
+def test_an_input_with_no_budgets_is_said_to_be_one():
+    (assumption,) = drain(*NODES, *job_on("a"))["assumptions"]
+    assert "kubectl get poddisruptionbudgets -A" in assumption
+    assert not drain(*NODES, *job_on("a"), node="a", outage=True)["assumptions"]
+
+
+def test_nodes_whose_pods_are_not_known_are_not_called_empty():
+    live = b.node("a")
+    live["status"]["nodeInfo"] = {"kubeletVersion": "v1.33.1"}
+    found = apportion.drain([live], node="a").to_dict()
+    assert (list(found["undecided"]), found["batches"], found["ifCordoned"]) == (["node/a"], [], {})
+    planned = drain(NODES[0], b.job("j"))["ifCordoned"]["a"]
+    assert (planned["empties"], planned["keptBy"]) == ("unknown", JOB)

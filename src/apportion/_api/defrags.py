@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from apportion._analysis.target import find_target
+from apportion._analysis.undecided.missing import missing_pods
 from apportion._api.inputs import Edits, Sources, as_sources, read_fleet
 from apportion._api.plans import PlanResult, make_plan, plan_options
 from apportion._api.progress import Progress
@@ -139,6 +140,10 @@ def find_moves(
         raise InputError(
             "the input has no Nodes; add the output of `kubectl get nodes,pods -A -o json`"
         )
+    member = request.member and find_cluster(fleet.fleet_objects, request.member)
+    for cause in missing_pods(fleet):
+        if not member or member == cause.scope[0]:
+            raise InputError(f"{cause.message}; add the output of `{cause.command}`")
     if not any(kinds.POD in each.kinds for each in fleet.fleet_objects.clusters.values()):
         outcome.warnings.append(InputWarning("Pods", "", _NO_PODS))
     how = outcome, request.context
@@ -148,7 +153,6 @@ def find_moves(
         return node_report("start", target.key, answer, *how, weighs_work=rules.weighs_work)
     layout = Layout(running, engine, outcome, rules)
     selector = None if request.selector is None else parse_selector(request.selector, "--selector")
-    member = request.member and find_cluster(fleet.fleet_objects, request.member)
     counted = counted_nodes(layout, selector, member)
     if not counted.any():
         raise InputError("no schedulable node is selected", field="--selector" if selector else "")
@@ -166,6 +170,9 @@ def _members(planned: PlanResult, resource: str | None) -> tuple[str, dict[str, 
         for each in uses
         if each.cluster and not (each.cluster.deleting or untolerated(each.cluster.taints, ()))
     ]
+    if len(uses) < 2:
+        problem = f"needs two member clusters with no taint, and the input has {len(uses)}"
+        raise InputError(problem, field="--balance")
     resource = resource or main_resources(uses)[0]
     members = {each.name: MemberUse(each.used, each.has) for each in uses if each.has[resource]}
     if len(members) < 2:

@@ -91,5 +91,5 @@ def defrag(
     console.keep_until_exit(fleet)
     console.warn(report.warnings, everything=everything)
     console.show(result)
-    if check and not report.met:
+    if check and (report.is_guess or not report.met):
         raise console.CheckFailed

@@ -64,6 +64,11 @@ class DefragReport(Struct, rename="camel", kw_only=True):
     undecided: dict[str, UndecidedEntry]
     warnings: list[str]
 
+    @property
+    def is_guess(self) -> bool:
+        """Whether the work that is to start is undecided."""
+        return self.goal == "start" and self.subject in self.undecided
+
 
 def node_report(
     goal: Literal["free-nodes", "start"],

@@ -16,6 +16,11 @@ _MEMBER_HEADER = ("member", "now", "then")
 
 
 def headline(report: DefragReport) -> str:
+    doubt = f"Cannot tell whether {report.subject} would start, so this is a best guess. "
+    return doubt * report.is_guess + _answer(report)
+
+
+def _answer(report: DefragReport) -> str:
     moves = counted(len(report.moves), "move")
     if report.goal == "balance":
         if not report.moves:

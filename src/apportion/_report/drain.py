@@ -10,6 +10,7 @@ from apportion._manifests.disruption.owners import controller_of
 from apportion._manifests.disruption.pods import RunningPods
 from apportion._manifests.whatif.evictions import NodeId, has_volume
 from apportion._model.disruptions import DRAIN_OUTCOMES
+from apportion._model.nodes import is_in_service
 from apportion._model.outcome import node_name
 from apportion._model.pods import WHOLE_GPU
 from apportion._model.quantities import GPU, format_amount
@@ -78,6 +79,12 @@ class DrainReport(Struct, rename="camel"):
     @property
     def displaced(self) -> int:
         return sum(each.stops for each in self.others.values())
+
+    @property
+    def does_harm(self) -> bool:
+        """Whether some work is known not to move."""
+        s = self.summary
+        return bool(s.lost or s.waits or s.blocked or self.displaced)
 
     @property
     def passes(self) -> bool:
@@ -184,7 +191,7 @@ def _commands(verb: str, nodes: Iterable[NodeId], flags: Sequence[str] = ()) -> 
 def _headroom(uses: Sequence[ClusterUse]) -> dict[str, Headroom]:
     free, total = Counter[str](), Counter[str]()
     for use in uses:
-        open_nodes = (each for each in use.nodes or () if not each.node.unschedulable)
+        open_nodes = (each for each in use.nodes or () if is_in_service(each.node))
         for used, has in (
             [(use.used, use.has)] if use.nodes is None else map(node_amounts, open_nodes)
         ):

@@ -60,7 +60,16 @@ def _each_headline(report: EachReport) -> str:
     cases = f"{counted(len(report.cases), 'case')} by {report.each}"
     if not failing:
         return f"All work moves in each of {cases}."
-    return f"Not all work moves in {len(failing):,} of {cases}: {listed(failing, _NAMES)}."
+    harmful = [name for name in failing if report.cases[name].does_harm]
+    doubtful = [name for name in failing if not report.cases[name].does_harm]
+    return " ".join(
+        f"{start} in {len(names):,} of {cases}: {listed(names, _NAMES)}."
+        for start, names in (
+            ("Not all work moves", harmful),
+            ("Cannot tell whether all work moves", doubtful),
+        )
+        if names
+    )
 
 
 def _on(nodes: Sequence[str]) -> str:

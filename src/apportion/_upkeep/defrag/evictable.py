@@ -20,7 +20,7 @@ from apportion._model.quantities import Amounts
 from apportion._model.reasons import Reason
 from apportion._model.selectors import Selector, untolerated
 from apportion._model.undecided import Undecided
-from apportion._upkeep.defrag.reasons import Protected, Unmovable
+from apportion._upkeep.defrag.reasons import MayBeMovable, Protected, Unmovable
 
 _PINNED = Unmovable(
     "Kueue's topology assignment names its node, and its replacement goes there too"
@@ -114,8 +114,6 @@ class Evictable:
     ) -> Iterator[Reason | None]:
         running = self._running
         yield reaction.loss
-        if reaction.doubt:
-            yield Unmovable(f"cannot tell whether it comes back: {reaction.doubt.message}")
         yield from map(self._protected, (*eviction.pods, *eviction.restarted))
         budgets = Counter(budget for pod in eviction.pods for budget in running.budgets(pod))
         for pod, replacement in zip(eviction.pods, eviction.replacements, strict=True):
@@ -123,14 +121,19 @@ class Evictable:
             yield running.refusal(pod) or template.refusal
             if pod.key not in left:
                 yield Unmovable(f"{pod.key} would restart with it, and cannot be moved")
-            if doubt := self._undecided.get(pod.work):
-                yield Unmovable(f"cannot tell whether it would run again: {doubt}")
-            if template.unmodelled:
-                yield Unmovable(f"its {template.unmodelled[0]} is not modelled")
             if not untolerated([CORDON], template.requirements.claim.tolerations):
                 yield _IGNORES_CORDONS
             yield self._quota_obstacle(pod)
         yield from (BudgetExhausted(b.key, b.allowed) for b, n in budgets.items() if n > b.allowed)
+        if reaction.doubt:
+            yield MayBeMovable(f"whether it comes back: {reaction.doubt.message}")
+        for pod, replacement in zip(eviction.pods, eviction.replacements, strict=True):
+            if doubt := self._undecided.get(pod.work):
+                yield MayBeMovable(f"whether it would run again: {doubt}")
+            for field in replacement.template.unmodelled:
+                yield MayBeMovable(
+                    f"where it may run: its {field} is not modelled, or names what the input lacks"
+                )
 
     def _protected(self, pod: RunningPod) -> Reason | None:
         meta, unit = pod.obj.meta, self._unit(pod)

@@ -4,7 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from apportion._capacity.arrays import Mask
-from apportion._model.nodes import Node
+from apportion._model.nodes import Node, is_in_service
 from apportion._model.selectors import Selector
 from apportion._upkeep.defrag.answer import NodeAnswer, Obstacle, name_of, obstacles_on, pod_moves
 from apportion._upkeep.defrag.bound import PodsByNode, Relaxation
@@ -22,8 +22,7 @@ def counted_nodes(layout: Layout, selector: Selector | None, member: str | None)
     counted = np.array(
         [
             member in (None, cluster)
-            and not node.unschedulable
-            and not any(taint.key.startswith("node.kubernetes.io/") for taint in node.taints)
+            and is_in_service(node)
             and (selector.matches(node.labels) if selector else not _is_control_plane(node))
             for cluster, node in nodes
         ],
@@ -58,7 +57,7 @@ def free_nodes(layout: Layout, counted: Mask, wanted: int) -> NodeAnswer:
         bound,
         len(freed),
         wanted,
-        is_impossible,
+        is_impossible and not layout.has_doubts,
         [(cluster, node.name) for cluster, node in (layout.nodes.nodes[n] for n in freed)],
     )
     if not answer.met:

@@ -17,7 +17,7 @@ from apportion._model.quantities import GPU, PODS
 from apportion._model.reasons import Reason
 from apportion._upkeep.defrag.evictable import Evictable, PodEviction, Protection
 from apportion._upkeep.defrag.problem import Movable, Problem, amounts_of
-from apportion._upkeep.defrag.reasons import Unmovable
+from apportion._upkeep.defrag.reasons import MayBeMovable, Unmovable
 from apportion._upkeep.defrag.replay import FleetNodes
 
 ALL_MOVES = ""  # the limit on the number of moves
@@ -66,6 +66,8 @@ class Layout:
         self._masks: dict[bytes, int] = {}
         self._accepted: dict[object, Mask] = {}
         self.evictions: dict[Movable, PodEviction] = {}
+        # If so, more might be done than the search can find.
+        self.has_doubts = any(type(each) is MayBeMovable for each in evictable.staying.values())
         for key, reason in evictable.staying.items():
             self.staying[self._node_of(running.by_key[key])][key] = reason
         for eviction in evictable.evictions:

@@ -17,5 +17,12 @@ class Unmovable(Reason, frozen=True, tag="unmovable"):
     why: str
 
 
+class MayBeMovable(Reason, frozen=True, tag="may-be-movable"):
+    HEADING = "cannot tell whether it can be moved"
+    MESSAGE = "cannot tell {what}"
+
+    what: str
+
+
 class NoRoomElsewhere(Reason, frozen=True, tag="no-room-elsewhere"):
     HEADING = "no room is left for it elsewhere"

@@ -70,7 +70,8 @@ class WaitingJob:
         places, why = self._places(trial, events, layout)
         answers, bound = cheapest_first(layout, places)
         wanted = sum(each.pods.count for each in places[0]) if places else 0
-        step, after = NodeAnswer(False, [], 0, bound, 0, wanted, bound is None), None
+        is_impossible = bound is None and not layout.has_doubts
+        step, after = NodeAnswer(False, [], 0, bound, 0, wanted, is_impossible), None
         for found in answers:
             moves = pod_moves(layout, found.moves)
             placed = sum(len(each.replacements) for each in found.answer.targets if not each.pods)

@@ -11,7 +11,7 @@ from apportion._analysis.disruptions import reasons_to_wait
 from apportion._analysis.outcomes import decide
 from apportion._analysis.undecided.missing import missing_pods
 from apportion._engine import Engine, Options
-from apportion._manifests import Fleet, FleetObjects, assemble, karmada
+from apportion._manifests import Fleet, FleetObjects, assemble, karmada, kinds
 from apportion._manifests.disruption.owners import is_service
 from apportion._manifests.disruption.pods import RunningPods
 from apportion._manifests.objects import kubectl_get
@@ -30,6 +30,7 @@ from apportion._upkeep.drain.selection import DrainTarget
 
 _ONLY_PLANNED = "it has no Pods in the input, but a plan puts it there"
 _STARTED = "it has started, but the input has none of its Pods"
+_ASSUMES_NO_BUDGETS = "Assumes that no disruption budget applies, as the input has none."
 _ASSUMES_FAILOVER = (
     "Assumes that Karmada takes work off a member that fails, which by default it does not."
     " Add its ClusterTaintPolicies, or karmada-controller-manager's Deployment, to check."
@@ -83,12 +84,15 @@ class Drainer:
         is_propagated = any(each.disruption.clusters for each in found.outcome.disrupted.values())
         if failover and is_propagated and not settings:
             found.assumptions.append(_ASSUMES_FAILOVER)
+        found.assumptions += self._unlisted_budgets({pod.cluster for pod in pods})
         return found
 
     def batches(self, plan: DrainPlan) -> list[Batch]:
         """In turns if every Pod then fares as in the plan, and otherwise all at once."""
         if not (nodes := [(node.cluster, node.name) for node in plan.target.nodes]):
             return []
+        if any(f"node/{node_name(*each)}" in plan.outcome.undecided for each in nodes):
+            return []  # no order is safe for Pods that are not known
         outcome, work = plan.outcome, plan.outcome.disrupted
         planner = BatchPlanner(self.running, outcome, nodes)
         replay = BatchReplay(self.running, plan.engine, outcome)
@@ -109,7 +113,22 @@ class Drainer:
         return at_once
 
     def emptying(self, target: DrainTarget) -> dict[str, Emptying]:
-        return {node_name(n.cluster, n.name): emptying(self.running, n) for n in target.nodes}
+        found = {node_name(n.cluster, n.name): emptying(self.running, n) for n in target.nodes}
+        for key, disruption in self._planned_on(target):
+            is_lasting = is_service(self.running.fleet.join.work(key).objects.ref)
+            for node in disruption.planned:
+                if found[node].empties != "never":
+                    found[node] = Emptying("never" if is_lasting else "unknown", None, key)
+        return found
+
+    def _unlisted_budgets(self, clusters: set[str]) -> Iterator[str]:
+        """Only a snapshot shows that a cluster has none."""
+        given = self.running.fleet.fleet_objects
+        for cluster in sorted(clusters):
+            is_listed = (given.before or given).listed.get(cluster, {}).get(kinds.DISRUPTION_BUDGET)
+            if not (is_listed or kinds.DISRUPTION_BUDGET in given.clusters[cluster].kinds):
+                command = kubectl_get("poddisruptionbudgets -A", cluster)
+                yield f"{_ASSUMES_NO_BUDGETS} To check, add the output of `{command}`."
 
     @cached_property
     def _before(self) -> Outcome:
