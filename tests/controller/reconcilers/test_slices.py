@@ -1,9 +1,17 @@
 """Elastic jobs, which change size while they run."""
 
+import asyncio
+from contextlib import asynccontextmanager
+from functools import partial
+
+from apportion._kube.resources import Key
+from apportion._kube.tasks import until
 from harness.control_plane import wait_until
 from tests import builders
 from tests.controller.cluster import condition, holds, name_of
 from tests.controller.objects import PREEMPTING, job, queue, urgent, workload
+from tests.controller.reconcilers.test_messages import in_namespace, running
+from tests.controller.webhook.api import owned
 
 K = "kueue.x-k8s.io/"
 
@@ -78,3 +86,44 @@ def test_a_job_that_is_preempted_while_it_waits_to_grow_starts_again_at_its_full
         cluster.delete("Workload", name)
     until_slices(cluster, (3, True))
     cluster.until_bound(3)
+
+
+@asynccontextmanager
+async def nearly_done(completions):
+    """An elastic Job of four Pods that has had one left to run, in memory."""
+    made = elastic(4)
+    made["spec"]["completions"] = completions
+    async with running(*queue(4), made) as cluster:
+        server, key = cluster.server, Key("default", "train")
+        await until(lambda: not server.objects["Job"][key]["spec"]["suspend"], 60)
+        (name,) = (each.name for each in server.objects["Workload"])
+        server.change("Job", key, {"status": {"succeeded": completions - 1, "active": 1}})
+        await cluster.once(name, lambda obj: obj["status"].get("reclaimablePods"))
+        yield cluster, name, partial(server.change, "Job", key)
+
+
+async def test_the_quota_of_finished_pods_lets_no_pod_of_a_scale_up_run():
+    async with nearly_done(4) as (cluster, _, change):
+        cluster.add(workload("other", 3))
+        await cluster.once("other", lambda obj: holds(obj, "Admitted"))
+        grown = change({"spec": {"parallelism": 8, "completions": 8}})
+        template, pods = grown["spec"]["template"], cluster.server.objects["Pod"]
+        for number in range(5):
+            metadata = template["metadata"] | {"name": f"p{number}"}
+            pod = builders.manifest("v1", "Pod", "", metadata=metadata, spec=template["spec"])
+            pod["status"] = {"phase": "Pending"}
+            cluster.add(in_namespace("default", owned(pod, grown)))
+
+        def ungated():
+            return [key.name for key, pod in pods.items() if not pod["spec"]["schedulingGates"]]
+
+        await until(ungated, 60)  # all that have room are ungated at once
+        await asyncio.sleep(0)
+        assert ungated() == ["p0"]
+
+
+async def test_a_scale_down_keeps_the_quota_of_the_pod_that_runs():
+    async with nearly_done(10) as (cluster, name, change):
+        change({"spec": {"parallelism": 2}})
+        shrunk = await cluster.once(name, lambda obj: obj["spec"]["podSets"][0]["count"] == 2)
+        assert shrunk["status"]["reclaimablePods"] == [{"name": "main", "count": 1}]

@@ -49,7 +49,8 @@ class SliceReconciler:
                 return partial(self._workloads.finish, record, *why)
         running, latest = slices[current[0]], slices[current[-1]]
         follow = self._jobs.follow(job, latest.obj) if latest is not running else None
-        return self._scale(job, latest) or follow or self._ungate(running)
+        resize = self._recount_reclaimable(job, running) or self._scale(job, latest)
+        return resize or follow or self._ungate(running)
 
     def _is_left_alone(self, record: WorkloadRecord) -> bool:
         obj = record.obj
@@ -64,6 +65,24 @@ class SliceReconciler:
             return None
         earlier = self._sync.workloads.records.get(later.replaces)
         return earlier if earlier and earlier.workload and not earlier.workload.evicting else None
+
+    def _recount_reclaimable(self, job: Job, record: WorkloadRecord) -> Write | None:
+        """Before a scale-down, or the smaller slice would give back the quota of Pods that run."""
+        assert record.workload is not None
+        own = {each.name: each for each in job.pod_sets}
+        fewer = {
+            each.name: now.reclaimable
+            for each in record.workload.pod_sets
+            if (now := own.get(each.name)) and now.count <= each.count
+            if now.reclaimable < each.reclaimable
+        }
+        if not fewer:
+            return None
+        known = record.obj.at("status.reclaimablePods")
+        counts = {each["name"]: each["count"] for each in known} | fewer
+        listed = [{"name": name, "count": count} for name, count in counts.items() if count]
+        changes = {"status": {"reclaimablePods": listed}}
+        return partial(self._writer.patch, record.obj, changes, subresource="status")
 
     def _scale(self, job: Job, latest: WorkloadRecord) -> Write | None:
         obj, workload = latest.obj, latest.workload
@@ -85,7 +104,7 @@ class SliceReconciler:
         for pod_set in record.workload.pod_sets:
             own = pods.get(pod_set.name, [])
             gated = [pod.obj for pod in own if has_gate(pod, names.ELASTIC)]
-            room = max(pod_set.count - len(own) + len(gated), 0)
+            room = max(pod_set.count - pod_set.reclaimable - len(own) + len(gated), 0)
             for pod in sorted(gated, key=lambda each: each.name)[:room]:
                 kept = [g for g in pod.raw["spec"]["schedulingGates"] if g["name"] != names.ELASTIC]
                 writes.append(partial(self._writer.patch, pod, {"spec": {"schedulingGates": kept}}))
