@@ -10,7 +10,7 @@ from harness.control_plane import RequestFailed, wait_until
 from harness.webhook import CONFIGURATIONS, Webhook
 from tests import builders
 from tests.builders import KUEUE, QUEUE_LABEL, manifest
-from tests.controller.cluster import COLLECTIONS
+from tests.controller.cluster import COLLECTIONS, NAMESPACE
 from tests.controller.objects import job, kueue_config, pod, queue, workload
 from tests.kube.faults import scripted
 
@@ -101,6 +101,55 @@ def test_it_lists_all_that_would_be_left_and_a_running_controller_lists_the_same
         assert controller.metric("apportion_preflight_findings") == len(found)
         assert controller.metric("apportion_preflight_findings", check="outside-quota") == 3
         controller.stop()
+
+
+def test_it_finds_work_that_missed_the_default_queue(cluster):
+    def created(obj):
+        return obj["metadata"]["creationTimestamp"]
+
+    cluster.create(job("earlier", queue=None))
+    since = created(cluster.create(*queue(2, "default")))
+    later = job("later", queue=None)
+    wait_until(lambda: created(is_accepted(cluster, COLLECTIONS["Job"], later)) > since, seconds=60)
+    cluster.create(later)
+    found = preflight(cluster.kubeconfig, "--stages=admit")
+    assert set(found) == {WEBHOOK, ("outside-quota", "Job default/later")}
+    assert "did not get the default queue" in found["outside-quota", "Job default/later"]
+
+
+def test_it_finds_a_stage_that_cannot_run(cluster):
+    cluster.create(kueue_config("manageJobsWithoutQueueName: [1]"))
+    ((found, message),) = preflight(cluster.kubeconfig, "--stages=admit,pack").items()
+    assert found == ("stage", "admit") and "manageJobsWithoutQueueName" in message
+
+
+@pytest.fixture
+def restricted(cluster):
+    """A kubeconfig that may read all that the controller does, but for storage and webhooks."""
+    plane, name, rbac = cluster.plane, "restricted", "/apis/rbac.authorization.k8s.io/v1"
+    hidden = (["storage.k8s.io"], ["admissionregistration.k8s.io"])
+    shipped = plane.request("GET", f"{rbac}/clusterroles/apportion-read")["rules"]
+    rules = [rule for rule in shipped if rule["apiGroups"] not in hidden]
+    rules.append({"apiGroups": ["coordination.k8s.io"], "resources": ["*"], "verbs": ["*"]})
+    plane.request("POST", f"{rbac}/clusterroles", {"metadata": {"name": name}, "rules": rules})
+    plane.kubectl("create", "serviceaccount", name, f"--namespace={NAMESPACE}")
+    account = f"{NAMESPACE}:{name}"
+    binding = ("clusterrolebinding", name, f"--clusterrole={name}", f"--serviceaccount={account}")
+    plane.kubectl("create", *binding)
+    nodes = {"resourceAttributes": {"verb": "list", "resource": "nodes"}}
+    review = {"spec": nodes | {"user": f"system:serviceaccount:{account}"}}
+    reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+    wait_until(lambda: plane.request("POST", reviews, review)["status"]["allowed"], seconds=60)
+    yield plane.kubeconfig_for(NAMESPACE, name)
+    kinds = "clusterrolebinding,clusterrole,serviceaccount"
+    plane.kubectl("delete", kinds, name, f"--namespace={NAMESPACE}")
+
+
+def test_it_finds_what_a_lack_of_rights_hides(restricted):
+    found = preflight(restricted, "--stages=admit")
+    assert {check for check, _ in found} == {"rights"}
+    assert "cannot be checked" in found["rights", "webhook"]
+    assert any("storageclasses" in subject for _, subject in found)
 
 
 def test_it_finds_a_kueue_that_it_would_not_wait_for_or_could_not_replace(cluster):

@@ -132,9 +132,9 @@ class Discovery:
         denied = await self._denied({k: each for k, each in served.items() if k in OPTIONAL})
         for kind in denied.keys() - self.denied.keys():
             log.warning(f"you may not list {denied[kind]}, so none is queued; {_SEE_RBAC}")
-        self.denied = {
-            k: each for k, each in self.denied.items() if k not in WATCHED[stage]
-        } | denied
+        for kind in WATCHED[stage]:  # in place, since the preflight holds it too
+            self.denied.pop(kind, None)
+        self.denied.update(denied)
         return {kind: each for kind, each in served.items() if kind not in denied}
 
     async def _missing_rights(self, served: Mapping[GroupKind, ApiResource]) -> str:
