@@ -29,6 +29,7 @@ _JOB_PARTS = ("spec", "metadata.?labels", "metadata.?annotations")
 _WORKLOAD_PARTS = (
     *("spec.?podSets", "metadata.?annotations"),
     *(f"status.?{name}" for name in ("admission", "admissionChecks", "reclaimablePods")),
+    "status.?clusterName",
 )
 _HAS_PARENT = f'object.metadata.?annotations[?"{names.SUSPENDING_PARENT}"].hasValue()'
 

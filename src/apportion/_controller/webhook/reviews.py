@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 
@@ -22,6 +23,7 @@ from apportion._model.errors import InputError
 
 _MOST_OWNERS = 10
 _MOST_PROBLEMS = 10
+_WORKLOADS = ApiResource(kinds.WORKLOAD[0], "v1beta2", "workloads", "Workload", namespaced=True)
 
 
 class AdmissionRequest(msgspec.Struct, rename="camel"):
@@ -40,13 +42,15 @@ async def mutate(request: AdmissionRequest, env: Environment, client: KubeClient
         return {"allowed": True}
     is_gated_anyway = obj.group_kind == kinds.POD and defaults.suspending_parent(obj)
     patch = list(_json_patch(obj.raw, defaults.with_defaults(obj, old, env)))
-    if not patch or (not is_gated_anyway and await _has_queued_ancestor(obj, env, client)):
+    if patch and not is_gated_anyway and await _has_queued_ancestor(obj, env, client):
+        patch = list(_json_patch(obj.raw, defaults.with_defaults_of_a_part(obj, env)))
+    if not patch:
         return {"allowed": True}
     encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
     return {"allowed": True, "patchType": "JSONPatch", "patch": encoded}
 
 
-def validate(request: AdmissionRequest, env: Environment) -> Raw:
+async def validate(request: AdmissionRequest, env: Environment, client: KubeClient) -> Raw:
     obj, old = request.objects()
     problems = _problems(obj, env)
     if old:
@@ -54,6 +58,10 @@ def validate(request: AdmissionRequest, env: Environment) -> Raw:
         known = _problems(old, env)
         problems = {field: text for field, text in problems.items() if field not in known}
         problems |= _edit_problems(old, obj, env)
+        if not problems and edits.is_scaled_from_zero(old, obj) and _is_queued(old, env):
+            with suppress(NotFound):
+                raw = await client.get(_WORKLOADS, Key(old.namespace, names.workload_name(old)))
+                problems.update(edits.of_scale_from_zero(Object.of(Document(raw))))
     env.warnings.clear()
     if not problems:
         return {"allowed": True}
@@ -87,11 +95,10 @@ def _edit_problems(old: Object, new: Object, env: Environment) -> dict[str, str]
     if not (_is_queued(old, env) or _is_queued(new, env)):
         return {}
     found = dict(edits.of_update(old, new, env))
-    if new.group_kind in defaults.SERVING and defaults.suspending_parent(old):
-        try:
+    with suppress(InputError):
+        found.update(edits.of_elastic_gates(old, new, env))
+        if new.group_kind in defaults.SERVING and defaults.suspending_parent(old):
             found.update(edits.of_pod_groups(read_job(old, env), read_job(new, env), env))
-        except InputError:
-            return found
     return found
 
 

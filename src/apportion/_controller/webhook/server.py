@@ -160,7 +160,7 @@ class _Webhook:
             if http.match_info["verb"] == "mutate":
                 response = await reviews.mutate(request, self._environment(), self._client)
             else:
-                response = reviews.validate(request, self._environment())
+                response = await reviews.validate(request, self._environment(), self._client)
         except (msgspec.DecodeError, InputError) as error:
             return web.Response(status=400, text=f"cannot read the review: {error}")
         except KubeError as error:

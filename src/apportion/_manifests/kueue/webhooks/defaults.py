@@ -1,6 +1,6 @@
 """What Kueue's webhooks add to a job, so that none of its Pods starts before its admission."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from hashlib import sha256
 
 import msgspec
@@ -72,12 +72,40 @@ def with_defaults(obj: Object, old: Object | None, env: Environment) -> Raw:
         for field in filter(obj.at, SERVING[kind]):
             raw = with_value(raw, field, _serving_template(obj, field, labels))
         return raw
-    if old is None and names.is_elastic(obj) and ELASTIC_GATE in env.configuration.gates:
-        for each in INTEGRATIONS[kind].pod_sets(obj, "spec", env):
-            field, gate = f"{each.field}.spec.schedulingGates", {"name": names.ELASTIC}
-            if obj.at(each.field) and gate not in (gates := obj.at(field) or []):
-                raw = with_value(raw, field, [*gates, gate])
+    raw = _with_elastic_gate(raw, obj, lacking_elastic_gate(obj, env).values())
     return _with_kinds_own(obj, with_value(raw, INTEGRATIONS[kind].suspend, True))
+
+
+def with_defaults_of_a_part(obj: Object, env: Environment) -> Raw:
+    """What a queued job makes. Kueue gates an elastic RayJob's cluster, and not the RayJob."""
+    fields = lacking_elastic_gate(obj, env).values()
+    started = (
+        f for f in fields if names.FIRST_SLICE in (obj.at(f"{f}.metadata.annotations") or ())
+    )
+    return _with_elastic_gate(obj.raw, obj, started)
+
+
+def lacking_elastic_gate(obj: Object, env: Environment) -> dict[str, str]:
+    """The field of each template of an elastic job that would not gate its Pods, by pod set."""
+    kind = INTEGRATIONS[obj.group_kind]
+    if not (kind.suspend and names.is_elastic(obj) and ELASTIC_GATE in env.configuration.gates):
+        return {}
+    return {
+        each.name: each.field
+        for each in kind.pod_sets(obj, "spec", env)
+        if obj.at(each.field) and {"name": names.ELASTIC} not in _gates_of(obj, each.field)
+    }
+
+
+def _with_elastic_gate(raw: Raw, obj: Object, templates: Iterable[str]) -> Raw:
+    for field in templates:
+        gates = [*_gates_of(obj, field), {"name": names.ELASTIC}]
+        raw = with_value(raw, f"{field}.spec.schedulingGates", gates)
+    return raw
+
+
+def _gates_of(obj: Object, template: str) -> list[Raw]:
+    return obj.at(f"{template}.spec.schedulingGates") or []
 
 
 def role_hash(spec: Raw) -> str:

@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from itertools import chain
 
 from apportion._manifests import kinds
+from apportion._manifests.conditions import condition
 from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.job import Job
 from apportion._manifests.jobs.registry import INTEGRATIONS
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.queueing import DEFAULT
+from apportion._manifests.kueue.webhooks.defaults import lacking_elastic_gate
 from apportion._manifests.kueue.webhooks.jobs import (
     ANNOTATIONS,
     LABELS,
@@ -61,6 +63,25 @@ def of_admission_gates(old: Object, new: Object, env: Environment) -> Problems:
     is_on = "AdmissionGatedBy" in env.configuration.gates
     if is_on and set(admission_gates(new)) - set(admission_gates(old)):
         yield f"{ANNOTATIONS}.{names.GATED_BY}", "gates can be removed, but not added"
+
+
+def of_elastic_gates(old: Object, new: Object, env: Environment) -> Problems:
+    """Without its gate, the Pods of a scale-up would run before they had quota."""
+    if (lacking := lacking_elastic_gate(new, env)) and not _is_stopped(new):
+        for name in sorted(lacking.keys() - lacking_elastic_gate(old, env).keys()):
+            yield f"{lacking[name]}.spec.schedulingGates", f"it must have the gate {names.ELASTIC}"
+
+
+def is_scaled_from_zero(old: Object, new: Object) -> bool:
+    """Of a StatefulSet."""
+    is_grown = old.at("spec.replicas") == 0 and new.at("spec.replicas") != 0
+    return is_grown and new.group_kind == kinds.STATEFUL_SET
+
+
+def of_scale_from_zero(workload: Object) -> Problems:
+    """A StatefulSet's Workload takes another size only once it is on hold."""
+    if condition(workload, "QuotaReserved").get("reason") != "OnHold":
+        yield "spec.replicas", "it cannot be scaled up until its Workload is on hold or has gone"
 
 
 def of_pod_groups(old: Job, new: Job, env: Environment) -> Problems:

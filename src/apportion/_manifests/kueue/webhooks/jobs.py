@@ -10,6 +10,7 @@ from apportion._manifests.environment import Environment
 from apportion._manifests.jobs.job import Job
 from apportion._manifests.kueue import names
 from apportion._manifests.kueue.webhooks import topology
+from apportion._manifests.kueue.workloads import ELASTIC_GATE
 from apportion._manifests.objects import Object
 from apportion._manifests.syntax import Refusals, is_subdomain
 from apportion._model.holds import RefusedByWebhook
@@ -86,14 +87,22 @@ def _is_name(text: str) -> bool:
 
 
 def _of_annotations(job: Job, env: Environment) -> Problems:
-    obj, annotations = job.obj, job.obj.meta.annotations
-    is_elastic = names.is_elastic(obj)
-    if is_elastic and obj.kind not in _ELASTIC_KINDS:
+    obj = job.obj
+    if names.is_elastic(obj) and obj.kind not in _ELASTIC_KINDS:
         yield f"{ANNOTATIONS}.{names.ELASTIC}", f"a {obj.kind} cannot be elastic"
     if "AdmissionGatedBy" in env.configuration.gates:
         yield from of_admission_gates(obj)
-    if obj.group_kind != kinds.JOB:
-        return
+    if obj.group_kind == kinds.JOB:
+        yield from _of_batch_job(job, env)
+
+
+def _of_batch_job(job: Job, env: Environment) -> Problems:
+    obj, annotations, is_elastic = job.obj, job.obj.meta.annotations, names.is_elastic(job.obj)
+    if is_elastic and ELASTIC_GATE in env.configuration.gates:
+        field = "spec.template.metadata.annotations"
+        for name in (names.REQUIRED_TOPOLOGY, names.PREFERRED_TOPOLOGY):
+            if name in (obj.at(field) or ()):
+                yield f"{field}.{name}", "an elastic Job's topology can only be unconstrained"
     if names.MIN_PARALLELISM in annotations:
         field = f"{ANNOTATIONS}.{names.MIN_PARALLELISM}"
         if (annotations_of(obj).number(names.MIN_PARALLELISM, least=1) or 0) >= job.pods:

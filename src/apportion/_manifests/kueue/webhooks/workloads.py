@@ -6,9 +6,10 @@ from typing import Any
 
 from apportion._files.schema import Raw
 from apportion._manifests.kueue import names
+from apportion._manifests.kueue.workloads import REPLACEMENT_FOR
 from apportion._manifests.objects import Object
 from apportion._manifests.syntax import Refusals
-from apportion._model.quantities import PODS, parse_quantity
+from apportion._model.quantities import PODS, parse_amount, parse_quantity
 
 _AMOUNTS = ("requests", "limits", "overhead", "resourceUsage")
 _MAY_CHANGE = ("topologyAssignment", "delayedTopologyRequest")  # within an admission
@@ -26,6 +27,8 @@ def of_workload(obj: Object) -> Refusals:
             yield f"{field}.topologyRequest", "slices need a topology and a size", "set both"
     if sum(each.get("minCount") is not None for each in pod_sets.values()) > 1:
         yield "spec.podSets", "more than one has a minCount", "keep it in one"
+    elif names.is_elastic(obj) and any(each.get("minCount") for each in pod_sets.values()):
+        yield "spec.podSets", "an elastic Workload cannot be admitted in part", "remove minCount"
 
 
 def of_status(obj: Object) -> Refusals:
@@ -38,6 +41,8 @@ def of_status(obj: Object) -> Refusals:
     for field, entry in (item for each in lists for item in _items(obj, each).items()):
         if entry.get("name") not in counts:
             yield f"{field}.name", "is none of the pod sets", "name one of them"
+    if _has_quota(obj):
+        yield from _of_usage(obj)
     for name, count in _counts(obj, "status.reclaimablePods").items():
         if count > counts.get(name, count):
             yield "status.reclaimablePods", f"has more pods than {name}", "lower the count"
@@ -60,6 +65,21 @@ def of_update(old: Object, new: Object) -> Refusals:
         if before[name] != now[name]:
             problem = f"the podSetUpdates of {name} cannot change while it is Ready"
             yield "status.admissionChecks", problem, "set it to Retry first"
+    field, nominated = "status.clusterName", old.at("status.nominatedClusterNames") or ()
+    is_chosen = old.at(field) is None and REPLACEMENT_FOR not in new.meta.annotations
+    if is_chosen and new.at(field) not in (None, *nominated):
+        yield field, "is none of the nominatedClusterNames", "nominate it first"
+
+
+def _of_usage(obj: Object) -> Refusals:
+    """The quota of reclaimable pods is given back pod by pod."""
+    for field, assignment in _items(obj, "status.admission.podSetAssignments").items():
+        count = assignment.get("count") or 1
+        for name, amount in (assignment.get("resourceUsage") or {}).items():
+            with suppress(ValueError):
+                if parse_amount(name, str(amount)) % count:
+                    problem = f"is no multiple of the count, {count}"
+                    yield f"{field}.resourceUsage.{name}", problem, "give each pod the same"
 
 
 def _of_resources(obj: Object, spec: str) -> Refusals:
