@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from apportion._controller.reconcilers import pending_status
 from apportion._kube.resources import Key
 from apportion._kube.tasks import until
 from apportion._manifests.values import format_time, latest_time
@@ -113,6 +114,20 @@ async def test_a_jobs_place_is_written_again_only_when_it_comes_first():
         await cluster.message(name, "it is first")
         await asyncio.sleep(0)  # the server tells of a write in its next turn
         assert len([w for w in cluster.writes if w["metadata"]["name"] == name]) == 1 + 2
+
+
+async def test_a_short_wait_behind_others_costs_a_workload_with_no_job_no_write(monkeypatch):
+    monkeypatch.setattr(pending_status, "_SHORT_WAIT_SECONDS", HOUR)
+    works = [workload(f"w{n}", 2, at=n) for n in range(3)]
+    async with running(*queue(2), *works) as cluster:
+        await cluster.message("w1", "it is first")
+        cluster.add(workload("huge", 3))  # its message comes after any that was due before
+        await cluster.message("huge")
+        for name in ("w1", "w0"):
+            cluster.server.remove("Workload", Key("default", name))
+        await cluster.once("w2", lambda obj: holds(obj, "Admitted"))
+        await asyncio.sleep(0)
+        assert len([w for w in cluster.writes if w["metadata"]["name"] == "w2"]) == 1
 
 
 @pytest.mark.server

@@ -1,5 +1,6 @@
 """Telling each pending Workload why it waits, and where it stands."""
 
+import math
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from apportion._model.reasons import Reason
 
 # With any other reason, its turn would not help it.
 _IN_LINE = ("WaitingForQuota", "PendingEvaluation")
+_SHORT_WAIT_SECONDS = 3
 
 
 class _DueStatus(NamedTuple):
@@ -32,25 +34,25 @@ class PendingStatusReconciler:
         self.status_queue = StatusQueue(self._write, context.work_queue)
         self._context, self._sync = context, context.sync
         self._admitter = context.sync.engine.hub.admitter
-        self._records: set[WorkloadRecord] = set()
+        self._records: dict[WorkloadRecord, float] = {}  # with when each was first seen to wait
         self._estimates = StartEstimates(context.sync)
         self._firsts: dict[str, str] = {}  # by ClusterQueue, for one resync or write
 
     def note(self, work: WorkRecord) -> None:
         for record in work.workloads:
             if _is_pending(record):
-                self._records.add(record)
+                self._records.setdefault(record, time.monotonic())
                 self.status_queue.add(record)
             else:
-                self._records.discard(record)
+                self._records.pop(record, None)
                 self.status_queue.discard(record)
 
     def resync(self) -> Iterator[None]:
         """What one Workload waits for can change with any other. Yields after each."""
         known, self._firsts = self._sync.workloads.records, {}
-        for record in self._records.difference(self.status_queue):
+        for record in self._records.keys() - self.status_queue:
             if known.get(record.obj.key) is not record:
-                self._records.discard(record)
+                self._records.pop(record, None)
             elif self._due(record):
                 self.status_queue.add(record)
             yield
@@ -124,9 +126,17 @@ class PendingStatusReconciler:
         is_known = self._sync.workloads.records.get(record.obj.key) is record
         return self._due(record) if is_known else None
 
+    def _delay(self, record: WorkloadRecord) -> float:
+        """Kueue writes a job's Workload anyway, but one with no owner only once it tries it."""
+        left = self._records.get(record, -math.inf) + _SHORT_WAIT_SECONDS - time.monotonic()
+        return 0 if left <= 0 or record.is_driven or self._is_first(record) else left
+
     async def _write(self, record: WorkloadRecord) -> bool:
         key, until_settled = record.obj.key, self._context.work_queue.until_settled
         report = self._still_due(record)
+        if report and report.lacks_standing and (seconds := self._delay(record)):
+            self.status_queue.add_after(record, seconds)
+            return False
         if report and report.lacks_standing and self._estimates.needs_forecast(key):
             await self._estimates.rest()
             await until_settled()

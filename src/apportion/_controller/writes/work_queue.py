@@ -9,6 +9,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
+from itertools import chain
 from typing import Any, Generic, NoReturn, TypeVar
 
 from apportion._controller.writes.writer import StaleObject, WriteRefused
@@ -91,21 +92,32 @@ class StatusQueue(Generic[T]):
         self._serve = serve
         self._work_queue = work_queue
         self._since: dict[T, float] = {}
+        self._delayed: dict[T, asyncio.TimerHandle] = {}
         self._wake = asyncio.Event()
 
     def __len__(self) -> int:
-        return len(self._since)
+        return len(self._since) + len(self._delayed)
 
     def __iter__(self) -> Iterator[T]:
-        return iter(self._since)
+        return chain(self._since, self._delayed)
 
     def add(self, item: T) -> None:
+        self._cancel_delay(item)
         if item not in self._since:
             self._since[item] = time.monotonic()
             self._wake.set()
 
+    def add_after(self, item: T, seconds: float) -> None:
+        self.discard(item)
+        self._delayed[item] = asyncio.get_running_loop().call_later(seconds, self.add, item)
+
     def discard(self, item: T) -> None:
+        self._cancel_delay(item)
         self._since.pop(item, None)
+
+    def _cancel_delay(self, item: T) -> None:
+        if timer := self._delayed.pop(item, None):
+            timer.cancel()
 
     async def work(self) -> NoReturn:
         while True:
