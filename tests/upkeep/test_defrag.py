@@ -8,6 +8,7 @@ import pytest
 
 import apportion
 from tests import builders as b
+from tests.dra import builders as dra
 from tests.upkeep.builders import owned
 
 RACK = "example.com/rack"
@@ -284,3 +285,14 @@ def test_undecided_work_is_not_said_to_start(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 1
     assert done.stdout.startswith("Cannot tell whether default/job/j would start")
+
+
+def test_gpus_of_dra_count_for_free_nodes_and_for_a_waiting_job():
+    owner = owned("web")[0]
+    objects = [dra.CLASS, dra.template(), *dra.node("a"), *dra.node("b"), b.node("cpu", 0)]
+    for name in "ab":
+        objects += dra.running(f"web-{name}", name, 0, ownerReferences=b.owned_by(owner))
+    either = ([("web-a", "a", "b")], [("web-b", "b", "a")])
+    assert moves(defrag(*objects, free_nodes=1)) in either
+    started = defrag(*objects, dra.template("two", count=2), dra.job("j", "two"), for_="j")
+    assert (moves(started) in either, started["met"], started["bound"]) == (True, True, 1)

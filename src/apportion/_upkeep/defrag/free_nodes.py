@@ -33,7 +33,7 @@ def counted_nodes(layout: Layout, selector: Selector | None, member: str | None)
 
 
 def has_gpus(node: Node) -> bool:
-    return any(amount and name.endswith("/gpu") for name, amount in node.allocatable.items())
+    return any(amount and name.endswith("/gpu") for name, amount in node.offered.items())
 
 
 def _is_control_plane(node: Node) -> bool:

@@ -21,6 +21,7 @@ from apportion._upkeep.defrag.reasons import MayBeMovable, Unmovable
 from apportion._upkeep.defrag.replay import FleetNodes
 
 ALL_MOVES = ""  # the limit on the number of moves
+_CLAIMED = "claimed GPUs"  # those of DRA, counted as if they were one resource
 _STARTING = Unmovable("it has no Pod yet, and is about to start there")
 _MOVED = Unmovable("it has been moved once")
 _NOWHERE_ELSE = Unmovable("no other node has the labels, volumes and size that it needs")
@@ -59,9 +60,9 @@ class Layout:
         ]
         self._resources = [
             PODS,
-            *sorted({r for each in set(asked) for r in amounts_of(each)} - {PODS}),
+            *sorted({r for each in set(asked) for r in _amounts(each)} - {PODS}),
         ]
-        self._size = cache(lambda pod: self._vector(amounts_of(pod)))
+        self._size = cache(lambda pod: self._vector(_amounts(pod)))
         self._free, self._allocatable = self._read_nodes(engine)
         self._masks: dict[bytes, int] = {}
         self._accepted: dict[object, Mask] = {}
@@ -125,12 +126,22 @@ class Layout:
         usages = (u for each in engine.clusters() if each.knows_nodes for u in each.packer.nodes())
         for node, usage in enumerate(usages):
             gpus = usage.allocatable.get(GPU, 0) * WHOLE_GPU
-            has[node] = self._vector({**usage.allocatable, GPU: gpus})
-            used[node] = self._vector({**usage.used, GPU: usage.gpu_used})
+            devices = sum(bool(each.gpu) for each in usage.node.devices)
+            claimed = sum(usage.used.get(name, 0) for name in {e.gpu for e in usage.node.gpus})
+            has[node] = self._vector({**usage.allocatable, GPU: gpus, _CLAIMED: devices})
+            used[node] = self._vector({**usage.used, GPU: usage.gpu_used, _CLAIMED: claimed})
         return np.maximum(has - used, 0), has
 
     def _vector(self, amounts: Mapping[str, int]) -> Floats:
         return np.array([amounts.get(name, 0) for name in self._resources], np.float64)
+
+    def _held(self, pod: PodRequirements) -> Floats:
+        """The most that a bound Pod can free, as a partition keeps a whole GPU from others."""
+        if not pod.resource_claims:
+            return self._size(pod)
+        uses = (use for c in pod.resource_claims if c.allocation for use in c.allocation.uses)
+        devices = sum(bool(each.device.gpu or each.device.counters) for each in uses)
+        return self._vector(amounts_of(pod) | {_CLAIMED: max(devices, pod.claimed_gpus)})
 
     def _node_of(self, pod: RunningPod) -> int:
         return self.nodes.numbers[pod.cluster, pod.pod.node]
@@ -141,7 +152,7 @@ class Layout:
     def _add(self, eviction: PodEviction) -> None:
         pods, replacements = eviction.pods, eviction.replacements
         cluster, sources = pods[0].cluster, tuple(map(self._node_of, pods))
-        held = np.array([self._size(each.pod.template.requirements) for each in pods])
+        held = np.array([self._held(each.pod.template.requirements) for each in pods])
         needs = np.array([self._size(each.template.requirements) for each in replacements])
         size, accepted = needs.sum(axis=0), self.accepting(cluster, replacements)
         key = size.tobytes()
@@ -173,3 +184,7 @@ class Layout:
             uses,
         )
         self.evictions[movable] = eviction
+
+
+def _amounts(pod: PodRequirements) -> dict[str, int]:
+    return amounts_of(pod) | ({_CLAIMED: pod.claimed_gpus} if pod.claimed_gpus else {})

@@ -65,12 +65,14 @@ class WaitingJob:
         rules = self._rules
         if rules.most_moves is not None:
             rules = replace(rules, most_moves=rules.most_moves - made)
-        asked = (each.template.requirements for each in trial.work.spec.pod_sets)
+        asked = [each.template.requirements for each in trial.work.spec.pod_sets]
         layout = Layout(self._running, trial.engine, self._outcome, rules, asked)
         places, why = self._places(trial, events, layout)
         answers, bound = cheapest_first(layout, places)
         wanted = sum(each.pods.count for each in places[0]) if places else 0
-        is_impossible = bound is None and not layout.has_doubts
+        # Nodes do not grow by devices, so places for claims may have been missed.
+        is_unsure = layout.has_doubts or (not places and any(e.resource_claims for e in asked))
+        is_impossible = bound is None and not is_unsure
         step, after = NodeAnswer(False, [], 0, bound, 0, wanted, is_impossible), None
         for found in answers:
             moves = pod_moves(layout, found.moves)
