@@ -296,3 +296,8 @@ def test_gpus_of_dra_count_for_free_nodes_and_for_a_waiting_job():
     assert moves(defrag(*objects, free_nodes=1)) in either
     started = defrag(*objects, dra.template("two", count=2), dra.job("j", "two"), for_="j")
     assert (moves(started) in either, started["met"], started["bound"]) == (True, True, 1)
+
+
+def test_a_failure_names_the_limit_on_moves():
+    report = apportion.defrag(pair(), free_nodes=1, max_moves=0).to_dict()
+    assert (report["impossible"], report["maxMoves"]) == (True, 0)

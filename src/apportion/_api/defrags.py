@@ -127,6 +127,14 @@ def defrag(
 def find_moves(
     fleet: Fleet, options: Options, request: DefragRequest, progress: Progress | None = None
 ) -> DefragReport:
+    report = _find_moves(fleet, options, request, progress)
+    report.max_moves = request.max_moves
+    return report
+
+
+def _find_moves(
+    fleet: Fleet, options: Options, request: DefragRequest, progress: Progress | None
+) -> DefragReport:
     rules, planned = request.rules, make_plan(fleet, options, progress)
     engine, outcome, running = planned.engine, planned.outcome, RunningPods(fleet)
     if progress:

@@ -48,6 +48,7 @@ class DefragReport(Struct, rename="camel", kw_only=True):
     wanted: int  # nodes, waiting pods or members
     met: bool
     impossible: bool = False  # proven to be
+    max_moves: int | None = None
     moves: list[MoveEntry]
     weight: Literal["moves", "gpu-hours"] = "moves"
     cost: float  # in that unit, as is `bound`

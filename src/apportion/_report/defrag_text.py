@@ -33,7 +33,8 @@ def _answer(report: DefragReport) -> str:
         goal = f"free {counted(report.wanted, report.subject)}"
     if not report.met:
         start = "No moves can" if report.impossible else "Found no moves that"
-        return f"{start} {goal}.{_nearest(report)}"
+        limit = "" if report.max_moves is None else f" within --max-moves {report.max_moves}"
+        return f"{start} {goal}{limit}.{_nearest(report)}"
     if not report.moves:
         return f"No move is needed to {goal}."
     lost = f" They lose {report.gpu_hours_lost:,.1f} GPU hours of work." * bool(
