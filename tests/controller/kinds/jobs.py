@@ -29,7 +29,9 @@ OF = "example.com/job"  # on each Pod, the name of its job
 
 
 def template(name, restart="Never", annotations=None, container="main"):
-    main = {"name": container, "image": "task:1", "resources": {"limits": {GPU: "1"}}}
+    # Once restarted, Kueue counts no use of a topology's nodes for a template with only limits.
+    resources = {"requests": {GPU: "1"}, "limits": {GPU: "1"}}
+    main = {"name": container, "image": "task:1", "resources": resources}
     main |= {"command": ["run"], "env": [{"name": "JOB", "value": name}]}
     spec = {"containers": [main], "restartPolicy": restart, "schedulerName": "apportion"}
     return {"metadata": {"labels": {OF: name}, "annotations": annotations or {}}, "spec": spec}
