@@ -167,6 +167,12 @@ class ControlPlane:
 
         wait_until(ready, "the API server", seconds=120)
 
+    def restart_controller_manager(self):
+        """With the controllers that it had."""
+        arguments = self.processes["kube-controller-manager"].args[1:]
+        self.stop("kube-controller-manager")
+        self._start("kube-controller-manager", *arguments)
+
     def start_controller_manager(self, *more):
         controllers = (
             "job",

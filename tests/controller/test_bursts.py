@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from apportion._controller.cache.watched_kinds import WATCHED
+from apportion._controller.cache.watched_kinds import OPTIONAL, WATCHED
 from harness.control_plane import RequestFailed
 from tests import builders
 from tests.builders import BY_ROOM, KUEUE, ONE_CLUSTER, manifest, node
@@ -55,7 +55,24 @@ def settings(draw, name):
         manifest("v1", "Namespace", name),
         manifest("v1", "PersistentVolume", name, spec=volume),
         manifest("v1", "PersistentVolumeClaim", name, spec=claim),
+        *storage_and_devices(name, other),
         kueue_config(draw.choice(["", "fairSharing: {}", "["])),
+    ]
+
+
+def storage_and_devices(name, other):
+    storage, devices, driver = "storage.k8s.io/v1", "resource.k8s.io/v1", f"{other}.example.com"
+    pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
+    offered = {"driver": driver, "nodeName": other, "pool": pool, "devices": [{"name": "gpu"}]}
+    asked = {"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": other}}]}}
+    return [
+        manifest(storage, "StorageClass", name, provisioner=driver),
+        manifest(storage, "CSIDriver", name, spec={"storageCapacity": True}),
+        manifest(storage, "CSINode", name, spec={"drivers": [{"name": driver, "nodeID": name}]}),
+        manifest(storage, "CSIStorageCapacity", name, storageClassName=other, capacity="1Gi"),
+        manifest(devices, "DeviceClass", name, spec={}),
+        manifest(devices, "ResourceSlice", name, spec=offered),
+        manifest(devices, "ResourceClaimTemplate", name, spec={"spec": asked}),
     ]
 
 
@@ -112,10 +129,12 @@ def delete(cluster, path):
         cluster.plane.request("DELETE", path, options)
 
 
-def test_the_bursts_draw_from_every_watched_kind():
+def test_the_bursts_draw_from_every_watched_kind_but_the_operators():
     draw = random.Random(0)
     drawn = {any_object(draw)["kind"] for _ in range(1000)}
-    assert drawn == {kind for kinds in WATCHED.values() for _, kind in kinds}
+    # This cluster lacks the operators' CRDs. The tests of the job kinds have them.
+    operators = {kind for group, kind in OPTIONAL if group != "storage.k8s.io"}
+    assert drawn == {kind for kinds in WATCHED.values() for _, kind in kinds} - operators
 
 
 def test_bindings_may_be_deleted_together_with_their_cluster(cluster, start):

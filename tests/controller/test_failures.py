@@ -85,8 +85,7 @@ def test_it_carries_on_after_the_api_server_restarts(cluster, start):
     submit(cluster, range(JOBS // 2))
     cluster.plane.restart_api_server()
     # The Job controller would back off for up to a minute.
-    cluster.plane.stop("kube-controller-manager")
-    cluster.plane.start_controller_manager()
+    cluster.plane.restart_controller_manager()
     submit(cluster, range(JOBS // 2, JOBS))
     assert_full_and_no_more(cluster, controller)
     assert_all_work_ends(cluster)

@@ -203,10 +203,10 @@ LIMITS = {"overall": {"cpu": 1}}
     [
         (
             manifest("policy.karmada.io/v1alpha1", "FederatedResourceQuota", "x", spec=LIMITS),
-            "spec",
+            "spec.overall",
         ),
         (manifest("v1", "ResourceQuota", "x", spec={"hard": {"count/jobs.batch": 1}}), None),
-        (edited(policy(), "spec.failover", {"application": {}}), "spec.failover"),
+        (edited(policy(), "spec.failover", {"application": {}}), None),
         (edited(job("j"), "spec.managedBy", "kueue.x-k8s.io/multikueue"), "spec.managedBy"),
     ],
 )

@@ -104,6 +104,8 @@ class Rig(AsyncExitStack):
         """The backends of a started proxy, the first of which draws PROMPT."""
         backends = [await self.backend() for _ in range(count)]
         await self.start(*backends, **options)
+        # On a busy machine, the first probe may time out.
+        await self.expect("state", {each.url: "up" for each in backends})
         return await self.home_of_prompt(*backends)
 
     async def expect_idle(self):

@@ -102,7 +102,7 @@ def test_a_simulations_charts_have_units_and_can_be_read_by_keyboard(view, repor
         chart.press("PageUp")
         # About four hours in, only the eight GPUs of `pretrain` are in use.
         assert chart.locator(".reading").all_text_contents() == ["50%", "50%"]
-        mean_wait = page.locator("#figures tr", has_text="Mean wait")
+        mean_wait = page.locator("#figures tr", has_text="Mean wait").first
         assert mean_wait.locator(".amount").all_text_contents() == ["1.09 h", "59.2 min (best)"]
         assert names(page)[:3] == ["lab/job/giant", "lab/job/giant", "lab/job/finetune"]
 
