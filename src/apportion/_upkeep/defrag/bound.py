@@ -24,6 +24,11 @@ _FEW_CHOICES, _BRANCHES = 1500, 200
 _ROUNDING = 1e-6
 
 
+def rounded_up(bound: float) -> int:
+    """The whole cost that a solver's bound proves, allowing for its rounding."""
+    return ceil(bound - _ROUNDING * max(bound, 1))
+
+
 class PodsByNode:
     """Every pod that may move, a row for each node, padded with pods of no size or cost."""
 
@@ -50,6 +55,7 @@ class Relaxation:
     def __init__(self, problem: Problem, pods: PodsByNode, *, quick: bool = False) -> None:
         """If `quick`, it counts only the room for the waiting pods."""
         self._problem, self._pods = problem, pods
+        self._bounds: dict[int, int | None] = {}
         waiting = {(each.accepted, each.size.tobytes()): each.size for each in problem.waiting}
         sizes = [(problem.masks[accepted], size) for (accepted, _), size in waiting.items()]
         sizes += () if quick and sizes else self._sizes()
@@ -67,8 +73,10 @@ class Relaxation:
 
     def bound(self, wanted: int) -> int | None:
         """None if so many nodes cannot be freed, or the waiting pods can never have room."""
-        solution, _ = self._freeing(self._costs, wanted)
-        return ceil(solution.bound - _ROUNDING * max(solution.bound, 1)) if solution else None
+        if wanted not in self._bounds:
+            solution, _ = self._freeing(self._costs, wanted)
+            self._bounds[wanted] = rounded_up(solution.bound) if solution else None
+        return self._bounds[wanted]
 
     def preference(self, wanted: int) -> Floats:
         """By node, from 0 to 1, how far the program frees it.
@@ -78,8 +86,9 @@ class Relaxation:
         costs = self._costs * [1, *[2] * (self._costs.shape[1] - 1)]
         solution, freeing = self._freeing(costs, wanted) if wanted else (None, {})
         preference = np.zeros(len(costs))
-        for nodes, variable in freeing.items() if solution else ():
-            assert solution is not None
+        if solution is None:
+            return preference
+        for nodes, variable in freeing.items():
             preference[list(nodes)] = np.clip(
                 solution.values[variable] - np.arange(len(nodes)), 0, 1
             )

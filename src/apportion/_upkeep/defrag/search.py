@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, cycle, islice
-from math import ceil
 
 import numpy as np
 from msgspec import Struct
 
 from apportion._capacity.arrays import Floats, Mask
-from apportion._upkeep.defrag.bound import Relaxation
+from apportion._upkeep.defrag.bound import Relaxation, rounded_up
 from apportion._upkeep.defrag.exact import Subproblem
 from apportion._upkeep.defrag.greedy import all_at_once, one_by_one
 from apportion._upkeep.defrag.problem import Assignment, Movable, Problem
@@ -93,8 +92,7 @@ def _improve(nodes: FleetNodes, problem: Problem, found: Found, among: Sequence[
         answer, least = solved
         if len(among) == len(problem.free) and not refused and found.bound is not None:
             is_impossible = least > sum(each.cost for each in problem.movables) + _ROUNDING
-            least = ceil(least - _ROUNDING * max(least, 1))
-            found.bound = None if is_impossible else max(found.bound, least)
+            found.bound = None if is_impossible else max(found.bound, rounded_up(least))
         if answer.rank(problem) >= found.answer.rank(problem):
             return
         if not (played := replay(nodes, problem, answer)).stuck:
